@@ -1,9 +1,14 @@
 import os
+from functools import cache
+from pathlib import Path
 
 import pytest
 from hypothesis import settings
 
 from stepwell.kernel.values import clean
+from stepwell.stores.postgres.store import PostgresStore
+from stepwell.stores.sqlite.store import SqliteStore
+from tests.support.postgres import Postgres, programs
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
@@ -19,6 +24,43 @@ def _own_environment(monkeypatch, tmp_path):
     for name in ("STEPWELL_MODEL", "STEPWELL_APP", "STEPWELL_TOKEN", "OPENAI_API_KEY", "OPENAI_BASE_URL"):
         monkeypatch.delenv(name, raising=False)
     monkeypatch.setenv("STEPWELL_STORE", str(tmp_path / "default-store" / "stepwell.db"))
+
+
+@pytest.fixture(scope="session")
+def postgres():
+    """One server for each test process. A test that stops it starts one of its own."""
+    if not programs():
+        pytest.skip("Postgres is not installed")
+    with Postgres(fsync="off") as server:
+        yield server
+
+
+def pytest_addoption(parser):
+    parser.addoption("--postgres", action="store_true", help="Put Postgres in the place of every store file.")
+
+
+def pytest_generate_tests(metafunc):
+    """Tests marked `each_store` run once more, with Postgres in the place of their store's file."""
+    marker = metafunc.definition.get_closest_marker
+    if metafunc.config.getoption("--postgres"):
+        metafunc.parametrize("store_kind", ["file" if marker("sqlite_only") else "postgres"], indirect=True)
+    elif marker("each_store") and not marker("sqlite_only"):
+        metafunc.parametrize("store_kind", ["file", "postgres"], indirect=True)
+
+
+@pytest.fixture(autouse=True)
+def store_kind(request, monkeypatch):
+    if (kind := getattr(request, "param", "file")) == "postgres":
+        server = request.getfixturevalue("postgres")
+        url_of = cache(lambda path: server.new_store(takeover_seconds=3))
+
+        def at(location, clock=None):
+            (path := Path(location).resolve()).parent.mkdir(parents=True, exist_ok=True)
+            path.write_text("In Postgres.")
+            return PostgresStore.at(url_of(path), clock)
+
+        monkeypatch.setattr(SqliteStore, "at", at)
+    return kind
 
 
 @pytest.hookimpl(wrapper=True)

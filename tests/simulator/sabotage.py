@@ -30,7 +30,7 @@ from stepwell.kernel.states import LoopState
 from stepwell.memory import spool
 from stepwell.runtime import intake, journal, session
 from stepwell.runtime.performers import guard, loading, wrapping
-from stepwell.stores.sqlite import reads
+from stepwell.stores.sql import reads
 
 SABOTAGES = {}
 

@@ -1,5 +1,6 @@
 import pytest
 
+from stepwell.stores.postgres.store import PostgresStore
 from stepwell.stores.protocol import Clock
 from stepwell.stores.sqlite.store import SqliteStore
 
@@ -11,11 +12,17 @@ class SetClock(Clock):
         return self.time
 
 
-@pytest.fixture(params=["memory", "sqlite"])
+@pytest.fixture(params=["memory", "sqlite", "postgres"])
 async def store(request, tmp_path):
     """A new store of each kind. Add one here, and it must pass the whole conformance suite."""
-    store = SqliteStore.in_memory() if request.param == "memory" else SqliteStore.at(str(tmp_path / "s.db"))
-    store.clock = SetClock()
+    if request.param == "memory":
+        store = SqliteStore.in_memory(SetClock())
+    elif request.param == "sqlite":
+        store = SqliteStore.at(str(tmp_path / "s.db"), SetClock())
+    else:
+        store = PostgresStore.at(
+            request.getfixturevalue("postgres").new_store(takeover_seconds=3), SetClock()
+        )
     await store.open()
     yield store
     await store.close()

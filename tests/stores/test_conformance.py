@@ -6,6 +6,7 @@ import pytest
 from msgspec.structs import replace
 
 from stepwell import Approve, Deny, Pending
+from stepwell.errors import UsageError
 from stepwell.kernel.records import PendingClosed
 from stepwell.kernel.standing import Standing
 from stepwell.stores.protocol import (
@@ -20,6 +21,7 @@ from stepwell.stores.protocol import (
     Snapshot,
     ThreadFilter,
 )
+from tests.support.runs import until
 
 ODD = "x'\"; DROP TABLE journal; -- %_ 界😀"
 
@@ -44,6 +46,11 @@ async def hold(store, thread, holder):
         return store.commit(batch)
 
     return append
+
+
+def next_due(store, holder, agents=(), limit=9):
+    """What time alone makes due, a store may take a while to notice."""
+    return until(lambda: store.due(holder, agents, limit, ()))
 
 
 def entries(*seqs, epoch=1):
@@ -80,7 +87,7 @@ async def test_a_live_holder_is_never_displaced_and_a_dead_one_is_at_once(store,
 
     await store.leave(first)
     assert (await store.view("t")).hold == "orphaned"
-    assert await store.due([], 10) == ["t"]
+    assert await next_due(store, holder) == ["t"]
     claim = await store.claim("t", holder)
     assert (claim.nonce, claim.epoch, claim.crashed) == ("nonce-t", 2, True)
     with pytest.raises(Fenced):
@@ -158,24 +165,67 @@ async def test_a_holder_that_stops_leaves_the_mail_for_the_next(store, holder):
     await create(store, "t")
     append = await hold(store, "t", holder)
     assert await append(sent=[("t", b"one"), ("gone", b"dropped"), ("t", b"two")], release="always")
-    assert await store.due([], 9) == ["t"]
+    assert await store.due(holder, [], 9, ()) == ["t"]
     assert [mail.body for mail in (await store.claim("t", holder)).mail] == [b"one", b"two"]
     with pytest.raises(Conflict):
         await store.commit(Batch(sent=[("gone", b"refused")]))
 
 
 async def test_a_timer_is_due_at_its_time_to_a_worker_with_its_agent(store, holder):
-    for name, wake_at in (("late", 1020), ("soon", 1010), ("never", None)):
+    for name, wake_at in (("late", 5020), ("soon", 5010), ("never", None), ("other", 5000)):
         await create(store, name)
         append = await hold(store, name, holder)
-        await append(standing=Standing("waiting", agent="a", wake_at=wake_at), release="always")
-    assert await store.due(["a"], 9) == []
-    store.clock.time = 1020
-    assert await store.due(["a", "b"], 9) == ["soon", "late"]
-    assert await store.due(["a"], 1) == ["soon"]
-    assert await store.due(["b"], 9) == []
+        agent = "b" if name == "other" else "a"
+        await append(standing=Standing("waiting", agent=agent, wake_at=wake_at), release="always")
+    assert await store.due(holder, ["a"], 9, ()) == []
+    store.clock.time = 5020
+    assert await next_due(store, holder, ["a"], limit=1) == ["soon"]
     await store.claim("soon", holder)
-    assert await store.due(["a"], 9) == ["late"]
+    assert await store.due(holder, ["c"], 9, ()) == []
+    assert await store.due(holder, ["a", "c"], 9, ()) == ["late"]
+
+
+async def test_a_thread_that_is_skipped_or_not_claimed_is_given_again_and_a_claimed_one_is_not(store, holder):
+    await create(store, "t")
+    await store.commit(Batch(sent=[("t", b"one"), ("t", b"two")]))
+    assert await store.due(holder, [], 9, {"t"}) == []
+    assert await next_due(store, holder) == await next_due(store, holder) == ["t"]
+    await store.claim("t", holder)
+    await store.commit(Batch(sent=[("t", b"three")]))
+    assert await store.due(holder, [], 9, ()) == []
+
+
+async def test_mail_does_not_wait_behind_a_timer_or_an_agent_that_no_worker_has(store, holder):
+    for name, wake_at in (("timed", 1002), ("unserved", 0)):
+        await create(store, name)
+        append = await hold(store, name, holder)
+        await append(standing=Standing("waiting", agent="gone", wake_at=wake_at), release="always")
+        await store.commit(Batch(sent=[(name, b"cancel")]))
+    assert await store.due(holder, [], 9, ()) == ["timed", "unserved"]
+
+
+async def test_a_retired_store_is_read_but_runs_nothing_and_takes_nothing(store, holder):
+    append = await fill(store, holder)
+    with pytest.raises(Conflict):
+        await store.retire()
+    await append(release="always")
+    dump = await store.dump("t")
+    await store.retire()
+    await store.retire()
+    copy = replace(dump, info=replace(dump.info, id="u"), nonce="new", runs=[], pending=[])
+    for change in (store.claim("t", holder), store.commit(Batch(sent=[("t", b"x")])), store.load(copy)):
+        with pytest.raises(UsageError, match="moved to another"):
+            await change
+    assert await store.dump("t") == dump
+
+
+async def test_several_dumps_load_together_or_not_at_all(store, holder):
+    await (await fill(store, holder))(release="always")
+    taken = await store.dump("t")
+    new = replace(taken, info=replace(taken.info, id="u"), nonce="new", runs=[], pending=[])
+    with pytest.raises(Conflict):
+        await store.load(new, taken)
+    assert await store.view("u") is None
 
 
 async def test_an_item_is_closed_once_and_the_loser_sends_no_mail(store, holder):
@@ -282,7 +332,7 @@ async def test_a_dump_loads_whole_after_its_thread_was_deleted_whole(store, hold
 
     assert (await store.delete("t"), await store.delete("t")) == (True, False)
     assert await store.view("t") is await store.pending_row("p1") is await store.dump("t") is None
-    assert await store.runs(RunFilter(), None, 9) == await store.due(["a"], 9) == []
+    assert await store.runs(RunFilter(), None, 9) == await store.due(holder, ["a"], 9, ()) == []
 
     await store.load(dump)
     assert await store.dump("t") == dump

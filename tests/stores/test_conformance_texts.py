@@ -146,6 +146,12 @@ async def test_memories_are_listed_by_name_in_pages(store, write):
     assert await store.memories("z", None, None, 9) == []
 
 
+async def test_scopes_are_listed_while_they_have_memories(store, write):
+    await write(remembered=[Memory(scope, "n", "text") for scope in "cBad"], pages=[("t", page(1))])
+    await write(forgotten=[("d", "n")])
+    assert (await store.scopes(None, 9), await store.scopes("B", 1)) == (["B", "a", "c"], ["a"])
+
+
 async def test_an_expired_memory_is_never_given_takes_no_place_and_is_swept(store, write):
     brief = [Memory("s", f"n{n}", "apple", pinned=True, expires_at=1001.0) for n in range(300)]
     await write(remembered=[Memory("s", "lasting", "an apple that lasts"), *brief])

@@ -53,7 +53,7 @@ async def test_threads_are_filtered_by_parent(store, tree):
 async def test_a_child_is_due_for_whoever_has_the_top_agent(store, tree):
     append = await hold(store, "leaf", tree)
     await append(standing=Standing("running", agent="leaf", wake_at=0.0, top_agent="root"), release="always")
-    assert (await store.due(["leaf"], 10), await store.due(["root"], 10)) == ([], ["leaf"])
+    assert [await store.due(tree, [agent], 10, ()) for agent in ("leaf", "root")] == [[], ["leaf"]]
 
 
 async def test_a_tree_is_deleted_whole_or_not_at_all(store, tree):

@@ -11,7 +11,8 @@ import pytest
 from stepwell.errors import StoreError, UnreadableRecord
 from stepwell.kernel.memory import DEMOTED, Memory, Page
 from stepwell.stores.protocol import Batch, Chunk, NewThread, Space, Vector
-from stepwell.stores.sqlite import index, schema
+from stepwell.stores.sql import index
+from stepwell.stores.sqlite import schema
 from stepwell.stores.sqlite.database import MemoryDatabase
 from stepwell.stores.sqlite.presence import Presence
 from stepwell.stores.sqlite.store import SqliteStore
@@ -121,7 +122,9 @@ async def test_a_sqlite_without_fts5_is_refused_before_any_file_is_made(store, t
             return super().execute(statement.replace("fts5", "absent"), *values)
 
     connect = sqlite3.connect
-    monkeypatch.setattr(sqlite3, "connect", lambda *given, **named: connect(*given, **named, factory=Bare))
+    monkeypatch.setattr(
+        sqlite3, "connect", lambda *given, **named: connect(*given, **named | {"factory": Bare})
+    )
     schema.require_fts5.cache_clear()
     with pytest.raises(StoreError, match=r"has no FTS5.*rebuild SQLite"):
         await SqliteStore.at(str(tmp_path / "new.db")).open()

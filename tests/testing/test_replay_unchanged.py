@@ -180,7 +180,7 @@ async def live(site, clock, agent, draw, moves):
 
     site.crash = None
     store = MortalStore(site, on_death=lambda: acting.cancel())
-    store.clock = clock
+    store.clock = store._dispatch._clock = clock
     async with Runtime(agent, store=store, grace_seconds=0) as runtime:
         await asyncio.wait([acting := asyncio.create_task(act())])
     return store.is_dead or acting.result()

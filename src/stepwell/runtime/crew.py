@@ -152,7 +152,9 @@ class Crew:
 
     def _request(self, binding: Binding, action: a.RequestModel, state: State) -> None:
         output = binding.agent.output
-        live = self.live = LiveText(state.model_attempts, state.seq, output.partial if output else None)
+        live = self.live = LiveText(
+            binding.agent.name, state.model_attempts, state.seq, output.partial if output else None
+        )
 
         def report(event: i.Input) -> None:
             if action.id in self._tasks:

@@ -13,7 +13,7 @@ from stepwell.kernel import records as r
 from stepwell.kernel.run_result import RunResult
 from stepwell.kernel.values import Json, Tagged
 from stepwell.runtime import journal, lookup, results
-from stepwell.runtime.host import POLL_SECONDS, Host
+from stepwell.runtime.host import Host
 from stepwell.runtime.intake import Ticket
 from stepwell.runtime.watch import LiveText, Subscription, ToolProgress
 from stepwell.stores.protocol import Store
@@ -118,7 +118,9 @@ async def follow(
                     break
                 for event in text.before(seq, None):
                     yield event
-                if not await subscription.signal.wait(None if thread in host.sessions else POLL_SECONDS):
+                if not await subscription.signal.wait(
+                    None if thread in host.sessions else host.audience.poll_seconds
+                ):
                     subscription.committed = True
         if result := waiter.result():
             yield result
@@ -133,14 +135,16 @@ class _TextReader:
 
     def __init__(self, subscription: Subscription) -> None:
         self._subscription = subscription
-        self._attempt = self._pieces = self._answer_pieces = self._offset = 0
+        self._attempt = self._pieces = self._answer_pieces = self._offset = self._void_before = 0
         self._value: Json = None
 
     def before(self, seq: int, record: r.Record | None) -> Iterator[TextDelta | PartialOutput | ToolProgress]:
         """What belongs after record number `seq`, and before `record`."""
         texts = self._subscription.texts
         while texts and texts[0].seq <= seq:
-            live = texts[0]
+            if (live := texts[0]).seq < self._void_before:
+                texts.popleft()
+                continue
             self._turn_to(live.attempt)
             while live.attempt == self._attempt and self._pieces < len(live.pieces):
                 yield self._delta(live.pieces[self._pieces])
@@ -151,6 +155,8 @@ class _TextReader:
             if len(texts) == 1 or texts[1].seq > seq:
                 break
             texts.popleft()
+        if isinstance(record, r.ModelRequested | r.ModelFailed | r.RunInterrupted | r.RunEnded):
+            self._void_before = seq + 1  # Text from another process may come after the end of its attempt.
         if isinstance(record, r.ModelReplied):
             # Text that was not seen live: the model does not stream, or runs in another process.
             self._turn_to(record.attempt)

@@ -13,13 +13,13 @@ from stepwell.agent.spec import AgentSpec
 from stepwell.errors import StepwellError, StoreError, UsageError
 from stepwell.kernel.inputs import MailItem
 from stepwell.runtime import mailbox
+from stepwell.runtime.relay import Relay
 from stepwell.runtime.session import Session, Warm, Workplace
-from stepwell.runtime.watch import Audience, Signal
+from stepwell.runtime.watch import POLL_SECONDS, Audience, Signal
 from stepwell.stores.protocol import Store
 
 log = logging.getLogger("stepwell")
 T = TypeVar("T")
-POLL_SECONDS = 0.1
 SHORT_TIMER_SECONDS = 60
 """A caller sleeps through a timer up to this long. A longer one needs a worker."""
 MAX_WARM_THREADS = 256
@@ -28,9 +28,11 @@ SET_ASIDE_SECONDS = 60
 
 class Host:
     def __init__(self, store: Store, holder: str, agents: Mapping[str, AgentSpec]) -> None:
-        self.store, self.agents = store, agents
-        self.audience = Audience()
+        self.store, self.holder, self.agents = store, holder, agents
         self.sessions: dict[str, Session] = {}
+        self.audience = (
+            Relay(store.hints, self.sessions, agents, self._nudge_workers) if store.hints else Audience()
+        )
         self.workers: list[Signal] = []
         self.set_aside: dict[str, float] = {}
         """Threads that could not be run, and until when a worker leaves them alone."""
@@ -134,7 +136,7 @@ class Host:
         while self.sessions:
             await asyncio.sleep(POLL_SECONDS)
             with suppress(StoreError):
-                for thread in await self.store.mailed(self._place.holder):
+                for thread in await self.store.mailed(self.holder):
                     if session := self.sessions.get(thread):
                         session.notice_mail()
 
@@ -156,4 +158,4 @@ class Host:
                 if task:
                     task.cancel()
             self._nudge_workers()
-            await self.store.leave(self._place.holder)
+            await asyncio.gather(self.audience.close(), self.store.leave(self.holder))

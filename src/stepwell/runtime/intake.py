@@ -22,6 +22,8 @@ from stepwell.runtime.projection import TRACE_IDS, run_row
 from stepwell.stores.protocol import Batch, Branch, Conflict, NewThread, PendingRow, RunInfo, ThreadView
 
 _ATTEMPTS = 20
+_HEAD_START_SECONDS = 1.0
+"""Of a caller that will run its own request, over the workers that would if it died."""
 
 
 class Ticket(NamedTuple):
@@ -42,7 +44,7 @@ async def send(host: Host, request: RunRequest, *, to_run: bool) -> Ticket:
         request, texts = oversize.set_aside(request)
     check_request(request)
     for _ in range(_ATTEMPTS):
-        batch = Batch()
+        batch = Batch(not_before=host.store.clock.now() + _HEAD_START_SECONDS if to_run else 0.0)
         ticket = await _plan(host, request, batch, to_run)
         try:
             if texts and batch.new_runs:

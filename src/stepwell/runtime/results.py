@@ -8,7 +8,8 @@ from stepwell.kernel.model import Usage
 from stepwell.kernel.run_result import RunResult
 from stepwell.kernel.state import result_of
 from stepwell.runtime import journal, lookup
-from stepwell.runtime.host import POLL_SECONDS, SHORT_TIMER_SECONDS, Host
+from stepwell.runtime.host import SHORT_TIMER_SECONDS, Host
+from stepwell.runtime.watch import POLL_SECONDS
 from stepwell.stores.protocol import Branch, RunInfo, Store, ThreadView
 
 
@@ -37,7 +38,7 @@ async def wait(host: Host, thread: str, run_id: str) -> RunResult:
                     host.wake(thread)
             elif view.info.status == "waiting" and is_at_rest and not _resumes_soon(host, view, now):
                 return waiting(view, run)
-            pause = None if thread in host.sessions and not view.branches else POLL_SECONDS
+            pause = None if thread in host.sessions and not view.branches else host.audience.poll_seconds
             if pause and stands.resume_at and view.hold == "free" and stands.resume_at > now:
                 pause = min(stands.resume_at - now + 0.001, 1.0)
             await watch.signal.wait(pause)

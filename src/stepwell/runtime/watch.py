@@ -11,12 +11,13 @@ from stepwell.kernel.run_result import RunResult
 from stepwell.kernel.values import Tagged
 
 T = TypeVar("T")
+POLL_SECONDS = 0.1
 MAX_BUFFERED_PROGRESS = 256
 _MAX_BUFFERED_ATTEMPTS = 16
 
 
 class ToolProgress(Tagged, frozen=True):
-    """From `ctx.progress`. It is not stored, so only subscribers in the same process get it."""
+    """From `ctx.progress`. It is not stored, so on SQLite only subscribers in the same process get it."""
 
     call_id: str
     tool: str
@@ -27,6 +28,7 @@ class ToolProgress(Tagged, frozen=True):
 class LiveText:
     """The text of a model call so far. Subscribers share it, each at its own offset."""
 
+    agent: str
     attempt: int
     seq: int
     read_partial: Callable[[str], Any] | None = None
@@ -98,6 +100,13 @@ class Audience:
     def __init__(self) -> None:
         self._watches: dict[str, list[Watch]] = {}
         self._subscriptions: dict[str, list[Subscription]] = {}
+
+    @property
+    def poll_seconds(self) -> float:
+        """How often to look at a thread that another process may be running."""
+        return POLL_SECONDS
+
+    async def close(self) -> None: ...
 
     @contextmanager
     def watch(self, thread: str, run_id: str) -> Iterator[Watch]:

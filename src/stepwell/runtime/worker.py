@@ -3,8 +3,8 @@
 import logging
 
 from stepwell.errors import StoreError, UsageError
-from stepwell.runtime.host import POLL_SECONDS, Host
-from stepwell.runtime.watch import Signal
+from stepwell.runtime.host import Host
+from stepwell.runtime.watch import POLL_SECONDS, Signal
 
 log = logging.getLogger("stepwell")
 
@@ -38,9 +38,9 @@ async def _start_due(host: Host, serving: set[str], concurrency: int) -> bool:
     serving.difference_update([x for x in serving if x not in host.sessions or host.audience.is_watched(x)])
     if len(serving) >= concurrency:
         return False
-    due = await host.store.due(host.agents, concurrency + len(host.set_aside))
-    due = [thread for thread in due if thread not in host.sessions and thread not in host.set_aside]
-    for thread in due[: concurrency - len(serving)]:
+    skip = {*host.sessions, *host.set_aside}
+    due = await host.store.due(host.holder, host.agents, concurrency - len(serving), skip)
+    for thread in due:
         serving.add(thread)
         host.wake(thread)
     return bool(due)

@@ -18,8 +18,14 @@ def locate(location: Location) -> str | Store:
     if isinstance(location, str | os.PathLike):
         return os.fspath(location)
     if not hasattr(location, "claim"):
-        raise UsageError(f"store={location!r} is not a store. Give a path, or {MEMORY!r}.")
+        raise UsageError(
+            f"store={location!r} is not a store. Give a path, a postgresql:// URL or {MEMORY!r}."
+        )
     return location
+
+
+def is_url(place: str) -> bool:
+    return "://" in place
 
 
 def store_at(location: Location) -> Store:
@@ -29,9 +35,22 @@ def store_at(location: Location) -> Store:
         return place
     if place == MEMORY:
         return SqliteStore.in_memory()
-    if "://" in place:
-        scheme = place.partition("://")[0]  # The rest may hold a password.
-        raise UsageError(f"This release has no store for {scheme}:// addresses. Give a file's path.")
+    if is_url(place):
+        return _postgres_at(place)
     if not place or "\0" in place:
         raise UsageError(f"store={place!r} is not a path. Give a file's path, or {MEMORY!r}.")
     return SqliteStore.at(place)
+
+
+def _postgres_at(url: str) -> Store:
+    scheme = url.partition("://")[0]  # The rest may hold a password.
+    if scheme not in ("postgresql", "postgres"):
+        raise UsageError(f"There is no store for {scheme}:// addresses. Give a path, or a postgresql:// URL.")
+    try:
+        from stepwell.stores.postgres.store import PostgresStore
+    except ImportError as error:
+        raise UsageError(
+            f"A Postgres store needs Stepwell's `postgres` extra, which cannot be loaded ({error}). "
+            "In Stepwell's folder, run: pip install '.[postgres]'"
+        ) from None
+    return PostgresStore.at(url)

@@ -3,7 +3,7 @@
 import base64
 import secrets
 import time
-from collections.abc import Collection
+from collections.abc import Callable, Collection, Iterable
 from typing import Literal, NamedTuple, Protocol
 
 from msgspec import Struct
@@ -18,6 +18,7 @@ from stepwell.kernel.values import Value
 RunStatus = Literal["queued", "running", "waiting", "completed", "failed", "cancelled", "joined"]
 Hold = Literal["free", "held", "orphaned"]
 LOOSE_CHUNK_SECONDS = 86_400
+MAX_HINT_BYTES = 7900
 
 
 class Fenced(Exception):
@@ -210,6 +211,8 @@ class Batch(Struct):
 
     sync: bool = True
     """Whether it must survive a power cut. Every batch survives a kill."""
+    not_before: float = 0.0
+    """Its sender means to run the threads that it mails, so no worker need be woken for them until then."""
     new_threads: list[NewThread] = []
     """One that exists is left alone, or is a `Conflict` if it has another owner."""
     new_runs: list[RunInfo] = []
@@ -273,10 +276,27 @@ class RunFilter(Value, frozen=True, kw_only=True):
     is_root: bool | None = None
 
 
+class Hints(Protocol):
+    """Notes between the processes that share a store. One may be lost, so they only ever save a wait."""
+
+    is_live: bool
+    """Whether they are arriving."""
+
+    def listen(self, on_hints: Callable[[list[bytes]], None]) -> str:
+        """Returns the listener's name. It is called on any thread, and with no hints if a wake may be due."""
+
+    def stop_listening(self, name: str) -> None: ...
+
+    async def send(self, sender: str, hints: Iterable[bytes]) -> None:
+        """To every other listener, in order. Each is one line of UTF-8, of at most MAX_HINT_BYTES."""
+
+
 class Store(Protocol):
     """Any method may raise `StoreError`. One store serves many runtimes, on any event loop."""
 
     clock: Clock
+    hints: Hints | None
+    """Without them, other processes are polled."""
 
     async def open(self) -> None:
         """Counted: the store closes when each `open` has had its `close`."""
@@ -306,8 +326,11 @@ class Store(Protocol):
     async def mailed(self, holder: str) -> list[str]:
         """The holder's threads that have mail."""
 
-    async def due(self, agents: Collection[str], limit: int) -> list[str]:
-        """Orphaned threads, free ones whose wake needs one of these agents, and free ones with mail."""
+    async def due(self, holder: str, agents: Collection[str], limit: int, skip: Collection[str]) -> list[str]:
+        """Orphaned threads, free ones with mail, and free ones whose wake needs one of these agents.
+
+        The holder should claim them. One that nobody claims is given again, though maybe not at once.
+        """
 
     async def view(self, thread: str, run_id: str | None = None) -> ThreadView | None:
         """With that run of the thread, else its current or last one."""
@@ -339,6 +362,9 @@ class Store(Protocol):
     async def memories(self, scope: str, pinned: bool | None, after: str | None, limit: int) -> list[Memory]:
         """By name."""
 
+    async def scopes(self, after: str | None, limit: int) -> list[str]:
+        """Those that have memories, by name."""
+
     async def search_memories(self, scope: str, query: str, limit: int) -> list[Memory]:
         """Best first."""
 
@@ -356,8 +382,14 @@ class Store(Protocol):
 
     async def dump(self, thread: str) -> Dump | None: ...
 
-    async def load(self, dump: Dump) -> None:
-        """Synced. A `Conflict` if its id, its nonce or the id of one of its runs is taken."""
+    async def load(self, *dumps: Dump) -> None:
+        """All or none, and synced. A `Conflict` if an id, a nonce or the id of a run is taken."""
+
+    async def retire(self) -> None:
+        """From now on nothing may claim, mail or add to it: that is a `UsageError`. It can still be read.
+
+        Synced. A `Conflict` if a live holder has any thread.
+        """
 
     async def delete(self, thread: str, idle_before: float | None = None) -> bool:
         """With all threads below it. Synced. False if it is gone. A `Conflict` if a live holder has any, if

@@ -2,27 +2,27 @@
 
 import asyncio
 import os
-import queue
 import sqlite3
 import threading
 import time
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
-from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, Protocol, TypeVar
+from typing import Any, TypeVar
 from weakref import WeakSet
 
 from stepwell.errors import StoreError
+from stepwell.stores.sql.grouping import GroupWriter, Job
+from stepwell.stores.sql.opening import Shared
 from stepwell.stores.sqlite import schema
+from stepwell.stores.sqlite.connection import SqliteConnection
 from stepwell.stores.sqlite.pins import Pins
 
 T = TypeVar("T")
-Work = Callable[[sqlite3.Connection], T]
+Work = Callable[[SqliteConnection], T]
 
 LOCK_TIMEOUT_SECONDS = 30.0
-MAX_GROUP = 500
 _QUICK_SECONDS = 0.003
 _PROOF_COMMITS = 2
 _ALONE_SECONDS = 0.01
@@ -47,29 +47,17 @@ if hasattr(os, "register_at_fork"):
     os.register_at_fork(before=_before_fork, after_in_parent=_after_fork, after_in_child=_after_fork)
 
 
-def _off_loop(work: Callable[[], None]) -> asyncio.Future[None]:
-    """Not the loop's own executor, which the application may have filled with callers that wait for us."""
-    pool = ThreadPoolExecutor(1, "stepwell-open")
-    try:
-        return asyncio.get_running_loop().run_in_executor(pool, work)
-    finally:
-        pool.shutdown(wait=False)
+def _connect(target: str | Path, timeout_seconds: float) -> SqliteConnection:
+    return sqlite3.connect(
+        target,
+        timeout=timeout_seconds,
+        isolation_level=None,
+        check_same_thread=False,
+        factory=SqliteConnection,
+    )
 
 
-class Database(Protocol):
-    async def open(self) -> None: ...
-    async def close(self) -> None: ...
-    async def read(self, work: Work[T]) -> T: ...
-    async def write(self, work: Work[T], *, sync: bool, large: bool = False) -> T: ...
-    async def scrub(self) -> None:
-        """Erase deleted rows. A stale copy of one that SQLite once moved may stay until `VACUUM`."""
-
-
-def _connect(target: str | Path, timeout_seconds: float) -> sqlite3.Connection:
-    return sqlite3.connect(target, timeout=timeout_seconds, isolation_level=None, check_same_thread=False)
-
-
-def _transact(connection: sqlite3.Connection, begin: str, work: Work[T]) -> T:
+def _transact(connection: SqliteConnection, begin: str, work: Work[T]) -> T:
     connection.execute(begin)
     try:
         result = work(connection)
@@ -122,16 +110,7 @@ class MemoryDatabase:
             return _transact(self.connection, "BEGIN", work)
 
 
-@dataclass(slots=True)
-class _Job:
-    work: Work[Any]
-    sync: bool
-    done: asyncio.Future[Any]
-    result: Any = None
-    error: BaseException | None = None
-
-
-class FileDatabase:
+class FileDatabase(Shared):
     """Writes go to one thread, which commits all that are waiting together.
 
     The hop to that thread costs as much as a commit, so a lone writer commits on the event loop
@@ -140,37 +119,24 @@ class FileDatabase:
 
     def __init__(self, path: Path) -> None:
         self.path = path
-        self._users = 0
+        super().__init__(_opening)
         self.lock = threading.Lock()
         self._pins: Pins | None = None
         self._synced: bool | None = None
         self._quick_commits = {True: 0, False: 0}
         self._last_task, self._last_write = 0, 0.0
 
-    async def open(self) -> None:
-        opening = _off_loop(self._open)
+    def _start(self) -> None:
         try:
-            await asyncio.shield(opening)
-        except asyncio.CancelledError:
-            opening.add_done_callback(lambda done: None if done.exception() else self._close())
-            raise
-
-    def _open(self) -> None:
-        with _opening:
-            if not self._users:
-                try:
-                    self._connect()
-                except (sqlite3.Error, OSError) as error:
-                    raise StoreError(
-                        f"Cannot open the store at {self.path}: {error}. "
-                        "Give the path of a file in a folder that this user can write to."
-                    ) from error
-                self._readers = ThreadPoolExecutor(1, "stepwell-read")
-                self._jobs: queue.SimpleQueue[_Job | None] = queue.SimpleQueue()
-                self._thread = threading.Thread(target=self._serve, name="stepwell-write", daemon=True)
-                self._thread.start()
-                _open_databases.add(self)
-            self._users += 1
+            self._connect()
+        except (sqlite3.Error, OSError) as error:
+            raise StoreError(
+                f"Cannot open the store at {self.path}: {error}. "
+                "Give the path of a file in a folder that this user can write to."
+            ) from error
+        self._readers = ThreadPoolExecutor(1, "stepwell-read")
+        self._group = GroupWriter(self._commit_group)
+        _open_databases.add(self)
 
     def _connect(self) -> None:
         schema.require_fts5()
@@ -188,19 +154,12 @@ class FileDatabase:
             self._disconnect()
             raise
 
-    async def close(self) -> None:
-        await asyncio.shield(_off_loop(self._close))
-
-    def _close(self) -> None:
-        with _opening:
-            self._users -= 1
-            if not self._users:
-                self._jobs.put(None)
-                self._thread.join()
-                self._readers.shutdown()
-                _open_databases.discard(self)
-                self._reader.close()
-                self._disconnect()
+    def _stop(self) -> None:
+        self._group.close()
+        self._readers.shutdown()
+        _open_databases.discard(self)
+        self._reader.close()
+        self._disconnect()
 
     def _disconnect(self) -> None:
         pins, self._pins = self._pins, None
@@ -231,7 +190,10 @@ class FileDatabase:
             raise self._failure("read", error) from error
 
     async def scrub(self) -> None:
-        """The log still holds old pages. If another process is reading, they go at a later checkpoint."""
+        """The log still holds old pages. If another process is reading, they go at a later checkpoint.
+
+        A stale copy of a row that SQLite once moved may stay until `VACUUM`.
+        """
 
         def truncate_log() -> None:
             with self.lock, suppress(sqlite3.Error):
@@ -247,7 +209,7 @@ class FileDatabase:
         alone = task == self._last_task or now - self._last_write > _ALONE_SECONDS
         self._last_task, self._last_write = task, now
         quick = self._quick_commits[sync] >= _PROOF_COMMITS and not large
-        if alone and quick and self._jobs.empty() and self.lock.acquire(blocking=False):
+        if alone and quick and self._group.is_idle() and self.lock.acquire(blocking=False):
             try:
                 return self._commit(work, sync)
             except (sqlite3.Error, OSError) as error:
@@ -255,9 +217,7 @@ class FileDatabase:
                     raise self._failure("write to", error) from error
             finally:
                 self.lock.release()
-        job = _Job(work, sync, asyncio.get_running_loop().create_future())
-        self._jobs.put(job)
-        result: T = await job.done
+        result: T = await self._group.submit((work, sync))
         return result
 
     def _commit(self, work: Work[T], sync: bool) -> T:
@@ -277,22 +237,12 @@ class FileDatabase:
         self._quick_commits[sync] = self._quick_commits[sync] + 1 if quick else 0
         return result
 
-    def _serve(self) -> None:
-        while True:
-            group = [self._jobs.get()]
-            while len(group) < MAX_GROUP and not self._jobs.empty():
-                group.append(self._jobs.get())
-            if jobs := [job for job in group if job]:
-                self._commit_group(jobs)
-            if len(jobs) < len(group):
-                return
-
-    def _commit_group(self, jobs: list[_Job]) -> None:
-        def work(connection: sqlite3.Connection) -> None:
+    def _commit_group(self, jobs: list[Job[tuple[Work[Any], bool]]]) -> None:
+        def work(connection: SqliteConnection) -> None:
             for job in jobs:
                 connection.execute("SAVEPOINT job")
                 try:
-                    job.result, job.error = job.work(connection), None
+                    job.result, job.error = job.task[0](connection), None
                 except sqlite3.OperationalError:
                     raise  # SQLite may have rolled back the whole transaction.
                 except Exception as error:
@@ -304,20 +254,7 @@ class FileDatabase:
 
         try:
             with self.lock:
-                _patiently(lambda: self._commit(work, any(job.sync for job in jobs)))
+                _patiently(lambda: self._commit(work, any(job.task[1] for job in jobs)))
         except Exception as error:
             for job in jobs:
                 job.error = self._failure("write to", error)
-        for loop in {job.done.get_loop() for job in jobs}:
-            with suppress(RuntimeError):  # That loop has closed.
-                loop.call_soon_threadsafe(_report, [job for job in jobs if job.done.get_loop() is loop])
-
-
-def _report(jobs: list[_Job]) -> None:
-    for job in jobs:
-        if job.done.cancelled():
-            continue
-        if job.error:
-            job.done.set_exception(job.error)
-        else:
-            job.done.set_result(job.result)

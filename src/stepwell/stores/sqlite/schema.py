@@ -7,12 +7,9 @@ from functools import cache
 from pathlib import Path
 
 from stepwell.errors import StoreError
-from stepwell.version import __version__
+from stepwell.stores.sql.format import FORMAT_VERSION, OLDEST_RELEASE, require_readable
 
 APPLICATION_ID = int.from_bytes(b"Stpw")
-FORMAT_VERSION = 1
-OLDEST_RELEASE = "0.1.0"
-"""The first release that can open FORMAT_VERSION."""
 
 # Each index that a worker polls is partial, so that waiting threads cost it nothing.
 _TABLES = """
@@ -156,13 +153,5 @@ def _inspect(connection: sqlite3.Connection, path: Path) -> bool:
         return True
     version = connection.execute("PRAGMA user_version").fetchone()[0]
     oldest = connection.execute("SELECT value FROM meta WHERE name = 'oldest_release'").fetchone()[0]
-    if version > FORMAT_VERSION or _numbers(oldest) > _numbers(__version__):
-        raise StoreError(
-            f"{path} has format {version} and needs Stepwell {oldest} or later. This is {__version__}, "
-            f"which reads format {FORMAT_VERSION}. The store was left as it is: upgrade Stepwell."
-        )
+    require_readable(path, version, oldest)
     return False
-
-
-def _numbers(release: str) -> list[int]:
-    return [int(part) for part in release.split(".") if part.isdecimal()]

@@ -1,9 +1,8 @@
 """Texts too large for a record. Whether one is kept is a row of its own, so keeping rewrites no chunk."""
 
-from sqlite3 import Connection
-
 from stepwell.kernel.values import clean
 from stepwell.stores.protocol import LOOSE_CHUNK_SECONDS, Chunk, Conflict
+from stepwell.stores.sql.database import Connection
 
 _SWEPT_AT_ONCE = 8
 _KEY = "(SELECT key FROM threads WHERE id = ?)"
@@ -15,18 +14,27 @@ def write(db: Connection, chunk: Chunk, now: float) -> None:
         raise Conflict(f"thread {chunk.thread} is gone")
     db.execute(
         "INSERT INTO spools VALUES (?, ?, ?) "
-        "ON CONFLICT (thread, ref) DO UPDATE SET sweep_at = excluded.sweep_at WHERE sweep_at IS NOT NULL",
+        "ON CONFLICT (thread, ref) DO UPDATE SET sweep_at = excluded.sweep_at "
+        "WHERE spools.sweep_at IS NOT NULL",
         (row[0], chunk.ref, now + LOOSE_CHUNK_SECONDS),
     )
     body = clean(chunk.text).encode()
-    db.execute("INSERT OR REPLACE INTO chunks VALUES (?, ?, ?, ?)", (row[0], chunk.ref, chunk.number, body))
+    db.execute(
+        "INSERT INTO chunks VALUES (?, ?, ?, ?) "
+        "ON CONFLICT (thread, ref, number) DO UPDATE SET body = excluded.body",
+        (row[0], chunk.ref, chunk.number, body),
+    )
     if chunk.ends_text:
         query = "DELETE FROM chunks WHERE thread = ? AND ref = ? AND number > ?"
         db.execute(query, (row[0], chunk.ref, chunk.number))
 
 
 def keep(db: Connection, thread: str, ref: str) -> None:
-    db.execute("INSERT OR REPLACE INTO spools SELECT key, ?, NULL FROM threads WHERE id = ?", (ref, thread))
+    db.execute(
+        "INSERT INTO spools (thread, ref) SELECT key, ? FROM threads WHERE id = ? "
+        "ON CONFLICT (thread, ref) DO UPDATE SET sweep_at = NULL",
+        (ref, thread),
+    )
 
 
 def read(db: Connection, thread: str, ref: str, number: int) -> str | None:
@@ -45,7 +53,7 @@ def kept(db: Connection, thread: str) -> list[Chunk]:
 
 
 def sweep(db: Connection, now: float) -> None:
-    query = "SELECT thread, ref FROM spools WHERE sweep_at <= ? LIMIT ?"
+    query = f"SELECT thread, ref FROM spools WHERE sweep_at <= ? LIMIT ? {db.for_update}"
     loose = db.execute(query, (now, _SWEPT_AT_ONCE)).fetchall()
     for table in ("chunks", "spools"):
         db.executemany(f"DELETE FROM {table} WHERE thread = ? AND ref = ?", loose)

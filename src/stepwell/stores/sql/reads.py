@@ -1,8 +1,7 @@
 """The queries. Values are always bound, and only our own column names are formatted in."""
 
 import logging
-from collections.abc import Callable, Collection, Iterable
-from sqlite3 import Connection
+from collections.abc import Collection, Iterable
 from typing import Any, TypeVar
 
 from msgspec import DecodeError, convert
@@ -27,16 +26,18 @@ from stepwell.stores.protocol import (
     ThreadInfo,
     ThreadView,
 )
-from stepwell.stores.sqlite import chunks, texts
+from stepwell.stores.sql import chunks, texts
+from stepwell.stores.sql.database import ALL, Connection, IsAlive
 
 T = TypeVar("T")
 log = logging.getLogger("stepwell")
 RUN_COLUMNS = tuple(name for name in RunInfo.__struct_fields__ if name != "thread")
 THREAD_COLUMNS = ThreadInfo.__struct_fields__
 _KEY = "(SELECT key FROM threads WHERE id = ?)"
-_ALL = -1
 # Whether a run waits is kept once, on its thread.
-_RUN_STATUS = "iif(r.status = 'running' AND t.status = 'waiting', 'waiting', r.status)"
+_RUN_STATUS = "CASE WHEN r.status = 'running' AND t.status = 'waiting' THEN 'waiting' ELSE r.status END"
+_HEAD = "(SELECT coalesce(max(seq), 0) FROM journal WHERE thread = t.key)"
+_MAIL_COUNT = "(SELECT count(*) FROM mail WHERE thread = t.key)"
 _RUN_TERMS = {name: f"r.{name}" for name in RUN_COLUMNS} | {"thread": "t.id", "status": _RUN_STATUS}
 _RUN_FILTERS = _RUN_TERMS | {"owner": "t.owner", "is_root": "(t.parent IS NULL)"}
 
@@ -103,43 +104,22 @@ def mailed(db: Connection, holder: str) -> list[str]:
     return [row[0] for row in db.execute(query, (holder,))]
 
 
-def due(
-    db: Connection, agents: Collection[str], limit: int, now: float, is_alive: Callable[[str], bool]
-) -> list[str]:
-    rows: list[tuple[str]] = []
-    for (holder,) in db.execute("SELECT DISTINCT holder FROM threads WHERE holder IS NOT NULL").fetchall():
-        if not is_alive(holder):
-            rows += db.execute("SELECT id FROM threads WHERE holder = ? LIMIT ?", (holder, limit))
-    for agent in agents:
-        rows += db.execute(
-            "SELECT id FROM threads WHERE needs = ? AND wake_at <= ? AND holder IS NULL "
-            "ORDER BY wake_at LIMIT ?",
-            (agent, now, limit),
-        )
-    rows += db.execute(
-        "SELECT DISTINCT t.id FROM mail m CROSS JOIN threads t ON t.key = m.thread "
-        "WHERE t.holder IS NULL ORDER BY m.key LIMIT ?",
-        (limit,),
-    )
-    return list(dict.fromkeys(row[0] for row in rows))[:limit]
-
-
 def _thread_info(values: Collection[Any]) -> ThreadInfo:
     return ThreadInfo(**dict(zip(THREAD_COLUMNS, values, strict=True)))
 
 
-def view(
-    db: Connection, thread: str, run_id: str | None, now: float, is_alive: Callable[[str], bool]
-) -> ThreadView | None:
+def view(db: Connection, thread: str, run_id: str | None, now: float, is_alive: IsAlive) -> ThreadView | None:
+    db.freeze()
     row = db.execute(
-        "SELECT key, nonce, holder, standing, (SELECT count(*) FROM mail WHERE thread = t.key), "
+        f"SELECT nonce, holder, standing, {_HEAD}, {_MAIL_COUNT}, "
+        "EXISTS (SELECT 1 FROM pending WHERE root = coalesce(t.root, t.id) AND closed IS NULL), "
         "(SELECT count(*) FROM runs WHERE thread = t.key AND status = 'queued'), "
         f"{', '.join(THREAD_COLUMNS)} FROM threads t WHERE id = ?",
         (thread,),
     ).fetchone()
     if row is None:
         return None
-    key, nonce, holder, body, mail_count, queued, *info = row
+    nonce, holder, body, last_seq, mail_count, has_items, queued, *info = row
     standing = _decode(body, Standing, thread)
     run_id = run_id or standing.run_id
     found = runs(db, RunFilter(id=run_id, thread=thread), None, 1) if run_id else []
@@ -150,24 +130,21 @@ def view(
         nonce,
         standing,
         _hold(holder, is_alive),
-        head(db, key),
+        last_seq,
         mail_count,
         queued,
-        tuple(pending(db, thread, None, None, _ALL, now)),
+        tuple(pending(db, thread, None, None, ALL, now)) if has_items else (),
         found[0] if found else None,
         _branches(db, about, is_alive) if standing.has_children or (about.root and not_done) else (),
     )
 
 
-def _hold(holder: str | None, is_alive: Callable[[str], bool]) -> Hold:
+def _hold(holder: str | None, is_alive: IsAlive) -> Hold:
     return "free" if holder is None else "held" if is_alive(holder) else "orphaned"
 
 
-def _branches(db: Connection, about: ThreadInfo, is_alive: Callable[[str], bool]) -> tuple[Branch, ...]:
-    columns = (
-        "id, standing, holder, (SELECT coalesce(max(seq), 0) FROM journal WHERE thread = t.key), "
-        "(SELECT count(*) FROM mail WHERE thread = t.key)"
-    )
+def _branches(db: Connection, about: ThreadInfo, is_alive: IsAlive) -> tuple[Branch, ...]:
+    columns = f"id, standing, holder, {_HEAD}, {_MAIL_COUNT}"
     rows = db.execute(
         f"SELECT {columns} FROM threads t WHERE root = ? AND status IN ('running', 'waiting') "
         f"UNION ALL SELECT {columns} FROM threads t WHERE id = ?",
@@ -182,13 +159,14 @@ def _branches(db: Connection, about: ThreadInfo, is_alive: Callable[[str], bool]
 
 def _where(conditions: dict[str, Any]) -> tuple[str, list[Any]]:
     given = {clause: value for clause, value in conditions.items() if value is not None}
-    return " AND ".join(given) or "1", list(given.values())
+    return " AND ".join(given) or "TRUE", list(given.values())
 
 
 def threads(db: Connection, where: ThreadFilter, after: str | None, limit: int) -> list[ThreadInfo]:
     clause, values = _where(
         {
-            "+status = ?" if where.owner else "status = ?": where.status,  # An owner's index is the narrower.
+            # An owner's index is the narrower, so that of the status is put out of use.
+            "status || '' = ?" if where.owner else "status = ?": where.status,
             "agent = ?": where.agent,
             "owner = ?": where.owner,
             "updated_at < ?": where.updated_before,
@@ -247,23 +225,24 @@ def needs_sweep(db: Connection, now: float) -> bool:
 
 
 def dump(db: Connection, thread: str, now: float) -> Dump | None:
+    db.freeze()
     query = (
         f"SELECT key, nonce, epoch, standing, wake_at, {', '.join(THREAD_COLUMNS)} FROM threads WHERE id = ?"
     )
     if (row := db.execute(query, (thread,)).fetchone()) is None:
         return None
     key, nonce, epoch, standing, wake_at, *info = row
-    found = runs(db, RunFilter(thread=thread), None, _ALL)
+    found = runs(db, RunFilter(thread=thread), None, ALL)
     return Dump(
         _thread_info(info),
         nonce,
         epoch,
         replace(_decode(standing, Standing, thread), wake_at=wake_at),
-        entries(db, thread, 0, _ALL),
+        entries(db, thread, 0, ALL),
         [item.body for item in mail(db, thread)],
         [replace(run, status="running") if run.status == "waiting" else run for run in reversed(found)],
         pending_rows(db, "thread = ?", key),
         chunks.kept(db, thread),
-        texts.pages(db, thread, None, 0, _ALL),
+        texts.pages(db, thread, None, 0, ALL),
         texts.demoted(db, thread, key, now),
     )

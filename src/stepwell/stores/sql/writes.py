@@ -1,34 +1,39 @@
 """The statements that change a store. Each function runs inside a transaction."""
 
-from collections.abc import Callable, Iterable
-from sqlite3 import Connection, IntegrityError
+from collections.abc import Iterable, Iterator, Sequence
 
 from msgspec.structs import astuple, replace
 
+from stepwell.errors import UsageError
 from stepwell.kernel.codec import encode
 from stepwell.kernel.memory import DEMOTED
 from stepwell.kernel.pending import Pending
 from stepwell.kernel.records import PendingClosed
 from stepwell.kernel.standing import Standing
 from stepwell.stores.protocol import Append, Batch, Claim, Conflict, Dump, Entry, Fenced, NewThread, RunInfo
-from stepwell.stores.sqlite import chunks, reads, texts, vectors
+from stepwell.stores.sql import chunks, reads, texts, vectors
+from stepwell.stores.sql.database import Connection, Dispatch
 
-IsAlive = Callable[[str], bool]
 
-
-def claim(db: Connection, thread: str, holder: str, is_alive: IsAlive) -> Claim | None:
-    row = db.execute("SELECT key, nonce, epoch, holder FROM threads WHERE id = ?", (thread,)).fetchone()
-    if row is None:
+def claim(db: Connection, thread: str, holder: str, dispatch: Dispatch) -> Claim | None:
+    query = f"SELECT key, nonce, epoch, holder FROM threads WHERE id = ? {db.for_update}"
+    if (row := db.execute(query, (thread,)).fetchone()) is None:
         return None
+    _require_in_service(db)
     key, nonce, epoch, last = row
     foreign = last is not None and last != holder
-    if foreign and is_alive(last):
+    if foreign and dispatch.liveness(db)(last):
+        dispatch.wake(db, [thread])  # It had one if its holder seemed dead for a while.
         return None
     db.execute("UPDATE threads SET holder = ?, epoch = ? WHERE key = ?", (holder, epoch + 1, key))
+    dispatch.forget(db, [thread])
     return Claim(nonce, key, epoch + 1, reads.head(db, key), foreign, reads.mail(db, thread))
 
 
-def commit(db: Connection, batch: Batch, now: float) -> bool:
+def commit(db: Connection, batch: Batch, now: float, dispatch: Dispatch) -> bool:
+    db.lock(_threads_of(batch))
+    if not batch.append:
+        _require_in_service(db)
     for thread in batch.new_threads:
         _create_thread(db, thread, now)
     for run in batch.new_runs:
@@ -44,13 +49,30 @@ def commit(db: Connection, batch: Batch, now: float) -> bool:
         _write_texts(db, batch, now)
     for thread_id, ref in batch.kept:
         chunks.keep(db, thread_id, ref)
-    if not batch.append or batch.append.release == "no":
+    woken = [thread_id for thread_id, _ in batch.sent]
+    released = False
+    if batch.append and (released := _release(db, key, batch.append)):
+        woken.append(batch.append.thread)
+    if woken:
+        dispatch.wake(db, woken, batch.not_before)
+    return released
+
+
+def _threads_of(batch: Batch) -> Iterator[str]:
+    if batch.append:
+        yield batch.append.thread
+    yield from (run.thread for run in batch.new_runs)
+    yield from (each[0] for rows in (batch.sent, batch.chunks, batch.kept, batch.pages) for each in rows)
+    yield from (copy.thread for copy in batch.remembered if copy.thread and copy.kind == DEMOTED)
+
+
+def _release(db: Connection, key: int, append: Append) -> bool:
+    if append.release == "no":
         return False
-    has_mail = db.execute("SELECT 1 FROM mail WHERE thread = ?", (key,)).fetchone()
-    if has_mail and batch.append.release == "unless_mail":
-        return False
-    db.execute("UPDATE threads SET holder = NULL WHERE key = ?", (key,))
-    return True
+    unless = "" if append.release == "always" else "AND NOT EXISTS (SELECT 1 FROM mail WHERE thread = :key)"
+    return (
+        db.execute(f"UPDATE threads SET holder = NULL WHERE key = :key {unless}", {"key": key}).rowcount == 1
+    )
 
 
 def has_texts(batch: Batch) -> bool:
@@ -79,22 +101,21 @@ def sweep(db: Connection, now: float) -> None:
 
 
 def _create_thread(db: Connection, thread: NewThread, now: float) -> None:
-    row = db.execute("SELECT owner FROM threads WHERE id = ?", (thread.id,)).fetchone()
-    if row is None:
-        db.execute(
-            "INSERT INTO threads (id, nonce, owner, agent, parent, root, created_at, updated_at) "
-            "VALUES (?, ?, ?, ?, ?, ?, ?, ?)",
-            (*thread, now, now),
-        )
-    elif row[0] != thread.owner:
+    cursor = db.execute(
+        "INSERT INTO threads (id, nonce, owner, agent, parent, root, created_at, updated_at) "
+        "VALUES (?, ?, ?, ?, ?, ?, ?, ?) ON CONFLICT DO NOTHING",
+        (*thread, now, now),
+    )
+    query = f"SELECT owner FROM threads WHERE id = ? {db.for_update}"
+    if not cursor.rowcount and db.execute(query, (thread.id,)).fetchone() != (thread.owner,):
         raise Conflict(f"thread {thread.id} has another owner")
 
 
 def _insert_run(db: Connection, run: RunInfo) -> bool:
     columns = reads.RUN_COLUMNS
     cursor = db.execute(
-        f"INSERT OR IGNORE INTO runs (thread, {', '.join(columns)}) "
-        f"SELECT key{', ?' * len(columns)} FROM threads WHERE id = ?",
+        f"INSERT INTO runs (thread, {', '.join(columns)}) "
+        f"SELECT key{', ?' * len(columns)} FROM threads WHERE id = ? ON CONFLICT DO NOTHING",
         [*(getattr(run, name) for name in columns), run.thread],
     )
     return cursor.rowcount == 1
@@ -124,7 +145,11 @@ def _append(db: Connection, append: Append, now: float) -> int:
     if append.standing:
         _set_standing(db, key, append.standing, now)
     if append.snapshot:
-        db.execute("INSERT OR REPLACE INTO snapshots VALUES (?, ?, ?)", (key, *append.snapshot))
+        db.execute(
+            "INSERT INTO snapshots VALUES (?, ?, ?) "
+            "ON CONFLICT (thread) DO UPDATE SET release = excluded.release, body = excluded.body",
+            (key, *append.snapshot),
+        )
     return key
 
 
@@ -142,7 +167,7 @@ def _insert_item(db: Connection, key: int, item: Pending, closed: PendingClosed 
 def _set_standing(db: Connection, key: int, standing: Standing, now: float) -> None:
     db.execute(
         "UPDATE threads SET "
-        "status = iif(EXISTS (SELECT 1 FROM mail WHERE thread = :key), 'running', :status), "
+        "status = CASE WHEN EXISTS (SELECT 1 FROM mail WHERE thread = :key) THEN 'running' ELSE :status END, "
         "agent = coalesce(:agent, agent), needs = coalesce(:needs, agent), wake_at = :wake_at, "
         "standing = :body, updated_at = :now WHERE key = :key",
         {
@@ -168,27 +193,53 @@ def _close_item(db: Connection, closed: PendingClosed, now: float) -> None:
 
 
 def _send(db: Connection, thread: str, body: bytes, now: float) -> bool:
-    db.execute("INSERT INTO mail (thread, body) SELECT key, ? FROM threads WHERE id = ?", (body, thread))
     # A thread with mail has work to do, and is listed so even while no process serves it.
     cursor = db.execute("UPDATE threads SET status = 'running', updated_at = ? WHERE id = ?", (now, thread))
+    db.execute("INSERT INTO mail (thread, body) SELECT key, ? FROM threads WHERE id = ?", (body, thread))
     return cursor.rowcount == 1
 
 
-def load(db: Connection, dump: Dump) -> None:
-    info = dump.info
-    try:
-        key = (
-            db.execute(
-                f"INSERT INTO threads (nonce, epoch, {', '.join(reads.THREAD_COLUMNS)}) "
-                f"VALUES (?, ?{', ?' * len(reads.THREAD_COLUMNS)})",
-                (dump.nonce, dump.epoch, *astuple(info)),
-            ).lastrowid
-            or 0
+def _require_in_service(db: Connection) -> None:
+    if db.execute("SELECT 1 FROM meta WHERE name = 'retired'").fetchone():
+        raise UsageError(
+            "This store's threads were moved to another, so it can only be read. Use the store that the "
+            "export was imported into. To go back, import the export into a new one."
         )
-        for row in dump.pending:
-            _insert_item(db, key, row.item, row.closed)
-    except IntegrityError:
-        raise Conflict(f"thread {info.id!r}, or a copy of it, exists") from None
+
+
+def retire(db: Connection, dispatch: Dispatch) -> None:
+    db.lock(None)
+    is_alive = dispatch.liveness(db)
+    for thread, holder in db.execute("SELECT id, holder FROM threads WHERE holder IS NOT NULL").fetchall():
+        if is_alive(holder):
+            raise Conflict(f"thread {thread!r} is running")
+    db.execute("UPDATE threads SET epoch = epoch + 1, holder = NULL WHERE holder IS NOT NULL")
+    db.execute("INSERT INTO meta VALUES ('retired', 'yes') ON CONFLICT DO NOTHING")
+
+
+def load(db: Connection, dumps: Sequence[Dump], dispatch: Dispatch) -> None:
+    threads = [dump.info.id for dump in dumps]
+    db.lock(threads)
+    _require_in_service(db)
+    for dump in dumps:
+        _load(db, dump)
+    dispatch.wake(db, threads)
+
+
+def _load(db: Connection, dump: Dump) -> None:
+    info = dump.info
+    cursor = db.execute(
+        f"INSERT INTO threads (nonce, epoch, {', '.join(reads.THREAD_COLUMNS)}) "
+        f"VALUES (?, ?{', ?' * len(reads.THREAD_COLUMNS)}) ON CONFLICT DO NOTHING",
+        (dump.nonce, dump.epoch, *astuple(info)),
+    )
+    if not cursor.rowcount:
+        raise Conflict(f"thread {info.id!r}, or a copy of it, exists")
+    (key,) = db.execute("SELECT key FROM threads WHERE id = ?", (info.id,)).fetchone()
+    for row in dump.pending:
+        if reads.pending_rows(db, "id = ?", row.item.id):
+            raise Conflict(f"item {row.item.id!r} exists")
+        _insert_item(db, key, row.item, row.closed)
     for run in dump.runs:
         if not _insert_run(db, run):
             raise Conflict(f"run {run.id!r} exists")
@@ -206,16 +257,23 @@ def load(db: Connection, dump: Dump) -> None:
         texts.remember(db, replace(copy, kind=DEMOTED, thread=info.id))
 
 
-def delete(db: Connection, thread: str, idle_before: float | None, now: float, is_alive: IsAlive) -> bool:
-    rows = db.execute(
+def delete(db: Connection, thread: str, idle_before: float | None, now: float, dispatch: Dispatch) -> bool:
+    query = (
         "WITH RECURSIVE tree (id) AS "
-        "(SELECT ? UNION SELECT t.id FROM threads t JOIN tree ON t.parent = tree.id) "
+        "(SELECT id FROM threads WHERE id = ? "
+        "UNION SELECT t.id FROM threads t JOIN tree ON t.parent = tree.id) "
         "SELECT id, key, holder, status, wake_at, updated_at, "
-        "EXISTS (SELECT 1 FROM threads WHERE id = t.parent) FROM tree JOIN threads t USING (id)",
-        (thread,),
-    ).fetchall()
-    if not any(row[0] == thread for row in rows):
+        "EXISTS (SELECT 1 FROM threads WHERE id = t.parent) FROM tree JOIN threads t USING (id)"
+    )
+    locked: set[str] = set()
+    # A tree can grow until all of it is locked.
+    while (rows := db.execute(query, (thread,)).fetchall()) and any(row[0] not in locked for row in rows):
+        locked.update(row[0] for row in rows)
+        db.lock(locked)
+    if not rows:
         return False
+    is_alive = dispatch.liveness(db)
+    dispatch.forget(db, locked)
     for name, key, holder, status, wake_at, updated_at, has_parent in rows:
         unfinished = status in ("running", "waiting")
         if (holder is not None and is_alive(holder)) or (name == thread and has_parent):

@@ -1,17 +1,16 @@
 """One vector for each page or memory and each embedding model. The store never looks inside one."""
 
-from sqlite3 import Connection
-
 from stepwell.kernel.memory import Memory, Page
 from stepwell.stores.protocol import Space, Vector, Vectors
-from stepwell.stores.sqlite import index, texts
+from stepwell.stores.sql import index, texts
+from stepwell.stores.sql.database import Connection
 
 
 def write(db: Connection, vector: Vector) -> None:
     if space := index.owner(db, vector.key):
         db.execute(
-            "INSERT OR IGNORE INTO vectors (space, model, key, body) "
-            f"SELECT space, ?, key, ? FROM {space.table} WHERE key = ?",
+            "INSERT INTO vectors (space, model, key, body) "
+            f"SELECT space, ?, key, ? FROM {space.table} WHERE key = ? ON CONFLICT DO NOTHING",
             (vector.model, vector.body, vector.key),
         )
 
@@ -35,6 +34,7 @@ def lacking(
 
 
 def read(db: Connection, space: Space, model: str, after: int, limit: int) -> Vectors:
+    db.freeze()
     if (found := index.find(db, space)) is None:
         return Vectors(0, 0, after, [])
     rows = db.execute(

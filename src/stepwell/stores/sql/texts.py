@@ -1,7 +1,6 @@
 """Pages and memories: writing, listing and searching them."""
 
 from collections.abc import Collection, Iterable
-from sqlite3 import Connection
 from typing import TypeVar
 
 from msgspec import DecodeError
@@ -12,7 +11,8 @@ from stepwell.kernel.memory import DEMOTED, Memory, Page
 from stepwell.kernel.values import storable
 from stepwell.stores.protocol import Conflict, Space
 from stepwell.stores.ranking import rank
-from stepwell.stores.sqlite import index
+from stepwell.stores.sql import index
+from stepwell.stores.sql.database import ALL, Connection
 
 T = TypeVar("T", bound=Page | Memory)
 _SWEPT_AT_ONCE = 1000
@@ -84,7 +84,7 @@ def pages(db: Connection, thread: str, turn: int | None, skip: int, limit: int) 
     rows = db.execute(
         f"SELECT body FROM pages WHERE space = {_THREAD} AND turn >= ? "
         "ORDER BY turn, part, piece LIMIT ? OFFSET ?",
-        (thread, float("-inf") if turn is None else turn, limit, skip),
+        (thread, -ALL if turn is None else turn, limit, skip),
     )
     return _decode(rows, Page, thread)
 
@@ -99,13 +99,18 @@ def memories(
 ) -> list[Memory]:
     # Left to itself the planner may walk a whole scope for its few pins.
     source = "memories INDEXED BY memories_pinned" if pinned else "memories"
-    pins = {None: "1", True: "pinned", False: "NOT pinned"}[pinned]
+    pins = {None: "TRUE", True: "pinned", False: "NOT pinned"}[pinned]
     rows = db.execute(
         f"SELECT body FROM {source} WHERE space = {_SCOPE} AND name {'>=' if after is None else '>'} ? "
         f"AND {pins} AND {_LIVE} ORDER BY name LIMIT ?",
         (scope, after or "", now, limit),
     )
     return _decode(rows, Memory, scope)
+
+
+def scopes(db: Connection, after: str | None, limit: int) -> list[str]:
+    query = "SELECT name FROM spaces WHERE kind = 'scope' AND name > ? ORDER BY name LIMIT ?"
+    return [name for (name,) in db.execute(query, (after or "", limit))]
 
 
 def demoted(db: Connection, thread: str, key: int, now: float) -> list[Memory]:
@@ -117,15 +122,19 @@ def by_key(db: Connection, space: Space, keys: Collection[int], kind: type[T], n
     """The live rows of this space among those keys, in their order."""
     if (found := index.find(db, space)) is None:
         return {}
-    query = f"SELECT body FROM {found.table} WHERE key = :key AND space = :space AND {found.live}"
-    return {
-        key: row
-        for key in map(int, keys)
-        for row in _decode(db.execute(query, {"key": key, "space": found.key, "now": now}), kind, space.name)
-    }
+    wanted = [int(key) for key in keys]
+    rows = db.execute(
+        f"SELECT key, body FROM {found.table} WHERE key IN ({', '.join(map(str, [0, *wanted]))}) "
+        f"AND space + 0 = :space AND {found.live}",  # By key, and not through the space's index.
+        {"space": found.key, "now": now},
+    )
+    bodies = dict(rows.fetchall())
+    wanted = [key for key in wanted if key in bodies]
+    return dict(zip(wanted, _decode([(bodies[key],) for key in wanted], kind, space.name), strict=True))
 
 
 def search(db: Connection, space: Space, query: str, limit: int, kind: type[T], now: float) -> list[T]:
+    db.freeze()
     if (found := index.find(db, space)) is None:
         return []
     # Those not yet swept must not take the places of live ones.

@@ -1,0 +1,95 @@
+"""Postgres's part of the shared statements: their dialect, row locks, and a table of postings for search."""
+
+import re
+from collections.abc import Collection, Iterable, Mapping
+from functools import lru_cache
+from typing import Any
+
+import psycopg
+from psycopg.pq import TransactionStatus
+
+from stepwell.stores.sql.database import HASH_BYTES, KEY_BITS, Cursor, Values
+
+_PLACEHOLDER = re.compile(r"\?|(?<![:\w']):(\w+)")
+_INDEX_HINT = re.compile(r" INDEXED BY \w+")
+
+
+@lru_cache(maxsize=1024)
+def _translate(query: str) -> tuple[bytes, tuple[str, ...]]:
+    """The query with numbered placeholders, and the names that they stand for."""
+    numbers: dict[str, int] = {}
+
+    def number(found: re.Match[str]) -> str:
+        return f"${numbers.setdefault(found[1] or f'?{len(numbers)}', len(numbers) + 1)}"
+
+    return _PLACEHOLDER.sub(number, _INDEX_HINT.sub("", query)).encode(), tuple(numbers)
+
+
+def _bound(values: Values, names: tuple[str, ...]) -> list[Any]:
+    # `text` cannot hold NUL. No stored id has any control character, so with another it still finds nothing.
+    ordered = [values[name] for name in names] if isinstance(values, Mapping) else values
+    return [value.replace("\0", "\1") if type(value) is str else value for value in ordered]
+
+
+def _terms(hashes: bytes) -> list[int]:
+    return list({int.from_bytes(hashes[at : at + HASH_BYTES]) for at in range(0, len(hashes), HASH_BYTES)})
+
+
+class PostgresConnection:
+    """For one read or write. A read of one query needs no transaction, so it has none until it freezes."""
+
+    def __init__(self, raw: psycopg.Connection[Any], *, is_writing: bool) -> None:
+        self.raw = raw
+        self.for_update = "FOR UPDATE" if is_writing else ""
+
+    @property
+    def in_transaction(self) -> bool:
+        return self.raw.pgconn.transaction_status != TransactionStatus.IDLE
+
+    def execute(self, query: str, values: Values = (), /) -> Cursor:
+        text, names = _translate(query)
+        return psycopg.RawCursor(self.raw).execute(text, _bound(values, names), binary=True)
+
+    def executemany(self, query: str, rows: Iterable[Values], /) -> None:
+        text, names = _translate(query)
+        if len(bound := [_bound(row, names) for row in rows]) > 1:
+            psycopg.RawCursor(self.raw).executemany(text, bound)
+        elif bound:
+            self.execute(query, bound[0])
+
+    def freeze(self) -> None:
+        if not self.in_transaction:
+            self.raw.execute("BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY", prepare=False)
+
+    def lock(self, threads: Iterable[str] | None) -> None:
+        if threads is None:
+            self.execute("LOCK TABLE threads IN EXCLUSIVE MODE")
+        else:  # In one order for all, since a parent and its child mail each other.
+            self.execute("SELECT FROM threads WHERE id = ANY(?) ORDER BY id FOR UPDATE", ([*set(threads)],))
+
+    def add_terms(self, key: int, hashes: bytes) -> None:
+        self.execute("INSERT INTO postings SELECT unnest(?::bigint[]), ?", (_terms(hashes), key))
+
+    def remove_terms(self, key: int, hashes: bytes) -> None:
+        self.execute("DELETE FROM postings WHERE term = ANY(?::bigint[]) AND key = ?", (_terms(hashes), key))
+
+    def newest(self, space: int, hashes: bytes, limit: int) -> list[int]:
+        first, others = _terms(hashes[:HASH_BYTES])[0], _terms(hashes[HASH_BYTES:])
+        has_others = "(SELECT count(*) FROM postings WHERE term = ANY(:others::bigint[]) AND key = p.key)"
+        (keys,) = self.execute(
+            "SELECT array(SELECT key FROM postings p WHERE term = :first AND key > :low AND key < :high "
+            f"AND {f'{has_others} = {len(others)}' if others else 'TRUE'} ORDER BY key DESC LIMIT :limit)",
+            {
+                "first": first,
+                "others": others,
+                "low": space << KEY_BITS,
+                "high": space + 1 << KEY_BITS,
+                "limit": limit,
+            },
+        ).fetchone()
+        return list(keys)
+
+    def terms_of(self, table: str, keys: Collection[int]) -> Iterable[tuple[int, bytes]]:
+        return self.execute(
+            f"SELECT key, terms FROM {table} WHERE key = ANY(?::bigint[])", ([*keys],)
+        ).fetchall()

@@ -1,0 +1,164 @@
+"""Wakes as procrastinate's jobs, with the thread as their lock.
+
+A thread has at most one job, which its row names, and which is replaced under the row's lock when its need
+changes. So a future job blocks no later one, and no `queueing_lock` is needed. A claim finishes the job: from
+then on the epoch is the ownership, and the holder watches its own mailbox.
+
+procrastinate reads past every future job on each fetch. So a timer gets its job only when it is near, and
+until then is just its thread's `wake_at`.
+"""
+
+import time
+from collections.abc import Collection, Iterable
+from contextlib import suppress
+from datetime import UTC, datetime, timedelta
+from functools import partial
+from hashlib import blake2b
+
+from procrastinate.jobs import Job
+
+from stepwell.errors import StoreError
+from stepwell.stores.postgres import jobs
+from stepwell.stores.postgres.database import PostgresDatabase
+from stepwell.stores.postgres.members import Members
+from stepwell.stores.protocol import Clock
+from stepwell.stores.sql.database import Connection, IsAlive
+
+_ANY_WORKER = "any"
+_TENDED_AT_ONCE = 500
+_SKIPPED_SECONDS = 0.5
+_PRUNED_AFTER_TAKEOVERS = 3
+_NEEDS = (
+    "SELECT id, holder, needs, wake_at, job_for, EXISTS (SELECT 1 FROM mail WHERE thread = t.key), now() "
+    "FROM threads t WHERE id = ANY(?) ORDER BY wake_at, key"
+)
+# Unlike procrastinate's `finish_job`, this minds no job that is gone.
+_FORGET = """
+WITH old AS (SELECT key, job FROM threads WHERE id = ANY(?) AND job IS NOT NULL),
+cleared AS (UPDATE threads SET job = NULL, job_for = NULL WHERE key IN (SELECT key FROM old))
+DELETE FROM procrastinate_jobs WHERE id IN (SELECT job FROM old)
+"""
+_REMEMBER = (
+    "UPDATE threads t SET job = n.job, job_for = n.need "
+    "FROM unnest(?::text[], ?::bigint[], ?::text[]) AS n (id, job, need) WHERE t.id = n.id"
+)
+
+
+def _queue(agent: str | None) -> str:
+    """A queue's name becomes part of a channel's, which has 63 bytes."""
+    return blake2b((agent or "").encode(), digest_size=12).hexdigest()
+
+
+class JobDispatch:
+    def __init__(self, database: PostgresDatabase, clock: Clock) -> None:
+        self._database, self._address, self._clock = database, database.address, clock
+        self._members = Members(database, self._hand_back)
+        self._tended_at = float("-inf")
+        self._unclaimed: set[int] = set()
+
+    async def join(self) -> str:
+        return await self._members.join()
+
+    async def leave(self, holder: str) -> None:
+        await self._members.leave(holder)
+        self._tended_at = float("-inf")
+
+    def liveness(self, db: Connection) -> IsAlive:
+        return self._members.liveness(db)
+
+    def wake(self, db: Connection, threads: Iterable[str], not_before: float = 0.0) -> None:
+        now, is_alive = self._clock.now(), self.liveness(db)
+        stale, wanted = [], []
+        for thread, holder, agent, wake_at, job_for, has_mail, server_now in db.execute(
+            _NEEDS, ([*threads],)
+        ):
+            if holder is not None:
+                queue, at = (None if is_alive(holder) else _ANY_WORKER), 0.0
+            elif has_mail:
+                queue, at = _ANY_WORKER, 0.0  # Reading mail needs no agent.
+            else:
+                is_near = wake_at is not None and wake_at <= now + self._address.takeover_seconds
+                queue, at = (_queue(agent) if is_near else None), wake_at
+            if (need := queue and f"{queue} {at}") != job_for:
+                stale += [thread] if job_for else []
+                if queue:
+                    # By the server's clock, or one that is ahead of ours would wake the thread over and over.
+                    delay = max(at, not_before) - now
+                    start = server_now + timedelta(seconds=delay) if delay > 0 else None
+                    job = Job(
+                        queue=queue, lock=thread, queueing_lock=None, task_name="wake", scheduled_at=start
+                    )
+                    wanted.append((job, need))
+        if stale:
+            self.forget(db, stale)
+        if wanted:
+            made = jobs.call(jobs.manager(db).batch_defer_jobs_async([job for job, _ in wanted]))
+            db.execute(
+                _REMEMBER, ([x.lock for x in made], [x.id for x in made], [need for _, need in wanted])
+            )
+
+    def forget(self, db: Connection, threads: Collection[str]) -> None:
+        db.execute(_FORGET, ([*threads],))
+
+    async def due(self, holder: str, agents: Collection[str], limit: int, skip: Collection[str]) -> list[str]:
+        if time.monotonic() - self._tended_at >= self._address.beat_seconds:
+            await self._tend()
+        queues = [_ANY_WORKER, *map(_queue, agents)]
+        return await self._database.write(lambda db: self._fetch(db, int(holder), queues, limit, skip))
+
+    def _fetch(
+        self, db: Connection, worker: int, queues: list[str], limit: int, skip: Collection[str]
+    ) -> list[str]:
+        manager, found = jobs.manager(db), list[str]()
+        while len(found) < limit and (job := jobs.call(manager.fetch_job(queues, worker))):
+            if job.lock in skip:
+                (later,) = db.execute(
+                    "SELECT now() + make_interval(secs => ?)", (_SKIPPED_SECONDS,)
+                ).fetchone()
+                jobs.call(manager.retry_job(job, retry_at=later))
+            else:
+                found.append(job.lock or "")
+        return found
+
+    async def _tend(self) -> None:
+        """Make the wakes that no commit could: for the threads and jobs of the dead, and timers now near."""
+        started = time.monotonic()
+        stalled, is_done = await self._database.write(self._wake_neglected)
+        for job_id in stalled:
+            with suppress(StoreError):  # Another worker was first.
+                await self._database.write(partial(_retry, job_id))
+        self._tended_at = started if is_done else float("-inf")
+
+    def _wake_neglected(self, db: Connection) -> tuple[list[int], bool]:
+        is_alive, manager, address = self.liveness(db), jobs.manager(db), self._address
+        holders = db.execute("SELECT DISTINCT holder FROM threads WHERE holder IS NOT NULL").fetchall()
+        threads = [
+            thread
+            for condition, value in (
+                ("holder = ANY(?)", [holder for (holder,) in holders if not is_alive(holder)]),
+                ("holder IS NULL AND wake_at <= ?", self._clock.now() + address.takeover_seconds),
+            )
+            for (thread,) in db.execute(
+                f"SELECT id FROM threads WHERE job IS NULL AND {condition} ORDER BY wake_at LIMIT ? "
+                "FOR UPDATE SKIP LOCKED",
+                (value, _TENDED_AT_ONCE),
+            )
+        ]
+        self.wake(db, threads)
+        if not self._members.was_cut_off:
+            jobs.call(manager.prune_stalled_workers(address.takeover_seconds * _PRUNED_AFTER_TAKEOVERS))
+        stalled = jobs.call(manager.get_stalled_jobs(seconds_since_heartbeat=address.silence_seconds))
+        return [job.id for job in stalled if job.id], len(threads) < _TENDED_AT_ONCE
+
+    def _hand_back(self) -> None:
+        """Jobs that we took and have not claimed for a whole heartbeat. An answer may have been lost."""
+        query = "SELECT id FROM procrastinate_jobs WHERE status = 'doing' AND worker_id = ANY(?::bigint[])"
+        rows = self._database.run(lambda db: db.execute(query, ([*self._members.holders],)).fetchall(), False)
+        earlier, self._unclaimed = self._unclaimed, {job_id for (job_id,) in rows}
+        for job_id in earlier & self._unclaimed:
+            with suppress(StoreError):  # It has been claimed after all.
+                self._database.run(partial(_retry, job_id), True)
+
+
+def _retry(job_id: int, db: Connection) -> None:
+    jobs.call(jobs.manager(db).retry_job_by_id_async(job_id, datetime.fromtimestamp(0, UTC)))

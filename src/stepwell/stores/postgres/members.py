@@ -1,0 +1,85 @@
+"""Which holders are alive. Each is a worker of procrastinate's, whether or not it takes jobs.
+
+Heartbeats come from a thread of their own, so an event loop that is busy is not taken for dead.
+"""
+
+import logging
+import threading
+import time
+from collections.abc import Callable
+from contextlib import suppress
+from functools import cache
+
+from stepwell.errors import StoreError
+from stepwell.stores.postgres import jobs
+from stepwell.stores.postgres.database import PostgresDatabase
+from stepwell.stores.sql.database import Connection, IsAlive
+
+log = logging.getLogger("stepwell")
+# An insert, so that a holder that was pruned while it was frozen rejoins under the id that its threads name.
+_BEAT = (
+    "INSERT INTO procrastinate_workers (id) OVERRIDING SYSTEM VALUE SELECT unnest(?::bigint[]) "
+    "ON CONFLICT (id) DO UPDATE SET last_heartbeat = now()"
+)
+# Nobody could send a heartbeat while the server was down.
+_ALIVE = (
+    "SELECT array(SELECT id::text FROM procrastinate_workers "
+    "WHERE ? OR greatest(last_heartbeat, pg_postmaster_start_time()) > now() - make_interval(secs => ?))"
+)
+
+
+class Members:
+    def __init__(self, database: PostgresDatabase, after_beat: Callable[[], None]) -> None:
+        self._database, self._address, self._after_beat = database, database.address, after_beat
+        self.holders: frozenset[int] = frozenset()
+        """Those of this process."""
+        self._guard = threading.Lock()
+        self._stop = threading.Event()
+        self._last_beat = self._judges_from = 0.0
+
+    async def join(self) -> str:
+        holder = await self._database.write(lambda db: jobs.call(jobs.manager(db).register_worker()))
+        with self._guard:
+            if not self.holders:
+                self._stop, self._last_beat = threading.Event(), time.monotonic()
+                threading.Thread(
+                    target=self._beat, args=(self._stop,), name="stepwell-beat", daemon=True
+                ).start()
+            self.holders |= {holder}
+        return str(holder)
+
+    async def leave(self, holder: str) -> None:
+        with self._guard:
+            self.holders -= {int(holder)}
+            if not self.holders:
+                self._stop.set()
+        with suppress(StoreError):  # Its silence will tell.
+            await self._database.write(lambda db: jobs.call(jobs.manager(db).unregister_worker(int(holder))))
+
+    @property
+    def was_cut_off(self) -> bool:
+        """If our own heartbeats have not been getting through, the silence of others proves nothing."""
+        now = time.monotonic()
+        is_late = now - self._last_beat > self._address.silence_seconds - self._address.beat_seconds
+        return bool(self.holders) and (is_late or now < self._judges_from)
+
+    def liveness(self, db: Connection) -> IsAlive:
+        @cache
+        def alive() -> set[str]:
+            return set(db.execute(_ALIVE, (self.was_cut_off, self._address.silence_seconds)).fetchone()[0])
+
+        return lambda holder: holder in alive() or holder in map(str, self.holders)
+
+    def _beat(self, stop: threading.Event) -> None:
+        pause = self._address.beat_seconds
+        while not stop.wait(pause):
+            try:
+                self._database.run(lambda db: db.execute(_BEAT, ([*self.holders],)), True)
+                if self.was_cut_off and time.monotonic() > self._judges_from:
+                    self._judges_from = time.monotonic() + 2 * self._address.beat_seconds
+                self._last_beat, pause = time.monotonic(), self._address.beat_seconds
+                self._after_beat()
+            except StoreError as error:
+                pause = min(self._address.beat_seconds, 0.5)
+                if not stop.is_set():
+                    log.warning("A heartbeat failed: %s", error)

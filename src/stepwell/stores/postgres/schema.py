@@ -1,0 +1,140 @@
+"""The tables, in a schema of their own, and how any number of processes may set them up at once."""
+
+from typing import Any
+
+from procrastinate.schema import SchemaManager
+from psycopg import Connection
+
+from stepwell.errors import StoreError
+from stepwell.stores.postgres.address import Address
+from stepwell.stores.sql.format import FORMAT_VERSION, OLDEST_RELEASE, require_readable
+
+# Those of SQLite, and for the same reasons, but for `threads.job` and `postings`. What users, models and
+# tools wrote is always `bytea`: `jsonb` and `text` reject NUL.
+_TABLES = """
+CREATE DOMAIN blob AS bytea;
+CREATE TABLE meta (name text PRIMARY KEY, value text NOT NULL);
+
+CREATE TABLE threads (
+    key bigserial PRIMARY KEY, id text COLLATE "C" NOT NULL UNIQUE, nonce text COLLATE "C" NOT NULL UNIQUE,
+    owner text, created_at float8 NOT NULL, updated_at float8 NOT NULL,
+    holder text, epoch bigint NOT NULL DEFAULT 0,
+    status text NOT NULL DEFAULT 'idle', agent text, wake_at float8, standing bytea NOT NULL DEFAULT '{}',
+    needs text, parent text COLLATE "C", root text COLLATE "C", job bigint, job_for text);
+CREATE INDEX threads_held ON threads (holder) WHERE holder IS NOT NULL;
+CREATE INDEX threads_due ON threads (wake_at) WHERE wake_at IS NOT NULL AND holder IS NULL AND job IS NULL;
+CREATE INDEX threads_by_owner ON threads (owner, key) WHERE owner IS NOT NULL;
+CREATE INDEX threads_by_status ON threads (status, key);
+CREATE INDEX threads_by_parent ON threads (parent, key) WHERE parent IS NOT NULL;
+CREATE INDEX threads_unfinished ON threads (root) WHERE root IS NOT NULL AND status IN ('running', 'waiting');
+
+CREATE TABLE journal (
+    thread bigint NOT NULL, seq bigint NOT NULL, epoch bigint NOT NULL, version integer NOT NULL,
+    checksum bigint NOT NULL, body bytea NOT NULL, PRIMARY KEY (thread, seq));
+
+CREATE TABLE snapshots (thread bigint PRIMARY KEY, release text NOT NULL, body bytea NOT NULL);
+
+CREATE TABLE mail (key bigserial PRIMARY KEY, thread bigint NOT NULL, body bytea NOT NULL);
+CREATE INDEX mail_by_thread ON mail (thread, key);
+
+CREATE TABLE runs (
+    key bigserial PRIMARY KEY, id text COLLATE "C" NOT NULL UNIQUE, thread bigint NOT NULL,
+    status text NOT NULL, reason text, agent text, created_at float8 NOT NULL,
+    parent_run_id text, parent_thread_id text, dispatch_id text, session_id text, transport_request_id text,
+    joined text, accepted_seq bigint NOT NULL, ended_seq bigint NOT NULL, fingerprint text);
+CREATE INDEX runs_by_thread ON runs (thread, key);
+CREATE INDEX runs_by_status ON runs (status, key);
+CREATE INDEX runs_queued ON runs (thread) WHERE status = 'queued';
+CREATE INDEX runs_by_parent_run ON runs (parent_run_id) WHERE parent_run_id IS NOT NULL;
+CREATE INDEX runs_by_parent_thread ON runs (parent_thread_id) WHERE parent_thread_id IS NOT NULL;
+CREATE INDEX runs_by_dispatch ON runs (dispatch_id) WHERE dispatch_id IS NOT NULL;
+CREATE INDEX runs_by_session ON runs (session_id) WHERE session_id IS NOT NULL;
+CREATE INDEX runs_by_transport ON runs (transport_request_id) WHERE transport_request_id IS NOT NULL;
+
+CREATE TABLE pending (
+    key bigserial PRIMARY KEY, id text COLLATE "C" NOT NULL UNIQUE, thread bigint NOT NULL,
+    root text COLLATE "C" NOT NULL, expires_at float8, item bytea NOT NULL, closed bytea);
+CREATE INDEX pending_by_thread ON pending (thread);
+CREATE INDEX pending_open ON pending (key) WHERE closed IS NULL;
+CREATE INDEX pending_open_by_root ON pending (root, key) WHERE closed IS NULL;
+
+CREATE TABLE spools (
+    thread bigint NOT NULL, ref text COLLATE "C" NOT NULL, sweep_at float8, PRIMARY KEY (thread, ref));
+CREATE INDEX spools_loose ON spools (sweep_at) WHERE sweep_at IS NOT NULL;
+
+CREATE TABLE chunks (
+    thread bigint NOT NULL, ref text COLLATE "C" NOT NULL, number bigint NOT NULL, body bytea NOT NULL,
+    PRIMARY KEY (thread, ref, number));
+
+CREATE TABLE spaces (
+    key serial PRIMARY KEY, kind text NOT NULL, name text COLLATE "C" NOT NULL, salt bytea NOT NULL,
+    added bigint NOT NULL DEFAULT 0, removed bigint NOT NULL DEFAULT 0, UNIQUE (kind, name));
+
+CREATE TABLE pages (
+    key bigint PRIMARY KEY, space integer NOT NULL,
+    turn bigint NOT NULL, part bigint NOT NULL, piece bigint NOT NULL,
+    terms bytea NOT NULL, body bytea NOT NULL, UNIQUE (space, turn, part, piece));
+
+CREATE TABLE memories (
+    key bigint PRIMARY KEY, space integer NOT NULL, name text COLLATE "C" NOT NULL,
+    pinned boolean NOT NULL, expires_at float8, copy_of bigint,
+    terms bytea NOT NULL, body bytea NOT NULL, UNIQUE (space, name));
+CREATE INDEX memories_pinned ON memories (space, name) WHERE pinned;
+CREATE INDEX memories_expiring ON memories (expires_at) WHERE expires_at IS NOT NULL;
+CREATE INDEX memories_copied ON memories (copy_of) WHERE copy_of IS NOT NULL;
+
+CREATE TABLE vectors (
+    serial bigserial PRIMARY KEY, space integer NOT NULL, model text NOT NULL,
+    key bigint NOT NULL, body bytea NOT NULL, UNIQUE (key, model));
+CREATE INDEX vectors_by_space ON vectors (space, model, serial);
+
+CREATE TABLE postings (term bigint NOT NULL, key bigint NOT NULL, PRIMARY KEY (term, key));
+
+-- procrastinate looks for other jobs with a job's lock, and has no index for that.
+CREATE INDEX procrastinate_jobs_by_lock ON procrastinate_jobs (lock);
+
+-- Hints carry a model's text, and any role may listen to a channel whose name it knows.
+INSERT INTO meta VALUES ('channel', 'stepwell_' || replace(gen_random_uuid()::text, '-', ''));
+"""
+_OLDEST_SERVER = 140_000
+# Plain queries of the catalogue: `to_regnamespace` may miss a schema made while we waited for the lock.
+_SCHEMA = "SELECT oid FROM pg_namespace WHERE nspname = %s"
+_RELATIONS = f"SELECT relname FROM pg_class WHERE relnamespace = ({_SCHEMA}) AND relkind = 'r'"
+
+
+def prepare(connection: Connection[Any], address: Address) -> dict[str, str]:
+    """Make the tables if there are none, and refuse any that are not ours. Returns the `meta` table."""
+    info = connection.info
+    if info.server_version < _OLDEST_SERVER or info.parameter_status("server_encoding") != "UTF8":
+        raise StoreError(f"{address.name} needs Postgres 14 or later, and a database encoded in UTF8.")
+    if not (meta := _inspect(connection, address)):
+        with connection.transaction():
+            connection.execute("SELECT pg_advisory_xact_lock(hashtext(%s))", [f"stepwell {address.schema}"])
+            meta = _inspect(connection, address) or _create(connection, address)
+    require_readable(address.name, int(meta["format"]), meta["oldest_release"])
+    return meta
+
+
+def _inspect(connection: Connection[Any], address: Address) -> dict[str, str]:
+    tables = {name for (name,) in connection.execute(_RELATIONS, [address.schema])}
+    if tables and not tables.issuperset(("meta", "threads", "journal", "postings")):
+        raise StoreError(
+            f"{address.name} has tables that are not a Stepwell store's, and was left as it is. Give the "
+            "store a schema of its own, with `?schema=NAME` in its URL."
+        )
+    query = f'SELECT name, value FROM "{address.schema}".meta'
+    return dict(connection.execute(query).fetchall()) if tables else {}
+
+
+def _create(connection: Connection[Any], address: Address) -> dict[str, str]:
+    # Not IF NOT EXISTS, which needs the right to create one even if an administrator has made it.
+    if not connection.execute(_SCHEMA, [address.schema]).fetchone():
+        connection.execute(f'CREATE SCHEMA "{address.schema}"')
+    connection.execute(f'SET LOCAL search_path = "{address.schema}"')
+    connection.execute(SchemaManager.get_schema(), prepare=False)
+    connection.execute(_TABLES, prepare=False)
+    connection.execute(
+        "INSERT INTO meta VALUES ('format', %s), ('oldest_release', %s)",
+        [str(FORMAT_VERSION), OLDEST_RELEASE],
+    )
+    return _inspect(connection, address)

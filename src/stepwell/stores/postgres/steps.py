@@ -1,0 +1,42 @@
+"""A commit that only adds records, as those of a step do. All that are waiting go in one statement."""
+
+from stepwell.stores.postgres.connection import PostgresConnection
+from stepwell.stores.protocol import Append, Batch
+
+# A thread that is fenced, locked or not at the seq before is passed over, so it holds up no other. Its batch
+# then goes the usual way, which waits or says what is wrong. For the same reason this may safely run twice.
+_APPEND = """
+WITH held AS (
+    SELECT t.key, t.epoch, a.number
+    FROM unnest(?::text[], ?::text[], ?::bigint[], ?::bigint[]) WITH ORDINALITY
+        AS a (id, holder, epoch, head, number),
+    LATERAL (
+        SELECT key, epoch FROM threads WHERE id = a.id AND holder || '' = a.holder AND epoch = a.epoch
+        FOR UPDATE SKIP LOCKED
+    ) t
+    WHERE a.head = (SELECT coalesce(max(seq), 0) FROM journal WHERE thread = t.key)
+), added AS (
+    INSERT INTO journal SELECT key, seq, e.epoch, version, checksum, body
+    FROM unnest(?::bigint[], ?::bigint[], ?::bigint[], ?::integer[], ?::bigint[], ?::bytea[])
+        AS e (number, seq, epoch, version, checksum, body)
+    JOIN held USING (number)
+)
+SELECT array(SELECT number FROM held)
+"""
+_MAX_BYTES = 256_000
+
+
+def only_records(batch: Batch) -> Append | None:
+    if (append := batch.append) and append.entries:
+        bare = Append(append.thread, append.holder, append.epoch, append.entries)
+        if batch == Batch(batch.sync, append=bare) and sum([len(x.body) for x in bare.entries]) < _MAX_BYTES:
+            return append
+    return None
+
+
+def append_all(db: PostgresConnection, appends: list[Append]) -> set[int]:
+    """Returns the positions of those that were written, counting from 1."""
+    claims = [(x.thread, x.holder, x.epoch, x.entries[0].seq - 1) for x in appends]
+    entries = [(number, *entry) for number, x in enumerate(appends, 1) for entry in x.entries]
+    columns = [list(column) for rows in (claims, entries) for column in zip(*rows, strict=True)]
+    return set(db.execute(_APPEND, columns).fetchone()[0])

@@ -1,0 +1,1 @@
+"""What SQLite and Postgres share: the statements, written once in the SQL that both speak."""

@@ -1,0 +1,174 @@
+"""The store protocol in SQL: which statements run, and whether they are synced."""
+
+from collections.abc import Collection
+from contextlib import suppress
+
+from stepwell.errors import StoreError
+from stepwell.kernel.memory import Memory, Page
+from stepwell.kernel.pending import Pending
+from stepwell.stores.protocol import (
+    Batch,
+    Claim,
+    Clock,
+    Dump,
+    Entry,
+    Hints,
+    Mail,
+    PendingRow,
+    RunFilter,
+    RunInfo,
+    Snapshot,
+    Space,
+    ThreadFilter,
+    ThreadInfo,
+    ThreadView,
+    Vectors,
+)
+from stepwell.stores.sql import chunks, reads, texts, vectors, writes
+from stepwell.stores.sql.database import Connection, Database, Dispatch
+
+_LARGE_BATCH_BYTES = 256_000
+
+
+class SqlStore:
+    hints: Hints | None = None
+
+    def __init__(self, database: Database, dispatch: Dispatch, clock: Clock) -> None:
+        self._database, self._dispatch, self.clock = database, dispatch, clock
+
+    async def open(self) -> None:
+        await self._database.open()
+
+    async def close(self) -> None:
+        await self._database.close()
+
+    async def join(self) -> str:
+        return await self._dispatch.join()
+
+    async def leave(self, holder: str) -> None:
+        await self._dispatch.leave(holder)
+
+    async def claim(self, thread: str, holder: str) -> Claim | None:
+        now = self.clock.now()
+        claim, needs_sweep = await self._database.write(
+            lambda db: (writes.claim(db, thread, holder, self._dispatch), reads.needs_sweep(db, now)),
+            sync=False,
+        )
+        if needs_sweep:
+            # Apart from the claim, which may run on the event loop, and which stands if this fails.
+            with suppress(StoreError):
+                await self._database.write(lambda db: writes.sweep(db, now), sync=False, large=True)
+        return claim
+
+    async def commit(self, batch: Batch) -> bool:
+        size = sum([len(body) for _, body in batch.sent])
+        if append := batch.append:
+            size += sum([len(entry.body) for entry in append.entries])
+            size += len(append.snapshot.body) if append.snapshot else 0
+        released = await self._database.write(
+            lambda db: self._commit(db, batch),
+            sync=batch.sync,
+            large=size > _LARGE_BATCH_BYTES or writes.has_texts(batch),
+        )
+        if batch.forgotten:
+            await self._database.scrub()
+        return released
+
+    def _commit(self, db: Connection, batch: Batch) -> bool:
+        return writes.commit(db, batch, self.clock.now(), self._dispatch)
+
+    async def read(self, thread: str, after: int, limit: int) -> list[Entry]:
+        return await self._database.read(lambda db: reads.entries(db, thread, after, limit))
+
+    async def seek(self, thread: str, epoch: int, seq: int) -> int:
+        return await self._database.read(lambda db: reads.seek(db, thread, epoch, seq))
+
+    async def snapshot(self, thread: str) -> Snapshot | None:
+        return await self._database.read(lambda db: reads.snapshot(db, thread))
+
+    async def mail(self, thread: str) -> list[Mail]:
+        return await self._database.read(lambda db: reads.mail(db, thread))
+
+    async def mailed(self, holder: str) -> list[str]:
+        return await self._database.read(lambda db: reads.mailed(db, holder))
+
+    async def due(self, holder: str, agents: Collection[str], limit: int, skip: Collection[str]) -> list[str]:
+        return await self._dispatch.due(holder, agents, limit, skip)
+
+    async def view(self, thread: str, run_id: str | None = None) -> ThreadView | None:
+        now, liveness = self.clock.now(), self._dispatch.liveness
+        return await self._database.read(lambda db: reads.view(db, thread, run_id, now, liveness(db)))
+
+    async def threads(self, where: ThreadFilter, after: str | None, limit: int) -> list[ThreadInfo]:
+        return await self._database.read(lambda db: reads.threads(db, where, after, limit))
+
+    async def runs(self, where: RunFilter, after: str | None, limit: int) -> list[RunInfo]:
+        return await self._database.read(lambda db: reads.runs(db, where, after, limit))
+
+    async def pending(
+        self, root: str | None, owner: str | None, after: str | None, limit: int
+    ) -> list[Pending]:
+        now = self.clock.now()
+        return await self._database.read(lambda db: reads.pending(db, root, owner, after, limit, now))
+
+    async def pending_row(self, item_id: str) -> PendingRow | None:
+        rows = await self._database.read(lambda db: reads.pending_rows(db, "id = ?", item_id))
+        return rows[0] if rows else None
+
+    async def chunk(self, thread: str, ref: str, number: int) -> str | None:
+        return await self._database.read(lambda db: chunks.read(db, thread, ref, number))
+
+    async def pages(self, thread: str, turn: int, skip: int, limit: int) -> list[Page]:
+        return await self._database.read(lambda db: texts.pages(db, thread, turn, skip, limit))
+
+    async def search_pages(self, thread: str, query: str, limit: int) -> list[Page]:
+        space, now = Space("thread", thread), self.clock.now()
+        return await self._database.read(lambda db: texts.search(db, space, query, limit, Page, now))
+
+    async def memory(self, scope: str, name: str) -> Memory | None:
+        now = self.clock.now()
+        return await self._database.read(lambda db: texts.memory(db, scope, name, now))
+
+    async def memories(self, scope: str, pinned: bool | None, after: str | None, limit: int) -> list[Memory]:
+        now = self.clock.now()
+        return await self._database.read(lambda db: texts.memories(db, scope, pinned, after, limit, now))
+
+    async def scopes(self, after: str | None, limit: int) -> list[str]:
+        return await self._database.read(lambda db: texts.scopes(db, after, limit))
+
+    async def search_memories(self, scope: str, query: str, limit: int) -> list[Memory]:
+        space, now = Space("scope", scope), self.clock.now()
+        return await self._database.read(lambda db: texts.search(db, space, query, limit, Memory, now))
+
+    async def unembedded(self, space: Space, model: str, after: int, limit: int) -> list[tuple[int, str]]:
+        now = self.clock.now()
+        return await self._database.read(lambda db: vectors.lacking(db, space, model, after, limit, now))
+
+    async def vectors(self, space: Space, model: str, after: int, limit: int) -> Vectors:
+        return await self._database.read(lambda db: vectors.read(db, space, model, after, limit))
+
+    async def pages_by_key(self, thread: str, keys: Collection[int]) -> dict[int, Page]:
+        space, now = Space("thread", thread), self.clock.now()
+        return await self._database.read(lambda db: texts.by_key(db, space, keys, Page, now))
+
+    async def memories_by_key(self, scope: str, keys: Collection[int]) -> dict[int, Memory]:
+        space, now = Space("scope", scope), self.clock.now()
+        return await self._database.read(lambda db: texts.by_key(db, space, keys, Memory, now))
+
+    async def dump(self, thread: str) -> Dump | None:
+        now = self.clock.now()
+        return await self._database.read(lambda db: reads.dump(db, thread, now))
+
+    async def load(self, *dumps: Dump) -> None:
+        await self._database.write(lambda db: writes.load(db, dumps, self._dispatch), sync=True, large=True)
+
+    async def retire(self) -> None:
+        await self._database.write(lambda db: writes.retire(db, self._dispatch), sync=True, large=True)
+
+    async def delete(self, thread: str, idle_before: float | None = None) -> bool:
+        now = self.clock.now()
+        deleted = await self._database.write(
+            lambda db: writes.delete(db, thread, idle_before, now, self._dispatch), sync=True, large=True
+        )
+        await self._database.scrub()
+        return deleted

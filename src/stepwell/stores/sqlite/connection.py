@@ -1,0 +1,41 @@
+"""SQLite's part of the shared statements: it has one writer at a time, and FTS5 for search."""
+
+import sqlite3
+from collections.abc import Collection, Iterable
+
+from stepwell.stores.sql.database import HASH_BYTES, KEY_BITS
+
+
+class SqliteConnection(sqlite3.Connection):
+    for_update = ""
+
+    def freeze(self) -> None: ...
+    def lock(self, threads: Iterable[str] | None) -> None: ...
+
+    def add_terms(self, key: int, hashes: bytes) -> None:
+        self.execute(
+            "INSERT INTO search (rowid, terms) VALUES (?, ?)", (key, _tokens(key >> KEY_BITS, hashes))
+        )
+
+    def remove_terms(self, key: int, hashes: bytes) -> None:
+        query = "INSERT INTO search (search, rowid, terms) VALUES ('delete', ?, ?)"
+        self.execute(query, (key, _tokens(key >> KEY_BITS, hashes)))
+
+    def newest(self, space: int, hashes: bytes, limit: int) -> list[int]:
+        query = "SELECT rowid AS item FROM search WHERE search MATCH ? ORDER BY rowid DESC LIMIT ?"
+        return sorted(map(int, self._joined(query, _tokens(space, hashes), limit)), reverse=True)
+
+    def terms_of(self, table: str, keys: Collection[int]) -> Iterable[tuple[int, bytes]]:
+        listed = ", ".join(f"{key:d}" for key in keys)
+        found = self._joined(f"SELECT key || ':' || hex(terms) AS item FROM {table} WHERE key IN ({listed})")
+        return [(int(key), bytes.fromhex(held)) for key, held in (item.split(":") for item in found)]
+
+    def _joined(self, query: str, *values: object) -> list[str]:
+        """As one row, since Python gives up the interpreter lock for each, and may wait to get it back."""
+        (text,) = self.execute(f"SELECT group_concat(item, ' ') FROM ({query})", values).fetchone()
+        return str(text or "").split()
+
+
+def _tokens(space: int, hashes: bytes) -> str:
+    prefix = f" {space:x}x"
+    return prefix + hashes.hex(" ", HASH_BYTES).replace(" ", prefix) if hashes else ""
