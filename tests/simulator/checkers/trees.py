@@ -179,6 +179,11 @@ def doubts_pass_down(evidence):
         journal = evidence.journals[first.thread]
         is_open = [r["status"] for r in journal.calls[first.call].results] == ["unknown"]
         is_settled = any(x.arguments == first.arguments for x in acts if first.at < x.at < second.at)
+        is_settled |= any(  # A person said that it did happen.
+            vote.item.thread == first.thread and vote.decision["type"] == "answer" and vote.reply != "lost"
+            for vote in evidence.votes
+            if first.at < vote.at < second.at and vote.item.kind == "uncertain"
+        )
         if not is_open or is_settled or journal.by_kind["late_result"] or not doubted.report:
             continue
         for above, seq in [(run, second.intent["seq"]), *run.ancestry()]:
