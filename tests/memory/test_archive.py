@@ -115,6 +115,7 @@ async def test_one_thread_cannot_search_another():
     assert model.told == ["Nothing was found."]
 
 
+@pytest.mark.sqlite_only
 async def test_the_archive_goes_with_a_fork_and_an_export_and_is_deleted_with_its_thread(tmp_path):
     model, path = Windowed(*chatter(50), "first", search(query="remark3x"), "done"), tmp_path / "store.db"
     async with Runtime(agent_on(model), store=path) as runtime:

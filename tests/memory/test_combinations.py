@@ -8,6 +8,8 @@ from stepwell.kernel.records import Compacted, Recalled
 from stepwell.models import ModelError, ModelFault, ModelReply, Usage
 from stepwell.testing import FunctionModel, ScriptedModel, call, replay
 
+pytestmark = pytest.mark.each_store
+
 LINES = [f"The {number}th thing that somebody said in the channel, at some length." for number in range(300)]
 HISTORY = [make(line) for line in LINES for make in (Message.user, Message.assistant)]
 

@@ -239,6 +239,7 @@ async def test_a_fork_does_not_demote_one_scopes_messages_to_another(runtime):
     assert await runtime.memory("bob").recall("locker") == []
 
 
+@pytest.mark.sqlite_only
 async def test_deleting_a_thread_removes_its_copies_and_clearing_the_scope_the_rest(ann, runtime):
     def rows(table):
         return sql(path, f"SELECT count(*) FROM {table}")[0][0]

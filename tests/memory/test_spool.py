@@ -203,6 +203,7 @@ async def test_one_thread_cannot_read_the_text_of_another():
     assert "This thread has no stored text" in other.told[0]
 
 
+@pytest.mark.sqlite_only
 async def test_a_text_goes_with_a_fork_and_an_export_and_is_deleted_with_its_thread(tmp_path):
     model, path = Windowed(call("dump"), "stored", read(search="needle"), "done"), tmp_path / "store.db"
     async with Runtime(dumping(model), store=path) as runtime:

@@ -181,6 +181,7 @@ async def test_a_dead_endpoint_fails_the_run_names_the_address_and_keeps_the_mes
 
 
 @pytest.mark.parametrize("kind", ["text", "another database"])
+@pytest.mark.sqlite_only
 async def test_a_file_that_is_not_a_store_is_refused_and_left_untouched(kind, tmp_path):
     path = tmp_path / "mine" / "notes"
     path.parent.mkdir()
@@ -195,6 +196,7 @@ async def test_a_file_that_is_not_a_store_is_refused_and_left_untouched(kind, tm
     assert (path.read_bytes(), list(path.parent.iterdir())) == (before, [path])
 
 
+@pytest.mark.sqlite_only
 async def test_a_folder_is_not_a_store(tmp_path):
     with pytest.raises(StoreError, match=tmp_path.name):
         await Agent(Script("Hello.")).run("Hi", store=tmp_path)

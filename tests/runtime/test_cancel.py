@@ -23,6 +23,8 @@ from stepwell.models import ModelError
 from stepwell.testing import FunctionModel
 from tests.support.runs import PATIENCE_SECONDS, Gate, Shop, approve, records, texts, until, working
 
+pytestmark = pytest.mark.each_store
+
 
 @pytest.fixture
 async def other(path):

@@ -35,6 +35,7 @@ def row_counts(path):
 
 
 @pytest.mark.parametrize("verb", ["delete", "prune"])
+@pytest.mark.sqlite_only
 async def test_no_row_and_no_byte_is_left(runtime, path, monkeypatch, verb):
     monkeypatch.setattr("stepwell.runtime.session.SNAPSHOT_RECORDS", 1)
     await runtime.run("refund", thread="kept")
@@ -76,6 +77,7 @@ async def test_a_running_thread_must_be_cancelled_first(runtime, shop, path):
     assert await runtime.threads() == []
 
 
+@pytest.mark.sqlite_only
 async def test_a_damaged_thread_can_be_deleted(runtime, path):
     await runtime.run("refund", thread="t")
     for column in ("journal SET body", "pending SET item", "threads SET standing"):

@@ -77,6 +77,7 @@ async def test_a_tool_that_is_taken_away_during_the_wait_does_not_run():
     assert "no tool named 'pay'" in model.told[0]
 
 
+@pytest.mark.sqlite_only
 async def test_a_tenants_key_is_used_and_never_stored(tmp_path):
     with ModelServer("Hello.") as server:
         agent = Agent(

@@ -12,6 +12,8 @@ from stepwell.kernel.model import ModelFault, ModelReply
 from stepwell.models import ModelError
 from tests.support.runs import Gate, Shop, approve, collect, has_status, records
 
+pytestmark = pytest.mark.each_store
+
 PUBLIC = tuple(getattr(events, name) for name in events.__all__ if name not in ("Event", "TextDelta"))
 
 

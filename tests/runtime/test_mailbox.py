@@ -9,6 +9,8 @@ from stepwell.errors import NotFound, ThreadBusy, UsageError
 from stepwell.kernel.rules.admission import MAX_QUEUED_REQUESTS
 from tests.support.runs import Shop, has_status, records, texts
 
+pytestmark = pytest.mark.each_store
+
 
 async def test_submit_runs_nothing_and_outlives_its_runtime(shop, path):
     async with Runtime(shop.agent, store=path) as runtime:

@@ -17,6 +17,8 @@ from tests.support.runs import Gate, collect
 from tests.support.spans import recording_spans
 from tests.support.streaming import Streamer, finished, of_kind
 
+pytestmark = pytest.mark.sqlite_only
+
 KEY = "sk-QZ~JX~WV"
 MASK = StreamRule(re.compile(r"\bsk-\S+"), "mask", window=16)
 PADDING = " and some more words, to push it out of the window"

@@ -9,6 +9,8 @@ from stepwell.errors import AlreadyDecided
 from stepwell.events import CallEnded
 from tests.support.runs import Gate, Shop, approve, records, texts
 
+pytestmark = pytest.mark.each_store
+
 
 @pytest.fixture
 async def runtime(shop):

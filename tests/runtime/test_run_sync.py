@@ -122,6 +122,7 @@ except KeyboardInterrupt:
     ("during", "presses", "told"),
     [("model", 1, ["Paid."]), ("tool", 1, ["Paid before leaving."]), ("stubborn tool", 2, None)],
 )
+@pytest.mark.sqlite_only
 def test_ctrl_c_raises_in_the_caller_and_leaves_a_thread_that_resumes(during, presses, told):
     command = [sys.executable, "-c", INTERRUPTED, during]
     with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True) as process:

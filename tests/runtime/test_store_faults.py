@@ -47,6 +47,7 @@ async def waiting(path):
 @pytest.mark.parametrize(
     ("change", "words"), [("checksum = 0", "is damaged"), ("version = 2", "is from a newer release")]
 )
+@pytest.mark.sqlite_only
 async def test_a_bad_record_is_named_and_its_thread_is_left_untouched(shop, path, waiting, change, words):
     sql(path, f"UPDATE journal SET {change} WHERE thread = 1 AND seq = 9")
     journal = sql(path, "SELECT * FROM journal")
@@ -67,6 +68,7 @@ async def test_a_bad_record_is_named_and_its_thread_is_left_untouched(shop, path
         'UPDATE mail SET body = \'{"type":"from_the_future"}\' WHERE thread = 1',
     ],
 )
+@pytest.mark.sqlite_only
 async def test_a_worker_logs_a_bad_thread_once_and_serves_the_rest(shop, path, waiting, caplog, damage):
     async with Runtime(shop.agent, store=path) as runtime:
         for result in waiting:
@@ -77,6 +79,7 @@ async def test_a_worker_logs_a_bad_thread_once_and_serves_the_rest(shop, path, w
     assert (shop.effects, caplog.text.count("Thread 'bad' cannot run")) == (["refund"], 1)
 
 
+@pytest.mark.sqlite_only
 async def test_a_decision_sent_while_a_record_was_unreadable_is_kept_for_a_release_that_reads_it(
     shop, path, waiting
 ):
@@ -87,6 +90,7 @@ async def test_a_decision_sent_while_a_record_was_unreadable_is_kept_for_a_relea
     assert (await shop.agent.run(thread="bad", store=path)).output == "re: refunded"
 
 
+@pytest.mark.sqlite_only
 async def test_a_damaged_thread_can_be_forked_from_before_the_damage(path, waiting):
     async with Runtime(store=path) as runtime:
         (ended,) = await records(runtime, "bad", RunEnded)
@@ -102,6 +106,7 @@ async def test_a_damaged_thread_can_be_forked_from_before_the_damage(path, waiti
         "UPDATE runs SET status = 'x' WHERE thread = 1",
     ],
 )
+@pytest.mark.sqlite_only
 async def test_a_damaged_row_is_named_with_its_thread(shop, path, waiting, damage):
     sql(path, damage)
     with pytest.raises(UnreadableRecord, match="'bad'"):
@@ -109,6 +114,7 @@ async def test_a_damaged_row_is_named_with_its_thread(shop, path, waiting, damag
     assert (await shop.agent.run(decisions=approve(waiting[1]), store=path)).status == "completed"
 
 
+@pytest.mark.sqlite_only
 async def test_a_damaged_snapshot_is_only_a_lost_cache(shop, path, monkeypatch):
     monkeypatch.setattr("stepwell.runtime.session.SNAPSHOT_RECORDS", 1)
     waiting = await shop.agent.run("refund", store=path)

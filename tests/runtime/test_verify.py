@@ -11,6 +11,8 @@ from stepwell.errors import NotFound
 from stepwell.events import CallStarted, ModelReplied
 from tests.support.runs import records, sql
 
+pytestmark = pytest.mark.sqlite_only
+
 BAD = "(SELECT key FROM threads WHERE id = 'bad')"
 DAMAGE = {
     "changed text": (

@@ -11,6 +11,8 @@ from stepwell.stores import store_at
 from stepwell.testing import FunctionModel
 from tests.support.runs import Gate, Shop, approve, has_status, until, working
 
+pytestmark = pytest.mark.each_store
+
 
 async def die_holding(store, thread):
     """Leaves the thread as a killed process does: held by a holder that is gone."""

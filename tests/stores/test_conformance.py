@@ -103,6 +103,16 @@ async def test_a_holder_fences_its_own_earlier_claim(store, holder):
         await stale(entries=entries(1))
 
 
+async def test_nothing_is_written_past_a_gap_or_twice(store, holder):
+    await create(store, "t")
+    append = await hold(store, "t", holder)
+    await append(entries=entries(1))
+    for seq in (1, 3):
+        with pytest.raises(Conflict):
+            await append(entries=entries(seq))
+    assert await store.read("t", 0, 9) == entries(1)
+
+
 async def test_of_racing_claims_one_wins(store):
     await create(store, "t")
     holders = [await store.join() for _ in range(5)]

@@ -1,11 +1,15 @@
 import asyncio
 
+import pytest
+
 from stepwell import Agent, Runtime
 from stepwell.kernel.model import ModelFault
 from stepwell.models import ModelError
 from stepwell.testing import FunctionModel, call
 from tests.support.runs import Gate, until, working
 from tests.teams.helpers import Ledger, relay
+
+pytestmark = pytest.mark.each_store
 
 
 class Tree:

@@ -10,6 +10,8 @@ from stepwell.testing import FunctionModel, call
 from tests.support.runs import Gate, approve, collect, records, until, working
 from tests.teams.helpers import Ledger, latest, relay, scripted
 
+pytestmark = pytest.mark.each_store
+
 
 @dataclass
 class Order:

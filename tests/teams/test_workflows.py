@@ -31,6 +31,8 @@ from stepwell.testing import call
 from tests.support.runs import Gate, approve
 from tests.teams.helpers import Ledger, relay, scripted
 
+pytestmark = pytest.mark.each_store
+
 
 @dataclass
 class Job:

@@ -1,15 +1,17 @@
 """Postgres's part of the shared statements: their dialect, row locks, and a table of postings for search."""
 
 import re
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from functools import lru_cache
 from typing import Any
 
 import psycopg
 from psycopg.pq import TransactionStatus
 
+from stepwell.kernel.codec import encode
 from stepwell.stores.sql.database import HASH_BYTES, KEY_BITS, Cursor, Values
 
+_ROWS_AT_ONCE = 32
 _PLACEHOLDER = re.compile(r"\?|(?<![:\w']):(\w+)")
 _INDEX_HINT = re.compile(r" INDEXED BY \w+")
 
@@ -26,9 +28,16 @@ def _translate(query: str) -> tuple[bytes, tuple[str, ...]]:
 
 
 def _bound(values: Values, names: tuple[str, ...]) -> list[Any]:
-    # `text` cannot hold NUL. No stored id has any control character, so with another it still finds nothing.
     ordered = [values[name] for name in names] if isinstance(values, Mapping) else values
-    return [value.replace("\0", "\1") if type(value) is str else value for value in ordered]
+    return [_adapted(value) if type(value) in (str, list) else value for value in ordered]
+
+
+def _adapted(value: str | list[str | int]) -> object:
+    if isinstance(value, str):
+        return value.replace("\0", "\1")  # Text cannot hold NUL. No id has either, so this finds nothing too.
+    # Without escapes, JSON spells an array as Postgres does, and is many times quicker than psycopg at it.
+    spelled = encode(value).decode()
+    return value if "\\" in spelled else f"{{{spelled[1:-1]}}}"
 
 
 def _terms(hashes: bytes) -> list[int]:
@@ -50,12 +59,14 @@ class PostgresConnection:
         text, names = _translate(query)
         return psycopg.RawCursor(self.raw).execute(text, _bound(values, names), binary=True)
 
-    def executemany(self, query: str, rows: Iterable[Values], /) -> None:
-        text, names = _translate(query)
-        if len(bound := [_bound(row, names) for row in rows]) > 1:
-            psycopg.RawCursor(self.raw).executemany(text, bound)
-        elif bound:
-            self.execute(query, bound[0])
+    def executemany(self, query: str, rows: Iterable[Sequence[Any]], /) -> None:
+        """Rows that are inserted go many to a statement."""
+        start, _, row = query.partition(" VALUES ")
+        listed, size = list(rows), _ROWS_AT_ONCE if row else 1
+        for at in range(0, len(listed), size):
+            group = listed[at : at + size]
+            many = f"{start} VALUES {', '.join([row] * len(group))}" if row else query
+            self.execute(many, [value for values in group for value in values])
 
     def freeze(self) -> None:
         if not self.in_transaction:

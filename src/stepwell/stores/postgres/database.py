@@ -53,9 +53,10 @@ class PostgresDatabase(Shared):
             "idle_in_transaction_session_timeout": str(int(address.idle_seconds * 1000)),
             "lock_timeout": str(int(address.takeover_seconds * 1000)),
             "tcp_user_timeout": str(int(address.takeover_seconds * 1000)),
-            # Every query has an index. A plan made while a table was small must not scan it once it is large.
-            "enable_seqscan": "off",
-            "jit": "off",
+            # Planning would cost more than running, so each query is planned once. Each has an index, and a
+            # plan made while a table was small must not scan it when it is large.
+            "plan_cache_mode": "force_generic_plan",
+            **dict.fromkeys(("enable_seqscan", "enable_hashjoin", "enable_mergejoin", "jit"), "off"),
         }
         connection.execute(
             "SELECT set_config(name, value, false) FROM unnest(%s::text[], %s::text[]) AS s (name, value) "

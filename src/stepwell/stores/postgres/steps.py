@@ -1,5 +1,7 @@
 """A commit that only adds records, as those of a step do. All that are waiting go in one statement."""
 
+from base64 import b64encode
+
 from stepwell.stores.postgres.connection import PostgresConnection
 from stepwell.stores.protocol import Append, Batch
 
@@ -16,8 +18,8 @@ WITH held AS (
     ) t
     WHERE a.head = (SELECT coalesce(max(seq), 0) FROM journal WHERE thread = t.key)
 ), added AS (
-    INSERT INTO journal SELECT key, seq, e.epoch, version, checksum, body
-    FROM unnest(?::bigint[], ?::bigint[], ?::bigint[], ?::integer[], ?::bigint[], ?::bytea[])
+    INSERT INTO journal SELECT key, seq, e.epoch, version, checksum, decode(body, 'base64')
+    FROM unnest(?::bigint[], ?::bigint[], ?::bigint[], ?::integer[], ?::bigint[], ?::text[])
         AS e (number, seq, epoch, version, checksum, body)
     JOIN held USING (number)
 )
@@ -37,6 +39,6 @@ def only_records(batch: Batch) -> Append | None:
 def append_all(db: PostgresConnection, appends: list[Append]) -> set[int]:
     """Returns the positions of those that were written, counting from 1."""
     claims = [(x.thread, x.holder, x.epoch, x.entries[0].seq - 1) for x in appends]
-    entries = [(number, *entry) for number, x in enumerate(appends, 1) for entry in x.entries]
+    entries = [(n, *e[:-1], b64encode(e.body).decode()) for n, x in enumerate(appends, 1) for e in x.entries]
     columns = [list(column) for rows in (claims, entries) for column in zip(*rows, strict=True)]
     return set(db.execute(_APPEND, columns).fetchone()[0])

@@ -8,15 +8,10 @@ from stepwell.stores.postgres.address import Address, parse
 from stepwell.stores.postgres.database import PostgresDatabase
 from stepwell.stores.postgres.dispatch import JobDispatch
 from stepwell.stores.postgres.hints import Notifications
-from stepwell.stores.protocol import Batch, Clock, Conflict
-from stepwell.stores.sql.database import Connection
+from stepwell.stores.protocol import Batch, Clock
 from stepwell.stores.sql.store import SqlStore
 
 _shared: "WeakValueDictionary[tuple[int, Address], PostgresStore]" = WeakValueDictionary()
-_HEAD = (
-    "SELECT (SELECT coalesce(max(seq), 0) FROM journal WHERE thread = t.key) FROM threads t "
-    "WHERE id = ? AND epoch = ?"
-)
 
 
 class PostgresStore(SqlStore):
@@ -35,11 +30,3 @@ class PostgresStore(SqlStore):
         if (append := steps.only_records(batch)) and await self._postgres.append(append):
             return False
         return await super().commit(batch)
-
-    def _commit(self, db: Connection, batch: Batch) -> bool:
-        if (append := batch.append) and append.entries:
-            # A standby that was promoted may lack the journal's end, and a holder must not write past a gap.
-            row = db.execute(_HEAD, (append.thread, append.epoch)).fetchone()
-            if row and row[0] != append.entries[0].seq - 1:
-                raise Conflict(f"the journal of thread {append.thread} ends at {row[0]}")
-        return super()._commit(db, batch)

@@ -36,7 +36,7 @@ THREAD_COLUMNS = ThreadInfo.__struct_fields__
 _KEY = "(SELECT key FROM threads WHERE id = ?)"
 # Whether a run waits is kept once, on its thread.
 _RUN_STATUS = "CASE WHEN r.status = 'running' AND t.status = 'waiting' THEN 'waiting' ELSE r.status END"
-_HEAD = "(SELECT coalesce(max(seq), 0) FROM journal WHERE thread = t.key)"
+HEAD = "(SELECT coalesce(max(seq), 0) FROM journal WHERE thread = t.key)"
 _MAIL_COUNT = "(SELECT count(*) FROM mail WHERE thread = t.key)"
 _RUN_TERMS = {name: f"r.{name}" for name in RUN_COLUMNS} | {"thread": "t.id", "status": _RUN_STATUS}
 _RUN_FILTERS = _RUN_TERMS | {"owner": "t.owner", "is_root": "(t.parent IS NULL)"}
@@ -111,7 +111,7 @@ def _thread_info(values: Collection[Any]) -> ThreadInfo:
 def view(db: Connection, thread: str, run_id: str | None, now: float, is_alive: IsAlive) -> ThreadView | None:
     db.freeze()
     row = db.execute(
-        f"SELECT nonce, holder, standing, {_HEAD}, {_MAIL_COUNT}, "
+        f"SELECT nonce, holder, standing, {HEAD}, {_MAIL_COUNT}, "
         "EXISTS (SELECT 1 FROM pending WHERE root = coalesce(t.root, t.id) AND closed IS NULL), "
         "(SELECT count(*) FROM runs WHERE thread = t.key AND status = 'queued'), "
         f"{', '.join(THREAD_COLUMNS)} FROM threads t WHERE id = ?",
@@ -144,7 +144,7 @@ def _hold(holder: str | None, is_alive: IsAlive) -> Hold:
 
 
 def _branches(db: Connection, about: ThreadInfo, is_alive: IsAlive) -> tuple[Branch, ...]:
-    columns = f"id, standing, holder, {_HEAD}, {_MAIL_COUNT}"
+    columns = f"id, standing, holder, {HEAD}, {_MAIL_COUNT}"
     rows = db.execute(
         f"SELECT {columns} FROM threads t WHERE root = ? AND status IN ('running', 'waiting') "
         f"UNION ALL SELECT {columns} FROM threads t WHERE id = ?",

@@ -25,7 +25,7 @@ from stepwell.stores.protocol import (
     Vectors,
 )
 from stepwell.stores.sql import chunks, reads, texts, vectors, writes
-from stepwell.stores.sql.database import Connection, Database, Dispatch
+from stepwell.stores.sql.database import Database, Dispatch
 
 _LARGE_BATCH_BYTES = 256_000
 
@@ -66,16 +66,13 @@ class SqlStore:
             size += sum([len(entry.body) for entry in append.entries])
             size += len(append.snapshot.body) if append.snapshot else 0
         released = await self._database.write(
-            lambda db: self._commit(db, batch),
+            lambda db: writes.commit(db, batch, self.clock.now(), self._dispatch),
             sync=batch.sync,
             large=size > _LARGE_BATCH_BYTES or writes.has_texts(batch),
         )
         if batch.forgotten:
             await self._database.scrub()
         return released
-
-    def _commit(self, db: Connection, batch: Batch) -> bool:
-        return writes.commit(db, batch, self.clock.now(), self._dispatch)
 
     async def read(self, thread: str, after: int, limit: int) -> list[Entry]:
         return await self._database.read(lambda db: reads.entries(db, thread, after, limit))

@@ -1,12 +1,13 @@
 """The statements that change a store. Each function runs inside a transaction."""
 
 from collections.abc import Iterable, Iterator, Sequence
+from operator import itemgetter
 
 from msgspec.structs import astuple, replace
 
 from stepwell.errors import UsageError
 from stepwell.kernel.codec import encode
-from stepwell.kernel.memory import DEMOTED
+from stepwell.kernel.memory import DEMOTED, Memory
 from stepwell.kernel.pending import Pending
 from stepwell.kernel.records import PendingClosed
 from stepwell.kernel.standing import Standing
@@ -84,10 +85,13 @@ def _write_texts(db: Connection, batch: Batch, now: float) -> None:
         chunks.write(db, chunk, now)
     for thread, page in batch.pages:
         texts.add_page(db, thread, page)
-    for memory in batch.remembered:
-        texts.remember(db, memory)
-    for scope, name in batch.forgotten:
-        texts.forget(db, scope, name)
+    # Scope by scope, so that all writers lock them in one order. The sort is stable: forgetting stays last.
+    changes: list[tuple[str, Memory | str | None]] = [(memory.scope, memory) for memory in batch.remembered]
+    for scope, change in sorted([*changes, *batch.forgotten], key=itemgetter(0)):
+        if isinstance(change, Memory):
+            texts.remember(db, change)
+        else:
+            texts.forget(db, scope, change)
     for vector in batch.vectors:
         vectors.write(db, vector)
     if batch.remembered or batch.forgotten:
@@ -123,11 +127,14 @@ def _insert_run(db: Connection, run: RunInfo) -> bool:
 
 def _append(db: Connection, append: Append, now: float) -> int:
     row = db.execute(
-        "SELECT key FROM threads WHERE id = ? AND epoch = ? AND holder = ?",
+        f"SELECT key, {reads.HEAD} FROM threads t WHERE id = ? AND epoch = ? AND holder || '' = ?",
         (append.thread, append.epoch, append.holder),
     ).fetchone()
     if row is None:
         raise Fenced(append.thread)
+    if append.entries and append.entries[0].seq != row[1] + 1:
+        # A standby that was promoted may lack the journal's end, and a holder must not write past a gap.
+        raise Conflict(f"the journal of thread {append.thread} ends at {row[1]}")
     key: int = row[0]
     _insert_entries(db, key, append.entries)
     if append.taken:

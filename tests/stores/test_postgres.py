@@ -1,0 +1,228 @@
+"""What only the Postgres store has: its URL, its schema, its jobs, and writers that run side by side."""
+
+import asyncio
+import subprocess
+import sys
+
+import psycopg
+import pytest
+
+from stepwell import Agent, Limits, Runtime
+from stepwell.errors import StoreError, UsageError
+from stepwell.kernel.memory import Memory
+from stepwell.kernel.standing import Standing
+from stepwell.stores import store_at
+from stepwell.stores.postgres import database
+from stepwell.stores.postgres.address import parse
+from stepwell.stores.postgres.connection import PostgresConnection
+from stepwell.stores.protocol import Batch, Space
+from stepwell.testing import ScriptedModel, call
+from tests.stores.test_conformance import create, entries, hold
+from tests.support.postgres import free_port, sql
+from tests.support.runs import Shop, until
+
+
+@pytest.fixture
+def url(postgres):
+    return postgres.new_store()
+
+
+@pytest.fixture
+async def store(url):
+    store = store_at(url)
+    await store.open()
+    yield store
+    await store.close()
+
+
+@pytest.fixture
+async def holder(store):
+    holder = await store.join()
+    yield holder
+    await store.leave(holder)
+
+
+def test_a_url_has_our_settings_and_libpqs():
+    address = parse("postgres://ann:p%40ss@db:6000/shop?sslmode=require&schema=x&takeover_seconds=6")
+    assert (address.name, address.takeover_seconds) == ("postgresql://db:6000/shop?schema=x", 6)
+    assert {"password=p@ss", "sslmode=require"} <= set(address.conninfo.split())
+    assert address.idle_seconds < address.silence_seconds < 6 - address.beat_seconds
+    assert "p@ss" not in repr(address)
+
+
+@pytest.mark.parametrize(
+    "rest",
+    [
+        "@db/x?schema=public",
+        '@db/x?schema=a";b',
+        "@db/x?takeover_seconds=nan",
+        "@db/x?connections=3",
+        "@db/x?unknown=1",
+        "%zz@db/x",
+        "@x@db/x",
+        "/x@db/x",
+        "\0@db/x",
+    ],
+)
+def test_a_bad_url_is_refused_without_its_password(rest):
+    with pytest.raises(UsageError) as caught:
+        store_at(f"postgresql://ann:secret{rest}")
+    assert "secret" not in str(caught.value)
+
+
+async def test_a_server_that_is_not_there_is_named_without_the_password():
+    port = free_port()
+    with pytest.raises(
+        StoreError, match=f"Cannot open the store at postgresql://127.0.0.1:{port}/x"
+    ) as caught:
+        await store_at(f"postgresql://ann:secret@127.0.0.1:{port}/x").open()
+    assert "secret" not in str(caught.value)
+
+
+def test_processes_that_start_at_once_make_one_schema_and_nothing_outside_it(url):
+    program = (
+        "import sys; from stepwell import Agent; from stepwell.testing import ScriptedModel; "
+        "import stepwell.stores.postgres.store; print(flush=True); sys.stdin.read(); "
+        "Agent(ScriptedModel(['Hi.'])).run_sync('Hi.', store=sys.argv[1]).output"
+    )
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
+    processes = [subprocess.Popen([sys.executable, "-c", program, url], **pipes) for _ in range(4)]
+    for process in processes:
+        process.stdout.readline()
+    for process in processes:
+        process.stdin.close()
+    assert [process.wait() for process in processes] == [0] * 4
+    assert sql(url, "SELECT count(*) FROM runs WHERE status = 'completed'") == [(4,)]
+    for table, column in (("pg_class", "rel"), ("pg_proc", "pro"), ("pg_type", "typ")):
+        assert sql(url, f"SELECT 1 FROM {table} WHERE {column}namespace = 'public'::regnamespace") == []
+
+
+async def test_a_schema_with_other_tables_is_left_as_it_is(url):
+    sql(url, f"CREATE SCHEMA {parse(url).schema} CREATE TABLE meta (x int)")
+    with pytest.raises(StoreError, match="not a Stepwell store's"):
+        await store_at(url).open()
+    assert sql(url, "SELECT to_regclass('threads')") == [(None,)]
+
+
+async def test_a_newer_format_is_refused(url):
+    async with Runtime(store=url):
+        sql(url, "UPDATE meta SET value = '2' WHERE name = 'format'")
+    with pytest.raises(StoreError, match=r"has format 2.*upgrade Stepwell"):
+        await store_at(url).open()
+
+
+async def test_a_role_that_may_not_make_tables_uses_those_that_another_made(url):
+    role = schema = parse(url).schema
+    sql(url, f"CREATE ROLE {role} LOGIN")
+    limited = url.replace("stepwell@", f"{role}@")
+    with pytest.raises(StoreError, match="stepwell migrate"):
+        await store_at(limited).open()
+    async with Runtime(store=url):
+        sql(url, f"GRANT USAGE ON SCHEMA {schema} TO {role}")
+        sql(url, f"GRANT SELECT, INSERT, UPDATE, DELETE ON ALL TABLES IN SCHEMA {schema} TO {role}")
+        sql(url, f"GRANT USAGE ON ALL SEQUENCES IN SCHEMA {schema} TO {role}")
+    assert (await Shop().agent.run("pay \0", store=limited)).status == "completed"
+
+
+async def test_commits_are_synced_even_if_the_server_says_otherwise(postgres):
+    url = postgres.new_store(options="-c%20synchronous_commit%3Doff")
+    with database.PostgresDatabase(parse(url)).connect() as connection:
+        assert connection.execute("SHOW synchronous_commit").fetchone() == ("on",)
+
+
+async def test_a_step_is_two_statements_and_no_job(url, monkeypatch):
+    statements, execute = [], PostgresConnection.execute
+    monkeypatch.setattr(PostgresConnection, "execute", lambda *x: (statements.append(x[1]), execute(*x))[1])
+
+    async def pay(number: int):
+        return "paid"
+
+    async def cost(steps):
+        agent = Agent(
+            ScriptedModel([*(call("pay", number=n) for n in range(steps)), "Done."]),
+            tools=[pay],
+            limits=Limits(steps=99),
+        )
+        statements.clear()
+        await agent.run("Go.", store=url)
+        return sum("journal" in x and "INSERT" in x for x in statements), sum(
+            "SET job = n" in x for x in statements
+        )
+
+    (few, few_jobs), (many, many_jobs) = await cost(1), await cost(21)
+    assert (many - few, few_jobs, many_jobs) == (40, 1, 1)
+    assert (
+        sql(url, "SELECT * FROM procrastinate_jobs") == sql(url, "SELECT * FROM procrastinate_events") == []
+    )
+
+
+async def test_a_thread_has_one_job_at_most_and_none_for_a_far_timer(store, holder, url):
+    for name, seconds in (("near", 10), ("far", 1000), ("mailed", 10), ("deleted", 10)):
+        await create(store, name)
+        stands = Standing("waiting", agent="a" * 200, wake_at=store.clock.now() + seconds)
+        await (await hold(store, name, holder))(standing=stands, release="always")
+    for _ in range(3):
+        await store.commit(Batch(sent=[("mailed", b"mail")]))
+    await store.delete("deleted")
+    found = sql(url, "SELECT lock, scheduled_at > now() FROM procrastinate_jobs ORDER BY id")
+    assert found == [("near", True), ("mailed", None)]
+
+
+async def test_a_locked_thread_holds_up_the_steps_of_no_other(store, holder, url):
+    await create(store, "locked", "free")
+    locked, free = await hold(store, "locked", holder), await hold(store, "free", holder)
+    with psycopg.connect(parse(url).conninfo) as frozen:
+        frozen.execute(f"SELECT FROM {parse(url).schema}.threads WHERE id = 'locked' FOR UPDATE")
+        waiting = asyncio.ensure_future(locked(entries=entries(1)))
+        await free(entries=entries(1))
+        assert not waiting.done()
+    await waiting
+    assert await store.read("locked", 0, 9) == entries(1)
+
+
+async def test_connections_that_the_server_ended_are_replaced_unnoticed(postgres):
+    url = postgres.new_store(application_name="ended")
+    async with Runtime(Shop().agent, store=url) as runtime:
+        await asyncio.gather(*(runtime.run("pay") for _ in range(8)))
+        sql(
+            postgres.address,
+            "SELECT pg_terminate_backend(pid, 9000) FROM pg_stat_activity WHERE application_name = 'ended'",
+        )
+        assert (await runtime.run("pay")).output == "re: paid"
+
+
+async def test_a_release_that_races_with_mail_leaves_none_without_a_wake(store, holder):
+    names = [f"t{n}" for n in range(60)]
+    await create(store, *names)
+    appends = [await hold(store, name, holder) for name in names]
+
+    async def race(name, append):
+        released, _ = await asyncio.gather(
+            append(release="unless_mail"), store.commit(Batch(sent=[(name, b"x")]))
+        )
+        return released
+
+    released = await asyncio.gather(*map(race, names, appends))
+    assert sorted([*await store.due(holder, [], 99, ()), *await store.mailed(holder)]) == sorted(names)
+    assert len(await store.mailed(holder)) == released.count(False)
+
+
+async def test_writers_of_one_scope_keep_its_index_whole(store, url):
+    def change(n):
+        remembered = [Memory(scope, f"n{n % 3}", f"apple w{n}") for scope in ("ab" if n % 2 else "ba")]
+        return Batch(forgotten=[("a", None)]) if n % 7 == 6 else Batch(remembered=remembered)
+
+    await asyncio.gather(*(store.commit(change(n)) for n in range(16)))
+    for scope in "ab":
+        listed = await store.memories(scope, None, None, 9)
+        assert set(await store.search_memories(scope, "apple", 9)) == set(listed)
+        assert len(await store.unembedded(Space("scope", scope), "m", 0, 9)) == len(listed)
+    await store.commit(Batch(forgotten=[("a", None), ("b", None)]))
+    assert sql(url, "SELECT * FROM postings") == sql(url, "SELECT * FROM spaces") == []
+
+
+async def test_a_holder_that_was_pruned_rejoins_under_its_own_name(postgres):
+    url = postgres.new_store(takeover_seconds=1)
+    async with Runtime(store=url):
+        (before,) = sql(url, "DELETE FROM procrastinate_workers RETURNING id")
+        assert await until(lambda: sql(url, "SELECT id FROM procrastinate_workers")) == [before]
