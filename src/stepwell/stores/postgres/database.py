@@ -27,6 +27,11 @@ PATIENCE_SECONDS = 5.0
 _ATTEMPTS = 20
 # Two writers met. The one that is rolled back finds the other's rows when it runs again.
 _RACES = (errors.DeadlockDetected, errors.UniqueViolation, errors.SerializationFailure)
+_REMEDIES = {
+    "42501": "Grant this role the right, or run `stepwell migrate` as one that has it, and grant the tables.",
+    # A prepared statement or a table has gone missing, or the statement is there already.
+    **dict.fromkeys(("26000", "42P01", "42P05"), "If a pooler is in between, put it in session mode."),
+}
 
 
 class PostgresDatabase(Shared):
@@ -100,11 +105,7 @@ class PostgresDatabase(Shared):
         cause = (
             "the server cannot be reached" if isinstance(error, PoolTimeout) else " ".join(str(error).split())
         )
-        remedy = (
-            "Grant this role the right, or run `stepwell migrate` as one that has it, and grant the tables."
-            if isinstance(error, errors.InsufficientPrivilege)
-            else "Check the URL and the server."
-        )
+        remedy = _REMEDIES.get(error.sqlstate or "", "Check the URL and the server.")
         return StoreError(f"Cannot {verb} the store at {self.address.name}: {cause.rstrip('.')}. {remedy}")
 
     def _require_open(self) -> None:
