@@ -38,7 +38,7 @@ async def test_an_imported_thread_is_the_same_in_every_listing_and_exports_the_s
     for listing in ("threads", "runs", "pending"):
         assert await getattr(target, listing)() == await getattr(source, listing)()
     assert await records(target, "t") == await records(source, "t")
-    assert await collect(target.export()) == lines
+    assert await collect(target.export("t")) == lines
     kinds = [json.loads(line)["type"] for line in lines]
     assert list(dict.fromkeys(kinds)) == ["thread", "record", "mail", "run", "item", "end"]
 

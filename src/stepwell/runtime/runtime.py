@@ -354,9 +354,9 @@ class Runtime:
         """Copy the conversation and working set, as of a cursor, to a new thread. Returns its id."""
         return await care.fork(self._host.store, thread, at, new_thread)
 
-    def export(self, *threads: str) -> AsyncIterator[str]:
-        """These threads, or all, as JSON Lines."""
-        return transfer.export(self._host.store, threads)
+    def export(self, *threads: str, move: bool = False) -> AsyncIterator[str]:
+        """These threads, or the whole store, as JSON Lines. After a `move`, the store can only be read."""
+        return transfer.export(self._host.store, threads, move)
 
     async def import_(self, lines: transfer.Lines) -> list[str]:
         """Bring in an export: its text, its lines or an open file. Returns the ids of its threads."""
