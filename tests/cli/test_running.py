@@ -144,7 +144,7 @@ def test_a_model_that_refuses_the_request_fails_the_run(monkeypatch):
         (["hi", "--max-steps", "0"], "--max-steps"),
         (["hi", "--thread", "a\x1bb"], "no control character"),
         (["hi", "--wrong\x1b"], "No such option"),
-        (["hi", "--store", "postgresql://user:secret@db/x"], "no store for postgresql://"),
+        (["hi", "--store", "mysql://user:secret@127.0.0.1/x"], "no store for mysql://"),
         (["--thread", "t"], "no store at"),
     ],
 )

@@ -43,7 +43,7 @@ class Driver:
         self.resume_command = place.hints.command(verb, app.spec, thread=thread, **options)
         place.loop.farewell = (
             f"The thread is saved. Resume it with:\n  {self.resume_command}\n"
-            if place.path
+            if place.is_durable
             else "The store was in memory, so the thread is gone.\n"
         )
 
@@ -89,7 +89,7 @@ class Driver:
             if item.id not in self._shown:
                 prompts.show_item(terminal.err, item)
         self._say_status(result)
-        if not self._place.path:
+        if not self._place.is_durable:
             if result.status == "waiting":
                 terminal.err.line(
                     "The store is in memory, so nothing can resume this run. Give --store a file."

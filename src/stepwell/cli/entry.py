@@ -11,9 +11,11 @@ from typer.main import get_command
 
 from stepwell.cli.commands import care, deciding, mcp, memory, reading, running, serving
 from stepwell.cli.loop import Interrupted, Loop
+from stepwell.cli.passwords import without_password
 from stepwell.cli.place import Process
 from stepwell.cli.terminal import OutputError, Terminal, escape_logs
 from stepwell.errors import StepwellError, UsageError
+from stepwell.stores import is_url
 from stepwell.version import __version__
 
 _COMMANDS = (
@@ -35,6 +37,7 @@ _COMMANDS = (
     care.fork,
     care.export,
     care.import_,
+    care.migrate,
     care.verify,
     care.delete,
     care.prune,
@@ -87,9 +90,9 @@ def main(arguments: Sequence[str] | None = None) -> int:
         path = getattr(getattr(error, "ctx", None), "command_path", "stepwell")
         message = error.format_message()
         stop = "" if message.endswith((".", "?", ")")) else "."
-        return _fail(terminal, UsageError(f"{message}{stop} See `{path} --help`."))
+        return _fail(terminal, UsageError(f"{message}{stop} See `{path} --help`."), arguments)
     except (StepwellError, OSError) as error:
-        return _fail(terminal, error)
+        return _fail(terminal, error, arguments)
     except Interrupted as interruption:
         if terminal.wants_json:
             terminal.document(
@@ -98,12 +101,17 @@ def main(arguments: Sequence[str] | None = None) -> int:
         return interruption.exit_status
 
 
-def _fail(terminal: Terminal, error: Exception) -> int:
+def _fail(terminal: Terminal, error: Exception, arguments: Sequence[str]) -> int:
+    message = str(error)
+    for word in filter(
+        is_url, arguments
+    ):  # A store's URL, given without --store, is quoted as a bad argument.
+        message = message.replace(word, without_password(word))
     with suppress(OutputError):
         if terminal.wants_json:
             terminal.document(
-                status="error", error=str(error), kind=type(error).__name__, thread=terminal.thread
+                status="error", error=message, kind=type(error).__name__, thread=terminal.thread
             )
         else:
-            terminal.err.line(("Error: ", "bold red"), str(error))
+            terminal.err.line(("Error: ", "bold red"), message)
     return 2 if isinstance(error, UsageError) else 1

@@ -12,6 +12,7 @@ from typing import TextIO
 
 from stepwell.errors import UsageError
 from stepwell.kernel.validation import MAX_INPUT_BYTES
+from stepwell.stores import is_url
 
 STDIN = "-"
 _UTF16_MARKS = (codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)
@@ -45,10 +46,16 @@ def read_prompt() -> str:
     return text.removesuffix("\n")
 
 
-def check_target(target: Path, store: Path) -> None:
+def path_of(name: str) -> Path:
+    if is_url(name):
+        raise UsageError("An export is a file, not a URL. Give a file's path, and the store with --store.")
+    return Path(name).expanduser()
+
+
+def check_target(target: Path, store: Path | None) -> None:
     """Call this before the store is opened: closing any descriptor of a file drops SQLite's locks on it."""
-    target, store = target.resolve(), store.resolve()
-    companions = [Path(f"{store}-{suffix}") for suffix in ("wal", "shm", "journal", "holders")]
+    target, suffixes = target.resolve(), ("wal", "shm", "journal", "holders")
+    companions = [Path(f"{store.resolve()}-{suffix}") for suffix in suffixes] if store else []
     if target in companions or target.parent in companions or _is_database(target):
         raise UsageError(f"{target} is a database or part of one, and would be lost. Export to another file.")
     if target.exists() and not target.is_file():

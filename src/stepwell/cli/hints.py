@@ -13,7 +13,7 @@ from stepwell.kernel.pending import DECISIONS, Answer, Pending
 @dataclass
 class Hints:
     store: str | None
-    """None for the default one."""
+    """With no password. None if a command finds it by itself."""
     app: str | None = None
 
     def command(self, verb: str, *arguments: str, **options: object) -> str:

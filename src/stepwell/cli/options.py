@@ -19,7 +19,12 @@ AppArgument = Annotated[
 ThreadArgument = Annotated[str, Argument(metavar="THREAD", help="The thread's id.")]
 ThreadsArgument = Annotated[list[str] | None, Argument(metavar="THREAD", help="Default: all threads.")]
 Store = Annotated[
-    str | None, Option("--store", metavar="PATH", help="Default: STEPWELL_STORE, else .stepwell/stepwell.db.")
+    str | None,
+    Option(
+        "--store",
+        metavar="PATH|URL",
+        help="A SQLite file or a postgresql:// URL. Default: STEPWELL_STORE, else .stepwell/stepwell.db.",
+    ),
 ]
 AsJson = Annotated[bool, Option("--json", help="Print one JSON document, and ask nothing.")]
 By = Annotated[str | None, Option("--by", metavar="NAME", help="Who decides. Default: your user name.")]

@@ -1,6 +1,7 @@
-"""`fork`, `export`, `import`, `verify`, `delete` and `prune`."""
+"""`fork`, `export`, `import`, `migrate`, `verify`, `delete` and `prune`."""
 
-from pathlib import Path
+import asyncio
+from collections.abc import AsyncIterator
 from typing import Annotated
 
 from typer import Argument, Context, Option
@@ -8,8 +9,9 @@ from typer import Argument, Context, Option
 from stepwell.cli import files, options, prompts, visible
 from stepwell.cli.options import AsJson, Store, ThreadArgument, ThreadsArgument, Yes
 from stepwell.cli.place import Place
-from stepwell.errors import UnreadableRecord, UsageError
+from stepwell.errors import StepwellError, UnreadableRecord, UsageError
 from stepwell.runtime.runtime import Runtime
+from stepwell.stores.sql.format import FORMAT_VERSION
 
 
 def fork(
@@ -39,44 +41,59 @@ def export(
     ctx: Context,
     threads: ThreadsArgument = None,
     output: Annotated[str, Option("--output", "-o", metavar="FILE", help="- is standard output.")] = "-",
+    move: Annotated[
+        bool, Option("--move", help="Retire the whole store first, so that it never runs anything again.")
+    ] = False,
     store: Store = None,
     as_json: AsJson = False,
 ) -> int:
-    """Write threads as JSON Lines."""
+    """Write threads, or the whole store, as JSON Lines."""
     if as_json and output == "-":
         raise UsageError("An export is many lines, not one JSON document. Drop --json, or add --output FILE.")
-    place, target = Place(ctx, store, as_json), Path(output).expanduser()
-    terminal, wanted = place.terminal, dict.fromkeys(threads or ())
+    place, target = Place(ctx, store, as_json), files.path_of(output)
+    terminal, lines = place.terminal, 0
+    repeat = "The store is retired, but its export is not whole. Run the same command again."
+
+    async def counted(runtime: Runtime) -> AsyncIterator[str]:
+        nonlocal lines
+        async for line in runtime.export(*threads or (), move=move):
+            lines += 1
+            if move:
+                place.loop.farewell = f"{repeat}\n"
+            yield line
 
     async def to_stdout(runtime: Runtime) -> None:
-        async for line in runtime.export(*wanted):
+        async for line in counted(runtime):
             terminal.out.write(visible.ascii_json(line))
+            if terminal.out.is_gone and move:
+                raise StepwellError("What was reading the export has stopped.")
             if terminal.out.is_gone:
                 return
 
-    async def to_file(runtime: Runtime) -> int:
-        lines = 0
-        with files.replacing(target) as file:
-            async for line in runtime.export(*wanted):
+    async def to_file(runtime: Runtime) -> None:
+        with files.replacing(target) as file:  # Before the first line, so that a bad path retires nothing.
+            async for line in counted(runtime):
                 file.write(line)
-                lines += 1
-        return lines
 
-    if output == "-":
-        place.do(to_stdout)
-        return 0
-    if place.path:
+    if output != "-":
         files.check_target(target, place.path)
     try:
-        lines = place.do(to_file)
-    except UnreadableRecord as error:
-        raise UnreadableRecord(
-            f"{error}\n{output} was not written. To save what is sound, export to standard output."
-        ) from None
+        place.do(to_stdout if output == "-" else to_file)
+    except StepwellError as error:
+        if move and lines:
+            raise type(error)(f"{error}\n{repeat}") from None
+        if isinstance(error, UnreadableRecord) and output != "-" and not move:
+            raise UnreadableRecord(
+                f"{error}\n{output} was not written. To save what is sound, export to standard output."
+            ) from None
+        raise
     if as_json:
-        terminal.document(output=output, lines=lines)
-    else:
+        terminal.document(output=output, lines=lines, moved=move)
+        return 0
+    if output != "-":
         terminal.err.line(f"Wrote {visible.count(lines, 'line')} to {visible.exact(output)}.")
+    if move:
+        terminal.err.line(f"{visible.exact(place.name)} is retired. Import the export into one other store.")
     return 0
 
 
@@ -89,10 +106,23 @@ def import_(
     """Bring in an export, and print the ids of its threads."""
     place = Place(ctx, store, as_json, create=True)
     if file != files.STDIN:
-        files.check_source(Path(file).expanduser())
+        files.check_source(files.path_of(file))
     with files.open_text(file) as lines:
         imported = place.do(lambda runtime: runtime.import_(lines))
     return _report(place, "imported", imported)
+
+
+def migrate(ctx: Context, store: Store = None, as_json: AsJson = False) -> int:
+    """Make or upgrade the store's tables ahead of time."""
+    place = Place(ctx, store, as_json, create=True)
+    place.do(lambda _: asyncio.sleep(0))  # Opening it does the work.
+    if as_json:
+        place.terminal.document(store=place.name, format=FORMAT_VERSION)
+    else:
+        place.terminal.out.line(
+            f"The store at {visible.exact(place.name)} is ready, in format {FORMAT_VERSION}."
+        )
+    return 0
 
 
 def verify(

@@ -29,7 +29,7 @@ def mcp(ctx: Context, app: AppArgument, store: Store = None) -> int:
     if isinstance(writing, io.TextIOWrapper):
         writing.reconfigure(encoding="utf-8", newline="\n")
     # The client chose this folder, and the person who decides is in another.
-    place.hints.store = str(place.path.absolute()) if place.path else None
+    place.hints.store = str(place.path.absolute()) if place.path else place.name if place.is_durable else None
     place.hints.app = str(Path(app).absolute()) if Path(app.split(":")[0]).is_file() else app
     with suppress(Interrupted):
         place.do(

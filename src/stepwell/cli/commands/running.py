@@ -167,7 +167,7 @@ def chat(
             driver.report(result)
         if status == "waiting":
             break
-    if exists and place.path:
+    if exists and place.is_durable:
         place.terminal.suggest("Come back with:", driver.resume_command)
     return EXIT_STATUS[status]
 
@@ -186,7 +186,7 @@ def worker(
         log.setLevel(min(logging.INFO, log.getEffectiveLevel()))
     place.loop.farewell = "Unfinished runs stay in the store, for the next worker.\n"
     try:
-        log.info("Serving %s from %s", ", ".join(repr(agent.name) for agent in agents), place.location)
+        log.info("Serving %s from %s", ", ".join(repr(agent.name) for agent in agents), place.name)
         place.do(lambda runtime: runtime.work(concurrency=concurrency, until_idle=until_idle), agents)
         log.info("Stopped: nothing is left to do")
     except Interrupted:

@@ -15,6 +15,7 @@ from stepwell.cli.loop import Interrupted
 from stepwell.cli.options import AppArgument, Store
 from stepwell.cli.place import Place
 from stepwell.errors import StepwellError
+from stepwell.runtime import transfer
 
 _BACKLOG = 4096
 _OPEN_FILES = 32_768
@@ -50,7 +51,7 @@ def serve(
     token = given or secrets.token_urlsafe(24)
     server = Server(
         apps.load(place, app, "%(asctime)s %(levelname)s %(message)s").agents,
-        store=place.location,
+        store=place.store,
         token=token,
         client_may_set=client_may_set or (),
         allowed_hosts=[host, *(allowed_host or ())],
@@ -69,6 +70,7 @@ def serve(
 
     async def run(listener: socket.socket) -> None:
         async with server.lifespan():
+            await transfer.require_in_service(place.store)
             shown = {"0.0.0.0": "127.0.0.1", "::": "::1"}.get(host, host)
             url = f"http://{f'[{shown}]' if ':' in shown else shown}:{listener.getsockname()[1]}/"
             # After the #, which a browser sends to no server. One that was given is not put in a log.
