@@ -1,0 +1,1 @@
+"""What the side-by-side benchmarks share: environments, samples and reports."""
