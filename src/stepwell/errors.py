@@ -8,6 +8,7 @@ __all__ = [
     "RunNotCompleted",
     "StepwellError",
     "StoreError",
+    "StoreMoved",
     "ThreadBusy",
     "ToolError",
     "UnreadableRecord",
@@ -21,6 +22,10 @@ class ToolError(StepwellError):
 
 class NotFound(UsageError):
     """The store has no thread, run or pending item with this id."""
+
+
+class StoreMoved(UsageError):
+    """The store was exported with `move`, and can only be read."""
 
 
 class AlreadyDecided(StepwellError):

@@ -52,3 +52,8 @@ def test_any_text_can_be_cut_to_fit_and_one_that_fits_is_left_alone(text, times,
     text *= times
     assert counting.of_text(shown := counting.fit(text, tokens)) <= tokens
     assert (shown == text) == (counting.of_text(text) <= tokens)
+
+
+@given(st.text(st.sampled_from("aA0 .한😀") | st.characters()))
+def test_no_text_costs_more_than_the_bound_that_spares_small_ones_a_count(text):
+    assert counting.of_text(text) <= len(text.encode("utf-8", "replace")) * counting.MOST_TOKENS_A_BYTE

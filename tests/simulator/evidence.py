@@ -98,6 +98,10 @@ class Journal:
         kind = record["kind"]
         if kind == "run_started":
             self.run = record["run_id"]
+        if kind == "model_requested":
+            record.setdefault(
+                "states", ["continue", "context_assembly", "provider_projection", "model_streaming"]
+            )
         record.update(seq=seq, cursor=f"{epoch}-{seq}", run=self.run)
         self.records.append(record)
         self.bodies.append(body.decode())

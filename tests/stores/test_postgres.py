@@ -61,6 +61,7 @@ def test_a_url_has_our_settings_and_libpqs():
         "%zz@db/x",
         "@x@db/x",
         "/x@db/x",
+        "?password=a@secret",
         "\0@db/x",
     ],
 )

@@ -4,7 +4,9 @@ import stat
 import subprocess
 import sys
 import threading
+from collections import Counter
 from contextlib import closing
+from pathlib import Path
 
 import pytest
 
@@ -174,4 +176,27 @@ async def test_each_step_stores_the_same_few_bytes(path):
         for seq in (10, 590)
     )
     assert early <= late <= early * 1.02
-    assert late < 1100
+    assert late < 800
+    assert sql(path, "SELECT sum(pgsize) / 200 FROM dbstat WHERE name LIKE '%journal%'")[0][0] < 1024
+
+
+async def test_the_log_is_written_ahead_with_zeros_that_a_recovery_passes_over(path):
+    async with Runtime(looping(20), store=path) as runtime:
+        await runtime.run("Go.", thread="t")
+        for suffix in ("", "-wal"):  # What a kill would leave. Another process, since reading drops locks.
+            subprocess.run(["cp", f"{path}{suffix}", f"{path}.copy{suffix}"], check=True)
+    log = Path(f"{path}.copy-wal").read_bytes()
+    assert log.endswith(bytes(8192)) == (sys.platform == "linux")
+    async with Runtime(store=f"{path}.copy") as runtime:
+        assert ((await runtime.run(thread="t")).output, await runtime.verify()) == ("Done.", [])
+
+
+@pytest.mark.parametrize("store", ["memory"], indirect=True)
+async def test_a_commit_of_a_step_is_a_fence_and_its_rows(store):
+    statements, counts = [], []
+    store._database.connection.set_trace_callback(lambda statement: statements.append(statement.split()[0]))
+    for steps in (10, 60):
+        statements.clear()
+        await looping(steps).run("Go.", store=store)
+        counts.append(Counter(statements))
+    assert counts[1] - counts[0] == {"BEGIN": 100, "SELECT": 100, "INSERT": 200, "COMMIT": 100}

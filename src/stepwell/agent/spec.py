@@ -3,7 +3,7 @@
 import logging
 from collections.abc import Awaitable, Callable, Iterable, Sequence
 from difflib import get_close_matches
-from typing import Any, Generic, Protocol, TypeAlias, TypeVar
+from typing import Any, Generic, Protocol, TypeAlias, TypeVar, cast
 
 from typing_extensions import TypeForm
 
@@ -210,6 +210,6 @@ def is_dynamic(value: object) -> bool:
 def as_model(given: object) -> Model:
     if isinstance(given, str):
         return resolve(given)
-    if not isinstance(given, Model):
+    if not (hasattr(given, "name") and hasattr(given, "respond")):  # `isinstance` of a protocol is slow.
         raise UsageError(f"{given!r} is not a model. Give a name such as 'openai:NAME', or a `Model`.")
-    return given
+    return cast(Model, given)

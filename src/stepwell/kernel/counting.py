@@ -4,6 +4,7 @@ The estimate leans high. It is trusted only for what was added since the provide
 """
 
 import string
+from operator import mul
 
 from stepwell.kernel.config import Profile
 from stepwell.kernel.messages import Image, Message, Part, ToolCall, ToolResult
@@ -11,6 +12,7 @@ from stepwell.kernel.state import State
 from stepwell.kernel.values import as_text
 
 IMAGE_TOKENS = 1600
+MOST_TOKENS_A_BYTE = 2
 _PART_TOKENS = 4
 _KINDS = {
     b"a": string.ascii_lowercase.encode(),
@@ -34,12 +36,13 @@ _TOKENS = (
     (b"0a", 1.0),
     (b"aA", 1.0),
 )
+_PATTERNS, _WEIGHTS = zip(*_TOKENS, strict=True)
 
 
 def of_text(text: str) -> float:
     """Words run to four letters a token. Digits, punctuation and each byte of other scripts cost far more."""
     kinds = text.encode("utf-8", "replace").translate(_KIND_OF_BYTE)
-    return sum([kinds.count(pattern) * tokens for pattern, tokens in _TOKENS])
+    return sum(map(mul, map(kinds.count, _PATTERNS), _WEIGHTS), 0.0)
 
 
 def of_part(part: Part) -> int:

@@ -156,7 +156,20 @@ class HandedOver(BaseRecord, frozen=True):
 # The model.
 
 
-class ModelRequested(BaseRecord, frozen=True):
+NEXT_STEP = (
+    LoopState.CONTINUE,
+    LoopState.CONTEXT_ASSEMBLY,
+    LoopState.PROVIDER_PROJECTION,
+    LoopState.MODEL_STREAMING,
+)
+
+
+class _OpensStep(BaseRecord, frozen=True, kw_only=True):
+    states: tuple[LoopState, ...] = NEXT_STEP
+    """As a default it is not stored, which saves a tenth of a step's bytes."""
+
+
+class ModelRequested(_OpensStep, frozen=True):
     attempt: int
     """Counts the thread's model calls, failed ones too."""
     model_index: int = 0

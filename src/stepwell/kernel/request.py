@@ -58,14 +58,16 @@ class RunRequest(_Positional, frozen=True, kw_only=True):
 
     def __post_init__(self) -> None:
         # Stored requests pass through here too, so this only normalises. The runtime validates.
-        given = self.messages if isinstance(self.messages, list | tuple) else [self.messages]
-        turns = tuple(Message.user(item) if isinstance(item, str) else item for item in given)
-        force_setattr(self, "messages", turns)
+        if self.messages != ():
+            given = self.messages if isinstance(self.messages, (list, tuple)) else [self.messages]
+            force_setattr(
+                self, "messages", tuple([Message.user(x) if isinstance(x, str) else x for x in given])
+            )
         for name in ("decisions", "frontend_tools"):
-            value = getattr(self, name)
-            force_setattr(self, name, tuple(value) if isinstance(value, list | tuple) else (value,))
-        if isinstance(self.metadata, Mapping):
-            force_setattr(self, "metadata", _copy(self.metadata))
+            if type(value := getattr(self, name)) is not tuple:
+                force_setattr(self, name, tuple(value) if isinstance(value, list | tuple) else (value,))
+        if type(self.metadata) is dict or isinstance(self.metadata, Mapping):
+            force_setattr(self, "metadata", _copy(self.metadata) if self.metadata else {})
         if isinstance(self.start_at, datetime):
             force_setattr(self, "start_at", self.start_at.timestamp())
 

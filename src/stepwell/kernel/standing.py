@@ -37,14 +37,14 @@ class Standing(Value, frozen=True):
 
 def standing(state: State, now: float) -> Standing:
     run, agent, latest = state.run, state.agent, state.run or state.last
-    wakes = [accepted.request.start_time for accepted in state.queue]
-    resume_at, usage, error = min(wakes, default=None), Usage(), None
-    status: ThreadStatus
-    events: tuple[str, ...] = ()
     terms = latest.terms if latest else state.queue[0].request if state.queue else None
     top, has_children = terms.top_agent if terms and terms.lineage else None, bool(run and run.children)
     if run and not run.parked:
         return Standing("running", run.id, agent, 0.0, 0.0, top_agent=top, has_children=has_children)
+    wakes = [accepted.request.start_time for accepted in state.queue]
+    resume_at, usage, error = min(wakes, default=None), Usage(), None
+    status: ThreadStatus
+    events: tuple[str, ...] = ()
     if run:
         status, usage, timers = "waiting", run.usage, retry_times(run)
         if run.stalled and run.stalled.retry_at > now:
@@ -78,9 +78,11 @@ def retry_times(run: Run) -> list[float]:
 
 def next_tick(state: State, now: float) -> float | None:
     """When a driver with work in flight must feed `Tick`."""
-    times = [accepted.request.start_time for accepted in state.queue]
-    times += [delivery.retry_at for delivery in state.outbox]
+    times = [accepted.request.start_time for accepted in state.queue] if state.queue else []
+    if state.outbox:
+        times += [delivery.retry_at for delivery in state.outbox]
     if run := state.run:
-        times += retry_times(run) + [item.expires_at or 0.0 for item in run.pending] + _deadlines(run)
-        times += [run.stalled.retry_at] if run.stalled else []
-    return min([time for time in times if time > now], default=None)
+        times += [run.retry_at, run.stalled.retry_at if run.stalled else 0.0]
+        if run.calls or run.held_item or run.nodes:
+            times += retry_times(run) + [item.expires_at or 0.0 for item in run.pending] + _deadlines(run)
+    return min([time for time in times if time > now]) if times and max(times) > now else None

@@ -1,6 +1,7 @@
 """Agents as the tools of an MCP server. A caller can talk to them, but cannot decide what they wait for."""
 
 import asyncio
+import logging
 import threading
 from collections.abc import AsyncIterator, Callable, Sequence
 from contextlib import suppress
@@ -15,7 +16,7 @@ from mcp.shared.exceptions import MCPError
 from stepwell.agent.signature import to_json
 from stepwell.agent.spec import AgentSpec
 from stepwell.agent.team import roster
-from stepwell.errors import StepwellError, UsageError
+from stepwell.errors import StepwellError, StoreError, UsageError
 from stepwell.kernel.pending import Pending
 from stepwell.kernel.request import RunRequest
 from stepwell.kernel.run_result import RunResult
@@ -110,7 +111,12 @@ class AgentServer:
             given = {key: value for key, value in (params.arguments or {}).items() if value not in (None, "")}
             result = await self._run(agent, **self._checks[params.name].complete(given))
         except (StepwellError, ValueError) as error:
-            return types.CallToolResult(content=[types.TextContent(text=str(error))], is_error=True)
+            if is_ours := isinstance(
+                error, StoreError
+            ):  # It names the store, which is not the client's affair.
+                logging.getLogger("stepwell").error("A request failed: %s", error)
+            text = "The store cannot be reached. Try again later." if is_ours else str(error)
+            return types.CallToolResult(content=[types.TextContent(text=text)], is_error=True)
         return self._report(result)
 
     async def _run(

@@ -29,6 +29,10 @@ log = logging.getLogger("stepwell")
 CANCEL_GRACE_SECONDS = 1.0
 _NO_SPAN = nullcontext()
 _LATE_RESULT_PAUSES_SECONDS = (0.1, 0.5, 2, 10, 30)
+_EVEN_WHEN_DISMISSED = frozenset({a.ExecuteTools, a.StopWork, a.SpoolLargeResult})
+_UNTIL_DISMISSED = frozenset(
+    {a.CheckCalls, a.RequestModel, a.CompactMemory, a.QueryMemory, a.EvaluateMilestone}
+)
 
 
 class Crew:
@@ -67,13 +71,11 @@ class Crew:
 
     def can_perform(self, action: a.Action) -> bool:
         """An action that this process cannot take is left unanswered, for one that can."""
-        if isinstance(action, a.LoadAgent | a.CallHandler):
+        if type(action) in _EVEN_WHEN_DISMISSED:
+            return True
+        if type(action) is a.LoadAgent or type(action) is a.CallHandler:
             return not self._dismissed and action.terms.top_agent in self.agents
-        if isinstance(
-            action, a.CheckCalls | a.RequestModel | a.CompactMemory | a.QueryMemory | a.EvaluateMilestone
-        ):
-            return not self._dismissed
-        return isinstance(action, a.ExecuteTools | a.StopWork | a.SpoolLargeResult)
+        return not self._dismissed and type(action) in _UNTIL_DISMISSED
 
     def answer_at_once(self, action: a.Action) -> i.Input | None:
         """Lookups that run none of the user's functions need no task, and no commit before them."""

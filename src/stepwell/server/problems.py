@@ -11,12 +11,20 @@ from starlette.requests import Request
 from starlette.responses import Response
 from starlette.routing import Match
 
-from stepwell.errors import AlreadyDecided, NotFound, StepwellError, StoreError, ThreadBusy, UsageError
+from stepwell.errors import (
+    AlreadyDecided,
+    NotFound,
+    StepwellError,
+    StoreError,
+    StoreMoved,
+    ThreadBusy,
+    UsageError,
+)
 from stepwell.kernel.values import Json, clean
 
 log = logging.getLogger("stepwell")
 MEDIA_TYPE = "application/problem+json"
-_STATUS_OF = ((NotFound, 404), (UsageError, 422), (AlreadyDecided, 409), (ThreadBusy, 429))
+_STATUS_OF = ((StoreMoved, 503), (NotFound, 404), (UsageError, 422), (AlreadyDecided, 409), (ThreadBusy, 429))
 
 
 class Problem(StepwellError):

@@ -386,7 +386,7 @@ class Store(Protocol):
         """All or none, and synced. A `Conflict` if an id, a nonce or the id of a run is taken."""
 
     async def retire(self) -> None:
-        """From now on nothing may claim, mail or add to it: that is a `UsageError`. It can still be read.
+        """From now on nothing may claim, mail or add to it: that is `StoreMoved`. It can still be read.
 
         Synced. A `Conflict` if a live holder has any thread.
         """

@@ -19,7 +19,8 @@ _SPOOLABLE = ("running", "delegated")
 def is_large(text: str, window_tokens: int = window.DEFAULT_WINDOW_TOKENS) -> bool:
     if len(text) < 100 or len(text) > SPOOL_BYTES:
         return len(text) > SPOOL_BYTES
-    return len(text.encode("utf-8", "replace")) > SPOOL_BYTES or counting.of_text(text) > window_tokens / 8
+    size, most = len(text.encode("utf-8", "replace")), window_tokens / 8
+    return size > SPOOL_BYTES or (size * counting.MOST_TOKENS_A_BYTE > most and counting.of_text(text) > most)
 
 
 def preview(text: str, ref: str, tokens: int = PREVIEW_TOKENS) -> str:

@@ -37,7 +37,6 @@ LONGEST_MODEL_WAIT_SECONDS = 86_400
 LONGEST_WAIT_WITH_FALLBACK_SECONDS = 60
 _FINAL_TOOL_DESCRIPTION = "Give your final answer. Call this alone, when all other work is done."
 _BEFORE_ASKING = (LoopState.STARTING, LoopState.CONTEXT_ASSEMBLY, LoopState.COMPACTION)
-_ASKING = (LoopState.CONTEXT_ASSEMBLY, LoopState.PROVIDER_PROJECTION, LoopState.MODEL_STREAMING)
 
 
 def begin(scope: Scope, run: Run) -> Moves:
@@ -114,9 +113,12 @@ def _ask(scope: Scope, run: Run, config: Config) -> Moves:
         if scope.lookup_id or run.is_over:
             return
     index = min(run.model_index, len(state.profile.models or ()) - 1)
-    states = enter(run, *_ASKING) if run.state in _BEFORE_ASKING else enter(run, LoopState.CONTINUE, *_ASKING)
+    states = enter(run, *(r.NEXT_STEP[1:] if run.state in _BEFORE_ASKING else r.NEXT_STEP))
     scope.streamed = []
-    yield r.ModelRequested(state.model_attempts + 1, index, states=states)
+    # The encoder knows a default only if it is the very same object.
+    yield r.ModelRequested(
+        state.model_attempts + 1, index, states=r.NEXT_STEP if states == r.NEXT_STEP else states
+    )
     model = state.profile.model(index)
     yield RequestModel(
         request_id(state.model_attempts), model, render(state, run), counting.of_request(state)

@@ -49,9 +49,9 @@ class Attempt:
         rules = binding.agent.stream_rules
         self._guard = Guard(rules, self._matched, is_typed=bool(binding.agent.output)) if rules else None
         self._price: prices.Price | None = None
-        self._tokens = 0.0
+        self._said: list[str] = []
+        self._reply: ModelReply | None = None
         self._matches: list[StreamMatched] = []
-        self._reported_usage: Usage | None = None
 
     async def run(self) -> ModelReturned | ModelRaised:
         name = self._action.model
@@ -74,7 +74,7 @@ class Attempt:
 
     def failed(self, fault: ModelFault) -> ModelRaised:
         usage = Usage()
-        if self._tokens:
+        if any(self._said) or (self._reply and self._reply.usage is None):
             with suppress(Exception):  # Its price may be what failed.
                 usage = self._usage()
         return ModelRaised(self._action.id, replace(fault, message=self._masked(fault.message)), usage)
@@ -91,9 +91,7 @@ class Attempt:
             reply = decode(encode(storable(reply)), ModelReply)
         except ModelError as error:
             return self.failed(decode(encode(storable(error.fault)), ModelFault))
-        self._reported_usage = reply.usage
-        if reply.usage is None:
-            self._tokens = counting.of_message(reply.message)
+        self._reply = reply
         if self._guard:
             reply = replace(reply, message=self._guard.whole(reply.message, reply.finish))
             self._report_matches()
@@ -101,14 +99,17 @@ class Attempt:
 
     def _usage(self) -> Usage:
         """So far. A call that is cut off, or that reports nothing, is not free."""
-        usage = self._reported_usage or Usage(self._action.input_estimate, int(self._tokens))
+        reply = self._reply
+        if (usage := reply.usage if reply else None) is None:
+            tokens = counting.of_message(reply.message) if reply else counting.of_text("".join(self._said))
+            usage = Usage(self._action.input_estimate, int(tokens))
         if self._price is None or usage.cost is not None:
             return usage
         return replace(usage, cost=round(_amount(self._price(usage, self._now)), 10))
 
     def _on_delta(self, piece: str | Delta) -> None:
         delta = piece if isinstance(piece, Delta) else Delta(str(piece))
-        self._tokens += counting.of_text(delta.text)
+        self._said.append(delta.text)
         text = "" if self._guard else delta.text
         if self._guard:
             with suppress(RuleError):  # It is raised again for the whole reply, outside the model's code.

@@ -48,7 +48,12 @@ def parse(url: str) -> Address:
     try:
         given = conninfo_to_dict(f"{base}?{rest}" if rest else base)
         # libpq would take the rest of a password for the host or the database, and name it in an error.
-        if "\0" in url or any("@" in str(given.get(part, "")) for part in ("host", "port", "dbname")):
+        is_split = "@" in query and "/" not in base.partition("://")[2]
+        if (
+            is_split
+            or "\0" in url
+            or any("@" in str(given.get(part, "")) for part in ("host", "port", "dbname"))
+        ):
             raise ValueError
     except (Error, ValueError):  # libpq's message may quote the password.
         raise UsageError(

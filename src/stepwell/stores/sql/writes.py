@@ -5,7 +5,7 @@ from operator import itemgetter
 
 from msgspec.structs import astuple, replace
 
-from stepwell.errors import UsageError
+from stepwell.errors import StoreMoved
 from stepwell.kernel.codec import encode
 from stepwell.kernel.memory import DEMOTED, Memory
 from stepwell.kernel.pending import Pending
@@ -208,7 +208,7 @@ def _send(db: Connection, thread: str, body: bytes, now: float) -> bool:
 
 def _require_in_service(db: Connection) -> None:
     if db.execute("SELECT 1 FROM meta WHERE name = 'retired'").fetchone():
-        raise UsageError(
+        raise StoreMoved(
             "This store's threads were moved to another, so it can only be read. Use the store that the "
             "export was imported into. To go back, import the export into a new one."
         )

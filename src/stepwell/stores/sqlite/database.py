@@ -8,6 +8,7 @@ import time
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
+from functools import partial
 from pathlib import Path
 from typing import Any, TypeVar
 from weakref import WeakSet
@@ -17,6 +18,7 @@ from stepwell.stores.sql.grouping import GroupWriter, Job
 from stepwell.stores.sql.opening import Shared
 from stepwell.stores.sqlite import schema
 from stepwell.stores.sqlite.connection import SqliteConnection
+from stepwell.stores.sqlite.log import LogExtender
 from stepwell.stores.sqlite.pins import Pins
 
 T = TypeVar("T")
@@ -122,6 +124,7 @@ class FileDatabase(Shared):
         super().__init__(_opening)
         self.lock = threading.Lock()
         self._pins: Pins | None = None
+        self._log = LogExtender(path)
         self._synced: bool | None = None
         self._quick_commits = {True: 0, False: 0}
         self._last_task, self._last_write = 0, 0.0
@@ -229,7 +232,9 @@ class FileDatabase(Shared):
         if pins := self._pins:
             pins.begin_writing()
         try:
-            result = _transact(self._writer, "BEGIN IMMEDIATE", work)
+            result = _transact(
+                self._writer, "BEGIN IMMEDIATE", partial(self._extend_log, work) if sync else work
+            )
         finally:
             if pins:
                 pins.end_writing()
@@ -237,14 +242,30 @@ class FileDatabase(Shared):
         self._quick_commits[sync] = self._quick_commits[sync] + 1 if quick else 0
         return result
 
+    def _extend_log(self, work: Work[T], connection: SqliteConnection) -> T:
+        self._log.before_sync()
+        return work(connection)
+
     def _commit_group(self, jobs: list[Job[tuple[Work[Any], bool]]]) -> None:
         def work(connection: SqliteConnection) -> None:
+            # Nearly always all succeed, so savepoints are paid for only when one has not.
+            try:
+                for job in jobs:
+                    job.result, job.error = job.task[0](connection), None
+            except sqlite3.OperationalError:
+                raise  # SQLite may have rolled back the whole transaction.
+            except Exception:
+                connection.execute("ROLLBACK")
+                connection.execute("BEGIN IMMEDIATE")
+                one_by_one(connection)
+
+        def one_by_one(connection: SqliteConnection) -> None:
             for job in jobs:
                 connection.execute("SAVEPOINT job")
                 try:
                     job.result, job.error = job.task[0](connection), None
                 except sqlite3.OperationalError:
-                    raise  # SQLite may have rolled back the whole transaction.
+                    raise
                 except Exception as error:
                     job.error = (
                         self._failure("write to", error) if isinstance(error, sqlite3.Error) else error

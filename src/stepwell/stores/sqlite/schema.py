@@ -11,7 +11,8 @@ from stepwell.stores.sql.format import FORMAT_VERSION, OLDEST_RELEASE, require_r
 
 APPLICATION_ID = int.from_bytes(b"Stpw")
 
-# Each index that a worker polls is partial, so that waiting threads cost it nothing.
+# Each index that a worker polls is partial, so that waiting threads cost it nothing. The journal is in
+# the order of writing, so its pages are full, and the records of a group of threads share a few of them.
 _TABLES = """
 CREATE TABLE meta (name TEXT PRIMARY KEY, value TEXT NOT NULL) WITHOUT ROWID;
 
@@ -30,7 +31,7 @@ CREATE INDEX threads_unfinished ON threads (root) WHERE root IS NOT NULL AND sta
 
 CREATE TABLE journal (
     thread INTEGER NOT NULL, seq INTEGER NOT NULL, epoch INTEGER NOT NULL, version INTEGER NOT NULL,
-    checksum INTEGER NOT NULL, body BLOB NOT NULL, PRIMARY KEY (thread, seq)) WITHOUT ROWID;
+    checksum INTEGER NOT NULL, body BLOB NOT NULL, UNIQUE (thread, seq));
 
 CREATE TABLE snapshots (thread INTEGER PRIMARY KEY, release TEXT NOT NULL, body BLOB NOT NULL);
 
