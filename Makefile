@@ -23,7 +23,7 @@ soak: .venv/installed
 	$(BIN)/python -m tests.simulator --seeds 100000
 
 bench: .venv/installed
-	$(BIN)/python benchmarks/tool_loop.py
+	$(BIN)/python -m benchmarks.compare $(ARGS)
 
 .venv/installed: pyproject.toml
 	@test -n "$(PYTHON)" || { echo "Stepwell needs Python 3.11 or later, and none is on PATH."; exit 1; }

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from benchmarks.harness.processes import start
 from benchmarks.harness.results import Sample
-from benchmarks.subjects.script import PROMPT, Setup, open_subject
+from benchmarks.subjects.script import PROMPT, open_subject
 from tests.support.postgres import sql
 
 CONCURRENCY = 32
@@ -43,15 +43,13 @@ async def measure(subject: str, store: str, load: Load, counters: Callable[[], d
                 "threads": share,
                 "concurrency": CONCURRENCY if load.workers else 1,
             }
-            worker = start(
-                "cluster.workers:work", subject.split(":")[0], subject=subject, store=store, **options
-            )
+            worker = start("cluster.workers:work", subject, subject=subject, store=store, **options)
             workers.append(await stack.enter_async_context(worker))
             if number == 0:  # It makes the tables.
                 await workers[0].read()
         await asyncio.gather(*(worker.read() for worker in workers[1:]))
         if is_queued:
-            runtime = (await open_subject("stepwell", Setup(store))).runtime
+            runtime = (await open_subject("stepwell", store)).runtime
             stack.push_async_exit(runtime)
         before = counters()
         if is_queued:

@@ -4,15 +4,14 @@ import asyncio
 import time
 
 from benchmarks.harness.processes import pause, say
-from benchmarks.subjects.script import Setup, finish_run, open_subject, plan, script, warm_up
+from benchmarks.subjects.script import finish_run, open_subject, plan, script, warm_up
 
 
 async def work(
     subject: str, store: str, steps: int, threads: list[str] | None, concurrency: int
 ) -> dict[str, float]:
     """Runs `threads`, or if there are none, whatever was submitted to Stepwell's store."""
-    name, _, variant = subject.partition(":")
-    opened = await open_subject(name, Setup(store, variant))
+    opened = await open_subject(subject, store)
     await warm_up(opened)
     plan(steps)
     await pause()
@@ -36,6 +35,7 @@ async def serve_approvals(store: str) -> None:
     from benchmarks.harness.waiting import clerk
     from stepwell import Runtime
 
+    script.on_lookup = lambda _: say(time.monotonic())
     async with Runtime(clerk, store=store) as runtime:
         say("ready")
         await runtime.work()

@@ -3,6 +3,7 @@
 import asyncio
 import json
 import os
+import signal
 import sys
 import traceback
 from collections.abc import AsyncIterator, Sequence
@@ -41,10 +42,17 @@ class Child:
 
 @asynccontextmanager
 async def start(
-    target: str, environment: str = "stepwell", wrapper: Sequence[str] = (), /, **arguments: object
+    target: str, subject: str = "stepwell", wrapper: Sequence[str] = (), /, **arguments: object
 ) -> AsyncIterator[Child]:
     """`target` is `module:function`, under `benchmarks`. What the function returns is its last message."""
-    command = [*wrapper, python(environment), "-m", __name__, target, json.dumps(arguments, default=str)]
+    command = [
+        *wrapper,
+        python(subject.partition(":")[0]),
+        "-m",
+        __name__,
+        target,
+        json.dumps(arguments, default=str),
+    ]
     pipe = asyncio.subprocess.PIPE
     process = await asyncio.create_subprocess_exec(
         *command, stdin=pipe, stdout=pipe, cwd=ROOT, env=variables()
@@ -56,14 +64,16 @@ async def start(
     finally:
         with suppress(ProcessLookupError):
             if process.returncode is None:
-                os.kill(process.pid, 9)  # `kill` would reap it behind the back of asyncio's watcher.
+                os.kill(
+                    process.pid, signal.SIGKILL
+                )  # `kill` would reap it behind the back of asyncio's watcher.
         await process.wait()
 
 
 async def call(
-    target: str, environment: str = "stepwell", wrapper: Sequence[str] = (), /, **arguments: object
+    target: str, subject: str = "stepwell", wrapper: Sequence[str] = (), /, **arguments: object
 ) -> Any:
-    async with start(target, environment, wrapper, **arguments) as child:
+    async with start(target, subject, wrapper, **arguments) as child:
         return await child.read()
 
 

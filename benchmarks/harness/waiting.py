@@ -4,25 +4,22 @@ A copy has every row of the original, under ids of its own. Its records still na
 copies are only ever listed. Those that are decided are real.
 """
 
-import time
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from benchmarks.harness.processes import say
+from benchmarks.subjects.script import lookup
 from stepwell import Agent, Limits, Pending, Runtime, tool
 from stepwell.testing import ScriptedModel, call
 
 Execute = Callable[[str], Any]
 _EXPIRY_SECONDS = 7 * 24 * 3600
-_SERIALS = {"threads": "key", "runs": "key", "pending": "key"}
 _UNIQUE = {"threads": ("id", "nonce"), "runs": ("id",), "pending": ("id", "root")}
 
 
 @tool(requires_approval=True)
 async def refund(order: str) -> str:
     """Refund an order."""
-    say(time.monotonic())
-    return "Refunded."
+    return await lookup(order)
 
 
 clerk = Agent(
@@ -50,10 +47,7 @@ def copy(execute: Execute, thread: str, count: int) -> None:
         changed = {
             name: f"((n * 2654435761) % 4294967296) || '-' || {name}" for name in _UNIQUE.get(table, ())
         }
-        changed |= {
-            name: f"{name} + n" for name in (link, _SERIALS.get(table), "wake_at", "expires_at") if name
-        }
+        changed |= {name: f"{name} + n" for name in ("key", "thread", "wake_at", "expires_at")}
         values = ", ".join(changed.get(name, name) for name in names)
-        execute(
-            f"{numbers} INSERT INTO {table} SELECT {values} FROM numbers CROSS JOIN {table} WHERE {link} = {key}"
-        )
+        source = f"numbers CROSS JOIN {table} WHERE {link} = {key}"
+        execute(f"{numbers} INSERT INTO {table} SELECT {values} FROM {source}")

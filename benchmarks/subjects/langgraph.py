@@ -1,7 +1,8 @@
 """LangGraph with `durability="sync"`, on `AsyncSqliteSaver`, `AsyncPostgresSaver` or no checkpointer.
 
 A variant is a graph and a channel for its messages, such as `agent-delta`. The graph is `agent`
-(`create_agent`) or `graph` (two nodes, built by hand). The channel is `delta`, `transcript` or `list`.
+(`create_agent`) or `graph` (two nodes, built by hand). The channel is `delta`, `list` or
+`transcript`, which the Postgres checkpointer cannot store.
 """
 
 from collections.abc import Sequence
@@ -108,7 +109,13 @@ class Subject:
         if setup.url:
             from langchain_openai import ChatOpenAI
 
-            model = ChatOpenAI(model=setup.model, base_url=setup.url, api_key="none", streaming=True)
+            model = ChatOpenAI(
+                model=setup.model,
+                base_url=setup.url,
+                api_key="none",
+                streaming=True,
+                http_async_client=setup.transport(),
+            )
         else:
             model = ScriptedModel()
         kind, channel = (setup.variant or BEST).split("-")

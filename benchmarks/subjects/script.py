@@ -3,11 +3,11 @@
 import asyncio
 import os
 import signal
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Awaitable, Callable, Iterable, Sequence
 from dataclasses import dataclass, field
 from importlib import import_module
 from pathlib import Path
-from typing import Protocol
+from typing import Any, Protocol
 
 ANSWER, PROMPT, PAYLOAD = "done", "go", "x" * 200
 MAX_STEPS = 1_000_000
@@ -25,6 +25,18 @@ class Setup:
     url: str | None = None
     """A Chat Completions server to stream `model` from. Without one, the model is in the process."""
     model: str = ""
+    aiohttp: bool = False
+    """Whether a peer gets the transport that Stepwell uses, which costs less to use and more to import."""
+
+    def transport(self) -> Any:
+        from openai import DefaultAioHttpClient
+
+        return DefaultAioHttpClient() if self.aiohttp else None
+
+    def client(self) -> Any:
+        from openai import AsyncOpenAI
+
+        return AsyncOpenAI(base_url=self.url, api_key="none", http_client=self.transport())
 
 
 class Subject(Protocol):
@@ -40,6 +52,7 @@ class Script:
     latency_seconds: float = 0
     lookups: int = 0
     on_lookup: Callable[[str], None] | None = None
+    on_turn: Callable[[int], Awaitable[None]] | None = None
     ledger: Path | None = None
     dies_in_payment: bool = False
     audits: bool = False
@@ -50,9 +63,11 @@ class Script:
 script = Script()
 
 
-async def open_subject(name: str, setup: Setup) -> Subject:
+async def open_subject(spec: str, store: str | None, **options: Any) -> Subject:
+    """`spec` is `NAME` or `NAME:VARIANT`."""
+    name, _, variant = spec.partition(":")
     subject: Subject = import_module(f"benchmarks.subjects.{name}").Subject()
-    await subject.open(setup)
+    await subject.open(Setup(store, variant, **options))
     return subject
 
 
@@ -81,6 +96,8 @@ async def model_turn(history: History, turn: int | None = None) -> list[Call]:
         return []
     if turn is None:
         turn = next((int(call.split("_")[1]) + 1 for kind, call in history if kind == "result"), 0)
+    if script.on_turn:
+        await script.on_turn(turn)
     names = script.turns[turn] if turn < len(script.turns) else ()
     return [(f"call_{turn}_{number}", name, {"key": f"k{turn}"}) for number, name in enumerate(names)]
 
