@@ -27,7 +27,6 @@ from stepwell.stores.sql.database import Connection, IsAlive
 _ANY_WORKER = "any"
 _TENDED_AT_ONCE = 500
 _SKIPPED_SECONDS = 0.5
-_PRUNED_AFTER_TAKEOVERS = 3
 _NEEDS = (
     "SELECT id, holder, needs, wake_at, job_for, EXISTS (SELECT 1 FROM mail WHERE thread = t.key), now() "
     "FROM threads t WHERE id = ANY(?) ORDER BY wake_at, key"
@@ -145,8 +144,7 @@ class JobDispatch:
             )
         ]
         self.wake(db, threads)
-        if not self._members.was_cut_off:
-            jobs.call(manager.prune_stalled_workers(address.takeover_seconds * _PRUNED_AFTER_TAKEOVERS))
+        self._members.prune(db)
         stalled = jobs.call(manager.get_stalled_jobs(seconds_since_heartbeat=address.silence_seconds))
         return [job.id for job in stalled if job.id], len(threads) < _TENDED_AT_ONCE
 

@@ -26,6 +26,19 @@ _ALIVE = (
     "SELECT array(SELECT id::text FROM procrastinate_workers "
     "WHERE ? OR greatest(last_heartbeat, pg_postmaster_start_time()) > now() - make_interval(secs => ?))"
 )
+_IS_SETTLED = "SELECT pg_postmaster_start_time() < now() - make_interval(secs => ?)"
+_PRUNED_AFTER_TAKEOVERS = 3
+# The server's own timeout ends a transaction that idles between statements, but not one whose client stopped
+# halfway through sending a statement or reading its answer. That one would keep its locks for ever.
+_END_STUCK = """
+SELECT pg_terminate_backend(pid) FROM pg_stat_activity a
+WHERE usename = current_user AND datname = current_database() AND backend_xid IS NOT NULL AND state = 'active'
+AND wait_event IN ('ClientRead', 'ClientWrite') AND query_start < now() - make_interval(secs => ?)
+AND (
+    SELECT bool_or(relnamespace = current_schema()::regnamespace)
+    FROM pg_locks l JOIN pg_class c ON c.oid = l.relation WHERE l.pid = a.pid AND mode != 'AccessShareLock'
+)
+"""
 
 
 class Members:
@@ -70,6 +83,12 @@ class Members:
 
         return lambda holder: holder in alive() or holder in map(str, self.holders)
 
+    def prune(self, db: Connection) -> None:
+        """A holder with no row is dead at once, so after an outage the living first get time to be heard."""
+        if not self.was_cut_off and db.execute(_IS_SETTLED, (self._address.silence_seconds,)).fetchone()[0]:
+            seconds = self._address.takeover_seconds * _PRUNED_AFTER_TAKEOVERS
+            jobs.call(jobs.manager(db).prune_stalled_workers(seconds))
+
     def _beat(self, stop: threading.Event) -> None:
         pause = self._address.beat_seconds
         while not stop.wait(pause):
@@ -78,6 +97,8 @@ class Members:
                 if self.was_cut_off and time.monotonic() > self._judges_from:
                     self._judges_from = time.monotonic() + 2 * self._address.beat_seconds
                 self._last_beat, pause = time.monotonic(), self._address.beat_seconds
+                # From this thread, since all the others may be waiting for those locks.
+                self._database.run(lambda db: db.execute(_END_STUCK, (self._address.idle_seconds,)), False)
                 self._after_beat()
             except StoreError as error:
                 pause = min(self._address.beat_seconds, 0.5)
