@@ -44,11 +44,11 @@ class Evidence:
         self.hits.read(lines)
 
     @classmethod
-    async def gather(cls, folder: Path) -> "Evidence":
+    async def gather(cls, folder: Path, store: str | None = None) -> "Evidence":
         ledger, journals, runs = Ledger(folder), {}, {}
         lines = ledger.read()
         ledger.close()
-        async with Runtime(store=folder / "store.db") as runtime:
+        async with Runtime(store=store or folder / "store.db") as runtime:
             async for text in runtime.export():
                 line = json.loads(text)
                 if line["type"] == "thread":
