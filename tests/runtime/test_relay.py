@@ -1,6 +1,7 @@
 """On Postgres, a client follows a run in another runtime as if it ran in its own. The models are scripted."""
 
 import asyncio
+from contextlib import aclosing
 
 import pytest
 
@@ -69,6 +70,21 @@ async def test_each_late_subscriber_gets_the_text_so_far_while_the_model_still_r
     for events in await pair(Agent(model, name="a"), read):
         assert "".join(event.text for event in events if isinstance(event, TextDelta)) == "end"
         assert events[-1].output == f"{ODD}end"
+
+
+async def test_the_next_run_does_not_start_with_the_text_of_the_last(pair):
+    model = Halting("first|!")
+
+    async def read(front, run_id):
+        await text_until(stream := front.follow(run_id), 5)
+        model.gate.open()
+        thread = (await collect(stream))[-1].thread
+        await front.delete(thread)
+        model.halves, model.gate = ["other", "!"], Gate()
+        async with aclosing(front.follow(await front.submit("Go.", agent="a", thread=thread))) as stream:
+            return await text_until(stream, 5)
+
+    assert await pair(Agent(model, name="a"), read) == "other"
 
 
 async def test_text_that_was_lost_on_the_way_is_asked_for_again(pair, monkeypatch):

@@ -3,6 +3,7 @@
 import asyncio
 import subprocess
 import sys
+from pathlib import Path
 
 import psycopg
 import pytest
@@ -69,6 +70,12 @@ def test_a_bad_url_is_refused_without_its_password(rest):
     with pytest.raises(UsageError) as caught:
         store_at(f"postgresql://ann:secret{rest}")
     assert "secret" not in str(caught.value)
+
+
+@pytest.mark.parametrize("place", ["host=db password=secret", Path("postgresql://ann:secret@db/x")])
+def test_an_address_in_another_form_is_not_taken_for_a_file(place):
+    with pytest.raises(UsageError, match="looks like a database's address"):
+        store_at(place)
 
 
 async def test_a_server_that_is_not_there_is_named_without_the_password():
@@ -220,6 +227,11 @@ async def test_writers_of_one_scope_keep_its_index_whole(store, url):
         assert len(await store.unembedded(Space("scope", scope), "m", 0, 9)) == len(listed)
     await store.commit(Batch(forgotten=[("a", None), ("b", None)]))
     assert sql(url, "SELECT * FROM postings") == sql(url, "SELECT * FROM spaces") == []
+
+
+async def test_many_writers_of_one_memory_all_succeed(store):
+    await asyncio.gather(*(store.commit(Batch(remembered=[Memory("s", "n", f"v{n}")])) for n in range(100)))
+    assert len(await store.memories("s", None, None, 9)) == 1
 
 
 async def test_a_holder_that_was_pruned_rejoins_under_its_own_name(postgres):

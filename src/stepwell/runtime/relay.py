@@ -10,6 +10,7 @@ import time
 from collections import deque
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager, suppress
+from itertools import chain
 
 import msgspec
 
@@ -24,6 +25,7 @@ from stepwell.stores.protocol import Hints
 BATCH_SECONDS = 0.05
 HINTED_POLL_SECONDS = 1.0
 _ASK_SECONDS = 2.0
+_MAX_UNHEARD = 1000
 _PIECE_CHARACTERS = 600
 """Escaped, and with the longest ids, that many still fit in one hint."""
 
@@ -73,12 +75,14 @@ class Relay(Audience):
         # To be sent:
         self._moved: dict[str, bool] = {}
         self._asks: dict[str, bool] = {}
-        self._texts: dict[str, LiveText] = {}
+        self._texts: set[str] = set()
         self._progress: deque[Progressed] = deque(maxlen=MAX_BUFFERED_PROGRESS)
         # What others follow, until when, and how much of each live text they have been sent:
         self._wanted: dict[str, float] = {}
         self._sent: dict[str, dict[tuple[int, bool], int]] = {}
-        self._mirrors: dict[str, LiveText] = {}
+        self._mirrors: dict[Subscription, LiveText] = {}
+        self._heard: deque[list[bytes]] = deque(maxlen=_MAX_UNHEARD)
+        self._will_hear = False
         self._name = hints.listen(self._hear_soon)
         self._renewal = self._loop.call_later(_ASK_SECONDS, self._renew)
 
@@ -98,10 +102,11 @@ class Relay(Audience):
     @contextmanager
     def subscribe(self, thread: str) -> Iterator[Subscription]:
         with super().subscribe(thread) as subscription:
-            if thread not in self._sessions and (mirror := self._mirrors.get(thread)):
-                subscription.texts.append(mirror)
-            self._ask(thread, from_start=thread not in self._mirrors)
-            yield subscription
+            self._ask(thread, from_start=True)
+            try:
+                yield subscription
+            finally:
+                self._mirrors.pop(subscription, None)
 
     def committed(self, thread: str) -> None:
         super().committed(thread)
@@ -111,12 +116,14 @@ class Relay(Audience):
     def changed(self, thread: str, error: BaseException | None = None) -> None:
         super().changed(thread, error)
         self._moved[thread] = True
+        if thread in self._subscriptions:  # A session here may have lost it to another process.
+            self._ask(thread, from_start=True)
         self._send_soon()
 
     def streamed(self, thread: str, text: LiveText) -> None:
         super().streamed(thread, text)
         if thread in self._wanted:
-            self._texts[thread] = text
+            self._texts.add(thread)
             self._send_soon()
 
     def progressed(self, thread: str, seq: int, progress: ToolProgress) -> None:
@@ -134,11 +141,8 @@ class Relay(Audience):
         now = time.monotonic()
         self._wanted = {thread: until for thread, until in self._wanted.items() if until > now}
         self._sent = {thread: sent for thread, sent in self._sent.items() if thread in self._wanted}
-        self._mirrors = {
-            thread: text for thread, text in self._mirrors.items() if thread in self._subscriptions
-        }
-        for thread in self._subscriptions:
-            self._ask(thread, from_start=thread not in self._mirrors)
+        for thread, subscriptions in self._subscriptions.items():
+            self._ask(thread, from_start=any(each not in self._mirrors for each in subscriptions))
         self._renewal = self._loop.call_later(_ASK_SECONDS, self._renew)
 
     def _send_soon(self) -> None:
@@ -146,15 +150,17 @@ class Relay(Audience):
             self._sender = self._loop.create_task(self._send(), context=contextvars.Context())
 
     async def _send(self) -> None:
-        while self._moved or self._asks or self._texts or self._progress:
-            await self._flush()
-            await asyncio.sleep(BATCH_SECONDS)
-        self._sender = None
+        try:
+            while self._moved or self._asks or self._texts or self._progress:
+                await self._flush()
+                await asyncio.sleep(BATCH_SECONDS)
+        finally:
+            self._sender = None
 
     async def _flush(self) -> None:
         # An ask for a thread that runs here would only make this process send its text.
         hints: list[Hint] = [Wanted(*ask) for ask in self._asks.items() if ask[0] not in self._sessions]
-        hints += [piece for thread, live in self._texts.items() for piece in self._unsent(thread, live)]
+        hints += [piece for thread in self._texts for piece in self._unsent(thread)]
         hints += [*self._progress, *(Moved(*moved) for moved in self._moved.items())]
         for queue in (self._asks, self._texts, self._progress, self._moved):
             queue.clear()
@@ -162,7 +168,10 @@ class Relay(Audience):
             with suppress(StoreError):
                 await self._hints.send(self._name, map(encode, hints))
 
-    def _unsent(self, thread: str, live: LiveText) -> Iterator[Text]:
+    def _unsent(self, thread: str) -> Iterator[Text]:
+        """Of an attempt that has ended, nothing: the rest of its text comes with its record."""
+        if not (session := self._sessions.get(thread)) or not (live := session.crew.live):
+            return
         before, after = self._sent.get(thread, {}), {}
         for is_answer, pieces in ((False, live.pieces), (True, live.answer)):
             text = "".join(pieces)
@@ -182,13 +191,18 @@ class Relay(Audience):
     # From the others to here.
 
     def _hear_soon(self, hints: list[bytes]) -> None:
-        with suppress(RuntimeError):  # The loop has closed.
-            self._loop.call_soon_threadsafe(self._hear, hints)
+        self._heard.append(hints)
+        if not self._will_hear:
+            self._will_hear = True
+            with suppress(RuntimeError):  # The loop has closed.
+                self._loop.call_soon_threadsafe(self._hear)
 
-    def _hear(self, hints: list[bytes]) -> None:
-        if not hints:
+    def _hear(self) -> None:
+        self._will_hear = False
+        batches = [self._heard.popleft() for _ in range(len(self._heard))]
+        if not all(batches):
             self._on_wake()
-        for line in hints:
+        for line in chain.from_iterable(batches):
             with suppress(msgspec.DecodeError):  # It is from another release.
                 self._take(decoder(Hint).decode(line))
 
@@ -203,23 +217,25 @@ class Relay(Audience):
                 self._wanted[thread] = time.monotonic() + 2 * _ASK_SECONDS
                 if hint.from_start:
                     self._sent.pop(thread, None)
-                if (session := self._sessions.get(thread)) and session.crew.live:
-                    self._texts[thread] = session.crew.live
+                if thread in self._sessions:
+                    self._texts.add(thread)
                     self._send_soon()
-            case Text() if thread in self._subscriptions:
-                self._mirror(hint)
+            case Text():
+                for subscription in self._subscriptions.get(thread, ()):
+                    self._mirror(hint, subscription)
             case Progressed():
                 super().progressed(thread, hint.seq, hint.progress)
 
-    def _mirror(self, hint: Text) -> None:
-        live = self._mirrors.get(hint.thread)
+    def _mirror(self, hint: Text, subscription: Subscription) -> None:
+        live = self._mirrors.get(subscription)
         if live is None or (live.attempt, live.seq) != (hint.attempt, hint.seq):
             output = agent.output if (agent := self._agents.get(hint.agent)) else None
             live = LiveText(hint.agent, hint.attempt, hint.seq, output.partial if output else None)
-            self._mirrors[hint.thread] = live
+            self._mirrors[subscription] = live
+            subscription.texts.append(live)
         pieces = live.answer if hint.is_answer else live.pieces
         if (overlap := sum(map(len, pieces)) - hint.offset) < 0:
             self._ask(hint.thread, from_start=True)
         elif new := hint.text[overlap:]:
             pieces.append(new)
-            super().streamed(hint.thread, live)
+            subscription.signal.set()

@@ -1,6 +1,7 @@
 """Where journals are kept."""
 
 import os
+import re
 
 from stepwell.errors import UsageError
 from stepwell.stores.protocol import Store
@@ -9,6 +10,7 @@ from stepwell.stores.sqlite.store import SqliteStore
 Location = str | os.PathLike[str] | Store | None
 DEFAULT_PATH = ".stepwell/stepwell.db"
 MEMORY = ":memory:"
+_MEANT_FOR_POSTGRES = re.compile(r"^postgres(ql)?:|(^|\s)(host|dbname|password)=")
 
 
 def locate(location: Location) -> str | Store:
@@ -37,6 +39,10 @@ def store_at(location: Location) -> Store:
         return SqliteStore.in_memory()
     if is_url(place):
         return _postgres_at(place)
+    if _MEANT_FOR_POSTGRES.search(place):  # As a file, it would give each machine a store of its own.
+        raise UsageError(
+            "`store` looks like a database's address. Give it as text: postgresql://USER@HOST/DATABASE."
+        )
     if not place or "\0" in place:
         raise UsageError(f"store={place!r} is not a path. Give a file's path, or {MEMORY!r}.")
     return SqliteStore.at(place)

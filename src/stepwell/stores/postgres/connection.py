@@ -1,9 +1,11 @@
 """Postgres's part of the shared statements: their dialect, row locks, and a table of postings for search."""
 
 import re
+import time
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from functools import lru_cache
 from typing import Any
+from weakref import WeakKeyDictionary
 
 import psycopg
 from psycopg.pq import TransactionStatus
@@ -12,6 +14,8 @@ from stepwell.kernel.codec import encode
 from stepwell.stores.sql.database import HASH_BYTES, KEY_BITS, Cursor, Values
 
 _ROWS_AT_ONCE = 32
+_PLAN_SECONDS = 5.0
+_planned_at: "WeakKeyDictionary[psycopg.Connection[Any], float]" = WeakKeyDictionary()
 _PLACEHOLDER = re.compile(r"\?|(?<![:\w']):(\w+)")
 _INDEX_HINT = re.compile(r" INDEXED BY \w+")
 
@@ -50,6 +54,10 @@ class PostgresConnection:
     def __init__(self, raw: psycopg.Connection[Any], *, is_writing: bool) -> None:
         self.raw = raw
         self.for_update = "FOR UPDATE" if is_writing else ""
+        # A plan costs more to make than to run, so it is kept. But one made for a small table may scan.
+        if (now := time.monotonic()) - _planned_at.setdefault(raw, now) > _PLAN_SECONDS:
+            _planned_at[raw] = now
+            raw.execute("DISCARD PLANS", prepare=False)
 
     @property
     def in_transaction(self) -> bool:
@@ -71,6 +79,10 @@ class PostgresConnection:
     def freeze(self) -> None:
         if not self.in_transaction:
             self.raw.execute("BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY", prepare=False)
+
+    def plan_for_values(self) -> None:
+        self.freeze()
+        self.raw.execute("SET LOCAL plan_cache_mode = force_custom_plan", prepare=False)
 
     def lock(self, threads: Iterable[str] | None) -> None:
         if threads is None:

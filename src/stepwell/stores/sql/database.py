@@ -34,6 +34,9 @@ class Connection(Protocol):
     def freeze(self) -> None:
         """From here on, a read's queries all see one moment."""
 
+    def plan_for_values(self) -> None:
+        """The best plan for this read depends on its values, as when it lists a status that few rows have."""
+
     def lock(self, threads: Iterable[str] | None) -> None:
         """Keep other writers from these threads, or all, and from their rows in every table."""
 

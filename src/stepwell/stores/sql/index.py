@@ -60,11 +60,17 @@ def owner(db: Connection, key: int) -> SpaceRow | None:
     return SpaceRow(*row) if row else None
 
 
-def add(db: Connection, space: Space, text: str, columns: dict[str, object]) -> None:
-    """Insert a page or a memory, under a key that no row ever had."""
+def take(db: Connection, space: Space) -> SpaceRow:
+    """Lock it, and make it if there is none. Something must then be added to it."""
     while (row := find(db, space)) is None:
         query = "INSERT INTO spaces (kind, name, salt) VALUES (?, ?, ?) ON CONFLICT DO NOTHING"
         db.execute(query, (*space, secrets.token_bytes(16)))
+    return row
+
+
+def add(db: Connection, space: Space, text: str, columns: dict[str, object]) -> None:
+    """Insert a page or a memory, under a key that no row ever had."""
+    row = take(db, space)
     db.execute("UPDATE spaces SET added = added + 1 WHERE key = ?", (row.key,))
     key, hashes = row.bounds[1] + 1, b"".join(map(row.hash, terms(text)))
     # The row keeps its hashes: to be ranked by, and because the index must be told exactly what to delete.

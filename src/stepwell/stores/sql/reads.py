@@ -163,6 +163,7 @@ def _where(conditions: dict[str, Any]) -> tuple[str, list[Any]]:
 
 
 def threads(db: Connection, where: ThreadFilter, after: str | None, limit: int) -> list[ThreadInfo]:
+    db.plan_for_values()
     clause, values = _where(
         {
             # An owner's index is the narrower, so that of the status is put out of use.
@@ -180,13 +181,15 @@ def threads(db: Connection, where: ThreadFilter, after: str | None, limit: int) 
 
 
 def runs(db: Connection, where: RunFilter, after: str | None, limit: int) -> list[RunInfo]:
+    if where.id is None:
+        db.plan_for_values()
     conditions = {f"{_RUN_FILTERS[name]} = ?": value for name, value in asdict(where).items()}
     if where.status:  # The stored status, which the indexes know.
         conditions["r.status = ?"] = "running" if where.status == "waiting" else where.status
     clause, values = _where(conditions | {"r.key < (SELECT key FROM runs WHERE id = ?)": after})
     rows = db.execute(
         f"SELECT {', '.join(_RUN_TERMS.values())} FROM runs r JOIN threads t ON t.key = r.thread "
-        f"WHERE {clause} ORDER BY r.key DESC LIMIT ?",
+        f"WHERE {clause} {'' if where.id else 'ORDER BY r.key DESC'} LIMIT ?",
         [*values, limit],
     )
     fields = [dict(zip(_RUN_TERMS, row, strict=True)) for row in rows]
@@ -196,6 +199,8 @@ def runs(db: Connection, where: RunFilter, after: str | None, limit: int) -> lis
 def pending(
     db: Connection, root: str | None, owner: str | None, after: str | None, limit: int, now: float
 ) -> list[Pending]:
+    if root is None:
+        db.plan_for_values()
     is_child = (
         root and db.execute("SELECT 1 FROM threads WHERE id = ? AND root IS NOT NULL", (root,)).fetchone()
     )
@@ -212,7 +217,7 @@ def pending(
 
 
 def pending_rows(db: Connection, clause: str, value: object) -> list[PendingRow]:
-    rows = db.execute(f"SELECT item, closed, root FROM pending WHERE {clause} ORDER BY key", (value,))
+    rows = db.execute(f"SELECT item, closed, root FROM pending WHERE {clause} ORDER BY key + 0", (value,))
     return [
         PendingRow(_decode(item, Pending, root), closed and _decode(closed, PendingClosed, root))
         for item, closed, root in rows

@@ -50,15 +50,21 @@ def remember(db: Connection, memory: Memory) -> None:
         "copy_of": _thread_key(db, memory.thread) if demoted and memory.thread is not None else None,
         "body": encode(memory),
     }
+    index.take(db, space := Space("scope", memory.scope))
     forget(db, memory.scope, memory.name)
     text = memory.content if demoted else f"{memory.name} {memory.content}"
-    index.add(db, Space("scope", memory.scope), text, columns)
+    index.add(db, space, text, columns)
 
 
 def forget(db: Connection, scope: str, name: str | None) -> None:
-    query = f"SELECT key FROM memories WHERE space = {_SCOPE}"
-    keys = _keys(db, query, scope) if name is None else _keys(db, f"{query} AND name = ?", scope, name)
-    index.remove(db, keys)
+    if space := index.find(db, Space("scope", scope)):  # Which locks it.
+        query = "SELECT key FROM memories WHERE space = ?"
+        keys = (
+            _keys(db, query, space.key)
+            if name is None
+            else _keys(db, f"{query} AND name = ?", space.key, name)
+        )
+        index.remove(db, keys)
 
 
 def remove_thread(db: Connection, thread: str, key: int) -> None:
