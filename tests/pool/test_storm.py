@@ -1,17 +1,17 @@
-"""One round of the storm that `python -m tests.pool` keeps up for minutes, and proof that the audit bites."""
+"""A short form of `python -m tests.pool`, and proof that the audit bites."""
 
 from copy import deepcopy
 
 import pytest
 
-from tests.pool.storm import FAULTS, Storm
+from tests.pool.storm import Storm
 
 pytestmark = pytest.mark.xdist_group("pool")
 
 
-async def test_a_round_of_every_fault_loses_and_repeats_nothing(pool):
+async def test_a_round_of_mixed_faults_loses_and_repeats_nothing(pool):
     storm = Storm(pool, seed=1)
-    await storm.run(0, FAULTS)
+    await storm.run(0, ["kill", "freeze_in_commit", "cut", "deafen", "restart"])
     evidence = await pool.audit()
     assert storm.takeovers
     assert all(storm.figures(evidence)[name] for name in ("approvals", "timers", "sub-agents"))
