@@ -20,6 +20,7 @@ lint: .venv/installed
 
 soak: .venv/installed
 	$(BIN)/python -m tests.kills --kills 1000
+	$(BIN)/python -m tests.pool --seconds 300
 	$(BIN)/python -m tests.simulator --seeds 100000
 
 bench: .venv/installed

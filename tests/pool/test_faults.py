@@ -174,7 +174,6 @@ async def test_a_connection_cut_at_a_commit_leaves_no_doubt(pool, how):
         assert kinds(evidence, job).count("pending_opened") == 1
 
 
-@pytest.mark.xfail(strict=True, reason="A session reports a call as unstarted though its intent was lost.")
 async def test_a_worker_whose_intent_was_lost_does_not_speak_for_the_call_that_another_started(pool):
     trap = pool.trap("before", STEP, ("cut-off", "call_started"), partitions=True)
     await pool.submit("cut-off", "pay!")

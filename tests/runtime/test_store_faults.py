@@ -11,6 +11,7 @@ from stepwell import Runtime
 from stepwell.errors import StoreError, UnreadableRecord
 from stepwell.events import RunEnded
 from stepwell.stores import store_at
+from stepwell.stores.protocol import Batch, NewThread
 from tests.support.runs import Shop, approve, collect, has_status, records, sql, texts, until, working
 
 
@@ -30,6 +31,14 @@ class FaultyStore:
             await self.inner.commit(batch)
         self.failures += 1
         raise StoreError("The disk is full.")
+
+
+async def test_a_thread_that_cannot_run_is_let_go_once_the_store_is_back(shop):
+    store = FaultyStore(lambda batch: batch.append and store.failures < 3)
+    await store.inner.commit(Batch(new_threads=[NewThread("t", "nonce")], sent=[("t", b"from the future")]))
+    async with Runtime(shop.agent, store=store) as runtime:
+        await runtime.work(until_idle=True)
+        assert (store.failures, (await store.view("t")).hold) == (3, "free")
 
 
 def holds(batch, kind):

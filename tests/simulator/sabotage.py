@@ -108,8 +108,8 @@ def intent_is_not_synced(project, new_records, after, append, batch):
 
 
 @_sabotage(intake, "Batch", caught_by="nothing_acknowledged_is_lost")
-def request_is_not_synced(batch):
-    return batch(sync=False)
+def request_is_not_synced(batch, **fields):
+    return batch(**fields | {"sync": False})
 
 
 @_sabotage(intake, "_decide", caught_by="one_decision_wins")

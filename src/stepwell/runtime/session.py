@@ -77,6 +77,7 @@ class Session:
         self._incarnation = self._epoch = self._head = self._snapshot_seq = 0
         self._crashed = self._stopping = self._quarantined = self._must_sync = False
         self._inputs: deque[i.Input] = deque()
+        self._never_started: list[i.Input] = []
         # Since the last commit:
         self._records: list[r.Record] = []
         self._actions: list[a.Action] = []
@@ -120,8 +121,8 @@ class Session:
                 except StoreError as error:
                     failures = failures + 1 if self._must_sync else 1
                     await self._wait_out(error, failures)
-        except Exception:
-            await self._let_go()
+        except Exception as error:
+            await self._let_go(error)
             raise
         finally:
             self._leave_quarantine()
@@ -268,6 +269,7 @@ class Session:
         self._salvage()
         self.has_mail, self._must_sync = False, True
         claim = await self._store.claim(self.thread, self._place.holder)
+        await self._report_never_started()
         if claim is None:
             return False
         self._incarnation, self._epoch, self.standing = claim.incarnation, claim.epoch, None
@@ -297,10 +299,18 @@ class Session:
 
     def _salvage(self) -> None:
         """Drop what was not committed. Its results are fed again, and its calls were never started."""
-        never_started = [unstarted(c) for x in self._actions if type(x) is a.ExecuteTools for c in x.calls]
-        self._inputs.extendleft(reversed([*self._results, *never_started]))
+        calls = [call for x in self._actions if type(x) is a.ExecuteTools for call in x.calls]
+        self._never_started += map(unstarted, calls)
+        self._inputs.extendleft(reversed(self._results))
         self._records, self._actions, self._taken, self._results = [], [], [], []
         self.crew.start_over()
+
+    async def _report_never_started(self) -> None:
+        """Only if their intents were stored. If not, another holder may have started calls with those ids."""
+        seq = self._kernel.state.seq
+        if self._never_started and await self._store.seek(self.thread, self._epoch, seq) == seq:
+            self._inputs += self._never_started
+        self._never_started = []
 
     async def _restore(self, claim: Claim) -> State:
         warm, self.warm = self.warm, None
@@ -327,11 +337,17 @@ class Session:
             self._place.audience.changed(self.thread, error)
         await self._signal.wait(min(0.05 * 2 ** min(failures, 10), 5.0))
 
-    async def _let_go(self) -> None:
-        """After an error, release the thread as it was last committed."""
+    async def _let_go(self, cause: Exception) -> None:
+        """After an error, release the thread as it was last committed. Else nobody could ever take it."""
         append = Append(self.thread, self._place.holder, self._epoch, release="always")
         with suppress(StoreError, Fenced):
-            await self._store.commit(Batch(sync=False, append=append))
+            while self._epoch:
+                try:
+                    await self._store.commit(Batch(sync=False, append=append))
+                    return
+                except StoreError as error:
+                    self._place.audience.changed(self.thread, cause)
+                    await self._wait_out(error, _QUIET_STORE_FAILURES - 1)
 
     def _leave_quarantine(self) -> None:
         if self._quarantined:

@@ -58,8 +58,7 @@ class PostgresDatabase(Shared):
             "idle_in_transaction_session_timeout": str(int(address.idle_seconds * 1000)),
             "lock_timeout": str(int(address.takeover_seconds * 1000)),
             "tcp_user_timeout": str(int(address.takeover_seconds * 1000)),
-            # Planning would cost more than running, so each query is planned once. Each has an index, and a
-            # plan made while a table was small must not scan it when it is large.
+            # Planning would cost more than running, so each query is planned once. Each has an index to use.
             "plan_cache_mode": "force_generic_plan",
             **dict.fromkeys(("enable_seqscan", "enable_hashjoin", "enable_mergejoin", "jit"), "off"),
         }
@@ -116,14 +115,16 @@ class PostgresDatabase(Shared):
 
     async def read(self, work: Work[T]) -> T:
         self._require_open()
-        return await asyncio.get_running_loop().run_in_executor(self._threads, self.run, work, False)
+        return await asyncio.get_running_loop().run_in_executor(
+            self._threads, self.run, work, False, time.monotonic()
+        )
 
     async def write(self, work: Work[T], *, sync: bool = True, large: bool = False) -> T:
         """Always synced: unlike a power cut, a crash of the server leaves holders running on what it lost."""
         self._require_open()
         # Shielded, since a commit goes ahead even if its caller is cancelled.
         return await asyncio.shield(
-            asyncio.get_running_loop().run_in_executor(self._threads, self.run, work, True)
+            asyncio.get_running_loop().run_in_executor(self._threads, self.run, work, True, time.monotonic())
         )
 
     async def append(self, append: Append) -> bool:
@@ -139,13 +140,16 @@ class PostgresDatabase(Shared):
     async def scrub(self) -> None:
         """That is left to the server's vacuum."""
 
-    def run(self, work: Work[T], is_writing: bool) -> T:
+    def run(self, work: Work[T], is_writing: bool, asked_at: float | None = None) -> T:
         """On this thread. Work that left no trace is tried again: only a failed COMMIT is in doubt."""
-        deadline, races = time.monotonic() + PATIENCE_SECONDS, 0
+        deadline, races = (asked_at or time.monotonic()) + PATIENCE_SECONDS, 0
         while True:
             raw, is_in_doubt = None, False
             try:
-                db = PostgresConnection(raw := self._pool.getconn(0.5), is_writing=is_writing)
+                db = PostgresConnection(
+                    raw := self._pool.getconn(0.5 if time.monotonic() < deadline else 0.05),
+                    is_writing=is_writing,
+                )
                 if is_writing:
                     raw.execute("BEGIN", prepare=False)
                 result = work(db)
