@@ -17,8 +17,11 @@ def _snake_case(name: str) -> str:
     return "".join(f"_{letter.lower()}" if letter.isupper() else letter for letter in name).lstrip("_")
 
 
-class Value(msgspec.Struct, frozen=True, omit_defaults=True, repr_omit_defaults=True):
-    """Immutable and typed. A field at its default is not stored, so a default must never change."""
+class Value(msgspec.Struct, frozen=True, omit_defaults=True, repr_omit_defaults=True, gc=False):
+    """Immutable and typed. A field at its default is not stored, so a default must never change.
+
+    Values hold no cycles, so the garbage collector is spared them.
+    """
 
 
 class Tagged(Value, frozen=True, tag_field="type", tag=_snake_case):
