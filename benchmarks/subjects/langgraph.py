@@ -1,8 +1,8 @@
 """LangGraph with `durability="sync"`, on `AsyncSqliteSaver`, `AsyncPostgresSaver` or no checkpointer.
 
 A variant is a graph and a channel for its messages, such as `agent-delta`. The graph is `agent`
-(`create_agent`) or `graph` (two nodes, built by hand). The channel is `delta`, `list` or
-`transcript`, which the Postgres checkpointer cannot store.
+(`create_agent`) or `graph` (two nodes, built by hand). The channel is `delta` or `list`: neither
+checkpointer can store a `TranscriptChannel`.
 """
 
 from collections.abc import Sequence
@@ -13,19 +13,14 @@ from langchain_core.language_models import BaseChatModel
 from langchain_core.messages import AIMessage
 from langchain_core.outputs import ChatGeneration, ChatResult
 from langgraph.channels import DeltaChannel
-from langgraph.channels.transcript import TranscriptChannel
 from langgraph.graph import START, StateGraph
 from langgraph.graph.message import _messages_delta_reducer, add_messages
 from langgraph.prebuilt import ToolNode, tools_condition
 
 from benchmarks.subjects.script import ANSWER, MAX_STEPS, TOOLS, History, Setup, model_turn
 
-BEST = "agent-delta"
-CHANNELS = {
-    "delta": DeltaChannel(_messages_delta_reducer),
-    "transcript": TranscriptChannel,
-    "list": add_messages,
-}
+DEFAULT = "agent-delta"
+CHANNELS = {"delta": DeltaChannel(_messages_delta_reducer), "list": add_messages}
 POOL_CONNECTIONS = 8
 """As many as Stepwell opens by default."""
 
@@ -118,7 +113,7 @@ class Subject:
             )
         else:
             model = ScriptedModel()
-        kind, channel = (setup.variant or BEST).split("-")
+        kind, channel = (setup.variant or DEFAULT).split("-")
         build = {"agent": prebuilt, "graph": hand_built}[kind]
         savers = await open_savers(setup.store) if setup.store else [None]
         self.graphs = cycle([build(model, CHANNELS[channel], saver) for saver in savers])

@@ -14,7 +14,7 @@ from benchmarks.harness.processes import call
 from benchmarks.harness.results import Rows, Sample, figure, median, medians
 from stepwell import Approve, Runtime
 
-_REPEATS = 30
+_LISTINGS, _DECISIONS = 300, 50
 _IDLE = {"megabytes": "Idle worker, MB", "idle_cpu_ms": "Its CPU, ms a second"}
 _VERBS = {
     "pending_ms": "100 pending items, ms",
@@ -53,9 +53,9 @@ async def sample(path: str, idle_seconds: float) -> Sample:
         worker.cancel()
         if not await runtime.pending():
             return found
-        found["pending_ms"] = await _median_ms(runtime.pending() for _ in range(_REPEATS))
-        found["threads_ms"] = await _median_ms(runtime.threads(status="waiting") for _ in range(_REPEATS))
-        items = await waiting.park(runtime, _REPEATS)
+        found["pending_ms"] = await _median_ms(runtime.pending() for _ in range(_LISTINGS))
+        found["threads_ms"] = await _median_ms(runtime.threads(status="waiting") for _ in range(_LISTINGS))
+        items = await waiting.park(runtime, _DECISIONS)
     async with Runtime(waiting.clerk, store=path) as runtime:  # One that has never seen these threads.
         found["decide_ms"] = await _median_ms(
             runtime.run(thread=x.thread, decisions=[Approve(x.id)]) for x in items
