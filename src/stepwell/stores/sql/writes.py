@@ -32,7 +32,8 @@ def claim(db: Connection, thread: str, holder: str, dispatch: Dispatch) -> Claim
 
 
 def commit(db: Connection, batch: Batch, now: float, dispatch: Dispatch) -> bool:
-    db.lock(_threads_of(batch))
+    if batch.new_runs or batch.sent or batch.kept or has_texts(batch):  # An append locks its own.
+        db.lock(_threads_of(batch))
     if not batch.append:
         _require_in_service(db)
     for thread in batch.new_threads:
@@ -127,7 +128,8 @@ def _insert_run(db: Connection, run: RunInfo) -> bool:
 
 def _append(db: Connection, append: Append, now: float) -> int:
     row = db.execute(
-        f"SELECT key, {reads.HEAD} FROM threads t WHERE id = ? AND epoch = ? AND holder || '' = ?",
+        f"SELECT key, {reads.HEAD} FROM threads t WHERE id = ? AND epoch = ? AND holder || '' = ? "
+        f"{db.for_update}",
         (append.thread, append.epoch, append.holder),
     ).fetchone()
     if row is None:
@@ -141,14 +143,8 @@ def _append(db: Connection, append: Append, now: float) -> int:
         db.executemany("DELETE FROM mail WHERE key = ?", [(mail_id,) for mail_id in append.taken])
     for item in append.opened:
         _insert_item(db, key, item, None)
-    for run in append.runs:
-        _insert_run(db, run)
-    for run_id, changes in append.run_changes:
-        columns = [name for name in reads.RUN_COLUMNS if name in changes]
-        db.execute(
-            f"UPDATE runs SET {', '.join(f'{name} = ?' for name in columns)} WHERE id = ? AND thread = ?",
-            [*(changes[name] for name in columns), run_id, key],
-        )
+    if append.runs or append.run_changes:
+        _change_runs(db, key, append)
     if append.standing:
         _set_standing(db, key, append.standing, now)
     if append.snapshot:
@@ -158,6 +154,20 @@ def _append(db: Connection, append: Append, now: float) -> int:
             (key, *append.snapshot),
         )
     return key
+
+
+def _change_runs(db: Connection, key: int, append: Append) -> None:
+    """One statement for each, as a rule: its sender has made its row already."""
+    new, changed = {run.id: run for run in append.runs}, dict[str, dict[str, object]]()
+    for run_id, changes in append.run_changes:
+        changed.setdefault(run_id, {}).update(changes)
+    for run_id in new | changed:
+        changes = changed.get(run_id, {})
+        columns = [name for name in reads.RUN_COLUMNS if name in changes]
+        query = f"UPDATE runs SET {', '.join(f'{name} = ?' for name in columns)} WHERE id = ? AND thread = ?"
+        is_there = columns and db.execute(query, [*(changes[name] for name in columns), run_id, key]).rowcount
+        if not is_there and run_id in new:
+            _insert_run(db, replace(new[run_id], **changes))
 
 
 def _insert_entries(db: Connection, key: int, entries: Iterable[Entry]) -> None:
