@@ -12,7 +12,7 @@ from stepwell.kernel import TRANSITIONS, LoopState
 from tests.support.model_server import ModelServer, calls
 
 ROOT = Path(__file__).parent.parent
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+PAGES = [*sorted(ROOT.glob("*.md")), *sorted((ROOT / "docs").glob("*.md"))]
 
 
 def code(page):
@@ -38,6 +38,9 @@ def test_the_files_and_tests_that_a_page_names_exist(page):
     text = page.read_text("utf-8")
     for target in re.findall(r"\]\((?!https?:|#)([^)#]+)", text):
         assert (page.parent / target).exists(), target
+    for target, anchor in re.findall(r"\]\((?!https?:)([^)#]*)#([^)]+)", text):
+        titles = re.findall(r"^#+ (.*)", (page.parent / (target or page.name)).read_text("utf-8"), re.M)
+        assert anchor in [re.sub(r"[^\w -]", "", title.lower()).replace(" ", "-") for title in titles], anchor
     for path, test in re.findall(r"`((?:tests|examples|benchmarks)/[\w/.]+)(?:::(\w+))?`", text):
         assert (ROOT / path).exists(), path
         assert not test or f"def {test}(" in (ROOT / path).read_text("utf-8"), test
@@ -51,7 +54,7 @@ def test_the_diagram_is_the_transition_table():
         for there in sorted(targets - {LoopState.CANCELLED})
     ]
     diagram = f"```mermaid\nstateDiagram-v2\n    [*] --> Starting\n{''.join(edges)}```"
-    page = ROOT / "docs" / "architecture.md"
+    page = ROOT / "docs" / "reference.md"
     if os.environ.get("STEPWELL_REWRITE"):
         page.write_text(re.sub(r"```mermaid\n.*?```", diagram, page.read_text("utf-8"), flags=re.S), "utf-8")
     assert diagram in page.read_text("utf-8")
