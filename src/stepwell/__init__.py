@@ -28,9 +28,9 @@ from stepwell.kernel.states import LoopState
 from stepwell.memory.knowledge import Knowledge
 from stepwell.memory.skills import Skills
 from stepwell.runtime.agent import Agent, Workflow
-from stepwell.runtime.care import ThreadContextSnapshot
 from stepwell.runtime.inbox import open_inbox
 from stepwell.runtime.runtime import Runtime
+from stepwell.runtime.snapshots import ThreadContextSnapshot
 from stepwell.version import __version__
 
 __all__ = [

@@ -4,7 +4,7 @@ import pytest
 from msgspec.structs import replace
 
 from stepwell.kernel.memory import DEMOTED, Memory, Page
-from stepwell.runtime.archive import from_lines, to_lines
+from stepwell.runtime.archive import Writer, from_lines
 from stepwell.stores.protocol import (
     LOOSE_CHUNK_SECONDS,
     Append,
@@ -208,7 +208,7 @@ async def test_an_export_carries_kept_chunks_pages_and_copies_but_no_vectors(sto
     dump = await store.dump("t")
     assert (dump.chunks, dump.demoted) == ([Chunk("t", "r", 0, ODD)], [copy("ours", "t")])
     await store.delete("t")
-    (read_back,) = from_lines("".join(to_lines(dump)).splitlines())
+    (read_back,) = from_lines("".join(Writer().tree([dump])).splitlines())
     await store.load(read_back)
     store.clock.time += LOOSE_CHUNK_SECONDS
     await store.delete("u")

@@ -76,7 +76,9 @@ class Signature:
         if not self._reserved.isdisjoint(arguments):
             raise _invalid([((key,), "unknown argument") for key in arguments if key in self._reserved])
         # A default need not fit its type (`limit: int = None`), yet `Bound.json` must be valid again.
-        given = {key: item for key, item in arguments.items() if not self._is_default(key, item)}
+        given = arguments
+        if self._defaults:
+            given = {key: item for key, item in arguments.items() if not self._is_default(key, item)}
         values = self._parse(given)
         shown = {}
         for name, value in values.items():

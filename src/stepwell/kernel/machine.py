@@ -56,8 +56,9 @@ class Kernel:
         """Raises `IllegalInput`, with nothing changed, for an input that the thread cannot take now."""
         scope, reaction = self._scope, Reaction([], [])
         before, scope.now = scope.now, event.at
+        is_bulky = type(event) is ToolReturned and _is_bulky(event)
         try:
-            for move in decide(scope, cleaned(event) if _is_bulky(event) else storable(event)):
+            for move in decide(scope, cleaned(event) if is_bulky else storable(event)):
                 if isinstance(move, BaseRecord):
                     record = replace(move, at=event.at)
                     if record.states:
@@ -79,6 +80,6 @@ class Kernel:
             raise IllegalMove(f"{type(record).__name__} may not move a run from {here} to {there}.")
 
 
-def _is_bulky(event: Input) -> bool:
-    output = getattr(event.outcome, "output", None) if type(event) is ToolReturned else None
+def _is_bulky(event: ToolReturned) -> bool:
+    output = getattr(event.outcome, "output", None)
     return isinstance(output, str) and len(output) > 1_000_000

@@ -252,12 +252,14 @@ class Run(Struct):
     def pending(self) -> tuple[Pending, ...]:
         if self.held_item:
             return (self.held_item,)
-        return tuple(call.waiting.item for call in self.calls.values() if call.waiting)
+        return tuple([call.waiting.item for call in self.calls.values() if call.waiting])
 
     @property
     def repeats(self) -> int:
         """How many times in a row the latest step, or cycle of steps, has come."""
-        return 1 + max([streak // length for length, streak in enumerate(self.streaks, 1)], default=0)
+        if not any(self.streaks):
+            return 1
+        return 1 + max([streak // length for length, streak in enumerate(self.streaks, 1)])
 
     def open_actions(self) -> list[str]:
         ids = [self.request_id] if self.request_id else []

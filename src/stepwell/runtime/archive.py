@@ -132,10 +132,6 @@ class Writer:
         return _text(line)
 
 
-def to_lines(dump: Dump) -> Iterator[str]:
-    return Writer().tree([dump])
-
-
 class Reader:
     """Takes lines one at a time, and gives each memory, and each tree as it ends."""
 

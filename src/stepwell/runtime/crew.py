@@ -194,7 +194,7 @@ class Crew:
                 del tasks[action_id]
                 self._deliver(result)
 
-        task = tasks[action_id] = asyncio.create_task(run())
+        task = tasks[action_id] = self._loop.create_task(run())
 
     def _contexts(self, loaded: a.LoadAgent, state: State) -> Callable[..., Context[Any]]:
         return partial(

@@ -25,22 +25,24 @@ from stepwell.kernel.values import Json
 from stepwell.memory import search
 from stepwell.memory.host import ScopeMemory
 from stepwell.runtime import (
-    care,
     child_events,
     events,
+    history,
     intake,
     journal,
     lookup,
     mailbox,
+    removal,
     results,
+    snapshots,
     transfer,
     worker,
 )
-from stepwell.runtime.care import ThreadContextSnapshot
 from stepwell.runtime.child_events import Event
 from stepwell.runtime.host import Host
 from stepwell.runtime.inbox import InboxReceiver
 from stepwell.runtime.performers.tools import inside_tool, keep
+from stepwell.runtime.snapshots import ThreadContextSnapshot
 from stepwell.stores import Location, store_at
 from stepwell.stores.protocol import Conflict, RunFilter, RunInfo, RunStatus, ThreadFilter, ThreadInfo
 
@@ -338,7 +340,7 @@ class Runtime:
         return await self._host.store.runs(RunFilter(**where), after, limit)
 
     async def snapshot(self, thread: str) -> ThreadContextSnapshot:
-        return await care.snapshot(self._host.store, thread)
+        return await snapshots.snapshot(self._host.store, thread)
 
     # Care of data.
 
@@ -348,11 +350,11 @@ class Runtime:
 
     async def add_messages(self, thread: str, messages: Iterable[object], *, owner: str | None = None) -> int:
         """Store messages, ours or OpenAI's or Anthropic's, and run nothing. Returns how many were new."""
-        return await care.add_messages(self._host, thread, messages, owner)
+        return await history.add_messages(self._host, thread, messages, owner)
 
     async def fork(self, thread: str, *, at: str | None = None, new_thread: str | None = None) -> str:
         """Copy the conversation and working set, as of a cursor, to a new thread. Returns its id."""
-        return await care.fork(self._host.store, thread, at, new_thread)
+        return await history.fork(self._host.store, thread, at, new_thread)
 
     def export(self, *threads: str, move: bool = False) -> AsyncIterator[str]:
         """These threads, or the whole store, as JSON Lines. After a `move`, the store can only be read."""
@@ -368,12 +370,12 @@ class Runtime:
 
     async def delete(self, thread: str) -> None:
         """Remove everything of a thread, and of its children."""
-        await care.delete(self._host, thread)
+        await removal.delete(self._host, thread)
 
     async def prune(self, older_than: timedelta | float) -> list[str]:
         """Delete the threads that have nothing left to do and have not changed for this long."""
         seconds = older_than.total_seconds() if isinstance(older_than, timedelta) else older_than
-        return await care.prune(self._host, seconds)
+        return await removal.prune(self._host, seconds)
 
 
 def _request(

@@ -133,6 +133,7 @@ class Session:
 
     async def _loop(self) -> None:
         while True:
+            self._signal.is_set = False  # All that it could stand for is looked at now.
             if self.crew.failure:
                 raise self.crew.failure
             if self.has_mail and not self._stopping:
@@ -153,7 +154,10 @@ class Session:
             if idle:
                 self.has_mail = True  # Why else was it not released?
             elif self.crew.busy and not self._inputs:
-                await self._sleep()
+                if actions:  # What has just been started runs first. If it need not wait, neither do we.
+                    await asyncio.sleep(0)
+                if not self._inputs:
+                    await self._sleep()
 
     def _feed(self, event: i.Input, *, at_once: bool = True) -> None:
         records, actions = self._kernel.feed(replace(event, at=self._store.clock.now()))
@@ -200,17 +204,17 @@ class Session:
 
         released = await self._store.commit(batch)
 
-        for thread in dict.fromkeys(relatives):
+        for thread in dict.fromkeys(relatives) if relatives else ():
             self._place.pass_on(thread, not self.crew.agents)
         self._must_sync &= not batch.sync
         if log.isEnabledFor(logging.INFO):
             self._log()
         if self.crew.trace:
             self.crew.trace.observe(self._records, state)
-        joined = any(type(record) is r.RequestJoined for record in self._records)
+        joined = r.RequestJoined in map(type, self._records)
         self._records, self._taken = [], []
         # A result that is still being spooled has no record yet, so it stays in hand.
-        still_open = state.run.open_actions() if state.run and self._results else ()
+        still_open = state.run.open_actions() if state.run and state.run.calls and self._results else ()
         self._results = [x for x in self._results if type(x) is i.ToolReturned and x.action_id in still_open]
         self._crashed, self.standing = False, stands
         if released:

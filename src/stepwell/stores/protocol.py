@@ -35,7 +35,7 @@ class Clock:
     _last_stamp = 0
 
     def now(self) -> float:
-        return round(time.time(), 3)
+        return time.time_ns() // 1_000_000 / 1000
 
     def stamp(self) -> int:
         """The time in microseconds, and more than the last one given."""

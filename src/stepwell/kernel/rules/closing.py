@@ -19,7 +19,7 @@ MAX_EXPORT_BYTES = 1_000_000
 def effect_of(scope: Scope, call: Call) -> Effect:
     """The stricter of what the call was started as and what its tool is now."""
     spec = scope.tools.get(call.tool) if scope.config else None
-    return max(call.effect, spec.effect if spec else "read", key=EFFECTS.index)
+    return spec.effect if spec and EFFECTS.index(spec.effect) > EFFECTS.index(call.effect) else call.effect
 
 
 def fingerprints(call: Call, arguments: dict[str, Json] | None) -> tuple[str, ...]:

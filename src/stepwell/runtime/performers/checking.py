@@ -22,11 +22,12 @@ def needs_user_code(binding: Binding, action: CheckCalls) -> bool:
 
 
 def check_at_once(binding: Binding, action: CheckCalls) -> CallsChecked:
+    binding.checked = {}
     return CallsChecked(action.id, tuple([_finding(binding, call) for call in action.calls]))
 
 
 async def check(binding: Binding, action: CheckCalls, context: Callable[..., Context[Any]]) -> CallsChecked:
-    findings = []
+    findings, binding.checked = [], {}
     for call in action.calls:
         finding = _finding(binding, call)
         matches = list(finding.matches)
@@ -50,7 +51,7 @@ def _bind(binding: Binding, call: Candidate) -> Bound:
 
 def _finding(binding: Binding, call: Candidate) -> Finding:
     try:
-        arguments = _bind(binding, call).json
+        bound = binding.checked[call.call_id] = _bind(binding, call)
     except ValueError as error:
         return Finding(
             call.call_id,
@@ -61,7 +62,7 @@ def _finding(binding: Binding, call: Candidate) -> Finding:
         for rule, level in binding.rules(call.tool)
         if not rule.when
     ]
-    return Finding(call.call_id, arguments, tuple(matches))
+    return Finding(call.call_id, bound.json, tuple(matches))
 
 
 async def _ask(

@@ -14,6 +14,7 @@ from stepwell.agent.context import Context
 from stepwell.agent.introspection import is_async_callable
 from stepwell.agent.memory import memory_tools
 from stepwell.agent.rules import Rule
+from stepwell.agent.signature import Bound
 from stepwell.agent.spec import AgentSpec, as_model, is_dynamic
 from stepwell.agent.tool import Tool, as_tools, toolsets_in
 from stepwell.errors import StepwellError, UsageError
@@ -40,6 +41,8 @@ class Binding:
     config: Config
     tools: dict[str, Tool[..., Any]]
     models: dict[str, Model]
+    checked: dict[str, Bound] = field(default_factory=dict)
+    """The arguments that the latest check made, by call, for the one attempt that follows it."""
     _rules: dict[str, list[tuple[Rule, int]]] = field(default_factory=dict)
 
     def __post_init__(self) -> None:

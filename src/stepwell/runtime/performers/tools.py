@@ -55,7 +55,7 @@ class Execution:
         report_late: Callable[[ToolReturned], Awaitable[None]],
     ) -> None:
         self._tool = binding.tools[call.call.tool]
-        self._deps = binding.agent.deps
+        self._deps, self._checked = binding.agent.deps, binding.checked.pop(call.call.call_id, None)
         self._call, self._ctx, self._report, self._report_late = call, ctx, report, report_late
         self._is_async = self._tool.reconcile_is_async if call.reconcile else self._tool.signature.is_async
         self._around = binding.agent.around_tool
@@ -116,9 +116,11 @@ class Execution:
     async def _invoke(self) -> Outcome | None:
         tool, call, ctx, reconcile = self._tool, self._call.call, self._ctx, self._call.reconcile
         try:
-            bound = tool.bind(call.arguments, call.expected)
-            if canonical(bound.json) != canonical(call.expected):
-                raise ValueError("they differ each time that they are validated")
+            bound, expected = self._checked, canonical(call.expected)
+            if bound is None or canonical(bound.json) != expected:
+                bound = tool.bind(call.arguments, call.expected)
+                if canonical(bound.json) != expected:
+                    raise ValueError("they differ each time that they are validated")
         except ValueError as error:
             return (
                 None if reconcile else RetryableError(f"the checked arguments could not be rebuilt: {error}")

@@ -2,6 +2,7 @@
 
 from collections.abc import Collection
 from contextlib import suppress
+from operator import itemgetter
 
 from stepwell.errors import StoreError
 from stepwell.kernel.memory import Memory, Page
@@ -28,6 +29,7 @@ from stepwell.stores.sql import chunks, reads, texts, vectors, writes
 from stepwell.stores.sql.database import Database, Dispatch
 
 _LARGE_BATCH_BYTES = 256_000
+_BODY = itemgetter(-1)
 
 
 class SqlStore:
@@ -61,9 +63,9 @@ class SqlStore:
         return claim
 
     async def commit(self, batch: Batch) -> bool:
-        size = sum([len(body) for _, body in batch.sent])
+        size = sum(map(len, map(_BODY, batch.sent))) if batch.sent else 0
         if append := batch.append:
-            size += sum([len(entry.body) for entry in append.entries])
+            size += sum(map(len, map(_BODY, append.entries)))
             size += len(append.snapshot.body) if append.snapshot else 0
         released = await self._database.write(
             lambda db: writes.commit(db, batch, self.clock.now(), self._dispatch),

@@ -15,6 +15,8 @@ from stepwell.stores.protocol import Append, Batch, Claim, Conflict, Dump, Entry
 from stepwell.stores.sql import chunks, reads, texts, vectors
 from stepwell.stores.sql.database import Connection, Dispatch
 
+_FENCE = f"SELECT key, {reads.HEAD} FROM threads t WHERE id = ? AND epoch = ? AND holder || '' = ? "
+
 
 def claim(db: Connection, thread: str, holder: str, dispatch: Dispatch) -> Claim | None:
     query = f"SELECT key, nonce, epoch, holder FROM threads WHERE id = ? {db.for_update}"
@@ -32,7 +34,8 @@ def claim(db: Connection, thread: str, holder: str, dispatch: Dispatch) -> Claim
 
 
 def commit(db: Connection, batch: Batch, now: float, dispatch: Dispatch) -> bool:
-    if batch.new_runs or batch.sent or batch.kept or has_texts(batch):  # An append locks its own.
+    with_texts = has_texts(batch)
+    if batch.new_runs or batch.sent or batch.kept or with_texts:  # An append locks its own.
         db.lock(_threads_of(batch))
     if not batch.append:
         _require_in_service(db)
@@ -47,11 +50,11 @@ def commit(db: Connection, batch: Batch, now: float, dispatch: Dispatch) -> bool
     for thread_id, body in batch.sent:
         if not _send(db, thread_id, body, now) and not batch.append:
             raise Conflict(f"thread {thread_id} is gone")
-    if has_texts(batch):
+    if with_texts:
         _write_texts(db, batch, now)
     for thread_id, ref in batch.kept:
         chunks.keep(db, thread_id, ref)
-    woken = [thread_id for thread_id, _ in batch.sent]
+    woken = [thread_id for thread_id, _ in batch.sent] if batch.sent else []
     released = False
     if batch.append and (released := _release(db, key, batch.append)):
         woken.append(batch.append.thread)
@@ -127,11 +130,7 @@ def _insert_run(db: Connection, run: RunInfo) -> bool:
 
 
 def _append(db: Connection, append: Append, now: float) -> int:
-    row = db.execute(
-        f"SELECT key, {reads.HEAD} FROM threads t WHERE id = ? AND epoch = ? AND holder || '' = ? "
-        f"{db.for_update}",
-        (append.thread, append.epoch, append.holder),
-    ).fetchone()
+    row = db.execute(_FENCE + db.for_update, (append.thread, append.epoch, append.holder)).fetchone()
     if row is None:
         raise Fenced(append.thread)
     if append.entries and append.entries[0].seq != row[1] + 1:
