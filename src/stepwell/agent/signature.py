@@ -283,6 +283,8 @@ class _Results:
     """Values as their types choose to be seen: a model's serializers apply, and secrets stay masked."""
 
     def convert(self, value: Any, depth: int = 0) -> Json:
+        if type(value) is str:
+            return clean(value)
         if isinstance(value, Enum):
             return self.convert(value.value, depth)
         if isinstance(value, str):
@@ -297,12 +299,12 @@ class _Results:
             return self.number(float(value))
         if depth >= _MAX_DEPTH:
             raise ValueError(f"a {_kind(value)} contains itself, or is nested more than {_MAX_DEPTH} deep")
-        if isinstance(value, bytes | bytearray | memoryview):
+        if isinstance(value, (bytes, bytearray, memoryview)):
             try:
                 return bytes(value).decode()
             except UnicodeDecodeError:
                 raise ValueError("bytes that are not UTF-8 are not JSON; encode them as base64") from None
-        if isinstance(value, Mapping):
+        if isinstance(value, (dict, Mapping)):
             members = {self._key(key, depth): self._member(key, item, depth) for key, item in value.items()}
             if len(members) < len(value):
                 raise ValueError(f"a {_kind(value)} has two keys that are the same as JSON text")

@@ -54,7 +54,7 @@ class Kernel:
 
     def feed(self, event: Input) -> Reaction:
         """Raises `IllegalInput`, with nothing changed, for an input that the thread cannot take now."""
-        scope, reaction = self._scope, Reaction([], [])
+        scope, state, reaction = self._scope, self.state, Reaction([], [])
         before, scope.now = scope.now, event.at
         is_bulky = type(event) is ToolReturned and _is_bulky(event)
         try:
@@ -63,7 +63,7 @@ class Kernel:
                     record = replace(move, at=event.at)
                     if record.states:
                         self._check(record)
-                    apply(self.state, record)
+                    apply(state, record)
                     reaction.records.append(record)
                 else:
                     reaction.actions.append(move)

@@ -1,7 +1,7 @@
 """A conversation, in a form that belongs to no provider."""
 
 from collections.abc import Iterator, Sequence
-from itertools import islice
+from itertools import chain, islice
 from typing import Literal, overload
 
 import msgspec
@@ -51,6 +51,10 @@ class ToolResult(Tagged, frozen=True):
 Part = Text | Image | Reasoning | ToolCall | ToolResult
 
 
+def _as_parts(parts: tuple[str | Part, ...]) -> tuple[Part, ...]:
+    return tuple([Text(part) if isinstance(part, str) else part for part in parts])
+
+
 class Message(Value, frozen=True):
     """One side's turn. Tool results open the user turn that follows their calls."""
 
@@ -61,11 +65,11 @@ class Message(Value, frozen=True):
 
     @classmethod
     def user(cls, *parts: str | Part, id: str | None = None) -> "Message":
-        return cls("user", tuple(Text(part) if isinstance(part, str) else part for part in parts), id)
+        return cls("user", _as_parts(parts), id)
 
     @classmethod
     def assistant(cls, *parts: str | Part, id: str | None = None) -> "Message":
-        return cls("assistant", cls.user(*parts).parts, id)
+        return cls("assistant", _as_parts(parts), id)
 
     @property
     def text(self) -> str:
@@ -109,8 +113,10 @@ class Transcript(Sequence[Message]):
         return self._turns[position] if position < self._settled else self._last[0]
 
     def __iter__(self) -> Iterator[Message]:
-        yield from islice(self._turns, self._settled)
-        yield from self._last
+        return chain(islice(self._turns, self._settled), self._last)
+
+    def __reversed__(self) -> Iterator[Message]:
+        return chain(self._last, map(self._turns.__getitem__, range(self._settled - 1, -1, -1)))
 
     def __eq__(self, other: object) -> bool:
         return isinstance(other, Sequence) and list(self) == list(other)

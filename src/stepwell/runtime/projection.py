@@ -11,6 +11,8 @@ from stepwell.runtime import mailbox
 from stepwell.stores.protocol import Append, Batch, NewThread, RunInfo
 
 TRACE_IDS = ("dispatch_id", "session_id", "transport_request_id")
+_WITHOUT_ROWS = frozenset({r.ModelReplied, r.CallEnded, r.ModelRequested})
+"""Named only to spare the commonest records a long list of cases."""
 
 
 def run_row(
@@ -31,11 +33,11 @@ def run_row(
 def project(records: Iterable[r.Record], after: int, append: Append, batch: Batch) -> None:
     """Add the rows to the batch, and mark it synced if losing it could repeat or forget something."""
     for seq, record in enumerate(records, after + 1):
+        if type(record) in _WITHOUT_ROWS:
+            continue
         match record:
             case r.CallStarted():
                 batch.sync |= record.effect != "read"
-            case r.ModelReplied() | r.CallEnded() | r.ModelRequested():
-                pass  # Named only to spare the common records the rest of this list.
             case r.PendingOpened():
                 append.opened.append(record.item)
                 batch.sync = True

@@ -37,6 +37,7 @@ _QUIET_STORE_FAILURES = 3
 _SUSPECT_CRASHES = 2
 _RESULTS = (i.ModelReturned, i.ModelRaised, i.ToolReturned, i.Reconciled, i.HandlerReturned)
 _KEPT = (*_RESULTS, i.StreamMatched, i.ToolSpoke)
+_FOR_THE_AUDIENCE = frozenset({a.FinishRun, a.AbortRun, a.RequestApproval, a.AwaitingResume})
 _ANSWERS = (*_KEPT, i.ModelStreamed)
 
 
@@ -254,14 +255,14 @@ class Session:
 
     def _perform(self, action: a.Action) -> None:
         match action:
+            case _ if type(action) not in _FOR_THE_AUDIENCE:
+                self.crew.perform(action, self._kernel.state)
             case a.FinishRun():
                 self._place.audience.ended(action.result, action.agent)
             case a.AbortRun():
                 self._place.audience.ended(action.result, None)
-            case a.RequestApproval() | a.AwaitingResume():
-                self._place.audience.changed(self.thread)
             case _:
-                self.crew.perform(action, self._kernel.state)
+                self._place.audience.changed(self.thread)
 
     async def _sleep(self) -> None:
         due = next_tick(self._kernel.state, self._kernel.now)

@@ -25,8 +25,8 @@ def call(tool: str, /, **arguments: Any) -> ToolCall:
 def _as_reply(reply: Reply) -> ModelReply:
     if isinstance(reply, ModelReply):
         return reply
-    parts = reply if isinstance(reply, list | tuple) else [reply]
-    if not all(isinstance(part, str | ToolCall) for part in parts):
+    parts = reply if isinstance(reply, (list, tuple)) else [reply]
+    if not all(isinstance(part, (str, ToolCall)) for part in parts):
         raise UsageError(f"{reply!r:.80} is not a reply. Give a string, a `call(...)`, or a list of them.")
     return ModelReply(Message.assistant(*parts))
 

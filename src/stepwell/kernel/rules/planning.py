@@ -44,7 +44,8 @@ def plan(scope: Scope, run: Run) -> Moves:
         summary = LoopState.APPROVAL
     else:
         summary = LoopState.WAITING_FOR_RESUME
-    yield from move(run, summary)
+    if run.state is not summary:
+        yield from move(run, summary)
     if scope.config is None:
         if due or "faulted" in statuses:
             yield from setup.load(scope, run)
@@ -54,7 +55,7 @@ def plan(scope: Scope, run: Run) -> Moves:
 
 def startable(scope: Scope, run: Run) -> list[Call]:
     """Reads go together. Any other call waits for all before it, and all after it wait for it."""
-    room = (scope.limits.parallel_calls or 1) - sum(call.status in _BUSY for call in run.calls.values())
+    room = (scope.limits.parallel_calls or 1) - len([x for x in run.calls.values() if x.status in _BUSY])
     ready: list[Call] = []
     first = True
     for call in run.calls.values():
@@ -188,7 +189,7 @@ def _verdict(scope: Scope, run: Run, tool: str, finding: Finding) -> tuple[Verdi
 
 
 def _start(scope: Scope, run: Run, call: Call, arguments: dict[str, Json]) -> Moves:
-    if any(schema.name == call.tool for schema in run.terms.frontend_tools):
+    if run.terms.frontend_tools and any(schema.name == call.tool for schema in run.terms.frontend_tools):
         yield from waiting.open_item(
             scope, run, call, "frontend_tool", "The client runs this tool.", arguments
         )
