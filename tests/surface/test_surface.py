@@ -1,0 +1,32 @@
+"""What users may rely on is written down, so that a break cannot pass unseen."""
+
+import os
+import re
+from pathlib import Path
+
+from tests.surface import listing
+
+ROOT = Path(__file__).parents[2]
+
+
+def test_the_surface_is_as_recorded():
+    """After adding to it, run this with STEPWELL_REWRITE=1. A line that goes or changes may break a user."""
+    recorded = Path(__file__).with_name("surface.txt")
+    if os.environ.get("STEPWELL_REWRITE"):
+        recorded.write_text(listing.text(), "utf-8")
+    assert listing.text().splitlines() == recorded.read_text("utf-8").splitlines()
+
+
+def test_the_reference_names_every_export():
+    named = set(
+        re.findall(
+            r"\w+", " ".join(re.findall(r"`[^`\n]+`", (ROOT / "docs/reference.md").read_text("utf-8")))
+        )
+    )
+    assert [f"{path}.{name}" for path, name, _ in listing.exports() if name not in named] == []
+
+
+def test_every_flag_is_in_the_manual():
+    manual = " ".join(page.read_text("utf-8") for page in (ROOT / "docs").glob("*.md"))
+    flags = {flag for line in listing.commands() for flag in re.findall(r"--[\w-]+", line)}
+    assert sorted(flags - set(re.findall(r"--[\w-]+", manual))) == []
