@@ -1,6 +1,12 @@
 """Every error that Stepwell raises on purpose. Each message gives a cause and a remedy."""
 
-from stepwell.kernel.errors import RunNotCompleted, StepwellError, UnreadableRecord, UsageError
+from stepwell.kernel.errors import (
+    AlreadyDecided,
+    RunNotCompleted,
+    StepwellError,
+    UnreadableRecord,
+    UsageError,
+)
 
 __all__ = [
     "AlreadyDecided",
@@ -26,10 +32,6 @@ class NotFound(UsageError):
 
 class StoreMoved(UsageError):
     """The store was exported with `move`, and can only be read."""
-
-
-class AlreadyDecided(StepwellError):
-    """Another decision, an expiry or a cancel came first. The message says which."""
 
 
 class ThreadBusy(StepwellError):

@@ -68,10 +68,11 @@ async def test_a_stream_ends_with_the_result_and_a_resumed_one_goes_on_from_ther
     assert "".join(text for *_, text in deltas(second)) == second[-1].output == "re: refunded"
 
 
-async def test_deltas_come_before_the_reply_and_a_retry_starts_a_new_attempt():
+@pytest.mark.parametrize("children", [False, True])
+async def test_deltas_come_before_the_reply_and_a_retry_starts_a_new_attempt(children):
     fault = ModelError(ModelFault("transient", "Dropped.", retry_after=0.001))
     agent = Agent(Streaming(["Hel", "p", fault], ["Hé", "llo 🌍", "!"]))
-    seen = await collect(agent.stream("Hi.", store=":memory:"))
+    seen = await collect(agent.stream("Hi.", store=":memory:", children=children))
     assert deltas(seen) == [(1, 0, "Hel"), (1, 3, "p"), (2, 0, "Hé"), (2, 2, "llo 🌍"), (2, 7, "!")]
     order = [
         type(event) for event in seen if isinstance(event, TextDelta | ModelFailed | events.ModelReplied)

@@ -103,7 +103,7 @@ async def test_a_server_says_that_its_store_was_moved_but_never_where_it_is(sour
         refused = await client.post("/v1/runs", json={"input": "pay"})
         monkeypatch.setattr(source._store, "threads", fail)
         failed = await client.get("/v1/threads")
-    assert "moved to another" in refused.text and (refused.status_code, failed.status_code) == (422, 503)
+    assert "moved to another" in refused.text and (refused.status_code, failed.status_code) == (503, 503)
     assert str(path) not in refused.text + failed.text
 
 

@@ -187,10 +187,10 @@ async def _independent(runtime, shop, field):
     assert (await Shop(tools=[look]).agent.run("look", store=":memory:")).output == "re: re: seen"
 
 
-@shows("lineage")
+@shows("_lineage")
 async def _lineage(runtime, shop, field):
     with pytest.raises(UsageError, match="only by a parent"):
-        await runtime.run(RunRequest("t", "hi", lineage=Lineage(root="other")))
+        await runtime.run(RunRequest("t", "hi", _lineage=Lineage(root="other")))
 
 
 @shows("retry_failed")
@@ -221,11 +221,11 @@ async def test_the_field_does_something(field):
 
 def test_each_field_but_the_thread_and_the_lineage_has_a_method_and_there_is_one_alias():
     methods = {name.removeprefix("with_") for name in dir(RunRequest) if name.startswith("with_")}
-    assert methods ^ set(RunRequest.__struct_fields__) == {"thread_id", "lineage", "trace_dispatch_id"}
+    assert methods ^ set(RunRequest.__struct_fields__) == {"thread_id", "_lineage", "trace_dispatch_id"}
     assert LOOK.with_trace_dispatch_id("d") == RunRequest("t", "look", dispatch_id="d")
 
 
-@pytest.mark.parametrize("field", [name for name in RunRequest.__struct_fields__[1:] if name != "lineage"])
+@pytest.mark.parametrize("field", [name for name in RunRequest.__struct_fields__[1:] if name != "_lineage"])
 def test_a_method_changes_one_field_of_a_copy(field):
     request = RunRequest("t", "look")
     changed = given(request, field, "x")

@@ -9,6 +9,10 @@ class UsageError(StepwellError, ValueError):
     """A call or a declaration is wrong as given. Nothing was changed."""
 
 
+class AlreadyDecided(StepwellError):
+    """Another decision, an expiry or a cancel came first. The message says which."""
+
+
 class IllegalInput(StepwellError):
     """The kernel cannot take this input in its current state. Nothing was changed."""
 

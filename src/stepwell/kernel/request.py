@@ -5,6 +5,7 @@ from copy import deepcopy
 from datetime import datetime
 from typing import Any, Literal, Self, cast
 
+from msgspec import field
 from msgspec.structs import force_setattr, replace
 
 from stepwell.kernel.config import Limits, Overrides, overlay
@@ -12,7 +13,7 @@ from stepwell.kernel.graph import Lineage
 from stepwell.kernel.messages import Message
 from stepwell.kernel.model import ToolSchema
 from stepwell.kernel.pending import Decision
-from stepwell.kernel.values import Json, Value
+from stepwell.kernel.values import Json, Value, content_digest, storable
 
 Origin = Literal["user", "a2a", "internal"]
 RunMode = Literal["foreground", "scheduled", "resume", "internal_wake"]
@@ -45,7 +46,7 @@ class RunRequest(_Positional, frozen=True, kw_only=True):
     parent_run_id: str | None = None
     parent_thread_id: str | None = None
     independent: bool = False
-    lineage: Lineage | None = None
+    _lineage: Lineage | None = field(default=None, name="lineage")
     continue_run_id: str | None = None
     retry_failed: bool = False
     run_id_hint: str | None = None
@@ -77,13 +78,18 @@ class RunRequest(_Positional, frozen=True, kw_only=True):
         return cast("tuple[Message, ...]", self.messages)
 
     @property
+    def lineage(self) -> Lineage | None:
+        """Set only by a parent, for its child."""
+        return self._lineage
+
+    @property
     def has_task(self) -> bool:
         return bool(self.messages) or self.input is not None
 
     @property
     def errand(self) -> str:
         """The tool that the run calls, if it is a node with no model."""
-        return self.lineage.tool if self.lineage else ""
+        return self._lineage.tool if self._lineage else ""
 
     @property
     def top_agent(self) -> str | None:
@@ -196,6 +202,21 @@ AMENDABLE = (
     "session_id",
     "transport_request_id",
 )
+
+
+def retries(request: RunRequest, status: str) -> bool:
+    """Whether an ended run goes on. A failed one does if it is named, or is given what may mend it."""
+    return request.retry_failed or (
+        status == "failed" and bool(request.continue_run_id or request.limits or request.overrides)
+    )
+
+
+def fingerprint_of(request: RunRequest) -> str:
+    """Trace ids and the time to start are left out: they change when a sender tries again."""
+    content = replace(
+        request, dispatch_id=None, session_id=None, transport_request_id=None, start_at=None, run_inbox=None
+    )
+    return content_digest(storable(content))
 
 
 def amendments(request: RunRequest) -> dict[str, Any]:

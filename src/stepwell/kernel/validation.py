@@ -98,8 +98,8 @@ def check_request(request: RunRequest) -> None:
             continue
         if name == "agent_id" and value == "":
             continue  # An agent with no name.
-        if name == "lineage":
-            raise UsageError("`lineage` is set only by a parent. Declare the child in its `subagents`.")
+        if name == "_lineage":
+            raise UsageError("A lineage is set only by a parent. Declare the child in its `subagents`.")
         if name in _IDS:
             check_id(f"`{name}`", value)
         elif name == "metadata":

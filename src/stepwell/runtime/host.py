@@ -72,11 +72,21 @@ class Host:
 
     async def see_through(self, errand: Coroutine[Any, Any, T]) -> T:
         """A commit goes ahead even if its caller is cancelled, so what must follow it has to as well."""
-        task = asyncio.create_task(errand)
+        outcome: asyncio.Future[T] = self.loop.create_future()
+
+        async def run() -> None:
+            try:
+                settle = partial(outcome.set_result, await errand)
+            except Exception as error:
+                settle = partial(outcome.set_exception, error)
+            if not outcome.done():  # Its caller may be gone.
+                settle()
+
+        task = asyncio.create_task(run())
         self._errands.add(task)
         task.add_done_callback(self._errands.discard)
-        task.add_done_callback(lambda _: task.cancelled() or task.exception())  # Its caller may be gone.
-        return await asyncio.shield(task)
+        task.add_done_callback(lambda _: outcome.cancel())
+        return await outcome
 
     async def post(self, thread: str, item: MailItem) -> None:
         await mailbox.post(self.store, thread, item)

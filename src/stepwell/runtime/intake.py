@@ -5,16 +5,17 @@ from typing import NamedTuple
 
 from msgspec.structs import replace
 
-from stepwell.errors import AlreadyDecided, ThreadBusy, UsageError
+from stepwell.errors import ThreadBusy, UsageError
 from stepwell.kernel import inputs as i
 from stepwell.kernel.codec import decode
-from stepwell.kernel.pending import Decision, check_decision
+from stepwell.kernel.pending import Decision
 from stepwell.kernel.records import PendingClosed
-from stepwell.kernel.request import RunRequest, amendments
+from stepwell.kernel.request import RunRequest, amendments, fingerprint_of, retries
 from stepwell.kernel.rules.admission import has_room
 from stepwell.kernel.rules.setup import shadowing
+from stepwell.kernel.rules.waiting import is_first
 from stepwell.kernel.validation import check_request
-from stepwell.kernel.values import content_digest, digest, storable
+from stepwell.kernel.values import storable
 from stepwell.memory import spool
 from stepwell.runtime import lookup, mailbox, oversize, results
 from stepwell.runtime.host import Host
@@ -73,7 +74,7 @@ async def _plan(host: Host, request: RunRequest, batch: Batch, to_run: bool) -> 
     rows = [await lookup.pending(store, decision.id) for decision in request.decisions]
     named = await lookup.run(store, request.continue_run_id) if request.continue_run_id else None
     hint = request.run_id_hint or request.dispatch_id_hint
-    fingerprint = _fingerprint(request) if hint else None
+    fingerprint = fingerprint_of(request) if hint else None
     thread = request.thread_id or (named.thread if named else rows[0].item.root if rows else None)
     if named and named.thread != thread:
         raise UsageError(f"Run {named.id} is not a run of thread {thread!r}. Check `continue_run_id`.")
@@ -93,7 +94,7 @@ async def _plan(host: Host, request: RunRequest, batch: Batch, to_run: bool) -> 
         _decide(batch, thread, decision, row, now)
 
     target = named or await _resumed(host, request, view, rows)
-    if target and (_is_open(target) or not _continues(request, target)):
+    if target and (_is_open(target) or not retries(request, target.status)):
         # A decision that is sent again is no error, even if its run has ended since.
         if named and not _is_open(target) and (request.has_task or not rows):
             raise UsageError(
@@ -120,13 +121,6 @@ def _as_successor(request: RunRequest, failed: RunInfo) -> RunRequest:
 
 def _is_open(run: RunInfo) -> bool:
     return run.status in ("queued", "running", "waiting")
-
-
-def _continues(request: RunRequest, run: RunInfo) -> bool:
-    """A failed run goes on if it is named, or is given what may mend it."""
-    return request.retry_failed or (
-        run.status == "failed" and bool(request.continue_run_id or request.limits or request.overrides)
-    )
 
 
 async def _resumed(
@@ -229,14 +223,6 @@ def _check_agent(host: Host, agent: str | None, request: RunRequest, to_run: boo
                 raise UsageError(shadowing(schema.name))
 
 
-def _fingerprint(request: RunRequest) -> str:
-    """Trace ids and the time to start are left out: they change when a sender tries again."""
-    content = replace(
-        request, dispatch_id=None, session_id=None, transport_request_id=None, start_at=None, run_inbox=None
-    )
-    return content_digest(storable(content))
-
-
 async def _with_lineage(host: Host, request: RunRequest, view: ThreadView | None) -> RunRequest:
     if request.parent_run_id and (parent := await lookup.find_run(host.store, request.parent_run_id)):
         if request.parent_thread_id not in (None, parent.thread):
@@ -260,14 +246,7 @@ def _decide(batch: Batch, thread: str | None, decision: Decision, row: PendingRo
     item = row.item
     if thread not in (item.root, item.thread):
         raise UsageError(f"{item.id} is not an item of thread {thread!r}. Decide it on its own thread.")
-    check_decision(item, decision)
     closed = row.closed or next((closed for closed in batch.closed if closed.item_id == item.id), None)
-    if closed is None and (item.expires_at is None or item.expires_at > now):
+    if is_first(decision, item, closed, now):
         batch.closed.append(PendingClosed(item.id, "decided", storable(decision), at=now))
         batch.sent.append(mailbox.letter(item.thread, i.Decided(decision)))
-    elif closed is None or closed.how == "expired":
-        raise AlreadyDecided(f"{item.id} expired before this decision, which counts as a denial.")
-    elif closed.decision is None:
-        raise AlreadyDecided(f"{item.id} was withdrawn: its run was stopped, or its call ended after all.")
-    elif digest(replace(closed.decision, by=None)) != digest(storable(replace(decision, by=None))):
-        raise AlreadyDecided(f"{item.id} was decided already, and that stands: {closed.decision!r:.300}")

@@ -191,7 +191,7 @@ class Runtime:
             await request.run_inbox.attach(host, ticket.thread)
         # Even if its last run has ended, a thread may owe a handler.
         if to_run and (ticket.is_new or await results.is_neglected(host, ticket.thread)):
-            host.wake(ticket.thread)
+            host.loop.call_soon(host.wake, ticket.thread)  # So that a caller who streams misses no word.
         else:
             host.posted(ticket.thread)
         return ticket

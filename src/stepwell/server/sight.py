@@ -34,7 +34,7 @@ _HARMLESS = (
     *(reason for reason in Reason if reason.endswith("_limit")),
 )
 _FAULT = "It failed. Whoever may inspect the thread can see why."
-_INTERNAL_FIELDS = ("typed", "answer", "run_inbox", "opaque")
+_INTERNAL_FIELDS = ("typed", "answer", "run_inbox", "opaque", "_lineage")
 
 
 def plain(value: object) -> Json:

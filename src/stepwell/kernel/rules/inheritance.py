@@ -42,7 +42,7 @@ def request(scope: Scope, run: Run, target: str, by_errand: bool, slots: int, ba
         adapter=terms.adapter,
         parent_run_id=run.id,
         parent_thread_id=state.thread,
-        lineage=lineage,
+        _lineage=lineage,
         dispatch_id=terms.dispatch_id,
         session_id=terms.session_id,
     )

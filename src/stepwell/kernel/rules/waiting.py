@@ -1,18 +1,20 @@
 """Pending items: opening one, and what each decision does."""
 
+from msgspec.structs import replace
+
 from stepwell.kernel import records as r
 from stepwell.kernel.actions import RequestApproval
 from stepwell.kernel.config import Phase
-from stepwell.kernel.errors import IllegalInput, UsageError
+from stepwell.kernel.errors import AlreadyDecided, IllegalInput, UsageError
 from stepwell.kernel.inputs import Decided, Doubt
 from stepwell.kernel.messages import Message
-from stepwell.kernel.pending import Answer, Deny, Pending, PendingKind, check_decision
+from stepwell.kernel.pending import Answer, Decision, Deny, Pending, PendingKind, check_decision
 from stepwell.kernel.results import ApprovalRequest, NeedClarification, Success
 from stepwell.kernel.rules import closing, handlers, interventions, milestones
 from stepwell.kernel.scope import Moves, Scope, move, route
 from stepwell.kernel.state import Call, Run
 from stepwell.kernel.states import LoopState
-from stepwell.kernel.values import Json
+from stepwell.kernel.values import Json, digest, storable
 
 _REFUSALS: dict[PendingKind, str] = {
     "approval": "The call was denied.",
@@ -82,6 +84,24 @@ def ask_to_verify(scope: Scope, run: Run, phase: Phase) -> Moves:
     yield r.Moved(states=route(run, LoopState.APPROVAL))
 
 
+def is_first(decision: Decision, item: Pending, closed: r.PendingClosed | None, now: float) -> bool:
+    """Asked before a decision is mailed. The same one again is not first, and any other that lost raises."""
+    check_decision(item, decision)
+    if closed is None and not _has_expired(item, now):
+        return True
+    if closed is None or closed.how == "expired":
+        raise AlreadyDecided(f"{item.id} expired before this decision, which counts as a denial.")
+    if closed.decision is None:
+        raise AlreadyDecided(f"{item.id} was withdrawn: its run was stopped, or its call ended after all.")
+    if digest(replace(closed.decision, by=None)) != digest(storable(replace(decision, by=None))):
+        raise AlreadyDecided(f"{item.id} was decided already, and that stands: {closed.decision!r:.300}")
+    return False
+
+
+def _has_expired(item: Pending, now: float) -> bool:
+    return item.expires_at is not None and item.expires_at <= now
+
+
 def on_decided(scope: Scope, event: Decided) -> Moves:
     run, decision = scope.state.run, event.decision
     item = next((item for item in run.pending if item.id == decision.id), None) if run else None
@@ -107,7 +127,7 @@ def on_decided(scope: Scope, event: Decided) -> Moves:
 
 def expire(scope: Scope, run: Run) -> Moves:
     for item in run.pending:
-        if item.expires_at is not None and item.expires_at <= scope.now:
+        if _has_expired(item, scope.now):
             yield r.PendingClosed(item.id, "expired")
             yield from _refuse(scope, run, item, " The request expired before anyone decided.")
 
