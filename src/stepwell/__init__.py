@@ -31,6 +31,7 @@ from stepwell.runtime.agent import Agent, Workflow
 from stepwell.runtime.inbox import open_inbox
 from stepwell.runtime.runtime import Runtime
 from stepwell.runtime.snapshots import ThreadContextSnapshot
+from stepwell.stores.protocol import RunInfo, ThreadInfo
 from stepwell.version import __version__
 
 __all__ = [
@@ -59,6 +60,7 @@ __all__ = [
     "Retry",
     "RetryableError",
     "Rule",
+    "RunInfo",
     "RunRequest",
     "RunResult",
     "Runtime",
@@ -67,6 +69,7 @@ __all__ = [
     "StreamRule",
     "Success",
     "ThreadContextSnapshot",
+    "ThreadInfo",
     "ToolError",
     "ToolSchema",
     "Verifier",

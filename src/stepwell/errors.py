@@ -19,6 +19,7 @@ __all__ = [
     "ToolError",
     "UnreadableRecord",
     "UsageError",
+    "WrongOwner",
 ]
 
 
@@ -28,6 +29,10 @@ class ToolError(StepwellError):
 
 class NotFound(UsageError):
     """The store has no thread, run or pending item with this id."""
+
+
+class WrongOwner(UsageError):
+    """The request names an owner, and the thread has another."""
 
 
 class StoreMoved(UsageError):

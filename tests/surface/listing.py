@@ -33,7 +33,6 @@ RETURNED = (
     "stepwell.memory.host:ScopeMemory",
     "stepwell.runtime.snapshots:NodeInfo",
     "stepwell.runtime.inbox:InboxSender",
-    "stepwell.stores.protocol:RunInfo",
 )
 """Users get these from a call, and have no need to import them."""
 INTERNAL = {

@@ -4,14 +4,16 @@ from collections.abc import Callable, Mapping
 from copy import deepcopy
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Generic, TypeVar
+from typing import Any, Generic
+
+from typing_extensions import TypeVar
 
 from stepwell.kernel.errors import UsageError
 from stepwell.kernel.request import Origin, RunMode, RunRequest
 from stepwell.kernel.results import ApprovalRequest
 from stepwell.kernel.values import Json
 
-Deps = TypeVar("Deps")
+Deps = TypeVar("Deps", default=Any)
 
 
 def _unheard(text: str) -> None:
@@ -56,6 +58,8 @@ class Context(Generic[Deps]):
     """What the tool stored with its latest question."""
     approved: tuple[ApprovalRequest, ...] = ()
     """The requests that this call made with `NeedApproval` and that a person approved."""
+    approved_by: str | None = None
+    """The `by` of this call's latest approval."""
     reconciling: bool = False
     """True in `reconcile`, and in an `around_tool` around it."""
     cancelled: bool = False

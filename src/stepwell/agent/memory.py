@@ -20,11 +20,11 @@ class LongTermMemory:
     """
     Args:
         scope: Whose memories these are: text, or a function of the context, such as
-            `lambda ctx: ctx.metadata["user"]`. No query crosses it.
+            `lambda ctx: ctx.owner`. No query crosses it, and None fails the run.
         recall: How many relevant records to show the model when a run starts.
     """
 
-    scope: str | Callable[[Context[Any]], str | Awaitable[str]]
+    scope: str | Callable[[Context[Any]], str | Awaitable[str | None] | None]
     _: KW_ONLY
     recall: int = 5
 

@@ -64,6 +64,7 @@ class Invocation(Value, frozen=True):
     approved: tuple[ApprovalRequest, ...] = ()
     reconcile: bool = False
     memo: Json = None
+    approved_by: str | None = None
 
 
 class ExecuteTools(Tagged, frozen=True):

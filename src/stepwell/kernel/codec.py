@@ -7,6 +7,8 @@ import msgspec
 from stepwell.kernel.errors import UnreadableRecord
 from stepwell.kernel.messages import Message, Transcript
 
+_INTERNAL_FIELDS = ("typed", "answer", "run_inbox", "opaque", "_lineage")
+
 
 def _to_builtin(value: object) -> object:
     if isinstance(value, Transcript):
@@ -36,3 +38,14 @@ def decode(data: bytes | str, kind: Any) -> Any:
         return decoder(kind).decode(data)
     except msgspec.DecodeError as error:
         raise UnreadableRecord(f"this release cannot read it ({error})") from None
+
+
+def plain(value: object) -> Any:
+    """JSON for others. Unlike the stored form, this has every public field, and every tag is `type`."""
+    if isinstance(value, msgspec.Struct):
+        tag = value.__struct_config__.tag
+        fields = {x: plain(getattr(value, x)) for x in value.__struct_fields__ if x not in _INTERNAL_FIELDS}
+        return {"type": tag, **fields} if tag else fields
+    if isinstance(value, list | tuple | Transcript):
+        return [plain(item) for item in value]
+    return {key: plain(item) for key, item in value.items()} if isinstance(value, dict) else value

@@ -68,6 +68,7 @@ class Amended(_Input, frozen=True):
 
     run_id: str
     request: RunRequest
+    with_decisions: bool = False
 
 
 class Decided(_Input, frozen=True):

@@ -4,6 +4,7 @@ from typing import Literal
 
 from msgspec import field
 
+from stepwell.kernel.codec import plain
 from stepwell.kernel.errors import UsageError
 from stepwell.kernel.values import Json, Tagged, Value
 
@@ -31,6 +32,12 @@ class Pending(Value, frozen=True, kw_only=True):
     """Of the answer to a question, if its tool gave one."""
     opened_at: float = 0.0
     expires_at: float | None = None
+    owner: str | None = None
+    """Of its thread."""
+
+    def to_dict(self) -> dict[str, Json]:
+        """As JSON, in the form of the HTTP API."""
+        return {**plain(self)}
 
     @property
     def subject(self) -> str:

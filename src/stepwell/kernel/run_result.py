@@ -3,8 +3,10 @@
 from enum import StrEnum
 from typing import Any, Generic, Literal, cast
 
+from msgspec.structs import asdict
 from typing_extensions import TypeVar
 
+from stepwell.kernel.codec import plain
 from stepwell.kernel.errors import RunNotCompleted
 from stepwell.kernel.model import Usage
 from stepwell.kernel.pending import Pending
@@ -75,11 +77,23 @@ class RunResult(Tagged, Generic[OutputT], frozen=True, kw_only=True):
     typed: Any = None
     """`answer` as its `output_type`, where the agent is at hand. Read it as `output`."""
 
+    def __repr__(self) -> str:
+        fields = {**asdict(self), "answer": None, "typed": None}
+        fields["output"] = None if self.answer is None or self.status != "completed" else self.output
+        return f"RunResult({', '.join(f'{k}={v!r}' for k, v in fields.items() if v not in (None, '', ()))})"
+
+    def to_dict(self) -> dict[str, Json]:
+        """As JSON, in the form of the HTTP API. `output` is None unless the run completed."""
+        output = plain(self._stored_output()) if self.status == "completed" else None
+        return {**plain(self), "output": output}
+
+    def _stored_output(self) -> Json:
+        return self.text if self.answer is None else self.answer.value
+
     @property
     def output(self) -> OutputT:
         if self.status == "completed":
-            stored = self.text if self.answer is None else self.answer.value
-            return cast("OutputT", stored if self.typed is None else self.typed)
+            return cast("OutputT", self._stored_output() if self.typed is None else self.typed)
         if self.status != "waiting":
             raise RunNotCompleted(f"Run {self.run_id} has no output: it is {self.status}. {self.error}")
         if self.pending:

@@ -62,6 +62,7 @@ class Call(Struct):
     waiting: PendingOpened | None = None
     gated: bool = False
     """A person approved `arguments`."""
+    approved_by: str | None = None
     granted: tuple[str, ...] = ()
     approved: tuple[ApprovalRequest, ...] = ()
     request: ApprovalRequest | None = None

@@ -227,6 +227,7 @@ class Crew:
             attempt=call.attempt,
             answers=deepcopy(call.answers) if call.answers else (),
             approved=call.approved,
+            approved_by=call.approved_by,
             reconciling=call.reconcile,
             memo=None if call.memo is None else deepcopy(call.memo),
             _on_progress=on_progress,

@@ -158,7 +158,9 @@ def _resume(
         )
     _check_agent(host, agent, request, to_run)
     if changes := amendments(request):
-        batch.sent.append(mailbox.letter(thread, i.Amended(run.id, RunRequest(**changes))))
+        batch.sent.append(
+            mailbox.letter(thread, i.Amended(run.id, RunRequest(**changes), bool(request.decisions)))
+        )
     elif view.standing.error:
         batch.sent.append(mailbox.letter(thread, i.Tick()))  # Try its agent again now.
     batch.sent += [mailbox.letter(branch.id, i.Tick()) for branch in view.branches if branch.standing.error]

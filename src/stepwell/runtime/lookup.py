@@ -3,7 +3,7 @@
 import sys
 from collections.abc import Iterable
 
-from stepwell.errors import NotFound, UsageError
+from stepwell.errors import NotFound, WrongOwner
 from stepwell.kernel.validation import check_id
 from stepwell.stores.protocol import Clock, PendingRow, RunFilter, RunInfo, Store, ThreadFilter, ThreadView
 
@@ -17,8 +17,8 @@ def no_thread(thread_id: str) -> NotFound:
     return NotFound(f"There is no thread {thread_id!r} in this store. List them with `stepwell threads`.")
 
 
-def other_owner(thread_id: str | None) -> UsageError:
-    return UsageError(
+def other_owner(thread_id: str | None) -> WrongOwner:
+    return WrongOwner(
         f"Thread {thread_id!r} has another owner, and an owner never changes. Use another thread."
     )
 

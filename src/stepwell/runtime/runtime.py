@@ -16,8 +16,9 @@ from stepwell.kernel.config import Limits, Overrides
 from stepwell.kernel.graph import MAX_VALUE_BYTES
 from stepwell.kernel.inputs import Cancel, Signalled
 from stepwell.kernel.messages import Message
+from stepwell.kernel.model import ToolSchema
 from stepwell.kernel.pending import Decision, Pending
-from stepwell.kernel.request import Messages, OnBusy, RunRequest
+from stepwell.kernel.request import Messages, OnBusy, Origin, RunMode, RunRequest
 from stepwell.kernel.run_result import RunResult
 from stepwell.kernel.standing import ThreadStatus
 from stepwell.kernel.validation import check_id, check_json, check_value
@@ -52,7 +53,7 @@ RunInput = RunRequest | Message | Messages | object
 
 
 class RunOptions(TypedDict, total=False):
-    """The usual fields of a `RunRequest`. Any other may be given too."""
+    """The fields of a `RunRequest`, less those that `input` and `agent` give."""
 
     thread: str | None
     decisions: Sequence[Decision]
@@ -66,6 +67,18 @@ class RunOptions(TypedDict, total=False):
     run_id_hint: str | None
     retry_failed: bool
     independent: bool
+    messages_already_persisted: bool
+    frontend_tools: Sequence[ToolSchema]
+    origin: Origin
+    run_mode: RunMode
+    adapter: str
+    parent_run_id: str | None
+    parent_thread_id: str | None
+    dispatch_id_hint: str | None
+    dispatch_id: str | None
+    session_id: str | None
+    transport_request_id: str | None
+    run_inbox: InboxReceiver | None
 
 
 class RunQuery(TypedDict, total=False):
@@ -300,6 +313,14 @@ class Runtime:
         if after is not None:
             await lookup.pending(self._host.store, after)
         return await self._host.store.pending(thread, owner, after, limit)
+
+    async def pending_item(self, id: str) -> Pending:
+        """One item, even if it has been decided since. To check who may decide it."""
+        check_id("A pending item's id", id)
+        return (await lookup.pending(self._host.store, id)).item
+
+    async def thread(self, id: str) -> ThreadInfo:
+        return (await lookup.thread(self._host.store, id)).info
 
     async def threads(
         self,

@@ -2,11 +2,11 @@
 
 from typing import NamedTuple
 
-from msgspec import Struct
 from msgspec.structs import replace
 
 from stepwell.kernel import records as r
-from stepwell.kernel.messages import Message, Reasoning, Text, ToolResult, Transcript
+from stepwell.kernel.codec import plain
+from stepwell.kernel.messages import Message, Reasoning, Text, ToolResult
 from stepwell.kernel.model import ModelFault
 from stepwell.kernel.pending import Pending
 from stepwell.kernel.request import RunRequest
@@ -34,20 +34,6 @@ _HARMLESS = (
     *(reason for reason in Reason if reason.endswith("_limit")),
 )
 _FAULT = "It failed. Whoever may inspect the thread can see why."
-_INTERNAL_FIELDS = ("typed", "answer", "run_inbox", "opaque", "_lineage")
-
-
-def plain(value: object) -> Json:
-    """Unlike the stored form, this has every field, and every tag is `type`."""
-    if isinstance(value, Struct):
-        tag = value.__struct_config__.tag
-        fields = {x: plain(getattr(value, x)) for x in value.__struct_fields__ if x not in _INTERNAL_FIELDS}
-        if isinstance(value, RunResult):
-            fields["output"] = value.output if value.status == "completed" else None
-        return {"type": tag, **fields} if tag else fields
-    if isinstance(value, list | tuple | Transcript):
-        return [plain(item) for item in value]
-    return {key: plain(item) for key, item in value.items()} if isinstance(value, dict) else value
 
 
 class Sight(NamedTuple):
@@ -99,7 +85,7 @@ class Sight(NamedTuple):
                 "event": inner,
             }
         if isinstance(event, RunResult):
-            return plain(self.result(event))
+            return self.result(event).to_dict()
         return plain(event if self.inspects or not isinstance(event, r.BaseRecord) else self._public(event))
 
     def _public(self, record: r.Record) -> r.Record | None:

@@ -157,7 +157,8 @@ def pending_closed(state: State, record: r.PendingClosed) -> None:
     call, opened = next((c, c.waiting) for c in calls if c.waiting and c.waiting.item.id == record.item_id)
     call.status, call.waiting = "queued", None
     match record.decision:
-        case Approve(arguments=edit):
+        case Approve(arguments=edit, by=by):
+            call.approved_by = by
             call.gated, call.edit = True, None if canonical(edit) == canonical(call.arguments) else edit
             call.granted += opened.asked
             call.request = opened.request

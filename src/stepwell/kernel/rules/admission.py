@@ -64,12 +64,15 @@ def _problem_with(state: State, request: RunRequest) -> str | None:
 
 
 def on_amended(scope: Scope, event: Amended) -> Moves:
-    run = scope.state.run
+    run, request = scope.state.run, event.request
     if run and run.id == event.run_id:
         scope.forget_config()
+        if event.with_decisions:  # Else a call could run as the person who approved it.
+            added = {key: x for key, x in request.metadata.items() if key not in run.terms.metadata}
+            request = replace(request, metadata=added)
     elif not scope.state.queued(event.run_id):
         raise IllegalInput(f"run {event.run_id} has ended")
-    yield r.RunAmended(event.run_id, RunRequest(**amendments(event.request)))
+    yield r.RunAmended(event.run_id, RunRequest(**amendments(request)))
 
 
 def on_notice(scope: Scope, event: Notice) -> Moves:

@@ -87,6 +87,7 @@ def invocation(call: Call, *, reconcile: bool = False) -> Invocation:
         call.approved,
         reconcile,
         call.memo,
+        call.approved_by,
     )
 
 

@@ -55,6 +55,7 @@ def open_item(
         schema=question.schema if question else None,
         opened_at=scope.now,
         expires_at=scope.after(lifetime) if lifetime else None,
+        owner=run.terms.owner,
     )
     yield r.PendingOpened(
         item,

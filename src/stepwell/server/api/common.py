@@ -13,7 +13,7 @@ from stepwell.kernel.values import Json, as_text
 from stepwell.runtime import journal, results
 from stepwell.server.caller import Caller
 from stepwell.server.limits import MAX_PAGE
-from stepwell.server.sight import Sight, plain
+from stepwell.server.sight import Sight
 from stepwell.stores.protocol import RunInfo, ThreadView
 
 Limit = Annotated[int, Query(ge=1, le=MAX_PAGE)]
@@ -89,5 +89,5 @@ async def run(caller: Caller, info: RunInfo, view: ThreadView) -> dict[str, Json
     elif status_of(view) == "waiting" and not info.joined:
         result = results.waiting(view, info)
     status = "running" if info.status == "waiting" and result is None else info.status
-    shown = result and plain((await caller.sight(view.info)).result(result))
+    shown = result and (await caller.sight(view.info)).result(result).to_dict()
     return asdict(info) | {"status": status, "result": shown}

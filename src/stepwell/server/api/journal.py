@@ -7,6 +7,7 @@ from fastapi import APIRouter, Query
 from msgspec.structs import replace
 from starlette.responses import Response
 
+from stepwell.kernel.codec import plain
 from stepwell.kernel.graph import GATE_SUFFIX
 from stepwell.kernel.rules import turns
 from stepwell.kernel.state import NodeState, Run
@@ -18,7 +19,7 @@ from stepwell.server.api.schemas import Message, ModelRequest, Node, Page, Recor
 from stepwell.server.api.streams import LastEventId
 from stepwell.server.caller import Asker, Caller
 from stepwell.server.problems import Problem
-from stepwell.server.sight import Sight, plain
+from stepwell.server.sight import Sight
 
 router = APIRouter(prefix="/threads/{thread}", tags=["threads"])
 _SHOWN_CHILDREN = 20

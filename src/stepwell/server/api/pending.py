@@ -5,13 +5,13 @@ from typing import Annotated
 import msgspec
 from fastapi import APIRouter, Body
 
+from stepwell.kernel.codec import plain
 from stepwell.kernel.pending import DECISIONS, Decision, Pending
 from stepwell.kernel.values import Json, storable
 from stepwell.server.api import common
 from stepwell.server.api.common import Limit
 from stepwell.server.api.schemas import Answer, Approve, Deny, Item, Page, Retry
 from stepwell.server.caller import Asker, Caller, right_to
-from stepwell.server.sight import plain
 from stepwell.stores.protocol import PendingRow, ThreadView
 
 router = APIRouter(prefix="/pending", tags=["pending"])
@@ -57,7 +57,6 @@ async def _shown(caller: Caller, row: PendingRow, root: ThreadView) -> Json:
     item, sight = row.item, await caller.sight(root.info)
     may = row.closed is None and await caller.may(right_to(item), root.info)
     return plain(sight.item(item)) | {
-        "owner": root.info.owner,
         "title": await common.title(caller, root),
         "decisions": [kind.__struct_config__.tag for kind in DECISIONS[item.kind] if may],
         "closed": plain(row.closed),

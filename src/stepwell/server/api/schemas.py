@@ -145,10 +145,10 @@ class Pending(BaseModel):
     answer_schema: dict[str, Any] | None = Field(alias="schema")
     opened_at: float
     expires_at: float | None
+    owner: str | None
 
 
 class Item(Pending):
-    owner: str | None
     title: str = Field(description="Of its root thread.")
     decisions: list[DecisionType] = Field(description="Those that this principal may make now.")
     closed: Closed | None

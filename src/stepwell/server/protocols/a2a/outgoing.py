@@ -8,6 +8,7 @@ from google.protobuf.json_format import ParseDict  # type: ignore[import-untyped
 
 from stepwell.agent.spec import AgentSpec
 from stepwell.kernel import records as r
+from stepwell.kernel.codec import plain
 from stepwell.kernel.messages import Image, Text
 from stepwell.kernel.pending import DECISIONS, Pending
 from stepwell.kernel.run_result import Reason
@@ -17,7 +18,7 @@ from stepwell.runtime.events import TextDelta
 from stepwell.server.api.common import status_of
 from stepwell.server.caller import Caller, right_to
 from stepwell.server.protocols.a2a.incoming import MAX_EXACT_NUMBER
-from stepwell.server.sight import Sight, plain
+from stepwell.server.sight import Sight
 from stepwell.stores.protocol import RunInfo, ThreadView
 from stepwell.version import __version__
 

@@ -18,7 +18,6 @@ from stepwell.runtime.events import PartialOutput, TextDelta
 from stepwell.server import sse
 from stepwell.server.caller import Caller, right_to
 from stepwell.server.protocols.ai_sdk.history import ITEM_PREFIX, UIMessage, UIPart
-from stepwell.server.sight import plain
 
 _HEADERS = {"x-vercel-ai-ui-message-stream": "v1"}
 _DONE = b"data: [DONE]\n\n"
@@ -139,7 +138,7 @@ class _Message:
             yield from self._end_text()
         # What a queued run waits for belongs to the message of the run ahead of it.
         yield from self._ask(decidable if self._has_started else [])
-        shown = plain(result)
+        shown = result.to_dict()
         yield _chunk("data-run", id="run", data={name: shown[name] for name in _RESULT_FIELDS})
         if self._is_in_step:
             yield _chunk("finish-step")
