@@ -30,6 +30,7 @@ UNIONS = {
 RETURNED = (
     "stepwell.agent.tool:Tool",
     "stepwell.kernel.run_result:Reason",
+    "stepwell.kernel.run_result:UnknownCall",
     "stepwell.memory.host:ScopeMemory",
     "stepwell.runtime.snapshots:NodeInfo",
     "stepwell.runtime.inbox:InboxSender",

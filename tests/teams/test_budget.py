@@ -1,10 +1,12 @@
 import asyncio
+from contextlib import aclosing
 
 import pytest
 
 from stepwell import Agent, Limits, Runtime, Workflow, tool
-from stepwell.kernel.records import BudgetGranted, ChildrenPreempted, ChildrenSpawned
-from stepwell.testing import call
+from stepwell.kernel.records import BudgetGranted, ChildrenPreempted, ChildrenSpawned, RunInterrupted
+from stepwell.testing import FunctionModel, ScriptedModel, call
+from tests.support.agents import Gate, until
 from tests.support.runs import approve, records
 from tests.teams.helpers import Ledger, Spender, look, relay
 
@@ -132,3 +134,66 @@ async def test_a_child_that_lacks_nodes_still_uses_its_steps_and_the_tree_ends(p
     middle = relay("middle", call("leaf", task="x"), background_agents=[relay("leaf")])
     boss = relay("boss", call("middle", task="x"), subagents=[middle], limits=Limits(nodes=1))
     assert (await boss.run("hi", store=path)).reason == "node_limit"
+
+
+class Priced(ScriptedModel):
+    def price(self, usage):
+        return 0.0
+
+
+def slow_payers(gate, paid):
+    """One child pays slowly, while another uses up the budget."""
+
+    async def pay():
+        await gate.hold()
+        paid.append("once")
+        return "Paid."
+
+    class Dear(Spender):
+        async def respond(self, request, on_delta):
+            await until(gate.reached.is_set)
+            return await super().respond(request, on_delta)
+
+    flow = Workflow("flow", limits=Limits(cost=0.005))
+    payer = Agent(Priced([call("pay"), "Done."]), name="payer", tools=[pay])
+    spender = Agent(Dear(1), name="spender")
+    flow.returns([flow.agent(payer, "Pay."), flow.loop(spender, start="Go.", times=2)])
+    return flow
+
+
+@pytest.mark.each_store
+@pytest.mark.parametrize("then", ["it ends", "a cancel"])
+async def test_running_out_lets_a_write_under_way_finish_unless_a_cancel_follows(path, then, monkeypatch):
+    monkeypatch.setattr("stepwell.runtime.crew.CANCEL_GRACE_SECONDS", 0)
+    gate, paid = Gate(), []
+    async with Runtime(slow_payers(gate, paid), store=path) as runtime:
+        running = asyncio.create_task(runtime.run("go", thread="t"))
+        await until(gate.reached.is_set)
+        (payer,) = await runtime.threads(parent="t", agent="payer")
+        async with aclosing(runtime.events(payer.id)) as events:
+            while not isinstance(await anext(events), RunInterrupted):
+                pass
+        await asyncio.sleep(0.05)
+        if then == "a cancel":
+            await runtime.cancel("t")
+        gate.open()
+        result = await running
+    assert result.reason == "cost_limit"
+    unknown = [(x.thread, x.tool) for x in result.unknown_calls]
+    assert (paid, unknown) == ((["once"], []) if then == "it ends" else ([], [(payer.id, "pay")]))
+
+
+async def test_a_tree_that_completes_names_its_calls_of_unknown_outcome(path):
+    def post(item: str):
+        if item == "b":
+            raise ConnectionError("The reply was lost.")
+
+    def think(request):
+        return "Done." if request.turn else call("post", item=request.messages[0].text)
+
+    flow = Workflow("flow")
+    flow.map(flow.input, Agent(FunctionModel(think), name="poster", tools=[post]))
+    result = await flow.run(["a", "b"], thread="t", store=path)
+    ((thread, tool_name),) = [(x.thread, x.tool) for x in result.unknown_calls]
+    assert (result.status, thread[-2:], tool_name) == ("completed", "-1", "post")
+    assert await flow.run(thread="t", store=path) == result

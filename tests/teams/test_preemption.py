@@ -4,9 +4,10 @@ import pytest
 
 from stepwell import Agent, Runtime
 from stepwell.kernel.model import ModelFault
+from stepwell.kernel.records import RunInterrupted
 from stepwell.models import ModelError
 from stepwell.testing import FunctionModel, call
-from tests.support.runs import Gate, until, working
+from tests.support.runs import Gate, records, until, working
 from tests.teams.helpers import Ledger, relay
 
 pytestmark = pytest.mark.each_store
@@ -92,7 +93,12 @@ async def test_a_parent_that_fails_leaves_no_child_running(path):
     async with Runtime(
         Agent(FunctionModel(reply), name="boss", background_agents=[tree.leaf]), store=path
     ) as runtime:
-        assert (await runtime.run("hi")).reason == "model_error"
+        running = asyncio.create_task(runtime.run("hi", thread="t"))
+        await tree.gate.reached()
+        (leaf,) = await runtime.threads(parent="t")
+        await until(lambda: records(runtime, leaf.id, RunInterrupted))
+        tree.gate.open()  # Its write is let finish.
+        assert ((await running).reason, (await running).unknown_calls) == ("model_error", ())
         assert [run.status for run in await runtime.runs()] == ["cancelled", "failed"]
 
 

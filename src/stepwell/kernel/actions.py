@@ -132,6 +132,7 @@ class PreemptSubAgents(Tagged, frozen=True):
     """The children's threads."""
     reason: str
     run_ids: tuple[str, ...]
+    patient: bool = False
 
 
 class EvaluateMilestone(Tagged, frozen=True):

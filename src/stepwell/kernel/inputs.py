@@ -47,6 +47,7 @@ class Doubt(Value, frozen=True):
     idempotency_key: str = ""
     action_id: str = ""
     """The attempt whose result may yet arrive."""
+    thread: str = ""
 
 
 # From the mailbox.
@@ -79,6 +80,8 @@ class Cancel(_Input, frozen=True):
     run_id: str
     reason: str | None = None
     by: str | None = None
+    patient: bool = False
+    """Calls with effects that are under way may run to their end."""
 
 
 class Notice(_Input, frozen=True):

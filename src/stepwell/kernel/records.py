@@ -12,7 +12,7 @@ from stepwell.kernel.model import Finish, ModelFault, Usage
 from stepwell.kernel.pending import Decision, Pending
 from stepwell.kernel.request import RunRequest
 from stepwell.kernel.results import ApprovalRequest, Fault, RetryableError
-from stepwell.kernel.run_result import Output, Reason
+from stepwell.kernel.run_result import Output, Reason, UnknownCall
 from stepwell.kernel.states import LoopState
 from stepwell.kernel.values import Json, Tagged, Value
 
@@ -124,6 +124,7 @@ class RunInterrupted(BaseRecord, frozen=True):
     text: str = ""
     """What the model had streamed."""
     by: str | None = None
+    patient: bool = False
 
 
 class RunEnded(BaseRecord, frozen=True):
@@ -135,6 +136,7 @@ class RunEnded(BaseRecord, frozen=True):
     """Which records hold the run's last words, so that they are stored once."""
     notify: bool = False
     output_seq: int = 0
+    unknown_calls: tuple[UnknownCall, ...] = ()
 
 
 class ParentTold(BaseRecord, frozen=True):

@@ -58,6 +58,14 @@ class Output(Value, frozen=True):
     """What the model wrote, if validation changed it."""
 
 
+class UnknownCall(Value, frozen=True):
+    """A call that was closed with nobody knowing whether it acted."""
+
+    thread: str
+    call_id: str
+    tool: str
+
+
 class RunResult(Tagged, Generic[OutputT], frozen=True, kw_only=True):
     status: Status
     thread: str
@@ -73,6 +81,8 @@ class RunResult(Tagged, Generic[OutputT], frozen=True, kw_only=True):
     error: str | None = None
     resume_at: float | None = None
     """When a waiting run goes on by itself, in seconds since 1970."""
+    unknown_calls: tuple[UnknownCall, ...] = ()
+    """Those of the thread and its children that were in doubt when the run ended, even if it completed."""
     answer: Output | None = None
     typed: Any = None
     """`answer` as its `output_type`, where the agent is at hand. Read it as `output`."""

@@ -377,5 +377,6 @@ def result_of(thread: str, ended: RunEnded, text: str, output: Output | None = N
         text=text,
         usage=ended.usage,
         error=ended.error,
+        unknown_calls=ended.unknown_calls,
         answer=output,
     )

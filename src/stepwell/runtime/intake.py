@@ -84,7 +84,10 @@ async def _plan(host: Host, request: RunRequest, batch: Batch, to_run: bool) -> 
             branches = known.branches if known.standing.run_id == (earlier.joined or hint) else ()
             return Ticket(earlier.thread, earlier.joined or hint, known.head, branches=branches)
         if not (named and (_is_open(named) or named.id == hint)):
-            raise UsageError(f"The run id {hint!r} was used for another request. Give each request its own.")
+            raise UsageError(
+                f"The run id {hint!r} was used for another request. Give each request its own. To go on with "
+                f"that run under other limits, send them with only its thread, {earlier.thread!r}."
+            )
         request, fingerprint = replace(request, run_id_hint=None, dispatch_id_hint=None), None
 
     view = await store.view(thread) if thread else None

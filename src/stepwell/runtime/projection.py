@@ -87,7 +87,8 @@ def enclose(actions: Iterable[a.Action], thread: str, now: float, batch: Batch) 
                     relatives.append(child.thread)
             case a.PreemptSubAgents():
                 for child_thread, run_id in zip(action.agent_ids, action.run_ids, strict=True):
-                    batch.sent.append(mailbox.letter(child_thread, Cancel(run_id, action.reason)))
+                    cancel = Cancel(run_id, action.reason, patient=action.patient)
+                    batch.sent.append(mailbox.letter(child_thread, cancel))
                 relatives += action.agent_ids
             case a.ArchivePageOut():
                 batch.pages += [(thread, page) for page in action.archived]

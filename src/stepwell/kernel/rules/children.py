@@ -43,11 +43,12 @@ def why_stopped(stopping: r.RunInterrupted) -> str:
     return stopping.error if is_cancel else f"The run above it failed ({stopping.reason})."
 
 
-def preempt(run: Run, nodes: Collection[str], reason: str) -> Moves:
+def preempt(run: Run, nodes: Collection[str], reason: str, *, patient: bool = False) -> Moves:
     children = [held.child for held in run.children.values() if held.child.node in nodes]
     yield r.ChildrenPreempted(tuple(nodes), reason)
     if children:
-        yield PreemptSubAgents(tuple(x.thread for x in children), reason, tuple(x.run_id for x in children))
+        threads, run_ids = tuple(x.thread for x in children), tuple(x.run_id for x in children)
+        yield PreemptSubAgents(threads, reason, run_ids, patient)
 
 
 def report(state: State, run: Run | None, result: RunResult) -> Report:

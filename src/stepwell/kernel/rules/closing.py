@@ -93,7 +93,7 @@ def close(scope: Scope, run: Run, call: Call, status: r.CallStatus, text: str) -
         )
         text += f" The outcome is unknown: the call may or may not have taken effect. {advice}."
         prints, attempt = fingerprints(call, call.arguments), f"{call.id}.{call.unknown[-1]}"
-        doubt = Doubt(call.id, call.tool, effect, prints, call.idempotency_key, attempt)
+        doubt = Doubt(call.id, call.tool, effect, prints, call.idempotency_key, attempt, scope.state.thread)
     yield r.CallEnded(call.id, call.tool, _with_edit(call, text), status, doubt=doubt, states=states)
 
 

@@ -6,12 +6,13 @@ from stepwell.kernel.errors import IllegalInput
 from stepwell.kernel.inputs import Cancel, ChildReported, Notice
 from stepwell.kernel.request import RunRequest
 from stepwell.kernel.rules import children, closing, handlers
-from stepwell.kernel.run_result import Reason, RunResult
+from stepwell.kernel.run_result import Reason, RunResult, UnknownCall
 from stepwell.kernel.scope import Moves, Scope, enter, park, route
 from stepwell.kernel.state import Run, result_of
 from stepwell.kernel.states import LoopState
 from stepwell.kernel.values import as_text
 
+MAX_UNKNOWN_CALLS = 1000
 _FINAL = {"completed": LoopState.COMPLETED, "cancelled": LoopState.CANCELLED, "failed": LoopState.FAILED}
 _FAULTS = (Reason.MODEL_ERROR, Reason.AGENT_ERROR, Reason.CRASH_LOOP, Reason.REJECTED)
 
@@ -20,30 +21,42 @@ def on_cancel(scope: Scope, event: Cancel) -> Moves:
     run, error = scope.state.run, event.reason or "It was cancelled."
     if run and (run.id == event.run_id or event.run_id in run.joined):
         if not run.stopping:
-            yield from stop(scope, run, Reason.CANCELLED, error, event.by)
+            yield from stop(scope, run, Reason.CANCELLED, error, event.by, patient=event.patient)
+        elif run.stopping.patient and not event.patient:
+            yield from _cut_off(run, run.stopping, run.open_actions(), patient=False)
     elif accepted := scope.state.queued(event.run_id):
         yield from end_queued(scope, accepted, Reason.CANCELLED, error)
     else:
         raise IllegalInput(f"run {event.run_id} has ended")
 
 
-def stop(scope: Scope, run: Run, reason: Reason, error: str, by: str | None = None) -> Moves:
-    """Start nothing more. The run ends in `wind_down`, once its tools and children have been heard from."""
+def stop(
+    scope: Scope, run: Run, reason: Reason, error: str, by: str | None = None, *, patient: bool = False
+) -> Moves:
+    """Start nothing more. The run ends in `wind_down`, once its tools and children have been heard from.
+
+    A failure is in no hurry, so it lets calls with effects finish. Cutting one off would leave a doubt.
+    """
+    patient |= reason.status == "failed"
     in_flight = run.open_actions()
     text = "".join(scope.streamed) if run.request_id else ""
-    yield r.RunInterrupted(
-        reason, error, text, by, states=enter(run, LoopState.INTERRUPTED) if in_flight else ()
-    )
+    states = enter(run, LoopState.INTERRUPTED) if in_flight else ()
+    yield (stopping := r.RunInterrupted(reason, error, text, by, patient, states=states))
     if scope.lookup_id:
         in_flight.append(scope.lookup_id)
         scope.lookup_id = None
     for item in run.pending:
         yield r.PendingClosed(item.id, "withdrawn")
-    if in_flight:
-        yield StopWork(tuple(in_flight))
-    if run.children and run.stopping:
+    yield from _cut_off(run, stopping, in_flight, patient=patient)
+
+
+def _cut_off(run: Run, stopping: r.RunInterrupted, in_flight: list[str], *, patient: bool) -> Moves:
+    spared = [call.action_id for call in run.calls.values() if patient and call.effect != "read"]
+    if stopped := tuple(action_id for action_id in in_flight if action_id not in spared):
+        yield StopWork(stopped)
+    if run.children:
         nodes = dict.fromkeys(held.child.node for held in run.children.values())
-        yield from children.preempt(run, nodes, children.why_stopped(run.stopping))
+        yield from children.preempt(run, nodes, children.why_stopped(stopping), patient=patient)
 
 
 def wind_down(scope: Scope, run: Run, stopping: r.RunInterrupted) -> Moves:
@@ -73,7 +86,11 @@ def end(scope: Scope, run: Run, reason: Reason, error: str | None, via: LoopStat
     notify = handlers.wanted(scope.state, run.terms.agent_id, "on_finished")
     output = run.output if reason is Reason.ANSWER else None
     output_seq = run.output_seq if output else 0
-    ended = r.RunEnded(run.id, reason, error, run.usage, run.text_seqs, notify, output_seq, states=states)
+    doubts = [] if run.terms.lineage else list(scope.state.doubts_by_call.values())[-MAX_UNKNOWN_CALLS:]
+    unknown = tuple(UnknownCall(doubt.thread, doubt.call_id, doubt.tool) for doubt in doubts)
+    ended = r.RunEnded(
+        run.id, reason, error, run.usage, run.text_seqs, notify, output_seq, unknown, states=states
+    )
     yield ended
     yield from _report(scope, run, run.terms, result_of(scope.state.thread, ended, run.text, output), reason)
 

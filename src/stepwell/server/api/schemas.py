@@ -154,6 +154,12 @@ class Item(Pending):
     closed: Closed | None
 
 
+class UnknownCall(BaseModel):
+    thread: str
+    call_id: str
+    tool: str
+
+
 class Result(BaseModel):
     status: Status
     thread: str
@@ -166,6 +172,7 @@ class Result(BaseModel):
     usage: Usage
     error: str | None
     resume_at: float | None
+    unknown_calls: list[UnknownCall]
 
 
 class Run(BaseModel):
