@@ -4,7 +4,6 @@ import asyncio
 import ipaddress
 import json
 import math
-import re
 from collections.abc import Sequence
 from contextlib import suppress
 from fnmatch import fnmatchcase
@@ -22,10 +21,10 @@ from stepwell.server.limits import (
     MAX_BODY_SECONDS,
     MAX_BODY_VALUES,
     MAX_NESTING,
+    has_more_values,
 )
 from stepwell.server.problems import Problem
 
-_STRING = re.compile(rb'"(?:[^"\\]++|\\.)*+"?', re.S)
 _POLICY = (
     "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self' data:; connect-src 'self'; "
     "base-uri 'none'; form-action 'none'; frame-ancestors 'none'; require-trusted-types-for 'script'"
@@ -139,8 +138,7 @@ def _check_json(request: Request, body: bytearray, most_values: int) -> None:
     kind = request.headers.get("content-type", "").partition(";")[0].strip().lower()
     if kind != "application/json" and not kind.endswith("+json"):
         raise Problem(415, "A body must be JSON. Send `Content-Type: application/json`.")
-    # Counted before it is parsed, which for millions of values would itself hold up everyone.
-    if _marks(body) > most_values and _marks(_STRING.sub(b"", body, 2 * most_values + 1)) > most_values:
+    if has_more_values(body, most_values):
         raise Problem(413, f"A body may have {most_values:,} JSON values. Send fewer.")
     try:
         is_deep = is_too_deep(
@@ -152,10 +150,6 @@ def _check_json(request: Request, body: bytearray, most_values: int) -> None:
         raise Problem(400, f"The body is not JSON: {error!s:.200}") from None
     if is_deep:
         raise Problem(413, f"A body may be nested {MAX_NESTING} deep. Flatten it.")
-
-
-def _marks(text: bytes | bytearray) -> int:
-    return text.count(b",") + text.count(b"[") + text.count(b"{")
 
 
 def _finite(written: str) -> float:

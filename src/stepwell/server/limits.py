@@ -1,4 +1,6 @@
-"""What one client may ask of a server. `docs/server.md` has the same as a table."""
+"""What one client may ask of a server. `docs/limits.md` has the same as a table."""
+
+import re
 
 MAX_BODY_BYTES = 8_000_000
 MAX_BODY_SECONDS = 60
@@ -13,3 +15,14 @@ MAX_OPEN_STREAMS = 10_000
 MAX_PAGE = 1000
 MAX_WAIT_SECONDS = 300
 SLOW_READER_SECONDS = 60
+
+_STRING = re.compile(rb'"(?:[^"\\]++|\\.)*+"?', re.S)
+
+
+def has_more_values(text: bytes | bytearray, most: int) -> bool:
+    """Of JSON. Counted before it is parsed, which for millions of values would itself hold up everyone."""
+    return _marks(text) > most and _marks(_STRING.sub(b"", text, 2 * most + 1)) > most
+
+
+def _marks(text: bytes | bytearray) -> int:
+    return text.count(b",") + text.count(b"[") + text.count(b"{")

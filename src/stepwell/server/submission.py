@@ -5,14 +5,15 @@ from typing import TYPE_CHECKING, Any
 
 from msgspec.structs import replace
 
-from stepwell.agent.team import heirs
+from stepwell.agent.team import heirs, roster
 from stepwell.errors import UsageError
 from stepwell.kernel.messages import Image
 from stepwell.kernel.request import Origin, RunRequest
+from stepwell.kernel.rules import entry
 from stepwell.kernel.validation import MAX_FRONTEND_TOOLS, check_id
-from stepwell.kernel.values import content_digest, digest, storable
+from stepwell.kernel.values import clean, content_digest, digest, storable
 from stepwell.runtime import lookup
-from stepwell.server.limits import MAX_NEW_MESSAGES, MAX_QUEUED_REQUESTS
+from stepwell.server.limits import MAX_BODY_VALUES, MAX_NEW_MESSAGES, MAX_QUEUED_REQUESTS, has_more_values
 from stepwell.server.problems import Problem
 from stepwell.stores.protocol import ThreadInfo, ThreadView
 
@@ -66,7 +67,7 @@ async def _send(caller: "Caller", request: RunRequest) -> str:
     request = replace(
         request, thread_id=thread, agent_id=agent, owner=info.owner, **await _lineage(caller, request)
     )
-    request = await _on_its_terms(caller, request, view)
+    request = _with_input(caller, await _on_its_terms(caller, request, view), agent or info.agent)
     if not (thread and request.has_task):
         return await caller.runtime.submit(request)
     async with caller.site.turn_at(thread):
@@ -115,6 +116,16 @@ def _addressee(caller: "Caller", name: str | None, view: ThreadView | None) -> s
     if name is None:
         raise Problem(422, f"The thread's agent {current!r} is not served here. Name one that is.")
     return name
+
+
+def _with_input(caller: "Caller", request: RunRequest, name: str | None) -> RunRequest:
+    agent = roster(caller.site.agents.values()).get(name or "")
+    if not (request.turns and agent and (agent.graph or agent.input_type)):
+        return request
+    text = request.turns[-1].text  # The gate counted it as one value.
+    if entry.is_structured(text) and has_more_values(clean(text).encode(), MAX_BODY_VALUES):
+        raise Problem(413, f"An input may have {MAX_BODY_VALUES:,} JSON values. Send fewer.")
+    return entry.with_text_as_input(request, is_workflow=bool(agent.graph), is_typed=bool(agent.input_type))
 
 
 async def _lineage(caller: "Caller", request: RunRequest) -> dict[str, str]:

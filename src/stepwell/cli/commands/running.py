@@ -3,7 +3,6 @@
 import logging
 import sys
 from collections.abc import Iterator
-from contextlib import suppress
 from typing import Annotated
 
 from msgspec.structs import replace
@@ -20,8 +19,8 @@ from stepwell.cli.terminal import Terminal
 from stepwell.errors import NotFound, UsageError
 from stepwell.kernel.config import Limits
 from stepwell.kernel.request import RunRequest
+from stepwell.kernel.rules import entry
 from stepwell.kernel.validation import check_request
-from stepwell.kernel.values import Json
 from stepwell.stores.protocol import ThreadView
 
 log = logging.getLogger("stepwell")
@@ -207,17 +206,7 @@ def _terms(
 
 
 def _addressed(request: RunRequest, agent: AgentSpec) -> RunRequest:
-    """A workflow takes the prompt as its input, and so does an agent with an `input_type` if it is JSON."""
-    if not request.turns or not (agent.graph or agent.input_type):
-        return request
-    value: Json = request.turns[0].text
-    if value.lstrip().startswith(("{", "[")) or (agent.graph and agent.input_type):
-        with suppress(UsageError):
-            parsed = options.json_value("PROMPT", value)
-            value = value if parsed is None else parsed
-    return (
-        replace(request, messages=(), input=value) if agent.graph or not isinstance(value, str) else request
-    )
+    return entry.with_text_as_input(request, is_workflow=bool(agent.graph), is_typed=bool(agent.input_type))
 
 
 def _find(place: Place, thread: str | None, *, must_exist: bool = False) -> ThreadView | None:

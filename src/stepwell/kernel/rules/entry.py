@@ -1,8 +1,9 @@
-"""What comes first in a run: its input is checked against `input_type`, and a workflow lays out its graph."""
+"""What comes first in a run: its input is read from text and checked, and a workflow lays out its graph."""
 
 from contextlib import suppress
 
 import msgspec
+from msgspec.structs import replace
 
 from stepwell.kernel import records as r
 from stepwell.kernel.actions import Candidate, CheckCalls
@@ -10,11 +11,45 @@ from stepwell.kernel.config import Config
 from stepwell.kernel.history import NOTICE_FROM
 from stepwell.kernel.inputs import Finding
 from stepwell.kernel.messages import Text
+from stepwell.kernel.request import RunRequest
 from stepwell.kernel.rules import answers, ending, workflows
 from stepwell.kernel.run_result import INPUT_CHECK, Reason
 from stepwell.kernel.scope import Moves, Scope
 from stepwell.kernel.state import Run
-from stepwell.kernel.values import Json, canonical, is_too_deep
+from stepwell.kernel.values import Json, canonical, clean, is_too_deep
+
+
+def is_structured(text: str) -> bool:
+    """Whether it begins as a JSON object or list does."""
+    return text.lstrip().startswith(("{", "["))
+
+
+def _read(text: str, *, any_json: bool) -> Json:
+    """The object or list that a text spells, else the text. Only a type can say that `42` is a number."""
+    with suppress(msgspec.DecodeError, RecursionError):
+        if (any_json or is_structured(text)) and not is_too_deep(value := msgspec.json.decode(text)):
+            return value
+    return text
+
+
+def with_text_as_input(request: RunRequest, *, is_workflow: bool, is_typed: bool) -> RunRequest:
+    """For the command and the server, where text may be all that a client can send.
+
+    The last message becomes the input if it is JSON, and so does a workflow's only message if it is not.
+    That is done before the request is sent, since a long message is spooled and cannot be read here later.
+    """
+    if not ((is_workflow or is_typed) and request.turns) or request.input is not None:
+        return request
+    last = request.turns[-1]
+    # A run that is continued keeps its input, an input holds no image, and a blank message is to be refused.
+    if request.continue_run_id or not all(isinstance(x, Text) for x in last.parts) or not last.text.strip():
+        return request
+    text = clean(last.text)
+    value = _read(text, any_json=is_workflow and is_typed)
+    is_json = value not in (text, None)
+    if is_json or (value == text and is_workflow and len(request.turns) == 1):
+        return replace(request, messages=(), input=value)
+    return request
 
 
 def prepare(scope: Scope, run: Run, config: Config) -> Moves:
@@ -40,17 +75,10 @@ def _check(scope: Scope, run: Run, config: Config) -> Moves:
         error = "The message is too long to be a workflow's input. Send it as `RunRequest(input=...)`."
         yield from ending.end(scope, run, Reason.INVALID_INPUT, error)
     elif not config.input_schema:
-        yield r.InputAccepted(text if run.input is None else None)
+        yield r.InputAccepted(_read(text, any_json=False) if run.input is None else None)
     elif scope.lookup_id is None:
-        value = _parsed(text) if run.input is None else run.input
+        value = _read(text, any_json=True) if run.input is None else run.input
         yield CheckCalls(scope.new_lookup(), (Candidate(INPUT_CHECK, INPUT_CHECK, answers.wrapped(value)),))
-
-
-def _parsed(text: str) -> Json:
-    with suppress(msgspec.DecodeError, RecursionError):
-        if not is_too_deep(value := msgspec.json.decode(text)):
-            return value
-    return text
 
 
 def judge(scope: Scope, run: Run, finding: Finding) -> Moves:

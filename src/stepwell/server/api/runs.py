@@ -17,7 +17,7 @@ from stepwell.server.api import common, streams
 from stepwell.server.api.common import Limit
 from stepwell.server.api.schemas import Cancel, NewRun, Page, Run
 from stepwell.server.api.streams import LastEventId
-from stepwell.server.caller import Asker, Caller
+from stepwell.server.caller import Asker
 from stepwell.server.problems import Problem
 from stepwell.stores.protocol import RunInfo, RunStatus
 
@@ -56,7 +56,7 @@ async def create_run(
     """The request is durable when this answers. With `Accept: text/event-stream`, it answers in events."""
     if (wants_events := sse.MEDIA_TYPE in request.headers.get("accept", "")) or body.wait_seconds:
         sse.check_room(caller.site)
-    run_id = await caller.submit(await _request(caller, body), idempotency_key)
+    run_id = await caller.submit(_request(body), idempotency_key)
     if wants_events:
         return await follow_run(caller, run_id, last_event_id=last_event_id)
     if body.wait_seconds:
@@ -66,13 +66,10 @@ async def create_run(
     return shown
 
 
-async def _request(caller: Caller, body: NewRun) -> RunRequest:
+def _request(body: NewRun) -> RunRequest:
     if body.images and not isinstance(body.input, str | None):
         raise Problem(422, "Images go with a message, so `input` must be text.")
-    agent = caller.site.agents.get(body.agent or next(iter(caller.site.agents), ""))
-    is_data = not isinstance(body.input, str) or bool(
-        body.agent and agent and agent.graph and not agent.input_type
-    )
+    is_data = not isinstance(body.input, str)
     parts = [*([] if is_data else [body.input]), *map(Image, body.images)]
     return RunRequest(
         body.thread,

@@ -162,7 +162,8 @@ async def _history(
             case r.RequestAccepted(request=request) if record.run_id == run.id and request.has_task:
                 said = [part for turn in request.turns for part in turn.parts]
                 parts = [_part(part) for part in said if isinstance(part, Text | Image)]
-                parts += [] if request.input is None else [_data(request.input)]
+                if (given := request.input) is not None:
+                    parts.append(wire.Part(text=given) if isinstance(given, str) else _data(given))
                 name = request.dispatch_id if request.adapter == "a2a" else None
                 yield _message(shown, name or run.id, wire.ROLE_USER, parts)
             case r.ModelReplied(message=message) if is_ours and message.text:

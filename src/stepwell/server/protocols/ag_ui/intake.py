@@ -1,11 +1,9 @@
 """What a request may change: it adds new user messages, and decides open items. The rest is only a claim."""
 
 from collections.abc import Sequence
-from contextlib import suppress
 from itertools import dropwhile
 from typing import Any
 
-import msgspec
 from ag_ui import core as ag
 
 from stepwell.agent.spec import AgentSpec
@@ -14,7 +12,7 @@ from stepwell.kernel.model import ToolSchema
 from stepwell.kernel.pending import Answer, Decision, Deny
 from stepwell.kernel.request import RunRequest
 from stepwell.kernel.validation import check_id
-from stepwell.kernel.values import Json, digest
+from stepwell.kernel.values import digest
 from stepwell.runtime import lookup
 from stepwell.server import submission
 from stepwell.server.access import Action
@@ -104,22 +102,14 @@ def _part(part: ag.ContentPart) -> Text | Image:
 
 
 def _request(agent: AgentSpec[Any], body: ag.RunAgentInput, new: list[Message]) -> RunRequest:
-    data = _data(new[-1].text) if agent.graph or agent.input_type else None
     return RunRequest(
         body.thread_id,
-        new if data is None else (),
-        input=data,
+        new,
         agent_id=agent.name,
         frontend_tools=[ToolSchema(x.name, x.description, x.parameters or {}) for x in body.tools or ()],
         dispatch_id=new[-1].id,  # So that a request which is sent again finds its run.
         adapter="ag_ui",
     )
-
-
-def _data(text: str) -> Json:
-    with suppress(msgspec.DecodeError, UnicodeError, RecursionError):
-        return msgspec.json.decode(text, type=dict[str, Json] | list[Json])
-    return None
 
 
 async def _resumed(

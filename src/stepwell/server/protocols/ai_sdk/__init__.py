@@ -78,11 +78,13 @@ async def _submit(caller: Caller, view: ThreadView | None, agent: str, chat: Cha
     new = await caller.unseen(view, [message.as_turn() for message in unsent if message.is_readable])
     if not new or new[-1].id != tail[0].id:
         raise Problem(409, "A message that was sent cannot be edited. Send a new one, or fork the thread.")
-    is_workflow = caller.agent(agent).graph is not None
+    data = None
+    if caller.agent(agent).graph:  # It has no conversation, so it takes one message or the client's `input`.
+        new, data = new[-1:], chat.input
     request = RunRequest(
         chat.id,
-        () if is_workflow else new,
-        input=(new[-1].text if chat.input is None else chat.input) if is_workflow else None,
+        new if data is None else (),
+        input=data,
         agent_id=agent,
         frontend_tools=[ToolSchema(**tool.model_dump()) for tool in chat.frontend_tools],
         on_busy=chat.on_busy,
