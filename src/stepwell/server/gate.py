@@ -12,7 +12,7 @@ from urllib.parse import unquote, urlsplit
 from starlette.requests import ClientDisconnect, Request
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
-from stepwell.kernel.values import is_too_deep
+from stepwell.kernel.values import Json, is_too_deep, storable
 from stepwell.server import problems
 from stepwell.server.caller import SLASH, Caller, Site
 from stepwell.server.limits import (
@@ -25,6 +25,8 @@ from stepwell.server.limits import (
 )
 from stepwell.server.problems import Problem
 
+HAS_LONE_SURROGATE = "stepwell.has_lone_surrogate"
+"""A key of the scope, for a request that may have a body."""
 _POLICY = (
     "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self' data:; connect-src 'self'; "
     "base-uri 'none'; form-action 'none'; frame-ancestors 'none'; require-trusted-types-for 'script'"
@@ -79,9 +81,11 @@ class Gate:
         if request.method in ("GET", "HEAD"):
             return scope, receive
         most_values = MAX_A2A_BODY_VALUES if path.startswith("/a2a/") else MAX_BODY_VALUES
-        waiting: list[Message] = [
-            {"type": "http.request", "body": await _body(Request(scope, receive), most_values)}
-        ]
+        body = await _body(Request(scope, receive))
+        value = _parsed(request, body, most_values) if body else None
+        # Not refused here: a message may hold one, and each protocol has its own words for a refusal.
+        scope[HAS_LONE_SURROGATE] = storable(value) is not value
+        waiting: list[Message] = [{"type": "http.request", "body": body}]
 
         async def replay() -> Message:
             return waiting.pop() if waiting else await receive()
@@ -116,7 +120,7 @@ def _keep_slashes_in_ids(scope: Scope) -> None:
         scope["path"] = "/".join(unquote(part).replace("/", SLASH) for part in raw.split("/"))
 
 
-async def _body(request: Request, most_values: int) -> bytes:
+async def _body(request: Request) -> bytes:
     too_large = Problem(413, f"A body may have {MAX_BODY_BYTES:,} bytes. Send less.", {"Connection": "close"})
     declared, body = request.headers.get("content-length", ""), bytearray()
     if declared.isdecimal() and (len(declared) > 18 or int(declared) > MAX_BODY_BYTES):
@@ -129,27 +133,25 @@ async def _body(request: Request, most_values: int) -> bytes:
                     raise too_large
     except TimeoutError:
         raise Problem(408, f"The body did not arrive in {MAX_BODY_SECONDS} seconds. Send it again.") from None
-    if body:
-        _check_json(request, body, most_values)
     return bytes(body)
 
 
-def _check_json(request: Request, body: bytearray, most_values: int) -> None:
+def _parsed(request: Request, body: bytes, most_values: int) -> Json:
     kind = request.headers.get("content-type", "").partition(";")[0].strip().lower()
     if kind != "application/json" and not kind.endswith("+json"):
         raise Problem(415, "A body must be JSON. Send `Content-Type: application/json`.")
     if has_more_values(body, most_values):
         raise Problem(413, f"A body may have {most_values:,} JSON values. Send fewer.")
     try:
-        is_deep = is_too_deep(
-            json.loads(body.decode("utf-8-sig"), parse_float=_finite, parse_constant=_finite), MAX_NESTING
-        )
+        value = json.loads(body.decode("utf-8-sig"), parse_float=_finite, parse_constant=_finite)
+        is_deep = is_too_deep(value, MAX_NESTING)
     except RecursionError:
         is_deep = True
     except ValueError as error:
         raise Problem(400, f"The body is not JSON: {error!s:.200}") from None
     if is_deep:
         raise Problem(413, f"A body may be nested {MAX_NESTING} deep. Flatten it.")
+    return value
 
 
 def _finite(written: str) -> float:

@@ -19,10 +19,10 @@ SLOW_READER_SECONDS = 60
 _STRING = re.compile(rb'"(?:[^"\\]++|\\.)*+"?', re.S)
 
 
-def has_more_values(text: bytes | bytearray, most: int) -> bool:
+def has_more_values(text: bytes, most: int) -> bool:
     """Of JSON. Counted before it is parsed, which for millions of values would itself hold up everyone."""
     return _marks(text) > most and _marks(_STRING.sub(b"", text, 2 * most + 1)) > most
 
 
-def _marks(text: bytes | bytearray) -> int:
+def _marks(text: bytes) -> int:
     return text.count(b",") + text.count(b"[") + text.count(b"{")

@@ -1,7 +1,6 @@
 """The protocol's methods, for one principal and one agent, behind the SDK's routes."""
 
 import asyncio
-from codecs import BOM_UTF8
 from collections.abc import AsyncGenerator, Collection, Iterator
 from contextlib import aclosing, contextmanager
 from typing import Any, NoReturn
@@ -33,6 +32,7 @@ from stepwell.runtime import lookup
 from stepwell.server import problems, sse
 from stepwell.server.api import common
 from stepwell.server.caller import Caller
+from stepwell.server.gate import HAS_LONE_SURROGATE
 from stepwell.server.problems import Problem
 from stepwell.server.protocols.a2a import incoming, outgoing
 from stepwell.stores.protocol import RunInfo, RunStatus, ThreadView
@@ -50,10 +50,8 @@ _RUN_STATUS: dict[int, RunStatus] = {
 
 async def serve(request: Request, caller: Caller, agent: AgentSpec[Any]) -> Response:
     if request.method == "POST":
-        try:  # The SDK's parser takes lone surrogates, which its reply then cannot encode.
-            msgspec.json.decode((await request.body()).removeprefix(BOM_UTF8))
-        except msgspec.DecodeError as error:
-            refusal = JSONParseError(message=f"The body cannot be read: {error}. Send JSON in UTF-8.")
+        if request.scope[HAS_LONE_SURROGATE]:  # The SDK's parser takes one, and its reply cannot encode it.
+            refusal = JSONParseError(message="The body holds a lone surrogate. Send JSON in UTF-8.")
             return JSONResponse(build_error_response(None, refusal))
         (route,) = create_jsonrpc_routes(Handler(caller, agent), "/")
     else:
