@@ -8,10 +8,8 @@ import msgspec
 from typer import Argument, Option
 
 from stepwell.errors import UsageError
-from stepwell.kernel.config import Overrides
 from stepwell.kernel.validation import check_json
 from stepwell.kernel.values import Json
-from stepwell.models import resolve
 
 AppArgument = Annotated[
     str, Argument(metavar="APP", help="file.py[:name], module[:name], agent.toml or an mcpServers file.")
@@ -59,10 +57,3 @@ def age_seconds(text: str) -> float:
     if not (found := re.fullmatch(r"([0-9]{1,12}(?:\.[0-9]+)?) ?([smhdw])", text.strip())):
         raise UsageError(f"{text!r} is not an age. Give a number and a unit: 45s, 90m, 12h, 30d or 2w.")
     return float(found[1]) * _UNIT_SECONDS[found[2]]
-
-
-def overrides(model: str | None) -> Overrides | None:
-    if model is None:
-        return None
-    resolve(model)  # A misspelt one is then a usage error, and not a failed run.
-    return Overrides(model=model)

@@ -16,8 +16,8 @@ from stepwell.cli.loop import Interrupted
 from stepwell.cli.options import AppArgument, AsJson, By, Store
 from stepwell.cli.place import Place
 from stepwell.cli.terminal import Terminal
+from stepwell.cli.terms import Terms, takes_terms
 from stepwell.errors import NotFound, UsageError
-from stepwell.kernel.config import Limits
 from stepwell.kernel.request import RunRequest
 from stepwell.kernel.rules import entry
 from stepwell.kernel.validation import check_request
@@ -25,76 +25,33 @@ from stepwell.stores.protocol import ThreadView
 
 log = logging.getLogger("stepwell")
 
-Thread = Annotated[
-    str | None, Option("--thread", metavar="ID", help="To continue or create. Default: a new one.")
-]
-AgentName = Annotated[str | None, Option("--agent", metavar="NAME", help="Which of the app's agents.")]
-Model = Annotated[
-    str | None, Option("--model", metavar="SPEC", help="Instead of the agent's, as in openai:NAME.")
-]
-Metadata = Annotated[str | None, Option("--metadata", metavar="JSON", help="An object that tools can read.")]
-Owner = Annotated[str | None, Option("--owner", metavar="NAME", help="Whose thread it is.")]
-MaxSteps = Annotated[int | None, Option(min=1, metavar="N", help="Limit on model turns.")]
-MaxTokens = Annotated[int | None, Option(min=1, metavar="N", help="Limit on tokens.")]
-MaxCost = Annotated[float | None, Option(metavar="DOLLARS", help="Limit on cost.")]
-MaxSeconds = Annotated[
-    float | None, Option(min=0.001, metavar="N", help="Limit on time in models and tools.")
-]
-MaxRepeats = Annotated[int | None, Option(min=3, metavar="N", help="Limit on repeats of the same calls.")]
-MaxNodes = Annotated[int | None, Option(min=1, metavar="N", help="Limit on children started.")]
-MaxDepth = Annotated[int | None, Option(min=1, metavar="N", help="Limit on levels of children.")]
-MaxConcurrency = Annotated[int | None, Option(min=1, metavar="N", help="Limit on children at work at once.")]
 
-
+@takes_terms
 def run(
     ctx: Context,
     app: AppArgument,
     prompt: Annotated[
         str | None, Argument(metavar="PROMPT", help="- reads standard input. Omit it to resume a thread.")
     ] = None,
-    thread: Thread = None,
+    *,
+    terms: Terms,
     continue_run: Annotated[
         str | None, Option("--continue", metavar="RUN_ID", help="Continue a failed or waiting run.")
     ] = None,
     retry_failed: Annotated[
         bool, Option("--retry-failed", help="Run again the nodes and items that did not complete.")
     ] = False,
-    agent: AgentName = None,
-    model: Model = None,
-    metadata: Metadata = None,
-    owner: Owner = None,
-    max_steps: MaxSteps = None,
-    max_tokens: MaxTokens = None,
-    max_cost: MaxCost = None,
-    max_seconds: MaxSeconds = None,
-    max_repeats: MaxRepeats = None,
-    max_nodes: MaxNodes = None,
-    max_depth: MaxDepth = None,
-    max_concurrency: MaxConcurrency = None,
     by: By = None,
     store: Store = None,
     as_json: AsJson = False,
 ) -> int:
     """Start or resume a run."""
+    thread = terms.thread
     if retry_failed and (prompt is not None or (thread is None and continue_run is None)):
         raise UsageError("--retry-failed works on a thread's last run. Give --thread, and no PROMPT.")
     is_bare = prompt is None and thread is None and continue_run is None
     place = Place(ctx, store, as_json, create=is_bare or (prompt is not None and continue_run is None))
-    limits = Limits(
-        steps=max_steps,
-        tokens=max_tokens,
-        cost=max_cost,
-        seconds=max_seconds,
-        repeats=max_repeats,
-        nodes=max_nodes,
-        depth=max_depth,
-        concurrency=max_concurrency,
-    )
-    request = replace(
-        _terms(thread, model, metadata, owner, limits),
-        continue_run_id=continue_run,
-        retry_failed=retry_failed,
-    )
+    request = replace(terms.request(), continue_run_id=continue_run, retry_failed=retry_failed)
     if prompt is not None:
         request = request.with_messages(files.read_prompt() if prompt == files.STDIN else prompt)
     check_request(request)
@@ -103,7 +60,7 @@ def run(
         thread = place.do(lambda _: place.run(continue_run)).thread
     view = _find(place, thread, must_exist=prompt is None)
     thread = thread or place.new_thread_id()
-    chosen = loaded.choose(agent, view.info.agent if view else None)
+    chosen = loaded.choose(terms.agent, view.info.agent if view else None)
     request = _addressed(replace(request, thread_id=thread, agent_id=chosen.name), chosen)
     if is_bare and chosen.needs_input:
         raise UsageError("There is nothing to run. Give a PROMPT, or --thread or --continue to resume.")
@@ -115,49 +72,22 @@ def run(
     return driver.conclude(result)
 
 
-def chat(
-    ctx: Context,
-    app: AppArgument,
-    thread: Thread = None,
-    agent: AgentName = None,
-    model: Model = None,
-    metadata: Metadata = None,
-    owner: Owner = None,
-    max_steps: MaxSteps = None,
-    max_tokens: MaxTokens = None,
-    max_cost: MaxCost = None,
-    max_seconds: MaxSeconds = None,
-    max_repeats: MaxRepeats = None,
-    max_nodes: MaxNodes = None,
-    max_depth: MaxDepth = None,
-    max_concurrency: MaxConcurrency = None,
-    by: By = None,
-    store: Store = None,
-) -> int:
+@takes_terms
+def chat(ctx: Context, app: AppArgument, *, terms: Terms, by: By = None, store: Store = None) -> int:
     """Talk to an agent, one run for each line."""
     place = Place(ctx, store, as_json=False, create=True)
-    limits = Limits(
-        steps=max_steps,
-        tokens=max_tokens,
-        cost=max_cost,
-        seconds=max_seconds,
-        repeats=max_repeats,
-        nodes=max_nodes,
-        depth=max_depth,
-        concurrency=max_concurrency,
-    )
-    check_request(terms := _terms(thread, model, metadata, owner, limits))
-    loaded, view = apps.load(place, app), _find(place, thread)
-    thread = thread or place.new_thread_id()
-    chosen = loaded.choose(agent, view.info.agent if view else None)
-    terms = replace(terms, thread_id=thread, agent_id=chosen.name)
-    driver = Driver(place, loaded, chosen, thread, "chat", model=model, metadata=metadata)
+    check_request(blank := terms.request())
+    loaded, view = apps.load(place, app), _find(place, terms.thread)
+    thread = terms.thread or place.new_thread_id()
+    chosen = loaded.choose(terms.agent, view.info.agent if view else None)
+    blank = replace(blank, thread_id=thread, agent_id=chosen.name)
+    driver = Driver(place, loaded, chosen, thread, "chat", model=terms.model, metadata=terms.metadata)
     farewell, status, exists = place.loop.farewell, "completed", view is not None
     place.terminal.err.line((f"Thread {visible.exact(thread)}. Leave with /exit or Ctrl-D.", "dim"))
     if not exists:
         place.loop.farewell = ""
     unfinished = view is not None and view.info.status in ("running", "waiting")
-    for number, turn in enumerate(_turns(place.terminal, terms, resume_first=unfinished)):
+    for number, turn in enumerate(_turns(place.terminal, blank, resume_first=unfinished)):
         place.loop.farewell, exists = farewell, True
         # To name the agent again would take the thread back from one that it was handed over to.
         request = _addressed(replace(turn, agent_id=None) if number else turn, chosen)
@@ -193,18 +123,6 @@ def worker(
     return 0
 
 
-def _terms(
-    thread: str | None, model: str | None, metadata: str | None, owner: str | None, limits: Limits
-) -> RunRequest:
-    return RunRequest(
-        thread,
-        owner=owner,
-        metadata={} if metadata is None else options.json_object("--metadata", metadata),
-        limits=None if limits == Limits() else limits,
-        overrides=options.overrides(model),
-    )
-
-
 def _addressed(request: RunRequest, agent: AgentSpec) -> RunRequest:
     return entry.with_text_as_input(request, is_workflow=bool(agent.graph), is_typed=bool(agent.input_type))
 
@@ -224,12 +142,12 @@ def _find(place: Place, thread: str | None, *, must_exist: bool = False) -> Thre
     return view
 
 
-def _turns(terminal: Terminal, terms: RunRequest, *, resume_first: bool) -> Iterator[RunRequest]:
+def _turns(terminal: Terminal, blank: RunRequest, *, resume_first: bool) -> Iterator[RunRequest]:
     if resume_first:
-        yield terms
+        yield blank
     lines = iter(lambda: terminal.ask("you> "), None) if terminal.can_ask else sys.stdin or ()
     for line in lines:
         if line.strip() in ("/exit", "/quit"):
             return
         if line.strip():
-            yield terms.with_messages(line.rstrip("\r\n"))
+            yield blank.with_messages(line.rstrip("\r\n"))
