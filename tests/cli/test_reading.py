@@ -145,6 +145,14 @@ def test_runs_are_found_by_trace_ids_and_lineage():
             assert fact in words(shown)
 
 
+def test_the_next_page_of_a_parents_runs_has_the_same_filters():
+    (parent,) = submit(RunRequest("parent", "hi"))
+    children = submit(*(RunRequest(name, "hi", parent_run_id=parent) for name in ("one", "two")))
+    first = stepwell("runs", "--parent", parent, "--parent-thread", "parent", "--limit", "1")
+    (rest,) = stepwell(*first.hint("runs"), "--json").json["runs"]
+    assert rest["id"] in children and rest["id"] not in first.out
+
+
 @pytest.mark.parametrize("verb", ["threads", "runs", "pending"])
 def test_a_listing_that_is_cut_says_how_to_get_the_rest(verb):
     for thread in ("one", "-two", "it's three"):

@@ -1,7 +1,6 @@
 """`pending`, `threads`, `runs` and `show`."""
 
 from collections.abc import Awaitable, Callable
-from functools import partial
 from typing import Annotated, Any, TypeVar
 
 from rich.cells import cell_len
@@ -22,6 +21,7 @@ Row = TypeVar("Row", Pending, ThreadInfo, RunInfo)
 PAGE_ROWS = 50
 Limit = Annotated[int, Option("--limit", min=1, max=MAX_PAGE, metavar="N", help="How many to list.")]
 After = Annotated[str | None, Option("--after", metavar="ID", help="The last id of the page before.")]
+Thread = Annotated[str | None, Option("--thread", metavar="ID", help="Only this thread's.")]
 Owner = Annotated[str | None, Option("--owner", metavar="NAME", help="Only this owner's.")]
 AgentName = Annotated[str | None, Option("--agent", metavar="NAME", help="Only this agent's.")]
 _MINUTE = "%Y-%m-%d %H:%M"
@@ -29,7 +29,7 @@ _MINUTE = "%Y-%m-%d %H:%M"
 
 def pending(
     ctx: Context,
-    thread: Annotated[str | None, Option("--thread", metavar="ID", help="Only this thread's.")] = None,
+    thread: Thread = None,
     owner: Owner = None,
     limit: Limit = PAGE_ROWS,
     after: After = None,
@@ -81,7 +81,7 @@ def threads(
 
 def runs(
     ctx: Context,
-    thread: Annotated[str | None, Option("--thread", metavar="ID", help="Only this thread's.")] = None,
+    thread: Thread = None,
     status: Annotated[RunStatus | None, Option("--status", help="Only those with this status.")] = None,
     agent: AgentName = None,
     dispatch_id: Annotated[str | None, Option(metavar="ID", help="Find by dispatch id.")] = None,
@@ -89,13 +89,8 @@ def runs(
     transport_request_id: Annotated[
         str | None, Option(metavar="ID", help="Find by transport request id.")
     ] = None,
-    parent_run_id: Annotated[
-        str | None, Option("--parent", "--parent-run-id", metavar="RUN_ID", help="Children of this run.")
-    ] = None,
-    parent_thread_id: Annotated[
-        str | None,
-        Option("--parent-thread", "--parent-thread-id", metavar="ID", help="Children of this thread."),
-    ] = None,
+    parent: Annotated[str | None, Option(metavar="RUN_ID", help="Children of this run.")] = None,
+    parent_thread: Annotated[str | None, Option(metavar="ID", help="Children of this thread.")] = None,
     limit: Limit = PAGE_ROWS,
     after: After = None,
     store: Store = None,
@@ -116,10 +111,18 @@ def runs(
             facts = wording.facts(run, "thread", "agent", "joined", *wording.TRACE_FIELDS)
             place.terminal.out.paragraph(facts, indent=2)
 
+    async def fetch(
+        runtime: Runtime, parent: str | None, parent_thread: str | None, **where: Any
+    ) -> list[RunInfo]:
+        is_root = None if thread or agent or parent or parent_thread else True
+        return await runtime.runs(
+            parent_run_id=parent, parent_thread_id=parent_thread, is_root=is_root, **where
+        )
+
     return _list(
         place,
         "runs",
-        partial(Runtime.runs, is_root=None if thread or agent or parent_run_id or parent_thread_id else True),
+        fetch,
         show_runs,
         limit,
         after,
@@ -129,8 +132,8 @@ def runs(
         dispatch_id=dispatch_id,
         session_id=session_id,
         transport_request_id=transport_request_id,
-        parent_run_id=parent_run_id,
-        parent_thread_id=parent_thread_id,
+        parent=parent,
+        parent_thread=parent_thread,
     )
 
 
