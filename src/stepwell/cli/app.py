@@ -47,7 +47,7 @@ class App:
         return self.agents[0] if current is None else names[current]
 
 
-def load(place: Place, spec: str, log_form: str | None = None) -> App:
+def load(place: Place, spec: str, *, log_times: bool = False) -> App:
     source, colon, name = spec.rpartition(":")
     if not colon or not name.isidentifier():  # The colon of a Windows drive is part of the path.
         source, name = spec, ""
@@ -55,11 +55,11 @@ def load(place: Place, spec: str, log_form: str | None = None) -> App:
     if source.lower().endswith(agent_file.SUFFIXES):
         if name:
             raise UsageError(f"{source} declares one agent. Leave out :{name}.")
-        escape_logs(log_form)
+        escape_logs(with_times=log_times)
         place.hints.app = spec
         return App(spec, [agent_file.load(Path(source).expanduser(), source)], is_ordered=True)
     module = _import(source)
-    escape_logs(log_form)
+    escape_logs(with_times=log_times)
     place.hints.app = spec
     agents = _named(module, source, name) if name else _all_of(module, source)
     return App(spec, agents, is_ordered=bool(name))

@@ -95,12 +95,15 @@ def _complete(terminal: Terminal, item: Pending, choice: str, by: str | None) ->
             return Answer(item.id, text, by=by) if text else None
 
 
-def confirm(terminal: Terminal, what: str, yes: bool) -> bool:
-    """`what` starts with a verb."""
+def confirm_deletion(terminal: Terminal, what: str, yes: bool) -> bool:
+    """If the person declines, it says so."""
     if yes:
         return True
     if not terminal.can_ask:
-        raise UsageError(f"This would {what} for good, and there is nobody to ask. Add --yes.")
+        raise UsageError(f"This would delete {what} for good, and there is nobody to ask. Add --yes.")
     terminal.drop_typed_ahead()
-    typed = terminal.ask(f"This will {visible.exact(what)} for good. Go on? [y/N] ") or ""
-    return typed.strip().lower() in ("y", "yes")
+    typed = terminal.ask(f"This will delete {visible.exact(what)} for good. Go on? [y/N] ") or ""
+    if typed.strip().lower() in ("y", "yes"):
+        return True
+    terminal.err.line("Nothing was deleted.")
+    return False

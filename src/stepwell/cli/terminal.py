@@ -162,10 +162,11 @@ class _Escaped(logging.Formatter):
         return visible.prose(self._inner.format(record))
 
 
-def escape_logs(form: str | None = None) -> None:
+def escape_logs(*, with_times: bool = False) -> None:
     """Tracebacks quote what models and tools said. An app's own logging setup is kept, but escaped."""
+    form = "%(asctime)s %(levelname)s %(message)s" if with_times else "%(levelname)s: %(message)s"
     logging.lastResort = logging.StreamHandler(sys.stderr)
-    logging.lastResort.setFormatter(logging.Formatter(form or "%(levelname)s: %(message)s"))
+    logging.lastResort.setFormatter(logging.Formatter(form))
     for handler in (logging.lastResort, *logging.root.handlers, *logging.getLogger("stepwell").handlers):
         if getattr(handler, "stream", None) in (sys.stdout, sys.stderr):
             handler.setFormatter(_Escaped(handler.formatter))

@@ -67,11 +67,9 @@ class Terms:
 def takes_terms(command: Callable[..., int]) -> Callable[..., int]:
     """Typer has no groups of options. So it is shown the fields of `Terms` in the place of `terms`."""
     fields, signature = inspect.signature(Terms).parameters, inspect.signature(command)
-    shown = [
-        x
-        for own in signature.parameters.values()
-        for x in (fields.values() if own.name == "terms" else [own])
-    ]
+    shown: list[inspect.Parameter] = []
+    for name, parameter in signature.parameters.items():
+        shown += fields.values() if name == "terms" else [parameter]
 
     @wraps(command)
     def gathered(**given: Any) -> int:

@@ -8,7 +8,7 @@ import msgspec
 
 from stepwell.kernel.messages import Image
 from stepwell.kernel.results import Success
-from stepwell.kernel.values import as_text, storable
+from stepwell.kernel.values import Json, as_text, storable
 from stepwell.mcp.masking import Mask
 
 MAX_ERROR_CHARACTERS = 1_000_000
@@ -59,16 +59,17 @@ def _is_repeated(result: types.CallToolResult) -> bool:
     forms = [structured]
     if isinstance(structured, dict) and len(structured) == 1:
         forms += structured.values()
-    said = [_parsed(text) for text in texts]
+    said = [json_in(text) for text in texts]
     whole = [block.model_dump(by_alias=True, mode="json", exclude_none=True) for block in blocks]
     return bool(blocks) and any(form in (*texts, *said, texts, said, whole) for form in forms)
 
 
-def _parsed(text: str) -> object:
+def json_in(value: Json) -> Json:
+    """What it spells if it is JSON text, else itself."""
     try:
-        return msgspec.json.decode(text)
+        return msgspec.json.decode(value) if isinstance(value, str) else value
     except (msgspec.DecodeError, UnicodeError, RecursionError):
-        return text
+        return value
 
 
 def _image(data: str) -> Image | str:

@@ -1,11 +1,9 @@
 """A server's question to a person, and what counts as an answer to it."""
 
-from contextlib import suppress
-
 import mcp_types as types
-import msgspec
 
 from stepwell.kernel.values import Json, Value, as_text, storable
+from stepwell.mcp.content import json_in
 from stepwell.mcp.failures import MCPFailure
 from stepwell.mcp.masking import Mask
 from stepwell.mcp.schema import Schema
@@ -41,7 +39,7 @@ class Form(Value, frozen=True):
             return answer
         fields = self.schema["properties"]
         needed = list(fields) if len(fields) == 1 else self.schema.get("required", [])
-        if len(fields) > 1 and isinstance(parsed := _parsed(answer), dict):
+        if len(fields) > 1 and isinstance(parsed := json_in(answer), dict):
             return parsed
         if len(needed) != 1:
             raise ValueError(f"give a JSON object with the fields {', '.join(fields)}")
@@ -50,8 +48,8 @@ class Form(Value, frozen=True):
         if kind == "boolean":
             answer = flag(answer)
         elif kind in ("number", "integer"):
-            answer = _parsed(answer)
-        elif kind == "array" and isinstance(answer := _parsed(answer), str):
+            answer = json_in(answer)
+        elif kind == "array" and isinstance(answer := json_in(answer), str):
             answer = [item.strip() for item in answer.split(",")]
         elif kind == "string" and isinstance(answer, int | float):
             answer = as_text(answer)
@@ -72,9 +70,3 @@ def flag(answer: Json) -> bool:
     if (found := _FLAGS.get(as_text(answer).strip().lower())) is None:
         raise ValueError("say yes or no")
     return found
-
-
-def _parsed(answer: Json) -> Json:
-    with suppress(msgspec.DecodeError, RecursionError):
-        return msgspec.json.decode(answer) if isinstance(answer, str) else answer
-    return answer

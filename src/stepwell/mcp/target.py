@@ -1,6 +1,5 @@
 """Where a server is. No error here quotes a value, since any of them may be a secret in the wrong place."""
 
-import ipaddress
 import os
 import re
 from collections.abc import Mapping, Sequence
@@ -36,14 +35,6 @@ class Target:
     @cached_property
     def mask(self) -> Mask:
         return Mask([*self.env, *self.headers])
-
-    @property
-    def is_loopback(self) -> bool:
-        host = urlsplit(self.url).hostname or ""
-        try:
-            return ipaddress.ip_address(host).is_loopback
-        except ValueError:
-            return host == "localhost"
 
 
 def child(

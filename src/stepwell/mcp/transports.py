@@ -15,6 +15,7 @@ from pydantic import ValidationError
 from stepwell.mcp.failures import InvalidParameters, MCPFailure, NotSent, Refused
 from stepwell.mcp.logs import StandardError
 from stepwell.mcp.target import Target
+from stepwell.models.endpoint import is_loopback
 
 MAX_HTTP_MESSAGE_BYTES = 32_000_000
 MAX_RETRY_AFTER_SECONDS = 60
@@ -72,7 +73,7 @@ def _http_client(target: Target) -> httpx2.AsyncClient:
         headers=[("accept-encoding", "identity"), *target.headers],  # So that the size limit means something.
         timeout=httpx2.Timeout(_CONNECT_SECONDS, read=None),  # The tool's own timeout bounds a call.
         limits=httpx2.Limits(max_connections=1000, max_keepalive_connections=20),
-        trust_env=not target.is_loopback,  # A proxy cannot reach this machine's loopback.
+        trust_env=not is_loopback(target.url),  # A proxy cannot reach this machine's loopback.
         verify=httpx2.create_ssl_context(),
         event_hooks={"request": [_before], "response": [_after]},
     )

@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
 from stepwell.kernel.errors import UsageError
-from stepwell.models.endpoint import Endpoint, Provider, Sdk
+from stepwell.models.endpoint import Endpoint, Provider, Sdk, is_loopback
 from stepwell.models.faults import failure
 
 if TYPE_CHECKING:
@@ -61,7 +61,7 @@ class _Pool:
             return self._clients[endpoint]
 
     def _open(self, endpoint: Endpoint) -> Client:
-        sdk, direct = endpoint.provider.sdk, endpoint.is_loopback
+        sdk, direct = endpoint.provider.sdk, is_loopback(endpoint.url)
         # Threads that import one package at once can see it half made.
         with _importing:
             try:

@@ -59,16 +59,13 @@ class Endpoint:
     def authority(self) -> str:
         return urlsplit(self.url).netloc.rpartition("@")[2]
 
-    @property
-    def host(self) -> str:
-        return urlsplit(self.url).hostname or ""
 
-    @property
-    def is_loopback(self) -> bool:
-        try:
-            return ipaddress.ip_address(self.host).is_loopback
-        except ValueError:
-            return self.host == "localhost"
+def is_loopback(url: str) -> bool:
+    host = urlsplit(url).hostname or ""
+    try:
+        return ipaddress.ip_address(host).is_loopback
+    except ValueError:
+        return host == "localhost"
 
 
 def checked_endpoint(provider: Provider, base_url: str, api_key: str, ambient_headers: bool) -> Endpoint:

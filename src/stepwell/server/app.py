@@ -109,7 +109,7 @@ class Server:
         )
         app.get("/healthz", operation_id="health", responses=api.problem_responses(503))(self._health)
         api.add_to(app)
-        protocols.add_to(app, self._site)
+        protocols.add_to(app)
         app.add_route("/", lambda request: FileResponse(_CONSOLE / "index.html"), include_in_schema=False)
         app.mount("/console", StaticFiles(directory=_CONSOLE))
         return app

@@ -15,11 +15,11 @@ from starlette.types import Receive
 
 from stepwell.agent.spec import AgentSpec
 from stepwell.kernel.messages import Message
-from stepwell.kernel.pending import Decision, Pending
+from stepwell.kernel.pending import DECISIONS, Decision, Pending
 from stepwell.kernel.request import Origin, RunRequest
 from stepwell.kernel.state import State
 from stepwell.kernel.validation import check_id
-from stepwell.kernel.values import digest
+from stepwell.kernel.values import Json, digest
 from stepwell.runtime import journal, lookup
 from stepwell.runtime.child_events import Event
 from stepwell.runtime.runtime import Runtime
@@ -182,6 +182,11 @@ class Caller:
         async with aclosing(self.runtime.follow(run_id, after=after)) as stream:
             async for event in stream:
                 yield sight.censored(event)
+
+    async def decision_types(self, item: Pending, root: ThreadInfo) -> list[Json]:
+        """Those that this principal may make of an open item."""
+        may = await self.may(right_to(item), root)
+        return [kind.__struct_config__.tag for kind in DECISIONS[item.kind] if may]
 
     async def sight(self, thread: ThreadInfo) -> Sight:
         return Sight(await self.may("inspect", thread), await self.may("approve", thread))

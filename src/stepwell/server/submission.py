@@ -29,6 +29,7 @@ GUARDED_FIELDS = (
     "parent_run_id",
     "parent_thread_id",
 )
+IMAGE_PREFIXES = ("https://", "data:image/")
 _OF_A_RESUME = ("thread_id", "agent_id", "continue_run_id", "retry_failed", "limits", "overrides")
 _BLANK = RunRequest()
 
@@ -90,7 +91,7 @@ def check(caller: "Caller", request: RunRequest) -> None:
     if len(request.frontend_tools) > MAX_FRONTEND_TOOLS:
         raise Problem(413, f"A request may have {MAX_FRONTEND_TOOLS} frontend tools. Send fewer.")
     for part in (part for message in request.turns for part in message.parts):
-        if isinstance(part, Image) and not part.url.startswith(("https://", "data:image/")):
+        if isinstance(part, Image) and not part.url.startswith(IMAGE_PREFIXES):
             raise Problem(422, "An image must be an https address, or a `data:image/...` URL.")
 
 

@@ -151,8 +151,8 @@ def delete(
     below = (
         " and all its children" if place.do(lambda runtime: runtime.threads(parent=thread, limit=1)) else ""
     )
-    if not prompts.confirm(place.terminal, f"delete the {status} thread {thread!r}{below}", yes):
-        return _declined(place)
+    if not prompts.confirm_deletion(place.terminal, f"the {status} thread {thread!r}{below}", yes):
+        return 1
     place.do(lambda runtime: runtime.delete(thread))
     return _report(place, "deleted", [thread])
 
@@ -166,14 +166,9 @@ def prune(
 ) -> int:
     """Delete old threads that have nothing left to do."""
     seconds, place = options.age_seconds(older_than), Place(ctx, store, as_json)
-    if not prompts.confirm(place.terminal, f"delete all finished threads older than {older_than}", yes):
-        return _declined(place)
+    if not prompts.confirm_deletion(place.terminal, f"all finished threads older than {older_than}", yes):
+        return 1
     return _report(place, "deleted", place.do(lambda runtime: runtime.prune(seconds)))
-
-
-def _declined(place: Place) -> int:
-    place.terminal.err.line("Nothing was deleted.")
-    return 1
 
 
 def _report(place: Place, done: str, threads: list[str]) -> int:

@@ -134,8 +134,7 @@ def forget(ctx: Context, scope: Scope, name: Name, store: Store = None, as_json:
 def clear(ctx: Context, scope: Scope, yes: Yes = False, store: Store = None, as_json: AsJson = False) -> int:
     """Remove all of a scope's records."""
     place = Place(ctx, store, as_json)
-    if not prompts.confirm(place.terminal, f"delete every memory of the scope {scope!r}", yes):
-        place.terminal.err.line("Nothing was deleted.")
+    if not prompts.confirm_deletion(place.terminal, f"every memory of the scope {scope!r}", yes):
         return 1
     place.do(lambda runtime: runtime.memory(scope).clear())
     if as_json:

@@ -110,7 +110,7 @@ def worker(
 ) -> int:
     """Serve requests, decisions and timers, and recover orphaned runs."""
     place = Place(ctx, store, as_json=False, create=True)
-    agents = apps.load(place, app, "%(asctime)s %(levelname)s %(message)s").agents
+    agents = apps.load(place, app, log_times=True).agents
     if log.level == logging.NOTSET:
         log.setLevel(min(logging.INFO, log.getEffectiveLevel()))
     place.loop.farewell = "Unfinished runs stay in the store, for the next worker.\n"

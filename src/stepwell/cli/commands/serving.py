@@ -50,7 +50,7 @@ def serve(
     given = os.environ.get("STEPWELL_TOKEN")
     token = given or secrets.token_urlsafe(24)
     server = Server(
-        apps.load(place, app, "%(asctime)s %(levelname)s %(message)s").agents,
+        apps.load(place, app, log_times=True).agents,
         store=place.store,
         token=token,
         client_may_set=client_may_set or (),

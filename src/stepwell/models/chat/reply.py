@@ -1,10 +1,9 @@
 """Reads a Chat Completions stream, or a whole completion, into a reply."""
 
 import json
-from typing import Literal
 
 from stepwell.kernel.messages import Message, Part, Reasoning, Text
-from stepwell.kernel.model import ModelReply, Usage
+from stepwell.kernel.model import Finish, ModelReply, Usage
 from stepwell.kernel.values import Json, storable
 from stepwell.models.chat.calls import CallCollector
 from stepwell.models.chat.chunks import Delta, PromptDetails, TokenCounts, decode_chunk
@@ -126,7 +125,7 @@ class ChatReader:
             raise UnusableReply("a reply with nothing in it")
         return ModelReply(storable(Message("assistant", tuple(parts))), self._usage, self._finish())
 
-    def _finish(self) -> Literal["complete", "truncated", "refused"]:
+    def _finish(self) -> Finish:
         if self._refused or self._finish_reason in _REFUSED:
             return "refused"
         at_limit = bool(self._max_tokens and self._usage and self._usage.output_tokens >= self._max_tokens)

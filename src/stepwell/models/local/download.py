@@ -55,7 +55,7 @@ def download(repository: str, target: Path) -> None:
 def _build(repository: str, workspace: Path) -> Path:
     names = huggingface_hub.list_repo_files(repository)
     if not is_smollm2(repository):
-        return _fetch(repository, [choose_file(names)], workspace)[0]
+        return _fetch(repository, [_choose_file(names)], workspace)[0]
     from stepwell.models.local import convert
 
     _fetch(repository, convert.SOURCE_FILES, workspace)
@@ -72,7 +72,7 @@ def _fetch(repository: str, names: list[str], workspace: Path) -> list[Path]:
     ]
 
 
-def choose_file(names: list[str]) -> str:
+def _choose_file(names: list[str]) -> str:
     # Neither an image projector nor one shard of many is a model by itself.
     models = [
         name

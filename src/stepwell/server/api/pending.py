@@ -6,12 +6,12 @@ import msgspec
 from fastapi import APIRouter, Body
 
 from stepwell.kernel.codec import plain
-from stepwell.kernel.pending import DECISIONS, Decision, Pending
+from stepwell.kernel.pending import Decision, Pending
 from stepwell.kernel.values import Json, storable
 from stepwell.server.api import common
 from stepwell.server.api.common import Limit
 from stepwell.server.api.schemas import Answer, Approve, Deny, Item, Page, Retry
-from stepwell.server.caller import Asker, Caller, right_to
+from stepwell.server.caller import Asker, Caller
 from stepwell.stores.protocol import PendingRow, ThreadView
 
 router = APIRouter(prefix="/pending", tags=["pending"])
@@ -55,9 +55,8 @@ async def decide(
 
 async def _shown(caller: Caller, row: PendingRow, root: ThreadView) -> Json:
     item, sight = row.item, await caller.sight(root.info)
-    may = row.closed is None and await caller.may(right_to(item), root.info)
     return plain(sight.item(item)) | {
         "title": await common.title(caller, root),
-        "decisions": [kind.__struct_config__.tag for kind in DECISIONS[item.kind] if may],
+        "decisions": [] if row.closed else await caller.decision_types(item, root.info),
         "closed": plain(row.closed),
     }

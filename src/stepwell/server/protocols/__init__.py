@@ -2,10 +2,9 @@
 
 from fastapi import FastAPI
 
-from stepwell.server.caller import Site
 from stepwell.server.protocols import a2a, ag_ui, ai_sdk
 
 
-def add_to(app: FastAPI, site: Site) -> None:
+def add_to(app: FastAPI) -> None:
     for protocol in (ag_ui, ai_sdk, a2a):
-        protocol.add_to(app, site)
+        protocol.add_to(app)

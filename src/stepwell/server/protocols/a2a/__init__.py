@@ -10,11 +10,11 @@ from fastapi import FastAPI
 from starlette.requests import Request
 from starlette.responses import Response
 
-from stepwell.server.caller import Site, caller_of
+from stepwell.server.caller import caller_of
 from stepwell.server.problems import Problem
 
 
-def add_to(app: FastAPI, site: Site) -> None:
+def add_to(app: FastAPI) -> None:
     app.add_route("/a2a/{agent}", _serve, ["POST"], include_in_schema=False)
     app.add_route("/a2a/{agent}/.well-known/agent-card.json", _serve, ["GET"], include_in_schema=False)
 

@@ -10,13 +10,13 @@ from stepwell.agent.spec import AgentSpec
 from stepwell.kernel import records as r
 from stepwell.kernel.codec import plain
 from stepwell.kernel.messages import Image, Text
-from stepwell.kernel.pending import DECISIONS, Pending
+from stepwell.kernel.pending import Pending
 from stepwell.kernel.run_result import Reason
 from stepwell.kernel.values import Json, as_text, digest
 from stepwell.runtime import journal, results
 from stepwell.runtime.events import TextDelta
 from stepwell.server.api.common import status_of
-from stepwell.server.caller import Caller, right_to
+from stepwell.server.caller import Caller
 from stepwell.server.protocols.a2a.incoming import MAX_EXACT_NUMBER
 from stepwell.server.sight import Sight
 from stepwell.stores.protocol import RunInfo, ThreadView
@@ -179,12 +179,8 @@ async def _history(
 async def _asking(
     caller: Caller, view: ThreadView, sight: Sight, items: Sequence[Pending]
 ) -> list[wire.Part]:
-    listed = []
-    for item in (items := [sight.item(item) for item in items]):
-        may = await caller.may(right_to(item), view.info)
-        listed.append(
-            plain(item) | {"decisions": [x.__struct_config__.tag for x in DECISIONS[item.kind] if may]}
-        )
+    items = [sight.item(item) for item in items]
+    listed = [plain(item) | {"decisions": await caller.decision_types(item, view.info)} for item in items]
     return [wire.Part(text="\n".join(map(_ask, items))), _data({"pending": listed})]
 
 

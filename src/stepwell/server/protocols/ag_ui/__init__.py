@@ -10,14 +10,14 @@ from starlette.responses import Response
 from stepwell.kernel.run_result import RunResult
 from stepwell.kernel.values import storable
 from stepwell.server import sse
-from stepwell.server.caller import Asker, Caller, Site
+from stepwell.server.caller import Asker, Caller
 from stepwell.server.problems import Problem
 from stepwell.server.protocols.ag_ui import intake
 from stepwell.server.protocols.ag_ui.stream import Stream
 from stepwell.stores.protocol import ThreadView
 
 
-def add_to(app: FastAPI, site: Site) -> None:
+def add_to(app: FastAPI) -> None:
     app.post("/ag-ui/{agent}", include_in_schema=False)(_run)
 
 

@@ -12,7 +12,7 @@ from stepwell.kernel.request import RunRequest
 from stepwell.kernel.values import digest
 from stepwell.runtime import lookup
 from stepwell.server import sse
-from stepwell.server.caller import Asker, Caller, Site
+from stepwell.server.caller import Asker, Caller
 from stepwell.server.limits import MAX_NEW_MESSAGES
 from stepwell.server.problems import Problem
 from stepwell.server.protocols.ai_sdk import chunks
@@ -22,7 +22,7 @@ from stepwell.stores.protocol import RunInfo, ThreadView
 router = APIRouter(prefix="/ai-sdk", include_in_schema=False)
 
 
-def add_to(app: FastAPI, site: Site) -> None:
+def add_to(app: FastAPI) -> None:
     app.include_router(router)
 
 

@@ -10,6 +10,7 @@ from stepwell.kernel.messages import Image, Message
 from stepwell.kernel.pending import Answer, Approve, Decision, Deny, Pending
 from stepwell.kernel.values import content_digest, storable
 from stepwell.server.api.schemas import FrontendTool, Id
+from stepwell.server.submission import IMAGE_PREFIXES
 
 ITEM_PREFIX = "item:"
 """Begins the `toolCallId` of a part that stands for a pending item, and not for a call of this run."""
@@ -71,7 +72,7 @@ class UIMessage(Sent):
     @property
     def is_readable(self) -> bool:
         return bool(self.as_turn().parts) and all(
-            part.media_type.startswith("image/") and part.url.startswith(("https://", "data:image/"))
+            part.media_type.startswith("image/") and part.url.startswith(IMAGE_PREFIXES)
             for part in self.parts
             if part.type == "file"
         )
