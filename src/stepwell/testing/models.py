@@ -62,8 +62,10 @@ class ScriptedModel:
         if request.purpose == "summary":
             return ModelReply(Message.assistant(f"A scripted summary of {request.turn} model turns."))
         if request.turn >= len(self._replies):
-            count = len(self._replies)
-            raise UsageError(f"The scripted model has {count} replies, and was asked for one more. Add it.")
+            raise UsageError(
+                f"The scripted model has {len(self._replies)} replies, and was asked for one more. Give it "
+                f"{request.turn + 1}: one for each model turn of the thread, added history included."
+            )
         if self._latency_seconds:
             await asyncio.sleep(self._latency_seconds)
         return _stream(self._replies[request.turn], on_delta)
