@@ -1,4 +1,4 @@
-"""Messages from Chat Completions, the Responses API or Anthropic's Messages API.
+"""Messages from Chat Completions, the Responses API, Anthropic's Messages API or Pydantic AI.
 
 No two of these give one shape different meanings, so each item is read by its shape alone.
 """
@@ -13,6 +13,7 @@ from stepwell.kernel.errors import UsageError
 from stepwell.kernel.messages import Image, Message, Part, Reasoning, Text, ToolCall, ToolResult
 from stepwell.kernel.values import Json, storable
 from stepwell.models.chat.request import REASONING_FIELDS
+from stepwell.runtime.formats.pydantic_ai import retell
 
 logger = logging.getLogger("stepwell")
 
@@ -45,7 +46,7 @@ class _Unreadable(Exception):
 
 
 def read_messages(items: Iterable[Any]) -> list[Message]:
-    """One message for each item that says something. Calls are not paired, nor turns merged.
+    """One message for each item, or Pydantic AI part, that says something. Nothing is paired or merged.
 
     An item is a `Message`, a mapping in any of the forms above or in ours, or an SDK's object.
     """
@@ -55,13 +56,11 @@ def read_messages(items: Iterable[Any]) -> list[Message]:
     instructions = 0
     for index, item in enumerate(items):
         try:
-            message = item if isinstance(item, Message) else _read(_plain(item))
+            read = [item] if isinstance(item, Message) else [_read(one) for one in retell(_plain(item))]
         except _Unreadable as problem:
             raise UsageError(f"The message at index {index} cannot be read: {problem}") from None
-        if message is None:
-            instructions += 1
-        elif message.parts:
-            messages.append(storable(message))
+        instructions += sum(message is None for message in read)
+        messages += [storable(message) for message in read if message and message.parts]
     if instructions:
         logger.warning(
             "Left out %d system or developer message(s). Give that text to the agent as `instructions`.",
@@ -118,6 +117,11 @@ def _read(item: Json) -> Message | None:
             raise _Unreadable(f"the role {role!r} needs `content`{also}. Add what is missing.")
         case {"role": role}:
             raise _Unreadable(f"the role {role!r:.40} is unknown. Use 'user', 'assistant' or 'tool'.")
+        case {"type": "human" | "ai" | "system" | "tool" | "constructor"}:
+            raise _Unreadable(
+                "it is LangChain's. Pass the messages through `langchain_core.messages."
+                "convert_to_openai_messages` first."
+            )
         case {"type": str(kind)}:
             raise _refusal(kind)
         case _:
@@ -139,8 +143,16 @@ def _assistant_parts(item: dict[str, Json]) -> list[Part]:
     # Other servers add these fields. With no origin, the text is kept but sent to no model.
     thoughts = [text for text in map(item.get, REASONING_FIELDS) if text and isinstance(text, str)]
     parts: list[Part] = [Reasoning(text) for text in thoughts[:1]]
-    parts += _parts(item.get("content")) + _parts(item.get("refusal"))
     calls = _listed(item.get("tool_calls"))
+    for block in _listed(item.get("content")):
+        match block:  # LangChain's converter leaves these in the content.
+            case {"type": "reasoning"}:
+                pass
+            case {"type": "function_call" | "tool_call"} if calls:
+                pass
+            case _:
+                parts += _parts([block])
+    parts += _parts(item.get("refusal"))
     if legacy := item.get("function_call"):
         calls.append({"function": legacy, "id": legacy.get("name") if isinstance(legacy, dict) else None})
     for call in calls:
