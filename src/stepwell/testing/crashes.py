@@ -76,6 +76,7 @@ async def crash_test_async(
     results: dict[str, RunResult] = {}
 
     async def trial(is_target: Callable[[frozenset[str]], bool]) -> Site:
+        __tracebackhide__ = True
         site = Site(is_target)
         if setup:
             await _resolved(setup())
