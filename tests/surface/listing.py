@@ -1,4 +1,4 @@
-"""The public surface as text: one line for each name, signature, flag and route."""
+"""The public surface as text: one line for each name, signature, flag, route and stored struct."""
 
 import enum
 import inspect
@@ -8,9 +8,14 @@ from importlib import import_module
 import msgspec
 from typer.main import get_command
 
-from stepwell import Agent
+from stepwell import Agent, Memory, RunInfo, ThreadInfo
 from stepwell.cli.entry import _build
+from stepwell.kernel.inputs import MailItem
+from stepwell.kernel.memory import Page
+from stepwell.kernel.records import Record
+from stepwell.kernel.standing import Standing
 from stepwell.server import Server
+from stepwell.stores.protocol import PendingRow
 
 MODULES = (
     "stepwell",
@@ -42,7 +47,7 @@ INTERNAL = {
         for name in ("graph", "needs_input", "takes_as_input", "team", "warn_of_idle_rules")
     ),
     *(f"RunRequest.{name}" for name in ("errand", "has_task", "lineage", "start_time", "top_agent", "turns")),
-    *(f"{name}.tools" for name in ("Knowledge", "Skills", "MCPServer")),
+    *(f"{name}.tools" for name in ("Knowledge", "Skills")),
     *(
         f"{name}.__init__"
         for name in ("ActionResult", "InboxSender", "Ref", "Rule", "ScopeMemory", "Tool", "Verifier")
@@ -167,8 +172,30 @@ def routes():
         yield f"JSON {name}: {' '.join(sorted(fields or map(str, schema.get('enum', ()))))}"
 
 
+def _structs(node, found):
+    if isinstance(node, msgspec.inspect.StructType):
+        if node.cls in found:
+            return
+        found[node.cls] = node
+    for value in msgspec.structs.astuple(node) if isinstance(node, msgspec.Struct) else node:
+        if isinstance(value, msgspec.inspect.Type | msgspec.inspect.Field | tuple):
+            _structs(value, found)
+
+
+def shapes(*kinds):
+    """Each struct that these may hold, as it is encoded."""
+    _structs(msgspec.inspect.multi_type_info(kinds), found := {})
+    for kind in sorted(found, key=lambda kind: (kind.__name__, kind.__module__)):
+        fields = [
+            field.encode_name + ("" if field.required else f"={_default(field.default)}")
+            for field in found[kind].fields
+        ]
+        yield " ".join([f"{found[kind].tag or kind.__name__}:", *fields])
+
+
 def text():
-    sections = {"Python": python(), "Commands": commands(), "Routes": routes()}
+    stored = shapes(Record, MailItem, Standing, Page, Memory, PendingRow, RunInfo, ThreadInfo)
+    sections = {"Python": python(), "Commands": commands(), "Routes": routes(), "Stored": stored}
     return "\n".join(
         f"# {title}\n" + "".join(f"{line}\n" for line in lines) for title, lines in sections.items()
     )

@@ -4,6 +4,9 @@ import os
 import re
 from pathlib import Path
 
+from stepwell import __version__
+from stepwell.kernel.state import State
+from stepwell.kernel.values import digest
 from tests.surface import listing
 
 ROOT = Path(__file__).parents[2]
@@ -30,3 +33,9 @@ def test_every_flag_is_in_the_manual():
     manual = " ".join(page.read_text("utf-8") for page in (ROOT / "docs").glob("*.md"))
     flags = {flag for line in listing.commands() for flag in re.findall(r"--[\w-]+", line)}
     assert sorted(flags - set(re.findall(r"--[\w-]+", manual))) == []
+
+
+def test_a_change_to_the_state_comes_with_a_new_version():
+    """A snapshot is trusted by the release that wrote it. Add a line here, and never change one."""
+    shapes = {"0.1.0": "aee376041db02189e986c92c"}
+    assert digest(list(listing.shapes(State))) == shapes[__version__]
