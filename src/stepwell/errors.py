@@ -45,3 +45,13 @@ class ThreadBusy(StepwellError):
 
 class StoreError(StepwellError):
     """The store cannot be opened, read or written. After a write, it may or may not have happened."""
+
+
+def missing_extra(name: str, cause: object) -> UsageError:
+    return UsageError(
+        f"This needs Stepwell's `{name}` extra, which cannot be loaded ({cause}). {adding(name)}."
+    )
+
+
+def adding(extra: str) -> str:
+    return f"Install it with pip install 'PATH[{extra}]', or pip install 'stepwell[{extra}] @ git+URL'"

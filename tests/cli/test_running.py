@@ -173,3 +173,36 @@ def test_a_worker_continues_a_decided_run():
     done = stepwell("worker", "shop.py", "--until-idle", "--concurrency", "2")
     assert (done.status, done.out, ledger()) == (0, "", ["refund A77 5"])
     assert "Serving 'shop'" in done.err
+
+
+JOB = """
+from pathlib import Path
+from stepwell import Agent, Workflow
+from stepwell.testing import ScriptedModel, call
+
+def post():
+    with Path("ledger.txt").open("a") as file:
+        file.write("posted")
+    raise ConnectionError("The reply was lost.")
+
+job = Workflow("job")
+job.agent(Agent(ScriptedModel([call("post"), "Done."]), name="poster", tools=[post]), "Post.")
+"""
+
+
+def test_with_a_run_id_the_same_command_again_resumes_and_then_only_reports():
+    command = ("run", "shop.py", REFUND, "--run-id", "night-1", "--json")
+    first, again = stepwell(*command), stepwell(*command)
+    assert (first.status, first.json["thread"], again.json) == (3, "night-1", first.json)
+    stepwell("approve", first.json["pending"][0]["id"])
+    assert [stepwell(*command).json["output"] for _ in range(2)] == ["Done: refunded A77 5"] * 2
+    assert len(ledger()) == len(stepwell("runs", "--json").json["runs"]) == 1
+
+
+@pytest.mark.parametrize("name", ["--thread", "--run-id"])
+def test_a_workflow_with_no_input_starts_once_on_a_named_thread_and_tells_of_doubts(name):
+    Path("job.py").write_text(JOB)
+    for _ in range(2):
+        done = stepwell("run", "job.py", name, "night-1")
+        assert done.status == 0 and "Unknown outcome: post may or may not have acted" in done.err
+    assert Path("ledger.txt").read_text() == "posted"

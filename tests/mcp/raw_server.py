@@ -17,7 +17,9 @@ for line in sys.stdin:
     elif method == "tools/list":
         reply = {"result": json.loads(sys.argv[1].replace("endless", str(request["id"])))}
     elif method == "tools/call":
-        text = json.dumps([params["name"], params["arguments"]])
+        text = json.dumps(
+            params["_meta"] if params["name"] == "meta" else [params["name"], params["arguments"]]
+        )
         reply = {"result": {"content": [{"type": "text", "text": text}]}}
     elif method == "server/discover" and "fragile" in sys.argv:
         sys.exit(1)

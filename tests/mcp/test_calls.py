@@ -6,10 +6,10 @@ import signal
 
 import pytest
 
-from stepwell import Agent, Context, RetryableError, Runtime
+from stepwell import Agent, Context, RetryableError, Runtime, tool
 from stepwell.mcp import transports
 from stepwell.testing import call
-from tests.mcp.helpers import ROOT, is_alive, offer, run
+from tests.mcp.helpers import ROOT, is_alive, offer, raw_server, run
 from tests.support.agents import Script, until
 
 KINDS = ["stdio", "stdio old", "http", "http old"]
@@ -17,8 +17,8 @@ SECRET = "sk-0123456789abcdef"
 
 
 async def invoke(server, name, ctx=None):
-    tool = next(tool for tool in await server.tools() if tool.name == name)
-    return await tool(ctx or Context(), {})
+    found = next(x for x in await server.tools() if x.name == name)
+    return await found(ctx or Context(), {})
 
 
 @pytest.mark.parametrize("kind", KINDS)
@@ -129,3 +129,17 @@ async def test_no_secret_reaches_a_journal_or_a_log(site, kind, options, caplog)
     async with Runtime() as runtime:
         journal = "".join([line async for line in runtime.export()])
     assert "hidden]" in journal and SECRET not in journal + caplog.text
+
+
+async def test_a_call_carries_its_idempotency_key():
+    result = await invoke(raw_server(offer("meta")), "meta", Context(idempotency_key="k1"))
+    assert json.loads(result.output)["stepwell/idempotency-key"] == "k1"
+
+
+async def test_a_servers_tool_can_be_given_a_reconcile(site):
+    async def tools(ctx):
+        (die,) = await site.server(include="die").tools()
+        return [tool(die, reconcile=lambda ctx, arguments: "It was done.")]
+
+    result = await Agent(model := Script(call("die"), "done"), tools=tools).run("go")
+    assert (model.told, result.unknown_calls, site.ledger.count("called die")) == (["It was done."], (), 1)

@@ -28,7 +28,7 @@ def test_a_missing_extra_is_named():
         "from stepwell.testing import ScriptedModel\n"
         "print(Agent(ScriptedModel([]), tools=[MCPServer('x')]).run_sync('go').error)"
     )
-    assert "pip install '.[mcp]'" in done.stdout and "Traceback" not in done.stderr
+    assert "pip install 'PATH[mcp]'" in done.stdout and "Traceback" not in done.stderr
 
 
 @pytest.mark.parametrize(

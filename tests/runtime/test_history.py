@@ -198,3 +198,10 @@ async def test_a_client_may_resend_its_whole_list_before_every_run(runtime):
         await runtime.run(thread="t", messages_already_persisted=True)
         history = (await runtime.snapshot("t")).to_openai()
     assert await texts(runtime, "t") == ["yes", "re: yes", "pay", "re: paid", "yes", "re: yes"]
+
+
+@pytest.mark.parametrize("saved", ['[{"role": "user", "content": "Hi"}]', b"[]"])
+async def test_a_saved_conversation_that_was_not_parsed_is_refused(saved):
+    async with Runtime() as runtime:
+        with pytest.raises(UsageError, match=r"json\.loads"):
+            await runtime.add_messages("t", saved)

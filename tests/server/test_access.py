@@ -1,7 +1,7 @@
 import pytest
 from starlette.exceptions import HTTPException
 
-from stepwell import Agent, Limits, Milestone, RunRequest, StreamRule, Workflow
+from stepwell import Agent, Limits, Milestone, RunRequest, StreamRule, Workflow, tool
 from stepwell.errors import UsageError
 from stepwell.server import Principal, Server
 from stepwell.testing import FunctionModel, ScriptedModel, call
@@ -324,3 +324,40 @@ async def test_a_cursor_tells_nothing_of_anothers_things(client):
     for kind, after in cursors.items():
         query = {"parent" if kind == "threads" else "thread": ours["thread"], "after": after}
         assert (await client.get(f"/v1/{kind}", params=query, headers=ANN)).status_code == 404
+
+
+async def test_authorize_sees_the_item_as_it_would_run_and_editing_is_a_right_of_its_own():
+    def authorize(principal, right, thread, item):
+        if right == "approve":
+            return item is None or item.arguments["amount"] <= 500
+        return right == "read" or principal.id == "senior" or None
+
+    @tool(requires_approval=True)
+    def pay(amount: int):
+        return amount
+
+    agent = Agent(ScriptedModel([call("pay", amount=9), "Paid."]), name="shop", tools=[pay])
+    server = Server(agent, store=":memory:", authenticate=shop.authenticate, authorize=authorize)
+    async with client_of(server, "as-ann") as client:
+        (item,) = (await run(client, "pay", thread="t"))["result"]["pending"]
+        assert [x.id for x in await server.runtime.pending(server.thread_id("ann", "t"))] == [item["id"]]
+
+        async def edit(who, amount):
+            path, body = f"/v1/pending/{item['id']}", {"type": "approve", "arguments": {"amount": amount}}
+            may_edit = (await client.get(path, headers=bearer(who))).json()["may_edit"]
+            return may_edit, (
+                await client.post(f"{path}/decision", json=body, headers=bearer(who))
+            ).status_code
+
+        tries = [await edit("as-junior", 10), await edit("as-senior", 9000), await edit("as-senior", 10)]
+    assert tries == [(False, 403), (True, 403), (True, 200)]
+
+
+async def test_a_fault_in_authenticate_is_not_blamed_on_the_client():
+    def authenticate(request):
+        return Principal(7) if request.headers["authorization"] == "Bearer seven" else None
+
+    async with client_of(Server(shop.agents, store=":memory:", authenticate=authenticate), "x") as client:
+        assert (await client.get("/v1/threads")).json()["detail"] == "Sign in first."
+        with pytest.raises(TypeError, match="`authenticate` failed: A principal's id"):
+            await client.get("/v1/threads", headers=bearer("seven"))

@@ -3,8 +3,6 @@
 from collections.abc import AsyncGenerator
 from contextlib import aclosing
 
-from msgspec.structs import asdict
-
 from stepwell.agent.spec import AgentSpec
 from stepwell.cli import prompts, visible, wording
 from stepwell.cli.app import App
@@ -130,13 +128,13 @@ class Driver:
         )
         if result.error:
             self._terminal.err.paragraph(result.error, indent=2)
+        for x in result.unknown_calls:
+            said = f"{visible.exact(x.tool)} may or may not have acted, in thread {visible.exact(x.thread)}"
+            self._terminal.err.line((f"  Unknown outcome: {said}", "yellow"))
 
 
 def result_fields(result: RunResult) -> dict[str, object]:
-    fields = asdict(result)
-    del fields["answer"], fields["typed"]
-    output = result.answer.value if result.answer else result.text
-    return {"status": result.status, "output": output if result.status == "completed" else None, **fields}
+    return {name: value for name, value in result.to_dict().items() if name != "type"}
 
 
 async def _watch(live: Live, events: AsyncGenerator[Event, None]) -> RunResult:

@@ -49,10 +49,13 @@ class Place:
         self.is_durable = location != MEMORY
         self.path = Path(location).expanduser() if self.is_durable and not is_url(location) else None
         self.hints = Hints(None if store is None else self.name)
+        self._is_url = is_url(location)
+        if not create:
+            self.require_store()
+
+    def require_store(self) -> None:
         # An empty file would be made into a store too.
-        if not (
-            create or is_url(location) or (self.path and self.path.exists() and self.path.stat().st_size)
-        ):
+        if not (self._is_url or (self.path and self.path.exists() and self.path.stat().st_size)):
             raise NotFound(
                 f"There is no store at {self.name}. Give its path with --store or STEPWELL_STORE, "
                 "or make one with `stepwell run APP PROMPT`."

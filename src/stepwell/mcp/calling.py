@@ -143,9 +143,7 @@ class Attempt:
             raise Refused(f"{self._target.label} no longer offers this tool.")
         if (memo.state is not None or memo.responses) and not connection.is_modern:
             return None
-        self._exchange = connection.send(
-            self._name, self._arguments, memo.responses, memo.state, self._ctx.progress
-        )
+        self._exchange = connection.send(self._name, self._arguments, memo.responses, memo.state, self._ctx)
         try:
             reply = await self._next(self._exchange)
         except InvalidParameters:

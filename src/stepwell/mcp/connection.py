@@ -13,6 +13,7 @@ from mcp.client.session import ClientRequestContext
 from mcp.shared.exceptions import ConnectionClosedError
 from mcp_types.version import MODERN_PROTOCOL_VERSIONS
 
+from stepwell.agent.context import Context
 from stepwell.kernel.values import Json
 from stepwell.mcp import exchange, logs, transports
 from stepwell.mcp.exchange import Exchange, Reply
@@ -78,9 +79,10 @@ class Connection:
         arguments: dict[str, Json],
         responses: dict[str, Json],
         state: str | None,
-        on_progress: Callable[[str], None],
+        ctx: Context[Any],
     ) -> Exchange:
-        made = Exchange(on_progress)
+        made = Exchange(ctx.progress)
+        meta: Any = {"stepwell/idempotency-key": ctx.idempotency_key}
 
         async def progress(progress: float, total: float | None, message: str | None) -> None:
             count = f"{progress:g}" if total is None else f"{progress:g}/{total:g}"
@@ -97,6 +99,7 @@ class Connection:
                     progress_callback=progress,
                     input_responses=dict(answers) or None,
                     request_state=state,
+                    meta=meta,
                     allow_input_required=True,
                 )
             except Exception as error:

@@ -2,7 +2,7 @@
 
 import importlib
 
-from stepwell.errors import UsageError
+from stepwell.errors import missing_extra
 
 
 def require() -> None:
@@ -11,7 +11,4 @@ def require() -> None:
         for name in ("jsonschema", "mcp", "mcp.client.subscriptions"):  # The last is new in version 2.
             importlib.import_module(name)
     except ImportError as error:
-        raise UsageError(
-            f"MCP needs Stepwell's `mcp` extra, which cannot be loaded ({error}). "
-            "In Stepwell's folder, run: pip install '.[mcp]'"
-        ) from None
+        raise missing_extra("mcp", error) from None

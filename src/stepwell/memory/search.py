@@ -7,7 +7,7 @@ from importlib import import_module
 from importlib.util import find_spec
 from typing import TypeVar
 
-from stepwell.errors import UsageError
+from stepwell.errors import missing_extra
 from stepwell.kernel.memory import Memory, Page
 from stepwell.stores.protocol import Space, Store
 
@@ -22,10 +22,7 @@ _RANK_OFFSET = 60
 def check_extra() -> None:
     """It imports nothing, so it is quick."""
     if missing := [name for name in _EXTRA_MODULES if find_spec(name) is None]:
-        raise UsageError(
-            f"Semantic search needs the 'embeddings' extra, and {missing[0]} is not installed. "
-            "In Stepwell's folder, run: pip install '.[embeddings]'"
-        )
+        raise missing_extra("embeddings", f"{missing[0]} is not installed")
 
 
 async def pages(store: Store, thread: str, query: str, limit: int, *, semantic: bool) -> list[Page]:

@@ -1,5 +1,6 @@
 """Giving a thread a history without running it: a caller's messages, or another thread's."""
 
+import re
 from collections.abc import Iterable, Mapping
 
 from msgspec.structs import replace
@@ -31,6 +32,10 @@ async def add_messages(host: Host, thread: str, given: Iterable[object], owner: 
     if owner is not None:
         check_id("`owner`", owner)
     items = [given] if isinstance(given, str | Message | Mapping) else given
+    if isinstance(given, bytes) or (isinstance(given, str) and re.match(r'\s*\[\s*\{\s*"', given)):
+        raise UsageError(
+            "`messages` is JSON text. Parse it with `json.loads`, or wrap it in a list to say it."
+        )
     if not isinstance(items, Iterable):
         raise UsageError(f"`messages` must be a list of messages, not {given!r:.80}.")
     messages = tuple(formats.read_messages([Message.user(x) if isinstance(x, str) else x for x in items]))

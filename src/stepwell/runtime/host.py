@@ -4,7 +4,7 @@ import asyncio
 import contextvars
 import logging
 from collections import OrderedDict
-from collections.abc import Coroutine, Mapping
+from collections.abc import Awaitable, Callable, Mapping
 from contextlib import suppress
 from functools import partial
 from typing import Any, TypeVar
@@ -70,13 +70,13 @@ class Host:
         if self._poller is None or self._poller.done():
             self._poller = asyncio.create_task(self._poll(), context=contextvars.Context())
 
-    async def see_through(self, errand: Coroutine[Any, Any, T]) -> T:
+    async def see_through(self, errand: Callable[[], Awaitable[T]]) -> T:
         """A commit goes ahead even if its caller is cancelled, so what must follow it has to as well."""
         outcome: asyncio.Future[T] = self.loop.create_future()
 
         async def run() -> None:
             try:
-                settle = partial(outcome.set_result, await errand)
+                settle = partial(outcome.set_result, await errand())
             except Exception as error:
                 settle = partial(outcome.set_exception, error)
             if not outcome.done():  # Its caller may be gone.

@@ -196,7 +196,7 @@ class Runtime:
             )
         if not isinstance(request.run_inbox, InboxReceiver | None):
             raise UsageError("`run_inbox` must be the receiver from `sender, receiver = open_inbox()`.")
-        return await host.see_through(self._post(host, request, to_run))
+        return await host.see_through(lambda: self._post(host, request, to_run))
 
     async def _post(self, host: Host, request: RunRequest, to_run: bool) -> intake.Ticket:
         ticket = await intake.send(host, request, to_run=to_run)
@@ -240,7 +240,7 @@ class Runtime:
         if not run.ended_seq:
             check_value("reason and by", cancel := Cancel(run.id, reason, by), Cancel)
             try:
-                await host.see_through(host.post(run.thread, cancel))
+                await host.see_through(lambda: host.post(run.thread, cancel))
             except Conflict:
                 raise lookup.no_thread(run.thread) from None
         return await results.wait(host, run.thread, run.id)
@@ -254,7 +254,7 @@ class Runtime:
         if (await lookup.thread(host.store, thread)).mail >= mailbox.MAX_MAIL:
             raise ThreadBusy(f"Thread {thread!r} has {mailbox.MAX_MAIL} unread items. Start a worker.")
         try:
-            await host.see_through(host.post(thread, signalled))
+            await host.see_through(lambda: host.post(thread, signalled))
         except Conflict:
             raise lookup.no_thread(thread) from None
 
@@ -370,7 +370,7 @@ class Runtime:
         return ScopeMemory(lambda: self._host.store, scope)
 
     async def add_messages(self, thread: str, messages: Iterable[object], *, owner: str | None = None) -> int:
-        """Store messages, ours or OpenAI's or Anthropic's, and run nothing. Returns how many were new."""
+        """Store messages, in any form that we can read, and run nothing. Returns how many were new."""
         return await history.add_messages(self._host, thread, messages, owner)
 
     async def fork(self, thread: str, *, at: str | None = None, new_thread: str | None = None) -> str:

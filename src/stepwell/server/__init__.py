@@ -1,18 +1,14 @@
 """The HTTP API, the front-end protocols and the console, as one ASGI app. `docs/server.md` explains it."""
 
-from stepwell.errors import UsageError
+from stepwell.errors import missing_extra
 
 try:
     import uvicorn  # noqa: F401
 
-    from stepwell.server.access import Action, Principal
+    from stepwell.server.access import Principal, Right
     from stepwell.server.app import Server
 except ModuleNotFoundError as error:
-    raise UsageError(
-        f"Serving needs Stepwell's `server` extra, which cannot be loaded ({error}). "
-        "In Stepwell's folder, run: pip install '.[server]'"
-    ) from None
+    raise missing_extra("server", error) from None
 
-from stepwell.stores.protocol import ThreadInfo
 
-__all__ = ["Action", "Principal", "Server", "ThreadInfo"]
+__all__ = ["Principal", "Right", "Server"]

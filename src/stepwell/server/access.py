@@ -11,15 +11,27 @@ from starlette.requests import Request
 
 from stepwell.agent.introspection import is_async_callable, takes
 from stepwell.errors import UsageError
+from stepwell.kernel.pending import Pending
 from stepwell.kernel.validation import check_id, check_json
 from stepwell.kernel.values import Json
 from stepwell.server.problems import Problem
 from stepwell.stores.protocol import ThreadInfo
 
-Action = Literal[
-    "read", "run", "answer", "cancel", "fork", "delete", "approve", "signal", "inspect", "export", "list"
+Right = Literal[
+    "read",
+    "run",
+    "answer",
+    "cancel",
+    "fork",
+    "delete",
+    "approve",
+    "edit",
+    "signal",
+    "inspect",
+    "export",
+    "list",
 ]
-OWNERS_MAY: tuple[Action, ...] = ("read", "run", "answer", "cancel", "fork")
+OWNERS_MAY: tuple[Right, ...] = ("read", "run", "answer", "cancel", "fork")
 
 
 @dataclass(frozen=True)
@@ -42,7 +54,11 @@ OPERATOR = Principal("token")
 """Whoever has the server's token. It is told from any other principal by identity, and never by its id."""
 
 Authenticate = Callable[[Request], Principal | str | Awaitable[Principal | str | None] | None]
-Authorize = Callable[[Principal, Action, ThreadInfo | None], bool | Awaitable[bool | None] | None]
+_Said = bool | Awaitable[bool | None] | None
+Authorize = (
+    Callable[[Principal, Right, ThreadInfo | None], _Said]
+    | Callable[[Principal, Right, ThreadInfo | None, Pending | None], _Said]
+)
 
 
 class Access:
@@ -57,8 +73,11 @@ class Access:
             raise UsageError("A token must be printable ASCII with no space. Try `secrets.token_urlsafe()`.")
         if authenticate is not None and not takes(authenticate, 1):
             raise UsageError("`authenticate` must take the request, and return a principal or None.")
-        if authorize is not None and not (takes(authorize, 3) and authenticate):
-            raise UsageError("`authorize` must take `(principal, action, thread)`, and needs `authenticate`.")
+        self._arity = next((count for count in (4, 3) if authorize and takes(authorize, count)), 0)
+        if authorize is not None and not (self._arity and authenticate):
+            raise UsageError(
+                "`authorize` must take `(principal, right, thread)`, or `item` too, and needs `authenticate`."
+            )
         self._token, self._authenticate, self._authorize = token, authenticate, authorize
 
     async def principal(self, request: Request) -> Principal:
@@ -69,22 +88,31 @@ class Access:
             and hmac.compare_digest(given.strip().encode(), self._token.encode())
         ):
             return OPERATOR
+        try:
+            return await self._authenticated(request)
+        except UsageError as error:  # It is the host's fault, and none of the client's business.
+            raise TypeError(f"`authenticate` failed: {error}") from error
+
+    async def _authenticated(self, request: Request) -> Principal:
         found = await _call(self._authenticate, request) if self._authenticate else None
         if not found:
-            detail = "Send a valid token, as `Authorization: Bearer TOKEN`."
-            raise Problem(401, detail, {"WWW-Authenticate": "Bearer"})
+            how = "Send a valid token, as `Authorization: Bearer TOKEN`." if self._token else "Sign in first."
+            raise Problem(401, how, {"WWW-Authenticate": "Bearer"})
         if not isinstance(found, Principal | str):
             raise TypeError(
                 f"`authenticate` must return a Principal, its id or None, not a {type(found).__name__}."
             )
         return Principal(found) if isinstance(found, str) else found
 
-    async def allows(self, principal: Principal, action: Action, thread: ThreadInfo | None) -> bool:
+    async def allows(
+        self, principal: Principal, right: Right, thread: ThreadInfo | None, item: Pending | None
+    ) -> bool:
         if principal is OPERATOR:
             return True
-        said = await _call(self._authorize, principal, action, thread) if self._authorize else None
+        arguments = (principal, right, thread, item)[: self._arity]
+        said = await _call(self._authorize, *arguments) if self._authorize else None
         if said is None:
-            return thread is not None and thread.owner == principal.id and action in OWNERS_MAY
+            return thread is not None and thread.owner == principal.id and right in OWNERS_MAY
         return said is True
 
 

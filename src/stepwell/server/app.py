@@ -22,7 +22,7 @@ from stepwell.runtime.runtime import Runtime
 from stepwell.server import api, problems, protocols
 from stepwell.server.access import Access, Authenticate, Authorize
 from stepwell.server.api.schemas import Health
-from stepwell.server.caller import Site
+from stepwell.server.caller import Site, stored_id
 from stepwell.server.gate import Gate
 from stepwell.server.problems import Problem
 from stepwell.server.submission import GUARDED_FIELDS
@@ -39,7 +39,8 @@ class Server:
     Args:
         token: Whoever sends it may do anything. By default STEPWELL_TOKEN.
         authenticate: From a request to a `Principal`, or just its id, or None to refuse it.
-        authorize: `(principal, action, thread)` gives True, False, or None for the default.
+        authorize: `(principal, right, thread)` gives True, False, or None for the default.
+            It may take the pending item too.
         client_may_set: Fields of a request that are otherwise the host's alone, such as `metadata`.
         allowed_hosts: Names that it answers to, beside `localhost` and addresses. `*` is a wildcard.
         cors_origins: Other sites whose pages may call it.
@@ -82,6 +83,10 @@ class Server:
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         await self._app(scope, receive, send)
+
+    def thread_id(self, owner: str, chosen: str) -> str:
+        """What `runtime` calls the thread that this principal named `chosen`."""
+        return stored_id(owner, chosen)
 
     @asynccontextmanager
     async def lifespan(self, app: object = None) -> AsyncIterator[None]:

@@ -15,7 +15,7 @@ from starlette.types import Receive
 
 from stepwell.agent.spec import AgentSpec
 from stepwell.kernel.messages import Message
-from stepwell.kernel.pending import DECISIONS, Decision, Pending
+from stepwell.kernel.pending import DECISIONS, Approve, Decision, Pending
 from stepwell.kernel.request import Origin, RunRequest
 from stepwell.kernel.state import State
 from stepwell.kernel.validation import check_id
@@ -24,7 +24,7 @@ from stepwell.runtime import journal, lookup
 from stepwell.runtime.child_events import Event
 from stepwell.runtime.runtime import Runtime
 from stepwell.server import submission
-from stepwell.server.access import OPERATOR, Access, Action, Principal
+from stepwell.server.access import OPERATOR, Access, Principal, Right
 from stepwell.server.limits import MAX_CLIENT_ID_CHARACTERS
 from stepwell.server.problems import Problem
 from stepwell.server.sight import Sight
@@ -65,13 +65,13 @@ class Caller:
         self.site, self.principal, self.runtime, self.store = site, principal, site.runtime, site.store
         self.owner = None if principal is OPERATOR else principal.id
 
-    async def may(self, action: Action, thread: ThreadInfo | None) -> bool:
-        return await self.site.access.allows(self.principal, action, thread)
+    async def may(self, right: Right, thread: ThreadInfo | None, item: Pending | None = None) -> bool:
+        return await self.site.access.allows(self.principal, right, thread, item)
 
-    async def require(self, action: Action, thread: ThreadInfo) -> None:
+    async def require(self, right: Right, thread: ThreadInfo, item: Pending | None = None) -> None:
         """Of a thread that it may read."""
-        if action != "read" and not await self.may(action, thread):
-            raise Problem(403, f"{self.principal.id!r} lacks the right {action!r} on this thread.")
+        if right != "read" and not await self.may(right, thread, item):
+            raise Problem(403, f"{self.principal.id!r} lacks the right {right!r} on this thread.")
 
     def agent(self, name: str | None) -> AgentSpec[Any]:
         agents = self.site.agents
@@ -86,32 +86,33 @@ class Caller:
         check_id("A thread's id", chosen)
         if len(chosen) > MAX_CLIENT_ID_CHARACTERS or chosen in (".", ".."):  # No URL can name those two.
             raise Problem(422, f"Choose another id, of up to {MAX_CLIENT_ID_CHARACTERS} characters.")
-        return chosen if self.owner is None else f"{digest(self.owner)}.{chosen}"
+        return chosen if self.owner is None else stored_id(self.owner, chosen)
 
     async def find(self, thread: str) -> ThreadView | None:
         """By the id that this principal chose for it, or else by its stored one."""
         check_id("A thread's id", thread := thread.replace(SLASH, "/"))
-        own = [f"{digest(self.owner)}.{thread}"] if self.owner else []
+        own = [stored_id(self.owner, thread)] if self.owner else []
         for name in (*own, thread):
             if view := await self.readable(name):
                 return view
         return None
 
-    async def readable(self, stored_id: str) -> ThreadView | None:
-        view = await self.store.view(stored_id)
+    async def readable(self, thread: str) -> ThreadView | None:
+        """By its stored id."""
+        view = await self.store.view(thread)
         return view if view and await self.may("read", view.info) else None
 
-    async def thread(self, thread: str, action: Action = "read") -> ThreadView:
+    async def thread(self, thread: str, right: Right = "read") -> ThreadView:
         if (view := await self.find(thread)) is None:
             raise _absent("thread", thread.replace(SLASH, "/"))
-        await self.require(action, view.info)
+        await self.require(right, view.info)
         return view
 
-    async def run(self, run_id: str, action: Action = "read") -> tuple[RunInfo, ThreadView]:
+    async def run(self, run_id: str, right: Right = "read") -> tuple[RunInfo, ThreadView]:
         run = await lookup.find_run(self.store, run_id := run_id.replace(SLASH, "/"))
         if run is None or (view := await self.readable(run.thread)) is None:
             raise _absent("run", run_id)
-        await self.require(action, view.info)
+        await self.require(right, view.info)
         return run, view
 
     async def item(self, item_id: str) -> tuple[PendingRow, ThreadView]:
@@ -163,7 +164,11 @@ class Caller:
         """All are taken or none, each in this principal's name. Returns the id of their tree's run."""
         for decision in decisions:
             row, view = await self.item(decision.id)
-            await self.require(right_to(row.item), view.info)
+            item = row.item
+            if isinstance(decision, Approve) and decision.arguments is not None:
+                item = replace(item, arguments=decision.arguments)  # What is approved is what would run.
+                await self.require("edit", view.info, item)
+            await self.require(right_to(item), view.info, item)
         signed = [replace(decision, by=self.principal.id) for decision in decisions]
         return await self.runtime.submit(RunRequest(decisions=signed, dispatch_id=dispatch_id))
 
@@ -185,7 +190,7 @@ class Caller:
 
     async def decision_types(self, item: Pending, root: ThreadInfo) -> list[Json]:
         """Those that this principal may make of an open item."""
-        may = await self.may(right_to(item), root)
+        may = await self.may(right_to(item), root, item)
         return [kind.__struct_config__.tag for kind in DECISIONS[item.kind] if may]
 
     async def sight(self, thread: ThreadInfo) -> Sight:
@@ -198,11 +203,15 @@ async def _until_exit() -> None:
         await asyncio.sleep(0.5)
 
 
+def stored_id(owner: str, chosen: str) -> str:
+    return f"{digest(owner)}.{chosen}"
+
+
 def _absent(kind: str, name: str) -> Problem:
     return Problem(404, f"There is no {kind} {name!r} that you may read.")
 
 
-def right_to(item: Pending) -> Action:
+def right_to(item: Pending) -> Right:
     return "approve" if item.kind in ("approval", "uncertain") else "answer"
 
 

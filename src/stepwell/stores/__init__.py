@@ -3,7 +3,7 @@
 import os
 import re
 
-from stepwell.errors import UsageError
+from stepwell.errors import UsageError, missing_extra
 from stepwell.stores.protocol import Store
 from stepwell.stores.sqlite.store import SqliteStore
 
@@ -55,8 +55,5 @@ def _postgres_at(url: str) -> Store:
     try:
         from stepwell.stores.postgres.store import PostgresStore
     except ImportError as error:
-        raise UsageError(
-            f"A Postgres store needs Stepwell's `postgres` extra, which cannot be loaded ({error}). "
-            "In Stepwell's folder, run: pip install '.[postgres]'"
-        ) from None
+        raise missing_extra("postgres", error) from None
     return PostgresStore.at(url)

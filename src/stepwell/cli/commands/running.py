@@ -41,24 +41,32 @@ def run(
     retry_failed: Annotated[
         bool, Option("--retry-failed", help="Run again the nodes and items that did not complete.")
     ] = False,
+    run_id: Annotated[
+        str | None, Option("--run-id", metavar="ID", help="The same command again then resumes this run.")
+    ] = None,
     by: By = None,
     store: Store = None,
     as_json: AsJson = False,
 ) -> int:
     """Start or resume a run."""
-    thread = terms.thread
+    thread = run_id if terms.thread is None and continue_run is None else terms.thread
     if retry_failed and (prompt is not None or (thread is None and continue_run is None)):
         raise UsageError("--retry-failed works on a thread's last run. Give --thread, and no PROMPT.")
     is_bare = prompt is None and thread is None and continue_run is None
-    place = Place(ctx, store, as_json, create=is_bare or (prompt is not None and continue_run is None))
-    request = replace(terms.request(), continue_run_id=continue_run, retry_failed=retry_failed)
+    place = Place(ctx, store, as_json, create=continue_run is None and not retry_failed)
+    request = replace(
+        terms.request(), continue_run_id=continue_run, retry_failed=retry_failed, run_id_hint=run_id
+    )
     if prompt is not None:
         request = request.with_messages(files.read_prompt() if prompt == files.STDIN else prompt)
     check_request(request)
     loaded = apps.load(place, app)
     if continue_run is not None and thread is None:
         thread = place.do(lambda _: place.run(continue_run)).thread
-    view = _find(place, thread, must_exist=prompt is None)
+    must_exist = prompt is None and not is_bare and all(agent.needs_input for agent in loaded.agents)
+    if must_exist:
+        place.require_store()
+    view = _find(place, thread, must_exist=must_exist or retry_failed)
     thread = thread or place.new_thread_id()
     chosen = loaded.choose(terms.agent, view.info.agent if view else None)
     request = _addressed(replace(request, thread_id=thread, agent_id=chosen.name), chosen)
@@ -117,7 +125,10 @@ def worker(
     try:
         log.info("Serving %s from %s", ", ".join(repr(agent.name) for agent in agents), place.name)
         place.do(lambda runtime: runtime.work(concurrency=concurrency, until_idle=until_idle), agents)
-        log.info("Stopped: nothing is left to do")
+        if place.do(lambda runtime: runtime.runs(status="running", limit=1)):
+            log.info("Stopped: the unfinished runs are for other agents, or other processes hold them")
+        else:
+            log.info("Stopped: nothing is left to do")
     except Interrupted:
         log.info("Stopped by a signal")
     return 0

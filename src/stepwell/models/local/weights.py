@@ -8,6 +8,7 @@ import sys
 from pathlib import Path
 from typing import NamedTuple
 
+from stepwell.errors import adding
 from stepwell.models.faults import failure, quote
 from stepwell.models.local.child import Child
 from stepwell.models.protocol import ModelError
@@ -15,7 +16,7 @@ from stepwell.models.protocol import ModelError
 DEFAULT_REPOSITORY = "Qwen/Qwen3-1.7B-GGUF"
 FALLBACK_REPOSITORY = "HuggingFaceTB/SmolLM2-360M-Instruct"
 SMOLLM2_TEMPLATE = Path(__file__).with_name("smollm2.jinja")
-INSTALL_EXTRA = "Install Stepwell's 'local' extra (in a clone: pip install '.[local]')"
+INSTALL_EXTRA = f"It is in Stepwell's 'local' extra. {adding('local')}"
 _MAX_REPORT_BYTES = 64 * 1024
 
 

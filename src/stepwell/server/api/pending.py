@@ -55,8 +55,11 @@ async def decide(
 
 async def _shown(caller: Caller, row: PendingRow, root: ThreadView) -> Json:
     item, sight = row.item, await caller.sight(root.info)
-    return plain(sight.item(item)) | {
+    decisions = [] if row.closed else await caller.decision_types(item, root.info)
+    is_editable = "approve" in decisions and bool(item.call_id)
+    return sight.item(item).to_dict() | {
         "title": await common.title(caller, root),
-        "decisions": [] if row.closed else await caller.decision_types(item, root.info),
+        "decisions": decisions,
+        "may_edit": is_editable and await caller.may("edit", root.info, item),
         "closed": plain(row.closed),
     }

@@ -9,7 +9,7 @@ from stepwell.kernel.pending import PendingKind
 from stepwell.kernel.request import OnBusy, Origin, RunMode
 from stepwell.kernel.run_result import Status
 from stepwell.kernel.standing import ThreadStatus
-from stepwell.server.access import Action
+from stepwell.server.access import Right
 from stepwell.server.limits import MAX_WAIT_SECONDS
 from stepwell.stores.protocol import RunStatus
 
@@ -151,6 +151,7 @@ class Pending(BaseModel):
 class Item(Pending):
     title: str = Field(description="Of its root thread.")
     decisions: list[DecisionType] = Field(description="Those that this principal may make now.")
+    may_edit: bool
     closed: Closed | None
 
 
@@ -209,7 +210,7 @@ class Thread(BaseModel):
 class ThreadDetail(Thread):
     cursor: str | None = Field(description="Of its last record.")
     run: Run | None = Field(description="The current one, else the last.")
-    rights: list[Action]
+    rights: list[Right]
 
 
 class Event(BaseModel):

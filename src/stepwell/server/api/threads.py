@@ -10,7 +10,7 @@ from stepwell.errors import ThreadBusy
 from stepwell.kernel.standing import ThreadStatus
 from stepwell.kernel.values import Json
 from stepwell.runtime import lookup
-from stepwell.server.access import Action
+from stepwell.server.access import Right
 from stepwell.server.api import common, runs
 from stepwell.server.api.common import Limit
 from stepwell.server.api.schemas import Cancel, Fork, Page, Run, Signal, Thread, ThreadDetail
@@ -60,7 +60,7 @@ async def _detail(caller: Caller, view: ThreadView) -> Json:
     return await common.thread(caller, view) | {
         "cursor": await caller.cursor(view),
         "run": view.run and await common.run(caller, view.run, view),
-        "rights": [x for x in get_args(Action) if x != "list" and await caller.may(x, view.info)],
+        "rights": [x for x in get_args(Right) if x != "list" and await caller.may(x, view.info)],
     }
 
 

@@ -53,12 +53,13 @@ export class Card {
   }
 
   /** An item from a record has no `decisions`. They come with the next listing. */
-  update({ agent, owner, opened_at, closed, decisions }) {
+  update({ agent, owner, opened_at, closed, decisions, may_edit }) {
     const facts = [agent, owner && `for ${owner}`, opened_at && ago(opened_at)].filter(Boolean).join(" · ");
     redraw(this.#facts, facts, () => line(facts));
     if (closed) return this.close(closed);
-    if (this.isClosed || !decisions || String(decisions) === String(this.#offered)) return;
-    this.#offered = decisions;
+    const offered = may_edit ? [...decisions, "edit"] : decisions;
+    if (this.isClosed || !offered || String(offered) === String(this.#offered)) return;
+    this.#offered = offered;
     this.#offer();
   }
 
@@ -98,7 +99,7 @@ export class Card {
   }
 
   #offer(focused) {
-    const choices = this.#wording.choices.filter((choice) => this.#offered.includes(choice.type));
+    const choices = this.#wording.choices.filter((choice) => this.#offered.includes(choice.needs ?? choice.type));
     if (!choices.length)
       return put(this.#controls, h("p.muted", null, "Waiting for someone who may decide this."));
     const buttons = choices.map((choice) =>

@@ -70,6 +70,7 @@ function approval(item) {
   }
   const edit = {
     type: "approve",
+    needs: "edit",
     label: "Edit",
     confirm: "Approve with changes",
     input: () => argumentsInput(item.arguments),

@@ -105,8 +105,8 @@ export function schemaInput(label, schema) {
 }
 
 /** For what may be any JSON. It is text unless the person says otherwise. */
-export function anyInput(label, attributes) {
-  const text = textInput(label, attributes);
+export function anyInput(label) {
+  const text = textInput(label);
   const isJson = h("input", { type: "checkbox" });
   const element = h("div.stack", null, text.element, h("label.check", null, isJson, "Send it as JSON"));
   return { element, read: () => (isJson.checked ? parseTyped(text.read(), label) : text.read()) };

@@ -3,7 +3,7 @@
 import { get, runStarter } from "./api.js";
 import { ask } from "./dialog.js";
 import { h, put } from "./dom.js";
-import { anyInput, schemaInput, textInput } from "./inputs.js";
+import { schemaInput, textInput } from "./inputs.js";
 import { go, threadLink } from "./routes.js";
 import { spelled } from "./text.js";
 import { labelled, select, toast } from "./widgets.js";
@@ -16,7 +16,7 @@ export async function startThread() {
   const message = textInput("Message", { required: true, rows: 4 });
   const inputs = page.items.map((agent) => {
     if (agent.input_schema) return schemaInput("Input", agent.input_schema);
-    return agent.is_workflow ? anyInput("Input", { rows: 4 }) : message;
+    return agent.is_workflow ? textInput("Input (text, or a JSON object or list)", { rows: 4 }) : message;
   });
   const body = h("div.stack");
   const options = page.items.map(({ name, is_workflow }) => [

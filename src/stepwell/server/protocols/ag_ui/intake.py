@@ -15,13 +15,13 @@ from stepwell.kernel.validation import check_id
 from stepwell.kernel.values import digest
 from stepwell.runtime import lookup
 from stepwell.server import submission
-from stepwell.server.access import Action
+from stepwell.server.access import Right
 from stepwell.server.caller import Caller, right_to
 from stepwell.server.problems import Problem
 from stepwell.server.protocols.ag_ui import interrupts
 from stepwell.stores.protocol import RunInfo, ThreadView
 
-RIGHTS: tuple[Action, ...] = ("approve", "answer")
+RIGHTS: tuple[Right, ...] = ("approve", "answer")
 RECENT_RUNS = 100
 
 
@@ -130,7 +130,9 @@ async def _resumed(
         # A client sends nothing more until it has an entry for every interrupt. So it must be able to get
         # past one that is closed, or is not its to decide.
         is_open = not row.closed and (row.item.expires_at or float("inf")) > caller.store.clock.now()
-        if is_open and (entry.status == "resolved" or await caller.may(right_to(row.item), root.info)):
+        if is_open and (
+            entry.status == "resolved" or await caller.may(right_to(row.item), root.info, row.item)
+        ):
             decisions.append(interrupts.decision(row.item, entry))
     return decisions, run_ids
 

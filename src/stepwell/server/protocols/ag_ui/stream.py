@@ -14,7 +14,7 @@ from stepwell.kernel.run_result import FINAL_TOOL, RunResult
 from stepwell.kernel.values import Json
 from stepwell.runtime.child_events import Event
 from stepwell.runtime.events import TextDelta
-from stepwell.server.access import Action
+from stepwell.server.access import Right
 from stepwell.server.caller import right_to
 from stepwell.server.protocols.ag_ui import interrupts
 
@@ -80,7 +80,7 @@ class Stream:
                 yield from (ag.StepFinishedEvent(step_name=name) for name in sorted(self._steps))
                 self._steps, self._has_spoken = set(), False
 
-    def finish(self, result: RunResult, rights: Collection[Action]) -> Told:
+    def finish(self, result: RunResult, rights: Collection[Right]) -> Told:
         if result.status == "failed":
             yield ag.RunErrorEvent(message=result.error or "The run failed.", code=result.reason)
             return

@@ -33,7 +33,7 @@ def respond(caller: Caller, run_id: str, continued: UIMessage | None, *, may_res
             async for event in events:
                 if isinstance(event, RunResult):
                     _, view = await caller.run(run_id)
-                    asks = [x for x in event.pending if await caller.may(right_to(x), view.info)]
+                    asks = [x for x in event.pending if await caller.may(right_to(x), view.info, x)]
                     made = [*await _closings(caller, message), *message.end(event, asks)]
                 else:
                     made = list(message.add(event))
