@@ -52,6 +52,8 @@ def show(value):
         return f"{value.kind}({value.id}, {value.tool}{value.arguments}, {value.reason!r})"
     if isinstance(value, actions.RequestModel):
         return f"RequestModel({value.id}, {value.model}, {len(value.request.messages)} turns)"
+    if isinstance(value, actions.CompactMemory):
+        return f"CompactMemory({value.id}, {value.model}, {len(value.span)} turns)"
     if isinstance(value, actions.Spawn):
         return f"{value.thread}:{value.request.agent_id}({value.request.input!r})"
     if isinstance(value, Budget):
