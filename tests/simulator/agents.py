@@ -11,7 +11,7 @@ from tests.simulator.model import model_for
 from tests.simulator.world import Injected, here
 
 ASK_ABOVE, DENY_BELOW = 6, 3
-_THEMES_OF_EFFECTS = ("unknown outcomes", "late results", "power cuts")
+_THEMES_OF_EFFECTS = ("unknown outcomes", "late results", "power cuts", "takeovers", "crowded children")
 """These get tools that run at once, since an approval would often outlast the storm."""
 _UNGATED = [plan for plan in tools.CATALOGUE if not plan.gated]
 _RECONCILING = [plan for plan in _UNGATED if plan.reconciles] * 2

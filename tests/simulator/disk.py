@@ -1,10 +1,12 @@
 """One SQLite database in memory, and each process's unreliable way to it."""
 
 import asyncio
+from contextlib import contextmanager
 from functools import cache
+from typing import NamedTuple
 
 from stepwell.errors import StoreError
-from stepwell.stores.protocol import Clock
+from stepwell.stores.protocol import Clock, Fenced
 from stepwell.stores.sqlite.database import MemoryDatabase
 from stepwell.stores.sqlite.store import SqliteStore
 from tests.simulator.evidence import Journal
@@ -14,6 +16,12 @@ START_SECONDS = 1_800_000_000
 
 class InjectedStoreError(StoreError):
     pass
+
+
+class Outage(NamedTuple):
+    until: float
+    hangs: bool
+    """Its statements wait for the end. Else they fail."""
 
 
 class SeededClock(Clock):
@@ -49,6 +57,12 @@ class Disk:
         self._connection.deserialize(image)
         # FTS5 would go on using what it has cached of the old image. A rollback makes it forget.
         self._connection.executescript("BEGIN; INSERT INTO search (rowid, terms) VALUES (-1, 'x'); ROLLBACK")
+
+    @contextmanager
+    def undone_afterwards(self):
+        image = self._connection.serialize()
+        yield
+        self._restore(image)
 
     def rows(self, query, *values):
         return self._connection.execute(query, values).fetchall()
@@ -108,6 +122,8 @@ class FaultyDatabase:
     async def read(self, work):
         await self._world.spend_step()
         await self._lag("read is slow", 0.05)
+        if not await self._is_reachable():
+            raise InjectedStoreError("The store cannot be reached.")
         if self._world.dice.roll("read fails"):
             raise InjectedStoreError("The read failed.")
         result = await self._world.disk.database.read(work)
@@ -118,6 +134,8 @@ class FaultyDatabase:
         world = self._world
         await world.spend_step()
         await self._lag("commit is slow", 0.5)
+        if not await self._is_reachable():
+            self._fail_write("The store cannot be reached.")
         if world.scheduler.now < world.disk.full_until or world.dice.roll("commit fails"):
             self._fail_write("The commit failed.")
         result = await world.disk.write(work, sync)
@@ -126,6 +144,11 @@ class FaultyDatabase:
         if world.dice.roll("commit is doubtful"):
             self._fail_write("The commit was written, but this caller is not told so.")
         return result
+
+    async def _is_reachable(self):
+        while (outage := self._process.outage) and outage.hangs:
+            await asyncio.sleep(outage.until - self._world.scheduler.now + 0.001)
+        return not outage
 
     def _fail_write(self, message):
         self._process.write_failed_in_stop |= self._process.stopping.done()
@@ -158,7 +181,11 @@ class ProcessStore(SqliteStore):
 
     async def commit(self, batch):
         await self._process.boundary("crash before a commit")
-        released = await super().commit(batch)
+        try:
+            released = await super().commit(batch)
+        except Fenced:
+            self._process.world.dice.count("displaced owner is fenced")
+            raise
         self._process.world.letters += batch.sent
         if batch.append and batch.append.entries:
             self.confirmed[batch.append.thread] = batch.append.entries[-1].seq

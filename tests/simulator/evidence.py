@@ -338,6 +338,8 @@ class Evidence:
     judgements: list[Judgement] = field(default_factory=list)
     signals: list[tuple[str, int]] = field(default_factory=list)
     """The thread and value of each that was acknowledged."""
+    forks: dict[str, str] = field(default_factory=dict)
+    """The source of each."""
     waits: list[Wait] = field(default_factory=list)
     tree_streams: list[list[dict]] = field(default_factory=list)
     """The events of each new run that was streamed with its children's."""
@@ -352,6 +354,8 @@ class Evidence:
     """The text of each archived part, by thread."""
     chunks: dict[tuple[str, str], dict[int, str]] = field(default_factory=dict)
     """By thread and ref, without those that are due to be swept."""
+    orphaned_chunks: dict[str, dict] = field(default_factory=dict)
+    """For each fork, all the chunks that are left when its source is deleted."""
     memories: dict[tuple[str, str], str] = field(default_factory=dict)
     stored_bytes: bytes = b""
     verify_problems: list[str] = field(default_factory=list)

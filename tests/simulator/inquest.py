@@ -55,6 +55,11 @@ async def question(process, people):
             evidence.final_results[run_id] = await runtime.result(run_id)
     for reader in evidence.readers:
         await people.follow(process, reader, follow=False)
+    world.disk.full_until = 0.0
+    for fork, source in evidence.forks.items():
+        with world.disk.undone_afterwards():  # The other checkers need the source.
+            await runtime.delete(source)
+            evidence.orphaned_chunks[fork] = _chunks(world)
 
 
 def read_tables(world):
@@ -67,13 +72,19 @@ def read_tables(world):
         evidence.archives.setdefault(thread, []).append(text)
     for scope, name, body in rows(f"SELECT spaces.name, memories.name, body FROM memories {spaces}"):
         evidence.memories[scope, name] = json.loads(body)["content"]
-    for thread, ref, number, body in rows(
+    evidence.chunks = _chunks(world)
+    if evidence.setup.stream_rules:
+        evidence.stored_bytes = world.disk.database.connection.serialize()
+
+
+def _chunks(world):
+    chunks = {}
+    for thread, ref, number, body in world.disk.rows(
         "SELECT id, ref, number, body FROM chunks JOIN spools USING (thread, ref) "
         "JOIN threads ON threads.key = thread WHERE sweep_at IS NULL"
     ):
-        evidence.chunks.setdefault((thread, ref), {})[number] = body.decode()
-    if evidence.setup.stream_rules:
-        evidence.stored_bytes = world.disk.database.connection.serialize()
+        chunks.setdefault((thread, ref), {})[number] = body.decode()
+    return chunks
 
 
 def compare_states(world):

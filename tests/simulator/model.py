@@ -54,6 +54,9 @@ class SimulatedModel:
             return await _summary(process, prompt)
         if request.purpose == "verdict":
             return await _verdict(process, prompt)
+        is_spooled = any("characters long" in result.text for result in prompt.messages[-1].results)
+        if is_spooled and prompt.thread in world.people.threads and dice.roll("fork after a spool"):
+            world.people.start(world.people.fork, prompt.thread)
         opening = "" if world.evidence.setup.typed else dice.choice(("", "Well. "))
         on_delta(opening)
         if seconds := dice.uniform(0.3, 3) if dice.roll("model is slow") else dice.choice((0, 0.02)):
@@ -157,7 +160,7 @@ def _reply(world, prompt):
     before = evidence.tick()
     calls = [] if world.is_calm else _calls(world, thread, prompt.request.tools, prompt.messages)
     words = []
-    if not calls or dice.theme == "pressure" or dice.random() < 0.5:
+    if not calls or dice.theme in ("pressure", "crowded children") or dice.random() < 0.5:
         mark = evidence.mark(thread, "words")
         if evidence.setup.typed and not calls:
             words = [_answer(world, prompt.request, mark)]
@@ -188,7 +191,8 @@ def _calls(world, thread, tools, messages):
     if world.habits.get(circle):
         return [world.habits[circle].pop()]
     turns = world.habits["turns"] = world.habits.get("turns", 0) + 1
-    is_busy = dice.theme in ("many results", "trees", "workflows") and thread in world.people.threads
+    is_root = thread in world.people.threads
+    is_busy = dice.theme in (("many results", "trees", "workflows") if is_root else ("crowded children",))
     chance_of_answer = 0.35 if (messages[-1].results and not is_busy) or dice.theme == "milestones" else 0.1
     if (
         turns > MAX_TURNS_WITH_CALLS * (2 if world.evidence.setup.team else 1)
@@ -217,7 +221,10 @@ def _call(world, thread, tools, messages):
     if built_in and dice.roll("model uses a built-in tool"):
         name = dice.choice(built_in + ["remember"] * ("remember" in built_in))
         return name, json.dumps(_built_in_arguments(world, thread, name, messages))
-    if (leading := [x.name for x in tools if x.name in TEAM_TOOLS]) and dice.roll("model uses its team"):
+    leading = [x.name for x in tools if x.name in TEAM_TOOLS]
+    if dice.theme == "crowded children":  # So that the turns go to few children.
+        leading = [name for name in leading if name == "helper" and thread in world.people.threads]
+    if leading and dice.roll("model uses its team"):
         name, arguments = teams.call(world, thread, leading, _text(messages))
         return name, json.dumps(arguments)
     schema = dice.choice([schema for schema in tools if schema.name not in BUILT_IN_TOOLS + TEAM_TOOLS])

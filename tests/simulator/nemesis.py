@@ -21,6 +21,8 @@ def strike(world):
     process = dice.choice(serving)
     if world.evidence.crashes < MAX_CRASHES and dice.roll("crash at any moment"):
         world.crash(process)
+    elif _may_be_cut_off(process) and dice.roll("cut off"):
+        process.cut_off()
     elif dice.roll("graceful stop"):
         _replace(world, process)
     elif dice.roll("deploy"):
@@ -36,12 +38,20 @@ def ambush(people, process):
     world, dice = process.world, process.world.dice
     if dice.roll("stop at a boundary"):
         _replace(world, process)
+    elif _may_be_cut_off(process) and dice.roll("cut off at a boundary"):
+        process.cut_off()
     elif dice.roll("deploy at a boundary"):
         _deploy(world)
     elif dice.roll("cancel at a boundary") and people.threads_stored():
         people.start(people.cancel)
     elif dice.counts["message at a boundary"] < _MAX_AMBUSH_MESSAGES and dice.roll("message at a boundary"):
         people.act()
+
+
+def _may_be_cut_off(process):
+    """A slow wrapper would start its tool after the takeover, which `docs/deploy.md` gives as a limit."""
+    evidence = process.world.evidence
+    return not (process.outage or evidence.setup.wrapped) and evidence.crashes < MAX_CRASHES
 
 
 def _deploy(world):

@@ -200,8 +200,8 @@ class People:
             await process.runtime.add_messages(thread, messages)
             self.evidence.sent.append(Sent(thread, mark))
 
-    async def fork(self, process):
-        source = self.dice.choice(self.threads_stored())
+    async def fork(self, process, source=None):
+        source = source or self.dice.choice(self.threads_stored())
         records = self.world.disk.journal(source).records
         if not records or self._named == _MAX_THREADS:
             return
@@ -211,6 +211,7 @@ class People:
         with _unless("has open calls"):
             await process.runtime.fork(source, at=at, new_thread=thread)
             self.threads.append(thread)
+            self.evidence.forks[thread] = source
             await self.add_messages(process, thread)
 
     async def remember(self, process):

@@ -1,5 +1,6 @@
 """Ways to break Stepwell on purpose, each with the checker that must notice."""
 
+import zlib
 from unittest.mock import patch
 
 from msgspec.structs import replace
@@ -30,7 +31,7 @@ from stepwell.kernel.states import LoopState
 from stepwell.memory import spool
 from stepwell.runtime import intake, journal, session
 from stepwell.runtime.performers import guard, loading, wrapping
-from stepwell.stores.sql import reads
+from stepwell.stores.sql import reads, writes
 
 SABOTAGES = {}
 
@@ -60,7 +61,7 @@ def write_runs_again_after_a_crash(resolve, scope, run, call, fault):
         yield from resolve(scope, run, call, fault)
 
 
-@_sabotage(planning, "_twin", caught_by="no_repeat_of_a_doubt", theme="unknown outcomes", seed=1182)
+@_sabotage(planning, "_twin", caught_by="no_repeat_of_a_doubt", theme="unknown outcomes", seed=664)
 def unknown_call_is_repeated_unasked(twin, *arguments):
     return None
 
@@ -101,13 +102,26 @@ def failed_handler_is_not_tried_again(ran, *arguments, **options):
     return replace(ran(*arguments, **options), retry_at=None)
 
 
-@_sabotage(session, "project", caught_by="intent_first")
+@_sabotage(session, "project", caught_by="intent_first", seed=80)
 def intent_is_not_synced(project, new_records, after, append, batch):
     hidden = [replace(r, effect="read") if isinstance(r, records.CallStarted) else r for r in new_records]
     project(hidden, after, append, batch)
 
 
-@_sabotage(intake, "Batch", caught_by="nothing_acknowledged_is_lost")
+@_sabotage(writes, "_append", caught_by="displaced_owners_write_nothing", theme="takeovers")
+def fencing_is_off(append, db, given, now):
+    """Both halves of it: the check of the epoch, and that of the journal's end."""
+    query = f"SELECT holder, epoch, {reads.HEAD} FROM threads t WHERE id = ?"
+    holder, epoch, head = db.execute(query, (given.thread,)).fetchone()
+    entries = [
+        entry._replace(seq=seq, checksum=zlib.crc32(entry.body, seq))
+        for seq, entry in enumerate(given.entries, head + 1)
+    ]
+    db.execute("UPDATE threads SET holder = ? WHERE id = ?", (holder or given.holder, given.thread))
+    return append(db, replace(given, holder=holder or given.holder, epoch=epoch, entries=entries), now)
+
+
+@_sabotage(intake, "Batch", caught_by="nothing_acknowledged_is_lost", seed=112)
 def request_is_not_synced(batch, **fields):
     return batch(**fields | {"sync": False})
 
@@ -169,6 +183,13 @@ def end_of_a_spool_is_not_written(write, store, thread, ref, text):
     return write(store, thread, ref, text[:-1])
 
 
+@_sabotage(writes, "delete", caught_by="forks_outlive_their_source", theme="many results")
+def delete_takes_a_forks_texts_too(delete, db, thread, *arguments):
+    own = "SELECT ref FROM spools JOIN threads ON threads.key = thread WHERE id = ?"
+    db.execute(f"DELETE FROM chunks WHERE ref IN ({own})", (thread,))
+    return delete(db, thread, *arguments)
+
+
 @_sabotage(remembering, "QueryMemory", caught_by="nothing_crosses_a_scope", theme="memory")
 def every_query_reads_one_scope(query, lookup, scope, *arguments, **options):
     return query(lookup, "red", *arguments, **options)
@@ -199,7 +220,7 @@ def invalid_answer_is_accepted(judge_text, scope, run, finding):
         yield from judge_text(scope, run, finding)
 
 
-@_sabotage(limits, "exceeded", caught_by="cost_limit_holds", seed=74)
+@_sabotage(limits, "exceeded", caught_by="cost_limit_holds", seed=54)
 def cost_limit_is_ignored(exceeded, run, given):
     return exceeded(run, replace(given, cost=None))
 
@@ -209,27 +230,27 @@ def wrapper_is_skipped(call, around, *arguments):
     return call(lambda ctx, given, proceed: proceed(), *arguments)
 
 
-@_sabotage(loading.Binding, "rules", caught_by="inherited_rules_hold", theme="trees", seed=278)
+@_sabotage(loading.Binding, "rules", caught_by="inherited_rules_hold", theme="trees")
 def child_has_only_its_own_rules(rules, self, name):
     return [(rule, level) for rule, level in rules(self, name) if level == 0]
 
 
-@_sabotage(sharing, "_committed", caught_by="budget_holds", theme="budgets", seed=66)
+@_sabotage(sharing, "_committed", caught_by="budget_holds", theme="budgets", seed=318)
 def what_is_lent_is_not_counted(committed, run):
     return committed(run) - run.lent
 
 
-@_sabotage(graph, "to_reopen", caught_by="completed_work_stands", theme="workflows", seed=192)
+@_sabotage(graph, "to_reopen", caught_by="completed_work_stands", theme="workflows", seed=223)
 def retry_runs_every_node(to_reopen, run, names):
     return dict.fromkeys(run.nodes)
 
 
-@_sabotage(milestones, "lacks_evidence", caught_by="phases_are_passed", theme="milestones", seed=408)
+@_sabotage(milestones, "lacks_evidence", caught_by="phases_are_passed", theme="milestones", seed=277)
 def evidence_is_taken_on_trust(lacks_evidence, scope, run, phase):
     scope.state.working_set |= dict.fromkeys(phase.evidence)
     return ()
 
 
-@_sabotage(locks, "locked", caught_by="locked_tools_do_not_run", theme="milestones")
+@_sabotage(locks, "locked", caught_by="locked_tools_do_not_run", theme="milestones", seed=1627)
 def locks_do_not_reach_children(locked, state, run):
     return []

@@ -14,7 +14,7 @@ from unittest.mock import patch
 from stepwell import StepwellError
 from stepwell.memory import spool
 from stepwell.runtime import session
-from tests.simulator import agents, checkers, inquest, model, nemesis
+from tests.simulator import agents, checkers, inquest, mixes, model, nemesis
 from tests.simulator.disk import InjectedStoreError
 from tests.simulator.people import People
 from tests.simulator.world import Injected, World
@@ -168,6 +168,7 @@ def _judge(seed, world):
             for entered in record.get("states", ()):
                 edges.add((state, entered))
                 state = entered
+    counts.update({name: sum(found(evidence)) for name, (found, _) in mixes.MIXES.items()})
     return Report(seed, checkers.check(evidence), counts, edges, fingerprint)
 
 

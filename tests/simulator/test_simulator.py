@@ -8,6 +8,7 @@ from pathlib import Path
 import pytest
 
 from tests.simulator.dice import CHANCES, THEMES, Dice
+from tests.simulator.mixes import MIXES
 from tests.simulator.sabotage import SABOTAGES
 from tests.simulator.simulation import simulate
 from tests.simulator.tally import run_seeds
@@ -41,7 +42,15 @@ def test_every_fault_and_feature_occurs(tally):
         further = (seed for seed in FURTHER_SEEDS if name in THEMES.get(Dice(seed).theme, ()))
         return tally.counts[name] or any(simulate(seed).counts[name] for seed in further)
 
-    assert [name for name in (*CHANCES, "power cut loses commits") if not occurs(name)] == []
+    consequences = ("power cut loses commits", "displaced owner is fenced")
+    assert [name for name in (*CHANCES, *consequences) if not occurs(name)] == []
+
+
+@pytest.mark.xdist_group("tally")
+@pytest.mark.parametrize("name", MIXES)
+def test_every_mix_occurs(tally, name):
+    further = (seed for seed in FURTHER_SEEDS if Dice(seed).theme == MIXES[name][1])
+    assert tally.counts[name] or any(simulate(seed).counts[name] for seed in further)
 
 
 @pytest.mark.parametrize("name", SABOTAGES)

@@ -5,12 +5,14 @@ import asyncio
 from stepwell import Runtime
 from stepwell.stores.sqlite.presence import Presence
 from tests.simulator.dice import Dice
-from tests.simulator.disk import Disk, ProcessStore
+from tests.simulator.disk import Disk, Outage, ProcessStore
 from tests.simulator.evidence import Evidence
 from tests.simulator.loop import MAX_STEPS, Loop, Scheduler
 
 MAX_CRASHES = 12
 """In one seed. With more, little else would get to happen."""
+SILENCE_SECONDS = 0.6
+"""Until a process that is cut off counts as dead. The answer to a slow commit takes less."""
 
 
 class Injected(Exception):
@@ -100,7 +102,8 @@ class Process:
             grace_seconds=world.dice.choice((0.0, 0.5, 5.0)),
         )
         self.is_open, self.stopping = False, self.loop.create_future()
-        self.write_failed_in_stop = False
+        self.write_failed_in_stop = self.was_taken_for_dead = False
+        self.outage = None
         self.errands, self.inboxes = [], []
         self.asking = None
         """The run that last called a model."""
@@ -132,6 +135,27 @@ class Process:
         self.is_open, self.loop.dead = False, True
         self.world.processes.remove(self)
         self.world.presence.leave(self.store.holder)
+        self.world.scheduler.stir()
+
+    def cut_off(self):
+        """As on Postgres: it cannot reach the store, and is soon taken for dead, but its tools run on."""
+        world, seconds = self.world, SILENCE_SECONDS + self.world.dice.uniform(0.1, 4)
+        self.outage = Outage(world.scheduler.now + seconds, hangs=world.dice.random() < 0.5)
+        world.say(f"{self.name} is cut off: {self.outage}")
+        world.evidence.crashes += 1
+        self.loop.call_later(SILENCE_SECONDS, self._fall_silent)
+        self.loop.call_later(seconds, self._rejoin)
+
+    def _fall_silent(self):
+        self.world.say("is taken for dead")
+        self.was_taken_for_dead = True
+        self.world.presence.leave(self.store.holder)
+        self.world.scheduler.stir()
+
+    def _rejoin(self):
+        self.world.say("is back")
+        self.outage = None
+        self.world.presence.join(self.store.holder)
         self.world.scheduler.stir()
 
     async def boundary(self, crash):

@@ -1,5 +1,7 @@
 """That everything ends, rests and restores as it should."""
 
+from itertools import pairwise
+
 _CRASHES_TO_GIVE_UP = 5
 
 
@@ -28,6 +30,13 @@ def restore_equals_live(evidence):
         for name in live:
             if live[name] != restored[name]:
                 yield f"{place}: `{name}` was {live[name]}, and is restored as {restored[name]}"
+
+
+def displaced_owners_write_nothing(evidence):
+    for thread, journal in evidence.journals.items():
+        for first, second in pairwise(record["cursor"] for record in journal.records):
+            if int(second.split("-")[0]) < int(first.split("-")[0]):
+                yield f"{thread} has {second} after {first}, so an owner wrote after it was displaced"
 
 
 def verify_is_clean(evidence):

@@ -81,3 +81,10 @@ def previews_have_their_text(evidence):
                     whole = "".join(chunks.get(number, "") for number in range(len(chunks)))
                     if f"{len(whole):,}" != size:
                         yield f"{ref} of {thread} has {len(whole):,} of its {size} characters"
+
+
+def forks_outlive_their_source(evidence):
+    for fork, left in evidence.orphaned_chunks.items():
+        for (thread, ref), chunks in evidence.chunks.items():
+            if thread == fork and left.get((thread, ref)) != chunks:
+                yield f"{ref} of {fork} went with {evidence.forks[fork]}, which it is a fork of"
