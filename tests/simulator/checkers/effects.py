@@ -100,14 +100,16 @@ def reports_are_true(evidence):
                 yield f"{call.id} is reported as done, with a result that nobody gave: {text}"
             for entry in entries:
                 undisturbed = entry.outcome == "success" and not entry.disturbed and entry.process.is_open
-                if undisturbed and status != "done" and not _came_too_late(journal, entry):
+                if undisturbed and status != "done" and not _came_too_late(journal, entry, entries):
                     yield f"{call.id} succeeded in a process that lived on, but is reported as {status}"
 
 
-def _came_too_late(journal, entry):
-    """Whoever took the thread over may have closed the call. The model must then be told of an effect."""
+def _came_too_late(journal, entry, entries):
+    """Whoever took the thread over may have made the call again, or closed it. The model is then told."""
     is_told = any(record["call_id"] == entry.call for record in journal.by_kind["late_result"])
-    return entry.process.was_taken_for_dead and (is_told or entry.effect == "read")
+    return entry.process.was_taken_for_dead and (
+        is_told or entry.effect == "read" or entry is not entries[-1]
+    )
 
 
 def _true_results(evidence, call, entries):
