@@ -19,8 +19,6 @@ NEVER_MADE = {
     ("ProviderProjection", "Cancelled"),  # The record that enters it also leaves it.
     ("StreamIntervention", "Cancelled"),  # The input that enters it also leaves it.
     ("ModelStreaming", "Cancelled"),  # A request is out, so the way is through Interrupted.
-    # Nothing is in flight or faulted in Approval, so a crash there has nothing to recover.
-    ("Approval", "Recovery"),
 }
 
 

@@ -199,7 +199,7 @@ async def test_a_missing_extra_is_an_error_with_a_remedy(ann, monkeypatch):
 
 async def test_an_agent_that_needs_the_missing_extra_is_refused(monkeypatch):
     monkeypatch.setitem(sys.modules, "onnxruntime", None)
-    with pytest.raises(UsageError, match="'embeddings' extra"):
+    with pytest.raises(UsageError, match="`embeddings` extra"):
         await Agent(Script("Hello."), semantic_search=True).run("Hi")
 
 

@@ -98,5 +98,5 @@ def authenticate(request):
     return Principal(user, {"user": user}) if user else None
 
 
-def authorize(principal, action, thread):
-    return True if principal.id == "manager" and action in ("list", "read", "approve") else None
+def authorize(principal, right, thread):
+    return True if principal.id == "manager" and right in ("list", "read", "approve", "edit") else None

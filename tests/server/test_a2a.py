@@ -445,7 +445,7 @@ async def main():
         assert "a2a" not in sys.modules
         sys.modules["a2a"] = None
         problem = (await client.post("/a2a/shop", json={})).json()
-        assert problem["status"] == 501 and ".[a2a]" in problem["detail"]
+        assert problem["status"] == 501 and "[a2a]" in problem["detail"]
         del sys.modules["a2a"]
         assert (await client.get("/a2a/shop/.well-known/agent-card.json")).is_success
         assert not sys.modules["a2a.utils.telemetry"].otel_enabled

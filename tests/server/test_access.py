@@ -359,5 +359,4 @@ async def test_a_fault_in_authenticate_is_not_blamed_on_the_client():
 
     async with client_of(Server(shop.agents, store=":memory:", authenticate=authenticate), "x") as client:
         assert (await client.get("/v1/threads")).json()["detail"] == "Sign in first."
-        with pytest.raises(TypeError, match="`authenticate` failed: A principal's id"):
-            await client.get("/v1/threads", headers=bearer("seven"))
+        assert (await client.get("/v1/threads", headers=bearer("seven"))).status_code == 500

@@ -72,7 +72,7 @@ _MOVES = {
     "ModelStreaming": "StreamIntervention ToolPlanning Interrupted Continue Recovery",
     "StreamIntervention": "ModelStreaming Approval Continue Failed",
     "ToolPlanning": "Approval ToolDenied ToolExecution WaitingForResume Continue Recovery",
-    "Approval": "StreamIntervention ToolPlanning ToolDenied WaitingForResume Continue Recovery",
+    "Approval": "StreamIntervention ToolPlanning ToolDenied WaitingForResume Continue",
     "ToolDenied": "ToolPlanning Approval ToolExecution Interrupted WaitingForResume Continue Recovery",
     "ToolExecution": "ToolPlanning Approval ToolDenied Interrupted WaitingForResume Continue Recovery",
     "Interrupted": "Recovery",

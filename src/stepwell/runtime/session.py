@@ -288,10 +288,12 @@ class Session:
             self._quarantined = True
 
         awaited = {*(state.run.open_actions() if state.run else ()), *(d.action.id for d in state.outbox)}
+        # Another holder may have given a call up for lost meanwhile. Its result is then a late one.
+        late = [x for x in self._inputs if type(x) is i.ToolReturned and x.action_id not in awaited]
         in_hand = [x for x in self._inputs if isinstance(x, _ANSWERS) and x.action_id in awaited]
         in_hand += left_running(awaited.difference(self.crew.in_flight()))
         alive = [*self.crew.in_flight(), *(x.action_id for x in in_hand if isinstance(x, _RESULTS))]
-        self._inputs = deque(in_hand)
+        self._inputs = deque(in_hand + late)
         self._feed(i.Opened(self.thread, claim.nonce, self._crashed, tuple(alive)))
         if self.crew.live and self.crew.live.pieces:
             self._kernel.feed(

@@ -27,7 +27,9 @@ def on_opened(scope: Scope, event: Opened) -> Moves:
     if run := state.run:
         lost = tuple(action_id for action_id in run.open_actions() if action_id not in event.alive)
         if lost or (event.crashed and not run.parked):
-            yield r.Recovered(lost, event.crashed, states=enter(run, LoopState.RECOVERY))
+            # A request that has outlived the crash of another holder is still streaming.
+            states = () if run.request_id in event.alive else enter(run, LoopState.RECOVERY)
+            yield r.Recovered(lost, event.crashed, states=states)
         for call in run.calls.values():
             if call.status == "running" and call.action_id in lost:
                 yield r.CallFaulted(

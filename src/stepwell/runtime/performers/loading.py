@@ -68,7 +68,9 @@ class Binding:
         return self._rules[name]
 
     def serves(self, action: LoadAgent) -> bool:
-        return (self.action.run_id, self.action.terms) == (action.run_id, action.terms)
+        # Another holder may have given the run its instructions meanwhile.
+        agrees = action.instructions in (None, self.config.instructions)
+        return agrees and (self.action.run_id, self.action.terms) == (action.run_id, action.terms)
 
 
 Agents = Mapping[str, AgentSpec]

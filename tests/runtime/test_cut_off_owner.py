@@ -1,0 +1,125 @@
+"""An owner whose commit fails, and which is taken for dead before it reaches the store again."""
+
+import asyncio
+
+from stepwell import Agent, Runtime
+from stepwell.errors import StoreError
+from stepwell.kernel.model import ModelFault
+from stepwell.models import ModelError
+from stepwell.stores.protocol import Clock
+from stepwell.stores.sqlite.database import MemoryDatabase
+from stepwell.stores.sqlite.presence import Presence
+from stepwell.stores.sqlite.store import SqliteStore
+from stepwell.testing import FunctionModel, ScriptedModel, call
+from tests.support.runs import Gate, until
+
+
+class Link(SqliteStore):
+    """One process's way to a shared store. While `is_cut`, it fails and the others take it for dead."""
+
+    is_cut, failures = False, 0
+
+    def __init__(self, database, presence):
+        super().__init__(database, presence, Clock())
+        self.presence = presence
+
+    async def join(self):
+        self.holder = await super().join()
+        return self.holder
+
+    def cut(self, is_cut):
+        self.is_cut = is_cut
+        (self.presence.leave if is_cut else self.presence.join)(self.holder)
+
+    def _check(self):
+        if self.is_cut:
+            self.failures += 1
+            raise StoreError("The server cannot be reached.")
+
+    async def claim(self, *arguments):
+        self._check()
+        return await super().claim(*arguments)
+
+    async def commit(self, batch):
+        self._check()
+        return await super().commit(batch)
+
+
+def links():
+    shared = MemoryDatabase(), Presence()
+    return Link(*shared), Link(*shared)
+
+
+async def test_a_result_in_hand_settles_the_uncertain_call():
+    gate, (a, b) = Gate(), links()
+
+    async def pay() -> str:
+        await gate.pass_through()
+        return "Paid."
+
+    agent = Agent(ScriptedModel([call("pay"), "Done."]), tools=[pay])
+    async with Runtime(agent, store=a) as first, Runtime(agent, store=b) as second:
+        running = asyncio.create_task(first.run("Pay.", thread="t"))
+        await gate.reached()
+        running.cancel()
+        a.cut(True)
+        gate.open()
+        await until(lambda: a.failures)
+        assert [item.kind for item in (await second.run(thread="t")).pending] == ["uncertain"]
+        await second.drain()
+        a.cut(False)
+        await first.drain()
+        assert await second.pending() == []
+        assert (await second.run(thread="t")).output == "Done."
+
+
+async def test_a_model_call_outlives_a_takeover_by_a_process_that_died_at_once():
+    gate, (a, b), asked = Gate(), links(), []
+
+    async def reply(request):
+        asked.append(request)
+        if len(asked) > 1:
+            return "Done."
+        await gate.pass_through()
+        raise ModelError(ModelFault("stale", "The connection was closed."))
+
+    async with Runtime(Agent(FunctionModel(reply)), store=a) as first:
+        running = asyncio.create_task(first.run("Go.", thread="t"))
+        await gate.reached()
+        running.cancel()
+        a.cut(True)
+        gate.open()
+        await until(lambda: a.failures)
+        assert await b.claim("t", await b.join())
+        b.cut(True)  # It dies before its first commit.
+        a.cut(False)
+        await first.drain()
+        assert [run.status for run in await first.runs()] == ["completed"]
+
+
+async def test_a_run_keeps_the_instructions_that_another_holder_gave_it():
+    (a, b), times, seen, gate = links(), iter(range(9)), [], Gate()
+
+    async def instructions(ctx):
+        if (now := next(times)) == 0:
+            a.cut(True)
+        return f"It is {now} o'clock."
+
+    async def reply(request):
+        seen.append(request.system)
+        if len(seen) == 1:
+            await gate.pass_through()
+        return "Done."
+
+    agent = Agent(FunctionModel(reply), instructions=instructions)
+    async with Runtime(agent, store=a) as first:
+        running = asyncio.create_task(first.run("Go.", thread="t"))
+        await until(lambda: a.failures)
+        running.cancel()
+        async with Runtime(agent, store=b, grace_seconds=0) as second:
+            running = asyncio.create_task(second.run(thread="t"))
+            await gate.reached()
+            running.cancel()
+        a.cut(False)
+        await first.drain()
+    assert seen == ["It is 1 o'clock."] * 2
