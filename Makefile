@@ -24,6 +24,7 @@ soak: .venv/installed
 	$(BIN)/python -m tests.simulator --seeds 100000
 
 bench: .venv/installed
+	$(BIN)/python -m compileall -q src  # As pip does for the peers.
 	$(BIN)/python -m benchmarks.compare $(ARGS)
 
 .venv/installed: pyproject.toml

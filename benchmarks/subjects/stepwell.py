@@ -1,12 +1,10 @@
 """Stepwell through its public API, with default settings but for the step limit. Every tool is a `write`."""
 
-from collections.abc import Sequence
+import json
 
 from benchmarks.subjects.script import ANSWER, MAX_STEPS, TOOLS, History, Setup, model_turn
-from stepwell import Agent, Limits, RunResult, Runtime
-from stepwell.kernel.messages import ToolCall, ToolResult
-from stepwell.kernel.model import ModelRequest
-from stepwell.testing import FunctionModel, call
+from stepwell import Agent, Limits, Message, RunResult, Runtime
+from stepwell.models import ChatCompletionsModel, ModelReply, ModelRequest, ToolCall, ToolResult
 
 
 def history(request: ModelRequest) -> History:
@@ -18,11 +16,17 @@ def history(request: ModelRequest) -> History:
                 yield "call", part.id
 
 
-async def scripted(request: ModelRequest) -> str | Sequence[ToolCall]:
-    if request.purpose == "summary":
-        return f"A scripted summary of {request.turn} model turns."
-    calls = await model_turn(history(request), request.turn)
-    return [call(name, **arguments) for _, name, arguments in calls] or ANSWER
+class ScriptedModel:
+    """As for the peers: the runtime's own model protocol, with a reply that is not streamed."""
+
+    name = "scripted"
+
+    async def respond(self, request: ModelRequest, on_delta: object) -> ModelReply:
+        if request.purpose == "summary":
+            return ModelReply(Message.assistant(f"A scripted summary of {request.turn} model turns."))
+        turn = await model_turn(history(request), request.turn)
+        calls = [ToolCall(call_id, name, json.dumps(arguments)) for call_id, name, arguments in turn]
+        return ModelReply(Message.assistant(*calls or [ANSWER]))
 
 
 def outcome(result: RunResult) -> str:
@@ -33,12 +37,7 @@ def outcome(result: RunResult) -> str:
 
 class Subject:
     async def open(self, setup: Setup) -> None:
-        if setup.url:
-            from stepwell.models import ChatCompletionsModel
-
-            model = ChatCompletionsModel(setup.model, base_url=setup.url)
-        else:
-            model = FunctionModel(scripted, "scripted")
+        model = ChatCompletionsModel(setup.model, base_url=setup.url) if setup.url else ScriptedModel()
         agent = Agent(model, name="bench", tools=TOOLS, limits=Limits(steps=MAX_STEPS))
         store = setup.store or ":memory:"
         self.runtime = Runtime(agent, store=store if ":" in store else f"{store}/store.db")

@@ -47,6 +47,7 @@ INTERNAL = {
         for name in ("graph", "needs_input", "takes_as_input", "team", "warn_of_idle_rules")
     ),
     *(f"RunRequest.{name}" for name in ("errand", "has_task", "lineage", "start_time", "top_agent", "turns")),
+    *(f"RunInfo.{name}" for name in ("accepted_seq", "ended_seq", "fingerprint")),
     *(f"{name}.tools" for name in ("Knowledge", "Skills")),
     *(
         f"{name}.__init__"

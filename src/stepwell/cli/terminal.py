@@ -9,16 +9,15 @@ import shutil
 import sys
 from contextlib import suppress
 from pathlib import Path
-from typing import Any, TextIO
+from typing import TextIO
 
-from msgspec import Struct
-from msgspec.structs import asdict
 from rich.console import Console
 from rich.style import Style
 from rich.text import Text
 
 from stepwell.cli import visible
 from stepwell.errors import StepwellError
+from stepwell.kernel.codec import plain
 
 Span = str | tuple[str, str]
 """Text, or text and a style."""
@@ -96,7 +95,7 @@ class Terminal:
 
     def document(self, **fields: object) -> None:
         """The one thing on standard output, with `--json`."""
-        self.out.write(json.dumps(_plain(fields), indent=2) + "\n")
+        self.out.write(json.dumps(plain(fields, tag_field=None), indent=2) + "\n")
 
     def suggest(self, label: str, *commands: str) -> None:
         self.err.line((label, "dim"))
@@ -110,7 +109,9 @@ class Terminal:
         self._reserved = True
         file = self.out.file
         if file is sys.__stdout__ and isinstance(file, io.TextIOWrapper) and sys.__stderr__:
-            self.out.file = os.fdopen(os.dup(1), "w", encoding=file.encoding, errors=file.errors)
+            self.out.file = os.fdopen(
+                os.dup(1), "w", encoding=file.encoding, errors=file.errors, closefd=False
+            )
             os.dup2(2, 1)
             file.reconfigure(line_buffering=True)
         else:
@@ -141,16 +142,6 @@ class Terminal:
             import termios
 
             termios.tcflush(sys.stdin, termios.TCIFLUSH)
-
-
-def _plain(value: Any) -> Any:
-    """With every field: the stored form leaves out those at their default, which scripts would miss."""
-    if isinstance(value, Struct):
-        config = value.__struct_config__
-        return _plain(({config.tag_field: config.tag} if config.tag_field else {}) | asdict(value))
-    if isinstance(value, dict):
-        return {key: _plain(item) for key, item in value.items()}
-    return [_plain(item) for item in value] if isinstance(value, list | tuple) else value
 
 
 class _Escaped(logging.Formatter):

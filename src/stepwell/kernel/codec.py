@@ -7,7 +7,16 @@ import msgspec
 from stepwell.kernel.errors import UnreadableRecord
 from stepwell.kernel.messages import Message, Transcript
 
-_INTERNAL_FIELDS = ("typed", "answer", "run_inbox", "opaque", "_lineage")
+_INTERNAL_FIELDS = {
+    "typed",
+    "answer",
+    "run_inbox",
+    "opaque",
+    "_lineage",
+    "accepted_seq",
+    "ended_seq",
+    "fingerprint",
+}
 
 
 def _to_builtin(value: object) -> object:
@@ -40,12 +49,12 @@ def decode(data: bytes | str, kind: Any) -> Any:
         raise UnreadableRecord(f"this release cannot read it ({error})") from None
 
 
-def plain(value: object) -> Any:
-    """JSON for others. Unlike the stored form, this has every public field, and every tag is `type`."""
+def plain(value: object, tag_field: str | None = "type") -> Any:
+    """JSON for others, with every public field. With no `tag_field`, tags have their stored names."""
     if isinstance(value, msgspec.Struct):
-        tag = value.__struct_config__.tag
-        fields = {x: plain(getattr(value, x)) for x in value.__struct_fields__ if x not in _INTERNAL_FIELDS}
-        return {"type": tag, **fields} if tag else fields
+        config, names = value.__struct_config__, value.__struct_fields__
+        fields = {x: plain(getattr(value, x), tag_field) for x in names if x not in _INTERNAL_FIELDS}
+        return {tag_field or config.tag_field: config.tag, **fields} if config.tag else fields
     if isinstance(value, list | tuple | Transcript):
-        return [plain(item) for item in value]
-    return {key: plain(item) for key, item in value.items()} if isinstance(value, dict) else value
+        return [plain(item, tag_field) for item in value]
+    return {key: plain(item, tag_field) for key, item in value.items()} if isinstance(value, dict) else value

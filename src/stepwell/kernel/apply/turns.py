@@ -68,9 +68,10 @@ def model_replied(state: State, record: r.ModelReplied) -> None:
         history.append(state, message)
     runs.say(state, run, message.text)
     run.held, run.screened, run.discarded = None, False, 0
-    run.finish = None if message.calls else record.finish
+    calls = message.calls
+    run.finish = None if calls else record.finish
     run.continuations = run.continuations + 1 if run.finish in ("truncated", "paused") else 0
-    for call in message.calls:
+    for call in calls:
         state.call_count += 1
         try:
             written = parse_arguments(call.arguments)
