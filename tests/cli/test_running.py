@@ -206,3 +206,20 @@ def test_a_workflow_with_no_input_starts_once_on_a_named_thread_and_tells_of_dou
         done = stepwell("run", "job.py", name, "night-1")
         assert done.status == 0 and "Unknown outcome: post may or may not have acted" in done.err
     assert Path("ledger.txt").read_text() == "posted"
+
+
+def test_each_run_id_is_a_run_of_its_own_on_a_shared_thread():
+    Path("job.py").write_text(JOB.replace("raise ConnectionError", "print"))
+    for day in ("1", "2", "1", "2"):
+        assert stepwell("run", "job.py", "--thread", "jobs", "--run-id", day).status == 0
+    assert Path("ledger.txt").read_text() == "posted" * 2
+    assert stepwell("run", "shop.py", "--thread", "jobs", "--run-id", "3").status == 2
+
+
+def test_a_run_id_can_be_repeated_after_a_handoff():
+    Path("desk.py").write_text(
+        "from stepwell import Agent\nfrom stepwell.testing import ScriptedModel, call\n"
+        "model = ScriptedModel([call('transfer_to_back'), 'Here.'])\n"
+        "front = Agent(model, name='front', handoffs=[Agent(model, name='back')])"
+    )
+    assert [stepwell("run", "desk.py", "Hi.", "--run-id", "1").out for _ in range(2)] == ["Here.\n"] * 2

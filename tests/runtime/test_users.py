@@ -10,7 +10,7 @@ from pydantic import BaseModel
 from starlette.authentication import AuthCredentials, SimpleUser
 from starlette.testclient import TestClient
 
-from stepwell import Agent, Approve, Context, Runtime, tool
+from stepwell import Agent, Approve, Context, Limits, Runtime, tool
 from stepwell.errors import NotFound, WrongOwner
 from stepwell.testing import ScriptedModel, call
 
@@ -81,3 +81,17 @@ def test_the_manuals_web_app_lets_only_another_manager_approve(tmp_path, monkeyp
         answers = [client.post(f"/approve/{item['id']}", headers={"user": x}) for x in ("ann", "bob", "sue")]
     assert [answer.status_code for answer in answers] == [403, 403, 200]
     assert answers[-1].json()["output"] == "Refunded."
+
+
+async def test_a_decision_sent_again_with_a_higher_limit_does_not_change_the_user():
+    def whose(ctx: Context):
+        return ctx.metadata["user"]
+
+    agent = Agent(ScriptedModel([call("refund"), call("whose"), "Done."]), tools=[refund, whose])
+    async with Runtime(agent) as runtime:
+        waiting = await runtime.run("Go.", thread="t", metadata={"user": "ann"}, limits=Limits(steps=1))
+        for limits in (None, Limits(steps=5)):
+            await runtime.run(
+                decisions=[Approve(waiting.pending[0].id)], metadata={"user": "sue"}, limits=limits
+            )
+        assert (await runtime.snapshot("t")).messages[-2].results[0].text == "ann"

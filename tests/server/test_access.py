@@ -329,11 +329,11 @@ async def test_a_cursor_tells_nothing_of_anothers_things(client):
 async def test_authorize_sees_the_item_as_it_would_run_and_editing_is_a_right_of_its_own():
     def authorize(principal, right, thread, item):
         if right == "approve":
-            return item is None or item.arguments["amount"] <= 500
+            return item is None or item.arguments.get("amount", 0) <= 500
         return right == "read" or principal.id == "senior" or None
 
     @tool(requires_approval=True)
-    def pay(amount: int):
+    def pay(amount: int = 900):
         return amount
 
     agent = Agent(ScriptedModel([call("pay", amount=9), "Paid."]), name="shop", tools=[pay])
@@ -342,15 +342,20 @@ async def test_authorize_sees_the_item_as_it_would_run_and_editing_is_a_right_of
         (item,) = (await run(client, "pay", thread="t"))["result"]["pending"]
         assert [x.id for x in await server.runtime.pending(server.thread_id("ann", "t"))] == [item["id"]]
 
-        async def edit(who, amount):
-            path, body = f"/v1/pending/{item['id']}", {"type": "approve", "arguments": {"amount": amount}}
+        async def edit(who, **arguments):
+            path, body = f"/v1/pending/{item['id']}", {"type": "approve", "arguments": arguments}
             may_edit = (await client.get(path, headers=bearer(who))).json()["may_edit"]
             return may_edit, (
                 await client.post(f"{path}/decision", json=body, headers=bearer(who))
             ).status_code
 
-        tries = [await edit("as-junior", 10), await edit("as-senior", 9000), await edit("as-senior", 10)]
-    assert tries == [(False, 403), (True, 403), (True, 200)]
+        assert await edit("as-junior", amount=10) == (False, 403)
+        assert await edit("as-senior", amount=9000) == (True, 403)
+        assert await edit("as-senior") == (True, 200)  # Its default is over the limit, so it is asked again.
+        item = (await server.runtime.result(item["run_id"])).pending[0].to_dict()
+        assert item["arguments"] == {"amount": 900}
+        assert await edit("as-senior", amount=10) == (False, 200)
+        assert (await server.runtime.result(item["run_id"])).output == "Paid."
 
 
 async def test_a_fault_in_authenticate_is_not_blamed_on_the_client():

@@ -29,6 +29,7 @@ parrot = FunctionModel(lambda request: request.messages[-1].text)
 agents = [
     echo("untyped"),
     echo("number", int),
+    echo("text", str),
     echo("order", Order),
     Agent(parrot, name="typed", input_type=Order),
     Agent(parrot, name="plain"),
@@ -43,6 +44,8 @@ CASES = [
     ("untyped", "[]", {"got": []}),
     ("untyped", LONG, {"got": LONG}),
     ("untyped", json.dumps([LONG]), {"got": [LONG]}),
+    ("text", '{"a": 1}', {"got": '{"a": 1}'}),
+    ("text", "42", {"got": "42"}),
     ("number", "42", {"got": 42}),
     ("number", "null", REFUSED),
     ("order", '{"cents": 5}', {"got": {"cents": 5}}),
@@ -152,4 +155,4 @@ async def test_half_an_emoji_is_spelled_out_in_an_input(client):
     ],
 )
 def test_messages_stay_where_an_input_would_lose_something(request_):
-    assert with_text_as_input(request_, is_workflow=True, is_typed=False) == request_
+    assert with_text_as_input(request_, is_workflow=True, schema={}) == request_

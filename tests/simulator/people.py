@@ -101,12 +101,9 @@ class People:
         elif dice.roll("caller streams"):
             result = await self._read(runtime.stream(request), into=self.evidence.streams)
         else:
+            may_be_stale = dice.is_on("read is slow")  # The faults may stop while it reads.
             result = await runtime.run(request)
-            if (
-                result.status == "waiting"
-                and result.thread in self.threads
-                and not dice.is_on("read is slow")
-            ):
+            if result.status == "waiting" and result.thread in self.threads and not may_be_stale:
                 self._witness(result)
         self.world.say(f"is told {result}")
         self.evidence.results.append(result)

@@ -44,7 +44,14 @@ RETURNED = (
 INTERNAL = {
     *(
         f"AgentSpec.{name}"
-        for name in ("graph", "needs_input", "takes_as_input", "team", "warn_of_idle_rules")
+        for name in (
+            "graph",
+            "needs_input",
+            "takes_as_input",
+            "team",
+            "warn_of_idle_rules",
+            "with_text_as_input",
+        )
     ),
     *(f"RunRequest.{name}" for name in ("errand", "has_task", "lineage", "start_time", "top_agent", "turns")),
     *(f"RunInfo.{name}" for name in ("accepted_seq", "ended_seq", "fingerprint")),

@@ -162,7 +162,7 @@ def slow_payers(gate, paid):
 
 
 @pytest.mark.each_store
-@pytest.mark.parametrize("then", ["it ends", "a cancel"])
+@pytest.mark.parametrize("then", ["it ends", "a cancel", "an interrupt"])
 async def test_running_out_lets_a_write_under_way_finish_unless_a_cancel_follows(path, then, monkeypatch):
     monkeypatch.setattr("stepwell.runtime.crew.CANCEL_GRACE_SECONDS", 0)
     gate, paid = Gate(), []
@@ -175,6 +175,10 @@ async def test_running_out_lets_a_write_under_way_finish_unless_a_cancel_follows
                 pass
         await asyncio.sleep(0.05)
         if then == "a cancel":
+            await runtime.cancel("t")
+        elif then == "an interrupt":
+            await runtime.submit("again", thread="t", on_busy="interrupt", limits=Limits(nodes=1))
+            await asyncio.wait([running])
             await runtime.cancel("t")
         gate.open()
         result = await running
@@ -193,7 +197,7 @@ async def test_a_tree_that_completes_names_its_calls_of_unknown_outcome(path):
 
     flow = Workflow("flow")
     flow.map(flow.input, Agent(FunctionModel(think), name="poster", tools=[post]))
-    result = await flow.run(["a", "b"], thread="t", store=path)
-    ((thread, tool_name),) = [(x.thread, x.tool) for x in result.unknown_calls]
-    assert (result.status, thread[-2:], tool_name) == ("completed", "-1", "post")
+    result = await flow.run(["a", "b", "b"], thread="t", store=path)
+    unknown = sorted((x.thread[-2:], x.tool) for x in result.unknown_calls)
+    assert (result.status, unknown) == ("completed", [("-1", "post"), ("-2", "post")])
     assert await flow.run(thread="t", store=path) == result

@@ -24,6 +24,8 @@ from stepwell.kernel.graph import INPUT, Node
 from stepwell.kernel.memory import MEMORY_TOOLS, READ_TOOL, SEARCH_TOOL
 from stepwell.kernel.messages import Message
 from stepwell.kernel.model import TOOL_NAME, ModelSettings
+from stepwell.kernel.request import RunRequest
+from stepwell.kernel.rules import entry
 from stepwell.kernel.run_result import OutputT
 from stepwell.kernel.validation import check_id, check_value
 from stepwell.kernel.values import Json, clean
@@ -118,9 +120,8 @@ class AgentSpec(Generic[OutputT]):
             as_model(given)
 
         self.name, self.description = name or "", clean(description)
-        self.input_type = (
-            None if input_type is None or input_type is str else OutputType(input_type, "input_type")
-        )
+        is_untyped = input_type is None or (input_type is str and self.graph is None)
+        self.input_type = None if is_untyped else OutputType(input_type, "input_type")
         self._team = {"subagents": subagents, "background_agents": background_agents, "handoffs": handoffs}
         for label, agents in self._team.items():
             if not callable(agents):
@@ -181,6 +182,10 @@ class AgentSpec(Generic[OutputT]):
             return True
         templates = [self.graph.result, *(node.templates for node in self.graph.nodes)]
         return INPUT in map(bindings.head, bindings.names(templates))
+
+    def with_text_as_input(self, request: RunRequest) -> RunRequest:
+        schema = self.input_type.schema if self.input_type else {}
+        return entry.with_text_as_input(request, is_workflow=self.graph is not None, schema=schema)
 
     def takes_as_input(self, value: object) -> bool:
         """Else it is messages."""

@@ -7,16 +7,7 @@ import msgspec
 from stepwell.kernel.errors import UnreadableRecord
 from stepwell.kernel.messages import Message, Transcript
 
-_INTERNAL_FIELDS = {
-    "typed",
-    "answer",
-    "run_inbox",
-    "opaque",
-    "_lineage",
-    "accepted_seq",
-    "ended_seq",
-    "fingerprint",
-}
+_INTERNAL = ("typed", "answer", "run_inbox", "opaque", "accepted_seq", "ended_seq", "fingerprint")
 
 
 def _to_builtin(value: object) -> object:
@@ -53,7 +44,7 @@ def plain(value: object, tag_field: str | None = "type") -> Any:
     """JSON for others, with every public field. With no `tag_field`, tags have their stored names."""
     if isinstance(value, msgspec.Struct):
         config, names = value.__struct_config__, value.__struct_fields__
-        fields = {x: plain(getattr(value, x), tag_field) for x in names if x not in _INTERNAL_FIELDS}
+        fields = {x: plain(getattr(value, x), tag_field) for x in names if x[0] != "_" and x not in _INTERNAL}
         return {tag_field or config.tag_field: config.tag, **fields} if config.tag else fields
     if isinstance(value, list | tuple | Transcript):
         return [plain(item, tag_field) for item in value]

@@ -50,6 +50,8 @@ class Approve(Tagged, frozen=True):
     id: str
     arguments: dict[str, Json] | None = None
     by: str | None = None
+    _exact: bool = field(default=False, name="exact")
+    """A policy has judged these very arguments, so not even a default may be added without asking again."""
 
 
 class Deny(Tagged, frozen=True):

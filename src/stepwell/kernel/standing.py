@@ -62,7 +62,8 @@ def standing(state: State, now: float) -> Standing:
     else:
         status = state.last_reason.status if state.last_reason else "idle"
     if state.outbox and not wakes:
-        agent = state.outbox[-1].action.terms.agent_id
+        owed = state.outbox[-1].action.terms  # Its run may have been cancelled before it could start.
+        agent, top = owed.agent_id, owed.top_agent if owed.lineage else None
     wakes += [delivery.retry_at for delivery in state.outbox if delivery.action.terms.agent_id == agent]
     run_id, wake_at = latest.id if latest else None, min(wakes, default=None)
     return Standing(status, run_id, agent, resume_at, wake_at, usage, error, top, has_children, events)

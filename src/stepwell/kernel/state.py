@@ -69,6 +69,7 @@ class Call(Struct):
     """The tool's own request, if that is what a person last decided on."""
     edit: dict[str, Json] | None = None
     """A person's arguments, not yet validated."""
+    edit_is_exact: bool = False
     edited: bool = False
 
     unknown: tuple[int, ...] = ()
@@ -290,7 +291,7 @@ class State(Struct, forbid_unknown_fields=True):
     profile: Profile = Profile()
     working_set: dict[str, Json] = {}
     doubts: dict[str, Doubt] = {}
-    """By fingerprint."""
+    """By call, and the latest of each fingerprint by that."""
 
     turns: list[Message] = []
     """The window: the model's view of the conversation."""

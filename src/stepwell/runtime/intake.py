@@ -119,7 +119,8 @@ async def _plan(host: Host, request: RunRequest, batch: Batch, to_run: bool) -> 
 def _as_successor(request: RunRequest, failed: RunInfo) -> RunRequest:
     ids = {name: getattr(request, name) or getattr(failed, name) for name in TRACE_IDS}
     lineage = {"parent_run_id": failed.parent_run_id, "parent_thread_id": failed.parent_thread_id}
-    return replace(request, continue_run_id=failed.id, **ids, **lineage)
+    metadata = {} if request.decisions else request.metadata  # It is the decider's, and not the run's.
+    return replace(request, continue_run_id=failed.id, metadata=metadata, **ids, **lineage)
 
 
 def _is_open(run: RunInfo) -> bool:

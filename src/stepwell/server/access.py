@@ -80,6 +80,10 @@ class Access:
             )
         self._token, self._authenticate, self._authorize = token, authenticate, authorize
 
+    @property
+    def judges_items(self) -> bool:
+        return self._arity == 4
+
     async def principal(self, request: Request) -> Principal:
         scheme, _, given = request.headers.get("authorization", "").partition(" ")
         if (

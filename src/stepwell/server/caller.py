@@ -162,15 +162,18 @@ class Caller:
 
     async def decide(self, decisions: Sequence[Decision], *, dispatch_id: str | None = None) -> str:
         """All are taken or none, each in this principal's name. Returns the id of their tree's run."""
-        for decision in decisions:
-            row, view = await self.item(decision.id)
-            item = row.item
-            if isinstance(decision, Approve) and decision.arguments is not None:
-                item = replace(item, arguments=decision.arguments)  # What is approved is what would run.
-                await self.require("edit", view.info, item)
-            await self.require(right_to(item), view.info, item)
-        signed = [replace(decision, by=self.principal.id) for decision in decisions]
+        signed = [await self._signed(decision) for decision in decisions]
         return await self.runtime.submit(RunRequest(decisions=signed, dispatch_id=dispatch_id))
+
+    async def _signed(self, decision: Decision) -> Decision:
+        row, view = await self.item(decision.id)
+        item = row.item
+        if isinstance(decision, Approve) and decision.arguments is not None:
+            item = replace(item, arguments=decision.arguments)  # What is judged is what would run.
+            await self.require("edit", view.info, item)
+            decision = replace(decision, _exact=self.site.access.judges_items and self.owner is not None)
+        await self.require(right_to(item), view.info, item)
+        return replace(decision, by=self.principal.id)
 
     async def unseen(self, view: ThreadView | None, history: Sequence[Message]) -> list[Message]:
         """Of a history that a client has resent, the user's messages at its end that the journal lacks."""
@@ -192,6 +195,9 @@ class Caller:
         """Those that this principal may make of an open item."""
         may = await self.may(right_to(item), root, item)
         return [kind.__struct_config__.tag for kind in DECISIONS[item.kind] if may]
+
+    async def may_edit(self, item: Pending, root: ThreadInfo) -> bool:
+        return item.kind == "approval" and bool(item.call_id) and await self.may("edit", root, item)
 
     async def sight(self, thread: ThreadInfo) -> Sight:
         return Sight(await self.may("inspect", thread), await self.may("approve", thread))

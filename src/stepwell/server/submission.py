@@ -126,7 +126,7 @@ def _with_input(caller: "Caller", request: RunRequest, name: str | None) -> RunR
     text = request.turns[-1].text  # The gate counted it as one value.
     if entry.is_structured(text) and has_more_values(clean(text).encode(), MAX_BODY_VALUES):
         raise Problem(413, f"An input may have {MAX_BODY_VALUES:,} JSON values. Send fewer.")
-    return entry.with_text_as_input(request, is_workflow=bool(agent.graph), is_typed=bool(agent.input_type))
+    return agent.with_text_as_input(request)
 
 
 async def _lineage(caller: "Caller", request: RunRequest) -> dict[str, str]:

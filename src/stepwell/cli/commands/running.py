@@ -8,7 +8,6 @@ from typing import Annotated
 from msgspec.structs import replace
 from typer import Argument, Context, Option
 
-from stepwell.agent.spec import AgentSpec
 from stepwell.cli import app as apps
 from stepwell.cli import files, options, visible
 from stepwell.cli.driver import EXIT_STATUS, Driver
@@ -19,7 +18,6 @@ from stepwell.cli.terminal import Terminal
 from stepwell.cli.terms import Terms, takes_terms
 from stepwell.errors import NotFound, UsageError
 from stepwell.kernel.request import RunRequest
-from stepwell.kernel.rules import entry
 from stepwell.kernel.validation import check_request
 from stepwell.stores.protocol import ThreadView
 
@@ -69,7 +67,11 @@ def run(
     view = _find(place, thread, must_exist=must_exist or retry_failed)
     thread = thread or place.new_thread_id()
     chosen = loaded.choose(terms.agent, view.info.agent if view else None)
-    request = _addressed(replace(request, thread_id=thread, agent_id=chosen.name), chosen)
+    request = chosen.with_text_as_input(replace(request, thread_id=thread, agent_id=chosen.name))
+    if run_id is not None and continue_run is None and not retry_failed:
+        # The same command must be the same request: a new run, whoever has the thread by now.
+        request = replace(request, agent_id=terms.agent, input=request.input if request.has_task else {})
+        is_bare = prompt is None
     if is_bare and chosen.needs_input:
         raise UsageError("There is nothing to run. Give a PROMPT, or --thread or --continue to resume.")
     driver = Driver(place, loaded, chosen, thread)
@@ -98,7 +100,7 @@ def chat(ctx: Context, app: AppArgument, *, terms: Terms, by: By = None, store: 
     for number, turn in enumerate(_turns(place.terminal, blank, resume_first=unfinished)):
         place.loop.farewell, exists = farewell, True
         # To name the agent again would take the thread back from one that it was handed over to.
-        request = _addressed(replace(turn, agent_id=None) if number else turn, chosen)
+        request = chosen.with_text_as_input(replace(turn, agent_id=None) if number else turn)
         result = driver.converse(request, options.who(by))
         if (status := result.status) != "completed":
             driver.report(result)
@@ -132,10 +134,6 @@ def worker(
     except Interrupted:
         log.info("Stopped by a signal")
     return 0
-
-
-def _addressed(request: RunRequest, agent: AgentSpec) -> RunRequest:
-    return entry.with_text_as_input(request, is_workflow=bool(agent.graph), is_typed=bool(agent.input_type))
 
 
 def _find(place: Place, thread: str | None, *, must_exist: bool = False) -> ThreadView | None:

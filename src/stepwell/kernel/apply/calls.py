@@ -84,7 +84,7 @@ def call_ended(state: State, record: r.CallEnded) -> None:
     if call.twin and record.status == "done":
         threads.forget_doubt(state, call.twin.call_id)
     if record.doubt:
-        state.doubts.update(dict.fromkeys(record.doubt.fingerprints, record.doubt))
+        threads.keep_doubts(state, (record.doubt,))
     results = [call.result for call in run.calls.values() if call.result]
     if len(results) == len(run.calls):
         history.append(state, Message("user", tuple(results)))
@@ -157,8 +157,8 @@ def pending_closed(state: State, record: r.PendingClosed) -> None:
     call, opened = next((c, c.waiting) for c in calls if c.waiting and c.waiting.item.id == record.item_id)
     call.status, call.waiting = "queued", None
     match record.decision:
-        case Approve(arguments=edit, by=by):
-            call.approved_by = by
+        case Approve(arguments=edit, by=by, _exact=exact):
+            call.approved_by, call.edit_is_exact = by, exact
             call.gated, call.edit = True, None if canonical(edit) == canonical(call.arguments) else edit
             call.granted += opened.asked
             call.request = opened.request

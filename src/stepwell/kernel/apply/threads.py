@@ -51,7 +51,7 @@ def flush_inbox(state: State) -> None:
 
 def keep_doubts(state: State, doubts: tuple[Doubt, ...]) -> None:
     for doubt in doubts:
-        for key in doubt.fingerprints:
+        for key in (doubt.call_id, *doubt.fingerprints):
             if key not in state.doubts or state.doubts[key].call_id != doubt.call_id:
                 state.doubts[key] = doubt
 

@@ -167,7 +167,7 @@ def admit(scope: Scope) -> Moves:
             problem = f"The thread is busy with run {run.id}. Send this later, or with on_busy='queue'."
             yield from ending.end_queued(scope, accepted, Reason.REJECTED, problem)
         elif run.stopping:
-            continue
+            yield from ending.hurry(run) if on_busy == "interrupt" else ()
         elif on_busy == "interrupt":
             yield from ending.stop(
                 scope, run, Reason.INTERRUPTED, f"Request {accepted.run_id} interrupted it."

@@ -22,8 +22,8 @@ def on_cancel(scope: Scope, event: Cancel) -> Moves:
     if run and (run.id == event.run_id or event.run_id in run.joined):
         if not run.stopping:
             yield from stop(scope, run, Reason.CANCELLED, error, event.by, patient=event.patient)
-        elif run.stopping.patient and not event.patient:
-            yield from _cut_off(run, run.stopping, run.open_actions(), patient=False)
+        elif not event.patient:
+            yield from hurry(run, event.by)
     elif accepted := scope.state.queued(event.run_id):
         yield from end_queued(scope, accepted, Reason.CANCELLED, error)
     else:
@@ -47,10 +47,18 @@ def stop(
         scope.lookup_id = None
     for item in run.pending:
         yield r.PendingClosed(item.id, "withdrawn")
-    yield from _cut_off(run, stopping, in_flight, patient=patient)
+    yield from _cut_off(run, stopping, in_flight)
 
 
-def _cut_off(run: Run, stopping: r.RunInterrupted, in_flight: list[str], *, patient: bool) -> Moves:
+def hurry(run: Run, by: str | None = None) -> Moves:
+    """A run that is waiting for its calls to finish waits no longer. It ends for the same reason."""
+    if run.stopping and run.stopping.patient:
+        yield (stopping := r.RunInterrupted(run.stopping.reason, run.stopping.error, by=by))
+        yield from _cut_off(run, stopping, run.open_actions())
+
+
+def _cut_off(run: Run, stopping: r.RunInterrupted, in_flight: list[str]) -> Moves:
+    patient = stopping.patient
     spared = [call.action_id for call in run.calls.values() if patient and call.effect != "read"]
     if stopped := tuple(action_id for action_id in in_flight if action_id not in spared):
         yield StopWork(stopped)

@@ -151,7 +151,8 @@ def _judge(scope: Scope, run: Run, call: Call, finding: Finding) -> Moves:
         yield from closing.close(scope, run, call, "denied", f"The call was denied. {' '.join(reasons)}")
     elif call.edit is not None:
         # The person wrote these, so no rule need ask them, provided that they are what the tool gets.
-        if not _only_adds_defaults(call.edit, finding.arguments):
+        gains = call.edit_is_exact and not _only_adds_defaults(finding.arguments, call.edit)
+        if gains or not _only_adds_defaults(call.edit, finding.arguments):
             reason = "Validation changed the edited arguments to these, so nothing ran. Decide again."
             yield from waiting.open_item(scope, run, call, "approval", reason, finding.arguments)
     elif call.gated and changed:

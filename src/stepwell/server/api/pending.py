@@ -56,10 +56,9 @@ async def decide(
 async def _shown(caller: Caller, row: PendingRow, root: ThreadView) -> Json:
     item, sight = row.item, await caller.sight(root.info)
     decisions = [] if row.closed else await caller.decision_types(item, root.info)
-    is_editable = "approve" in decisions and bool(item.call_id)
     return sight.item(item).to_dict() | {
         "title": await common.title(caller, root),
         "decisions": decisions,
-        "may_edit": is_editable and await caller.may("edit", root.info, item),
+        "may_edit": bool(decisions) and await caller.may_edit(item, root.info),
         "closed": plain(row.closed),
     }

@@ -38,8 +38,9 @@ async def _frames(
                 for told in stream.tell(event):
                     yield _frame(told)
                 if isinstance(event, RunResult) and (event.status == "waiting" or run_id == run_ids[-1]):
-                    rights = [right for right in intake.RIGHTS if await caller.may(right, view.info)]
-                    for told in stream.finish(event, rights):
+                    mine = [x for x in event.pending if await caller.decision_types(x, view.info)]
+                    may_edit = {x.id: await caller.may_edit(x, view.info) for x in mine}
+                    for told in stream.finish(event, may_edit):
                         yield _frame(told)
                     return
 

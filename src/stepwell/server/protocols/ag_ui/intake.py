@@ -15,13 +15,11 @@ from stepwell.kernel.validation import check_id
 from stepwell.kernel.values import digest
 from stepwell.runtime import lookup
 from stepwell.server import submission
-from stepwell.server.access import Right
 from stepwell.server.caller import Caller, right_to
 from stepwell.server.problems import Problem
 from stepwell.server.protocols.ag_ui import interrupts
 from stepwell.stores.protocol import RunInfo, ThreadView
 
-RIGHTS: tuple[Right, ...] = ("approve", "answer")
 RECENT_RUNS = 100
 
 

@@ -14,7 +14,7 @@ WAIT = "wait:"
 _LAST_DATE_SECONDS = 253_402_300_799
 
 
-def of_item(item: Pending, *, is_shown_call: bool, may_decide: bool) -> ag.Interrupt:
+def of_item(item: Pending, *, is_shown_call: bool, may_decide: bool, may_edit: bool) -> ag.Interrupt:
     reasons = {"approval": "tool_call" if is_shown_call else "confirmation", "question": "input_required"}
     facts = {name: getattr(item, name) for name in ("kind", "agent", "tool", "arguments", "command", "phase")}
     expiry = item.expires_at and datetime.fromtimestamp(min(item.expires_at, _LAST_DATE_SECONDS), UTC)
@@ -23,7 +23,7 @@ def of_item(item: Pending, *, is_shown_call: bool, may_decide: bool) -> ag.Inter
         reason=reasons.get(item.kind, f"stepwell:{item.kind}"),
         message=item.reason,
         tool_call_id=item.call_id if is_shown_call else None,
-        response_schema=_schema(item) if may_decide else None,
+        response_schema=_schema(item, may_edit) if may_decide else None,
         expires_at=expiry.isoformat() if expiry else None,
         metadata={"stepwell": {**facts, "mayDecide": may_decide}},
     )
@@ -39,11 +39,11 @@ def of_wait(result: RunResult) -> ag.Interrupt:
     )
 
 
-def _schema(item: Pending) -> dict[str, Json]:
+def _schema(item: Pending, may_edit: bool) -> dict[str, Json]:
     fields: dict[str, Json]
     if item.kind == "approval":
         fields = {"approved": {"type": "boolean"}, "reason": {"type": "string"}}
-        if item.call_id:
+        if may_edit:
             fields["editedArgs"] = {"type": "object", "description": "Takes the place of all the arguments."}
     elif item.kind == "uncertain":
         fields = {

@@ -3,7 +3,7 @@
 So that history is the only cursor, and the same code serves a first request, a resume and a reconnect.
 """
 
-from collections.abc import Collection, Iterator
+from collections.abc import Iterator
 
 import msgspec
 from ag_ui import core as ag
@@ -14,8 +14,6 @@ from stepwell.kernel.run_result import FINAL_TOOL, RunResult
 from stepwell.kernel.values import Json
 from stepwell.runtime.child_events import Event
 from stepwell.runtime.events import TextDelta
-from stepwell.server.access import Right
-from stepwell.server.caller import right_to
 from stepwell.server.protocols.ag_ui import interrupts
 
 Told = Iterator[ag.BaseEvent]
@@ -80,13 +78,19 @@ class Stream:
                 yield from (ag.StepFinishedEvent(step_name=name) for name in sorted(self._steps))
                 self._steps, self._has_spoken = set(), False
 
-    def finish(self, result: RunResult, rights: Collection[Right]) -> Told:
+    def finish(self, result: RunResult, may_edit: dict[str, bool]) -> Told:
+        """`may_edit` has the items that this principal may decide."""
         if result.status == "failed":
             yield ag.RunErrorEvent(message=result.error or "The run failed.", code=result.reason)
             return
         outcome: ag.RunFinishedOutcome
         asked = [
-            interrupts.of_item(x, is_shown_call=x.call_id in self._calls, may_decide=right_to(x) in rights)
+            interrupts.of_item(
+                x,
+                is_shown_call=x.call_id in self._calls,
+                may_decide=x.id in may_edit,
+                may_edit=may_edit.get(x.id, False),
+            )
             for x in result.pending
             if x.kind != "frontend_tool"
         ]
