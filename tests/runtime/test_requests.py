@@ -248,7 +248,8 @@ async def test_a_resuming_request_changes_the_terms_that_it_sets_and_keeps_the_r
     shop = Shop()
     async with Runtime(shop.agent, store=":memory:") as runtime:
         waiting = await runtime.run("refund look", metadata={"a": 1, "b": 1}, run_mode="scheduled")
-        await runtime.run(decisions=approve(waiting), metadata={"b": 2}, session_id="s")
+        await runtime.run(thread=waiting.thread, metadata={"b": 2})
+        await runtime.run(decisions=approve(waiting), session_id="s")
         assert [run.id for run in await runtime.runs(session_id="s")] == [waiting.run_id]
     assert (shop.contexts[0].metadata, shop.contexts[0].run_mode) == ({"a": 1, "b": 2}, "scheduled")
 
