@@ -11,8 +11,8 @@ def rate(rows: Rows) -> str:
         "bytes": "Bytes a step",
         "wal_bytes": "WAL bytes a step",
     }
-    lines = []
-    for name, samples in rows.items():
+    lines, cases = [], [name.split(" / ")[0] for name in rows]
+    for name, samples in sorted(rows.items(), key=lambda row: cases.index(row[0].split(" / ")[0])):
         case, subject = name.split(" / ")
         peers = [median(x, "steps_a_second") for n, x in rows.items() if n.startswith(f"{case} / langgraph")]
         ratio = median(samples, "steps_a_second") / max(peers) if peers and subject == "stepwell" else None
