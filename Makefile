@@ -10,6 +10,7 @@ demo: .venv/installed
 
 # Tests with the same `xdist_group` mark share a process, and so their fixtures, and run one at a time.
 test: .venv/installed
+	$(BIN)/python -m compileall -q src tests benchmarks  # Once, for the many processes that tests start.
 	$(BIN)/python -m pytest -n auto --dist loadgroup
 
 lint: .venv/installed

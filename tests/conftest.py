@@ -1,3 +1,4 @@
+import gc
 import os
 from functools import cache
 from pathlib import Path
@@ -37,6 +38,10 @@ def postgres():
 
 def pytest_addoption(parser):
     parser.addoption("--postgres", action="store_true", help="Put Postgres in the place of every store file.")
+
+
+def pytest_collection_finish():
+    gc.freeze()  # Or each full collection would walk every test and every module that they import.
 
 
 def pytest_generate_tests(metafunc):
