@@ -3,7 +3,7 @@
 import json
 from contextlib import suppress
 
-from stepwell.stores.protocol import Batch
+from stepwell.stores.protocol import Batch, Conflict
 from tests.simulator import agents
 from tests.simulator.disk import InjectedStoreError
 from tests.simulator.world import MAX_CRASHES
@@ -82,5 +82,5 @@ def _duplicate(world):
 
 async def _post(process, letter):
     process.world.say(f"posts again: {letter}")
-    with suppress(InjectedStoreError):
+    with suppress(InjectedStoreError, Conflict):  # A power cut may have undone the thread that it was for.
         await process.store.commit(Batch(sent=[letter]))
