@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from dataclasses import fields, is_dataclass
 from typing import Any, Generic, NoReturn, TypeVar
 
-from stepwell.agent.signature import to_json
+from stepwell.agent.json_values import to_json
 from stepwell.errors import UsageError
 from stepwell.kernel import bindings
 from stepwell.kernel.values import Json

@@ -1,21 +1,18 @@
-"""Between a user's function and a model: a schema for its arguments, their validation, and values as JSON."""
+"""Between a user's function and a model: a schema for its arguments, and their validation."""
 
 import dataclasses
 import math
 import sys
 import threading
 import typing
-from collections.abc import Callable, Iterator, Mapping, Sequence, Set, ValuesView
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from copy import deepcopy
 from decimal import Decimal
-from enum import Enum
 from inspect import Parameter
-from pathlib import PurePath
 from types import NoneType, UnionType
 from typing import Annotated, Any, NamedTuple, get_args, get_origin
 
-import msgspec
 import pydantic_core
 import typing_extensions
 from pydantic import BaseModel, Field, RootModel, Secret, SecretBytes, SecretStr, TypeAdapter, ValidationError
@@ -24,13 +21,12 @@ from pydantic.json_schema import GenerateJsonSchema
 
 from stepwell.agent.context import Context
 from stepwell.agent.introspection import POSITIONAL, Function, is_async_callable, split_docstring
+from stepwell.agent.json_values import RESULTS, NotFinite, Results, to_json
 from stepwell.kernel.errors import UsageError
 from stepwell.kernel.values import Json, canonical, clean, storable
 
-__all__ = ["Bound", "Signature", "is_async_callable", "to_json"]
+__all__ = ["Bound", "Signature", "is_async_callable"]
 
-_MAX_DEPTH = 100
-_MAX_INTEGER_BITS = 14_000  # Python refuses to print an integer of more than 4,300 digits.
 _MAX_PROBLEMS = 8
 _SECRETS = (Secret, SecretStr, SecretBytes)
 
@@ -88,7 +84,7 @@ class Signature:
                 continue
             try:
                 shown[key] = _ARGUMENTS.convert(value)
-            except _NotFinite as error:
+            except NotFinite as error:
                 raise _invalid([((key, *error.path), "must be a finite number")]) from None
             except ValueError:
                 # Only its type knows this object's JSON form, so show what it was made from.
@@ -270,97 +266,12 @@ def _drop_titles(schema: Json) -> None:
                 _drop_titles(inner)
 
 
-def to_json(value: Any) -> Json:
-    """A tool's result as fresh, plain JSON. Raises ValueError, naming the type that has no such form."""
-    return clean(value) if type(value) is str else _RESULTS.convert(value)
-
-
-class _NotFinite(ValueError):
-    path: tuple[int | str, ...] = ()
-
-
-class _Results:
-    """Values as their types choose to be seen: a model's serializers apply, and secrets stay masked."""
-
-    def convert(self, value: Any, depth: int = 0) -> Json:
-        if type(value) is str:
-            return clean(value)
-        if isinstance(value, Enum):
-            return self.convert(value.value, depth)
-        if isinstance(value, str):
-            return clean(str.__str__(value))
-        if value is None or isinstance(value, bool):
-            return value
-        if isinstance(value, int):
-            if value.bit_length() > _MAX_INTEGER_BITS:
-                raise ValueError("an int of thousands of digits is not JSON")
-            return int(value)
-        if isinstance(value, float):
-            return self.number(float(value))
-        if depth >= _MAX_DEPTH:
-            raise ValueError(f"a {_kind(value)} contains itself, or is nested more than {_MAX_DEPTH} deep")
-        if isinstance(value, (bytes, bytearray, memoryview)):
-            try:
-                return bytes(value).decode()
-            except UnicodeDecodeError:
-                raise ValueError("bytes that are not UTF-8 are not JSON; encode them as base64") from None
-        if isinstance(value, (dict, Mapping)):
-            members = {self._key(key, depth): self._member(key, item, depth) for key, item in value.items()}
-            if len(members) < len(value):
-                raise ValueError(f"a {_kind(value)} has two keys that are the same as JSON text")
-            return members
-        if isinstance(value, Sequence | Set | ValuesView):
-            items = [self._member(index, item, depth) for index, item in enumerate(value)]
-            return _sorted(items) if isinstance(value, set | frozenset) else items
-        try:
-            opened = self.open(value)
-        except Exception as error:
-            raise ValueError(f"a value of type {_kind(value)} is not JSON ({error})") from None
-        # An object and its members are one level, but an object that opens to another must not loop.
-        return self.convert(opened, depth if isinstance(opened, dict | list) else depth + 1)
-
-    def _member(self, place: Any, item: Any, depth: int) -> Json:
-        try:
-            return self.convert(item, depth + 1)
-        except _NotFinite as error:
-            error.path = (place, *error.path)
-            raise
-
-    def _key(self, key: Any, depth: int) -> str:
-        plain = self._member(key, key, depth)
-        return plain if isinstance(plain, str) else canonical(plain).decode()
-
-    def number(self, value: float) -> Json:
-        if math.isfinite(value):
-            return value
-        return "NaN" if math.isnan(value) else "Infinity" if value > 0 else "-Infinity"
-
-    def open(self, value: Any) -> Any:
-        """An object as something simpler, which may hold more objects."""
-        if isinstance(value, BaseModel):
-            try:
-                return value.model_dump(mode="json", warnings=False)
-            except Exception:  # It may hold what only we convert, such as a Struct or a lone surrogate.
-                return value.model_dump(warnings=False)
-        if isinstance(value, msgspec.Struct):
-            return msgspec.to_builtins(value, builtin_types=(bytes, bytearray), enc_hook=self.convert)
-        if dataclasses.is_dataclass(value) and not isinstance(value, type):
-            if serializer := getattr(value, "__pydantic_serializer__", None):
-                return serializer.to_python(value, warnings=False)
-            return {field.name: getattr(value, field.name) for field in dataclasses.fields(value)}
-        if isinstance(value, Iterator):
-            raise ValueError("make it a list")
-        if isinstance(value, PurePath):
-            return str(value)
-        return pydantic_core.to_jsonable_python(value)
-
-
-class _Arguments(_Results):
+class _Arguments(Results):
     """Values as a tool receives them. Serializers are ignored, since they may mask or drop a field."""
 
     def number(self, value: float) -> Json:
         if not math.isfinite(value):
-            raise _NotFinite
+            raise NotFinite
         # A field declared `float = 0` holds 0 when it is left out and 0.0 when it is read back.
         return int(value) if value.is_integer() and abs(value) < 2**53 else value
 
@@ -399,7 +310,7 @@ class _Defaults(_Arguments):
     """An author's own default may be infinite, as in `limit: float = math.inf`."""
 
     def number(self, value: float) -> Json:
-        return super().number(value) if math.isfinite(value) else _RESULTS.number(value)
+        return super().number(value) if math.isfinite(value) else RESULTS.number(value)
 
 
 class _PublicDefaults(_Defaults):
@@ -411,17 +322,4 @@ class _PublicDefaults(_Defaults):
         return super().open(value)
 
 
-_RESULTS = _Results()
 _ARGUMENTS = _Arguments()
-
-
-def _kind(value: Any) -> str:
-    return type(value).__name__
-
-
-def _sorted(items: list[Json]) -> list[Json]:
-    """A set's own order changes from process to process."""
-    try:
-        return sorted(items)
-    except TypeError:
-        return sorted(items, key=canonical)

@@ -98,8 +98,11 @@ class Tool(Generic[P, R]):
         options: Any = {k: v.__get__(instance) if _is_method(v) else v for k, v in self._options.items()}  # type: ignore[attr-defined]
         return Tool(self.function.__get__(instance), **options)
 
-    def bind(self, arguments: dict[str, Json], expected: dict[str, Json] | None) -> Bound:
-        """Validate, getting `expected` again if that can be done. Raises ValueError."""
+    def bind(self, arguments: dict[str, Json], expected: dict[str, Json] | None, text: str = "") -> Bound:
+        """Validate, getting `expected` again if that can be done. Raises ValueError.
+
+        `text` is the JSON that `arguments` were read from, if they were.
+        """
         bound = self.signature.validate(arguments)
         if expected is None or canonical(bound.json) == canonical(expected):
             return bound

@@ -8,9 +8,9 @@ from typing import Any, TypeAlias, TypedDict, TypeVar, Unpack, cast, overload
 from typing_extensions import TypeForm
 
 from stepwell.agent import team
+from stepwell.agent.json_values import to_json
 from stepwell.agent.refs import Ref, node_of, template
 from stepwell.agent.rules import Rule
-from stepwell.agent.signature import to_json
 from stepwell.agent.spec import AgentSpec
 from stepwell.agent.tool import Tool, as_tools, tool
 from stepwell.agent.toolset import Toolset

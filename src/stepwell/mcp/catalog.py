@@ -6,7 +6,8 @@ from typing import Any
 
 from stepwell.agent.context import Context
 from stepwell.agent.introspection import takes
-from stepwell.agent.signature import Bound, to_json
+from stepwell.agent.json_values import to_json
+from stepwell.agent.signature import Bound
 from stepwell.agent.tool import Tool
 from stepwell.errors import UsageError
 from stepwell.kernel.results import ActionResult

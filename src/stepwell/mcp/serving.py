@@ -13,7 +13,7 @@ from mcp.server import Server, ServerRequestContext
 from mcp.server.stdio import stdio_server
 from mcp.shared.exceptions import MCPError
 
-from stepwell.agent.signature import to_json
+from stepwell.agent.json_values import to_json
 from stepwell.agent.spec import AgentSpec
 from stepwell.agent.team import roster
 from stepwell.errors import StepwellError, StoreError, UsageError

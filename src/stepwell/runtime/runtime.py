@@ -9,7 +9,7 @@ from typing import Any, Self, TypedDict, Unpack
 from msgspec.structs import replace
 
 from stepwell.agent import team
-from stepwell.agent.signature import to_json
+from stepwell.agent.json_values import to_json
 from stepwell.agent.spec import AgentSpec
 from stepwell.errors import ThreadBusy, UsageError
 from stepwell.kernel.config import Limits, Overrides

@@ -6,7 +6,7 @@ import re
 from collections.abc import Awaitable, Callable, Sequence
 from typing import Any
 
-from stepwell.agent.signature import to_json
+from stepwell.agent.json_values import to_json
 from stepwell.errors import UsageError
 from stepwell.kernel.codec import encode
 from stepwell.kernel.messages import Message, Reasoning, Text, ToolCall

@@ -7,7 +7,7 @@ from collections.abc import Mapping
 from datetime import timedelta
 from typing import Any
 
-from stepwell.agent.signature import to_json
+from stepwell.agent.json_values import to_json
 from stepwell.errors import StepwellError, ToolError
 from stepwell.kernel.messages import Image
 from stepwell.kernel.results import (
