@@ -161,14 +161,14 @@ async def test_release_checks_the_mailbox_in_the_same_transaction(store, holder)
     append = await hold(store, "t", holder)
     (first,) = await store.mail("t")
     await store.commit(Batch(sent=[("t", b"second")]))
-    assert await store.mailed(holder) == ["t"]
+    assert await store.held(holder) == {"t": (1, True)}
 
     assert not await append(taken=[first.id], standing=Standing("waiting"), release="unless_mail")
     view, (second,) = await store.view("t"), await store.mail("t")
     assert (view.hold, view.info.status, second.body) == ("held", "running", b"second")
     assert await append(taken=[second.id], standing=Standing("waiting"), release="unless_mail")
     view = await store.view("t")
-    assert (view.hold, view.info.status, await store.mailed(holder)) == ("free", "waiting", [])
+    assert (view.hold, view.info.status, await store.held(holder)) == ("free", "waiting", {})
 
 
 async def test_a_holder_that_stops_leaves_the_mail_for_the_next(store, holder):

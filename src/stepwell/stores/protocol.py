@@ -142,6 +142,11 @@ class Claim(NamedTuple):
     mail: list[Mail]
 
 
+class Held(NamedTuple):
+    epoch: int
+    has_mail: bool
+
+
 class NewThread(NamedTuple):
     id: str
     nonce: str
@@ -325,6 +330,9 @@ class Store(Protocol):
 
     async def mailed(self, holder: str) -> list[str]:
         """The holder's threads that have mail."""
+
+    async def held(self, holder: str) -> dict[str, Held]:
+        """By id, every thread that the holder still has. One that is missing was released or taken over."""
 
     async def due(self, holder: str, agents: Collection[str], limit: int, skip: Collection[str]) -> list[str]:
         """Orphaned threads, free ones with mail, and free ones whose wake needs one of these agents.

@@ -16,6 +16,7 @@ from stepwell.stores.protocol import (
     Branch,
     Dump,
     Entry,
+    Held,
     Hold,
     Mail,
     PendingRow,
@@ -102,6 +103,14 @@ def mail(db: Connection, thread: str) -> list[Mail]:
 def mailed(db: Connection, holder: str) -> list[str]:
     query = "SELECT id FROM threads t WHERE holder = ? AND EXISTS (SELECT 1 FROM mail WHERE thread = t.key)"
     return [row[0] for row in db.execute(query, (holder,))]
+
+
+def held(db: Connection, holder: str) -> dict[str, Held]:
+    rows = db.execute(
+        "SELECT id, epoch, EXISTS (SELECT 1 FROM mail WHERE thread = t.key) FROM threads t WHERE holder = ?",
+        (holder,),
+    )
+    return {thread: Held(epoch, bool(has_mail)) for thread, epoch, has_mail in rows.fetchall()}
 
 
 def _thread_info(values: Collection[Any]) -> ThreadInfo:

@@ -13,6 +13,7 @@ from stepwell.stores.protocol import (
     Clock,
     Dump,
     Entry,
+    Held,
     Hints,
     Mail,
     PendingRow,
@@ -90,6 +91,9 @@ class SqlStore:
 
     async def mailed(self, holder: str) -> list[str]:
         return await self._database.read(lambda db: reads.mailed(db, holder))
+
+    async def held(self, holder: str) -> dict[str, Held]:
+        return await self._database.read(lambda db: reads.held(db, holder))
 
     async def due(self, holder: str, agents: Collection[str], limit: int, skip: Collection[str]) -> list[str]:
         return await self._dispatch.due(holder, agents, limit, skip)
