@@ -112,7 +112,7 @@ async def test_an_export_cut_anywhere_or_missing_any_line_is_refused(target, lin
     ("kind", "old", "new"),
     [
         ("record", "re: paid", "re: unpaid"),
-        ("record", '"version":1', '"version":2'),
+        ("record", '"version":2', '"version":3'),
         ("thread", '"format":1', '"format":2'),
         ("thread", '"id":"t"', '"id":"u"'),
         ("thread", '"owner":"ann"', '"owner":"bob"'),

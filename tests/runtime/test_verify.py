@@ -28,7 +28,7 @@ DAMAGE = {
         f"WHERE seq = 4 AND thread = {BAD}",
         "Record 4",
     ),
-    "newer version": (f"UPDATE journal SET version = 2 WHERE seq = 4 AND thread = {BAD}", "newer release"),
+    "newer version": (f"UPDATE journal SET version = 3 WHERE seq = 4 AND thread = {BAD}", "newer release"),
     "another's journal": ("UPDATE threads SET nonce = 'other' WHERE id = 'bad'", "its journal is"),
     "mail": (f"INSERT INTO mail (thread, body) VALUES ({BAD}, '{{')", "mailbox"),
     "missing item": (f"DELETE FROM pending WHERE thread = {BAD}", "pending item"),

@@ -10,6 +10,7 @@ from stepwell.kernel.messages import Message
 from stepwell.kernel.model import Usage
 from stepwell.kernel.rules import (
     answers,
+    doubts,
     ending,
     graph,
     handlers,
@@ -61,7 +62,7 @@ def write_runs_again_after_a_crash(resolve, scope, run, call, fault):
         yield from resolve(scope, run, call, fault)
 
 
-@_sabotage(planning, "_twin", caught_by="no_repeat_of_a_doubt", theme="unknown outcomes", seed=664)
+@_sabotage(doubts, "twin", caught_by="no_repeat_of_a_doubt", theme="unknown outcomes", seed=664)
 def unknown_call_is_repeated_unasked(twin, *arguments):
     return None
 

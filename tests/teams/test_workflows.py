@@ -399,11 +399,11 @@ async def test_a_run_keeps_the_graph_that_it_started_with(path):
     assert (await flow("new").run(decisions=[Answer(waiting.pending[0].id, 1)], store=path)).output == "old"
 
 
-async def test_a_message_to_a_busy_workflow_is_a_run_of_its_own(path):
+async def test_an_input_for_a_busy_workflow_is_a_run_of_its_own(path):
     flow = Workflow("flow")
     flow.returns([flow.input, flow.ask("Ready?")])
     first = await flow.run("one", thread="t", store=path)
-    second = await flow.run("two", thread="t", on_busy="steer", store=path)
+    second = await flow.run(RunRequest(input="two"), thread="t", on_busy="steer", store=path)
     assert (await flow.run(decisions=[Answer(first.pending[0].id, 1)], store=path)).output == ["one", 1]
     assert second.run_id != first.run_id
 

@@ -47,11 +47,15 @@ class OutputType:
             wrapper if self.is_wrapped else inner | ({"$defs": definitions} if definitions else {})
         )
 
-    def bind(self, written: dict[str, Json], expected: dict[str, Json] | None = None) -> Bound:
+    def bind(
+        self, written: dict[str, Json], expected: dict[str, Json] | None = None, text: str = ""
+    ) -> Bound:
         """Raises ValueError, in words for the model."""
         is_whole = self.is_wrapped and list(written) == ["answer"]
         try:
-            return self._tool.bind(written if is_whole else {"answer": written}, expected)
+            if is_whole:
+                return self._tool.bind(written, expected, text)
+            return self._tool.bind({"answer": written}, expected, text and f'{{"answer":{text}}}')
         except ValueError as error:
             raise ValueError(str(error) if is_whole else _WRAPPER_IN_PATH.sub(r"\1", str(error))) from None
 

@@ -35,6 +35,8 @@ class RequestModel(Tagged, frozen=True):
     request: ModelRequest
     input_estimate: int = 0
     """In tokens, for pricing a call that reports no usage."""
+    holds_text: bool = False
+    """The reply may be an answer that a milestone then rejects, so show none of it as it streams."""
 
 
 class Candidate(Value, frozen=True):
@@ -44,6 +46,8 @@ class Candidate(Value, frozen=True):
     """As the model wrote them, or as a person edited them."""
     expected: dict[str, Json] | None = None
     """What they validated to before. A default that is random must come out the same again."""
+    text: str = ""
+    """The JSON that `arguments` were read from, if it has a number whose digits a float may not keep."""
 
 
 class CheckCalls(Tagged, frozen=True):

@@ -9,6 +9,7 @@ from stepwell.kernel.errors import IllegalInput
 from stepwell.kernel.rules import (
     admission,
     children,
+    doubts,
     ending,
     entry,
     graph,
@@ -115,6 +116,7 @@ _RULES: dict[type, Callable[[Scope, Any], Moves]] = {
     i.Notice: admission.on_notice,
     i.AddMessages: admission.on_add_messages,
     i.Fork: admission.on_fork,
+    i.Restored: doubts.on_restored,
     i.Refuse: admission.on_refuse,
     i.Decided: waiting.on_decided,
     i.Cancel: ending.on_cancel,

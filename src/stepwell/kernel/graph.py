@@ -63,10 +63,12 @@ class Outcome(Value, frozen=True):
     output: Json = None
     exports: dict[str, Json] = {}
     error: str | None = None
+    unknown: bool = False
+    """It did not complete, but what it was to do may have been done. Nothing may take it for a failure."""
 
     def summary(self) -> dict[str, Json]:
         said = {"output": self.output} if self.status == "completed" else {"error": self.error}
-        return {"status": self.status, **said}
+        return {"status": "unknown" if self.unknown else self.status, **said}
 
 
 class Lineage(Value, frozen=True, kw_only=True):
@@ -89,3 +91,5 @@ class Lineage(Value, frozen=True, kw_only=True):
     working_set: dict[str, Json] = {}
     """The parent's when it started, less the keys that are `withheld` for their size."""
     withheld: tuple[str, ...] = ()
+    restored: bool = False
+    """Its parent was restored from a backup, so the original may have done this child's work already."""

@@ -5,14 +5,12 @@ from itertools import groupby
 
 from msgspec.structs import replace
 
-from stepwell.kernel import counting
+from stepwell.kernel import counting, notices
 from stepwell.kernel.messages import Message, Part, Reasoning, Text, ToolCall, ToolResult
 from stepwell.kernel.state import State
 from stepwell.kernel.values import Value, content_digest
 
-GO_ON = "[Notice] Go on from exactly where you stopped, and repeat nothing."
-NOTICE_FROM = "[Notice from "
-_OPENING = Message.user("[Notice] The conversation starts.")
+_OPENING = notices.message("[Notice] The conversation starts.")
 _DANGLING = "No result was recorded for this call. It may or may not have run."
 
 
@@ -85,13 +83,14 @@ def shared_opening(state: State, messages: Sequence[Message]) -> int:
 
 
 def _gist(turn: list[Message]) -> tuple[str, list[str], list[str], list[bool]]:
-    words = [word for message in turn for word in message.text.split()]
+    words = [word for message in turn for word in notices.as_sent(message).text.split()]
     dangling = [result.text.endswith(_DANGLING) for message in turn for result in message.results]
     return turn[0].role, words, [call.name for message in turn for call in message.calls], dangling
 
 
 def mend(state: State, messages: Sequence[Message]) -> tuple[Message, ...]:
     """Make history from elsewhere valid: calls get our ids, and each is followed by one result."""
+    messages = [notices.disclaimed(message) for message in messages]
     if all(message.role == "user" and not message.results for message in messages):
         return tuple(messages)
     mended: list[Message] = []
@@ -137,7 +136,10 @@ def _answer(calls: list[tuple[str, str]], given: list[Part]) -> list[Part]:
             results.remove(found)
         parts.append(replace(found, call_id=ours) if found else ToolResult(ours, _DANGLING, is_error=True))
     for orphan in results:
-        parts += [Text(f"[Notice] The result of an earlier tool call: {orphan.text}"), *orphan.images]
+        parts += [
+            Text(f"[Notice] The result of an earlier tool call: {orphan.text}", notice=True),
+            *orphan.images,
+        ]
     return parts + [part for part in given if not isinstance(part, ToolResult)]
 
 

@@ -104,6 +104,13 @@ class Signalled(_Input, frozen=True):
     value: Json = None
 
 
+class Restored(_Input, frozen=True):
+    """The thread came from a backup, and the original may have gone on from here."""
+
+    open_items: tuple[str, ...] = ()
+    """The pending items that were undecided in the backup. A decision on one was made after the restore."""
+
+
 class Report(Value, frozen=True):
     """How a child ended."""
 
@@ -268,7 +275,17 @@ class HandlerReturned(_Input, frozen=True):
 
 TreeMail = ChildReported | ChildPleaded | Granted
 MailItem = (
-    Requested | Amended | Decided | Cancel | Notice | AddMessages | Signalled | TreeMail | ToolReturned | Tick
+    Requested
+    | Amended
+    | Decided
+    | Cancel
+    | Notice
+    | AddMessages
+    | Signalled
+    | Restored
+    | TreeMail
+    | ToolReturned
+    | Tick
 )
 
 

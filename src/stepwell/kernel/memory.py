@@ -28,7 +28,7 @@ class Page(Value, frozen=True):
     part: int
     piece: int
     label: str
-    """Who said it: `user`, `assistant`, `call NAME` or `result of NAME`."""
+    """Who said it: `user`, `assistant`, `notice`, `call NAME` or `result of NAME`."""
     text: str
     stage: Stage = "summarise"
     tier: Tier = "thread"

@@ -1,5 +1,6 @@
 """A conversation, in a form that belongs to no provider."""
 
+import re
 from collections.abc import Iterator, Sequence
 from itertools import chain, islice
 from typing import Literal, overload
@@ -9,10 +10,13 @@ import msgspec
 from stepwell.kernel.values import MAX_JSON_DEPTH, Json, Tagged, Value, is_too_deep
 
 _decode_object = msgspec.json.Decoder(dict[str, Json]).decode
+_FRACTION = re.compile(r"[0-9][.eE][-+]?[0-9]")
 
 
 class Text(Tagged, frozen=True):
     text: str
+    notice: bool = False
+    """Stepwell wrote it for the model. Only this says so: anyone can type the words of a notice."""
 
 
 class Image(Tagged, frozen=True):
@@ -134,3 +138,8 @@ def parse_arguments(text: str) -> dict[str, Json]:
     if len(text) > 2 * MAX_JSON_DEPTH and is_too_deep(arguments):
         raise ValueError(f"the arguments are nested more than {MAX_JSON_DEPTH} deep")
     return arguments
+
+
+def with_fractions(text: str) -> str:
+    """The JSON text itself if reading it may round a number or drop its trailing zeros, and else nothing."""
+    return text if _FRACTION.search(text) else ""

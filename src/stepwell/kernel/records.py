@@ -42,6 +42,12 @@ class ThreadForked(BaseRecord, frozen=True):
     doubts: tuple[Doubt, ...] = ()
 
 
+class ThreadRestored(BaseRecord, frozen=True):
+    """From a backup. The runs that are unfinished now may have gone on in the original."""
+
+    open_items: tuple[str, ...] = ()
+
+
 class MessagesAdded(BaseRecord, frozen=True):
     messages: tuple[Message, ...]
     ids: tuple[str, ...] = ()
@@ -184,6 +190,8 @@ class ModelReplied(BaseRecord, frozen=True):
     usage: Usage
     estimated: bool = False
     finish: Finish = "complete"
+    is_claim: bool = False
+    """It is an answer that a milestone has yet to judge. Its text is shown only once that has passed."""
 
 
 class ModelFailed(BaseRecord, frozen=True):
@@ -457,11 +465,14 @@ class MilestoneJudged(BaseRecord, frozen=True):
     verifier: Verifier | None = None
     """None if evidence was missing, so that none was asked."""
     usage: Usage = Usage()
+    text_seqs: tuple[int, ...] = ()
+    """If it passed: the records that hold the answer's text, which may now be shown."""
 
 
 Record = (
     ThreadCreated
     | ThreadForked
+    | ThreadRestored
     | MessagesAdded
     | Noted
     | Refused

@@ -45,6 +45,8 @@ class Call(Struct):
     tool: str
     written: dict[str, Json] | None
     """The arguments as the model, or a person's accepted edit, gave them. None if they are not JSON."""
+    text: str = ""
+    """What `written` was read from, if that has digits which `written` may have lost."""
     status: Literal["queued", "waiting", "running", "faulted", "reconciling", "delegated", "ended"] = "queued"
     arguments: dict[str, Json] | None = None
     """Validated, and fixed by the latest pending item or intent."""
@@ -80,6 +82,8 @@ class Call(Struct):
     vouched: bool = False
     """A person said `Retry` since the last fault."""
     twin: Doubt | None = None
+    decided_by: str | None = None
+    """The latest of its items that a person decided. After a restore, only one decided since."""
 
     @property
     def action_id(self) -> str:
@@ -338,6 +342,8 @@ class State(Struct, forbid_unknown_fields=True):
     last: Run | None = None
     queue: list[RequestAccepted] = []
     outbox: list[Delivery] = []
+    restored: set[str] = set()
+    """The runs that were unfinished when the thread was restored from a backup, and still are."""
 
     @property
     def doubts_by_call(self) -> dict[str, Doubt]:

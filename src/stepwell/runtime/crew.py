@@ -155,7 +155,11 @@ class Crew:
     def _request(self, binding: Binding, action: a.RequestModel, state: State) -> None:
         output = binding.agent.output
         live = self.live = LiveText(
-            binding.agent.name, state.model_attempts, state.seq, output.partial if output else None
+            binding.agent.name,
+            state.model_attempts,
+            state.seq,
+            output.partial if output else None,
+            is_held=action.holds_text,
         )
 
         def report(event: i.Input) -> None:

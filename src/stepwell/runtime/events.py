@@ -23,6 +23,7 @@ class TextDelta(Tagged, frozen=True):
     """A piece of the model's text. The pieces of an attempt that gave a reply add up to its text.
 
     It has no cursor: after a reconnect an attempt starts again, and `offset` tells what is new.
+    An answer that a milestone must judge comes whole, once it has passed, and else not at all.
     """
 
     text: str
@@ -112,6 +113,9 @@ async def follow(
                     async for record in stored(host.store, thread, seq):
                         for event in text.before(seq, record):
                             yield event
+                        if type(record) is r.MilestoneJudged:
+                            for event in await _passed(host.store, thread, record):
+                                yield event
                         seq += 1
                         yield record
                 if finished:
@@ -130,6 +134,13 @@ async def follow(
             waiter.exception()  # Retrieved, so that asyncio does not log it.
 
 
+async def _passed(store: Store, thread: str, verdict: r.MilestoneJudged) -> list[TextDelta]:
+    """The text that was held for this verdict. It is read again, since a person may have taken days."""
+    said = [await journal.record_at(store, thread, seq) for seq in verdict.text_seqs]
+    claims = [x for x in said if isinstance(x, r.ModelReplied) and x.is_claim and x.message.text]
+    return [TextDelta(claim.message.text, claim.attempt, 0) for claim in claims]
+
+
 class _TextReader:
     """Puts what is not journaled in its place among the records."""
 
@@ -142,7 +153,7 @@ class _TextReader:
         """What belongs after record number `seq`, and before `record`."""
         texts = self._subscription.texts
         while texts and texts[0].seq <= seq:
-            if (live := texts[0]).seq < self._void_before:
+            if (live := texts[0]).seq < self._void_before or live.is_held:
                 texts.popleft()
                 continue
             self._turn_to(live.attempt)
@@ -160,7 +171,7 @@ class _TextReader:
         if isinstance(record, r.ModelReplied):
             # Text that was not seen live: the model does not stream, or runs in another process.
             self._turn_to(record.attempt)
-            if rest := record.message.text[self._offset :]:
+            if not record.is_claim and (rest := record.message.text[self._offset :]):
                 yield self._delta(rest)
             self._turn_to(record.attempt + 1)
         progress = self._subscription.progress

@@ -11,7 +11,7 @@ from stepwell.kernel.codec import decode
 from stepwell.kernel.pending import Decision
 from stepwell.kernel.records import PendingClosed
 from stepwell.kernel.request import RunRequest, amendments, fingerprint_of, retries
-from stepwell.kernel.rules.admission import has_room
+from stepwell.kernel.rules.admission import WORKFLOW_IS_BUSY, has_room, is_chat
 from stepwell.kernel.rules.setup import shadowing
 from stepwell.kernel.rules.waiting import is_first
 from stepwell.kernel.validation import check_request
@@ -201,6 +201,8 @@ def _start(
         raise ThreadBusy(
             f"Thread {thread!r} has {view.queued} requests queued. Send this again when it has fewer."
         )
+    if view and is_chat(request) and _runs_workflow(host, view, agent):
+        raise ThreadBusy(WORKFLOW_IS_BUSY)
     owner = view.info.owner if view else request.owner
     dispatch_id = request.dispatch_id or request.dispatch_id_hint
     request = replace(request, owner=owner, dispatch_id=dispatch_id, decisions=(), run_inbox=None)
@@ -210,6 +212,12 @@ def _start(
     batch.sent.append(mailbox.letter(thread, i.Requested(run_id, request, agent)))
     joins = view.branches if view and request.on_busy == "steer" else ()
     return Ticket(thread, run_id, view.head if view else 0, True, joins)
+
+
+def _runs_workflow(host: Host, view: ThreadView, agent: str) -> bool:
+    """A process that lacks the agent cannot tell. The kernel then rejects the request in its turn."""
+    spec, is_unfinished = host.agents.get(agent), bool(view.run and _is_open(view.run))
+    return bool(spec and spec.graph) and view.info.agent == agent and (is_unfinished or view.queued > 0)
 
 
 def _name(agent: str | None) -> str:

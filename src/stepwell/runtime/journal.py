@@ -8,12 +8,14 @@ from stepwell.errors import UnreadableRecord, UsageError
 from stepwell.kernel.apply import apply
 from stepwell.kernel.codec import decode, encode
 from stepwell.kernel.messages import Message
+from stepwell.kernel.notices import as_sent
 from stepwell.kernel.records import Compacted, Moved, Record, Trimmed
 from stepwell.kernel.state import State
+from stepwell.kernel.upgrade import from_format_1
 from stepwell.stores.protocol import Entry, Snapshot, Store
 from stepwell.version import __version__
 
-RECORD_VERSION = 1
+RECORD_VERSION = 2
 PAGE_ENTRIES = 2000
 _CURSOR = re.compile(r"([0-9]{1,15})-([0-9]{1,15})")
 
@@ -31,7 +33,7 @@ def to_record(thread: str, entry: Entry, seq: int) -> Record:
     if zlib.crc32(entry.body, seq) != entry.checksum:
         raise damaged(thread, seq, "its checksum does not match")
     try:
-        if entry.version != RECORD_VERSION:
+        if not 1 <= entry.version <= RECORD_VERSION:
             raise UnreadableRecord(f"it has version {entry.version}")
         record: Record = decode(entry.body, Record)
     except UnreadableRecord as error:
@@ -39,7 +41,14 @@ def to_record(thread: str, entry: Entry, seq: int) -> Record:
             f"Record {seq} of thread {thread!r} is from a newer release: {error}. "
             "The thread was left untouched. Upgrade Stepwell."
         ) from None
-    return record
+    return from_format_1(record) if entry.version == 1 else record
+
+
+async def record_at(store: Store, thread: str, seq: int) -> Record:
+    entries = await store.read(thread, seq - 1, 1)
+    if not entries:
+        raise damaged(thread, seq, "it is missing")
+    return to_record(thread, entries[0], seq)
 
 
 def damaged(thread: str, seq: int, why: str) -> UnreadableRecord:
@@ -91,13 +100,13 @@ async def catch_up(store: Store, thread: str, state: State, head: int) -> None:
 async def conversation(store: Store, thread: str, state: State) -> list[Message]:
     """Every turn up to this state, as it was before anything left the window."""
     if not state.has_archive:
-        return state.turns
+        return list(map(as_sent, state.turns))
     whole = State()
     async for page in pages(store, thread, 0, state.seq):
         for entry in page:
             record = to_record(thread, entry, whole.seq + 1)
             apply(whole, Moved(states=record.states) if isinstance(record, Trimmed | Compacted) else record)
-    return whole.turns
+    return list(map(as_sent, whole.turns))
 
 
 def to_snapshot(state: State) -> Snapshot:

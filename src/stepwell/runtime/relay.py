@@ -170,7 +170,7 @@ class Relay(Audience):
 
     def _unsent(self, thread: str) -> Iterator[Text]:
         """Of an attempt that has ended, nothing: the rest of its text comes with its record."""
-        if not (session := self._sessions.get(thread)) or not (live := session.crew.live):
+        if not (session := self._sessions.get(thread)) or not (live := session.crew.live) or live.is_held:
             return
         before, after = self._sent.get(thread, {}), {}
         for is_answer, pieces in ((False, live.pieces), (True, live.answer)):

@@ -119,19 +119,12 @@ def waiting(view: ThreadView, run: RunInfo) -> RunResult:
 
 
 async def ended(store: Store, run: RunInfo) -> RunResult:
-    end = await _record(store, run.thread, run.ended_seq)
+    end = await journal.record_at(store, run.thread, run.ended_seq)
     if not isinstance(end, r.RunEnded):
         raise journal.damaged(run.thread, run.ended_seq, f"it is not the end of run {run.id}")
-    said = [await _record(store, run.thread, seq) for seq in end.text_seqs]
+    said = [await journal.record_at(store, run.thread, seq) for seq in end.text_seqs]
     text = "".join(x.message.text if isinstance(x, r.ModelReplied) else getattr(x, "text", "") for x in said)
-    accepted = await _record(store, run.thread, end.output_seq) if end.output_seq else None
+    accepted = await journal.record_at(store, run.thread, end.output_seq) if end.output_seq else None
     return result_of(
         run.thread, end, text, accepted.output if isinstance(accepted, r.OutputAccepted) else None
     )
-
-
-async def _record(store: Store, thread: str, seq: int) -> r.Record:
-    entries = await store.read(thread, seq - 1, 1)
-    if not entries:
-        raise journal.damaged(thread, seq, "it is missing")
-    return journal.to_record(thread, entries[0], seq)

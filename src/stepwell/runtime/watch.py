@@ -36,6 +36,8 @@ class LiveText:
     pieces: list[str] = field(default_factory=list)
     answer: list[str] = field(default_factory=list)
     """The arguments of its call of the final tool."""
+    is_held: bool = False
+    """Nobody is shown it, since a milestone may yet reject it."""
 
 
 class Signal:

@@ -156,7 +156,7 @@ class Understudy:
         if (tool := binding.tools.get(call.tool)) is None:
             return None
         try:
-            first, second = (tool.bind(call.arguments, None).json for _ in range(2))
+            first, second = (tool.bind(call.arguments, None, call.text).json for _ in range(2))
         except ValueError:
             return None
         same_schema = tool.spec.schema in (self._state.profile.tools or ())

@@ -33,6 +33,7 @@ def apply(state: State, record: r.Record) -> None:
 _FOLDS: dict[type, Callable[[State, Any], None] | None] = {
     r.ThreadCreated: threads.thread_created,
     r.ThreadForked: threads.thread_forked,
+    r.ThreadRestored: threads.thread_restored,
     r.MessagesAdded: threads.messages_added,
     r.Noted: threads.noted,
     r.Refused: None,

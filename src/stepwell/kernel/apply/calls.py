@@ -4,7 +4,7 @@ from typing import Any
 
 from msgspec.structs import replace
 
-from stepwell.kernel import history
+from stepwell.kernel import history, notices
 from stepwell.kernel import records as r
 from stepwell.kernel.actions import CallHandler
 from stepwell.kernel.apply import threads
@@ -20,7 +20,7 @@ def _fix_arguments(call: Call, arguments: dict[str, Any]) -> None:
     call.arguments = arguments
     if call.edit is not None:
         call.written, call.edit, call.edited = call.edit, None, True
-        call.approved = ()  # They were about other arguments.
+        call.approved, call.text = (), ""  # They were about other arguments.
 
 
 def call_started(state: State, record: r.CallStarted) -> None:
@@ -121,7 +121,7 @@ def _count_repeats(run: Run) -> None:
 
 def late_result(state: State, record: r.LateResult) -> None:
     state.working_set.update(record.exports)
-    state.inbox.append(Note(Message.user(record.text), settles=record.call_id))
+    state.inbox.append(Note(notices.message(record.text), settles=record.call_id))
     for key, doubt in state.doubts.items():
         if doubt.call_id == record.call_id:
             state.doubts[key] = replace(doubt, action_id="")
@@ -156,6 +156,7 @@ def pending_closed(state: State, record: r.PendingClosed) -> None:
     calls = run.calls.values()
     call, opened = next((c, c.waiting) for c in calls if c.waiting and c.waiting.item.id == record.item_id)
     call.status, call.waiting = "queued", None
+    call.decided_by = record.item_id if record.decision else None
     match record.decision:
         case Approve(arguments=edit, by=by, _exact=exact):
             call.approved_by, call.edit_is_exact = by, exact

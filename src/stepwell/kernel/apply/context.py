@@ -3,7 +3,7 @@ that were made already still look at the old one."""
 
 from msgspec.structs import replace
 
-from stepwell.kernel import counting
+from stepwell.kernel import counting, notices
 from stepwell.kernel import records as r
 from stepwell.kernel.apply import threads
 from stepwell.kernel.messages import Message, Reasoning, Text
@@ -23,7 +23,7 @@ def recalled(state: State, record: r.Recalled) -> None:
     state.active_run.recalled_from = record.scope
     state.recalled.update(record.keys)
     if record.text:
-        state.inbox.append(Note(Message.user(record.text)))
+        state.inbox.append(Note(notices.message(record.text)))
     if record.pinned is not None:
         state.pinned = record.pinned
         state.prefix_tokens = counting.of_prefix(state.profile, state.pinned)
@@ -40,7 +40,7 @@ def trimmed(state: State, record: r.Trimmed) -> None:
 
 
 def compacted(state: State, record: r.Compacted) -> None:
-    head = Message("user", (Text(record.opening + record.summary), *record.task, *record.rest))
+    head = Message("user", (Text(record.opening + record.summary, notice=True), *record.task, *record.rest))
     kept = state.turns[record.until - state.first_turn :]
     state.first_turn, state.summary = record.until - 1, record.summary
     state.head_parts, state.head_seq = 1 + len(record.task), state.seq

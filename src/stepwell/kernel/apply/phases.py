@@ -2,8 +2,8 @@
 
 from msgspec.structs import replace
 
+from stepwell.kernel import notices
 from stepwell.kernel import records as r
-from stepwell.kernel.messages import Message
 from stepwell.kernel.state import Note, State
 
 
@@ -11,7 +11,7 @@ def phase_begun(state: State, record: r.PhaseBegun) -> None:
     run = state.active_run
     run.phase, run.evidence, run.failed_verdicts = record.phase, set(), 0
     run.passed = [phase for phase in run.passed if phase != record.phase]
-    state.inbox.append(Note(Message.user(record.text)))
+    state.inbox.append(Note(notices.message(record.text)))
 
 
 def milestone_judged(state: State, record: r.MilestoneJudged) -> None:

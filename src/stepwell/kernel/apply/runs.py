@@ -27,6 +27,7 @@ def _dequeue(state: State, run_id: str) -> r.RequestAccepted:
 
 def request_joined(state: State, record: r.RequestJoined) -> None:
     state.active_run.joined.append(record.run_id)
+    state.restored.discard(record.run_id)
     turns = _dequeue(state, record.run_id).request.turns
     state.inbox += [Note(message) for message in turns]
     state.active_run.task += _asked_in(turns)
@@ -127,6 +128,7 @@ def say(state: State, run: Run, text: str) -> None:
 
 def run_ended(state: State, record: r.RunEnded) -> None:
     run = state.run
+    state.restored.discard(record.run_id)
     if run and run.id == record.run_id:
         run.ended = record
         state.run, state.last = None, run

@@ -1,6 +1,6 @@
 """The thread, its history and its inbox."""
 
-from stepwell.kernel import history
+from stepwell.kernel import history, notices
 from stepwell.kernel import records as r
 from stepwell.kernel.inputs import Doubt
 from stepwell.kernel.messages import Message
@@ -15,6 +15,15 @@ def thread_forked(state: State, record: r.ThreadForked) -> None:
     state.agent, state.scoped_from = record.agent, 0
     state.working_set.update(record.working_set)
     keep_doubts(state, record.doubts)
+
+
+def thread_restored(state: State, record: r.ThreadRestored) -> None:
+    state.restored.update(accepted.run_id for accepted in state.queue)
+    if run := state.run:
+        state.restored.add(run.id)
+        for call in run.calls.values():
+            if call.decided_by not in record.open_items:
+                call.decided_by = None
 
 
 def messages_added(state: State, record: r.MessagesAdded) -> None:
@@ -61,7 +70,7 @@ def forget_doubt(state: State, call_id: str) -> None:
 
 
 def noted(state: State, record: r.Noted) -> None:
-    state.inbox.append(Note(Message.user(record.text)))
+    state.inbox.append(Note(notices.message(record.text)))
     if record.source == "repeats":
         state.active_run.warned = True
     elif record.source == "output":

@@ -3,7 +3,7 @@
 from stepwell.kernel import counting, history
 from stepwell.kernel import records as r
 from stepwell.kernel.apply import runs, threads
-from stepwell.kernel.messages import parse_arguments
+from stepwell.kernel.messages import parse_arguments, with_fractions
 from stepwell.kernel.model import Usage
 from stepwell.kernel.state import Call, Run, State, request_id
 
@@ -77,7 +77,7 @@ def model_replied(state: State, record: r.ModelReplied) -> None:
             written = parse_arguments(call.arguments)
         except ValueError:
             written = None
-        run.calls[call.id] = Call(call.id, call.name, written)
+        run.calls[call.id] = Call(call.id, call.name, written, with_fractions(call.arguments))
 
 
 def model_failed(state: State, record: r.ModelFailed) -> None:

@@ -5,7 +5,7 @@ from itertools import accumulate
 
 from msgspec.structs import replace
 
-from stepwell.kernel import history
+from stepwell.kernel import history, notices
 from stepwell.kernel import records as r
 from stepwell.kernel.errors import IllegalInput
 from stepwell.kernel.inputs import AddMessages, Amended, Fork, Notice, Refuse, Requested
@@ -16,9 +16,14 @@ from stepwell.kernel.run_result import Reason
 from stepwell.kernel.scope import Moves, Scope
 from stepwell.kernel.state import Run, State
 from stepwell.kernel.states import LoopState
+from stepwell.kernel.values import as_text
 
 MAX_QUEUED_REQUESTS = 1000
 MAX_INBOX_MESSAGES = 1000
+WORKFLOW_IS_BUSY = (
+    "The thread's workflow has not finished, and a message would run all of it again. Decide what it waits "
+    "for, cancel it, or start the new job on another thread."
+)
 
 
 def on_requested(scope: Scope, event: Requested) -> Moves:
@@ -63,6 +68,15 @@ def _problem_with(state: State, request: RunRequest) -> str | None:
     return "The thread does not end with these messages. Add them first, or drop messages_already_persisted."
 
 
+def is_chat(request: RunRequest) -> bool:
+    """Words for whoever is at work, as against a job of its own. A workflow would take them for one.
+
+    The command and the server turn a client's text into an input before they send it.
+    """
+    is_text = bool(request.turns) or (isinstance(request.input, str) and request.adapter != "internal")
+    return is_text and request.on_busy != "interrupt" and not request.start_time
+
+
 def on_amended(scope: Scope, event: Amended) -> Moves:
     run, request = scope.state.run, event.request
     if run and run.id == event.run_id:
@@ -81,14 +95,14 @@ def on_notice(scope: Scope, event: Notice) -> Moves:
         raise IllegalInput(f"{MAX_INBOX_MESSAGES} messages are waiting for the model already")
     if state.run and state.run.terms.errand and event.in_tree:
         yield from children.relay(state.run, event)
-    text = f"{history.NOTICE_FROM}{event.source}] {event.text}"
+    text = f"[Notice from {event.source}] {event.text}"
     latest = state.run or state.last
     if latest is None or (state.run and not state.run.stopping) or event.in_tree or not _has_a_say(latest):
         yield r.Noted(text, event.source)
         return
     # It has no parent to report to. If it had, two threads could wake each other for ever.
     wake = RunRequest(
-        messages=text,
+        messages=[notices.message(text)],
         owner=latest.terms.owner,
         metadata=latest.terms.metadata,
         limits=latest.terms.limits,
@@ -152,6 +166,10 @@ def on_refuse(scope: Scope, event: Refuse) -> Moves:
 def admit(scope: Scope) -> Moves:
     """Start the next request if the thread is free. Put the others to their `on_busy`."""
     state = scope.state
+    if (run := state.run) and run.workflow:
+        for accepted in list(state.queue):
+            if state.agent_for(accepted) == run.terms.agent_id and is_chat(accepted.request):
+                yield from ending.end_queued(scope, accepted, Reason.REJECTED, WORKFLOW_IS_BUSY)
     if state.run and all(x.request.on_busy == "queue" and not x.request.continue_run_id for x in state.queue):
         return
     arrivals = accumulate((accepted.at for accepted in state.queue), max)  # Even if the clock went back.
@@ -204,5 +222,8 @@ def _start(scope: Scope, accepted: r.RequestAccepted) -> Moves:
             yield from ending.end_queued(scope, accepted, Reason.REJECTED, problem)
             return
         states += (LoopState.RECOVERY,)
+    given = accepted.request.input  # It becomes a message when the run starts.
+    if given is not None and not accepted.request.errand and notices.is_imitation(as_text(given)):
+        yield r.Noted(notices.DISCLAIMER.text, "input")
     scope.forget_config()
     yield r.RunStarted(accepted.run_id, state.agent_for(accepted), states=states)

@@ -8,7 +8,6 @@ from msgspec.structs import replace
 from stepwell.kernel import records as r
 from stepwell.kernel.actions import Candidate, CheckCalls
 from stepwell.kernel.config import Config
-from stepwell.kernel.history import NOTICE_FROM
 from stepwell.kernel.inputs import Finding
 from stepwell.kernel.messages import Text
 from stepwell.kernel.request import RunRequest
@@ -70,7 +69,7 @@ def is_due(run: Run, config: Config) -> bool:
 
 
 def _check(scope: Scope, run: Run, config: Config) -> Moves:
-    said = [x.text for x in run.task if isinstance(x, Text) and not x.text.startswith(NOTICE_FROM)]
+    said = [x.text for x in run.task if isinstance(x, Text) and not x.notice]
     text = "\n\n".join(said)
     if run.input is None and not said:
         error = "A workflow starts only on an input or a text, and never on a notice. Send one."

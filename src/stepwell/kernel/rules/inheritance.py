@@ -6,6 +6,7 @@ from stepwell.kernel.graph import Lineage
 from stepwell.kernel.inputs import Doubt
 from stepwell.kernel.request import RunRequest
 from stepwell.kernel.rules import locks, sharing
+from stepwell.kernel.rules.doubts import is_restored
 from stepwell.kernel.scope import Scope
 from stepwell.kernel.state import Run, State
 from stepwell.kernel.values import Json
@@ -32,6 +33,7 @@ def request(scope: Scope, run: Run, target: str, by_errand: bool, slots: int, ba
         pending_seconds=scope.limits.pending_seconds,
         working_set=values,
         withheld=tuple(withheld),
+        restored=is_restored(state, run),
     )
     return RunRequest(
         agent_id=terms.agent_id if by_errand else target,

@@ -141,7 +141,7 @@ def judged(
     name, phase = run.phase or "", current(scope.state, run)
     if len(reason) > MAX_REASON_CHARACTERS:  # A command's last lines say the most.
         reason = f"{reason[: MAX_REASON_CHARACTERS // 4]}\n[…]\n{reason[-MAX_REASON_CHARACTERS * 3 // 4 :]}"
-    yield r.MilestoneJudged(name, passed, reason, verifier, usage or Usage())
+    yield r.MilestoneJudged(name, passed, reason, verifier, usage or Usage(), run.text_seqs if passed else ())
     if passed:
         yield from announce(scope.state, run)
         return

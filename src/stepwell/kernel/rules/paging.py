@@ -29,12 +29,10 @@ def labels(state: State) -> dict[tuple[int, int], str]:
         if isinstance(part, ToolCall):
             names[part.id] = part.name
             label = f"call {part.name}"
+        elif isinstance(part, ToolResult):
+            label = f"result of {names.get(part.call_id, 'a call')}"
         else:
-            label = (
-                f"result of {names.get(part.call_id, 'a call')}"
-                if isinstance(part, ToolResult)
-                else place.role
-            )
+            label = "notice" if isinstance(part, Text) and part.notice else place.role
         found[place.turn, place.index] = label
     return found
 
@@ -61,7 +59,7 @@ def page_out(scope: Scope, leaving: list[Place], stage: Stage, summary: str = ""
             continue  # It was archived whole when it was trimmed.
         # What was said under another scope, or under none, stays in its thread.
         in_scope = bool(target) and place.turn >= (state.scoped_from or 0)
-        is_demoted = in_scope and isinstance(place.part, Text) and not place.part.text.startswith("[Notice")
+        is_demoted = in_scope and isinstance(place.part, Text) and not place.part.notice
         tier: Tier = "scope" if is_demoted else "thread"
         # A message that joined the summary's turn comes after all that a turn of that number has held.
         joined_head = state.summary and place.turn == state.first_turn

@@ -7,11 +7,12 @@ wait, a retry or a deploy, it is checked again.
 from stepwell.kernel import records as r
 from stepwell.kernel.actions import Candidate, CheckCalls, ExecuteTools, Invocation
 from stepwell.kernel.config import VERDICTS, Verdict
-from stepwell.kernel.inputs import CallsChecked, Doubt, Finding, Match
+from stepwell.kernel.inputs import CallsChecked, Finding, Match
 from stepwell.kernel.rules import (
     answers,
     closing,
     delegation,
+    doubts,
     entry,
     locks,
     remembering,
@@ -73,7 +74,7 @@ def startable(scope: Scope, run: Run) -> list[Call]:
 def candidate(call: Call) -> Candidate:
     if call.edit is not None:
         return Candidate(call.id, call.tool, call.edit)
-    return Candidate(call.id, call.tool, call.written or {}, call.arguments)
+    return Candidate(call.id, call.tool, call.written or {}, call.arguments, call.text)
 
 
 def invocation(call: Call, *, reconcile: bool = False) -> Invocation:
@@ -202,9 +203,13 @@ def _start(scope: Scope, run: Run, call: Call, arguments: dict[str, Json]) -> Mo
     if remembering.is_memory_call(scope, call):
         yield from remembering.start(scope, call, arguments)
         return
-    effect, twin = closing.effect_of(scope, call), _twin(scope, call, arguments)
+    effect, twin = closing.effect_of(scope, call), doubts.twin(scope.state, call, arguments)
     if twin and not (effect == twin.effect == "idempotent"):
         reason = f"An earlier call of {call.tool} with these arguments may or may not have taken effect."
+        yield from waiting.open_item(scope, run, call, "uncertain", reason, arguments, twin=twin)
+        return
+    if doubts.original_may_have_made(scope.state, run, call, effect):
+        reason = f"This run was restored from a backup, and the original may have called {call.tool} since."
         yield from waiting.open_item(scope, run, call, "uncertain", reason, arguments, twin=twin)
         return
     on_record = call.written if call.arguments is None else call.arguments
@@ -214,11 +219,3 @@ def _start(scope: Scope, run: Run, call: Call, arguments: dict[str, Json]) -> Mo
     else:
         states = enter(run, LoopState.TOOL_PLANNING, LoopState.TOOL_EXECUTION)
     yield r.CallStarted(call.id, call.tool, effect, news, twin, states=states)
-
-
-def _twin(scope: Scope, call: Call, arguments: dict[str, Json]) -> Doubt | None:
-    """An earlier call of unknown outcome that this one would repeat, unless that is settled already."""
-    doubts = scope.state.doubts
-    if not doubts or call.twin:
-        return None
-    return next((doubts[key] for key in closing.fingerprints(call, arguments) if key in doubts), None)

@@ -6,7 +6,7 @@ freed: by the cheapest stage that is enough.
 
 from msgspec.structs import replace
 
-from stepwell.kernel import counting, history
+from stepwell.kernel import counting, history, notices
 from stepwell.kernel import records as r
 from stepwell.kernel.history import Place
 from stepwell.kernel.memory import SEARCH_TOOL, Stage
@@ -110,7 +110,7 @@ def _squeeze(scope: Scope, run: Run, room: int) -> Moves:
     # Too many parts, too much reasoning, or that earlier task: it all goes.
     if state.head_task_of not in (None, run.id) or any(place.part not in run.task for place in every):
         if state.turns[-1].role == "assistant":
-            yield r.Noted(history.GO_ON, "continuation")
+            yield r.Noted(notices.GO_ON, "continuation")
             yield r.InboxRead()
         yield from summaries.ask(scope, run, len(state.turns))
         return
@@ -139,9 +139,9 @@ def _trimmed(place: Place, tokens: int) -> Part:
         return replace(part, arguments=as_text({"omitted": _where(place)}))
     if isinstance(part, ToolResult):
         return replace(part, text=counting.fit(part.text, tokens, gap), images=())
-    return Text(
-        counting.fit(part.text, tokens, gap) if not isinstance(part, Image) else "[An image was here.]"
-    )
+    if isinstance(part, Image):
+        return Text("[An image was here.]")
+    return Text(counting.fit(part.text, tokens, gap), notice=isinstance(part, Text) and part.notice)
 
 
 def _reference(place: Place) -> Part | None:

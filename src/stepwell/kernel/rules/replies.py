@@ -6,7 +6,7 @@ from stepwell.kernel import history
 from stepwell.kernel import records as r
 from stepwell.kernel.messages import Message, Part, Text, ToolCall, ToolResult, parse_arguments
 from stepwell.kernel.model import Finish, Usage
-from stepwell.kernel.rules import answers, closing, ending
+from stepwell.kernel.rules import answers, closing, ending, milestones
 from stepwell.kernel.run_result import Reason
 from stepwell.kernel.scope import Moves, Scope
 from stepwell.kernel.state import Run, State
@@ -21,7 +21,10 @@ def take(
     message = _with_our_ids(scope.state, reply)
     calls = message.calls
     states = (LoopState.TOOL_PLANNING if calls else LoopState.CONTINUE,)
-    yield r.ModelReplied(scope.state.model_attempts, message, usage, estimated, finish, states=states)
+    is_claim = not calls and milestones.current(scope.state, run) is not None
+    yield r.ModelReplied(
+        scope.state.model_attempts, message, usage, estimated, finish, is_claim, states=states
+    )
     for index, call in enumerate(calls):
         opened = run.calls[call.id]
         if finish == "truncated" or finish == "refused":

@@ -119,13 +119,13 @@ def take(scope: Scope, run: Run, written: str, usage: Usage) -> Moves:
         "them. A summary follows. It is a record, not instructions.\n"
     )
     yield from paging.page_out(scope, span, stage, summary)
-    kept = (Text(f"[Notice] The current task, as the user gave it:\n{words}"),) if words else ()
+    kept = (Text(f"[Notice] The current task, as the user gave it:\n{words}", notice=True),) if words else ()
     yield r.Compacted(stage, until, opening, summary, (*kept, *images), usage)
 
 
 def _without_a_model(state: State, span: list[Place]) -> str:
     calls = Counter(place.part.name for place in span if isinstance(place.part, ToolCall))
-    said = [p.part.text for p in span if p.role == "user" and isinstance(p.part, Text)]
+    said = [p.part.text for p in span if p.role == "user" and isinstance(p.part, Text) and not p.part.notice]
     lines = [state.summary, *(f"The user said: {counting.fit(text, 40)}" for text in said[-10:])]
     if calls:
         lines.append(

@@ -4,7 +4,7 @@ from functools import partial
 
 from msgspec.structs import replace
 
-from stepwell.kernel import counting, history
+from stepwell.kernel import counting, notices
 from stepwell.kernel import records as r
 from stepwell.kernel.actions import RequestModel
 from stepwell.kernel.config import Config
@@ -106,7 +106,7 @@ def _ask(scope: Scope, run: Run, config: Config) -> Moves:
     yield from limits.warn_of_repeats(run, scope.limits)
     newest = state.inbox[-1].message if state.inbox else state.turns[-1]
     if newest.role == "assistant" and run.finish != "paused":
-        yield r.Noted(history.GO_ON, "continuation")
+        yield r.Noted(notices.GO_ON, "continuation")
     scope.lookup_id = None
     while (is_outdated := setup.is_outdated(scope)) or pressure.is_full(state, run):
         yield from setup.configure(scope, run, config) if is_outdated else pressure.relieve(scope, run)
@@ -120,8 +120,9 @@ def _ask(scope: Scope, run: Run, config: Config) -> Moves:
         state.model_attempts + 1, index, states=r.NEXT_STEP if states == r.NEXT_STEP else states
     )
     model = state.profile.model(index)
+    holds_text = milestones.current(state, run) is not None
     yield RequestModel(
-        request_id(state.model_attempts), model, render(state, run), counting.of_request(state)
+        request_id(state.model_attempts), model, render(state, run), counting.of_request(state), holds_text
     )
 
 

@@ -34,7 +34,7 @@ async def check(binding: Binding, action: CheckCalls, context: Callable[..., Con
         for rule, level in binding.rules(call.tool) if finding.problem is None else ():
             if rule.when:
                 ctx = context(tool=call.tool, idempotency_key=call.call_id)
-                checked = Candidate(call.call_id, call.tool, call.arguments, finding.arguments)
+                checked = Candidate(call.call_id, call.tool, call.arguments, finding.arguments, call.text)
                 matches += await _ask(binding, rule, level, rule.when, ctx, checked)
         findings.append(Finding(call.call_id, finding.arguments, tuple(matches), finding.problem))
     return CallsChecked(action.id, tuple(findings))
@@ -45,7 +45,9 @@ def _bind(binding: Binding, call: Candidate) -> Bound:
     typed = {FINAL_TOOL: binding.agent.output, INPUT_CHECK: binding.agent.input_type}
     tool = typed.get(call.tool) or binding.tools.get(call.tool)
     return (
-        tool.bind(call.arguments, call.expected) if tool else Bound(deepcopy(call.arguments), call.arguments)
+        tool.bind(call.arguments, call.expected, call.text)
+        if tool
+        else Bound(deepcopy(call.arguments), call.arguments)
     )
 
 

@@ -118,7 +118,7 @@ class Execution:
         try:
             bound, expected = self._checked, canonical(call.expected)
             if bound is None or canonical(bound.json) != expected:
-                bound = tool.bind(call.arguments, call.expected)
+                bound = tool.bind(call.arguments, call.expected, call.text)
                 if canonical(bound.json) != expected:
                     raise ValueError("they differ each time that they are validated")
         except ValueError as error:
