@@ -155,6 +155,19 @@ async def test_a_batch_that_spans_threads_is_written_whole_or_not_at_all(store, 
     assert (await store.view("parent")).pending == (item("p", "parent"),)
 
 
+async def test_mail_for_a_deleted_thread_never_reaches_a_new_one_with_its_id(store, holder):
+    await create(store, "t", "sender")
+    await store.delete("t")
+    await store.commit(Batch(new_threads=[NewThread("t", "newer")]))
+    late = Batch(sent=[("t", b"late")], nonces={"t": "nonce-t"})
+    with pytest.raises(Conflict):
+        await store.commit(late)
+    epoch = (await store.claim("sender", holder)).epoch
+    await store.commit(replace(late, append=Append("sender", holder, epoch, entries(1))))
+    await store.commit(Batch(sent=[("t", b"meant")], nonces={"t": "newer"}))
+    assert [mail.body for mail in await store.mail("t")] == [b"meant"]
+
+
 async def test_release_checks_the_mailbox_in_the_same_transaction(store, holder):
     await create(store, "t")
     await store.commit(Batch(sent=[("t", b"first")]))

@@ -227,6 +227,8 @@ class Batch(Struct):
     """One that is closed already is a `Conflict`, and so is a decision on one that has expired."""
     sent: list[tuple[str, bytes]] = []
     """Mail for a thread that is gone is a `Conflict`, or is dropped if the batch has an `append`."""
+    nonces: dict[str, str] = {}
+    """By id, of threads that get mail. If a new thread has taken the id, the one meant counts as gone."""
     chunks: list[Chunk] = []
     """For a thread that is gone, a `Conflict`. They are swept after a day unless their ref is `kept`."""
     kept: list[tuple[str, str]] = []

@@ -48,7 +48,8 @@ def commit(db: Connection, batch: Batch, now: float, dispatch: Dispatch) -> bool
     for closed in batch.closed:
         _close_item(db, closed, now)
     for thread_id, body in batch.sent:
-        if not _send(db, thread_id, body, now) and not batch.append:
+        is_sent = _is_meant(db, thread_id, batch.nonces.get(thread_id)) and _send(db, thread_id, body, now)
+        if not is_sent and not batch.append:
             raise Conflict(f"thread {thread_id} is gone")
     if with_texts:
         _write_texts(db, batch, now)
@@ -206,6 +207,11 @@ def _close_item(db: Connection, closed: PendingClosed, now: float) -> None:
     )
     if cursor.rowcount != 1:
         raise Conflict(f"item {closed.item_id} is not open")
+
+
+def _is_meant(db: Connection, thread: str, nonce: str | None) -> bool:
+    query = f"SELECT nonce FROM threads WHERE id = ? {db.for_update}"
+    return nonce is None or db.execute(query, (thread,)).fetchone() == (nonce,)
 
 
 def _send(db: Connection, thread: str, body: bytes, now: float) -> bool:
