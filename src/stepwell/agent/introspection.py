@@ -30,10 +30,10 @@ _PARAMETER_SECTIONS: dict[Literal["google", "numpy", "sphinx"], str] = {
 
 
 def is_async_callable(function: Callable[..., Any]) -> bool:
-    return any(inspect.iscoroutinefunction(layer) for layer in _layers(function))
+    return any(inspect.iscoroutinefunction(layer) for layer in layers(function))
 
 
-def _layers(function: Any) -> Iterator[Any]:
+def layers(function: Any) -> Iterator[Any]:
     """A callable, what it calls in turn, and so on down to the code that its author wrote."""
     while True:
         yield function
@@ -46,12 +46,16 @@ def _layers(function: Any) -> Iterator[Any]:
             if inspect.iscoroutinefunction(type(function).__call__):
                 yield type(function).__call__
             function = function.__wrapped__
-        elif callable(function) and inspect.isfunction(type(function).__call__):
+        elif callable(function) and _is_written_in_python(type(function).__call__):
             if inspect.isclass(function):
                 return
             function = function.__call__
         else:
             return
+
+
+def _is_written_in_python(method: Any) -> bool:
+    return inspect.isfunction(method) or hasattr(method, "__wrapped__")
 
 
 class Function:
@@ -61,10 +65,10 @@ class Function:
         if not callable(function):
             raise UsageError(f"{function!r} is not callable. Pass the function itself, not its result.")
         self.function = function
-        self._layers = list(_layers(function))
+        self._layers = list(layers(function))
         named = next(f for f in self._layers if hasattr(f, "__name__") or not isinstance(f, partial))
         self.name: str = getattr(named, "__name__", type(named).__name__)
-        self.bound: set[str] = set()
+        self.bound: dict[str, Any] = {}
         self.parameters = self._unbound_parameters()
         if any(parameter.kind is Parameter.VAR_POSITIONAL for parameter in self.parameters):
             raise UsageError(
@@ -79,20 +83,19 @@ class Function:
 
     def _unbound_parameters(self) -> list[Parameter]:
         # `inspect.signature` alone would leave a partial's keywords open to the model.
-        taken = 0
+        taken: list[Any] = []
         for layer in self._layers:
             if isinstance(layer, partial):
-                taken += len(layer.args)
-                self.bound.update(layer.keywords)
+                taken[:0] = layer.args
+                self.bound = layer.keywords | self.bound
             elif inspect.ismethod(layer):
-                taken += 1
+                taken.insert(0, layer.__self__)
             elif _own(layer, "__signature__"):
                 break
         parameters = []
         for parameter in self._signature(layer).parameters.values():
             if taken and parameter.kind in POSITIONAL:
-                taken -= 1
-                self.bound.add(parameter.name)
+                self.bound[parameter.name] = taken.pop(0)
             elif parameter.name not in self.bound:
                 parameters.append(parameter)
         return parameters
@@ -119,7 +122,7 @@ class Function:
         for layer in reversed(self._layers):
             if not isinstance(layer, partial):
                 inherits = inspect.ismethod(layer) and layer.__name__ != "__call__"
-                if text := inspect.getdoc(layer) if inherits else layer.__doc__:
+                if text := layer.__doc__ or (inherits and _inherited_docstring(layer)):
                     return inspect.cleandoc(text)
         return ""
 
@@ -221,6 +224,13 @@ class Function:
     def _may_lead(self, parameter: Parameter) -> bool:
         by_keyword = any(isinstance(layer, partial) and layer.keywords for layer in self._layers)
         return parameter.kind in POSITIONAL and not by_keyword
+
+
+def _inherited_docstring(method: Any) -> str:
+    """`inspect.getdoc` would get the method anew, and so make a tool of it again, without end."""
+    owner = method.__self__ if inspect.isclass(method.__self__) else type(method.__self__)
+    overridden = [vars(base)[method.__name__] for base in owner.__mro__ if method.__name__ in vars(base)]
+    return next((item.__doc__ for item in overridden if item.__doc__), "")
 
 
 def _own(layer: Any, attribute: str) -> Any:

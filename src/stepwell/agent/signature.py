@@ -65,7 +65,7 @@ class Signature:
                     self._defaults[key] = _Defaults().convert(field.default)
         # Through `**kwargs`, these would replace a value that the model may not set or that was validated.
         renamed = {name for name, key in self._keys.items() if name != key}
-        self._reserved = (source.bound | renamed | {context}) - set(self._keys.values())
+        self._reserved = {*source.bound, *renamed, context} - set(self._keys.values())
 
     def validate(self, arguments: dict[str, Json]) -> Bound:
         """Raises ValueError, in words for the model."""

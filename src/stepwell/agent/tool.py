@@ -4,10 +4,27 @@ import inspect
 import math
 from collections.abc import Callable, Sequence
 from contextlib import suppress
-from functools import partial, update_wrapper
-from typing import Any, Generic, Literal, ParamSpec, Protocol, TypedDict, TypeVar, Unpack, overload
+from contextvars import ContextVar
+from functools import cached_property, partial, update_wrapper
+from inspect import Parameter
+from typing import (
+    TYPE_CHECKING,
+    Any,
+    Generic,
+    Literal,
+    ParamSpec,
+    Protocol,
+    TypedDict,
+    TypeGuard,
+    TypeVar,
+    Unpack,
+    cast,
+    overload,
+)
 
 from stepwell.agent.context import Context
+from stepwell.agent.introspection import Function, layers
+from stepwell.agent.reach import reachable
 from stepwell.agent.rules import Predicate, Rule
 from stepwell.agent.signature import Bound, Signature, is_async_callable
 from stepwell.agent.toolset import Toolset
@@ -18,6 +35,9 @@ from stepwell.kernel.values import Json, canonical, clean
 
 P = ParamSpec("P")
 R = TypeVar("R")
+Companion = Callable[[Context[Any], dict[str, Any]], Any]
+running_tool: "ContextVar[Tool[..., Any] | None]" = ContextVar("running_tool", default=None)
+"""The tool whose call the runtime is making. Outside one, as in a test, no gate applies."""
 
 
 class ToolOptions(TypedDict, total=False):
@@ -40,11 +60,14 @@ class Callee(Protocol):
 
     def validate(self, arguments: dict[str, Json]) -> Bound: ...
     def call(self, context: Context[Any], values: dict[str, Any]) -> Any: ...
-    def companion(self, function: Callable[..., Any]) -> Callable[[Context[Any], dict[str, Any]], Any]: ...
+    def companion(self, function: Callable[..., Any]) -> Companion: ...
 
 
 class Tool(Generic[P, R]):
-    """Made by `@tool`. It can still be called as the plain function."""
+    """Made by `@tool`. It can still be called as the plain function.
+
+    If the function wraps another tool, that tool's options hold unless they are given again.
+    """
 
     def __init__(
         self, function: Callable[P, R], callee: Callee | None = None, /, **options: Unpack[ToolOptions]
@@ -56,13 +79,20 @@ class Tool(Generic[P, R]):
         update_wrapper(self, function, updated=())
         self.function, self._callee, self._options = function, callee, options
         _check(options)
+        self._layers = list(layers(function))
+        self._inner = next(filter(is_tool, self._layers), None)
+        self._all_options: ToolOptions = self._inner._all_options | options if self._inner else options
         self.is_unbound = _is_method(function)
         if not self.is_unbound:
-            self._compile(options)
+            self._compile(self._all_options)
 
     def _compile(self, options: ToolOptions) -> None:
+        if self._inner and self._inner._callee:
+            raise UsageError(
+                f"{self._inner.name} is not a Python function, so it cannot be wrapped. Use `around_tool`."
+            )
         self.signature = signature = self._callee or Signature(self.function)
-        self.name = options.get("name", signature.name)
+        self.name: str = options.get("name", signature.name)
         if not TOOL_NAME.fullmatch(self.name):
             raise UsageError(
                 f"{self.name!r} cannot name a tool: providers take 1 to 64 letters, digits, `_` and `-`. "
@@ -71,9 +101,14 @@ class Tool(Generic[P, R]):
         self.other_names: tuple[str, ...] = getattr(signature, "other_names", ())
         """Its real names, if `name` is an alias."""
         self.timeout_seconds = options.get("timeout")
-        reconcile = options.get("reconcile")
-        self.reconcile = signature.companion(reconcile) if reconcile else None
+        reconcile, gate = options.get("reconcile"), options.get("requires_approval")
+        self.reconcile = self._companion("reconcile") if reconcile else None
         self.reconcile_is_async = reconcile is not None and is_async_callable(reconcile)
+        self._when = (
+            Predicate(self._companion("requires_approval"), is_async_callable(gate))
+            if callable(gate)
+            else None
+        )
         self.spec = ToolSpec(
             ToolSchema(
                 self.name, clean(options.get("description", signature.description)), signature.parameters
@@ -82,14 +117,72 @@ class Tool(Generic[P, R]):
             reconcile is not None,
             options.get("on_unknown", "wait"),
         )
-        gate = options.get("requires_approval", False)
-        when = Predicate(signature.companion(gate), is_async_callable(gate)) if callable(gate) else None
-        self.rules = (
-            (Rule("ask", self.name, when, f"{self.name} requires approval.", from_tool=True),) if gate else ()
-        )
+
+    def _companion(self, option: Literal["reconcile", "requires_approval"]) -> Companion:
+        """An option's function, called as the tool is. One of a wrapped tool gets that tool's arguments."""
+        inner = self._inner
+        if inner is None or option in self._options:
+            return self.signature.companion(cast("Callable[..., Any]", self._options[option]))
+        outer = Function(self.function)
+        if inner.is_unbound:
+            if (first := _first_parameter(inner.function).name) not in outer.bound:
+                raise _unbound(inner)
+            inner = inner.__get__(outer.bound[first])
+        source = Function(inner.function)
+        given = {name: value for name, value in outer.bound.items() if name not in source.bound}
+        given.pop(source.context_parameter() or "", None)
+        known = {*given, *(x.name for x in outer.parameters), source.context_parameter()}
+        hidden = [x.name for x in source.parameters if x.name not in known and x.kind is not x.VAR_KEYWORD]
+        if hidden:
+            raise UsageError(
+                f"The wrapper of {inner.name} hides `{hidden[0]}` from that tool's `{option}`. "
+                f"Give the wrapper its own: `tool(wrapper, {option}=...)`."
+            )
+        companion = inner._companion(option)
+        return lambda ctx, values: companion(ctx, given | values)
+
+    @property
+    def _is_gated(self) -> bool:
+        return bool(self._all_options.get("requires_approval"))
+
+    @cached_property
+    def _gated_within(self) -> list[str]:
+        """The other gated tools that its code names. Found late, since they may be declared after it."""
+        found = [x for x in reachable(self._layers) if is_tool(x) and x._is_gated and not self._runs(x)]
+        return sorted({x._all_options.get("name") or Function(x.function).name for x in found})
+
+    def _runs(self, other: "Tool[..., Any]") -> bool:
+        """Whether this is that tool, a wrapper of it, or another declaration of its function."""
+        function = other.function.__func__ if inspect.ismethod(other.function) else other.function
+        return any(layer is other or layer is function for layer in self._layers)
+
+    @cached_property
+    def rules(self) -> tuple[Rule, ...]:
+        own = Rule("ask", self.name, self._when, f"{self.name} requires approval.", from_tool=True)
+        if self._is_gated and not self._when:
+            return (own,)
+        # What it will pass to them is not known, so it is asked about whatever its arguments.
+        reasons = [f"{self.name} calls {name}, which requires approval." for name in self._gated_within]
+        others = [Rule("ask", self.name, None, reason, from_tool=True) for reason in reasons]
+        return (own, *others) if self._is_gated else tuple(others)
 
     def __call__(self, *args: P.args, **kwargs: P.kwargs) -> R:
+        caller = running_tool.get() if self._is_gated else None
+        if caller and not caller._runs(self) and all(rule.when for rule in caller.rules):
+            name = self._all_options.get("name") or Function(self.function).name
+            raise UsageError(
+                f"{name} requires approval, so it was not run when {caller.name} called it. "
+                f"Declare {caller.name} with `requires_approval=True`."
+            )
         return self.function(*args, **kwargs)
+
+    if not TYPE_CHECKING:
+
+        def __getattr__(self, name: str) -> Any:
+            # By these `inspect` knows an async function, and a decorator chooses its async wrapper.
+            if name in ("__code__", "__defaults__", "__kwdefaults__"):
+                return getattr(self.function, name)
+            raise AttributeError(f"A tool has no attribute {name!r}.")
 
     def __get__(self, instance: object, owner: type | None = None) -> "Tool[..., R]":
         """A decorated method becomes a tool of its instance, and so do methods given as its options."""
@@ -114,8 +207,31 @@ class Tool(Generic[P, R]):
         return bound
 
 
+def is_tool(item: object) -> TypeGuard[Tool[..., Any]]:
+    """Unlike `isinstance`, this does not take a proxy, such as a `wrapt` decorator, for what it wraps."""
+    return issubclass(type(item), Tool)
+
+
+def as_reducer(function: Callable[..., Any], **options: Unpack[ToolOptions]) -> Tool[..., Any]:
+    """A plain function is taken to have no effects. One that stands for a tool keeps that tool's."""
+    made = Tool(function, **options)
+    return made if made._inner or made._gated_within else tool(made, effect="read")
+
+
+def _first_parameter(function: Callable[..., Any]) -> Parameter:
+    return next(iter(inspect.signature(function).parameters.values()), Parameter("_", Parameter.KEYWORD_ONLY))
+
+
 def _is_method(function: object) -> bool:
-    return inspect.isfunction(function) and next(iter(inspect.signature(function).parameters), "") == "self"
+    if not inspect.isfunction(function):
+        return False
+    first, holder = _first_parameter(function), function.__qualname__.rpartition(".")[0]
+    is_in_a_class = bool(holder) and not holder.endswith("<locals>")
+    return first.name == "self" or (first.name == "cls" and first.annotation is first.empty and is_in_a_class)
+
+
+def _unbound(method: Tool[..., Any]) -> UsageError:
+    return UsageError(f"{method.function.__qualname__} is a method. Take it from an instance of its class.")
 
 
 def _check(options: ToolOptions) -> None:
@@ -152,7 +268,7 @@ def tool(function: Callable[..., Any] | None = None, /, **options: Unpack[ToolOp
             `RetryableError` if it did not and now cannot, or None if it cannot tell.
         on_unknown: If nothing can tell, `wait` for a person, or `tell_model` and go on.
     """
-    if isinstance(function, Tool):
+    if is_tool(function):
         return Tool(function.function, function._callee, **(function._options | options))
     return partial(tool, **options) if function is None else Tool(function, **options)
 
@@ -169,11 +285,9 @@ def as_tools(given: object, rules: Sequence[Rule]) -> dict[str, Tool[..., Any]]:
     for item in given:
         if isinstance(item, Toolset):
             continue
-        made = item if isinstance(item, Tool) else Tool(item)
+        made = item if is_tool(item) else Tool(item)
         if made.is_unbound:
-            raise UsageError(
-                f"{made.function.__qualname__} is a method. Take it from an instance of its class."
-            )
+            raise _unbound(made)
         if any(rule.when and rule.when.function == made.function for rule in rules):
             raise UsageError(
                 f"A rule would run the tool {made.name} as its test. Give its name: {made.name!r}."
