@@ -9,6 +9,7 @@ from typing import cast
 
 from msgspec.structs import replace
 
+from stepwell.credentials import hide
 from stepwell.errors import UnreadableRecord, UsageError
 from stepwell.kernel import counting
 from stepwell.kernel.actions import CompactMemory, EvaluateMilestone, RequestModel
@@ -70,7 +71,7 @@ class Attempt:
         return self.failed(ModelFault("fatal", problem))
 
     def _masked(self, text: str) -> str:
-        return self._guard.masked(text) if self._guard else text
+        return hide(self._guard.masked(text) if self._guard else text)
 
     def failed(self, fault: ModelFault) -> ModelRaised:
         usage = Usage()

@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 
 from stepwell.agent.context import Context
 from stepwell.agent.deps import DepsFactory
+from stepwell.credentials import hide
 
 HOOK_TIMEOUT_SECONDS = 60
 """For rules, handlers and dynamic settings. A tool has its own `timeout`."""
@@ -42,7 +43,7 @@ async def call(
         made = _build(deps, ctx)
     else:
         loop = asyncio.get_running_loop()
-        result = await _in_thread(lambda: _call_sync(function, deps, ctx, loop), if_orphaned)
+        result = await in_thread(lambda: _call_sync(function, deps, ctx, loop), if_orphaned)
         if not isinstance(result, _AsyncDeps):
             return await result if inspect.isawaitable(result) else result
         made = result.made
@@ -56,7 +57,7 @@ async def call(
         except Exception as error:
             raise DepsError(describe(error)) from error
         ctx.deps = made
-        result = function() if is_async else await _in_thread(function, if_orphaned)
+        result = function() if is_async else await in_thread(function, if_orphaned)
         return await result if inspect.isawaitable(result) else result
     raise RuntimeError(_SWALLOWED)
 
@@ -95,7 +96,7 @@ def _call_sync(
     raise RuntimeError(_SWALLOWED)
 
 
-async def _in_thread(function: Callable[[], Any], if_orphaned: OnOrphaned | None) -> Any:
+async def in_thread(function: Callable[[], Any], if_orphaned: OnOrphaned | None = None) -> Any:
     """A thread of its own: in a pool, hung tools would hold up others, and the process's exit."""
     loop = asyncio.get_running_loop()
     done: asyncio.Future[tuple[Any, BaseException | None]] = loop.create_future()
@@ -156,8 +157,10 @@ def must_propagate(error: BaseException) -> bool:
     return isinstance(error, KeyboardInterrupt | GeneratorExit)
 
 
-def describe(error: BaseException) -> str:
+def describe(error: BaseException, redact: Callable[[str], str] = str) -> str:
+    """Its type and its message, fit to store and to show to a model."""
     try:
-        return f"{type(error).__name__}: {error!s:.2000}".removesuffix(": ")
+        message = str(error)
     except Exception:
-        return type(error).__name__
+        message = ""
+    return f"{type(error).__name__}: {hide(redact(message)):.2000}".removesuffix(": ")

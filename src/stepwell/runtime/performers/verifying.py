@@ -13,6 +13,7 @@ from typing import Any
 from stepwell.agent.context import Context
 from stepwell.agent.introspection import is_async_callable
 from stepwell.agent.milestones import Verifier
+from stepwell.credentials import hide
 from stepwell.kernel.actions import EvaluateMilestone
 from stepwell.kernel.inputs import Input, Verified
 from stepwell.runtime.performers import model, user_code
@@ -20,6 +21,8 @@ from stepwell.runtime.performers.loading import Binding
 
 log = logging.getLogger("stepwell")
 KEPT_OUTPUT_BYTES = 3000
+_READ_OUTPUT_BYTES = 20_000
+"""More than is kept, so that no cut hides what marks a password as one."""
 _LAST_OUTPUT_SECONDS = 1.0
 
 
@@ -41,9 +44,9 @@ async def verify(binding: Binding, action: EvaluateMilestone, ctx: Context[Any],
         log.exception("The verifier of the milestone %r failed", action.phase_id)
         said = f"It could not be checked: {user_code.describe(error)}"
     if not isinstance(said, bool | str):
-        said = f"Its verifier must return True, False or a reason, and returned {said!r:.80}."
+        said = f"Its verifier must return True, False or a reason, and returned {hide(repr(said)):.80}."
         log.error("The milestone %r: %s", action.phase_id, said)
-    return Verified(action.id, said is True, said if isinstance(said, str) else "")
+    return Verified(action.id, said is True, hide(said) if isinstance(said, str) else "")
 
 
 class _Tail(asyncio.SubprocessProtocol):
@@ -54,7 +57,7 @@ class _Tail(asyncio.SubprocessProtocol):
         self.exited, self.closed = asyncio.Event(), asyncio.Event()
 
     def pipe_data_received(self, fd: int, data: bytes | str) -> None:
-        self.output = (self.output + os.fsencode(data))[-KEPT_OUTPUT_BYTES:]
+        self.output = (self.output + os.fsencode(data))[-_READ_OUTPUT_BYTES:]
 
     def pipe_connection_lost(self, fd: int, exc: Exception | None) -> None:
         self.closed.set()
@@ -89,4 +92,5 @@ async def _run(verifier: Verifier, ctx: Context[Any]) -> bool | str:
     how = (
         f"timed out after {verifier.timeout_seconds} s" if status is None else f"exited with status {status}"
     )
-    return status == 0 or f"The check {how}. Its output ends:\n{tail.output.decode(errors='replace').strip()}"
+    output = hide(tail.output.decode(errors="replace")).encode()[-KEPT_OUTPUT_BYTES:]
+    return status == 0 or f"The check {how}. Its output ends:\n{output.decode(errors='replace').strip()}"

@@ -2,17 +2,21 @@
 
 import logging
 from collections.abc import Awaitable, Callable
+from contextlib import suppress
 from copy import deepcopy
+from dataclasses import replace
 from typing import Any
 
 from stepwell.agent.context import Context
+from stepwell.agent.introspection import is_async_callable
 from stepwell.errors import ToolError, UsageError
 from stepwell.kernel.results import ActionResult, Error, Fault, Outcome, Success
 from stepwell.kernel.values import Json
 from stepwell.runtime.performers import user_code
+from stepwell.runtime.performers.result_values import Redact
+from stepwell.runtime.performers.tool_results import Reader, RedactionFailed
 
 log = logging.getLogger("stepwell")
-Read = Callable[[Any, BaseException | None], Outcome | None]
 
 
 async def call(
@@ -20,19 +24,25 @@ async def call(
     ctx: Context[Any],
     arguments: dict[str, Json],
     invoke: Callable[[], Awaitable[Any]],
-    read: Read,
+    read: object,
 ) -> Outcome | None:
-    """`read` turns a value, or an exception, into an outcome."""
     tool, attempt, reconciling = ctx.tool, ctx.attempt, ctx.reconciling  # The wrapper could change `ctx`.
+    reader = Reader.of(ctx)
     entered = over = False
     endings: list[tuple[Any, BaseException | None]] = []
 
-    async def proceed() -> Any:
-        nonlocal entered
+    async def proceed(*, redact: Redact | None = None) -> Any:
+        nonlocal entered, reader
         if entered or over:
             raise UsageError(
                 "`around_tool` may await its `call` once, before it returns. The kernel retries."
             )
+        if redact is not None:
+            if not callable(redact) or is_async_callable(redact):
+                raise UsageError("`redact` must be a sync function that takes text and returns text.")
+            reader = replace(reader, redact=redact)
+            ctx._on_progress = _redacting(reader, ctx._on_progress)
+            ctx._on_tell_parent = _redacting(reader, ctx._on_tell_parent)
         entered = True
         try:
             endings.append((await invoke(), None))
@@ -54,21 +64,29 @@ async def call(
 
     if not entered:
         if reconciling:  # A refusal here would read as "it did not happen", and the write would be repeated.
-            return read(None, error)
+            return await reader.read(None, error)
         if error and not isinstance(error, ToolError):
             log.error("`around_tool` raised before it called %s", tool, exc_info=error)
             error = ToolError(f"The call was not run: {user_code.describe(error)}")
-        said = read(value, error)
+        said = await reader.read(value, error)
         if isinstance(said, Error) and attempt > 1:  # Only the tool knows what its earlier attempts did.
             return Fault("raised", f"{tool} was not called again. {said.message}")
         return said
     if not endings:
         # As a timeout, since the kernel counts those: a slow `read` would be called again without end.
         return Fault("timeout", f"`around_tool` stopped waiting for {tool}, which may still act.", None, True)
-    kind, said = _kind(reconciling, *endings[0]), read(value, error)
+    kind, said = _kind(reconciling, *endings[0]), await reader.read(value, error)
     if reconciling and kind == "harmless" and type(said) is not type(endings[0][0]):
         return None
     return _truthfully(tool, kind, said)
+
+
+def _redacting(reader: Reader, send: Callable[[str], None]) -> Callable[[str], None]:
+    def send_redacted(text: str) -> None:
+        with suppress(RedactionFailed):  # The message is dropped: raising would cut the tool off midway.
+            send(reader.text(text))
+
+    return send_redacted
 
 
 def _kind(reconciling: bool, value: Any, error: BaseException | None) -> str:

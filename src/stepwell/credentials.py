@@ -1,0 +1,112 @@
+"""Keeps passwords and keys out of errors and logs. They are known by where they stand, or by their shape.
+
+Clients put their URL, their connection string or their headers in the exceptions that they raise. Every
+pattern here takes time in step with its text, which may be anyone's.
+"""
+
+import logging
+import re
+import traceback
+from urllib.parse import unquote
+
+HIDDEN = "[hidden]"
+_LONGEST_USER_NAME = 15
+"""A longer one may be a token, which some services take in the user's place."""
+
+# A password that should have been percent-encoded often is not, so it may hold `@`, `/` or `#`.
+_USERINFO = re.compile(
+    r"""(?P<opening>(?P<web>https?|wss?)?:\\?/\\?/)(?P<user>[^\s/:?#\["]*)
+    (?::(?P<password>[^\s/"]*|(?!\d+[/?#])(?:(?!://)[^\s@"])*))?@""",
+    re.I | re.X,
+)
+
+_NAME = r"""(?:pass(?:word|wd|phrase)|pwd|secret|signature|credentials?
+    |(?<!page)(?<!page[_-])(?<!next)(?<!next[_-])(?<!continuation)(?<!continuation[_-])token
+    |(?:api|app|access|account|auth|client|license|master|private|secret|server|subscription)[_-]?key)"""
+_NAME_IN_QUERY = (
+    rf"(?:[\w.-]{{0,40}}{_NAME}|key|sig|auth|authorization|code|pass|pw|jwt|hmac|appid|sessionid)"
+)
+_HEADER = r"(?:authorization|api-key|x-[\w-]{0,40}(?:key|token|secret)|private-token|subscription-key)"
+_SCHEME = r"(?:(?:bearer|basic|token|bot|key|apikey|negotiate)[ ]+)?"
+_QUOTED = r"""b?(?P<quote>\\?["'])(?P<secret>(?:(?!(?P=quote))(?:\\.|[^\\\n]))++)"""
+
+_PATTERNS = [
+    re.compile(pattern, re.I | re.X)
+    for pattern in (
+        # In a query or a fragment, and in those of a URL that is itself a parameter.
+        rf"""(?:[?&\#]|&amp;|\\u0026){_NAME_IN_QUERY}=(?P<secret>[^\s&"'<>\\]+)""",
+        rf"""%(?:3F|26){_NAME_IN_QUERY}%3D(?P<secret>(?:(?!%26)[^\s&"'<>])+)""",
+        r"%3A%2F%2F[\w.-]*%3A(?P<secret>(?:(?!%2F)[\w.%~-])+)%40",
+        # In a connection string, or among keyword arguments.
+        rf"{_NAME}[ ]?=[ ]?{_QUOTED}",
+        rf"{_NAME}=\{{(?P<secret>(?:[^}}\n]|\}}\}})++)",
+        r""";[ ]?(?:password|pwd)=(?P<secret>[^;{"'\n][^;\n]*+);""",
+        rf"""(?:{_NAME}=|password[ ]=[ ])(?!\[hidden\]|b?\\?["']|[{{=])
+            (?P<secret>(?:(?![;&][\w ]{{1,40}}=|["'][,)\]}}]*(?:\s|$))\S)+)""",
+        # In a dict or a list of pairs, as Python or JSON writes it.
+        rf"""(?:{_NAME}|{_HEADER}|cookie)\\?["']:[ ]?{_QUOTED}""",
+        rf"""\(b?["'](?:{_HEADER}|cookie)["'],[ ]?{_QUOTED}""",
+        # In a header.
+        rf"""{_HEADER}[:=][ ]?{_SCHEME}(?P<secret>[^\s"',\\]+)""",
+        r"""cookie:[ ]?(?P<secret>[\w.-]+=[^\n"'\\]+)""",
+        r"\b(?:bearer|basic)[ ](?=[a-z*._~+/-]{0,99}[\d=]|[\w*.~+/-]{24})(?P<secret>[\w*.~+/=-]{8,})",
+        # In an address with no scheme, and in what `urllib` makes of one with a password.
+        r"""(?<![^\s"'(=])[\w.-]+:(?P<secret>[^\s:@/"]+)@(?:tcp\(|(?!sha\d)[\w.-]+(?::\d|/))""",
+        r"jdbc:oracle:\w+:\w+/(?P<secret>[^\s@]+)",
+        r"(?:nonnumeric[ ]port|with[ ]base[ ]10):[ ]'(?P<secret>[^\s']+)@",
+        # In the path, at Slack, Discord and Telegram.
+        r"(?:/services/T\w+/B\w+/|/api/webhooks/\d+/|/bot\d+:)(?P<secret>[\w-]{8,})",
+        # A JSON web token, and a model provider's key.
+        r"(?<![\w-])(?P<secret>(?-i:eyJ[\w-]{8,}+\.[\w.-]+|sk-[\w*-]{20,}))",
+    )
+]
+
+
+def hide(text: str) -> str:
+    """The text with `[hidden]` in the place of each password and key. Call it before a text is cut."""
+    text = _USERINFO.sub(_hide_userinfo, text)
+    for pattern in _PATTERNS:
+        text = pattern.sub(_hide_secret, text)
+    return text
+
+
+def _hide_userinfo(found: re.Match[str]) -> str:
+    user, password = found["user"], found["password"]
+    if len(user) > _LONGEST_USER_NAME or (found["web"] and not password):
+        user = HIDDEN
+    return f"{found['opening']}{user}{f':{HIDDEN}' if password else ''}@"
+
+
+def _hide_secret(found: re.Match[str]) -> str:
+    start, end = found.span("secret")
+    return found.string[found.start() : start] + HIDDEN + found.string[end : found.end()]
+
+
+# As libpq reads it: up to the first @, unless a / comes first.
+_STORE_PASSWORD = re.compile(r"(://[^:@/]*):[^@/]*@")
+_STORE_PARAMETER = re.compile(r"(?<=[?&])([^?&=]*)=[^&]*&?")
+_STORE_SECRET = re.compile(r"password|secret|scram_")
+
+
+def without_password(url: str) -> str:
+    """A store's URL that still names the store, for whoever has the password in PGPASSWORD or ~/.pgpass."""
+    bare = _STORE_PASSWORD.sub(r"\1@", url)
+    safe = _STORE_PARAMETER.sub(lambda x: "" if _STORE_SECRET.search(unquote(x[1])) else x[0], bare)
+    return bare if safe == bare else safe.rstrip("?&")
+
+
+def _hide_in_log(record: logging.LogRecord) -> bool:
+    """A record that holds a credential keeps only text, since a handler may read the exception itself."""
+    message = record.getMessage()
+    if (safe := hide(message)) != message:
+        record.msg, record.args = safe, ()
+    if record.exc_info and (error := record.exc_info[1]):
+        trace = "".join(traceback.format_exception(error)).rstrip()
+        if (safe := hide(trace)) != trace:
+            record.exc_info, record.exc_text = None, safe
+    return True
+
+
+# A logger's filters do not see the records of the loggers below it.
+for _name in ("stepwell", "stepwell.mcp", "stepwell.models"):
+    logging.getLogger(_name).addFilter(_hide_in_log)
