@@ -134,11 +134,17 @@ class Runtime:
         await asyncio.shield(keep(asyncio.create_task(self._close(self._host))))
 
     async def _close(self, host: Host) -> None:
-        try:
-            await host.close(self._grace_seconds)
-        finally:
-            self._open = None
-            await self._store.close()
+        with self._store.closing(self._grace_seconds):
+            try:
+                await host.close(self._grace_seconds)
+            finally:
+                self._open = None
+                await self._store.close()
+
+    async def _require_store(self) -> None:
+        """An empty listing would hide a mistyped name. But a runtime with agents may be new to its work."""
+        if not self._agents:
+            await self._host.store.require()
 
     @property
     def _host(self) -> Host:
@@ -310,6 +316,7 @@ class Runtime:
     ) -> list[Pending]:
         """Oldest first. In each listing, `after` is the last id of the page before."""
         _check_page(limit, thread=thread, owner=owner, after=after)
+        await self._require_store()
         if after is not None:
             await lookup.pending(self._host.store, after)
         return await self._host.store.pending(thread, owner, after, limit)
@@ -335,6 +342,7 @@ class Runtime:
         """Newest first. Children are listed only under their `parent`."""
         _check_page(limit, agent=agent or None, owner=owner, parent=parent, after=after)
         check_value("status", status, ThreadStatus | None)
+        await self._require_store()
         if after is not None:
             await lookup.thread(self._host.store, after)  # If it was deleted, the listing would seem to end.
         return await self._host.store.threads(
@@ -356,6 +364,7 @@ class Runtime:
         )
         check_value("is_root", where.get("is_root"), bool | None)
         check_value("status", where.get("status"), RunStatus | None)
+        await self._require_store()
         if after is not None:
             await lookup.run(self._host.store, after)
         return await self._host.store.runs(RunFilter(**where), after, limit)
@@ -396,6 +405,7 @@ class Runtime:
     async def prune(self, older_than: timedelta | float) -> list[str]:
         """Delete the threads that have nothing left to do and have not changed for this long."""
         seconds = older_than.total_seconds() if isinstance(older_than, timedelta) else older_than
+        await self._require_store()
         return await removal.prune(self._host, seconds)
 
 

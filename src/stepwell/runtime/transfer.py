@@ -56,6 +56,9 @@ async def _memories(store: Store, damage: list[str]) -> AsyncIterator[Memory]:
 
 
 async def check(store: Store, threads: tuple[str, ...]) -> list[str]:
+    await store.require()
+    if not threads and (damage := await store.check()):
+        return damage  # What is read from such a file proves nothing.
     found: list[str] = []
     async for tree in _trees(store, threads):
         async for dump in _dumps(store, tree, bool(threads), found):
@@ -66,6 +69,7 @@ async def check(store: Store, threads: tuple[str, ...]) -> list[str]:
 async def export(store: Store, threads: tuple[str, ...], move: bool) -> AsyncIterator[str]:
     if move and threads:
         raise UsageError("Only a whole store can be moved. Name no thread, or export without moving.")
+    await store.require()
     if move:
         await _retire(store)
     writer = archive.Writer()

@@ -4,6 +4,7 @@ import base64
 import secrets
 import time
 from collections.abc import Callable, Collection, Iterable
+from contextlib import AbstractContextManager
 from typing import Literal, NamedTuple, Protocol
 
 from msgspec import Struct
@@ -306,9 +307,25 @@ class Store(Protocol):
     """Without them, other processes are polled."""
 
     async def open(self) -> None:
-        """Counted: the store closes when each `open` has had its `close`."""
+        """Counted: the store closes when each `open` has had its `close`.
+
+        Opening makes and changes nothing. A store that is not there reads as an empty one until something
+        starts work in it: a new thread, a memory, `load` or `due`. Any other write to it is `NotFound`.
+        """
 
     async def close(self) -> None: ...
+
+    def closing(self, grace_seconds: float) -> AbstractContextManager[None]:
+        """Held while a runtime closes. Once the grace is over, nothing waits long for another's lock."""
+
+    async def require(self) -> None:
+        """Raise `NotFound` if the store is not there."""
+
+    async def prepare(self) -> None:
+        """Make or upgrade the store now, and not at its first write."""
+
+    async def check(self) -> list[str]:
+        """What is wrong with the store as a whole, such as a damaged page of its file. It only reads."""
 
     async def join(self) -> str:
         """Become a holder, alive until `leave` or the end of this process."""

@@ -1,6 +1,5 @@
 """`fork`, `export`, `import`, `migrate`, `verify`, `delete` and `prune`."""
 
-import asyncio
 from collections.abc import AsyncIterator
 from typing import Annotated
 
@@ -115,7 +114,7 @@ def import_(
 def migrate(ctx: Context, store: Store = None, as_json: AsJson = False) -> int:
     """Make or upgrade the store's tables ahead of time."""
     place = Place(ctx, store, as_json, create=True)
-    place.do(lambda _: asyncio.sleep(0))  # Opening it does the work.
+    place.do(lambda _: place.store.prepare())
     if as_json:
         place.terminal.document(store=place.name, format=FORMAT_VERSION)
     else:

@@ -1,7 +1,7 @@
 """The store protocol in SQL: which statements run, and whether they are synced."""
 
 from collections.abc import Collection
-from contextlib import suppress
+from contextlib import AbstractContextManager, nullcontext, suppress
 from operator import itemgetter
 
 from stepwell.errors import StoreError
@@ -44,6 +44,17 @@ class SqlStore:
 
     async def close(self) -> None:
         await self._database.close()
+
+    # A store in memory is always there, and has no lock to wait for and no file to check.
+
+    def closing(self, grace_seconds: float) -> AbstractContextManager[None]:
+        return nullcontext()
+
+    async def require(self) -> None: ...
+    async def prepare(self) -> None: ...
+
+    async def check(self) -> list[str]:
+        return []
 
     async def join(self) -> str:
         return await self._dispatch.join()
