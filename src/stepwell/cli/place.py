@@ -12,8 +12,8 @@ from stepwell.agent.spec import AgentSpec
 from stepwell.cli import tree
 from stepwell.cli.hints import Hints
 from stepwell.cli.loop import Loop
-from stepwell.cli.passwords import without_password
 from stepwell.cli.terminal import Terminal
+from stepwell.credentials import without_password
 from stepwell.errors import NotFound, UsageError
 from stepwell.kernel.inputs import MailItem
 from stepwell.kernel.pending import Pending

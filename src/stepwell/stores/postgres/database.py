@@ -3,9 +3,9 @@
 import asyncio
 import threading
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import suppress
+from contextlib import AbstractAsyncContextManager, closing, contextmanager, suppress
 from typing import Any, TypeVar
 
 import psycopg
@@ -18,6 +18,7 @@ from stepwell.stores.postgres.address import RESERVED_CONNECTIONS, Address
 from stepwell.stores.postgres.connection import PostgresConnection
 from stepwell.stores.protocol import Append
 from stepwell.stores.sql.grouping import GroupWriter, Job
+from stepwell.stores.sql.moment import Read, on_own_thread
 from stepwell.stores.sql.opening import Shared
 
 T = TypeVar("T")
@@ -136,6 +137,22 @@ class PostgresDatabase(Shared):
         written = self.run(lambda db: steps.append_all(db, [job.task for job in jobs]), False)
         for number, job in enumerate(jobs, 1):
             job.result = number in written
+
+    def moment(self) -> AbstractAsyncContextManager[Read[Any]]:
+        self._require_open()
+        return on_own_thread(self._long_read())
+
+    @contextmanager
+    def _long_read(self) -> Iterator[PostgresConnection]:
+        try:
+            with closing(self.connect()) as raw:
+                db = PostgresConnection(raw, is_writing=False)
+                db.freeze()
+                # Its reader may be slow, and it locks no row. This first query also fixes the moment.
+                db.execute("SELECT set_config('idle_in_transaction_session_timeout', '0', true)")
+                yield db
+        except psycopg.Error as error:
+            raise self._failure("read", error) from error
 
     async def scrub(self) -> None:
         """That is left to the server's vacuum."""

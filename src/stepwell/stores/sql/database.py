@@ -2,7 +2,10 @@
 
 import sys
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
+from contextlib import AbstractAsyncContextManager
 from typing import Any, Protocol, TypeVar
+
+from stepwell.stores.sql.moment import Read
 
 T = TypeVar("T")
 Values = Sequence[Any] | Mapping[str, Any]
@@ -61,6 +64,9 @@ class Database(Protocol):
     async def close(self) -> None: ...
     async def read(self, work: Work[T]) -> T: ...
     async def write(self, work: Work[T], *, sync: bool, large: bool = False) -> T: ...
+    def moment(self) -> AbstractAsyncContextManager[Read[Any]]:
+        """Reads that all see the database as it is on entering. They hold up no other read or write."""
+
     async def scrub(self) -> None:
         """Erase deleted rows from the files, as far as the database can."""
 

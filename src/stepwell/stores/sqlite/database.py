@@ -5,9 +5,9 @@ import os
 import sqlite3
 import threading
 import time
-from collections.abc import Callable
+from collections.abc import AsyncIterator, Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import suppress
+from contextlib import AbstractAsyncContextManager, asynccontextmanager, closing, contextmanager, suppress
 from functools import partial
 from pathlib import Path
 from typing import Any, TypeVar
@@ -15,6 +15,7 @@ from weakref import WeakSet
 
 from stepwell.errors import StoreError
 from stepwell.stores.sql.grouping import GroupWriter, Job
+from stepwell.stores.sql.moment import Read, on_own_thread
 from stepwell.stores.sql.opening import Shared
 from stepwell.stores.sqlite import schema
 from stepwell.stores.sqlite.connection import SqliteConnection
@@ -111,6 +112,16 @@ class MemoryDatabase:
         with self._lock:
             return _transact(self.connection, "BEGIN", work)
 
+    @asynccontextmanager
+    async def moment(self) -> AsyncIterator[Read[Any]]:
+        async def read(work: Work[T]) -> T:
+            return work(copy)
+
+        with closing(_connect(":memory:", 0)) as copy:
+            with self._lock:
+                self.connection.backup(copy)
+            yield read
+
 
 class FileDatabase(Shared):
     """Writes go to one thread, which commits all that are waiting together.
@@ -190,6 +201,20 @@ class FileDatabase(Shared):
             loop = asyncio.get_running_loop()
             return await loop.run_in_executor(self._readers, _transact, self._reader, "BEGIN", work)
         except (sqlite3.Error, OSError) as error:
+            raise self._failure("read", error) from error
+
+    def moment(self) -> AbstractAsyncContextManager[Read[Any]]:
+        self._require_open()
+        return on_own_thread(self._long_read())
+
+    @contextmanager
+    def _long_read(self) -> Iterator[SqliteConnection]:
+        try:
+            with closing(_connect(self.path, LOCK_TIMEOUT_SECONDS)) as connection:
+                connection.execute("BEGIN")
+                connection.execute("SELECT count(*) FROM meta").fetchall()  # The first read fixes the moment.
+                yield connection
+        except sqlite3.Error as error:
             raise self._failure("read", error) from error
 
     async def scrub(self) -> None:
