@@ -34,6 +34,19 @@ def test_what_was_typed_before_the_question_does_not_approve(screen):
     assert (tty.finish(), ledger()) == (3, [])
 
 
+def test_neither_a_held_enter_nor_the_rest_of_a_paste_approves(screen):
+    tty = screen("run", "shop.py", REFUND)
+    tty.reply(CHOICE, "e")
+    tty.reply("arguments: ", "")
+    tty.expect("Nothing was changed")
+    tty.reply(CHOICE, "e")
+    tty.reply("arguments: ", CLEAR_LINE + "{\ny")
+    tty.expect("is not JSON")
+    tty.reply(CHOICE, "what?\na")
+    tty.reply(CHOICE, "l")
+    assert (tty.finish(), ledger()) == (3, [])
+
+
 def test_a_decision_made_elsewhere_during_the_prompt_stands(screen):
     item = waiting()
     tty = screen("run", "shop.py", "--thread", "t")

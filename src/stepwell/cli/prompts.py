@@ -49,7 +49,6 @@ def show_item(stream: Stream, item: Pending) -> None:
 
 def decide(terminal: Terminal, item: Pending, by: str | None) -> Decision | None:
     """None means later."""
-    terminal.drop_typed_ahead()
     show_item(terminal.err, item)
     if item.kind == "uncertain":
         terminal.err.paragraph(
@@ -71,10 +70,12 @@ def _choose(terminal: Terminal, item: Pending) -> str:
     words = {spelling: choice for choice in choices for spelling in (choice, choice[0])}
     words |= _YES_OR_NO if item.kind == "approval" else {}
     prompt = " / ".join(f"[{choice[0]}]{choice[1:]}" for choice in choices) + "? "
-    while (typed := terminal.ask(prompt)) is not None:
+    while True:
+        terminal.drop_typed_ahead()  # Each time, or a later line of a paste could pass for a choice.
+        if (typed := terminal.ask(prompt)) is None:
+            return "later"
         if choice := words.get(typed.strip().lower()):
             return choice
-    return "later"
 
 
 def _complete(terminal: Terminal, item: Pending, choice: str, by: str | None) -> Decision | None:
@@ -88,7 +89,10 @@ def _complete(terminal: Terminal, item: Pending, choice: str, by: str | None) ->
             reason = terminal.ask("Reason (optional): ")
             return None if reason is None else Deny(item.id, reason.strip() or None, by=by)
         case "edit":
-            text = terminal.ask("Approve with these arguments: ", visible.as_json(item.arguments))
+            draft = visible.as_json(item.arguments)
+            text = terminal.ask("Approve with these arguments: ", draft)
+            if text == draft:  # Or an Enter that is held down after `edit` would approve.
+                raise UsageError("Nothing was changed. Choose approve to allow the call as it is.")
             return Approve(item.id, options.json_object("That", text), by=by) if text else None
         case _:
             text = terminal.ask("Answer: " if item.kind == "question" else "Its result: ")
