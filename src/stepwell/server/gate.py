@@ -12,7 +12,7 @@ from urllib.parse import unquote, urlsplit
 from starlette.requests import ClientDisconnect, Request
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
-from stepwell.kernel.values import Json, is_too_deep, storable
+from stepwell.kernel.values import Json, digest, is_too_deep, storable
 from stepwell.server import problems
 from stepwell.server.caller import SLASH, Caller, Site
 from stepwell.server.limits import (
@@ -48,7 +48,7 @@ class Gate:
         if scope["type"] != "http":
             await self._app(scope, receive, send)
             return
-        has_begun = False
+        has_begun, scope = False, dict(scope)
 
         async def guarded(message: Message) -> None:
             nonlocal has_begun
@@ -56,10 +56,12 @@ class Gate:
                 has_begun, given = True, message.get("headers", ())
                 names = {name for name, _ in given}
                 message["headers"] = [*given, *(header for header in _HEADERS if header[0] not in names)]
+                if caller := scope.get("stepwell.caller"):  # So the console sees when its user has changed.
+                    message["headers"].append((b"stepwell-viewer", digest([caller.owner]).encode()))
             await send(message)
 
         try:
-            await self._app(*await self._admit(dict(scope), receive), guarded)
+            await self._app(*await self._admit(scope, receive), guarded)
         except ClientDisconnect:
             pass
         except Exception as error:

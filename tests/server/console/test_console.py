@@ -11,33 +11,12 @@ from playwright.async_api import expect
 from stepwell.server import Server
 from tests.server import shop
 from tests.server.console.desk import HOSTILE
+from tests.server.console.pages import button, card, link, refresh, visit
 from tests.server.serving import TOKEN, Process, client_of, ledger, release, result, run
 from tests.support.runs import until
 
 pytestmark = [pytest.mark.xdist_group("browser"), pytest.mark.asyncio(loop_scope="module")]
 BIG = 2**53 + 1
-
-
-async def visit(page, client, route="inbox"):
-    await page.goto(f"{client.base_url}#token={TOKEN}")
-    await page.evaluate("route => { location.hash = route }", f"#/{route}")
-
-
-async def refresh(page):
-    """Without waiting for the next poll."""
-    await page.evaluate("dispatchEvent(new Event('online'))")
-
-
-def button(within, name):
-    return within.get_by_role("button", name=name, exact=True)
-
-
-def link(within, name):
-    return within.get_by_role("link", name=name)
-
-
-def card(page, text):
-    return page.get_by_role("article").filter(has_text=text)
 
 
 async def decide(client, waiting, **decision):

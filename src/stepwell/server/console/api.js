@@ -8,9 +8,30 @@ const SILENCE_MS = 45_000; // The server pings a stream every 15 s.
 const BATCH_EVENTS = 100;
 const UNREACHABLE = [0, 502, 503, 504];
 
-/** It tells of `online`, `offline` and `unauthorized`. */
+/**
+ * It tells of `online`, `offline` and `unauthorized`. A page serves one principal for all its life, so it also tells
+ * whether each answer was for the `same-viewer` as the first, or for an `other-viewer`.
+ */
 export const connection = new EventTarget();
 const tell = (state) => connection.dispatchEvent(new Event(state));
+const underWay = new Set();
+let viewer = null;
+
+export const hasViewer = () => viewer !== null;
+const signedOut = () => new Problem(401, "Sign in, and then try again.");
+
+/** Ends every request and stream, so that no answer to one user arrives in front of the next. */
+export function dropRequests() {
+  for (const attempt of underWay) attempt.abort(signedOut());
+}
+
+function checkViewer(response) {
+  const answered = response.headers.get("Stepwell-Viewer");
+  if (!answered) return;
+  viewer ??= answered;
+  tell(answered === viewer ? "same-viewer" : "other-viewer");
+  if (answered !== viewer) throw signedOut();
+}
 
 export class Problem extends Error {
   constructor(status, detail) {
@@ -28,7 +49,7 @@ export function search(query = {}) {
   return given.length ? `?${new URLSearchParams(given)}` : "";
 }
 
-/** `read` takes the response, and a function that puts off the timeout. */
+/** `read` takes the response, a function that puts off the timeout, and a signal that the request has ended. */
 async function request(method, path, options, read) {
   const { query, body, key, signal, token = recall("token"), patienceMs = PATIENCE_MS } = options;
   const headers = {
@@ -45,20 +66,24 @@ async function request(method, path, options, read) {
   };
   signal?.throwIfAborted();
   signal?.addEventListener("abort", abort);
+  underWay.add(attempt);
   isAlive();
   try {
     const init = { method, headers, body: body && stringify(body), signal: attempt.signal };
     const response = await fetch(`v1/${path}${search(query)}`, init).catch(lost);
     if (!UNREACHABLE.includes(response.status)) tell("online");
-    if (response.ok) return await read(response, isAlive);
+    if (!options.token) checkViewer(response);
+    if (response.ok) return await read(response, isAlive, attempt.signal);
     const { detail } = await response.json().catch(() => ({}));
     throw new Problem(response.status, detail ?? `The server answered with status ${response.status}.`);
   } catch (error) {
     signal?.throwIfAborted();
+    if (attempt.signal.reason instanceof Problem) throw attempt.signal.reason;
     if (error.isOffline) tell("offline");
     if (error.status === 401 && token === recall("token")) tell("unauthorized");
     throw error;
   } finally {
+    underWay.delete(attempt);
     abort();
     clearTimeout(timer);
     signal?.removeEventListener("abort", abort);
@@ -82,7 +107,7 @@ export const download = (path) => request("GET", path, { patienceMs: 600_000 }, 
 
 /** Hands over server-sent events in batches. EventSource would do, if it could send a token. */
 export function stream(path, query, signal, onEvents) {
-  return request("GET", path, { query, signal, patienceMs: SILENCE_MS }, async (response, isAlive) => {
+  return request("GET", path, { query, signal, patienceMs: SILENCE_MS }, async (response, isAlive, dropped) => {
     const reader = response.body.pipeThrough(new TextDecoderStream()).getReader();
     let rest = "";
     for (;;) {
@@ -93,6 +118,7 @@ export function stream(path, query, signal, onEvents) {
       rest = lines.pop();
       const data = lines.filter((x) => x.startsWith("data: "));
       while (data.length) {
+        dropped.throwIfAborted();
         const events = data.splice(0, BATCH_EVENTS).map((x) => parseResponse(x.slice(6)));
         const problem = events.at(-1).type === "about:blank" && events.pop();
         onEvents(events);

@@ -60,6 +60,8 @@ export class Card {
     const offered = may_edit ? [...decisions, "edit"] : decisions;
     if (this.isClosed || !offered || String(offered) === String(this.#offered)) return;
     this.#offered = offered;
+    // The buttons are about to change, so a key that was meant for one of them must find none.
+    if (this.#controls.contains(document.activeElement)) this.element.focus({ preventScroll: true });
     this.#offer();
   }
 
@@ -126,7 +128,7 @@ export class Card {
       input?.element,
       actions,
     );
-    element.addEventListener("keydown", (event) => event.key === "Escape" && back());
+    element.addEventListener("keydown", (event) => event.key === "Escape" && !event.isComposing && back());
     put(this.#controls, element);
     armSoon([confirm]);
     element.querySelector("textarea, select, button:enabled").focus({ preventScroll: true });

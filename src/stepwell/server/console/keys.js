@@ -10,7 +10,7 @@ export const SHORTCUTS = [
   ["j k", "Next or previous item"],
   ["1 2 3", "Conversation, timeline or tree"],
   ["/", "Write, or find"],
-  ["Ctrl+Enter", "Send the form"],
+  ["Ctrl+Enter", "Send what you are typing"],
   ["Esc", "Close, or go back"],
   ["?", "This list"],
 ];
@@ -22,7 +22,17 @@ function step(by) {
   (here < 0 ? inView() : stops[here + by])?.focus();
 }
 
+/** A key that is held down must not press whatever its first press brought into focus. */
+function ignoreRepeat(event) {
+  if (!event.repeat || (event.key !== "Enter" && event.key !== " ")) return;
+  const isSending = event.key === "Enter" && (event.ctrlKey || event.metaKey || event.target.matches("input"));
+  if (!isSending && !event.target.matches("button, select, [role=button]")) return;
+  event.preventDefault();
+  event.stopPropagation();
+}
+
 export function listenToKeys(showHelp) {
+  document.addEventListener("keydown", ignoreRepeat, { capture: true });
   const tab = (n) => () => document.querySelectorAll(".tabs a")[n]?.click();
   const actions = {
     i: () => go("#/inbox"),

@@ -8,7 +8,7 @@ import { startThread } from "./new-thread.js";
 import { poll, wakeAll } from "./poll.js";
 import { applyTheme, showPreferences } from "./preferences.js";
 import { currentRoute } from "./routes.js";
-import { askForToken, takeTokenFromAddress } from "./sign-in.js";
+import { takeTokenFromAddress, watchSignIn } from "./sign-in.js";
 import { threadView } from "./thread.js";
 import { threadsView } from "./threads.js";
 import { failure, icon } from "./widgets.js";
@@ -43,6 +43,7 @@ function navigate() {
   leaving?.abort();
   leaving = new AbortController();
   view = viewOf(route, leaving.signal);
+  // No thread's words go in it: the browser's history keeps titles after a sign-out.
   document.title = `${view.title} · Stepwell`;
   put(main, view.element);
   ((focused && document.getElementById(focused)) || main).focus();
@@ -53,7 +54,7 @@ async function countPending() {
   links.inbox.dataset.count = next ? `${items.length}+` : items.length || "";
 }
 
-connection.addEventListener("unauthorized", askForToken);
+watchSignIn();
 connection.addEventListener("offline", () => (offline.hidden = false));
 connection.addEventListener("online", () => {
   if (!offline.hidden) wakeAll();

@@ -1,16 +1,21 @@
 // The token: from a link, or from a form. A host that signs people in by cookie needs neither.
 
-import { checkToken } from "./api.js";
+import { checkToken, connection } from "./api.js";
+import { conceal, reveal, startAfresh } from "./curtain.js";
 import { h } from "./dom.js";
-import { pausePolls } from "./poll.js";
+import { pausePolls, wakeAll } from "./poll.js";
 import { decoded } from "./routes.js";
-import { keep } from "./settings.js";
+import { keep, recall } from "./settings.js";
 import { Mistake, form, labelled } from "./widgets.js";
 
 const isToken = (text) => /^[!-~]+$/.test(text);
 let shown = null;
+let inUse = recall("token");
 
+/** The next answer from the server tells whose token it is. */
 function accept(token) {
+  if (token !== inUse) conceal();
+  inUse = token;
   keep("token", token);
   shown?.remove();
   shown = null;
@@ -25,9 +30,9 @@ export function takeTokenFromAddress() {
   if (isToken(token)) accept(token);
 }
 
-/** It covers the view and leaves it as it is, so what was being typed is still there afterwards. */
-export function askForToken() {
+function askForToken() {
   if (shown) return;
+  conceal();
   pausePolls(true);
   const input = h("input", { type: "password", required: true, autocomplete: "current-password" });
 
@@ -56,5 +61,27 @@ export function askForToken() {
 
 export function signOut() {
   keep("token", null);
-  location.reload();
+  startAfresh();
+}
+
+/** All tabs share the token, so a sign-in or a sign-out in one holds for the others. */
+function followOtherTabs() {
+  const token = recall("token");
+  if (token === inUse) return;
+  if (token) accept(token);
+  else startAfresh();
+}
+
+export function watchSignIn() {
+  connection.addEventListener("unauthorized", askForToken);
+  connection.addEventListener("same-viewer", () => shown || reveal());
+  connection.addEventListener("other-viewer", startAfresh);
+  addEventListener("storage", followOtherTabs);
+  // The browser may keep a page that was left, and show it again on Back.
+  addEventListener("pagehide", conceal);
+  addEventListener("pageshow", ({ persisted }) => {
+    if (!persisted) return;
+    followOtherTabs();
+    wakeAll();
+  });
 }

@@ -7,7 +7,7 @@ import { cost, count } from "./format.js";
 import { poll } from "./poll.js";
 import { threadLink } from "./routes.js";
 import { teamPane } from "./team.js";
-import { line, spelled } from "./text.js";
+import { line } from "./text.js";
 import { cancel, erase, fork, save } from "./thread-actions.js";
 import { timelinePane } from "./timeline.js";
 import { badge, button, failure, loading } from "./widgets.js";
@@ -70,7 +70,6 @@ export function threadView({ id, tab }, signal) {
     });
     tabs[0].dataset.count = thread.pending || "";
     header.hidden = false;
-    document.title = `${spelled(thread.title || id)} · Stepwell`;
   }
 
   async function refresh() {

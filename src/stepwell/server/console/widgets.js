@@ -86,10 +86,13 @@ export function form(selector, submit, ...children) {
     }
   }
 
+  /** Ctrl+Enter sends the form only from one of its fields. On a button it presses that very button. */
   function onkeydown(event) {
-    if (event.key !== "Enter" || !(event.ctrlKey || event.metaKey)) return;
+    if (event.key !== "Enter" || !(event.ctrlKey || event.metaKey) || event.isComposing) return;
     event.preventDefault();
-    element.querySelector("button:not([type]):enabled")?.click();
+    const { target } = event;
+    if (target.matches("button")) target.click();
+    else if (target.matches("textarea, input, select")) element.querySelector("button:not([type])")?.click();
   }
 
   return element;
