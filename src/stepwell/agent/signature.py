@@ -1,46 +1,36 @@
 """Between a user's function and a model: a schema for its arguments, and their validation."""
 
-import dataclasses
-import math
 import sys
 import threading
 import typing
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from copy import deepcopy
-from decimal import Decimal
 from inspect import Parameter
-from types import NoneType, UnionType
-from typing import Annotated, Any, NamedTuple, get_args, get_origin
+from typing import Annotated, Any, get_args, get_origin
 
 import pydantic_core
 import typing_extensions
-from pydantic import BaseModel, Field, RootModel, Secret, SecretBytes, SecretStr, TypeAdapter, ValidationError
+from pydantic import Field, TypeAdapter, ValidationError
 from pydantic.fields import FieldInfo
-from pydantic.json_schema import GenerateJsonSchema
 
+from stepwell.agent.bound import ARGUMENTS, Bound, Defaults, key_of
 from stepwell.agent.context import Context
 from stepwell.agent.introspection import POSITIONAL, Function, is_async_callable, split_docstring
-from stepwell.agent.json_values import RESULTS, NotFinite, Results, to_json
+from stepwell.agent.json_values import NotFinite, to_json
+from stepwell.agent.mending import Mender, Reading
+from stepwell.agent.schema import PARAMETERS, Schema, describe
 from stepwell.kernel.errors import UsageError
-from stepwell.kernel.values import Json, canonical, clean, storable
+from stepwell.kernel.values import Json, canonical, clean, cleaned, storable
 
 __all__ = ["Bound", "Signature", "is_async_callable"]
 
 _MAX_PROBLEMS = 8
-_SECRETS = (Secret, SecretStr, SecretBytes)
-
-
-class Bound(NamedTuple):
-    """Valid arguments, with defaults filled in."""
-
-    values: dict[str, Any]
-    """What the function receives, by parameter name."""
-    json: dict[str, Json]
-    """The same as a person approves it: by the names in the schema, with nothing masked or left out."""
 
 
 class Signature:
+    keeps_digits = True
+
     def __init__(self, function: Callable[..., Any]) -> None:
         source = Function(function)
         context = source.context_parameter()
@@ -53,19 +43,23 @@ class Signature:
         self.names = tuple(types)
         self._adapter, self.parameters = _compile(source, types, extra)
 
-        self._keys: dict[str, str] = {}
+        self._mender = Mender(self._adapter.core_schema)
+
+        self.keys: dict[str, str] = {}
+        """The name that each parameter has in the schema."""
         self._defaults: dict[str, Json] = {}
         for name, annotation in types.items():
             field = FieldInfo.from_annotation(annotation)
-            key = self._keys[name] = _key(name, field)
+            key = self.keys[name] = key_of(name, field)
             if described.get(name) and key in self.parameters["properties"]:
                 self.parameters["properties"][key].setdefault("description", described[name])
+            describe(self.parameters["properties"].get(key), annotation)
             if field.default is not pydantic_core.PydanticUndefined:
                 with suppress(ValueError):
-                    self._defaults[key] = _Defaults().convert(field.default)
+                    self._defaults[key] = Defaults().convert(field.default)
         # Through `**kwargs`, these would replace a value that the model may not set or that was validated.
-        renamed = {name for name, key in self._keys.items() if name != key}
-        self._reserved = {*source.bound, *renamed, context} - set(self._keys.values())
+        renamed = {name for name, key in self.keys.items() if name != key}
+        self._reserved = {*source.bound, *renamed, context} - set(self.keys.values())
 
     def validate(self, arguments: dict[str, Json]) -> Bound:
         """Raises ValueError, in words for the model."""
@@ -75,15 +69,15 @@ class Signature:
         given = arguments
         if self._defaults:
             given = {key: item for key, item in arguments.items() if not self._is_default(key, item)}
-        values = self._parse(given)
+        given, values = self._parse(given)
         shown = {}
         for name, value in values.items():
-            key = self._keys.get(name, name)
+            key = self.keys.get(name, name)
             if key not in given and key in self._defaults:
                 shown[key] = deepcopy(self._defaults[key])
                 continue
             try:
-                shown[key] = _ARGUMENTS.convert(value)
+                shown[key] = ARGUMENTS.convert(value)
             except NotFinite as error:
                 raise _invalid([((key, *error.path), "must be a finite number")]) from None
             except ValueError:
@@ -94,14 +88,28 @@ class Signature:
 
     def _is_default(self, key: str, item: Json) -> bool:
         default = self._defaults.get(key, ...)
-        return bool(item == default) and canonical(storable(item)) == canonical(default)
+        return bool(item == default) and canonical(to_json(item)) == canonical(default)
 
-    def _parse(self, arguments: dict[str, Json]) -> dict[str, Any]:
+    def _parse(self, arguments: dict[str, Json]) -> tuple[dict[str, Json], dict[str, Any]]:
+        """The first reading of them that is valid, and its values."""
+        problems = []
+        for reading in self._mender.readings(arguments):
+            try:
+                return reading.json, self._values(reading)
+            except ValueError as error:
+                problems.append(error)
+        raise problems[-1]
+
+    def _values(self, reading: Reading) -> dict[str, Any]:
+        validator = self._adapter.validator
         try:
             # Not msgspec, which would write NaN as null.
-            text = pydantic_core.to_json(storable(arguments))
+            text = pydantic_core.to_json(storable(reading.json))
             # By name too: a nested TypedDict's aliases are lost in its value, and so in `Bound.json`.
-            values: dict[str, Any] = self._adapter.validator.validate_json(text, by_name=True)
+            values: dict[str, Any] = validator.validate_json(text, by_name=True)
+            if reading.exact is not None:
+                # Strict types have had their say above. From Python they would refuse a date as text.
+                values = validator.validate_python(cleaned(reading.exact), strict=False, by_name=True)
         except ValidationError as error:
             problems = error.errors(include_url=False, include_context=False, include_input=False)
             raise _invalid(
@@ -156,12 +164,6 @@ def _shorten(text: str, limit: int) -> str:
     return text if len(text) <= limit else text[: limit - 1] + "…"
 
 
-def _key(name: str, field: FieldInfo | None) -> str:
-    """The key that a field is read from."""
-    alias = field and field.validation_alias
-    return next((choice for choice in getattr(alias, "choices", [alias]) if isinstance(choice, str)), name)
-
-
 def _parameter_types(source: Function, context: str | None) -> tuple[dict[str, Any], Any]:
     """The type of each parameter that the model sees, default included, and that of `**kwargs` or None."""
     types: dict[str, Any] = {}
@@ -208,9 +210,9 @@ def _build(source: Function, types: dict[str, Any], extra: Any) -> tuple[TypeAda
     typed_dict: Any = typing_extensions.TypedDict
     rest = {"closed": True} if extra is None else {"extra_items": extra}
     with _standard_typed_dicts():
-        adapter: TypeAdapter[Any] = TypeAdapter(typed_dict("Arguments", types, **rest))
+        adapter: TypeAdapter[Any] = TypeAdapter(typed_dict(PARAMETERS, types, **rest))
         adapter.rebuild(_types_namespace=source.namespace)
-    return adapter, to_json(adapter.json_schema(schema_generator=_Schema))
+    return adapter, to_json(adapter.json_schema(schema_generator=Schema))
 
 
 _PATCHING = threading.RLock()
@@ -234,92 +236,3 @@ def _standard_typed_dicts() -> Iterator[None]:
             yield
         finally:
             _generate_schema._SUPPORTS_TYPEDDICT = before
-
-
-class _Schema(GenerateJsonSchema):
-    """No titles, which cost tokens and say nothing, and defaults that are the same in every process."""
-
-    ignored_warning_kinds = {"skipped-choice", "non-serializable-default"}
-
-    def generate(self, schema: Any, mode: Any = "validation") -> dict[str, Json]:
-        generated = super().generate(schema, mode)
-        _drop_titles(generated)
-        return generated
-
-    def encode_default(self, dft: Any) -> Json:
-        try:
-            return _PublicDefaults().convert(dft)
-        except ValueError as error:
-            raise pydantic_core.PydanticSerializationError(str(error)) from None
-
-
-def _drop_titles(schema: Json) -> None:
-    if isinstance(schema, list):
-        for member in schema:
-            _drop_titles(member)
-    elif isinstance(schema, dict):
-        schema.pop("title", None)
-        for keyword, inner in schema.items():
-            if keyword in ("properties", "patternProperties", "$defs"):
-                _drop_titles(list(inner.values()))
-            elif keyword not in ("default", "const", "enum", "examples", "discriminator"):
-                _drop_titles(inner)
-
-
-class _Arguments(Results):
-    """Values as a tool receives them. Serializers are ignored, since they may mask or drop a field."""
-
-    def number(self, value: float) -> Json:
-        if not math.isfinite(value):
-            raise NotFinite
-        # A field declared `float = 0` holds 0 when it is left out and 0.0 when it is read back.
-        return int(value) if value.is_integer() and abs(value) < 2**53 else value
-
-    def open(self, value: Any) -> Any:
-        if isinstance(value, _SECRETS):
-            return value.get_secret_value()
-        if isinstance(value, RootModel):
-            return value.root
-        if isinstance(value, Decimal) and not value.is_finite():
-            return float(value)
-        declared: list[tuple[str, Any, Any]]
-        if isinstance(value, BaseModel):
-            declared = [(name, f.annotation, f.default) for name, f in type(value).model_fields.items()]
-        elif dataclasses.is_dataclass(value):
-            declared = [(f.name, f.type, f.default) for f in dataclasses.fields(value) if f.init]
-        else:
-            return super().open(value)
-        fields = getattr(type(value), "__pydantic_fields__", {})
-        members = {
-            _key(name, fields.get(name)): getattr(value, name)
-            for name, annotation, default in declared
-            if not (getattr(value, name) is default and _means_unset(default, annotation))
-        }
-        return {**(getattr(value, "__pydantic_extra__", None) or {}), **members}
-
-
-def _means_unset(default: Any, annotation: Any) -> bool:
-    """Whether a default is one that could not be given, as in `limit: int = None` or `= math.inf`."""
-    if default is None:
-        kind = get_origin(annotation) or annotation
-        return isinstance(kind, type) and kind not in (Any, object, NoneType, UnionType, Annotated)
-    return isinstance(default, float) and not math.isfinite(default)
-
-
-class _Defaults(_Arguments):
-    """An author's own default may be infinite, as in `limit: float = math.inf`."""
-
-    def number(self, value: float) -> Json:
-        return super().number(value) if math.isfinite(value) else RESULTS.number(value)
-
-
-class _PublicDefaults(_Defaults):
-    """A default that holds a secret is left out of the schema, which goes to the model's provider."""
-
-    def open(self, value: Any) -> Any:
-        if isinstance(value, _SECRETS):
-            raise ValueError("it is a secret")
-        return super().open(value)
-
-
-_ARGUMENTS = _Arguments()

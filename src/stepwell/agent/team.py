@@ -115,7 +115,7 @@ class _Typed:
     """The arguments of a child that has an `input_type`: its fields, or `input` if it has none."""
 
     name = description = ""
-    is_async = True
+    is_async = keeps_digits = True
 
     def __init__(self, typed: OutputType) -> None:
         self._typed, self.parameters = typed, typed.schema

@@ -3,7 +3,6 @@
 import inspect
 import math
 from collections.abc import Callable, Sequence
-from contextlib import suppress
 from contextvars import ContextVar
 from functools import cached_property, partial, update_wrapper
 from inspect import Parameter
@@ -23,15 +22,17 @@ from typing import (
 )
 
 from stepwell.agent.context import Context
+from stepwell.agent.digits import with_digits
 from stepwell.agent.introspection import Function, layers
 from stepwell.agent.reach import reachable
+from stepwell.agent.restoring import restore
 from stepwell.agent.rules import Predicate, Rule
 from stepwell.agent.signature import Bound, Signature, is_async_callable
 from stepwell.agent.toolset import Toolset
 from stepwell.errors import UsageError
 from stepwell.kernel.config import EFFECTS, Effect, ToolSpec
 from stepwell.kernel.model import TOOL_NAME, ToolSchema
-from stepwell.kernel.values import Json, canonical, clean
+from stepwell.kernel.values import Json, clean
 
 P = ParamSpec("P")
 R = TypeVar("R")
@@ -51,7 +52,10 @@ class ToolOptions(TypedDict, total=False):
 
 
 class Callee(Protocol):
-    """What a tool needs of a `Signature`. A tool with a ready-made schema brings its own."""
+    """What a tool needs of a `Signature`. A tool with a ready-made schema brings its own.
+
+    One that sets `keeps_digits` is given its fractions as `Digits`.
+    """
 
     name: str
     description: str
@@ -196,15 +200,12 @@ class Tool(Generic[P, R]):
 
         `text` is the JSON that `arguments` were read from, if they were.
         """
-        bound = self.signature.validate(arguments)
-        if expected is None or canonical(bound.json) == canonical(expected):
-            return bound
-        # `expected` holds the defaults that were drawn then.
-        for attempt in ({**expected, **arguments}, expected):
-            with suppress(ValueError):
-                if canonical((again := self.signature.validate(attempt)).json) == canonical(expected):
-                    return again
-        return bound
+        signature = self.signature
+        if text and getattr(signature, "keeps_digits", False):
+            arguments = with_digits(arguments, text)
+        if expected is None:
+            return signature.validate(arguments)
+        return restore(signature.validate, arguments, expected, getattr(signature, "keys", {}))
 
 
 def is_tool(item: object) -> TypeGuard[Tool[..., Any]]:
