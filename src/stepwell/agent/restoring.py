@@ -5,6 +5,7 @@ drawn anew, and a validator may convert what it has converted already. So the ar
 were first written, and only the places that come out differently are put right.
 """
 
+import math
 from collections import deque
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import suppress
@@ -74,7 +75,11 @@ def _give(
     given = _put(arguments, expected, taken)
     bound = validate(given)
     # A value that comes out the same each time is what the code now wants, and is never overruled.
-    steady = [x for x in _differences(bound.json, expected) if not _is_the_time(_at(bound.json, x))]
+    steady = [
+        place
+        for place in _differences(bound.json, expected)
+        if not _is_the_time(found := _at(bound.json, place)) and not _lost_digits(found, _at(expected, place))
+    ]
     for _ in range(_SAMPLES):
         if steady:
             sample = validate(given).json
@@ -108,6 +113,14 @@ def _is_the_time(value: Json) -> bool:
     except (TypeError, ValueError):
         return False
     return abs(datetime.now(time.tzinfo) - time) < timedelta(seconds=2)
+
+
+def _lost_digits(found: Json, expected: Json) -> bool:
+    """A `Decimal` is shown as text with all its digits, but what was written is stored as a float."""
+    with suppress(ValueError):
+        if isinstance(found, str) and isinstance(expected, str):
+            return math.isclose(float(found), float(expected), rel_tol=1e-14)
+    return False
 
 
 def _at(value: Json, place: Place) -> Json:
