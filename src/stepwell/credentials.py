@@ -42,28 +42,40 @@ _PATTERNS = [
         rf"{_NAME}=\{{(?P<secret>(?:[^}}\n]|\}}\}})++)",
         r""";[ ]?(?:password|pwd)=(?P<secret>[^;{"'\n][^;\n]*+);""",
         rf"""(?:{_NAME}=|password[ ]=[ ])(?!\[hidden\]|b?\\?["']|[{{=])
-            (?P<secret>(?:(?![;&][\w ]{{1,40}}=|["'][,)\]}}]*(?:\s|$))\S)+)""",
+            (?P<secret>(?:(?![;&]\w{{1,40}}=|["'][,)\]}}]*(?:\s|$))\S)+)""",
         # In a dict or a list of pairs, as Python or JSON writes it.
         rf"""(?:{_NAME}|{_HEADER}|cookie)\\?["']:[ ]?{_QUOTED}""",
         rf"""\(b?["'](?:{_HEADER}|cookie)["'],[ ]?{_QUOTED}""",
         # In a header.
         rf"""{_HEADER}[:=][ ]?{_SCHEME}(?P<secret>[^\s"',\\]+)""",
         r"""cookie:[ ]?(?P<secret>[\w.-]+=[^\n"'\\]+)""",
-        r"\b(?:bearer|basic)[ ](?=[a-z*._~+/-]{0,99}[\d=]|[\w*.~+/-]{24})(?P<secret>[\w*.~+/=-]{8,})",
-        # In an address with no scheme, and in what `urllib` makes of one with a password.
+        r"\b(?:bearer|basic)[ ](?=[a-z*._~+/-]{0,99}[\d=]|[\w*.~+/-]{24})(?P<secret>[\w*.~+/=-]{6,})",
+        # In an address with no scheme.
         r"""(?<![^\s"'(=])[\w.-]+:(?P<secret>[^\s:@/"]+)@(?:tcp\(|(?!sha\d)[\w.-]+(?::\d|/))""",
         r"jdbc:oracle:\w+:\w+/(?P<secret>[^\s@]+)",
+        # Alone, where urllib, httpx, requests or libpq quote the part that they cannot read.
         r"(?:nonnumeric[ ]port|with[ ]base[ ]10):[ ]'(?P<secret>[^\s']+)@",
+        rf"""(?:invalid[ ]port|port[ ]could[ ]not[ ]be[ ]cast[ ]to[ ]integer[ ]value[ ]as|header[ ]value
+            |percent-encoded[ ]token):?[ ]{_QUOTED}""",
         # In the path, at Slack, Discord and Telegram.
         r"(?:/services/T\w+/B\w+/|/api/webhooks/\d+/|/bot\d+:)(?P<secret>[\w-]{8,})",
         # A JSON web token, and a model provider's key.
         r"(?<![\w-])(?P<secret>(?-i:eyJ[\w-]{8,}+\.[\w.-]+|sk-[\w*-]{20,}))",
     )
 ]
+_WORTH_A_LOOK = re.compile(
+    r"[@=]|%3|pass|pwd|secret|signature|credential|token|key|auth|cookie|bearer|basic|jdbc|port|header"
+    r"|/services/|/webhooks/|/bot|eyj|sk-"
+)
+"""Each pattern needs one of these in a line. Looking for them first is many times quicker."""
 
 
 def hide(text: str) -> str:
     """The text with `[hidden]` in the place of each password and key. Call it before a text is cut."""
+    return "\n".join(_hide_in_line(x) if _WORTH_A_LOOK.search(x.lower()) else x for x in text.split("\n"))
+
+
+def _hide_in_line(text: str) -> str:
     text = _USERINFO.sub(_hide_userinfo, text)
     for pattern in _PATTERNS:
         text = pattern.sub(_hide_secret, text)
@@ -74,7 +86,7 @@ def _hide_userinfo(found: re.Match[str]) -> str:
     user, password = found["user"], found["password"]
     if len(user) > _LONGEST_USER_NAME or (found["web"] and not password):
         user = HIDDEN
-    return f"{found['opening']}{user}{f':{HIDDEN}' if password else ''}@"
+    return f"{found['opening']}{user}{'' if password is None else ':'}{HIDDEN if password else ''}@"
 
 
 def _hide_secret(found: re.Match[str]) -> str:

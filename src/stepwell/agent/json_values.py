@@ -98,7 +98,7 @@ class Results:
         return self.convert(opened, depth if isinstance(opened, dict | list) else depth + 1)
 
     def _object(self, value: Mapping[Any, Any], depth: int) -> dict[str, Json]:
-        members = value.copy() if type(value) is dict else dict(value.items())
+        members = value.copy() if type(value) is dict else table_values.numbered(value.items())
         self._convert_members(members, members.items(), depth)
         for key in members:
             if type(key) is not str or not key.isascii():

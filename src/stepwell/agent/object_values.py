@@ -40,7 +40,7 @@ def of_struct(value: msgspec.Struct) -> dict[str, Any] | list[Any]:
     config, items = value.__struct_config__, msgspec.structs.astuple(value)
     if config.array_like:
         return [*items] if config.tag is None else [config.tag, *items]
-    members = {} if config.tag_field is None else {config.tag_field: config.tag}
+    members: dict[str, Any] = {} if config.tag_field is None else {config.tag_field: config.tag}
     members.update(zip(value.__struct_encode_fields__, items, strict=True))
     for field in msgspec.structs.fields(value) if config.omit_defaults else ():
         item, factory = members[field.encode_name], field.default_factory

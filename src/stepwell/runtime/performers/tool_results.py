@@ -60,16 +60,18 @@ class Reader:
 
     async def read(self, value: Any, error: BaseException | None) -> Outcome | None:
         """A large result is read on a thread. It is in hand, so a cancel does not drop it."""
-        if error is not None or is_small(value):
+        if is_small(value if error is None else error.args):
             return self.read_now(value, error)
-        reading = asyncio.create_task(user_code.in_thread(lambda: self._read_large(value)))
+        reading = asyncio.create_task(user_code.in_thread(lambda: self._read_large(value, error)))
         while not reading.done():
             with suppress(asyncio.CancelledError):
                 await asyncio.wait([reading])
-        return self._read_large(value) if reading.cancelled() else reading.result()  # As its loop closes.
+        return (
+            self._read_large(value, error) if reading.cancelled() else reading.result()
+        )  # As its loop closes.
 
-    def _read_large(self, value: Any) -> Outcome | None:
-        outcome = self.read_now(value, None)
+    def _read_large(self, value: Any, error: BaseException | None) -> Outcome | None:
+        outcome = self.read_now(value, error)
         if not (isinstance(outcome, Success) and isinstance(outcome.output, dict | list)):
             return outcome
         # No node takes this much. A model reads it as text, so the kernel is spared encoding it on the loop.

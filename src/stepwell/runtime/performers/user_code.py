@@ -163,4 +163,5 @@ def describe(error: BaseException, redact: Callable[[str], str] = str) -> str:
         message = str(error)
     except Exception:
         message = ""
-    return f"{type(error).__name__}: {hide(redact(message)):.2000}".removesuffix(": ")
+    # Much more is read than is shown, so that no cut hides what marks a password as one.
+    return f"{type(error).__name__}: {hide(redact(message)[:20_000]):.2000}".removesuffix(": ")
