@@ -3,9 +3,10 @@
 import json
 import logging
 import re
+from typing import Annotated
 
 import pytest
-from pydantic import BaseModel
+from pydantic import BaseModel, Field
 
 from stepwell import Agent, Runtime, StreamRule
 from stepwell.events import ModelReplied, PartialOutput, StreamRuleFired, TextDelta
@@ -192,3 +193,34 @@ async def test_a_stream_from_a_server_is_masked(run):
         events = await run(ChatCompletionsModel("scripted", base_url=server.url))
         assert b"QZ~J" not in server.requests[1].body
     assert events[-1].output == "Use [masked] now"
+
+
+ESCAPED = f"\\u0073{KEY[1:]}"
+
+
+@pytest.mark.parametrize("size", [1, None])
+@pytest.mark.parametrize(
+    ("output_type", "written", "output"),
+    [
+        (Note, f'```json\n{{"text":"{ESCAPED}"}}\n```', Note(text="[masked]")),
+        (list[str], f'["{ESCAPED}","b"]', ["[masked]", "b"]),
+        (Annotated[str, Field(min_length=1)], f'"{ESCAPED}"', "[masked]"),
+    ],
+    ids=["fenced", "list", "string"],
+)
+async def test_a_typed_answer_of_any_form_is_masked(run, size, output_type, written, output):
+    assert (await run(Streamer(written, size=size), output_type=output_type))[-1].output == output
+
+
+@sizes
+async def test_json_that_is_sent_as_text_in_an_argument_is_masked(run, size):
+    got = []
+
+    async def send(body: str):
+        got.append(json.loads(body))
+
+    rule = StreamRule(KEY, "mask")
+    await run(
+        Streamer(call("send", body=f'{{"key": "{ESCAPED}"}}'), "Sent.", size=size), [rule], tools=[send]
+    )
+    assert got == [{"key": "[masked]"}]

@@ -10,8 +10,8 @@ from stepwell.kernel.inputs import StreamMatch
 from stepwell.kernel.messages import Message, Part, Reasoning, Text, ToolCall, parse_arguments
 from stepwell.kernel.model import Channel, Delta, Finish
 from stepwell.kernel.values import clean
-from stepwell.runtime.performers.json_scanning import JsonScanner
-from stepwell.runtime.performers.scanning import BLOCKING, RuleError, Scanner
+from stepwell.runtime.performers.json_scanning import Json, Words
+from stepwell.runtime.performers.scanning import BLOCKING, Plain, RuleError, Scanner
 
 __all__ = ["Guard", "RuleError"]
 
@@ -21,19 +21,24 @@ _Counts = Counter[tuple[Channel, int, int]]
 
 
 class Guard:
-    """With `is_typed`, the reply's text may be an answer in JSON."""
+    """With `is_typed`, the reply's text may hold an answer in JSON. It continues the text `earlier`."""
 
     def __init__(
-        self, rules: Sequence[StreamRule], on_match: Callable[[StreamMatch], None], *, is_typed: bool = False
+        self,
+        rules: Sequence[StreamRule],
+        on_match: Callable[[StreamMatch], None],
+        *,
+        is_typed: bool = False,
+        earlier: str = "",
     ) -> None:
-        self._rules, self._on_match, self._is_typed = rules, on_match, is_typed
-        self._scanners: dict[tuple[Channel, int], Scanner | JsonScanner | None] = {}
+        self._rules, self._on_match, self._is_typed, self._earlier = rules, on_match, is_typed, earlier
+        self._scanners: dict[tuple[Channel, int], Scanner | None] = {}
         self._fired: _Counts = Counter()
         self._shown: Counter[tuple[Channel, int]] = Counter()
         self._is_blocked = False
         self.error: RuleError | None = None
 
-    def _scanner(self, channel: Channel, call: int, seen: _Counts) -> Scanner | JsonScanner | None:
+    def _scanner(self, channel: Channel, call: int, seen: _Counts) -> Scanner | None:
         numbers = [number for number, rule in enumerate(self._rules) if channel in rule.channels]
 
         def on_hit(place: int, excerpt: str) -> None:
@@ -48,10 +53,10 @@ class Guard:
                 self._on_match(StreamMatch(name, rule.action, channel, excerpt, rule.guidance))
 
         is_json = channel == "arguments" or (channel == "text" and self._is_typed)
-        kind = JsonScanner if is_json else Scanner
-        return kind([self._rules[number] for number in numbers], on_hit) if numbers else None
+        rules, earlier = [self._rules[x] for x in numbers], self._earlier if channel == "text" else ""
+        return Scanner(rules, on_hit, Json if is_json else Plain, earlier) if rules else None
 
-    def _feed(self, scanner: Scanner | JsonScanner, text: str, *, is_last: bool = False) -> str:
+    def _feed(self, scanner: Scanner, text: str, *, is_last: bool = False) -> str:
         try:
             return scanner.feed(text, is_last=is_last)
         except RuleError as error:
@@ -116,7 +121,7 @@ class Guard:
         """For text that may quote the reply, such as a provider's error. No rule fires."""
         masks = [x for x in self._rules if x.action == "mask" and (not channel or channel in x.channels)]
         try:
-            return self._feed(Scanner(masks, lambda *_: None), text, is_last=True) if masks else text
+            return self._feed(Scanner(masks, lambda *_: None, Words), text, is_last=True) if masks else text
         except RuleError as error:
             return str(error)
 

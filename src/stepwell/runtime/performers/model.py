@@ -35,7 +35,10 @@ log = logging.getLogger("stepwell")
 
 
 class Attempt:
-    """`report` gets what happens on the way, and `on_answer` the pieces of a call of the final tool."""
+    """`report` gets what happens on the way, and `on_answer` the pieces of a call of the final tool.
+
+    `earlier` is the answer so far, if this reply is to continue one that was cut off.
+    """
 
     def __init__(
         self,
@@ -44,11 +47,12 @@ class Attempt:
         now: float,
         report: Callable[[Input], None],
         on_answer: Callable[[str], None],
+        earlier: str = "",
     ) -> None:
         self._binding, self._action, self._now = binding, action, now
         self._report, self._on_answer = report, on_answer
-        rules = binding.agent.stream_rules
-        self._guard = Guard(rules, self._matched, is_typed=bool(binding.agent.output)) if rules else None
+        rules, is_typed = binding.agent.stream_rules, bool(binding.agent.output)
+        self._guard = Guard(rules, self._matched, is_typed=is_typed, earlier=earlier) if rules else None
         self._price: prices.Price | None = None
         self._said: list[str] = []
         self._reply: ModelReply | None = None

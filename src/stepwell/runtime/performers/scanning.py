@@ -6,11 +6,14 @@ Each rule keeps no more than its window of undecided text, so the cost is linear
 import re
 from bisect import bisect_left
 from collections.abc import Callable, Sequence
-from typing import NamedTuple
+from typing import NamedTuple, Protocol
 
 from stepwell.agent.stream_rules import Finder, StreamRule
+from stepwell.runtime.performers import escapes
 
 BLOCKING = ("stop", "retry", "pause")
+QUOTE = -1
+"""In place of a rule: a quote goes here, since a masked number is no longer a number."""
 
 _WINDOWS_SHOWN = 4
 """A function gets no more than this at a time, so that many matches in a long text cost no more each."""
@@ -24,7 +27,9 @@ class Hit(NamedTuple):
     start: int
     end: int
     rule: int
-    """Its place among the scanner's rules."""
+    """Its place among the scanner's rules, or `QUOTE`."""
+    depth: int = 0
+    """How many JSON strings it stands in, one inside the other."""
 
 
 class _Seeker:
@@ -113,23 +118,64 @@ class _Seeker:
         return 0
 
 
+class View(Protocol):
+    """One way to read a text that arrives in pieces. Its hits are places in the text as it was written."""
+
+    @property
+    def settled(self) -> int:
+        """No hit that has not been given yet starts before this."""
+
+    def feed(self, piece: str, is_last: bool) -> list[Hit]: ...
+
+
+class Plain:
+    """Reads a text just as it is written."""
+
+    def __init__(self, rules: Sequence[StreamRule]) -> None:
+        self._seekers = [_Seeker(rule) for rule in rules]
+        self._context = max(seeker.window for seeker in self._seekers)  # For `\b` and lookbehinds.
+        self._unread: list[str] = []
+        self._text, self._base, self._length = "", 0, 0
+        self.settled = 0
+
+    def feed(self, piece: str, is_last: bool) -> list[Hit]:
+        self._unread.append(piece)
+        self._length += len(piece)
+        if not is_last and any(self._length < seeker.look_again_at for seeker in self._seekers):
+            return []
+        text, self._unread = self._text + "".join(self._unread), []
+        hits = [
+            Hit(*span, index)
+            for index, seeker in enumerate(self._seekers)
+            for span in seeker.seek(text, self._base, is_last)
+        ]
+        self.settled = min(seeker.settled for seeker in self._seekers)
+        cut = max(self.settled - self._context - self._base, 0)
+        self._text, self._base = text[cut:], self._base + cut
+        return hits
+
+
 class Scanner:
-    """`on_hit` gets each match once, in order, with its text as masked. `spell` encodes the output."""
+    """`on_hit` gets each match once, in order, with its text as masked.
+
+    `earlier` is the text that this one continues. It is out already, so it is read only to know how this
+    one begins: inside a string, or in the middle of a match.
+    """
 
     def __init__(
         self,
         rules: Sequence[StreamRule],
         on_hit: Callable[[int, str], None],
-        spell: Callable[[str], str] = str,
+        view: Callable[[Sequence[StreamRule]], View] = Plain,
+        earlier: str = "",
     ) -> None:
-        self._rules, self._on_hit, self._spell = rules, on_hit, spell
+        self._rules, self._on_hit, self._view = rules, on_hit, view(rules)
+        self._earlier, self._start = earlier, len(earlier)
         self._unread: list[str] = []
-        self._length = 0
-        self._seekers = [_Seeker(rule) for rule in rules]
-        self._context = max(seeker.window for seeker in self._seekers)  # For `\b` and lookbehinds.
-        self._text, self._base, self._released = "", 0, 0
+        self._text, self._base, self._released = "", self._start, self._start
         self._hits: list[Hit] = []
         self._masks: list[Hit] = []
+        self._fired_until = [0] * len(rules)
         self.blocked_at: int | None = None
         """How much of the output comes before the first match that blocks the rest."""
         self._written = 0
@@ -137,44 +183,54 @@ class Scanner:
     def feed(self, piece: str, *, is_last: bool = False) -> str:
         """Returns the masked text that is now settled. The caller stops showing it at `blocked_at`."""
         self._unread.append(piece)
-        self._length += len(piece)
-        if not is_last and any(self._length < seeker.look_again_at for seeker in self._seekers):
+        found, self._earlier = self._view.feed(self._earlier + piece, is_last), ""
+        first, settled = self._start, self._view.settled
+        self._hits += [
+            x._replace(start=max(x.start, first)) for x in found if x.end > first or x.start == first
+        ]
+        if settled <= self._released and not is_last:
             return ""
         self._text, self._unread = self._text + "".join(self._unread), []
-        for index, seeker in enumerate(self._seekers):
-            self._hits += [Hit(*span, index) for span in seeker.seek(self._text, self._base, is_last)]
-        self._hits.sort()
-        settled, output, done = min(seeker.settled for seeker in self._seekers), [], 0
+        self._hits.sort(key=lambda hit: (hit.start, hit.end, hit.rule, -hit.depth))
+        output, done = [], 0
         for hit in self._hits:
             if hit.end > settled:
                 settled = min(settled, hit.start)
                 break
             output.append(self._release(hit.start))
-            self._fire(hit, done)
+            if hit.rule == QUOTE:
+                output.append('"')
+                self._written += 1
+            else:
+                self._fire(hit, done)
             done += 1
         del self._hits[:done]
         output.append(self._release(settled))
-        cut = max(self._released - self._context - self._base, 0)
-        self._text, self._base = self._text[cut:], self._base + cut
+        self._text, self._base = self._text[self._released - self._base :], self._released
         return "".join(output)
 
+    def _is_mask(self, hit: Hit) -> bool:
+        return hit.rule != QUOTE and self._rules[hit.rule].action == "mask"
+
     def _fire(self, hit: Hit, place: int) -> None:
-        action = self._rules[hit.rule].action
-        if action == "mask":
+        if self._is_mask(hit):
             self._masks.append(hit)
-        elif action in BLOCKING and self.blocked_at is None:
+        elif self._rules[hit.rule].action in BLOCKING and self.blocked_at is None:
             self.blocked_at = self._written
+        if hit.start < self._fired_until[hit.rule]:  # The same match, read another way.
+            return
+        self._fired_until[hit.rule] = hit.end
         overlapping = list(self._masks)
         for index in range(place + 1, len(self._hits)):
             if (later := self._hits[index]).start >= hit.end:
                 break
-            overlapping += [later] if self._rules[later.rule].action == "mask" else []
-        self._on_hit(hit.rule, self._masked(hit.start, hit.end, overlapping))
+            overlapping += [later] if self._is_mask(later) else []
+        self._on_hit(hit.rule, escapes.decoded(self._masked(hit.start, hit.end, overlapping), hit.depth))
 
     def _release(self, until: int) -> str:
         if until <= self._released:
             return ""
-        text = self._spell(self._masked(self._released, until, self._masks))
+        text = self._masked(self._released, until, self._masks)
         self._released, self._written = until, self._written + len(text)
         self._masks = [mask for mask in self._masks if mask.end > until]
         return text
@@ -187,7 +243,7 @@ class Scanner:
                 break
             parts.append(self._text[place - self._base : max(mask.start, place) - self._base])
             if mask.start >= max(start, covered):
-                parts.append(self._rules[mask.rule].replacement)
+                parts.append(escapes.encoded(self._rules[mask.rule].replacement, mask.depth))
             covered = max(covered, mask.end)
             place = max(place, min(mask.end, end))
         parts.append(self._text[place - self._base : end - self._base])

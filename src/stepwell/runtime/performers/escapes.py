@@ -1,0 +1,26 @@
+"""The escapes of a JSON string. A backslash that begins none stands for itself."""
+
+import json
+import re
+
+_HEX = "[0-9a-fA-F]"
+_HIGH = f"u[dD][89abAB]{_HEX}{{2}}"
+WHOLE = re.compile(rf'\\(?:{_HIGH}\\u[dD][c-fC-F]{_HEX}{{2}}|u{_HEX}{{4}}|["\\/bfnrt])')
+"""A pair of surrogates is one escape."""
+UNFINISHED = re.compile(rf"\\(?:u{_HEX}{{0,3}}|{_HIGH}(?:\\(?:u{_HEX}{{0,3}})?)?)?\Z")
+
+
+def letter(escape: re.Match[str]) -> str:
+    return str(json.loads(f'"{escape[0]}"'))
+
+
+def decoded(text: str, times: int) -> str:
+    for _ in range(times):
+        text = WHOLE.sub(letter, text)
+    return text
+
+
+def encoded(text: str, times: int) -> str:
+    for _ in range(times):
+        text = json.dumps(text, ensure_ascii=False)[1:-1]
+    return text
