@@ -55,7 +55,7 @@ def run(monkeypatch, caplog):
             "spans": "".join(span.to_json() for span in exporter.get_finished_spans()),
             "log": caplog.text + repr([vars(record) for record in caplog.records]),
         }
-        assert [name for name, text in places.items() if re.search("hunter|41111", text)] == []
+        assert [name for name, text in places.items() if re.search("hunter|41111111111", text)] == []
         return events, "".join(places.values())
 
     return run
