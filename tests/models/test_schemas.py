@@ -23,7 +23,7 @@ def test_a_union_at_the_root_becomes_one_object():
     flat = object_schema({"oneOf": [first, {"$ref": "#/$defs/second"}], "$defs": {"second": second}})
     assert (flat["type"], flat["required"], "oneOf" in flat) == ("object", ["id"], False)
     assert flat["properties"] == {"id": {"anyOf": [TEXT, NUMBER]}, "a": TEXT}
-    assert object_schema({"allOf": [first, second]})["required"] == ["a", "id"]
+    assert object_schema({"allOf": [first, second]})["required"] == ["id", "a"]
 
 
 def test_every_array_has_items_and_the_original_is_untouched():

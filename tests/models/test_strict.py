@@ -73,10 +73,9 @@ def test_the_schema_keeps_strict_modes_rules():
     assert strict["properties"]["age"]["description"] == "(default: 3)"
 
 
-def test_required_fields_keep_their_order_through_a_store():
-    stored = json.loads(json.dumps(TREE, sort_keys=True))
-    assert json.dumps(strict_schema(stored)) == json.dumps(strict_schema(TREE))
-    assert list(strict_schema(stored)["properties"])[:3] == ["why", "answer", "pet"]
+def test_fields_keep_their_order():
+    declared = TREE["$defs"][TREE["$ref"].rpartition("/")[2]]["properties"]
+    assert list(strict_schema(TREE)["properties"]) == strict_schema(TREE)["required"] == list(declared)
 
 
 @pytest.mark.parametrize(

@@ -8,10 +8,12 @@ import msgspec
 
 from stepwell.kernel.messages import ToolCall, parse_arguments
 from stepwell.kernel.values import Json, canonical, storable
+from stepwell.models.schemas import NAMED_SCHEMAS
 
 MAX_CACHED_BYTES = 128 * 1024 * 1024
 _ENTRY_OVERHEAD_BYTES = 512
 _MAX_NAME_CHARACTERS = 64
+_DATA_KEYWORDS = ("const", "default", "enum", "examples")
 
 Turn = TypeVar("Turn")
 Target = TypeVar("Target", bound=Hashable)
@@ -25,8 +27,30 @@ def encode_json(value: Json) -> bytes:
 
 
 def sorted_json(value: Json) -> msgspec.Raw:
-    """The order of a dict's keys need not survive a store, and the bytes must."""
+    """The same bytes, whatever the order of a dict's keys."""
     return msgspec.Raw(canonical(storable(value)))
+
+
+def schema_json(schema: Json) -> msgspec.Raw:
+    """Sorted too, except for `properties`: a model fills them in the order in which it reads them."""
+    return msgspec.Raw(encode_json(_in_order(schema)))
+
+
+def _in_order(schema: Json) -> Json:
+    if isinstance(schema, list | tuple):
+        return [_in_order(item) for item in schema]
+    if not isinstance(schema, dict):
+        return schema
+    ordered: dict[str, Json] = {}
+    for keyword, value in sorted(schema.items()):
+        if keyword in _DATA_KEYWORDS:
+            ordered[keyword] = sorted_json(value)
+        elif keyword in NAMED_SCHEMAS and isinstance(value, dict):
+            names = value if keyword == "properties" else sorted(value)
+            ordered[keyword] = {name: _in_order(value[name]) for name in names}
+        else:
+            ordered[keyword] = _in_order(value)
+    return ordered
 
 
 def sendable_call(call: ToolCall) -> tuple[str, str]:

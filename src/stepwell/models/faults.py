@@ -10,6 +10,7 @@ from datetime import UTC
 from email.utils import parsedate_to_datetime
 from typing import Literal
 
+from stepwell.credentials import hide
 from stepwell.kernel.model import ModelFault
 from stepwell.kernel.values import Json, clean
 from stepwell.models import windows
@@ -89,7 +90,8 @@ def quote(words: str, *keys: str) -> str:
         # A placeholder such as "x" must not blank out letters in every word.
         pattern = re.escape(key) if len(key) >= 8 else rf"(?<!\w){re.escape(key)}(?!\w)"
         words = re.sub(pattern, "[key]", words)
-    words = " ".join(re.sub(r"[\x00-\x1f\x7f-\x9f]", " ", _KEY_SHAPED.sub("[key]", clean(words))).split())
+    words = hide(_KEY_SHAPED.sub("[key]", clean(words)))
+    words = " ".join(re.sub(r"[\x00-\x1f\x7f-\x9f]", " ", words).split())
     return words if len(words) <= MAX_QUOTE_CHARACTERS else words[:MAX_QUOTE_CHARACTERS] + "…"
 
 

@@ -10,7 +10,7 @@ Schema = dict[str, Json]
 MAX_INLINED_REFERENCES = 1000
 MAX_INLINED_DEPTH = 32
 _COMBINATORS = ("allOf", "anyOf", "oneOf")
-_NAMED_SCHEMAS = ("properties", "patternProperties", "$defs", "definitions")
+NAMED_SCHEMAS = ("properties", "patternProperties", "$defs", "definitions")
 _NESTED_SCHEMAS = ("items", "prefixItems", "additionalProperties", *_COMBINATORS)
 _SIMPLE_KEYWORDS = {"type", "description", "nullable", "minimum", "maximum", "minItems", "maxItems"}
 _WORDED_KEYWORDS = (
@@ -57,7 +57,7 @@ def _merge(flat: Schema, branches: list[Schema], combine: Callable[..., set[str]
         name: each[0] if len(each) == 1 else {"anyOf": each} for name, each in choices.items()
     }
     if branches and (required := _required(flat) | combine(*map(_required, branches))):
-        flat["required"] = sorted(required)
+        flat["required"] = [*(name for name in choices if name in required), *sorted(required - set(choices))]
 
 
 def _properties(schema: Schema) -> Schema:
@@ -78,7 +78,7 @@ def _with_items(schema: Schema) -> Schema:
 
     copy = dict(schema)
     for keyword, value in schema.items():
-        if keyword in _NAMED_SCHEMAS and isinstance(value, dict):
+        if keyword in NAMED_SCHEMAS and isinstance(value, dict):
             copy[keyword] = {name: visit(each) for name, each in value.items()}
         elif keyword in _NESTED_SCHEMAS:
             copy[keyword] = visit(value)
@@ -135,11 +135,9 @@ class _Simplifier:
             if schema.get(name) is not None:
                 simple["description"] = with_note(simple.get("description"), name, schema[name])
         if properties := _properties(schema):
-            simple["properties"] = {
-                name: self.simplify(properties[name], within) for name in sorted(properties)
-            }
+            simple["properties"] = {name: self.simplify(properties[name], within) for name in properties}
             if required := _required(schema) & set(properties):
-                simple["required"] = sorted(required)
+                simple["required"] = [name for name in properties if name in required]
         if simple.get("type") == "array":
             items = schema.get("prefixItems") or schema.get("items")
             items = {"anyOf": items} if isinstance(items, list) else items

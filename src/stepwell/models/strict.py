@@ -33,7 +33,7 @@ class _Inexpressible(Exception):
 
 
 def strict_schema(schema: Schema) -> Schema | None:
-    """None if strict mode cannot say it. The order of the keys given makes no difference to the result."""
+    """None if strict mode cannot say it. Of all the keys given, only the order of `properties` matters."""
     try:
         return _Converter(schema).convert()
     except (_Inexpressible, RecursionError):
@@ -100,7 +100,7 @@ class _Converter:
     def _union(self, choices: list[Json]) -> tuple[Schema, int]:
         converted = [self._convert(choice) for choice in choices]
         targets = [self._target(choice) if "$ref" in choice else choice for choice in choices]
-        first_keys = [name for target in targets for name in _in_order(target)[:1]]
+        first_keys = [name for target in targets for name in list(target.get("properties", ()))[:1]]
         _require(choices and len(set(first_keys)) == len(first_keys))  # OpenAI refuses a shared one.
         return {"anyOf": [strict for strict, _ in converted]}, max(depth for _, depth in converted)
 
@@ -108,7 +108,7 @@ class _Converter:
         _require(set(schema) <= {"type", "properties", "required", "additionalProperties"})
         _require("properties" in schema and schema.get("additionalProperties", False) is False)
         _require(set(schema.get("required", ())) <= set(schema["properties"]))
-        converted = {name: self._convert(schema["properties"][name]) for name in _in_order(schema)}
+        converted = {name: self._convert(each) for name, each in schema["properties"].items()}
         self._properties += len(converted)
         self._characters += sum(map(len, converted))
         strict = {
@@ -129,9 +129,3 @@ class _Converter:
         self._enum_values += len(values)
         self._characters += characters
         return schema
-
-
-def _in_order(schema: Schema) -> list[str]:
-    """A model writes fields in this order. `required` keeps the declared one, even through a store."""
-    required = schema.get("required", [])
-    return [*required, *sorted(set(schema.get("properties", ())) - set(required))]

@@ -8,7 +8,7 @@ from typing import NamedTuple
 from stepwell.kernel.messages import ToolResult
 from stepwell.kernel.model import ToolSchema
 from stepwell.kernel.values import Json, clean
-from stepwell.models.encoding import encode_json, sorted_json
+from stepwell.models.encoding import encode_json, schema_json
 from stepwell.models.presets import Dialect
 from stepwell.models.schemas import object_schema, simple_schema
 from stepwell.models.strict import strict_schema
@@ -45,12 +45,12 @@ def function(tool: ToolSchema, dialect: Dialect) -> dict[str, Json]:
     if dialect.simple_schemas:
         parameters = simple_schema(parameters)
     described = {"description": tool.description} if tool.description else {}
-    return {"name": tool.name, **described, "parameters": sorted_json(parameters)}
+    return {"name": tool.name, **described, "parameters": schema_json(parameters)}
 
 
 def output_format(schema: dict[str, Json]) -> dict[str, Json]:
     strict = strict_schema(schema)
-    return {"name": "output", "strict": strict is not None, "schema": strict or sorted_json(schema)}
+    return {"name": "output", "strict": strict is not None, "schema": strict or schema_json(schema)}
 
 
 def result_text(result: ToolResult) -> str:

@@ -91,7 +91,7 @@ def test_the_bytes_are_the_same_after_a_trip_through_a_store():
     turn = Message.assistant(
         Reasoning("", "here", {"details": [unsorted]}), ToolCall(ID, "a", "{}", "here", unsorted)
     )
-    tool = ToolSchema("a", parameters={"properties": unsorted})
+    tool = ToolSchema("a", parameters={"properties": {"a": {"type": "object", "default": unsorted}}})
     stored = msgspec.json.encode((turn, tool), order="sorted")
     same_turn, same_tool = msgspec.json.decode(stored, type=tuple[Message, ToolSchema])
     assert body(request(turn, tools=(tool,))) == body(request(same_turn, tools=(same_tool,)))

@@ -2,12 +2,13 @@
 
 import json
 from dataclasses import dataclass
+from decimal import Decimal
 
 import msgspec
 
 from stepwell.kernel.messages import Message, Part, Reasoning, Text, ToolCall, parse_arguments
 from stepwell.kernel.model import Finish, ModelReply, Usage
-from stepwell.kernel.values import Json, is_too_deep, storable
+from stepwell.kernel.values import MAX_JSON_DEPTH, Json, cleaned, is_too_deep, storable
 from stepwell.models.faults import ServerError, failure
 from stepwell.models.pieces import Pieces, ends_early
 from stepwell.models.protocol import OnDelta
@@ -25,6 +26,9 @@ _COUNTS = ("input_tokens", "output_tokens", "cache_read_input_tokens", "cache_cr
 # For each type of block that we know, the field of its deltas that adds to it.
 _STREAMED_FIELD = {"text": "text", "thinking": "thinking", "tool_use": "partial_json"}
 _MAX_BLOCK_DEPTH = 64
+# A call's input may come as an object, and a float would not keep the digits that the model wrote.
+_decode_exactly = msgspec.json.Decoder(float_hook=Decimal).decode
+_encode_exactly = msgspec.json.Encoder(decimal_format="number").encode
 
 
 @dataclass
@@ -69,7 +73,7 @@ class MessagesReader:
             case {"type": "message_stop"}:
                 self._ended = True
             case {"error": error} if error:
-                raise ServerError(json.dumps(error))
+                raise ServerError(json.dumps(error, default=float))
             case {"type": "error"}:
                 raise ServerError(data)
         return self._ended
@@ -77,7 +81,7 @@ class MessagesReader:
     def read_whole(self, body: str) -> None:
         match _decode(body):
             case {"error": error} | [{"error": error}, *_] if error:
-                raise ServerError(json.dumps(error))
+                raise ServerError(json.dumps(error, default=float))
             case {"content": list()} as message:
                 self._read_message(message)
                 self._ended = True
@@ -141,7 +145,9 @@ class MessagesReader:
     def _stop(self, block: _Block) -> None:
         """A call's input is in the block itself if none was streamed."""
         if block.kind == "tool_use" and not block.pieces and (given := block.fields.get("input")):
-            block.pieces.add(given if isinstance(given, str) else json.dumps(given, ensure_ascii=False))
+            if is_too_deep(given, 2 * MAX_JSON_DEPTH):
+                raise UnusableReply(f"a tool call nested more than {2 * MAX_JSON_DEPTH} deep")
+            block.pieces.add(given if isinstance(given, str) else _as_written(given))
 
     def reply(self) -> ModelReply:
         if not (self._ended or self._stop_reason):
@@ -185,7 +191,8 @@ class MessagesReader:
                 return None  # It was cut off, and half a block cannot be sent back.
         if is_too_deep(fields, _MAX_BLOCK_DEPTH):
             raise UnusableReply(f"a content block nested more than {_MAX_BLOCK_DEPTH} deep")
-        return Reasoning(text if block.kind == "thinking" else "", self._origin, fields)
+        opaque = json.loads(json.dumps(fields, default=float))
+        return Reasoning(text if block.kind == "thinking" else "", self._origin, opaque)
 
     def _usage(self) -> Usage | None:
         """No request has no tokens, so zero is a placeholder, which must not stop the kernel's estimate."""
@@ -194,11 +201,20 @@ class MessagesReader:
         return Usage(total, output, read, written) if total else None
 
 
+def _as_written(given: Json) -> str:
+    text = _encode_exactly(cleaned(given)).decode()
+    try:
+        return msgspec.json.format(text, indent=0)
+    except msgspec.DecodeError:  # It holds NaN, which the model will be told of.
+        return text
+
+
 def _decode(data: str) -> Json:
     try:
         try:
-            return msgspec.json.decode(data)
+            return _decode_exactly(data)
         except msgspec.DecodeError:
-            return json.loads(data)  # Slower, but it takes half a surrogate pair.
-    except (ValueError, RecursionError):
+            # Slower, but it takes half a surrogate pair.
+            return json.loads(data, parse_float=Decimal, parse_constant=Decimal)
+    except (ValueError, ArithmeticError, RecursionError):
         raise UnusableReply("something that is not JSON") from None

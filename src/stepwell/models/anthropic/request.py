@@ -10,7 +10,7 @@ from stepwell.kernel.model import ModelRequest, ToolSchema
 from stepwell.kernel.values import Json
 from stepwell.models.anthropic.schemas import output_schema
 from stepwell.models.anthropic.turns import ORIGIN, THINKING_TYPES
-from stepwell.models.encoding import EncodedTurns, encode_json, sorted_json
+from stepwell.models.encoding import EncodedTurns, encode_json, schema_json
 from stepwell.models.faults import failure
 from stepwell.models.schemas import object_schema
 from stepwell.models.writing import body
@@ -60,7 +60,7 @@ def encode_request(request: ModelRequest, model: str, origin: str, turns: Sequen
             raise failure(
                 "fatal", "Anthropic cannot hold a reply to this schema. Ask `supports_output` first."
             )
-        output_config["format"] = {"type": "json_schema", "schema": sorted_json(schema)}
+        output_config["format"] = {"type": "json_schema", "schema": schema_json(schema)}
     tools = _tools.encode(request.tools, None)
     if tools:
         tools[-1] = tools[-1].removesuffix(b"}") + _BREAKPOINT + b"}"
@@ -81,7 +81,7 @@ def encode_request(request: ModelRequest, model: str, origin: str, turns: Sequen
 
 def _encode_tool(tool: ToolSchema, _: None) -> bytes:
     described = {"description": tool.description} if tool.description else {}
-    schema = sorted_json(object_schema(tool.parameters))
+    schema = schema_json(object_schema(tool.parameters))
     return encode_json({"name": tool.name, **described, "input_schema": schema})
 
 

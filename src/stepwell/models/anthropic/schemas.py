@@ -19,6 +19,10 @@ def _listed(value: Json) -> list[Json]:
     return list(value) if isinstance(value, list | tuple) else []
 
 
+def _states_a_default(schema: Json) -> bool:
+    return isinstance(schema, dict) and "default" in schema
+
+
 def output_schema(schema: Schema) -> Schema | None:
     """The schema for structured output, or None if the API cannot express it."""
     try:
@@ -92,6 +96,11 @@ class _Strict:
             raise _Inexpressible
         if any(name not in properties for name in required):
             raise _Inexpressible
+        # Claude may skip an optional property that comes before a required one, as reasoning often does.
+        # One whose default is not stated, such as a drawn id, must not be left to it to make up.
+        names = list(properties)
+        leading = names[: max(map(names.index, required), default=-1) + 1]
+        required = [name for name in leading if name in required or _states_a_default(properties[name])]
         self._optional += sum(name not in required for name in properties)
         shapes = {name: self.convert(shape, depth) for name, shape in properties.items()}
         return {"type": "object", "properties": shapes, "required": required, "additionalProperties": False}
