@@ -97,3 +97,12 @@ def test_a_log_record_keeps_its_exception_unless_that_holds_a_credential(logger,
     assert first.exc_info[1] is harmless
     assert SECRET not in repr(vars(second))
     assert "ValueError: password=[hidden]" in caplog.text
+
+
+def test_an_exception_that_cannot_be_printed_is_still_logged(caplog):
+    class Mute(Exception):
+        def __str__(self):
+            raise TypeError
+
+    logging.getLogger("stepwell").error("It failed: %s", Mute(), exc_info=Mute())
+    assert "It failed" in caplog.text

@@ -109,7 +109,10 @@ def without_password(url: str) -> str:
 
 def _hide_in_log(record: logging.LogRecord) -> bool:
     """A record that holds a credential keeps only text, since a handler may read the exception itself."""
-    message = record.getMessage()
+    try:
+        message = record.getMessage()
+    except Exception:  # An exception's `__str__` may fail, and that must not reach whoever logs it.
+        message, record.args = str(record.msg), ()
     if (safe := hide(message)) != message:
         record.msg, record.args = safe, ()
     if record.exc_info and (error := record.exc_info[1]):
