@@ -42,7 +42,8 @@ def test_fork_takes_a_cursor_that_show_prints():
 def test_an_export_is_imported_however_it_was_saved(encoding, newline):
     stepwell("export", "--output", "all.jsonl")
     Path("saved").write_text(Path("all.jsonl").read_text("utf-8"), encoding, newline=newline)
-    assert stepwell("import", "saved", "--store", "new.db", "--json").json == {"imported": ["done", "t"]}
+    imported = stepwell("import", "saved", "--store", "new.db", "--json").json
+    assert imported == {"imported": ["done", "t"], "will_ask": []}
     for thread in ("done", "t"):
         assert (
             stepwell("show", thread, "--json", "--store", "new.db").json
@@ -106,7 +107,7 @@ def test_damage_is_named_by_verify_and_by_show():
 
 
 def test_without_a_terminal_deleting_needs_yes():
-    for command in (["delete", "t"], ["prune", "--older-than", "0s"]):
+    for command in (["delete", "t"], ["prune", "--older-than", "0s"], ["erase", "--owner", "ann"]):
         refused = stepwell(*command, stdin="y\n")
         assert refused.status == 2 and "Add --yes" in refused.err
     assert stepwell("delete", "t", "--yes", "--json").json == {"deleted": ["t"]}
@@ -118,3 +119,12 @@ def test_prune_takes_an_age_with_a_unit():
     assert stepwell("prune", "--older-than", "30d", "--yes").out == ""
     assert stepwell("prune", "--older-than", "0s", "--yes").out == "done\n"
     assert thread_ids() == ["t"]
+    assert stepwell("prune", "--older-than", "0s", "--waiting", "--yes").out == "t\n"
+
+
+def test_erase_takes_one_owners_threads_and_memories():
+    stepwell("run", "shop.py", "hi", "--thread", "hers", "--owner", "ann")
+    stepwell("memory", "remember", "ann", "size", "Medium.")
+    assert stepwell("erase", "--owner", "bob", "--owner", "ann", "--yes").status == 2
+    assert stepwell("erase", "--owner", "ann", "--yes", "--json").json == {"deleted": ["hers"]}
+    assert (thread_ids(), stepwell("memory", "list", "ann").out) == (["done", "t"], "")

@@ -162,7 +162,19 @@ def test_a_listing_that_is_cut_says_how_to_get_the_rest(verb):
     rest = stepwell(*first.hint(verb))
     assert [(id in first.out, id in rest.out) for id in ids] == [(True, False), (True, False), (False, True)]
     assert "cut" not in rest.err + stepwell(verb, "--limit", "3").err
-    assert stepwell(verb, "--limit", "2", "--json").json["next"] == ids[1]
+    after = stepwell(verb, "--limit", "2", "--json").json["next"]
+    assert stepwell("delete", "--yes", "--", "-two").status == 0
+    assert [row["id"] for row in stepwell(verb, "--after", after, "--json").json[verb]] == ids[2:]
+
+
+def test_pending_items_are_filtered_by_agent_and_tool_and_no_filter_is_dropped():
+    item = waiting()
+    agent = stepwell("pending", "--json").json["pending"][0]["agent"]
+    assert item in stepwell("pending", "--agent", agent, "--tool", "refund").out
+    assert stepwell("pending", "--agent", "other").out == stepwell("pending", "--tool", "other").out == ""
+    for verb in ("pending", "threads", "runs"):
+        twice, empty = stepwell(verb, "--owner", "ann", "--owner=bob"), stepwell(verb, "--owner", "")
+        assert (twice.status, empty.status) == (2, 2) and "--owner is given 2 times" in twice.err
 
 
 def test_threads_are_filtered_and_an_id_hides_nothing():

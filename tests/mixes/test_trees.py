@@ -34,7 +34,7 @@ async def test_an_approval_in_a_grandchild_crosses_an_export(decided, tmp_path):
     async with Runtime() as source, Runtime(desk, store=tmp_path / "other.db") as target:
         if decided == "before the export":
             await source.submit(thread="t", decisions=decisions)
-        assert len(await target.import_(source.export("t"))) == 3
+        assert len(await target.import_(source.export("t"), moved=True)) == 3
         if decided == "after the import":
             assert await target.pending("t") == [item]
             await target.submit(thread="t", decisions=decisions)

@@ -7,7 +7,7 @@ from datetime import timedelta
 
 import pytest
 
-from stepwell import Runtime
+from stepwell import Runtime, Workflow
 from stepwell.errors import NotFound, ThreadBusy, UsageError
 from stepwell.stores.sqlite.store import SqliteStore
 from tests.support.runs import MovableClock, Shop, approve, sql, texts
@@ -103,6 +103,20 @@ async def test_prune_takes_only_old_threads_with_nothing_left_to_do():
         assert await runtime.prune(timedelta(days=32)) == []
         assert await runtime.prune(timedelta(days=30)) == ["done", "history"]
         assert len(await runtime.threads()) == 5
+        assert await runtime.prune(timedelta(days=32), waiting=True) == []
+        assert await runtime.prune(timedelta(days=30), waiting=True) == ["waiting"]
+
+
+async def test_prune_takes_a_waiting_tree_only_if_all_of_it_is_old(shop):
+    clock, flow = MovableClock(), Workflow("flow")
+    flow.map(["refund", "refund"], shop.agent)
+    async with Runtime(flow, store=SqliteStore.in_memory(clock)) as runtime:
+        await runtime.run(thread="left")
+        waiting = await runtime.run(thread="decided")
+        clock.ahead_seconds = 31 * DAY
+        await runtime.submit(decisions=approve(waiting)[:1])
+        assert await runtime.prune(timedelta(days=30), waiting=True) == ["left"]
+        assert {item.root for item in await runtime.pending()} == {"decided"}
 
 
 @pytest.mark.parametrize("age", [-1, "30d", None, float("nan")])

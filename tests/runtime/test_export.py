@@ -6,6 +6,8 @@ import pytest
 
 from stepwell import Runtime
 from stepwell.errors import NotFound, UnreadableRecord, UsageError
+from stepwell.stores.protocol import Batch, Chunk
+from tests.support.postgres import sql as postgres_sql
 from tests.support.runs import Shop, approve, collect, records, sql, texts
 
 ODD = 'nul\0 lines\n\r\x0b\x1c\x85\u2028\u2029 bom\ufeff rtl\u202e e\u0301 é 👩‍👩‍👧 \\u2028 "quoted"'
@@ -34,7 +36,7 @@ async def lines(source):
 
 
 async def test_an_imported_thread_is_the_same_in_every_listing_and_exports_the_same(source, target, lines):
-    assert await target.import_(lines) == ["t"]
+    assert await target.import_(lines, moved=True) == ["t"]
     for listing in ("threads", "runs", "pending"):
         assert await getattr(target, listing)() == await getattr(source, listing)()
     assert await records(target, "t") == await records(source, "t")
@@ -53,16 +55,27 @@ async def test_a_waiting_run_and_its_mail_go_on_in_the_new_store(target, shop, l
 
 async def test_a_decision_that_nobody_has_acted_on_moves_too(source, target, shop):
     await source.submit(decisions=approve(await source.run("refund")))
-    await target.import_(await collect(source.export()))
+    await target.import_(await collect(source.export(move=True)))
     await target.work(until_idle=True)
     assert shop.effects == ["refund"]
 
 
-@pytest.mark.parametrize("form", ["file", "text", "splitlines", "windows", "reformatted"])
+def whole(number):
+    """As jq and JavaScript write 20.0."""
+    return int(float(number)) if float(number).is_integer() else float(number)
+
+
+@pytest.mark.parametrize("form", ["file", "text", "splitlines", "windows", "reformatted", "sorted", "floats"])
 async def test_odd_text_and_numbers_survive_the_usual_handling(source, target, tmp_path, form):
     metadata = {ODD: [2**70, 1e16, 1e-7, -0.0, 1.0, None]}
     await source.run(f"{ODD} half \ud83d", thread="tråd/🧵 \u2028", metadata=metadata)
+    await source.run("refund", thread="tråd/🧵 \u2028")
+    await source.add_messages("spooled", ["hello"])
+    await source._store.commit(Batch(chunks=[Chunk("spooled", "ref", 0, ODD)], kept=[("spooled", "ref")]))
+    await source.memory("ann").remember("odd", ODD)
     lines = await collect(source.export())
+    assert {"spooled", "item", "remembered"} <= {json.loads(line)["type"] for line in lines}
+    assert not any("\0" in str(value) for line in lines for value in json.loads(line).values())  # For jsonb.
     text, file = "".join(lines), tmp_path / "export.jsonl"
     file.write_text(text, encoding="utf-8")
     with file.open(encoding="utf-8") as opened:
@@ -72,10 +85,25 @@ async def test_odd_text_and_numbers_survive_the_usual_handling(source, target, t
             "splitlines": text.splitlines(),
             "windows": "\ufeff" + text.replace("\n", "\r\n"),
             "reformatted": [json.dumps(json.loads(line)) for line in lines],
+            "sorted": [json.dumps(json.loads(line, parse_float=whole), sort_keys=True) for line in lines],
+            "floats": [json.dumps(json.loads(line, parse_int=float)) for line in lines],
         }
-        (thread,) = await target.import_(forms[form])
+        thread, _ = await target.import_(forms[form])
     assert await collect(target.export()) == lines
     assert (await texts(target, thread))[0].startswith(ODD)
+
+
+async def test_an_export_survives_a_jsonb_column(source, target, postgres):
+    await source.run(ODD, thread="t", metadata={"z": 20.0, "a": 2**70})
+    lines = await collect(source.export())
+    back = [postgres_sql(postgres.address, "SELECT %s::jsonb::text", line)[0][0] for line in lines]
+    await target.import_(back)
+    assert await collect(target.export()) == lines
+
+
+async def test_an_export_that_was_indented_is_refused_with_the_way_back(target, lines):
+    with pytest.raises(UsageError, match="jq -c"):
+        await target.import_("\n".join(json.dumps(json.loads(line), indent=2) for line in lines))
 
 
 async def test_an_export_can_be_given_straight_to_import(source, target):
@@ -113,11 +141,11 @@ async def test_an_export_cut_anywhere_or_missing_any_line_is_refused(target, lin
     [
         ("record", "re: paid", "re: unpaid"),
         ("record", '"version":2', '"version":3'),
-        ("thread", '"format":1', '"format":2'),
+        ("thread", '"format":2', '"format":3'),
         ("thread", '"id":"t"', '"id":"u"'),
         ("thread", '"owner":"ann"', '"owner":"bob"'),
-        ("thread", '"status":"waiting"', '"status":"completed"'),
-        ("item", '"tool":"refund"', '"tool":"look"'),
+        ("thread", "waiting", "completed"),
+        ("item", "refund", "look"),
         ("mail", "unread", "edited"),
     ],
 )

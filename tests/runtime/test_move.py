@@ -6,7 +6,7 @@ import pytest
 
 from stepwell import Agent, Runtime
 from stepwell.errors import StoreError, ThreadBusy, UnreadableRecord, UsageError
-from stepwell.runtime import transfer
+from stepwell.runtime import importing, transfer
 from stepwell.server import Server
 from stepwell.stores import store_at
 from stepwell.testing import ScriptedModel, call
@@ -72,7 +72,7 @@ async def test_a_moved_store_can_be_read_and_exported_again_but_runs_nothing(sou
     assert await source.run(thread="t") == waiting
     assert await collect(source.export(move=True)) == lines
     await target.import_(lines)
-    assert await collect(target.export()) == lines
+    assert await collect(target.export(move=True)) == lines
     assert shop.effects == []
 
 
@@ -127,7 +127,8 @@ async def test_a_move_that_is_refused_leaves_the_store_in_service(source, shop, 
 
 
 async def test_a_store_with_only_memories_or_with_nothing_moves(source, target, monkeypatch):
-    monkeypatch.setattr(transfer, "_MEMORIES_AT_ONCE", 2)
+    for module in (transfer, importing):
+        monkeypatch.setattr(module, "_MEMORIES_AT_ONCE", 2)
     assert await target.import_(source.export()) == []
     for name in "abcde":
         await source.memory("ann").remember(name, f"Likes {name}.", pinned=name == "c")
@@ -180,6 +181,7 @@ async def test_a_store_that_is_cut_anywhere_or_lacks_a_whole_part_is_refused(sou
         lines[:1] + lines[2:],
         lines[:last] + lines[-1:],
         [line.replace("Medium", "Small") for line in lines],
+        [lines[0].replace("}", ',"moved":true}'), *lines[1:]],
     ):
         with pytest.raises(UsageError, match="Export it again"):
             await target.import_(broken)

@@ -98,3 +98,11 @@ async def test_a_record_with_a_good_checksum_that_breaks_a_rule_is_reported(
     statement = f"UPDATE journal SET body = ?, checksum = ? WHERE seq = ? AND thread = {BAD}"
     sql(path, statement, body, zlib.crc32(body, seq), seq)
     assert any(f"Record {seq} of thread 'bad'" in text and words in text for text in await runtime.verify())
+
+
+@pytest.mark.parametrize("table", ["memories", "chunks"])
+async def test_a_damaged_memory_or_stored_text_is_reported(runtime, path, table):
+    await runtime.memory("ann").remember("size", "Medium.")
+    await runtime.run("word " * 1_000_000, thread="long")
+    sql(path, f"UPDATE {table} SET body = x'22ff22'")
+    assert ["is damaged" in problem for problem in await runtime.verify()] == [True]

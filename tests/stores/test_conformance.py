@@ -12,6 +12,7 @@ from stepwell.kernel.standing import Standing
 from stepwell.stores.protocol import (
     Append,
     Batch,
+    Condition,
     Conflict,
     Entry,
     Fenced,
@@ -286,11 +287,12 @@ async def test_listings_filter_by_owner_and_page(store, holder):
     async def threads(after=None, limit=9, **where):
         return "".join(info.id for info in await store.threads(ThreadFilter(**where), after, limit))
 
-    assert (await threads(), await threads(limit=2), await threads("c")) == ("dcba", "dc", "ba")
+    c, pa = await store.key("threads", "c"), await store.key("pending", "pa")
+    assert (await threads(), await threads(limit=2), await threads(c)) == ("dcba", "dc", "ba")
     assert (await threads(owner="ann"), await threads(owner=ODD), await threads(agent="x")) == ("ca", "b", "")
     assert (await threads(status="idle", agent="support"), await threads(status="waiting")) == ("dcba", "")
     assert [found.id for found in await store.pending(None, "ann", None, 9)] == ["pa", "pc"]
-    assert [found.id for found in await store.pending(None, None, "pa", 2)] == ["pb", "pc"]
+    assert [found.id for found in await store.pending(None, None, pa, 2)] == ["pb", "pc"]
     assert [found.id for found in await store.pending("b", "ann", None, 9)] == []
 
 
@@ -317,7 +319,7 @@ async def test_a_run_id_is_taken_once_and_a_run_waits_when_its_thread_does(store
     expected = RunInfo(id="r", thread="t", status="waiting", agent="a", session_id=ODD)
     assert (await store.view("t")).run == expected
     assert await store.runs(RunFilter(session_id=ODD, status="waiting"), None, 9) == [expected]
-    assert await store.runs(RunFilter(thread="t"), "r2", 9) == [expected]
+    assert await store.runs(RunFilter(thread="t"), await store.key("runs", "r2"), 9) == [expected]
     assert (await store.view("u", "r")).run is None
 
 
@@ -353,7 +355,7 @@ async def test_a_dump_loads_whole_after_its_thread_was_deleted_whole(store, hold
     with pytest.raises(Conflict):
         await store.load(replace(dump, info=replace(dump.info, id="a copy")))
 
-    assert (await store.delete("t"), await store.delete("t")) == (True, False)
+    assert (await store.delete("t"), await store.delete("t")) == (["t"], [])
     assert await store.view("t") is await store.pending_row("p1") is await store.dump("t") is None
     assert await store.runs(RunFilter(), None, 9) == await store.due(holder, ["a"], 9, ()) == []
 
@@ -374,5 +376,22 @@ async def test_only_a_thread_that_is_old_and_has_nothing_to_do_is_pruned(store, 
         await (await hold(store, name, holder))(standing=standing, release="always")
     for name, idle_before in (("done", 1000), ("waits", 2000), ("owes", 2000)):
         with pytest.raises(Conflict):
-            await store.delete(name, idle_before)
-    assert await store.delete("done", 2000)
+            await store.delete(name, Condition(idle_before=idle_before))
+    assert await store.delete("done", Condition(idle_before=2000))
+    assert await store.delete("waits", Condition(idle_before=2000, may_wait=True))
+
+
+async def test_a_thread_whose_id_has_gone_to_another_owner_is_not_erased(store):
+    await create(store, "t", owner="bob")
+    assert await store.delete("t", Condition(owner="ann")) == []
+    assert await store.delete("t", Condition(owner="bob")) == ["t"]
+
+
+async def test_a_moment_sees_nothing_later_and_holds_up_no_write(store):
+    await create(store, "old")
+    async with store.moment() as moment:
+        await create(store, "new")
+        await store.delete("old")
+        assert [info.id for info in await moment.threads(ThreadFilter(), None, 9)] == ["old"]
+        assert (await moment.dump("old")).nonce == "nonce-old"
+        assert [info.id for info in await store.threads(ThreadFilter(), None, 9)] == ["new"]

@@ -2,6 +2,7 @@
 
 import asyncio
 import builtins
+import sys
 from collections.abc import Callable
 from datetime import datetime, timedelta
 from typing import Literal
@@ -79,15 +80,16 @@ class ScopeMemory:
         return await search.memories(self._open_store(), self.scope, query, limit, semantic=semantic)
 
     async def list(
-        self, *, pinned: bool | None = None, after: str | None = None, limit: int = 100
+        self, *, pinned: bool | None = None, after: str | None = None, limit: int | None = None
     ) -> builtins.list[Memory]:
-        """By name. `after` is the last name of the page before."""
-        _check_limit(limit, MAX_LISTED)
+        """By name: all of them, unless there is a `limit`. `after` is the last name of the page before."""
+        if limit is not None:
+            _check_limit(limit, MAX_LISTED)
         if after is not None:
             check_id("`after`", after)
         if not isinstance(pinned, bool | None):
             raise UsageError(f"pinned={pinned!r:.80} must be True, False or None.")
-        return await self._open_store().memories(self.scope, pinned, after, limit)
+        return await self._open_store().memories(self.scope, pinned, after, limit or sys.maxsize)
 
     async def forget(self, name: str) -> bool:
         """Returns whether there was such a record."""

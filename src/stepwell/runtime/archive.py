@@ -1,20 +1,25 @@
 """Exports as JSON Lines. A thread is a header, its records, its mail, rows and texts, then a checksum.
 
 The threads of a tree are together. A whole store has a header, its memories, its trees, then a checksum.
+
+JSON tools reorder keys and respell numbers, and `jsonb` refuses NUL. So whatever users, models and tools
+wrote is carried as a string that holds JSON, which such tools leave alone. Format 1 had it as plain JSON.
 """
 
 from collections.abc import Iterable, Iterator, Sequence
+from typing import TypeVar
 
 import msgspec
 
 from stepwell.errors import UnreadableRecord, UsageError
-from stepwell.kernel.codec import encode
+from stepwell.kernel.codec import decoder, encode
 from stepwell.kernel.memory import Memory, Page
 from stepwell.kernel.standing import Standing
 from stepwell.kernel.values import Tagged, content_digest, digest
 from stepwell.stores.protocol import Chunk, Dump, Entry, PendingRow, RunInfo, ThreadInfo
 
-EXPORT_FORMAT = 1
+T = TypeVar("T")
+EXPORT_FORMAT = 2
 
 
 class Thread(Tagged, frozen=True):
@@ -22,7 +27,7 @@ class Thread(Tagged, frozen=True):
     info: ThreadInfo
     nonce: str
     epoch: int
-    standing: Standing
+    standing: msgspec.Raw
     following: int = 0
     """How many more threads of its tree come after it."""
 
@@ -44,21 +49,21 @@ class Run(Tagged, frozen=True):
 
 
 class Item(Tagged, frozen=True):
-    row: PendingRow
+    row: msgspec.Raw
 
 
 class Spooled(Tagged, frozen=True):
     ref: str
     number: int
-    text: str
+    text: msgspec.Raw
 
 
 class Archived(Tagged, frozen=True):
-    page: Page
+    page: msgspec.Raw
 
 
 class Demoted(Tagged, frozen=True):
-    memory: Memory
+    memory: msgspec.Raw
 
 
 class End(Tagged, frozen=True):
@@ -69,10 +74,12 @@ class End(Tagged, frozen=True):
 
 class Store(Tagged, frozen=True):
     format: int
+    moved: bool = False
+    """The store was retired first, so nothing has happened in it since."""
 
 
 class Remembered(Tagged, frozen=True):
-    memory: Memory
+    memory: msgspec.Raw
     checksum: str
 
 
@@ -85,13 +92,26 @@ class StoreEnd(Tagged, frozen=True):
 
 _Content = Record | Mail | Run | Item | Spooled | Archived | Demoted
 _Line = Thread | _Content | End | Store | Remembered | StoreEnd
-_decode_line = msgspec.json.Decoder(_Line).decode
+_decode_line = msgspec.json.Decoder(_Line, strict=False).decode  # Some tools write 1 as 1.0.
 # Python's `splitlines` breaks at these three, though JSON allows them raw. They are read back below.
 _ESCAPES = {code: f"\\u{code:04x}" for code in (0x85, 0x2028, 0x2029)}
 
 
 def _text(line: Tagged) -> str:
     return encode(line).decode().translate(_ESCAPES) + "\n"
+
+
+def _quoted(json: bytes) -> msgspec.Raw:
+    return msgspec.Raw(encode(json.decode()))
+
+
+def _packed(value: object) -> msgspec.Raw:
+    return _quoted(encode(value))
+
+
+def _first_total(header: Store) -> str:
+    """The last checksum covers whether it was a move."""
+    return "moved" if header.moved else ""
 
 
 def _checksum(dump: Dump, following: int) -> str:
@@ -104,23 +124,26 @@ class Writer:
     def __init__(self) -> None:
         self._total = ""
 
-    def start(self) -> str:
-        return _text(Store(EXPORT_FORMAT))
+    def start(self, *, moved: bool) -> str:
+        self._total = _first_total(header := Store(EXPORT_FORMAT, moved))
+        return _text(header)
 
     def memory(self, memory: Memory) -> str:
-        return self._counted(Remembered(memory, content_digest(memory)))
+        return self._counted(Remembered(_packed(memory), content_digest(memory)))
 
     def tree(self, dumps: Sequence[Dump]) -> Iterator[str]:
         for number, dump in enumerate(dumps, 1):
             following = len(dumps) - number
             lines: list[Tagged] = [
-                Thread(EXPORT_FORMAT, dump.info, dump.nonce, dump.epoch, dump.standing, following)
+                Thread(EXPORT_FORMAT, dump.info, dump.nonce, dump.epoch, _packed(dump.standing), following)
             ]
-            lines += [Record(*entry[:4], msgspec.Raw(entry.body)) for entry in dump.entries]
-            lines += [Mail(msgspec.Raw(body)) for body in dump.mail]
-            lines += [*map(Run, dump.runs), *map(Item, dump.pending)]
-            lines += [Spooled(chunk.ref, chunk.number, chunk.text) for chunk in dump.chunks]
-            lines += [*map(Archived, dump.pages), *map(Demoted, dump.demoted)]
+            lines += [Record(*entry[:4], _quoted(entry.body)) for entry in dump.entries]
+            lines += [Mail(_quoted(body)) for body in dump.mail]
+            lines += map(Run, dump.runs)
+            lines += [Item(_packed(row)) for row in dump.pending]
+            lines += [Spooled(chunk.ref, chunk.number, _packed(chunk.text)) for chunk in dump.chunks]
+            lines += [Archived(_packed(page)) for page in dump.pages]
+            lines += [Demoted(_packed(copy)) for copy in dump.demoted]
             yield from map(_text, lines)
             yield self._counted(End(_checksum(dump, following)))
 
@@ -136,44 +159,42 @@ class Reader:
     """Takes lines one at a time, and gives each memory, and each tree as it ends."""
 
     def __init__(self) -> None:
-        self.in_store = False
+        self.in_store = self.is_moved = False
         self.is_empty = True
         self.damaged: list[str] = []
         self._dump: Dump | None = None
         self._tree: list[Dump] = []
-        self._following = self._number = 0
+        self._following = self._number = self._format = 0
         self._total = ""
 
     def read(self, text: str | bytes) -> list[Dump] | Memory | None:
         self._number += 1
         try:
             text = (text if isinstance(text, str) else text.decode()).lstrip("\ufeff").strip()
-            line = _decode_line(text) if text else None
+            return self._take(_decode_line(text)) if text else None
         except (msgspec.DecodeError, UnicodeError) as error:
-            raise self._refusal(f"is not part of a Stepwell export ({error})") from None
-        if line is None:
-            return None
-        if isinstance(line, Thread | Store) and line.format != EXPORT_FORMAT:
-            raise UnreadableRecord(
-                f"Line {self._number} starts an export of format {line.format}. Upgrade Stepwell."
-            )
-        self.is_empty = False
-        return self._take(line)
+            hint = ": each line must be one whole object, as `jq -c` writes it" if text in ("{", "[") else ""
+            raise self._refusal(f"is not part of a Stepwell export ({error}){hint}") from None
 
     def _take(self, line: _Line) -> list[Dump] | Memory | None:
+        if isinstance(line, Thread | Store):
+            self._use_format(line.format)
+        self.is_empty = False
         dump, is_between = self._dump, not (self._dump or self._tree)
         match line:
             case Store() if is_between and not self.in_store:
-                self.in_store, self._total = True, ""
+                self.in_store, self.is_moved, self._total = True, line.moved, _first_total(line)
             case Remembered() if is_between and self.in_store:
-                self._check(line.checksum, content_digest(line.memory), "holds a memory")
-                return line.memory
+                memory = self._unpacked(line.memory, Memory)
+                self._check(line.checksum, content_digest(memory), "holds a memory")
+                return memory
             case StoreEnd() if is_between and self.in_store:
                 self._check(line.checksum, self._total, "ends the store")
-                self.in_store = False
+                self.in_store = self.is_moved = False
                 self.damaged += line.damaged
             case Thread() if is_between or (not dump and line.following == self._following - 1):
-                self._dump = Dump(line.info, line.nonce, line.epoch, line.standing, [])
+                standing = self._unpacked(line.standing, Standing)
+                self._dump = Dump(line.info, line.nonce, line.epoch, standing, [])
                 self._following = line.following
             case End() if dump:
                 self._check(line.checksum, _checksum(dump, self._following), f"ends thread {dump.info.id!r}")
@@ -183,16 +204,51 @@ class Reader:
                     tree, self._tree = self._tree, []
                     return tree
             case _ if dump and isinstance(line, _Content):
-                _add(dump, line)
+                self._add(dump, line)
             case _:
                 raise self._refusal("is out of place: lines are missing, added or moved")
         return None
 
+    def _use_format(self, number: int) -> None:
+        if not 1 <= number <= EXPORT_FORMAT:
+            raise UnreadableRecord(
+                f"Line {self._number} starts an export of format {number}. Upgrade Stepwell."
+            )
+        self._format = number
+
+    def _add(self, dump: Dump, line: _Content) -> None:
+        match line:
+            case Record():
+                body = self._as_stored(line.body)
+                dump.entries.append(Entry(line.seq, line.epoch, line.version, line.checksum, body))
+            case Mail():
+                dump.mail.append(self._as_stored(line.body))
+            case Run():
+                dump.runs.append(line.row)
+            case Item():
+                dump.pending.append(self._unpacked(line.row, PendingRow))
+            case Spooled():
+                dump.chunks.append(Chunk(dump.info.id, line.ref, line.number, self._unpacked(line.text, str)))
+            case Archived():
+                dump.pages.append(self._unpacked(line.page, Page))
+            case Demoted():
+                dump.demoted.append(self._unpacked(line.memory, Memory))
+
+    def _as_stored(self, field: msgspec.Raw) -> bytes:
+        if self._format == 1:  # Encoding it again undoes any change of spacing or escapes.
+            return encode(msgspec.json.decode(field))
+        return msgspec.json.decode(field, type=str).encode()
+
+    def _unpacked(self, field: msgspec.Raw, kind: type[T]) -> T:
+        value: T = decoder(kind).decode(self._as_stored(field))
+        return value
+
     def _check(self, said: str, found: str, what: str) -> None:
         if said != found:
-            raise self._refusal(
-                f"{what}, whose checksum does not match: lines were changed, or are missing, added or moved"
-            )
+            cause = "lines were changed, or are missing, added or moved"
+            if self._format == 1:
+                cause += ". In format 1, sorting keys or respelling numbers is a change"
+            raise self._refusal(f"{what}, whose checksum does not match: {cause}")
         self._total = digest(self._total + said)
 
     def _refusal(self, problem: str) -> UsageError:
@@ -211,28 +267,3 @@ def from_lines(lines: Iterable[str]) -> Iterator[Dump]:
         if isinstance(part, list):
             yield from part
     reader.close()
-
-
-def _add(dump: Dump, line: _Content) -> None:
-    match line:
-        case Record():
-            dump.entries.append(
-                Entry(line.seq, line.epoch, line.version, line.checksum, _as_stored(line.body))
-            )
-        case Mail():
-            dump.mail.append(_as_stored(line.body))
-        case Run():
-            dump.runs.append(line.row)
-        case Item():
-            dump.pending.append(line.row)
-        case Spooled():
-            dump.chunks.append(Chunk(dump.info.id, line.ref, line.number, line.text))
-        case Archived():
-            dump.pages.append(line.page)
-        case Demoted():
-            dump.demoted.append(line.memory)
-
-
-def _as_stored(body: msgspec.Raw) -> bytes:
-    """Undo any change of spacing or escapes, so that the checksum is of the bytes that were stored."""
-    return encode(msgspec.json.decode(body))

@@ -5,7 +5,16 @@ from collections.abc import Iterable
 
 from stepwell.errors import NotFound, WrongOwner
 from stepwell.kernel.validation import check_id
-from stepwell.stores.protocol import Clock, PendingRow, RunFilter, RunInfo, Store, ThreadFilter, ThreadView
+from stepwell.stores.protocol import (
+    Clock,
+    Moment,
+    PendingRow,
+    RunFilter,
+    RunInfo,
+    Store,
+    ThreadFilter,
+    ThreadView,
+)
 
 
 def new_id(clock: Clock, prefix: str) -> str:
@@ -70,12 +79,12 @@ async def pending(store: Store, item_id: str) -> PendingRow:
     return row
 
 
-async def thread_ids(store: Store, where: ThreadFilter) -> list[str]:
+async def thread_ids(store: Store | Moment, where: ThreadFilter) -> list[str]:
     """All that match, oldest first."""
     return [info.id for info in reversed(await store.threads(where, None, sys.maxsize))]
 
 
-async def with_children(store: Store, threads: Iterable[str]) -> list[str]:
+async def with_children(store: Store | Moment, threads: Iterable[str]) -> list[str]:
     """Each before those below it."""
     found = list(threads)
     for parent in found:

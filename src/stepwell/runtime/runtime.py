@@ -1,6 +1,7 @@
 """`Runtime`: a store, some agents, and every verb on their threads."""
 
 import asyncio
+from collections import OrderedDict
 from collections.abc import AsyncGenerator, AsyncIterator, Iterable, Mapping, Sequence
 from contextlib import aclosing
 from datetime import datetime, timedelta
@@ -29,6 +30,7 @@ from stepwell.runtime import (
     child_events,
     events,
     history,
+    importing,
     intake,
     journal,
     lookup,
@@ -42,12 +44,12 @@ from stepwell.runtime import (
 from stepwell.runtime.child_events import Event
 from stepwell.runtime.host import Host
 from stepwell.runtime.inbox import InboxReceiver
+from stepwell.runtime.listing import Bookmarks, Lister, Listing
 from stepwell.runtime.performers.tools import inside_tool, keep
 from stepwell.runtime.snapshots import ThreadContextSnapshot
 from stepwell.stores import Location, store_at
 from stepwell.stores.protocol import Conflict, RunFilter, RunInfo, RunStatus, ThreadFilter, ThreadInfo
 
-MAX_PAGE = 10_000
 RunInput = RunRequest | Message | Messages | object
 """Any other object is the typed input of an agent or workflow that has an `input_type`."""
 
@@ -117,6 +119,7 @@ class Runtime:
             search.check_extra()
         self._store, self._grace_seconds = store_at(store), grace_seconds
         self._open: Host | None = None
+        self._bookmarks: Bookmarks = OrderedDict()
 
     async def __aenter__(self) -> Self:
         if self._open:
@@ -274,6 +277,10 @@ class Runtime:
 
     # Reading.
 
+    async def _lister(self) -> Lister:
+        await self._require_store()
+        return Lister(self._host.store, self._bookmarks)
+
     async def events(
         self, thread: str, *, after: str | None = None, follow: bool = True, children: bool = False
     ) -> AsyncGenerator[Event, None]:
@@ -311,15 +318,16 @@ class Runtime:
         thread: str | None = None,
         *,
         owner: str | None = None,
+        agent: str | None = None,
+        tool: str | None = None,
         after: str | None = None,
-        limit: int = 100,
-    ) -> list[Pending]:
-        """Oldest first. In each listing, `after` is the last id of the page before."""
-        _check_page(limit, thread=thread, owner=owner, after=after)
-        await self._require_store()
-        if after is not None:
-            await lookup.pending(self._host.store, after)
-        return await self._host.store.pending(thread, owner, after, limit)
+        limit: int | None = None,
+    ) -> Listing[Pending]:
+        """Oldest first. A listing gives every match, unless it has a `limit`.
+
+        `after` is the `next` of the page before, or its last id.
+        """
+        return await (await self._lister()).pending(thread, owner, agent, tool, after, limit)
 
     async def pending_item(self, id: str) -> Pending:
         """One item, even if it has been decided since. To check who may decide it."""
@@ -337,37 +345,21 @@ class Runtime:
         owner: str | None = None,
         parent: str | None = None,
         after: str | None = None,
-        limit: int = 100,
-    ) -> list[ThreadInfo]:
+        limit: int | None = None,
+    ) -> Listing[ThreadInfo]:
         """Newest first. Children are listed only under their `parent`."""
-        _check_page(limit, agent=agent or None, owner=owner, parent=parent, after=after)
-        check_value("status", status, ThreadStatus | None)
-        await self._require_store()
-        if after is not None:
-            await lookup.thread(self._host.store, after)  # If it was deleted, the listing would seem to end.
-        return await self._host.store.threads(
-            ThreadFilter(status=status, agent=agent, owner=owner, parent=parent, is_root=parent is None),
-            after,
-            limit,
-        )
+        where = ThreadFilter(status=status, agent=agent, owner=owner, parent=parent, is_root=parent is None)
+        return await (await self._lister()).threads(where, after, limit)
 
     async def runs(
-        self, *, after: str | None = None, limit: int = 100, **where: Unpack[RunQuery]
-    ) -> list[RunInfo]:
+        self, *, after: str | None = None, limit: int | None = None, **where: Unpack[RunQuery]
+    ) -> Listing[RunInfo]:
         """Newest first."""
         if unknown := sorted(where.keys() - RunQuery.__annotations__.keys()):
             raise UsageError(
                 f"Runs have no filter {unknown[0]!r}. Use: {', '.join(RunQuery.__annotations__)}."
             )
-        _check_page(
-            limit, after=after, **{name: value or None for name, value in where.items() if name != "is_root"}
-        )
-        check_value("is_root", where.get("is_root"), bool | None)
-        check_value("status", where.get("status"), RunStatus | None)
-        await self._require_store()
-        if after is not None:
-            await lookup.run(self._host.store, after)
-        return await self._host.store.runs(RunFilter(**where), after, limit)
+        return await (await self._lister()).runs(RunFilter(**where), after, limit)
 
     async def snapshot(self, thread: str) -> ThreadContextSnapshot:
         return await snapshots.snapshot(self._host.store, thread)
@@ -390,9 +382,13 @@ class Runtime:
         """These threads, or the whole store, as JSON Lines. After a `move`, the store can only be read."""
         return transfer.export(self._host.store, threads, move)
 
-    async def import_(self, lines: transfer.Lines) -> list[str]:
-        """Bring in an export: its text, its lines or an open file. Returns the ids of its threads."""
-        return await transfer.import_(self._host.store, lines)
+    async def import_(self, lines: importing.Lines, *, moved: bool | None = None) -> list[str]:
+        """Bring in an export: its text, its lines or an open file. Returns the ids of its threads.
+
+        Runs from a backup ask before any call with effects. `moved` says whether the original has done
+        nothing since the export. By default that is so only of an export that was made with `move=True`.
+        """
+        return (await importing.import_(self._host.store, lines, moved)).threads
 
     async def verify(self, *threads: str) -> list[str]:
         """Replay these threads, or all. Returns what is wrong, so an empty list is good."""
@@ -402,11 +398,20 @@ class Runtime:
         """Remove everything of a thread, and of its children."""
         await removal.delete(self._host, thread)
 
-    async def prune(self, older_than: timedelta | float) -> list[str]:
-        """Delete the threads that have nothing left to do and have not changed for this long."""
+    async def prune(self, older_than: timedelta | float, *, waiting: bool = False) -> list[str]:
+        """Delete the threads that have nothing left to do and have not changed for this long.
+
+        With `waiting`, also those that have waited this long for a person or a signal.
+        """
         seconds = older_than.total_seconds() if isinstance(older_than, timedelta) else older_than
         await self._require_store()
-        return await removal.prune(self._host, seconds)
+        return await removal.prune(self._host, seconds, waiting)
+
+    async def erase(self, *, owner: str) -> list[str]:
+        """Stop and delete every thread of an owner, with their memories. Returns the ids of the roots."""
+        host = self._host
+        # Seen through, since its caller may be a tool in one of the runs that it stops.
+        return await host.see_through(lambda: removal.erase(host, owner))
 
 
 def _request(
@@ -428,11 +433,3 @@ def _request(
     elif input is not None:
         fields["messages"] = input
     return RunRequest(**fields)
-
-
-def _check_page(limit: int, **ids: object) -> None:
-    if not isinstance(limit, int) or not 0 < limit <= MAX_PAGE:
-        raise UsageError(f"limit={limit!r} is out of range. Give 1 to {MAX_PAGE}, and page with `after`.")
-    for name, value in ids.items():
-        if value is not None:
-            check_id(f"`{name}`", value)

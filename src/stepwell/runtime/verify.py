@@ -10,12 +10,14 @@ from stepwell.kernel.state import State
 from stepwell.kernel.states import illegal_moves
 from stepwell.kernel.values import canonical
 from stepwell.runtime import journal, mailbox
+from stepwell.runtime.kin import Kin
 from stepwell.stores.protocol import Dump, Mail
 
 _RUN_STATUS = {r.RequestAccepted: "queued", r.RunStarted: "running", r.RequestJoined: "joined"}
 
 
-def problems(dump: Dump) -> list[str]:
+def problems(dump: Dump, kin: Kin) -> list[str]:
+    """Those of one thread. `kin` is told what it must know to compare the thread with its relatives."""
     thread, state, found = dump.info.id, State(), []
     runs: dict[str, tuple[str, int]] = {}  # The status and ended_seq that each row should have.
     try:
@@ -24,6 +26,7 @@ def problems(dump: Dump) -> list[str]:
             where = f"Record {entry.seq} of thread {thread!r}"
             found += [f"{where} {problem}." for problem in _broken_by(record, state)]
             journal.fold(state, thread, entry)
+            kin.note_record(thread, record, state)
             if isinstance(record, r.RunEnded):
                 runs[record.run_id] = record.reason.status, entry.seq
             elif isinstance(record, r.RequestAccepted | r.RunStarted | r.RequestJoined):
@@ -31,6 +34,7 @@ def problems(dump: Dump) -> list[str]:
         mail = mailbox.read(thread, [Mail(0, body) for body in dump.mail])
     except UnreadableRecord as error:
         return [*found, str(error)]
+    kin.note_thread(dump.info, state, mail)
     decided = {item.decision.id for item in mail if isinstance(item, Decided)}
     runs |= {
         item.run_id: ("queued", 0) for item in mail if isinstance(item, Requested) and item.run_id not in runs

@@ -3,9 +3,9 @@
 import base64
 import secrets
 import time
-from collections.abc import Callable, Collection, Iterable
-from contextlib import AbstractContextManager
-from typing import Literal, NamedTuple, Protocol
+from collections.abc import Callable, Collection, Iterable, Mapping
+from contextlib import AbstractAsyncContextManager, AbstractContextManager
+from typing import Literal, NamedTuple, Protocol, TypeVar
 
 from msgspec import Struct
 
@@ -16,6 +16,8 @@ from stepwell.kernel.run_result import Reason
 from stepwell.kernel.standing import Standing, ThreadStatus
 from stepwell.kernel.values import Value
 
+T = TypeVar("T")
+Table = Literal["threads", "runs", "pending"]
 RunStatus = Literal["queued", "running", "waiting", "completed", "failed", "cancelled", "joined"]
 Hold = Literal["free", "held", "orphaned"]
 LOOSE_CHUNK_SECONDS = 86_400
@@ -261,6 +263,14 @@ class Dump(Struct):
     demoted: list[Memory] = []
 
 
+class Rows(list[T]):
+    """Some rows of a listing. A key marks a row's place in its table, even once the row is gone."""
+
+    keys: list[int]
+    cut_at: int | None = None
+    """If the limit was reached, the key to read on from. A damaged row counts, though it is left out."""
+
+
 class ThreadFilter(Value, frozen=True, kw_only=True):
     status: ThreadStatus | None = None
     agent: str | None = None
@@ -282,6 +292,27 @@ class RunFilter(Value, frozen=True, kw_only=True):
     transport_request_id: str | None = None
     owner: str | None = None
     is_root: bool | None = None
+
+
+class Condition(Value, frozen=True, kw_only=True):
+    """What every thread of a tree must meet, if the tree is to be deleted."""
+
+    owner: str | None = None
+    idle_before: float | None = None
+    """It has not changed since then, and has nothing left to do."""
+    may_wait: bool = False
+    """A wait for a person, a signal or a child counts as idle. A wait for a time does not."""
+
+
+class Moment(Protocol):
+    """A store as it was at one moment. Each method is that of `Store`."""
+
+    async def threads(self, where: ThreadFilter, after: int | None, limit: int) -> Rows[ThreadInfo]: ...
+    async def dump(self, thread: str) -> Dump | None: ...
+    async def scopes(self, after: str | None, limit: int) -> list[str]: ...
+    async def memories(
+        self, scope: str, pinned: bool | None, after: str | None, limit: int
+    ) -> list[Memory]: ...
 
 
 class Hints(Protocol):
@@ -362,16 +393,18 @@ class Store(Protocol):
     async def view(self, thread: str, run_id: str | None = None) -> ThreadView | None:
         """With that run of the thread, else its current or last one."""
 
-    async def threads(self, where: ThreadFilter, after: str | None, limit: int) -> list[ThreadInfo]:
-        """Newest first. `after` is the last id of the page before."""
+    async def threads(self, where: ThreadFilter, after: int | None, limit: int) -> Rows[ThreadInfo]:
+        """Newest first. In each listing, `after` is a key."""
 
-    async def runs(self, where: RunFilter, after: str | None, limit: int) -> list[RunInfo]:
+    async def runs(self, where: RunFilter, after: int | None, limit: int) -> Rows[RunInfo]:
         """Newest first."""
 
     async def pending(
-        self, root: str | None, owner: str | None, after: str | None, limit: int
-    ) -> list[Pending]:
+        self, root: str | None, owner: str | None, after: int | None, limit: int
+    ) -> Rows[Pending]:
         """Open items that have not expired, oldest first. For a child in the place of `root`, its own."""
+
+    async def key(self, table: Table, row_id: str) -> int | None: ...
 
     async def pending_row(self, item_id: str) -> PendingRow | None: ...
 
@@ -409,6 +442,9 @@ class Store(Protocol):
 
     async def dump(self, thread: str) -> Dump | None: ...
 
+    def moment(self) -> AbstractAsyncContextManager[Moment]:
+        """For one consistent reading of many threads. It holds up no other reader or writer."""
+
     async def load(self, *dumps: Dump) -> None:
         """All or none, and synced. A `Conflict` if an id, a nonce or the id of a run is taken."""
 
@@ -418,7 +454,11 @@ class Store(Protocol):
         Synced. A `Conflict` if a live holder has any thread.
         """
 
-    async def delete(self, thread: str, idle_before: float | None = None) -> bool:
-        """With all threads below it. Synced. False if it is gone. A `Conflict` if a live holder has any, if
-        it is a child whose parent is here, or if `idle_before` is given and any has changed since or has
-        anything left to do."""
+    async def delete(self, thread: str, only_if: Condition | None = None) -> list[str]:
+        """With all threads below it. Synced. Returns their ids: none if it is gone, or has another owner.
+
+        A `Conflict` if a live holder has any, if it is a child whose parent is here, or if any is not idle.
+        """
+
+    async def erase_memories(self, scope: str, written_in: Mapping[str, float]) -> None:
+        """That scope, and in any other what a model wrote in these threads, each since that time. Synced."""

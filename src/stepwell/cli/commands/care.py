@@ -1,4 +1,4 @@
-"""`fork`, `export`, `import`, `migrate`, `verify`, `delete` and `prune`."""
+"""`fork`, `export`, `import`, `migrate`, `verify`, `delete`, `prune` and `erase`."""
 
 from collections.abc import AsyncIterator
 from typing import Annotated
@@ -9,6 +9,7 @@ from stepwell.cli import files, options, prompts, visible
 from stepwell.cli.options import AsJson, Store, ThreadArgument, ThreadsArgument, Yes
 from stepwell.cli.place import Place
 from stepwell.errors import StepwellError, UnreadableRecord, UsageError
+from stepwell.runtime import importing
 from stepwell.runtime.runtime import Runtime
 from stepwell.stores.sql.format import FORMAT_VERSION
 
@@ -99,6 +100,15 @@ def export(
 def import_(
     ctx: Context,
     file: Annotated[str, Argument(metavar="FILE", help="An export. - reads standard input.")],
+    moved: Annotated[
+        bool | None,
+        Option(
+            "--moved/--backup",
+            help="Whether the original has done nothing since the export, so that runs need not ask before "
+            "they act. Default: only if it was exported with --move.",
+            show_default=False,
+        ),
+    ] = None,
     store: Store = None,
     as_json: AsJson = False,
 ) -> int:
@@ -107,8 +117,18 @@ def import_(
     if file != files.STDIN:
         files.check_source(files.path_of(file))
     with files.open_text(file) as lines:
-        imported = place.do(lambda runtime: runtime.import_(lines))
-    return _report(place, "imported", imported)
+        done = place.do(lambda _: importing.import_(place.store, lines, moved))
+    if as_json:
+        place.terminal.document(imported=done.threads, will_ask=done.will_ask)
+        return 0
+    _report(place, "imported", done.threads)
+    if done.will_ask:
+        place.terminal.suggest(
+            f"{visible.count(len(done.will_ask), 'run')} may have gone on after this backup, and will ask "
+            "before any call with effects. Start a worker, and look with:",
+            place.hints.command("pending"),
+        )
+    return 0
 
 
 def migrate(ctx: Context, store: Store = None, as_json: AsJson = False) -> int:
@@ -159,15 +179,35 @@ def delete(
 def prune(
     ctx: Context,
     older_than: Annotated[str, Option("--older-than", metavar="AGE", help="Such as 90m, 12h, 30d or 2w.")],
+    waiting: Annotated[
+        bool, Option("--waiting", help="Also those that were left waiting for a person or a signal.")
+    ] = False,
     yes: Yes = False,
     store: Store = None,
     as_json: AsJson = False,
 ) -> int:
     """Delete old threads that have nothing left to do."""
     seconds, place = options.age_seconds(older_than), Place(ctx, store, as_json)
-    if not prompts.confirm_deletion(place.terminal, f"all finished threads older than {older_than}", yes):
+    what = f"all finished {'and waiting ' if waiting else ''}threads older than {older_than}"
+    if not prompts.confirm_deletion(place.terminal, what, yes):
         return 1
-    return _report(place, "deleted", place.do(lambda runtime: runtime.prune(seconds)))
+    return _report(place, "deleted", place.do(lambda runtime: runtime.prune(seconds, waiting=waiting)))
+
+
+def erase(
+    ctx: Context,
+    owner: Annotated[str, Option("--owner", metavar="NAME", help="Whose threads and memories.")],
+    yes: Yes = False,
+    store: Store = None,
+    as_json: AsJson = False,
+) -> int:
+    """Stop and delete every thread of an owner, with their memories."""
+    place = Place(ctx, store, as_json)
+    count = len(place.do(lambda runtime: runtime.threads(owner=owner)))
+    what = f"the {visible.count(count, 'thread')} and the memories of the owner {owner!r}"
+    if not prompts.confirm_deletion(place.terminal, what, yes):
+        return 1
+    return _report(place, "deleted", place.do(lambda runtime: runtime.erase(owner=owner)))
 
 
 def _report(place: Place, done: str, threads: list[str]) -> int:

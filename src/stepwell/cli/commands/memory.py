@@ -80,8 +80,10 @@ def recall(
     found = place.do(lambda runtime: runtime.memory(scope).recall(query, limit, semantic=semantic))
     if as_json:
         place.terminal.document(memories=found)
-    else:
-        _show_all(place, found)
+        return 0
+    _show_all(place, found)
+    if len(found) == limit:
+        place.terminal.err.line(f"These are the best {limit}, and more may match. See --limit.")
     return 0
 
 

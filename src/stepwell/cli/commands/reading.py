@@ -1,7 +1,7 @@
 """`pending`, `threads`, `runs` and `show`."""
 
 from collections.abc import Awaitable, Callable
-from typing import Annotated, Any, TypeVar
+from typing import Annotated, Any
 
 from rich.cells import cell_len
 from typer import Context, Option
@@ -14,13 +14,13 @@ from stepwell.cli.timeline import Timeline
 from stepwell.kernel.pending import Pending
 from stepwell.kernel.records import Record
 from stepwell.kernel.standing import ThreadStatus
-from stepwell.runtime.runtime import MAX_PAGE, Runtime
+from stepwell.runtime.listing import MAX_PAGE, Listing, Row
+from stepwell.runtime.runtime import Runtime
 from stepwell.stores.protocol import RunInfo, RunStatus, ThreadInfo, ThreadView
 
-Row = TypeVar("Row", Pending, ThreadInfo, RunInfo)
 PAGE_ROWS = 50
 Limit = Annotated[int, Option("--limit", min=1, max=MAX_PAGE, metavar="N", help="How many to list.")]
-After = Annotated[str | None, Option("--after", metavar="ID", help="The last id of the page before.")]
+After = Annotated[str | None, Option("--after", metavar="NEXT", help="As the page before printed it.")]
 Thread = Annotated[str | None, Option("--thread", metavar="ID", help="Only this thread's.")]
 Owner = Annotated[str | None, Option("--owner", metavar="NAME", help="Only this owner's.")]
 AgentName = Annotated[str | None, Option("--agent", metavar="NAME", help="Only this agent's.")]
@@ -31,6 +31,8 @@ def pending(
     ctx: Context,
     thread: Thread = None,
     owner: Owner = None,
+    agent: AgentName = None,
+    tool: Annotated[str | None, Option("--tool", metavar="NAME", help="Only calls of this tool.")] = None,
     limit: Limit = PAGE_ROWS,
     after: After = None,
     store: Store = None,
@@ -48,7 +50,8 @@ def pending(
             prompts.show_item(place.terminal.out, item)
             place.terminal.suggest("Decide with:", *place.hints.decisions(item))
 
-    return _list(place, "pending", Runtime.pending, show_items, limit, after, thread=thread, owner=owner)
+    where = {"thread": thread, "owner": owner, "agent": agent, "tool": tool}
+    return _list(place, "pending", Runtime.pending, show_items, limit, after, **where)
 
 
 def threads(
@@ -84,6 +87,7 @@ def runs(
     thread: Thread = None,
     status: Annotated[RunStatus | None, Option("--status", help="Only those with this status.")] = None,
     agent: AgentName = None,
+    owner: Owner = None,
     dispatch_id: Annotated[str | None, Option(metavar="ID", help="Find by dispatch id.")] = None,
     session_id: Annotated[str | None, Option(metavar="ID", help="Find by session id.")] = None,
     transport_request_id: Annotated[
@@ -113,8 +117,8 @@ def runs(
 
     async def fetch(
         runtime: Runtime, parent: str | None, parent_thread: str | None, **where: Any
-    ) -> list[RunInfo]:
-        is_root = None if thread or agent or parent or parent_thread else True
+    ) -> Listing[RunInfo]:
+        is_root = True if {thread, agent, parent, parent_thread} == {None} else None
         return await runtime.runs(
             parent_run_id=parent, parent_thread_id=parent_thread, is_root=is_root, **where
         )
@@ -129,6 +133,7 @@ def runs(
         thread=thread,
         status=status,
         agent=agent,
+        owner=owner,
         dispatch_id=dispatch_id,
         session_id=session_id,
         transport_request_id=transport_request_id,
@@ -140,24 +145,19 @@ def runs(
 def _list(
     place: Place,
     verb: str,
-    fetch: Callable[..., Awaitable[list[Row]]],
+    fetch: Callable[..., Awaitable[Listing[Row]]],
     show_rows: Callable[[list[Row]], None],
     limit: int,
     after: str | None,
     **where: Any,
 ) -> int:
     """Each key of `where` is the name of both an argument of `fetch` and an option."""
-
-    async def page(runtime: Runtime) -> tuple[list[Row], str | None]:
-        rows = await fetch(runtime, after=after, limit=limit, **where)
-        is_cut = len(rows) == limit and await fetch(runtime, after=rows[-1].id, limit=1, **where)
-        return rows, rows[-1].id if is_cut else None
-
-    terminal, (rows, last) = place.terminal, place.do(page)
+    rows = place.do(lambda runtime: fetch(runtime, after=after, limit=limit, **where))
+    terminal, last = place.terminal, rows.next
     if terminal.wants_json:
         terminal.document(**{verb: rows, "next": last})
     elif not rows:
-        narrowed = " that match" if after or any(where.values()) else ""
+        narrowed = " that match" if after or any(value is not None for value in where.values()) else ""
         terminal.err.line(f"There are no {'pending items' if verb == 'pending' else verb}{narrowed}.")
     else:
         show_rows(rows)

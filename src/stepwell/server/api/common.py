@@ -1,9 +1,9 @@
 """What several routes need: paging past what may not be read, and threads and runs as they are shown."""
 
-from collections.abc import Awaitable, Callable, Sequence
-from typing import Annotated, Protocol, TypeVar
+from collections.abc import Awaitable, Callable
+from typing import Annotated
 
-from fastapi import Query
+from fastapi import Query, Request
 from msgspec.structs import asdict
 
 from stepwell.errors import UnreadableRecord
@@ -11,10 +11,12 @@ from stepwell.kernel import records as r
 from stepwell.kernel.standing import ThreadStatus
 from stepwell.kernel.values import Json, as_text
 from stepwell.runtime import journal, results
+from stepwell.runtime.listing import Listing, Row, key_of_cursor
 from stepwell.server.caller import Caller
 from stepwell.server.limits import MAX_PAGE
+from stepwell.server.problems import Problem
 from stepwell.server.sight import Sight
-from stepwell.stores.protocol import RunInfo, ThreadView
+from stepwell.stores.protocol import RunInfo, Table, ThreadView
 
 Limit = Annotated[int, Query(ge=1, le=MAX_PAGE)]
 TITLE_CHARACTERS = 120
@@ -22,20 +24,37 @@ _MOST_PAGES_SCANNED = 10
 _ANYONE = Sight(inspects=False, approves=False)
 
 
-class _Row(Protocol):
-    @property
-    def id(self) -> str: ...
-
-
-Row = TypeVar("Row", bound=_Row)
+async def refuse_stray_parameters(request: Request) -> None:
+    """A filter that is misspelt, repeated or empty would else be ignored, and the answer would mislead."""
+    known = [field.alias for field in request.scope["route"].dependant.query_params]
+    for name in request.query_params:
+        values = request.query_params.getlist(name)
+        if name not in known:
+            takes = ", ".join(known) or "none"
+            raise Problem(422, f"This route has no query parameter {name!r:.80}. It takes: {takes}.")
+        if len(values) > 1:
+            raise Problem(422, f"`{name}` is given {len(values)} times. Give it once.")
+        if not values[0]:
+            raise Problem(422, f"`{name}` is empty. Give it a value, or leave it out.")
 
 
 async def owner_filter(caller: Caller, asked: str | None) -> str | None:
+    """Without the right to list, a principal gets only its own."""
     return asked if await caller.may("list", None) else caller.principal.id
 
 
+async def id_to_check(caller: Caller, table: Table, after: str | None) -> str | None:
+    """`after`, if it is an id that this principal must be able to read, so that no id can be probed."""
+    return None if after is None or key_of_cursor(table, after) or await caller.may("list", None) else after
+
+
+def no_rows() -> dict[str, Json]:
+    """For one who asks for another owner's, and may list only its own."""
+    return {"items": [], "next": None}
+
+
 async def page(
-    fetch: Callable[[str | None], Awaitable[Sequence[Row]]],
+    fetch: Callable[[str | None], Awaitable[Listing[Row]]],
     show: Callable[[Row], Awaitable[Json]],
     after: str | None,
     limit: int,
@@ -44,13 +63,12 @@ async def page(
     items: list[Json] = []
     for _ in range(_MOST_PAGES_SCANNED):
         rows = await fetch(after)
-        for number, row in enumerate(rows, 1):
-            after = row.id
+        for index, row in enumerate(rows):
             items += [shown] if (shown := await show(row)) else []
             if len(items) == limit:
-                return {"items": items, "next": after if number < len(rows) or len(rows) == limit else None}
-        if len(rows) < limit:
-            return {"items": items, "next": None}
+                return {"items": items, "next": rows.cursor(index) if index + 1 < len(rows) else rows.next}
+        if (after := rows.next) is None:
+            break
     return {"items": items, "next": after}
 
 

@@ -8,6 +8,7 @@ from fastapi import APIRouter, Body
 from stepwell.kernel.codec import plain
 from stepwell.kernel.pending import Decision, Pending
 from stepwell.kernel.values import Json, storable
+from stepwell.runtime.listing import Listing
 from stepwell.server.api import common
 from stepwell.server.api.common import Limit
 from stepwell.server.api.schemas import Answer, Approve, Deny, Item, Page, Retry
@@ -19,17 +20,26 @@ router = APIRouter(prefix="/pending", tags=["pending"])
 
 @router.get("", response_model=Page[Item])
 async def list_pending(
-    caller: Asker, thread: str | None = None, after: str | None = None, limit: Limit = 50
+    caller: Asker,
+    thread: str | None = None,
+    owner: str | None = None,
+    agent: str | None = None,
+    tool: str | None = None,
+    after: str | None = None,
+    limit: Limit = 50,
 ) -> Json:
-    """Oldest first. With a `thread`, those of its whole tree."""
+    """Oldest first. With a `thread`, those of its whole tree. `agent` is the one that asks."""
     name = None if thread is None else (await caller.thread(thread)).info.id
-    owner = None if name else await common.owner_filter(caller, None)
+    listed = owner if name else await common.owner_filter(caller, owner)
+    if owner not in (None, listed):
+        return common.no_rows()
+    if last := await common.id_to_check(caller, "pending", after):
+        await caller.item(last)
 
-    if after is not None and not await caller.may("list", None):
-        await caller.item(after)
-
-    async def fetch(after: str | None) -> list[Pending]:
-        return await caller.runtime.pending(name, owner=owner, after=after, limit=limit)
+    async def fetch(after: str | None) -> Listing[Pending]:
+        return await caller.runtime.pending(
+            name, owner=listed, agent=agent, tool=tool, after=after, limit=limit
+        )
 
     async def show(item: Pending) -> Json:
         view = await caller.readable(item.root)

@@ -10,6 +10,7 @@ from stepwell.errors import ThreadBusy
 from stepwell.kernel.standing import ThreadStatus
 from stepwell.kernel.values import Json
 from stepwell.runtime import lookup
+from stepwell.runtime.listing import Listing
 from stepwell.server.access import Right
 from stepwell.server.api import common, runs
 from stepwell.server.api.common import Limit
@@ -35,13 +36,15 @@ async def list_threads(
     """Newest first. Children are listed only under their `parent`. Their root counts as `waiting`."""
     if parent is not None:
         parent = (await caller.thread(parent)).info.id
-    if not await caller.may("list", None):
-        after = after and (await caller.thread(after)).info.id
-    owner = owner if parent else await common.owner_filter(caller, owner)
+    if last := await common.id_to_check(caller, "threads", after):
+        after = (await caller.thread(last)).info.id
+    listed = owner if parent else await common.owner_filter(caller, owner)
+    if owner not in (None, listed):
+        return common.no_rows()
 
-    async def fetch(after: str | None) -> list[ThreadInfo]:
+    async def fetch(after: str | None) -> Listing[ThreadInfo]:
         return await caller.runtime.threads(
-            status=status, agent=agent, owner=owner, parent=parent, after=after, limit=limit
+            status=status, agent=agent, owner=listed, parent=parent, after=after, limit=limit
         )
 
     async def show(info: ThreadInfo) -> Json:

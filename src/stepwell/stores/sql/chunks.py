@@ -1,5 +1,6 @@
 """Texts too large for a record. Whether one is kept is a row of its own, so keeping rewrites no chunk."""
 
+from stepwell.errors import UnreadableRecord
 from stepwell.kernel.values import clean
 from stepwell.stores.protocol import LOOSE_CHUNK_SECONDS, Chunk, Conflict
 from stepwell.stores.sql.database import Connection
@@ -37,10 +38,20 @@ def keep(db: Connection, thread: str, ref: str) -> None:
     )
 
 
+def _text(body: bytes, thread: str) -> str:
+    try:
+        return str(body, "utf-8")
+    except (UnicodeError, TypeError) as error:
+        raise UnreadableRecord(
+            f"A stored text of thread {thread!r} is damaged ({error}). Other threads are not affected. "
+            "Restore the thread from a backup, or delete it."
+        ) from None
+
+
 def read(db: Connection, thread: str, ref: str, number: int) -> str | None:
     query = f"SELECT body FROM chunks WHERE thread = {_KEY} AND ref = ? AND number = ?"
     row = db.execute(query, (thread, ref, number)).fetchone()
-    return row[0].decode() if row else None
+    return _text(row[0], thread) if row else None
 
 
 def kept(db: Connection, thread: str) -> list[Chunk]:
@@ -49,7 +60,7 @@ def kept(db: Connection, thread: str) -> list[Chunk]:
         f"WHERE thread = {_KEY} AND sweep_at IS NULL ORDER BY ref, number",
         (thread,),
     )
-    return [Chunk(thread, ref, number, body.decode()) for ref, number, body in rows]
+    return [Chunk(thread, ref, number, _text(body, thread)) for ref, number, body in rows]
 
 
 def sweep(db: Connection, now: float) -> None:

@@ -1,7 +1,7 @@
 """The queries. Values are always bound, and only our own column names are formatted in."""
 
 import logging
-from collections.abc import Collection, Iterable
+from collections.abc import Callable, Collection, Sequence
 from typing import Any, TypeVar
 
 from msgspec import DecodeError, convert
@@ -20,15 +20,17 @@ from stepwell.stores.protocol import (
     Hold,
     Mail,
     PendingRow,
+    Rows,
     RunFilter,
     RunInfo,
     Snapshot,
+    Table,
     ThreadFilter,
     ThreadInfo,
     ThreadView,
 )
 from stepwell.stores.sql import chunks, texts
-from stepwell.stores.sql.database import ALL, Connection, IsAlive
+from stepwell.stores.sql.database import ALL, Connection, Cursor, IsAlive
 
 T = TypeVar("T")
 log = logging.getLogger("stepwell")
@@ -46,7 +48,7 @@ _RUN_FILTERS = _RUN_TERMS | {"owner": "t.owner", "is_root": "(t.parent IS NULL)"
 def _decode(stored: Any, kind: type[T], thread: str) -> T:
     try:
         value: T = convert(stored, kind) if isinstance(stored, dict) else decoder(kind).decode(stored)
-    except (DecodeError, TypeError) as error:
+    except (DecodeError, UnicodeError, TypeError) as error:
         raise UnreadableRecord(
             f"A {kind.__name__} row of thread {thread!r} is damaged ({error}). Other threads are not "
             "affected. Restore the thread from a backup, or delete it."
@@ -54,17 +56,25 @@ def _decode(stored: Any, kind: type[T], thread: str) -> T:
     return value
 
 
-def _listing(rows: Iterable[tuple[Any, str]], kind: type[T], *, whole: bool) -> list[T]:
-    """In a listing of many threads, a damaged row is named in the log and hides no other."""
-    found = []
-    for stored, thread in rows:
+def _listing(cursor: Cursor, limit: int, make: Callable[[Sequence[Any]], T], *, whole: bool) -> Rows[T]:
+    """Each row starts with its key. Among many threads', a damaged one is logged and hides no other."""
+    found: Rows[T] = Rows()
+    rows = cursor.fetchall()
+    found.keys, found.cut_at = [], rows[-1][0] if rows and len(rows) == limit else None
+    for row in rows:
         try:
-            found.append(_decode(stored, kind, thread))
+            found.append(make(row[1:]))
+            found.keys.append(row[0])
         except UnreadableRecord as error:
             if whole:
                 raise
             log.error("%s", error)
     return found
+
+
+def key_of(db: Connection, table: Table, row_id: str) -> int | None:
+    row = db.execute(f"SELECT key FROM {table} WHERE id = ?", (row_id,)).fetchone()
+    return int(row[0]) if row else None
 
 
 def head(db: Connection, key: int) -> int:
@@ -171,7 +181,7 @@ def _where(conditions: dict[str, Any]) -> tuple[str, list[Any]]:
     return " AND ".join(given) or "TRUE", list(given.values())
 
 
-def threads(db: Connection, where: ThreadFilter, after: str | None, limit: int) -> list[ThreadInfo]:
+def threads(db: Connection, where: ThreadFilter, after: int | None, limit: int) -> Rows[ThreadInfo]:
     db.plan_for_values()
     clause, values = _where(
         {
@@ -182,32 +192,36 @@ def threads(db: Connection, where: ThreadFilter, after: str | None, limit: int) 
             "updated_at < ?": where.updated_before,
             "parent = ?": where.parent,
             "(parent IS NULL) = ?": where.is_root,
-            f"key < {_KEY}": after,
+            "key < ?": after,
         }
     )
-    query = f"SELECT {', '.join(THREAD_COLUMNS)} FROM threads WHERE {clause} ORDER BY key DESC LIMIT ?"
-    return [_thread_info(row) for row in db.execute(query, [*values, limit])]
+    query = f"SELECT key, {', '.join(THREAD_COLUMNS)} FROM threads WHERE {clause} ORDER BY key DESC LIMIT ?"
+    return _listing(db.execute(query, [*values, limit]), limit, _thread_info, whole=True)
 
 
-def runs(db: Connection, where: RunFilter, after: str | None, limit: int) -> list[RunInfo]:
+def _run_info(values: Sequence[Any]) -> RunInfo:
+    fields = dict(zip(_RUN_TERMS, values, strict=True))
+    return _decode(fields, RunInfo, fields["thread"])
+
+
+def runs(db: Connection, where: RunFilter, after: int | None, limit: int) -> Rows[RunInfo]:
     if where.id is None:
         db.plan_for_values()
     conditions = {f"{_RUN_FILTERS[name]} = ?": value for name, value in asdict(where).items()}
     if where.status:  # The stored status, which the indexes know.
         conditions["r.status = ?"] = "running" if where.status == "waiting" else where.status
-    clause, values = _where(conditions | {"r.key < (SELECT key FROM runs WHERE id = ?)": after})
+    clause, values = _where(conditions | {"r.key < ?": after})
     rows = db.execute(
-        f"SELECT {', '.join(_RUN_TERMS.values())} FROM runs r JOIN threads t ON t.key = r.thread "
+        f"SELECT r.key, {', '.join(_RUN_TERMS.values())} FROM runs r JOIN threads t ON t.key = r.thread "
         f"WHERE {clause} {'' if where.id else 'ORDER BY r.key DESC'} LIMIT ?",
         [*values, limit],
     )
-    fields = [dict(zip(_RUN_TERMS, row, strict=True)) for row in rows]
-    return _listing([(run, run["thread"]) for run in fields], RunInfo, whole=bool(where.thread or where.id))
+    return _listing(rows, limit, _run_info, whole=bool(where.thread or where.id))
 
 
 def pending(
-    db: Connection, root: str | None, owner: str | None, after: str | None, limit: int, now: float
-) -> list[Pending]:
+    db: Connection, root: str | None, owner: str | None, after: int | None, limit: int, now: float
+) -> Rows[Pending]:
     if root is None:
         db.plan_for_values()
     is_child = (
@@ -218,11 +232,12 @@ def pending(
             "(expires_at IS NULL OR expires_at > ?)": now,
             f"thread = {_KEY}" if is_child else "root = ?": root,
             "thread IN (SELECT key FROM threads WHERE owner = ?)": owner,
-            "key > (SELECT key FROM pending WHERE id = ?)": after,
+            "key > ?": after,
         }
     )
-    query = f"SELECT item, root FROM pending WHERE closed IS NULL AND {clause} ORDER BY key LIMIT ?"
-    return _listing(db.execute(query, [*values, limit]), Pending, whole=root is not None)
+    query = f"SELECT key, item, root FROM pending WHERE closed IS NULL AND {clause} ORDER BY key LIMIT ?"
+    rows = db.execute(query, [*values, limit])
+    return _listing(rows, limit, lambda row: _decode(row[0], Pending, row[1]), whole=root is not None)
 
 
 def pending_rows(db: Connection, clause: str, value: object) -> list[PendingRow]:

@@ -1,8 +1,11 @@
 """The store protocol in SQL: which statements run, and whether they are synced."""
 
-from collections.abc import Collection
-from contextlib import AbstractContextManager, nullcontext, suppress
+import math
+from collections.abc import AsyncIterator, Collection, Mapping
+from contextlib import AbstractContextManager, asynccontextmanager, nullcontext, suppress
+from functools import partial
 from operator import itemgetter
+from typing import Any, TypeVar
 
 from stepwell.errors import StoreError
 from stepwell.kernel.memory import Memory, Page
@@ -11,24 +14,31 @@ from stepwell.stores.protocol import (
     Batch,
     Claim,
     Clock,
+    Condition,
     Dump,
     Entry,
     Held,
     Hints,
     Mail,
+    Moment,
     PendingRow,
+    Rows,
     RunFilter,
     RunInfo,
     Snapshot,
     Space,
+    Table,
     ThreadFilter,
     ThreadInfo,
     ThreadView,
     Vectors,
 )
-from stepwell.stores.sql import chunks, reads, texts, vectors, writes
-from stepwell.stores.sql.database import Database, Dispatch
+from stepwell.stores.sql import chunks, deleting, index, reads, texts, vectors, writes
+from stepwell.stores.sql.database import Connection, Database, Dispatch, Work
+from stepwell.stores.sql.moment import Read
 
+T = TypeVar("T")
+_MEMORIES_AT_ONCE = 1000
 _LARGE_BATCH_BYTES = 256_000
 _BODY = itemgetter(-1)
 
@@ -113,17 +123,20 @@ class SqlStore:
         now, liveness = self.clock.now(), self._dispatch.liveness
         return await self._database.read(lambda db: reads.view(db, thread, run_id, now, liveness(db)))
 
-    async def threads(self, where: ThreadFilter, after: str | None, limit: int) -> list[ThreadInfo]:
+    async def threads(self, where: ThreadFilter, after: int | None, limit: int) -> Rows[ThreadInfo]:
         return await self._database.read(lambda db: reads.threads(db, where, after, limit))
 
-    async def runs(self, where: RunFilter, after: str | None, limit: int) -> list[RunInfo]:
+    async def runs(self, where: RunFilter, after: int | None, limit: int) -> Rows[RunInfo]:
         return await self._database.read(lambda db: reads.runs(db, where, after, limit))
 
     async def pending(
-        self, root: str | None, owner: str | None, after: str | None, limit: int
-    ) -> list[Pending]:
+        self, root: str | None, owner: str | None, after: int | None, limit: int
+    ) -> Rows[Pending]:
         now = self.clock.now()
         return await self._database.read(lambda db: reads.pending(db, root, owner, after, limit, now))
+
+    async def key(self, table: Table, row_id: str) -> int | None:
+        return await self._database.read(lambda db: reads.key_of(db, table, row_id))
 
     async def pending_row(self, item_id: str) -> PendingRow | None:
         rows = await self._database.read(lambda db: reads.pending_rows(db, "id = ?", item_id))
@@ -173,16 +186,59 @@ class SqlStore:
         now = self.clock.now()
         return await self._database.read(lambda db: reads.dump(db, thread, now))
 
+    @asynccontextmanager
+    async def moment(self) -> AsyncIterator[Moment]:
+        async with self._database.moment() as read:
+            yield _SqlMoment(read, self.clock.now())
+
     async def load(self, *dumps: Dump) -> None:
         await self._database.write(lambda db: writes.load(db, dumps, self._dispatch), sync=True, large=True)
 
     async def retire(self) -> None:
         await self._database.write(lambda db: writes.retire(db, self._dispatch), sync=True, large=True)
 
-    async def delete(self, thread: str, idle_before: float | None = None) -> bool:
-        now = self.clock.now()
+    async def delete(self, thread: str, only_if: Condition | None = None) -> list[str]:
+        now, only_if = self.clock.now(), only_if or Condition()
         deleted = await self._database.write(
-            lambda db: writes.delete(db, thread, idle_before, now, self._dispatch), sync=True, large=True
+            lambda db: deleting.delete(db, thread, only_if, now, self._dispatch), sync=True, large=True
         )
         await self._database.scrub()
         return deleted
+
+    async def erase_memories(self, scope: str, written_in: Mapping[str, float]) -> None:
+        # No index knows where a memory was written, so all are read, in pieces that hold up nobody.
+        keys: list[int] = []
+        after = 0
+        while written_in and (
+            rows := await self._database.read(partial(texts.authors, after=after, limit=_MEMORIES_AT_ONCE))
+        ):
+            keys += [key for key, thread, at in rows if thread and at >= written_in.get(thread, math.inf)]
+            after = rows[-1][0]
+
+        def erase(db: Connection) -> None:
+            texts.forget(db, scope, None)
+            index.remove(db, keys)
+
+        await self._database.write(erase, sync=True, large=True)
+        await self._database.scrub()
+
+
+class _SqlMoment:
+    def __init__(self, read: Read[Any], now: float) -> None:
+        self._read, self._now = read, now
+
+    async def threads(self, where: ThreadFilter, after: int | None, limit: int) -> Rows[ThreadInfo]:
+        return await self._run(lambda db: reads.threads(db, where, after, limit))
+
+    async def dump(self, thread: str) -> Dump | None:
+        return await self._run(lambda db: reads.dump(db, thread, self._now))
+
+    async def scopes(self, after: str | None, limit: int) -> list[str]:
+        return await self._run(lambda db: texts.scopes(db, after, limit))
+
+    async def memories(self, scope: str, pinned: bool | None, after: str | None, limit: int) -> list[Memory]:
+        return await self._run(lambda db: texts.memories(db, scope, pinned, after, limit, self._now))
+
+    async def _run(self, work: Work[T]) -> T:
+        result: T = await self._read(work)
+        return result

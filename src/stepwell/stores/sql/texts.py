@@ -72,6 +72,20 @@ def remove_thread(db: Connection, thread: str, key: int) -> None:
     index.remove(db, _keys(db, "SELECT key FROM memories WHERE copy_of = ?", key))
 
 
+def authors(db: Connection, after: int, limit: int) -> list[tuple[int, str | None, float]]:
+    """By key, where and when each memory was written. Demoted copies are left out: they go with threads."""
+    query = "SELECT key, body FROM memories WHERE key > ? AND copy_of IS NULL ORDER BY key LIMIT ?"
+    return [(key, *_author(body)) for key, body in db.execute(query, (after, limit)).fetchall()]
+
+
+def _author(body: bytes) -> tuple[str | None, float]:
+    try:
+        found: Memory = decoder(Memory).decode(body)
+    except (DecodeError, UnicodeError, TypeError):
+        return None, 0.0  # Another's damaged memory must not stop an erasure. `verify` reports it.
+    return found.thread, found.at
+
+
 def sweep(db: Connection, now: float) -> None:
     index.remove(db, _keys(db, "SELECT key FROM memories WHERE expires_at <= ? LIMIT ?", now, _SWEPT_AT_ONCE))
 
@@ -79,7 +93,7 @@ def sweep(db: Connection, now: float) -> None:
 def _decode(rows: Iterable[tuple[bytes]], kind: type[T], owner: str) -> list[T]:
     try:
         return [decoder(kind).decode(body) for (body,) in rows]
-    except (DecodeError, TypeError) as error:
+    except (DecodeError, UnicodeError, TypeError) as error:
         raise UnreadableRecord(
             f"A {kind.__name__} row of {owner!r} is damaged ({error}). Other threads and scopes are not "
             "affected. Restore this one from a backup, or delete it."

@@ -277,34 +277,3 @@ def _load(db: Connection, dump: Dump) -> None:
         texts.add_page(db, info.id, page)
     for copy in dump.demoted:
         texts.remember(db, replace(copy, kind=DEMOTED, thread=info.id))
-
-
-def delete(db: Connection, thread: str, idle_before: float | None, now: float, dispatch: Dispatch) -> bool:
-    query = (
-        "WITH RECURSIVE tree (id) AS "
-        "(SELECT id FROM threads WHERE id = ? "
-        "UNION SELECT t.id FROM threads t JOIN tree ON t.parent = tree.id) "
-        "SELECT id, key, holder, status, wake_at, updated_at, "
-        "EXISTS (SELECT 1 FROM threads WHERE id = t.parent) FROM tree JOIN threads t USING (id)"
-    )
-    locked: set[str] = set()
-    # A tree can grow until all of it is locked.
-    while (rows := db.execute(query, (thread,)).fetchall()) and any(row[0] not in locked for row in rows):
-        locked.update(row[0] for row in rows)
-        db.lock(locked)
-    if not rows:
-        return False
-    is_alive = dispatch.liveness(db)
-    dispatch.forget(db, locked)
-    for name, key, holder, status, wake_at, updated_at, has_parent in rows:
-        unfinished = status in ("running", "waiting")
-        if (holder is not None and is_alive(holder)) or (name == thread and has_parent):
-            raise Conflict(f"thread {name} is held, or is a child")
-        if idle_before is not None and (unfinished or wake_at is not None or updated_at >= idle_before):
-            raise Conflict(f"thread {name} is not idle")
-        for table in ("journal", "snapshots", "mail", "runs", "pending", "spools", "chunks"):
-            db.execute(f"DELETE FROM {table} WHERE thread = ?", (key,))
-        texts.remove_thread(db, name, key)
-        db.execute("DELETE FROM threads WHERE key = ?", (key,))
-    sweep(db, now)
-    return True

@@ -1,0 +1,77 @@
+"""The statements that delete a tree of threads. They run inside a transaction."""
+
+from typing import NamedTuple
+
+from msgspec import DecodeError
+
+from stepwell.kernel.codec import decoder
+from stepwell.kernel.standing import Standing
+from stepwell.stores.protocol import Condition, Conflict
+from stepwell.stores.sql import texts, writes
+from stepwell.stores.sql.database import Connection, Dispatch
+
+
+class _Thread(NamedTuple):
+    id: str
+    key: int
+    owner: str | None
+    holder: str | None
+    status: str
+    standing: bytes
+    wake_at: float | None
+    updated_at: float
+
+
+_TREE = (
+    "WITH RECURSIVE tree (id) AS "
+    "(SELECT id FROM threads WHERE id = ? UNION SELECT t.id FROM threads t JOIN tree ON t.parent = tree.id) "
+    f"SELECT {', '.join(_Thread._fields)} FROM tree JOIN threads t USING (id)"
+)
+_HAS_PARENT = "SELECT 1 FROM threads t JOIN threads above ON above.id = t.parent WHERE t.id = ?"
+
+
+def delete(db: Connection, thread: str, only_if: Condition, now: float, dispatch: Dispatch) -> list[str]:
+    tree = _locked_tree(db, thread)
+    if not any(row.id == thread and only_if.owner in (None, row.owner) for row in tree):
+        return []
+    if db.execute(_HAS_PARENT, (thread,)).fetchone():
+        raise Conflict(f"thread {thread} is a child")
+    is_alive = dispatch.liveness(db)
+    for row in tree:
+        if row.holder is not None and is_alive(row.holder):
+            raise Conflict(f"thread {row.id} is held")
+        if only_if.idle_before is not None and not _is_idle(row, only_if.idle_before, only_if.may_wait):
+            raise Conflict(f"thread {row.id} is not idle")
+    deleted = [row.id for row in tree]
+    dispatch.forget(db, deleted)
+    for row in tree:
+        for table in ("journal", "snapshots", "mail", "runs", "pending", "spools", "chunks"):
+            db.execute(f"DELETE FROM {table} WHERE thread = ?", (row.key,))
+        texts.remove_thread(db, row.id, row.key)
+        db.execute("DELETE FROM threads WHERE key = ?", (row.key,))
+    writes.sweep(db, now)
+    return deleted
+
+
+def _locked_tree(db: Connection, top: str) -> list[_Thread]:
+    """A tree can grow until all of it is locked."""
+    locked: set[str] = set()
+    while True:
+        tree = list(map(_Thread._make, db.execute(_TREE, (top,)).fetchall()))
+        if locked.issuperset(row.id for row in tree):
+            return tree
+        locked.update(row.id for row in tree)
+        db.lock(locked)
+
+
+def _is_idle(row: _Thread, before: float, may_wait: bool) -> bool:
+    if row.updated_at >= before or row.status == "running":
+        return False
+    if row.status != "waiting":
+        return row.wake_at is None  # Else a handler is still to be called.
+    try:
+        stands: Standing = decoder(Standing).decode(row.standing)
+    except (DecodeError, UnicodeError, TypeError):
+        return False
+    # A wait for a signal may have a deadline, which is no work that anyone has scheduled.
+    return may_wait and (stands.resume_at is None or bool(stands.events))

@@ -1,0 +1,218 @@
+"""A backup is one moment of its store, and what is restored from it repeats nothing unasked."""
+
+import asyncio
+
+import pytest
+from msgspec.structs import replace
+
+from stepwell import Agent, Answer, Approve, Limits, Retry, Runtime, Workflow, tool
+from stepwell.errors import UnreadableRecord
+from stepwell.runtime import archive, transfer
+from stepwell.stores.sqlite.store import SqliteStore
+from stepwell.testing import ScriptedModel, call
+from tests.support.runs import MovableClock, Shop, approve, collect
+
+
+def mailing(sent):
+    @tool(requires_approval=True)
+    async def send(to: str) -> str:
+        sent.append(to)
+        return f"sent to {to}"
+
+    flow = Workflow("mailing")
+    flow.map(flow.input, send, lambda to: {"to": to})
+    return flow
+
+
+async def dumps(runtime):
+    return list(archive.from_lines(await collect(runtime.export())))
+
+
+def lines_of(*trees):
+    return [line for tree in trees for line in archive.Writer().tree(tree)]
+
+
+@pytest.mark.each_store
+async def test_an_export_is_of_one_moment_whatever_happens_while_it_is_read(path, shop):
+    async with Runtime([shop.agent, mailing([])], store=path) as runtime:
+        await runtime.run("hello", thread="first")
+        waiting = await runtime.run(["a", "b"], agent="mailing", thread="t")
+        await runtime.memory("ann").remember("size", "Medium.")
+        before, export = await collect(runtime.export()), runtime.export()
+        header = await anext(export)
+        assert (await runtime.run(decisions=approve(waiting))).status == "completed"
+        await runtime.memory("ann").remember("size", "Large.")
+        await runtime.delete("first")
+        assert [header, *await collect(export)] == before
+
+
+@pytest.mark.each_store
+async def test_verify_sees_no_disagreement_in_a_tree_that_moves_while_it_is_read(path, monkeypatch):
+    read = transfer._dumps
+
+    async def overtaken(*arguments):
+        async for dump in read(*arguments):
+            yield dump
+            await runtime.run(decisions=approve(waiting))
+
+    async with Runtime(mailing([]), store=path) as runtime:
+        waiting = await runtime.run(["a", "b"], thread="t")
+        monkeypatch.setattr(transfer, "_dumps", overtaken)
+        assert await runtime.verify() == []
+        assert (await runtime.thread("t")).status == "completed"
+
+
+@pytest.fixture
+async def moments():
+    """A tree while both children wait, and once the first has ended."""
+    async with Runtime(mailing([]), store=":memory:") as runtime:
+        waiting = await runtime.run(["a", "b"], thread="t")
+        early = await dumps(runtime)
+        await runtime.run(decisions=[Approve(x.id) for x in waiting.pending if x.arguments["to"] == "a"])
+        return early, await dumps(runtime)
+
+
+async def test_a_child_that_ended_after_its_parent_was_read_is_reported_and_mended(moments, caplog):
+    (parent, *_), (_, *children) = moments
+    torn, sent = SqliteStore.in_memory(), []
+    await torn.load(parent, *children)
+    async with Runtime(store=torn) as old, Runtime(mailing(sent), store=":memory:") as new:
+        (problem,) = await old.verify()
+        assert "which has ended" in problem and await old.verify("t") == [problem]
+        lines = await collect(old.export())
+        assert await new.import_(lines) == await new.import_(lines)
+        assert "mended" in caplog.text and await new.verify() == []
+        result = await new.run(decisions=approve(await new.run(thread="t")))
+    assert (result.output, sent) == (["sent to a", "sent to b"], ["b"])
+
+
+@pytest.mark.parametrize("tear", ["a child is missing", "a child is behind"])
+async def test_a_tree_that_cannot_be_made_whole_still_ends_and_repeats_nothing(moments, tear):
+    early, late = moments
+    tree, sent = early[::2] if tear == "a child is missing" else [late[0], *early[1:]], []
+    async with Runtime(mailing(sent), store=":memory:") as runtime:
+        await runtime.import_(lines_of(tree))
+        assert await runtime.verify() == []
+        await runtime.work(until_idle=True)
+        assert [item.arguments for item in await runtime.pending()] == [{"to": "b"}]
+        assert (await runtime.cancel("t")).status == "cancelled"
+        assert (await runtime.verify(), sent) == ([], [])
+
+
+async def test_any_two_moments_of_a_team_that_shares_a_budget_import_to_a_run_that_ends():
+    @tool(effect="read")
+    def look(page: int) -> str:
+        return "seen"
+
+    reader = Agent(
+        ScriptedModel([*(call("look", page=n) for n in range(5)), "Read."]), name="reader", tools=[look]
+    )
+    flow = Workflow("reading")
+    flow.map(flow.input, reader)
+    store, seen = SqliteStore.in_memory(), []
+    commit = store.commit
+
+    async def watched(batch):
+        released = await commit(batch)
+        if batch.sent or (batch.append and batch.append.taken):
+            assert await runtime.verify() == []
+            seen.append(await dumps(runtime))
+        return released
+
+    store.commit = watched
+    async with Runtime(flow, store=store) as runtime:
+        await runtime.run(["a", "b"], thread="t", limits=Limits(steps=12))
+    problems = set()
+    for early, late in [pair for gap in (1, 4) for pair in zip(seen, seen[gap:], strict=False)]:
+        # As format 1 was written: the tree's ids first, then the parent, then the children.
+        tree, torn = [early[0], *late[1:]] if len(early) == len(late) else late[:1], SqliteStore.in_memory()
+        await torn.load(*tree)
+        async with Runtime(store=torn) as old, Runtime(flow, store=":memory:") as new:
+            problems |= {problem.split(", ")[1].partition(".")[0] for problem in await old.verify()}
+            await new.import_(old.export())
+            await new.work(until_idle=True)
+            assert (await new.run(thread="t")).status != "waiting"
+            assert await new.verify() == []
+    assert problems == {
+        "whose run is not there",
+        "which has ended",
+        "which has budget that it was not lent",
+        "and has not heard it ask for budget",
+    }
+
+
+async def test_a_damaged_tree_costs_an_import_no_other(runtime):
+    for thread in "abc":
+        await runtime.run("hello", thread=thread)
+    a, b, c = await dumps(runtime)
+    async with Runtime(store=":memory:") as target:
+        with pytest.raises(UnreadableRecord, match=r"2 other thread.*Thread 'b'"):
+            await target.import_(lines_of([a], [replace(b, runs=[])], [c]))
+        assert [thread.id for thread in await target.threads()] == ["c", "a"]
+
+
+@pytest.mark.parametrize("state", ["approved", "submitted", "running", "due"])
+@pytest.mark.each_store
+async def test_a_restored_run_that_could_have_gone_on_asks_before_it_acts(state, shop, path):
+    clock, there = MovableClock(), Shop()
+    clock.ahead_seconds = -1000
+    async with Runtime(shop.agent, store=SqliteStore.in_memory(clock)) as source:
+        if state == "approved":
+            await source.submit(decisions=approve(await source.run("refund", thread="t")))
+        elif state == "submitted":
+            await source.submit("pay", thread="t")
+        elif state == "due":
+            await source.run("pay", thread="t", start_at=clock.now() + 500)
+        else:
+            running = asyncio.create_task(source.run("hold", thread="t"))
+            await shop.gate.reached()
+        backup = await collect(source.export())
+        if state == "running":
+            shop.gate.open()
+            await running
+    async with Runtime(there.agent, store=path) as restored:
+        for _ in range(2):
+            assert await restored.import_(backup) == ["t"]
+        await restored.work(until_idle=True)
+        assert await restored.import_(backup) == ["t"]
+        (item,) = await restored.pending()
+        assert (item.kind, there.effects) == ("uncertain", [])
+        assert (await restored.run(decisions=[Answer(item.id, "done before")])).status == "completed"
+        await restored.run("pay", thread="t")  # A new run is not in doubt.
+        assert (there.effects, await restored.verify()) == (["pay"], [])
+
+
+async def test_a_tree_that_only_waited_is_restored_as_it_was(runtime, shop):
+    waiting = await runtime.run("refund", thread="person")
+    await runtime.run("pay", thread="later", start_at=4_000_000_000)
+    await runtime.run("hello", thread="done")
+    backup = await collect(runtime.export())
+    async with Runtime(shop.agent, store=":memory:") as restored:
+        await restored.import_(backup)
+        assert await collect(restored.export()) == backup
+        await restored.run(decisions=approve(waiting))
+    assert shop.effects == ["refund"]
+
+
+async def test_in_a_restored_tree_only_a_decision_made_since_lets_a_call_run():
+    async with Runtime(mailing([]), store=":memory:") as source:
+        a, b = sorted((await source.run(["a", "b"], thread="t")).pending, key=lambda x: x.arguments["to"])
+        await source.submit(decisions=[Approve(a.id)])
+        backup, sent = await collect(source.export("t")), []
+    async with Runtime(mailing(sent), store=":memory:") as restored:
+        await restored.import_(backup)
+        (item,) = (await restored.run(decisions=[Approve(b.id)])).pending
+        assert (item.kind, item.arguments, sent) == ("uncertain", {"to": "a"}, ["b"])
+        assert (await restored.run(decisions=[Retry(item.id)])).output == ["sent to a", "sent to b"]
+
+
+@pytest.mark.parametrize(
+    ("move", "moved", "effects"), [(True, None, ["pay"]), (False, True, ["pay"]), (True, False, [])]
+)
+async def test_the_export_or_its_importer_says_whether_it_was_a_move(runtime, move, moved, effects):
+    await runtime.submit("pay", thread="t")
+    there = Shop()
+    async with Runtime(there.agent, store=":memory:") as target:
+        await target.import_(runtime.export(move=move), moved=moved)
+        await target.work(until_idle=True)
+    assert there.effects == effects
