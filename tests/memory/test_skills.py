@@ -103,7 +103,7 @@ async def test_no_path_leaves_the_folder_of_its_skill(folder):
 
 
 @posix
-async def test_links_are_followed_only_within_the_skill(folder, tmp_path, caplog):
+async def test_links_are_followed_only_within_the_skill(folder, tmp_path):
     skill = folder / "refunds"
     put(skill / ".env", "the secret")
     put(skill / "real.md", "fine")
@@ -111,16 +111,111 @@ async def test_links_are_followed_only_within_the_skill(folder, tmp_path, caplog
     for name, target in {**links, "alias.md": "real.md"}.items():
         (skill / name).symlink_to(target)
     os.mkfifo(skill / "pipe")
-    add(tmp_path, "outer")
-    (folder / "outer").symlink_to(tmp_path / "outer")
-    add(tmp_path, "inner")
-    (folder / "inner").mkdir()
-    (folder / "inner/SKILL.md").symlink_to(tmp_path / "inner/SKILL.md")
     refused = map(read, ["out.txt", "up/secret.txt", "env.md", "loop", "pipe"])
     model = await run(Skills(folder), call("load_skill", name="refunds"), read("alias.md"), *refused)
     assert model.told[0].endswith(":]\n- alias.md\n- real.md") and model.told[1] == "fine"
     assert [result.is_error for result in model.results[2:]] == [True] * 5
-    assert len(listed(model)) == 1 and caplog.text.count("hidden or outside place") == 2
+
+
+@posix
+@pytest.mark.parametrize("linked", ["folder", "collection", "SKILL.md", "each file"])
+async def test_a_linked_skill_has_its_own_files_and_no_others(tmp_path, linked, caplog):
+    real, folder = tmp_path / ".agents/refunds", tmp_path / "skills"
+    put(real / "SKILL.md", REFUNDS)
+    put(real / "limits.md", "fine")
+    put(tmp_path / ".agents/secret.txt", "the secret")
+    (real / "out.txt").symlink_to("../secret.txt")
+    links = {
+        "folder": {"refunds": real, "again": real},
+        "collection": {"shop": real.parent, "loop": folder},
+        "SKILL.md": {"refunds/SKILL.md": real / "SKILL.md"},
+        "each file": {f"refunds/{path.name}": path for path in real.iterdir()},
+    }
+    for name, target in links[linked].items():
+        (folder / name).parent.mkdir(parents=True, exist_ok=True)
+        (folder / name).symlink_to(target)
+    model = await run(Skills(folder), call("load_skill", name="refunds"), read("limits.md"), read("out.txt"))
+    assert len(listed(model)) == 1 and not caplog.messages
+    assert model.told[0].endswith(":]\n- limits.md") and model.told[1] == "fine"
+    assert model.results[2].is_error
+
+
+@posix
+@pytest.mark.parametrize("name", ["SKILL.md", "refunds.md"])
+async def test_a_linked_file_does_not_open_a_folder_that_is_not_the_skills(folder, tmp_path, name):
+    (folder / "refunds/SKILL.md").rename(tmp_path / name)
+    (folder / "refunds/SKILL.md").symlink_to(tmp_path / name)
+    model = await run(Skills(folder), call("load_skill", name="refunds"), read("secret.txt"))
+    assert model.told[0].endswith("Up to 50 €.") and model.results[1].is_error
+
+
+@posix
+async def test_a_link_to_nothing_or_to_no_skill_is_reported(folder, tmp_path, caplog):
+    (folder / "gone").symlink_to(tmp_path / "nowhere")
+    (folder / "odd").mkdir()
+    (folder / "odd/SKILL.md").symlink_to(tmp_path / "secret.txt")
+    assert len(listed(await run(Skills(folder)))) == 1
+    assert len(caplog.messages) == 2 and "the secret" not in caplog.text
+
+
+async def test_skills_are_found_in_folders_of_a_collection_but_not_inside_a_skill(folder, caplog):
+    add(folder / "money/cards", "billing")
+    add(folder / "refunds/examples", "sample")
+    put(folder / "plain/skill.md", "---\ndescription: About plain.\n---\n")
+    assert [line.split(":")[0] for line in listed(await run(Skills(folder)))] == [
+        "- billing",
+        "- plain",
+        "- refunds",
+    ]
+    assert not caplog.messages
+
+
+async def test_the_search_for_skills_is_bounded(folder, monkeypatch, caplog):
+    add(folder / "a/b/c/d", "deep")
+    assert len(listed(await run(Skills(folder)))) == 1 and "has no SKILL.md" in caplog.text
+    monkeypatch.setattr(skills_catalog, "MAX_FOLDERS", 3)
+    assert len(listed(await run(Skills(folder)))) == 1 and "Only 3 folders" in caplog.text
+
+
+async def test_a_name_need_not_follow_the_format_or_match_its_folder(folder):
+    put(folder / "pdf/SKILL.md", "---\nname: PDF Tools\ndescription: Fill forms.\n---\nFill it.")
+    put(folder / "abroad/SKILL.md", REFUNDS.replace("50", "90"))
+    model = await run(
+        Skills(folder), *(call("load_skill", name=x) for x in ("PDF Tools", "refunds", "abroad"))
+    )
+    assert [line.split(":")[0] for line in listed(model)] == ["- abroad", "- pdf-tools", "- refunds"]
+    assert [told.split("\n")[-1] for told in model.told] == ["Fill it.", "Up to 50 €.", "Up to 90 €."]
+
+
+@pytest.mark.parametrize("other", ["", "argument-hint: [order] [reason]\nmetadata: x\ntags:\n\t- @a\n"])
+@pytest.mark.parametrize(
+    ("written", "meant"),
+    [
+        ("Post to #returns, or see issue # 4.", None),
+        ("Use when: a parcel comes back:", None),
+        ("#returns is the place.", None),
+        ("[Beta] Refund it.", None),
+        ("[draft]", None),
+        ("`refund` it, @ann", None),
+        ("*Always* refund.", None),
+        ("& more", None),
+        ('"Refund" or "return"', None),
+        ('"Ship" #1 orders', None),
+        ("x" * 1500, None),
+        ("Post to\n  #returns when:\n  late.\n# A comment", "Post to #returns when: late."),
+        ("\n  Use when: asked", "Use when: asked"),
+        ("See\nhttps://example.com too.", "See https://example.com too."),
+        ('"Say \\"no\\": #1"  # A comment', 'Say "no": #1'),
+        ("'It's late'", "It's late"),
+        ("|-\n  One: #1\n  # Two", "One: #1 # Two"),
+        ("> Refund it.", "Refund it."),
+    ],
+    ids=lambda value: ascii(value)[:20],
+)
+async def test_a_description_is_read_as_its_writer_meant(folder, caplog, written, meant, other):
+    put(folder / "refunds/SKILL.md", f"---\nname: refunds # Ours\ndescription: {written}\n{other}---\n")
+    assert listed(await run(Skills(folder))) == [f"- refunds: {meant or written}"]
+    assert not caplog.messages
 
 
 async def test_what_cannot_be_read_is_explained(folder, monkeypatch):
@@ -148,20 +243,13 @@ async def test_what_cannot_be_read_is_explained(folder, monkeypatch):
     [
         ("", "does not start with front matter"),
         ("---\nname: bad\n", "never closes"),
-        ("---\n---\n", "has no `name`"),
-        ("---\nname:bad\n---\n", "has no fields"),
+        ("---\n---\n", "has no `description`"),
         ("---\nname: bad\ndescription:\n---\n", "has no `description`"),
-        ("---\nname: bad\ndescription: Use when: asked\n---\n", "line 3: the front matter is not YAML"),
-        ("---\nname: bad\ndescription: \x1b[1mx\n---\n", "line 3: the front matter holds the control"),
-        ("---\nname: bad\ndescription: [x]\n---\n", "not text"),
-        ("---\nname: bad\nname: bad\n---\n", "twice"),
-        ("---\nname: Bad\ndescription: x\n---\n", "lowercase"),
-        ("---\nname: b--ad\ndescription: x\n---\n", "single hyphens"),
-        ("---\nname: other\ndescription: x\n---\n", "not that of its folder"),
-        ("---\nname: bad\ndescription: x\nmetadata: x\n---\n", "not a mapping"),
-        (f"---\nname: bad\ndescription: {'x' * 1025}\n---\n", "Shorten it to 1,024"),
-        (f"---\nname: bad\ndescription: x\ncompatibility: {'x' * 501}\n---\n", "Shorten it to 500"),
-        (f"---\nname: {'- ' * 2000}\n---\n", "not YAML"),
+        ("---\nname: bad\ndescription: # To do\n---\n", "has no `description`"),
+        ("---\nname: bad\ndescription: \x1b[1mx\n---\n", "line 3: `description` holds the control"),
+        ("---\nname: bad\nname: bad\n---\n", "line 3: `name` is there twice"),
+        (f"---\nname: bad\ndescription: {'x' * 4097}\n---\n", "Shorten it to 4,096"),
+        (f"---\nname: {'- ' * 2000}\n---\n", "Shorten it to 200"),
         ("x" * 250_001, "limit of 250,000 bytes"),
         ("Возврат денег".encode("cp1251"), "Save it as UTF-8"),
     ],
@@ -188,8 +276,13 @@ async def test_a_bad_skill_is_set_aside_with_one_warning(folder, caplog, content
         REFUNDS.replace(": ", ":\xa0"),
         REFUNDS.replace("Refund an", ">\n  Refund\n  an"),
         REFUNDS.replace("name:", "model: any\nmetadata:\n  version: 1.0\nname:"),
+        "<!-- Ours. -->\n" + REFUNDS,
+        REFUNDS.replace("name: ", "Name: Other\nname:"),
+        REFUNDS.replace("name: refunds\ndescription", "  name: refunds\n  description"),
+        REFUNDS.replace("description: ", "summary: &it ").replace("café.", "café.\ndescription: *it"),
+        REFUNDS.replace("name: refunds\n", "{name: refunds, ").replace("café.", "café.}"),
     ],
-    ids=range(9),
+    ids=range(14),
 )
 async def test_a_skill_reads_the_same_however_it_was_saved(folder, content):
     put(folder / "refunds/SKILL.md", content)
@@ -237,7 +330,7 @@ async def test_edits_are_seen_at_the_next_run_and_an_old_file_is_not_read_again(
     os.utime(folder / "old/SKILL.md", (1e9, 1e9))
     toolset, reads, real_read = Skills(folder), [], documents_folder.read
     await run(toolset)
-    monkeypatch.setattr(documents_folder, "read", lambda *a: reads.append(a[0].name) or real_read(*a))
+    monkeypatch.setattr(documents_folder, "read", lambda *a: reads.append(a[1].parent.name) or real_read(*a))
     put(folder / "refunds/SKILL.md", REFUNDS.replace("50", "60"))
     add(folder, "new")
     model = await run(toolset, call("load_skill", name="refunds"))

@@ -104,8 +104,9 @@ def walk(root: Path, problems: list[str]) -> Iterator[File]:
                 problems.append(f"{path} is left out: it is a broken link, or not a file. Remove it.")
 
 
-def read(root: Path, path: Path, label: str, limit_bytes: int) -> bytes:
-    if (real := inside(root, path)) is None:
+def read(root: Path | None, path: Path, label: str, limit_bytes: int) -> bytes:
+    """A link may lead anywhere only if there is no `root`."""
+    if (real := inside(root, path) if root else path) is None:
         raise UsageError(f"{label} links to a hidden or outside place. Put the file itself in the folder.")
     try:
         if not real.is_file():  # Opening a pipe would wait for ever.
@@ -120,7 +121,7 @@ def read(root: Path, path: Path, label: str, limit_bytes: int) -> bytes:
 
 
 def read_if_changed(
-    root: Path, path: Path, known: Version | None, limit_bytes: int
+    root: Path | None, path: Path, known: Version | None, limit_bytes: int
 ) -> tuple[Version, bytes | None]:
     """The bytes are None if they are those of `known`. An unchanged file costs one `stat`."""
     stamp = _stamp(path)

@@ -2,7 +2,6 @@
 
 import asyncio
 import os
-import unicodedata
 from collections.abc import Sequence
 from itertools import islice
 from pathlib import Path
@@ -15,7 +14,8 @@ from stepwell.agent.toolset import Toolset
 from stepwell.errors import ToolError, UsageError
 from stepwell.memory import documents_folder as folders
 from stepwell.memory.documents_text import NotText, decode
-from stepwell.memory.skills_catalog import SKILL_FILE, Catalog, Installed
+from stepwell.memory.skills_catalog import Catalog, Installed, is_skill_file
+from stepwell.memory.skills_format import MAX_NAME_CHARACTERS, as_name
 
 MAX_FILE_BYTES = 1_000_000
 MAX_LISTED_FILES = 200
@@ -23,7 +23,7 @@ _INTRODUCTION = (
     "Load a skill: the instructions for one kind of task. When a task fits one of these, load it first "
     "and follow it."
 )
-Name = Annotated[str, Field(max_length=200, description="The skill's name.")]
+Name = Annotated[str, Field(max_length=MAX_NAME_CHARACTERS, description="The skill's name.")]
 FilePath = Annotated[str, Field(max_length=1000, description="From the skill's folder: `references/api.md`.")]
 
 
@@ -53,7 +53,7 @@ def _tools_for(skills: dict[str, Installed]) -> list[Tool[..., Any]]:
     """Both are sync, so the runtime calls them off the event loop."""
 
     def find(name: str) -> Installed:
-        if found := skills.get(unicodedata.normalize("NFKC", name).strip().lower()):
+        if found := skills.get(as_name(name)):
             return found
         raise ToolError(f"There is no skill {name!r}. There are: {', '.join(skills)}.")
 
@@ -62,7 +62,7 @@ def _tools_for(skills: dict[str, Installed]) -> list[Tool[..., Any]]:
 
     def read_skill_file(name: Name, path: FilePath) -> str:
         """Read one of the text files that load_skill lists for a skill."""
-        return _file_text(find(name).root, path)
+        return _file_text(find(name).roots, path)
 
     listed = [f"- {name}: {installed.skill.description}" for name, installed in skills.items()]
     return [
@@ -72,11 +72,11 @@ def _tools_for(skills: dict[str, Installed]) -> list[Tool[..., Any]]:
 
 
 def _instructions(installed: Installed) -> str:
-    skill, root = installed
+    skill, roots = installed
     needs = f" It needs: {skill.compatibility}" if skill.compatibility else ""
     parts = [f"[The skill {skill.name}.{needs}]", skill.body or skill.description]
-    others = (file.name for file in folders.walk(root, []) if file.name != SKILL_FILE)
-    if names := list(islice(others, MAX_LISTED_FILES + 1)):
+    files = (file for root in roots for file in islice(folders.walk(root, []), MAX_LISTED_FILES + 2))
+    if names := list(dict.fromkeys(file.name for file in files if not is_skill_file(file.name))):
         lines = [f"- {name}" for name in sorted(names[:MAX_LISTED_FILES])]
         if len(names) > MAX_LISTED_FILES:
             lines.append(f"[Only {MAX_LISTED_FILES} are listed. The others can be read too.]")
@@ -84,7 +84,7 @@ def _instructions(installed: Installed) -> str:
     return "\n\n".join(parts)
 
 
-def _file_text(root: Path, path: str) -> str:
+def _file_text(roots: tuple[Path, ...], path: str) -> str:
     # The same on every system: `\` separates, and `:` may be a drive or a file's hidden stream.
     written = path.replace("\\", "/")
     parts = [part for part in written.split("/") if part not in ("", ".")]
@@ -92,6 +92,7 @@ def _file_text(root: Path, path: str) -> str:
         raise ToolError(
             f"{path!r} is hidden, or is not a path inside the skill's folder. Give one that load_skill lists."
         )
+    root = next((root for root in roots if _holds(root, parts)), roots[0])
     try:
         data = folders.read(root, root.joinpath(*parts), repr(path), MAX_FILE_BYTES)
         return decode(data, repr(path)) or "[The file is empty.]"
@@ -99,3 +100,8 @@ def _file_text(root: Path, path: str) -> str:
         raise ToolError(f"{path!r} is a binary file of {len(data):,} bytes. Only text can be read.") from None
     except UsageError as error:
         raise ToolError(str(error)) from None
+
+
+def _holds(root: Path, parts: list[str]) -> bool:
+    real = folders.inside(root, root.joinpath(*parts))
+    return real is not None and os.path.lexists(real)
