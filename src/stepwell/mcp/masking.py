@@ -1,26 +1,27 @@
-"""Keeps the values of `env` and `headers` out of whatever a server says."""
+"""Keeps the secrets that a server was given out of whatever it says."""
 
 import json
 import re
 from collections.abc import Iterable
+from urllib.parse import quote
 
 from stepwell.kernel.values import Json, clean
-
-MIN_SECRET_CHARACTERS = 8
-"""A shorter value, such as `1` or `debug`, would be found in any text."""
+from stepwell.mcp import secret_values
 
 
 class Mask:
-    def __init__(self, named_values: Iterable[tuple[str, str]]) -> None:
-        self._names = {
-            spelling: name
-            for name, value in named_values
-            for part in (value, *value.splitlines(), re.sub(r"(?i)^(bearer|basic|token) +", "", value))
-            for spelling in (part.strip(), json.dumps(part.strip())[1:-1])
-            if len(part.strip()) >= MIN_SECRET_CHARACTERS
-        }
+    def __init__(
+        self, settings: Iterable[tuple[str, str]], arguments: tuple[str, ...] = (), url: str = ""
+    ) -> None:
+        """`settings` are variables or headers, by name. Only the secrets among them are hidden."""
+        secrets = [
+            *(("url", secret) for secret in secret_values.in_text(url)),
+            *(("args", secret) for secret in secret_values.in_arguments(arguments)),
+            *((name, secret) for name, value in settings for secret in secret_values.in_setting(name, value)),
+        ]
+        self._names = {spelling: name for name, secret in secrets for spelling in _spellings(secret)}
         longest_first = sorted(self._names, key=len, reverse=True)
-        self._pattern = re.compile("|".join(map(re.escape, longest_first))) if self._names else None
+        self._pattern = re.compile("|".join(map(_pattern_for, longest_first))) if self._names else None
 
     def text(self, text: str, limit_characters: int | None = None) -> str:
         """Cut after masking, so that no half of a secret is left."""
@@ -37,3 +38,15 @@ class Mask:
         if isinstance(value, list):
             return [self.json(item) for item in value]
         return self.text(value) if isinstance(value, str) else value
+
+
+def _spellings(secret: str) -> set[str]:
+    """As it is, inside JSON, and inside a URL."""
+    in_json = (json.dumps(secret, ensure_ascii=is_ascii)[1:-1] for is_ascii in (True, False))
+    return {secret, *in_json, quote(secret, safe="", errors="surrogatepass")}
+
+
+def _pattern_for(secret: str) -> str:
+    """A short word or number is hidden only where it stands alone, since a longer one may hold it."""
+    is_short = len(secret) < secret_values.MIN_SECRET_CHARACTERS and (secret.isalpha() or secret.isdecimal())
+    return rf"(?<![^\W_]){re.escape(secret)}(?![^\W_])" if is_short else re.escape(secret)

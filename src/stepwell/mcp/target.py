@@ -34,7 +34,7 @@ class Target:
 
     @cached_property
     def mask(self) -> Mask:
-        return Mask([*self.env, *self.headers])
+        return Mask([*self.env, *self.headers], self.args, self.url)
 
 
 def child(
