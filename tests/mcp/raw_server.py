@@ -1,6 +1,7 @@
 """A server with no SDK, which can say what the SDK would refuse to: `python raw_server.py PAGE [fragile]`.
 
 It starts in a moment. Every page of its list is PAGE, in which the cursor "endless" is new each time.
+A call's argument `raw` is written back as Latin-1 bytes, with the request's id in the place of ID.
 """
 
 import json
@@ -16,6 +17,12 @@ for line in sys.stdin:
         }
     elif method == "tools/list":
         reply = {"result": json.loads(sys.argv[1].replace("endless", str(request["id"])))}
+    elif method == "tools/call" and "raw" in params["arguments"]:
+        sys.stdout.buffer.write(
+            params["arguments"]["raw"].replace("ID", str(request["id"])).encode("latin-1")
+        )
+        sys.stdout.buffer.flush()
+        continue
     elif method == "tools/call":
         text = json.dumps(
             params["_meta"] if params["name"] == "meta" else [params["name"], params["arguments"]]

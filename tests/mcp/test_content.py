@@ -61,3 +61,21 @@ def test_sizes_are_bounded():
     assert len(read("x" * 2_000_000).output) == 2_000_000  # The kernel spools it.
     assert read("x" * 2_000_000, isError=True).output.endswith("x [cut from 2,000,000 characters]")
     assert len(read(*[image(PNG)] * 20).images) == content.MAX_IMAGES
+
+
+def test_an_image_is_not_repeated_as_base64_text():
+    spelled_out = {**image(PNG), "annotations": None, "_meta": None}
+    for structured in ({"result": [spelled_out]}, {"result": spelled_out}, spelled_out):
+        assert read(image(PNG), structuredContent=structured).output is None
+    told = read(f'{{"png": "{PNG}"}}', image(PNG), structuredContent={"width": 640, "shot": PNG}).output
+    assert PNG not in told and '"width":640' in told
+
+
+@pytest.mark.parametrize("data", [f"data:image/png;base64,{PNG}", PNG + "AA"], ids=["data URL", "unpadded"])
+def test_an_image_in_loose_base64_is_read(data):
+    (found,) = read(image(data)).images
+    assert found.url.startswith(f"data:image/png;base64,{PNG}")
+
+
+def test_an_empty_result_is_an_empty_text():
+    assert read().output == read("").output == read("", structuredContent={"result": ""}).output == ""

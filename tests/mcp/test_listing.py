@@ -58,7 +58,7 @@ async def test_a_bad_tool_is_set_aside_with_one_warning_and_no_reference_is_fetc
         listener.setblocking(False)
         remote = f"http://127.0.0.1:{listener.getsockname()[1]}/schema"
         bad = [
-            {"name": "bare"},
+            {"name": "number", "inputSchema": 7},
             offer("array", {"type": "array"}),
             offer("typo", {"properties": {"a": {"type": "text"}}}),
             offer("remote", {"properties": {"a": {"$ref": remote}}}),
@@ -67,11 +67,24 @@ async def test_a_bad_tool_is_set_aside_with_one_warning_and_no_reference_is_fetc
             offer("twin", {"required": ["a"]}),
         ]
         odd_output = {**offer("odd"), "outputSchema": {"type": 7}}
-        server = raw_server(offer("good"), *bad, offer("twin"), None, odd_output, {"name": "x"}, exclude="x")
+        server = raw_server(
+            offer("good"), *bad, offer("twin"), None, odd_output, offer("x", {"type": "array"}), exclude="x"
+        )
         assert await names(server) == await names(server) == ["good", "odd"]
         with pytest.raises(BlockingIOError):
             listener.accept()
     assert [record.getMessage().split("'")[3] for record in caplog.records] == [tool["name"] for tool in bad]
+
+
+async def test_a_loosely_written_tool_is_offered_with_its_properties_in_order():
+    fields = {"why": {"type": "string", "required": True}, "answer": "integer", "and": None}
+    loose = {"name": "loose", "inputSchema": {"properties": fields}, "description": 7, "annotations": []}
+    server = raw_server({"name": "bare"}, loose)
+    _, model = await run(server, call("loose", why="so", answer="4"))
+    bare, shown = (schema.parameters for schema in model.requests[0].tools)
+    assert bare == {"type": "object", "properties": {}}
+    assert (list(shown["properties"]), shown["required"]) == (["why", "answer", "and"], ["why"])
+    assert json.loads(model.told[0]) == ["loose", {"why": "so", "answer": 4}]
 
 
 async def test_patterns_choose_by_the_servers_names_and_the_prefix_is_not_sent():

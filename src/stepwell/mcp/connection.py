@@ -15,7 +15,7 @@ from mcp_types.version import MODERN_PROTOCOL_VERSIONS
 
 from stepwell.agent.context import Context
 from stepwell.kernel.values import Json
-from stepwell.mcp import exchange, logs, transports
+from stepwell.mcp import exchange, logs, replies, transports
 from stepwell.mcp.exchange import Exchange, Reply
 from stepwell.mcp.failures import MCPFailure, NotSent, Refused
 from stepwell.mcp.listing import Listing
@@ -224,6 +224,8 @@ class Connection:
         result = await call_next(message)
         if message.method == "tools/list":
             return self.listing.sift(result, message.context.protocol_version)
+        if message.method == "tools/call":
+            return replies.well_formed(result, message.context.protocol_version)
         return result
 
     async def _on_message(self, message: object) -> None:

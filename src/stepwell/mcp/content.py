@@ -2,6 +2,7 @@
 
 import base64
 from collections.abc import Iterator
+from itertools import islice
 
 import mcp_types as types
 import msgspec
@@ -16,6 +17,10 @@ MAX_ERROR_CHARACTERS = 1_000_000
 MAX_IMAGES = 16
 MAX_IMAGE_BYTES = 3_750_000
 """5 MB as base64, which is the most that some providers take."""
+_MAX_REPEATS_SOUGHT = 100
+_MIN_REPEAT_CHARACTERS = 16
+"""Anything shorter could be in a text by chance."""
+_UNREAD_FIELDS = ("annotations", "_meta", "meta", "icons")
 
 
 def read(result: types.CallToolResult, mask: Mask) -> Success:
@@ -28,8 +33,24 @@ def read(result: types.CallToolResult, mask: Mask) -> Success:
             images.append(part)
         else:
             texts.append(f"[An image was left out: a result may hold {MAX_IMAGES}.]")
-    text = mask.text("\n".join(texts), MAX_ERROR_CHARACTERS if result.is_error else None)
-    return Success(output=text or None, images=tuple(images))
+    text = "\n".join(texts)
+    for data in islice(_binary_data(result), _MAX_REPEATS_SOUGHT):
+        text = text.replace(data, "[The same data as in the attachment.]")
+    text = mask.text(text, MAX_ERROR_CHARACTERS if result.is_error else None)
+    # An empty text is an answer: a search found nothing, or a file is empty.
+    return Success(output=None if images and not text else text, images=tuple(images))
+
+
+def _binary_data(result: types.CallToolResult) -> Iterator[str]:
+    """The base64 of each block. Structured content often holds it again, and a model cannot read it."""
+    for block in result.content:
+        match block:
+            case (
+                types.ImageContent(data=data)
+                | types.AudioContent(data=data)
+                | types.EmbeddedResource(resource=types.BlobResourceContents(blob=data))
+            ) if len(data) >= _MIN_REPEAT_CHARACTERS:
+                yield data
 
 
 def _parts(result: types.CallToolResult) -> Iterator[str | Image]:
@@ -60,8 +81,22 @@ def _is_repeated(result: types.CallToolResult) -> bool:
     if isinstance(structured, dict) and len(structured) == 1:
         forms += structured.values()
     said = [json_in(text) for text in texts]
-    whole = [block.model_dump(by_alias=True, mode="json", exclude_none=True) for block in blocks]
-    return bool(blocks) and any(form in (*texts, *said, texts, said, whole) for form in forms)
+    whole = [bare(block.model_dump(by_alias=True, mode="json")) for block in blocks]
+    return bool(blocks) and any(
+        form in (*texts, *said, texts, said)
+        or [bare(item) for item in (form if isinstance(form, list) else [form])] == whole
+        for form in forms
+    )
+
+
+def bare(block: Json) -> Json:
+    """A block without its null fields, and without those that nothing here reads."""
+    if not isinstance(block, dict):
+        return block
+    kept = {key: item for key, item in block.items() if item is not None and key not in _UNREAD_FIELDS}
+    if isinstance(resource := kept.get("resource"), dict):
+        kept["resource"] = bare(resource)
+    return kept
 
 
 def json_in(value: Json) -> Json:
@@ -77,7 +112,7 @@ def _image(data: str) -> Image | str:
     if len(data) > MAX_IMAGE_BYTES * 4 // 3:
         return f"[An image of more than {MAX_IMAGE_BYTES:,} bytes was left out.]"
     try:
-        raw = base64.b64decode(data)
+        raw = base64.b64decode(data.rpartition(",")[2] + "==")  # Some send a data URL, or no padding.
     except ValueError:
         raw = b""
     signs = {

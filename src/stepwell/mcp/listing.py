@@ -12,9 +12,11 @@ from mcp import ClientSession
 from mcp_types.methods import validate_server_result
 from pydantic import ValidationError
 
-from stepwell.kernel.values import Json
+from stepwell.kernel.values import Json, is_too_deep
+from stepwell.mcp import dialects
+from stepwell.mcp.content import json_in
 from stepwell.mcp.logs import log
-from stepwell.mcp.schema import Schema
+from stepwell.mcp.schema import MAX_SCHEMA_DEPTH, Schema
 from stepwell.mcp.target import Target
 
 MAX_PAGES = 100
@@ -87,7 +89,7 @@ class Listing:
         for tool in listed[: MAX_TOOLS + 1]:
             if isinstance(tool, dict) and isinstance(tool.get("name"), str):
                 self._named.append(tool["name"])
-                used = {key: tool[key] for key in _USED if tool.get(key) is not None}
+                used = _used_fields(tool)
                 if _is_valid({**page, "tools": [used]}, version):
                     kept.append(used)
         return {**page, "tools": kept}
@@ -114,7 +116,17 @@ class Listing:
         return offers, problems
 
 
-_USED = ("name", "title", "description", "inputSchema", "annotations", "execution")
+def _used_fields(tool: dict[str, Json]) -> dict[str, Json]:
+    """In the form that the SDK insists on. A malformed description or hint is not worth losing the tool."""
+    kinds = {"name": str, "title": str, "description": str, "execution": dict}
+    used = {key: tool[key] for key, kind in kinds.items() if isinstance(tool.get(key), kind)}
+    if isinstance(hints := tool.get("annotations"), dict):
+        used["annotations"] = {
+            key: json_in(hints.get(key)) is True for key in ("readOnlyHint", "idempotentHint")
+        }
+    schema = json_in(tool.get("inputSchema")) or {}
+    is_readable = isinstance(schema, dict) and not is_too_deep(schema, MAX_SCHEMA_DEPTH)
+    return {**used, "inputSchema": dialects.upgrade(schema) if is_readable else schema}
 
 
 def _is_valid(page: dict[str, Any], version: str) -> bool:

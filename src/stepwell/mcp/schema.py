@@ -2,24 +2,31 @@
 
 import re
 from collections.abc import Iterator
+from contextlib import contextmanager
 from copy import deepcopy
-from functools import cache
+from fractions import Fraction
 from itertools import islice
 from typing import Any
 
+import msgspec
 from jsonschema import Draft202012Validator, validators
 from jsonschema.exceptions import SchemaError, ValidationError, best_match
 from referencing import Registry, Resource
 from referencing.exceptions import Unresolvable
-from referencing.jsonschema import DRAFT202012, specification_with
+from referencing.jsonschema import DRAFT202012
 
 from stepwell.kernel.values import Json, canonical, is_too_deep, storable
+from stepwell.mcp import dialects, slips
 from stepwell.mcp.masking import Mask
 
 MAX_SCHEMA_BYTES = 100_000
 MAX_SCHEMA_DEPTH = 50
 _MAX_PROBLEMS = 8
 _MAX_PROBLEM_CHARACTERS = 240
+_NEVER_MASKED = dialects.SUBSCHEMA_KEYWORDS | {"type", "required", "dependentRequired", "$ref"}
+"""Their words are the schema's structure, which a password such as `password` must not break."""
+# A class within a class, as in `[[:alpha:]]`, or an operation on sets. Python would read another pattern.
+_FOREIGN_CLASS = re.compile(r"(?<!\\)\[(?:\\.|[^\]\\])*?(?:\[:|&&|--|~~|\|\|)|(?<!\\)\[\^?[\[\]]")
 
 
 class Schema:
@@ -27,10 +34,10 @@ class Schema:
         """Raises ValueError, saying what is wrong with it."""
         if is_too_deep(original, MAX_SCHEMA_DEPTH) or len(canonical(storable(original))) > MAX_SCHEMA_BYTES:
             raise ValueError(f"its schema is over {MAX_SCHEMA_BYTES:,} bytes or {MAX_SCHEMA_DEPTH} levels")
-        body = {"properties": {}, **{key: item for key, item in original.items() if key != "$schema"}}
+        body = dialects.upgrade(original)
         self._mask = mask
-        self._validator = _compile(body, str(original.get("$schema", "")), mask)
-        self.shown: dict[str, Json] = mask.json(body)
+        self._validator = _compile(deepcopy(body), mask)
+        self.shown: dict[str, Json] = _masked(body, mask)
         """For a model or a person."""
         self._defaults: dict[str, Json] = {}
         for name, field in body["properties"].items():
@@ -46,6 +53,7 @@ class Schema:
 
     def complete(self, given: dict[str, Json]) -> dict[str, Json]:
         """A valid copy, with top-level defaults filled in. Raises ValueError."""
+        given = self.corrected(given)
         filled = {**self._defaults, **given}
         if not (errors := self._errors(filled)):
             return deepcopy(filled)
@@ -54,11 +62,14 @@ class Schema:
         lines = [self._describe(best_match([error])) for error in errors[:_MAX_PROBLEMS]]
         raise ValueError("; ".join(lines + ["and more"] * (len(errors) > _MAX_PROBLEMS)))
 
+    def corrected(self, given: dict[str, Json]) -> dict[str, Json]:
+        """With a model's usual slips put right. It may still be invalid. Raises ValueError."""
+        with _applying():
+            return slips.corrected(self._validator, given)
+
     def _errors(self, value: Json) -> list[ValidationError]:
-        try:
+        with _applying():
             return list(islice(self._validator.iter_errors(value), 1000))
-        except Exception as error:  # Such as a `$ref` to itself.
-            raise ValueError(f"the schema cannot be applied ({type(error).__name__})") from None
 
     def _describe(self, error: ValidationError) -> str:
         # The message begins with the whole value, which would crowd out the reason.
@@ -68,13 +79,28 @@ class Schema:
         return self._mask.text(f"{place}: {message}" if place else message, _MAX_PROBLEM_CHARACTERS)
 
 
-def _compile(body: dict[str, Json], dialect: str, mask: Mask) -> Any:
-    kind: Any = validators.validator_for({"$schema": dialect}, default=Draft202012Validator)
+@contextmanager
+def _applying() -> Iterator[None]:
+    try:
+        yield
+    except Exception as error:  # Such as a `$ref` to itself.
+        raise ValueError(f"the schema cannot be applied ({type(error).__name__})") from None
+
+
+def _masked(body: dict[str, Json], mask: Mask) -> dict[str, Json]:
+    # Through JSON, since `deepcopy` would keep a part that is in two places as one, to be masked twice.
+    shown: dict[str, Json] = msgspec.json.decode(msgspec.json.encode(storable(body)))
+    for schema in dialects.subschemas(shown):
+        schema.update({key: mask.json(item) for key, item in schema.items() if key not in _NEVER_MASKED})
+    return shown
+
+
+def _compile(body: dict[str, Json], mask: Mask) -> Any:
     # An empty registry fetches nothing, where the default one would download a `$ref`.
     nothing: Registry[Any] = Registry()
     try:
-        kind.check_schema(body, format_checker=None)
-        resource = specification_with(dialect, default=DRAFT202012).create_resource(body)
+        _Validator.check_schema(body, format_checker=None)
+        resource = DRAFT202012.create_resource(body)
         _follow_references(resource, nothing.resolver_with_root(resource))
     except SchemaError as error:
         problem = f"at {error.json_path}, {error.message}"
@@ -83,7 +109,8 @@ def _compile(body: dict[str, Json], dialect: str, mask: Mask) -> Any:
     except Exception as error:  # `referencing` trusts a schema's shape further than the check above does.
         problem = type(error).__name__
     else:
-        return _lenient(kind)(body, registry=nothing)
+        kind = _PartialValidator if _drop_foreign_patterns(body) else _Validator
+        return kind(body, registry=nothing)
     raise ValueError(f"its schema is invalid ({mask.text(problem, _MAX_PROBLEM_CHARACTERS)})")
 
 
@@ -96,14 +123,39 @@ def _follow_references(resource: Resource[Any], resolver: Any) -> None:
         _follow_references(inner, resolver.in_subresource(inner))
 
 
-@cache
-def _lenient(kind: Any) -> Any:
-    """Patterns are JavaScript's. One that Python cannot read, such as `\\p{L}`, is left to the server."""
+def _drop_foreign_patterns(body: dict[str, Json]) -> bool:
+    """A pattern that Python cannot read, such as `\\p{L}`, is left to the server. Says if there was one."""
+    found = False
+    for schema in dialects.subschemas(body):
+        if _is_foreign(schema.get("pattern", "")):
+            del schema["pattern"]
+            found = True
+        if any(map(_is_foreign, schema.get("patternProperties", ()))):
+            for key in ("patternProperties", "additionalProperties", "unevaluatedProperties"):
+                schema.pop(key, None)
+            found = True
+    return found
 
-    def pattern(*arguments: Any) -> Iterator[ValidationError]:
-        try:
-            yield from kind.VALIDATORS["pattern"](*arguments)
-        except re.error:
-            return
 
-    return validators.extend(kind, {"pattern": pattern})  # type: ignore[no-untyped-call]
+def _is_foreign(pattern: str) -> bool:
+    if _FOREIGN_CLASS.search(pattern):
+        return True
+    try:
+        re.compile(pattern)
+    except (re.error, OverflowError, RecursionError):
+        return True
+    return False
+
+
+def _multiple_of(validator: Any, step: float, value: Json, schema: Json) -> Iterator[ValidationError]:
+    """By the digits that were written. In binary, 19.99 is no multiple of 0.01."""
+    if validator.is_type(value, "number") and Fraction(str(value)) % Fraction(str(step)):
+        yield ValidationError(f"{value!r} is not a multiple of {step}")
+
+
+_extend: Any = validators.extend
+_Validator = _extend(Draft202012Validator, {"multipleOf": _multiple_of})
+# Without one of its patterns a subschema accepts more, and these three would then refuse more.
+_PartialValidator = _extend(
+    _Validator, {"oneOf": _Validator.VALIDATORS["anyOf"], "not": lambda *_: (), "if": lambda *_: ()}
+)

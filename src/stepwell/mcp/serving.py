@@ -21,7 +21,7 @@ from stepwell.kernel.pending import Pending
 from stepwell.kernel.request import RunRequest
 from stepwell.kernel.run_result import RunResult
 from stepwell.kernel.values import Json, as_text
-from stepwell.mcp import names
+from stepwell.mcp import decoding, names
 from stepwell.mcp.masking import Mask
 from stepwell.mcp.schema import Schema
 from stepwell.runtime.runtime import Runtime
@@ -91,7 +91,7 @@ class AgentServer:
         threading.Thread(target=read, name="stepwell-mcp-stdin", daemon=True).start()
         while line := await queue.get():
             taken.release()
-            yield line.decode(errors="replace")
+            yield decoding.Decoder().decode(line, final=True)
         self._serving = None
 
     async def _list(self, context: object, params: object) -> types.ListToolsResult:

@@ -12,6 +12,7 @@ from mcp.shared.exceptions import ConnectionClosedError, MCPError, SessionNotFou
 from mcp_types import INVALID_PARAMS
 from pydantic import ValidationError
 
+from stepwell.mcp import decoding, noise
 from stepwell.mcp.failures import InvalidParameters, MCPFailure, NotSent, Refused
 from stepwell.mcp.logs import StandardError
 from stepwell.mcp.target import Target
@@ -31,10 +32,15 @@ async def connect(
     async with AsyncExitStack() as stack:
         if stderr:
             child = StdioServerParameters(
-                command=target.command, args=list(target.args), env=dict(target.env), cwd=target.cwd
+                command=target.command,
+                args=list(target.args),
+                env=dict(target.env),
+                cwd=target.cwd,
+                encoding=decoding.CODEC,
             )
             with stderr.file:
                 reading, writing = await stack.enter_async_context(stdio_client(child, stderr.file))
+            reading = await stack.enter_async_context(noise.with_buried_answers(reading))
         else:
             http = await stack.enter_async_context(await asyncio.to_thread(_http_client, target))
             reading, writing = await stack.enter_async_context(
@@ -102,6 +108,23 @@ async def _after(response: httpx2.Response) -> None:
     is_stream = response.headers.get("content-type", "").lower().startswith("text/event-stream")
     if not is_stream and isinstance(response.stream, httpx2.AsyncByteStream):
         response.stream = _Bounded(response.stream)
+    is_compressed = response.headers.get("content-encoding", "identity").lower() != "identity"
+    if not is_compressed and isinstance(response.stream, httpx2.AsyncByteStream):
+        response.stream = _Mended(response.stream)
+
+
+class _Mended(httpx2.AsyncByteStream):
+    def __init__(self, whole: httpx2.AsyncByteStream) -> None:
+        self._whole = whole
+
+    async def __aiter__(self) -> AsyncIterator[bytes]:
+        decoder = decoding.Decoder()
+        async for received in self._whole:
+            yield decoder.decode(received).encode()
+        yield decoder.decode(b"", final=True).encode()
+
+    async def aclose(self) -> None:
+        await self._whole.aclose()
 
 
 class _Bounded(httpx2.AsyncByteStream):

@@ -1,0 +1,52 @@
+"""From the bytes of JSON messages to text that the SDK can parse.
+
+JavaScript can cut a string in the middle of an emoji, and writes the half as an escape such as `\\ud83d`. The
+SDK refuses the whole message for that. Here the half becomes U+FFFD, as does a byte that is not UTF-8.
+"""
+
+import codecs
+import re
+from typing import Any
+
+CODEC = "stepwell_mcp_json"
+"""The name of an encoding is the only way to get between a child's output and the SDK's parser."""
+
+_HIGH, _LOW = r"\\u[dD][89abAB][0-9a-fA-F]{2}", r"\\u[dD][c-fC-F][0-9a-fA-F]{2}"
+_BEGUN = r"\\(?:u[0-9a-fA-F]{0,3})?"
+# Escaped backslashes and whole pairs are matched only so that the search passes over them.
+_ESCAPE = re.compile(
+    rf"(?:\\\\|{_HIGH}{_LOW})++|(?P<cut>(?:{_HIGH}(?:{_BEGUN})?|{_BEGUN})\Z)|(?P<half>{_HIGH}|{_LOW})"
+)
+_WORTH_A_SEARCH = re.compile(r"\\u[dD]")
+_LONGEST_BEGUN_CHARACTERS = 5
+
+
+class Decoder(codecs.IncrementalDecoder):
+    def __init__(self, errors: str = "replace") -> None:
+        super().__init__(errors)
+        self._utf8 = codecs.getincrementaldecoder("utf-8-sig")(errors)
+        self._held = ""
+        """An escape that the end of the last piece cut short."""
+
+    def decode(self, input: Any, final: bool = False) -> str:
+        text, self._held = self._held + self._utf8.decode(input, final), ""
+
+        def mend(found: re.Match[str]) -> str:
+            if found["cut"] and not final:
+                self._held = found[0]
+                return ""
+            return "\ufffd" if found["half"] else found[0]
+
+        if "\\" in text[-_LONGEST_BEGUN_CHARACTERS:] or _WORTH_A_SEARCH.search(text):
+            return _ESCAPE.sub(mend, text)
+        return text
+
+
+def _find_codec(name: str) -> codecs.CodecInfo | None:
+    if name != CODEC:
+        return None
+    utf8 = codecs.lookup("utf-8")
+    return codecs.CodecInfo(utf8.encode, utf8.decode, incrementaldecoder=Decoder, name=CODEC)
+
+
+codecs.register(_find_codec)
