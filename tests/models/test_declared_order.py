@@ -2,9 +2,10 @@
 
 import json
 from decimal import Decimal
+from uuid import UUID, uuid4
 
 import pytest
-from pydantic import BaseModel
+from pydantic import BaseModel, Field
 
 from stepwell import Agent, ModelSettings
 from stepwell.models import AnthropicModel, ChatCompletionsModel, ResponsesModel
@@ -83,9 +84,11 @@ def test_a_union_at_the_root_keeps_the_order():
 
 def test_claude_must_fill_in_what_comes_before_a_required_property():
     class Noted(Solution):
+        id: UUID = Field(default_factory=uuid4)
+        sure: bool
         note: str = ""
 
-    assert output_schema(Noted.model_json_schema())["required"] == ["thought", "steps", "answer"]
+    assert output_schema(Noted.model_json_schema())["required"] == ["thought", "steps", "answer", "sure"]
 
 
 async def test_a_whole_reply_from_anthropic_keeps_the_digits_of_a_call(server):
@@ -94,11 +97,10 @@ async def test_a_whole_reply_from_anthropic_keeps_the_digits_of_a_call(server):
     def pay(amounts: list[Decimal]):
         paid.extend(map(str, amounts))
 
-    block = (
-        b'{"type": "tool_use", "id": "a", "name": "pay", "input": {"amounts": [19.90, 1.123456789012345678]}}'
-    )
+    amounts = b"[19.90, 1.123456789012345678]"
+    block = b'{"type": "tool_use", "id": "a", "name": "pay", "input": {"amounts": %s}}' % amounts
     body = b'{"content": [%s], "stop_reason": "tool_use"}' % block
     model = connect(server, "anthropic", False)
-    server.queue(Reply((body,), headers={"Content-Type": "application/json"}))
+    server.script(Reply((body,), headers={"Content-Type": "application/json"}))
     await Agent(model, tools=[pay], settings=ModelSettings(stream=False)).run("Pay.")
     assert paid == ["19.90", "1.123456789012345678"]
