@@ -4,7 +4,8 @@ import pytest
 
 from stepwell import Agent, Answer, Approve, Deny, Rule, Runtime, ToolSchema
 from stepwell.errors import UsageError
-from stepwell.testing import ScriptedModel, call
+from stepwell.kernel.model import TOOL_NAME
+from stepwell.testing import FunctionModel, ScriptedModel, call
 from tests.support.runs import Shop, approve
 
 LOCATE = ToolSchema("locate", "Where the user is.", {"type": "object", "properties": {"exact": {}}})
@@ -75,10 +76,32 @@ async def test_shadowing_that_the_sender_could_not_see_fails_the_run(shop, tmp_p
 
 
 @pytest.mark.parametrize(
-    "schemas",
-    [[LOCATE, LOCATE], [ToolSchema("two words")], [{"name": "x"}], [ToolSchema(f"t{n}") for n in range(129)]],
-    ids=["twice", "bad name", "dict", "too many"],
+    ("schemas", "named"),
+    [
+        ([LOCATE, LOCATE], "named 'locate'"),
+        ([ToolSchema("two\nlines")], r"'two\\nlines'"),
+        ([{"name": "x"}], "'name': 'x'"),
+        ([ToolSchema(f"t{n}") for n in range(129)], "128 frontend tools"),
+    ],
 )
-async def test_bad_schemas_are_refused(runtime, schemas):
-    with pytest.raises(UsageError, match="frontend_tools"):
+async def test_bad_schemas_are_refused_by_name(runtime, schemas, named):
+    with pytest.raises(UsageError, match=named):
         await runtime.run("hello", frontend_tools=schemas)
+
+
+async def test_the_model_gets_names_that_providers_take_and_everyone_else_the_tools_own(tmp_path):
+    names = ["cart.add", "cart/add", "cart_add", "検索", "追加", "x" * 80, "x" * 81, "cart.empty"]
+    requests = []
+
+    def reply(request):
+        requests.append(request)
+        return "Done." if request.turn else [call(x.name) for x in request.tools]
+
+    agent, store = Agent(FunctionModel(reply), rules=[Rule.deny("cart.empty")]), tmp_path / "store.db"
+    result = await agent.run("Go.", frontend_tools=[ToolSchema(x) for x in names], store=store)
+    assert {item.tool for item in result.pending} == set(names) - {"cart.empty"}
+    await agent.run(decisions=[Answer(item.id, "ok") for item in result.pending], store=store)
+    offered = [x.name for x in requests[0].tools]
+    assert len(set(offered)) == len(names) and all(map(TOOL_NAME.fullmatch, offered))
+    assert [x.name for x in requests[1].messages[1].calls] == offered
+    assert {"cart_add", "cart_add_1a7018b8"} < set(offered)

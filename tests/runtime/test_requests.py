@@ -193,6 +193,12 @@ async def _lineage(runtime, shop, field):
         await runtime.run(RunRequest("t", "hi", _lineage=Lineage(root="other")))
 
 
+@shows("_as_sent")
+async def _as_sent(runtime, shop, field):
+    await runtime.run(RunRequest("t", "hi", _as_sent="<hi/>"))
+    assert "<hi/>" in "".join([line async for line in runtime.export()])
+
+
 @shows("retry_failed")
 async def _retry_failed(runtime, shop, field):
     results = iter([Error("Not now."), "done"])
@@ -219,13 +225,14 @@ async def test_the_field_does_something(field):
         assert await runtime.verify() == []
 
 
-def test_each_field_but_the_thread_and_the_lineage_has_a_method_and_there_is_one_alias():
+def test_each_field_but_the_thread_and_the_private_ones_has_a_method_and_there_is_one_alias():
     methods = {name.removeprefix("with_") for name in dir(RunRequest) if name.startswith("with_")}
-    assert methods ^ set(RunRequest.__struct_fields__) == {"thread_id", "_lineage", "trace_dispatch_id"}
+    public = {name for name in RunRequest.__struct_fields__ if not name.startswith("_")}
+    assert methods ^ public == {"thread_id", "trace_dispatch_id"}
     assert LOOK.with_trace_dispatch_id("d") == RunRequest("t", "look", dispatch_id="d")
 
 
-@pytest.mark.parametrize("field", [name for name in RunRequest.__struct_fields__[1:] if name != "_lineage"])
+@pytest.mark.parametrize("field", [name for name in RunRequest.__struct_fields__[1:] if name[0] != "_"])
 def test_a_method_changes_one_field_of_a_copy(field):
     request = RunRequest("t", "look")
     changed = given(request, field, "x")

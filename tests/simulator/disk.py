@@ -119,6 +119,9 @@ class FaultyDatabase:
     async def close(self): ...
     async def scrub(self): ...
 
+    def moment(self):
+        return self._world.disk.database.moment()
+
     async def read(self, work):
         await self._world.spend_step()
         await self._lag("read is slow", 0.05)

@@ -12,7 +12,6 @@ from stepwell.kernel.rules import (
     answers,
     doubts,
     ending,
-    graph,
     handlers,
     limits,
     locks,
@@ -23,6 +22,7 @@ from stepwell.kernel.rules import (
     recovery,
     remembering,
     replies,
+    retrying,
     sharing,
     summaries,
     waiting,
@@ -241,7 +241,7 @@ def what_is_lent_is_not_counted(committed, run):
     return committed(run) - run.lent
 
 
-@_sabotage(graph, "to_reopen", caught_by="completed_work_stands", theme="workflows", seed=223)
+@_sabotage(retrying, "to_reopen", caught_by="completed_work_stands", theme="workflows", seed=223)
 def retry_runs_every_node(to_reopen, run, names):
     return dict.fromkeys(run.nodes)
 

@@ -4,7 +4,7 @@ from collections.abc import Callable, Mapping
 from copy import deepcopy
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Any, Generic
+from typing import Any, Generic, NoReturn
 
 from typing_extensions import TypeVar
 
@@ -20,6 +20,10 @@ def _unheard(text: str) -> None:
     """Outside a tool call nobody listens."""
 
 
+def _too_large(key: str) -> UsageError:
+    return UsageError(f"{key!r} is too large to be copied to a child. Give it to the node as an input.")
+
+
 class _Partial(dict[str, Json]):
     """A value that a child was not given must not pass for one that is absent, least of all in a rule."""
 
@@ -29,9 +33,7 @@ class _Partial(dict[str, Json]):
 
     def __missing__(self, key: str) -> Json:
         if key in self._withheld:
-            raise UsageError(
-                f"{key!r} is too large to be copied to a child. Give it to the node as an input."
-            )
+            raise _too_large(key)
         raise KeyError(key)
 
     def __contains__(self, key: object) -> bool:
@@ -39,6 +41,15 @@ class _Partial(dict[str, Json]):
 
     def get(self, key: str, default: Json = None) -> Json:
         return self[key] if key in self else default  # noqa: SIM401
+
+
+class _ForRules(_Partial):
+    """A rule that goes through all the keys must not overlook one."""
+
+    def __iter__(self) -> NoReturn:
+        raise _too_large(self._withheld[0])
+
+    keys = values = items = __iter__
 
 
 @dataclass(kw_only=True)
@@ -67,6 +78,8 @@ class Context(Generic[Deps]):
 
     _terms: RunRequest = field(default=RunRequest(), repr=False)
     _exports: Mapping[str, Json] = field(default_factory=dict, repr=False)
+    _withheld: tuple[str, ...] | None = field(default=None, repr=False)
+    _is_for_a_rule: bool = field(default=False, repr=False)
     _shelf: object = field(default=None, repr=False)
     _on_progress: Callable[[str], None] = field(default=_unheard, repr=False)
     _on_tell_parent: Callable[[str], None] = field(default=_unheard, repr=False)
@@ -80,7 +93,11 @@ class Context(Generic[Deps]):
     def working_set(self) -> dict[str, Json]:
         """What this thread's tools have exported. A child starts with its parent's."""
         values, lineage = deepcopy(dict(self._exports)), self._terms.lineage
-        return _Partial(values, lineage.withheld) if lineage and lineage.withheld else values
+        inherited = lineage.withheld if lineage else ()
+        withheld = tuple(
+            x for x in (inherited if self._withheld is None else self._withheld) if x not in values
+        )
+        return (_ForRules if self._is_for_a_rule else _Partial)(values, withheld) if withheld else values
 
     @property
     def agent(self) -> str:

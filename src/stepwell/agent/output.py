@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Callable
+from contextlib import suppress
 from typing import Any
 
 import pydantic_core
@@ -59,6 +60,18 @@ class OutputType:
         except ValueError as error:
             raise ValueError(str(error) if is_whole else _WRAPPER_IN_PATH.sub(r"\1", str(error))) from None
 
+    def read(
+        self, written: dict[str, Json], expected: dict[str, Json] | None = None, text: str = ""
+    ) -> Bound:
+        """Like `bind`, for a model, which may leave the wrapper out of a dict whose one key is "answer"."""
+        try:
+            return self.bind(written, expected, text)
+        except ValueError:
+            if self.is_wrapped and list(written) == ["answer"]:
+                with suppress(ValueError):
+                    return self.bind({"answer": written}, expected, text and f'{{"answer":{text}}}')
+            raise
+
     def attach(self, result: RunResult[Any]) -> RunResult[Any]:
         """Give a stored answer its type. One that no longer fits, after a deploy, stays JSON."""
         if (stored := result.answer) is None:
@@ -67,7 +80,7 @@ class OutputType:
         as_stored = expected if self.is_wrapped else stored.value
         written = as_stored if stored.written is None else stored.written
         try:
-            return replace(result, typed=self.bind(written, expected).values["answer"])
+            return replace(result, typed=self.read(written, expected).values["answer"])
         except (ValueError, TypeError):
             return result
 

@@ -185,7 +185,10 @@ class AgentSpec(Generic[OutputT]):
 
     def with_text_as_input(self, request: RunRequest) -> RunRequest:
         schema = self.input_type.schema if self.input_type else {}
-        return entry.with_text_as_input(request, is_workflow=self.graph is not None, schema=schema)
+        is_wrapped = bool(self.input_type and self.input_type.is_wrapped)
+        return entry.with_text_as_input(
+            request, is_workflow=self.graph is not None, schema=schema, is_wrapped=is_wrapped
+        )
 
     def takes_as_input(self, value: object) -> bool:
         """Else it is messages."""

@@ -12,7 +12,7 @@ from stepwell.agent.json_values import to_json
 from stepwell.agent.refs import Ref, node_of, template
 from stepwell.agent.rules import Rule
 from stepwell.agent.spec import AgentSpec
-from stepwell.agent.tool import Tool, as_tools, tool
+from stepwell.agent.tool import Tool, as_reducer, as_tools, is_tool
 from stepwell.agent.toolset import Toolset
 from stepwell.errors import UsageError
 from stepwell.kernel import bindings, graph_check
@@ -121,13 +121,14 @@ class WorkflowSpec(AgentSpec[OutputT]):
         self, function: Callable[..., Any], inputs: Inputs, **options: Unpack[NodeOptions]
     ) -> Ref[Any]:
         """The function must have no effects: it may be called again after a crash or a retry."""
-        if isinstance(function, Tool) or not callable(function):
+        made: object
+        if is_tool(function) or not callable(function):
             made = function
         elif getattr(function, "__name__", "<").startswith("<"):
             options["name"] = options.get("name") or self._free_name("reduce")
-            made = tool(function, effect="read", name=options["name"])
+            made = as_reducer(function, name=options["name"])
         else:
-            made = self._known(function) or tool(function, effect="read")
+            made = self._known(function) or as_reducer(function)
         step = self._step(made, inputs)
         return self._add("reduce", step.target, options, target=step.target, input=step.input)
 
@@ -253,7 +254,7 @@ class WorkflowSpec(AgentSpec[OutputT]):
         elif isinstance(target, str):
             name = target
         else:
-            made = target if isinstance(target, Tool) else self._known(target) or Tool(cast("Any", target))
+            made = target if is_tool(target) else self._known(target) or Tool(cast("Any", target))
             self._tools.update(as_tools([*self._tools.values(), made], self.rules))
             name = made.name
         return Step(name, template(input, self.graph))

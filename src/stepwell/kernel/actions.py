@@ -6,6 +6,7 @@ have no effect on the world, so a driver may answer them first and commit once.
 
 from stepwell.kernel.budget import Budget
 from stepwell.kernel.config import Effect, Verifier
+from stepwell.kernel.graph import View
 from stepwell.kernel.inputs import Doubt, Notice, TreeMail
 from stepwell.kernel.memory import Memory, Page, Stage, Tier
 from stepwell.kernel.messages import Message
@@ -55,6 +56,8 @@ class CheckCalls(Tagged, frozen=True):
 
     id: str
     calls: tuple[Candidate, ...]
+    views: tuple[View, ...] = ()
+    """A rule is also asked about each of these that is its agent's, and the strictest answer holds."""
 
 
 class Invocation(Value, frozen=True):
@@ -106,11 +109,20 @@ class CallHandler(Tagged, frozen=True):
     result: RunResult | None = None
 
 
+class Addressee(Value, frozen=True):
+    """Drop the mail unless the thread has this owner, and this nonce if one is known."""
+
+    owner: str | None
+    nonce: str = ""
+
+
 class SendMail(Tagged, frozen=True):
     """Put this in another thread's mailbox, in the same commit as the records."""
 
     thread: str
     item: Notice | TreeMail
+    addressee: Addressee | None = None
+    """For a thread outside the sender's tree, which may have been deleted and its id used again."""
 
 
 class Spawn(Value, frozen=True):

@@ -10,6 +10,7 @@ from stepwell.kernel.graph import MAX_VALUE_BYTES, Outcome
 from stepwell.kernel.values import Json, as_text, canonical
 
 _BINDING = re.compile(r"\$\{([^{}]*)\}")
+_INDEX = re.compile("-?[0-9]{1,9}")
 _DOLLAR = "$"
 """`${$}` is the sign itself. `$$` would not do, since a price may stand before a binding."""
 
@@ -65,6 +66,13 @@ def _map_texts(value: Json, change: Callable[[str], Json]) -> Json:
     return change(value) if isinstance(value, str) else value
 
 
+def _items(value: Json) -> list[Json]:
+    """A row with named columns is an object, and keeps their order. One keyed by numbers is no row."""
+    if isinstance(value, dict) and not any(map(_INDEX.fullmatch, value)):
+        return list(value.values())
+    return value if isinstance(value, list) else []
+
+
 def read(name: str, source: Outcome) -> Json:
     """The first key is one of the source's exports, or else a field of its output."""
     path = name.split(".")[1:]
@@ -72,12 +80,8 @@ def read(name: str, source: Outcome) -> Json:
     for key in path:
         if isinstance(value, dict) and key in value:
             value = value[key]
-        elif (
-            isinstance(value, list)
-            and re.fullmatch("-?[0-9]{1,9}", key)
-            and -len(value) <= int(key) < len(value)
-        ):
-            value = value[int(key)]
+        elif _INDEX.fullmatch(key) and -len(items := _items(value)) <= int(key) < len(items):
+            value = items[int(key)]
         else:
             raise Unbound(f"${{{name}}} has no value: there is no {key!r} in {as_text(value):.200}")
     return value

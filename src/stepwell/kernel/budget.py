@@ -36,20 +36,30 @@ class Budget(Value, frozen=True):
         return any(self.lacking(want) is None for want in wants)
 
 
-Want = Literal["model", "verdict", "agent", "tool"]
-"""To take a step, to have a model judge a milestone, to start a child agent, or to start a tool node."""
+Want = Literal["model", "verdict", "agent", "tool", "call"]
+"""To take a step, have a model judge a milestone, start a child agent, start a tool node, or make a call."""
 _NEEDS: dict[Want, tuple[str, ...]] = {
     "model": ("steps", "tokens", "microdollars", "milliseconds"),
     "verdict": ("tokens", "microdollars"),
     "agent": ("steps", "tokens", "microdollars", "milliseconds", "nodes"),
     "tool": ("milliseconds", "nodes"),
+    "call": (),  # Only a place among those at work.
 }
+
+
+class Allowance(Value, frozen=True):
+    """How long a child may work before the time of its whole tree is up, whatever its siblings do."""
+
+    seconds: float
+    grace_seconds: float
+    """How much longer its calls with effects may take."""
 
 
 class Plea(Value, frozen=True):
     """A child's request for more. It gives back all that it has not used, so two cannot block each other."""
 
     wants: tuple[Want, ...]
+    """With none, it waits for a person or an event, and gives back its place among those at work too."""
     returned: Budget = Budget()
     """Negative where a model call took it over its grant."""
     blocked: bool = False

@@ -130,6 +130,8 @@ class Config(Value, frozen=True, kw_only=True):
     fallback_models: tuple[str, ...] = ()
     instructions: str = ""
     tools: tuple[ToolSpec, ...] = ()
+    may_change: bool = False
+    """Its tools come from a function or a toolset, so they are asked for again after a decision."""
     settings: ModelSettings = ModelSettings()
     limits: Limits = Limits()
     default_rule: Verdict = "allow"
@@ -150,6 +152,9 @@ class Config(Value, frozen=True, kw_only=True):
     team: Team = Team()
     phases: tuple[Phase, ...] = ()
     input_schema: dict[str, Json] = {}
+    wraps_input: bool = False
+    wraps_output: bool = False
+    """The type is not an object with fields, so its schema is that of `{"answer": ...}`."""
     nodes: tuple[Node, ...] = ()
     """Of a workflow."""
     result: Json = None

@@ -7,6 +7,7 @@ from stepwell.kernel import inputs as i
 from stepwell.kernel.actions import AwaitingResume
 from stepwell.kernel.errors import IllegalInput
 from stepwell.kernel.rules import (
+    abandonment,
     admission,
     children,
     doubts,
@@ -17,12 +18,14 @@ from stepwell.kernel.rules import (
     interventions,
     milestones,
     outcomes,
+    places,
     planning,
     recovery,
     remembering,
     setup,
     sharing,
     spooling,
+    timing,
     turns,
     waiting,
     workflows,
@@ -67,6 +70,11 @@ def _advance_run(scope: Scope, run: Run) -> Moves:
         error = f"Its process died {run.crashes} times in a row. Find what kills it, then continue the run."
         yield from ending.stop(scope, run, Reason.CRASH_LOOP, error)
     scope.wants.clear()
+    yield from timing.enforce(scope, run)
+    if scope.state.abandoned:
+        yield from abandonment.give_way(scope, run)
+    if run.children:  # Before any of them is told to go on.
+        yield from doubts.share(scope.state, run)
     if scope.config and not run.stopping:
         yield from entry.prepare(scope, run, scope.config)
     if run.nodes and not run.is_over:
@@ -79,6 +87,11 @@ def _advance_run(scope: Scope, run: Run) -> Moves:
     if run.stopping and not run.ended:
         yield from graph.advance(scope, run)
         yield from ending.wind_down(scope, run, run.stopping)
+    if not run.ended:
+        yield from doubts.share(scope.state, run)
+    if run.parked and not run.is_over and not scope.wants:
+        yield from places.rest(scope, run)
+        yield from abandonment.settle(scope, run)
 
 
 def _next_step(scope: Scope, run: Run) -> Moves:
@@ -117,6 +130,8 @@ _RULES: dict[type, Callable[[Scope, Any], Moves]] = {
     i.AddMessages: admission.on_add_messages,
     i.Fork: admission.on_fork,
     i.Restored: doubts.on_restored,
+    i.Abandoned: abandonment.on_abandoned,
+    i.Doubted: doubts.on_doubted,
     i.Refuse: admission.on_refuse,
     i.Decided: waiting.on_decided,
     i.Cancel: ending.on_cancel,

@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from typing import Literal
 
+from stepwell.kernel.budget import Allowance
 from stepwell.kernel.values import Json, Value
 
 NodeKind = Literal["agent", "tool", "reduce", "map", "branch", "loop", "best_of", "ask", "event"]
@@ -71,10 +72,20 @@ class Outcome(Value, frozen=True):
         return {"status": "unknown" if self.unknown else self.status, **said}
 
 
+class View(Value, frozen=True):
+    """The working set as one agent of a tree had it, which no other agent's export can change."""
+
+    depth: int
+    """Of that agent, from 0 at the top."""
+    values: dict[str, Json]
+    withheld: tuple[str, ...] = ()
+
+
 class Lineage(Value, frozen=True, kw_only=True):
     """What a child is held to. Only a parent's kernel sets it."""
 
     root: str
+    root_run_id: str = ""
     agents: tuple[str, ...] = ()
     """Those above it, from the top. Their deny and ask rules hold for it."""
     tool: str = ""
@@ -91,5 +102,8 @@ class Lineage(Value, frozen=True, kw_only=True):
     working_set: dict[str, Json] = {}
     """The parent's when it started, less the keys that are `withheld` for their size."""
     withheld: tuple[str, ...] = ()
-    restored: bool = False
-    """Its parent was restored from a backup, so the original may have done this child's work already."""
+    views: tuple[View, ...] = ()
+    """What the rules above it read. Empty if that is `working_set` for all of them."""
+    caution: str = ""
+    """Why its calls with effects must ask a person first."""
+    allowance: Allowance | None = None

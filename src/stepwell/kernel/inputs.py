@@ -2,7 +2,7 @@
 
 from typing import Literal
 
-from stepwell.kernel.budget import Budget, Plea
+from stepwell.kernel.budget import Allowance, Budget, Plea
 from stepwell.kernel.config import Config, Effect, Verdict
 from stepwell.kernel.graph import Outcome as NodeOutcome
 from stepwell.kernel.memory import Memory
@@ -62,6 +62,8 @@ class Requested(_Input, frozen=True):
     budget: Budget | None = None
     doubts: tuple[Doubt, ...] = ()
     """These two come from a child's parent."""
+    parent_nonce: str = ""
+    """Of the thread that `parent_thread_id` named when this was sent."""
 
 
 class Amended(_Input, frozen=True):
@@ -104,6 +106,12 @@ class Signalled(_Input, frozen=True):
     value: Json = None
 
 
+class Abandoned(_Input, frozen=True):
+    """The run's caller timed out, or left its stream."""
+
+    run_id: str
+
+
 class Restored(_Input, frozen=True):
     """The thread came from a backup, and the original may have gone on from here."""
 
@@ -139,6 +147,19 @@ class ChildPleaded(_Input, frozen=True):
 class Granted(_Input, frozen=True):
     run_id: str
     budget: Budget
+    slots: int = 0
+    """For a child that was resting."""
+    allowance: Allowance | None = None
+
+
+class Doubted(_Input, frozen=True):
+    """A parent or a child has news of calls of unknown outcome, so that nobody in the tree repeats one."""
+
+    run_id: str
+    source: str
+    """The sender's thread."""
+    doubts: tuple[Doubt, ...] = ()
+    settled: tuple[str, ...] = ()
 
 
 class Fork(_Input, frozen=True):
@@ -156,6 +177,7 @@ class Fork(_Input, frozen=True):
     """What stands in the source's window for the turns up to `first_turn`, if it has been compacted."""
     first_turn: int = 0
     head_parts: int = 0
+    shadowed: dict[str, Json] = {}
 
 
 # The results of actions. Each quotes the action's id.
@@ -273,7 +295,7 @@ class HandlerReturned(_Input, frozen=True):
     error: str | None = None
 
 
-TreeMail = ChildReported | ChildPleaded | Granted
+TreeMail = ChildReported | ChildPleaded | Granted | Doubted
 MailItem = (
     Requested
     | Amended
@@ -283,6 +305,7 @@ MailItem = (
     | AddMessages
     | Signalled
     | Restored
+    | Abandoned
     | TreeMail
     | ToolReturned
     | Tick

@@ -11,7 +11,9 @@ from stepwell.kernel.decide import decide
 from stepwell.kernel.errors import IllegalInput, IllegalMove
 from stepwell.kernel.inputs import Input, ToolReturned
 from stepwell.kernel.records import BaseRecord, Record
+from stepwell.kernel.rules import timing
 from stepwell.kernel.scope import Scope
+from stepwell.kernel.standing import next_tick
 from stepwell.kernel.state import State
 from stepwell.kernel.states import LoopState, illegal_moves
 from stepwell.kernel.values import cleaned, storable
@@ -45,6 +47,13 @@ class Kernel:
     def now(self) -> float:
         """The time of the latest input."""
         return self._scope.now
+
+    @property
+    def next_tick(self) -> float | None:
+        """When a driver with work in flight must feed `Tick`."""
+        timer, run = next_tick(self.state, self.now), self.state.run
+        deadline = timing.deadline(self._scope, run) if run else None
+        return timer if deadline is None else min(deadline, timer or deadline)
 
     @property
     def loop_state(self) -> LoopState | None:

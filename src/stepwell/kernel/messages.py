@@ -1,7 +1,7 @@
 """A conversation, in a form that belongs to no provider."""
 
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from itertools import chain, islice
 from typing import Literal, overload
 
@@ -88,6 +88,16 @@ class Message(Value, frozen=True):
     @property
     def results(self) -> list[ToolResult]:
         return [part for part in self.parts if isinstance(part, ToolResult)]
+
+
+def with_calls_renamed(message: Message, names: Mapping[str, str]) -> Message:
+    parts = [
+        msgspec.structs.replace(part, name=names[part.name])
+        if isinstance(part, ToolCall) and part.name in names
+        else part
+        for part in message.parts
+    ]
+    return msgspec.structs.replace(message, parts=tuple(parts))
 
 
 class Transcript(Sequence[Message]):

@@ -4,9 +4,19 @@ import re
 from typing import Literal
 
 from stepwell.kernel.messages import Message, Transcript
-from stepwell.kernel.values import Json, Value
+from stepwell.kernel.values import Json, Value, digest
 
 TOOL_NAME = re.compile(r"[a-zA-Z0-9_-]{1,64}")
+
+
+def name_for_model(name: str) -> str:
+    """A frontend tool's name in a form that every provider takes. The hash keeps `a.b` apart from `a/b`.
+
+    Stored conversations are rebuilt with this, so it must keep its results.
+    """
+    if TOOL_NAME.fullmatch(name):
+        return name
+    return f"{re.sub('[^a-zA-Z0-9_-]', '_', name)[:55]}_{digest(name)[:8]}"
 
 
 class ToolSchema(Value, frozen=True):

@@ -2,7 +2,7 @@
 
 from typing import Literal
 
-from stepwell.kernel.budget import Budget, Plea
+from stepwell.kernel.budget import Allowance, Budget, Plea
 from stepwell.kernel.config import Effect, Limits, Profile, Verifier
 from stepwell.kernel.graph import Ending, Node
 from stepwell.kernel.inputs import Doubt, MailItem, Report, StreamMatch
@@ -40,6 +40,8 @@ class ThreadForked(BaseRecord, frozen=True):
     agent: str | None = None
     working_set: dict[str, Json] = {}
     doubts: tuple[Doubt, ...] = ()
+    shadowed: dict[str, Json] = {}
+    """Values of the working set that a child's exports had replaced."""
 
 
 class ThreadRestored(BaseRecord, frozen=True):
@@ -82,6 +84,7 @@ class RequestAccepted(BaseRecord, frozen=True):
     default_agent: str = ""
     budget: Budget | None = None
     doubts: tuple[Doubt, ...] = ()
+    parent_nonce: str = ""
 
 
 class RequestJoined(BaseRecord, frozen=True):
@@ -122,6 +125,19 @@ class Stalled(BaseRecord, frozen=True):
 
     error: str
     retry_at: float
+
+
+class TimeSpent(BaseRecord, frozen=True):
+    """In a verifier, or on a summary. The time of turns and calls follows from their own records."""
+
+    seconds: float
+
+
+class RunAbandoned(BaseRecord, frozen=True):
+    """Its caller has stopped waiting for it. That `is_over` once the run waits for a person."""
+
+    run_id: str
+    is_over: bool = False
 
 
 class RunInterrupted(BaseRecord, frozen=True):
@@ -338,6 +354,15 @@ class LateResult(BaseRecord, frozen=True):
 # Waiting.
 
 
+class AttemptHeard(BaseRecord, frozen=True):
+    """An attempt at a write that had been given up has ended. With no text, its result is the call's."""
+
+    action_id: str
+    text: str = ""
+    is_repeat: bool = False
+    """It took effect, and the call was also made again. The model is told."""
+
+
 class PendingOpened(BaseRecord, frozen=True):
     item: Pending
     asked: tuple[str, ...] = ()
@@ -376,6 +401,8 @@ class NodesAdded(BaseRecord, frozen=True):
     background: bool = False
     key: str = ""
     """If this is a call of a sub-agent: the id of its thread."""
+    cautions: dict[str, str] = {}
+    """For some of the nodes that run again: why their calls with effects must ask a person first."""
 
 
 class NodeStarted(BaseRecord, frozen=True):
@@ -439,6 +466,22 @@ class ChildAsked(BaseRecord, frozen=True):
 class BudgetGranted(BaseRecord, frozen=True):
     thread: str
     budget: Budget
+    slots: int = 0
+    """For a child that was resting."""
+
+
+class DoubtsShared(BaseRecord, frozen=True):
+    """The run told its parent and its children which calls have come into doubt, and which no longer are."""
+
+    added: tuple[str, ...] = ()
+    settled: tuple[str, ...] = ()
+
+
+class DoubtsHeard(BaseRecord, frozen=True):
+    run_id: str
+    source: str
+    doubts: tuple[Doubt, ...] = ()
+    settled: tuple[str, ...] = ()
 
 
 class BudgetAsked(BaseRecord, frozen=True):
@@ -447,6 +490,8 @@ class BudgetAsked(BaseRecord, frozen=True):
 
 class BudgetReceived(BaseRecord, frozen=True):
     budget: Budget
+    slots: int = 0
+    allowance: Allowance | None = None
 
 
 # Milestones.
@@ -456,6 +501,15 @@ class PhaseBegun(BaseRecord, frozen=True):
     phase: str
     text: str
     """What the model is told."""
+
+
+class VerdictUnclear(BaseRecord, frozen=True):
+    """A judge's reply could not be read as a verdict, so it is asked again."""
+
+    text: str = ""
+    usage: Usage = Usage()
+    node: str = ""
+    """The `best_of` that it judges. Empty for a milestone."""
 
 
 class MilestoneJudged(BaseRecord, frozen=True):
@@ -485,6 +539,8 @@ Record = (
     | Moved
     | Recovered
     | Stalled
+    | TimeSpent
+    | RunAbandoned
     | RunInterrupted
     | RunEnded
     | ParentTold
@@ -507,6 +563,7 @@ Record = (
     | ReconcileFailed
     | CallEnded
     | LateResult
+    | AttemptHeard
     | PendingOpened
     | PendingClosed
     | InputAccepted
@@ -523,8 +580,11 @@ Record = (
     | ChildrenPreempted
     | ChildAsked
     | BudgetGranted
+    | DoubtsShared
+    | DoubtsHeard
     | BudgetAsked
     | BudgetReceived
     | PhaseBegun
+    | VerdictUnclear
     | MilestoneJudged
 )

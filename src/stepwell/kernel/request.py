@@ -11,7 +11,7 @@ from msgspec.structs import force_setattr, replace
 from stepwell.kernel.config import Limits, Overrides, overlay
 from stepwell.kernel.graph import Lineage
 from stepwell.kernel.messages import Message
-from stepwell.kernel.model import ToolSchema
+from stepwell.kernel.model import ToolSchema, name_for_model
 from stepwell.kernel.pending import Decision
 from stepwell.kernel.values import Json, Value, content_digest, storable
 
@@ -54,6 +54,8 @@ class RunRequest(_Positional, frozen=True, kw_only=True):
     dispatch_id: str | None = None
     session_id: str | None = None
     transport_request_id: str | None = None
+    _as_sent: str = field(default="", name="as_sent")
+    """What a protocol needs to give its client's message back as it came. Only that protocol reads it."""
     run_inbox: Any = None
     """The receiver from `open_inbox()`. It lives in one process and is never stored."""
 
@@ -81,6 +83,12 @@ class RunRequest(_Positional, frozen=True, kw_only=True):
     def lineage(self) -> Lineage | None:
         """Set only by a parent, for its child."""
         return self._lineage
+
+    @property
+    def frontend_aliases(self) -> dict[str, str]:
+        """The name that the model knows each frontend tool by, for those whose own name it cannot take."""
+        names = {schema.name: name_for_model(schema.name) for schema in self.frontend_tools}
+        return {name: alias for name, alias in names.items() if alias != name}
 
     @property
     def has_task(self) -> bool:
@@ -201,6 +209,7 @@ AMENDABLE = (
     "dispatch_id",
     "session_id",
     "transport_request_id",
+    "_as_sent",
 )
 
 
@@ -228,6 +237,7 @@ def amendments(request: RunRequest) -> dict[str, Any]:
 def amended(terms: RunRequest, request: RunRequest) -> RunRequest:
     """A run's terms after a request that continues it. What that leaves unset stays as it was."""
     changes = amendments(request)
+    changes.pop("_as_sent", None)  # It is about one message, and is no term of the run.
     if terms.run_mode == "scheduled" and request.run_mode == "resume":
         del changes["run_mode"]  # Resuming a run must not lift the rules that it was held to.
     changes["metadata"] = {**terms.metadata, **request.metadata}

@@ -80,7 +80,7 @@ class RunResult(Tagged, Generic[OutputT], frozen=True, kw_only=True):
     usage: Usage = Usage()
     error: str | None = None
     resume_at: float | None = None
-    """When a waiting run goes on by itself, in seconds since 1970."""
+    """When a waiting run goes on by itself, as a timer ends or an item expires, in seconds since 1970."""
     unknown_calls: tuple[UnknownCall, ...] = ()
     """Those of the thread and its children that were in doubt when the run ended, even if it completed."""
     answer: Output | None = None

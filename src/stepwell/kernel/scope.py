@@ -3,6 +3,7 @@
 import zlib
 from collections.abc import Iterator
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
 from stepwell.kernel.actions import Action
 from stepwell.kernel.budget import Want
@@ -15,6 +16,14 @@ from stepwell.kernel.values import Json
 
 Moves = Iterator[Record | Action]
 """A rule is a generator. Each record is applied as it is yielded, so the rule sees its effect."""
+
+
+class Aside(NamedTuple):
+    """A verdict or a summary that has been asked for. No record marks its start, but its time counts."""
+
+    id: str
+    run_id: str
+    since: float
 
 
 @dataclass(slots=True)
@@ -42,6 +51,7 @@ class Scope:
     streamed: list[str] = field(default_factory=list)
     judging: tuple[str, int] = ("", 0)
     """The id of the latest `EvaluateMilestone`, and the estimate of its request."""
+    aside: Aside | None = None
     wants: set[Want] = field(default_factory=set)
     """What the budget has held up since the latest input."""
 

@@ -2,6 +2,8 @@
 
 from typing import Literal
 
+from msgspec.structs import replace
+
 from stepwell.kernel.model import Usage
 from stepwell.kernel.state import Run, State
 from stepwell.kernel.values import Value
@@ -29,6 +31,9 @@ class Standing(Value, frozen=True):
     has_children: bool = False
     events: tuple[str, ...] = ()
     """Those that its nodes wait for."""
+    unread: int = 0
+    signals: int = 0
+    """How many notices wait for the model, and signals for a node, so that a sender can be refused."""
 
     @property
     def needs(self) -> str | None:
@@ -36,6 +41,15 @@ class Standing(Value, frozen=True):
 
 
 def standing(state: State, now: float) -> Standing:
+    found = _without_counts(state, now)
+    return (
+        replace(found, unread=len(state.inbox), signals=len(state.events))
+        if state.inbox or state.events
+        else found
+    )
+
+
+def _without_counts(state: State, now: float) -> Standing:
     run, agent, latest = state.run, state.agent, state.run or state.last
     terms = latest.terms if latest else state.queue[0].request if state.queue else None
     top, has_children = terms.top_agent if terms and terms.lineage else None, bool(run and run.children)

@@ -7,7 +7,7 @@ from msgspec import Struct
 
 from stepwell.kernel.actions import CallHandler
 from stepwell.kernel.bindings import Unbound
-from stepwell.kernel.budget import Budget, Plea
+from stepwell.kernel.budget import Allowance, Budget, Plea
 from stepwell.kernel.config import Effect, Profile
 from stepwell.kernel.errors import UnreadableRecord
 from stepwell.kernel.graph import Ending, Node, Outcome
@@ -120,6 +120,14 @@ class NodeState(Struct):
     has_spawned: bool = False
     stopped: str | None = None
     outcome: Outcome | None = None
+    unclear: int = 0
+    """How many times in a row its judge has given no verdict."""
+    has_acted: bool = False
+    """A call of one of its children took effect, or may have."""
+    unknown_in: str | None = None
+    """The node whose outcome is unknown, if that is this one or one that it depends on."""
+    caution: str = ""
+    """Why its calls with effects must ask a person first."""
 
     def thread(self, index: int) -> str:
         """The same for every attempt, so a child that is retried knows what it has done."""
@@ -146,7 +154,8 @@ class NodeState(Struct):
 class ChildState(Struct):
     child: Child
     budget: Budget
-    plea: Plea | None = None
+    slots: int
+    """Those that it holds now. It has none while it rests."""
     grants: int = 0
 
 
@@ -159,6 +168,8 @@ class Run(Struct):
     """The requests that steered it. Each stands for it."""
     steps: int = 0
     usage: Usage = Usage()
+    carried: Usage = Usage()
+    """Of the runs that it continues. Its limits count this, and its result does not."""
     seconds: float = 0.0
     text: str = ""
     text_seqs: tuple[int, ...] = ()
@@ -208,6 +219,8 @@ class Run(Struct):
     """Each after those that it needs."""
     children: dict[str, ChildState] = {}
     """Those that have not reported, by thread."""
+    pleas: dict[str, Plea] = {}
+    """Of the children that wait for a grant, by thread."""
     lent: Budget = Budget()
     slots_lent: int = 0
     below: Budget = Budget()
@@ -216,7 +229,15 @@ class Run(Struct):
     granted: Budget | None = None
     grants: int = 0
     plea: Plea | None = None
-    inherited_doubts: tuple[str, ...] = ()
+    slots: int | None = None
+    """How many children a child may have at work. It gives them all back when it rests."""
+    allowance: Allowance | None = None
+    parent_nonce: str = ""
+    inherited_doubts: set[str] = set()
+    shared_doubts: set[str] = set()
+    """The calls in doubt that its parent and its children know of."""
+    at_stake: set[str] = set()
+    """The calls that it made or met, by which its own outcome is unknown while they are in doubt."""
     errand: CallEnded | None = None
     exported: set[str] = set()
     acted: dict[str, int] = {}
@@ -225,6 +246,8 @@ class Run(Struct):
     passed: list[str] = []
     evidence: set[str] = set()
     failed_verdicts: int = 0
+    unclear: int = 0
+    """How many times in a row the judge has given no verdict."""
 
     crashes: int = 0
     stalled: Stalled | None = None
@@ -241,14 +264,24 @@ class Run(Struct):
         return self.ended is not None or self.stopping is not None
 
     @property
+    def is_resting(self) -> bool:
+        """A child that waits for a person holds no place among the `concurrency`, and must ask for one."""
+        return self.slots == 0
+
+    @property
+    def total_usage(self) -> Usage:
+        return self.carried + self.usage
+
+    @property
     def has_open_nodes(self) -> bool:
         return any(at.outcome is None for at in self.nodes.values())
 
     @property
     def spent(self) -> Budget:
         """By it, and by the children that have ended."""
-        cost, time = math.ceil(min(self.usage.cost or 0, 1e12) * 1e6), int(self.seconds * 1000)
-        return Budget(self.steps, self.usage.total_tokens, cost, time) + self.below
+        usage = self.total_usage
+        cost, time = math.ceil(min(usage.cost or 0, 1e12) * 1e6), int(self.seconds * 1000)
+        return Budget(self.steps, usage.total_tokens, cost, time) + self.below
 
     @property
     def is_background(self) -> bool:
@@ -279,6 +312,19 @@ class Note(Struct):
     """A call whose doubt ends once the model can read this."""
 
 
+class Unheard(Struct):
+    """An attempt at a write that was given up, though it may still end."""
+
+    tool: str
+    was_repeated: bool = False
+
+
+class Export(Struct):
+    by: str
+    """The agent below that exported it, or nothing for one of the thread's own tools."""
+    value: Json
+
+
 class Delivery(Struct):
     action: CallHandler
     attempts: int = 0
@@ -294,8 +340,14 @@ class State(Struct, forbid_unknown_fields=True):
     agent: str | None = None
     profile: Profile = Profile()
     working_set: dict[str, Json] = {}
+    exporters: dict[str, str] = {}
+    """For each key of the working set that came from a child, its agent."""
+    shadowed: dict[str, Export] = {}
+    """What a child's export replaced. The thread's rules are held to both values."""
     doubts: dict[str, Doubt] = {}
-    """By call, and the latest of each fingerprint by that."""
+    """Each is here under its call's id, and under each fingerprint of which it is the latest."""
+    unheard: dict[str, Unheard] = {}
+    """By action id."""
 
     turns: list[Message] = []
     """The window: the model's view of the conversation."""
@@ -342,6 +394,8 @@ class State(Struct, forbid_unknown_fields=True):
     last: Run | None = None
     queue: list[RequestAccepted] = []
     outbox: list[Delivery] = []
+    abandoned: set[str] = set()
+    """The unfinished runs whose callers have stopped waiting for them."""
     restored: set[str] = set()
     """The runs that were unfinished when the thread was restored from a backup, and still are."""
 

@@ -2,14 +2,14 @@
 
 import math
 import re
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any, get_origin
 
 import msgspec
 
 from stepwell.kernel.errors import UsageError
 from stepwell.kernel.messages import Image, Message, Reasoning, Text, ToolCall, ToolResult
-from stepwell.kernel.model import TOOL_NAME
+from stepwell.kernel.model import ToolSchema, name_for_model
 from stepwell.kernel.pending import Answer, Approve, Decision
 from stepwell.kernel.request import RunRequest
 from stepwell.kernel.values import MAX_JSON_DEPTH, Json, is_too_deep, storable
@@ -121,16 +121,20 @@ def check_request(request: RunRequest) -> None:
             raise UsageError("A message is empty. Send some text, or send no message to resume the thread.")
     for decision in request.decisions:
         _check_decision(decision)
-    names = [getattr(schema, "name", "") for schema in request.frontend_tools]
-    if (
-        len(set(names)) < len(names)
-        or len(names) > MAX_FRONTEND_TOOLS
-        or not all(map(TOOL_NAME.fullmatch, names))
-    ):
-        raise UsageError(
-            f"`frontend_tools` takes up to {MAX_FRONTEND_TOOLS} `ToolSchema`s, each with a name of its own "
-            "made of 1 to 64 letters, digits, `_` and `-`."
-        )
+    _check_frontend_tools(request.frontend_tools)
+
+
+def _check_frontend_tools(schemas: Sequence[ToolSchema]) -> None:
+    if len(schemas) > MAX_FRONTEND_TOOLS:
+        raise UsageError(f"A request may have {MAX_FRONTEND_TOOLS} frontend tools. Send fewer.")
+    seen = set()
+    for schema in schemas:
+        if not isinstance(schema, ToolSchema):
+            raise UsageError(f"`frontend_tools` takes `ToolSchema`s, and {schema!r:.80} is not one.")
+        check_id("A frontend tool's name", schema.name)
+        if (name := name_for_model(schema.name)) in seen:
+            raise UsageError(f"Two frontend tools are named {schema.name!r}. Give each a name of its own.")
+        seen.add(name)
 
 
 def _check_decision(decision: object) -> None:

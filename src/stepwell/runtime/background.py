@@ -8,7 +8,7 @@ import atexit
 import contextvars
 import os
 import threading
-from collections.abc import Coroutine
+from collections.abc import Callable, Coroutine
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from typing import Any, TypeVar
@@ -42,6 +42,10 @@ def run(coroutine: Coroutine[Any, Any, T]) -> T:
         _wait(ended)
         raise
     return tasks[0].result()
+
+
+def call_soon(callback: Callable[[], object]) -> None:
+    _loop().call_soon_threadsafe(callback, context=contextvars.Context())
 
 
 def _wait(event: threading.Event) -> None:

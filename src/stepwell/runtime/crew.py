@@ -1,8 +1,7 @@
 """The actions that one thread has in flight."""
 
 import asyncio
-import logging
-from collections.abc import Callable, Coroutine, Mapping
+from collections.abc import Callable, Collection, Coroutine, Mapping
 from contextlib import AbstractContextManager, nullcontext, suppress
 from copy import deepcopy
 from functools import partial
@@ -17,18 +16,17 @@ from stepwell.kernel.rules import window
 from stepwell.kernel.state import State
 from stepwell.kernel.values import clean
 from stepwell.memory.tools import Shelf
-from stepwell.runtime import mailbox, tracing
+from stepwell.runtime import courier, tracing
+from stepwell.runtime.hold import Hold
 from stepwell.runtime.performers import checking, handlers, loading, model, remembering, verifying
 from stepwell.runtime.performers.loading import Binding
-from stepwell.runtime.performers.tools import Execution, keep, unstarted
+from stepwell.runtime.performers.tools import Execution, unstarted
 from stepwell.runtime.performers.user_code import describe
 from stepwell.runtime.watch import Audience, LiveText, ToolProgress
 from stepwell.stores.protocol import Conflict, Store
 
-log = logging.getLogger("stepwell")
 CANCEL_GRACE_SECONDS = 1.0
 _NO_SPAN = nullcontext()
-_LATE_RESULT_PAUSES_SECONDS = (0.1, 0.5, 2, 10, 30)
 _EVEN_WHEN_DISMISSED = frozenset({a.ExecuteTools, a.StopWork, a.SpoolLargeResult})
 _UNTIL_DISMISSED = frozenset(
     {a.CheckCalls, a.RequestModel, a.CompactMemory, a.QueryMemory, a.EvaluateMilestone}
@@ -42,6 +40,7 @@ class Crew:
         self,
         thread: str,
         store: Store,
+        hold: Hold,
         audience: Audience,
         agents: Mapping[str, AgentSpec],
         deliver: Callable[[i.Input], None],
@@ -52,7 +51,7 @@ class Crew:
         self.live: LiveText | None = None
         self.trace = tracing.start(thread)
         self._thread, self._store, self._audience, self._deliver = thread, store, audience, deliver
-        self._wake, self._loop = wake, asyncio.get_running_loop()
+        self._hold, self._wake, self._loop = hold, wake, asyncio.get_running_loop()
         self._lookups: dict[str, asyncio.Task[None]] = {}
         self._tasks: dict[str, asyncio.Task[None]] = {}
         self._spools: dict[str, asyncio.Task[None]] = {}
@@ -86,10 +85,11 @@ class Crew:
                 else checking.check_at_once(self.binding, action)
             )
         if isinstance(action, a.LoadAgent) and self.can_perform(action):
+            if loading.needs_user_code(self.agents, action):
+                return None  # Its functions may answer otherwise by now, so no earlier binding will do.
             if self.binding and self.binding.serves(action):
                 return loading.answer(action, self.binding)
-            if not loading.needs_user_code(self.agents, action):
-                return self._loaded(action, loading.bind(self.agents, action, {}))
+            return self._loaded(action, loading.bind(self.agents, action, {}))
         return None
 
     def _loaded(self, action: a.LoadAgent, loaded: Binding | i.AgentFailed) -> i.Input:
@@ -240,7 +240,9 @@ class Crew:
         if binding.tools[call.call.tool].spec.offered != "always" and state.run:
             page_tokens = window.page(state, state.run)
             ctx._shelf = Shelf(self._store, state.spools, page_tokens, binding.agent.semantic_search)
-        execution = self._calls[call.id] = Execution(binding, call, ctx, self._returned, self._post_late)
+        execution = self._calls[call.id] = Execution(
+            binding, call, ctx, self._hold, self._returned, self.post_soon
+        )
 
     def _returned(self, result: i.ToolReturned | i.Reconciled) -> None:
         del self._calls[result.action_id]
@@ -249,22 +251,10 @@ class Crew:
         elif isinstance(result, i.ToolReturned):
             self.post_soon(result)
 
-    def post_soon(self, result: i.ToolReturned) -> None:
-        keep(asyncio.create_task(self._post_late(result)))
-
-    async def _post_late(self, result: i.ToolReturned) -> None:
+    def post_soon(self, result: i.ToolReturned) -> asyncio.Task[None]:
         """A result with no session to take it goes by mail, to whoever holds the thread next."""
-        for pause_seconds in (*_LATE_RESULT_PAUSES_SECONDS, None):
-            try:
-                await mailbox.post(self._store, self._thread, result)
-            except (StoreError, Conflict) as error:
-                if pause_seconds is None or isinstance(error, Conflict):
-                    log.warning("The late result of call %s could not be stored: %s", result.action_id, error)
-                    return
-                await asyncio.sleep(pause_seconds)
-            else:
-                _on_loop(self._loop, partial(self._wake, self._thread))
-                return
+        parcel = courier.Parcel(self._store, self._thread, self._hold.nonce, result)
+        return parcel.send(partial(_on_loop, self._loop, partial(self._wake, self._thread)))
 
     def _stop(self, action_id: str, grace_seconds: float) -> None:
         if action_id in self._calls:
@@ -289,9 +279,14 @@ class Crew:
         for action_id in [*self._lookups, *self.in_flight()]:
             self._stop(action_id, grace_seconds)
 
+    def stop_calls_but(self, awaited: Collection[str]) -> None:
+        """Another holder has given the others up for lost, and a person may have them made again."""
+        for action_id in [x for x in self._calls if x not in awaited]:
+            self._stop(action_id, CANCEL_GRACE_SECONDS)
+
     def disband(self) -> None:
-        """The session is over, and can record nothing more."""
-        self.dismiss(0)
+        """The session is over, and can record nothing more. What its tools still return goes by mail."""
+        self.dismiss(CANCEL_GRACE_SECONDS)
         self.start_over()
         self._disbanded = True
         if self.trace:

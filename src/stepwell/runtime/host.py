@@ -4,19 +4,21 @@ import asyncio
 import contextvars
 import logging
 from collections import OrderedDict
-from collections.abc import Awaitable, Callable, Mapping
+from collections.abc import Awaitable, Callable, Coroutine, Mapping
 from contextlib import suppress
 from functools import partial
 from typing import Any, TypeVar
+from weakref import WeakValueDictionary
 
 from stepwell.agent.spec import AgentSpec
 from stepwell.errors import StepwellError, StoreError, UsageError
-from stepwell.kernel.inputs import MailItem
+from stepwell.kernel.inputs import Abandoned, MailItem
 from stepwell.runtime import mailbox
+from stepwell.runtime.callers import Callers
 from stepwell.runtime.relay import Relay
 from stepwell.runtime.session import Session, Warm, Workplace
 from stepwell.runtime.watch import POLL_SECONDS, Audience, Signal
-from stepwell.stores.protocol import Store
+from stepwell.stores.protocol import Conflict, Store, ThreadView
 
 log = logging.getLogger("stepwell")
 T = TypeVar("T")
@@ -39,7 +41,11 @@ class Host:
         self.closed = False
         self.loop = asyncio.get_running_loop()
         self._errands: set[asyncio.Task[Any]] = set()
-        self._place = Workplace(store, holder, self.audience, asyncio.Lock(), self.wake, self._pass_on)
+        self.callers = Callers()
+        self._sending: WeakValueDictionary[str, asyncio.Lock] = WeakValueDictionary()
+        self._place = Workplace(
+            store, holder, self.audience, self.callers, asyncio.Lock(), self.wake, self._pass_on
+        )
         self._tasks: dict[str, asyncio.Task[None]] = {}
         self._timers: dict[str, asyncio.TimerHandle] = {}
         self._warm: OrderedDict[str, Warm] = OrderedDict()
@@ -65,7 +71,7 @@ class Host:
             timer.cancel()
         session = Session(self._place, thread, {} if passive else self.agents, self._warm.pop(thread, None))
         self.sessions[thread] = session
-        self._tasks[thread] = asyncio.create_task(session.run())
+        self._tasks[thread] = asyncio.create_task(session.run(), context=contextvars.Context())
         self._tasks[thread].add_done_callback(partial(self._ended, session))
         if self._poller is None or self._poller.done():
             self._poller = asyncio.create_task(self._poll(), context=contextvars.Context())
@@ -82,11 +88,31 @@ class Host:
             if not outcome.done():  # Its caller may be gone.
                 settle()
 
-        task = asyncio.create_task(run())
+        self._start_errand(run()).add_done_callback(lambda _: outcome.cancel())
+        return await outcome
+
+    def _start_errand(self, errand: Coroutine[Any, Any, None]) -> asyncio.Task[None]:
+        task = self.loop.create_task(errand)
         self._errands.add(task)
         task.add_done_callback(self._errands.discard)
-        task.add_done_callback(lambda _: outcome.cancel())
-        return await outcome
+        return task
+
+    def sending_to(self, thread: str) -> asyncio.Lock:
+        """Held from the check of a thread's room to the commit, so that a burst cannot overfill it."""
+        return self._sending.setdefault(thread, asyncio.Lock())
+
+    def abandon(self, thread: str, run_id: str) -> None:
+        """The run's caller has stopped waiting. That is stored ahead of any message that it sends next."""
+        if not self.closed and not self.loop.is_closed():
+            self._start_errand(self._abandon(thread, run_id))
+
+    async def _abandon(self, thread: str, run_id: str) -> None:
+        async with self.sending_to(thread):
+            with suppress(StepwellError, Conflict):
+                view = await self.store.view(thread, run_id)
+                if view and view.run and not view.run.ended_seq and not _only_waits(view):
+                    await mailbox.post(self.store, thread, Abandoned(view.run.joined or run_id), view.nonce)
+                    self.wake(thread)
 
     async def post(self, thread: str, item: MailItem) -> None:
         await mailbox.post(self.store, thread, item)
@@ -107,6 +133,7 @@ class Host:
 
     def forget(self, thread: str) -> None:
         self._warm.pop(thread, None)
+        self.set_aside.pop(thread, None)
 
     def _nudge_workers(self) -> None:
         for signal in self.workers:
@@ -142,13 +169,15 @@ class Host:
                 self._timers[thread] = asyncio.get_running_loop().call_later(delay + 0.001, self.wake, thread)
 
     async def _poll(self) -> None:
-        """Mail from other processes. One query serves every session."""
+        """Mail from other processes, and threads that they have taken over. One query serves every session."""
         while self.sessions:
             await asyncio.sleep(POLL_SECONDS)
+            asked_at, claims = self.store.clock.now(), [(x, x.hold.epoch) for x in self.sessions.values()]
             with suppress(StoreError):
-                for thread in await self.store.mailed(self.holder):
-                    if session := self.sessions.get(thread):
-                        session.notice_mail()
+                held = await self.store.held(self.holder)
+                for session, epoch in claims:
+                    if epoch and epoch == session.hold.epoch:  # Else it has claimed the thread meanwhile.
+                        session.compare(held.get(session.thread), asked_at)
 
     async def drain(self) -> None:
         """Wait until no thread has work in flight here."""
@@ -169,3 +198,9 @@ class Host:
                     task.cancel()
             self._nudge_workers()
             await asyncio.gather(self.audience.close(), self.store.leave(self.holder))
+
+
+def _only_waits(view: ThreadView) -> bool:
+    """For people, so that its caller would have been told so a moment later."""
+    tree = [view.standing, *(branch.standing for branch in view.branches)]
+    return bool(view.pending) and not view.mail and all(x.status == "waiting" for x in tree)

@@ -2,6 +2,7 @@
 
 from stepwell.errors import NotFound, ThreadBusy, UsageError
 from stepwell.kernel.inputs import Notice
+from stepwell.kernel.rules import admission
 from stepwell.kernel.validation import check_value
 from stepwell.runtime import background, lookup, mailbox
 from stepwell.runtime.host import Host
@@ -36,9 +37,12 @@ class InboxSender:
             view = await lookup.thread(host.store, thread)
             if view.nonce != nonce:
                 raise Conflict("another thread has its id now")
-            if view.mail >= mailbox.MAX_MAIL:
-                raise ThreadBusy(f"Thread {thread!r} has {mailbox.MAX_MAIL} unread items. Start a worker.")
-            await mailbox.post(host.store, thread, Notice(text, "background work"))
+            if not admission.has_room_for_notice(view.mail + view.standing.unread + view.queued):
+                raise ThreadBusy(
+                    f"Thread {thread!r} has {admission.MAX_INBOX_MESSAGES:,} messages that its model has not "
+                    "read. Send this again when it has fewer."
+                )
+            await mailbox.post(host.store, thread, Notice(text, "background work"), nonce)
         except Conflict:
             raise NotFound(f"Thread {thread!r} was deleted.") from None
         finally:

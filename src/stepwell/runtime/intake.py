@@ -1,6 +1,7 @@
 """Turns a `RunRequest` into one durable batch: its decisions, its thread, its run and its mail."""
 
 import asyncio
+from contextlib import nullcontext
 from typing import NamedTuple
 
 from msgspec.structs import replace
@@ -39,33 +40,44 @@ class Ticket(NamedTuple):
 
 async def send(host: Host, request: RunRequest, *, to_run: bool) -> Ticket:
     """`to_run`: the caller will run it here, so this runtime must have its agent."""
+    whole = request
     if oversize.is_slow(request):
         request, texts = await asyncio.to_thread(oversize.set_aside, request)
     else:
         request, texts = oversize.set_aside(request)
     check_request(request)
-    for _ in range(_ATTEMPTS):
-        batch = Batch(not_before=host.store.clock.now() + _HEAD_START_SECONDS if to_run else 0.0)
-        ticket = await _plan(host, request, batch, to_run)
-        try:
-            if texts and batch.new_runs:
-                await _store_texts(host, batch, texts)
-            if batch.sent:
-                await host.store.commit(batch)
-        except Conflict:
-            continue  # Someone else got there first. Planning again says who.
-        return ticket
+    async with (
+        host.sending_to(request.thread_id) if request.thread_id and request.has_task else nullcontext()
+    ):
+        for _ in range(_ATTEMPTS):
+            batch = Batch(not_before=host.store.clock.now() + _HEAD_START_SECONDS if to_run else 0.0)
+            ticket = await _plan(host, request, batch, to_run)
+            try:
+                if texts and batch.new_runs:
+                    await _with_long_texts(host, batch, whole, texts)
+                if batch.sent:
+                    await host.store.commit(batch)
+            except Conflict:
+                continue  # Someone else got there first. Planning again says who.
+            return ticket
     raise ThreadBusy("Other requests kept changing the thread, so this one was not sent. Send it again.")
 
 
-async def _store_texts(host: Host, batch: Batch, texts: dict[str, str]) -> None:
-    """Before the mail that refers to them, which is the batch's last."""
+async def _with_long_texts(host: Host, batch: Batch, whole: RunRequest, texts: dict[str, str]) -> None:
+    """They go in the request's mail, which is the batch's last, if they fit. Else they are stored before it."""
     thread, body = batch.sent[-1]
+    mail = decode(body, i.Requested)
+    if oversize.fits(whole, texts, host.agents.get(mail.default_agent)):
+        batch.sent[-1] = mailbox.letter(
+            thread, replace(mail, request=replace(mail.request, messages=whole.turns))
+        )
+        return
     await host.store.commit(Batch(sync=False, new_threads=batch.new_threads))
     for ref, text in texts.items():
         await spool.write(host.store, thread, ref, text)
-    sizes = {ref: len(text) for ref, text in texts.items()}
-    batch.sent[-1] = mailbox.letter(thread, replace(decode(body, i.Requested), spools=sizes))
+    batch.sent[-1] = mailbox.letter(
+        thread, replace(mail, spools={ref: len(text) for ref, text in texts.items()})
+    )
     batch.kept = [(thread, ref) for ref in texts]
 
 
@@ -112,8 +124,10 @@ async def _plan(host: Host, request: RunRequest, batch: Batch, to_run: bool) -> 
         if thread is None:
             raise UsageError("There is nothing to run. Give a message, or the `thread` to continue.")
         raise lookup.no_thread(thread)
-    request = _as_successor(request, target) if target else await _with_lineage(host, request, view)
-    return _start(host, request, thread, view, batch, to_run, fingerprint)
+    if target:
+        return _start(host, _as_successor(request, target), thread, view, batch, to_run, fingerprint)
+    request, parent_nonce = await _with_lineage(host, request, view)
+    return _start(host, request, thread, view, batch, to_run, fingerprint, parent_nonce)
 
 
 def _as_successor(request: RunRequest, failed: RunInfo) -> RunRequest:
@@ -182,6 +196,7 @@ def _start(
     batch: Batch,
     to_run: bool,
     fingerprint: str | None,
+    parent_nonce: str = "",
 ) -> Ticket:
     clock = host.store.clock
     run_id = request.run_id_hint or request.dispatch_id_hint or lookup.new_id(clock, "run")
@@ -209,7 +224,7 @@ def _start(
     if view is None:
         batch.new_threads.append(NewThread(thread, clock.token(), owner, agent))
     batch.new_runs.append(run_row(thread, run_id, replace(request, agent_id=agent), clock.now(), fingerprint))
-    batch.sent.append(mailbox.letter(thread, i.Requested(run_id, request, agent)))
+    batch.sent.append(mailbox.letter(thread, i.Requested(run_id, request, agent, parent_nonce=parent_nonce)))
     joins = view.branches if view and request.on_busy == "steer" else ()
     return Ticket(thread, run_id, view.head if view else 0, True, joins)
 
@@ -237,7 +252,8 @@ def _check_agent(host: Host, agent: str | None, request: RunRequest, to_run: boo
                 raise UsageError(shadowing(schema.name))
 
 
-async def _with_lineage(host: Host, request: RunRequest, view: ThreadView | None) -> RunRequest:
+async def _with_lineage(host: Host, request: RunRequest, view: ThreadView | None) -> tuple[RunRequest, str]:
+    """With the nonce of its parent's thread, if that exists."""
     if request.parent_run_id and (parent := await lookup.find_run(host.store, request.parent_run_id)):
         if request.parent_thread_id not in (None, parent.thread):
             raise UsageError(
@@ -245,15 +261,15 @@ async def _with_lineage(host: Host, request: RunRequest, view: ThreadView | None
             )
         request = replace(request, parent_thread_id=parent.thread)
     if request.parent_thread_id is None:
-        return request
+        return request, ""
     if request.parent_thread_id == request.thread_id:
         raise UsageError("A thread cannot be its own parent. Use another thread for the child.")
     if above := await host.store.view(request.parent_thread_id):
         if view is None and request.owner is None:
-            return replace(request, owner=above.info.owner)
+            return replace(request, owner=above.info.owner), above.nonce
         if (view.info.owner if view else request.owner) != above.info.owner:
             raise lookup.other_owner(request.parent_thread_id)
-    return request
+    return request, above.nonce if above else ""
 
 
 def _decide(batch: Batch, thread: str | None, decision: Decision, row: PendingRow, now: float) -> None:

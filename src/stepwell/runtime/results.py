@@ -32,7 +32,8 @@ async def wait(host: Host, thread: str, run_id: str) -> RunResult:
                 return _typed(host, await ended(host.store, run), run.agent)
             now, stands = host.store.clock.now(), view.standing
             is_stale = watch.signal.is_set  # The view is older than a session that has just ended.
-            is_at_rest = _tend_branches(host, view, now, is_stale=is_stale)
+            # The thread's own mail comes first, since a message in it may stop the children.
+            is_at_rest = _tend_branches(host, view, now, is_stale=is_stale or view.mail > 0)
             if thread not in host.sessions and _needs_a_session(host, view, now):
                 if not is_stale:
                     host.wake(thread)
@@ -105,6 +106,7 @@ def _resumes_soon(host: Host, view: ThreadView, now: float) -> bool:
 def waiting(view: ThreadView, run: RunInfo) -> RunResult:
     stands = view.standing
     tree = {run.thread: stands} | {x.id: x.standing for x in view.branches if not view.info.root}
+    times = [*(x.resume_at for x in tree.values()), *(item.expires_at for item in view.pending)]
     result = RunResult(
         status="waiting",
         thread=run.thread,
@@ -112,7 +114,7 @@ def waiting(view: ThreadView, run: RunInfo) -> RunResult:
         pending=view.pending,
         awaited=tuple((thread, name) for thread, x in tree.items() for name in x.events),
         error=next((x.error for x in tree.values() if x.error), None),
-        resume_at=min([x.resume_at for x in tree.values() if x.resume_at], default=None),
+        resume_at=min(filter(None, times), default=None),
     )
     usage = sum([x.usage for x in tree.values()], Usage())
     return replace(result, usage=usage) if stands.run_id == run.id else result

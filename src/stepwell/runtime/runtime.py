@@ -20,6 +20,7 @@ from stepwell.kernel.messages import Message
 from stepwell.kernel.model import ToolSchema
 from stepwell.kernel.pending import Decision, Pending
 from stepwell.kernel.request import Messages, OnBusy, Origin, RunMode, RunRequest
+from stepwell.kernel.rules.admission import MAX_WAITING_EVENTS, has_room_for_signal
 from stepwell.kernel.run_result import RunResult
 from stepwell.kernel.standing import ThreadStatus
 from stepwell.kernel.validation import check_id, check_json, check_value
@@ -34,13 +35,13 @@ from stepwell.runtime import (
     intake,
     journal,
     lookup,
-    mailbox,
     removal,
     results,
     snapshots,
     transfer,
     worker,
 )
+from stepwell.runtime.callers import Visit
 from stepwell.runtime.child_events import Event
 from stepwell.runtime.host import Host
 from stepwell.runtime.inbox import InboxReceiver
@@ -166,8 +167,9 @@ class Runtime:
         self, input: RunInput = None, *, agent: AgentSpec | str | None = None, **options: Unpack[RunOptions]
     ) -> RunResult:
         """Start or resume a run, and return when it ends or waits. If the caller stops, the run goes on."""
-        ticket = await self._send(input, agent, options, to_run=True)
-        return await results.wait(self._host, ticket.thread, ticket.run_id)
+        with self._host.callers.visit(self._host.abandon) as visit:
+            ticket = await self._send(input, agent, options, visit)
+            return await results.wait(self._host, ticket.thread, ticket.run_id)
 
     async def stream(
         self,
@@ -178,22 +180,26 @@ class Runtime:
         **options: Unpack[RunOptions],
     ) -> AsyncGenerator[Event, None]:
         """The same as events, ending with the result. With `children`, theirs come too, as `ChildEvent`."""
-        ticket = await self._send(input, agent, options, to_run=True)
-        own = events.of_run(self._host, ticket)
-        source = child_events.among(self._host, own, child_events.heads(ticket.branches)) if children else own
-        async with aclosing(source) as stream:
-            async for event in stream:
-                yield event
+        host = self._host
+        with host.callers.visit(host.abandon) as visit:
+            ticket = await self._send(input, agent, options, visit)
+            own = events.of_run(host, ticket)
+            source = child_events.among(host, own, child_events.heads(ticket.branches)) if children else own
+            async with aclosing(source) as stream:
+                async for event in stream:
+                    visit.is_answered = isinstance(event, RunResult)
+                    yield event
 
     async def submit(
         self, input: RunInput = None, *, agent: AgentSpec | str | None = None, **options: Unpack[RunOptions]
     ) -> str:
         """Return the run's id once the request is durable. A worker, or `result`, then runs it."""
-        return (await self._send(input, agent, options, to_run=False)).run_id
+        return (await self._send(input, agent, options, None)).run_id
 
     async def _send(
-        self, input: RunInput, agent: AgentSpec | str | None, options: Mapping[str, Any], *, to_run: bool
+        self, input: RunInput, agent: AgentSpec | str | None, options: Mapping[str, Any], visit: Visit | None
     ) -> intake.Ticket:
+        """With a `visit`, the caller will wait for the run, and run it here."""
         host = self._host
         named = self._agents.get(agent) if isinstance(agent, str) else agent
         request = _request(input, agent, options, named or next(iter(self._agents.values()), None))
@@ -205,14 +211,16 @@ class Runtime:
             )
         if not isinstance(request.run_inbox, InboxReceiver | None):
             raise UsageError("`run_inbox` must be the receiver from `sender, receiver = open_inbox()`.")
-        return await host.see_through(lambda: self._post(host, request, to_run))
+        return await host.see_through(lambda: self._post(host, request, visit))
 
-    async def _post(self, host: Host, request: RunRequest, to_run: bool) -> intake.Ticket:
-        ticket = await intake.send(host, request, to_run=to_run)
+    async def _post(self, host: Host, request: RunRequest, visit: Visit | None) -> intake.Ticket:
+        ticket = await intake.send(host, request, to_run=visit is not None)
+        if visit:
+            visit.begin(ticket.thread, ticket.run_id)
         if request.run_inbox:
             await request.run_inbox.attach(host, ticket.thread)
         # Even if its last run has ended, a thread may owe a handler.
-        if to_run and (ticket.is_new or await results.is_neglected(host, ticket.thread)):
+        if visit and (ticket.is_new or await results.is_neglected(host, ticket.thread)):
             host.loop.call_soon(host.wake, ticket.thread)  # So that a caller who streams misses no word.
         else:
             host.posted(ticket.thread)
@@ -221,7 +229,10 @@ class Runtime:
     async def result(self, run_id: str) -> RunResult:
         """Wait until the run ends or waits. If nobody is running it and its agent is here, it runs here."""
         run = await lookup.run(self._host.store, run_id)
-        return await results.wait(self._host, run.thread, run.id)
+        with self._host.callers.visit() as visit:
+            if not self._host.workers:  # Else it only watches, and may be anyone.
+                visit.begin(run.thread, run.id)
+            return await results.wait(self._host, run.thread, run.id)
 
     async def cancel(
         self,
@@ -260,8 +271,12 @@ class Runtime:
         check_json("value", value)
         check_value("value", signalled := Signalled(event, value), Signalled, MAX_VALUE_BYTES)
         host = self._host
-        if (await lookup.thread(host.store, thread)).mail >= mailbox.MAX_MAIL:
-            raise ThreadBusy(f"Thread {thread!r} has {mailbox.MAX_MAIL} unread items. Start a worker.")
+        view = await lookup.thread(host.store, thread)
+        if not has_room_for_signal(view.mail + view.standing.signals):
+            raise ThreadBusy(
+                f"Thread {thread!r} has {MAX_WAITING_EVENTS:,} signals or other items that it has not used. "
+                "Start a worker, or send this again when it has fewer."
+            )
         try:
             await host.see_through(lambda: host.post(thread, signalled))
         except Conflict:

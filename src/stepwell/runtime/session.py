@@ -8,6 +8,7 @@ import logging
 from collections import deque
 from collections.abc import Callable, Mapping
 from contextlib import suppress
+from contextvars import Context
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -20,16 +21,18 @@ from stepwell.kernel import inputs as i
 from stepwell.kernel import records as r
 from stepwell.kernel.errors import IllegalInput
 from stepwell.kernel.machine import Kernel
-from stepwell.kernel.standing import Standing, next_tick, standing
+from stepwell.kernel.standing import Standing, standing
 from stepwell.kernel.state import State, request_id
 from stepwell.kernel.values import clean
-from stepwell.runtime import journal, mailbox
+from stepwell.runtime import courier, journal, mailbox
+from stepwell.runtime.callers import Callers
 from stepwell.runtime.crew import Crew
+from stepwell.runtime.hold import Hold
 from stepwell.runtime.performers.loading import Binding
-from stepwell.runtime.performers.tools import inside_tool, left_running, unstarted
+from stepwell.runtime.performers.tools import left_running, unstarted
 from stepwell.runtime.projection import enclose, project
 from stepwell.runtime.watch import Audience, Signal
-from stepwell.stores.protocol import Append, Batch, Claim, Conflict, Fenced, Mail, Store
+from stepwell.stores.protocol import Append, Batch, Claim, Conflict, Fenced, Held, Mail, Store
 
 log = logging.getLogger("stepwell")
 SNAPSHOT_RECORDS = 1000
@@ -38,6 +41,7 @@ _SUSPECT_CRASHES = 2
 _RESULTS = (i.ModelReturned, i.ModelRaised, i.ToolReturned, i.Reconciled, i.HandlerReturned)
 _KEPT = (*_RESULTS, i.StreamMatched, i.ToolSpoke)
 _FOR_THE_AUDIENCE = frozenset({a.FinishRun, a.AbortRun, a.RequestApproval, a.AwaitingResume})
+_LOOKUPS = frozenset({a.LoadAgent, a.CheckCalls})
 _ANSWERS = (*_KEPT, i.ModelStreamed)
 
 
@@ -58,6 +62,7 @@ class Workplace:
     store: Store
     holder: str
     audience: Audience
+    callers: Callers
     quarantine: asyncio.Lock
     wake: Callable[[str], None]
     pass_on: Callable[[str, bool], None]
@@ -69,13 +74,14 @@ class Session:
         self, place: Workplace, thread: str, agents: Mapping[str, AgentSpec], warm: Warm | None
     ) -> None:
         self.thread, self.warm = thread, warm
-        self.crew = Crew(thread, place.store, place.audience, agents, self._deliver, place.wake)
+        self.hold = Hold(place.store, place.holder, thread)
+        self.crew = Crew(thread, place.store, self.hold, place.audience, agents, self._deliver, place.wake)
         self.standing: Standing | None = None
         self.has_mail = self.reopen_after = False
         self._place, self._store = place, place.store
         self._kernel = Kernel()
         self._signal = Signal()
-        self._incarnation = self._epoch = self._head = self._snapshot_seq = 0
+        self._incarnation = self._lost_epoch = self._head = self._snapshot_seq = 0
         self._crashed = self._stopping = self._quarantined = self._must_sync = False
         self._inputs: deque[i.Input] = deque()
         self._never_started: list[i.Input] = []
@@ -95,6 +101,16 @@ class Session:
         self.has_mail = True
         self._signal.set()
 
+    def compare(self, held: Held | None, asked_at: float) -> None:
+        """With what the store says of the thread. If it was taken over, its tools are told to stop."""
+        if held is None:
+            self._lost_epoch = self.hold.epoch
+            self._signal.set()
+        elif held.epoch == self.hold.epoch:
+            self.hold.confirmed_at = max(self.hold.confirmed_at, asked_at)
+        if held and held.has_mail:
+            self.notice_mail()
+
     def stop(self, grace_seconds: float) -> None:
         """Let go of the thread soon, leaving it for another process to continue."""
         self._stopping = True
@@ -107,7 +123,6 @@ class Session:
 
     async def run(self) -> None:
         failures = 0
-        inside_tool.set(False)  # A tool may have started this run, as an independent one.
         try:
             while True:
                 try:
@@ -137,6 +152,8 @@ class Session:
             self._signal.is_set = False  # All that it could stand for is looked at now.
             if self.crew.failure:
                 raise self.crew.failure
+            if self._lost_epoch == self.hold.epoch:
+                raise Fenced
             if self.has_mail and not self._stopping:
                 self.has_mail = False
                 self._take(await self._store.mail(self.thread))
@@ -150,6 +167,9 @@ class Session:
             actions, self._actions = self._actions, []
             for action in actions:
                 self._perform(action)
+            for action in actions:  # Only now, since a run's handlers come after its end.
+                if isinstance(action, a.FinishRun | a.AbortRun):
+                    self._place.callers.ended(action.result.run_id)
             if released:
                 return
             if idle:
@@ -164,13 +184,21 @@ class Session:
         records, actions = self._kernel.feed(replace(event, at=self._store.clock.now()))
         self._records += records
         for action in actions:
-            if at_once and (answer := self.crew.answer_at_once(action)):
+            if (
+                at_once
+                and type(action) in _LOOKUPS
+                and (answer := self._context().run(self.crew.answer_at_once, action))
+            ):
                 self._inputs.append(answer)
             elif type(action) is not a.Noop:
                 self._actions.append(action)
         if type(event) is i.ModelStreamed and self.crew.live and event.action_id == self._request_id():
             self.crew.live.pieces.append(clean(event.text))
             self._place.audience.streamed(self.thread, self.crew.live)
+
+    def _context(self) -> Context:
+        run = self._kernel.state.run or self._kernel.state.last
+        return self._place.callers.context(run.id if run else "", run.terms if run else None)
 
     def _request_id(self) -> str | None:
         run = self._kernel.state.run
@@ -188,12 +216,12 @@ class Session:
 
     async def _commit(self, *, release: bool) -> bool:
         state, after = self._kernel.state, self._kernel.state.seq - len(self._records)
-        append = Append(self.thread, self._place.holder, self._epoch, taken=self._taken)
-        append.entries = journal.to_entries(self._records, after, self._epoch)
+        append = Append(self.thread, self._place.holder, self.hold.epoch, taken=self._taken)
+        append.entries = journal.to_entries(self._records, after, self.hold.epoch)
         # An epoch's first records are synced, so that no epoch, and so no cursor, is ever used twice.
         batch = Batch(sync=bool(self._taken) or (self._must_sync and bool(self._records)), append=append)
         project(self._records, after, append, batch)
-        relatives = enclose(self._actions, self.thread, self._kernel.now, batch)
+        relatives = enclose(await self._addressed(batch), self.thread, self._kernel.now, batch)
         stands = standing(state, self._kernel.now)
         if stands != self.standing or self._taken:
             append.standing = stands
@@ -203,15 +231,17 @@ class Session:
         if (unsaved := state.seq - self._snapshot_seq) >= SNAPSHOT_RECORDS and unsaved >= state.bulk:
             append.snapshot, self._snapshot_seq = journal.to_snapshot(state), state.seq
 
+        began_at = self._store.clock.now()
         released = await self._store.commit(batch)
 
+        self.hold.confirmed_at = began_at
         for thread in dict.fromkeys(relatives) if relatives else ():
             self._place.pass_on(thread, not self.crew.agents)
         self._must_sync &= not batch.sync
         if log.isEnabledFor(logging.INFO):
             self._log()
         if self.crew.trace:
-            self.crew.trace.observe(self._records, state)
+            self._context().run(self.crew.trace.observe, self._records, state)
         joined = r.RequestJoined in map(type, self._records)
         self._records, self._taken = [], []
         # A result that is still being spooled has no record yet, so it stays in hand.
@@ -222,7 +252,7 @@ class Session:
             self.warm = Warm(
                 state,
                 self._incarnation,
-                self._epoch,
+                self.hold.epoch,
                 self._snapshot_seq,
                 self.crew.binding if state.run else None,
             )
@@ -234,6 +264,18 @@ class Session:
         if joined or (append.standing and stands.status != "running"):
             self._place.audience.changed(self.thread)
         return released
+
+    async def _addressed(self, batch: Batch) -> list[a.Action]:
+        """The actions, less any mail whose thread has been deleted, though another may have its id now."""
+        actions = []
+        for action in self._actions:
+            if type(action) is a.SendMail and (meant := action.addressee):
+                view = await self._store.view(action.thread)
+                if view is None or view.info.owner != meant.owner or meant.nonce not in ("", view.nonce):
+                    continue
+                batch.nonces[action.thread] = view.nonce
+            actions.append(action)
+        return actions
 
     def _log(self) -> None:
         for record in self._records:
@@ -255,8 +297,11 @@ class Session:
 
     def _perform(self, action: a.Action) -> None:
         match action:
+            case a.CallHandler():
+                context = self._place.callers.context(action.run_id, action.terms)
+                context.run(self.crew.perform, action, self._kernel.state)
             case _ if type(action) not in _FOR_THE_AUDIENCE:
-                self.crew.perform(action, self._kernel.state)
+                self._context().run(self.crew.perform, action, self._kernel.state)
             case a.FinishRun():
                 self._place.audience.ended(action.result, action.agent)
             case a.AbortRun():
@@ -265,8 +310,9 @@ class Session:
                 self._place.audience.changed(self.thread)
 
     async def _sleep(self) -> None:
-        due = next_tick(self._kernel.state, self._kernel.now)
-        if not await self._signal.wait(None if due is None else max(due - self._store.clock.now(), 0.001)):
+        due = self._kernel.next_tick
+        is_due = due is not None and due <= self._kernel.now  # A model that streams never lets a wait end.
+        if is_due or not await self._signal.wait(due and max(due - self._store.clock.now(), 0.001)):
             self._inputs.append(i.Tick())
 
     async def _open(self) -> bool:
@@ -277,7 +323,8 @@ class Session:
         await self._report_never_started()
         if claim is None:
             return False
-        self._incarnation, self._epoch, self.standing = claim.incarnation, claim.epoch, None
+        self._incarnation, self.standing = claim.incarnation, None
+        self.hold.nonce, self.hold.epoch = claim.nonce, claim.epoch
         # A crash that a doubtful commit did record must not be counted again.
         self._crashed = claim.crashed or (self._crashed and claim.head == self._head)
         self._head = claim.head
@@ -292,6 +339,8 @@ class Session:
         late = [x for x in self._inputs if type(x) is i.ToolReturned and x.action_id not in awaited]
         in_hand = [x for x in self._inputs if isinstance(x, _ANSWERS) and x.action_id in awaited]
         in_hand += left_running(awaited.difference(self.crew.in_flight()))
+        in_hand += [x for x in courier.carried(self._store, claim.nonce) if x.action_id in awaited]
+        self.crew.stop_calls_but(awaited)
         alive = [*self.crew.in_flight(), *(x.action_id for x in in_hand if isinstance(x, _RESULTS))]
         self._inputs = deque(in_hand + late)
         self._feed(i.Opened(self.thread, claim.nonce, self._crashed, tuple(alive)))
@@ -315,7 +364,7 @@ class Session:
     async def _report_never_started(self) -> None:
         """Only if their intents were stored. If not, another holder may have started calls with those ids."""
         seq = self._kernel.state.seq
-        if self._never_started and await self._store.seek(self.thread, self._epoch, seq) == seq:
+        if self._never_started and await self._store.seek(self.thread, self.hold.epoch, seq) == seq:
             self._inputs += self._never_started
         self._never_started = []
 
@@ -346,9 +395,9 @@ class Session:
 
     async def _let_go(self, cause: Exception) -> None:
         """After an error, release the thread as it was last committed. Else nobody could ever take it."""
-        append = Append(self.thread, self._place.holder, self._epoch, release="always")
+        append = Append(self.thread, self._place.holder, self.hold.epoch, release="always")
         with suppress(StoreError, Fenced):
-            while self._epoch:
+            while self.hold.epoch:
                 try:
                     await self._store.commit(Batch(sync=False, append=append))
                     return

@@ -1,5 +1,6 @@
 """A copy of a thread, for a caller to read."""
 
+import sys
 from collections.abc import Mapping
 from dataclasses import dataclass
 from types import MappingProxyType
@@ -14,8 +15,6 @@ from stepwell.stores.protocol import (
     RunInfo,
     Store,
 )
-
-SNAPSHOT_RUNS = 1000
 
 
 @dataclass(frozen=True)
@@ -39,7 +38,7 @@ class ThreadContextSnapshot:
     """All of them, compacted or not: turns that alternate, with tool results opening the user's."""
     latest_run: RunInfo | None
     run_cache: Mapping[str, RunInfo]
-    """The newest runs, by id."""
+    """All its runs, by id."""
     working_set: Mapping[str, Json]
     nodes: Mapping[str, NodeInfo]
     """Of the current run's workflow, else the last one's."""
@@ -58,7 +57,7 @@ class ThreadContextSnapshot:
 async def snapshot(store: Store, thread: str) -> ThreadContextSnapshot:
     view = await lookup.thread(store, thread)
     state, _ = await journal.restore(store, thread, view.head)
-    runs = await store.runs(RunFilter(thread=thread), None, SNAPSHOT_RUNS)
+    runs = await store.runs(RunFilter(thread=thread), None, sys.maxsize)
     latest = state.run or state.last
     return ThreadContextSnapshot(
         thread,

@@ -15,6 +15,7 @@ async def work(host: Host, concurrency: int, until_idle: bool) -> None:
     if not isinstance(concurrency, int) or concurrency < 1:
         raise UsageError(f"concurrency={concurrency!r} is not a positive whole number. Give one, or omit it.")
     host.workers.append(signal := Signal())
+    leave = host.callers.add_worker()
     serving: set[str] = set()  # Threads that a caller waits for here take none of its places.
     try:
         while not host.closed:
@@ -30,6 +31,7 @@ async def work(host: Host, concurrency: int, until_idle: bool) -> None:
             await signal.wait(POLL_SECONDS)
     finally:
         host.workers.remove(signal)
+        leave()
 
 
 async def _start_due(host: Host, serving: set[str], concurrency: int) -> bool:

@@ -18,7 +18,18 @@ from stepwell.kernel.actions import Candidate, CheckCalls, LoadAgent
 from stepwell.kernel.config import Config, Profile, ToolSpec, overlay
 from stepwell.kernel.messages import Message
 from stepwell.kernel.model import ModelFault
-from stepwell.kernel.rules import answers, entry, limits, planning, recovery, setup, sharing, turns, workflows
+from stepwell.kernel.rules import (
+    answers,
+    entry,
+    inheritance,
+    limits,
+    planning,
+    recovery,
+    setup,
+    sharing,
+    turns,
+    workflows,
+)
 from stepwell.kernel.run_result import FINAL_TOOL, Reason
 from stepwell.kernel.scope import Scope
 from stepwell.kernel.state import Call, Run, State
@@ -122,7 +133,7 @@ class Understudy:
             written = check.calls[0].arguments
         try:
             if self._agent.output:
-                self._agent.output.bind(written)
+                self._agent.output.read(written)
         except ValueError as error:
             return str(error)
         return None
@@ -140,7 +151,11 @@ class Understudy:
         candidate = planning.candidate(call)
         if candidate.expected is None and recorded is not None:
             candidate = replace(candidate, expected=self._as_drawn(self._binding, candidate, recorded))
-        checked = await checking.check(self._binding, CheckCalls(_LOOKUP, (candidate,)), self._context)
+        checked = await checking.check(
+            self._binding,
+            CheckCalls(_LOOKUP, (candidate,), inheritance.views(self._state, self._run)),
+            self._context,
+        )
         scope = self._scope(now)
         # Whose turn it is stays as recorded.
         profile = replace(self._state.profile, team=self.profile.team, phases=self.profile.phases)

@@ -12,8 +12,10 @@ from stepwell.kernel.config import EFFECTS
 from stepwell.kernel.messages import Message, ToolResult
 from stepwell.kernel.pending import Answer, Approve, Retry
 from stepwell.kernel.run_result import FINAL_TOOL
-from stepwell.kernel.state import LONGEST_CYCLE_STEPS, Call, Delivery, Note, Run, State
+from stepwell.kernel.state import LONGEST_CYCLE_STEPS, Call, Delivery, Note, Run, State, Unheard
 from stepwell.kernel.values import canonical, digest
+
+_MOST_UNHEARD = 1000
 
 
 def _fix_arguments(call: Call, arguments: dict[str, Any]) -> None:
@@ -30,6 +32,8 @@ def call_started(state: State, record: r.CallStarted) -> None:
     _fix_arguments(call, (on_record or {}) if record.arguments is None else record.arguments)
     call.status, call.twin = "running", record.twin or call.twin
     call.effect = max(call.effect, record.effect, key=EFFECTS.index)
+    for action_id, attempt in state.unheard.items():
+        attempt.was_repeated |= action_id.rpartition(".")[0] in (call.id, call.twin and call.twin.call_id)
     call.attempt += 1
     run.screened = True
 
@@ -53,6 +57,10 @@ def call_faulted(state: State, record: r.CallFaulted) -> None:
     call.status, call.fault = "faulted", record.fault
     call.unknown += (call.attempt,)
     call.vouched = call.reconciled = False
+    if call.effect == "write" and (record.fault.cause == "crash" or record.fault.still_running):
+        state.unheard[call.action_id] = Unheard(call.tool)
+        if len(state.unheard) > _MOST_UNHEARD:
+            del state.unheard[next(iter(state.unheard))]
 
 
 def reconcile_started(state: State, record: r.ReconcileStarted) -> None:
@@ -85,6 +93,7 @@ def call_ended(state: State, record: r.CallEnded) -> None:
         threads.forget_doubt(state, call.twin.call_id)
     if record.doubt:
         threads.keep_doubts(state, (record.doubt,))
+        run.at_stake.add(call.id)
     results = [call.result for call in run.calls.values() if call.result]
     if len(results) == len(run.calls):
         history.append(state, Message("user", tuple(results)))
@@ -92,8 +101,8 @@ def call_ended(state: State, record: r.CallEnded) -> None:
         run.calls = {}
 
 
-def export(state: State, run: Run, exports: dict[str, Any]) -> None:
-    state.working_set.update(exports)
+def export(state: State, run: Run, exports: dict[str, Any], by: str = "") -> None:
+    threads.export(state, exports, by)
     run.exported.update(exports)
     run.evidence.update(exports)
 
@@ -120,11 +129,18 @@ def _count_repeats(run: Run) -> None:
 
 
 def late_result(state: State, record: r.LateResult) -> None:
-    state.working_set.update(record.exports)
+    threads.export(state, record.exports)
     state.inbox.append(Note(notices.message(record.text), settles=record.call_id))
     for key, doubt in state.doubts.items():
         if doubt.call_id == record.call_id:
+            state.unheard.pop(doubt.action_id, None)
             state.doubts[key] = replace(doubt, action_id="")
+
+
+def attempt_heard(state: State, record: r.AttemptHeard) -> None:
+    del state.unheard[record.action_id]
+    if record.is_repeat:
+        state.inbox.append(Note(notices.message(record.text)))
 
 
 def pending_opened(state: State, record: r.PendingOpened) -> None:
@@ -141,6 +157,8 @@ def pending_opened(state: State, record: r.PendingOpened) -> None:
         _fix_arguments(call, item.arguments)
     elif item.kind == "approval":
         call.edit = None  # The person is asked about the arguments from before their edit.
+    if record.twin:
+        run.at_stake.add(record.twin.call_id)
     if item.kind == "question":
         call.memo = record.memo
     if item.kind == "question" or record.request:
@@ -168,3 +186,4 @@ def pending_closed(state: State, record: r.PendingClosed) -> None:
             call.answers += (value,)
         case Retry():
             call.vouched = True
+            run.at_stake -= {opened.twin.call_id} if opened.twin else set()

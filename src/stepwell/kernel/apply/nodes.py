@@ -39,6 +39,7 @@ def nodes_added(state: State, record: r.NodesAdded) -> None:
         run.nodes[node.id] = NodeState(node, key, needs, record.background, is_call=bool(record.key))
     for name, again in record.reopened.items():
         _reopen(run.nodes[name], again, record.background)
+        run.nodes[name].caution = record.cautions.get(name, "")
     run.must_reopen = False
     if record.call_id:
         call = run.calls[record.call_id]
@@ -48,6 +49,7 @@ def nodes_added(state: State, record: r.NodesAdded) -> None:
 
 def _reopen(at: NodeState, again: tuple[int, ...] | None, background: bool) -> None:
     at.status, at.outcome, at.stopped, at.background = "waiting", None, None, background
+    at.unclear, at.unknown_in = 0, None
     if again is None:
         at.items, at.again = [], []
         return
@@ -120,9 +122,14 @@ def node_ended(state: State, record: r.NodeEnded) -> None:
         others = len(list(takewhile(lambda event: event.name != at.node.target, state.events)))
         output = state.events.pop(others).value
     at.status = record.status
-    at.outcome = Outcome(record.status, output, picked.exports if picked else {}, record.error)
+    unknown = record.status != "completed" and any(item and item.unknown for item in at.items)
+    at.outcome = Outcome(record.status, output, picked.exports if picked else {}, record.error, unknown)
+    above = (run.nodes[name].unknown_in for name in at.needs)
+    at.unknown_in = record.node if unknown else next(filter(None, above), None)
     if record.exported:
-        calls.export(state, run, at.outcome.exports)
+        members = state.profile.team.members if state.profile.team else {}
+        by = next((step.target for step in at.node.steps() if step.target in members), "")
+        calls.export(state, run, at.outcome.exports, by)
     if at.is_call and at.background:
         del run.nodes[record.node]
 

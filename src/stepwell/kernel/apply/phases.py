@@ -14,10 +14,23 @@ def phase_begun(state: State, record: r.PhaseBegun) -> None:
     state.inbox.append(Note(notices.message(record.text)))
 
 
+def verdict_unclear(state: State, record: r.VerdictUnclear) -> None:
+    run = state.active_run
+    if record.node:
+        at = run.nodes[record.node]
+        at.items[at.node.times], at.again, at.unclear = None, [at.node.times], at.unclear + 1
+        return
+    run.usage += record.usage
+    run.failures = run.stale_failures = run.crashes = 0
+    run.unclear += 1
+    state.verdicts += 1
+
+
 def milestone_judged(state: State, record: r.MilestoneJudged) -> None:
     run = state.active_run
     run.usage += record.usage
     run.failures = run.stale_failures = run.crashes = 0
+    run.unclear = 0
     state.verdicts += record.verifier == "model"
     if record.passed:
         run.passed.append(record.phase)

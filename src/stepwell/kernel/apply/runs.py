@@ -28,6 +28,7 @@ def _dequeue(state: State, run_id: str) -> r.RequestAccepted:
 def request_joined(state: State, record: r.RequestJoined) -> None:
     state.active_run.joined.append(record.run_id)
     state.restored.discard(record.run_id)
+    state.abandoned.discard(record.run_id)
     turns = _dequeue(state, record.run_id).request.turns
     state.inbox += [Note(message) for message in turns]
     state.active_run.task += _asked_in(turns)
@@ -42,10 +43,17 @@ def _asked_in(turns: Sequence[Message]) -> list[Part]:
 def run_started(state: State, record: r.RunStarted) -> None:
     accepted = _dequeue(state, record.run_id)
     request, turns = accepted.request, accepted.request.turns
-    run = Run(record.run_id, replace(request, messages=(), input=None), input=request.input)
-    run.granted, run.inherited_doubts = accepted.budget, tuple(doubt.call_id for doubt in accepted.doubts)
+    run = Run(record.run_id, replace(request, messages=(), input=None, _as_sent=""), input=request.input)
+    run.granted, run.parent_nonce = accepted.budget, accepted.parent_nonce
+    run.inherited_doubts = {doubt.call_id for doubt in accepted.doubts}
     threads.keep_doubts(state, accepted.doubts)
-    state.working_set.update(request.lineage.working_set if request.lineage else {})
+    if lineage := request.lineage:
+        run.slots, run.allowance, run.shared_doubts = (
+            lineage.slots,
+            lineage.allowance,
+            set(state.doubts_by_call),
+        )
+        threads.export(state, lineage.working_set)
     if request.continue_run_id and (last := state.last):
         _pick_up(run, last, request)
     elif request.input is not None and not request.errand:
@@ -63,7 +71,14 @@ def run_started(state: State, record: r.RunStarted) -> None:
 def _pick_up(run: Run, last: Run, request: RunRequest) -> None:
     if not request.lineage:  # A child starts with new terms, and its parent has counted what it used.
         run.terms = amended(last.terms, request)
-        run.steps, run.usage, run.seconds, run.below = last.steps, last.usage, last.seconds, last.below
+        run.steps, run.carried, run.seconds, run.below = (
+            last.steps,
+            last.total_usage,
+            last.seconds,
+            last.below,
+        )
+        run.parent_nonce = last.parent_nonce
+    run.at_stake = set(last.at_stake)
     if last.continuations and not request.turns:
         run.text, run.text_seqs, run.continuations = last.text, last.text_seqs, 1
     if last.errand and last.errand.status == "unreadable":
@@ -112,6 +127,16 @@ def stalled(state: State, record: r.Stalled) -> None:
     state.active_run.stalled = record
 
 
+def time_spent(state: State, record: r.TimeSpent) -> None:
+    state.active_run.seconds += record.seconds
+
+
+def run_abandoned(state: State, record: r.RunAbandoned) -> None:
+    state.abandoned = (
+        state.abandoned - {record.run_id} if record.is_over else state.abandoned | {record.run_id}
+    )
+
+
 def run_interrupted(state: State, record: r.RunInterrupted) -> None:
     run = state.active_run
     run.stopping, run.request_id = record, None
@@ -129,6 +154,7 @@ def say(state: State, run: Run, text: str) -> None:
 def run_ended(state: State, record: r.RunEnded) -> None:
     run = state.run
     state.restored.discard(record.run_id)
+    state.abandoned.discard(record.run_id)
     if run and run.id == record.run_id:
         run.ended = record
         state.run, state.last = None, run

@@ -4,7 +4,8 @@ from stepwell.kernel import history, notices
 from stepwell.kernel import records as r
 from stepwell.kernel.inputs import Doubt
 from stepwell.kernel.messages import Message
-from stepwell.kernel.state import Note, Run, State
+from stepwell.kernel.state import Export, Note, Run, State
+from stepwell.kernel.values import Json
 
 
 def thread_created(state: State, record: r.ThreadCreated) -> None:
@@ -14,6 +15,7 @@ def thread_created(state: State, record: r.ThreadCreated) -> None:
 def thread_forked(state: State, record: r.ThreadForked) -> None:
     state.agent, state.scoped_from = record.agent, 0
     state.working_set.update(record.working_set)
+    state.shadowed = {key: Export("", value) for key, value in record.shadowed.items()}
     keep_doubts(state, record.doubts)
 
 
@@ -56,6 +58,19 @@ def flush_inbox(state: State) -> None:
         if note.settles:
             forget_doubt(state, note.settles)
     state.inbox.clear()
+
+
+def export(state: State, exports: dict[str, Json], by: str = "") -> None:
+    """`by` is the agent below that made them. What it replaces of another's is kept for the rules."""
+    for key in exports:
+        before = state.exporters.pop(key, "")
+        if not by or (key in state.shadowed and state.shadowed[key].by == by):
+            state.shadowed.pop(key, None)
+        elif key in state.working_set and before != by:
+            state.shadowed.setdefault(key, Export(before, state.working_set[key]))
+        if by:
+            state.exporters[key] = by
+    state.working_set.update(exports)
 
 
 def keep_doubts(state: State, doubts: tuple[Doubt, ...]) -> None:

@@ -3,7 +3,7 @@
 from stepwell.kernel import counting, history
 from stepwell.kernel import records as r
 from stepwell.kernel.apply import runs, threads
-from stepwell.kernel.messages import parse_arguments, with_fractions
+from stepwell.kernel.messages import parse_arguments, with_calls_renamed, with_fractions
 from stepwell.kernel.model import Usage
 from stepwell.kernel.state import Call, Run, State, request_id
 
@@ -65,7 +65,8 @@ def model_replied(state: State, record: r.ModelReplied) -> None:
         _measured(state, record.usage.input_tokens)
         state.counted_until = state.first_turn + len(state.turns)
     if not history.is_blank(message):
-        history.append(state, message)
+        aliases = run.terms.frontend_tools and run.terms.frontend_aliases
+        history.append(state, with_calls_renamed(message, aliases) if aliases else message)
     runs.say(state, run, message.text)
     run.held, run.screened, run.discarded = None, False, 0
     calls = message.calls

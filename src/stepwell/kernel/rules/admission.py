@@ -11,7 +11,7 @@ from stepwell.kernel.errors import IllegalInput
 from stepwell.kernel.inputs import AddMessages, Amended, Fork, Notice, Refuse, Requested
 from stepwell.kernel.messages import Message
 from stepwell.kernel.request import RunRequest, amendments
-from stepwell.kernel.rules import children, ending
+from stepwell.kernel.rules import abandonment, children, ending
 from stepwell.kernel.run_result import Reason
 from stepwell.kernel.scope import Moves, Scope
 from stepwell.kernel.state import Run, State
@@ -20,6 +20,7 @@ from stepwell.kernel.values import as_text
 
 MAX_QUEUED_REQUESTS = 1000
 MAX_INBOX_MESSAGES = 1000
+MAX_WAITING_EVENTS = 1000
 WORKFLOW_IS_BUSY = (
     "The thread's workflow has not finished, and a message would run all of it again. Decide what it waits "
     "for, cancel it, or start the new job on another thread."
@@ -39,20 +40,28 @@ def on_requested(scope: Scope, event: Requested) -> Moves:
         stored = replace(stored, continue_run_id=state.last.id)  # Its parent retries it.
     for ref, size in event.spools.items():
         yield r.TextSpooled(ref, size)
-    accepted = r.RequestAccepted(event.run_id, stored, event.default_agent, event.budget, event.doubts)
+    accepted = r.RequestAccepted(
+        event.run_id, stored, event.default_agent, event.budget, event.doubts, event.parent_nonce
+    )
     yield accepted
     if problem:
         yield from ending.end_queued(scope, accepted, Reason.REJECTED, problem)
 
 
 def has_room(queued: int, request: RunRequest) -> bool:
-    """An urgent request gets into a full queue, within reason."""
+    """Asked before a request is acknowledged, and never after. An urgent one gets into a full queue."""
     return queued < MAX_QUEUED_REQUESTS * (2 if request.on_busy == "interrupt" else 1)
 
 
+def has_room_for_notice(unread: int) -> bool:
+    return unread < MAX_INBOX_MESSAGES
+
+
+def has_room_for_signal(unused: int) -> bool:
+    return unused < MAX_WAITING_EVENTS
+
+
 def _problem_with(state: State, request: RunRequest) -> str | None:
-    if not has_room(len(state.queue), request):
-        return f"The thread has {MAX_QUEUED_REQUESTS} requests queued. Send this one again when it has fewer."
     if (
         request.continue_run_id
         or request.input is not None
@@ -91,8 +100,6 @@ def on_amended(scope: Scope, event: Amended) -> Moves:
 
 def on_notice(scope: Scope, event: Notice) -> Moves:
     state = scope.state
-    if len(state.inbox) >= MAX_INBOX_MESSAGES or len(state.queue) >= MAX_QUEUED_REQUESTS:
-        raise IllegalInput(f"{MAX_INBOX_MESSAGES} messages are waiting for the model already")
     if state.run and state.run.terms.errand and event.in_tree:
         yield from children.relay(state.run, event)
     text = f"[Notice from {event.source}] {event.text}"
@@ -143,13 +150,14 @@ def fork_of(state: State, whole: Sequence[Message]) -> Fork:
         state.turns[0].parts if state.summary else (),
         state.first_turn,
         state.head_parts,
+        {key: export.value for key, export in state.shadowed.items()},
     )
 
 
 def on_fork(scope: Scope, event: Fork) -> Moves:
     if scope.state.seq != 1:
         raise IllegalInput("only a new thread can be a fork")
-    yield r.ThreadForked(event.source, event.agent, event.working_set, event.doubts)
+    yield r.ThreadForked(event.source, event.agent, event.working_set, event.doubts, event.shadowed)
     for ref, size in event.spools.items():  # First, since this thread may be forked at its messages.
         yield r.TextSpooled(ref, size)
     yield r.MessagesAdded(history.mend(scope.state, event.messages), event.message_ids)
@@ -190,14 +198,15 @@ def admit(scope: Scope) -> Moves:
             yield from ending.stop(
                 scope, run, Reason.INTERRUPTED, f"Request {accepted.run_id} interrupted it."
             )
-        elif (
-            on_busy == "steer" and len(state.inbox) < MAX_INBOX_MESSAGES and _can_join(accepted.request, run)
-        ):
+        elif on_busy == "steer" and len(state.inbox) < MAX_INBOX_MESSAGES and _can_join(scope, accepted, run):
             yield r.RequestJoined(accepted.run_id, run.id)
 
 
-def _can_join(request: RunRequest, run: Run) -> bool:
+def _can_join(scope: Scope, accepted: r.RequestAccepted, run: Run) -> bool:
     """A request that names another agent, another parent or other rules needs a run of its own."""
+    request = accepted.request
+    if abandonment.overtakes(scope, run, accepted):
+        return False  # If it joined, a call that the model has asked for already would still come first.
     if run.workflow or request.input is not None:
         return False
     if request.run_mode == "internal_wake":

@@ -3,13 +3,11 @@
 A typed answer comes as JSON text, or as a call of the final tool. Either is taken from any model.
 """
 
-import re
-
-import msgspec
-
+from stepwell.kernel import prose
 from stepwell.kernel import records as r
 from stepwell.kernel.actions import Candidate, CheckCalls
 from stepwell.kernel.inputs import Finding
+from stepwell.kernel.messages import with_fractions
 from stepwell.kernel.rules import closing, ending
 from stepwell.kernel.run_result import FINAL_TOOL, Output, Reason
 from stepwell.kernel.scope import Moves, Scope
@@ -19,7 +17,6 @@ from stepwell.kernel.values import Json, canonical, is_too_deep
 
 OUTPUT_ATTEMPTS = 3
 MAX_CONTINUATIONS = 3
-_FENCED = re.compile(r"```(?:json)?(.*)```", re.S)
 
 
 def is_final(scope: Scope, call: Call) -> bool:
@@ -38,34 +35,52 @@ def needs_check(scope: Scope, run: Run) -> bool:
 def check_text(scope: Scope, run: Run) -> Moves:
     if scope.lookup_id is not None:
         return
-    if (arguments := _as_arguments(scope, run.text)) is None:
-        yield from _reject(scope, run, "it is not JSON")
+    found = _in_text(scope, run.text)
+    if len(found) == 1:
+        yield CheckCalls(scope.new_lookup(), (found[0],))
     else:
-        yield CheckCalls(scope.new_lookup(), (Candidate("", FINAL_TOOL, arguments),))
+        yield from _reject(scope, run, "it holds several JSON values" if found else "it is not JSON")
 
 
-def _as_arguments(scope: Scope, text: str) -> dict[str, Json] | None:
-    text = text.strip()
-    try:
-        value = msgspec.json.decode(fenced[1] if (fenced := _FENCED.fullmatch(text)) else text)
-    except (msgspec.DecodeError, RecursionError):
-        # A bare word will do for an enum.
-        is_wrapped = list((scope.state.profile.output_schema or {}).get("properties", ())) == ["answer"]
-        return {"answer": text} if is_wrapped else None
-    if is_too_deep(value):
-        return None
-    return wrapped(value)
+def _in_text(scope: Scope, text: str) -> list[Candidate]:
+    """The answers that a text may be giving."""
+    fields = (scope.state.profile.output_schema or {}).get("properties", {})
+    only_field = fields["answer"] if list(fields) == ["answer"] else None
+    words = prose.without_thinking(text)
+    if whole := prose.as_json(text) or prose.as_json(words):
+        found = [whole]
+    else:
+        found = [x for x in prose.json_among_words(words) if _may_answer(x.value, only_field)]
+    if not found and only_field is not None and words:  # A bare word will do for an enum.
+        return [Candidate("", FINAL_TOOL, {"answer": words})]
+    return [
+        Candidate("", FINAL_TOOL, value, text=with_fractions(written))
+        if isinstance(value, dict)
+        else Candidate("", FINAL_TOOL, {"answer": value}, text=with_fractions(f'{{"answer":{written}}}'))
+        for value, written in found
+        if not is_too_deep(value)
+    ]
 
 
-def wrapped(value: Json) -> dict[str, Json]:
-    return value if isinstance(value, dict) else {"answer": value}
+def _may_answer(value: Json, only_field: dict[str, Json] | None) -> bool:
+    """If the answer may be any text, then JSON among words is only a part of that text."""
+    if only_field is None:
+        return isinstance(value, dict)
+    choices = only_field.get("anyOf", [only_field])
+    takes_text = any(x.get("type") == "string" and "enum" not in x for x in choices)
+    return not takes_text or (isinstance(value, dict) and list(value) == ["answer"])
+
+
+def as_arguments(value: Json, is_wrapped: bool) -> dict[str, Json]:
+    """A value that no model wrote, in the form of its type's schema. Its own keys mean nothing here."""
+    return value if isinstance(value, dict) and not is_wrapped else {"answer": value}
 
 
 def judge_text(scope: Scope, run: Run, finding: Finding) -> Moves:
     if finding.problem:
         yield from _reject(scope, run, finding.problem)
     else:
-        yield accepted(_as_arguments(scope, run.text) or {}, finding)
+        yield accepted(_in_text(scope, run.text)[0].arguments, finding)
 
 
 def _reject(scope: Scope, run: Run, problem: str) -> Moves:

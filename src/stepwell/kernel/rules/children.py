@@ -5,8 +5,8 @@ from collections.abc import Collection
 from msgspec.structs import replace
 
 from stepwell.kernel import records as r
-from stepwell.kernel.actions import PreemptSubAgents, SendMail
-from stepwell.kernel.graph import FROM_PARENT, Outcome
+from stepwell.kernel.actions import Addressee, PreemptSubAgents, SendMail
+from stepwell.kernel.graph import FROM_PARENT, Ending, Outcome
 from stepwell.kernel.inputs import ChildPleaded, ChildReported, Granted, Notice, Report
 from stepwell.kernel.rules.closing import MAX_EXPORT_BYTES
 from stepwell.kernel.run_result import RunResult
@@ -34,7 +34,7 @@ def on_pleaded(scope: Scope, event: ChildPleaded) -> Moves:
 
 def on_granted(scope: Scope, event: Granted) -> Moves:
     if scope.state.run and scope.state.run.id == event.run_id:
-        yield r.BudgetReceived(event.budget)
+        yield r.BudgetReceived(event.budget, event.slots, event.allowance)
 
 
 def why_stopped(stopping: r.RunInterrupted) -> str:
@@ -58,7 +58,7 @@ def report(state: State, run: Run | None, result: RunResult) -> Report:
         return Report(state.thread, result.run_id, outcome)
     doubts = state.doubts_by_call
     new = tuple(replace(x, action_id="") for x in doubts.values() if x.call_id not in run.inherited_doubts)
-    settled = tuple(call_id for call_id in run.inherited_doubts if call_id not in doubts)
+    settled = tuple(sorted((run.inherited_doubts | run.shared_doubts) - doubts.keys()))
     # A call that succeeded just as its errand was stopped has succeeded all the same.
     if result.status == "completed" or (run.errand and run.errand.status == "done"):
         exports = {key: state.working_set[key] for key in sorted(run.exported)}
@@ -66,8 +66,18 @@ def report(state: State, run: Run | None, result: RunResult) -> Report:
         outcome = Outcome("completed", run.output.value if run.output else run.text, kept)
     else:
         error = _account(run, result.error or "", sorted({doubt.tool for doubt in new}))
-        outcome = Outcome("cancelled" if result.status == "cancelled" else "failed", error=error)
+        status: Ending = "cancelled" if result.status == "cancelled" else "failed"
+        outcome = Outcome(status, error=error, unknown=_is_unknown(state, run))
     return Report(state.thread, run.id, outcome, run.spent, run.usage, run.acted, new, settled)
+
+
+def _is_unknown(state: State, run: Run) -> bool:
+    """A call whose result could not be read has failed its node too, though it ran to its end."""
+    is_unread = bool(
+        run.errand and run.errand.status == "unreadable" and (run.acted or run.terms.continue_run_id)
+    )
+    below = any(at.outcome and at.outcome.unknown for at in run.nodes.values())
+    return is_unread or below or any(call_id in state.doubts for call_id in run.at_stake)
 
 
 def _account(run: Run, error: str, in_doubt: list[str]) -> str:
@@ -89,7 +99,8 @@ def tell_parent(run: Run, text: str) -> Moves:
         in_tree = run.terms.lineage is not None
         source = f"your child {run.terms.errand or run.terms.agent_id}" if in_tree else f"run {run.id}"
         yield r.ParentTold(text)
-        yield SendMail(parent, Notice(text, source, in_tree))
+        addressee = None if in_tree else Addressee(run.terms.owner, run.parent_nonce)
+        yield SendMail(parent, Notice(text, source, in_tree), addressee)
 
 
 def relay(run: Run, notice: Notice) -> Moves:

@@ -32,9 +32,14 @@ def withdraw(call: Call) -> Moves:
         yield r.PendingClosed(call.waiting.item.id, "withdrawn")
 
 
-def shown(success: Success) -> str:
+def shown(success: Success, call: Call | None = None) -> str:
+    """A provider takes no empty result. "Done." would pass for what a read had found."""
     value = (success.exports or None) if success.output is None else success.output
-    return ("" if value is None else as_text(value)) or "Done."
+    if value is not None:
+        return as_text(value) or "[The result is empty.]"
+    if call and call.attempt and call.effect == "read":
+        return "[The result is an image.]" if success.images else "[The result is null.]"
+    return "Done."
 
 
 def read_success(state: State, success: Success, text: str) -> tuple[str, dict[str, Json]]:
@@ -70,7 +75,7 @@ def succeed(scope: Scope, call: Call, success: Success, text: str | None = None)
             return
         yield r.OutputAccepted(Output(value))
         text = "Done."
-    text, exports = read_success(scope.state, success, text or shown(success))
+    text, exports = read_success(scope.state, success, text or shown(success, call))
     yield r.CallEnded(call.id, call.tool, _with_edit(call, text), "done", success.images, exports)
 
 
@@ -92,9 +97,13 @@ def close(scope: Scope, run: Run, call: Call, status: r.CallStatus, text: str) -
             else "Do not repeat it"
         )
         text += f" The outcome is unknown: the call may or may not have taken effect. {advice}."
-        prints, attempt = fingerprints(call, call.arguments), f"{call.id}.{call.unknown[-1]}"
-        doubt = Doubt(call.id, call.tool, effect, prints, call.idempotency_key, attempt, scope.state.thread)
+        doubt = doubt_of(scope.state, call, effect)
     yield r.CallEnded(call.id, call.tool, _with_edit(call, text), status, doubt=doubt, states=states)
+
+
+def doubt_of(state: State, call: Call, effect: Effect) -> Doubt:
+    prints, attempt = fingerprints(call, call.arguments), f"{call.id}.{call.unknown[-1]}"
+    return Doubt(call.id, call.tool, effect, prints, call.idempotency_key, attempt, state.thread)
 
 
 def _with_edit(call: Call, text: str) -> str:

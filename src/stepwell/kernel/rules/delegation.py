@@ -3,6 +3,7 @@
 from collections.abc import Callable
 
 import msgspec
+from msgspec.structs import replace
 
 from stepwell.kernel import bindings, graph_check
 from stepwell.kernel import records as r
@@ -13,7 +14,7 @@ from stepwell.kernel.graph import FROM_PARENT, GATE_SUFFIX, INPUT, Node
 from stepwell.kernel.inputs import Notice
 from stepwell.kernel.memory import MEMORY_TOOLS
 from stepwell.kernel.results import Success
-from stepwell.kernel.rules import children, closing, graph, locks, milestones, waiting
+from stepwell.kernel.rules import children, closing, graph, locks, milestones, retrying, waiting
 from stepwell.kernel.scope import Moves, Scope
 from stepwell.kernel.state import Call, Run
 from stepwell.kernel.values import Json
@@ -71,14 +72,14 @@ def _plan(scope: Scope, run: Run, call: Call, arguments: Arguments) -> Moves:
             raise UsageError(
                 f"Only a node that has ended without completing can be retried, not {name!r:.80}."
             )
-    reopened = graph.to_reopen(run, arguments["retry"])
-    if not nodes and not reopened:
+    added = replace(retrying.again(run, arguments["retry"]), nodes=nodes)
+    if not nodes and not added.reopened:
         raise UsageError("Give `nodes` to run, or name failed ones in `retry`.")
     if arguments["background"]:
-        yield r.NodesAdded(nodes, reopened, background=True)
+        yield replace(added, background=True)
         yield from closing.settle(call, "done", "The nodes are at work. You will be told as each ends.")
     else:
-        yield r.NodesAdded(nodes, reopened, call.id)
+        yield replace(added, call_id=call.id)
 
 
 def _unended(run: Run, name: str) -> str:

@@ -1,10 +1,9 @@
 """Cancelling a run, and ending one."""
 
 from stepwell.kernel import records as r
-from stepwell.kernel.actions import AbortRun, FinishRun, SendMail, StopWork
+from stepwell.kernel.actions import AbortRun, Addressee, FinishRun, SendMail, StopWork
 from stepwell.kernel.errors import IllegalInput
 from stepwell.kernel.inputs import Cancel, ChildReported, Notice
-from stepwell.kernel.request import RunRequest
 from stepwell.kernel.rules import children, closing, handlers
 from stepwell.kernel.run_result import Reason, RunResult, UnknownCall
 from stepwell.kernel.scope import Moves, Scope, enter, park, route
@@ -100,7 +99,7 @@ def end(scope: Scope, run: Run, reason: Reason, error: str | None, via: LoopStat
         run.id, reason, error, run.usage, run.text_seqs, notify, output_seq, unknown, states=states
     )
     yield ended
-    yield from _report(scope, run, run.terms, result_of(scope.state.thread, ended, run.text, output), reason)
+    yield from _report(scope, run, result_of(scope.state.thread, ended, run.text, output), reason)
 
 
 def end_queued(scope: Scope, accepted: r.RequestAccepted, reason: Reason, error: str) -> Moves:
@@ -108,15 +107,17 @@ def end_queued(scope: Scope, accepted: r.RequestAccepted, reason: Reason, error:
     notify = handlers.wanted(scope.state, scope.state.agent_for(accepted), "on_finished")
     ended = r.RunEnded(accepted.run_id, reason, error, notify=notify)
     yield ended
-    yield from _report(scope, None, accepted.request, result_of(scope.state.thread, ended, ""), reason)
+    yield from _report(scope, accepted, result_of(scope.state.thread, ended, ""), reason)
 
 
-def _report(scope: Scope, run: Run | None, terms: RunRequest, result: RunResult, reason: Reason) -> Moves:
+def _report(scope: Scope, ended: Run | r.RequestAccepted, result: RunResult, reason: Reason) -> Moves:
+    run, terms = (ended, ended.terms) if isinstance(ended, Run) else (None, ended.request)
     if terms.parent_thread_id and terms.lineage:
         yield SendMail(terms.parent_thread_id, ChildReported(children.report(scope.state, run, result)))
     elif terms.parent_thread_id:
         text = f"The run is {result.status}: {result.error or as_text(result.output)}"
-        yield SendMail(terms.parent_thread_id, Notice(text, f"run {result.run_id}"))
+        notice = Notice(text, f"run {result.run_id}")
+        yield SendMail(terms.parent_thread_id, notice, Addressee(terms.owner, ended.parent_nonce))
     if result.status == "cancelled" or reason in _FAULTS:
         yield AbortRun(result.error or "", result)
     else:

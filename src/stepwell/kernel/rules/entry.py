@@ -23,19 +23,19 @@ def is_structured(text: str) -> bool:
     return text.lstrip().startswith(("{", "["))
 
 
-def _read(text: str, schema: Json, *, any_json: bool) -> Json:
+def _read(text: str, schema: Json, *, is_wrapped: bool, any_json: bool) -> Json:
     """The object or list that a text spells, else the text. Only a type can say that `42` is a number."""
-    fields = schema.get("properties", {})
-    wants_text = list(fields) == ["answer"] and fields["answer"].get("type") == "string"
+    if is_wrapped and schema["properties"]["answer"].get("type") == "string":
+        return text
     with suppress(msgspec.DecodeError, RecursionError):
         if (any_json or is_structured(text)) and not is_too_deep(value := msgspec.json.decode(text)):
-            # A type that is text has the same schema as an object with that one field.
-            is_whole = isinstance(value, dict) and list(value) == ["answer"]
-            return text if wants_text and not is_whole else value
+            return value
     return text
 
 
-def with_text_as_input(request: RunRequest, *, is_workflow: bool, schema: Json) -> RunRequest:
+def with_text_as_input(
+    request: RunRequest, *, is_workflow: bool, schema: Json, is_wrapped: bool
+) -> RunRequest:
     """For the command and the server, where text may be all that a client can send.
 
     The last message becomes the input if it is JSON, and so does a workflow's only message if it is not.
@@ -48,7 +48,7 @@ def with_text_as_input(request: RunRequest, *, is_workflow: bool, schema: Json) 
     if request.continue_run_id or not all(isinstance(x, Text) for x in last.parts) or not last.text.strip():
         return request
     text = clean(last.text)
-    value = _read(text, schema, any_json=is_workflow and bool(schema))
+    value = _read(text, schema, is_wrapped=is_wrapped, any_json=is_workflow and bool(schema))
     is_json = value not in (text, None)
     if is_json or (value == text and is_workflow and len(request.turns) == 1):
         return replace(request, messages=(), input=value)
@@ -78,10 +78,14 @@ def _check(scope: Scope, run: Run, config: Config) -> Moves:
         error = "The message is too long to be a workflow's input. Send it as `RunRequest(input=...)`."
         yield from ending.end(scope, run, Reason.INVALID_INPUT, error)
     elif not config.input_schema:
-        yield r.InputAccepted(_read(text, {}, any_json=False) if run.input is None else None)
+        yield r.InputAccepted(
+            _read(text, {}, is_wrapped=False, any_json=False) if run.input is None else None
+        )
     elif scope.lookup_id is None:
-        value = _read(text, config.input_schema, any_json=True) if run.input is None else run.input
-        yield CheckCalls(scope.new_lookup(), (Candidate(INPUT_CHECK, INPUT_CHECK, answers.wrapped(value)),))
+        if (value := run.input) is None:
+            value = _read(text, config.input_schema, is_wrapped=config.wraps_input, any_json=True)
+        arguments = answers.as_arguments(value, config.wraps_input)
+        yield CheckCalls(scope.new_lookup(), (Candidate(INPUT_CHECK, INPUT_CHECK, arguments),))
 
 
 def judge(scope: Scope, run: Run, finding: Finding) -> Moves:

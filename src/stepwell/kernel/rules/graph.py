@@ -1,22 +1,21 @@
 """Moves a run's nodes. Each starts the moment that those it needs have ended."""
 
-from collections.abc import Collection
-
 from stepwell.kernel import records as r
 from stepwell.kernel.graph import Outcome
 from stepwell.kernel.results import Success
-from stepwell.kernel.rules import children, closing, shapes, sharing, spawning, spooling
+from stepwell.kernel.rules import children, closing, places, shapes, spawning, spooling
 from stepwell.kernel.rules.shapes import Verdict
 from stepwell.kernel.scope import Moves, Scope
 from stepwell.kernel.state import Call, NodeState, Run
 from stepwell.kernel.values import Json, as_text
+from stepwell.kernel.verdicts import MAX_UNCLEAR
 
 _LISTED_FAILURES = 20
 
 
 def advance(scope: Scope, run: Run) -> Moves:
     if not run.stopping:
-        yield from sharing.answer_pleas(scope, run)  # Work that has begun comes before new work.
+        yield from places.answer_pleas(scope, run)  # Work that has begun comes before new work.
     seq = 0
     while seq != scope.state.seq:
         seq = scope.state.seq
@@ -42,12 +41,15 @@ def _move(scope: Scope, run: Run, at: NodeState) -> Moves:
         elif unmet and not at.node.partial:
             spoilt = next((name for name, outcome in unmet.items() if is_spoilt(outcome)), None)
             yield from _end(scope, run, at, Verdict("skipped", spoilt and f"Node {spoilt} did not complete."))
+        elif unknown := _unknown_that_it_would_misread(run, at):
+            error = f"Node {unknown} may or may not have taken effect."
+            yield from _end(scope, run, at, Verdict("skipped", error))
         else:
             seconds = at.node.timeout_seconds
             yield r.NodeStarted(
                 at.node.id,
                 scope.after(seconds) if seconds else None,
-                bool(at.items) and _follows_a_map(run, at),
+                bool(at.items) and follows_a_map(run, at),
             )
     if at.status == "running" and not at.running:
         is_event = at.node.kind == "event"
@@ -55,8 +57,25 @@ def _move(scope: Scope, run: Run, at: NodeState) -> Moves:
             yield from _end(scope, run, at, Verdict("cancelled", stopped))
         elif is_event:
             yield from _await_event(scope, run, at)
+        elif stopped is None and _asks_its_judge_again(scope, at):
+            yield r.VerdictUnclear(node=at.node.id)
         elif not shapes.remaining(at):
             yield from _end(scope, run, at, shapes.verdict(at))
+
+
+def _unknown_that_it_would_misread(run: Run, at: NodeState) -> str | None:
+    """A missing value reads as a failure. Only what sums up a map's items, or goes through them, is safe."""
+    for unknown in filter(None, (run.nodes[name].unknown_in for name in at.needs)):
+        is_safe = at.node.kind == "reduce" or follows_a_map(run, at)
+        if not (is_safe and run.nodes[unknown].node.kind == "map"):
+            return unknown
+    return None
+
+
+def _asks_its_judge_again(scope: Scope, at: NodeState) -> bool:
+    """A judge that is a tool would only give the same again."""
+    is_agent = scope.state.profile.team is not None and at.node.judge in scope.state.profile.team.members
+    return is_agent and at.unclear + 1 < MAX_UNCLEAR and shapes.judge_is_unclear(at)
 
 
 def is_spoilt(outcome: Outcome) -> bool:
@@ -109,21 +128,7 @@ def _answer(scope: Scope, run: Run, call: Call) -> Moves:
     )
 
 
-def to_reopen(run: Run, names: Collection[str]) -> dict[str, tuple[int, ...] | None]:
-    """These, and what they held up. Nothing that completed runs again but a reduce, which has no effects."""
-    reopened: dict[str, tuple[int, ...] | None] = {}
-    for name, at in run.nodes.items():
-        follows = not reopened.keys().isdisjoint(at.needs)
-        if at.outcome is None or not (follows or name in names):
-            continue
-        if at.node.kind == "reduce" and (follows or is_spoilt(at.outcome)):
-            reopened[name] = None
-        elif is_spoilt(at.outcome) or (follows and _follows_a_map(run, at)):
-            reopened[name] = shapes.to_repeat(at) if at.has_spawned else None
-    return reopened
-
-
-def _follows_a_map(run: Run, at: NodeState) -> bool:
+def follows_a_map(run: Run, at: NodeState) -> bool:
     """Then its list can only gain items. In any other, a changed item would pass for a new one."""
     maps = [f"${{{name}}}" for name in at.needs if run.nodes[name].node.kind == "map"]
     return at.node.kind == "map" and at.node.over in maps

@@ -1,39 +1,38 @@
-"""What a child gets from its parent: the terms that it is held to, the working set, and calls in doubt."""
+"""What a child gets from its parent: the terms that it is held to, and the working set."""
 
-from msgspec.structs import replace
-
-from stepwell.kernel.graph import Lineage
-from stepwell.kernel.inputs import Doubt
+from stepwell.kernel.graph import Lineage, View
 from stepwell.kernel.request import RunRequest
-from stepwell.kernel.rules import locks, sharing
-from stepwell.kernel.rules.doubts import is_restored
+from stepwell.kernel.rules import doubts, locks, sharing, timing
 from stepwell.kernel.scope import Scope
-from stepwell.kernel.state import Run, State
+from stepwell.kernel.state import NodeState, Run, State
 from stepwell.kernel.values import Json
 
-MAX_INHERITED_DOUBTS = 1000
 MAX_INHERITED_VALUE_CHARACTERS = 4000
 MAX_INHERITED_CHARACTERS = 32_000
 
 
-def request(scope: Scope, run: Run, target: str, by_errand: bool, slots: int, background: bool) -> RunRequest:
+def request(scope: Scope, run: Run, at: NodeState, target: str, by_errand: bool, slots: int) -> RunRequest:
     state, terms = scope.state, run.terms
-    above = terms.lineage or Lineage(root=state.thread)
-    values = _small_values(state)
-    withheld = [key for key in {**dict.fromkeys(above.withheld), **state.working_set} if key not in values]
+    above = terms.lineage or Lineage(root=state.thread, root_run_id=run.id)
+    own = _small(View(len(above.agents), state.working_set, above.withheld))
+    passed_on = [*map(_small, views(state, run)), own]
+    is_uniform = all((view.values, view.withheld) == (own.values, own.withheld) for view in passed_on[:-1])
     lineage = Lineage(
         root=above.root,
+        root_run_id=above.root_run_id,
         agents=above.agents if by_errand else (*above.agents, terms.agent_id or ""),
         tool=target if by_errand else "",
         depth=sharing.depth(state, run) - (not by_errand),
         slots=slots,
         locked=(*above.locked, *locks.locked(state, run)),
-        background=background,
+        background=at.background and at.is_call,
         needs_price=above.needs_price or scope.limits.cost is not None,
         pending_seconds=scope.limits.pending_seconds,
-        working_set=values,
-        withheld=tuple(withheld),
-        restored=is_restored(state, run),
+        working_set=own.values,
+        withheld=own.withheld,
+        views=() if is_uniform else tuple(passed_on),
+        caution=at.caution or doubts.caution(state, run),
+        allowance=timing.allowance(scope, run),
     )
     return RunRequest(
         agent_id=terms.agent_id if by_errand else target,
@@ -50,14 +49,29 @@ def request(scope: Scope, run: Run, target: str, by_errand: bool, slots: int, ba
     )
 
 
-def _small_values(state: State) -> dict[str, Json]:
-    """Each child stores its copy, so the list that a map goes through must not be among them."""
+def views(state: State, run: Run) -> tuple[View, ...]:
+    """What rules read beside the thread's working set, so that no export from below can lift one."""
+    lineage = run.terms.lineage
+    found: tuple[View, ...] = ()
+    if lineage:
+        found = lineage.views or tuple(
+            View(depth, lineage.working_set, lineage.withheld) for depth in range(len(lineage.agents))
+        )
+    if not state.shadowed:
+        return found
+    values = state.working_set | {key: export.value for key, export in state.shadowed.items()}
+    return (*found, View(len(lineage.agents), values, lineage.withheld) if lineage else View(0, values))
+
+
+def _small(view: View) -> View:
+    """Each child stores its copy, so the list that a map goes through must not be among the values."""
     values, room = {}, MAX_INHERITED_CHARACTERS
-    for key, value in reversed(state.working_set.items()):
+    for key, value in reversed(view.values.items()):
         most = min(room, MAX_INHERITED_VALUE_CHARACTERS)
         if (left := _room_after(value, most - len(key))) >= 0:
             values[key], room = value, room - (most - left)
-    return values
+    withheld = [key for key in {**dict.fromkeys(view.withheld), **view.values} if key not in values]
+    return View(view.depth, values, tuple(withheld))
 
 
 def _room_after(value: Json, room: int) -> int:
@@ -68,9 +82,3 @@ def _room_after(value: Json, room: int) -> int:
         if (room := _room_after(item, room)) < 0:
             break
     return room - 1
-
-
-def doubts(state: State, tool: str | None) -> tuple[Doubt, ...]:
-    """Those about one tool, or all."""
-    found = [doubt for doubt in state.doubts_by_call.values() if tool in (None, doubt.tool)]
-    return tuple(replace(doubt, action_id="") for doubt in found[-MAX_INHERITED_DOUBTS:])

@@ -15,8 +15,8 @@ _WARNING = (
 def exceeded(run: Run, limits: Limits) -> tuple[Reason, str] | None:
     for reason, name, used, limit in (
         (Reason.STEP_LIMIT, "steps", run.steps, limits.steps),
-        (Reason.TOKEN_LIMIT, "tokens", run.usage.total_tokens, limits.tokens),
-        (Reason.COST_LIMIT, "cost", run.usage.cost or 0.0, limits.cost),
+        (Reason.TOKEN_LIMIT, "tokens", run.total_usage.total_tokens, limits.tokens),
+        (Reason.COST_LIMIT, "cost", run.total_usage.cost or 0.0, limits.cost),
         (Reason.TIME_LIMIT, "seconds", run.seconds, limits.seconds),
         (Reason.REPEAT_LIMIT, "repeats", run.repeats if run.warned else 0, limits.repeats),
     ):

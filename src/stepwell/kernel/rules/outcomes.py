@@ -17,7 +17,7 @@ from stepwell.kernel.results import (
 )
 from stepwell.kernel.rules import children, closing, spooling, waiting
 from stepwell.kernel.scope import Moves, Scope, enter
-from stepwell.kernel.state import Call, Run
+from stepwell.kernel.state import Call, Run, State
 from stepwell.kernel.states import LoopState
 
 TOOL_RETRIES = 3
@@ -40,8 +40,27 @@ def on_returned(scope: Scope, event: ToolReturned) -> Moves:
         # A late result. "Nothing happened" settles the call only if no other attempt is in doubt.
         sole = call.unknown == (call.attempt,) and not isinstance(outcome, Fault)
         if _acted(outcome) or sole:
+            yield from [r.AttemptHeard(event.action_id)] if event.action_id in scope.state.unheard else ()
             yield from closing.withdraw(call)
             yield from _take(scope, run, call, outcome)
+    if event.action_id in scope.state.unheard:
+        yield from _put_on_record(scope.state, event)
+
+
+def _put_on_record(state: State, event: ToolReturned) -> Moves:
+    """The call has gone on without this attempt. If both acted, this is the only trace of it."""
+    attempt, outcome = state.unheard[event.action_id], event.outcome
+    opening = f"[Notice] An attempt at {attempt.tool} that had been given up has ended."
+    if not _acted(outcome):
+        if not isinstance(outcome, Fault):
+            yield r.AttemptHeard(event.action_id, f"{opening} It had no effect.")
+        return
+    said = closing.shown(outcome) if isinstance(outcome, Success) else getattr(outcome, "message", "")
+    twice = (
+        " The call was also made again, so it may have taken effect twice." if attempt.was_repeated else ""
+    )
+    text = f"{opening} It took effect.{twice} Its result: {said[: closing.MAX_RESULT_CHARACTERS]}"
+    yield r.AttemptHeard(event.action_id, text, attempt.was_repeated)
 
 
 def _acted(outcome: Outcome) -> bool:

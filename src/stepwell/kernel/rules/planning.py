@@ -14,6 +14,7 @@ from stepwell.kernel.rules import (
     delegation,
     doubts,
     entry,
+    inheritance,
     locks,
     remembering,
     setup,
@@ -34,6 +35,9 @@ def plan(scope: Scope, run: Run) -> Moves:
     """Ask for a check of the calls whose turn it is, and sum the calls up in the loop state."""
     # All are checked at first, so that a person sees every approval of the step at once.
     due = startable(scope, run) if run.screened else [c for c in run.calls.values() if c.status == "queued"]
+    if due and run.is_resting:
+        scope.wants.add("call")
+        due = []
     statuses = {call.status for call in run.calls.values()}
     if "running" in statuses:
         summary = LoopState.TOOL_EXECUTION
@@ -51,7 +55,12 @@ def plan(scope: Scope, run: Run) -> Moves:
         if due or "faulted" in statuses:
             yield from setup.load(scope, run)
     elif due and scope.lookup_id is None:
-        yield CheckCalls(scope.new_lookup(), tuple([candidate(call) for call in due]))
+        yield check(scope, run, due)
+
+
+def check(scope: Scope, run: Run, calls: list[Call]) -> CheckCalls:
+    views = inheritance.views(scope.state, run)
+    return CheckCalls(scope.new_lookup(), tuple([candidate(call) for call in calls]), views)
 
 
 def startable(scope: Scope, run: Run) -> list[Call]:
@@ -208,8 +217,7 @@ def _start(scope: Scope, run: Run, call: Call, arguments: dict[str, Json]) -> Mo
         reason = f"An earlier call of {call.tool} with these arguments may or may not have taken effect."
         yield from waiting.open_item(scope, run, call, "uncertain", reason, arguments, twin=twin)
         return
-    if doubts.original_may_have_made(scope.state, run, call, effect):
-        reason = f"This run was restored from a backup, and the original may have called {call.tool} since."
+    if reason := doubts.why_ask(scope.state, run, call, effect):
         yield from waiting.open_item(scope, run, call, "uncertain", reason, arguments, twin=twin)
         return
     on_record = call.written if call.arguments is None else call.arguments

@@ -6,6 +6,7 @@ from stepwell.kernel import records as r
 from stepwell.kernel.actions import LoadAgent
 from stepwell.kernel.config import DEFAULT_LIMITS, Config, Limits, Overrides, Profile, ToolSpec, overlay
 from stepwell.kernel.inputs import AgentFailed, AgentLoaded
+from stepwell.kernel.model import name_for_model
 from stepwell.kernel.rules import ending
 from stepwell.kernel.run_result import FINAL_TOOL, Reason
 from stepwell.kernel.scope import Moves, Scope, route
@@ -31,7 +32,7 @@ def on_loaded(scope: Scope, event: AgentLoaded) -> Moves:
     models = [*_models(run, config), *(phase.judge for phase in config.phases if phase.judge)]
     lineage, has_model = run.terms.lineage, not (run.terms.errand or config.team.is_workflow)
     needs_price = has_model and (_limits(run, config).cost is not None or (lineage and lineage.needs_price))
-    if shadowed := [schema.name for schema in run.terms.frontend_tools if schema.name in names]:
+    if shadowed := [x.name for x in run.terms.frontend_tools if name_for_model(x.name) in names]:
         yield from _cannot_load(scope, run, shadowing(shadowed[0]))
     elif needs_price and (unpriced := [name for name in models if name not in config.priced]):
         problem = (
@@ -53,7 +54,8 @@ def configure(scope: Scope, run: Run, config: Config) -> Moves:
     offered = {"always": True, "after_spool": has_spools, "after_archive": has_archive}
     scope.tools = {spec.schema.name: spec for spec in config.tools if offered[spec.offered]}
     # The client runs its own tools all at once.
-    scope.tools |= {schema.name: ToolSpec(schema, "read") for schema in run.terms.frontend_tools}
+    for schema in run.terms.frontend_tools:
+        scope.tools[schema.name] = ToolSpec(replace(schema, name=name_for_model(schema.name)), "read")
     profile, old = _profile(run, config, scope.tools), asdict(scope.state.profile)
     if changes := {name: value for name, value in asdict(profile).items() if value != old[name]}:
         yield r.Configured(content_digest(profile), Profile(**changes))

@@ -1,11 +1,10 @@
 """What each kind of node does: which children it starts, and what their outcomes add up to."""
 
-import re
 from contextlib import suppress
 from functools import partial
 from typing import NamedTuple
 
-from stepwell.kernel import bindings
+from stepwell.kernel import bindings, verdicts
 from stepwell.kernel.graph import MAX_MAP_ITEMS, Ending, Outcome, Step
 from stepwell.kernel.state import NodeState
 from stepwell.kernel.values import Json, as_text
@@ -103,6 +102,12 @@ def _template(at: NodeState) -> Step:
     return (_case(at) if at.node.kind == "branch" else None) or next(at.node.steps())
 
 
+def names_only(at: NodeState, index: int, argument: str) -> bool:
+    """Whether the node's input is written as an object with this one key."""
+    template = None if _is_judge(at, index) else _template(at).input
+    return isinstance(template, dict) and list(template) == [argument]
+
+
 def input_of(at: NodeState, index: int, *, is_agent: bool) -> Json:
     """Raises `Unbound`."""
     if not _is_judge(at, index):
@@ -110,6 +115,8 @@ def input_of(at: NodeState, index: int, *, is_agent: bool) -> Json:
     answers = [item.output for item in at.items[: at.node.times] if item and _is_completed(item)]
     if not is_agent:
         return {"candidates": answers}
+    if at.unclear:  # It is on the same thread, so it has the answers already.
+        return f"That was unclear. Reply with one number from 0 to {len(answers) - 1}, and nothing else."
     listed = "\n\n".join(f"Answer {number}:\n{as_text(answer)}" for number, answer in enumerate(answers))
     return _JUDGE.format(as_text(input_of(at, 0, is_agent=True)), listed)
 
@@ -150,11 +157,19 @@ def _of_map(at: NodeState) -> Verdict:
 
 
 def _of_judge(at: NodeState, choice: Json) -> Verdict:
-    candidates, found = _candidates(at), re.search(r"-?[0-9]{1,9}", as_text(choice))
-    if found and 0 <= int(found[0]) < len(candidates):
-        return Verdict("completed", pick=candidates[int(found[0])])
+    candidates = _candidates(at)
+    if (number := verdicts.of_candidates(choice, len(candidates))) is not None:
+        return Verdict("completed", pick=candidates[number])
     said = as_text(choice)
-    return Verdict("failed", f"The judge gave no number from 0 to {len(candidates) - 1}, but: {said:.200}")
+    return Verdict(
+        "failed", f"The judge gave no clear number from 0 to {len(candidates) - 1}, but: {said:.200}"
+    )
+
+
+def judge_is_unclear(at: NodeState) -> bool:
+    if at.node.kind != "best_of" or len(at.items) <= at.node.times:
+        return False
+    return _is_completed(at.items[-1]) and verdict(at).status == "failed"
 
 
 def to_repeat(at: NodeState) -> tuple[int, ...]:

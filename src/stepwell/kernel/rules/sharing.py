@@ -11,7 +11,7 @@ from stepwell.kernel import records as r
 from stepwell.kernel.actions import SendMail
 from stepwell.kernel.budget import Budget, Plea, Want
 from stepwell.kernel.config import TREE_LIMITS, Limits, overlay
-from stepwell.kernel.inputs import ChildPleaded, Granted
+from stepwell.kernel.inputs import ChildPleaded
 from stepwell.kernel.rules.limits import reached
 from stepwell.kernel.run_result import Reason
 from stepwell.kernel.scope import Moves, Scope
@@ -38,8 +38,11 @@ def limits(state: State, run: Run) -> Limits:
 
 
 def slots(state: State, run: Run) -> int:
+    """A child that rests has none, but goes by those that it started with to tell what it would do."""
     lineage = run.terms.lineage
-    return min(limits(state, run).concurrency or _ENDLESS, lineage.slots if lineage else _ENDLESS)
+    return min(
+        limits(state, run).concurrency or _ENDLESS, run.slots or (lineage.slots if lineage else _ENDLESS)
+    )
 
 
 def depth(state: State, run: Run) -> int:
@@ -70,41 +73,35 @@ def free(state: State, run: Run) -> Budget:
 
 
 def holds_up(scope: Scope, run: Run, want: Want) -> bool:
-    if applies(scope.state, run) and free(scope.state, run).lacking(want):
+    if run.is_resting or (applies(scope.state, run) and free(scope.state, run).lacking(want)):
         scope.wants.add(want)
         return True
     return False
 
 
-def answer_pleas(scope: Scope, run: Run) -> Moves:
-    for thread, held in run.children.items():
-        if held.plea is None:
-            continue
-        left = free(scope.state, run)
-        if left.covers_any(held.plea.wants):
-            budget = left.share(len(run.children) + 1)
-            yield r.BudgetGranted(thread, budget)
-            yield SendMail(thread, Granted(held.child.run_id, budget))
-        else:
-            scope.wants.update(held.plea.wants)
+def unused(run: Run) -> Budget:
+    return Budget() if run.granted is None else run.granted - _committed(run)
 
 
 def plead(scope: Scope, run: Run) -> Moves:
     """Ask the parent for what the run's own limits would allow."""
-    own, parent = _cap(limits(scope.state, run)) - _committed(run), run.terms.parent_thread_id
+    own = _cap(limits(scope.state, run)) - _committed(run)
     wants = tuple(sorted(want for want in scope.wants if not own.lacking(want)))
     # With a lookup out, it would give back the very grant that it is about to use.
-    if run.granted is None or parent is None or not wants or scope.lookup_id:
+    if not run.terms.lineage or not wants or scope.lookup_id:
         return
     blocked = _is_blocked(run)
     if run.plea is None or (run.plea.wants, run.plea.blocked) != (wants, blocked):
-        plea = Plea(wants, run.granted - _committed(run), blocked, run.grants)
-        yield r.BudgetAsked(plea)
-        yield SendMail(parent, ChildPleaded(scope.state.thread, run.id, plea))
+        yield from send(scope, run, Plea(wants, unused(run), blocked, run.grants))
+
+
+def send(scope: Scope, run: Run, plea: Plea) -> Moves:
+    yield r.BudgetAsked(plea)
+    yield SendMail(run.terms.parent_thread_id or "", ChildPleaded(scope.state.thread, run.id, plea))
 
 
 def _is_blocked(run: Run) -> bool:
-    return run.parked and all(held.plea and held.plea.blocked for held in run.children.values())
+    return run.parked and len(run.pleas) == len(run.children) and all(x.blocked for x in run.pleas.values())
 
 
 def exhausted(scope: Scope, run: Run) -> tuple[Reason, str] | None:

@@ -13,6 +13,7 @@ from stepwell.kernel.graph import ASK_TOOL, FROM_PARENT, GATE_SUFFIX, MAX_VALUE_
 from stepwell.kernel.inputs import Notice
 from stepwell.kernel.request import RunRequest
 from stepwell.kernel.rules import inheritance, locks, shapes, sharing
+from stepwell.kernel.rules.doubts import passed_down
 from stepwell.kernel.scope import Moves, Scope
 from stepwell.kernel.state import NodeState, Run
 from stepwell.kernel.values import Json, as_text, canonical, digest, is_too_deep
@@ -43,7 +44,7 @@ def _start(scope: Scope, run: Run, at: NodeState, most: int, slots: int, parts: 
     target = shapes.target(at, shapes.due(at, 1)[0])
     member = team.members.get(target) if team else None
     free = sharing.free(state, run)
-    if free.lacking("agent" if member else "tool"):
+    if run.is_resting or free.lacking("agent" if member else "tool"):
         scope.wants.add("agent" if member else "tool")
         return
     amounts = (free.steps, free.tokens, free.microdollars, free.milliseconds) if member else ()
@@ -66,7 +67,7 @@ def _start(scope: Scope, run: Run, at: NodeState, most: int, slots: int, parts: 
     nodes = (free.nodes - len(inputs)) // parts if member and member.leads else 0
     # An errand that only starts an agent is not counted, and is lent the node that the agent is.
     budget = replace(free.share(parts), nodes=nodes + by_errand) if member else None
-    request = inheritance.request(scope, run, target, by_errand, slots, at.background and at.is_call)
+    request = inheritance.request(scope, run, at, target, by_errand, slots)
     yield from _spawn(scope, at, target, request, inputs, budget)
 
 
@@ -81,7 +82,8 @@ def _input(scope: Scope, run: Run, at: NodeState, index: int, member: Member | N
     if member and member.argument and member.is_workflow:
         return {} if value is None else value
     if member and member.argument:
-        if isinstance(value, dict) and list(value) == [member.argument] and not at.is_call:
+        # A node may name the argument, as a call would. A result that merely has that key stays whole.
+        if shapes.names_only(at, index, member.argument) and not at.is_call:
             value = value[member.argument]
         if value is None or (member.argument == "task" and not as_text(value).strip()):
             raise Unbound("Its input is empty.")
@@ -100,7 +102,7 @@ def _spawn(
     budget: Budget | None,
 ) -> Moves:
     state, slots = scope.state, request.lineage.slots if request.lineage and target != ASK_TOOL else 0
-    doubts = inheritance.doubts(state, None if budget else target)
+    doubts = passed_down(state, None if budget else target)
     children, spawns = [], []
     for index, value in inputs.items():
         thread = at.thread(index) + (GATE_SUFFIX if budget and request.errand else "")

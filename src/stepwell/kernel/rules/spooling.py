@@ -13,6 +13,7 @@ from stepwell.kernel.state import Call, Run
 SPOOL_BYTES = 50_000
 MAX_SPOOL_CHARACTERS = 200_000_000
 PREVIEW_TOKENS = 500
+_MESSAGE_SHARE = 0.7
 _SPOOLABLE = ("running", "delegated")
 
 
@@ -21,6 +22,11 @@ def is_large(text: str, window_tokens: int = window.DEFAULT_WINDOW_TOKENS) -> bo
         return len(text) > SPOOL_BYTES
     size, most = len(text.encode("utf-8", "replace")), window_tokens / 8
     return size > SPOOL_BYTES or (size * counting.MOST_TOKENS_A_BYTE > most and counting.of_text(text) > most)
+
+
+def message_fits(text: str, window_tokens: int) -> bool:
+    """A user means all of a message to be read, so it may fill most of the window, where a result may not."""
+    return counting.of_text(text) <= window_tokens * _MESSAGE_SHARE
 
 
 def preview(text: str, ref: str, tokens: int = PREVIEW_TOKENS) -> str:
@@ -32,7 +38,7 @@ def preview(text: str, ref: str, tokens: int = PREVIEW_TOKENS) -> str:
 
 def succeed(scope: Scope, run: Run, call: Call, success: Success) -> Moves:
     """The call stays open until its text is stored, so that no record refers to what is not there."""
-    text, tokens = closing.shown(success), window.size(scope.state, run)
+    text, tokens = closing.shown(success, call), window.size(scope.state, run)
     stays = call.tool in (READ_TOOL, SEARCH_TOOL) or run.terms.errand
     if stays or not is_large(text, tokens) or call.status not in _SPOOLABLE:
         yield from closing.succeed(scope, call, success, text)

@@ -12,7 +12,7 @@ from stepwell.kernel.memory import SEARCH_TOOL, Stage
 from stepwell.kernel.messages import Image, Message, Text, ToolCall, Transcript
 from stepwell.kernel.model import ModelFault, ModelRequest, ModelSettings, Usage
 from stepwell.kernel.rules import paging, window
-from stepwell.kernel.scope import Moves, Scope
+from stepwell.kernel.scope import Aside, Moves, Scope
 from stepwell.kernel.state import Run, State
 from stepwell.kernel.states import LoopState
 
@@ -58,7 +58,8 @@ def ask(scope: Scope, run: Run, cut: int) -> Moves:
     )
     scope.compacting = cut, counting.of_message(prompt)
     model = state.profile.model(run.model_index)
-    yield CompactMemory(scope.new_lookup(), model, request, scope.compacting[1], span, state.summary)
+    scope.aside = Aside(scope.new_lookup(), run.id, scope.now)
+    yield CompactMemory(scope.aside.id, model, request, scope.compacting[1], span, state.summary)
 
 
 def _settings(state: State, run: Run) -> ModelSettings:

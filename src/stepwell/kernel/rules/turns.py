@@ -9,7 +9,7 @@ from stepwell.kernel import records as r
 from stepwell.kernel.actions import RequestModel
 from stepwell.kernel.config import Config
 from stepwell.kernel.inputs import ModelRaised, ModelReturned, ModelStreamed
-from stepwell.kernel.messages import Transcript
+from stepwell.kernel.messages import Transcript, with_calls_renamed
 from stepwell.kernel.model import ModelRequest, ModelSettings, ToolSchema, Usage
 from stepwell.kernel.rules import (
     answers,
@@ -179,6 +179,9 @@ def on_returned(scope: Scope, event: ModelReturned) -> Moves:
     if not (run := _asked(scope, event.action_id)):
         return
     usage = _usage(event, counting.of_request(scope.state))
+    if run.terms.frontend_tools:  # Rules, records and the client know a tool by its own name.
+        own_names = {alias: name for name, alias in run.terms.frontend_aliases.items()}
+        reply = replace(reply, message=with_calls_renamed(reply.message, own_names))
     if run.paused_by is None:
         yield from replies.take(scope, run, reply.message, reply.finish, usage, reply.usage is None)
     else:

@@ -113,6 +113,8 @@ def on_decided(scope: Scope, event: Decided) -> Moves:
     except UsageError as error:
         raise IllegalInput(str(error)) from None
     yield r.PendingClosed(item.id, "decided", decision)
+    if scope.config and scope.config.may_change:  # A tool may have been taken away while the item waited.
+        scope.forget_config()
     # After any other decision the call is queued again, and is checked before it starts.
     if isinstance(decision, Deny):
         yield from _refuse(

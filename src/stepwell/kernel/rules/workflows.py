@@ -4,17 +4,20 @@ from stepwell.kernel import bindings, graph_check, history
 from stepwell.kernel import records as r
 from stepwell.kernel.actions import Candidate, CheckCalls
 from stepwell.kernel.config import Config
-from stepwell.kernel.errors import IllegalInput, UsageError
+from stepwell.kernel.errors import UsageError
 from stepwell.kernel.graph import INPUT, MAX_VALUE_BYTES, Outcome
 from stepwell.kernel.inputs import Finding, Signalled
-from stepwell.kernel.rules import answers, delegation, ending, graph, setup
+from stepwell.kernel.rules import answers, delegation, ending, graph, retrying, setup, timing
 from stepwell.kernel.run_result import FINAL_TOOL, Output, Reason
 from stepwell.kernel.scope import Moves, Scope, park, route
 from stepwell.kernel.state import Run
 from stepwell.kernel.states import LoopState
 from stepwell.kernel.values import Json, canonical, is_too_deep
 
-MAX_WAITING_EVENTS = 1000
+_UNKNOWN = (
+    "A node may or may not have taken effect, so nothing that depends on it has acted. Run the thread with "
+    "`retry_failed=True`, and a person is asked what happened."
+)
 
 
 def run_errand(scope: Scope, run: Run) -> Moves:
@@ -33,7 +36,7 @@ def run_errand(scope: Scope, run: Run) -> Moves:
 def lay_out(scope: Scope, run: Run, config: Config) -> Moves:
     """The graph goes into the journal, so a deploy changes no run that is under way."""
     if run.workflow:
-        yield from [r.NodesAdded(reopened=graph.to_reopen(run, run.nodes))] if run.must_reopen else ()
+        yield from [retrying.again(run, run.nodes)] if run.must_reopen else ()
         return
     try:
         known = delegation.setting(scope, run)._replace(nodes=(), values={INPUT: None})
@@ -60,7 +63,8 @@ def _conclude(scope: Scope, run: Run) -> Moves:
     try:
         value = _result(run)
     except bindings.Unbound as error:
-        yield from ending.end(scope, run, Reason.NODE_FAILED, str(error), via=LoopState.CONTINUE)
+        over = (Reason.TIME_LIMIT, timing.reached(scope, run)) if timing.is_used_up(scope, run) else None
+        yield from ending.end(scope, run, *over or (Reason.NODE_FAILED, str(error)), via=LoopState.CONTINUE)
         return
     if not scope.state.profile.output_schema:
         yield r.OutputAccepted(Output(value))
@@ -71,7 +75,11 @@ def _conclude(scope: Scope, run: Run) -> Moves:
         if scope.config is None:
             yield from setup.load(scope, run)
         elif scope.lookup_id is None:
-            yield CheckCalls(scope.new_lookup(), (Candidate("", FINAL_TOOL, answers.wrapped(value)),))
+            yield CheckCalls(scope.new_lookup(), (Candidate("", FINAL_TOOL, _as_answer(scope, value)),))
+
+
+def _as_answer(scope: Scope, value: Json) -> dict[str, Json]:
+    return answers.as_arguments(value, bool(scope.config and scope.config.wraps_output))
 
 
 def judge_result(scope: Scope, run: Run, finding: Finding) -> Moves:
@@ -79,7 +87,7 @@ def judge_result(scope: Scope, run: Run, finding: Finding) -> Moves:
         error = f"The workflow's result does not fit its `output_type`: {finding.problem}."
         yield from ending.end(scope, run, Reason.INVALID_OUTPUT, error)
     else:
-        yield answers.accepted(answers.wrapped(_result(run)), finding)
+        yield answers.accepted(_as_answer(scope, _result(run)), finding)
 
 
 def _result(run: Run) -> Json:
@@ -92,6 +100,8 @@ def _result(run: Run) -> Json:
     }
     if spoilt.keys() - needed:
         causes = [f"Node {name} {x.status}: {x.error}" for name, x in spoilt.items() if x.status != "skipped"]
+        if any(x.unknown for x in spoilt.values()):
+            causes.insert(0, _UNKNOWN)
         raise bindings.Unbound(" ".join(causes[:10]))
 
     def value_of(name: str) -> Json:
@@ -108,6 +118,4 @@ def _result(run: Run) -> Json:
 
 
 def on_signalled(scope: Scope, event: Signalled) -> Moves:
-    if len(scope.state.events) >= MAX_WAITING_EVENTS:
-        raise IllegalInput(f"{MAX_WAITING_EVENTS} events are waiting for a node already")
     yield r.EventReceived(event.name, event.value)

@@ -3,14 +3,20 @@
 import logging
 from collections.abc import Callable
 from copy import deepcopy
+from functools import partial
 from typing import Any
+
+from msgspec.structs import replace
 
 from stepwell.agent.context import Context
 from stepwell.agent.rules import Predicate, Rule
 from stepwell.agent.signature import Bound
+from stepwell.credentials import hide
 from stepwell.kernel.actions import Candidate, CheckCalls
+from stepwell.kernel.graph import View
 from stepwell.kernel.inputs import CallsChecked, Finding, Match
 from stepwell.kernel.run_result import FINAL_TOOL, INPUT_CHECK
+from stepwell.kernel.values import canonical
 from stepwell.runtime.performers import user_code
 from stepwell.runtime.performers.loading import Binding
 
@@ -31,34 +37,45 @@ async def check(binding: Binding, action: CheckCalls, context: Callable[..., Con
     for call in action.calls:
         finding = _finding(binding, call)
         matches = list(finding.matches)
+        checked = replace(call, expected=finding.arguments)
         for rule, level in binding.rules(call.tool) if finding.problem is None else ():
             if rule.when:
-                ctx = context(tool=call.tool, idempotency_key=call.call_id)
-                checked = Candidate(call.call_id, call.tool, call.arguments, finding.arguments, call.text)
-                matches += await _ask(binding, rule, level, rule.when, ctx, checked)
+                make = partial(context, tool=call.tool, idempotency_key=call.call_id, _is_for_a_rule=True)
+                contexts = _for_each_view(binding, level, action.views, make)
+                answers = [await _ask(binding, rule, level, rule.when, ctx, checked) for ctx in contexts]
+                holds = all(answers) if rule.verdict == "allow" else any(answers)
+                matches += next(filter(None, answers)) if holds else []
         findings.append(Finding(call.call_id, finding.arguments, tuple(matches), finding.problem))
     return CallsChecked(action.id, tuple(findings))
 
 
+def _for_each_view(
+    binding: Binding, level: int, views: tuple[View, ...], make: Callable[..., Context[Any]]
+) -> list[Context[Any]]:
+    """The thread's working set, and each other that the rule's own agent has had."""
+    depth, contexts = (level or len(binding.chain)) - 1, [make()]
+    for view in views:
+        if view.depth == depth and all(canonical(view.values) != canonical(x._exports) for x in contexts):
+            contexts.append(make(_exports=view.values, _withheld=view.withheld))
+    return contexts
+
+
 def _bind(binding: Binding, call: Candidate) -> Bound:
     """A frontend tool's arguments are the client's to validate."""
-    typed = {FINAL_TOOL: binding.agent.output, INPUT_CHECK: binding.agent.input_type}
-    tool = typed.get(call.tool) or binding.tools.get(call.tool)
-    return (
-        tool.bind(call.arguments, call.expected, call.text)
-        if tool
-        else Bound(deepcopy(call.arguments), call.arguments)
-    )
+    agent, given = binding.agent, (call.arguments, call.expected, call.text)
+    if call.tool == FINAL_TOOL and agent.output:
+        return agent.output.bind(*given) if agent.graph else agent.output.read(*given)
+    tool = agent.input_type if call.tool == INPUT_CHECK else binding.tools.get(call.tool)
+    return tool.bind(*given) if tool else Bound(deepcopy(call.arguments), call.arguments)
 
 
 def _finding(binding: Binding, call: Candidate) -> Finding:
     try:
         bound = binding.checked[call.call_id] = _bind(binding, call)
     except ValueError as error:
-        return Finding(
-            call.call_id,
-            problem=str(error) if call.tool in (FINAL_TOOL, INPUT_CHECK) else f"invalid arguments: {error}",
-        )
+        problem = hide(str(error))  # A validator may call a service, and quote its exception.
+        is_typed = call.tool in (FINAL_TOOL, INPUT_CHECK)
+        return Finding(call.call_id, problem=problem if is_typed else f"invalid arguments: {problem}")
     matches = [
         Match(rule.verdict, rule.reason, rule.from_tool, level)
         for rule, level in binding.rules(call.tool)

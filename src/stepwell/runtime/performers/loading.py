@@ -140,6 +140,7 @@ def bind(
         config = Config(
             model="",
             tools=tuple(tool.spec for tool in tools.values()),
+            may_change=bool(agent.toolsets) or is_dynamic(agent.tools),
             limits=agent.limits,
             default_rule=agent.default_rule,
             handlers=tuple(kind for kind in kinds if handlers.hosts(agents, terms, kind)),
@@ -163,6 +164,8 @@ def _with_task(agent: AgentSpec, config: Config, tools: dict[str, Tool[..., Any]
         config,
         output_schema=agent.output.schema if agent.output else {},
         input_schema=agent.input_type.schema if agent.input_type else {},
+        wraps_input=bool(agent.input_type and agent.input_type.is_wrapped),
+        wraps_output=bool(agent.output and agent.output.is_wrapped),
         nodes=tuple(agent.graph.nodes) if agent.graph else (),
         result=agent.graph.result if agent.graph else None,
     )
@@ -178,8 +181,7 @@ def _with_model(
     scope = values.get("scope", agent.memory.scope) if agent.memory else ""
     if agent.memory:
         check_id("A memory's scope", scope)
-    first = values.get("model", agent.model) or os.environ.get("STEPWELL_MODEL") or "local"
-    own = [as_model(given) for given in (first, *agent.fallback_models)]
+    own = [chosen_model(values.get("model", agent.model)), *map(as_model, agent.fallback_models)]
     judges = {x.id: as_model(x.verifier.judge) for x in agent.milestones if x.verifier.judge is not None}
     models = _by_name([*own, *judges.values()])
     names = tuple(models)
@@ -195,7 +197,7 @@ def _with_model(
         native_output=tuple(name for name, x in used.items() if schema and _supports_output(x, schema)),
         priced=tuple(name for name, model in used.items() if needs_price and price_of(model)),
         windows={
-            name: size for name, model in used.items() if (size := agent.context_window or _window(model))
+            name: size for name, model in used.items() if (size := agent.context_window or window_of(model))
         },
         memory_scope=scope,
         recall=agent.memory.recall if agent.memory else 0,
@@ -218,7 +220,11 @@ def _supports_output(model: Model, schema: dict[str, Any]) -> bool:
         return False
 
 
-def _window(model: Model) -> int | None:
+def chosen_model(given: object) -> Model:
+    return as_model(given or os.environ.get("STEPWELL_MODEL") or "local")
+
+
+def window_of(model: Model) -> int | None:
     size = getattr(model, "context_window", None)
     return size if type(size) is int and size > 0 else None
 

@@ -195,11 +195,3 @@ class Reader:
         else:
             log.error("%s raised an exception", who, exc_info=error)
         return trace
-
-
-def from_value(tool: str, value: Any) -> Outcome | None:
-    return Reader(tool).read_now(value, None)
-
-
-def from_exception(tool: str, error: BaseException, *, reconcile: bool = False) -> Outcome | None:
-    return Reader(tool, reconcile).read_now(None, error)

@@ -7,10 +7,12 @@ from functools import partial
 from typing import Any
 
 from stepwell.agent.context import Context
+from stepwell.agent.tool import running_tool
 from stepwell.kernel.actions import Invocation
 from stepwell.kernel.inputs import Reconciled, ToolReturned
-from stepwell.kernel.results import Fault, Outcome, RetryableError
+from stepwell.kernel.results import ActionResult, Fault, Outcome, RetryableError
 from stepwell.kernel.values import canonical
+from stepwell.runtime.hold import Hold
 from stepwell.runtime.performers import tool_results, user_code, wrapping
 from stepwell.runtime.performers.loading import Binding
 
@@ -51,6 +53,7 @@ class Execution:
         binding: Binding,
         call: Invocation,
         ctx: Context[Any],
+        hold: Hold,
         report: Callable[[ToolReturned | Reconciled], None],
         report_late: Callable[[ToolReturned], Awaitable[None]],
     ) -> None:
@@ -58,8 +61,10 @@ class Execution:
         self._deps, self._checked = binding.agent.deps, binding.checked.pop(call.call.call_id, None)
         self._call, self._ctx, self._report, self._report_late = call, ctx, report, report_late
         self._is_async = self._tool.reconcile_is_async if call.reconcile else self._tool.signature.is_async
+        self._hold, self._epoch = hold, hold.epoch
         self._around = binding.agent.around_tool
-        self._entered = self.reported = False
+        self._reader = tool_results.Reader.of(ctx)
+        self._entered = self._in_hand = self.reported = False
         self._given_up: Fault | None = None
         self._timers: list[asyncio.TimerHandle] = []
         self._task = keep(asyncio.create_task(self._run()))
@@ -80,7 +85,7 @@ class Execution:
             self._timers.append(asyncio.get_running_loop().call_later(seconds, callback, fault))
 
     def _give_up(self, fault: Fault) -> None:
-        if self._given_up:
+        if self._given_up or self._in_hand:
             return
         self._ctx.cancelled, self._given_up = True, fault
         running = Fault(
@@ -107,6 +112,7 @@ class Execution:
             return
         self._entered = True
         inside_tool.set(True)
+        running_tool.set(self._tool)
         outcome = await self._invoke()
         if not self.reported:
             self._finish(outcome)
@@ -127,11 +133,19 @@ class Execution:
             )
         function = (reconcile and tool.reconcile) or tool.signature.call
 
+        too_late = None if reconcile else RetryableError("it was given up before it could start")
+
+        async def enter_if_held() -> Any:
+            is_held = await self._hold.stands_for(self._epoch)
+            return await function(ctx, bound.values) if is_held and not self._given_up else too_late
+
         def enter() -> Any:
-            if self._given_up:  # Its deps took so long that a person may be looking into it by now.
-                return None if reconcile else RetryableError("it was given up before it could start")
-            if self._is_async:
-                return function(ctx, bound.values)
+            # Its deps may have taken so long, or the process have stood so long, that another has the call.
+            is_sure = reconcile or self._call.effect == "read" or self._hold.is_sure(self._epoch)
+            if self._is_async and not self._given_up:
+                return function(ctx, bound.values) if is_sure else enter_if_held()
+            if self._is_async or not (is_sure or self._hold.stands_for_sync(self._epoch)) or self._given_up:
+                return too_late
             _on_threads.add(self._call.id)
             try:
                 return function(ctx, bound.values)
@@ -139,13 +153,13 @@ class Execution:
                 _on_threads.discard(self._call.id)
 
         try:
-            if self._around:  # With no `_orphaned`: that result would not have been through the wrapper.
-                invoke = partial(user_code.call, enter, self._is_async, self._deps, ctx)
-                return await wrapping.call(self._around, ctx, bound.json, invoke, self._read)
+            if self._around:
+                invoke = partial(user_code.call, enter, self._is_async, self._deps, ctx, self._orphaned)
+                return await wrapping.call(self._around, ctx, bound.json, invoke, self._take_in_hand)
             value = await user_code.call(enter, self._is_async, self._deps, ctx, self._orphaned)
         except BaseException as error:
             if not user_code.must_propagate(error):
-                return self._read(None, error)
+                return await self._read(None, error)
             if not isinstance(error, asyncio.CancelledError):
                 raise
             if self._is_async:
@@ -155,14 +169,15 @@ class Execution:
             if not self.reported:  # Its thread goes on, and reports through `_orphaned`.
                 self._give_up(Fault("stopped", f"{tool.name} was cut off."))
             raise
-        return self._read(value, None)
+        return await self._read(value, None)
 
-    def _read(self, value: Any, error: BaseException | None) -> Outcome | None:
-        if error:
-            return tool_results.from_exception(self._tool.name, error, reconcile=self._call.reconcile)
-        if self._call.reconcile and (value is None or value is False):  # False is not "it happened".
-            return None
-        return tool_results.from_value(self._tool.name, value)
+    def _take_in_hand(self) -> None:
+        """Reading a large result takes time. No timeout or cancel may give the call up meanwhile."""
+        self._in_hand = True
+
+    async def _read(self, value: Any, error: BaseException | None) -> Outcome | None:
+        self._take_in_hand()
+        return await self._reader.read(value, error)
 
     def _orphaned(self, value: Any, error: BaseException | None) -> None:
         """The event loop ended before a sync tool did. This runs on the tool's thread."""
@@ -170,5 +185,15 @@ class Execution:
         async def report(outcome: Outcome) -> None:
             await self._report_late(ToolReturned(self._call.id, outcome))
 
-        if not self._call.reconcile and (outcome := self._read(value, error)):
+        if self._call.reconcile:
+            return
+        if not self._around:
+            outcome = self._reader.read_now(value, error)
+        elif error is None and (value.is_success if isinstance(value, ActionResult) else True):
+            outcome = Fault(
+                "unreadable", f"{self._tool.name} ran to its end, but `around_tool` never saw its result."
+            )
+        else:
+            return
+        if outcome:
             asyncio.run(report(outcome))

@@ -24,8 +24,9 @@ async def call(
     ctx: Context[Any],
     arguments: dict[str, Json],
     invoke: Callable[[], Awaitable[Any]],
-    read: object,
+    on_ended: Callable[[], None],
 ) -> Outcome | None:
+    """`on_ended` is called when the wrapper has ended, before its result is read."""
     tool, attempt, reconciling = ctx.tool, ctx.attempt, ctx.reconciling  # The wrapper could change `ctx`.
     reader = Reader.of(ctx)
     entered = over = False
@@ -61,6 +62,7 @@ async def call(
         error = raised
     finally:
         over = True
+    on_ended()
 
     if not entered:
         if reconciling:  # A refusal here would read as "it did not happen", and the write would be repeated.

@@ -1,0 +1,38 @@
+"""Whether a session still has its thread. A process that froze may have been taken for dead meanwhile."""
+
+import asyncio
+from contextlib import suppress
+
+from stepwell.errors import StoreError
+from stepwell.stores.protocol import Store
+
+FRESH_SECONDS = 0.3
+"""Less than any store waits before it gives a silent holder's threads to another."""
+_ANSWER_SECONDS = 30
+
+
+class Hold:
+    def __init__(self, store: Store, holder: str, thread: str) -> None:
+        self._store, self._holder, self._thread = store, holder, thread
+        self._loop = asyncio.get_running_loop()
+        self.nonce, self.epoch = "", 0
+        self.confirmed_at = 0.0
+        """When the latest commit or reading began that found the thread to be ours."""
+
+    def is_sure(self, action_epoch: int) -> bool:
+        return action_epoch == self.epoch and 0 <= self._store.clock.now() - self.confirmed_at < FRESH_SECONDS
+
+    async def stands_for(self, action_epoch: int) -> bool:
+        """Ask the store. No answer is a no, and so is any claim since the one under which the action began."""
+        with suppress(StoreError):
+            held = (await self._store.held(self._holder)).get(self._thread)
+            return held is not None and held.epoch == action_epoch
+        return False
+
+    def stands_for_sync(self, action_epoch: int) -> bool:
+        """The same, from a tool's thread."""
+        with suppress(Exception):  # Its event loop has ended, and the session with it.
+            if self._loop.is_running():
+                asking = asyncio.run_coroutine_threadsafe(self.stands_for(action_epoch), self._loop)
+                return asking.result(_ANSWER_SECONDS)
+        return False
