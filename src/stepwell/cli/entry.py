@@ -10,6 +10,7 @@ import typer
 from typer.main import get_command
 
 from stepwell.cli.commands import care, deciding, mcp, memory, reading, running, serving
+from stepwell.cli.filters import FilteringCommand
 from stepwell.cli.loop import Interrupted, Loop
 from stepwell.cli.passwords import without_password
 from stepwell.cli.place import Process
@@ -41,7 +42,9 @@ _COMMANDS = (
     care.verify,
     care.delete,
     care.prune,
+    care.erase,
 )
+_FILTERING = (reading.pending, reading.threads, reading.runs, care.prune, care.erase)
 
 
 def _stepwell(
@@ -66,7 +69,8 @@ def _build() -> typer.Typer:
     )
     app.callback(invoke_without_command=True)(_stepwell)
     for command in _COMMANDS:
-        app.command(command.__name__.rstrip("_"), short_help=command.__doc__)(command)
+        kind = FilteringCommand if command in _FILTERING else None
+        app.command(command.__name__.rstrip("_"), short_help=command.__doc__, cls=kind)(command)
     group = typer.Typer(rich_markup_mode=None, help=memory.HELP)
     for verb in memory.COMMANDS:
         group.command(verb.__name__.rstrip("_"), short_help=verb.__doc__)(verb)
