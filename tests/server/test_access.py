@@ -40,9 +40,8 @@ async def test_nothing_of_anothers_thread_can_be_read_changed_or_found(client):
     for method, path in await routes(client):
         if path.startswith("/v1") and any(f"{{{name}}}" in path for name in ids):
             body = BODIES.get(path.rpartition("/")[2])
-            response = await client.request(
-                method, path.format(**ids), json=body, params={"at": "1-1"}, headers=BOB
-            )
+            query = {"at": "1-1"} if path.endswith("request") else {}
+            response = await client.request(method, path.format(**ids), json=body, params=query, headers=BOB)
             assert response.status_code == 404, (method, path)
     for kind in ("threads", "runs", "pending"):
         assert (await client.get(f"/v1/{kind}", params={"owner": "ann"}, headers=BOB)).json()["items"] == []

@@ -6,7 +6,7 @@ from fastapi import APIRouter, Depends, FastAPI
 from fastapi.security import HTTPBearer
 
 from stepwell.server import problems
-from stepwell.server.api import agents, journal, pending, runs, threads
+from stepwell.server.api import agents, common, journal, pending, runs, threads
 from stepwell.server.api.schemas import ProblemDetails
 
 _MEANINGS = {
@@ -31,7 +31,10 @@ def problem_responses(*statuses: int) -> dict[int | str, dict[str, Any]]:
 def add_to(app: FastAPI) -> None:
     router = APIRouter(
         prefix="/v1",
-        dependencies=[Depends(HTTPBearer(auto_error=False))],  # For OpenAPI. The gate is what checks it.
+        dependencies=[
+            Depends(HTTPBearer(auto_error=False)),  # For OpenAPI. The gate is what checks it.
+            Depends(common.refuse_stray_parameters),
+        ],
         responses=problem_responses(*_MEANINGS),
         generate_unique_id_function=lambda route: route.name,
     )

@@ -12,6 +12,7 @@ from stepwell.kernel.messages import Image, Message
 from stepwell.kernel.model import ToolSchema
 from stepwell.kernel.request import RunRequest
 from stepwell.kernel.values import Json, Value
+from stepwell.runtime.listing import Listing
 from stepwell.server import sse
 from stepwell.server.api import common, streams
 from stepwell.server.api.common import Limit
@@ -101,23 +102,26 @@ async def list_runs(
     thread: str | None = None,
     status: RunStatus | None = None,
     agent: str | None = None,
+    owner: str | None = None,
     session_id: str | None = None,
     after: str | None = None,
     limit: Limit = 50,
 ) -> Json:
     """Newest first. Children's runs are listed only by their `thread`."""
     name = None if thread is None else (await caller.thread(thread)).info.id
-    owner = None if name else await common.owner_filter(caller, None)
-    if after is not None and not await caller.may("list", None):
-        await caller.run(after)
+    listed = owner if name else await common.owner_filter(caller, owner)
+    if owner not in (None, listed):
+        return common.no_rows()
+    if last := await common.id_to_check(caller, "runs", after):
+        await caller.run(last)
 
-    async def fetch(after: str | None) -> list[RunInfo]:
+    async def fetch(after: str | None) -> Listing[RunInfo]:
         return await caller.runtime.runs(
             thread=name,
             status=status,
             agent=agent,
             session_id=session_id,
-            owner=owner,
+            owner=listed,
             is_root=None if name else True,
             after=after,
             limit=limit,

@@ -29,6 +29,7 @@ from stepwell.kernel.pending import Answer, Decision
 from stepwell.kernel.validation import check_id
 from stepwell.kernel.values import digest
 from stepwell.runtime import lookup
+from stepwell.runtime.listing import Listing
 from stepwell.server import problems, sse
 from stepwell.server.api import common
 from stepwell.server.caller import Caller
@@ -152,10 +153,10 @@ class Handler(RequestHandler):
                 return wire.ListTasksResponse(page_size=size)
             thread = named.info.id if named else None
             owner = None if named else await common.owner_filter(caller, None)
-            if params.page_token and (owner or named):
-                await caller.run(params.page_token)
+            if last := await common.id_to_check(caller, "runs", params.page_token or None):
+                await caller.run(last)
 
-            async def fetch(after: str | None) -> list[RunInfo]:
+            async def fetch(after: str | None) -> Listing[RunInfo]:
                 status = _RUN_STATUS.get(params.status)
                 return await caller.runtime.runs(
                     thread=thread, owner=owner, status=status, is_root=True, after=after, limit=size
