@@ -1,6 +1,5 @@
 """`erase` takes all of one owner's, whatever its state, and nothing of another's."""
 
-
 import pytest
 
 from stepwell import Agent, Context, LongTermMemory, Runtime, Workflow
