@@ -59,8 +59,8 @@ def test_every_command_works_and_none_prints_the_password(url):
         assert "hunter2" not in done.out + done.err
         return done
 
-    assert run("migrate", "--json").json == {"store": without_password(url), "format": 1}
-    assert "format 1" in run("migrate").out
+    assert run("migrate", "--json").json == {"store": without_password(url), "format": 2}
+    assert "format 2" in run("migrate").out
     assert stepwell(*run("run", "shop.py", REFUND, "--thread", "t", status=3).hint("approve")).status == 0
     assert ledger() == ["refund A77 5"]
     for prompt, verb in ((REFUND, ["deny"]), ("ask", ["answer", "M"])):
@@ -115,7 +115,7 @@ def test_no_error_prints_the_password(form):
 
 
 def test_migrate_makes_a_sqlite_store_too():
-    assert stepwell("migrate", "--json").json == {"store": ".stepwell/stepwell.db", "format": 1}
+    assert stepwell("migrate", "--json").json == {"store": ".stepwell/stepwell.db", "format": 2}
     assert stepwell("threads").status == 0
 
 

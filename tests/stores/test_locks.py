@@ -1,11 +1,17 @@
 """SQLite's own locks are easily lost. A commit must not be lost with them."""
 
+import sqlite3
 import subprocess
 import sys
+from contextlib import closing
+from pathlib import Path
 
 import pytest
 
 from stepwell import Runtime
+from stepwell.stores import store_at
+from stepwell.stores.sqlite import file, pins
+from tests.support.runs import Shop
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="needs open file description locks")
 
@@ -49,3 +55,30 @@ async def test_commits_survive_another_process_closing_the_store(script, tmp_pat
     subprocess.run([sys.executable, "-c", START + script, tmp_path / "store.db"], check=True)
     async with Runtime(store=tmp_path / "store.db") as runtime:
         assert {thread.id for thread in await runtime.threads(status="completed")} == {"before", "after"}
+
+
+@pytest.mark.parametrize("locks", [pins.Pins, pins.LogLock], ids=["Linux", "other systems"])
+async def test_no_commit_can_meet_a_checkpoint(locks, tmp_path, monkeypatch):
+    """That is the race by which SQLite before 3.51.3 may lose a transaction."""
+    monkeypatch.setattr(file, "Pins", locks)
+    store, could_meet = store_at(path := tmp_path / "store.db"), {}
+
+    def try_to_write(statement):
+        if statement == "COMMIT" or "checkpoint" in statement:
+            try:
+                rival.begin_writing()
+                rival.end_writing()
+                could_meet[statement] = True
+            except sqlite3.OperationalError:
+                could_meet.setdefault(statement, False)
+
+    async with Runtime(Shop().agent, store=store) as runtime:
+        await store.prepare()
+        with closing(rival := locks(path)):
+            store._file._file._writer.set_trace_callback(try_to_write)
+            await runtime.run("pay", thread="t")
+            await runtime.delete("t")
+            store._file._file._writer.set_trace_callback(None)
+            rival.release()
+        assert Path(f"{path}-wal").stat().st_size == 0
+    assert could_meet == {"COMMIT": False, "PRAGMA wal_checkpoint(TRUNCATE)": False}

@@ -32,6 +32,7 @@ def url(postgres):
 async def store(url):
     store = store_at(url)
     await store.open()
+    await store.prepare()
     yield store
     await store.close()
 
@@ -113,9 +114,9 @@ async def test_a_schema_with_other_tables_is_left_as_it_is(url):
 
 
 async def test_a_newer_format_is_refused(url):
-    async with Runtime(store=url):
-        sql(url, "UPDATE meta SET value = '2' WHERE name = 'format'")
-    with pytest.raises(StoreError, match=r"has format 2.*upgrade Stepwell"):
+    await Shop().agent.run("hello", store=url)
+    sql(url, "UPDATE meta SET value = '3' WHERE name = 'format'")
+    with pytest.raises(StoreError, match=r"has format 3.*upgrade Stepwell"):
         await store_at(url).open()
 
 
@@ -124,8 +125,9 @@ async def test_a_role_that_may_not_make_tables_uses_those_that_another_made(url)
     sql(url, f"CREATE ROLE {role} LOGIN")
     limited = url.replace("stepwell@", f"{role}@")
     with pytest.raises(StoreError, match="stepwell migrate"):
-        await store_at(limited).open()
-    async with Runtime(store=url):
+        await Shop().agent.run("hello", store=limited)
+    async with Runtime(Shop().agent, store=url) as runtime:
+        await runtime.run("hello")
         sql(url, f"GRANT USAGE ON SCHEMA {schema} TO {role}")
         sql(url, f"GRANT SELECT, INSERT, UPDATE, DELETE ON ALL TABLES IN SCHEMA {schema} TO {role}")
         sql(url, f"GRANT USAGE ON ALL SEQUENCES IN SCHEMA {schema} TO {role}")
@@ -236,6 +238,7 @@ async def test_many_writers_of_one_memory_all_succeed(store):
 
 async def test_a_holder_that_was_pruned_rejoins_under_its_own_name(postgres):
     url = postgres.new_store(takeover_seconds=1)
-    async with Runtime(store=url):
+    async with Runtime(Shop().agent, store=url) as runtime:
+        await runtime.run("hello")
         (before,) = sql(url, "DELETE FROM procrastinate_workers RETURNING id")
         assert await until(lambda: sql(url, "SELECT id FROM procrastinate_workers")) == [before]

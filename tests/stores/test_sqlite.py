@@ -49,13 +49,13 @@ async def test_the_default_store_is_under_the_working_directory(tmp_path, monkey
     await hello().run("Hi.")
     store = tmp_path / ".stepwell" / "stepwell.db"
     assert sql(store, "PRAGMA journal_mode") == [("wal",)]
-    assert sql(store, "PRAGMA user_version") == [(1,)]
-    assert sql(store, "SELECT value FROM meta WHERE name = 'oldest_release'") == [("0.1.0",)]
+    assert sql(store, "PRAGMA user_version") == [(2,)]
+    assert sql(store, "SELECT value FROM meta WHERE name = 'oldest_release'") == [("0.2.0",)]
 
 
 @pytest.mark.parametrize(
     ("change", "message"),
-    [("UPDATE meta SET value = '0.10.0'", "needs Stepwell 0.10.0"), ("PRAGMA user_version = 2", "format 2")],
+    [("UPDATE meta SET value = '0.10.0'", "needs Stepwell 0.10.0"), ("PRAGMA user_version = 3", "format 3")],
 )
 async def test_a_store_that_is_too_new_is_refused_untouched(path, change, message):
     await hello().run("Hi.", store=path)
@@ -127,7 +127,7 @@ def commits(monkeypatch):
     def spy(self, work, sync):
         result = commit(self, work, sync)
         seen.append(
-            (self._writer.execute("PRAGMA synchronous").fetchone()[0] == 2, threading.current_thread())
+            (self._file._writer.execute("PRAGMA synchronous").fetchone()[0] == 2, threading.current_thread())
         )
         return result
 

@@ -3,9 +3,12 @@
 import os
 import secrets
 import shutil
+import signal
 import socket
 import subprocess
 import tempfile
+import time
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 import psycopg
@@ -19,6 +22,22 @@ def programs():
         return Path(found).resolve().parent
     folders = Path("/usr/lib/postgresql").glob("*/bin/initdb")
     return max((path.parent for path in folders), key=lambda path: int(path.parent.name), default=None)
+
+
+def pgbouncer():
+    """The program, or None. Debian keeps it off a plain user's PATH."""
+    return shutil.which("pgbouncer") or shutil.which("pgbouncer", path="/usr/sbin")
+
+
+def _is_listening(port):
+    with socket.socket() as probe:
+        return probe.connect_ex(("127.0.0.1", port)) == 0
+
+
+def _signal_all(processes, number):
+    for process in processes:
+        with suppress(ProcessLookupError):  # Its client had just left.
+            os.kill(process, number)
 
 
 def free_port():
@@ -68,6 +87,38 @@ class Postgres:
     def stop(self, mode="fast"):
         """`immediate` is a crash."""
         self._run("pg_ctl", "stop", "--wait", "--mode", mode)
+
+    @contextmanager
+    def frozen(self, *, postmaster=True):
+        """Its connections stay open, and nothing answers on them. With the postmaster, nor on new ones."""
+        clients = "SELECT pid FROM pg_stat_activity WHERE backend_type = 'client backend'"
+        stopped = [pid for (pid,) in sql(self.address, f"{clients} AND pid != pg_backend_pid()")]
+        if postmaster:
+            stopped.append(int((self.folder / "data" / "postmaster.pid").read_text().split()[0]))
+        try:
+            _signal_all(stopped, signal.SIGSTOP)
+            yield
+        finally:
+            _signal_all(stopped, signal.SIGCONT)
+
+    @contextmanager
+    def pooler(self, **settings):
+        """Yields the URL of a PgBouncer in front of it. `settings` are those of pgbouncer.ini."""
+        port = free_port()
+        settings = {"listen_addr": "127.0.0.1", "listen_port": port, "unix_socket_dir": "", **settings}
+        (file := self.folder / f"pooler-{port}.ini").write_text(
+            f"[databases]\npostgres = host=127.0.0.1 port={self.port} user=stepwell\n"
+            "[pgbouncer]\nauth_type = any\n"
+            + "".join(f"{name} = {value}\n" for name, value in settings.items())
+        )
+        with subprocess.Popen([pgbouncer(), "--quiet", file], user=self._user) as process:
+            try:
+                while not _is_listening(port):
+                    assert process.poll() is None, "PgBouncer did not start."
+                    time.sleep(0.01)
+                yield f"postgresql://stepwell@127.0.0.1:{port}/postgres"
+            finally:
+                process.kill()
 
     @property
     def address(self):

@@ -49,24 +49,34 @@ class Place:
         self.is_durable = location != MEMORY
         self.path = Path(location).expanduser() if self.is_durable and not is_url(location) else None
         self.hints = Hints(None if store is None else self.name)
-        self._is_url = is_url(location)
+        self._is_url, self._may_create = is_url(location), create
         if not create:
             self.require_store()
 
     def require_store(self) -> None:
-        # An empty file would be made into a store too.
+        """A file is looked for at once, before anything is asked or loaded. `do` looks for the tables."""
+        self._may_create = False
         if not (self._is_url or (self.path and self.path.exists() and self.path.stat().st_size)):
-            raise NotFound(
-                f"There is no store at {self.name}. Give its path with --store or STEPWELL_STORE, "
-                "or make one with `stepwell run APP PROMPT`."
-            )
+            raise self._no_store()
+
+    def _no_store(self) -> NotFound:
+        return NotFound(
+            f"There is no store at {self.name}. Give its {'URL' if self._is_url else 'path'} with --store or "
+            "STEPWELL_STORE, or make one with `stepwell run APP PROMPT`."
+        )
 
     def do(self, work: Callable[[Runtime], Awaitable[T]], agents: Sequence[AgentSpec] = ()) -> T:
         """The runtime is open only for this long, so no thread is held while a person thinks."""
 
         async def opened() -> T:
             async with Runtime(agents, store=self.store) as runtime:
+                if not self._may_create:
+                    try:
+                        await self.store.require()
+                    except NotFound:
+                        raise self._no_store() from None
                 if agents:
+                    await self.store.prepare()
                     await transfer.require_in_service(self.store)
                 return await work(runtime)
 

@@ -11,6 +11,7 @@ from typing_extensions import TypeVar
 
 from stepwell.agent.spec import AgentSpec
 from stepwell.agent.workflow import WorkflowSpec
+from stepwell.errors import NotFound
 from stepwell.kernel.run_result import RunResult
 from stepwell.runtime import background
 from stepwell.runtime.child_events import Event
@@ -99,6 +100,10 @@ class Agent(AgentSpec[OutputT]):
                     shared.is_open = True
             yield shared.runtime
             returned = True
+        except NotFound:
+            if shared.is_open:
+                await store.require()  # If there is no store at all, that is what the caller needs to hear.
+            raise
         finally:
             shared.callers -= 1
             if not shared.callers:

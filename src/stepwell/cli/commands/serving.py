@@ -70,6 +70,7 @@ def serve(
 
     async def run(listener: socket.socket) -> None:
         async with server.lifespan():
+            await place.store.prepare()
             await transfer.require_in_service(place.store)
             shown = {"0.0.0.0": "127.0.0.1", "::": "::1"}.get(host, host)
             url = f"http://{f'[{shown}]' if ':' in shown else shown}:{listener.getsockname()[1]}/"

@@ -9,6 +9,8 @@ from psycopg.conninfo import conninfo_to_dict, make_conninfo
 
 from stepwell.errors import UsageError
 
+PATIENCE_SECONDS = 5.0
+"""How long anything waits for a server that cannot be reached, or does not answer."""
 RESERVED_CONNECTIONS = 3
 """For steps, for heartbeats and for listening."""
 _SCHEMA = re.compile(r"(?!pg_|public$)[a-z_][a-z0-9_]{0,62}")
@@ -69,7 +71,11 @@ def parse(url: str) -> Address:
     takeover = _number(ours, "takeover_seconds", 1, 3600)
     connections = int(_number(ours, "connections", RESERVED_CONNECTIONS + 1, 100))
     # Without these, a server that vanishes would be waited for until the system gives up, for hours.
-    patience = {"connect_timeout": 10, "keepalives_idle": 10, "tcp_user_timeout": int(takeover * 1000)}
+    patience = {
+        "connect_timeout": int(PATIENCE_SECONDS),
+        "keepalives_idle": 10,
+        "tcp_user_timeout": int(takeover * 1000),
+    }
     usual = {"fallback_application_name": "stepwell", "target_session_attrs": "read-write"}
     host, port = given.get("host", ""), f":{given['port']}" if "port" in given else ""
     name = f"postgresql://{host}{port}/{given.get('dbname', '')}?schema={schema}"

@@ -3,9 +3,9 @@
 import asyncio
 import threading
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import AsyncIterator, Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import AbstractAsyncContextManager, closing, contextmanager, suppress
+from contextlib import asynccontextmanager, closing, contextmanager, suppress
 from typing import Any, TypeVar
 
 import psycopg
@@ -13,45 +13,72 @@ from psycopg import errors
 from psycopg_pool import ConnectionPool, PoolTimeout
 
 from stepwell.errors import StoreError
-from stepwell.stores.postgres import schema, steps
-from stepwell.stores.postgres.address import RESERVED_CONNECTIONS, Address
+from stepwell.stores.postgres import pooler, schema, steps
+from stepwell.stores.postgres.address import PATIENCE_SECONDS, RESERVED_CONNECTIONS, Address
 from stepwell.stores.postgres.connection import PostgresConnection
+from stepwell.stores.postgres.failures import failure
+from stepwell.stores.postgres.watch import Unanswered, Watch, WatchedConnection
 from stepwell.stores.protocol import Append
+from stepwell.stores.sql.durable import MOMENT_SECONDS, DurableDatabase, Stage
+from stepwell.stores.sql.format import FORMAT_VERSION
 from stepwell.stores.sql.grouping import GroupWriter, Job
 from stepwell.stores.sql.moment import Read, on_own_thread
-from stepwell.stores.sql.opening import Shared
+from stepwell.stores.sql.opening import in_own_thread
+from stepwell.stores.sqlite.database import empty_database
 
 T = TypeVar("T")
 Work = Callable[[PostgresConnection], T]
-PATIENCE_SECONDS = 5.0
-"""How long a read or write waits for a server that cannot be reached."""
 _ATTEMPTS = 20
 # Two writers met. The one that is rolled back finds the other's rows when it runs again.
 _RACES = (errors.DeadlockDetected, errors.UniqueViolation, errors.SerializationFailure)
-_REMEDIES = {
-    "42501": "Grant this role the right, or run `stepwell migrate` as one that has it, and grant the tables.",
-    # A prepared statement or a table has gone missing, or the statement is there already.
-    **dict.fromkeys(("26000", "42P01", "42P05"), "If a pooler is in between, put it in session mode."),
-}
 
 
-class PostgresDatabase(Shared):
+class PostgresDatabase(DurableDatabase):
+    _pool: ConnectionPool[WatchedConnection]
+
     def __init__(self, address: Address) -> None:
-        super().__init__(threading.Lock())
+        super().__init__(address.name, threading.Lock())
         self.address = address
-        self.channel = ""
+        self._meta: dict[str, str] = {}
+        self._watch = Watch(self._spare, self.holds_up_closing)
 
-    def connect(self) -> psycopg.Connection[Any]:
+    @property
+    def stage(self) -> Stage:
+        if not (meta := self._meta):
+            return Stage.ABSENT
+        return Stage.WRITABLE if int(meta["format"]) == FORMAT_VERSION else Stage.READABLE
+
+    @property
+    def channel(self) -> str:
+        """Empty until there is a store."""
+        return self._meta.get("channel", "")
+
+    def _look(self) -> None:
+        if meta := self.run(lambda db: schema.inspect(db.raw, self.address), False):
+            self._meta = meta if self.stage is not Stage.WRITABLE else self._meta
+
+    def _make_writable(self) -> None:
+        verb = "make" if self.stage is Stage.ABSENT else "upgrade"
+        self._meta = self.run(lambda db: schema.bring_up_to_date(db.raw, self.address), True, verb=verb)
+
+    def _connect_bare(self) -> WatchedConnection:
+        return WatchedConnection.connect(self.address.conninfo, watch=self._watch)
+
+    @contextmanager
+    def connect(self) -> Iterator[WatchedConnection]:
         """One that is not of the pool."""
-        connection = psycopg.connect(self.address.conninfo, autocommit=True)
-        try:
+        with closing(self._connect_bare()) as connection:
             self._configure(connection)
-        except BaseException:
-            connection.close()
-            raise
-        return connection
+            yield connection
 
-    def _configure(self, connection: psycopg.Connection[Any]) -> None:
+    @contextmanager
+    def _spare(self) -> Iterator[WatchedConnection]:
+        """An idle one if there is any, since a pooler may have no room for one more."""
+        has_idle = self._users and self._pool.get_stats()["pool_available"]
+        with self._pool.connection(0.05) if has_idle else closing(self._connect_bare()) as connection:
+            yield connection
+
+    def _configure(self, connection: WatchedConnection) -> None:
         address = self.address
         settings = {
             "search_path": f'"{address.schema}"',
@@ -63,27 +90,32 @@ class PostgresDatabase(Shared):
             "plan_cache_mode": "force_generic_plan",
             **dict.fromkeys(("enable_seqscan", "enable_hashjoin", "enable_mergejoin", "jit"), "off"),
         }
-        connection.execute(
-            "SELECT set_config(name, value, false) FROM unnest(%s::text[], %s::text[]) AS s (name, value) "
-            "UNION ALL SELECT set_config('synchronous_commit', 'on', false) "
+        connection.backend = connection.execute(
+            "SELECT pg_backend_pid(), set_config(name, value, false) "
+            "FROM unnest(%s::text[], %s::text[]) AS s (name, value) "
+            "UNION ALL SELECT pg_backend_pid(), set_config('synchronous_commit', 'on', false) "
             "WHERE current_setting('synchronous_commit') = 'off'",
             [[*settings], [*settings.values()]],
-        )
+        ).fetchall()[0][0]
+        connection.is_lent = connection.backend != connection.info.backend_pid
 
-    def _configure_pooled(self, connection: psycopg.Connection[Any]) -> None:
+    def _configure_pooled(self, connection: WatchedConnection) -> None:
         self._configure(connection)
         connection.prepare_threshold, connection.prepared_max = 1, 200
         connection.add_notify_handler(lambda _: None)  # A pooler may hand it those of a listener.
 
     def _start(self) -> None:
         try:
-            with self.connect() as connection:
-                self.channel = schema.prepare(connection, self.address)["channel"]
+            with closing(self._connect_bare()) as connection:
+                pooler.require_session(connection, self._connect_bare, self.name)
+                self._configure(connection)
+                self._meta = schema.inspect(connection, self.address)
         except psycopg.Error as error:
-            raise self._failure("open", error) from error
+            raise failure("open", self.name, error) from error
         self._pool = ConnectionPool(
             self.address.conninfo,
-            kwargs={"autocommit": True},
+            connection_class=WatchedConnection,
+            kwargs={"watch": self._watch},
             configure=self._configure_pooled,
             min_size=1,
             max_size=self.address.connections - 1,
@@ -97,32 +129,24 @@ class PostgresDatabase(Shared):
         self._steps = GroupWriter(self._append_all)
 
     def _stop(self) -> None:
-        self._steps.close()
-        self._threads.shutdown()
-        self._pool.close()
-
-    def _failure(self, verb: str, error: psycopg.Error) -> StoreError:
-        cause = (
-            "the server cannot be reached" if isinstance(error, PoolTimeout) else " ".join(str(error).split())
-        )
-        remedy = _REMEDIES.get(error.sqlstate or "", "Check the URL and the server.")
-        return StoreError(f"Cannot {verb} the store at {self.address.name}: {cause.rstrip('.')}. {remedy}")
-
-    def _require_open(self) -> None:
-        if not self._users:
-            raise StoreError(
-                f"The store at {self.address.name} is closed. Use the runtime inside its `async with`."
-            )
+        with self.closing(0):  # Nobody is left to wait for what these are doing.
+            self._steps.close()
+            self._threads.shutdown()
+        # It waits for its own threads, which may be trying to reach a server that does not answer.
+        with suppress(TimeoutError):
+            in_own_thread(self._pool.close).result(MOMENT_SECONDS)
 
     async def read(self, work: Work[T]) -> T:
         self._require_open()
+        if self.stage is Stage.ABSENT and not await self.exists():
+            return await empty_database().read(work)  # type: ignore[arg-type]
         return await asyncio.get_running_loop().run_in_executor(
             self._threads, self.run, work, False, time.monotonic()
         )
 
     async def write(self, work: Work[T], *, sync: bool = True, large: bool = False) -> T:
         """Always synced: unlike a power cut, a crash of the server leaves holders running on what it lost."""
-        self._require_open()
+        await self.prepare(create=False)
         # Shielded, since a commit goes ahead even if its caller is cancelled.
         return await asyncio.shield(
             asyncio.get_running_loop().run_in_executor(self._threads, self.run, work, True, time.monotonic())
@@ -138,31 +162,36 @@ class PostgresDatabase(Shared):
         for number, job in enumerate(jobs, 1):
             job.result = number in written
 
-    def moment(self) -> AbstractAsyncContextManager[Read[Any]]:
-        self._require_open()
-        return on_own_thread(self._long_read())
+    @asynccontextmanager
+    async def moment(self) -> AsyncIterator[Read[Any]]:
+        is_there = await self.exists()
+        async with on_own_thread(self._long_read()) if is_there else empty_database().moment() as read:
+            yield read
 
     @contextmanager
     def _long_read(self) -> Iterator[PostgresConnection]:
         try:
-            with closing(self.connect()) as raw:
+            with self.connect() as raw:
                 db = PostgresConnection(raw, is_writing=False)
                 db.freeze()
                 # Its reader may be slow, and it locks no row. This first query also fixes the moment.
                 db.execute("SELECT set_config('idle_in_transaction_session_timeout', '0', true)")
                 yield db
         except psycopg.Error as error:
-            raise self._failure("read", error) from error
+            raise failure("read", self.name, error) from error
 
     async def scrub(self) -> None:
         """That is left to the server's vacuum."""
 
-    def run(self, work: Work[T], is_writing: bool, asked_at: float | None = None) -> T:
+    def run(self, work: Work[T], is_writing: bool, asked_at: float | None = None, verb: str = "use") -> T:
         """On this thread. Work that left no trace is tried again: only a failed COMMIT is in doubt."""
-        deadline, races = (asked_at or time.monotonic()) + PATIENCE_SECONDS, 0
+        asked_at, races = asked_at or time.monotonic(), 0
+        deadline = asked_at + PATIENCE_SECONDS
         while True:
             raw, is_in_doubt = None, False
             try:
+                if asked_at < self._watch.lost_at:  # Or those in the queue would each wait their 5 s in turn.
+                    raise Unanswered("the server does not answer")
                 db = PostgresConnection(
                     raw := self._pool.getconn(0.5 if time.monotonic() < deadline else 0.05),
                     is_writing=is_writing,
@@ -177,13 +206,21 @@ class PostgresDatabase(Shared):
                 if isinstance(error, errors.ReadOnlySqlTransaction) and raw:
                     raw.close()  # After a failover, it leads to a standby.
                 races += isinstance(error, _RACES)
-                was_cut = (
-                    raw.closed if raw else isinstance(error, PoolTimeout)
-                ) and time.monotonic() < deadline
-                if is_in_doubt or not (was_cut or (isinstance(error, _RACES) and races < _ATTEMPTS)):
-                    raise self._failure("use", error) from error
+                now = time.monotonic()
+                was_cut = raw.closed if raw else isinstance(error, PoolTimeout)
+                has_time = now < deadline and not self.holds_up_closing(now - asked_at)
+                if is_in_doubt or not (
+                    (was_cut and has_time) or (isinstance(error, _RACES) and races < _ATTEMPTS)
+                ):
+                    raise self._failure(verb, error) from error
             finally:
                 if raw:
                     with suppress(psycopg.Error):
                         raw.rollback()
                     self._pool.putconn(raw)
+
+    def _failure(self, verb: str, error: psycopg.Error) -> StoreError:
+        if not isinstance(error, PoolTimeout):
+            return failure(verb, self.name, error)
+        refusal = self._watch.refusal
+        return failure(verb, self.name, error, f"the server cannot be reached{refusal and f' ({refusal})'}")

@@ -56,7 +56,10 @@ class JobDispatch:
         self._unclaimed: set[int] = set()
 
     async def join(self) -> str:
-        return await self._members.join()
+        return self._members.join()
+
+    async def enrol(self) -> None:
+        await self._members.enrol()
 
     async def leave(self, holder: str) -> None:
         await self._members.leave(holder)

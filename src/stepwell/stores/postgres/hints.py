@@ -43,8 +43,9 @@ class Notifications:
                 self.is_live = False
 
     def _serve(self, stop: threading.Event) -> None:
-        ours = self._database.channel
         while not stop.wait(_PAUSE_SECONDS):  # Also at first, which spares a short run the connection.
+            if not (ours := self._database.channel):
+                continue
             with suppress(psycopg.Error), self._database.connect() as connection:
                 for channel in (ours, *get_channel_for_queues()):
                     connection.execute(f'LISTEN "{channel}"')
@@ -58,6 +59,8 @@ class Notifications:
             self.is_live = False
 
     async def send(self, sender: str, hints: Iterable[bytes]) -> None:
+        if not self._database.channel:
+            return
         payloads: list[bytes] = []
         for hint in hints:
             if not payloads or len(payloads[-1]) + len(hint) > MAX_HINT_BYTES:

@@ -4,6 +4,7 @@ Heartbeats come from a thread of their own, so an event loop that is busy is not
 """
 
 import logging
+import secrets
 import threading
 import time
 from collections.abc import Callable
@@ -13,7 +14,9 @@ from functools import cache
 from stepwell.errors import StoreError
 from stepwell.stores.postgres import jobs
 from stepwell.stores.postgres.database import PostgresDatabase
+from stepwell.stores.postgres.schema import HOLDER_BITS
 from stepwell.stores.sql.database import Connection, IsAlive
+from stepwell.stores.sql.format import FORMAT_VERSION
 
 log = logging.getLogger("stepwell")
 # An insert, so that a holder that was pruned while it was frozen rejoins under the id that its threads name.
@@ -46,23 +49,36 @@ class Members:
         self._database, self._address, self._after_beat = database, database.address, after_beat
         self.holders: frozenset[int] = frozenset()
         """Those of this process."""
+        self._unenrolled: set[int] = set()
         self._guard = threading.Lock()
         self._stop = threading.Event()
         self._last_beat = self._judges_from = 0.0
 
-    async def join(self) -> str:
-        holder = await self._database.write(lambda db: jobs.call(jobs.manager(db).register_worker()))
+    def join(self) -> str:
+        holder = FORMAT_VERSION << HOLDER_BITS | secrets.randbits(HOLDER_BITS)
+        self._unenrolled.add(holder)
+        return str(holder)
+
+    async def enrol(self) -> None:
+        """Start the heartbeats of those that have joined. Until a process writes, it needs none."""
+        if not (new := [*self._unenrolled]):
+            return
+        await self._database.write(lambda db: db.execute(_BEAT, (new,)))
         with self._guard:
-            if not self.holders:
+            still_here = self._unenrolled.intersection(new)
+            if still_here and not self.holders:
                 self._stop, self._last_beat = threading.Event(), time.monotonic()
                 threading.Thread(
                     target=self._beat, args=(self._stop,), name="stepwell-beat", daemon=True
                 ).start()
-            self.holders |= {holder}
-        return str(holder)
+            self.holders |= still_here
+            self._unenrolled -= still_here
 
     async def leave(self, holder: str) -> None:
         with self._guard:
+            self._unenrolled.discard(int(holder))
+            if int(holder) not in self.holders:
+                return
             self.holders -= {int(holder)}
             if not self.holders:
                 self._stop.set()

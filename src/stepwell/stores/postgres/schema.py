@@ -7,7 +7,7 @@ from psycopg import Connection
 
 from stepwell.errors import StoreError
 from stepwell.stores.postgres.address import Address
-from stepwell.stores.sql.format import FORMAT_VERSION, OLDEST_RELEASE, require_readable
+from stepwell.stores.sql.format import FORMAT_VERSION, OLDEST_RELEASE, OUTDATED, require_readable
 
 # Those of SQLite, and for the same reasons, but for `threads.job` and `postings`. What users, models and
 # tools wrote is always `bytea`: `jsonb` and `text` reject NUL.
@@ -96,45 +96,66 @@ CREATE INDEX procrastinate_jobs_by_lock ON procrastinate_jobs (lock);
 -- Hints carry a model's text, and any role may listen to a channel whose name it knows.
 INSERT INTO meta VALUES ('channel', 'stepwell_' || replace(gen_random_uuid()::text, '-', ''));
 """
+HOLDER_BITS = 48
+"""A holder's id is its format, shifted by this, plus a random number. Format 1 counted them up from 1."""
+_UPGRADES = {
+    # A process checks the format only as it opens the store. One that has it open may finish the threads that
+    # it holds, but must take no more: it would pass over the fields that it does not know.
+    1: f"""
+CREATE FUNCTION refuse_holder() RETURNS trigger LANGUAGE plpgsql AS $$ BEGIN RAISE '{OUTDATED}'; END $$;
+CREATE TRIGGER outdated_holders BEFORE UPDATE OF holder ON threads FOR EACH ROW
+    WHEN (NEW.holder::bigint < {2 << HOLDER_BITS} AND NEW.holder IS DISTINCT FROM OLD.holder)
+    EXECUTE FUNCTION refuse_holder();
+"""
+}
+"""By format, the statements that lead to the next."""
 _OLDEST_SERVER = 140_000
 # Plain queries of the catalogue: `to_regnamespace` may miss a schema made while we waited for the lock.
 _SCHEMA = "SELECT oid FROM pg_namespace WHERE nspname = %s"
 _RELATIONS = f"SELECT relname FROM pg_class WHERE relnamespace = ({_SCHEMA}) AND relkind = 'r'"
 
 
-def prepare(connection: Connection[Any], address: Address) -> dict[str, str]:
-    """Make the tables if there are none, and refuse any that are not ours. Returns the `meta` table."""
+def inspect(connection: Connection[Any], address: Address) -> dict[str, str]:
+    """Returns the `meta` table, or nothing if there is no store. Refuses tables that are not ours."""
     info = connection.info
     if info.server_version < _OLDEST_SERVER or info.parameter_status("server_encoding") != "UTF8":
         raise StoreError(f"{address.name} needs Postgres 14 or later, and a database encoded in UTF8.")
-    if not (meta := _inspect(connection, address)):
-        with connection.transaction():
-            connection.execute("SELECT pg_advisory_xact_lock(hashtext(%s))", [f"stepwell {address.schema}"])
-            meta = _inspect(connection, address) or _create(connection, address)
-    require_readable(address.name, int(meta["format"]), meta["oldest_release"])
-    return meta
-
-
-def _inspect(connection: Connection[Any], address: Address) -> dict[str, str]:
-    tables = {name for (name,) in connection.execute(_RELATIONS, [address.schema])}
-    if tables and not tables.issuperset(("meta", "threads", "journal", "postings")):
+    if not (tables := {name for (name,) in connection.execute(_RELATIONS, [address.schema])}):
+        return {}
+    is_ours = tables.issuperset(("meta", "threads", "journal", "postings"))
+    query = f'SELECT name, value FROM "{address.schema}".meta'
+    meta = dict(connection.execute(query).fetchall()) if is_ours else {}
+    if not meta.keys() >= {"format", "oldest_release", "channel"}:
         raise StoreError(
             f"{address.name} has tables that are not a Stepwell store's, and was left as it is. Give the "
             "store a schema of its own, with `?schema=NAME` in its URL."
         )
-    query = f'SELECT name, value FROM "{address.schema}".meta'
-    return dict(connection.execute(query).fetchall()) if tables else {}
+    require_readable(address.name, int(meta["format"]), meta["oldest_release"])
+    return meta
 
 
-def _create(connection: Connection[Any], address: Address) -> dict[str, str]:
-    # Not IF NOT EXISTS, which needs the right to create one even if an administrator has made it.
-    if not connection.execute(_SCHEMA, [address.schema]).fetchone():
-        connection.execute(f'CREATE SCHEMA "{address.schema}"')
-    connection.execute(f'SET LOCAL search_path = "{address.schema}"')
-    connection.execute(SchemaManager.get_schema(), prepare=False)
-    connection.execute(_TABLES, prepare=False)
+def bring_up_to_date(connection: Connection[Any], address: Address) -> dict[str, str]:
+    """Inside a transaction. Another process may have been first. Returns the `meta` table."""
+    connection.execute("SELECT pg_advisory_xact_lock(hashtext(%s))", [f"stepwell {address.schema}"])
+    if not (meta := inspect(connection, address)):
+        _create(connection, address)
+    elif (version := int(meta["format"])) < FORMAT_VERSION:
+        for older in range(version, FORMAT_VERSION):
+            connection.execute(_UPGRADES[older], prepare=False)
+    else:
+        return meta
     connection.execute(
-        "INSERT INTO meta VALUES ('format', %s), ('oldest_release', %s)",
+        "INSERT INTO meta VALUES ('format', %s), ('oldest_release', %s) "
+        "ON CONFLICT (name) DO UPDATE SET value = excluded.value",
         [str(FORMAT_VERSION), OLDEST_RELEASE],
     )
-    return _inspect(connection, address)
+    return inspect(connection, address)
+
+
+def _create(connection: Connection[Any], address: Address) -> None:
+    # Not IF NOT EXISTS, which needs the right to create one even if an administrator has made it.
+    if not connection.execute(_SCHEMA, [address.schema]).fetchone():
+        connection.execute(f'CREATE SCHEMA "{address.schema}"', prepare=False)
+    connection.execute(f'SET LOCAL search_path = "{address.schema}"', prepare=False)
+    connection.execute(SchemaManager.get_schema(), prepare=False)
+    connection.execute(_TABLES, prepare=False)

@@ -9,15 +9,16 @@ from stepwell.stores.postgres.database import PostgresDatabase
 from stepwell.stores.postgres.dispatch import JobDispatch
 from stepwell.stores.postgres.hints import Notifications
 from stepwell.stores.protocol import Batch, Clock
-from stepwell.stores.sql.store import SqlStore
+from stepwell.stores.sql.durable import DurableStore, Stage
 
 _shared: "WeakValueDictionary[tuple[int, Address], PostgresStore]" = WeakValueDictionary()
 
 
-class PostgresStore(SqlStore):
+class PostgresStore(DurableStore):
     def __init__(self, address: Address, clock: Clock) -> None:
         self._postgres = database = PostgresDatabase(address)
-        super().__init__(database, JobDispatch(database, clock), clock)
+        self._jobs = JobDispatch(database, clock)
+        super().__init__(database, self._jobs, clock)
         self.hints = Notifications(database)
 
     @classmethod
@@ -26,7 +27,13 @@ class PostgresStore(SqlStore):
         address = parse(url)
         return _shared.setdefault((os.getpid(), address), cls(address, clock or Clock()))
 
+    async def _enrol(self, holder: str) -> None:
+        await self._jobs.enrol()
+
     async def commit(self, batch: Batch) -> bool:
         if (append := steps.only_records(batch)) and await self._postgres.append(append):
             return False
+        if batch.sent and self._postgres.stage is Stage.WRITABLE:
+            # A sender may take its thread up later. Only its own heartbeats can tell it of an outage by then.
+            await self._jobs.enrol()
         return await super().commit(batch)

@@ -1,11 +1,17 @@
-"""The version of the tables, which is the same for every kind of store."""
+"""The version of the tables, which is the same for every kind of store.
+
+Each store's `schema.py` has a step up from each older format. The steps run before the first write, and not
+on opening, so every read must also work on the older tables.
+"""
 
 from stepwell.errors import StoreError
 from stepwell.version import __version__
 
-FORMAT_VERSION = 1
-OLDEST_RELEASE = "0.1.0"
+FORMAT_VERSION = 2
+OLDEST_RELEASE = "0.2.0"
 """The first release that can open FORMAT_VERSION."""
+OUTDATED = f"This store was upgraded, and now needs Stepwell {OLDEST_RELEASE} or later. Upgrade this process"
+"""What the database tells an older process that had it open during the upgrade, when that claims a thread."""
 
 
 def require_readable(store: object, version: int, oldest: str) -> None:

@@ -5,7 +5,10 @@ from __future__ import annotations
 import asyncio
 import threading
 from collections.abc import Callable
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import Future
+from typing import TypeVar
+
+T = TypeVar("T")
 
 
 class Shared:
@@ -21,15 +24,15 @@ class Shared:
         raise NotImplementedError
 
     async def open(self) -> None:
-        opening = _off_loop(self._open)
+        opening = in_own_thread(self._open)
         try:
-            await asyncio.shield(opening)
+            await asyncio.wrap_future(opening)
         except asyncio.CancelledError:
-            opening.add_done_callback(lambda done: None if done.exception() else self._close())
+            opening.add_done_callback(lambda done: None if done.exception() else in_own_thread(self._close))
             raise
 
     async def close(self) -> None:
-        await asyncio.shield(_off_loop(self._close))
+        await asyncio.wrap_future(in_own_thread(self._close))
 
     def _open(self) -> None:
         with self._guard:
@@ -44,10 +47,21 @@ class Shared:
                 self._stop()
 
 
-def _off_loop(work: Callable[[], None]) -> asyncio.Future[None]:
-    """Not the loop's own executor, which the application may have filled with callers that wait for us."""
-    pool = ThreadPoolExecutor(1, "stepwell-open")
-    try:
-        return asyncio.get_running_loop().run_in_executor(pool, work)
-    finally:
-        pool.shutdown(wait=False)
+def in_own_thread(work: Callable[[], T]) -> Future[T]:
+    """The work goes on if its caller is cancelled, but does not keep the process from ending.
+
+    Not the loop's own executor, which the application may have filled with callers that wait for us.
+    """
+    outcome: Future[T] = Future()
+    outcome.set_running_or_notify_cancel()
+
+    def run() -> None:
+        try:
+            result = work()
+        except BaseException as error:
+            outcome.set_exception(error)
+        else:
+            outcome.set_result(result)
+
+    threading.Thread(target=run, name="stepwell-store", daemon=True).start()
+    return outcome

@@ -1,9 +1,12 @@
 """SQLite's part of the shared statements: it has one writer at a time, and FTS5 for search."""
 
 import sqlite3
-from collections.abc import Collection, Iterable
+from collections.abc import Callable, Collection, Iterable
+from typing import TypeVar
 
 from stepwell.stores.sql.database import HASH_BYTES, KEY_BITS
+
+T = TypeVar("T")
 
 
 class SqliteConnection(sqlite3.Connection):
@@ -15,16 +18,16 @@ class SqliteConnection(sqlite3.Connection):
 
     def add_terms(self, key: int, hashes: bytes) -> None:
         self.execute(
-            "INSERT INTO search (rowid, terms) VALUES (?, ?)", (key, _tokens(key >> KEY_BITS, hashes))
+            "INSERT INTO search (rowid, terms) VALUES (?, ?)", (key, tokens(key >> KEY_BITS, hashes))
         )
 
     def remove_terms(self, key: int, hashes: bytes) -> None:
         query = "INSERT INTO search (search, rowid, terms) VALUES ('delete', ?, ?)"
-        self.execute(query, (key, _tokens(key >> KEY_BITS, hashes)))
+        self.execute(query, (key, tokens(key >> KEY_BITS, hashes)))
 
     def newest(self, space: int, hashes: bytes, limit: int) -> list[int]:
         query = "SELECT rowid AS item FROM search WHERE search MATCH ? ORDER BY rowid DESC LIMIT ?"
-        return sorted(map(int, self._joined(query, _tokens(space, hashes), limit)), reverse=True)
+        return sorted(map(int, self._joined(query, tokens(space, hashes), limit)), reverse=True)
 
     def terms_of(self, table: str, keys: Collection[int]) -> Iterable[tuple[int, bytes]]:
         listed = ", ".join(f"{key:d}" for key in keys)
@@ -37,6 +40,27 @@ class SqliteConnection(sqlite3.Connection):
         return str(text or "").split()
 
 
-def _tokens(space: int, hashes: bytes) -> str:
+def tokens(space: int, hashes: bytes) -> str:
     prefix = f" {space:x}x"
     return prefix + hashes.hex(" ", HASH_BYTES).replace(" ", prefix) if hashes else ""
+
+
+Work = Callable[[SqliteConnection], T]
+
+
+def connect(uri: str) -> SqliteConnection:
+    """It never waits for a lock."""
+    return sqlite3.connect(
+        uri, timeout=0, isolation_level=None, check_same_thread=False, factory=SqliteConnection, uri=True
+    )
+
+
+def transact(connection: SqliteConnection, begin: str, work: Work[T]) -> T:
+    connection.execute(begin)
+    try:
+        result = work(connection)
+        connection.execute("COMMIT")
+    finally:
+        if connection.in_transaction:
+            connection.execute("ROLLBACK")
+    return result

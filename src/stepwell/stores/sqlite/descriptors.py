@@ -1,6 +1,7 @@
 """Descriptors that carry locks. Such a lock lives while any copy does, so a forked child closes its own."""
 
 import os
+import sys
 import threading
 
 held: set[int] = set()
@@ -32,3 +33,22 @@ def give_up(descriptor: int) -> None:
     with guard:
         held.remove(descriptor)
         os.close(descriptor)
+
+
+# Neither waits. `flock` is used because `lockf` is dropped when any code in the process closes that file.
+if sys.platform == "win32":
+    import msvcrt
+
+    def lock(descriptor: int, *, exclusive: bool) -> None:
+        msvcrt.locking(descriptor, msvcrt.LK_NBLCK, 1)
+
+    def unlock(descriptor: int) -> None:
+        msvcrt.locking(descriptor, msvcrt.LK_UNLCK, 1)
+else:
+    import fcntl
+
+    def lock(descriptor: int, *, exclusive: bool) -> None:
+        fcntl.flock(descriptor, (fcntl.LOCK_EX if exclusive else fcntl.LOCK_SH) | fcntl.LOCK_NB)
+
+    def unlock(descriptor: int) -> None:
+        fcntl.flock(descriptor, fcntl.LOCK_UN)

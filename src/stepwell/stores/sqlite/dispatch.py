@@ -2,9 +2,9 @@
 
 from collections.abc import Collection, Iterable
 
-from stepwell.errors import StoreError
 from stepwell.stores.protocol import Clock
 from stepwell.stores.sql.database import Connection, Database, IsAlive
+from stepwell.stores.sql.format import FORMAT_VERSION
 from stepwell.stores.sqlite.presence import Presence
 
 
@@ -13,13 +13,8 @@ class RowDispatch:
         self._database, self._presence, self._clock = database, presence, clock
 
     async def join(self) -> str:
-        holder = self._clock.token()
-        try:
-            self._presence.join(holder)
-        except OSError as error:
-            raise StoreError(
-                f"Cannot lock a file beside the store: {error}. Use a local, writable disk."
-            ) from error
+        holder = f"{FORMAT_VERSION}-{self._clock.token()}"  # So that an upgrade can turn older ones away.
+        self._presence.join(holder)
         return holder
 
     async def leave(self, holder: str) -> None:

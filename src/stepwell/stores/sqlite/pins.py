@@ -1,70 +1,120 @@
-"""A second set of locks on the database, which cannot be lost by accident.
+"""Our own locks on a store's files, beside SQLite's.
 
-SQLite's own are POSIX locks. A process loses them when any of its code closes the file, such as a tool
-that searches the working directory, and a forked child believes that it has its parent's. Another process
-then takes itself for the last user and removes the log, with commits still going into it. Locks that
-belong to an open file description have neither fault. Where the system has none, this does nothing.
+SQLite's are POSIX locks. A process loses them when any of its code closes the file, such as a tool that
+searches the working directory, and a forked child believes that it has its parent's. Another process then
+takes itself for the last user and removes the log, with commits still going into it. Linux has locks that
+belong to an open file description, which have neither fault, so there we take them a second time.
+
+On every system, one more lock is held for each commit and each checkpoint. Before 3.51.3, a checkpoint that
+starts while another connection's commit resets the log can mark frames as copied that never were
+(https://sqlite.org/wal.html#walresetbug). SQLite's automatic checkpoint runs inside COMMIT, so the lock
+covers it. The one on closing needs none, since it runs only when there is no other connection.
 """
 
 import os
 import sqlite3
 import struct
 import sys
+from contextlib import suppress
 from pathlib import Path
 
 from stepwell.stores.sqlite import descriptors
+from stepwell.stores.sqlite.failures import sqlite_error
+from stepwell.stores.sqlite.paths import parts
 
 # The bytes by which SQLite tells that a database, and the index of its log, are in use.
 _DATABASE_IN_USE = (0x40000002, 510)
 _INDEX_IN_USE = (128, 1)
-_WRITING = (0x40000400, 1)  # Ours alone.
-
-if sys.platform == "linux":
-    import fcntl
-
-    _SHARE, _OWN, _RELEASE = fcntl.F_RDLCK, fcntl.F_WRLCK, fcntl.F_UNLCK
-
-    def _lock(descriptor: int, kind: int, place: tuple[int, int]) -> None:
-        fcntl.fcntl(descriptor, fcntl.F_OFD_SETLK, struct.pack("hhqqi", kind, os.SEEK_SET, *place, 0))
-else:
-    _SHARE = _OWN = _RELEASE = 0
-
-    def _lock(descriptor: int, kind: int, place: tuple[int, int]) -> None: ...
+# These two are ours alone.
+_WRITING = (0x40000400, 1)
+_PINNED = (0x40000401, 1)
+_FLOCK = "hhqqi"
 
 
-class Pins:
-    """Made once a connection has read the database. Closed after every connection is."""
+def _busy() -> sqlite3.OperationalError:
+    return sqlite_error(sqlite3.SQLITE_BUSY, "database is locked")
+
+
+class LogLock:
+    """Only the lock for writing. It is on the log, the one file that SQLite itself never locks."""
 
     def __init__(self, path: Path) -> None:
-        self._held: list[tuple[int, tuple[int, int]]] = []
-        if sys.platform != "linux":
-            return
-        try:
-            for name, place in ((path, _DATABASE_IN_USE), (f"{path}-shm", _INDEX_IN_USE)):
-                self._held.append((descriptors.take(name, os.O_RDWR), place))
-                _lock(self._held[-1][0], _SHARE, place)
-        except OSError:
-            self.close()
-            raise
+        self._log = descriptors.take(parts(path).log, os.O_RDWR)
+        os.lseek(self._log, 1 << 40, os.SEEK_SET)  # Windows locks a byte, and keeps others from reading it.
+
+    @staticmethod
+    def is_torn(path: Path) -> bool:
+        return False
 
     def begin_writing(self) -> None:
         try:
-            if self._held:
-                _lock(self._held[0][0], _OWN, _WRITING)
-        except BlockingIOError:
-            error = sqlite3.OperationalError("database is locked")
-            error.sqlite_errorcode = sqlite3.SQLITE_BUSY
-            raise error from None
+            descriptors.lock(self._log, exclusive=True)
+        except (BlockingIOError, PermissionError):
+            raise _busy() from None
 
     def end_writing(self) -> None:
-        if self._held:
-            _lock(self._held[0][0], _RELEASE, _WRITING)
+        descriptors.unlock(self._log)
 
     def release(self) -> None:
-        """Before the connections close, so that the last one can fold the log in."""
-        for descriptor, place in self._held:
-            _lock(descriptor, _RELEASE, place)
+        descriptors.give_up(self._log)  # Windows cannot remove a log that is open.
 
-    def close(self) -> None:
-        while self._held:
-            descriptors.give_up(self._held.pop()[0])
+    def close(self) -> None: ...
+
+
+if sys.platform != "linux":
+    Pins = LogLock
+else:
+    import fcntl
+
+    def _control(descriptor: int, command: int, kind: int, place: tuple[int, int]) -> int:
+        answer = fcntl.fcntl(descriptor, command, struct.pack(_FLOCK, kind, os.SEEK_SET, *place, 0))
+        return int(struct.unpack(_FLOCK, answer)[0])
+
+    def _is_pinned(name: Path) -> bool:
+        with suppress(FileNotFoundError):
+            descriptor = os.open(name, os.O_RDONLY)
+            try:
+                return _control(descriptor, fcntl.F_OFD_GETLK, fcntl.F_WRLCK, _PINNED) != fcntl.F_UNLCK
+            finally:
+                os.close(descriptor)
+        return False
+
+    class Pins:
+        """Made once a connection has read the database. Closed after every connection is."""
+
+        def __init__(self, path: Path) -> None:
+            self._held: list[int] = []
+            try:
+                for name in parts(path):
+                    self._held.append(descriptors.take(name, os.O_RDWR))
+                database, _, index = self._held
+                _control(database, fcntl.F_OFD_SETLK, fcntl.F_RDLCK, _DATABASE_IN_USE)
+                _control(index, fcntl.F_OFD_SETLK, fcntl.F_RDLCK, _INDEX_IN_USE)
+                for descriptor in self._held:
+                    _control(descriptor, fcntl.F_OFD_SETLK, fcntl.F_RDLCK, _PINNED)
+            except OSError:
+                self.close()
+                raise
+
+        @staticmethod
+        def is_torn(path: Path) -> bool:
+            """Whether a writer has some of these files but not all. Ask it with no connection open."""
+            return len(set(map(_is_pinned, parts(path)))) > 1
+
+        def begin_writing(self) -> None:
+            try:
+                _control(self._held[0], fcntl.F_OFD_SETLK, fcntl.F_WRLCK, _WRITING)
+            except BlockingIOError:
+                raise _busy() from None
+
+        def end_writing(self) -> None:
+            _control(self._held[0], fcntl.F_OFD_SETLK, fcntl.F_UNLCK, _WRITING)
+
+        def release(self) -> None:
+            """Before the connections close, so that the last one can fold the log in."""
+            for descriptor in self._held:
+                _control(descriptor, fcntl.F_OFD_SETLK, fcntl.F_UNLCK, (0, 0))
+
+        def close(self) -> None:
+            while self._held:
+                descriptors.give_up(self._held.pop())

@@ -1,8 +1,7 @@
 """Which holders are alive.
 
 A holder keeps an OS lock on a file of its own. The lock ends with the process, so a dead holder is
-noticed at once, and a slow one is never taken for dead. `flock` is used because `lockf` is dropped
-when any code in the process closes that file, such as a tool that searches the directory.
+noticed at once, and a slow one is never taken for dead.
 """
 
 import os
@@ -11,18 +10,6 @@ from contextlib import suppress
 from pathlib import Path
 
 from stepwell.stores.sqlite import descriptors
-
-if sys.platform == "win32":
-    import msvcrt
-
-    def _lock(descriptor: int, exclusive: bool) -> None:
-        msvcrt.locking(descriptor, msvcrt.LK_NBLCK, 1)
-else:
-    import fcntl
-
-    def _lock(descriptor: int, exclusive: bool) -> None:
-        # Probes share the lock, so that one probe does not take another for the holder.
-        fcntl.flock(descriptor, (fcntl.LOCK_EX if exclusive else fcntl.LOCK_SH) | fcntl.LOCK_NB)
 
 
 class Presence:
@@ -47,20 +34,29 @@ class FilePresence(Presence):
         self._directory = directory
         self._descriptors: dict[str, int] = {}
 
-    def join(self, holder: str) -> None:
+    def is_hidden(self, holder: str) -> bool:
+        """It has joined, but has no file: not yet, or no longer, since a clean-up has removed it."""
+        if (descriptor := self._descriptors.get(holder)) is None:
+            return super().is_alive(holder)
+        return not os.fstat(descriptor).st_nlink
+
+    def show(self, holder: str) -> None:
+        if not self.is_hidden(holder):
+            return
+        if holder in self._descriptors:
+            descriptors.give_up(self._descriptors.pop(holder))
         self._directory.mkdir(mode=0o700, exist_ok=True)
         for path in self._directory.iterdir():
             self.is_alive(path.name)  # Sweeps the files of the dead.
         while not self._take(holder):
             pass
-        super().join(holder)
 
     def _take(self, holder: str) -> bool:
         """False if another process swept the new file before it was locked."""
         path = self._directory / holder
         descriptor = descriptors.take(path, os.O_CREAT | os.O_RDWR)
         with suppress(BlockingIOError, PermissionError, FileNotFoundError):
-            _lock(descriptor, exclusive=True)
+            descriptors.lock(descriptor, exclusive=True)
             if os.path.samestat(os.fstat(descriptor), path.stat()):
                 self._descriptors[holder] = descriptor
                 return True
@@ -79,13 +75,15 @@ class FilePresence(Presence):
             return True
         path = self._directory / holder
         try:
-            descriptor = os.open(path, os.O_RDWR)
+            descriptor = os.open(path, os.O_RDONLY)
         except FileNotFoundError:
             return False
         try:
-            _lock(descriptor, exclusive=False)
+            # Probes share the lock, so that one probe does not take another for the holder.
+            descriptors.lock(descriptor, exclusive=False)
             if sys.platform != "win32":
-                path.unlink(missing_ok=True)  # While locked, so that `_take` notices.
+                with suppress(OSError):  # The folder may be a backup's, which can only be read.
+                    path.unlink()  # While locked, so that `_take` notices.
         except (BlockingIOError, PermissionError):
             return True
         finally:

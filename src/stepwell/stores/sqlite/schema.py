@@ -1,13 +1,14 @@
 """The tables, and how a file is recognised as a store before anything is written to it."""
 
-import os
+import re
 import sqlite3
-from contextlib import closing, suppress
+from contextlib import closing
 from functools import cache
 from pathlib import Path
 
 from stepwell.errors import StoreError
-from stepwell.stores.sql.format import FORMAT_VERSION, OLDEST_RELEASE, require_readable
+from stepwell.stores.sql.format import FORMAT_VERSION, OLDEST_RELEASE, OUTDATED, require_readable
+from stepwell.stores.sqlite.failures import DAMAGED, code_of
 
 APPLICATION_ID = int.from_bytes(b"Stpw")
 
@@ -90,6 +91,16 @@ CREATE INDEX vectors_by_space ON vectors (space, model);
 
 CREATE VIRTUAL TABLE search USING fts5(terms, content='', detail=none, columnsize=0, tokenize=ascii)
 """
+_UPGRADES = {
+    # A process checks the format only as it opens the store. One that has it open may finish the threads that
+    # it holds, but must take no more: it would pass over the fields that it does not know.
+    1: [
+        "CREATE TRIGGER outdated_holders BEFORE UPDATE OF holder ON threads "
+        "WHEN NEW.holder NOT LIKE '%-%' AND NEW.holder IS NOT OLD.holder "
+        f"BEGIN SELECT RAISE(ABORT, '{OUTDATED}'); END"
+    ]
+}
+"""By format, the statements that lead to the next."""
 
 
 @cache
@@ -107,52 +118,52 @@ def require_fts5() -> None:
 
 
 def create(connection: sqlite3.Connection) -> None:
-    """Inside a transaction. Another process may have been first."""
-    if connection.execute("PRAGMA application_id").fetchone()[0] == APPLICATION_ID:
-        return
     for statement in _TABLES.split(";"):
         connection.execute(statement)
-    connection.execute("INSERT INTO meta VALUES ('oldest_release', ?)", (OLDEST_RELEASE,))
     connection.execute(f"PRAGMA application_id = {APPLICATION_ID}")
+    _stamp(connection)
+
+
+def bring_up_to_date(connection: sqlite3.Connection, path: Path) -> None:
+    """Inside a transaction. Another process may have been first."""
+    if (version := inspect(connection, path)) is None:
+        create(connection)
+    elif version < FORMAT_VERSION:
+        for older in range(version, FORMAT_VERSION):
+            for statement in _UPGRADES[older]:
+                connection.execute(statement)
+        _stamp(connection)
+
+
+def _stamp(connection: sqlite3.Connection) -> None:
+    connection.execute("INSERT OR REPLACE INTO meta VALUES ('oldest_release', ?)", (OLDEST_RELEASE,))
     connection.execute(f"PRAGMA user_version = {FORMAT_VERSION}")
 
 
-def prepare(path: Path, timeout_seconds: float) -> bool:
-    """Make the file if there is none, and refuse one that is not ours. Returns whether it is empty."""
-    path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
-    if path.parent.name == ".stepwell":  # Conversations must not end up in a commit.
-        with suppress(OSError), (path.parent / ".gitignore").open("x") as ignore:
-            ignore.write("*\n")
-    # Only a new file is opened here: closing any descriptor of a file drops SQLite's locks on it.
-    with suppress(FileExistsError):
-        os.close(os.open(path, os.O_CREAT | os.O_EXCL | os.O_WRONLY, 0o600))
-    # A writable connection would fold a leftover log into the file; a read-only one leaves a new log.
-    mode = "ro" if Path(f"{path}-wal").exists() else "rw"
-    with closing(
-        sqlite3.connect(f"{path.as_uri()}?mode={mode}", timeout=timeout_seconds, uri=True)
-    ) as connection:
-        empty = _inspect(connection, path)
-    if empty:
-        path.chmod(0o600)
-    return empty
-
-
-def _inspect(connection: sqlite3.Connection, path: Path) -> bool:
+def inspect(connection: sqlite3.Connection, path: Path) -> int | None:
+    """In a transaction. Returns the file's format, or None if it is empty. Refuses one that is not ours."""
     not_ours = f"{path} is not a Stepwell store, and was left as it is. Give `store` another path."
     try:
-        connection.execute("BEGIN")
         application = connection.execute("PRAGMA application_id").fetchone()[0]
         tables = connection.execute("SELECT count(*) FROM sqlite_master").fetchone()[0]
     except sqlite3.DatabaseError as error:
-        if error.sqlite_errorcode == sqlite3.SQLITE_NOTADB:
-            raise StoreError(not_ours) from None
+        if code_of(error) == sqlite3.SQLITE_NOTADB:
+            raise StoreError(f"{not_ours} If it was a store, it is damaged: restore a backup.") from None
         raise
     if application != APPLICATION_ID:
         # SQLite takes a file of one byte for an empty database, and would write over it.
         if application or tables or 0 < path.stat().st_size < 512:
             raise StoreError(not_ours)
-        return True
-    version = connection.execute("PRAGMA user_version").fetchone()[0]
-    oldest = connection.execute("SELECT value FROM meta WHERE name = 'oldest_release'").fetchone()[0]
-    require_readable(path, version, oldest)
-    return False
+        return None
+    version: int = connection.execute("PRAGMA user_version").fetchone()[0]
+    oldest = connection.execute("SELECT value FROM meta WHERE name = 'oldest_release'").fetchone()
+    if version < 1 or oldest is None or not isinstance(oldest[0], str):
+        raise StoreError(f"The store at {path} does not say what format it has. {DAMAGED}")
+    require_readable(path, version, oldest[0])
+    return version
+
+
+def missing_tables(connection: sqlite3.Connection) -> list[str]:
+    present = {name for (name,) in connection.execute("SELECT name FROM sqlite_master")}
+    named = re.findall(r"CREATE (?:VIRTUAL )?(TABLE|INDEX) (\w+)", _TABLES)
+    return [f"the {kind.lower()} {name} is missing" for kind, name in named if name not in present]

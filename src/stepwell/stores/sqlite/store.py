@@ -6,12 +6,14 @@ from weakref import WeakValueDictionary
 
 from stepwell.stores.protocol import Clock
 from stepwell.stores.sql.database import Database
+from stepwell.stores.sql.durable import DurableStore
 from stepwell.stores.sql.store import SqlStore
 from stepwell.stores.sqlite.database import FileDatabase, MemoryDatabase
 from stepwell.stores.sqlite.dispatch import RowDispatch
+from stepwell.stores.sqlite.failures import failure
 from stepwell.stores.sqlite.presence import FilePresence, Presence
 
-_shared: "WeakValueDictionary[tuple[int, Path], SqliteStore]" = WeakValueDictionary()
+_shared: "WeakValueDictionary[tuple[int, Path], FileStore]" = WeakValueDictionary()
 
 
 class SqliteStore(SqlStore):
@@ -22,9 +24,25 @@ class SqliteStore(SqlStore):
     def in_memory(cls, clock: Clock | None = None) -> "SqliteStore":
         return cls(MemoryDatabase(), Presence(), clock or Clock())
 
-    @classmethod
-    def at(cls, location: str, clock: Clock | None = None) -> "SqliteStore":
+    @staticmethod
+    def at(location: str, clock: Clock | None = None) -> "FileStore":
         """One store for each file in each process, so that all of its runs share commits."""
         path = Path(location).expanduser().resolve()
-        store = cls(FileDatabase(path), FilePresence(Path(f"{path}-holders")), clock or Clock())
-        return _shared.setdefault((os.getpid(), path), store)
+        return _shared.setdefault((os.getpid(), path), FileStore(path, clock or Clock()))
+
+
+class FileStore(DurableStore):
+    def __init__(self, path: Path, clock: Clock) -> None:
+        self._file, self._presence = FileDatabase(path), FilePresence(Path(f"{path}-holders"))
+        super().__init__(self._file, RowDispatch(self._file, self._presence, clock), clock)
+
+    async def _enrol(self, holder: str) -> None:
+        try:
+            if self._presence.is_hidden(holder):
+                await self._file.read(lambda _: None)  # If the whole folder is gone, this says so.
+                self._presence.show(holder)
+        except OSError as error:
+            raise failure("lock a file beside", self._file.path, error) from error
+
+    async def check(self) -> list[str]:
+        return await self._file.check()

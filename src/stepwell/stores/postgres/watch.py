@@ -1,0 +1,122 @@
+"""Tells a server that is slow from one that has stopped answering.
+
+TCP cannot: the system of a frozen server still acknowledges what we send. Nor can a plain timeout, which
+would cut a long statement or a wait for a lock. So while a statement has no answer, we ask the server on
+another connection whether it is working on it, and wait for as long as it says so.
+"""
+
+import re
+import threading
+import time
+from collections.abc import Callable, Generator
+from contextlib import AbstractContextManager, suppress
+from typing import Any, Self
+
+import psycopg
+from psycopg.pq import TransactionStatus
+
+from stepwell.stores.postgres.address import PATIENCE_SECONDS
+from stepwell.stores.sql.opening import in_own_thread
+
+_ASK_EVERY_SECONDS = 1.0
+_LONGEST_TICK_SECONDS = 0.5
+_WORKING = "SELECT array(SELECT pid FROM pg_stat_activity WHERE coalesce(state, '') NOT LIKE 'idle%')"
+_FROM_THE_SERVER = re.compile(r"\b(FATAL|ERROR):")
+
+
+class Unanswered(psycopg.OperationalError):
+    """We stopped waiting, and closed the connection."""
+
+
+class Watch:
+    def __init__(
+        self,
+        spare: Callable[[], AbstractContextManager["WatchedConnection"]],
+        holds_up_closing: Callable[[float], bool],
+    ) -> None:
+        self._spare, self.holds_up_closing = spare, holds_up_closing
+        self._asking = threading.Lock()
+        self._asked_at = self._answered_at = self.lost_at = float("-inf")
+        """When a statement was last given up because nothing at all answered."""
+        self._working: set[int] | None = set()
+        self.refusal = ""
+        """Why the last attempt to connect failed, which the pool does not pass on."""
+
+    def vouches_for(self, backend: int | None, since: float) -> bool:
+        """Whether the server has said since then that this backend is working. It is asked again, too."""
+        now = time.monotonic()
+        if now - self._asked_at > _ASK_EVERY_SECONDS and self._asking.acquire(blocking=False):
+            self._asked_at = now
+            in_own_thread(self._ask)
+        return self._answered_at > since and (self._working is None or backend in self._working)
+
+    def _ask(self) -> None:
+        try:
+            with self._spare() as connection:
+                (working,) = connection.execute(_WORKING, prepare=False).fetchall()[0]
+            self._working, self._answered_at = set(working), time.monotonic()
+        except psycopg.Error as error:
+            if error.sqlstate or _FROM_THE_SERVER.search(str(error)):  # It lives, but has no room for us.
+                self._working, self._answered_at = None, time.monotonic()
+        finally:
+            self._asking.release()
+
+    def give_up(self) -> None:
+        if (now := time.monotonic()) - self._answered_at > PATIENCE_SECONDS:
+            self.lost_at = now
+
+
+class WatchedConnection(psycopg.Connection[Any]):
+    backend: int | None = None
+    """The server's process. Behind a pooler, `info.backend_pid` is made up."""
+    is_lent = False
+    """A pooler will give the server's side of it to others."""
+    _watch: Watch
+
+    @classmethod
+    def connect(cls, conninfo: str = "", *, watch: Watch, **options: Any) -> Self:  # type: ignore[override]
+        try:
+            connection = super().connect(conninfo, autocommit=True, **options)
+        except psycopg.Error as error:
+            watch.refusal = str(error)
+            raise
+        connection._watch, watch.refusal = watch, ""
+        return connection
+
+    def wait(self, gen: Any, *arguments: Any, **options: Any) -> Any:
+        """psycopg does all of its waiting here, and resumes `gen` ten times a second even with no news."""
+        try:
+            return super().wait(self._watched(gen), *arguments, **options)
+        except Unanswered:
+            self.pgconn.finish()
+            raise
+
+    def _watched(self, steps: Generator[Any, Any, Any]) -> Generator[Any, Any, Any]:
+        waited = unexplained = 0.0
+        try:
+            wanted, before = next(steps), time.monotonic()
+            heard_at = before
+            while True:
+                ready, now = (yield wanted), time.monotonic()
+                # If this process was frozen itself, that time proves nothing about the server.
+                tick, before = min(now - before, _LONGEST_TICK_SECONDS), now
+                waited, unexplained = (0.0, 0.0) if ready else (waited + tick, unexplained + tick)
+                if ready or (waited > _ASK_EVERY_SECONDS and self._watch.vouches_for(self.backend, heard_at)):
+                    unexplained, heard_at = 0.0, now
+                if unexplained > PATIENCE_SECONDS:
+                    self._watch.give_up()
+                    raise Unanswered(f"the server has not answered for {PATIENCE_SECONDS:g} seconds")
+                if waited and self._watch.holds_up_closing(waited):
+                    raise Unanswered("the server did not answer before the runtime closed")
+                wanted = steps.send(ready)
+        except StopIteration as end:
+            return end.value
+
+    def close(self) -> None:
+        """A pooler in session mode may be set to clean nothing up."""
+        if self.is_lent and self.pgconn.transaction_status != TransactionStatus.UNKNOWN:
+            self.is_lent = False
+            with suppress(psycopg.Error):
+                self.rollback()
+                self.execute("DISCARD ALL", prepare=False)
+        super().close()

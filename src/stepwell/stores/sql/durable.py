@@ -1,0 +1,146 @@
+"""A store that outlives its process, and so is found by a name that may be mistyped.
+
+Opening one only looks. It is made by the first write that starts work, and upgraded by the first write of
+any kind. So a wrong name leaves nothing behind, and reading changes no backup.
+"""
+
+import asyncio
+import threading
+import time
+from collections.abc import Collection, Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import AbstractAsyncContextManager, AbstractContextManager, contextmanager
+from enum import Enum, auto
+from typing import Any, TypeVar
+
+from stepwell.errors import NotFound, StoreError
+from stepwell.stores.protocol import Batch, Claim, Clock, Dump
+from stepwell.stores.sql.database import Dispatch, Work
+from stepwell.stores.sql.moment import Read
+from stepwell.stores.sql.opening import Shared
+from stepwell.stores.sql.store import SqlStore
+
+T = TypeVar("T")
+MOMENT_SECONDS = 0.5
+"""How long a read or write may still wait when a runtime that is closing has used up its grace."""
+
+
+class Stage(Enum):
+    ABSENT = auto()
+    READABLE = auto()
+    WRITABLE = auto()
+
+
+class DurableDatabase(Shared):
+    _threads: ThreadPoolExecutor
+
+    def __init__(self, name: str, guard: threading.Lock) -> None:
+        super().__init__(guard)
+        self.name = name
+        self._preparing: Future[None] | None = None
+        self._grace_ends: list[float] = []
+
+    @property
+    def stage(self) -> Stage:
+        raise NotImplementedError
+
+    def _look(self) -> None:
+        """Bring `stage` up to what is there now. This and the next run on one of `_threads`."""
+        raise NotImplementedError
+
+    def _make_writable(self) -> None:
+        """Make or upgrade the tables, as need be."""
+        raise NotImplementedError
+
+    async def read(self, work: Work[T]) -> T:
+        raise NotImplementedError
+
+    async def write(self, work: Work[T], *, sync: bool, large: bool = False) -> T:
+        raise NotImplementedError
+
+    def moment(self) -> AbstractAsyncContextManager[Read[Any]]:
+        raise NotImplementedError
+
+    async def scrub(self) -> None:
+        raise NotImplementedError
+
+    def _require_open(self) -> None:
+        if not self._users:
+            raise StoreError(f"The store at {self.name} is closed. Use the runtime inside its `async with`.")
+
+    async def exists(self) -> bool:
+        self._require_open()
+        if self.stage is not Stage.WRITABLE:
+            await asyncio.get_running_loop().run_in_executor(self._threads, self._look)
+        return self.stage is not Stage.ABSENT
+
+    async def require(self) -> None:
+        if not await self.exists():
+            raise NotFound(
+                f"There is no store at {self.name}. Check its name. A store is made by the first run in it, "
+                "or by `stepwell migrate`."
+            )
+
+    async def prepare(self, *, create: bool) -> None:
+        self._require_open()
+        if self.stage is Stage.WRITABLE:
+            return
+        if not create and not self._under_way():
+            await self.require()
+        # Callers share one attempt, or each would wait out the same lock in turn.
+        preparing = self._preparing = self._under_way() or self._threads.submit(self._make_writable)
+        await asyncio.shield(asyncio.wrap_future(preparing))
+
+    def _under_way(self) -> Future[None] | None:
+        return self._preparing if self._preparing and not self._preparing.done() else None
+
+    @contextmanager
+    def closing(self, grace_seconds: float) -> Iterator[None]:
+        self._grace_ends.append(end := time.monotonic() + grace_seconds)
+        try:
+            yield
+        finally:
+            self._grace_ends.remove(end)
+
+    def holds_up_closing(self, waited_seconds: float) -> bool:
+        """A runtime that closes promptly cuts short no wait of another that shares the store."""
+        overdue = time.monotonic() - MOMENT_SECONDS
+        return waited_seconds > MOMENT_SECONDS and any(end < overdue for end in [*self._grace_ends])
+
+
+class DurableStore(SqlStore):
+    def __init__(self, database: DurableDatabase, dispatch: Dispatch, clock: Clock) -> None:
+        super().__init__(database, dispatch, clock)
+        self._durable = database
+
+    def closing(self, grace_seconds: float) -> AbstractContextManager[None]:
+        return self._durable.closing(grace_seconds)
+
+    async def require(self) -> None:
+        await self._durable.require()
+
+    async def prepare(self) -> None:
+        await self._durable.prepare(create=True)
+
+    async def _enrol(self, holder: str) -> None:
+        """Show other processes that this holder lives. That is a write, so `join` leaves it until now."""
+        raise NotImplementedError
+
+    async def claim(self, thread: str, holder: str) -> Claim | None:
+        await self._durable.prepare(create=False)
+        await self._enrol(holder)
+        return await super().claim(thread, holder)
+
+    async def due(self, holder: str, agents: Collection[str], limit: int, skip: Collection[str]) -> list[str]:
+        await self.prepare()
+        await self._enrol(holder)
+        return await super().due(holder, agents, limit, skip)
+
+    async def commit(self, batch: Batch) -> bool:
+        if batch.new_threads or batch.remembered:
+            await self.prepare()
+        return await super().commit(batch)
+
+    async def load(self, *dumps: Dump) -> None:
+        await self.prepare()
+        await super().load(*dumps)

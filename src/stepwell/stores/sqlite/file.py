@@ -1,0 +1,217 @@
+"""The connections to one store's file. Everything here blocks."""
+
+import sqlite3
+import threading
+import time
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, closing, contextmanager, suppress
+from functools import partial
+from pathlib import Path
+from typing import TypeVar
+
+from stepwell.errors import StoreError
+from stepwell.stores.sql.durable import Stage
+from stepwell.stores.sql.format import FORMAT_VERSION
+from stepwell.stores.sqlite import paths, schema
+from stepwell.stores.sqlite.connection import SqliteConnection, Work, connect, transact
+from stepwell.stores.sqlite.failures import code_of, failure, sqlite_error
+from stepwell.stores.sqlite.log import LogExtender
+from stepwell.stores.sqlite.pins import Pins
+
+T = TypeVar("T")
+LOCK_TIMEOUT_SECONDS = 30.0
+_SCRUB_SECONDS = 1.0
+_TORN_SECONDS = 2.0
+
+
+class StoreFile:
+    """One thread at a time may read, look or make it writable. Any may commit, while it holds `lock`."""
+
+    def __init__(self, path: Path, holds_up_closing: Callable[[float], bool]) -> None:
+        self.path, self.stage, self.lock = path, Stage.ABSENT, threading.Lock()
+        self._parts, self._holds_up_closing = paths.parts(path), holds_up_closing
+        self._connections = ExitStack()
+        self._identities: list[object] = []
+        self._is_immutable = self._is_displaced = False
+        self._log = LogExtender(path)
+        self._synced: bool | None = None
+
+    def look(self) -> None:
+        """A process that has not written has nothing to lose, so it follows the name to what is there now."""
+        if self.stage is Stage.WRITABLE or (self.stage is Stage.READABLE and self._is_in_place()):
+            return
+        with self._connecting("open"):
+            self._wait_until_whole()
+            if self.path.exists():
+                self._open_to_read()
+            else:
+                paths.require_folder(self.path)
+
+    def _open_to_read(self) -> None:
+        has_log = self._parts.log.exists()
+        # SQLite makes a log beside the file even to read it, unless it is told that nobody writes.
+        self._is_immutable = not has_log and not paths.is_writable(self.path)
+        # A writable connection would fold a leftover log into the file; a read-only one leaves a new log.
+        how = "immutable=1" if self._is_immutable else "mode=ro" if has_log else "mode=rw"
+        self._reader = self._connections.enter_context(self._connect(how))
+        if self._format(self._reader) is None:
+            self._disconnect()
+        else:
+            self._identities, self.stage = self._identify(), Stage.READABLE
+
+    def make_writable(self) -> None:
+        self.look()  # It refuses a file that is not ours.
+        if self.stage is Stage.WRITABLE:
+            return
+        is_new, connections = self.stage is Stage.ABSENT, self._connections
+        with self._connecting("make" if is_new else "write to"):
+            if is_new:
+                paths.make(self.path)
+            elif not paths.is_writable(self.path):  # SQLite would leave a log that is read-only too.
+                raise sqlite_error(sqlite3.SQLITE_READONLY, "it is read-only")
+            after_closing = connections.enter_context(ExitStack())
+            self._writer, self._synced = connections.enter_context(self._connect("mode=rw")), None
+            for pragma in ("journal_mode = WAL", "fullfsync = ON", "secure_delete = ON"):
+                self.patiently(lambda: self._writer.execute(f"PRAGMA {pragma}").fetchall())  # noqa: B023
+            version = self._format(self._writer)
+            self._pins = Pins(self.path)
+            after_closing.callback(self._pins.close)
+            connections.callback(self._pins.release)
+            self._is_immutable = self._is_displaced = False
+            self._identities = self._identify()
+            if version != FORMAT_VERSION:
+                upgrade = partial(schema.bring_up_to_date, path=self.path)
+                self.patiently(lambda: self.commit(upgrade, sync=True))
+            self._reader = connections.enter_context(self._connect("mode=rw"))
+            self.stage = Stage.WRITABLE
+
+    def close(self) -> None:
+        if self.stage is Stage.WRITABLE:
+            with suppress(StoreError):
+                self._require_in_place()
+        self._disconnect()
+
+    @contextmanager
+    def _connecting(self, verb: str) -> Iterator[None]:
+        with self.lock:
+            try:
+                self._disconnect()
+                yield
+            except Exception as error:
+                self._disconnect()
+                raise failure(verb, self.path, error)  # noqa: B904
+
+    def _connect(self, how: str) -> closing[SqliteConnection]:
+        return closing(connect(f"{self.path.as_uri()}?{how}"))
+
+    def _disconnect(self) -> None:
+        self.stage = Stage.ABSENT
+        self._connections.close()
+
+    def _format(self, connection: SqliteConnection) -> int | None:
+        return self.patiently(lambda: transact(connection, "BEGIN", partial(schema.inspect, path=self.path)))
+
+    def patiently(self, attempt: Callable[[], T], seconds: float | None = None) -> T:
+        """SQLite's own waiting cannot be ended, and backs off so far that it starves a process under load."""
+        started, pause = time.monotonic(), 0.0005
+        while True:
+            try:
+                return attempt()
+            except sqlite3.OperationalError as error:
+                waited = time.monotonic() - started
+                is_over = waited > (seconds or LOCK_TIMEOUT_SECONDS) or self._holds_up_closing(waited)
+                if code_of(error) != sqlite3.SQLITE_BUSY or is_over:
+                    raise
+            time.sleep(pause)
+            pause = min(pause * 2, 0.01)
+
+    # Files that are taken away.
+
+    def _wait_until_whole(self) -> None:
+        """Using another process's log with a new database, or the reverse, would corrupt both."""
+        deadline = time.monotonic() + _TORN_SECONDS
+        while Pins.is_torn(self.path):  # It also seems so for a moment while a process opens or closes it.
+            if time.monotonic() > deadline:
+                raise StoreError(
+                    f"Cannot open the store at {self.path}: a process is using it, and one of its files was "
+                    "removed, renamed or replaced since. Stop that process first."
+                )
+            time.sleep(0.005)
+
+    def _identify(self) -> list[object]:
+        try:
+            found: list[object] = [*map(paths.identity, self._parts)]
+            return [*found, self.path.stat().st_mtime_ns] if self._is_immutable and found[0] else found
+        except OSError as error:
+            raise failure("find", self.path, error) from error
+
+    def _is_in_place(self) -> bool:
+        return self._identify() == self._identities
+
+    def _require_in_place(self) -> None:
+        """SQLite would go on committing to files that nobody will ever open again."""
+        self._is_displaced = not self._is_in_place()
+        if not self._is_displaced:
+            return
+        # This goes through the descriptors that SQLite has open. So it saves the commits of a log that was
+        # removed, sends them after a file that was renamed, and keeps them out of one that took its place.
+        with suppress(sqlite3.Error, OSError):
+            self._empty_log()
+        raise StoreError(
+            f"The store at {self.path}, or a file beside it, was removed, renamed or replaced while this "
+            "process was using it, so it takes nothing more. Put it back, or restart the process."
+        )
+
+    # Transactions.
+
+    def before_reading(self) -> bool:
+        """Returns whether there is a store to read."""
+        self.look()
+        if self.stage is Stage.WRITABLE and not self._is_in_place():
+            with self.lock:
+                self._require_in_place()
+        return self.stage is not Stage.ABSENT
+
+    def read(self, work: Work[T]) -> T:
+        return self.patiently(lambda: transact(self._reader, "BEGIN", work))
+
+    @contextmanager
+    def long_read(self) -> Iterator[SqliteConnection]:
+        """On a connection of its own, so any thread may do this at any time."""
+        with self._connect("immutable=1" if self._is_immutable else "mode=ro") as connection:
+            connection.execute("BEGIN")
+            # The first read fixes the moment.
+            self.patiently(lambda: connection.execute("SELECT count(*) FROM meta").fetchall())
+            yield connection
+
+    def commit(self, work: Work[T], sync: bool) -> T:
+        if self._is_displaced:
+            self._require_in_place()
+        # The commit itself must be the synced one: an empty transaction afterwards syncs nothing.
+        if sync is not self._synced:
+            self._writer.execute("PRAGMA synchronous = FULL" if sync else "PRAGMA synchronous = NORMAL")
+            self._synced = sync
+        self._pins.begin_writing()
+        try:
+            result = transact(
+                self._writer, "BEGIN IMMEDIATE", partial(self._extend_log, work) if sync else work
+            )
+        finally:
+            self._pins.end_writing()
+        self._require_in_place()  # Afterwards, or the files could go between the check and the commit.
+        return result
+
+    def _extend_log(self, work: Work[T], connection: SqliteConnection) -> T:
+        self._log.before_sync()
+        return work(connection)
+
+    def scrub(self) -> None:
+        with self.lock, suppress(sqlite3.Error):
+            self.patiently(self._empty_log, _SCRUB_SECONDS)
+
+    def _empty_log(self) -> None:
+        self._pins.begin_writing()
+        try:
+            self._writer.execute("PRAGMA wal_checkpoint(TRUNCATE)").fetchall()
+        finally:
+            self._pins.end_writing()
