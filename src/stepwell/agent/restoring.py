@@ -7,7 +7,7 @@ were first written, and only the places that come out differently are put right.
 
 import math
 from collections import deque
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from copy import copy
 from datetime import datetime, timedelta
@@ -23,37 +23,43 @@ Place = tuple[str | int, ...]
 Validate = Callable[[dict[str, Json]], Bound]
 
 _SAMPLES = 4
-_ABSENT: Any = object()
+ABSENT: Any = object()
 
 
 def restore(
-    validate: Validate, arguments: dict[str, Json], expected: dict[str, Json], keys: Mapping[str, str]
+    validate: Validate,
+    arguments: dict[str, Json],
+    expected: dict[str, Json],
+    keys: Mapping[str, str],
+    superseded: Sequence[dict[str, Json]] = (),
 ) -> Bound:
     """The arguments with the values in `expected`, or as they are now if a validator insists on others.
 
     A key that `expected` lacks gets today's value. `keys` has each parameter's key, by its name.
+    `superseded` are values that were approved before, and had changed by the time that they were checked.
     """
     first = validate(arguments)
-    if _is_same(first.json, expected):
+    if is_same(first.json, expected):
         return first
-    expected = _completed(expected, first.json)
-    if not (places := list(_differences(first.json, expected))):
+    expected = completed(expected, first.json)
+    if not (places := list(differences(first.json, expected))):
         return first
     # A parameter is given whole if its parts have no fixed places, as in a set.
     parameters = list(dict.fromkeys(place[:1] for place in places))
+    moving = {place for earlier in superseded for place in differences(earlier, expected)}
     for attempt in [places] if places == parameters else [places, parameters]:
         with suppress(ValueError):
-            again = _give(validate, arguments, expected, attempt, keys)
+            again = _give(validate, arguments, expected, attempt, keys, moving)
             _leave_unset(again.values, first.values)
             return again
     return first
 
 
-def _completed(expected: Json, found: Json) -> Json:
+def completed(expected: Json, found: Json) -> Json:
     if isinstance(expected, dict) and isinstance(found, dict) and set(expected) <= set(found):
-        return {key: _completed(expected[key], x) if key in expected else x for key, x in found.items()}
+        return {key: completed(expected[key], x) if key in expected else x for key, x in found.items()}
     if isinstance(expected, list) and isinstance(found, list) and len(expected) == len(found):
-        return list(map(_completed, expected, found))
+        return list(map(completed, expected, found))
     return expected
 
 
@@ -63,47 +69,51 @@ def _give(
     expected: dict[str, Json],
     places: list[Place],
     keys: Mapping[str, str],
+    moving: set[Place],
 ) -> Bound:
     """Give the expected values as arguments, so that validators see them. Raises ValueError."""
     taken = []
     with suppress(ValueError):
         trial = validate(_put(arguments, expected, places))
-        if not (refused := list(_differences(trial.json, expected))):
+        if not (refused := list(differences(trial.json, expected))):
             return trial
         around = {place[:length] for place in refused for length in range(len(place) + 1)}
         taken = [place for place in places if place not in around]
     given = _put(arguments, expected, taken)
     bound = validate(given)
-    # A value that comes out the same each time is what the code now wants, and is never overruled.
+    # A value that comes out the same each time is what the code now wants. But one that changes with every
+    # wait, such as a time in minutes, would be asked about for ever.
     steady = [
         place
-        for place in _differences(bound.json, expected)
-        if not _is_the_time(found := _at(bound.json, place)) and not _lost_digits(found, _at(expected, place))
+        for place in differences(bound.json, expected)
+        if not any(place[:length] in moving for length in range(len(place) + 1))
+        and not _is_the_time(found := _at(bound.json, place))
+        and not _lost_digits(found, _at(expected, place))
     ]
     for _ in range(_SAMPLES):
         if steady:
             sample = validate(given).json
-            steady = [x for x in steady if _is_same(_at(sample, x), _at(bound.json, x))]
+            steady = [x for x in steady if is_same(_at(sample, x), _at(bound.json, x))]
     if steady:
         raise ValueError("a validator gives another value now")
     return _overwritten(bound, expected, keys)
 
 
-def _differences(found: Json, expected: Json, place: Place = ()) -> Iterator[Place]:
-    if _is_same(found, expected):
+def differences(found: Json, expected: Json, place: Place = ()) -> Iterator[Place]:
+    if is_same(found, expected):
         return
     if isinstance(found, dict) and isinstance(expected, dict) and set(found) == set(expected):
         for key, item in expected.items():
-            yield from _differences(found[key], item, (*place, key))
+            yield from differences(found[key], item, (*place, key))
     elif isinstance(found, list) and isinstance(expected, list) and len(found) == len(expected):
         for index, item in enumerate(expected):
-            yield from _differences(found[index], item, (*place, index))
+            yield from differences(found[index], item, (*place, index))
     else:
         yield place
 
 
-def _is_same(one: Json, other: Json) -> bool:
-    return bool(one == other) and (one is _ABSENT or canonical(one) == canonical(other))
+def is_same(one: Json, other: Json) -> bool:
+    return bool(one == other) and (one is ABSENT or canonical(one) == canonical(other))
 
 
 def _is_the_time(value: Json) -> bool:
@@ -128,7 +138,7 @@ def _at(value: Json, place: Place) -> Json:
         for step in place:
             value = value[step]
     except (LookupError, TypeError):
-        return _ABSENT
+        return ABSENT
     return value
 
 
@@ -154,13 +164,13 @@ def _overwritten(bound: Bound, expected: dict[str, Json], keys: Mapping[str, str
     values, shown = dict(bound.values), dict(bound.json)
     names = {key: name for name, key in keys.items()}
     try:
-        for key in {str(place[0]) for place in _differences(shown, expected)}:
+        for key in {str(place[0]) for place in differences(shown, expected)}:
             name = names.get(key, key)
             values[name] = _like(values[name], expected[key])
             shown[key] = ARGUMENTS.convert(values[name])
     except Exception as error:  # A user's type may raise anything.
         raise ValueError("a value cannot be made from its JSON") from error
-    if not _is_same(shown, expected):
+    if not is_same(shown, expected):
         raise ValueError("a value is not the same when it is made from its JSON")
     return Bound(values, shown)
 
@@ -168,7 +178,7 @@ def _overwritten(bound: Bound, expected: dict[str, Json], keys: Mapping[str, str
 def _like(value: Any, wanted: Json) -> Any:
     """A value of the same type whose JSON is `wanted`. No validator of the type's fields is run."""
     shown = ARGUMENTS.convert(value)
-    if _is_same(shown, wanted):
+    if is_same(shown, wanted):
         return value
     if wanted is None:
         return None

@@ -23,6 +23,7 @@ from typing import (
 
 from stepwell.agent.context import Context
 from stepwell.agent.digits import with_digits
+from stepwell.agent.editing import BeforeEdit, read_edit
 from stepwell.agent.introspection import Function, layers
 from stepwell.agent.reach import reachable
 from stepwell.agent.restoring import restore
@@ -195,17 +196,27 @@ class Tool(Generic[P, R]):
         options: Any = {k: v.__get__(instance) if _is_method(v) else v for k, v in self._options.items()}  # type: ignore[attr-defined]
         return Tool(self.function.__get__(instance), **options)
 
-    def bind(self, arguments: dict[str, Json], expected: dict[str, Json] | None, text: str = "") -> Bound:
+    def bind(
+        self,
+        arguments: dict[str, Json],
+        expected: dict[str, Json] | None,
+        text: str = "",
+        before_edits: Sequence[BeforeEdit] = (),
+        superseded: Sequence[dict[str, Json]] = (),
+    ) -> Bound:
         """Validate, getting `expected` again if that can be done. Raises ValueError.
 
-        `text` is the JSON that `arguments` were read from, if they were.
+        `text` is the JSON that `arguments` were read from, if they were. The rest is as in a `Candidate`.
         """
         signature = self.signature
         if text and getattr(signature, "keeps_digits", False):
             arguments = with_digits(arguments, text)
+        if before_edits:
+            arguments, kept = read_edit(signature.validate, arguments, before_edits)
+            expected = kept if expected is None else expected
         if expected is None:
             return signature.validate(arguments)
-        return restore(signature.validate, arguments, expected, getattr(signature, "keys", {}))
+        return restore(signature.validate, arguments, expected, getattr(signature, "keys", {}), superseded)
 
 
 def is_tool(item: object) -> TypeGuard[Tool[..., Any]]:

@@ -49,6 +49,10 @@ class Candidate(Value, frozen=True):
     """What they validated to before. A default that is random must come out the same again."""
     text: str = ""
     """The JSON that `arguments` were read from, if it has a number whose digits a float may not keep."""
+    before_edits: tuple[tuple[dict[str, Json], dict[str, Json]], ...] = ()
+    """For each edit, the arguments as they had been written and shown. What it left alone stays as it was."""
+    superseded: tuple[dict[str, Json], ...] = ()
+    """Approved values that a validator then changed. Where it changes them once more, `expected` holds."""
 
 
 class CheckCalls(Tagged, frozen=True):

@@ -73,6 +73,10 @@ class Call(Struct):
     """A person's arguments, not yet validated."""
     edit_is_exact: bool = False
     edited: bool = False
+    before_edits: tuple[tuple[dict[str, Json], dict[str, Json]], ...] = ()
+    """`written` and `arguments` as they were before each edit."""
+    superseded: tuple[dict[str, Json], ...] = ()
+    """Each `arguments` that a person approved, and was asked about again because they had changed."""
 
     unknown: tuple[int, ...] = ()
     """The attempts that may or may not have acted."""

@@ -19,10 +19,11 @@ _MOST_UNHEARD = 1000
 
 
 def _fix_arguments(call: Call, arguments: dict[str, Any]) -> None:
-    call.arguments = arguments
+    shown, call.arguments = call.arguments, arguments
     if call.edit is not None:
+        call.before_edits += ((call.written or {}, shown or {}),)
         call.written, call.edit, call.edited = call.edit, None, True
-        call.approved, call.text = (), ""  # They were about other arguments.
+        call.approved, call.superseded, call.text = (), (), ""  # They were about other arguments.
 
 
 def call_started(state: State, record: r.CallStarted) -> None:
@@ -154,6 +155,7 @@ def pending_opened(state: State, record: r.PendingOpened) -> None:
         return
     call = run.calls[item.call_id]
     if canonical(item.arguments) != canonical(call.arguments):
+        call.superseded += (call.arguments,) if call.gated and call.arguments is not None else ()
         _fix_arguments(call, item.arguments)
     elif item.kind == "approval":
         call.edit = None  # The person is asked about the arguments from before their edit.

@@ -28,6 +28,7 @@ from stepwell.kernel.states import LoopState
 from stepwell.kernel.values import Json, canonical
 
 _BUSY = ("running", "reconciling")
+_MOST_CHANGES = 3
 _HARMLESS = ("message", "cancel", "tell", "ask")
 
 
@@ -82,8 +83,12 @@ def startable(scope: Scope, run: Run) -> list[Call]:
 
 def candidate(call: Call) -> Candidate:
     if call.edit is not None:
-        return Candidate(call.id, call.tool, call.edit)
-    return Candidate(call.id, call.tool, call.written or {}, call.arguments, call.text)
+        before = (*call.before_edits, (call.written or {}, call.arguments or {}))
+        return Candidate(call.id, call.tool, call.edit, before_edits=before)
+    written = call.written or {}
+    return Candidate(
+        call.id, call.tool, written, call.arguments, call.text, call.before_edits, call.superseded
+    )
 
 
 def invocation(call: Call, *, reconcile: bool = False) -> Invocation:
@@ -165,6 +170,9 @@ def _judge(scope: Scope, run: Run, call: Call, finding: Finding) -> Moves:
         if gains or not _only_adds_defaults(call.edit, finding.arguments):
             reason = "Validation changed the edited arguments to these, so nothing ran. Decide again."
             yield from waiting.open_item(scope, run, call, "approval", reason, finding.arguments)
+    elif call.gated and changed and len(call.superseded) >= _MOST_CHANGES:
+        text = "The call was not run: its arguments changed each time that they were approved."
+        yield from closing.close(scope, run, call, "error", text)
     elif call.gated and changed:
         reason = " ".join(["The arguments have changed since they were approved.", *reasons])
         yield from waiting.open_item(scope, run, call, "approval", reason, finding.arguments, asked=reasons)

@@ -65,8 +65,11 @@ def _bind(binding: Binding, call: Candidate) -> Bound:
     agent, given = binding.agent, (call.arguments, call.expected, call.text)
     if call.tool == FINAL_TOOL and agent.output:
         return agent.output.bind(*given) if agent.graph else agent.output.read(*given)
-    tool = agent.input_type if call.tool == INPUT_CHECK else binding.tools.get(call.tool)
-    return tool.bind(*given) if tool else Bound(deepcopy(call.arguments), call.arguments)
+    if call.tool == INPUT_CHECK and agent.input_type:
+        return agent.input_type.bind(*given)
+    if tool := binding.tools.get(call.tool):
+        return tool.bind(*given, call.before_edits, call.superseded)
+    return Bound(deepcopy(call.arguments), call.arguments)
 
 
 def _finding(binding: Binding, call: Candidate) -> Finding:

@@ -124,7 +124,9 @@ class Execution:
         try:
             bound, expected = self._checked, canonical(call.expected)
             if bound is None or canonical(bound.json) != expected:
-                bound = tool.bind(call.arguments, call.expected, call.text)
+                bound = tool.bind(
+                    call.arguments, call.expected, call.text, call.before_edits, call.superseded
+                )
                 if canonical(bound.json) != expected:
                     raise ValueError("they differ each time that they are validated")
         except ValueError as error:
