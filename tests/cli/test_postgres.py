@@ -10,7 +10,7 @@ import pytest
 
 from stepwell import Agent, Runtime
 from stepwell.cli import files
-from stepwell.cli.passwords import without_password
+from stepwell.credentials import without_password
 from stepwell.testing import ScriptedModel
 from tests.cli.helpers import REFUND, ledger, process, read_until, stepwell, waiting
 from tests.support.postgres import free_port

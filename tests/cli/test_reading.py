@@ -79,6 +79,7 @@ def test_every_kind_of_record_and_mail_is_shown_as_harmless_text():
     item = Pending(id=x, kind="approval", reason=x, thread=x, root=x, agent=x, run_id=x, call_id="c", tool=x)
     plea, budget, node = Plea(("model", "tool")), Budget(1, 2, 3, 4, 5), Node(x, "map", x)
     report = i.Report(x, x, Outcome("failed", error=x), usage=Usage(1), doubts=(i.Doubt(x, x, "write", ()),))
+    doubt = i.Doubt(x, x, "write", (x,))
     mail = [
         *(
             i.Requested(x, request),
@@ -88,6 +89,7 @@ def test_every_kind_of_record_and_mail_is_shown_as_harmless_text():
         ),
         *(i.Notice(x, x), i.AddMessages((said,)), i.ToolReturned(x, Success(output=x)), i.Tick()),
         *(i.Signalled(x, x), i.ChildReported(report), i.ChildPleaded(x, x, plea), i.Granted(x, budget)),
+        *(i.Restored((x,)), i.Abandoned(x), i.Doubted(x, x, (doubt,), (x,))),
     ]
     records = [
         *(r.ThreadCreated(x, x), r.ThreadForked(x, x, {x: x}), r.Noted(x, x), r.Refused(mail[3], x)),
@@ -109,11 +111,14 @@ def test_every_kind_of_record_and_mail_is_shown_as_harmless_text():
         *(r.CallEnded("c", x, x, "unknown", (Image(x),), {x: x}), r.LateResult("c", x)),
         *(r.PendingOpened(item), r.PendingClosed(x, "expired")),
         *(r.InputAccepted(x), r.HandedOver(x, x), r.WorkflowBegun(x), r.ErrandBegun(x, x)),
-        *(r.NodesAdded((node,), {x: (1, 2)}), r.NodeStarted(x, 5), r.ItemFailed(x, 0, x)),
+        *(r.NodesAdded((node,), {x: (1, 2)}, cautions={x: x}), r.NodeStarted(x, 5), r.ItemFailed(x, 0, x)),
         *(r.NodeEnded(x, "failed", x), r.EventReceived(x, x), r.ChildrenPreempted((x,), x)),
         *(r.ChildrenSpawned((r.Child(x, x, x, x),), budget), r.ChildEnded(report), r.ChildAsked(x, plea)),
         *(r.BudgetGranted(x, budget), r.BudgetAsked(plea), r.BudgetReceived(budget)),
-        *(r.PhaseBegun(x, x), r.MilestoneJudged(x, False, x)),
+        *(r.PhaseBegun(x, x), r.MilestoneJudged(x, False, x), r.VerdictUnclear(x), r.VerdictUnclear(node=x)),
+        *(r.ThreadRestored((x,)), r.TimeSpent(1.5), r.RunAbandoned(x), r.RunAbandoned(x, is_over=True)),
+        *(r.AttemptHeard(x), r.AttemptHeard(x, x, True)),
+        *(r.DoubtsShared((x,), (x,)), r.DoubtsHeard(x, x, (doubt,), (x,))),
     ]
     assert {*map(type, records)} == {*typing.get_args(r.Record)}
     assert {*map(type, mail)} == {*typing.get_args(i.MailItem)}

@@ -14,24 +14,12 @@ from stepwell.kernel.model import ModelFault, ModelReply
 from stepwell.models.protocol import ModelError
 from stepwell.server import Server
 from stepwell.testing import FunctionModel, ScriptedModel, call
-from tests.server import node, shop
+from tests.server import shop
 from tests.server.serving import TOKEN, bearer, client_of, events, ledger, release, result
 from tests.support.runs import until
 
 LOCATE = {"name": "locate", "description": "Where the user is.", "parameters": {"type": "object"}}
 YES = {"approved": True}
-
-
-@pytest.fixture(scope="module")
-def script(tmp_path_factory):
-    if node.needs_node.args[0]:
-        pytest.skip(node.needs_node.kwargs["reason"])
-    with pytest.MonkeyPatch.context() as patch:
-        patch.chdir(tmp_path_factory.mktemp("node"))
-        with node.client("ag_ui.mjs") as ask:
-            ask(connect={"url": ""})  # It has loaded, and no longer needs this folder.
-            patch.undo()
-            yield ask
 
 
 class Chat:

@@ -2,7 +2,6 @@
 
 import asyncio
 import json
-from contextlib import ExitStack, chdir
 from dataclasses import dataclass
 
 import pytest
@@ -60,15 +59,6 @@ def server():
     return Server(
         agents, store="store.db", token=TOKEN, authenticate=shop.authenticate, authorize=shop.authorize
     )
-
-
-@pytest.fixture(scope="module", params=[pytest.param(x, marks=node.needs_node) for x in ("ai6", "ai7")])
-def sdk(request, tmp_path_factory):
-    with ExitStack() as stack:
-        with chdir(tmp_path_factory.mktemp("node")):
-            ask = stack.enter_context(node.client("ai_sdk.mjs", request.param))
-        ask.version = request.param
-        yield ask
 
 
 class Chat:

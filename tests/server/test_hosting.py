@@ -17,6 +17,7 @@ from starlette.testclient import TestClient
 from stepwell.server import Server
 from tests.server import shop
 from tests.server.serving import SHOP, TOKEN, Process, bearer, client_of, events, ledger, release, result, run
+from tests.server.test_text_as_input import a2a, ag_ui, ai_sdk, api
 from tests.support.runs import until
 
 
@@ -167,3 +168,18 @@ def test_starlettes_test_client_works(server):
     ) as client:
         answer = client.post("/a/v1/runs", json={"input": "hi", "wait_seconds": 30}, headers=bearer(TOKEN))
     assert answer.json()["result"]["output"] == "hi"
+
+
+async def test_an_address_may_end_with_a_slash_also_under_a_mount(server):
+    app = Starlette(routes=[Mount("/deep/agents", server)], lifespan=server.lifespan)
+    async with client_of(app, prefix="/deep/agents") as client:
+        for door in (api, ag_ui, ai_sdk, a2a):
+            path, body = door("shop", "Hello.", f"{door.__name__}/")
+            response = await client.post(f"{path}/", json=body, headers={"a2a-version": "1.0"})
+            assert (response.status_code, "Hello." in response.text) == (200, True)
+        card = "/.well-known/agent-card.json"
+        for path in (f"/a2a/shop/{card}", f"/a2a/shop{card}/", "/healthz/", "/v1/threads/", "/"):
+            assert (await client.get(path)).status_code == 200, path
+        assert (await client.get("/ai-sdk/shop//ai_sdk%2F/stream")).status_code == 204
+        assert (await client.get("/v1/threads/api%2F/")).json()["id"] == "api/"
+        assert (await client.get("/v1/threads/", headers=bearer("wrong"))).status_code == 401

@@ -14,6 +14,7 @@ from stepwell.agent.team import roster
 from stepwell.cli import agent_file
 from stepwell.cli.place import Place
 from stepwell.cli.terminal import escape_logs
+from stepwell.credentials import hide
 from stepwell.errors import UsageError
 
 _FORMS = "APP is file.py, file.py:name, module, module:name, agent.toml or an mcpServers .json file."
@@ -83,7 +84,7 @@ def _import(source: str) -> ModuleType:
     except (Exception, SystemExit) as error:
         if is_module and isinstance(error, ModuleNotFoundError) and f"{source}.".startswith(f"{error.name}."):
             raise UsageError(f"There is no module {source!r} here or installed. {_FORMS}") from None
-        raise UsageError(f"{source} could not be imported. {_explain(error)}") from None
+        raise UsageError(f"{source} could not be imported. {hide(_explain(error))}") from None
 
 
 def _import_file(path: Path) -> ModuleType:

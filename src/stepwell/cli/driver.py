@@ -4,6 +4,7 @@ from collections.abc import AsyncGenerator
 from contextlib import aclosing
 
 from stepwell.agent.spec import AgentSpec
+from stepwell.agent.team import roster
 from stepwell.cli import prompts, visible, wording
 from stepwell.cli.app import App
 from stepwell.cli.live import Live
@@ -14,6 +15,7 @@ from stepwell.kernel.request import RunRequest
 from stepwell.kernel.rules import sharing
 from stepwell.kernel.run_result import Reason, RunResult
 from stepwell.kernel.state import State
+from stepwell.runtime.accepted_text import AnswerFilter
 from stepwell.runtime.child_events import Event
 from stepwell.runtime.runtime import Runtime
 
@@ -36,6 +38,7 @@ class Driver:
         self._place, self._app, self._thread = place, app, thread
         self._terminal, self._hints = place.terminal, place.hints
         self._terminal.thread, self._is_workflow = thread, agent.graph is not None
+        self._answers = AnswerFilter(roster(app.agents), agent.name)
         self._shown: set[str] = set()
         """The pending items that the person has seen, at a prompt."""
         self.resume_command = place.hints.command(verb, app.spec, thread=thread, **options)
@@ -49,7 +52,7 @@ class Driver:
         """The request's result. A decision also lets queued requests run, and then the last one's follows."""
 
         async def work(runtime: Runtime) -> list[RunResult]:
-            live = Live(self._terminal, is_workflow=self._is_workflow)
+            live = Live(self._terminal, self._answers, is_workflow=self._is_workflow)
             for decision in request.decisions:
                 live.expect(await self._place.item(decision.id), decision)
             results = [await _watch(live, runtime.stream(request, children=True))]

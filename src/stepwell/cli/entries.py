@@ -45,6 +45,8 @@ class Reader:
             case r.ThreadForked():
                 yield Entry("forked", f"from thread {exact(record.source)}")
                 yield from _exports(record.working_set)
+            case r.ThreadRestored():
+                yield Entry("restored", "from a backup; the original may have gone on from here", "yellow")
             case r.MessagesAdded():
                 yield Entry("added", count(len(record.messages), "message"))
                 yield from self._messages(record.messages)
@@ -81,6 +83,12 @@ class Reader:
                 yield Entry("recovery", f"the last process {how}{lost}", "yellow")
             case r.Stalled():
                 yield Entry("stalled", f"until {local_time(record.retry_at)}: {record.error}", "red")
+            case r.TimeSpent():
+                yield Entry("time", f"{record.seconds:,.1f} s in a verifier or on a summary", "dim")
+            case r.RunAbandoned(is_over=True):
+                yield Entry("caller", f"is no longer missed, since {exact(record.run_id)} now waits", "dim")
+            case r.RunAbandoned():
+                yield Entry("caller", f"stopped waiting for {exact(record.run_id)}", "yellow")
             case r.RunInterrupted():
                 yield Entry("stopping", f"{record.reason}{wording.by(record.by)}: {record.error}", "yellow")
                 if record.text:
@@ -98,7 +106,7 @@ class Reader:
                 name = self._models[record.model_index] if record.model_index < len(self._models) else "?"
                 yield Entry("model", exact(name) + (" (a fallback)" if record.model_index else ""), "dim")
             case r.ModelReplied():
-                yield from self._messages([record.message])
+                yield from self._messages([record.message], "proposed" if record.is_claim else "")
                 finish = "" if record.finish == "complete" else f"; the reply is {record.finish}"
                 yield Entry("", f"{'about ' * record.estimated}{wording.tokens(record.usage)}{finish}", "dim")
             case r.ModelFailed():
@@ -155,6 +163,9 @@ class Reader:
             case r.LateResult():
                 yield Entry("result", f"{self._call(record.call_id)} (late): {record.text}", "cyan")
                 yield from _exports(record.exports)
+            case r.AttemptHeard():
+                text = record.text or "An attempt that had been given up has ended, and settles its call."
+                yield Entry("attempt", f"{exact(record.action_id)}: {text}", "yellow")
             case r.PendingOpened():
                 item = record.item
                 self._items[item.id] = self._call(item.call_id) or exact(item.subject)
@@ -188,7 +199,11 @@ class Reader:
                 )
             case i.Tick():
                 yield Entry("wake", "look at the thread again")
-            case i.Signalled() | i.ChildReported() | i.ChildPleaded() | i.Granted():
+            case i.Restored():
+                yield from self._describe(r.ThreadRestored(item.open_items))
+            case i.Abandoned():
+                yield from self._describe(r.RunAbandoned(item.run_id))
+            case i.Signalled() | i.ChildReported() | i.ChildPleaded() | i.Granted() | i.Doubted():
                 yield from self.crowd.describe_mail(item)
             case _:
                 assert_never(item)
@@ -216,12 +231,16 @@ class Reader:
             yield Entry("input", as_json(request.input), "blue")
         yield from self._messages(request.turns)
 
-    def _messages(self, messages: Iterable[m.Message]) -> Iterator[Entry]:
+    def _messages(self, messages: Iterable[m.Message], label: str = "") -> Iterator[Entry]:
         for message in messages:
             for part in message.parts:
                 match part:
+                    case m.Text(notice=True):
+                        yield Entry("notice", part.text, "yellow")
                     case m.Text():
-                        yield Entry(message.role, part.text, "blue" if message.role == "user" else "green")
+                        yield Entry(
+                            label or message.role, part.text, "blue" if message.role == "user" else "green"
+                        )
                     case m.Image():
                         yield Entry(message.role, f"[image] {exact(part.url.partition(';base64,')[0])}")
                     case m.Reasoning():

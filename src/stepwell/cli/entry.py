@@ -12,9 +12,9 @@ from typer.main import get_command
 from stepwell.cli.commands import care, deciding, mcp, memory, reading, running, serving
 from stepwell.cli.filters import FilteringCommand
 from stepwell.cli.loop import Interrupted, Loop
-from stepwell.cli.passwords import without_password
 from stepwell.cli.place import Process
 from stepwell.cli.terminal import OutputError, Terminal, escape_logs
+from stepwell.credentials import without_password
 from stepwell.errors import StepwellError, UsageError
 from stepwell.stores import is_url
 from stepwell.version import __version__

@@ -10,6 +10,7 @@ from stepwell.cli.wording import brief
 from stepwell.kernel import records as r
 from stepwell.kernel.pending import Approve, Decision, Pending
 from stepwell.kernel.run_result import RunResult
+from stepwell.runtime.accepted_text import AcceptedText, AnswerFilter
 from stepwell.runtime.child_events import ChildEvent, Event
 from stepwell.runtime.events import OwnEvent, TextDelta
 from stepwell.runtime.watch import ToolProgress
@@ -18,10 +19,10 @@ ITEMS_PER_COUNT = 100
 
 
 class Live:
-    def __init__(self, terminal: Terminal, *, is_workflow: bool = False) -> None:
+    def __init__(self, terminal: Terminal, answers: AnswerFilter, *, is_workflow: bool = False) -> None:
         self.cursor: str | None = None
         """Of the last record shown."""
-        self._terminal = terminal
+        self._terminal, self._answers = terminal, answers
         self._arguments: dict[str, str] = {}
         self._outputs: dict[str, str] = {}
         self._last_piece = ""
@@ -45,23 +46,29 @@ class Live:
     def show(self, event: Event) -> None:
         if isinstance(event, r.BaseRecord):
             self.cursor = event.cursor
+        for each in self._answers.let_out(event):
+            self._show(each)
+
+    def _show(self, event: Event | AcceptedText) -> None:
         match event:
             case ChildEvent():
                 self._child(event)
-            case TextDelta():
+            case TextDelta() | AcceptedText():
                 self._text(event.text)
             case RunResult():
-                if event.answer and event.answer.value != _parsed(event.text if self._has_spoken else ""):
+                if event.status != "completed":
+                    pass  # Any answer that it holds was not accepted.
+                elif event.answer and event.answer.value != _parsed(event.text if self._has_spoken else ""):
                     self.end_text()
                     value = event.answer.value
                     self._text(
                         value if self._is_workflow and isinstance(value, str) else visible.as_json(value)
                     )
-                elif event.status == "completed" and not self._has_spoken:
+                elif not self._has_spoken:
                     self._text(event.text)  # It had ended before we looked.
                 self.end_text()
             case _:
-                if isinstance(event, r.ModelReplied):
+                if isinstance(event, r.ModelReplied | r.MilestoneJudged):
                     self.end_text()
                 for mark, text, style in self._activity("", event):
                     if not isinstance(event, team.TeamRecord):
@@ -72,7 +79,7 @@ class Live:
         event, label = child.event, self._labels.setdefault(child.thread, visible.exact(child.name))
         notes = list(self._activity(child.thread, event))
         if isinstance(event, r.ModelReplied) and event.message.text.strip():
-            notes.append(("says", brief(event.message.text), "dim"))
+            notes.append(("proposes" if event.is_claim else "says", brief(event.message.text), "dim"))
         for mark, text, style in notes if label else ():
             self._note(f"  [{label}] {mark} {text}", style)
         if isinstance(event, r.RunEnded):
@@ -103,6 +110,8 @@ class Live:
             case r.StreamRuleFired(match=found) if found.action != "mask":
                 void = " The reply is void." if found.action in ("stop", "retry") else ""
                 yield "!", brief(f"The stream rule {found.rule} matched.{void}"), "yellow"
+            case r.Noted(source="output"):
+                yield "!", "The answer does not fit the output type, so it was not accepted.", "yellow"
             case r.Compacted() | r.Trimmed():
                 yield "*", "The context was full, so older turns were archived.", "dim"
             case r.Recovered():

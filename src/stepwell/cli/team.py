@@ -44,9 +44,12 @@ TeamRecord = (
     | r.ChildrenPreempted
     | r.ChildAsked
     | r.BudgetGranted
+    | r.DoubtsShared
+    | r.DoubtsHeard
     | r.BudgetAsked
     | r.BudgetReceived
     | r.PhaseBegun
+    | r.VerdictUnclear
     | r.MilestoneJudged
 )
 TeamMail = i.Signalled | i.TreeMail
@@ -107,6 +110,8 @@ class Crowd:
                 for name, items in record.reopened.items():
                     which = f" for {count(len(items), 'item')}" if items and len(items) > 1 else ""
                     yield Entry("node", f"{exact(name)} will run again{which}{where}", "magenta")
+                for name, why in record.cautions.items():
+                    yield Entry("node", f"{exact(name)} will ask before it acts: {why}", "yellow")
             case r.NodeStarted():
                 until = f", and waits until {local_time(record.deadline)}" if record.deadline else ""
                 yield Entry("node", f"{exact(record.node)} started{until}", "magenta")
@@ -137,6 +142,12 @@ class Crowd:
                 yield Entry("budget", f"{self.name(record.thread)} {_plea(record.plea)}", "dim")
             case r.BudgetGranted():
                 yield Entry("budget", f"{self.name(record.thread)} gets {_amounts(record.budget)}", "dim")
+            case r.DoubtsShared():
+                news = _doubts([count(len(record.added), "call")] if record.added else [], record.settled)
+                yield Entry("doubts", f"told to the tree: {news}", "dim")
+            case r.DoubtsHeard():
+                news = _doubts([exact(doubt.tool) for doubt in record.doubts], record.settled)
+                yield Entry("doubts", f"from {self.name(record.source)}: {news}", "yellow")
             case r.BudgetAsked():
                 yield Entry("budget", f"this run {_plea(record.plea)}", "dim")
             case r.BudgetReceived():
@@ -144,6 +155,10 @@ class Crowd:
             case r.PhaseBegun():
                 yield Entry("milestone", f"{exact(record.phase)} begun", "magenta")
                 yield Entry("", record.text, "dim")
+            case r.VerdictUnclear():
+                judge = f"the judge of {exact(record.node)}" if record.node else "the milestone's judge"
+                said = f": {record.text}" if record.text else ""
+                yield Entry("verdict", f"{judge} gave no clear verdict{said}", "yellow")
             case r.MilestoneJudged():
                 verdict = f"{'passed' if record.passed else 'failed'}, says {_VERIFIERS[record.verifier]}"
                 why = f": {record.reason}" if record.reason else ""
@@ -162,6 +177,8 @@ class Crowd:
                 yield from self.describe(r.ChildAsked(item.thread, item.plea))
             case i.Granted():
                 yield from self.describe(r.BudgetReceived(item.budget))
+            case i.Doubted():
+                yield from self.describe(r.DoubtsHeard(item.run_id, item.source, item.doubts, item.settled))
             case _:
                 assert_never(item)
 
@@ -183,6 +200,12 @@ def job(node: Node) -> str:
     targets = exact(" or ".join(dict.fromkeys(step.target for step in node.steps())) or node.target)
     kinds = {"map": "map of", "loop": "loop of", "branch": "branch to", "best_of": f"best of {node.times} by"}
     return f"{kinds.get(node.kind, node.kind)} {targets}"
+
+
+def _doubts(unknown: list[str], settled: tuple[str, ...]) -> str:
+    news = [f"the outcome of {', '.join(unknown)} is unknown"] if unknown else []
+    news += [f"the outcome of {count(len(settled), 'call')} is known again"] if settled else []
+    return "; ".join(news)
 
 
 def _plea(plea: Plea) -> str:

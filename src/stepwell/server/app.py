@@ -91,6 +91,7 @@ class Server:
     @asynccontextmanager
     async def lifespan(self, app: object = None) -> AsyncIterator[None]:
         async with self.runtime:
+            await self._site.store.prepare()  # A store that cannot be made or upgraded stops the start.
             worker = self._worker = asyncio.create_task(self.runtime.work(concurrency=self._concurrency))
             self._site.is_open = True
             try:

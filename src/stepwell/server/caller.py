@@ -4,6 +4,7 @@ import asyncio
 from collections.abc import AsyncGenerator, Awaitable, Collection, Mapping, Sequence
 from contextlib import aclosing
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Annotated, Any
 from weakref import WeakValueDictionary
 
@@ -14,13 +15,16 @@ from starlette.requests import HTTPConnection
 from starlette.types import Receive
 
 from stepwell.agent.spec import AgentSpec
+from stepwell.agent.team import roster
 from stepwell.kernel.messages import Message
 from stepwell.kernel.pending import DECISIONS, Approve, Decision, Pending
 from stepwell.kernel.request import Origin, RunRequest
+from stepwell.kernel.run_result import RunResult
 from stepwell.kernel.state import State
 from stepwell.kernel.validation import check_id
 from stepwell.kernel.values import Json, digest
 from stepwell.runtime import journal, lookup
+from stepwell.runtime.accepted_text import AcceptedText, AnswerFilter
 from stepwell.runtime.child_events import Event
 from stepwell.runtime.runtime import Runtime
 from stepwell.server import submission
@@ -49,6 +53,11 @@ class Site:
     """With requests that wait for a result."""
     _turns: WeakValueDictionary[str, asyncio.Lock] = field(default_factory=WeakValueDictionary)
 
+    @cached_property
+    def roster(self) -> Mapping[str, AgentSpec[Any]]:
+        """With all that they can start or hand over to."""
+        return roster(self.agents.values())
+
     def turn_at(self, thread: str) -> asyncio.Lock:
         return self._turns.setdefault(thread, asyncio.Lock())
 
@@ -64,6 +73,10 @@ class Caller:
         self._receive = receive
         self.site, self.principal, self.runtime, self.store = site, principal, site.runtime, site.store
         self.owner = None if principal is OPERATOR else principal.id
+        self.sent: list[str] = []
+        """The runs that this HTTP request has started, or has decided something of."""
+        self._awaited: dict[str, str] = {}
+        """The thread of each run whose result the client waits for."""
 
     async def may(self, right: Right, thread: ThreadInfo | None, item: Pending | None = None) -> bool:
         return await self.site.access.allows(self.principal, right, thread, item)
@@ -137,10 +150,27 @@ class Caller:
         self, request: RunRequest, key: str | None = None, *, origin: Origin | None = None
     ) -> str:
         """Takes a request as a client gave it, and returns its run's id. A `key` makes a repeat harmless."""
-        return await submission.submit(self, request, key, origin)
+        self.sent.append(run_id := await submission.submit(self, request, key, origin))
+        return run_id
 
-    async def wait(self, work: Awaitable[object], seconds: float | None = None) -> None:
-        """For something that goes on by itself. It stops waiting once the client, or the server, is going."""
+    async def await_results(self, run_ids: Collection[str]) -> None:
+        """The client waits for these runs. Only one who may write in the thread counts as their caller."""
+        for run_id in run_ids:
+            run, view = await self.run(run_id)
+            if await self.may("run", view.info):
+                self._awaited[run.id] = run.thread
+
+    def has_result(self) -> None:
+        self._awaited.clear()
+
+    def leave(self) -> None:
+        """A client that goes without its result may next take back what it asked, so its runs are told."""
+        while self._awaited and self.site.is_open:
+            run_id, thread = self._awaited.popitem()
+            self.runtime._host.abandon(thread, run_id)
+
+    async def wait(self, work: Awaitable[RunResult], seconds: float | None = None) -> None:
+        """For the result of what was `sent`. It stops waiting once the client, or the server, is going."""
         tasks = [
             asyncio.ensure_future(work),
             asyncio.create_task(self._until_gone()),
@@ -148,10 +178,13 @@ class Caller:
         ]
         self.site.open_streams += 1
         try:
+            await self.await_results(self.sent)
             await asyncio.wait(tasks, timeout=seconds, return_when=asyncio.FIRST_COMPLETED)
             if tasks[0].done():
                 tasks[0].result()
+                self.has_result()
         finally:
+            self.leave()  # Before the answer, since the client's next message may follow it at once.
             self.site.open_streams -= 1
             for task in tasks:
                 task.cancel()
@@ -160,10 +193,14 @@ class Caller:
         while (await self._receive())["type"] != "http.disconnect":
             pass
 
-    async def decide(self, decisions: Sequence[Decision], *, dispatch_id: str | None = None) -> str:
+    async def decide(
+        self, decisions: Sequence[Decision], *, dispatch_id: str | None = None, as_sent: str = ""
+    ) -> str:
         """All are taken or none, each in this principal's name. Returns the id of their tree's run."""
         signed = [await self._signed(decision) for decision in decisions]
-        return await self.runtime.submit(RunRequest(decisions=signed, dispatch_id=dispatch_id))
+        request = RunRequest(decisions=signed, dispatch_id=dispatch_id, _as_sent=as_sent)
+        self.sent.append(run_id := await self.runtime.submit(request))
+        return run_id
 
     async def _signed(self, decision: Decision) -> Decision:
         row, view = await self.item(decision.id)
@@ -183,13 +220,16 @@ class Caller:
 
     # Showing.
 
-    async def events(self, run_id: str, after: str | None = None) -> AsyncGenerator[Event, None]:
+    async def events(
+        self, run_id: str, after: str | None = None
+    ) -> AsyncGenerator[Event | AcceptedText, None]:
         """A run's events for a protocol to translate. It must pass on only kinds that `Sight` shows."""
         _, view = await self.run(run_id)
-        sight = await self.sight(view.info)
+        sight, answers = await self.sight(view.info), AnswerFilter(self.site.roster, view.info.agent)
         async with aclosing(self.runtime.follow(run_id, after=after)) as stream:
             async for event in stream:
-                yield sight.censored(event)
+                for each in answers.let_out(event):
+                    yield each if isinstance(each, AcceptedText) else sight.censored(each)
 
     async def decision_types(self, item: Pending, root: ThreadInfo) -> list[Json]:
         """Those that this principal may make of an open item."""
@@ -200,7 +240,9 @@ class Caller:
         return item.kind == "approval" and bool(item.call_id) and await self.may("edit", root, item)
 
     async def sight(self, thread: ThreadInfo) -> Sight:
-        return Sight(await self.may("inspect", thread), await self.may("approve", thread))
+        agent = self.site.roster.get(thread.agent or "")
+        has_milestones = bool(agent and agent.milestones)
+        return Sight(await self.may("inspect", thread), await self.may("approve", thread), has_milestones)
 
 
 async def _until_exit() -> None:

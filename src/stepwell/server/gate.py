@@ -68,9 +68,13 @@ class Gate:
             if has_begun:
                 raise
             await problems.of(error).response()(scope, receive, guarded)
+        finally:  # Here, because a stream whose client has gone already is never started.
+            if caller := scope.get("stepwell.caller"):
+                caller.leave()
 
     async def _admit(self, scope: Scope, receive: Receive) -> tuple[Scope, Receive]:
-        path, request = scope["path"].removeprefix(scope.get("root_path", "")), Request(scope)
+        _keep_slashes_in_ids(scope)
+        path, request = _drop_spare_slashes(scope), Request(scope)
         if path == "/healthz":
             return scope, receive
         self._check_source(request)
@@ -79,7 +83,6 @@ class Gate:
             return scope, receive
         self._site.require_open()
         scope["stepwell.caller"] = Caller(self._site, await self._site.access.principal(request), receive)
-        _keep_slashes_in_ids(scope)
         if request.method in ("GET", "HEAD"):
             return scope, receive
         most_values = MAX_A2A_BODY_VALUES if path.startswith("/a2a/") else MAX_BODY_VALUES
@@ -120,6 +123,21 @@ def _keep_slashes_in_ids(scope: Scope) -> None:
     raw = (scope.get("raw_path") or b"").decode("latin-1")
     if "%2f" in raw.lower() and unquote(raw) == scope["path"]:
         scope["path"] = "/".join(unquote(part).replace("/", SLASH) for part in raw.split("/"))
+
+
+def _drop_spare_slashes(scope: Scope) -> str:
+    """Returns the path below the mount. A redirect would not do, since many clients follow none for a POST.
+
+    A protocol's client adds to the agent's URL, so a slash at the end of that turns up in the middle too.
+    """
+    path: str = scope["path"].removeprefix(scope.get("root_path", ""))
+    mount = scope["path"].removesuffix(path)
+    if path.startswith(("/a2a/", "/ai-sdk/")):
+        path = path.replace("//", "/")
+    if path != "/" and not path.startswith("/console/"):
+        path = path.removesuffix("/")
+    scope["path"] = mount + path
+    return path
 
 
 async def _body(request: Request) -> bytes:

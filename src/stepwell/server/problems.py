@@ -20,6 +20,7 @@ from stepwell.errors import (
     ThreadBusy,
     UsageError,
 )
+from stepwell.kernel.rules.admission import WORKFLOW_IS_BUSY
 from stepwell.kernel.values import Json, clean
 
 log = logging.getLogger("stepwell")
@@ -43,6 +44,10 @@ class Problem(StepwellError):
         return Response(msgspec.json.encode(self.body), self.status, self.headers, MEDIA_TYPE)
 
 
+def is_busy_workflow(error: BaseException) -> bool:
+    return isinstance(error, ThreadBusy) and error.args == (WORKFLOW_IS_BUSY,)
+
+
 def of(error: BaseException) -> Problem:
     """What is the server's own fault goes to its log, and not to the client."""
     if isinstance(error, Problem):
@@ -52,6 +57,8 @@ def of(error: BaseException) -> Problem:
     if isinstance(error, RequestValidationError):
         found = [f"{'.'.join(map(str, x['loc'])):.100}: {x['msg']:.200}" for x in error.errors()[:8]]
         return Problem(422, f"{'; '.join(found)}. See openapi.json.")
+    if is_busy_workflow(error):  # Not a 429, which clients send again until the workflow would run anew.
+        return Problem(409, str(error))
     for kind, status in _STATUS_OF:
         if isinstance(error, kind):
             return Problem(status, str(error))

@@ -6,12 +6,13 @@ from msgspec.structs import replace
 
 from stepwell.kernel import records as r
 from stepwell.kernel.codec import plain
-from stepwell.kernel.messages import Message, Reasoning, Text, ToolResult
+from stepwell.kernel.messages import Message, Reasoning, Text, ToolCall, ToolResult
 from stepwell.kernel.model import ModelFault
 from stepwell.kernel.pending import Pending
 from stepwell.kernel.request import RunRequest
-from stepwell.kernel.run_result import Reason, RunResult
+from stepwell.kernel.run_result import FINAL_TOOL, Reason, RunResult
 from stepwell.kernel.values import Json
+from stepwell.runtime.accepted_text import without_text
 from stepwell.runtime.child_events import ChildEvent, Event
 
 _PUBLIC = (
@@ -41,10 +42,22 @@ class Sight(NamedTuple):
 
     inspects: bool
     approves: bool
+    has_milestones: bool = False
+    """Of the thread's agent."""
+
+    @property
+    def reviews(self) -> bool:
+        """Whether it is shown an answer that has not been accepted yet."""
+        return self.inspects or self.approves
+
+    @property
+    def hides_outputs(self) -> bool:
+        """A typed answer is recorded before its milestone's verdict."""
+        return self.has_milestones and not self.reviews
 
     def item(self, item: Pending) -> Pending:
         """A paused reply is not for the customer yet, nor is the rule or the milestone that holds it up."""
-        if item.call_id or self.approves or self.inspects:
+        if item.call_id or self.reviews:
             return item
         return replace(item, arguments={}, reason="The reply waits for a review.")
 
@@ -54,6 +67,9 @@ class Sight(NamedTuple):
 
     def result(self, result: RunResult) -> RunResult:
         pending = tuple(map(self.item, result.pending))
+        is_unaccepted = self.has_milestones or result.reason is Reason.INVALID_OUTPUT
+        if result.status != "completed" and is_unaccepted and not self.reviews:
+            result = replace(result, text="", answer=None)
         return replace(result, pending=pending, error=self.error(result.reason, result.error), typed=None)
 
     def message(self, message: Message) -> Message:
@@ -64,9 +80,14 @@ class Sight(NamedTuple):
             replace(part, text=_FAULT) if isinstance(part, ToolResult) and part.is_error else part
             for part in message.parts
             if not isinstance(part, Reasoning)
-            and not (message.role == "user" and isinstance(part, Text) and part.text.startswith("[Notice"))
+            and not (isinstance(part, Text) and part.notice)
+            and not (self.hides_outputs and isinstance(part, ToolCall) and part.name == FINAL_TOOL)
         ]
         return replace(message, parts=tuple(parts))
+
+    def turns(self, request: RunRequest) -> tuple[Message, ...]:
+        is_notice = request.run_mode == "internal_wake"
+        return () if is_notice and not self.inspects else tuple(map(self.message, request.turns))
 
     def censored(self, event: Event) -> Event:
         """As it is shown, if its kind is."""
@@ -91,12 +112,21 @@ class Sight(NamedTuple):
     def _public(self, record: r.Record) -> r.Record | None:
         match record:
             case r.RequestAccepted(request=request):
-                said = RunRequest(None, tuple(map(self.message, request.turns)), input=request.input)
+                said = RunRequest(None, self.turns(request), input=request.input)
                 return replace(record, request=said, doubts=(), budget=None)
             case r.MessagesAdded():
                 return replace(record, messages=tuple(map(self.message, record.messages)))
             case r.ModelReplied():
-                return replace(record, message=self.message(record.message))
+                shown = replace(record, message=self.message(record.message))
+                return without_text(shown) if record.is_claim and not self.reviews else shown
+            case r.MilestoneJudged():
+                return r.MilestoneJudged("", record.passed, at=record.at, cursor=record.cursor)
+            case r.Noted(source="output"):
+                return replace(record, text="The answer was not accepted.")
+            case r.OutputAccepted() if self.hides_outputs:
+                return None
+            case r.CallEnded() if self.hides_outputs and record.tool == FINAL_TOOL:
+                return None
             case r.ModelFailed():
                 return replace(record, fault=ModelFault(record.fault.kind, ""))
             case r.StreamRuleFired():

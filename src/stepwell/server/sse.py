@@ -1,4 +1,4 @@
-"""Server-sent events. A stream only reads: whatever becomes of it, the run goes on."""
+"""Server-sent events. Whatever becomes of a stream, the run goes on."""
 
 import asyncio
 from collections.abc import AsyncGenerator, Callable, Mapping

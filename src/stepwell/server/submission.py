@@ -5,11 +5,12 @@ from typing import TYPE_CHECKING, Any
 
 from msgspec.structs import replace
 
-from stepwell.agent.team import heirs, roster
-from stepwell.errors import UsageError
+from stepwell.agent.team import heirs
+from stepwell.errors import ThreadBusy, UsageError
 from stepwell.kernel.messages import Image
 from stepwell.kernel.request import Origin, RunRequest
 from stepwell.kernel.rules import entry
+from stepwell.kernel.rules.admission import WORKFLOW_IS_BUSY, is_chat
 from stepwell.kernel.validation import MAX_FRONTEND_TOOLS, check_id
 from stepwell.kernel.values import clean, content_digest, digest, storable
 from stepwell.runtime import lookup
@@ -40,11 +41,12 @@ async def submit(caller: "Caller", request: RunRequest, key: str | None, origin:
     if key is None:
         return await _send(caller, request)
     check_id("An idempotency key", key)
-    hint, content = f"run_{digest([caller.owner, key])}", content_digest(storable(request))
+    hint = f"run_{digest([caller.owner, key])}"
+    content = content_digest(storable(replace(request, _as_sent="")))  # A repeat may have new metadata.
     if not await _was_sent(caller, hint, content):
         try:
             return await _send(caller, replace(request, run_id_hint=hint, transport_request_id=content))
-        except (UsageError, Problem):  # Its twin may have come first, and changed the thread.
+        except (UsageError, ThreadBusy, Problem):  # Its twin may have come first, and changed the thread.
             if not await _was_sent(caller, hint, content):
                 raise
     return hint
@@ -68,7 +70,10 @@ async def _send(caller: "Caller", request: RunRequest) -> str:
     request = replace(
         request, thread_id=thread, agent_id=agent, owner=info.owner, **await _lineage(caller, request)
     )
-    request = _with_input(caller, await _on_its_terms(caller, request, view), agent or info.agent)
+    request = await _on_its_terms(caller, request, view)
+    if agent is None and is_chat(request) and runs_workflow(caller, view):
+        raise ThreadBusy(WORKFLOW_IS_BUSY)  # Now, since text that is JSON is about to become an input.
+    request = _with_input(caller, request, agent or info.agent)
     if not (thread and request.has_task):
         return await caller.runtime.submit(request)
     async with caller.site.turn_at(thread):
@@ -76,6 +81,11 @@ async def _send(caller: "Caller", request: RunRequest) -> str:
         if now and now.queued >= MAX_QUEUED_REQUESTS * (1 + (request.on_busy == "interrupt")):
             raise Problem(429, f"The thread has {now.queued} requests queued. Send this when it has fewer.")
         return await caller.runtime.submit(request)
+
+
+def runs_workflow(caller: "Caller", view: ThreadView | None) -> bool:
+    agent = view and caller.site.roster.get(view.info.agent or "")
+    return bool(view and agent and agent.graph and (view.queued or (view.run and not view.run.ended_seq)))
 
 
 def check(caller: "Caller", request: RunRequest) -> None:
@@ -88,6 +98,8 @@ def check(caller: "Caller", request: RunRequest) -> None:
             raise Problem(
                 403, f"A client may not set `{name}` here. The host can allow it in `client_may_set`."
             )
+    if request.run_mode == "internal_wake":
+        raise Problem(403, "The run mode 'internal_wake' is the runtime's own. Choose another.")
     if len(request.frontend_tools) > MAX_FRONTEND_TOOLS:
         raise Problem(413, f"A request may have {MAX_FRONTEND_TOOLS} frontend tools. Send fewer.")
     for part in (part for message in request.turns for part in message.parts):
@@ -120,7 +132,7 @@ def _addressee(caller: "Caller", name: str | None, view: ThreadView | None) -> s
 
 
 def _with_input(caller: "Caller", request: RunRequest, name: str | None) -> RunRequest:
-    agent = roster(caller.site.agents.values()).get(name or "")
+    agent = caller.site.roster.get(name or "")
     if not (request.turns and agent and (agent.graph or agent.input_type)):
         return request
     text = request.turns[-1].text  # The gate counted it as one value.

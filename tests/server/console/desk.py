@@ -65,6 +65,11 @@ builder = Agent(
     name="builder",
     milestones=[Milestone("ship", "It is released.", Verifier.person())],
 )
+strict = Agent(
+    ScriptedModel(["It is nearly out.", "It is out."]),
+    name="strict",
+    milestones=[Milestone("ship", "It is released.", lambda ctx, answer: "nearly" not in answer)],
+)
 reader = Agent(
     ScriptedModel([*(call("look", number=n) for n in range(LONG_STEPS)), "All read.", "Still here."]),
     name="reader",
@@ -76,4 +81,4 @@ typed = Workflow("typed", input_type=Order)
 typed.tool(look, {"number": typed.input.number})
 broken = Workflow("broken")
 broken.tool(fail, {"reason": broken.input})
-agents = [*shop.agents, teller, hasty, careful, builder, reader, typed, broken]
+agents = [*shop.agents, teller, hasty, careful, builder, strict, reader, typed, broken]

@@ -12,7 +12,7 @@ from stepwell.server import Server
 from tests.server import shop
 from tests.server.console.desk import HOSTILE
 from tests.server.console.pages import button, card, link, refresh, visit
-from tests.server.serving import TOKEN, Process, client_of, ledger, release, result, run
+from tests.server.serving import TOKEN, Process, bearer, client_of, ledger, release, result, run
 from tests.support.runs import until
 
 pytestmark = [pytest.mark.xdist_group("browser"), pytest.mark.asyncio(loop_scope="module")]
@@ -183,6 +183,20 @@ async def test_a_new_thread_streams_and_a_refresh_leaves_the_draft(page, client)
     answers = page.locator(".assistant:not(.draft) .prose")
     await expect(answers).to_have_text(["slowly one two three four five", "Done: refunded A77"])
     await expect(page.get_by_label("Message")).to_have_value("")
+
+
+async def test_a_rejected_answer_is_marked_for_a_reviewer_and_hidden_from_the_owner(page, client):
+    thread = (await run(client, "[Notice] Release.", bearer("as-ann"), agent="strict"))["thread"]
+    answers = page.locator(".assistant:not(.draft)")
+    await visit(page, client, f"threads/{thread}", "as-ann")
+    await expect(answers.locator(".prose")).to_have_text(["It is out."])
+    await expect(page.locator(".user .prose")).to_have_text(["[Notice] Release."])
+    await page.goto("about:blank")
+    await visit(page, client, f"threads/{thread}")
+    await expect(answers).to_have_text(
+        [re.compile("Not acceptedIt is nearly out"), re.compile(r"[\dM]It is out")]
+    )
+    await expect(page.locator(".user .prose")).to_have_text(["[Notice] Release."])
 
 
 async def test_hostile_text_stays_text_in_every_view(page, client):

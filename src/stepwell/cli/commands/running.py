@@ -3,6 +3,7 @@
 import logging
 import sys
 from collections.abc import Iterator
+from contextlib import suppress
 from typing import Annotated
 
 from msgspec.structs import replace
@@ -16,8 +17,9 @@ from stepwell.cli.options import AppArgument, AsJson, By, Store
 from stepwell.cli.place import Place
 from stepwell.cli.terminal import Terminal
 from stepwell.cli.terms import Terms, takes_terms
-from stepwell.errors import NotFound, UsageError
+from stepwell.errors import NotFound, ThreadBusy, UsageError
 from stepwell.kernel.request import RunRequest
+from stepwell.kernel.rules.admission import WORKFLOW_IS_BUSY, is_chat
 from stepwell.kernel.validation import check_request
 from stepwell.stores.protocol import ThreadView
 
@@ -67,6 +69,8 @@ def run(
     view = _find(place, thread, must_exist=must_exist or retry_failed)
     thread = thread or place.new_thread_id()
     chosen = loaded.choose(terms.agent, view.info.agent if view else None)
+    if prompt is not None and continue_run is None and chosen.graph and view:
+        _refuse_if_unfinished(place, view, chosen.name, request)
     request = chosen.with_text_as_input(replace(request, thread_id=thread, agent_id=chosen.name))
     if run_id is not None and continue_run is None and not retry_failed:
         # The same command must be the same request: a new run, whoever has the thread by now.
@@ -149,6 +153,18 @@ def _find(place: Place, thread: str | None, *, must_exist: bool = False) -> Thre
             "or fork the child to talk to it."
         )
     return view
+
+
+def _refuse_if_unfinished(place: Place, view: ThreadView, workflow: str, request: RunRequest) -> None:
+    """The runtime cannot, since the text has become an input by the time it is sent."""
+    is_unfinished = view.queued or (view.run and not view.run.ended_seq)
+    if not (is_unfinished and view.info.agent == workflow and is_chat(request)):
+        return
+    if run_id := request.run_id_hint:
+        with suppress(NotFound):
+            place.do(lambda _: place.run(run_id))
+            return  # The same command again resumes its run.
+    raise ThreadBusy(WORKFLOW_IS_BUSY)
 
 
 def _turns(terminal: Terminal, blank: RunRequest, *, resume_first: bool) -> Iterator[RunRequest]:

@@ -14,7 +14,7 @@ _MEANINGS = {
     401: "No valid token was sent.",
     403: "The principal lacks the right, or the page's origin is not allowed.",
     404: "There is no such thing that the principal may read.",
-    409: "Another decision, an expiry or a cancel came first, or the thread is running.",
+    409: "Another decision, an expiry or a cancel came first, or the thread or its workflow is at work.",
     413: "The body is too large or too deep.",
     415: "The body is not declared as JSON.",
     422: "The request is wrong as given. Nothing was changed.",

@@ -40,7 +40,7 @@ async def list_records(
         for seq, x in enumerate(entries, start + 1)
     ]
     return {
-        "items": [shown for record in records if (shown := sight.event(record))],
+        "items": [shown for record in records if (shown := await streams.show(caller, sight, name, record))],
         "before": records[0].cursor if records and start else None,
         "after": records[-1].cursor if records else after,
         "has_more": start + len(records) < view.head,

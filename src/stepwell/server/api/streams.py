@@ -7,10 +7,15 @@ from typing import Annotated, Any
 from fastapi import Header
 from starlette.responses import Response
 
+from stepwell.kernel import records as r
+from stepwell.kernel.codec import plain
+from stepwell.kernel.run_result import Reason, RunResult
+from stepwell.kernel.values import Json
 from stepwell.runtime import journal
 from stepwell.runtime.child_events import Event
 from stepwell.server import sse
 from stepwell.server.caller import Caller
+from stepwell.server.sight import Sight
 from stepwell.stores.protocol import ThreadView
 
 LastEventId = Annotated[str | None, Header(description="Sent on a reconnect. It goes over `after`.")]
@@ -19,16 +24,33 @@ RESPONSES: dict[int | str, dict[str, Any]] = {
 }
 
 
+async def show(caller: Caller, sight: Sight, thread: str, event: Event) -> Json:
+    """An answer that `sight` hid while it waited for a verdict comes with the record that accepts it."""
+    shown = sight.event(event)
+    match event:
+        case r.MilestoneJudged() if not sight.reviews:
+            said = [await journal.record_at(caller.store, thread, seq) for seq in event.text_seqs]
+            shown["text"] = "".join(
+                x.message.text for x in said if isinstance(x, r.ModelReplied) and x.is_claim
+            )
+        case r.RunEnded(reason=Reason.ANSWER) if event.output_seq and sight.hides_outputs:
+            shown["output"] = plain(await journal.record_at(caller.store, thread, event.output_seq))["output"]
+    return shown
+
+
 async def respond(
     caller: Caller, view: ThreadView, after: str | None, events: AsyncGenerator[Event, None]
 ) -> Response:
     await journal.seek(caller.store, view.info.id, after)  # A bad cursor is an error, and not an event.
     sight = await caller.sight(view.info)
+    await caller.await_results(caller.sent)  # One who only watches has sent nothing.
 
     async def frames() -> AsyncGenerator[bytes, None]:
         async with aclosing(events):
             async for event in events:
-                if shown := sight.event(event):
+                if isinstance(event, RunResult):
+                    caller.has_result()
+                if shown := await show(caller, sight, view.info.id, event):
                     yield sse.frame(shown, event=shown["type"], id=shown.get("cursor", ""))
 
     return sse.respond(caller.site, frames(), lambda problem: sse.frame(problem.body, event="problem"))

@@ -14,6 +14,7 @@ const ENDS_DRAFT = [
   "model_replied",
   "model_failed",
   "reply_held",
+  "milestone_judged",
   "pending_opened",
   "run_interrupted",
   "run_ended",
@@ -25,6 +26,9 @@ export class Conversation {
   #cards;
   #agent;
   #calls = new Map();
+  #answer = []; // The bubbles of the latest answer, which a milestone or a type may yet reject.
+  #isCutOff = false;
+  #isInPhase = false;
   #draft = h("div.prose");
   tail = h("div.message.assistant.draft", { hidden: true }, this.#draft);
 
@@ -70,11 +74,32 @@ export class Conversation {
       }
       case "messages_added":
         return record.messages.map((message) => this.#message(message, record.at));
-      case "model_replied":
-        return this.#message(record.message, record.at);
+      case "model_replied": {
+        const drawn = this.#message(record.message, record.at);
+        const calls = record.message.parts.filter((part) => part.type === "tool_call");
+        if (!this.#isCutOff) this.#answer = [];
+        this.#isCutOff = !calls.length && record.finish !== "complete";
+        if (calls.every((call) => call.name === "final_answer"))
+          this.#answer.push(...drawn.flat().filter((each) => each?.matches?.(".message")));
+        if (record.is_claim) this.#mark("Not checked yet");
+        return drawn;
+      }
       case "output_accepted":
-        return this.#bubble("assistant", record.at, code(record.output.get("value")));
+        this.#answer.push(this.#output(record));
+        if (this.#isInPhase) this.#mark("Not checked yet");
+        return this.#answer.at(-1);
+      case "noted":
+        if (record.source === "output") this.#mark("Not accepted");
+        return null;
+      case "phase_begun":
+        this.#isInPhase = true;
+        return null;
+      case "milestone_judged":
+        this.#isInPhase = !record.passed;
+        this.#mark(record.passed ? null : "Not accepted");
+        return [record.text && this.#bubble("assistant", record.at, prose(record.text)), this.#remark(record)];
       case "run_started":
+        this.#isInPhase = false;
         this.#agent = record.agent || this.#agent;
         return null;
       case "handed_over":
@@ -83,6 +108,7 @@ export class Conversation {
       case "call_started":
         return this.#call(record.call_id, record.tool, { status: "running", given: record.arguments });
       case "call_ended":
+        if (record.tool === "final_answer" && record.status !== "done") this.#mark("Not accepted");
         return this.#call(record.call_id, record.tool, { status: record.status, result: record });
       case "pending_opened": {
         const { item } = record;
@@ -118,7 +144,7 @@ export class Conversation {
       case "node_ended":
         return record.status === "failed" && note("bad", line(`${record.node} failed: ${record.error}`));
       case "milestone_judged":
-        return note("", "Milestone ", line(record.phase), record.passed ? " passed" : " did not pass");
+        return record.phase && note("", "Milestone ", line(record.phase), record.passed ? " passed" : " did not pass");
       case "model_failed":
         return note("warn", `The model gave no reply (${record.fault.kind})`);
       case "compacted":
@@ -128,7 +154,7 @@ export class Conversation {
       case "run_interrupted":
         return record.text && this.#bubble("assistant", record.at, prose(`${record.text} [cut off]`));
       case "run_ended": {
-        if (record.reason === "answer") return null;
+        if (record.reason === "answer") return record.output && this.#output(record);
         const isStopped = ["cancelled", "interrupted"].includes(record.reason);
         const how = isStopped ? sentence(record.reason) : `Failed (${words(record.reason)})`;
         return note(
@@ -142,6 +168,18 @@ export class Conversation {
     }
   }
 
+  #output({ at, output }) {
+    return this.#bubble("assistant", at, code(output.get("value")));
+  }
+
+  #mark(standing) {
+    for (const bubble of this.#answer) {
+      bubble.querySelector(".standing")?.remove();
+      bubble.classList.toggle("unaccepted", Boolean(standing));
+      if (standing) bubble.querySelector(".who").append(h("strong.standing", null, standing));
+    }
+  }
+
   #bubble(role, at, ...content) {
     const who = role === "user" ? "User" : line(this.#agent || "Agent");
     const time = h("time", { title: moment(at) }, clock(at));
@@ -151,9 +189,11 @@ export class Conversation {
   #message({ role, parts }, at) {
     const of = (type) => parts.filter((part) => part.type === type);
     const text = of("text")
+      .filter((part) => !part.notice)
       .map((part) => part.text)
       .join(role === "user" ? "\n\n" : "");
     return [
+      of("text").map((part) => part.notice && disclosure("details.aside", "Notice", () => prose(part.text))),
       of("reasoning").map(
         (part) => part.text && disclosure("details.aside", "Thinking", () => prose(part.text)),
       ),

@@ -39,9 +39,18 @@ function closed({ how, decision }) {
     : how;
 }
 
+function doubts(unknown, settled) {
+  const news = [
+    unknown && `the outcome of ${unknown} is unknown`,
+    settled.length && `the outcome of ${count(settled.length, "call")} is known again`,
+  ];
+  return news.filter(Boolean).join("; ");
+}
+
 const ENTRIES = {
   thread_created: () => ["Thread created", ""],
   thread_forked: (r) => ["Forked", `from ${r.source}`],
+  thread_restored: () => ["Restored", "from a backup; the original may have gone on from here", "warn"],
   messages_added: (r) => ["Messages added", count(r.messages.length, "message")],
   noted: (r) => ["Notice", r.text, "warn"],
   refused: (r) => ["Refused", r.reason, "bad"],
@@ -57,6 +66,11 @@ const ENTRIES = {
     "warn",
   ],
   stalled: (r) => ["Stalled", r.error + again(r), "bad"],
+  time_spent: (r) => ["Time spent", `${duration(r.seconds)} in a verifier or on a summary`],
+  run_abandoned: (r) =>
+    r.is_over
+      ? ["Caller", `is no longer missed, since ${r.run_id} now waits`]
+      : ["Caller", `stopped waiting for ${r.run_id}`, "warn"],
   run_interrupted: (r) => [
     "Stopping",
     words(r.reason) + (r.by ? `, by ${r.by}` : "") + because(r.error),
@@ -70,7 +84,7 @@ const ENTRIES = {
     "model",
   ],
   model_replied: (r) => [
-    "Model replied",
+    r.is_claim ? "Model proposed" : "Model replied",
     (r.finish === "complete" ? "" : `[${r.finish}] `) + said(r.message),
     "model",
   ],
@@ -108,6 +122,11 @@ const ENTRIES = {
       ? ["Call ended", `${r.tool}: ${r.text}`, "tool"]
       : ["Call ended", `${r.tool} (${words(r.status)}): ${r.text}`, "bad"],
   late_result: (r, tool) => ["Late result", `${tool}: ${r.text}`, "warn"],
+  attempt_heard: (r) => [
+    "Late attempt",
+    r.text || "An attempt that had been given up has ended, and settles its call.",
+    r.is_repeat ? "bad" : "warn",
+  ],
   pending_opened: ({ item }) => [
     "Waiting",
     `${words(item.kind)} of ${item.tool || item.phase || "a reply"}`,
@@ -129,7 +148,18 @@ const ENTRIES = {
     toneOf(outcome.status),
   ],
   children_preempted: (r) => ["Stopping", `${r.nodes.join(", ")}: ${r.reason}`, "warn"],
+  doubts_shared: (r) => ["Doubts shared", doubts(r.added.length && count(r.added.length, "call"), r.settled)],
+  doubts_heard: (r) => [
+    "Doubts heard",
+    `from ${r.source}: ${doubts(r.doubts.map((doubt) => doubt.tool).join(", "), r.settled)}`,
+    "warn",
+  ],
   phase_begun: (r) => ["Milestone", `${r.phase} begun`],
+  verdict_unclear: (r) => [
+    "Unclear verdict",
+    `from the judge of ${r.node || "a milestone"}${because(r.text)}`,
+    "warn",
+  ],
   milestone_judged: (r) => [
     "Milestone",
     `${r.phase} ${r.passed ? "passed" : "failed"}${because(r.reason)}`,

@@ -35,7 +35,7 @@ from stepwell.server.api import common
 from stepwell.server.caller import Caller
 from stepwell.server.gate import HAS_LONE_SURROGATE
 from stepwell.server.problems import Problem
-from stepwell.server.protocols.a2a import incoming, outgoing
+from stepwell.server.protocols.a2a import envelope, incoming, outgoing
 from stepwell.stores.protocol import RunInfo, RunStatus, ThreadView
 
 WAITING_POLL_SECONDS = 1.0
@@ -83,6 +83,8 @@ def _checked(params: Any) -> Iterator[None]:
         raise
     except Exception as error:
         problem = problems.of(error)
+        if problems.is_busy_workflow(error):
+            raise errors.UnsupportedOperationError(problem.detail) from None
         if problem.status in (403, 429, 503):  # A2A has no error for these. The SDK lets this one through.
             raise HTTPException(problem.status, problem.detail, problem.headers) from None
         kind = errors.InvalidParamsError if problem.status < 500 else errors.InternalError
@@ -105,7 +107,7 @@ class Handler(RequestHandler):
             task_id = await self._send(params)
             if not params.configuration.return_immediately:
                 await self._caller.wait(self._caller.runtime.result(task_id))
-            return await self._task(task_id, length)
+            return await outgoing.task(self._caller, *await self._find(task_id), length, params.message)
 
     async def on_message_send_stream(
         self, params: wire.SendMessageRequest, context: Context
@@ -114,10 +116,12 @@ class Handler(RequestHandler):
             sse.check_room(self._caller.site)
             length = _history_length(params.configuration)
             run, view = await self._find(await self._send(params))
+            await self._caller.await_results([run.id])
             ends = TERMINAL_TASK_STATES | INTERRUPTED_TASK_STATES
-            async with aclosing(self._follow(run, view, length, ends)) as events:
+            async with aclosing(self._follow(run, view, length, ends, params.message)) as events:
                 async for event in events:
                     yield event
+            self._caller.has_result()
 
     async def on_subscribe_to_task(
         self, params: wire.SubscribeToTaskRequest, context: Context
@@ -218,12 +222,14 @@ class Handler(RequestHandler):
         run, view = await self._find(message.task_id)
         if message.context_id not in ("", run.thread, outgoing.context_id(caller, run)):
             raise errors.InvalidParamsError("That task is not of that context. Leave out `contextId`.")
-        if decisions := incoming.decisions(message):
-            for decision in decisions:
-                await self._check_item(decision, run)
-            await caller.decide(decisions)
-        elif not await self._was_taken(message.message_id, run, view):
-            await caller.decide([_answer(message, run, view)], dispatch_id=message.message_id)
+        decisions = incoming.decisions(message)
+        for decision in decisions:
+            await self._check_item(decision, run)
+        if not await self._was_taken(message, run, view):
+            dispatch_id = None if decisions else message.message_id
+            decisions = decisions or [_answer(message, run, view)]
+            as_sent = envelope.of_reply(message, [decision.id for decision in decisions])
+            await caller.decide(decisions, dispatch_id=dispatch_id, as_sent=as_sent)
         return run.id
 
     async def _check_item(self, decision: Decision, task: RunInfo) -> None:
@@ -232,20 +238,32 @@ class Handler(RequestHandler):
         if run.id != task.id:
             raise errors.InvalidParamsError(f"{decision.id} is an item of another task. Send it to that one.")
 
-    async def _was_taken(self, message_id: str, run: RunInfo, view: ThreadView) -> bool:
+    async def _was_taken(self, message: wire.Message, run: RunInfo, view: ThreadView) -> bool:
         """Text names no item, so a repeat of it would answer the next question."""
         last = run.ended_seq or view.head
         async for record in outgoing.records(self._caller, run.thread, run.accepted_seq, last):
-            match record:
-                case r.RequestAccepted() | r.RunAmended() if record.request.dispatch_id == message_id:
-                    return True
+            if not isinstance(record, r.RequestAccepted | r.RunAmended):
+                continue
+            earlier = envelope.read(record.request)
+            if message.message_id != (earlier.message.message_id if earlier else record.request.dispatch_id):
+                continue
+            if earlier and list(earlier.message.parts) != list(message.parts):
+                raise errors.InvalidParamsError(
+                    "That `messageId` was used for another message. Give each its own."
+                )
+            return True
         return False
 
     async def _follow(
-        self, run: RunInfo, view: ThreadView, history_length: int | None, ends: Collection[int]
+        self,
+        run: RunInfo,
+        view: ThreadView,
+        history_length: int | None,
+        ends: Collection[int],
+        sent: wire.Message | None = None,
     ) -> AsyncGenerator[Event]:
         task, cursor = (
-            await outgoing.task(self._caller, run, view, history_length),
+            await outgoing.task(self._caller, run, view, history_length, sent),
             await self._caller.cursor(view),
         )
         status, draft = task.status, outgoing.Draft(task)

@@ -13,6 +13,7 @@ from stepwell.kernel.messages import Image, Message
 from stepwell.kernel.pending import Decision
 from stepwell.kernel.request import RunRequest
 from stepwell.kernel.values import Json, as_text
+from stepwell.server.protocols.a2a import envelope
 
 MAX_EXACT_NUMBER = 2**53 - 1
 """The SDK holds every number of a data part as a double."""
@@ -31,6 +32,7 @@ def request(message: wire.Message, agent: AgentSpec[Any]) -> RunRequest:
         agent_id=agent.name,
         adapter="a2a",
         dispatch_id=message.message_id,
+        _as_sent=envelope.of_opening(message, agent),
     )
 
 

@@ -7,16 +7,20 @@ from a2a.types import a2a_pb2 as wire
 from google.protobuf.json_format import ParseDict  # type: ignore[import-untyped, unused-ignore]
 
 from stepwell.agent.spec import AgentSpec
+from stepwell.kernel import notices
 from stepwell.kernel import records as r
 from stepwell.kernel.codec import plain
-from stepwell.kernel.messages import Image, Text
+from stepwell.kernel.messages import Image, Message, Text
 from stepwell.kernel.pending import Pending
+from stepwell.kernel.request import RunRequest
 from stepwell.kernel.run_result import Reason
 from stepwell.kernel.values import Json, as_text, digest
 from stepwell.runtime import journal, results
+from stepwell.runtime.accepted_text import AcceptedText, AnswerFilter
 from stepwell.runtime.events import TextDelta
 from stepwell.server.api.common import status_of
 from stepwell.server.caller import Caller
+from stepwell.server.protocols.a2a import envelope
 from stepwell.server.protocols.a2a.incoming import MAX_EXACT_NUMBER
 from stepwell.server.sight import Sight
 from stepwell.stores.protocol import RunInfo, ThreadView
@@ -78,7 +82,14 @@ def open_items(run: RunInfo, view: ThreadView) -> tuple[Pending, ...]:
     return view.pending if view.standing.run_id == run.id and status_of(view) == "waiting" else ()
 
 
-async def task(caller: Caller, run: RunInfo, view: ThreadView, history_length: int | None) -> wire.Task:
+async def task(
+    caller: Caller,
+    run: RunInfo,
+    view: ThreadView,
+    history_length: int | None,
+    sent: wire.Message | None = None,
+) -> wire.Task:
+    """`sent` is the message that this answers, which may still be in the thread's mail."""
     shown, sight = wire.Task(id=run.id, context_id=context_id(caller, run)), await caller.sight(view.info)
     status, parts = shown.status, []
     if run.ended_seq:
@@ -101,7 +112,9 @@ async def task(caller: Caller, run: RunInfo, view: ThreadView, history_length: i
     times = [record.at async for record in records(caller, run.thread, seq, seq)]
     status.timestamp.FromMilliseconds(int(1000 * max([run.created_at, *times])))
     if history_length != 0:
-        history = [message async for message in _history(caller, run, view, sight, shown)]
+        history = await _history(caller, run, view, sight, shown)
+        if sent and not run.ended_seq and all(x.message_id != sent.message_id for x in history):
+            history.append(_in_task(shown, sent))
         shown.history.extend(history[-(history_length or len(history)) :])
     return shown
 
@@ -114,7 +127,7 @@ class Draft:
         self._pieces: list[str] = []
 
     def after(self, event: object) -> wire.TaskArtifactUpdateEvent | None:
-        if isinstance(event, TextDelta):
+        if isinstance(event, TextDelta | AcceptedText):
             self._pieces.append(event.text)
             return self._update(wire.Part(text=event.text), append=len(self._pieces) > 1)
         is_void = isinstance(event, r.StreamRuleFired) and event.match.action in ("stop", "retry")
@@ -153,27 +166,58 @@ async def records(caller: Caller, thread: str, first: int, last: int) -> AsyncIt
 
 async def _history(
     caller: Caller, run: RunInfo, view: ThreadView, sight: Sight, shown: wire.Task
-) -> AsyncIterator[wire.Message]:
-    is_ours = False
+) -> list[wire.Message]:
+    """By id, so a message that was sent twice is there once."""
+    history: dict[str, wire.Message] = {}
+    is_ours, answers = False, AnswerFilter(caller.site.roster, None)
+
+    def add(name: str, role: wire.Role, *parts: wire.Part) -> None:
+        history.setdefault(name, _message(shown, name, role, parts))
+
+    def add_sent(message: wire.Message) -> None:
+        history.setdefault(message.message_id, _in_task(shown, message))
+
     async for record in records(caller, run.thread, run.accepted_seq, run.ended_seq or view.head):
-        match record:
-            case r.RunStarted():
-                is_ours = record.run_id == run.id
-            case r.RequestAccepted(request=request) if record.run_id == run.id and request.has_task:
-                said = [part for turn in request.turns for part in turn.parts]
-                parts = [_part(part) for part in said if isinstance(part, Text | Image)]
-                if (given := request.input) is not None:
-                    parts.append(wire.Part(text=given) if isinstance(given, str) else _data(given))
-                name = request.dispatch_id if request.adapter == "a2a" else None
-                yield _message(shown, name or run.id, wire.ROLE_USER, parts)
-            case r.ModelReplied(message=message) if is_ours and message.text:
-                parts = [wire.Part(text=message.text)]
-                yield _message(shown, f"{run.id}.{record.attempt}", wire.ROLE_AGENT, parts)
-            case r.PendingOpened(item=item) if is_ours:
-                yield _message(shown, item.id, wire.ROLE_AGENT, [wire.Part(text=_ask(sight.item(item)))])
-            case r.PendingClosed(decision=decision) if is_ours and decision:
-                parts = [_data({"decisions": [plain(decision)]})]
-                yield _message(shown, f"{decision.id}.decision", wire.ROLE_USER, parts)
+        for event in answers.let_out(record):
+            match event:
+                case r.RunStarted():
+                    is_ours = event.run_id == run.id
+                case r.RequestAccepted(request=request) if event.run_id == run.id and request.has_task:
+                    if sent := envelope.read(request):
+                        add_sent(sent.message)
+                    elif parts := _parts(request, sight):
+                        name = request.dispatch_id if request.adapter == "a2a" else None
+                        add(name or run.id, wire.ROLE_USER, *parts)
+                case r.RunAmended() if event.run_id == run.id and (sent := envelope.read(event.request)):
+                    for item_id in sent.decided:
+                        history.pop(f"{item_id}.decision", None)
+                        # A child's item has no record in this thread.
+                        if item_id not in history and (row := await caller.store.pending_row(item_id)):
+                            add(item_id, wire.ROLE_AGENT, wire.Part(text=_ask(sight.item(row.item))))
+                    add_sent(sent.message)
+                case r.ModelReplied(message=Message(text=text)) | AcceptedText(text=text) if is_ours and text:
+                    add(f"{run.id}.{event.attempt}", wire.ROLE_AGENT, wire.Part(text=text))
+                case r.PendingOpened(item=item) if is_ours:
+                    add(item.id, wire.ROLE_AGENT, wire.Part(text=_ask(sight.item(item))))
+                case r.PendingClosed(decision=decision) if is_ours and decision:
+                    add(f"{decision.id}.decision", wire.ROLE_USER, _data({"decisions": [plain(decision)]}))
+    return list(history.values())
+
+
+def _in_task(task: wire.Task, message: wire.Message) -> wire.Message:
+    placed = wire.Message()
+    placed.CopyFrom(message)
+    placed.task_id, placed.context_id = task.id, task.context_id
+    return placed
+
+
+def _parts(request: RunRequest, sight: Sight) -> list[wire.Part]:
+    """Of a request that has no envelope, such as one that came by another protocol."""
+    said = [part for turn in sight.turns(request) for part in notices.as_sent(turn).parts]
+    parts = [_part(part) for part in said if isinstance(part, Text | Image)]
+    if (given := request.input) is not None:
+        parts.append(wire.Part(text=given) if isinstance(given, str) else _data(given))
+    return parts
 
 
 async def _asking(

@@ -24,13 +24,15 @@ def add_to(app: FastAPI) -> None:
 async def _run(caller: Asker, agent: str, body: ag.RunAgentInput) -> Response:
     sse.check_room(caller.site)
     view, run_ids = await intake.take(caller, caller.agent(agent), body)
+    await caller.await_results(run_ids)
     return sse.respond(caller.site, _frames(caller, body, view, run_ids), _error)
 
 
 async def _frames(
     caller: Caller, body: ag.RunAgentInput, view: ThreadView, run_ids: list[str]
 ) -> AsyncGenerator[bytes, None]:
-    stream = Stream(body, view.nonce)
+    agent = caller.site.roster.get(view.info.agent or "")
+    stream = Stream(body, view.nonce, is_workflow=bool(agent and agent.graph))
     yield _frame(stream.start())
     for run_id in run_ids:
         async with aclosing(caller.events(run_id)) as events:
@@ -38,6 +40,7 @@ async def _frames(
                 for told in stream.tell(event):
                     yield _frame(told)
                 if isinstance(event, RunResult) and (event.status == "waiting" or run_id == run_ids[-1]):
+                    caller.has_result()
                     mine = [x for x in event.pending if await caller.decision_types(x, view.info)]
                     may_edit = {x.id: await caller.may_edit(x, view.info) for x in mine}
                     for told in stream.finish(event, may_edit):

@@ -31,7 +31,14 @@ async def take(caller: Caller, agent: AgentSpec[Any], body: ag.RunAgentInput) ->
     if request:  # Before anything is decided.
         submission.check(caller, request)
     decisions, behind = await _resumed(caller, view, body.resume or [])
-    if decisions := decisions + _tool_answers(view, body.messages):
+    decisions += _tool_answers(view, body.messages)
+    if view and view.run and view.info.agent == agent.name and agent.graph:
+        # A message that was refused stays in the client's history. It must not block a decision, nor start
+        # the workflow again when it is resent after the end.
+        is_open = submission.runs_workflow(caller, view)
+        if decisions or (not is_open and (body.resume or _lacks_end(view.run, body.messages))):
+            request = None
+    if decisions:
         behind.add(await caller.decide(decisions))
     if request:
         await caller.submit(request, f"ag-ui-{digest([body.thread_id, request.dispatch_id])}")
@@ -43,6 +50,12 @@ async def take(caller: Caller, agent: AgentSpec[Any], body: ag.RunAgentInput) ->
     ours = [run for run in runs if run.dispatch_id in said or run.id in behind] or runs[-1:]
     owed = list(dropwhile(lambda run: run.ended_seq and run.id not in behind, ours)) or ours[-1:]
     return view, [run.id for run in owed]
+
+
+def _lacks_end(run: RunInfo, history: Sequence[ag.Message]) -> bool:
+    """Whether the history has the message that started this workflow, and no reply since."""
+    since = list(dropwhile(lambda message: message.id != run.dispatch_id, history))
+    return bool(since) and all(message.role != "assistant" for message in since)
 
 
 def _with_open_calls(runs: Sequence[RunInfo], history: Sequence[ag.Message]) -> set[str]:

@@ -12,6 +12,7 @@ from stepwell.kernel import records as r
 from stepwell.kernel.messages import parse_arguments
 from stepwell.kernel.run_result import FINAL_TOOL, RunResult
 from stepwell.kernel.values import Json
+from stepwell.runtime.accepted_text import AcceptedText
 from stepwell.runtime.child_events import Event
 from stepwell.runtime.events import TextDelta
 from stepwell.server.protocols.ag_ui import interrupts
@@ -20,7 +21,8 @@ Told = Iterator[ag.BaseEvent]
 
 
 class Stream:
-    def __init__(self, body: ag.RunAgentInput, nonce: str) -> None:
+    def __init__(self, body: ag.RunAgentInput, nonce: str, *, is_workflow: bool) -> None:
+        self._is_workflow = is_workflow
         self._thread_id, self._run_id, self._nonce = body.thread_id, body.run_id, nonce
         self._messages = {message.id: message for message in body.messages}
         """As the client has them by now."""
@@ -38,7 +40,7 @@ class Stream:
             thread_id=self._thread_id, run_id=self._run_id, protocol_version=ag.PROTOCOL_VERSION
         )
 
-    def tell(self, event: Event) -> Told:
+    def tell(self, event: Event | AcceptedText) -> Told:
         match event:
             case r.ModelRequested():
                 yield from self._take_back()
@@ -54,6 +56,10 @@ class Stream:
                     held = self._calls.get(call.id)
                     if call.name != FINAL_TOOL and not (held and held.function.arguments):
                         yield from self._call(self._id(event.attempt), call.id, call.name, call.arguments)
+            case AcceptedText():
+                self._has_spoken = True
+                yield from self._say(self._id(event.attempt), event.text)
+                yield from self._close()
             case r.ModelFailed():
                 yield from self._take_back()
             case r.StreamRuleFired() if event.match.action in ("stop", "retry"):
@@ -72,9 +78,8 @@ class Stream:
                 yield ag.StepFinishedEvent(step_name=event.node)
             case RunResult():
                 yield from self._take_back()
-                if event.status == "completed" and not self._has_spoken:
-                    yield from self._say(f"{event.run_id}-output", _as_text(event.output))
-                    yield from self._close()
+                yield from self._say(f"{event.run_id}-output", self._last_words(event))
+                yield from self._close()
                 yield from (ag.StepFinishedEvent(step_name=name) for name in sorted(self._steps))
                 self._steps, self._has_spoken = set(), False
 
@@ -109,6 +114,13 @@ class Stream:
         yield ag.RunFinishedEvent(
             thread_id=self._thread_id, run_id=self._run_id, outcome=outcome, result=output
         )
+
+    def _last_words(self, result: RunResult) -> str:
+        """A workflow always ends with some, so a client's history shows whether it has seen the end."""
+        if self._is_workflow and result.status != "waiting":
+            output = _as_text(result.output) if result.status == "completed" else ""
+            return output or f"The workflow has ended as {result.status}."
+        return _as_text(result.output) if result.status == "completed" and not self._has_spoken else ""
 
     def _id(self, attempt: int) -> str:
         return f"{self._nonce}-m{attempt}"

@@ -6,12 +6,13 @@ from itertools import takewhile
 from fastapi import APIRouter, FastAPI
 from starlette.responses import Response
 
-from stepwell.errors import AlreadyDecided
+from stepwell.errors import AlreadyDecided, ThreadBusy
 from stepwell.kernel.model import ToolSchema
 from stepwell.kernel.request import RunRequest
+from stepwell.kernel.rules.admission import WORKFLOW_IS_BUSY
 from stepwell.kernel.values import digest
 from stepwell.runtime import lookup
-from stepwell.server import sse
+from stepwell.server import sse, submission
 from stepwell.server.caller import Asker, Caller
 from stepwell.server.limits import MAX_NEW_MESSAGES
 from stepwell.server.problems import Problem
@@ -34,8 +35,11 @@ async def send(caller: Asker, agent: str, chat: Chat, reset_step: bool = False) 
     for decision in chat.decisions(view.pending if view else ()):
         with suppress(AlreadyDecided):  # Someone else was first. The stream tells what came of that.
             await caller.decide([decision])
+    if not continued and (ended := await _missed_workflow(caller, view, agent, chat)):
+        news = UIMessage(id=digest([ended.id, chat.messages[-1].id]), role="assistant", parts=[])
+        return await chunks.respond(caller, ended.id, news, may_reset=reset_step)
     run_id = await (_run_of(caller, view, continued) if continued else _submit(caller, view, agent, chat))
-    return chunks.respond(caller, run_id, continued, may_reset=reset_step)
+    return await chunks.respond(caller, run_id, continued, may_reset=reset_step)
 
 
 @router.get("/{agent}/{chat}/stream")
@@ -46,7 +50,7 @@ async def reconnect(caller: Asker, agent: str, chat: str, reset_step: bool = Fal
     run = await lookup.latest_run(caller.store, view) if view else None
     if run is None or run.ended_seq:
         return Response(status_code=204)
-    return chunks.respond(caller, run.id, None, may_reset=reset_step)
+    return await chunks.respond(caller, run.id, None, may_reset=reset_step)
 
 
 async def _run_of(caller: Caller, view: ThreadView | None, message: UIMessage) -> str:
@@ -56,6 +60,22 @@ async def _run_of(caller: Caller, view: ThreadView | None, message: UIMessage) -
         if run := run if run and run.thread == view.info.id else await lookup.latest_run(caller.store, view):
             return run.id
     raise Problem(422, "This chat has no run to go on with. Send a user's message.")
+
+
+async def _missed_workflow(caller: Caller, view: ThreadView | None, agent: str, chat: Chat) -> RunInfo | None:
+    """The workflow that has ended, if the last message was written to it and not as a new job.
+
+    A message that was refused stays in the client's history, and must not run the workflow again.
+    """
+    if view is None or view.info.agent != agent or not caller.agent(agent).graph:
+        return None
+    if submission.runs_workflow(caller, view) or await _answering(caller, view, chat.messages[-1]):
+        return None
+    if chat.lacks_workflows_end:
+        return view.run
+    if chat.is_resent:
+        raise Problem(409, "That message started no run. To run the workflow again, send a new message.")
+    return None
 
 
 async def _submit(caller: Caller, view: ThreadView | None, agent: str, chat: Chat) -> str:
@@ -81,6 +101,9 @@ async def _submit(caller: Caller, view: ThreadView | None, agent: str, chat: Cha
     data = None
     if caller.agent(agent).graph:  # It has no conversation, so it takes one message or the client's `input`.
         new, data = new[-1:], chat.input
+        if view and view.info.agent == agent and submission.runs_workflow(caller, view):
+            # A page sends its `input` and `onBusy` with every message, so they do not make this one a job.
+            raise ThreadBusy(WORKFLOW_IS_BUSY)
     request = RunRequest(
         chat.id,
         new if data is None else (),

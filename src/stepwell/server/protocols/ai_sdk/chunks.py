@@ -13,6 +13,7 @@ from stepwell.kernel.messages import ToolCall, parse_arguments
 from stepwell.kernel.pending import Answer, Approve, Pending
 from stepwell.kernel.run_result import FINAL_TOOL, RunResult
 from stepwell.kernel.values import Json
+from stepwell.runtime.accepted_text import AcceptedText
 from stepwell.runtime.child_events import Event
 from stepwell.runtime.events import PartialOutput, TextDelta
 from stepwell.server import sse
@@ -25,13 +26,16 @@ _RESULT_FIELDS = ("status", "reason", "thread", "pending", "awaited", "resume_at
 Chunks = Iterator[bytes]
 
 
-def respond(caller: Caller, run_id: str, continued: UIMessage | None, *, may_reset: bool) -> Response:
+async def respond(caller: Caller, run_id: str, continued: UIMessage | None, *, may_reset: bool) -> Response:
+    await caller.await_results([run_id])
+
     async def frames() -> AsyncGenerator[bytes, None]:
         message = _Message(continued.parts if continued else [], may_reset=may_reset)
         yield _chunk("start", messageId=continued.id if continued else run_id)
         async with aclosing(caller.events(run_id)) as events:
             async for event in events:
                 if isinstance(event, RunResult):
+                    caller.has_result()
                     _, view = await caller.run(run_id)
                     asks = [x for x in event.pending if await caller.may(right_to(x), view.info, x)]
                     made = [*await _closings(caller, message), *message.end(event, asks)]
@@ -95,7 +99,7 @@ class _Message:
         self._open_text: str | None = None
         self._has_started = self._is_step_due = self._is_in_step = False
 
-    def add(self, event: Event) -> Chunks:
+    def add(self, event: Event | AcceptedText) -> Chunks:
         match event:
             case r.RunStarted():
                 self._has_started = True
@@ -111,6 +115,9 @@ class _Message:
                 yield from self._end_text()
                 self._calls = {call.id: call for call in event.message.calls if call.name != FINAL_TOOL}
                 self._is_step_due &= self.tools.keys().isdisjoint(self._calls)
+            case AcceptedText():
+                yield from self._say(str(event.attempt), event.text)
+                yield from self._end_text()
             case r.CallStarted():
                 yield from self._show(event.call_id, event.arguments)
             case r.NodesAdded():  # This is how a sub-agent's call starts.
@@ -133,8 +140,8 @@ class _Message:
 
     def end(self, result: RunResult, decidable: list[Pending]) -> Chunks:
         yield from self._end_text()
-        if result.answer and isinstance(result.answer.value, str) and not result.text:
-            yield from self._say("output", result.answer.value)
+        if result.status == "completed" and isinstance(result.output, str) and not result.text:
+            yield from self._say("output", result.output)
             yield from self._end_text()
         # What a queued run waits for belongs to the message of the run ahead of it.
         yield from self._ask(decidable if self._has_started else [])

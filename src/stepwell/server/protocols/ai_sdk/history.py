@@ -36,6 +36,7 @@ class UIPart(Sent):
     provider_executed: bool | None = None
     approval: Approval | None = None
     output: Any = None
+    data: Any = None
     error_text: str = ""
     provider_metadata: dict[str, dict[str, Any]] = {}
 
@@ -82,6 +83,14 @@ class UIMessage(Sent):
         """An edit keeps a message's id, so the id alone cannot tell it from a repeat."""
         return content_digest(storable(self.as_turn()))
 
+    @property
+    def is_unfinished_workflow(self) -> bool:
+        """Whether, as the client has it, this message shows a workflow that has not ended."""
+        results = [x.data for x in self.parts if x.type == "data-run" and isinstance(x.data, dict)]
+        if results:
+            return results[-1].get("status") == "waiting"
+        return any(part.type == "data-node" for part in self.parts)
+
 
 class Chat(Sent):
     id: Id
@@ -98,6 +107,16 @@ class Chat(Sent):
         """The assistant message that the client will add the response to, unless it begins a new one."""
         named = next((x for x in self.messages if x.id == self.message_id), self.messages[-1])
         return named if named.role == "assistant" and self.trigger == "submit-message" else None
+
+    @property
+    def is_resent(self) -> bool:
+        """The client names no message when it sends one for the first time."""
+        return self.trigger == "regenerate-message" or self.message_id is not None
+
+    @property
+    def lacks_workflows_end(self) -> bool:
+        replies = [message for message in self.messages if message.role == "assistant"]
+        return bool(replies) and replies[-1].is_unfinished_workflow
 
     def decisions(self, open_items: Sequence[Pending]) -> Iterator[Decision]:
         parts = [

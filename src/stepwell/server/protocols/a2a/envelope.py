@@ -1,0 +1,54 @@
+"""What is stored with a client's message, so that a task's history can give it back as it was sent."""
+
+from base64 import b64decode
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import msgspec
+from a2a.types import a2a_pb2 as wire
+from google.protobuf.json_format import MessageToDict, ParseDict  # type: ignore[import-untyped, unused-ignore]
+
+from stepwell.agent.spec import AgentSpec
+from stepwell.kernel import notices
+from stepwell.kernel.messages import Image, Text
+from stepwell.kernel.request import RunRequest
+from stepwell.kernel.rules.spooling import is_large
+from stepwell.kernel.values import canonical
+
+
+class Envelope(NamedTuple):
+    message: wire.Message
+    decided: Sequence[str]
+    """The ids of the items that it decided."""
+
+
+def of_opening(message: wire.Message, agent: AgentSpec[Any]) -> str:
+    """A part is left empty where the request's own message is sure to keep its content."""
+    outline = wire.Message()
+    outline.CopyFrom(message)
+    for part in outline.parts:
+        may_be_replaced = agent.graph or agent.input_type or is_large(part.text)  # By an input, or a preview.
+        if (kind := part.WhichOneof("content")) in ("raw", "url") or (kind == "text" and not may_be_replaced):
+            setattr(part, kind, b"" if kind == "raw" else "")
+    return of_reply(outline, ())
+
+
+def of_reply(message: wire.Message, decided: Sequence[str]) -> str:
+    return canonical({"message": MessageToDict(message), "decided": decided}).decode()
+
+
+def read(request: RunRequest) -> Envelope | None:
+    if not request._as_sent:
+        return None
+    stored = msgspec.json.decode(request._as_sent)
+    message = ParseDict(stored["message"], wire.Message(), ignore_unknown_fields=True)
+    said = [part for turn in request.turns for part in notices.as_sent(turn).parts]
+    for part, kept in zip(message.parts, said, strict=False):
+        match part.WhichOneof("content"), kept:
+            case "text", Text(text=text) if not part.text:
+                part.text = text
+            case "url", Image(url=url):
+                part.url = url
+            case "raw", Image(url=url):
+                part.raw = b64decode(url.rpartition(",")[2])
+    return Envelope(message, stored["decided"])
