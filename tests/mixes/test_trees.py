@@ -4,7 +4,7 @@ import asyncio
 
 import pytest
 
-from stepwell import Agent, Approve, Context, Limits, Milestone, Runtime, Verifier, Workflow, tool
+from stepwell import RunRequest, Agent, Approve, Context, Limits, Milestone, Runtime, Verifier, Workflow, tool
 from stepwell.events import MilestoneJudged
 from stepwell.testing import FunctionModel, call
 from tests.support.agents import Script, promptly
@@ -128,7 +128,7 @@ async def test_a_steer_of_a_workflow_with_no_model_to_read_it_is_not_lost():
     async with Runtime(flow) as runtime:
         running = asyncio.create_task(runtime.run("tea", thread="t"))
         await gate.reached()
-        steer = await runtime.submit("rice", thread="t", on_busy="steer")
+        steer = await runtime.submit(RunRequest("t", input="rice", on_busy="steer"))
         await until(lambda: has_accepted(runtime, steer))
         gate.open()
         assert (await promptly(running)).output == "Packed tea."

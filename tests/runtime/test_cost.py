@@ -114,3 +114,12 @@ async def test_a_paused_reply_is_counted_once():
     agent = Agent(Priced(finished("complete", "bad", usage=USAGE)), stream_rules=[StreamRule("bad", "pause")])
     waiting = await agent.run("Go.")
     assert waiting.usage.cost == (await agent.run(decisions=[Approve(waiting.pending[0].id)])).usage.cost == 1
+
+
+async def test_a_continued_run_gives_its_caller_the_total_and_a_handler_only_its_own_share():
+    billed, model = [], Priced(*looking(1), finished("complete", "Done.", usage=USAGE))
+    agent = Agent(model, tools=[look], on_finished=lambda result: billed.append(result.usage.cost))
+    stopped = await agent.run("Go.", thread="t", limits=Limits(cost=0.5))
+    result = await agent.run(continue_run_id=stopped.run_id, limits=Limits(cost=5))
+    assert (result.usage.cost, result.earlier_usage.cost, billed) == (2, 1, [1, 1])
+    assert await agent.run(thread="t") == result

@@ -2,16 +2,20 @@
 
 import asyncio
 
-from stepwell import Agent, Runtime
+import pytest
+
+from stepwell import Agent, Context, Retry, Runtime
 from stepwell.errors import StoreError
+from stepwell.events import AttemptHeard
 from stepwell.kernel.model import ModelFault
 from stepwell.models import ModelError
+from stepwell.runtime.hold import FRESH_SECONDS
 from stepwell.stores.protocol import Clock
 from stepwell.stores.sqlite.database import MemoryDatabase
 from stepwell.stores.sqlite.presence import Presence
 from stepwell.stores.sqlite.store import SqliteStore
 from stepwell.testing import FunctionModel, ScriptedModel, call
-from tests.support.runs import Gate, until
+from tests.support.runs import Gate, records, until
 
 
 class Link(SqliteStore):
@@ -39,6 +43,10 @@ class Link(SqliteStore):
     async def claim(self, *arguments):
         self._check()
         return await super().claim(*arguments)
+
+    async def held(self, holder):
+        self._check()
+        return await super().held(holder)
 
     async def commit(self, batch):
         self._check()
@@ -123,3 +131,66 @@ async def test_a_run_keeps_the_instructions_that_another_holder_gave_it():
         a.cut(False)
         await first.drain()
     assert seen == ["It is 1 o'clock."] * 2
+
+
+class Payer:
+    """Its first attempt stands still at one place, and is displaced there. A person then says `Retry`."""
+
+    def __init__(self, place):
+        self.place, self.gate, self.receipts = place, Gate(), []
+        self.agent = Agent(
+            ScriptedModel([call("pay"), "Paid.", "Noted."]),
+            tools=[self.pay],
+            deps=self.connect,
+            around_tool=self.around if place == "wrapper" else None,
+        )
+
+    async def stand_still(self, place):
+        if place == self.place:
+            self.place = None
+            await self.gate.pass_through()
+
+    async def connect(self):
+        await self.stand_still("deps")
+
+    async def around(self, ctx, arguments, call):
+        await self.stand_still("wrapper")
+        return await call()
+
+    async def pay(self, ctx: Context):
+        if ctx.attempt == 1 and self.place == "tool":
+            self.gate._reached.set()
+            await until(lambda: ctx.cancelled)
+            return "Stopped before paying."
+        await self.stand_still("past the check")
+        self.receipts.append(f"receipt-{ctx.attempt}")
+        return self.receipts[-1]
+
+    async def displace(self):
+        """Returns the journal's records of late attempts, and the conversation as text."""
+        a, b = links()
+        async with Runtime(self.agent, store=a) as first, Runtime(self.agent, store=b) as second:
+            watching = asyncio.create_task(first.result(await first.submit("Pay.", thread="t")))
+            await self.gate.reached()
+            watching.cancel()
+            a.cut(True)
+            await asyncio.sleep(FRESH_SECONDS)  # No store gives a thread away sooner.
+            (item,) = (await second.run(thread="t")).pending
+            await second.run(decisions=[Retry(item.id)])
+            a.cut(False)
+            self.gate.open()
+            heard = await until(lambda: records(second, "t", AttemptHeard))
+            await second.run("Thanks.", thread="t")
+            return heard, "".join(turn.text for turn in (await second.snapshot("t")).messages)
+
+
+@pytest.mark.parametrize("place", ["deps", "wrapper", "tool"])
+async def test_a_displaced_owner_does_not_enter_its_tool_or_is_told_to_stop(place):
+    await (payer := Payer(place)).displace()
+    assert payer.receipts == ["receipt-2"]
+
+
+async def test_a_second_payment_by_a_displaced_owner_is_on_record_and_the_model_is_told():
+    (heard,), conversation = await Payer("past the check").displace()
+    assert heard.is_repeat
+    assert "may have taken effect twice. Its result: receipt-1" in conversation

@@ -5,7 +5,7 @@ import threading
 
 import pytest
 
-from stepwell import Agent, Approve, Context, Success, tool
+from stepwell import Agent, Approve, Context, Runtime, Success, tool
 from stepwell.models import ChatCompletionsModel
 from stepwell.testing import call
 from tests.support.agents import Script
@@ -130,3 +130,22 @@ async def test_a_function_that_fails_on_resuming_does_not_throw_the_approval_awa
     available["tools"] = [pay]
     assert (await agent.run(thread="t")).output == "Done."
     assert model.told == ["Paid."]
+
+
+async def test_a_tool_that_is_taken_away_while_its_approval_waits_does_not_run_in_a_warm_runtime():
+    granted, model = [pay], Script(call("pay"), "Done.")
+    async with Runtime(Agent(model, tools=lambda ctx: list(granted))) as runtime:
+        (item,) = (await runtime.run("Pay.")).pending
+        granted.clear()
+        await runtime.run(decisions=[Approve(item.id)])
+    assert "there is no tool named 'pay'" in model.told[0]
+
+
+async def test_a_thread_takes_up_a_new_order_of_a_tools_parameters():
+    def before(verdict: str = "", reasons: str = ""): ...
+    def after(reasons: str = "", verdict: str = ""): ...
+
+    model = Script("One.", "Two.")
+    for function in (before, after):
+        await Agent(model, tools=[tool(function, name="judge")]).run("Go.", thread="t")
+    assert list(model.requests[-1].tools[0].parameters["properties"]) == ["reasons", "verdict"]

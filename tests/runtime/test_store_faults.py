@@ -7,7 +7,8 @@ from itertools import count
 
 import pytest
 
-from stepwell import Runtime
+from stepwell import Agent, Runtime
+from stepwell.testing import ScriptedModel, call
 from stepwell.errors import StoreError, UnreadableRecord
 from stepwell.events import RunEnded
 from stepwell.stores import store_at
@@ -230,3 +231,18 @@ asyncio.run(main())
 def test_a_run_outlasts_a_file_that_really_cannot_be_written(path):
     done = subprocess.run([sys.executable, "-B", "-c", _FILLS_THE_DISK, path], capture_output=True, text=True)
     assert done.stdout.split() == ["fill", "full", "pay", "done", "[]"], done.stderr
+
+
+async def test_a_result_in_hand_is_stored_when_the_disk_has_room_again_though_its_runtime_has_closed():
+    is_full = []
+    store = FaultyStore(lambda batch: is_full)
+
+    async def pay():
+        is_full.append(True)
+        return "receipt-1"
+
+    agent = Agent(ScriptedModel([call("pay"), "Paid."]), tools=[pay])
+    with pytest.raises(StoreError):
+        await agent.run("Pay.", thread="t", store=store)
+    is_full.clear()
+    assert (await agent.run(thread="t", store=store)).output == "Paid."

@@ -136,3 +136,8 @@ async def test_a_long_retry_parks_the_run_until_a_later_worker_fires_it(store, c
         await runtime.work(until_idle=True)
         assert answers == []
         assert (await runtime.result(parked.run_id)).output == "re: fetched"
+
+
+async def test_resume_at_names_the_time_at_which_an_item_expires(runtime):
+    result = await runtime.run("refund", limits=EXPIRING)
+    assert result.resume_at == result.pending[0].expires_at

@@ -248,3 +248,23 @@ def test_mypy_infers_the_output():
     options = ["--config-file=", f"--cache-dir={root / '.mypy_cache' / 'snippet'}"]
     done = subprocess.run([*command, *options], capture_output=True, text=True, cwd=root)
     assert done.returncode == 0, done.stdout + done.stderr
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        'Here it is:\n```json\n{"name": "Oslo"}\n```\nAnything else?',
+        '<think>Not {"name": "Bergen"}.</think>\n{"name": "Oslo"}',
+        'As [1] says, the city is {"name": "Oslo"}.',
+    ],
+)
+async def test_one_valid_answer_among_words_is_taken(text):
+    assert (await Agent(Streamer(text), output_type=City).run("Go.")).output == OSLO
+
+
+@pytest.mark.parametrize(
+    "text", ['Either {"name": "Bergen"} or {"name": "Oslo"}.', 'It is {"cities": [{"name": "Bergen"}, ']
+)
+async def test_words_with_two_answers_or_a_broken_one_go_back_to_the_model(text):
+    model = Streamer(text, '{"name": "Paris"}')
+    assert (await Agent(model, output_type=City).run("Go.")).output.name == "Paris"

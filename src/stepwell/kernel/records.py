@@ -159,6 +159,8 @@ class RunEnded(BaseRecord, frozen=True):
     notify: bool = False
     output_seq: int = 0
     unknown_calls: tuple[UnknownCall, ...] = ()
+    earlier_usage: Usage = Usage()
+    """Of the runs that it continues. `usage` is its own."""
 
 
 class ParentTold(BaseRecord, frozen=True):

@@ -78,6 +78,8 @@ class RunResult(Tagged, Generic[OutputT], frozen=True, kw_only=True):
     awaited: tuple[tuple[str, str], ...] = ()
     """The outside events that the tree waits for, each as the thread to signal and the name."""
     usage: Usage = Usage()
+    earlier_usage: Usage = Usage()
+    """The part of `usage` that belongs to the runs that it continues."""
     error: str | None = None
     resume_at: float | None = None
     """When a waiting run goes on by itself, as a timer ends or an item expires, in seconds since 1970."""

@@ -34,6 +34,8 @@ class Standing(Value, frozen=True):
     unread: int = 0
     signals: int = 0
     """How many notices wait for the model, and signals for a node, so that a sender can be refused."""
+    earlier_usage: Usage = Usage()
+    """Of the runs that a waiting run continues."""
 
     @property
     def needs(self) -> str | None:
@@ -42,11 +44,11 @@ class Standing(Value, frozen=True):
 
 def standing(state: State, now: float) -> Standing:
     found = _without_counts(state, now)
-    return (
-        replace(found, unread=len(state.inbox), signals=len(state.events))
-        if state.inbox or state.events
-        else found
-    )
+    if state.inbox or state.events:
+        found = replace(found, unread=len(state.inbox), signals=len(state.events))
+    if state.run and state.run.parked and state.run.terms.continue_run_id:
+        found = replace(found, earlier_usage=state.run.earlier_usage)
+    return found
 
 
 def _without_counts(state: State, now: float) -> Standing:

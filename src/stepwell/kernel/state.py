@@ -172,8 +172,8 @@ class Run(Struct):
     """The requests that steered it. Each stands for it."""
     steps: int = 0
     usage: Usage = Usage()
-    carried: Usage = Usage()
-    """Of the runs that it continues. Its limits count this, and its result does not."""
+    earlier_usage: Usage = Usage()
+    """Of the runs that it continues, which its limits count too."""
     seconds: float = 0.0
     text: str = ""
     text_seqs: tuple[int, ...] = ()
@@ -274,7 +274,7 @@ class Run(Struct):
 
     @property
     def total_usage(self) -> Usage:
-        return self.carried + self.usage
+        return self.earlier_usage + self.usage
 
     @property
     def has_open_nodes(self) -> bool:
@@ -440,7 +440,8 @@ def result_of(thread: str, ended: RunEnded, text: str, output: Output | None = N
         run_id=ended.run_id,
         reason=ended.reason,
         text=text,
-        usage=ended.usage,
+        usage=ended.earlier_usage + ended.usage,
+        earlier_usage=ended.earlier_usage,
         error=ended.error,
         unknown_calls=ended.unknown_calls,
         answer=output,

@@ -27,7 +27,7 @@ class Parcel:
         self._task: asyncio.Task[None] | None = None
 
     def send(self, then: Callable[[], None]) -> asyncio.Task[None]:
-        """On the running event loop, and on another if that ends first. `then` is called once it is stored."""
+        """On the running event loop, or another if that ends first. `then` is called once it is stored."""
         _carried.add(self)
         self._task = asyncio.create_task(self._deliver(then))
         self._task.add_done_callback(lambda task: hand_over(self) if task.cancelled() else None)

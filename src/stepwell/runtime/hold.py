@@ -23,7 +23,7 @@ class Hold:
         return action_epoch == self.epoch and 0 <= self._store.clock.now() - self.confirmed_at < FRESH_SECONDS
 
     async def stands_for(self, action_epoch: int) -> bool:
-        """Ask the store. No answer is a no, and so is any claim since the one under which the action began."""
+        """Ask the store. No answer is a no, and so is any claim since the one that began the action."""
         with suppress(StoreError):
             held = (await self._store.held(self._holder)).get(self._thread)
             return held is not None and held.epoch == action_epoch

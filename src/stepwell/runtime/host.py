@@ -169,7 +169,7 @@ class Host:
                 self._timers[thread] = asyncio.get_running_loop().call_later(delay + 0.001, self.wake, thread)
 
     async def _poll(self) -> None:
-        """Mail from other processes, and threads that they have taken over. One query serves every session."""
+        """Mail from other processes, and threads that they took over. One query serves every session."""
         while self.sessions:
             await asyncio.sleep(POLL_SECONDS)
             asked_at, claims = self.store.clock.now(), [(x, x.hold.epoch) for x in self.sessions.values()]

@@ -64,7 +64,7 @@ async def send(host: Host, request: RunRequest, *, to_run: bool) -> Ticket:
 
 
 async def _with_long_texts(host: Host, batch: Batch, whole: RunRequest, texts: dict[str, str]) -> None:
-    """They go in the request's mail, which is the batch's last, if they fit. Else they are stored before it."""
+    """If they fit, they go in the request's mail, the batch's last. Else they are stored before it."""
     thread, body = batch.sent[-1]
     mail = decode(body, i.Requested)
     if oversize.fits(whole, texts, host.agents.get(mail.default_agent)):

@@ -34,6 +34,7 @@ class _Thread:
     parent: str | None = None
     run_id: str | None = None
     awaited: dict[str, ChildState] = field(default_factory=dict)
+    heard_pleas: dict[str, Plea] = field(default_factory=dict)
     spawned: set[str] = field(default_factory=set)
     """The ids of all runs that it started below it."""
     asked: dict[str, str | None] = field(default_factory=dict)
@@ -70,6 +71,7 @@ class Kin:
         noted.parent = info.parent
         if run := state.run:
             noted.run_id, noted.awaited, noted.plea, noted.grants = run.id, run.children, run.plea, run.grants
+            noted.heard_pleas = run.pleas
             noted.stopping.update([run.id] if run.is_over else [])
         for item in mail:
             match item:
@@ -104,7 +106,7 @@ class Kin:
             return
         elif child.grants > held.grants:  # The parent would take each later plea for a stale one.
             yield Tear(f"{waits}, which has budget that it was not lent.", below, i.Cancel(run_id, _AT_ODDS))
-        elif (plea := child.plea) and plea != held.plea and plea.grants_seen == held.grants:
+        elif (plea := child.plea) and plea != parent.heard_pleas.get(below) and plea.grants_seen == held.grants:
             problem = f"{waits}, and has not heard it ask for budget."
             if run_id not in parent.unread_pleas:
                 yield Tear(problem, name, i.ChildPleaded(below, run_id, plea))

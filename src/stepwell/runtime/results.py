@@ -116,8 +116,8 @@ def waiting(view: ThreadView, run: RunInfo) -> RunResult:
         error=next((x.error for x in tree.values() if x.error), None),
         resume_at=min(filter(None, times), default=None),
     )
-    usage = sum([x.usage for x in tree.values()], Usage())
-    return replace(result, usage=usage) if stands.run_id == run.id else result
+    usage = sum([x.usage for x in tree.values()], stands.earlier_usage)
+    return replace(result, usage=usage, earlier_usage=stands.earlier_usage) if stands.run_id == run.id else result
 
 
 async def ended(store: Store, run: RunInfo) -> RunResult:

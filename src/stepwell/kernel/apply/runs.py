@@ -11,6 +11,7 @@ from stepwell.kernel.actions import CallHandler
 from stepwell.kernel.apply import threads
 from stepwell.kernel.config import overlay
 from stepwell.kernel.messages import Image, Message, Part, Text
+from stepwell.kernel.model import Usage
 from stepwell.kernel.request import RunRequest, amended
 from stepwell.kernel.state import Delivery, Note, Run, State, result_of
 from stepwell.kernel.values import as_text
@@ -71,13 +72,8 @@ def run_started(state: State, record: r.RunStarted) -> None:
 def _pick_up(run: Run, last: Run, request: RunRequest) -> None:
     if not request.lineage:  # A child starts with new terms, and its parent has counted what it used.
         run.terms = amended(last.terms, request)
-        run.steps, run.carried, run.seconds, run.below = (
-            last.steps,
-            last.total_usage,
-            last.seconds,
-            last.below,
-        )
-        run.parent_nonce = last.parent_nonce
+        run.steps, run.seconds, run.below = last.steps, last.seconds, last.below
+        run.earlier_usage, run.parent_nonce = last.total_usage, last.parent_nonce
     run.at_stake = set(last.at_stake)
     if last.continuations and not request.turns:
         run.text, run.text_seqs, run.continuations = last.text, last.text_seqs, 1
@@ -166,7 +162,8 @@ def run_ended(state: State, record: r.RunEnded) -> None:
         terms = replace(accepted.request, messages=(), input=None, agent_id=state.agent_for(accepted))
         text, output = "", None
     if record.notify:
-        result = result_of(state.thread, record, text, output)
+        # A handler hears of every run, so what it is told must add up to what was spent.
+        result = result_of(state.thread, replace(record, earlier_usage=Usage()), text, output)
         state.outbox.append(
             Delivery(CallHandler(f"finished {record.run_id}", record.run_id, terms, result=result))
         )

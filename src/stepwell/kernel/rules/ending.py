@@ -1,5 +1,7 @@
 """Cancelling a run, and ending one."""
 
+from msgspec.structs import replace
+
 from stepwell.kernel import records as r
 from stepwell.kernel.actions import AbortRun, Addressee, FinishRun, SendMail, StopWork
 from stepwell.kernel.errors import IllegalInput
@@ -95,9 +97,8 @@ def end(scope: Scope, run: Run, reason: Reason, error: str | None, via: LoopStat
     output_seq = run.output_seq if output else 0
     doubts = [] if run.terms.lineage else list(scope.state.doubts_by_call.values())[-MAX_UNKNOWN_CALLS:]
     unknown = tuple(UnknownCall(doubt.thread, doubt.call_id, doubt.tool) for doubt in doubts)
-    ended = r.RunEnded(
-        run.id, reason, error, run.usage, run.text_seqs, notify, output_seq, unknown, states=states
-    )
+    ended = r.RunEnded(run.id, reason, error, run.usage, run.text_seqs, notify, output_seq, unknown)
+    ended = replace(ended, earlier_usage=run.earlier_usage, states=states)
     yield ended
     yield from _report(scope, run, result_of(scope.state.thread, ended, run.text, output), reason)
 

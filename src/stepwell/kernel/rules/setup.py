@@ -4,6 +4,7 @@ from msgspec.structs import asdict, replace
 
 from stepwell.kernel import records as r
 from stepwell.kernel.actions import LoadAgent
+from stepwell.kernel.codec import encode
 from stepwell.kernel.config import DEFAULT_LIMITS, Config, Limits, Overrides, Profile, ToolSpec, overlay
 from stepwell.kernel.inputs import AgentFailed, AgentLoaded
 from stepwell.kernel.model import name_for_model
@@ -57,7 +58,13 @@ def configure(scope: Scope, run: Run, config: Config) -> Moves:
     for schema in run.terms.frontend_tools:
         scope.tools[schema.name] = ToolSpec(replace(schema, name=name_for_model(schema.name)), "read")
     profile, old = _profile(run, config, scope.tools), asdict(scope.state.profile)
-    if changes := {name: value for name, value in asdict(profile).items() if value != old[name]}:
+    changes = {
+        name: value
+        for name, value in asdict(profile).items()
+        # Equal schemas may list their properties in another order, which a model follows.
+        if value != old[name] or (name in ("tools", "output_schema") and encode(value) != encode(old[name]))
+    }
+    if changes:
         yield r.Configured(content_digest(profile), Profile(**changes))
 
 

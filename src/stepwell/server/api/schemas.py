@@ -171,6 +171,7 @@ class Result(BaseModel):
     pending: list[Pending]
     awaited: list[list[str]] = Field(description="Outside events, each as a thread and a name.")
     usage: Usage
+    earlier_usage: Usage
     error: str | None
     resume_at: float | None
     unknown_calls: list[UnknownCall]

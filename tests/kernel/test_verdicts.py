@@ -1,0 +1,65 @@
+"""A judge's reply is read only if it has one meaning."""
+
+import pytest
+
+from stepwell.kernel import verdicts
+
+
+@pytest.mark.parametrize(
+    ("reply", "passed"),
+    [
+        ("PASS", True),
+        ("PASSED", True),
+        ("**Pass.** No test fails any more.", True),
+        ("Verdict: PASS", True),
+        ("PASS\nIt used to FAIL on empty input, and that is mended.", True),
+        ("The tests ran, and all are green.\n\nPASS", True),
+        ("<think>It could FAIL.</think>PASS", True),
+        ('```json\n{"passed": true}\n```', True),
+        ("FAIL: two tests do not pass.", False),
+        ("Failed. The changelog is missing.", False),
+        ('{"verdict": "fail", "reason": "No test."}', False),
+        ("It cannot pass like this.\nVerdict: FAIL", False),
+        ("", None),
+        ("It looks fine to me.", None),
+        ("PASS/FAIL: I cannot tell.", None),
+        ("PASS would be wrong here", None),
+        ("Passing this would be a mistake.", None),
+        ("Passed: 3\nFailed: 2", None),
+        ("PASS\nOn second thoughts the test is missing.\nFAIL", None),
+        ('{"passed": true, "verdict": "FAIL"}', None),
+        ("<think>PASS", None),
+    ],
+)
+def test_a_milestones_verdict(reply, passed):
+    verdict = verdicts.of_a_milestone(reply)
+    assert (verdict and verdict.passed) is passed
+
+
+def test_the_reason_is_what_follows_the_verdict():
+    assert verdicts.of_a_milestone("FAIL: two tests fail.").reason == "two tests fail."
+
+
+@pytest.mark.parametrize(
+    ("reply", "chosen"),
+    [
+        (1, 1),
+        ("1", 1),
+        ("**Answer 2**", 2),
+        ("Answer 0 is wrong. The best is answer 1.", 1),
+        ("I choose 2, because 0 and 1 miss the point.", 2),
+        ("Answer 0 has 3 errors, and answer 1 has 2.\n\n2", 2),
+        ({"best": 1, "score": 9}, 1),
+        ('{"winner": 0}', 0),
+        ("Answer 0 is wrong.", None),
+        ("0 or 1", None),
+        ("Answer 0\nToo long.\nAnswer 1\nGood.", None),
+        ("The best is answer 1. No, the best is answer 2.", None),
+        ("3", None),
+        (-1, None),
+        (True, None),
+        ({"first": 0, "second": 1}, None),
+    ],
+)
+def test_the_choice_among_three_candidates(reply, chosen):
+    assert verdicts.of_candidates(reply, 3) == chosen
