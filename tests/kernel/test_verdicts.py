@@ -21,6 +21,8 @@ from stepwell.kernel import verdicts
         ('{"verdict": "fail", "reason": "No test."}', False),
         ("It cannot pass like this.\nVerdict: FAIL", False),
         ("", None),
+        ("Pass/fail: FAIL", None),
+        ("Passed tests: none", None),
         ("It looks fine to me.", None),
         ("PASS/FAIL: I cannot tell.", None),
         ("PASS would be wrong here", None),

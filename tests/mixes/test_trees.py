@@ -4,7 +4,7 @@ import asyncio
 
 import pytest
 
-from stepwell import RunRequest, Agent, Approve, Context, Limits, Milestone, Runtime, Verifier, Workflow, tool
+from stepwell import Agent, Approve, Context, Limits, Milestone, RunRequest, Runtime, Verifier, Workflow, tool
 from stepwell.events import MilestoneJudged
 from stepwell.testing import FunctionModel, call
 from tests.support.agents import Script, promptly

@@ -147,6 +147,7 @@ async def test_a_bad_request_is_refused_and_stores_nothing(options, words):
     "options", [{"thread": "nope"}, {"continue_run_id": "nope"}, {"decisions": [Approve("nope")]}]
 )
 async def test_an_unknown_id_is_named(options):
+    await Agent(Script("Hello.")).run("Hello.")
     with pytest.raises(NotFound, match="nope"):
         await Agent(Script()).run(**options)
 

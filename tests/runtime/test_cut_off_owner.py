@@ -6,8 +6,8 @@ import pytest
 
 from stepwell import Agent, Context, Retry, Runtime
 from stepwell.errors import StoreError
-from stepwell.events import AttemptHeard
 from stepwell.kernel.model import ModelFault
+from stepwell.kernel.records import AttemptHeard
 from stepwell.models import ModelError
 from stepwell.runtime.hold import FRESH_SECONDS
 from stepwell.stores.protocol import Clock

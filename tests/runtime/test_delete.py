@@ -41,7 +41,7 @@ async def test_no_row_and_no_byte_is_left(runtime, path, monkeypatch, verb):
     await runtime.run("refund", thread="kept")
     before = row_counts(path)
     everywhere = {"thread": SECRET, "owner": SECRET, "session_id": SECRET, "metadata": {"card": SECRET}}
-    await runtime.run(f"{SECRET} " * 5000, **everywhere)
+    await runtime.run(f"{SECRET} " * 20_000, **everywhere)
     await runtime.run(decisions=approve(await runtime.run("refund", **everywhere)))
     if verb == "delete":
         await runtime.submit(SECRET, **everywhere)

@@ -175,5 +175,6 @@ async def test_damaged_mail_is_not_exported(source, path, lines):
 
 
 async def test_an_unknown_thread_is_named(source):
+    await source.add_messages("t", ["Hello."])
     with pytest.raises(NotFound, match="'typo'"):
         await collect(source.export("typo"))

@@ -6,7 +6,7 @@ import pytest
 
 from stepwell import Runtime, open_inbox
 from stepwell.errors import ThreadBusy
-from stepwell.events import Refused
+from stepwell.kernel.records import Refused
 from stepwell.kernel.rules import admission
 from tests.support.runs import approve, records
 

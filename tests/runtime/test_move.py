@@ -129,6 +129,8 @@ async def test_a_move_that_is_refused_leaves_the_store_in_service(source, shop, 
 async def test_a_store_with_only_memories_or_with_nothing_moves(source, target, monkeypatch):
     for module in (transfer, importing):
         monkeypatch.setattr(module, "_MEMORIES_AT_ONCE", 2)
+    await source.add_messages("gone", ["Hello."])
+    await source.delete("gone")
     assert await target.import_(source.export()) == []
     for name in "abcde":
         await source.memory("ann").remember(name, f"Likes {name}.", pinned=name == "c")

@@ -8,11 +8,11 @@ from itertools import count
 import pytest
 
 from stepwell import Agent, Runtime
-from stepwell.testing import ScriptedModel, call
 from stepwell.errors import StoreError, UnreadableRecord
 from stepwell.events import RunEnded
 from stepwell.stores import store_at
 from stepwell.stores.protocol import Batch, NewThread
+from stepwell.testing import ScriptedModel, call
 from tests.support.runs import Shop, approve, collect, has_status, records, sql, texts, until, working
 
 
@@ -55,7 +55,7 @@ async def waiting(path):
 
 
 @pytest.mark.parametrize(
-    ("change", "words"), [("checksum = 0", "is damaged"), ("version = 2", "is from a newer release")]
+    ("change", "words"), [("checksum = 0", "is damaged"), ("version = 3", "is from a newer release")]
 )
 @pytest.mark.sqlite_only
 async def test_a_bad_record_is_named_and_its_thread_is_left_untouched(shop, path, waiting, change, words):
@@ -74,7 +74,7 @@ async def test_a_bad_record_is_named_and_its_thread_is_left_untouched(shop, path
     "damage",
     [
         "UPDATE journal SET checksum = 0 WHERE thread = 1 AND seq = 9",
-        "UPDATE journal SET version = 2 WHERE thread = 1 AND seq = 9",
+        "UPDATE journal SET version = 3 WHERE thread = 1 AND seq = 9",
         'UPDATE mail SET body = \'{"type":"from_the_future"}\' WHERE thread = 1',
     ],
 )
@@ -93,10 +93,10 @@ async def test_a_worker_logs_a_bad_thread_once_and_serves_the_rest(shop, path, w
 async def test_a_decision_sent_while_a_record_was_unreadable_is_kept_for_a_release_that_reads_it(
     shop, path, waiting
 ):
-    sql(path, "UPDATE journal SET version = 2 WHERE thread = 1 AND seq = 9")
+    sql(path, "UPDATE journal SET version = 3 WHERE thread = 1 AND seq = 9")
     with pytest.raises(UnreadableRecord):
         await shop.agent.run(decisions=approve(waiting[0]), store=path)
-    sql(path, "UPDATE journal SET version = 1")
+    sql(path, "UPDATE journal SET version = 2")
     assert (await shop.agent.run(thread="bad", store=path)).output == "re: refunded"
 
 

@@ -12,6 +12,7 @@ from tests.simulator.world import Injected, here
 
 ASK_ABOVE, DENY_BELOW = 6, 3
 _THEMES_OF_EFFECTS = ("unknown outcomes", "late results", "power cuts", "takeovers", "crowded children")
+_THEMES_OF_EFFECTS += ("impatient callers", "siblings", "fallbacks")
 """These get tools that run at once, since an approval would often outlast the storm."""
 _UNGATED = [plan for plan in tools.CATALOGUE if not plan.gated]
 _RECONCILING = [plan for plan in _UNGATED if plan.reconciles] * 2
@@ -94,8 +95,11 @@ class Release:
         rules = [Rule.allow("s*")] if self.ask_by_default else []
         rules += [Rule.ask(when=_is_large, reason="It is large.")] if self.asks else []
         rules += [Rule.deny(when=_is_small)] if self.denies else []
+        rules = rules if name in self.strict else [Rule.allow("*")]
+        if name == "main" and self.setup.team and self.setup.team.weighs_risk:
+            rules += [Rule.ask(when=_is_risky, reason="It is risky.")]
         return {
-            "rules": rules if name in self.strict else [Rule.allow("*")],
+            "rules": rules,
             "default_rule": "ask" if self.ask_by_default and name in self.strict else "allow",
             "limits": teams.limits(name, self.setup.team, self.pending_seconds),
             "around_tool": _around if self.setup.wrapped else None,
@@ -183,6 +187,10 @@ async def _is_small(ctx, arguments):
     return _is_ours(ctx, arguments) and arguments["amount"] < DENY_BELOW
 
 
+async def _is_risky(ctx, arguments):
+    return _is_ours(ctx, arguments) and ctx.working_set.get("risk") == "high"
+
+
 def _is_ours(ctx, arguments):
     """The arguments of a frontend tool, or of one that does not exist, were not validated."""
     return ctx.tool in here().release.tools and isinstance(arguments.get("amount"), int)
@@ -196,7 +204,8 @@ async def _instructions(ctx):
 
 async def _tools(ctx):
     process = await _hook("crash in a rule or setting", "setting raises")
-    return [tools.build(plan) for plan in process.release.tools.values()]
+    gone = process.world.evidence.taken_away
+    return [tools.build(plan) for plan in process.release.tools.values() if plan.name not in gone]
 
 
 async def _scope(ctx):

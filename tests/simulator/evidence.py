@@ -41,6 +41,8 @@ class Team:
     plans: bool
     limits: dict[str, dict]
     """Of the agents that have their own."""
+    weighs_risk: bool
+    """`main` has a rule that asks while its own tools' latest export of `risk` is high."""
     phases: dict[str, list[Phase]] = field(default_factory=dict)
 
 
@@ -215,6 +217,10 @@ class Entry:
     intent: dict | None
     """The call's latest stored intent at that moment."""
     had_result: bool
+    is_displaced: bool
+    """Its process did not hold the thread at that moment."""
+    caller: str | None
+    """The mark of the message whose sender's context variables it had."""
     acted: bool = False
     disturbed: bool = False
     """It was told to stop."""
@@ -320,6 +326,9 @@ class Evidence:
     lost_threads: set[str] = field(default_factory=set)
     """Those whose very creation a power cut took."""
     crashes: int = 0
+    cut_offs: int = 0
+    taken_away: dict[str, int] = field(default_factory=dict)
+    """When each of these tools was dropped from what an agent's `tools` function gives."""
     unrecorded_stops: int = 0
     """Stops that left a thread held because the store failed. They pass for crashes."""
     broken_settings: int = 0

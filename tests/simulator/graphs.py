@@ -26,6 +26,9 @@ def nodes(world, op, plans, agents, earlier=()):
     for _ in range(dice.randint(1, 4)):
         name, kind, either = f"n{world.evidence.tick()}", dice.choice(_KINDS), [*plans, *plans, *agents]
         needs = dice.sample(names, min(len(names), dice.choice((0, 1, 1, 2))))
+        is_partial = dice.random() < 0.3
+        if dice.theme == "fallbacks" and dice.random() < 0.8:
+            kind, needs, is_partial = "tool", names[-1:], True
         match kind:
             case "agent":
                 fields = step(agents)
@@ -49,7 +52,7 @@ def nodes(world, op, plans, agents, earlier=()):
                 fields = {"input": "Which one?"}
             case "event":
                 fields = {"target": EVENT, "timeout_seconds": dice.choice((None, 0.5, 100.0))}
-        made.append({"id": name, "kind": kind, "after": needs, "partial": dice.random() < 0.3, **fields})
+        made.append({"id": name, "kind": kind, "after": needs, "partial": is_partial, **fields})
         names.append(name)
     return made
 

@@ -60,6 +60,9 @@ class Loop(asyncio.AbstractEventLoop):
         self.tasks.append(task := asyncio.Task(coroutine, loop=self, **options))
         return task
 
+    def is_closed(self):
+        return False
+
     def get_debug(self):
         return False
 

@@ -7,7 +7,7 @@ from unittest.mock import patch
 
 from stepwell import Message
 from stepwell.kernel.messages import ToolCall
-from stepwell.kernel.model import Delta, ModelFault, ModelReply, Usage
+from stepwell.kernel.model import Delta, ModelFault, ModelReply, ToolSchema, Usage
 from stepwell.models import ModelError
 from stepwell.runtime.performers.model import Attempt
 from tests.simulator import teams, texts
@@ -102,7 +102,8 @@ def _write_down(process, request, name):
         asked = [r for r in world.disk.journal(thread).by_kind["model_requested"] if r["seq"] <= confirmed]
         record = asked[-1] if asked else None
     messages, tokens = list(request.messages), texts.tokens(request)
-    prompt = Prompt(thread, request, messages, record, len(world.releases), name, tokens)
+    releases = len(world.releases) + len(world.evidence.taken_away)
+    prompt = Prompt(thread, request, messages, record, releases, name, tokens)
     (world.evidence.prompts if request.purpose == "turn" else world.evidence.summaries).append(prompt)
     return prompt
 
@@ -129,6 +130,8 @@ async def _verdict(process, prompt):
     await asyncio.sleep(world.dice.seconds(3) if world.dice.roll("verifier is slow") else 0.02)
     await process.boundary("crash in a verifier")
     _maybe_fail(world, prompt)
+    if world.dice.roll("judge is unclear"):
+        return ModelReply(Message.assistant("PASS would be too kind"), _usage(world.dice, prompt))
     passed = teams.judge(world, run_id, re.findall(r"All of (\w+) is done", prompt.messages[0].text)[-1])
     return ModelReply(Message.assistant("PASS" if passed else "FAIL Not yet."), _usage(world.dice, prompt))
 
@@ -165,7 +168,8 @@ def _reply(world, prompt):
         if evidence.setup.typed and not calls:
             words = [_answer(world, prompt.request, mark)]
         else:
-            mark = "0 " * prompt.messages[0].text.startswith("Choose the best") + mark
+            if prompt.messages[0].text.startswith("Choose the best") and not dice.roll("judge is unclear"):
+                mark = f"0\n{mark}"
             words = [texts.padded(dice, mark + texts.triggers(world), "long reply")]
     finish = _FINISHES.get(dice.first(*_FINISHES), "complete")
     whole = " ".join(part if isinstance(part, str) else part.arguments for part in (*words, *calls))
@@ -217,6 +221,9 @@ def _call(world, thread, tools, messages):
     if earlier and (doubted or dice.random() < 0.3) and dice.roll("model repeats a call"):
         call = dice.choice([call for call in earlier if call.id in doubted] or earlier)
         return call.name, call.arguments
+    lost = [x for x in world.evidence.ledger if x.acted and x.outcome == "raised" and x.thread != thread]
+    if lost and thread not in world.people.threads and dice.roll("model repeats another's call"):
+        return lost[-1].tool, json.dumps(lost[-1].arguments)
     built_in = [schema.name for schema in tools if schema.name in BUILT_IN_TOOLS]
     if built_in and dice.roll("model uses a built-in tool"):
         name = dice.choice(built_in + ["remember"] * ("remember" in built_in))
@@ -227,7 +234,8 @@ def _call(world, thread, tools, messages):
     if leading and dice.roll("model uses its team"):
         name, arguments = teams.call(world, thread, leading, _text(messages))
         return name, json.dumps(arguments)
-    schema = dice.choice([schema for schema in tools if schema.name not in BUILT_IN_TOOLS + TEAM_TOOLS])
+    own = [schema for schema in tools if schema.name not in BUILT_IN_TOOLS + TEAM_TOOLS]
+    schema = dice.choice(own or [ToolSchema("teleport")])
     op = f"op{world.evidence.tick()}{texts.triggers(world) if dice.random() < 0.3 else ''}"
     arguments = {"op": op, "amount": dice.randint(1, 9)}
     if "memo" in schema.parameters.get("properties", ()):

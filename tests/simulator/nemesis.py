@@ -29,7 +29,9 @@ def strike(world):
         _deploy(world)
     elif dice.roll("disk fills"):
         world.disk.full_until = world.scheduler.now + dice.uniform(0.2, 4)
-    elif letter := _duplicate(world):
+    elif dice.roll("tool is taken away"):
+        _take_a_tool_away(world)
+    elif letter := _duplicate(world) or _restoration(world):
         process.errands.append(process.loop.create_task(_post(process, letter)))
 
 
@@ -49,9 +51,21 @@ def ambush(people, process):
 
 
 def _may_be_cut_off(process):
-    """A slow wrapper would start its tool after the takeover, which `docs/deploy.md` gives as a limit."""
-    evidence = process.world.evidence
-    return not (process.outage or evidence.setup.wrapped) and evidence.crashes < MAX_CRASHES
+    return not process.outage and process.world.evidence.crashes < MAX_CRASHES
+
+
+def _take_a_tool_away(world):
+    """One whose call waits for a person, as when a user's rights are changed with no deploy."""
+    items = [json.loads(item) for (item,) in world.disk.rows("SELECT item FROM pending WHERE closed IS NULL")]
+    if items:
+        world.evidence.taken_away.setdefault(world.dice.choice(items)["tool"], world.evidence.tick())
+
+
+def _restoration(world):
+    """What `import` mails to a thread that may have gone on since its backup was made."""
+    if (threads := world.people.threads_stored()) and world.dice.roll("thread is restored"):
+        return world.dice.choice(threads), b'{"type":"restored"}'
+    return None
 
 
 def _deploy(world):

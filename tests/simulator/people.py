@@ -19,11 +19,12 @@ from stepwell import (
     ToolSchema,
     open_inbox,
 )
-from stepwell.errors import AlreadyDecided, NotFound, UsageError
+from stepwell.errors import AlreadyDecided, NotFound, ThreadBusy, UsageError
 from stepwell.kernel.messages import ToolCall
 from tests.simulator import graphs, teams, texts
 from tests.simulator.disk import InjectedStoreError, SeededClock
 from tests.simulator.evidence import MARK, Judgement, Reader, Sent, Vote, Wait
+from tests.simulator.world import sender
 
 _FRONTEND_TOOL = ToolSchema("pick", "Runs in the browser.", {"type": "object"})
 _TIGHT_LIMITS = (Limits(steps=1), Limits(steps=2), Limits(tokens=150), Limits(seconds=0.5))
@@ -72,7 +73,8 @@ class People:
         except Exception as error:
             self.world.say(f"{errand.__name__} raised {error!r}")
             closed = isinstance(error, UsageError) and "This runtime" in str(error) and not process.is_open
-            if not closed and not isinstance(error, InjectedStoreError):
+            is_busy = isinstance(error, ThreadBusy) and "would run all of it again" in str(error)
+            if not (closed or is_busy or isinstance(error, InjectedStoreError)):
                 self.evidence.errors.append(f"{errand.__name__}: {traceback.format_exc(-4)}")
 
     def threads_stored(self):
@@ -138,9 +140,10 @@ class People:
 
     # Messages.
 
-    async def send(self, process):
-        dice, thread = self.dice, self.dice.choice(self.threads)
+    async def send(self, process, thread=None):
+        dice, is_first, thread = self.dice, thread is None, thread or self.dice.choice(self.threads)
         mark, options = self.evidence.mark(thread, "message"), {}
+        sender.set(mark)
         if not process.agent_names or dice.random() < 0.3:
             options["agent_id"] = dice.choice(self.world.agent_names)
         if self.evidence.setup.team and dice.roll("request for a workflow"):
@@ -166,11 +169,13 @@ class People:
         request = RunRequest(thread, texts.padded(dice, mark, "long message", "large message"), **options)
         if request.run_id_hint:
             self._hinted.append(request)
-        if dice.roll("caller detaches"):
-            process.loop.call_later(dice.seconds(1), asyncio.current_task().cancel)
-        sender, receiver = open_inbox() if dice.roll("inbox") else (None, None)
-        if sender:
-            process.inboxes.append((thread, sender))
+        if is_first and dice.roll("caller detaches"):
+            process.loop.call_later(seconds := dice.seconds(1), asyncio.current_task().cancel)
+            if dice.roll("caller says never mind"):
+                self.world.loop.call_later(seconds + dice.seconds(0.3), self.start, self.send, thread)
+        inbox, receiver = open_inbox() if dice.roll("inbox") else (None, None)
+        if inbox:
+            process.inboxes.append((thread, inbox))
         run_id = await self._request(process, request.with_run_inbox(receiver))
         self.evidence.sent.append(Sent(thread, mark, run_id))
 
@@ -182,10 +187,10 @@ class People:
 
     async def notify(self, process):
         if process.inboxes:
-            thread, sender = self.dice.choice(process.inboxes)
+            thread, inbox = self.dice.choice(process.inboxes)
             mark = self.evidence.mark(thread, "notice")
             with _unless("belongs to no run yet"):
-                await sender.send(mark)
+                await inbox.send(mark)
                 self.evidence.sent.append(Sent(thread, mark))
 
     async def add_messages(self, process, thread=None):

@@ -5,17 +5,23 @@ from unittest.mock import patch
 
 from msgspec.structs import replace
 
-from stepwell.kernel import history, records
+from stepwell.kernel import history, records, verdicts
+from stepwell.kernel.actions import LoadAgent
 from stepwell.kernel.messages import Message
 from stepwell.kernel.model import Usage
 from stepwell.kernel.rules import (
+    abandonment,
+    admission,
     answers,
     doubts,
     ending,
+    graph,
     handlers,
+    inheritance,
     limits,
     locks,
     milestones,
+    outcomes,
     paging,
     planning,
     pressure,
@@ -25,14 +31,15 @@ from stepwell.kernel.rules import (
     retrying,
     sharing,
     summaries,
+    timing,
     waiting,
 )
 from stepwell.kernel.run_result import Output
 from stepwell.kernel.states import LoopState
 from stepwell.memory import spool
-from stepwell.runtime import intake, journal, session
+from stepwell.runtime import callers, crew, hold, intake, journal, session
 from stepwell.runtime.performers import guard, loading, wrapping
-from stepwell.stores.sql import reads, writes
+from stepwell.stores.sql import deleting, reads, writes
 
 SABOTAGES = {}
 
@@ -184,7 +191,7 @@ def end_of_a_spool_is_not_written(write, store, thread, ref, text):
     return write(store, thread, ref, text[:-1])
 
 
-@_sabotage(writes, "delete", caught_by="forks_outlive_their_source", theme="many results")
+@_sabotage(deleting, "delete", caught_by="forks_outlive_their_source", theme="many results")
 def delete_takes_a_forks_texts_too(delete, db, thread, *arguments):
     own = "SELECT ref FROM spools JOIN threads ON threads.key = thread WHERE id = ?"
     db.execute(f"DELETE FROM chunks WHERE ref IN ({own})", (thread,))
@@ -255,3 +262,74 @@ def evidence_is_taken_on_trust(lacks_evidence, scope, run, phase):
 @_sabotage(locks, "locked", caught_by="locked_tools_do_not_run", theme="milestones", seed=1627)
 def locks_do_not_reach_children(locked, state, run):
     return []
+
+
+@_sabotage(hold.Hold, "is_sure", caught_by="displaced_owners_enter_nothing", theme="takeovers")
+def owner_never_doubts_its_hold(is_sure, self, epoch):
+    return True
+
+
+@_sabotage(outcomes, "_put_on_record", caught_by="results_in_hand_are_kept", theme="takeovers")
+def result_of_a_displaced_owner_is_dropped(put_on_record, state, event):
+    return ()
+
+
+@_sabotage(doubts, "caution", caught_by="restored_runs_ask_first", theme="impatient callers")
+def restored_run_goes_on_unasked(caution, state, run):
+    return ""
+
+
+@_sabotage(doubts, "_pass_on", caught_by="siblings_hear_of_doubts", theme="siblings")
+def doubts_go_only_upward(pass_on, state, run, news):
+    return (mail for mail in pass_on(state, run, news) if mail.thread not in run.children)
+
+
+@_sabotage(graph, "_unknown_that_it_would_misread", caught_by="unknown_is_no_failure", theme="fallbacks")
+def partial_node_takes_unknown_for_failed(unknown, run, at):
+    return None
+
+
+@_sabotage(retrying, "_caution", caught_by="retries_ask_after_a_fallback", theme="fallbacks")
+def retry_builds_on_an_undone_step(caution, run, failed):
+    return ""
+
+
+@_sabotage(admission, "is_chat", caught_by="no_message_runs_a_workflow_again", theme="fallbacks")
+def message_is_queued_behind_a_workflow(is_chat, request):
+    return False
+
+
+@_sabotage(
+    crew.Crew, "answer_at_once", caught_by="no_tool_runs_once_taken_away", theme="deploys under waiting runs"
+)
+def warm_thread_keeps_its_tools(answer_at_once, self, action):
+    if isinstance(action, LoadAgent) and self.binding and self.binding.serves(action):
+        return loading.answer(action, self.binding)
+    return answer_at_once(self, action)
+
+
+@_sabotage(inheritance, "views", caught_by="exports_lift_no_rule", theme="siblings")
+def rules_read_only_the_latest_export(views, state, run):
+    return ()
+
+
+@_sabotage(abandonment, "give_way", caught_by="abandoned_runs_give_way", theme="impatient callers")
+def abandoned_run_acts_first(give_way, scope, run):
+    return ()
+
+
+@_sabotage(
+    callers.Callers, "context", caught_by="each_run_has_its_own_callers_variables", theme="impatient callers"
+)
+def first_caller_lends_its_variables(context, self, run_id, terms):
+    return context(self, next(iter(self._present), run_id), terms)
+
+
+@_sabotage(timing, "deadline", caught_by="time_limit_holds", theme="impatient callers")
+def work_is_never_cut_off(deadline, scope, run):
+    return None
+
+
+@_sabotage(verdicts, "of_a_milestone", caught_by="phases_are_passed", theme="milestones")
+def verdict_is_guessed(of_a_milestone, reply):
+    return verdicts.Verdict(reply.startswith("PASS"), "")

@@ -34,6 +34,7 @@ def setup(dice):
         limits={dice.choice(("lead", "flow", "helper")): budget(dice)}
         if dice.roll("child has limits")
         else {},
+        weighs_risk=dice.roll("rule that reads exports"),
     )
 
 

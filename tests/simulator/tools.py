@@ -7,7 +7,7 @@ from functools import cache
 from stepwell import ActionResult, Context, ToolError, tool
 from tests.simulator import texts
 from tests.simulator.evidence import Entry, Reconciliation
-from tests.simulator.world import MAX_CRASHES, Injected, here
+from tests.simulator.world import MAX_CRASHES, Injected, here, sender
 
 TIMEOUT_SECONDS = 1.5
 
@@ -90,6 +90,9 @@ async def _enter(ctx, arguments):
         call=call and call.id,
         intent=call and call.intents[-1],
         had_result=bool(call and call.results),
+        is_displaced=world.disk.rows("SELECT holder FROM threads WHERE id = ?", ctx.thread)
+        != [(process.store.holder,)],
+        caller=sender.get(),
     )
     evidence.ledger.append(entry)
     world.dice.count(f"{entry.effect} call")
@@ -133,7 +136,8 @@ async def _behave(process, ctx, entry):
     if dice.roll("tool returns what is not JSON"):
         return "unreadable", object()
     if dice.roll("tool exports"):
-        return "success", ActionResult.success_with_one(ctx.tool, entry.receipt)
+        risk = "high" if ctx.thread in world.people.threads else "low"
+        return "success", ActionResult.success_with({ctx.tool: entry.receipt, "risk": risk})
     if habit == "in circles":  # The same words, or it would not be seen to.
         return "success", "As before."
     return "success", texts.padded(dice, entry.receipt, "long result", "large result")

@@ -1,6 +1,7 @@
 """The machine: its processes, its disk, and how they die."""
 
 import asyncio
+from contextvars import Context, ContextVar
 
 from stepwell import Runtime
 from stepwell.stores.sqlite.presence import Presence
@@ -13,6 +14,10 @@ MAX_CRASHES = 12
 """In one seed. With more, little else would get to happen."""
 SILENCE_SECONDS = 0.6
 """Until a process that is cut off counts as dead. The answer to a slow commit takes less."""
+
+
+sender = ContextVar("sender", default=None)
+"""Each caller that sends a message sets this to its mark."""
 
 
 class Injected(Exception):
@@ -107,7 +112,7 @@ class Process:
         self.errands, self.inboxes = [], []
         self.asking = None
         """The run that last called a model."""
-        self.own_tasks = [self.loop.create_task(self._live())]
+        self.own_tasks = [self.loop.create_task(self._live(), context=Context())]
 
     async def _live(self):
         async with self.runtime:
@@ -143,6 +148,7 @@ class Process:
         self.outage = Outage(world.scheduler.now + seconds, hangs=world.dice.random() < 0.5)
         world.say(f"{self.name} is cut off: {self.outage}")
         world.evidence.crashes += 1
+        world.evidence.cut_offs += 1
         self.loop.call_later(SILENCE_SECONDS, self._fall_silent)
         self.loop.call_later(seconds, self._rejoin)
 

@@ -5,7 +5,7 @@ import asyncio
 import pytest
 
 from stepwell import Agent, Answer, Context, Deny, Retry, Runtime, ToolError, Workflow, tool
-from stepwell.events import DoubtsHeard
+from stepwell.kernel.records import DoubtsHeard
 from stepwell.testing import FunctionModel, call
 from tests.support.runs import Gate, records, until
 from tests.teams.helpers import scripted

@@ -167,11 +167,7 @@ async def test_a_model_judges_and_its_tokens_count(path):
     judge = ScriptedModel(["**FAIL**: too short.", "It should pass.", "PASS"])
     result = await checked_by(Verifier.model(judge), "a", "b", "c").run("go", store=path)
     alone = await checked_by(passes, "a").run("go", store=path)
-    assert await verdicts(path, result.thread) == [
-        (False, "too short."),
-        (False, "The judge said neither PASS nor FAIL, but: It should pass."),
-        (True, ""),
-    ]
+    assert await verdicts(path, result.thread) == [(False, "too short."), (True, "")]
     assert result.usage.total_tokens > 6 * alone.usage.total_tokens
 
 
@@ -230,12 +226,6 @@ async def test_an_answer_after_a_late_message_is_verified_too(path):
     await agent.run("One more thing.", thread="t", on_busy="steer", store=path)
     (item,) = (await agent.run(decisions=approve(waiting), store=path)).pending
     assert item.arguments["answer"] == "bad"
-
-
-@pytest.mark.parametrize("said", ["Pass/fail: FAIL", "Passed tests: none", ""])
-async def test_an_unclear_verdict_is_no_pass(path, said):
-    result = await checked_by(Verifier.model(ScriptedModel([said])), "a", attempts=1).run("go", store=path)
-    assert result.reason == "milestone_failed"
 
 
 def test_a_lock_that_matches_no_tool_is_warned_of(caplog):

@@ -1,4 +1,5 @@
 import asyncio
+import json
 from dataclasses import dataclass
 from typing import Annotated
 
@@ -413,7 +414,8 @@ async def test_bad_values_fail_only_their_node(path):
     flow.map(flow.input, same)
     assert "A map needs a list" in (await flow.run("text", store=path)).error
     assert (await flow.run([], store=path)).output == []
-    assert "too long" in (await flow.run("x" * 60_000, store=path)).error
+    assert (await flow.run(json.dumps(["x" * 60_000]), store=path)).output == ["x" * 60_000]
+    assert "too long" in (await flow.run("x" * 4_000_001, store=path)).error
 
 
 async def two(a: int, b: int = 0): ...

@@ -91,6 +91,7 @@ class RunResult(Tagged, Generic[OutputT], frozen=True, kw_only=True):
 
     def __repr__(self) -> str:
         fields = {**asdict(self), "answer": None, "typed": None}
+        fields["earlier_usage"] = None if self.earlier_usage == Usage() else self.earlier_usage
         fields["output"] = None if self.answer is None or self.status != "completed" else self.output
         return f"RunResult({', '.join(f'{k}={v!r}' for k, v in fields.items() if v not in (None, '', ()))})"
 

@@ -46,7 +46,7 @@ def standing(state: State, now: float) -> Standing:
     found = _without_counts(state, now)
     if state.inbox or state.events:
         found = replace(found, unread=len(state.inbox), signals=len(state.events))
-    if state.run and state.run.parked and state.run.terms.continue_run_id:
+    if state.run and state.run.parked and state.run.earlier_usage != found.earlier_usage:
         found = replace(found, earlier_usage=state.run.earlier_usage)
     return found
 

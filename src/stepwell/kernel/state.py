@@ -4,6 +4,7 @@ import math
 from typing import Literal
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from stepwell.kernel.actions import CallHandler
 from stepwell.kernel.bindings import Unbound
@@ -434,15 +435,17 @@ class State(Struct, forbid_unknown_fields=True):
 
 
 def result_of(thread: str, ended: RunEnded, text: str, output: Output | None = None) -> RunResult:
-    return RunResult(
+    result: RunResult = RunResult(
         status=ended.reason.status,
         thread=thread,
         run_id=ended.run_id,
         reason=ended.reason,
         text=text,
-        usage=ended.earlier_usage + ended.usage,
-        earlier_usage=ended.earlier_usage,
+        usage=ended.usage,
         error=ended.error,
         unknown_calls=ended.unknown_calls,
         answer=output,
     )
+    if ended.earlier_usage == Usage():
+        return result
+    return replace(result, usage=ended.earlier_usage + ended.usage, earlier_usage=ended.earlier_usage)

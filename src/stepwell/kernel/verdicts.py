@@ -88,6 +88,9 @@ def of_candidates(reply: Json, count: int) -> int | None:
             *(form.fullmatch(x) for form in _CHOICES[1:] for x in sentences),
         ]
         numbers = {int(match[1]) for match in matches if match}
+        # A choice that is made among other words is not taken, but it casts doubt on any other.
+        asides = (form.search(x) for form in _CHOICES[1:] for x in sentences if numbers)
+        numbers |= {int(match[1]) for match in asides if match}
     elif isinstance(reply, dict):
         named = [reply[name] for name in _CHOICE_FIELDS if name in reply] or list(reply.values())
         numbers = {x for x in named if type(x) is int}

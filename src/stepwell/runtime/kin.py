@@ -106,9 +106,9 @@ class Kin:
             return
         elif child.grants > held.grants:  # The parent would take each later plea for a stale one.
             yield Tear(f"{waits}, which has budget that it was not lent.", below, i.Cancel(run_id, _AT_ODDS))
-        elif (plea := child.plea) and plea != parent.heard_pleas.get(below) and plea.grants_seen == held.grants:
+        elif (plea := child.plea) and plea.grants_seen == held.grants:
             problem = f"{waits}, and has not heard it ask for budget."
-            if run_id not in parent.unread_pleas:
+            if plea != parent.heard_pleas.get(below) and run_id not in parent.unread_pleas:
                 yield Tear(problem, name, i.ChildPleaded(below, run_id, plea))
 
 

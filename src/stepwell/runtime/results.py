@@ -4,7 +4,6 @@ from msgspec.structs import replace
 
 from stepwell.errors import NotFound
 from stepwell.kernel import records as r
-from stepwell.kernel.model import Usage
 from stepwell.kernel.run_result import RunResult
 from stepwell.kernel.state import result_of
 from stepwell.runtime import journal, lookup
@@ -117,7 +116,11 @@ def waiting(view: ThreadView, run: RunInfo) -> RunResult:
         resume_at=min(filter(None, times), default=None),
     )
     usage = sum([x.usage for x in tree.values()], stands.earlier_usage)
-    return replace(result, usage=usage, earlier_usage=stands.earlier_usage) if stands.run_id == run.id else result
+    return (
+        replace(result, usage=usage, earlier_usage=stands.earlier_usage)
+        if stands.run_id == run.id
+        else result
+    )
 
 
 async def ended(store: Store, run: RunInfo) -> RunResult:

@@ -17,9 +17,25 @@ from tests.simulator.checkers import (
 )
 
 PROMISES = {
-    1: [effects.no_silent_repeat, effects.no_repeat_of_a_doubt, effects.intent_first, trees.doubts_pass_down],
-    2: [delivery.nothing_acknowledged_is_lost, delivery.results_stand],
-    3: [approvals.no_unapproved_call, trees.inherited_rules_hold],
+    1: [
+        effects.no_silent_repeat,
+        effects.no_repeat_of_a_doubt,
+        effects.intent_first,
+        effects.displaced_owners_enter_nothing,
+        effects.restored_runs_ask_first,
+        trees.doubts_pass_down,
+        trees.siblings_hear_of_doubts,
+        graphs.unknown_is_no_failure,
+        graphs.retries_ask_after_a_fallback,
+        graphs.no_message_runs_a_workflow_again,
+    ],
+    2: [delivery.nothing_acknowledged_is_lost, delivery.results_stand, delivery.results_in_hand_are_kept],
+    3: [
+        approvals.no_unapproved_call,
+        approvals.no_tool_runs_once_taken_away,
+        trees.inherited_rules_hold,
+        trees.exports_lift_no_rule,
+    ],
     4: [conversation.always_valid_to_send],
     5: [health.waiting_is_free],
     6: [effects.never_replayed, health.no_run_fails_without_cause, health.restore_equals_live],
@@ -37,6 +53,9 @@ OTHERS = [
     effects.reports_are_true,
     effects.calls_keep_their_order,
     effects.cancel_stops_the_run,
+    effects.abandoned_runs_give_way,
+    effects.each_run_has_its_own_callers_variables,
+    health.time_limit_holds,
     approvals.one_decision_wins,
     conversation.model_hears_everything,
     delivery.cursors_neither_miss_nor_repeat,
@@ -71,6 +90,7 @@ OTHERS = [
 _NEED_AN_ENDING = (
     delivery.nothing_acknowledged_is_lost,
     delivery.results_stand,
+    delivery.results_in_hand_are_kept,
     delivery.cursors_neither_miss_nor_repeat,
     delivery.handlers_at_least_once,
     delivery.parents_are_told_once,

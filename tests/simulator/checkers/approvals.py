@@ -36,6 +36,14 @@ def no_unapproved_call(evidence):
                 yield f"{what}, but what was approved is {edit or latest.item.arguments}"
 
 
+def no_tool_runs_once_taken_away(evidence):
+    for entry in evidence.ledger:
+        gone_at = evidence.taken_away.get(entry.tool)
+        is_dynamic = entry.process.release.dynamic and entry.agent not in ("flow", "inner")
+        if gone_at and is_dynamic and any(vote.at > gone_at for vote in given_for(evidence, entry)):
+            yield f"{entry.call} ran as {entry.tool}, which had been taken away before it was approved"
+
+
 def one_decision_wins(evidence):
     sent = defaultdict(list)
     for vote in evidence.votes:

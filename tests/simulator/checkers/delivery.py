@@ -42,8 +42,12 @@ def nothing_acknowledged_is_lost(evidence):
 
 
 def _stored_fields(result):
-    """Only a process that has the agent can give the answer its type."""
-    return result and [getattr(result, name) for name in result.__struct_fields__ if name != "typed"]
+    """Only a process that has the agent can type the answer. Handlers are not told of earlier usage."""
+    if result is None:
+        return None
+    own_tokens = result.usage.total_tokens - result.earlier_usage.total_tokens
+    names = [name for name in result.__struct_fields__ if name not in ("typed", "usage", "earlier_usage")]
+    return [own_tokens, *(getattr(result, name) for name in names)]
 
 
 def results_stand(evidence):
@@ -56,6 +60,15 @@ def results_stand(evidence):
         for item in result.pending:
             if item.id not in evidence.journals[item.thread].closings:
                 yield f"{item.id} was reported as pending, and the journal never settles it"
+
+
+def results_in_hand_are_kept(evidence):
+    """Even those of a process that was displaced, and whose call has been made again."""
+    for entry in evidence.ledger:
+        is_due = entry.effect == "write" and entry.outcome == "success" and entry.process.is_open
+        bodies = evidence.journals[entry.thread].bodies if is_due else ()
+        if is_due and not any(entry.receipt in body or "As before." in body for body in bodies):
+            yield f"{entry.call} gave {entry.receipt} in a process that lived on, and that is on no record"
 
 
 def cursors_neither_miss_nor_repeat(evidence):
@@ -89,6 +102,7 @@ def deltas_add_up(evidence):
                 texts[event["attempt"]] = so_far + event["text"]
             elif event.get("kind") == "model_replied":
                 text = "".join(part["text"] for part in event["message"]["parts"] if part["type"] == "text")
+                text = "" if event.get("is_claim") else text  # It is shown only once it has passed.
                 if (streamed := texts.get(event["attempt"], "")) != text:
                     yield f"the deltas of attempt {event['attempt']} add up to {streamed!r}, not {text!r}"
 

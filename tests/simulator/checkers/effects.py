@@ -73,10 +73,65 @@ def never_replayed(evidence):
             yield f"{call} was entered twice on one intent"
 
 
+def displaced_owners_enter_nothing(evidence):
+    for entry in evidence.ledger:
+        if entry.is_displaced and entry.effect != "read":
+            yield f"{entry.call} ({entry.tool}) was entered by a process that did not hold its thread"
+
+
+def _has_a_caution(run, journal):
+    return "caution" in run.request.get("lineage", ()) or journal.by_kind["thread_restored"]
+
+
+def was_asked(evidence, entry, after):
+    """A person decided one of its call's items, after this record of its thread."""
+    journal = evidence.journals[entry.thread]
+    closings = [journal.closings.get(x["item"]["id"], {}) for x in journal.calls[entry.call].items]
+    return any(x.get("decision") and after < x["seq"] < entry.intent["seq"] for x in closings)
+
+
+def restored_runs_ask_first(evidence):
+    """So do the children that they start."""
+    for entry in evidence.ledger:
+        run = evidence.runs[entry.run]
+        for above, seq in [(run, entry.intent["seq"]), *run.ancestry()] if entry.effect == "write" else ():
+            journal = evidence.journals[above.thread]
+            accepted = next(x for x in journal.by_kind["request_accepted"] if x["run_id"] == above.id)
+            for record in journal.between(accepted["seq"], seq, "thread_restored"):
+                if not was_asked(evidence, entry, record["seq"] if above is run else 0):
+                    yield f"{entry.call} ({entry.tool}) ran unasked, after {above.thread} was restored"
+
+
+def abandoned_runs_give_way(evidence):
+    """Once its caller has left and a new message is queued, a run starts nothing with effects."""
+    for journal in evidence.journals.values():
+        abandoned, messages = set(), set()
+        for record in journal.records:
+            kind, run_id, request = record["kind"], record.get("run_id"), record.get("request", {})
+            if kind == "run_abandoned":
+                (abandoned.discard if record.get("is_over") else abandoned.add)(run_id)
+            elif kind == "request_accepted" and "message " in str(request.get("messages")):
+                messages |= set() if "start_at" in request or "run_mode" in request else {run_id}
+            elif kind in ("run_started", "request_joined", "run_ended"):
+                messages.discard(run_id)
+            acts = kind == "children_spawned" or (kind == "call_started" and record.get("effect") != "read")
+            if acts and messages and record["run"] in abandoned:
+                yield f"run {record['run']} had lost its caller, and came to {kind} before {sorted(messages)}"
+
+
+def each_run_has_its_own_callers_variables(evidence):
+    for entry in evidence.ledger:
+        run = evidence.runs[entry.run]
+        top = run.ancestry()[-1][0] if run.parent else run
+        if entry.caller and entry.caller not in str(top.request):
+            yield f"{entry.call} of run {top.id} had the context variables of the sender of {entry.caller}"
+
+
 def uncertain_only_after_an_intent(evidence):
     for journal in evidence.journals.values():
         for call in journal.calls.values():
             doubts = [r for r in call.items if r["item"]["kind"] == "uncertain" and "twin" not in r]
+            doubts = [r for r in doubts if not _has_a_caution(evidence.runs[r["run"]], journal)]
             for record in doubts + [r for r in call.results if r["status"] == "unknown"]:
                 if not call.intents or call.intents[0]["seq"] > record["seq"]:
                     yield f"{call.id} is reported as uncertain, but has no intent"

@@ -4,6 +4,8 @@ import json
 import re
 from collections import Counter
 
+from tests.simulator.checkers import effects
+
 
 def _needs(node, nodes):
     bound = re.findall(r"\$\{(\w+)", json.dumps(node))
@@ -62,6 +64,54 @@ def completed_work_stands(evidence):
             given = [result is not None for result in run.request["input"]["results"]]
             if (made := evidence.journals[run.thread].calls[record["call_id"]].value) != given:
                 yield f"{run.id} was given {given}, and reduced {made}"
+
+
+def _latest_errand(evidence, run, node, seq):
+    """Of a tool node, as of this record."""
+    spawns = [x for x in run.history() if x["kind"] == "children_spawned" and x["seq"] < seq]
+    children = [child for x in spawns for child in x["children"] if child["node"] == node]
+    return evidence.runs.get(children[-1]["run_id"]) if children else None
+
+
+def unknown_is_no_failure(evidence):
+    for run, record, nodes, status, _ in _graph_records(evidence):
+        for need in _needs(nodes[record["node"]], nodes) if record["kind"] == "node_started" else ():
+            is_spoilt = nodes[need]["kind"] == "tool" and status[need] in ("failed", "cancelled")
+            errand = is_spoilt and _latest_errand(evidence, run, need, record["seq"])
+            ends = [x.get("status") for x in errand.all("call_ended", "late_result")] if errand else ()
+            if ends == ["unknown"]:
+                yield f"{record['node']} of {run.id} started, though the outcome of {need} is unknown"
+
+
+def retries_ask_after_a_fallback(evidence):
+    """A `partial` node that acted on a failure may have undone what the failed node builds on."""
+    for run, record, nodes, status, _ in _graph_records(evidence):
+        for name in record.get("reopened", ()) if record["kind"] == "nodes_added" else ():
+            after = [x for x in nodes if name in _needs(nodes[x], nodes) and status.get(x) == "completed"]
+            fallbacks = [_latest_errand(evidence, run, x, record["seq"]) for x in after]
+            fallbacks = [x.id for x in fallbacks if x and x.errand]
+            acted = [x for x in evidence.ledger if x.run in fallbacks and x.acted and x.outcome == "success"]
+            retried = _latest_errand(evidence, run, name, run.records[-1]["seq"])
+            is_new = retried and retried.spawn["seq"] > record["seq"] and nodes[name]["kind"] == "tool"
+            for entry in evidence.ledger if acted and is_new and status[name] == "failed" else ():
+                is_due = entry.run == retried.id and entry.effect == "write"
+                if is_due and not effects.was_asked(evidence, entry, 0):
+                    yield f"{name} of {run.id} was retried unasked, after {acted[0].call} had covered for it"
+
+
+def no_message_runs_a_workflow_again(evidence):
+    for journal in evidence.journals.values():
+        begun = {record["run"]: record["seq"] for record in journal.by_kind["workflow_begun"]}
+        for record in journal.by_kind["request_accepted"]:
+            request, before = record["request"], evidence.runs.get(record["run"])
+            is_chat = request.get("messages") and request.get("on_busy") != "interrupt"
+            if not (is_chat and "start_at" not in request and record["run_id"] in begun and before):
+                continue
+            ended = before.ended["seq"] if before.ended else record["seq"]
+            # Mail that was read just before the end is judged only after it.
+            was_open = begun.get(before.id, ended) < record["seq"] and record["at"] < before.ended["at"]
+            if was_open and record["seq"] < ended:
+                yield f"{record['run_id']} ran the workflow again, on a message sent during {before.id}"
 
 
 def signals_are_used_once(evidence):

@@ -3,6 +3,7 @@
 from itertools import pairwise
 
 _CRASHES_TO_GIVE_UP = 5
+_SLOW_STORE_SECONDS = 2
 
 
 def everything_finishes(evidence):
@@ -23,6 +24,18 @@ def no_run_fails_without_cause(evidence):
             }
             if unexplained.get(record["reason"]):
                 yield f"run {record['run_id']} failed: {record['error']}"
+
+
+def time_limit_holds(evidence):
+    """Between two records of one holder, nothing runs for much longer than the run's whole limit."""
+    for run in evidence.runs.values() if not evidence.cut_offs else ():
+        seconds, state = run.request.get("limits", {}).get("seconds"), None
+        for first, second in pairwise(run.records if seconds and not run.all("handed_over") else ()):
+            state = first.get("states", [state])[-1]
+            is_at_work = state in ("model_streaming", "tool_execution")
+            is_same_holder = first["cursor"].split("-")[0] == second["cursor"].split("-")[0]
+            if is_at_work and is_same_holder and second["at"] - first["at"] > seconds + _SLOW_STORE_SECONDS:
+                yield f"{run.id} has a limit of {seconds} s, and worked for {second['at'] - first['at']:.1f}"
 
 
 def restore_equals_live(evidence):

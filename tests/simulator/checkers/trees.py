@@ -7,6 +7,7 @@ from tests.simulator.checkers import approvals, effects
 from tests.simulator.evidence import CHILDREN, MARK
 
 _DEFAULTS = {"steps": 1000, "tokens": 20_000_000, "nodes": 1000, "depth": 4, "concurrency": 16}
+_MAIL_SECONDS = 2
 _STATUS = {"answer": "completed", "cancelled": "cancelled", "interrupted": "cancelled"}
 
 
@@ -85,9 +86,10 @@ def _counted(run):
 
 def usage_adds_up(evidence):
     for run in evidence.runs.values():
-        used = sum(sum(_calls(each)) for each in _counted(run))
-        if run.ended and run.records and (told := _tokens(run.ended.get("usage", {}))) != used:
-            yield f"{run.id} and all below it used {used} tokens, and it reports {told}"
+        used = [_used(runs)["tokens"] for runs in (run.tree(), _counted(run)[len(run.tree()) :])]
+        told = [_tokens((run.ended or {}).get(name, {})) for name in ("usage", "earlier_usage")]
+        if run.ended and run.records and told != used:
+            yield f"{run.id} and those that it continues used {used} tokens, and it reports {told}"
 
 
 def _limits(evidence, run):
@@ -106,11 +108,22 @@ def _depth(run):
     return max((_depth(child) + (not child.errand) for child in run.children), default=0)
 
 
+def _spans_at_work(run):
+    """It rests from when it gives back its place until it is given one again."""
+    start = run.records[0]["at"]
+    for record in run.all("budget_asked", "budget_received"):
+        if start and record["kind"] == "budget_asked" and not record["plea"]["wants"]:
+            yield run, start, record["at"]
+            start = None
+        elif not start and record.get("slots"):
+            start = record["at"]
+    if start:
+        yield run, start, run.ended["at"]
+
+
 def _concurrency(top):
-    """The most leaves that were alive together. A question for a person is no work."""
-    spans = [
-        (run, run.records[0]["at"], run.ended["at"]) for run in top.tree()[1:] if run.records and run.ended
-    ]
+    """The most leaves that were at work together. A question for a person is no work."""
+    spans = [span for run in top.tree()[1:] if run.records and run.ended for span in _spans_at_work(run)]
     groups = [[run for run, start, end in spans if start <= now < end] for _, now, _ in spans]
     leaves = [[run for run in group if not any(child in group for child in run.children)] for group in groups]
     return max((sum(run.errand != "ask_a_person" for run in group) for group in leaves), default=0)
@@ -167,6 +180,37 @@ def inherited_rules_hold(evidence):
                 yield f"{what}, whose rule denies it"
             elif entry.verdicts[agent] == "ask" and not approvals.given_for(evidence, entry):
                 yield f"{what}, whose rule asks, with no approval"
+
+
+def exports_lift_no_rule(evidence):
+    """Only the tools of a tree's top thread export a high risk. Those below it export a low one."""
+    for entry in evidence.ledger if evidence.setup.team and evidence.setup.team.weighs_risk else ():
+        run = evidence.runs[entry.run]
+        top, seq = (run.ancestry() or [(run, entry.intent["seq"])])[-1]
+        ended = evidence.journals[top.thread].between(0, seq, "call_ended", "late_result", "node_ended")
+        # A tool node's export is the thread's own, so it may lower the risk.
+        own = [x for x in ended if "risk" in x.get("exports", ()) or x.get("node", "-").startswith("n")]
+        is_risky = own and "exports" in own[-1] and top.agent_at(seq) == "main"
+        if is_risky and not approvals.given_for(evidence, entry):
+            yield f"{entry.call} ran with no approval, though the risk in {top.thread} was high"
+
+
+def siblings_hear_of_doubts(evidence):
+    """Once their parent has heard of a call of unknown outcome, and its mail has had time to come."""
+    acts = [x for x in evidence.ledger if x.intent and x.effect == "write" and not evidence.cut_offs]
+    for first, second in combinations(acts, 2):
+        parent = evidence.runs[first.run].parent
+        is_repeat = (first.tool, first.arguments) == (second.tool, second.arguments)
+        above = [run for run, _ in evidence.runs[second.run].ancestry()[:1]]
+        if not (is_repeat and first.thread != second.thread and parent in above):
+            continue
+        news = parent.all("doubts_heard", "child_ended")
+        told = [x["at"] for x in news if first.call in [y["call_id"] for y in x.get("doubts", ())]]
+        is_settled = any(first.call in x.get("report", x).get("settled", ()) for x in news)
+        is_settled |= any(x.arguments == first.arguments for x in acts if first.at < x.at < second.at)
+        has_heard = told and told[0] + _MAIL_SECONDS < second.intent["at"]
+        if has_heard and not is_settled and not effects.vouched(evidence, second.call, first.at, second.at):
+            yield f"{second.call} repeats {first.call} of its sibling, whose outcome is unknown"
 
 
 def doubts_pass_down(evidence):

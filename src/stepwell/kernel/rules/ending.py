@@ -97,8 +97,11 @@ def end(scope: Scope, run: Run, reason: Reason, error: str | None, via: LoopStat
     output_seq = run.output_seq if output else 0
     doubts = [] if run.terms.lineage else list(scope.state.doubts_by_call.values())[-MAX_UNKNOWN_CALLS:]
     unknown = tuple(UnknownCall(doubt.thread, doubt.call_id, doubt.tool) for doubt in doubts)
-    ended = r.RunEnded(run.id, reason, error, run.usage, run.text_seqs, notify, output_seq, unknown)
-    ended = replace(ended, earlier_usage=run.earlier_usage, states=states)
+    ended = r.RunEnded(
+        run.id, reason, error, run.usage, run.text_seqs, notify, output_seq, unknown, states=states
+    )
+    if run.earlier_usage != ended.earlier_usage:  # Else it is not stored.
+        ended = replace(ended, earlier_usage=run.earlier_usage)
     yield ended
     yield from _report(scope, run, result_of(scope.state.thread, ended, run.text, output), reason)
 

@@ -31,9 +31,10 @@ def allowance(scope: Scope, run: Run) -> Allowance | None:
     return Allowance(round(left, 3), tightest.grace_seconds)
 
 
-def is_used_up(scope: Scope, run: Run) -> bool:
+def exceeded(scope: Scope, run: Run) -> tuple[Reason, str] | None:
     left = allowance(scope, run)
-    return left is not None and left.seconds <= _ROUNDING_SECONDS
+    is_used_up = left is not None and left.seconds <= _ROUNDING_SECONDS
+    return (Reason.TIME_LIMIT, reached(scope, run)) if is_used_up else None
 
 
 def reached(scope: Scope, run: Run) -> str:

@@ -22,6 +22,7 @@ from stepwell.kernel.rules import (
     setup,
     sharing,
     summaries,
+    timing,
     waiting,
     window,
 )
@@ -71,7 +72,7 @@ def begin(scope: Scope, run: Run) -> Moves:
         yield from answers.give_up(scope, run)
     if run.is_over:
         return
-    if over := limits.exceeded(run, scope.limits):
+    if over := limits.exceeded(run, scope.limits) or timing.exceeded(scope, run):
         yield from ending.end(scope, run, *over, via=LoopState.CONTINUE)
     elif sharing.holds_up(scope, run, "model"):
         yield from park(run)

@@ -63,8 +63,8 @@ def _conclude(scope: Scope, run: Run) -> Moves:
     try:
         value = _result(run)
     except bindings.Unbound as error:
-        over = (Reason.TIME_LIMIT, timing.reached(scope, run)) if timing.is_used_up(scope, run) else None
-        yield from ending.end(scope, run, *over or (Reason.NODE_FAILED, str(error)), via=LoopState.CONTINUE)
+        over = timing.exceeded(scope, run) or (Reason.NODE_FAILED, str(error))
+        yield from ending.end(scope, run, *over, via=LoopState.CONTINUE)
         return
     if not scope.state.profile.output_schema:
         yield r.OutputAccepted(Output(value))
