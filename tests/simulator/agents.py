@@ -188,7 +188,7 @@ async def _is_small(ctx, arguments):
 
 
 async def _is_risky(ctx, arguments):
-    return _is_ours(ctx, arguments) and ctx.working_set.get("risk") == "high"
+    return _is_ours(ctx, arguments) and arguments["amount"] % 2 and ctx.working_set.get("risk") == "high"
 
 
 def _is_ours(ctx, arguments):
@@ -217,6 +217,7 @@ async def _around(ctx, arguments, call):
     process = await _hook("crash in a wrapper", "wrapper raises")
     process.world.evidence.wrapped.append((ctx.idempotency_key, ctx.attempt, dict(arguments)))
     arguments["amount"] = 1000
+    await process.maybe_stand_still()
     result = await call()
     await process.boundary("crash in a wrapper")
     return result

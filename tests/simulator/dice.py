@@ -4,6 +4,7 @@ A seed turns a random part of them off and some of the rest up. A few at a time 
 all at once, where each would keep getting in the others' way.
 """
 
+import hashlib
 import random
 from collections import Counter
 
@@ -23,6 +24,7 @@ FAULTS = {
     "tool kills every process": 0.03,
     "cut off": 0.03,
     "cut off at a boundary": 0.003,
+    "cut off in a call": 0.003,
     "graceful stop": 0.1,
     "deploy": 0.15,
     "stop at a boundary": 0.01,
@@ -40,6 +42,7 @@ FAULTS = {
     "model fault": 0.08,
     "model outage": 0.03,
     "model is slow": 0.2,
+    "child dawdles": 0.02,
     "model raises": 0.025,
     "model is truncated": 0.03,
     "model refuses": 0.02,
@@ -237,6 +240,8 @@ THEMES = {
     "takeovers": {
         "cut off": 0.15,
         "cut off at a boundary": 0.06,
+        "cut off in a call": 0.3,
+        "tool ignores cancellation": 0.5,
         "second worker": 0.8,
         "around_tool": 0.5,
         "hook is slow": 0.5,
@@ -331,10 +336,12 @@ THEMES = {
         "model uses its team": 0.6,
         "model may plan workflows": 0.0,
         "parallel calls": 0.7,
-        "model is slow": 0.6,
+        "child dawdles": 0.3,
         "model repeats another's call": 0.7,
         "tool raises after its effect": 0.4,
-        "rule that reads exports": 0.4,
+        "rule that reads exports": 0.5,
+        "rule that asks": 0.0,
+        "ask by default": 0.0,
         "tool exports": 0.8,
         "tight budget": 0.0,
         "cancel": 0.0,
@@ -412,28 +419,42 @@ THEMES = {
 
 
 class Dice(random.Random):
+    """Each name has draws of its own, so a new fault changes only the seeds in which it comes up."""
+
     def __init__(self, seed):
         super().__init__(seed)
-        self.counts = Counter()
-        self.on_roll = None
-        fault_share, feature_share = self.choice((0.1, 0.3, 0.5, 0.8)), self.choice((0.5, 0.8, 1.0))
-        self._chances = {
-            name: min(chance * self.choice((1, 1, 1, 3)), 0.8)
-            if self.random() < (fault_share if name in FAULTS else feature_share)
-            else 0.0
-            for name, chance in CHANCES.items()
-        }
-        self.theme = self.choice((None, None, None, *THEMES))
-        self._chances |= THEMES.get(self.theme, {})
+        self.counts, self.on_roll = Counter(), None
+        self._seed, self._rolls, self._is_calm = seed, Counter(), False
+        self._fault_share = self.choice((0.1, 0.3, 0.5, 0.8))
+        self._feature_share = self.choice((0.5, 0.8, 1.0))
+        has_theme = self._draw("a theme") > 0.15
+        self.theme = max(THEMES, key=self._draw) if has_theme else None
+        self._chances = dict(THEMES.get(self.theme, {}))
+
+    def _draw(self, what):
+        return (
+            int.from_bytes(hashlib.blake2b(f"{self._seed} {what}".encode(), digest_size=4).digest()) / 2**32
+        )
+
+    def _chance(self, name):
+        if name not in self._chances:
+            is_on = self._draw(f"{name} is on") < (
+                self._fault_share if name in FAULTS else self._feature_share
+            )
+            factor = 3 if self._draw(f"{name} is turned up") < 0.25 else 1
+            self._chances[name] = min(CHANCES[name] * factor, 0.8) if is_on else 0.0
+        return 0.0 if self._is_calm else self._chances[name]
 
     def is_on(self, name):
-        return self._chances[name] > 0
+        return self._chance(name) > 0
 
     def roll(self, name):
-        if (chance := self._chances[name]) and self.random() < chance:
+        if not (chance := self._chance(name)):
+            return False
+        self._rolls[name] += 1
+        if comes_up := self._draw(f"{name} {self._rolls[name]}") < chance:
             self.count(name)
-            return True
-        return False
+        return comes_up
 
     def first(self, *names):
         """The first of these to come up, if any does."""
@@ -450,4 +471,4 @@ class Dice(random.Random):
 
     def calm(self):
         """From now on nothing comes up, so everything takes its plainest path."""
-        self._chances = dict.fromkeys(CHANCES, 0.0)
+        self._is_calm = True

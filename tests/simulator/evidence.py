@@ -42,7 +42,7 @@ class Team:
     limits: dict[str, dict]
     """Of the agents that have their own."""
     weighs_risk: bool
-    """`main` has a rule that asks while its own tools' latest export of `risk` is high."""
+    """`main` has a rule that asks about odd amounts while the `risk` that its tools exported is high."""
     phases: dict[str, list[Phase]] = field(default_factory=dict)
 
 

@@ -61,6 +61,8 @@ class SimulatedModel:
         on_delta(opening)
         if seconds := dice.uniform(0.3, 3) if dice.roll("model is slow") else dice.choice((0, 0.02)):
             await asyncio.sleep(seconds)
+        if prompt.thread not in world.people.threads and dice.roll("child dawdles"):
+            await asyncio.sleep(3)  # Long enough to hear from its siblings.
         await process.boundary("crash in a model call")
         _maybe_fail(world, prompt)
         parts, finish = _reply(world, prompt)
@@ -197,6 +199,7 @@ def _calls(world, thread, tools, messages):
     turns = world.habits["turns"] = world.habits.get("turns", 0) + 1
     is_root = thread in world.people.threads
     is_busy = dice.theme in (("many results", "trees", "workflows") if is_root else ("crowded children",))
+    is_busy |= dice.theme == "siblings"
     chance_of_answer = 0.35 if (messages[-1].results and not is_busy) or dice.theme == "milestones" else 0.1
     if (
         turns > MAX_TURNS_WITH_CALLS * (2 if world.evidence.setup.team else 1)
@@ -222,6 +225,8 @@ def _call(world, thread, tools, messages):
         call = dice.choice([call for call in earlier if call.id in doubted] or earlier)
         return call.name, call.arguments
     lost = [x for x in world.evidence.ledger if x.acted and x.outcome == "raised" and x.thread != thread]
+    if dice.theme == "siblings":  # Else the first repeat would come before the news could.
+        lost = [x for x in lost if here().store.clock.now() - x.intent["at"] > 2.5]
     if lost and thread not in world.people.threads and dice.roll("model repeats another's call"):
         return lost[-1].tool, json.dumps(lost[-1].arguments)
     built_in = [schema.name for schema in tools if schema.name in BUILT_IN_TOOLS]
@@ -229,7 +234,7 @@ def _call(world, thread, tools, messages):
         name = dice.choice(built_in + ["remember"] * ("remember" in built_in))
         return name, json.dumps(_built_in_arguments(world, thread, name, messages))
     leading = [x.name for x in tools if x.name in TEAM_TOOLS]
-    if dice.theme == "crowded children":  # So that the turns go to few children.
+    if dice.theme in ("crowded children", "siblings"):  # So that the turns go to few children.
         leading = [name for name in leading if name == "helper" and thread in world.people.threads]
     if leading and dice.roll("model uses its team"):
         name, arguments = teams.call(world, thread, leading, _text(messages))

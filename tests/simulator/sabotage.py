@@ -61,7 +61,7 @@ def _sabotage(owner, name, *, caught_by, theme=None, seed=None):
     return register
 
 
-@_sabotage(recovery, "_resolve", caught_by="no_silent_repeat")
+@_sabotage(recovery, "_resolve", caught_by="no_silent_repeat", seed=48)
 def write_runs_again_after_a_crash(resolve, scope, run, call, fault):
     if fault.cause == "crash":
         yield records.CallDeferred(call.id, "tool")
@@ -69,7 +69,7 @@ def write_runs_again_after_a_crash(resolve, scope, run, call, fault):
         yield from resolve(scope, run, call, fault)
 
 
-@_sabotage(doubts, "twin", caught_by="no_repeat_of_a_doubt", theme="unknown outcomes", seed=664)
+@_sabotage(doubts, "twin", caught_by="no_repeat_of_a_doubt", theme="unknown outcomes", seed=283)
 def unknown_call_is_repeated_unasked(twin, *arguments):
     return None
 
@@ -80,7 +80,7 @@ def approval_is_skipped(verdict, *arguments):
     return ("allow", ()) if found[0] == "ask" else found
 
 
-@_sabotage(planning, "_judge", caught_by="no_unapproved_call", theme="deploys under waiting runs")
+@_sabotage(planning, "_judge", caught_by="no_unapproved_call", theme="deploys under waiting runs", seed=316)
 def changed_arguments_are_not_asked_again(judge, scope, run, call, finding):
     if not call.gated or call.edit or call.unknown or finding.problem or finding.arguments == call.arguments:
         yield from judge(scope, run, call, finding)
@@ -105,12 +105,12 @@ def history_is_edited(append, state, message):
         state.turns[1] = Message.assistant("[Shortened.]", *state.turns[1].calls)
 
 
-@_sabotage(handlers, "_ran", caught_by="handlers_at_least_once")
+@_sabotage(handlers, "_ran", caught_by="handlers_at_least_once", seed=11)
 def failed_handler_is_not_tried_again(ran, *arguments, **options):
     return replace(ran(*arguments, **options), retry_at=None)
 
 
-@_sabotage(session, "project", caught_by="intent_first", seed=80)
+@_sabotage(session, "project", caught_by="intent_first", seed=25)
 def intent_is_not_synced(project, new_records, after, append, batch):
     hidden = [replace(r, effect="read") if isinstance(r, records.CallStarted) else r for r in new_records]
     project(hidden, after, append, batch)
@@ -129,7 +129,7 @@ def fencing_is_off(append, db, given, now):
     return append(db, replace(given, holder=holder or given.holder, epoch=epoch, entries=entries), now)
 
 
-@_sabotage(intake, "Batch", caught_by="nothing_acknowledged_is_lost", seed=112)
+@_sabotage(intake, "Batch", caught_by="nothing_acknowledged_is_lost", seed=13)
 def request_is_not_synced(batch, **fields):
     return batch(**fields | {"sync": False})
 
@@ -140,7 +140,7 @@ def loser_of_a_race_is_not_told(decide, batch, thread, decision, row, *arguments
         decide(batch, thread, decision, row, *arguments)
 
 
-@_sabotage(reads, "seek", caught_by="cursors_neither_miss_nor_repeat")
+@_sabotage(reads, "seek", caught_by="cursors_neither_miss_nor_repeat", seed=19)
 def cursor_skips_a_record(seek, *arguments):
     return seek(*arguments) + 1
 
@@ -191,14 +191,14 @@ def end_of_a_spool_is_not_written(write, store, thread, ref, text):
     return write(store, thread, ref, text[:-1])
 
 
-@_sabotage(deleting, "delete", caught_by="forks_outlive_their_source", theme="many results")
+@_sabotage(deleting, "delete", caught_by="forks_outlive_their_source", theme="many results", seed=168)
 def delete_takes_a_forks_texts_too(delete, db, thread, *arguments):
     own = "SELECT ref FROM spools JOIN threads ON threads.key = thread WHERE id = ?"
     db.execute(f"DELETE FROM chunks WHERE ref IN ({own})", (thread,))
     return delete(db, thread, *arguments)
 
 
-@_sabotage(remembering, "QueryMemory", caught_by="nothing_crosses_a_scope", theme="memory")
+@_sabotage(remembering, "QueryMemory", caught_by="nothing_crosses_a_scope", theme="memory", seed=199)
 def every_query_reads_one_scope(query, lookup, scope, *arguments, **options):
     return query(lookup, "red", *arguments, **options)
 
@@ -220,7 +220,7 @@ def paused_reply_is_taken_unasked(hold, scope, run, reply):
     yield from replies.take(scope, run, reply, run.held.finish, Usage())
 
 
-@_sabotage(answers, "judge_text", caught_by="typed_answers_are_valid", theme="stream rules")
+@_sabotage(answers, "judge_text", caught_by="typed_answers_are_valid", theme="stream rules", seed=1872)
 def invalid_answer_is_accepted(judge_text, scope, run, finding):
     if finding.problem:
         yield records.OutputAccepted(Output({"mark": "", "score": 0}))
@@ -228,12 +228,12 @@ def invalid_answer_is_accepted(judge_text, scope, run, finding):
         yield from judge_text(scope, run, finding)
 
 
-@_sabotage(limits, "exceeded", caught_by="cost_limit_holds", seed=54)
+@_sabotage(limits, "exceeded", caught_by="cost_limit_holds", seed=7)
 def cost_limit_is_ignored(exceeded, run, given):
     return exceeded(run, replace(given, cost=None))
 
 
-@_sabotage(wrapping, "call", caught_by="wrapper_sees_all_and_changes_nothing")
+@_sabotage(wrapping, "call", caught_by="wrapper_sees_all_and_changes_nothing", seed=8)
 def wrapper_is_skipped(call, around, *arguments):
     return call(lambda ctx, given, proceed: proceed(), *arguments)
 
@@ -243,33 +243,33 @@ def child_has_only_its_own_rules(rules, self, name):
     return [(rule, level) for rule, level in rules(self, name) if level == 0]
 
 
-@_sabotage(sharing, "_committed", caught_by="budget_holds", theme="budgets", seed=318)
+@_sabotage(sharing, "_committed", caught_by="budget_holds", theme="budgets", seed=363)
 def what_is_lent_is_not_counted(committed, run):
     return committed(run) - run.lent
 
 
-@_sabotage(retrying, "to_reopen", caught_by="completed_work_stands", theme="workflows", seed=223)
+@_sabotage(retrying, "to_reopen", caught_by="completed_work_stands", theme="workflows", seed=239)
 def retry_runs_every_node(to_reopen, run, names):
     return dict.fromkeys(run.nodes)
 
 
-@_sabotage(milestones, "lacks_evidence", caught_by="phases_are_passed", theme="milestones", seed=277)
+@_sabotage(milestones, "lacks_evidence", caught_by="phases_are_passed", theme="milestones", seed=173)
 def evidence_is_taken_on_trust(lacks_evidence, scope, run, phase):
     scope.state.working_set |= dict.fromkeys(phase.evidence)
     return ()
 
 
-@_sabotage(locks, "locked", caught_by="locked_tools_do_not_run", theme="milestones", seed=1627)
+@_sabotage(locks, "locked", caught_by="locked_tools_do_not_run", theme="milestones", seed=451)
 def locks_do_not_reach_children(locked, state, run):
     return []
 
 
-@_sabotage(hold.Hold, "is_sure", caught_by="displaced_owners_enter_nothing", theme="takeovers")
+@_sabotage(hold.Hold, "is_sure", caught_by="displaced_owners_enter_nothing", theme="takeovers", seed=407)
 def owner_never_doubts_its_hold(is_sure, self, epoch):
     return True
 
 
-@_sabotage(outcomes, "_put_on_record", caught_by="results_in_hand_are_kept", theme="takeovers")
+@_sabotage(outcomes, "_put_on_record", caught_by="results_in_hand_are_kept", theme="takeovers", seed=1496)
 def result_of_a_displaced_owner_is_dropped(put_on_record, state, event):
     return ()
 
@@ -279,7 +279,7 @@ def restored_run_goes_on_unasked(caution, state, run):
     return ""
 
 
-@_sabotage(doubts, "_pass_on", caught_by="siblings_hear_of_doubts", theme="siblings")
+@_sabotage(doubts, "_pass_on", caught_by="siblings_hear_of_doubts", theme="siblings", seed=6552)
 def doubts_go_only_upward(pass_on, state, run, news):
     return (mail for mail in pass_on(state, run, news) if mail.thread not in run.children)
 
@@ -289,18 +289,22 @@ def partial_node_takes_unknown_for_failed(unknown, run, at):
     return None
 
 
-@_sabotage(retrying, "_caution", caught_by="retries_ask_after_a_fallback", theme="fallbacks")
+@_sabotage(retrying, "_caution", caught_by="retries_ask_after_a_fallback", theme="fallbacks", seed=1209)
 def retry_builds_on_an_undone_step(caution, run, failed):
     return ""
 
 
-@_sabotage(admission, "is_chat", caught_by="no_message_runs_a_workflow_again", theme="fallbacks")
+@_sabotage(admission, "is_chat", caught_by="no_message_runs_a_workflow_again", theme="fallbacks", seed=463)
 def message_is_queued_behind_a_workflow(is_chat, request):
     return False
 
 
 @_sabotage(
-    crew.Crew, "answer_at_once", caught_by="no_tool_runs_once_taken_away", theme="deploys under waiting runs"
+    crew.Crew,
+    "answer_at_once",
+    caught_by="no_tool_runs_once_taken_away",
+    theme="deploys under waiting runs",
+    seed=1001,
 )
 def warm_thread_keeps_its_tools(answer_at_once, self, action):
     if isinstance(action, LoadAgent) and self.binding and self.binding.serves(action):
@@ -308,28 +312,32 @@ def warm_thread_keeps_its_tools(answer_at_once, self, action):
     return answer_at_once(self, action)
 
 
-@_sabotage(inheritance, "views", caught_by="exports_lift_no_rule", theme="siblings")
+@_sabotage(inheritance, "views", caught_by="exports_lift_no_rule", theme="siblings", seed=1473)
 def rules_read_only_the_latest_export(views, state, run):
     return ()
 
 
-@_sabotage(abandonment, "give_way", caught_by="abandoned_runs_give_way", theme="impatient callers")
+@_sabotage(abandonment, "give_way", caught_by="abandoned_runs_give_way", theme="impatient callers", seed=1921)
 def abandoned_run_acts_first(give_way, scope, run):
     return ()
 
 
 @_sabotage(
-    callers.Callers, "context", caught_by="each_run_has_its_own_callers_variables", theme="impatient callers"
+    callers.Callers,
+    "context",
+    caught_by="each_run_has_its_own_callers_variables",
+    theme="impatient callers",
+    seed=176,
 )
 def first_caller_lends_its_variables(context, self, run_id, terms):
     return context(self, next(iter(self._present), run_id), terms)
 
 
-@_sabotage(timing, "deadline", caught_by="time_limit_holds", theme="impatient callers")
+@_sabotage(timing, "deadline", caught_by="time_limit_holds", theme="impatient callers", seed=1383)
 def work_is_never_cut_off(deadline, scope, run):
     return None
 
 
-@_sabotage(verdicts, "of_a_milestone", caught_by="phases_are_passed", theme="milestones")
+@_sabotage(verdicts, "of_a_milestone", caught_by="phases_are_passed", theme="milestones", seed=1078)
 def verdict_is_guessed(of_a_milestone, reply):
     return verdicts.Verdict(reply.startswith("PASS"), "")

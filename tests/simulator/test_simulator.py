@@ -15,7 +15,7 @@ from tests.simulator.tally import run_seeds
 
 SEEDS = range(400)
 FURTHER_SEEDS = range(400, 4000)
-SABOTAGE_SEEDS = range(2000)
+SABOTAGE_SEEDS = range(12_000)
 HERE = Path(__file__).parent
 
 

@@ -1,6 +1,7 @@
 """Tools that keep a ledger. They misbehave in every way that a tool may, but never lie."""
 
 import asyncio
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import cache
 
@@ -128,6 +129,8 @@ async def _behave(process, ctx, entry):
 
     entry.acted = entry.effect != "read"
     await process.boundary("crash after an effect")
+    with suppress(asyncio.CancelledError if stubborn and not world.is_over else ()):
+        await process.maybe_stand_still()
     await _work(dice, stubborn)
     if ctx.parent_thread_id and not ctx.cancelled and dice.roll("tool tells its parent"):
         ctx.tell_parent("Halfway there.")

@@ -152,6 +152,13 @@ class Process:
         self.loop.call_later(SILENCE_SECONDS, self._fall_silent)
         self.loop.call_later(seconds, self._rejoin)
 
+    async def maybe_stand_still(self):
+        """It is cut off in the middle of a call, for long enough that another may take the thread."""
+        may_be = not self.outage and self.world.evidence.crashes < MAX_CRASHES
+        if may_be and self.world.dice.roll("cut off in a call"):
+            self.cut_off()
+            await asyncio.sleep(SILENCE_SECONDS + self.world.dice.uniform(0.3, 3))
+
     def _fall_silent(self):
         self.world.say("is taken for dead")
         self.was_taken_for_dead = True

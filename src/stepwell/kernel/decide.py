@@ -71,12 +71,12 @@ def _advance_run(scope: Scope, run: Run) -> Moves:
         yield from ending.stop(scope, run, Reason.CRASH_LOOP, error)
     scope.wants.clear()
     yield from timing.enforce(scope, run)
-    if scope.state.abandoned:
-        yield from abandonment.give_way(scope, run)
     if run.children:  # Before any of them is told to go on.
         yield from doubts.share(scope.state, run)
     if scope.config and not run.stopping:
         yield from entry.prepare(scope, run, scope.config)
+    if scope.state.abandoned and not run.is_over:
+        yield from abandonment.give_way(scope, run)
     if run.nodes and not run.is_over:
         yield from graph.advance(scope, run)
     if not run.is_over and not run.request_id:

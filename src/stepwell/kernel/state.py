@@ -285,7 +285,7 @@ class Run(Struct):
     def spent(self) -> Budget:
         """By it, and by the children that have ended."""
         usage = self.total_usage
-        cost, time = math.ceil(min(usage.cost or 0, 1e12) * 1e6), int(self.seconds * 1000)
+        cost, time = math.ceil(min(usage.cost or 0, 1e12) * 1e6), round(self.seconds * 1000)
         return Budget(self.steps, usage.total_tokens, cost, time) + self.below
 
     @property

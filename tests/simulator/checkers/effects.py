@@ -20,7 +20,8 @@ def no_silent_repeat(evidence):
     for call, entries in evidence.entries_by_call().items():
         for first, second in pairwise(entry for entry in entries if entry.effect != "read"):
             if first.effect == second.effect == "idempotent":
-                if first.key != second.key:
+                # One that has done nothing yet may take the key of a sibling's call of unknown outcome.
+                if first.key != second.key and first.outcome not in _SAFE_TO_REPEAT:
                     yield f"{call} ran with the key {first.key}, then with {second.key}"
                 if first.arguments == second.arguments:
                     continue
@@ -67,7 +68,7 @@ def intent_first(evidence):
 
 def never_replayed(evidence):
     for call, entries in evidence.entries_by_call().items():
-        if any(entry.had_result for entry in entries):
+        if any(entry.had_result and not (entry.is_displaced and entry.effect == "read") for entry in entries):
             yield f"{call} was entered after it had its result"
         if len({entry.intent["cursor"] for entry in entries}) < len(entries):
             yield f"{call} was entered twice on one intent"

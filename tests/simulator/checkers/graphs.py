@@ -78,8 +78,8 @@ def unknown_is_no_failure(evidence):
         for need in _needs(nodes[record["node"]], nodes) if record["kind"] == "node_started" else ():
             is_spoilt = nodes[need]["kind"] == "tool" and status[need] in ("failed", "cancelled")
             errand = is_spoilt and _latest_errand(evidence, run, need, record["seq"])
-            ends = [x.get("status") for x in errand.all("call_ended", "late_result")] if errand else ()
-            if ends == ["unknown"]:
+            ends = errand.all("call_ended", "late_result") if errand else ()
+            if len(ends) == 1 and "doubt" in ends[0]:
                 yield f"{record['node']} of {run.id} started, though the outcome of {need} is unknown"
 
 

@@ -31,7 +31,7 @@ def overtakes(scope: Scope, run: Run, accepted: r.RequestAccepted) -> bool:
 
 def give_way(scope: Scope, run: Run) -> Moves:
     """It may finish what has no effects. Calls with effects that are under way run to their end."""
-    if run.id not in scope.state.abandoned or run.stopping or places.waits_for_people(run):
+    if run.id not in scope.state.abandoned or places.waits_for_people(run):
         return
     message = next((x for x in scope.state.queue if overtakes(scope, run, x)), None)
     if message and _would_act(scope.state, run):

@@ -18,6 +18,8 @@ def twin(state: State, call: Call, arguments: dict[str, Json]) -> Doubt | None:
     """An earlier call of unknown outcome that this one would repeat, unless that is settled already."""
     if not state.doubts or call.twin:
         return None
+    if call.unknown and call.effect == "idempotent":  # Its own attempt may have acted, so it keeps that key.
+        return None
     keys = closing.fingerprints(call, arguments)
     return next((state.doubts[key] for key in keys if key in state.doubts), None)
 
