@@ -122,14 +122,15 @@ async def _load(store: Store, tree: list[Dump], *, of_a_store: bool, is_backup: 
         await store.load(*absent)
     except Conflict as error:
         raise UsageError(f"Cannot import: {error} in this store. Delete it first, or use another.") from None
-    return [run.id for run in top.runs if must_ask and run.status in ("queued", "running")]
+    return [run.id for run in top.runs if must_ask and run.status in ("queued", "running", "waiting")]
 
 
 def _may_have_gone_on(dump: Dump, now: float) -> bool:
-    """By itself. One that waits for a person, a signal or a time to come needed someone's word."""
+    """Of the unfinished, only one that waits for nothing but a time to come cannot have."""
     stands = dump.standing
     is_due = stands.status == "waiting" and stands.wake_at is not None and stands.wake_at <= now
-    return bool(dump.mail) or stands.status == "running" or is_due
+    awaits_a_word = bool(stands.events) or any(row.closed is None for row in dump.pending)
+    return bool(dump.mail) or stands.status == "running" or is_due or awaits_a_word
 
 
 async def _is_here(store: Store, dump: Dump, may_have_gone_on: bool) -> bool:
