@@ -54,7 +54,7 @@ class Evidence:
                 if line["type"] == "thread":
                     journal = journals[line["info"]["id"]] = []
                 elif line["type"] == "record":
-                    journal.append({**line["body"], "epoch": line["epoch"]})
+                    journal.append({**json.loads(line["body"]), "epoch": line["epoch"]})
                 elif line["type"] == "run":
                     runs[line["row"]["id"]] = line["row"]
             histories = {thread: (await runtime.snapshot(thread)).messages for thread in journals}

@@ -61,7 +61,8 @@ async def submitter(member: Member) -> None:
     """Starts with the first job that was not acknowledged, so that one may be sent twice."""
     ledger, seed = member.ledger, member.folder.joinpath("seed").read_text()
     first = len(ledger.find("submitted", by=member.number))
-    async with Runtime(store=member.path) as runtime:
+    async with Runtime(store=(store := store_at(member.path))) as runtime:
+        await store.prepare()  # It may list before any worker has made the store.
         for count in itertools.count(first):
             while len(await runtime.threads(status="running")) >= BUSY_THREADS and not member.calm[0]:
                 await asyncio.sleep(IDLE_SECONDS)
@@ -78,7 +79,8 @@ async def submitter(member: Member) -> None:
 
 async def decider(member: Member) -> None:
     """A person who reads the ledger. Deciders race, and may disagree on an approval."""
-    async with Runtime(store=member.path) as runtime:
+    async with Runtime(store=(store := store_at(member.path))) as runtime:
+        await store.prepare()
         while True:
             for item in await runtime.pending():
                 await _decide(member, runtime, item)

@@ -33,7 +33,7 @@ class Proxy:
     def __init__(self, server_port: int, traps: list[Trap]):
         self.server_port, self.traps = server_port, traps
         self.holder = None
-        """The id that the process was given when it joined."""
+        """The id under which the process sends its heartbeats."""
         self.is_down = self.drops_notifications = False
         self.dropped = 0
         self.links = set()
@@ -63,7 +63,7 @@ class _Link:
     def __init__(self, proxy, client):
         self._proxy, self._client, self._server = proxy, client, socket.socket()
         self._statement = self._transaction = b""
-        self._fatal_answer = None
+        self._fatal_answer = self._beating = None
 
     def cut(self):
         for end in (self._client, self._server):
@@ -95,6 +95,8 @@ class _Link:
             elif kind == b"B":
                 self._statement = prepared[body.split(b"\0", 2)[1]]
                 self._transaction += self._statement + body
+                if b"INSERT INTO procrastinate_workers" in self._statement:
+                    self._beating = re.search(rb"\{(\d+)\}", body)[1].decode()
                 if STEP in self._statement:
                     self._transaction += b"".join(map(b64decode, RECORD.findall(body)))
             elif kind == b"Q":
@@ -140,9 +142,8 @@ class _Link:
                     continue
                 if kind == b"D":
                     self._transaction += body
-                    if b"register_worker" in self._statement:
-                        self._proxy.holder = body[6:].decode()
                 elif (kind, body) == (b"Z", b"I"):
+                    self._proxy.holder = self._proxy.holder or self._beating
                     self._transaction = self._statement = b""
                 if self._fatal_answer:
                     if kind == b"Z":

@@ -28,7 +28,7 @@ async def test_every_route_but_health_and_the_consoles_files_needs_a_token(clien
     for method, path in [*await routes(client), *others, ("GET", "/console%2F../v1/threads")]:
         for wrong in ("", "Bearer wrong", f"Basic {TOKEN}", "Bearer é".encode()):
             response = await client.request(method, path, headers={"Authorization": wrong})
-            assert response.status_code == (404 if "console" in path else 401), (method, path)
+            assert response.status_code == 401, (method, path)
     del client.headers["Authorization"]
     assert [(await client.get(path)).status_code for path in ("/healthz", "/")] == [200, 200]
     assert "default-src 'none'" in (await client.get("/")).headers["content-security-policy"]

@@ -155,4 +155,4 @@ async def test_half_an_emoji_is_spelled_out_in_an_input(client):
     ],
 )
 def test_messages_stay_where_an_input_would_lose_something(request_):
-    assert with_text_as_input(request_, is_workflow=True, schema={}) == request_
+    assert with_text_as_input(request_, is_workflow=True, schema={}, is_wrapped=False) == request_

@@ -92,19 +92,19 @@ async def test_a_damaged_file_gives_no_error_but_ours(path):
         shutil.copy(STORE, path)
         for _ in range(3):
             overwrite(path, dice.randrange(PAGE, size, PAGE) + dice.choice([0, 8, 4000]), dice.randbytes(16))
-        async with Runtime(store=path) as runtime:
-            for verb in (
-                runtime.verify(),
-                runtime.pending(),
-                runtime.runs(),
-                collect(runtime.export()),
-                runtime.memory("ann").recall("tea"),
-                runtime.submit("Hello.", agent="shop", owner="bob"),
-                runtime.delete("long"),
-            ):
-                with suppress(StepwellError):
-                    try:
-                        await verb
-                    except StoreError as error:
-                        refusals.add(str(error))
+        for verb in (
+            lambda runtime: runtime.verify(),
+            lambda runtime: runtime.pending(),
+            lambda runtime: runtime.runs(),
+            lambda runtime: collect(runtime.export()),
+            lambda runtime: runtime.memory("ann").recall("tea"),
+            lambda runtime: runtime.submit("Hello.", agent="shop", owner="bob"),
+            lambda runtime: runtime.delete("long"),
+        ):
+            with suppress(StepwellError):
+                try:
+                    async with Runtime(store=path) as runtime:
+                        await verb(runtime)
+                except StoreError as error:
+                    refusals.add(str(error))
     assert refusals and all("damaged" in refusal for refusal in refusals)

@@ -37,5 +37,5 @@ def test_every_flag_is_in_the_manual():
 
 def test_a_change_to_the_state_comes_with_a_new_version():
     """A snapshot is trusted by the release that wrote it. Never change the entry of one that is released."""
-    shapes = {"0.1.0": "76e972f5a909458c256d89bd", "0.2.0": "53f791d6e6941b39185dde11"}
+    shapes = {"0.1.0": "76e972f5a909458c256d89bd", "0.2.0": "f72fcb35e042fc24fe41672c"}
     assert digest(list(listing.shapes(State))) == shapes[__version__]

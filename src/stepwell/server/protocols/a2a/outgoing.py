@@ -10,6 +10,7 @@ from stepwell.agent.spec import AgentSpec
 from stepwell.kernel import notices
 from stepwell.kernel import records as r
 from stepwell.kernel.codec import plain
+from stepwell.kernel.inputs import Amended
 from stepwell.kernel.messages import Image, Message, Text
 from stepwell.kernel.pending import Pending
 from stepwell.kernel.request import RunRequest
@@ -177,7 +178,9 @@ async def _history(
     def add_sent(message: wire.Message) -> None:
         history.setdefault(message.message_id, _in_task(shown, message))
 
-    async for record in records(caller, run.thread, run.accepted_seq, run.ended_seq or view.head):
+    # If a decision ends the run at once, the message that brought it is on record just after that end.
+    last = min(run.ended_seq + 1, max(view.head, run.ended_seq)) if run.ended_seq else view.head
+    async for record in records(caller, run.thread, run.accepted_seq, last):
         for event in answers.let_out(record):
             match event:
                 case r.RunStarted():
@@ -188,7 +191,10 @@ async def _history(
                     elif parts := _parts(request, sight):
                         name = request.dispatch_id if request.adapter == "a2a" else None
                         add(name or run.id, wire.ROLE_USER, *parts)
-                case r.RunAmended() if event.run_id == run.id and (sent := envelope.read(event.request)):
+                case (
+                    r.RunAmended(run_id=run.id, request=request)
+                    | r.Refused(item=Amended(run_id=run.id, request=request))
+                ) if sent := envelope.read(request):
                     for item_id in sent.decided:
                         history.pop(f"{item_id}.decision", None)
                         # A child's item has no record in this thread.
