@@ -6,6 +6,7 @@ import pytest
 from stepwell.cli.live import Live
 from stepwell.cli.terminal import Terminal
 from stepwell.events import CallEnded, ChildEvent, TextDelta
+from stepwell.runtime.accepted_text import AnswerFilter
 from tests.cli.helpers import (
     HOSTILE,
     REFUND,
@@ -173,7 +174,7 @@ def test_what_children_say_stays_text():
 
 
 def test_a_child_in_the_background_does_not_break_up_its_parents_text(capsys):
-    live = Live(Terminal(wants_json=False))
+    live = Live(Terminal(wants_json=False), AnswerFilter({}, None))
     live.show(TextDelta("One ", 1, 0))
     live.show(ChildEvent("c", "clerk", TextDelta("mine", 1, 0)))
     live.show(ChildEvent("c", "clerk", CallEnded("c1", "look", "seen")))

@@ -151,7 +151,7 @@ async def test_a_handler_is_delivered_again_after_a_kill(stage, resume):
 
 async def test_on_a_full_disk_no_effect_starts_and_the_run_goes_on_when_there_is_space(stage):
     owner = stage.start("run", "fill_disk pay")
-    assert "Check the disk" in (await stage.line("store error"))["text"]
+    assert "Free some space" in (await stage.line("store error"))["text"]
     owner.stdin.close()
 
     assert await stage.status(owner) == 0

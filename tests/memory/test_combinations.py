@@ -1,5 +1,7 @@
 """Where compaction and spooling meet the other features."""
 
+import json
+
 import pytest
 
 from stepwell import Agent, Limits, LongTermMemory, Message, ModelSettings, Runtime, StreamRule
@@ -100,5 +102,5 @@ async def test_a_thread_with_spools_compactions_and_memories_replays_with_no_dif
     async with Runtime(agent, store=":memory:") as runtime:
         assert (await runtime.run("Go.")).output == "Done."
         lines = [line async for line in runtime.export()]
-    assert any('"compacted"' in line for line in lines)
+    assert any('"kind":"compacted"' in json.loads(line).get("body", "") for line in lines)
     replay(agent, lines).assert_same()

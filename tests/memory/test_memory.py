@@ -248,8 +248,8 @@ async def test_deleting_a_thread_removes_its_copies_and_clearing_the_scope_the_r
         return sql(path, "SELECT count(DISTINCT doc) FROM indexed")[0][0]
 
     path = os.environ["STEPWELL_STORE"]
-    sql(path, "CREATE VIRTUAL TABLE indexed USING fts5vocab(search, instance)")
     await run(TEA, thread="t")
+    sql(path, "CREATE VIRTUAL TABLE indexed USING fts5vocab(search, instance)")
     say = chat(context_window=2000)
     await say(SECRET)
     await fill_the_window(say)

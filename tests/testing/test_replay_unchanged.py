@@ -207,7 +207,7 @@ async def test_random_threads_replay_with_no_difference():
         agent, lines = await random_threads(seed)
         report = replay(agent, lines)
         assert not report.differences, f"Seed {seed}. {report}"
-        for body in (json.loads(line).get("body", {}) for line in lines):
+        for body in (json.loads(json.loads(line).get("body", "{}")) for line in lines):
             seen.update(str(body.get(name)) for name in ("kind", "how", "status", "reason"))
             seen.update([body.get("item", {}).get("kind"), body.get("fault", {}).get("cause")])
 

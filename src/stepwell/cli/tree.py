@@ -68,9 +68,9 @@ async def read(store: Store, view: ThreadView, *, full: bool = False) -> Tree:
             elif isinstance(record, r.RunStarted) and run and run.must_reopen and not run.terms.lineage:
                 used.pop()  # It continues the last run, and starts with what that had used.
             elif isinstance(record, r.RunEnded) and state.last and state.last.id == record.run_id:
-                used.append((state.last.spent.steps, state.last.usage))
+                used.append((state.last.spent.steps, state.last.total_usage))
     if state.run:
-        used += [(state.run.spent.steps, state.run.usage), *await _unreported(store, state)]
+        used += [(state.run.spent.steps, state.run.total_usage), *await _unreported(store, state)]
     latest = state.run or state.last
     return Tree(
         (latest and latest.terms.errand) or view.info.agent or "",

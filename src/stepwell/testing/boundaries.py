@@ -187,7 +187,7 @@ def _fact(record: r.Record) -> Fact | None:
             return Fact(f"node {node}", f"the end of the node {node} ({record.status})")
         case r.ChildrenPreempted():
             return Fact("preemption", f"that children are to stop, {record.reason!r:.80}")
-        case r.BudgetAsked():
+        case r.BudgetAsked(plea=plea) if plea.wants:
             return Fact("plea", "a plea for more budget")
         case r.BudgetReceived():
             return Fact("grant", "a grant of more budget")
