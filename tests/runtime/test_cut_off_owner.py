@@ -15,7 +15,8 @@ from stepwell.stores.sqlite.database import MemoryDatabase
 from stepwell.stores.sqlite.presence import Presence
 from stepwell.stores.sqlite.store import SqliteStore
 from stepwell.testing import FunctionModel, ScriptedModel, call
-from tests.support.runs import Gate, records, until
+from tests.support import agents
+from tests.support.runs import Gate, MovableClock, records, until
 
 
 class Link(SqliteStore):
@@ -194,3 +195,23 @@ async def test_a_second_payment_by_a_displaced_owner_is_on_record_and_the_model_
     (heard,), conversation = await Payer("past the check").displace()
     assert heard.is_repeat
     assert "may have taken effect twice. Its result: receipt-1" in conversation
+
+
+async def test_a_sync_tool_that_wakes_before_its_runtime_does_is_told_that_it_was_displaced(monkeypatch):
+    monkeypatch.setattr("stepwell.runtime.host.POLL_SECONDS", 3600)
+    (a, b), frozen, told = links(), agents.Gate(), []
+    a.clock = MovableClock()
+
+    def pay(ctx: Context):
+        frozen.block()
+        told.append(ctx.cancelled)
+
+    async with Runtime(Agent(ScriptedModel([call("pay"), "Paid."]), tools=[pay]), store=a) as first:
+        running = asyncio.create_task(first.run("Pay.", thread="t"))
+        await until(frozen.reached.is_set)
+        running.cancel()
+        a.presence.leave(a.holder)
+        assert await b.claim("t", await b.join())
+        a.clock.ahead_seconds = 30
+        frozen.open()
+        assert await until(lambda: told) == [True]

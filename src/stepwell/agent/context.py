@@ -52,6 +52,16 @@ class _ForRules(_Partial):
     keys = values = items = __iter__
 
 
+class _Cancelled:
+    """A process that froze may have lost its thread, and its tools wake before it has found that out."""
+
+    def __get__(self, ctx: "Context[Any] | None", owner: type) -> bool:
+        return ctx is not None and (ctx.__dict__["cancelled"] or ctx._is_displaced())
+
+    def __set__(self, ctx: "Context[Any]", value: bool) -> None:
+        ctx.__dict__["cancelled"] = value
+
+
 @dataclass(kw_only=True)
 class Context(Generic[Deps]):
     """Every field has a default, so a test can call a tool with `Context(deps=...)`."""
@@ -73,7 +83,7 @@ class Context(Generic[Deps]):
     """The `by` of this call's latest approval."""
     reconciling: bool = False
     """True in `reconcile`, and in an `around_tool` around it."""
-    cancelled: bool = False
+    cancelled: _Cancelled = _Cancelled()
     """Becomes true when the call should stop. A long sync tool checks it: nothing else can stop one."""
 
     _terms: RunRequest = field(default=RunRequest(), repr=False)
@@ -81,6 +91,7 @@ class Context(Generic[Deps]):
     _withheld: tuple[str, ...] | None = field(default=None, repr=False)
     _is_for_a_rule: bool = field(default=False, repr=False)
     _shelf: object = field(default=None, repr=False)
+    _is_displaced: Callable[[], bool] = field(default=bool, repr=False)
     _on_progress: Callable[[str], None] = field(default=_unheard, repr=False)
     _on_tell_parent: Callable[[str], None] = field(default=_unheard, repr=False)
 

@@ -234,6 +234,7 @@ class Crew:
             approved_by=call.approved_by,
             reconciling=call.reconcile,
             memo=None if call.memo is None else deepcopy(call.memo),
+            _is_displaced=self._hold.is_lost,
             _on_progress=on_progress,
             _on_tell_parent=on_tell_parent,
         )

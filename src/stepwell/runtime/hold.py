@@ -9,6 +9,8 @@ from stepwell.stores.protocol import Store
 FRESH_SECONDS = 0.3
 """Less than any store waits before it gives a silent holder's threads to another."""
 _ANSWER_SECONDS = 30
+_STALE_SECONDS = 1.0
+_CHECK_SECONDS = 2.0
 
 
 class Hold:
@@ -18,6 +20,8 @@ class Hold:
         self.nonce, self.epoch = "", 0
         self.confirmed_at = 0.0
         """When the latest commit or reading began that found the thread to be ours."""
+        self._checked = 0.0, False
+        """The `confirmed_at` at which a tool last had the store asked, and whether the thread was lost."""
 
     def is_sure(self, action_epoch: int) -> bool:
         return action_epoch == self.epoch and 0 <= self._store.clock.now() - self.confirmed_at < FRESH_SECONDS
@@ -36,3 +40,15 @@ class Hold:
                 asking = asyncio.run_coroutine_threadsafe(self.stands_for(action_epoch), self._loop)
                 return asking.result(_ANSWER_SECONDS)
         return False
+
+    def is_lost(self) -> bool:
+        """On a tool's thread, and after a long silence, ask the store once. No answer is a no."""
+        confirmed_at = self.confirmed_at
+        is_stale = self._store.clock.now() - confirmed_at > _STALE_SECONDS
+        if is_stale and self._checked[0] != confirmed_at and asyncio._get_running_loop() is None:
+            self._checked = confirmed_at, False
+            with suppress(Exception):
+                if self._loop.is_running():
+                    asking = asyncio.run_coroutine_threadsafe(self._store.held(self._holder), self._loop)
+                    self._checked = confirmed_at, self._thread not in asking.result(_CHECK_SECONDS)
+        return self._checked == (confirmed_at, True)
