@@ -14,6 +14,10 @@ SECRET = "hunter2x"
     [
         "Server error '500' for url 'https://shop:%s@orders.example/A77'",
         "redis://:%s@cache:6379/0",
+        "postgres://ann:12/%s@db/shop",
+        "postgres://ann:a@b/%s@db/shop",
+        "https://shop.example/a?consumer_key=%s&serviceKey=%s&auth[token]=%s",
+        "Command '['curl', '-u', 'ann:%s', 'https://shop.example']' returned non-zero exit status 22.",
         "postgresql+psycopg://ann@corp:%s@db/shop",
         "https://%s@git.example/shop.git",
         "https://%s:@api.example/v1",

@@ -16,16 +16,16 @@ _LONGEST_USER_NAME = 15
 # A password that should have been percent-encoded often is not, so it may hold `@`, `/` or `#`.
 _USERINFO = re.compile(
     r"""(?P<opening>(?P<web>https?|wss?)?:\\?/\\?/)(?P<user>[^\s/:?#\["]*)
-    (?::(?P<password>[^\s/"]*|(?!\d+[/?#])(?:(?!://)[^\s@"])*))?@""",
+    (?::(?P<password>(?(web)(?!)|(?:(?!://)[^\s"?=])*)|[^\s/"]*|(?!\d+[/?#])(?:(?!://)[^\s@"])*))?@""",
     re.I | re.X,
 )
 
 _NAME = r"""(?:pass(?:word|wd|phrase)|pwd|secret|signature|credentials?
     |(?<!page)(?<!page[_-])(?<!next)(?<!next[_-])(?<!continuation)(?<!continuation[_-])token
     |(?:api|app|access|account|auth|client|license|master|private|secret|server|subscription)[_-]?key)"""
-_NAME_IN_QUERY = (
-    rf"(?:[\w.-]{{0,40}}{_NAME}|key|sig|auth|authorization|code|pass|pw|jwt|hmac|appid|sessionid)"
-)
+_ANY_KEY = r"(?!(?:sort|primary|partition|foreign|cache|object|idempotency)[_-]?key)[\w.-]{0,40}key"
+_NAME_IN_QUERY = rf"""(?:[\w.\[\]-]{{0,40}}{_NAME}\]?|{_ANY_KEY}
+    |sig|auth|authorization|code|pass|pw|jwt|hmac|appid|sessionid)"""
 _HEADER = r"(?:authorization|api-key|x-[\w-]{0,40}(?:key|token|secret)|private-token|subscription-key)"
 _SCHEME = r"(?:(?:bearer|basic|token|bot|key|apikey|negotiate)[ ]+)?"
 _QUOTED = r"""b?(?P<quote>\\?["'])(?P<secret>(?:(?!(?P=quote))(?:\\.|[^\\\n]))++)"""
@@ -50,6 +50,8 @@ _PATTERNS = [
         rf"""{_HEADER}[:=][ ]?{_SCHEME}(?P<secret>[^\s"',\\]+)""",
         r"""cookie:[ ]?(?P<secret>[\w.-]+=[^\n"'\\]+)""",
         r"\b(?:bearer|basic)[ ](?=[a-z*._~+/-]{0,99}[\d=]|[\w*.~+/-]{24})(?P<secret>[\w*.~+/=-]{6,})",
+        # Among a command's arguments.
+        r"""(?<![\w-])(?:-u|--user)(?:["'],[ ]["']|[ =]["']?)[\w.@-]*:(?P<secret>[^\s"']+)""",
         # In an address with no scheme.
         r"""(?<![^\s"'(=])[\w.-]+:(?P<secret>[^\s:@/"]+)@(?:tcp\(|(?!sha\d)[\w.-]+(?::\d|/))""",
         r"jdbc:oracle:\w+:\w+/(?P<secret>[^\s@]+)",
@@ -65,7 +67,7 @@ _PATTERNS = [
 ]
 _WORTH_A_LOOK = re.compile(
     r"[@=]|%3|pass|pwd|secret|signature|credential|token|key|auth|cookie|bearer|basic|jdbc|port|header"
-    r"|/services/|/webhooks/|/bot|eyj|sk-"
+    r"|-u|/services/|/webhooks/|/bot|eyj|sk-"
 )
 """Each pattern needs one of these in a line. Looking for them first is many times quicker."""
 

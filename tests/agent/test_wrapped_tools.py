@@ -291,3 +291,13 @@ async def test_a_node_keeps_the_gate_and_a_reduce_refuses_the_effect(wrap):
     assert ((await flow.run("Go.", store=":memory:")).status, paid) == ("waiting", [])
     with pytest.raises(UsageError, match="which has effects"):
         Workflow("other").reduce(wrap(refund), {"order": "A77"})
+
+
+@pytest.mark.parametrize(("euros", "is_paid"), [(5, True), (500, False)])
+async def test_a_wrapper_that_converts_an_argument_does_not_carry_it_past_the_gate(euros, is_paid):
+    @tool(requires_approval=lambda amount: amount > 1000)
+    def pay(amount: int):
+        paid.append(amount)
+
+    await run(functools.wraps(pay)(lambda amount: pay(amount * 100)), amount=euros)
+    assert paid == [euros * 100] * is_paid

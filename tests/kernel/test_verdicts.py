@@ -31,6 +31,11 @@ from stepwell.kernel import verdicts
         ("PASS\nOn second thoughts the test is missing.\nFAIL", None),
         ('{"passed": true, "verdict": "FAIL"}', None),
         ("<think>PASS", None),
+        ("Criterion 1 result: PASS\nCriterion 2: FAIL\nOverall: FAIL", False),
+        ("Passed: 2 of 5 tests", None),
+        ("**Pass:** the code compiles.\n**Fail:** two tests fail.", None),
+        ("The tests still fail.\nExpected result: PASS", None),
+        ("Pass-through is broken.", None),
     ],
 )
 def test_a_milestones_verdict(reply, passed):
@@ -57,6 +62,11 @@ def test_the_reason_is_what_follows_the_verdict():
         ("0 or 1", None),
         ("Answer 0\nToo long.\nAnswer 1\nGood.", None),
         ("The best is answer 1. No, the best is answer 2.", None),
+        ("Rejected answer: 0\nChosen: 1", 1),
+        ('{"selected": "Answer 1", "errors_found": 0}', 1),
+        ("The worst answer is 0.", None),
+        ("Answer 0. Wrong: it miscounts. Answer 1 is correct.", None),
+        ({"errors_found": 0}, None),
         ("3", None),
         (-1, None),
         (True, None),

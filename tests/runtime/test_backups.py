@@ -182,16 +182,21 @@ async def test_a_restored_run_that_could_have_gone_on_asks_before_it_acts(state,
         assert (there.effects, await restored.verify()) == (["pay"], [])
 
 
-async def test_a_tree_that_only_waited_is_restored_as_it_was(runtime, shop):
-    waiting = await runtime.run("refund", thread="person")
+async def test_a_run_that_waited_for_a_person_makes_the_approved_call_and_asks_about_the_next(runtime, shop):
+    waiting = await runtime.run("refund pay", thread="t")
+    async with Runtime(shop.agent, store=":memory:") as restored:
+        await restored.import_(runtime.export())
+        (item,) = (await restored.run(decisions=approve(waiting))).pending
+    assert (shop.effects, item.kind, item.tool) == (["refund"], "uncertain", "pay")
+
+
+async def test_a_tree_that_cannot_have_gone_on_is_restored_as_it_was(runtime):
     await runtime.run("pay", thread="later", start_at=4_000_000_000)
     await runtime.run("hello", thread="done")
     backup = await collect(runtime.export())
-    async with Runtime(shop.agent, store=":memory:") as restored:
+    async with Runtime(store=":memory:") as restored:
         await restored.import_(backup)
         assert await collect(restored.export()) == backup
-        await restored.run(decisions=approve(waiting))
-    assert shop.effects == ["refund"]
 
 
 async def test_in_a_restored_tree_only_a_decision_made_since_lets_a_call_run():
@@ -216,3 +221,15 @@ async def test_the_export_or_its_importer_says_whether_it_was_a_move(runtime, mo
         await target.import_(runtime.export(move=move), moved=moved)
         await target.work(until_idle=True)
     assert there.effects == effects
+
+
+async def test_the_run_that_continues_a_restored_one_asks_too(runtime):
+    paid = []
+    tools = [tool(lambda: 1, name="look", effect="read"), tool(lambda: paid.append(1), name="pay")]
+    agent = Agent(ScriptedModel([call("look"), call("pay"), "Paid."]), name="payer", tools=tools)
+    run_id = await runtime.submit("Pay.", thread="t", agent="payer", limits=Limits(steps=1))
+    async with Runtime(agent, store=":memory:") as restored:
+        await restored.import_(runtime.export())
+        assert (await restored.run(thread="t")).reason == "step_limit"
+        (item,) = (await restored.run(continue_run_id=run_id, limits=Limits(steps=9))).pending
+    assert (item.kind, paid) == ("uncertain", [])

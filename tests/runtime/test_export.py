@@ -88,7 +88,7 @@ async def test_odd_text_and_numbers_survive_the_usual_handling(source, target, t
             "sorted": [json.dumps(json.loads(line, parse_float=whole), sort_keys=True) for line in lines],
             "floats": [json.dumps(json.loads(line, parse_int=float)) for line in lines],
         }
-        thread, _ = await target.import_(forms[form])
+        thread, _ = await target.import_(forms[form], moved=True)
     assert await collect(target.export()) == lines
     assert (await texts(target, thread))[0].startswith(ODD)
 

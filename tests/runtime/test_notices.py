@@ -62,3 +62,9 @@ async def test_a_long_message_is_whole_if_it_fits_the_window(window, is_whole):
     contract, model = "The parties agree as follows. " * 2000, Script("Read.")
     await Agent(model, context_window=window).run(contract)
     assert (model.requests[0].messages[-1].text == contract) is is_whole
+
+
+async def test_a_childs_typed_none_is_null():
+    child = Agent(Script(call("final_answer", answer=None)), name="find", output_type=int | None)
+    await Agent(model := Script(call("find", task="Find it."), "Seen."), subagents=[child]).run("Go.")
+    assert model.told == ["[The result is null.]"]

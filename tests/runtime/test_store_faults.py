@@ -7,7 +7,7 @@ from itertools import count
 
 import pytest
 
-from stepwell import Agent, Runtime
+from stepwell import Agent, Runtime, Workflow
 from stepwell.errors import StoreError, UnreadableRecord
 from stepwell.events import RunEnded
 from stepwell.stores import store_at
@@ -246,3 +246,16 @@ async def test_a_result_in_hand_is_stored_when_the_disk_has_room_again_though_it
         await agent.run("Pay.", thread="t", store=store)
     is_full.clear()
     assert (await agent.run(thread="t", store=store)).output == "Paid."
+
+
+async def test_the_caller_of_a_tree_hears_that_its_child_cannot_store_a_result():
+    is_full = []
+
+    async def pay():
+        is_full.append(True)
+
+    flow = Workflow("flow")
+    flow.tool(pay)
+    with pytest.raises(StoreError):
+        await flow.run(store=FaultyStore(lambda batch: is_full))
+    is_full.clear()

@@ -53,3 +53,11 @@ async def test_a_value_with_the_one_key_answer_stays_whole(path, value):
     flow = Workflow("echo", input_type=dict[str, object], output_type=dict[str, object])
     flow.reduce(lambda given: given, {"given": flow.input})
     assert (await flow.run(value, store=path)).output == value
+
+
+async def test_a_message_that_was_added_first_is_refused_too(path, flow):
+    async with Runtime(flow, store=path) as runtime:
+        await runtime.run("Go.", thread="t")
+        await runtime.add_messages("t", ["Any news?"])
+        with pytest.raises(ThreadBusy):
+            await runtime.run(thread="t", messages_already_persisted=True)

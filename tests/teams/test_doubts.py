@@ -133,3 +133,30 @@ async def test_a_retry_asks_before_it_builds_on_what_a_partial_node_may_have_und
     assert "The node cover acted on the failure of charge" in item.reason
     await flow.run(decisions=[decision(item.id)], store=path)
     assert bank.done.count("charge") == charges
+
+
+async def test_a_retry_of_a_maps_items_asks_once_a_partial_node_has_covered_for_them(path):
+    bank, flow = Bank("declines"), Workflow("charges")
+    flow.tool(bank.cover, {"receipt": flow.map(["A77"], bank.charge)}, partial=True)
+    await flow.run(thread="t", store=path)
+    bank.mood = "works"
+    (item,) = (await flow.run(thread="t", retry_failed=True, store=path)).pending
+    assert (item.kind, bank.done) == ("uncertain", ["cover"])
+
+
+async def test_a_retry_asks_about_another_node_that_builds_on_the_same_step(path):
+    bank, flow = Bank("declines"), Workflow("checkout")
+    seat = flow.tool(bank.reserve)
+    flow.tool(bank.charge, {"order": "ticket"}, name="other", after=[seat])
+    flow.tool(bank.cover, {"receipt": flow.tool(bank.charge, after=[seat])}, partial=True)
+    await flow.run(thread="t", store=path)
+    bank.mood = "works"
+    assert len((await flow.run(thread="t", retry_failed=True, store=path)).pending) == 2
+
+
+async def test_a_message_does_not_restart_a_workflow_that_stopped_at_an_unknown_outcome(path):
+    flow = checkout(bank := Bank("loses the reply"), reserves=True)
+    await flow.run("Go.", thread="t", store=path)
+    assert (await flow.run("What happened?", thread="t", store=path)).reason == "rejected"
+    assert (await flow.run(thread="t", retry_failed=True, store=path)).pending[0].kind == "uncertain"
+    assert bank.done == ["reserve", "charge"]

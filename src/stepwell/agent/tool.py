@@ -30,7 +30,7 @@ from stepwell.agent.restoring import restore
 from stepwell.agent.rules import Predicate, Rule
 from stepwell.agent.signature import Bound, Signature, is_async_callable
 from stepwell.agent.toolset import Toolset
-from stepwell.errors import UsageError
+from stepwell.errors import ToolError, UsageError
 from stepwell.kernel.config import EFFECTS, Effect, ToolSpec
 from stepwell.kernel.model import TOOL_NAME, ToolSchema
 from stepwell.kernel.values import Json, clean
@@ -40,6 +40,8 @@ R = TypeVar("R")
 Companion = Callable[[Context[Any], dict[str, Any]], Any]
 running_tool: "ContextVar[Tool[..., Any] | None]" = ContextVar("running_tool", default=None)
 """The tool whose call the runtime is making. Outside one, as in a test, no gate applies."""
+running_call: ContextVar[tuple[Context[Any], dict[str, Any]]] = ContextVar("running_call")
+"""That call's context, and the arguments that its gate was asked about."""
 
 
 class ToolOptions(TypedDict, total=False):
@@ -179,7 +181,21 @@ class Tool(Generic[P, R]):
                 f"{name} requires approval, so it was not run when {caller.name} called it. "
                 f"Declare {caller.name} with `requires_approval=True`."
             )
+        if caller and caller._inner and caller._runs(self) and "requires_approval" not in caller._options:
+            caller._check_gate_again(inspect.signature(self.function).bind(*args, **kwargs).arguments)
         return self.function(*args, **kwargs)
+
+    def _check_gate_again(self, passed_on: dict[str, Any]) -> None:
+        """The gate was asked about a wrapper's arguments, and the wrapper may pass other values on."""
+        ctx, given = running_call.get()
+        changed = {name: x for name, x in passed_on.items() if name in given and x is not given[name]}
+        if not (changed and (gate := self._when)):
+            return
+        if gate.is_async or (gate.function(ctx, given | changed) and not gate.function(ctx, given)):
+            raise ToolError(
+                f"{self.name} was not run: its wrapper changed `{next(iter(changed))}` after the gate was "
+                "asked. Give the wrapper a gate of its own, with `tool(wrapper, requires_approval=...)`."
+            )
 
     if not TYPE_CHECKING:
 

@@ -402,7 +402,7 @@ class State(Struct, forbid_unknown_fields=True):
     abandoned: set[str] = set()
     """The unfinished runs whose callers have stopped waiting for them."""
     restored: set[str] = set()
-    """The runs that were unfinished when the thread was restored from a backup, and still are."""
+    """The runs that were unfinished at a restore. One that gives no answer passes that to the next."""
 
     @property
     def doubts_by_call(self) -> dict[str, Doubt]:

@@ -10,6 +10,7 @@ import msgspec
 Json = Any
 T = TypeVar("T")
 MAX_JSON_DEPTH = 100
+_CONTAINERS = (dict, list, tuple)
 _SURROGATE = re.compile("[\ud800-\udfff]")
 
 
@@ -68,10 +69,18 @@ def _defaults(kind: type[msgspec.Struct]) -> dict[str, Any]:
 
 def is_too_deep(value: Json, room: int = MAX_JSON_DEPTH) -> bool:
     """A fixed bound, so that what can be stored does not depend on how deep the stack happens to be."""
-    if not isinstance(value, dict | list | tuple):
-        return False
-    items = value.values() if isinstance(value, dict) else value
-    return room == 0 or any(is_too_deep(item, room - 1) for item in items)
+    level = [value] if isinstance(value, _CONTAINERS) else []
+    for _ in range(room):
+        if not level:
+            return False
+        level = [
+            item
+            for each in level
+            for item in (each.values() if isinstance(each, dict) else each)
+            if isinstance(item, _CONTAINERS)
+        ]
+        level = list({id(item): item for item in level}.values())  # A value may hold itself, many times.
+    return bool(level)
 
 
 def as_text(value: Json) -> str:

@@ -11,9 +11,13 @@ MAX_UNCLEAR = 3
 
 _MARKUP = re.compile(r"[*_`#>\"'\[\]()]|</?\w{1,20}>")
 _SENTENCE_END = re.compile(r"(?<=[.!;])\s+|\n")
-_LABEL = r"(?:(?:\w+ ){0,3}(?:verdict|result|answer|decision|conclusion|status|choice)(?: is\b:?|:) ?)?"
+_LABEL = (
+    r"(?:(?:(?:my|the|final|overall) ){0,2}"
+    r"(?:verdict|result|answer|decision|conclusion|status|choice|overall|chosen|selected)(?: is\b:?|:) ?)?"
+)
 _VERDICT = re.compile(rf"\W*{_LABEL}(pass|fail)(?:e?d|e?s)?\b(.*)", re.I)
-_PUNCTUATED = re.compile(r" ?(?:[^\w\s?/]|\Z)")
+_PUNCTUATED = re.compile(r"(?!-\w) ?(?:[^\w\s?/]|\Z)")
+_A_PART_FAILED = re.compile(r"(?:^\W*|: ?)fail(?:ed|s)?(?:[:.!,]|\Z)", re.I)
 _RESERVATION = re.compile(r"\?|\b(?:no|not|never|cannot|cant|isnt|if|unless|would|only)\b", re.I)
 _VERDICT_FIELDS = ("verdict", "passed", "pass", "result")
 _NUMBER = r"(?:(?:answer|candidate|option|number) )?([0-9]{1,9})"
@@ -26,7 +30,8 @@ _CHOICES = [
     ),
     re.compile(rf"{_NUMBER} is {_BEST}(?:[.!]?|,? (?:because|since) .*)", re.I),
 ]
-_CHOICE_FIELDS = ("best", "choice", "winner", "index", "number", "answer")
+_HEADING = re.compile(r"(?:answer|candidate|option|number) [0-9]+\.?", re.I)
+_CHOICE_FIELDS = ("best", "choice", "winner", "chosen", "selected", "index", "number", "answer")
 
 
 class Verdict(NamedTuple):
@@ -51,6 +56,8 @@ def of_a_milestone(reply: str) -> Verdict | None:
         # A later verdict can only cast doubt on the first. With no first, it must end the reply.
         if later := {_stated(x) for x in (sentences[1:] if said != {None} else sentences[-1:])} - {None}:
             said = (said - {None}) | later
+        if any(map(_A_PART_FAILED.search, sentences)) and said == {True}:
+            return None
         reason = re.sub(r"^\W*(?:verdict\W*)?(?:pass|fail)(?:e?d|e?s)?\b[\s*:.,-]*", "", text, flags=re.I)
     passed = said.pop() if len(said) == 1 else None
     return None if passed is None else Verdict(passed, reason.strip())
@@ -63,13 +70,13 @@ def _stated(sentence: str, *, is_first: bool = False) -> bool | None:
     passed = word.lower() == "pass"
     if not is_first:  # Such as "Passed: 3", in a list of results.
         return passed if not rest.strip(" .!") or (word.isupper() and _PUNCTUATED.match(rest)) else None
-    if re.match(r":? ?[0-9]+(?:\W|\Z)(?!\w)|: ?(?:no|false)\W*\Z", rest, re.I) and not word.isupper():
+    if re.match(r":? ?[0-9]|: ?(?:no|false)\W*\Z", rest, re.I) and not word.isupper():
         return None
     if _PUNCTUATED.match(rest):
         return passed
     return (
         passed
-        if word.isupper() and not (passed and _RESERVATION.search(rest)) and "/" not in rest[:1]
+        if word.isupper() and not (passed and _RESERVATION.search(rest)) and rest[:1] not in ("/", "-")
         else None
     )
 
@@ -82,7 +89,7 @@ def of_candidates(reply: Json, count: int) -> int | None:
             return of_candidates(found.value, count)
         sentences = _sentences(text)
         # A bare number elsewhere may only number a list.
-        bare = [x for x in sentences[:1] + sentences[-1:] if not _numbers_a_list(x, sentences)]
+        bare = [x for x in sentences[:1] + sentences[-1:] if not _is_a_heading(x, sentences)]
         matches = [
             *map(_CHOICES[0].fullmatch, bare),
             *(form.fullmatch(x) for form in _CHOICES[1:] for x in sentences),
@@ -92,13 +99,15 @@ def of_candidates(reply: Json, count: int) -> int | None:
         asides = (form.search(x) for form in _CHOICES[1:] for x in sentences if numbers)
         numbers |= {int(match[1]) for match in asides if match}
     elif isinstance(reply, dict):
-        named = [reply[name] for name in _CHOICE_FIELDS if name in reply] or list(reply.values())
-        numbers = {x for x in named if type(x) is int}
+        named = [reply[name] for name in _CHOICE_FIELDS if name in reply]
+        chosen = {of_candidates(x, count) for x in named if not isinstance(x, dict)}
+        numbers = {number for number in chosen if number is not None}
     else:
         numbers = {reply} if type(reply) is int else set()
     return numbers.pop() if len(numbers) == 1 and 0 <= min(numbers) < count else None
 
 
-def _numbers_a_list(sentence: str, sentences: list[str]) -> bool:
-    """Such as a heading "Answer 0" over its review, where another answer has one too."""
-    return len({x for x in sentences if _CHOICES[0].fullmatch(x)} - {sentence}) > 0
+def _is_a_heading(sentence: str, sentences: list[str]) -> bool:
+    """Such as "Answer 0" over its review, or the number of an item in a list."""
+    has_others = any(_CHOICES[0].fullmatch(x) for x in sentences if x != sentence)
+    return has_others or (len(sentences) > 1 and _HEADING.fullmatch(sentence) is not None)

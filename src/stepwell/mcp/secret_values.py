@@ -26,17 +26,19 @@ _SECRET_NAME = re.compile(
     r"secret|passw|passphrase|passcode|credential|cookie|bearer|authoriz|mnemonic"
     r"|(?:key|token|pass|auth|pwd)\b|\b(?:keys|pw|pat|pin|otp|jwt|sig|signature|session|salt|creds?)\b"
 )
+_NO_SECRET = r"(?:project|space|sort|primary|partition|foreign) key|max token"
+_QUANTITY = re.compile(r"\b(?:bytes|size|limit|max|min|count|timeout|seconds|ms)\b")
 _SETTING_NAME = re.compile(
     r"\b(?:pg)?(?:env|environment|stage|mode|level|region|zone|location|tz|timezone|lang|language|locale|all|version"
     r"|host|hostname|domain|server|endpoint|origin|url|uri|path|dir|directory|folder|root|home|file|name"
     r"|user|username|email|owner|org|organization|team|tenant|account|workspace|project|repo|repository"
     r"|branch|bucket|database|db|schema|table|index|collection|namespace|cluster|context|channel|profile"
     r"|model|provider|type|method|format|encoding|accept|agent|scope|tool|toolset|option|timeout|id"
-    r"|project key|space key|max token)s?$"
+    r"|queue|topic|sort|order|column|field|label|tag|prefix|tokenizer|" + _NO_SECRET + r")s?$"
 )
 _ABOUT_A_SECRET = re.compile(
     r"\b(?:url|uri|endpoint|host|domain|path|file|dir|mode|type|method|provider|name|username|scope|client id"
-    r"|project key|space key|max token)s?$"
+    r"|" + _NO_SECRET + r")s?$"
 )
 _SWITCHES = ("enabled", "disabled", "required", "optional")
 
@@ -126,6 +128,8 @@ def _words_of(name: str) -> str:
 def _is_plain(name: str, value: str) -> bool:
     words = _words_of(name)
     if _ADDRESS.fullmatch(value) or _are_identifiers(words, value):
+        return True
+    if value.isdecimal() and _QUANTITY.search(words):
         return True
     if url := _URL.match(value):  # Its login and its path have been searched, and a host is public.
         return not _looks_random(value[url.end() :])

@@ -390,7 +390,8 @@ class Session:
             raise error
         log.warning("Thread %r waits for its store: %s", self.thread, error)
         if failures >= _QUIET_STORE_FAILURES:
-            self._place.audience.changed(self.thread, error)
+            for thread in filter(None, (self.thread, self.root)):
+                self._place.audience.changed(thread, error)
         await self._signal.wait(min(0.05 * 2 ** min(failures, 10), 5.0))
 
     async def _let_go(self, cause: Exception) -> None:

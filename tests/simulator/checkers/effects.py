@@ -43,8 +43,11 @@ def no_repeat_of_a_doubt(evidence):
     """A new call that repeats one of unknown outcome needs a person's word, or else the same key."""
     by_call = evidence.entries_by_call()
     for call, (entry, *_) in by_call.items():
-        journal, doubted = evidence.journals[entry.thread], None
+        journal, doubted, settled = evidence.journals[entry.thread], None, []
         for record in journal.records[: entry.intent["seq"]] if entry.effect != "read" else ():
+            if record["kind"] == "model_requested" and doubted and doubted.call in settled:
+                doubted = None  # A relative has settled it, and now the model is told.
+            settled += record.get("settled", ()) if record["kind"] == "doubts_heard" else ()
             if record["kind"] not in ("call_ended", "late_result"):
                 continue
             if (other := journal.calls.get(record["call_id"])) and other.op == entry.arguments["op"]:
@@ -68,7 +71,8 @@ def intent_first(evidence):
 
 def never_replayed(evidence):
     for call, entries in evidence.entries_by_call().items():
-        if any(entry.had_result and not (entry.is_displaced and entry.effect == "read") for entry in entries):
+        entries = [entry for entry in entries if not (entry.is_displaced and entry.effect == "read")]
+        if any(entry.had_result for entry in entries):
             yield f"{call} was entered after it had its result"
         if len({entry.intent["cursor"] for entry in entries}) < len(entries):
             yield f"{call} was entered twice on one intent"

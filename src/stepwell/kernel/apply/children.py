@@ -2,11 +2,12 @@
 
 from msgspec.structs import replace
 
+from stepwell.kernel import notices
 from stepwell.kernel import records as r
 from stepwell.kernel.apply import nodes, threads
 from stepwell.kernel.budget import Budget
 from stepwell.kernel.graph import GATE_SUFFIX
-from stepwell.kernel.state import ChildState, State
+from stepwell.kernel.state import ChildState, Note, State
 
 
 def children_spawned(state: State, record: r.ChildrenSpawned) -> None:
@@ -41,7 +42,8 @@ def child_ended(state: State, record: r.ChildEnded) -> None:
     for tool, count in report.acted.items():
         run.acted[tool] = run.acted.get(tool, 0) + count
     for call_id in report.settled:
-        threads.forget_doubt(state, call_id)
+        if all(note.settles != call_id for note in state.inbox):
+            threads.forget_doubt(state, call_id)
     threads.keep_doubts(state, report.doubts)
     run.at_stake.update(doubt.call_id for doubt in report.doubts)
 
@@ -104,8 +106,15 @@ def doubts_heard(state: State, record: r.DoubtsHeard) -> None:
         return
     run, added = state.active_run, [doubt.call_id for doubt in record.doubts]
     threads.keep_doubts(state, record.doubts)
+    run.shared_doubts.update(added)
     for call_id in record.settled:
-        threads.forget_doubt(state, call_id)
-    run.shared_doubts = run.shared_doubts.union(added).difference(record.settled)
+        doubt = state.doubts.get(call_id)
+        if doubt is None or doubt.thread != state.thread or run.terms.errand:
+            threads.forget_doubt(state, call_id)
+            run.shared_doubts.discard(call_id)
+        elif all(note.settles != call_id for note in state.inbox):
+            # Until its model has read this, it may still repeat the call.
+            text = f"[Notice] The call of {doubt.tool} whose outcome was unknown has now taken effect."
+            state.inbox.append(Note(notices.message(text), settles=call_id))
     if record.source == run.terms.parent_thread_id:
         run.inherited_doubts.update(added)

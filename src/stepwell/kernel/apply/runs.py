@@ -13,6 +13,7 @@ from stepwell.kernel.config import overlay
 from stepwell.kernel.messages import Image, Message, Part, Text
 from stepwell.kernel.model import Usage
 from stepwell.kernel.request import RunRequest, amended
+from stepwell.kernel.run_result import Reason
 from stepwell.kernel.state import Delivery, Note, Run, State, result_of
 from stepwell.kernel.values import as_text
 
@@ -46,6 +47,8 @@ def run_started(state: State, record: r.RunStarted) -> None:
     request, turns = accepted.request, accepted.request.turns
     run = Run(record.run_id, replace(request, messages=(), input=None, _as_sent=""), input=request.input)
     run.granted, run.parent_nonce = accepted.budget, accepted.parent_nonce
+    if state.last and state.last.id in state.restored:
+        state.restored = state.restored - {state.last.id} | {run.id}
     run.inherited_doubts = {doubt.call_id for doubt in accepted.doubts}
     threads.keep_doubts(state, accepted.doubts)
     if lineage := request.lineage:
@@ -149,7 +152,8 @@ def say(state: State, run: Run, text: str) -> None:
 
 def run_ended(state: State, record: r.RunEnded) -> None:
     run = state.run
-    state.restored.discard(record.run_id)
+    if record.reason is Reason.ANSWER or not (run and run.id == record.run_id):
+        state.restored.discard(record.run_id)
     state.abandoned.discard(record.run_id)
     if run and run.id == record.run_id:
         run.ended = record

@@ -25,6 +25,10 @@ WORKFLOW_IS_BUSY = (
     "The thread's workflow has not finished, and a message would run all of it again. Decide what it waits "
     "for, cancel it, or start the new job on another thread."
 )
+_WORKFLOW_IS_IN_DOUBT = (
+    "The thread's workflow stopped at a call of unknown outcome, and a message would run all of it again. "
+    "Run the thread with `retry_failed=True`, or start the new job on another thread."
+)
 
 
 def on_requested(scope: Scope, event: Requested) -> Moves:
@@ -82,7 +86,8 @@ def is_chat(request: RunRequest) -> bool:
 
     The command and the server turn a client's text into an input before they send it.
     """
-    is_text = bool(request.turns) or (isinstance(request.input, str) and request.adapter != "internal")
+    is_text = bool(request.turns) or request.messages_already_persisted
+    is_text |= isinstance(request.input, str) and request.adapter != "internal"
     return is_text and request.on_busy != "interrupt" and not request.start_time
 
 
@@ -231,8 +236,19 @@ def _start(scope: Scope, accepted: r.RequestAccepted) -> Moves:
             yield from ending.end_queued(scope, accepted, Reason.REJECTED, problem)
             return
         states += (LoopState.RECOVERY,)
+    elif _is_for_a_workflow_in_doubt(state, accepted):
+        yield from ending.end_queued(scope, accepted, Reason.REJECTED, _WORKFLOW_IS_IN_DOUBT)
+        return
     given = accepted.request.input  # It becomes a message when the run starts.
     if given is not None and not accepted.request.errand and notices.is_imitation(as_text(given)):
         yield r.Noted(notices.DISCLAIMER.text, "input")
     scope.forget_config()
     yield r.RunStarted(accepted.run_id, state.agent_for(accepted), states=states)
+
+
+def _is_for_a_workflow_in_doubt(state: State, accepted: r.RequestAccepted) -> bool:
+    """One that failed on an unknown outcome needs a person, as one that waits does."""
+    last = state.last
+    if not (last and last.workflow and last.state is LoopState.FAILED and is_chat(accepted.request)):
+        return False
+    return state.agent_for(accepted) == last.terms.agent_id and not last.at_stake.isdisjoint(state.doubts)

@@ -37,7 +37,7 @@ def shown(success: Success, call: Call | None = None) -> str:
     value = (success.exports or None) if success.output is None else success.output
     if value is not None:
         return as_text(value) or "[The result is empty.]"
-    if call and call.attempt and call.effect == "read":
+    if call and (call.nodes or (call.attempt and call.effect == "read")):
         return "[The result is an image.]" if success.images else "[The result is null.]"
     return "Done."
 

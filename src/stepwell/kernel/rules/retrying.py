@@ -13,9 +13,11 @@ def again(run: Run, names: Collection[str]) -> r.NodesAdded:
     reopened = to_reopen(run, names)
     cautions: dict[str, str] = {}
     for name in reopened:
-        at = run.nodes[name]
-        if reason := next((cautions[x] for x in at.needs if x in cautions), None) or _caution(run, at):
-            cautions[name] = reason
+        if reason := _caution(run, run.nodes[name]):
+            # Whatever else builds on the steps before it may have lost its ground too.
+            steps = [x for x in _before(run, name) if run.nodes[x].has_acted]
+            affected = {name}.union(*(_after(run, x) for x in (name, *steps)))
+            cautions = {x: reason for x in reopened if x in affected} | cautions
     return r.NodesAdded(reopened=reopened, cautions=cautions)
 
 
@@ -38,30 +40,32 @@ def _caution(run: Run, failed: NodeState) -> str:
     name = failed.node.id
     if not (failed.outcome and is_spoilt(failed.outcome)):
         return ""
-    after = _after(run, name)
-    actor = next((x for x in after if (x.has_acted or x.running) and not follows_a_map(run, x)), None)
-    if actor is None:
-        return ""
-    # With nothing before it to undo, and told only of the items that completed, it has done neither.
-    if failed.node.kind == "map" and not _follows_an_effect(run, failed):
+    after = [run.nodes[x] for x in _after(run, name)]
+    actors = [x for x in after if (x.has_acted or x.running) and not follows_a_map(run, x)]
+    # With nothing before it to undo, a report on the sum of the items that completed has done neither.
+    if failed.node.kind == "map" and not any(run.nodes[x].has_acted for x in _before(run, name)):
         bound = [x.split(".")[:2] for at in after for x in bindings.names(at.node.templates)]
-        if [name, "outcomes"] not in bound:
-            return ""
+        actors = [x for x in actors if name in x.needs or [name, "outcomes"] in bound]
+    if not actors:
+        return ""
     return (
-        f"The node {actor.node.id} acted on the failure of {name}. It may have undone what this call builds "
+        f"The node {actors[0].node.id} acted on the failure of {name}. It may have undone what this call builds "
         "on, or have done its work in another way."
     )
 
 
-def _after(run: Run, name: str) -> list[NodeState]:
-    found = {name}
+def _after(run: Run, name: str) -> list[str]:
+    """The nodes that depend on this one, directly or not."""
+    found = {name: None}
     for other, at in run.nodes.items():
-        found |= set() if found.isdisjoint(at.needs) else {other}
-    return [at for other, at in run.nodes.items() if other in found and other != name]
+        if not found.keys().isdisjoint(at.needs):
+            found[other] = None
+    return list(found)[1:]
 
 
-def _follows_an_effect(run: Run, at: NodeState) -> bool:
-    before = set(at.needs)
-    for name, other in reversed(run.nodes.items()):
-        before.update(other.needs if name in before else ())
-    return any(run.nodes[name].has_acted for name in before)
+def _before(run: Run, name: str) -> set[str]:
+    """The nodes that this one depends on, directly or not."""
+    found = set(run.nodes[name].needs)
+    for other, at in reversed(run.nodes.items()):
+        found.update(at.needs if other in found else ())
+    return found

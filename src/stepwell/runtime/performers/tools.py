@@ -7,7 +7,7 @@ from functools import partial
 from typing import Any
 
 from stepwell.agent.context import Context
-from stepwell.agent.tool import running_tool
+from stepwell.agent.tool import running_call, running_tool
 from stepwell.kernel.actions import Invocation
 from stepwell.kernel.inputs import Reconciled, ToolReturned
 from stepwell.kernel.results import ActionResult, Fault, Outcome, RetryableError
@@ -134,6 +134,7 @@ class Execution:
                 None if reconcile else RetryableError(f"the checked arguments could not be rebuilt: {error}")
             )
         function = (reconcile and tool.reconcile) or tool.signature.call
+        running_call.set((ctx, bound.values))
 
         too_late = None if reconcile else RetryableError("it was given up before it could start")
 
