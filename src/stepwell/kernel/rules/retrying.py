@@ -49,8 +49,8 @@ def _caution(run: Run, failed: NodeState) -> str:
     if not actors:
         return ""
     return (
-        f"The node {actors[0].node.id} acted on the failure of {name}. It may have undone what this call builds "
-        "on, or have done its work in another way."
+        f"The node {actors[0].node.id} acted on the failure of {name}. It may have undone what this call "
+        "builds on, or have done its work in another way."
     )
 
 
