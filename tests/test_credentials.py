@@ -14,8 +14,6 @@ SECRET = "hunter2x"
     [
         "Server error '500' for url 'https://shop:%s@orders.example/A77'",
         "redis://:%s@cache:6379/0",
-        "postgres://ann:12/%s@db/shop",
-        "postgres://ann:a@b/%s@db/shop",
         "https://shop.example/a?consumer_key=%s&serviceKey=%s&auth[token]=%s",
         "Command '['curl', '-u', 'ann:%s', 'https://shop.example']' returned non-zero exit status 22.",
         "postgresql+psycopg://ann@corp:%s@db/shop",
@@ -67,7 +65,9 @@ def test_a_key_of_a_known_shape_is_hidden_anywhere(key):
     assert hide(f"It failed.\nWrong: {key}!") == "It failed.\nWrong: [hidden]!"
 
 
-@pytest.mark.parametrize("password", ["p@ss", "a/b#c", "a:b?c", "it's", "a%40b", "1234", "a;b&c"])
+@pytest.mark.parametrize(
+    "password", ["p@ss", "a/b#c", "a:b?c", "it's", "a%40b", "1234", "a;b&c", "12/ab", "a@b/c"]
+)
 @pytest.mark.parametrize("text", ["mysql://ann:%s@db/shop", "host=db password=%s port=1"])
 def test_a_password_with_marks_in_it_is_hidden_whole(text, password):
     assert hide(text % password) == text % "[hidden]"
