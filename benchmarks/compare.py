@@ -34,7 +34,7 @@ SHARED: dict[str, Workload] = {
 ALONE: dict[str, Workload] = {
     "long": scale.Long(),
     "resume": scale.Resume(),
-    "crowd": scale.Crowd(),
+    "crowd": scale.ChildLines(),
     "waiting": idle.Waiting(),
 }
 WORKLOADS = SHARED | ALONE

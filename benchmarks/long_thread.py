@@ -23,11 +23,11 @@ from functools import lru_cache
 from pathlib import Path
 
 from stepwell import Agent, Limits, Message, Runtime
-from stepwell.kernel import counting
-from stepwell.kernel.model import ModelReply, ModelRequest, Usage
-from stepwell.models.chat.request import encode_request
-from stepwell.models.presets import UNKNOWN_SERVER
-from stepwell.models.writing import Target
+from stepwell.kernel.core import counting
+from stepwell.kernel.format.model import ModelReply, ModelRequest, Usage
+from stepwell.models.openai.chat.request import encode_request
+from stepwell.models.openai.presets import UNKNOWN_SERVER
+from stepwell.models.openai.writing import Target
 from stepwell.testing import FunctionModel, call
 
 WINDOW_TOKENS = 8000

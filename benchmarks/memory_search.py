@@ -17,7 +17,7 @@ from contextlib import closing
 from itertools import accumulate, product
 from pathlib import Path
 
-from stepwell.kernel.memory import Memory
+from stepwell.kernel.format.memory import Memory
 from stepwell.stores import store_at
 from stepwell.stores.protocol import Batch
 

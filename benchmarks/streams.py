@@ -18,7 +18,7 @@ import time
 from pathlib import Path
 
 from stepwell import Agent, Message
-from stepwell.kernel.model import ModelReply, ModelRequest
+from stepwell.kernel.format.model import ModelReply, ModelRequest
 from stepwell.models.protocol import OnDelta
 
 WORDS = 40

@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 from hypothesis import settings
 
-from stepwell.kernel.values import clean
+from stepwell.kernel.format.values import clean
 from stepwell.stores.postgres.store import PostgresStore
 from stepwell.stores.sqlite.store import SqliteStore
 from tests.support.postgres import Postgres, programs

@@ -143,7 +143,7 @@ async def crowd(store: str, runs: int, profile: str | None) -> Sample:
     return watch.stop(script.lookups) | {"kilobytes": (resident_bytes(peak=True) - before) / runs / 1024}
 
 
-class Crowd:
+class ChildLines:
     async def measure(self, plan: Plan) -> Rows:
         runs, samples = plan.size(10_000, 200), []
         for _ in range(plan.count(1)):

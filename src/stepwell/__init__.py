@@ -1,20 +1,20 @@
 """Stepwell: a durable runtime for LLM agents that do real things."""
 
-from stepwell.agent.context import Context
-from stepwell.agent.memory import LongTermMemory
-from stepwell.agent.milestones import Milestone, Verifier
-from stepwell.agent.refs import Ref
-from stepwell.agent.rules import Rule
-from stepwell.agent.stream_rules import StreamRule
-from stepwell.agent.tool import tool
+from stepwell.api.context import Context
+from stepwell.api.memory import LongTermMemory
+from stepwell.api.milestones import Milestone, Verifier
+from stepwell.api.refs import Ref
+from stepwell.api.rules import Rule
+from stepwell.api.stream_rules import StreamRule
+from stepwell.api.tool import tool
 from stepwell.errors import StepwellError, ToolError
-from stepwell.kernel.config import Limits, Overrides
-from stepwell.kernel.memory import Memory
-from stepwell.kernel.messages import Image, Message
-from stepwell.kernel.model import ModelSettings, ToolSchema
-from stepwell.kernel.pending import Answer, Approve, Deny, Pending, Retry
-from stepwell.kernel.request import RunRequest
-from stepwell.kernel.results import (
+from stepwell.kernel.format.config import Limits, Overrides
+from stepwell.kernel.format.memory import Memory
+from stepwell.kernel.format.messages import Image, Message
+from stepwell.kernel.format.model import ModelSettings, ToolSchema
+from stepwell.kernel.format.pending import Answer, Approve, Deny, Pending, Retry
+from stepwell.kernel.format.request import RunRequest
+from stepwell.kernel.format.results import (
     ActionResult,
     ApprovalRequest,
     Error,
@@ -23,15 +23,15 @@ from stepwell.kernel.results import (
     RetryableError,
     Success,
 )
-from stepwell.kernel.run_result import RunResult
-from stepwell.kernel.states import LoopState
-from stepwell.memory.knowledge import Knowledge
-from stepwell.memory.skills import Skills
+from stepwell.kernel.format.run_result import RunResult
+from stepwell.kernel.format.states import LoopState
 from stepwell.runtime.agent import Agent, Workflow
 from stepwell.runtime.inbox import open_inbox
+from stepwell.runtime.queries.snapshots import ThreadContextSnapshot
 from stepwell.runtime.runtime import Runtime
-from stepwell.runtime.snapshots import ThreadContextSnapshot
 from stepwell.stores.protocol import RunInfo, ThreadInfo
+from stepwell.toolsets.knowledge.toolset import Knowledge
+from stepwell.toolsets.skills.toolset import Skills
 from stepwell.version import __version__
 
 __all__ = [

@@ -4,6 +4,7 @@ Every event but `TextDelta`, `PartialOutput`, `ToolProgress`, `ChildEvent` and `
 journal, and has a `cursor`, a time `at`, and the loop `states` that the run entered with it.
 """
 
+from stepwell.kernel.format.run_result import RunResult
 from stepwell.kernel.records import (
     CallEnded,
     CallStarted,
@@ -22,10 +23,9 @@ from stepwell.kernel.records import (
     RunStarted,
     StreamRuleFired,
 )
-from stepwell.kernel.run_result import RunResult
-from stepwell.runtime.child_events import ChildEvent, Event
-from stepwell.runtime.events import PartialOutput, TextDelta
-from stepwell.runtime.watch import ToolProgress
+from stepwell.runtime.streams.child_events import ChildEvent, Event
+from stepwell.runtime.streams.events import PartialOutput, TextDelta
+from stepwell.runtime.streams.watch import ToolProgress
 
 __all__ = [
     "CallEnded",

@@ -7,7 +7,7 @@ import pytest
 from pydantic import AfterValidator, AliasChoices, BaseModel, Field
 
 from stepwell import Agent, Approve, RetryableError, tool
-from stepwell.agent.bound import ARGUMENTS
+from stepwell.api.functions.arguments import ARGUMENTS
 from stepwell.testing import call
 from tests.support.agents import Script
 

@@ -20,7 +20,7 @@ from pydantic import (
 )
 
 from stepwell import Agent, Approve, RetryableError, Runtime, tool
-from stepwell.agent.bound import ARGUMENTS
+from stepwell.api.functions.arguments import ARGUMENTS
 from stepwell.testing import call
 from tests.support.agents import Script
 

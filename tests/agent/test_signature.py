@@ -27,10 +27,10 @@ from pydantic import (
     field_serializer,
 )
 
-from stepwell.agent.context import Context
-from stepwell.agent.signature import Signature, is_async_callable
+from stepwell.api.context import Context
+from stepwell.api.functions.signature import Signature, is_async_callable
 from stepwell.kernel.errors import UsageError
-from stepwell.kernel.values import canonical
+from stepwell.kernel.format.values import canonical
 
 CONTEXT = Context(thread="t")
 
@@ -363,7 +363,7 @@ def test_titles_are_dropped_but_not_data_that_is_called_title():
 
 def test_schema_and_json_are_the_same_in_every_process():
     code = """
-from stepwell.agent.signature import Signature
+from stepwell.api.functions.signature import Signature
 def tool(given: set[str | int], default: frozenset[str] = frozenset("abcdef")): ...
 signature = Signature(tool)
 print(signature.parameters, signature.validate({"given": [*"uvwxyz", 1]}).json)
@@ -417,7 +417,7 @@ def test_a_docstring_may_open_with_its_parameters():
 def test_a_plain_docstring_does_not_import_griffe():
     code = """
 import sys
-from stepwell.agent.signature import Signature
+from stepwell.api.functions.signature import Signature
 def tool(): "Refund an order: all of it."
 Signature(tool)
 print("griffe" in sys.modules)

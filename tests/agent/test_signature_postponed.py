@@ -5,8 +5,8 @@ from typing import TYPE_CHECKING, Optional
 
 import pytest
 
-from stepwell.agent.context import Context
-from stepwell.agent.signature import Signature
+from stepwell.api.context import Context
+from stepwell.api.functions.signature import Signature
 from stepwell.kernel.errors import UsageError
 
 if TYPE_CHECKING:

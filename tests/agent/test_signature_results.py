@@ -12,7 +12,7 @@ import msgspec
 import pytest
 from pydantic import BaseModel, Field, SecretStr
 
-from stepwell.agent.json_values import to_json
+from stepwell.api.values.json_values import to_json
 
 
 class Level(IntEnum):

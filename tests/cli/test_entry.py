@@ -5,7 +5,7 @@ from pathlib import Path
 import pytest
 
 from stepwell import __version__
-from stepwell.cli.hints import Hints
+from stepwell.cli.display.hints import Hints
 from tests.cli.helpers import COMMAND, posix_only, process, stepwell, waiting
 
 BY_ID = ["approve x", "deny x", "answer x y", "retry x", "cancel x", "show x", "fork x", "delete x --yes"]

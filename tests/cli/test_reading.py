@@ -8,20 +8,20 @@ from types import SimpleNamespace
 import pytest
 
 from stepwell import Agent, Approve, LoopState, Message, Pending, RetryableError, RunRequest, Runtime, Success
-from stepwell.cli.entries import Reader
-from stepwell.cli.terminal import Stream
-from stepwell.cli.timeline import Timeline
-from stepwell.cli.tree import Node as TreeNode
-from stepwell.cli.tree import Tree
+from stepwell.cli.display.entries import Reader
+from stepwell.cli.display.terminal import Stream
+from stepwell.cli.display.timeline import Timeline
+from stepwell.cli.display.tree import Node as TreeNode
+from stepwell.cli.display.tree import Tree
 from stepwell.kernel import inputs as i
 from stepwell.kernel import records as r
-from stepwell.kernel.budget import Budget, Plea
-from stepwell.kernel.config import Profile
-from stepwell.kernel.graph import Node, Outcome
-from stepwell.kernel.messages import Image, Reasoning, ToolCall, ToolResult
-from stepwell.kernel.model import ModelFault, Usage
-from stepwell.kernel.results import Fault
-from stepwell.kernel.run_result import Output, Reason
+from stepwell.kernel.format.config import Profile
+from stepwell.kernel.format.graph import Node, NodeOutcome
+from stepwell.kernel.format.messages import Image, Reasoning, ToolCall, ToolResult
+from stepwell.kernel.format.model import ModelFault, Usage
+from stepwell.kernel.format.results import Fault, StateChange
+from stepwell.kernel.format.run_result import Output, Reason
+from stepwell.kernel.format.trees import Budget, BudgetRequest
 from stepwell.stores.protocol import ThreadInfo
 from tests.cli.helpers import HOSTILE, assert_harmless, stepwell, waiting, words
 
@@ -77,8 +77,10 @@ def test_every_kind_of_record_and_mail_is_shown_as_harmless_text():
     fault, request = Fault("raised", x, x), RunRequest(None, x, session_id=x, metadata={x: x}, start_at=1e18)
     said = Message.assistant(x, Reasoning(x), Image(x), ToolCall("c", x, x))
     item = Pending(id=x, kind="approval", reason=x, thread=x, root=x, agent=x, run_id=x, call_id="c", tool=x)
-    plea, budget, node = Plea(("model", "tool")), Budget(1, 2, 3, 4, 5), Node(x, "map", x)
-    report = i.Report(x, x, Outcome("failed", error=x), usage=Usage(1), doubts=(i.Doubt(x, x, "write", ()),))
+    plea, budget, node = BudgetRequest(("model", "tool")), Budget(1, 2, 3, 4, 5), Node(x, "map", x)
+    report = i.Report(
+        x, x, NodeOutcome("failed", error=x), usage=Usage(1), doubts=(i.Doubt(x, x, "write", ()),)
+    )
     doubt = i.Doubt(x, x, "write", (x,))
     mail = [
         *(
@@ -115,8 +117,9 @@ def test_every_kind_of_record_and_mail_is_shown_as_harmless_text():
         *(r.NodeEnded(x, "failed", x), r.EventReceived(x, x), r.ChildrenPreempted((x,), x)),
         *(r.ChildrenSpawned((r.Child(x, x, x, x),), budget), r.ChildEnded(report), r.ChildAsked(x, plea)),
         *(r.BudgetGranted(x, budget), r.BudgetAsked(plea), r.BudgetReceived(budget)),
-        *(r.PhaseBegun(x, x), r.MilestoneJudged(x, False, x), r.VerdictUnclear(x), r.VerdictUnclear(node=x)),
+        *(r.PhaseBegun(x, x), r.MilestoneJudged(x, False, x), r.VerdictUnclear(x), r.ChoiceUnclear(x)),
         *(r.ThreadRestored((x,)), r.TimeSpent(1.5), r.RunAbandoned(x), r.RunAbandoned(x, is_over=True)),
+        *(r.HooksRan("before_tool", "c"), r.StateChanged({x: StateChange({x: x}, (x,))})),
         *(r.AttemptHeard(x), r.AttemptHeard(x, x, True)),
         *(r.DoubtsShared((x,), (x,)), r.DoubtsHeard(x, x, (doubt,), (x,))),
     ]

@@ -3,10 +3,10 @@ from pathlib import Path
 
 import pytest
 
-from stepwell.cli.live import Live
-from stepwell.cli.terminal import Terminal
+from stepwell.cli.display.live import Live
+from stepwell.cli.display.terminal import Terminal
 from stepwell.events import CallEnded, ChildEvent, TextDelta
-from stepwell.runtime.accepted_text import AnswerFilter
+from stepwell.runtime.streams.accepted_text import AnswerFilter
 from tests.cli.helpers import (
     HOSTILE,
     REFUND,

@@ -2,7 +2,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from stepwell.kernel import Kernel, Message, ToolCall, inputs
-from stepwell.kernel.messages import Text, ToolResult
+from stepwell.kernel.format.messages import Text, ToolResult
 
 their_ids = st.sampled_from(["", "a", "b"])
 texts = st.builds(Text, st.sampled_from(["x", "y"]))

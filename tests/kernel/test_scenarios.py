@@ -32,11 +32,12 @@ from stepwell.kernel import (
     encode,
     inputs,
 )
-from stepwell.kernel.budget import Budget, Plea
-from stepwell.kernel.config import Member, Phase, Team
-from stepwell.kernel.graph import Outcome
-from stepwell.kernel.model import Usage
-from stepwell.kernel.state import State
+from stepwell.kernel.core.state import State
+from stepwell.kernel.features.children.state import Family
+from stepwell.kernel.format.config import Member, Phase, Profile, Team
+from stepwell.kernel.format.graph import NodeOutcome
+from stepwell.kernel.format.model import Usage
+from stepwell.kernel.format.trees import Budget, BudgetRequest, Lineage
 from stepwell.testing import call
 
 SCENARIOS = sorted((Path(__file__).parent / "scenarios").glob("*.txt"))
@@ -64,7 +65,7 @@ def show(value):
         verb = "reconcile " if value.reconcile else ""
         extras = "".join(f" {show(extra)}" for extra in (value.answers, value.approved) if extra)
         return f"{value.id}:{verb}{value.call.tool}{value.call.expected} key={value.idempotency_key}{extras}"
-    if isinstance(value, stepwell.kernel.config.Profile):
+    if isinstance(value, Profile):
         return "[" + ", ".join(msgspec.to_builtins(value)) + "]"
     if isinstance(value, msgspec.Struct):
         names = [name for name in msgspec.to_builtins(value) if name in value.__struct_fields__]
@@ -96,7 +97,10 @@ class Player:
             "checked": self.checked,
             "Budget": Budget,
             "Phase": Phase,
-            "Plea": Plea,
+            "BudgetRequest": BudgetRequest,
+            "Lineage": Lineage,
+            "Member": Member,
+            "Team": Team,
             "leader": lambda name, **limits: {"team": Team({name: Member()}, stepwell.Limits(**limits))},
             "report": self.report,
             "reply": self.reply,
@@ -119,8 +123,8 @@ class Player:
         return inputs.ModelReturned(self.latest[actions.RequestModel].id, reply)
 
     def report(self, thread, status, steps, **said):
-        run_id = self.kernel.state.run.children[thread].child.run_id
-        return inputs.ChildReported(inputs.Report(thread, run_id, Outcome(status, **said), Budget(steps)))
+        run_id = Family.of(self.kernel.state.run).children[thread].child.run_id
+        return inputs.ChildReported(inputs.Report(thread, run_id, NodeOutcome(status, **said), Budget(steps)))
 
     def restored(self):
         return Kernel.restore(decode(line, Record) for line in self.journal)

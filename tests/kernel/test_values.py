@@ -1,3 +1,4 @@
+import inspect
 from typing import get_args
 
 import pytest
@@ -5,15 +6,13 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from stepwell.kernel import Action, Input, Message, Record, decode, encode
-from stepwell.kernel.apply import _FOLDS
-from stepwell.kernel.decide import _RULES
-from stepwell.kernel.messages import Transcript, parse_arguments
-from stepwell.kernel.values import clean, storable
+from stepwell.kernel.format.messages import Transcript, parse_arguments
+from stepwell.kernel.format.values import clean, storable
 
 
-def test_every_input_has_a_rule_and_every_record_a_fold():
-    assert set(_RULES) == set(get_args(Input))
-    assert set(_FOLDS) == set(get_args(Record))
+def test_every_tag_is_spelled_out_so_that_a_class_can_be_renamed():
+    for kind in [*get_args(Input), *get_args(Record), *get_args(Action)]:
+        assert f'tag="{kind.__struct_config__.tag}"' in inspect.getsource(kind)
 
 
 @pytest.mark.parametrize("kind", [*get_args(Input), *get_args(Record), *get_args(Action)])

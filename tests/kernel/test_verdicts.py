@@ -2,7 +2,8 @@
 
 import pytest
 
-from stepwell.kernel import verdicts
+from stepwell.kernel.features.milestones import verdicts
+from stepwell.kernel.features.workflows import choices
 
 
 @pytest.mark.parametrize(
@@ -74,4 +75,4 @@ def test_the_reason_is_what_follows_the_verdict():
     ],
 )
 def test_the_choice_among_three_candidates(reply, chosen):
-    assert verdicts.of_candidates(reply, 3) == chosen
+    assert choices.of_candidates(reply, 3) == chosen

@@ -7,7 +7,7 @@ import time
 from collections.abc import Callable
 
 from stepwell import Agent, Context, NeedClarification, RetryableError, tool
-from stepwell.kernel.messages import Text
+from stepwell.kernel.format.messages import Text
 from stepwell.testing import FunctionModel, call
 from tests.kills.ledger import Ledger
 

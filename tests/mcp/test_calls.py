@@ -7,8 +7,8 @@ import signal
 import pytest
 
 from stepwell import Agent, Context, RetryableError, Runtime, tool
-from stepwell.mcp import transports
 from stepwell.testing import call
+from stepwell.toolsets.mcp.wire import transports
 from tests.mcp.helpers import ROOT, is_alive, offer, raw_server, run
 from tests.support.agents import Script, until
 

@@ -6,8 +6,9 @@ import sys
 import pytest
 
 from stepwell import Agent
-from stepwell.mcp import MCPServer, connection, pool
+from stepwell.mcp import MCPServer
 from stepwell.testing import call
+from stepwell.toolsets.mcp.wire import connection, pool
 from tests.mcp.helpers import ROOT, is_alive, offer, raw_server, run
 from tests.support.agents import Script, until
 

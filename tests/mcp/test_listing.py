@@ -6,10 +6,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from stepwell import Agent, Approve, Rule
-from stepwell.kernel.model import TOOL_NAME
-from stepwell.mcp import listing
-from stepwell.mcp.names import alias
+from stepwell.kernel.format.model import TOOL_NAME
 from stepwell.testing import call
+from stepwell.toolsets.mcp import listing
+from stepwell.toolsets.mcp.names import alias
 from tests.mcp.helpers import NAMES, offer, raw_server, run
 from tests.support.agents import Script
 from tests.support.runs import until

@@ -5,8 +5,8 @@ import string
 
 import pytest
 
-from stepwell.mcp.masking import Mask
 from stepwell.testing import call
+from stepwell.toolsets.mcp.secrets.masking import Mask
 from tests.mcp.helpers import offer, raw_server, run
 
 KEY = "q7Zp2Lx9Vt4Rk8Wm3Nc6"

@@ -4,9 +4,9 @@ import json
 import pytest
 
 from stepwell import Agent, Answer, Deny
-from stepwell.mcp import calling
-from stepwell.mcp.forms import Form
 from stepwell.testing import call
+from stepwell.toolsets.mcp.calls import calling
+from stepwell.toolsets.mcp.calls.forms import Form
 from tests.mcp.helpers import offer
 from tests.support.agents import Script, until
 

@@ -6,8 +6,9 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import pytest
 
-from stepwell.mcp import MCPServer, decoding, noise
+from stepwell.mcp import MCPServer
 from stepwell.testing import call
+from stepwell.toolsets.mcp.wire import decoding, noise
 from tests.mcp.helpers import offer, raw_server, run
 
 

@@ -3,9 +3,9 @@ import json
 import pytest
 from jsonschema import Draft202012Validator
 
-from stepwell.mcp import dialects
-from stepwell.mcp.masking import Mask
-from stepwell.mcp.schema import MAX_SCHEMA_BYTES, Schema
+from stepwell.toolsets.mcp.schemas import dialects
+from stepwell.toolsets.mcp.schemas.schema import MAX_SCHEMA_BYTES, Schema
+from stepwell.toolsets.mcp.secrets.masking import Mask
 
 
 def schema(secret="", **body):

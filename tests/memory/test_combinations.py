@@ -5,7 +5,7 @@ import json
 import pytest
 
 from stepwell import Agent, Limits, LongTermMemory, Message, ModelSettings, Runtime, StreamRule
-from stepwell.kernel import counting
+from stepwell.kernel.core import counting
 from stepwell.kernel.records import Compacted, Recalled
 from stepwell.models import ModelError, ModelFault, ModelReply, Usage
 from stepwell.testing import FunctionModel, ScriptedModel, call, replay

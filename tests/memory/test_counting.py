@@ -8,8 +8,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from stepwell.kernel import counting
-from stepwell.kernel.messages import Image, Message, ToolResult
+from stepwell.kernel.core import counting
+from stepwell.kernel.format.messages import Image, Message, ToolResult
 
 NOISE = b"".join(hashlib.sha256(bytes([number])).digest() for number in range(50))
 SAMPLES = {

@@ -10,7 +10,7 @@ import pytest
 
 from stepwell import Agent, LongTermMemory, Runtime
 from stepwell.errors import UsageError
-from stepwell.kernel.memory import Page
+from stepwell.kernel.format.memory import Page
 from stepwell.memory import embeddings, embeddings_index, search
 from stepwell.stores.protocol import Batch, NewThread
 from stepwell.testing import call

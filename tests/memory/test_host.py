@@ -5,7 +5,7 @@ import pytest
 
 from stepwell import Memory, Runtime
 from stepwell.errors import UsageError
-from stepwell.kernel.memory import MAX_MEMORY_CHARACTERS, MAX_PINNED
+from stepwell.kernel.format.memory import MAX_MEMORY_CHARACTERS, MAX_PINNED
 from tests.support.agents import store_with_set_clock
 
 

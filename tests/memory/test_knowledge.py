@@ -10,8 +10,8 @@ from hypothesis import strategies as st
 
 from stepwell import Agent, Context, Knowledge
 from stepwell.errors import UsageError
-from stepwell.memory import documents, knowledge_index
 from stepwell.testing import call
+from stepwell.toolsets.knowledge import index, splitting
 from tests.support.agents import Script
 
 POLICY = """# Policy
@@ -117,11 +117,11 @@ async def test_changes_are_seen_at_the_next_run_and_only_they_are_indexed_again(
 
     def split(name, text):
         splits.append((name, threading.current_thread() is threading.main_thread()))
-        return documents.split(name, text)
+        return splitting.split(name, text)
 
     (folder / "pets.md").write_text("zebra")
     await ask(knowledge, "zebra")
-    monkeypatch.setattr(knowledge_index, "split", split)
+    monkeypatch.setattr(index, "split", split)
     (folder / "pets.md").write_text("tiger")
     assert list(map(sources, await ask(knowledge, "zebra", "tiger"))) == [[], ["pets.md, line 1"]]
     (folder / "pets.md").rename(folder / "zoo.md")
@@ -136,8 +136,8 @@ async def test_runs_at_once_share_one_index(folder):
 
 
 async def test_what_is_not_searched_is_reported_once(folder, caplog, monkeypatch):
-    monkeypatch.setattr(knowledge_index, "MAX_DOCUMENT_BYTES", 1000)
-    monkeypatch.setattr(knowledge_index, "MAX_PASSAGES", 10)
+    monkeypatch.setattr(index, "MAX_DOCUMENT_BYTES", 1000)
+    monkeypatch.setattr(index, "MAX_PASSAGES", 10)
     files = {"big.md": b"x" * 1001, "binary.txt": b"\x89\1\0", "many.md": b"# a\n" * 11, "scan.pdf": b"%PDF-"}
     for name, content in files.items():
         (folder / name).write_bytes(content)
@@ -150,7 +150,7 @@ async def test_what_is_not_searched_is_reported_once(folder, caplog, monkeypatch
 
 @pytest.mark.parametrize("limit", ["MAX_FILES", "MAX_FOLDER_BYTES"])
 async def test_a_folder_over_its_limits_fails_the_run(folder, monkeypatch, limit):
-    monkeypatch.setattr(knowledge_index, limit, 0)
+    monkeypatch.setattr(index, limit, 0)
     result = await Agent(Script("Done."), tools=[Knowledge(folder)]).run("Go.", store=":memory:")
     assert result.status == "failed" and "Give a smaller folder" in str(result.error)
 
@@ -216,15 +216,15 @@ LINES = ["", "# One", "### C#", "===", "---", "key: value", "```", "text", "word
 
 @given(st.lists(st.sampled_from(LINES), max_size=25), st.sampled_from(["a.md", "a.txt"]))
 def test_passages_are_bounded_lose_nothing_and_cite_the_lines_that_hold_them(lines, name):
-    passages = list(documents.split(name, "\n".join(lines)))
+    passages = list(splitting.split(name, "\n".join(lines)))
     assert "".join("".join(each.text for each in passages).split()) == "".join("".join(lines).split())
     for passage in passages:
-        assert 0 < len(passage.text) <= documents.MAX_PASSAGE_CHARACTERS
+        assert 0 < len(passage.text) <= splitting.MAX_PASSAGE_CHARACTERS
         assert passage.text in "\n".join(map(str.rstrip, lines[passage.first_line - 1 : passage.last_line]))
 
 
 def test_front_matter_is_no_heading_and_a_bare_heading_joins_its_first_section():
-    passages = documents.split("a.md", "---\ntitle: x\n---\n# One #\n## C#\ntext\n# Two")
+    passages = splitting.split("a.md", "---\ntitle: x\n---\n# One #\n## C#\ntext\n# Two")
     assert [each.source for each in passages] == [
         "a.md, lines 1-3",
         "a.md, One > C#, lines 4-6",

@@ -7,7 +7,7 @@ from itertools import pairwise
 import pytest
 
 from stepwell import Agent, Approve, Deny, LongTermMemory, Rule, Runtime
-from stepwell.kernel.memory import MAX_RECALLED
+from stepwell.kernel.format.memory import MAX_RECALLED
 from stepwell.testing import call, crash_test
 from tests.support.agents import Script, store_with_set_clock
 from tests.support.runs import sql

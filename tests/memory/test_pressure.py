@@ -6,10 +6,10 @@ import pytest
 from pydantic import BaseModel
 
 from stepwell import Message, Runtime
-from stepwell.kernel.messages import Image
-from stepwell.kernel.model import ModelFault, ModelReply
+from stepwell.kernel.format.messages import Image
+from stepwell.kernel.format.model import ModelFault, ModelReply
+from stepwell.kernel.format.run_result import FINAL_TOOL
 from stepwell.kernel.records import Compacted, Trimmed
-from stepwell.kernel.run_result import FINAL_TOOL
 from stepwell.models import ModelError
 from stepwell.testing import call, crash_test_async
 from tests.support.agents import records as stored

@@ -8,8 +8,10 @@ import pytest
 
 from stepwell import Agent, Skills, tool
 from stepwell.errors import UsageError
-from stepwell.memory import documents_folder, skills, skills_catalog
 from stepwell.testing import call
+from stepwell.toolsets import folders
+from stepwell.toolsets.skills import catalog
+from stepwell.toolsets.skills import toolset as skills
 from tests.support.agents import Script
 from tests.support.model_server import ModelServer, calls
 
@@ -173,7 +175,7 @@ async def test_skills_are_found_in_folders_of_a_collection_but_not_inside_a_skil
 async def test_the_search_for_skills_is_bounded(folder, monkeypatch, caplog):
     add(folder / "a/b/c/d", "deep")
     assert len(listed(await run(Skills(folder)))) == 1 and "has no SKILL.md" in caplog.text
-    monkeypatch.setattr(skills_catalog, "MAX_FOLDERS", 3)
+    monkeypatch.setattr(catalog, "MAX_FOLDERS", 3)
     assert len(listed(await run(Skills(folder)))) == 1 and "Only 3 folders" in caplog.text
 
 
@@ -308,7 +310,7 @@ def test_a_missing_folder_is_an_error_at_once(folder, name):
 
 
 async def test_too_many_skills_fail_the_run(folder, monkeypatch):
-    monkeypatch.setattr(skills_catalog, "MAX_SKILLS", 1)
+    monkeypatch.setattr(catalog, "MAX_SKILLS", 1)
     add(folder, "billing")
     result = await Agent(Script("Done."), tools=[Skills(folder)]).run("Go.", store=":memory:")
     assert result.status == "failed" and "more than 1 skills" in str(result.error)
@@ -328,9 +330,9 @@ async def test_allowed_tools_approves_nothing(folder):
 async def test_edits_are_seen_at_the_next_run_and_an_old_file_is_not_read_again(folder, monkeypatch):
     add(folder, "old")
     os.utime(folder / "old/SKILL.md", (1e9, 1e9))
-    toolset, reads, real_read = Skills(folder), [], documents_folder.read
+    toolset, reads, real_read = Skills(folder), [], folders.read
     await run(toolset)
-    monkeypatch.setattr(documents_folder, "read", lambda *a: reads.append(a[1].parent.name) or real_read(*a))
+    monkeypatch.setattr(folders, "read", lambda *a: reads.append(a[1].parent.name) or real_read(*a))
     put(folder / "refunds/SKILL.md", REFUNDS.replace("50", "60"))
     add(folder, "new")
     model = await run(toolset, call("load_skill", name="refunds"))

@@ -9,12 +9,12 @@ import pytest
 
 from stepwell import Answer, Runtime, ToolError, tool
 from stepwell.errors import UsageError
-from stepwell.kernel.model import ToolSchema
+from stepwell.kernel.features.spooling import feature as spooling
+from stepwell.kernel.format.model import ToolSchema
 from stepwell.kernel.records import MessagesAdded
-from stepwell.kernel.rules import spooling
 from stepwell.memory import spool
 from stepwell.memory.spool import CHUNK_CHARACTERS
-from stepwell.runtime import oversize
+from stepwell.runtime.drive import oversize
 from stepwell.stores.protocol import Batch, NewThread
 from stepwell.testing import call, crash_test_async
 from tests.runtime.test_store_faults import FaultyStore

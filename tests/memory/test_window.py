@@ -5,8 +5,8 @@ import random
 import pytest
 
 from stepwell import Agent, Message, Runtime
-from stepwell.kernel.messages import Image
-from stepwell.kernel.model import ModelReply, ModelSettings, Usage
+from stepwell.kernel.format.messages import Image
+from stepwell.kernel.format.model import ModelReply, ModelSettings, Usage
 from stepwell.kernel.records import Compacted, Trimmed
 from stepwell.testing import call
 from tests.support.agents import records

@@ -5,7 +5,7 @@ from msgspec.structs import replace
 
 from stepwell import Agent, Message, Runtime
 from stepwell.events import ModelFailed
-from stepwell.kernel.model import ModelSettings
+from stepwell.kernel.format.model import ModelSettings
 from stepwell.kernel.records import Compacted
 from stepwell.models import ChatCompletionsModel
 from stepwell.models.local.server import Server, server_command

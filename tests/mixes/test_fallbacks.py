@@ -6,7 +6,7 @@ import pytest
 
 from stepwell import Agent, Runtime, StreamRule, tool
 from stepwell.events import StreamRuleFired, TextDelta
-from stepwell.kernel.model import ModelFault
+from stepwell.kernel.format.model import ModelFault
 from stepwell.models import ModelError
 from stepwell.testing import FunctionModel, call
 from tests.support.runs import approve, collect, records

@@ -5,7 +5,8 @@ import openai
 import pytest
 
 from stepwell.kernel.errors import UsageError
-from stepwell.models import ChatCompletionsModel, clients
+from stepwell.models import ChatCompletionsModel
+from stepwell.models.wire import clients
 from tests.models.helpers import ask, fault_of, run_script
 from tests.support.model_server import ModelServer, error
 

@@ -10,8 +10,8 @@ from pydantic import BaseModel, Field
 from stepwell import Agent, ModelSettings
 from stepwell.models import AnthropicModel, ChatCompletionsModel, ResponsesModel
 from stepwell.models.anthropic.schemas import output_schema
-from stepwell.models.encoding import encode_json, schema_json
-from stepwell.models.schemas import object_schema
+from stepwell.models.wire.encoding import encode_json, schema_json
+from stepwell.models.wire.schemas import object_schema
 from tests.support.model_server import API_KEY, Reply, message_item, response_stream, whole
 
 ANSWER = '{"steps": [], "answer": 42}'

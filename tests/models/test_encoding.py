@@ -1,5 +1,5 @@
 from stepwell.models import Message, Transcript
-from stepwell.models.encoding import EncodedTurns
+from stepwell.models.wire.encoding import EncodedTurns
 
 
 def counting_cache(**options):

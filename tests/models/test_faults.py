@@ -6,7 +6,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from stepwell.models import ChatCompletionsModel, ModelError, faults
+from stepwell.models import ChatCompletionsModel, ModelError
+from stepwell.models.wire import faults
 from tests.models.helpers import CAPTURES, ask, fault_of
 from tests.support.model_server import (
     API_KEY,

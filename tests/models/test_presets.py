@@ -15,8 +15,8 @@ from stepwell.models import (
     Usage,
     resolve,
 )
-from stepwell.models.endpoint import checked_endpoint
-from stepwell.models.presets import PRESETS
+from stepwell.models.openai.presets import PRESETS
+from stepwell.models.wire.endpoint import checked_endpoint
 from tests.models.helpers import ask, ask_and_listen, fault_of
 from tests.support.model_server import DONE, chunk, error, message_item, response_stream, stream
 

@@ -5,7 +5,7 @@ from types import SimpleNamespace
 
 import pytest
 
-from stepwell.kernel.model import Usage
+from stepwell.kernel.format.model import Usage
 from stepwell.models.prices import price_of
 
 NOW = datetime(2026, 6, 1, tzinfo=UTC).timestamp()

@@ -3,7 +3,7 @@ from typing import Literal
 
 from pydantic import BaseModel
 
-from stepwell.models.schemas import object_schema, simple_schema
+from stepwell.models.wire.schemas import object_schema, simple_schema
 
 TEXT, NUMBER = {"type": "string"}, {"type": "integer"}
 

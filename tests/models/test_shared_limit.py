@@ -6,8 +6,8 @@ import pytest
 
 from stepwell import Agent
 from stepwell.errors import UsageError
-from stepwell.kernel.messages import Message, Transcript
-from stepwell.kernel.model import ModelFault, ModelReply, ModelRequest, Usage
+from stepwell.kernel.format.messages import Message, Transcript
+from stepwell.kernel.format.model import ModelFault, ModelReply, ModelRequest, Usage
 from stepwell.models import Model, ModelError, shared_limit
 from stepwell.models.prices import price_of
 from stepwell.models.shared_limit import Limited

@@ -4,7 +4,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from stepwell.models.sse import Event, EventParser, EventTooLarge
+from stepwell.models.wire.sse import Event, EventParser, EventTooLarge
 
 TOKENS = [
     b"data",

@@ -9,7 +9,7 @@ from msgspec.structs import replace
 from pydantic import BaseModel, Field, create_model
 
 from stepwell.models import ChatCompletionsModel, ResponsesModel, resolve
-from stepwell.models.strict import strict_schema
+from stepwell.models.openai.strict import strict_schema
 from tests.models.helpers import request
 
 

@@ -3,7 +3,8 @@ import threading
 
 import pytest
 
-from stepwell.models import ChatCompletionsModel, transport
+from stepwell.models import ChatCompletionsModel
+from stepwell.models.wire import transport
 from tests.models.helpers import ask, fault_of, request
 from tests.support.model_server import DISCONNECT, DONE, HANG, PING_FOREVER, chunk, error, stream, text
 

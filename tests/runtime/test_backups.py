@@ -7,7 +7,7 @@ from msgspec.structs import replace
 
 from stepwell import Agent, Answer, Approve, Limits, Retry, Runtime, Workflow, tool
 from stepwell.errors import UnreadableRecord
-from stepwell.runtime import archive, transfer
+from stepwell.runtime.maintenance import export_format, exporting
 from stepwell.stores.sqlite.store import SqliteStore
 from stepwell.testing import ScriptedModel, call
 from tests.support.runs import MovableClock, Shop, approve, collect
@@ -25,11 +25,11 @@ def mailing(sent):
 
 
 async def dumps(runtime):
-    return list(archive.from_lines(await collect(runtime.export())))
+    return list(export_format.from_lines(await collect(runtime.export())))
 
 
 def lines_of(*trees):
-    return [line for tree in trees for line in archive.Writer().tree(tree)]
+    return [line for tree in trees for line in export_format.Writer().tree(tree)]
 
 
 @pytest.mark.each_store
@@ -48,7 +48,7 @@ async def test_an_export_is_of_one_moment_whatever_happens_while_it_is_read(path
 
 @pytest.mark.each_store
 async def test_verify_sees_no_disagreement_in_a_tree_that_moves_while_it_is_read(path, monkeypatch):
-    read = transfer._dumps
+    read = exporting._dumps
 
     async def overtaken(*arguments):
         async for dump in read(*arguments):
@@ -57,7 +57,7 @@ async def test_verify_sees_no_disagreement_in_a_tree_that_moves_while_it_is_read
 
     async with Runtime(mailing([]), store=path) as runtime:
         waiting = await runtime.run(["a", "b"], thread="t")
-        monkeypatch.setattr(transfer, "_dumps", overtaken)
+        monkeypatch.setattr(exporting, "_dumps", overtaken)
         assert await runtime.verify() == []
         assert (await runtime.thread("t")).status == "completed"
 

@@ -18,7 +18,7 @@ from stepwell import (
 )
 from stepwell.errors import AlreadyDecided, NotFound, UsageError
 from stepwell.events import CallEnded
-from stepwell.kernel.model import ModelFault
+from stepwell.kernel.format.model import ModelFault
 from stepwell.models import ModelError
 from stepwell.testing import FunctionModel
 from tests.support.runs import PATIENCE_SECONDS, Gate, Shop, approve, records, texts, until, working

@@ -6,10 +6,10 @@ import pytest
 
 from stepwell import Agent, Context, Retry, Runtime
 from stepwell.errors import StoreError
-from stepwell.kernel.model import ModelFault
+from stepwell.kernel.format.model import ModelFault
 from stepwell.kernel.records import AttemptHeard
 from stepwell.models import ModelError
-from stepwell.runtime.hold import FRESH_SECONDS
+from stepwell.runtime.drive.hold import FRESH_SECONDS
 from stepwell.stores.protocol import Clock
 from stepwell.stores.sqlite.database import MemoryDatabase
 from stepwell.stores.sqlite.presence import Presence
@@ -198,7 +198,7 @@ async def test_a_second_payment_by_a_displaced_owner_is_on_record_and_the_model_
 
 
 async def test_a_sync_tool_that_wakes_before_its_runtime_does_is_told_that_it_was_displaced(monkeypatch):
-    monkeypatch.setattr("stepwell.runtime.host.POLL_SECONDS", 3600)
+    monkeypatch.setattr("stepwell.runtime.drive.host.POLL_SECONDS", 3600)
     (a, b), frozen, told = links(), agents.Gate(), []
     a.clock = MovableClock()
 

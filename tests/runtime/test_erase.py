@@ -4,7 +4,7 @@ import pytest
 
 from stepwell import Agent, Context, LongTermMemory, Runtime, Workflow
 from stepwell.errors import ThreadBusy, UsageError
-from stepwell.runtime import removal
+from stepwell.runtime.maintenance import removal
 from stepwell.stores import store_at
 from stepwell.testing import ScriptedModel, call
 from tests.runtime.test_delete import SECRET, files_with_the_secret

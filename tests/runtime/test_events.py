@@ -8,7 +8,7 @@ import pytest
 from stepwell import Agent, Context, Message, RunResult, Runtime, events
 from stepwell.errors import NotFound, StepwellError, UsageError
 from stepwell.events import CallEnded, CallStarted, ModelFailed, RunStarted, TextDelta, ToolProgress
-from stepwell.kernel.model import ModelFault, ModelReply
+from stepwell.kernel.format.model import ModelFault, ModelReply
 from stepwell.models import ModelError
 from tests.support.runs import Gate, Shop, approve, collect, has_status, records
 

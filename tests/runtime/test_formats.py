@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 from pydantic import TypeAdapter
 
 from stepwell.kernel.errors import UsageError
-from stepwell.kernel.messages import Image, Message, Reasoning, Text, ToolCall, ToolResult
+from stepwell.kernel.format.messages import Image, Message, Reasoning, Text, ToolCall, ToolResult
 from stepwell.runtime.formats import read_messages, to_anthropic, to_openai
 
 PNG = Image("data:image/png;base64,AAAA")

@@ -4,7 +4,7 @@ import pytest
 
 from stepwell import Agent, Answer, Approve, Deny, Rule, Runtime, ToolSchema
 from stepwell.errors import UsageError
-from stepwell.kernel.model import TOOL_NAME
+from stepwell.kernel.format.model import TOOL_NAME
 from stepwell.testing import FunctionModel, ScriptedModel, call
 from tests.support.runs import Shop, approve
 

@@ -6,8 +6,8 @@ import pytest
 
 from stepwell import Runtime, open_inbox
 from stepwell.errors import ThreadBusy
+from stepwell.kernel.loop import admission
 from stepwell.kernel.records import Refused
-from stepwell.kernel.rules import admission
 from tests.support.runs import approve, records
 
 pytestmark = pytest.mark.each_store

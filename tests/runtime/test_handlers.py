@@ -3,7 +3,7 @@
 import pytest
 
 from stepwell import Approve, Limits, Runtime
-from stepwell.kernel.rules.handlers import MAX_DELIVERY_ATTEMPTS
+from stepwell.kernel.loop.handlers import MAX_DELIVERY_ATTEMPTS
 from stepwell.stores.sqlite.store import SqliteStore
 from tests.support.runs import Gate, MovableClock, Shop, approve, has_status, until, working
 

@@ -4,7 +4,7 @@ import pytest
 
 from stepwell import Agent, Runtime, tool
 from stepwell.errors import NotFound, UsageError
-from stepwell.runtime import listing
+from stepwell.runtime.queries import listing
 from stepwell.testing import ScriptedModel, call
 from tests.support.runs import sql
 

@@ -6,7 +6,7 @@ import pytest
 
 from stepwell import Runtime
 from stepwell.errors import NotFound, ThreadBusy, UsageError
-from stepwell.kernel.rules.admission import MAX_QUEUED_REQUESTS
+from stepwell.kernel.loop.admission import MAX_QUEUED_REQUESTS
 from tests.support.runs import Shop, has_status, records, texts
 
 pytestmark = pytest.mark.each_store

@@ -6,7 +6,7 @@ import pytest
 
 from stepwell import Agent, Runtime
 from stepwell.errors import StoreError, ThreadBusy, UnreadableRecord, UsageError
-from stepwell.runtime import importing, transfer
+from stepwell.runtime.maintenance import exporting, importing
 from stepwell.server import Server
 from stepwell.stores import store_at
 from stepwell.testing import ScriptedModel, call
@@ -127,7 +127,7 @@ async def test_a_move_that_is_refused_leaves_the_store_in_service(source, shop, 
 
 
 async def test_a_store_with_only_memories_or_with_nothing_moves(source, target, monkeypatch):
-    for module in (transfer, importing):
+    for module in (exporting, importing):
         monkeypatch.setattr(module, "_MEMORIES_AT_ONCE", 2)
     await source.add_messages("gone", ["Hello."])
     await source.delete("gone")

@@ -3,7 +3,7 @@
 import pytest
 
 from stepwell import Agent, open_inbox, tool
-from stepwell.kernel.notices import DISCLAIMER
+from stepwell.kernel.format.notices import DISCLAIMER
 from stepwell.testing import call
 from tests.support.agents import Script
 

@@ -22,7 +22,7 @@ from stepwell import (
     open_inbox,
 )
 from stepwell.errors import NotFound, UsageError
-from stepwell.kernel.graph import Lineage
+from stepwell.kernel.format.trees import Lineage
 from tests.support.model_server import ModelServer, error
 from tests.support.runs import Shop, approve, texts
 

@@ -18,9 +18,9 @@ from psycopg.rows import dict_row, namedtuple_row
 from pydantic import BaseModel, RootModel, field_serializer
 
 from stepwell import Agent, Image, Success, tool
-from stepwell.agent.json_values import to_json
-from stepwell.runtime.performers.result_values import MAX_IMAGES, is_small
-from stepwell.runtime.performers.tool_results import Reader
+from stepwell.api.values.json_values import to_json
+from stepwell.runtime.performers.tools.outcomes import Reader
+from stepwell.runtime.performers.tools.result_values import MAX_IMAGES, is_small
 from stepwell.testing import call
 from tests.support.agents import Script
 
@@ -151,7 +151,7 @@ def test_a_struct_is_written_as_msgspec_writes_it():
 
 def test_neither_numpy_nor_pandas_is_imported():
     program = (
-        "import sys, pathlib, stepwell.agent.json_values as values; values.to_json(pathlib.Path());"
+        "import sys, pathlib, stepwell.api.values.json_values as values; values.to_json(pathlib.Path());"
         "print({'numpy', 'pandas'} & set(sys.modules))"
     )
     assert subprocess.check_output([sys.executable, "-c", program], text=True) == "set()\n"

@@ -9,8 +9,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from stepwell import StreamRule
-from stepwell.runtime.performers.json_scanning import Json
-from stepwell.runtime.performers.scanning import BLOCKING, Plain, Scanner
+from stepwell.runtime.performers.stream_rules.json_scanning import Json
+from stepwell.runtime.performers.stream_rules.scanning import BLOCKING, Plain, Scanner
 
 PATTERNS = [r"a{1,4}", r"ab|abab", r"b.{0,3}?c", r"\bab\b", r"(?<=c)a", r"a(?!b)", r"c$", r"^a", r'["\\\n]a?']
 

@@ -25,7 +25,7 @@ class Address(BaseModel):
 
 
 @dataclass
-class Parcel:
+class LateResult:
     grams: int
 
 
@@ -36,13 +36,13 @@ class Abort(BaseException):
 async def test_a_tool_gets_its_arguments_as_the_types_it_declares():
     got = []
 
-    def ship(to: Address, parcel: Parcel, speed: Speed, copies: int = 1):
+    def ship(to: Address, parcel: LateResult, speed: Speed, copies: int = 1):
         got.extend([to, parcel, speed, copies])
 
     model = Script(call("ship", to={"city": "Oslo"}, parcel={"grams": "5"}, speed="fast"), "Sent.")
     result = await Agent(model, tools=[ship]).run("Ship it")
     assert result.output == "Sent."
-    assert got == [Address(city="Oslo"), Parcel(5), Speed.FAST, 1]
+    assert got == [Address(city="Oslo"), LateResult(5), Speed.FAST, 1]
 
 
 async def test_the_model_sees_schemas_sorted_by_name_and_never_the_context():

@@ -3,7 +3,7 @@
 import pytest
 
 from stepwell import Runtime
-from stepwell.runtime.host import MAX_WARM_THREADS
+from stepwell.runtime.drive.host import MAX_WARM_THREADS
 from stepwell.stores import store_at
 from tests.support.runs import Shop, approve, collect
 

@@ -6,7 +6,7 @@ import pytest
 
 from stepwell import Agent, Runtime
 from stepwell.errors import UsageError
-from stepwell.kernel.rules.recovery import MAX_CRASHES
+from stepwell.kernel.loop.advance import MAX_CRASHES
 from stepwell.stores import store_at
 from stepwell.testing import FunctionModel
 from tests.support.runs import Gate, Shop, approve, has_status, until, working

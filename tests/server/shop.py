@@ -9,7 +9,7 @@ import json
 from pathlib import Path
 
 from stepwell import Agent, Context, Message, NeedClarification, Workflow, tool
-from stepwell.kernel.model import ModelReply, Usage
+from stepwell.kernel.format.model import ModelReply, Usage
 from stepwell.server import Principal
 from stepwell.testing import call
 

@@ -22,7 +22,7 @@ from fastapi import FastAPI
 from google.protobuf.json_format import MessageToDict, ParseDict
 
 from stepwell import Agent, Context, NeedClarification, StreamRule, Workflow
-from stepwell.kernel.messages import Image
+from stepwell.kernel.format.messages import Image
 from stepwell.server import Server, sse
 from stepwell.server.protocols.a2a import handler
 from stepwell.testing import FunctionModel, ScriptedModel, call

@@ -9,8 +9,8 @@ from functools import partial
 import pytest
 
 from stepwell import Agent, Limits, Message, Milestone, StreamRule, Verifier
-from stepwell.kernel.messages import Image, Reasoning, Text
-from stepwell.kernel.model import ModelFault, ModelReply
+from stepwell.kernel.format.messages import Image, Reasoning, Text
+from stepwell.kernel.format.model import ModelFault, ModelReply
 from stepwell.models.protocol import ModelError
 from stepwell.server import Server
 from stepwell.testing import FunctionModel, ScriptedModel, call

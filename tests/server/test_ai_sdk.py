@@ -7,8 +7,8 @@ from dataclasses import dataclass
 import pytest
 
 from stepwell import Agent, Message, Milestone, StreamRule, Verifier, Workflow
-from stepwell.kernel.messages import Image, Reasoning
-from stepwell.kernel.model import ModelReply
+from stepwell.kernel.format.messages import Image, Reasoning
+from stepwell.kernel.format.model import ModelReply
 from stepwell.server import Server
 from stepwell.testing import ScriptedModel, call
 from tests.server import node, shop

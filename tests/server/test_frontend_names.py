@@ -3,7 +3,7 @@
 import pytest
 
 from stepwell import Agent
-from stepwell.kernel.model import TOOL_NAME
+from stepwell.kernel.format.model import TOOL_NAME
 from stepwell.server import Server
 from stepwell.testing import FunctionModel, call
 from tests.server import test_ag_ui, test_ai_sdk

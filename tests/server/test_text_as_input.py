@@ -6,8 +6,8 @@ from dataclasses import dataclass
 import pytest
 
 from stepwell import Agent, Message, RunRequest, Runtime, Workflow
-from stepwell.kernel.messages import Image
-from stepwell.kernel.rules.entry import with_text_as_input
+from stepwell.kernel.features.typed_input.reading import with_text_as_input
+from stepwell.kernel.format.messages import Image
 from stepwell.server import Server
 from stepwell.testing import FunctionModel
 from tests.cli.helpers import stepwell

@@ -7,7 +7,7 @@ import time
 from collections import Counter
 from concurrent.futures import ProcessPoolExecutor
 
-from stepwell.kernel.states import TRANSITIONS
+from stepwell.kernel.core.transitions import TRANSITIONS
 from tests.simulator.dice import FAULTS, FEATURES
 from tests.simulator.tally import Tally, run_seeds
 

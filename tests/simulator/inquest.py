@@ -4,10 +4,11 @@ import json
 
 import msgspec
 
-from stepwell.kernel.codec import decode
+from stepwell.kernel.core.slices import Slices
+from stepwell.kernel.format.codec import decode
 from stepwell.kernel.machine import Kernel
 from stepwell.kernel.records import Record
-from stepwell.runtime.journal import from_snapshot
+from stepwell.runtime.drive.journal import from_snapshot
 
 
 def work_left(world, *, waiting_counts):
@@ -99,5 +100,8 @@ def compare_states(world):
         bodies = world.disk.journal(thread).bodies[state.seq if state else 0 : live.seq]
         state = kernels[thread] = Kernel.restore([decode(body, Record) for body in bodies], state).state
         if state != live:
-            plain = [msgspec.to_builtins(each, order="deterministic") for each in (live, state)]
+            plain = [
+                msgspec.to_builtins(each, order="deterministic", enc_hook=Slices.to_builtin)
+                for each in (live, state)
+            ]
             world.evidence.states.append((f"{thread} at record {live.seq}", *plain))

@@ -6,8 +6,8 @@ import re
 from unittest.mock import patch
 
 from stepwell import Message
-from stepwell.kernel.messages import ToolCall
-from stepwell.kernel.model import Delta, ModelFault, ModelReply, ToolSchema, Usage
+from stepwell.kernel.format.messages import ToolCall
+from stepwell.kernel.format.model import Delta, ModelFault, ModelReply, ToolSchema, Usage
 from stepwell.models import ModelError
 from stepwell.runtime.performers.model import Attempt
 from tests.simulator import teams, texts

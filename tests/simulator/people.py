@@ -20,7 +20,7 @@ from stepwell import (
     open_inbox,
 )
 from stepwell.errors import AlreadyDecided, NotFound, ThreadBusy, UsageError
-from stepwell.kernel.messages import ToolCall
+from stepwell.kernel.format.messages import ToolCall
 from tests.simulator import graphs, teams, texts
 from tests.simulator.disk import InjectedStoreError, SeededClock
 from tests.simulator.evidence import MARK, Judgement, Reader, Sent, Vote, Wait

@@ -1,44 +1,35 @@
 """Ways to break Stepwell on purpose, each with the checker that must notice."""
 
 import zlib
+from contextlib import contextmanager
 from unittest.mock import patch
 
 from msgspec.structs import replace
 
-from stepwell.kernel import history, records, verdicts
+from stepwell.kernel import assembly, records
 from stepwell.kernel.actions import LoadAgent
-from stepwell.kernel.messages import Message
-from stepwell.kernel.model import Usage
-from stepwell.kernel.rules import (
-    abandonment,
-    admission,
-    answers,
-    doubts,
-    ending,
-    graph,
-    handlers,
-    inheritance,
-    limits,
-    locks,
-    milestones,
-    outcomes,
-    paging,
-    planning,
-    pressure,
-    recovery,
-    remembering,
-    replies,
-    retrying,
-    sharing,
-    summaries,
-    timing,
-    waiting,
-)
-from stepwell.kernel.run_result import Output
-from stepwell.kernel.states import LoopState
+from stepwell.kernel.calls import outcomes, planning, recovery, repeats
+from stepwell.kernel.core import history
+from stepwell.kernel.features.abandonment import feature as abandonment
+from stepwell.kernel.features.backups.feature import Backups
+from stepwell.kernel.features.children import budgets, inheritance, unknown_outcomes
+from stepwell.kernel.features.children.feature import Children
+from stepwell.kernel.features.children.state import Family
+from stepwell.kernel.features.compaction import archive, pressure, summaries
+from stepwell.kernel.features.memory import feature as remembering
+from stepwell.kernel.features.milestones import judging, verdicts
+from stepwell.kernel.features.output import answers
+from stepwell.kernel.features.stream_rules import feature as stream_rules
+from stepwell.kernel.features.workflows import requests, retrying, scheduling
+from stepwell.kernel.features.workflows.state import nodes_of
+from stepwell.kernel.format.messages import Message
+from stepwell.kernel.format.run_result import Output
+from stepwell.kernel.loop import ending, handlers, limits, replies, timing
 from stepwell.memory import spool
-from stepwell.runtime import callers, crew, hold, intake, journal, session
-from stepwell.runtime.performers import guard, loading, wrapping
+from stepwell.runtime.drive import callers, hold, in_flight, intake, journal, session
+from stepwell.runtime.performers import loading
+from stepwell.runtime.performers.stream_rules import guard
+from stepwell.runtime.performers.tools import wrapping
 from stepwell.stores.sql import deleting, reads, writes
 
 SABOTAGES = {}
@@ -51,9 +42,13 @@ def _sabotage(owner, name, *, caught_by, theme=None, seed=None):
     """
 
     def register(function):
+        @contextmanager
         def applied():
             original = getattr(owner, name)
-            return patch.object(owner, name, lambda *args, **options: function(original, *args, **options))
+            with patch.object(owner, name, lambda *args, **options: function(original, *args, **options)):
+                assembly._combined.cache_clear()  # It holds the hooks of features.
+                yield
+            assembly._combined.cache_clear()
 
         SABOTAGES[function.__name__] = applied, caught_by, theme, seed
         return function
@@ -69,7 +64,7 @@ def write_runs_again_after_a_crash(resolve, scope, run, call, fault):
         yield from resolve(scope, run, call, fault)
 
 
-@_sabotage(doubts, "twin", caught_by="no_repeat_of_a_doubt", theme="unknown outcomes", seed=283)
+@_sabotage(repeats, "twin", caught_by="no_repeat_of_a_doubt", theme="unknown outcomes", seed=283)
 def unknown_call_is_repeated_unasked(twin, *arguments):
     return None
 
@@ -145,7 +140,7 @@ def cursor_skips_a_record(seek, *arguments):
     return seek(*arguments) + 1
 
 
-@_sabotage(session, "standing", caught_by="everything_finishes")
+@_sabotage(session.Kernel, "_status", caught_by="everything_finishes")
 def timer_is_forgotten(standing, *arguments):
     found = standing(*arguments)
     return replace(found, wake_at=None) if found.status == "waiting" else found
@@ -181,7 +176,7 @@ def summary_drops_the_task(take, *arguments):
         yield replace(move, task=()) if isinstance(move, records.Compacted) else move
 
 
-@_sabotage(paging, "page_out", caught_by="what_leaves_is_archived", theme="pressure")
+@_sabotage(archive, "page_out", caught_by="what_leaves_is_archived", theme="pressure")
 def first_part_is_not_archived(page_out, scope, leaving, *arguments):
     return page_out(scope, leaving[1:], *arguments)
 
@@ -214,10 +209,9 @@ def only_the_stream_is_masked(whole, self, message, finish):
     return message
 
 
-@_sabotage(waiting, "hold", caught_by="blocked_replies_do_nothing", theme="stream rules")
-def paused_reply_is_taken_unasked(hold, scope, run, reply):
-    yield records.Moved(states=(LoopState.APPROVAL,))
-    yield from replies.take(scope, run, reply, run.held.finish, Usage())
+@_sabotage(stream_rules, "hold", caught_by="blocked_replies_do_nothing", theme="stream rules")
+def paused_reply_is_taken_unasked(hold, scope, run, reply, usage):
+    yield from replies.take(scope, run, reply.message, reply.finish, usage)
 
 
 @_sabotage(answers, "judge_text", caught_by="typed_answers_are_valid", theme="stream rules", seed=1872)
@@ -243,24 +237,24 @@ def child_has_only_its_own_rules(rules, self, name):
     return [(rule, level) for rule, level in rules(self, name) if level == 0]
 
 
-@_sabotage(sharing, "_committed", caught_by="budget_holds", theme="budgets", seed=363)
+@_sabotage(budgets, "_committed", caught_by="budget_holds", theme="budgets", seed=363)
 def what_is_lent_is_not_counted(committed, run):
-    return committed(run) - run.lent
+    return committed(run) - Family.of(run).lent
 
 
 @_sabotage(retrying, "to_reopen", caught_by="completed_work_stands", theme="workflows", seed=239)
 def retry_runs_every_node(to_reopen, run, names):
-    return dict.fromkeys(run.nodes)
+    return dict.fromkeys(nodes_of(run))
 
 
-@_sabotage(milestones, "lacks_evidence", caught_by="phases_are_passed", theme="milestones", seed=173)
+@_sabotage(judging, "lacks_evidence", caught_by="phases_are_passed", theme="milestones", seed=173)
 def evidence_is_taken_on_trust(lacks_evidence, scope, run, phase):
     scope.state.working_set |= dict.fromkeys(phase.evidence)
     return ()
 
 
-@_sabotage(locks, "locked", caught_by="locked_tools_do_not_run", theme="milestones", seed=451)
-def locks_do_not_reach_children(locked, state, run):
+@_sabotage(Children, "locks", caught_by="locked_tools_do_not_run", theme="milestones", seed=451)
+def locks_do_not_reach_children(locks, self, state, run):
     return []
 
 
@@ -274,17 +268,17 @@ def result_of_a_displaced_owner_is_dropped(put_on_record, state, event):
     return ()
 
 
-@_sabotage(doubts, "caution", caught_by="restored_runs_ask_first", theme="impatient callers")
-def restored_run_goes_on_unasked(caution, state, run):
-    return ""
+@_sabotage(Backups, "caution", caught_by="restored_runs_ask_first", theme="impatient callers")
+def restored_run_goes_on_unasked(caution, self, state, run):
+    return None
 
 
-@_sabotage(doubts, "_pass_on", caught_by="siblings_hear_of_doubts", theme="siblings", seed=6552)
+@_sabotage(unknown_outcomes, "_pass_on", caught_by="siblings_hear_of_doubts", theme="siblings", seed=6552)
 def doubts_go_only_upward(pass_on, state, run, news):
-    return (mail for mail in pass_on(state, run, news) if mail.thread not in run.children)
+    return (mail for mail in pass_on(state, run, news) if mail.thread not in Family.of(run).children)
 
 
-@_sabotage(graph, "_unknown_that_it_would_misread", caught_by="unknown_is_no_failure", theme="fallbacks")
+@_sabotage(scheduling, "_unknown_that_it_would_misread", caught_by="unknown_is_no_failure", theme="fallbacks")
 def partial_node_takes_unknown_for_failed(unknown, run, at):
     return None
 
@@ -294,13 +288,13 @@ def retry_builds_on_an_undone_step(caution, run, failed):
     return ""
 
 
-@_sabotage(admission, "is_chat", caught_by="no_message_runs_a_workflow_again", theme="fallbacks", seed=463)
+@_sabotage(requests, "is_chat", caught_by="no_message_runs_a_workflow_again", theme="fallbacks", seed=463)
 def message_is_queued_behind_a_workflow(is_chat, request):
     return False
 
 
 @_sabotage(
-    crew.Crew,
+    in_flight.InFlight,
     "answer_at_once",
     caught_by="no_tool_runs_once_taken_away",
     theme="deploys under waiting runs",
@@ -340,4 +334,4 @@ def work_is_never_cut_off(deadline, scope, run):
 
 @_sabotage(verdicts, "of_a_milestone", caught_by="phases_are_passed", theme="milestones", seed=1078)
 def verdict_is_guessed(of_a_milestone, reply):
-    return verdicts.Verdict(reply.startswith("PASS"), "")
+    return verdicts.Judgement(reply.startswith("PASS"), "")

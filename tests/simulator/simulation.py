@@ -13,7 +13,7 @@ from unittest.mock import patch
 
 from stepwell import StepwellError
 from stepwell.memory import spool
-from stepwell.runtime import courier, session
+from stepwell.runtime.drive import late_results, session
 from tests.simulator import agents, checkers, inquest, mixes, model, nemesis
 from tests.simulator.disk import InjectedStoreError
 from tests.simulator.people import People
@@ -50,8 +50,8 @@ def simulate(seed, verbose=False):
         _watchdog(),
         model.told_its_run(),
         patch.object(session, "SNAPSHOT_RECORDS", snapshot_records),
-        patch.object(courier, "_carried", set()),
-        patch.object(courier, "hand_over", lambda parcel: None),  # Only the end of a seed ends a loop.
+        patch.object(late_results, "_carried", set()),
+        patch.object(late_results, "hand_over", lambda parcel: None),  # Only the end of a seed ends a loop.
         patch.object(spool, "CHUNK_CHARACTERS", CHUNK_CHARACTERS),
     ):
         try:

@@ -4,7 +4,7 @@ import time
 from collections import Counter
 from dataclasses import dataclass, field
 
-from stepwell.kernel.states import TRANSITIONS
+from stepwell.kernel.core.transitions import TRANSITIONS
 from tests.simulator.simulation import Report, simulate
 
 

@@ -2,19 +2,19 @@
 
 import pytest
 
-from stepwell.kernel.memory import Memory, Page
+from stepwell.kernel.format.memory import Memory, Page
 from stepwell.stores import ranking
 from stepwell.stores.protocol import Batch, NewThread
 
 
-class Shelf:
+class StoredTexts:
     """Numbered texts in one thread or scope."""
 
     def __init__(self, store, kind, name):
         self.store, self.kind, self.name, self.texts = store, kind, name, []
 
     def beside(self, name):
-        return Shelf(self.store, self.kind, name)
+        return StoredTexts(self.store, self.kind, name)
 
     async def add(self, *texts):
         batch = Batch(sync=False, new_threads=[NewThread(self.name, f"nonce-{self.name}")])
@@ -34,7 +34,7 @@ class Shelf:
 
 @pytest.fixture(params=["thread", "scope"])
 def shelf(store, request):
-    return Shelf(store, request.param, "ann")
+    return StoredTexts(store, request.param, "ann")
 
 
 FOUND_BY = {
@@ -72,7 +72,7 @@ async def test_a_query_with_no_known_word_finds_nothing(shelf):
 
 async def test_no_query_crosses_a_thread_or_a_scope(shelf):
     other = shelf.beside("ann ")
-    twin = Shelf(shelf.store, "scope" if shelf.kind == "thread" else "thread", shelf.name)
+    twin = StoredTexts(shelf.store, "scope" if shelf.kind == "thread" else "thread", shelf.name)
     await shelf.add("my apple")
     await other.add("their apple", "their pear")
     await twin.add("twin apple")

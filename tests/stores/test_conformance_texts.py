@@ -3,8 +3,8 @@
 import pytest
 from msgspec.structs import replace
 
-from stepwell.kernel.memory import DEMOTED, Memory, Page
-from stepwell.runtime.archive import Writer, from_lines
+from stepwell.kernel.format.memory import DEMOTED, Memory, Page
+from stepwell.runtime.maintenance.export_format import Writer, from_lines
 from stepwell.stores.protocol import (
     LOOSE_CHUNK_SECONDS,
     Append,

@@ -3,7 +3,7 @@
 import pytest
 from msgspec.structs import replace
 
-from stepwell.kernel.standing import Standing
+from stepwell.kernel.format.status import StatusDetails
 from stepwell.stores.protocol import Batch, Conflict, NewThread, ThreadFilter
 from tests.stores.test_conformance import entries, hold, item
 
@@ -15,11 +15,11 @@ async def tree(store):
     for name, parent in parents.items():
         root = parent and "root"
         await store.commit(Batch(new_threads=[NewThread(name, f"nonce-{name}", None, name, parent, root)]))
-        stands = Standing("waiting", agent=name, top_agent=root, has_children=name in ("root", "child"))
+        stands = StatusDetails("waiting", agent=name, top_agent=root, has_children=name in ("root", "child"))
         append = await hold(store, name, holder)
         await append(
             entries=entries(1, 2),
-            standing=Standing("completed") if name == "done" else stands,
+            standing=StatusDetails("completed") if name == "done" else stands,
             opened=[replace(item("p", "leaf"), root="root")] if name == "leaf" else [],
             release="always",
         )
@@ -52,7 +52,9 @@ async def test_threads_are_filtered_by_parent(store, tree):
 
 async def test_a_child_is_due_for_whoever_has_the_top_agent(store, tree):
     append = await hold(store, "leaf", tree)
-    await append(standing=Standing("running", agent="leaf", wake_at=0.0, top_agent="root"), release="always")
+    await append(
+        standing=StatusDetails("running", agent="leaf", wake_at=0.0, top_agent="root"), release="always"
+    )
     assert [await store.due(tree, [agent], 10, ()) for agent in ("leaf", "root")] == [[], ["leaf"]]
 
 

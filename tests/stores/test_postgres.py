@@ -10,8 +10,8 @@ import pytest
 
 from stepwell import Agent, Limits, Runtime
 from stepwell.errors import StoreError, UsageError
-from stepwell.kernel.memory import Memory
-from stepwell.kernel.standing import Standing
+from stepwell.kernel.format.memory import Memory
+from stepwell.kernel.format.status import StatusDetails
 from stepwell.stores import store_at
 from stepwell.stores.postgres import database
 from stepwell.stores.postgres.address import parse
@@ -169,7 +169,7 @@ async def test_a_step_is_two_statements_and_no_job(url, monkeypatch):
 async def test_a_thread_has_one_job_at_most_and_none_for_a_far_timer(store, holder, url):
     for name, seconds in (("near", 10), ("far", 1000), ("mailed", 10), ("deleted", 10)):
         await create(store, name)
-        stands = Standing("waiting", agent="a" * 200, wake_at=store.clock.now() + seconds)
+        stands = StatusDetails("waiting", agent="a" * 200, wake_at=store.clock.now() + seconds)
         await (await hold(store, name, holder))(standing=stands, release="always")
     for _ in range(3):
         await store.commit(Batch(sent=[("mailed", b"mail")]))

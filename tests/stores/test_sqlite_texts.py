@@ -9,7 +9,7 @@ from contextlib import closing
 import pytest
 
 from stepwell.errors import StoreError, UnreadableRecord
-from stepwell.kernel.memory import DEMOTED, Memory, Page
+from stepwell.kernel.format.memory import DEMOTED, Memory, Page
 from stepwell.stores.protocol import Batch, Chunk, NewThread, Space, Vector
 from stepwell.stores.sql import index
 from stepwell.stores.sqlite import schema

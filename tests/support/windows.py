@@ -4,10 +4,10 @@ import inspect
 import random
 
 from stepwell import Agent, Limits, tool
-from stepwell.kernel import counting
-from stepwell.kernel.messages import Message, ToolCall
-from stepwell.kernel.model import ModelFault, ModelReply, Usage
-from stepwell.kernel.values import as_text
+from stepwell.kernel.core import counting
+from stepwell.kernel.format.messages import Message, ToolCall
+from stepwell.kernel.format.model import ModelFault, ModelReply, Usage
+from stepwell.kernel.format.values import as_text
 from stepwell.models import ModelError
 from stepwell.testing import call
 

@@ -10,10 +10,10 @@ from typer.main import get_command
 
 from stepwell import Agent, Memory, RunInfo, ThreadInfo
 from stepwell.cli.entry import _build
+from stepwell.kernel.format.memory import Page
+from stepwell.kernel.format.status import StatusDetails
 from stepwell.kernel.inputs import MailItem
-from stepwell.kernel.memory import Page
 from stepwell.kernel.records import Record
-from stepwell.kernel.standing import Standing
 from stepwell.server import Server
 from stepwell.stores.protocol import PendingRow
 
@@ -33,11 +33,11 @@ UNIONS = {
     "stepwell.kernel.records": "Record",
 }
 RETURNED = (
-    "stepwell.agent.tool:Tool",
-    "stepwell.kernel.run_result:Reason",
-    "stepwell.kernel.run_result:UnknownCall",
+    "stepwell.api.tool:Tool",
+    "stepwell.kernel.format.run_result:Reason",
+    "stepwell.kernel.format.run_result:UnknownCall",
     "stepwell.memory.host:ScopeMemory",
-    "stepwell.runtime.snapshots:NodeInfo",
+    "stepwell.runtime.queries.snapshots:NodeInfo",
     "stepwell.runtime.inbox:InboxSender",
 )
 """Users get these from a call, and have no need to import them."""
@@ -53,7 +53,18 @@ INTERNAL = {
             "with_text_as_input",
         )
     ),
-    *(f"RunRequest.{name}" for name in ("errand", "has_task", "lineage", "start_time", "top_agent", "turns")),
+    *(
+        f"RunRequest.{name}"
+        for name in (
+            "tool_to_run",
+            "frontend_aliases",
+            "has_task",
+            "lineage",
+            "start_time",
+            "top_agent",
+            "turns",
+        )
+    ),
     *(f"RunInfo.{name}" for name in ("accepted_seq", "ended_seq", "fingerprint")),
     *(f"{name}.tools" for name in ("Knowledge", "Skills")),
     *(
@@ -202,7 +213,7 @@ def shapes(*kinds):
 
 
 def text():
-    stored = shapes(Record, MailItem, Standing, Page, Memory, PendingRow, RunInfo, ThreadInfo)
+    stored = shapes(Record, MailItem, StatusDetails, Page, Memory, PendingRow, RunInfo, ThreadInfo)
     sections = {"Python": python(), "Commands": commands(), "Routes": routes(), "Stored": stored}
     return "\n".join(
         f"# {title}\n" + "".join(f"{line}\n" for line in lines) for title, lines in sections.items()

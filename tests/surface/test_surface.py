@@ -5,8 +5,9 @@ import re
 from pathlib import Path
 
 from stepwell import __version__
-from stepwell.kernel.state import State
-from stepwell.kernel.values import digest
+from stepwell.kernel.core.slices import Slice
+from stepwell.kernel.core.state import State
+from stepwell.kernel.format.values import digest
 from tests.surface import listing
 
 ROOT = Path(__file__).parents[2]
@@ -38,4 +39,4 @@ def test_every_flag_is_in_the_manual():
 def test_a_change_to_the_state_comes_with_a_new_version():
     """A snapshot is trusted by the release that wrote it. Never change the entry of one that is released."""
     shapes = {"0.1.0": "76e972f5a909458c256d89bd", "0.2.0": "f72fcb35e042fc24fe41672c"}
-    assert digest(list(listing.shapes(State))) == shapes[__version__]
+    assert digest(list(listing.shapes(State, *Slice.__subclasses__()))) == shapes[__version__]

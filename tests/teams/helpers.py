@@ -1,8 +1,8 @@
 """Small agents on scripted models."""
 
 from stepwell import Agent, tool
-from stepwell.kernel.messages import Message
-from stepwell.kernel.model import ModelReply, Usage
+from stepwell.kernel.format.messages import Message
+from stepwell.kernel.format.model import ModelReply, Usage
 from stepwell.testing import FunctionModel, ScriptedModel, call
 
 

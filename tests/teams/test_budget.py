@@ -164,7 +164,7 @@ def slow_payers(gate, paid):
 @pytest.mark.each_store
 @pytest.mark.parametrize("then", ["it ends", "a cancel", "an interrupt"])
 async def test_running_out_lets_a_write_under_way_finish_unless_a_cancel_follows(path, then, monkeypatch):
-    monkeypatch.setattr("stepwell.runtime.crew.CANCEL_GRACE_SECONDS", 0)
+    monkeypatch.setattr("stepwell.runtime.drive.in_flight.CANCEL_GRACE_SECONDS", 0)
     gate, paid = Gate(), []
     async with Runtime(slow_payers(gate, paid), store=path) as runtime:
         running = asyncio.create_task(runtime.run("go", thread="t"))

@@ -8,7 +8,7 @@ import pytest
 from stepwell import Agent, Approve, Deny, Milestone, Runtime, Success, Verifier, Workflow
 from stepwell.errors import UsageError
 from stepwell.events import MilestoneJudged
-from stepwell.kernel.model import ModelFault
+from stepwell.kernel.format.model import ModelFault
 from stepwell.models import ModelError
 from stepwell.testing import FunctionModel, ScriptedModel, call
 from tests.support.runs import approve, records, texts, until

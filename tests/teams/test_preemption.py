@@ -3,7 +3,7 @@ import asyncio
 import pytest
 
 from stepwell import Agent, Runtime
-from stepwell.kernel.model import ModelFault
+from stepwell.kernel.format.model import ModelFault
 from stepwell.kernel.records import RunInterrupted
 from stepwell.models import ModelError
 from stepwell.testing import FunctionModel, call

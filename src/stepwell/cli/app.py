@@ -9,11 +9,11 @@ from importlib.machinery import SourceFileLoader
 from pathlib import Path
 from types import ModuleType
 
-from stepwell.agent.spec import AgentSpec
-from stepwell.agent.team import roster
+from stepwell.api.agent import AgentSpec
+from stepwell.api.team import roster
 from stepwell.cli import agent_file
-from stepwell.cli.place import Place
-from stepwell.cli.terminal import escape_logs
+from stepwell.cli.display.terminal import escape_logs
+from stepwell.cli.store_location import StoreLocation
 from stepwell.credentials import hide
 from stepwell.errors import UsageError
 
@@ -48,7 +48,7 @@ class App:
         return self.agents[0] if current is None else names[current]
 
 
-def load(place: Place, spec: str, *, log_times: bool = False) -> App:
+def load(place: StoreLocation, spec: str, *, log_times: bool = False) -> App:
     source, colon, name = spec.rpartition(":")
     if not colon or not name.isidentifier():  # The colon of a Windows drive is part of the path.
         source, name = spec, ""

@@ -3,21 +3,23 @@
 from collections.abc import AsyncGenerator
 from contextlib import aclosing
 
-from stepwell.agent.spec import AgentSpec
-from stepwell.agent.team import roster
-from stepwell.cli import prompts, visible, wording
+from stepwell.api.agent import AgentSpec
+from stepwell.api.team import roster
 from stepwell.cli.app import App
-from stepwell.cli.live import Live
-from stepwell.cli.place import Place
-from stepwell.cli.terminal import STATUS_STYLES
+from stepwell.cli.display import escaping, prompts, wording
+from stepwell.cli.display.live import Live
+from stepwell.cli.display.terminal import STATUS_STYLES
+from stepwell.cli.store_location import StoreLocation
 from stepwell.errors import AlreadyDecided, UsageError
-from stepwell.kernel.request import RunRequest
-from stepwell.kernel.rules import sharing
-from stepwell.kernel.run_result import Reason, RunResult
-from stepwell.kernel.state import State
-from stepwell.runtime.accepted_text import AnswerFilter
-from stepwell.runtime.child_events import Event
+from stepwell.kernel.core.state import State
+from stepwell.kernel.features.children import budgets
+from stepwell.kernel.features.children.state import spent
+from stepwell.kernel.features.workflows.state import nodes_of
+from stepwell.kernel.format.request import RunRequest
+from stepwell.kernel.format.run_result import Reason, RunResult
 from stepwell.runtime.runtime import Runtime
+from stepwell.runtime.streams.accepted_text import AnswerFilter
+from stepwell.runtime.streams.child_events import Event
 
 EXIT_STATUS = {"completed": 0, "failed": 1, "cancelled": 1, "waiting": 3}
 _LIMITS = {
@@ -32,7 +34,13 @@ _LIMITS = {
 
 class Driver:
     def __init__(
-        self, place: Place, app: App, agent: AgentSpec, thread: str, verb: str = "run", **options: object
+        self,
+        place: StoreLocation,
+        app: App,
+        agent: AgentSpec,
+        thread: str,
+        verb: str = "run",
+        **options: object,
     ) -> None:
         """`verb` and `options` are those of the command that resumes the thread."""
         self._place, self._app, self._thread = place, app, thread
@@ -113,7 +121,7 @@ class Driver:
         if result.awaited:
             terminal.suggest("It waits for a signal. Send it with:", *self._hints.signals(result.awaited))
         elif not result.pending:
-            when = f" at {visible.local_time(result.resume_at)}" if result.resume_at else ""
+            when = f" at {escaping.local_time(result.resume_at)}" if result.resume_at else ""
             worker = self._hints.command("worker", self._app.spec)
             terminal.suggest(f"It can go on{when}, with either of:", self.resume_command, worker)
 
@@ -127,12 +135,12 @@ class Driver:
         status = wording.status(result.status, result.reason).capitalize()
         self._terminal.err.line(
             (status, STATUS_STYLES[result.status]),
-            (f": thread {visible.exact(result.thread)}, {wording.tokens(result.usage)}", "dim"),
+            (f": thread {escaping.exact(result.thread)}, {wording.tokens(result.usage)}", "dim"),
         )
         if result.error:
             self._terminal.err.paragraph(result.error, indent=2)
         for x in result.unknown_calls:
-            said = f"{visible.exact(x.tool)} may or may not have acted, in thread {visible.exact(x.thread)}"
+            said = f"{escaping.exact(x.tool)} may or may not have acted, in thread {escaping.exact(x.thread)}"
             self._terminal.err.line((f"  Unknown outcome: {said}", "yellow"))
 
 
@@ -156,9 +164,9 @@ def _higher_limit(state: State, result: RunResult) -> dict[str, object]:
     if not (result.reason and (name := _LIMITS.get(result.reason)) and (run := state.last)):
         return {}
     # A run has limits of its own, and a tree has larger ones. What was used tells which it met.
-    limit = getattr(state.profile.limits, name, None) or getattr(sharing.limits(state, run), name)
+    limit = getattr(state.profile.limits, name, None) or getattr(budgets.tree_limits(state, run), name)
     items = sum(
-        len(at.over) for at in run.nodes.values() if at.node.kind == "map" and isinstance(at.over, list)
+        len(at.over) for at in nodes_of(run).values() if at.node.kind == "map" and isinstance(at.over, list)
     )
-    used = {"steps": run.spent.steps, "tokens": run.spent.tokens, "nodes": items}.get(name, 0)
+    used = {"steps": spent(run).steps, "tokens": spent(run).tokens, "nodes": items}.get(name, 0)
     return {f"max_{name}": 2 * max(limit, used)} if limit else {}

@@ -9,11 +9,11 @@ from typing import Annotated
 import typer
 from typer.main import get_command
 
-from stepwell.cli.commands import care, deciding, mcp, memory, reading, running, serving
+from stepwell.cli.commands import deciding, maintenance, mcp, memory, reading, running, serving
+from stepwell.cli.display.terminal import OutputError, Terminal, escape_logs
 from stepwell.cli.filters import FilteringCommand
 from stepwell.cli.loop import Interrupted, Loop
-from stepwell.cli.place import Process
-from stepwell.cli.terminal import OutputError, Terminal, escape_logs
+from stepwell.cli.store_location import Process
 from stepwell.credentials import without_password
 from stepwell.errors import StepwellError, UsageError
 from stepwell.stores import is_url
@@ -35,16 +35,16 @@ _COMMANDS = (
     reading.threads,
     reading.runs,
     reading.show,
-    care.fork,
-    care.export,
-    care.import_,
-    care.migrate,
-    care.verify,
-    care.delete,
-    care.prune,
-    care.erase,
+    maintenance.fork,
+    maintenance.export,
+    maintenance.import_,
+    maintenance.migrate,
+    maintenance.verify,
+    maintenance.delete,
+    maintenance.prune,
+    maintenance.erase,
 )
-_FILTERING = (reading.pending, reading.threads, reading.runs, care.prune, care.erase)
+_FILTERING = (reading.pending, reading.threads, reading.runs, maintenance.prune, maintenance.erase)
 
 
 def _stepwell(

@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import TextIO
 
 from stepwell.errors import UsageError
-from stepwell.kernel.validation import MAX_INPUT_BYTES
+from stepwell.kernel.format.validation import MAX_INPUT_BYTES
 from stepwell.stores import is_url
 
 STDIN = "-"

@@ -8,8 +8,8 @@ import msgspec
 from typer import Argument, Option
 
 from stepwell.errors import UsageError
-from stepwell.kernel.validation import check_json
-from stepwell.kernel.values import Json
+from stepwell.kernel.format.validation import check_json
+from stepwell.kernel.format.values import Json
 
 AppArgument = Annotated[
     str, Argument(metavar="APP", help="file.py[:name], module[:name], agent.toml or an mcpServers file.")

@@ -2,17 +2,18 @@
 
 from stepwell.kernel import actions, inputs, records
 from stepwell.kernel.actions import Action
-from stepwell.kernel.codec import decode, encode
-from stepwell.kernel.config import Config, ToolSpec
+from stepwell.kernel.core.transitions import TRANSITIONS
 from stepwell.kernel.errors import IllegalInput
+from stepwell.kernel.format.codec import decode, encode
+from stepwell.kernel.format.config import Config, ToolSpec
+from stepwell.kernel.format.messages import Message, ToolCall
+from stepwell.kernel.format.model import ModelFault, ModelReply, ToolSchema
+from stepwell.kernel.format.request import RunRequest
+from stepwell.kernel.format.results import ActionResult, Fault
+from stepwell.kernel.format.states import LoopState
 from stepwell.kernel.inputs import Input
 from stepwell.kernel.machine import Kernel
-from stepwell.kernel.messages import Message, ToolCall
-from stepwell.kernel.model import ModelFault, ModelReply, ToolSchema
 from stepwell.kernel.records import Record
-from stepwell.kernel.request import RunRequest
-from stepwell.kernel.results import ActionResult, Fault
-from stepwell.kernel.states import TRANSITIONS, LoopState
 
 __all__ = [
     "TRANSITIONS",

@@ -1,24 +1,73 @@
-"""The kernel's entry point."""
+"""The kernel's entry point: *decide* turns an input into records and actions, and *apply* folds them in."""
 
 from collections.abc import Iterable
-from typing import NamedTuple
+from typing import NamedTuple, cast
 
 from msgspec.structs import replace
 
-from stepwell.kernel.actions import Action, Noop
-from stepwell.kernel.apply import apply
-from stepwell.kernel.decide import decide
+from stepwell.kernel.actions import Action
+from stepwell.kernel.assembly import FOLDS, RULES, features_for
+from stepwell.kernel.core.actions import Noop
+from stepwell.kernel.core.feature import Moves
+from stepwell.kernel.core.inputs import ModelRaised, ModelReturned, ModelStreamed, Opened
+from stepwell.kernel.core.scope import Scope
+from stepwell.kernel.core.state import State
+from stepwell.kernel.core.transitions import illegal_moves
 from stepwell.kernel.errors import IllegalInput, IllegalMove
-from stepwell.kernel.inputs import Input, ToolReturned
-from stepwell.kernel.records import BaseRecord, Record
-from stepwell.kernel.rules import timing
-from stepwell.kernel.scope import Scope
-from stepwell.kernel.standing import next_tick
-from stepwell.kernel.state import State
-from stepwell.kernel.states import LoopState, illegal_moves
-from stepwell.kernel.values import cleaned, storable
+from stepwell.kernel.format.mail import BaseInput, ToolReturned
+from stepwell.kernel.format.records import (
+    BaseRecord,
+    CallEnded,
+    CallStarted,
+    ModelReplied,
+    ModelRequested,
+    Moved,
+    Recovered,
+)
+from stepwell.kernel.format.states import LoopState
+from stepwell.kernel.format.status import StatusDetails
+from stepwell.kernel.format.values import cleaned, storable
+from stepwell.kernel.inputs import Input
+from stepwell.kernel.loop import status, timing
+from stepwell.kernel.loop.advance import advance
+from stepwell.kernel.records import Record
 
 _NOOP = Noop()
+_ACTIVE = frozenset({LoopState.MODEL_STREAMING, LoopState.TOOL_EXECUTION})
+_OF_ANY_STEP = frozenset({ModelRequested, ModelReplied, CallStarted, CallEnded, Moved})
+"""No feature comes into use by one of these."""
+_MAY_ANSWER_A_LOOKUP = frozenset({ModelReturned, ModelRaised})
+
+
+def decide(scope: Scope, event: BaseInput) -> Moves:
+    """A rule that raises `IllegalInput` does so before it yields or changes anything."""
+    kind = type(event)
+    if not scope.opened and kind is not Opened:
+        raise IllegalInput("a kernel's first input must be Opened")
+    for rule in RULES.get(kind, ()):
+        yield from rule(scope, event)
+    may_answer = scope.lookup and (kind not in RULES or kind in _MAY_ANSWER_A_LOOKUP)
+    if may_answer and (lookup := scope.take_lookup(getattr(event, "action_id", ""))):
+        yield from lookup.answer(scope, scope.state.active_run, event)
+    if scope.moving and kind is not ModelStreamed:
+        yield from advance(scope)
+
+
+def apply(state: State, record: BaseRecord) -> None:
+    """Restoring a thread runs only this. It holds no policy and reads no configuration, so new code cannot
+    break an old journal."""
+    run = state.run
+    # The gap before `Recovered` is time when no process ran.
+    if run and run.state in _ACTIVE and type(record) is not Recovered:
+        run.seconds += max(record.at - state.at, 0.0)
+    state.seq += 1
+    state.at = record.at
+    for fold in FOLDS.get(type(record), ()):
+        fold(state, record)
+    if record.states and (run := run or state.run):
+        run.state = record.states[-1]
+        if run.state is not LoopState.WAITING_FOR_RESUME:
+            run.stalled = None
 
 
 class Reaction(NamedTuple):
@@ -33,7 +82,7 @@ class Kernel:
 
     def __init__(self, state: State | None = None) -> None:
         self.state = state or State()
-        self._scope = Scope(self.state)
+        self._scope = Scope(self.state, features_for(self.state))
 
     @classmethod
     def restore(cls, records: Iterable[Record], snapshot: State | None = None) -> "Kernel":
@@ -41,6 +90,7 @@ class Kernel:
         kernel = cls(snapshot)
         for record in records:
             apply(kernel.state, record)
+        kernel._scope.features = features_for(kernel.state)
         return kernel
 
     @property
@@ -51,7 +101,7 @@ class Kernel:
     @property
     def next_tick(self) -> float | None:
         """When a driver with work in flight must feed `Tick`."""
-        timer, run = next_tick(self.state, self.now), self.state.run
+        timer, run = status.next_tick(self.state, self.now, self._scope.features), self.state.run
         deadline = timing.deadline(self._scope, run) if run else None
         return timer if deadline is None else min(deadline, timer or deadline)
 
@@ -60,6 +110,9 @@ class Kernel:
         """Of the current run, else the last."""
         run = self.state.run or self.state.last
         return run.state if run else None
+
+    def _status(self) -> StatusDetails:
+        return status.of(self.state, self.now, self._scope.features)
 
     def feed(self, event: Input) -> Reaction:
         """Raises `IllegalInput`, with nothing changed, for an input that the thread cannot take now."""
@@ -73,9 +126,11 @@ class Kernel:
                     if record.states:
                         self._check(record)
                     apply(state, record)
-                    reaction.records.append(record)
+                    if type(record) not in _OF_ANY_STEP:
+                        scope.features = features_for(state)
+                    reaction.records.append(cast("Record", record))
                 else:
-                    reaction.actions.append(move)
+                    reaction.actions.append(cast("Action", move))
         except IllegalInput as error:
             scope.now = before
             where = f"state {self.loop_state.contract_name}" if self.loop_state else "a thread with no run"
@@ -84,7 +139,7 @@ class Kernel:
             reaction.actions.append(_NOOP)
         return reaction
 
-    def _check(self, record: Record) -> None:
+    def _check(self, record: BaseRecord) -> None:
         for here, there in illegal_moves(self.state.run.state if self.state.run else None, record.states):
             raise IllegalMove(f"{type(record).__name__} may not move a run from {here} to {there}.")
 
@@ -92,3 +147,7 @@ class Kernel:
 def _is_bulky(event: ToolReturned) -> bool:
     output = getattr(event.outcome, "output", None)
     return isinstance(output, str) and len(output) > 1_000_000
+
+
+def status_of(state: State, now: float) -> StatusDetails:
+    return status.of(state, now, features_for(state))

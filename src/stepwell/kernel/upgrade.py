@@ -2,28 +2,31 @@
 
 from msgspec.structs import replace
 
-from stepwell.kernel import records as r
-from stepwell.kernel.messages import Message, Part, Text
+from stepwell.kernel.features.children.records import ChildEnded
+from stepwell.kernel.features.compaction.records import Compacted, Trimmed
+from stepwell.kernel.format.messages import Message, Part, Text
+from stepwell.kernel.format.records import MessagesAdded, RequestAccepted
+from stepwell.kernel.records import Record
 
 _NOTICE_OPENINGS = ("[Notice] ", "[Notice from ")
 
 
-def from_format_1(record: r.Record) -> r.Record:
+def from_format_1(record: Record) -> Record:
     """Format 1 knew a notice only by its first words, and did not mark a node whose outcome is unknown."""
     match record:
-        case r.RequestAccepted(request=request) if request.run_mode == "internal_wake":
+        case RequestAccepted(request=request) if request.run_mode == "internal_wake":
             return replace(record, request=replace(request, messages=_in_messages(request.turns)))
-        case r.MessagesAdded():
+        case MessagesAdded():
             return replace(record, messages=_in_messages(record.messages))
-        case r.Compacted():
+        case Compacted():
             return replace(
                 record, task=tuple(map(_marked, record.task)), rest=tuple(map(_marked, record.rest))
             )
-        case r.Trimmed():
+        case Trimmed():
             return replace(
                 record, edits=tuple(replace(edit, part=_marked(edit.part)) for edit in record.edits)
             )
-        case r.ChildEnded(report=report) if report.doubts and report.outcome.status != "completed":
+        case ChildEnded(report=report) if report.doubts and report.outcome.status != "completed":
             return replace(record, report=replace(report, outcome=replace(report.outcome, unknown=True)))
     return record
 

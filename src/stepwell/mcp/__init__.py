@@ -1,5 +1,5 @@
 """The Model Context Protocol. Importing this loads no SDK and starts nothing."""
 
-from stepwell.mcp.toolset import MCPServer
+from stepwell.toolsets.mcp.toolset import MCPServer
 
 __all__ = ["MCPServer"]

@@ -13,18 +13,19 @@ from mcp.server import Server, ServerRequestContext
 from mcp.server.stdio import stdio_server
 from mcp.shared.exceptions import MCPError
 
-from stepwell.agent.json_values import to_json
-from stepwell.agent.spec import AgentSpec
-from stepwell.agent.team import roster
+from stepwell.api.agent import AgentSpec
+from stepwell.api.team import roster
+from stepwell.api.values.json_values import to_json
 from stepwell.errors import StepwellError, StoreError, UsageError
-from stepwell.kernel.pending import Pending
-from stepwell.kernel.request import RunRequest
-from stepwell.kernel.run_result import RunResult
-from stepwell.kernel.values import Json, as_text
-from stepwell.mcp import decoding, names
-from stepwell.mcp.masking import Mask
-from stepwell.mcp.schema import Schema
+from stepwell.kernel.format.pending import Pending
+from stepwell.kernel.format.request import RunRequest
+from stepwell.kernel.format.run_result import RunResult
+from stepwell.kernel.format.values import Json, as_text
 from stepwell.runtime.runtime import Runtime
+from stepwell.toolsets.mcp import names
+from stepwell.toolsets.mcp.schemas.schema import Schema
+from stepwell.toolsets.mcp.secrets.masking import Mask
+from stepwell.toolsets.mcp.wire import decoding
 from stepwell.version import __version__
 
 OWNER = "mcp"

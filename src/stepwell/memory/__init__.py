@@ -1,1 +1,1 @@
-"""Long-term memory, skills and knowledge."""
+"""Long-term memory, spooled texts and the archive: storing them and searching them."""

@@ -17,7 +17,7 @@ from numpy.typing import NDArray
 from tokenizers import Tokenizer, Truncation
 
 from stepwell.errors import UsageError
-from stepwell.kernel.values import clean
+from stepwell.kernel.format.values import clean
 
 MODEL_VARIABLE = "STEPWELL_EMBEDDING_MODEL"
 DEFAULT_MODEL = "Xenova/all-MiniLM-L6-v2"

@@ -9,9 +9,9 @@ from typing import Literal
 from weakref import WeakValueDictionary
 
 from stepwell.errors import UsageError
-from stepwell.kernel.memory import MAX_PINNED, Memory, check_memory
-from stepwell.kernel.rules.remembering import MAX_QUERY_CHARACTERS
-from stepwell.kernel.validation import check_id, check_json
+from stepwell.kernel.features.memory.feature import MAX_QUERY_CHARACTERS
+from stepwell.kernel.format.memory import MAX_PINNED, Memory, check_memory
+from stepwell.kernel.format.validation import check_id, check_json
 from stepwell.memory import search
 from stepwell.stores.protocol import Batch, Store
 

@@ -8,7 +8,7 @@ from importlib.util import find_spec
 from typing import TypeVar
 
 from stepwell.errors import missing_extra
-from stepwell.kernel.memory import Memory, Page
+from stepwell.kernel.format.memory import Memory, Page
 from stepwell.stores.protocol import Space, Store
 
 Row = TypeVar("Row", Page, Memory)

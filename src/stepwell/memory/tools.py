@@ -8,11 +8,11 @@ from typing import Annotated, Any, NamedTuple, cast
 from msgspec.structs import replace
 from pydantic import Field
 
-from stepwell.agent.context import Context
-from stepwell.agent.tool import Tool
+from stepwell.api.context import Context
+from stepwell.api.tool import Tool
 from stepwell.errors import ToolError
-from stepwell.kernel import counting
-from stepwell.kernel.memory import READ_TOOL, SEARCH_TOOL, Page
+from stepwell.kernel.core import counting
+from stepwell.kernel.format.memory import READ_TOOL, SEARCH_TOOL, Page
 from stepwell.memory import search, spool
 from stepwell.stores.protocol import Store
 
@@ -24,7 +24,7 @@ Count = Annotated[int, Field(ge=0, le=2**40)]
 Query = Annotated[str, Field(max_length=1000)]
 
 
-class Shelf(NamedTuple):
+class StoredTexts(NamedTuple):
     """What the runtime gives these tools in their context."""
 
     store: Store
@@ -34,8 +34,8 @@ class Shelf(NamedTuple):
     semantic: bool
 
 
-def _shelf(ctx: Context[Any]) -> Shelf:
-    return cast("Shelf", ctx._shelf)
+def _stored_texts(ctx: Context[Any]) -> StoredTexts:
+    return cast("StoredTexts", ctx._stored_texts)
 
 
 def _head(text: str, tokens: float) -> str:
@@ -46,7 +46,7 @@ def _head(text: str, tokens: float) -> str:
 
 async def read_stored_text(ctx: Context[Any], ref: str, offset: Count = 0, search: Query = "") -> str:
     """Read on from an offset in a long text that was shown only in part, or search it for exact words."""
-    store, sizes, tokens, _ = _shelf(ctx)
+    store, sizes, tokens, _ = _stored_texts(ctx)
     if ref not in sizes:
         raise ToolError(f"This thread has no stored text {ref!r:.100}. Use the ref from its preview.")
     size = sizes[ref]
@@ -73,7 +73,7 @@ async def search_this_thread(
     ctx: Context[Any], query: Query = "", turn: Count | None = None, skip: Count = 0
 ) -> str:
     """Search the turns that have left the context, or read them again from a turn on."""
-    store, _, tokens, semantic = _shelf(ctx)
+    store, _, tokens, semantic = _stored_texts(ctx)
     if query.strip():
         found = await search.pages(store, ctx.thread, query, _MOST_PAGES, semantic=semantic)
         # An earlier search has the query's own words, and would outrank what it found.

@@ -1,7 +1,7 @@
 """Models: the protocol, the ones that come with Stepwell, and the types needed to write another."""
 
-from stepwell.kernel.messages import Image, Message, Reasoning, Text, ToolCall, ToolResult, Transcript
-from stepwell.kernel.model import (
+from stepwell.kernel.format.messages import Image, Message, Reasoning, Text, ToolCall, ToolResult, Transcript
+from stepwell.kernel.format.model import (
     Delta,
     ModelFault,
     ModelReply,
@@ -11,9 +11,9 @@ from stepwell.kernel.model import (
     Usage,
 )
 from stepwell.models.anthropic.model import AnthropicModel
-from stepwell.models.chat.model import ChatCompletionsModel
+from stepwell.models.openai.chat.model import ChatCompletionsModel
+from stepwell.models.openai.responses.model import ResponsesModel
 from stepwell.models.protocol import Model, ModelError
-from stepwell.models.responses.model import ResponsesModel
 from stepwell.models.shared_limit import Limited
 from stepwell.models.specs import resolve
 

@@ -6,7 +6,7 @@ from datetime import UTC, datetime
 from functools import cache, lru_cache
 from typing import TYPE_CHECKING
 
-from stepwell.kernel.model import Usage
+from stepwell.kernel.format.model import Usage
 from stepwell.models.protocol import Model
 
 if TYPE_CHECKING:

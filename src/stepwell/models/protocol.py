@@ -4,7 +4,7 @@ from collections.abc import Callable
 from typing import Protocol, runtime_checkable
 
 from stepwell.kernel.errors import StepwellError
-from stepwell.kernel.model import Delta, ModelFault, ModelReply, ModelRequest
+from stepwell.kernel.format.model import Delta, ModelFault, ModelReply, ModelRequest
 
 OnDelta = Callable[[str | Delta], None]
 """A plain string is a piece of the answer's text."""

@@ -11,10 +11,10 @@ from time import monotonic
 from msgspec.structs import replace
 
 from stepwell.kernel.errors import UsageError
-from stepwell.kernel.model import ModelFault, ModelReply, ModelRequest
-from stepwell.models.faults import MAX_RETRY_AFTER_SECONDS
+from stepwell.kernel.format.model import ModelFault, ModelReply, ModelRequest
 from stepwell.models.protocol import Model, ModelError, OnDelta
 from stepwell.models.specs import resolve
+from stepwell.models.wire.faults import MAX_RETRY_AFTER_SECONDS
 
 MAX_WAITING_CALLS = 10_000
 """In each of the two queues, so that background work cannot crowd out the foreground."""

@@ -4,13 +4,13 @@ from functools import lru_cache
 
 from stepwell.kernel.errors import UsageError
 from stepwell.models.anthropic.model import AnthropicModel
-from stepwell.models.chat.model import ChatCompletionsModel
-from stepwell.models.endpoint import ANTHROPIC, OPENAI
 from stepwell.models.local.model import LocalModel
 from stepwell.models.local.weights import is_path, is_repository
-from stepwell.models.presets import PRESETS, preset_at
+from stepwell.models.openai.chat.model import ChatCompletionsModel
+from stepwell.models.openai.presets import PRESETS, preset_at
+from stepwell.models.openai.responses.model import ResponsesModel
 from stepwell.models.protocol import Model
-from stepwell.models.responses.model import ResponsesModel
+from stepwell.models.wire.endpoint import ANTHROPIC, OPENAI
 
 MAX_REMEMBERED_MODELS = 64
 _PROVIDERS = {

@@ -9,13 +9,13 @@ from typing import Any, Unpack
 
 from typing_extensions import TypeVar
 
-from stepwell.agent.spec import AgentSpec
-from stepwell.agent.workflow import WorkflowSpec
+from stepwell.api.agent import AgentSpec
+from stepwell.api.workflow import WorkflowSpec
 from stepwell.errors import NotFound
-from stepwell.kernel.run_result import RunResult
+from stepwell.kernel.format.run_result import RunResult
 from stepwell.runtime import background
-from stepwell.runtime.child_events import Event
 from stepwell.runtime.runtime import RunInput, RunOptions, Runtime
+from stepwell.runtime.streams.child_events import Event
 from stepwell.stores import MEMORY, Location, locate, store_at
 from stepwell.stores.protocol import Store
 

@@ -1,11 +1,13 @@
 """A way for background work in this process to speak to a run."""
 
 from stepwell.errors import NotFound, ThreadBusy, UsageError
+from stepwell.kernel.format.validation import check_value
 from stepwell.kernel.inputs import Notice
-from stepwell.kernel.rules import admission
-from stepwell.kernel.validation import check_value
-from stepwell.runtime import background, lookup, mailbox
-from stepwell.runtime.host import Host
+from stepwell.kernel.loop import admission
+from stepwell.runtime import background
+from stepwell.runtime.drive import mailbox
+from stepwell.runtime.drive.host import Host
+from stepwell.runtime.queries import lookup
 from stepwell.stores.protocol import Conflict
 
 

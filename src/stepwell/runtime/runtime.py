@@ -9,45 +9,36 @@ from typing import Any, Self, TypedDict, Unpack
 
 from msgspec.structs import replace
 
-from stepwell.agent import team
-from stepwell.agent.json_values import to_json
-from stepwell.agent.spec import AgentSpec
+from stepwell.api import team
+from stepwell.api.agent import AgentSpec
+from stepwell.api.values.json_values import to_json
 from stepwell.errors import ThreadBusy, UsageError
-from stepwell.kernel.config import Limits, Overrides
-from stepwell.kernel.graph import MAX_VALUE_BYTES
+from stepwell.kernel.features.workflows.requests import MAX_WAITING_EVENTS, has_room_for_signal
+from stepwell.kernel.format.config import Limits, Overrides
+from stepwell.kernel.format.graph import MAX_VALUE_BYTES
+from stepwell.kernel.format.messages import Message
+from stepwell.kernel.format.model import ToolSchema
+from stepwell.kernel.format.pending import Decision, Pending
+from stepwell.kernel.format.request import Messages, OnBusy, Origin, RunMode, RunRequest
+from stepwell.kernel.format.run_result import RunResult
+from stepwell.kernel.format.status import ThreadStatus
+from stepwell.kernel.format.validation import check_id, check_json, check_value
+from stepwell.kernel.format.values import Json
 from stepwell.kernel.inputs import Cancel, Signalled
-from stepwell.kernel.messages import Message
-from stepwell.kernel.model import ToolSchema
-from stepwell.kernel.pending import Decision, Pending
-from stepwell.kernel.request import Messages, OnBusy, Origin, RunMode, RunRequest
-from stepwell.kernel.rules.admission import MAX_WAITING_EVENTS, has_room_for_signal
-from stepwell.kernel.run_result import RunResult
-from stepwell.kernel.standing import ThreadStatus
-from stepwell.kernel.validation import check_id, check_json, check_value
-from stepwell.kernel.values import Json
 from stepwell.memory import search
 from stepwell.memory.host import ScopeMemory
-from stepwell.runtime import (
-    child_events,
-    events,
-    history,
-    importing,
-    intake,
-    journal,
-    lookup,
-    removal,
-    results,
-    snapshots,
-    transfer,
-    worker,
-)
-from stepwell.runtime.callers import Visit
-from stepwell.runtime.child_events import Event
-from stepwell.runtime.host import Host
+from stepwell.runtime import worker
+from stepwell.runtime.drive import intake, journal
+from stepwell.runtime.drive.callers import Visit
+from stepwell.runtime.drive.host import Host
 from stepwell.runtime.inbox import InboxReceiver
-from stepwell.runtime.listing import Bookmarks, Lister, Listing
-from stepwell.runtime.performers.tools import inside_tool, keep
-from stepwell.runtime.snapshots import ThreadContextSnapshot
+from stepwell.runtime.maintenance import exporting, history, importing, removal
+from stepwell.runtime.performers.tools.execution import inside_tool, keep
+from stepwell.runtime.queries import lookup, results, snapshots
+from stepwell.runtime.queries.listing import Bookmarks, Lister, Listing
+from stepwell.runtime.queries.snapshots import ThreadContextSnapshot
+from stepwell.runtime.streams import child_events, events
+from stepwell.runtime.streams.child_events import Event
 from stepwell.stores import Location, store_at
 from stepwell.stores.protocol import Conflict, RunFilter, RunInfo, RunStatus, ThreadFilter, ThreadInfo
 
@@ -395,7 +386,7 @@ class Runtime:
 
     def export(self, *threads: str, move: bool = False) -> AsyncIterator[str]:
         """These threads, or the whole store, as JSON Lines. After a `move`, the store can only be read."""
-        return transfer.export(self._host.store, threads, move)
+        return exporting.export(self._host.store, threads, move)
 
     async def import_(self, lines: importing.Lines, *, moved: bool | None = None) -> list[str]:
         """Bring in an export: its text, its lines or an open file. Returns the ids of its threads.
@@ -407,7 +398,7 @@ class Runtime:
 
     async def verify(self, *threads: str) -> list[str]:
         """Replay these threads, or all. Returns what is wrong, so an empty list is good."""
-        return await transfer.check(self._host.store, threads)
+        return await exporting.check(self._host.store, threads)
 
     async def delete(self, thread: str) -> None:
         """Remove everything of a thread, and of its children."""

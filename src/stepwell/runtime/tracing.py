@@ -15,10 +15,10 @@ from typing import TYPE_CHECKING, Any
 
 from stepwell.kernel import records as r
 from stepwell.kernel.actions import EvaluateMilestone
-from stepwell.kernel.messages import Message, Part, Reasoning, Text, ToolCall, ToolResult
-from stepwell.kernel.model import Usage
-from stepwell.kernel.state import Run, State, request_id
-from stepwell.kernel.values import as_text
+from stepwell.kernel.core.state import Run, State, model_call_id
+from stepwell.kernel.format.messages import Message, Part, Reasoning, Text, ToolCall, ToolResult
+from stepwell.kernel.format.model import Usage
+from stepwell.kernel.format.values import as_text
 from stepwell.version import __version__
 
 if TYPE_CHECKING:
@@ -77,7 +77,9 @@ class Trace:
     def _follow(self, records: Iterable[r.Record], state: State) -> None:
         for record in records:
             match record:
-                case r.ModelRequested() if state.run and state.run.request_id == request_id(record.attempt):
+                case r.ModelRequested() if state.run and state.run.model_call_id == model_call_id(
+                    record.attempt
+                ):
                     self._start_chat(record, state, state.run)
                 case r.ModelReplied() | r.ReplyHeld():
                     self._end_chat(record)
@@ -114,7 +116,7 @@ class Trace:
     def _end_run(self, record: r.RunEnded, state: State) -> None:
         status, run = record.reason.status, state.last
         if run and run.ended == record:
-            if (status == "failed" or run.workflow) and not run.terms.errand:
+            if (status == "failed" or not run.has_model) and not run.request.tool_to_run:
                 self._start_agent(run, state)  # It may have made no call, as with no known price.
             _anchors.pop(_key(run, state), None)
         if record.run_id == self._run_id:
@@ -123,7 +125,9 @@ class Trace:
     def _anchor(self, run: Run, state: State, children: list[str]) -> None:
         """Its children, and its own later stretches, stay in this trace whoever wakes them."""
         key = _key(run, state)
-        here = _anchors.get(key) if run.terms.errand else self._start_agent(run, state).get_span_context()
+        here = (
+            _anchors.get(key) if run.request.tool_to_run else self._start_agent(run, state).get_span_context()
+        )
         if here:
             _anchors.setdefault(key, here)
             _anchors.update(dict.fromkeys(children, here))
@@ -146,7 +150,7 @@ class Trace:
 
     def _start_agent(self, run: Run, state: State) -> "Span":
         if self._agent is None:
-            agent, self._run_id = run.terms.agent_id or "", run.id
+            agent, self._run_id = run.request.agent_id or "", run.id
             kind = "workflow" if state.profile.team and state.profile.team.is_workflow else "agent"
             known = {"gen_ai.operation.name": f"invoke_{kind}", f"gen_ai.{kind}.name": agent or None}
             name = f"invoke_{kind} {agent}".strip()
@@ -165,8 +169,8 @@ class Trace:
         ids = {
             "gen_ai.conversation.id": self._thread,
             "stepwell.run.id": run.id,
-            "stepwell.parent.run.id": run.terms.parent_run_id,
-            "stepwell.root.thread.id": run.terms.lineage.root if run.terms.lineage else None,
+            "stepwell.parent.run.id": run.request.parent_run_id,
+            "stepwell.root.thread.id": run.request.lineage.root if run.request.lineage else None,
         }
         return self._tracer.start_span(name, context, attributes=_given(facts | ids), links=links)
 
@@ -178,7 +182,7 @@ class Trace:
         name, common = f"{operation} {subject}", {} if call_id else self._common(run, state)
         facts = {"gen_ai.operation.name": operation, **common, **facts}
         self._end(call_id, "stopped")
-        if run.terms.errand:  # It is one call, and no agent's work.
+        if run.request.tool_to_run:  # It is one call, and no agent's work.
             self._open[call_id] = self._start_outermost(name, run, state, facts)
             return
         self._open[call_id] = self._tracer.start_span(
@@ -267,7 +271,7 @@ def _clipped(value: Any) -> Any:
 
 def _key(run: Run, state: State) -> str:
     """A caller may choose a root's run id, and the same one in two stores."""
-    return run.id if run.terms.lineage else f"{state.nonce} {run.id}"
+    return run.id if run.request.lineage else f"{state.nonce} {run.id}"
 
 
 def _provider(model: str) -> str | None:

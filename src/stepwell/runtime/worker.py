@@ -3,8 +3,8 @@
 import logging
 
 from stepwell.errors import StoreError, UsageError
-from stepwell.runtime.host import Host
-from stepwell.runtime.watch import POLL_SECONDS, Signal
+from stepwell.runtime.drive.host import Host
+from stepwell.runtime.streams.watch import POLL_SECONDS, Signal
 
 log = logging.getLogger("stepwell")
 
@@ -37,7 +37,7 @@ async def work(host: Host, concurrency: int, until_idle: bool) -> None:
 async def _start_due(host: Host, serving: set[str], concurrency: int) -> bool:
     now = host.store.clock.now()
     host.set_aside = {thread: until for thread, until in host.set_aside.items() if until > now}
-    serving.difference_update([x for x in serving if x not in host.sessions or host.audience.is_watched(x)])
+    serving.difference_update([x for x in serving if x not in host.sessions or host.watchers.is_watched(x)])
     if len(serving) >= concurrency:
         return False
     skip = {*host.sessions, *host.set_aside}

@@ -9,11 +9,11 @@ from typing import Any, Literal
 from starlette.concurrency import run_in_threadpool
 from starlette.requests import Request
 
-from stepwell.agent.introspection import is_async_callable, takes
+from stepwell.api.functions.introspection import is_async_callable, takes
 from stepwell.errors import UsageError
-from stepwell.kernel.pending import Pending
-from stepwell.kernel.validation import check_id, check_json
-from stepwell.kernel.values import Json
+from stepwell.kernel.format.pending import Pending
+from stepwell.kernel.format.validation import check_id, check_json
+from stepwell.kernel.format.values import Json
 from stepwell.server.problems import Problem
 from stepwell.stores.protocol import ThreadInfo
 

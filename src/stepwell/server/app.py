@@ -15,9 +15,9 @@ from starlette.responses import FileResponse
 from starlette.staticfiles import StaticFiles
 from starlette.types import ASGIApp, Receive, Scope, Send
 
-from stepwell.agent.spec import AgentSpec
+from stepwell.api.agent import AgentSpec
 from stepwell.errors import StepwellError, UsageError
-from stepwell.kernel.validation import check_value
+from stepwell.kernel.format.validation import check_value
 from stepwell.runtime.runtime import Runtime
 from stepwell.server import api, problems, protocols
 from stepwell.server.access import Access, Authenticate, Authorize

@@ -14,24 +14,25 @@ from sse_starlette.sse import AppStatus
 from starlette.requests import HTTPConnection
 from starlette.types import Receive
 
-from stepwell.agent.spec import AgentSpec
-from stepwell.agent.team import roster
-from stepwell.kernel.messages import Message
-from stepwell.kernel.pending import DECISIONS, Approve, Decision, Pending
-from stepwell.kernel.request import Origin, RunRequest
-from stepwell.kernel.run_result import RunResult
-from stepwell.kernel.state import State
-from stepwell.kernel.validation import check_id
-from stepwell.kernel.values import Json, digest
-from stepwell.runtime import journal, lookup
-from stepwell.runtime.accepted_text import AcceptedText, AnswerFilter
-from stepwell.runtime.child_events import Event
+from stepwell.api.agent import AgentSpec
+from stepwell.api.team import roster
+from stepwell.kernel.core.state import State
+from stepwell.kernel.format.messages import Message
+from stepwell.kernel.format.pending import DECISIONS, Approve, Decision, Pending
+from stepwell.kernel.format.request import Origin, RunRequest
+from stepwell.kernel.format.run_result import RunResult
+from stepwell.kernel.format.validation import check_id
+from stepwell.kernel.format.values import Json, digest
+from stepwell.runtime.drive import journal
+from stepwell.runtime.queries import lookup
 from stepwell.runtime.runtime import Runtime
+from stepwell.runtime.streams.accepted_text import AcceptedText, AnswerFilter
+from stepwell.runtime.streams.child_events import Event
 from stepwell.server import submission
 from stepwell.server.access import OPERATOR, Access, Principal, Right
 from stepwell.server.limits import MAX_CLIENT_ID_CHARACTERS
 from stepwell.server.problems import Problem
-from stepwell.server.sight import Sight
+from stepwell.server.visibility import Visibility
 from stepwell.stores.protocol import PendingRow, RunInfo, Store, ThreadInfo, ThreadView
 
 SLASH = "\x1f"
@@ -223,13 +224,16 @@ class Caller:
     async def events(
         self, run_id: str, after: str | None = None
     ) -> AsyncGenerator[Event | AcceptedText, None]:
-        """A run's events for a protocol to translate. It must pass on only kinds that `Sight` shows."""
+        """A run's events for a protocol to translate. It must pass on only kinds that `Visibility` shows."""
         _, view = await self.run(run_id)
-        sight, answers = await self.sight(view.info), AnswerFilter(self.site.roster, view.info.agent)
+        visibility, answers = (
+            await self.visibility(view.info),
+            AnswerFilter(self.site.roster, view.info.agent),
+        )
         async with aclosing(self.runtime.follow(run_id, after=after)) as stream:
             async for event in stream:
                 for each in answers.let_out(event):
-                    yield each if isinstance(each, AcceptedText) else sight.censored(each)
+                    yield each if isinstance(each, AcceptedText) else visibility.censored(each)
 
     async def decision_types(self, item: Pending, root: ThreadInfo) -> list[Json]:
         """Those that this principal may make of an open item."""
@@ -239,10 +243,12 @@ class Caller:
     async def may_edit(self, item: Pending, root: ThreadInfo) -> bool:
         return item.kind == "approval" and bool(item.call_id) and await self.may("edit", root, item)
 
-    async def sight(self, thread: ThreadInfo) -> Sight:
+    async def visibility(self, thread: ThreadInfo) -> Visibility:
         agent = self.site.roster.get(thread.agent or "")
         has_milestones = bool(agent and agent.milestones)
-        return Sight(await self.may("inspect", thread), await self.may("approve", thread), has_milestones)
+        return Visibility(
+            await self.may("inspect", thread), await self.may("approve", thread), has_milestones
+        )
 
 
 async def _until_exit() -> None:

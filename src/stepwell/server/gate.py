@@ -12,7 +12,7 @@ from urllib.parse import unquote, urlsplit
 from starlette.requests import ClientDisconnect, Request
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
-from stepwell.kernel.values import Json, digest, is_too_deep, storable
+from stepwell.kernel.format.values import Json, digest, is_too_deep, storable
 from stepwell.server import problems
 from stepwell.server.caller import SLASH, Caller, Site
 from stepwell.server.limits import (

@@ -20,8 +20,8 @@ from stepwell.errors import (
     ThreadBusy,
     UsageError,
 )
-from stepwell.kernel.rules.admission import WORKFLOW_IS_BUSY
-from stepwell.kernel.values import Json, clean
+from stepwell.kernel.features.workflows.requests import WORKFLOW_IS_BUSY
+from stepwell.kernel.format.values import Json, clean
 
 log = logging.getLogger("stepwell")
 MEDIA_TYPE = "application/problem+json"

@@ -7,7 +7,7 @@ from contextlib import aclosing
 import msgspec
 from sse_starlette import EventSourceResponse
 
-from stepwell.kernel.values import Json
+from stepwell.kernel.format.values import Json
 from stepwell.server import problems
 from stepwell.server.caller import Site
 from stepwell.server.limits import MAX_OPEN_STREAMS, SLOW_READER_SECONDS

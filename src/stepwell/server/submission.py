@@ -5,15 +5,15 @@ from typing import TYPE_CHECKING, Any
 
 from msgspec.structs import replace
 
-from stepwell.agent.team import heirs
+from stepwell.api.team import heirs
 from stepwell.errors import ThreadBusy, UsageError
-from stepwell.kernel.messages import Image
-from stepwell.kernel.request import Origin, RunRequest
-from stepwell.kernel.rules import entry
-from stepwell.kernel.rules.admission import WORKFLOW_IS_BUSY, is_chat
-from stepwell.kernel.validation import MAX_FRONTEND_TOOLS, check_id
-from stepwell.kernel.values import clean, content_digest, digest, storable
-from stepwell.runtime import lookup
+from stepwell.kernel.features.typed_input.reading import is_structured
+from stepwell.kernel.features.workflows.requests import WORKFLOW_IS_BUSY, is_chat
+from stepwell.kernel.format.messages import Image
+from stepwell.kernel.format.request import Origin, RunRequest
+from stepwell.kernel.format.validation import MAX_FRONTEND_TOOLS, check_id
+from stepwell.kernel.format.values import clean, content_digest, digest, storable
+from stepwell.runtime.queries import lookup
 from stepwell.server.limits import MAX_BODY_VALUES, MAX_NEW_MESSAGES, MAX_QUEUED_REQUESTS, has_more_values
 from stepwell.server.problems import Problem
 from stepwell.stores.protocol import ThreadInfo, ThreadView
@@ -136,7 +136,7 @@ def _with_input(caller: "Caller", request: RunRequest, name: str | None) -> RunR
     if not (request.turns and agent and (agent.graph or agent.input_type)):
         return request
     text = request.turns[-1].text  # The gate counted it as one value.
-    if entry.is_structured(text) and has_more_values(clean(text).encode(), MAX_BODY_VALUES):
+    if is_structured(text) and has_more_values(clean(text).encode(), MAX_BODY_VALUES):
         raise Problem(413, f"An input may have {MAX_BODY_VALUES:,} JSON values. Send fewer.")
     return agent.with_text_as_input(request)
 
@@ -166,7 +166,7 @@ async def _on_its_terms(caller: "Caller", request: RunRequest, view: ThreadView 
         elif (
             caller.owner
             and last
-            and (last.terms.adapter, last.terms.origin) != (request.adapter, request.origin)
+            and (last.request.adapter, last.request.origin) != (request.adapter, request.origin)
         ):
             raise Problem(403, "That run was started on other terms. Continue it with no input.")
     return replace(request, metadata=await _metadata(caller, request, view))
@@ -178,4 +178,4 @@ async def _metadata(caller: "Caller", request: RunRequest, view: ThreadView | No
         return {**request.metadata, **caller.principal.metadata}
     state = await caller.state(view)
     latest = state.run or state.last
-    return {**(latest.terms.metadata if latest else {}), **request.metadata}
+    return {**(latest.request.metadata if latest else {}), **request.metadata}

@@ -9,12 +9,12 @@ from typing import Literal, NamedTuple, Protocol, TypeVar
 
 from msgspec import Struct
 
-from stepwell.kernel.memory import Memory, Page
-from stepwell.kernel.pending import Pending
+from stepwell.kernel.format.memory import Memory, Page
+from stepwell.kernel.format.pending import Pending
+from stepwell.kernel.format.run_result import Reason
+from stepwell.kernel.format.status import StatusDetails, ThreadStatus
+from stepwell.kernel.format.values import Value
 from stepwell.kernel.records import PendingClosed
-from stepwell.kernel.run_result import Reason
-from stepwell.kernel.standing import Standing, ThreadStatus
-from stepwell.kernel.values import Value
 
 T = TypeVar("T")
 Table = Literal["threads", "runs", "pending"]
@@ -111,7 +111,7 @@ class Branch(Value, frozen=True):
     """A thread below another that has not finished."""
 
     id: str
-    standing: Standing
+    standing: StatusDetails
     hold: Hold
     head: int
     mail: int
@@ -122,7 +122,7 @@ class ThreadView(Value, frozen=True):
 
     info: ThreadInfo
     nonce: str
-    standing: Standing
+    standing: StatusDetails
     hold: Hold
     head: int
     """The journal's last `seq`."""
@@ -209,7 +209,7 @@ class Append(Struct):
     runs: list[RunInfo] = []
     """Inserted, unless they exist."""
     run_changes: list[tuple[str, dict[str, object]]] = []
-    standing: Standing | None = None
+    standing: StatusDetails | None = None
     snapshot: Snapshot | None = None
     release: Literal["no", "unless_mail", "always"] = "no"
 
@@ -252,7 +252,7 @@ class Dump(Struct):
     info: ThreadInfo
     nonce: str
     epoch: int
-    standing: Standing
+    standing: StatusDetails
     entries: list[Entry]
     mail: list[bytes] = []
     runs: list[RunInfo] = []

@@ -8,8 +8,8 @@ from itertools import zip_longest
 from typing import Literal, NamedTuple
 
 from stepwell.kernel import records as r
-from stepwell.kernel.codec import decode
-from stepwell.kernel.run_result import FINAL_TOOL
+from stepwell.kernel.format.codec import decode
+from stepwell.kernel.format.run_result import FINAL_TOOL
 from stepwell.stores.protocol import Batch, Claim, Clock
 from stepwell.stores.sqlite.database import MemoryDatabase
 from stepwell.stores.sqlite.presence import Presence

@@ -7,11 +7,11 @@ from collections.abc import Awaitable, Callable, Mapping
 from dataclasses import dataclass
 from typing import Any, Unpack
 
-from stepwell.agent.spec import AgentSpec
+from stepwell.api.agent import AgentSpec
 from stepwell.errors import UsageError
-from stepwell.kernel.pending import Approve, Decision, Pending
-from stepwell.kernel.request import RunRequest
-from stepwell.kernel.run_result import RunResult
+from stepwell.kernel.format.pending import Approve, Decision, Pending
+from stepwell.kernel.format.request import RunRequest
+from stepwell.kernel.format.run_result import RunResult
 from stepwell.runtime import background
 from stepwell.runtime.performers.user_code import describe
 from stepwell.runtime.runtime import RunInput, RunOptions, Runtime
@@ -178,7 +178,7 @@ def _is_the_runtimes(task: asyncio.Task[Any]) -> bool:
     # Not the poller, which only sleeps, nor the user's own tasks, which may never end.
     frame = getattr(task.get_coro(), "cr_frame", None)
     module: str = frame.f_globals.get("__name__", "") if frame else ""
-    return module.startswith(("stepwell.runtime.crew", "stepwell.runtime.performers"))
+    return module.startswith(("stepwell.runtime.drive.in_flight", "stepwell.runtime.performers"))
 
 
 async def _resolved(value: Any) -> Any:

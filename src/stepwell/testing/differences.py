@@ -9,8 +9,8 @@ from typing import Literal, get_args
 import msgspec
 
 from stepwell.errors import UsageError
-from stepwell.kernel.config import Profile, Team
-from stepwell.kernel.values import Json
+from stepwell.kernel.format.config import Profile, Team
+from stepwell.kernel.format.values import Json
 
 Kind = Literal[
     "instructions",

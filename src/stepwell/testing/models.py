@@ -6,11 +6,11 @@ import re
 from collections.abc import Awaitable, Callable, Sequence
 from typing import Any
 
-from stepwell.agent.json_values import to_json
+from stepwell.api.values.json_values import to_json
 from stepwell.errors import UsageError
-from stepwell.kernel.codec import encode
-from stepwell.kernel.messages import Message, Reasoning, Text, ToolCall
-from stepwell.kernel.model import Delta, ModelReply, ModelRequest
+from stepwell.kernel.format.codec import encode
+from stepwell.kernel.format.messages import Message, Reasoning, Text, ToolCall
+from stepwell.kernel.format.model import Delta, ModelReply, ModelRequest
 from stepwell.models.protocol import OnDelta
 
 Reply = str | ToolCall | Sequence[str | ToolCall] | ModelReply

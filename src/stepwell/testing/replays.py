@@ -7,22 +7,24 @@ import os
 from collections.abc import AsyncIterable, Iterable
 from pathlib import Path
 
-from stepwell.agent import team
-from stepwell.agent.spec import AgentSpec
+from stepwell.api import team
+from stepwell.api.agent import AgentSpec
 from stepwell.errors import UsageError
 from stepwell.kernel import records as r
-from stepwell.kernel.config import Team
-from stepwell.kernel.pending import Answer, Approve, Retry
-from stepwell.kernel.rules.answers import is_answered
-from stepwell.kernel.rules.replies import MAX_CALLS_PER_TURN
-from stepwell.kernel.run_result import FINAL_TOOL, Reason
-from stepwell.kernel.scope import Scope
-from stepwell.kernel.state import Call, Run, State
-from stepwell.kernel.values import Json
-from stepwell.runtime import archive, background, journal
+from stepwell.kernel.core.state import Call, Run, State
+from stepwell.kernel.features.workflows.state import Graph, nodes_of
+from stepwell.kernel.format.config import Team
+from stepwell.kernel.format.pending import Answer, Approve, Retry
+from stepwell.kernel.format.run_result import FINAL_TOOL, Reason
+from stepwell.kernel.format.values import Json
+from stepwell.kernel.loop.replies import MAX_CALLS_PER_TURN
+from stepwell.kernel.loop.turns import is_answered
+from stepwell.runtime import background
+from stepwell.runtime.drive import journal
+from stepwell.runtime.maintenance import export_format
 from stepwell.stores.protocol import Dump
+from stepwell.testing.current_agent import CurrentAgent
 from stepwell.testing.differences import Difference, Kind, Part, ReplayReport, as_json, of_named, of_profiles
-from stepwell.testing.understudy import Understudy
 
 Export = str | os.PathLike[str] | Iterable[str] | AsyncIterable[str]
 _LIMITS = (Reason.STEP_LIMIT, Reason.TOKEN_LIMIT, Reason.COST_LIMIT, Reason.TIME_LIMIT, Reason.REPEAT_LIMIT)
@@ -45,7 +47,7 @@ async def _replay(agents: dict[str, AgentSpec], export: Export) -> ReplayReport:
     found: list[Difference] = []
     told: dict[str, set[tuple[str, ...]]] = {}
     steps = 0
-    for dump in archive.from_lines(await _lines(export)):
+    for dump in export_format.from_lines(await _lines(export)):
         steps += await _replay_thread(
             agents, dump, told.setdefault(dump.info.root or dump.info.id, set()), found
         )
@@ -85,7 +87,7 @@ async def _replay_thread(
             handed_to.add(record.agent)
         if isinstance(record, r.RunStarted | r.HandedOver) and state.run:
             # An agent that has left the team is a difference.
-            is_of_team = state.run.terms.lineage or record.agent in handed_to
+            is_of_team = state.run.request.lineage or record.agent in handed_to
             if record.agent not in agents and not is_of_team:
                 whose = f"the agent {record.agent!r}" if record.agent else "an agent with no name"
                 raise UsageError(f"Run {record.run_id} of thread {thread!r} is by {whose}. Give that too.")
@@ -105,7 +107,7 @@ class _Review:
         found: list[Difference],
     ) -> None:
         self._state, self._run, self._told, self._found = state, run, told, found
-        self._now, self._agent = Understudy(agents, state, run), run.terms.agent_id or ""
+        self._now, self._agent = CurrentAgent(agents, state, run), run.request.agent_id or ""
         self._is_loaded = self._cannot_load = self._ends_otherwise = self._is_screened = False
         self._fired: set[tuple[str, str]] = set()
         """The stream rules that matched the latest reply, and their actions."""
@@ -132,7 +134,9 @@ class _Review:
                 self._fired.add((record.match.rule, record.match.action))
             case r.ReplyHeld():
                 self._compare_matches(record)
-            case r.OutputAccepted() | r.Noted(source="output") if not run.terms.errand and await self._load():
+            case r.OutputAccepted() | r.Noted(source="output") if (
+                not run.request.tool_to_run and await self._load()
+            ):
                 self._compare_answer(record)
             case r.ModelRequested() if await self._load():
                 self._fired = set()
@@ -146,20 +150,20 @@ class _Review:
                 self._compare_once(
                     [("workflow", "the result", as_json(record.result), as_json(self._now.config.result))]
                 )
-            case r.NodesAdded() if run.workflow and not run.nodes and await self._load():
+            case r.NodesAdded() if Graph.of(run).workflow and not nodes_of(run) and await self._load():
                 old, new = ({node.id: node for node in x} for x in (record.nodes, self._now.config.nodes))
                 self._compare_once(of_named("workflow", "the node", old, new))
             case r.ChildrenSpawned() if await self._load():
                 self._compare_guard(record.children[0])
             case r.RunEnded() if record.run_id == run.id and record.reason in _LIMITS and await self._load():
-                is_verdict = is_answered(Scope(self._state), run)
+                is_verdict = is_answered(self._state, run)
                 self._compare_ending(record.reason, self._now.limit_met(is_verdict=is_verdict))
             case r.ModelFailed() if await self._load():
                 if record.fall_back != self._now.falls_back(record.fault, record.at):
                     failed = Reason.MODEL_ERROR
                     self._compare_ending(*((None, failed) if record.fall_back else (failed, None)))
             case r.ModelReplied():
-                if run.held is None:
+                if not run.is_reply_counted:
                     self._compare_matches(record)
                 is_whole = record.finish not in ("truncated", "refused")
                 unasked = record.message.calls[MAX_CALLS_PER_TURN if is_whole else 0 :]
@@ -227,7 +231,7 @@ class _Review:
         """An agent node that no rule covered was started with no call, so there is none to judge."""
         was = (self._state.profile.team or Team()).members.get(child.target)
         now = self._now.config.team.members.get(child.target)
-        if was and now and now.guarded and not was.guarded and not self._run.nodes[child.node].is_call:
+        if was and now and now.guarded and not was.guarded and not nodes_of(self._run)[child.node].is_call:
             self._compare_once(
                 [("team", f"the child {child.target}", "it starts", "a rule decides whether it starts")]
             )

@@ -3,7 +3,7 @@ from dataclasses import replace
 import pytest
 
 from stepwell.models.anthropic.model import AnthropicModel
-from stepwell.models.endpoint import ANTHROPIC
+from stepwell.models.wire.endpoint import ANTHROPIC
 from tests.models.anthropic import wire
 from tests.support.model_server import API_KEY, ModelServer
 

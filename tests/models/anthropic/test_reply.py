@@ -1,6 +1,6 @@
 import pytest
 
-from stepwell.kernel.model import Delta
+from stepwell.kernel.format.model import Delta
 from stepwell.models import Message, Reasoning, Text, ToolCall, ToolSchema, Usage
 from tests.models.anthropic import wire
 from tests.models.anthropic.wire import REDACTED, SIGNED

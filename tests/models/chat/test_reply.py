@@ -6,7 +6,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from stepwell.models import Message, ToolSchema, Usage
-from stepwell.models.chat.reply import ChatReader
+from stepwell.models.openai.chat.reply import ChatReader
 from tests.models.helpers import CAPTURES, ask, ask_and_listen, fault_of, read_events, request
 from tests.support.model_server import DONE, calls, chunk, error, stream, text, usage, whole
 

@@ -14,9 +14,9 @@ from stepwell.models import (
     ToolSchema,
     Transcript,
 )
-from stepwell.models.chat.request import encode_request
-from stepwell.models.presets import UNKNOWN_SERVER
-from stepwell.models.writing import Target
+from stepwell.models.openai.chat.request import encode_request
+from stepwell.models.openai.presets import UNKNOWN_SERVER
+from stepwell.models.openai.writing import Target
 from tests.models.helpers import ask, fault_of, request
 from tests.support.model_server import DONE, ModelServer, chunk, error, stream
 

@@ -7,7 +7,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from stepwell.models import Delta, Message, ToolSchema, Usage
-from stepwell.models.responses.reply import ResponsesReader
+from stepwell.models.openai.responses.reply import ResponsesReader
 from tests.models.helpers import CAPTURES, ask, ask_and_listen, fault_of, read_events, request
 from tests.support.model_server import (
     DISCONNECT,

@@ -6,9 +6,9 @@ from openai.types.responses.response_create_params import ResponseCreateParamsSt
 from pydantic import TypeAdapter
 
 from stepwell.models import Image, Message, Reasoning, ResponsesModel, ToolCall, ToolResult, ToolSchema
-from stepwell.models.presets import UNKNOWN_SERVER
-from stepwell.models.responses.request import encode_request
-from stepwell.models.writing import Target
+from stepwell.models.openai.presets import UNKNOWN_SERVER
+from stepwell.models.openai.responses.request import encode_request
+from stepwell.models.openai.writing import Target
 from tests.models.helpers import ask, fault_of, request
 from tests.support.model_server import call_item, error, message_item, response_stream
 

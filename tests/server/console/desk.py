@@ -13,7 +13,7 @@ from stepwell import (
     Workflow,
     tool,
 )
-from stepwell.kernel.results import RetryableError
+from stepwell.kernel.format.results import RetryableError
 from stepwell.testing import ScriptedModel, call
 from tests.server import shop
 from tests.server.serving import ledger

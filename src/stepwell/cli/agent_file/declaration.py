@@ -6,23 +6,23 @@ from typing import Any, TypeVar, get_args
 
 import msgspec
 
-from stepwell.agent.memory import LongTermMemory
-from stepwell.agent.rules import Rule
-from stepwell.agent.spec import MIN_WINDOW_TOKENS, AgentSpec
-from stepwell.agent.toolset import Toolset
+from stepwell.api.agent import MIN_WINDOW_TOKENS, AgentSpec
+from stepwell.api.memory import LongTermMemory
+from stepwell.api.rules import Rule
+from stepwell.api.toolset import Toolset
 from stepwell.cli.agent_file import clients, keys, servers
 from stepwell.cli.agent_file.entry import Entry
 from stepwell.cli.agent_file.servers import Declared, FileServer
 from stepwell.cli.agent_file.syntax import Source
 from stepwell.cli.agent_file.variables import Variables
 from stepwell.errors import UsageError
-from stepwell.kernel.config import VERDICTS, Limits, Verdict
-from stepwell.kernel.model import ModelSettings
-from stepwell.kernel.validation import MAX_ID_CHARACTERS, check_id
-from stepwell.memory.knowledge import Knowledge
-from stepwell.memory.skills import Skills
+from stepwell.kernel.format.config import VERDICTS, Limits, Verdict
+from stepwell.kernel.format.model import ModelSettings
+from stepwell.kernel.format.validation import MAX_ID_CHARACTERS, check_id
 from stepwell.models import resolve
 from stepwell.models.local.weights import is_path
+from stepwell.toolsets.knowledge.toolset import Knowledge
+from stepwell.toolsets.skills.toolset import Skills
 
 SUFFIXES = (".toml", ".json", ".jsonc")
 DEFAULT_RULE: Verdict = "ask"

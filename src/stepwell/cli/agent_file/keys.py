@@ -1,7 +1,7 @@
 """The keys of `agent.toml`, table by table."""
 
-from stepwell.kernel.config import VERDICTS, Limits
-from stepwell.kernel.model import ModelSettings
+from stepwell.kernel.format.config import VERDICTS, Limits
+from stepwell.kernel.format.model import ModelSettings
 
 VALUES = (
     "name",

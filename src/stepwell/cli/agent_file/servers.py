@@ -9,13 +9,13 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from stepwell.agent.tool import Tool
-from stepwell.agent.toolset import Toolset
+from stepwell.api.tool import Tool
+from stepwell.api.toolset import Toolset
 from stepwell.cli.agent_file import keys
 from stepwell.cli.agent_file.entry import Entry
 from stepwell.errors import StepwellError, UsageError
 from stepwell.mcp import MCPServer
-from stepwell.mcp.masking import Mask
+from stepwell.toolsets.mcp.secrets.masking import Mask
 
 
 @dataclass

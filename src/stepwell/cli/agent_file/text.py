@@ -3,7 +3,7 @@
 from pathlib import Path
 
 from stepwell.errors import UsageError
-from stepwell.memory.documents_text import decode
+from stepwell.toolsets.text import decode
 
 MAX_FILE_BYTES = 1_000_000
 

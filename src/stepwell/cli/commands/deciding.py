@@ -5,13 +5,14 @@ from typing import Annotated
 from typer import Argument, Context, Option
 
 from stepwell.cli import app as apps
-from stepwell.cli import options, visible, wording
+from stepwell.cli import options
+from stepwell.cli.display import escaping, wording
 from stepwell.cli.driver import Driver, result_fields
 from stepwell.cli.options import AsJson, By, Store
-from stepwell.cli.place import Place
+from stepwell.cli.store_location import StoreLocation
 from stepwell.errors import UsageError
-from stepwell.kernel.pending import Answer, Approve, Decision, Deny, Retry
-from stepwell.kernel.request import RunRequest
+from stepwell.kernel.format.pending import Answer, Approve, Decision, Deny, Retry
+from stepwell.kernel.format.request import RunRequest
 
 ItemId = Annotated[str, Argument(metavar="ID", help="From `stepwell pending`.")]
 IsJson = Annotated[bool, Option("--as-json", help="Read VALUE as JSON.")]
@@ -34,7 +35,7 @@ def approve(
 ) -> int:
     """Let a call run."""
     edited = None if arguments is None else options.json_object("--arguments", arguments)
-    return _decide(Place(ctx, store, as_json), Approve(item_id, edited, options.who(by)), app)
+    return _decide(StoreLocation(ctx, store, as_json), Approve(item_id, edited, options.who(by)), app)
 
 
 def deny(
@@ -47,7 +48,7 @@ def deny(
     as_json: AsJson = False,
 ) -> int:
     """Refuse a call or a question, or leave an uncertain call as it is."""
-    return _decide(Place(ctx, store, as_json), Deny(item_id, reason, options.who(by)), app)
+    return _decide(StoreLocation(ctx, store, as_json), Deny(item_id, reason, options.who(by)), app)
 
 
 def answer(
@@ -62,7 +63,7 @@ def answer(
 ) -> int:
     """Answer a question, or give the result of an uncertain call."""
     given = options.json_value("VALUE", value) if is_json else value
-    return _decide(Place(ctx, store, as_json), Answer(item_id, given, options.who(by)), app)
+    return _decide(StoreLocation(ctx, store, as_json), Answer(item_id, given, options.who(by)), app)
 
 
 def retry(
@@ -74,10 +75,10 @@ def retry(
     as_json: AsJson = False,
 ) -> int:
     """Run an uncertain call again. You vouch that this is safe."""
-    return _decide(Place(ctx, store, as_json), Retry(item_id, options.who(by)), app)
+    return _decide(StoreLocation(ctx, store, as_json), Retry(item_id, options.who(by)), app)
 
 
-def _decide(place: Place, decision: Decision, app: str | None) -> int:
+def _decide(place: StoreLocation, decision: Decision, app: str | None) -> int:
     terminal, item = place.terminal, place.do(lambda _: place.item(decision.id))
     request = RunRequest(item.root, decisions=[decision])
     if app:
@@ -89,12 +90,12 @@ def _decide(place: Place, decision: Decision, app: str | None) -> int:
     if terminal.wants_json:
         terminal.document(status="recorded", decision=decision, thread=item.root, run_id=run_id)
     else:
-        terminal.out.line(visible.exact(f"Recorded: {item.subject} {wording.decision(decision)}"))
+        terminal.out.line(escaping.exact(f"Recorded: {item.subject} {wording.decision(decision)}"))
         terminal.suggest("A worker continues the run. Without one:", place.hints.run(thread=item.root))
     return 0
 
 
-def _driver(place: Place, app: str, root: str, otherwise: str) -> Driver:
+def _driver(place: StoreLocation, app: str, root: str, otherwise: str) -> Driver:
     try:
         loaded = apps.load(place, app)
         agent = loaded.choose(None, place.do(lambda _: place.view(root)).info.agent)
@@ -115,7 +116,7 @@ def signal(
 ) -> int:
     """Tell a workflow of an outside event."""
     given = options.json_value("VALUE", value) if is_json and value is not None else value
-    place = Place(ctx, store, as_json)
+    place = StoreLocation(ctx, store, as_json)
     terminal, root = place.terminal, place.do(lambda _: place.view(thread)).info.root or thread
     driver = _driver(place, app, root, "Nothing was sent. To only record the signal") if app else None
     awaited = place.do(lambda _: place.signals(root))
@@ -129,7 +130,7 @@ def signal(
     if as_json:
         terminal.document(status="recorded", event=event, awaited=is_awaited, thread=thread)
         return 0
-    terminal.out.line(visible.exact(f"Recorded: the signal {event}"))
+    terminal.out.line(escaping.exact(f"Recorded: the signal {event}"))
     if is_awaited:
         terminal.suggest("A worker continues the run. Without one:", place.hints.run(thread=root))
     elif awaited:
@@ -151,7 +152,7 @@ def cancel(
     """Stop a run, in whichever process it is."""
     if thread is None and run_id is None:
         raise UsageError("Say what to cancel: a THREAD, or --run RUN_ID.")
-    place = Place(ctx, store, as_json)
+    place = StoreLocation(ctx, store, as_json)
     result = place.do(
         lambda runtime: runtime.cancel(thread, run_id=run_id, reason=reason, by=options.who(by))
     )
@@ -160,11 +161,13 @@ def cancel(
     if as_json:
         place.terminal.document(**result_fields(result))
     elif result.status == "cancelled":
-        place.terminal.out.line(visible.exact(f"Run {result.run_id} of thread {result.thread} is cancelled."))
+        place.terminal.out.line(
+            escaping.exact(f"Run {result.run_id} of thread {result.thread} is cancelled.")
+        )
         if root := place.do(lambda _: place.view(result.thread)).info.root:
             place.terminal.suggest("Its parent goes on, with a worker or:", place.hints.run(thread=root))
     else:
         place.terminal.out.line(
-            visible.exact(f"Run {result.run_id} was not cancelled: it is {result.status}.")
+            escaping.exact(f"Run {result.run_id} was not cancelled: it is {result.status}.")
         )
     return 0

@@ -10,8 +10,8 @@ from typer import Context
 from stepwell.cli import app as apps
 from stepwell.cli.loop import Interrupted
 from stepwell.cli.options import AppArgument, Store
-from stepwell.cli.place import Place
-from stepwell.mcp import extra
+from stepwell.cli.store_location import StoreLocation
+from stepwell.toolsets.mcp import extra
 
 
 def mcp(ctx: Context, app: AppArgument, store: Store = None) -> int:
@@ -19,7 +19,7 @@ def mcp(ctx: Context, app: AppArgument, store: Store = None) -> int:
     extra.require()
     from stepwell.mcp.serving import AgentServer
 
-    place = Place(ctx, store, as_json=False, create=True)
+    place = StoreLocation(ctx, store, as_json=False, create=True)
     # Before the app loads: neither it nor a tool's child process may eat a request.
     reading = os.fdopen(os.dup(0), "rb")
     with Path(os.devnull).open("rb") as nothing:

@@ -5,13 +5,14 @@ from typing import Annotated, Literal
 
 from typer import Argument, Context, Option
 
-from stepwell.cli import options, prompts, visible
+from stepwell.cli import options
 from stepwell.cli.commands.reading import PAGE_ROWS
+from stepwell.cli.display import escaping, prompts
+from stepwell.cli.display.terminal import Stream
 from stepwell.cli.options import AsJson, Store, Yes
-from stepwell.cli.place import Place
-from stepwell.cli.terminal import Stream
+from stepwell.cli.store_location import StoreLocation
 from stepwell.errors import NotFound, UsageError
-from stepwell.kernel.memory import Memory
+from stepwell.kernel.format.memory import Memory
 from stepwell.memory.host import MAX_FOUND, MAX_LISTED
 from stepwell.runtime.runtime import Runtime
 
@@ -41,7 +42,7 @@ def remember(
         life = None if expires is None else timedelta(seconds=options.age_seconds(expires))
     except OverflowError:
         raise UsageError(f"--expires {expires} is too far off. Give less, or leave it out.") from None
-    place = Place(ctx, store, as_json, create=True)
+    place = StoreLocation(ctx, store, as_json, create=True)
     memory = place.do(
         lambda runtime: runtime.memory(scope).remember(
             name, content, kind=kind, origin=origin, pinned=pinned, expires=life
@@ -50,13 +51,13 @@ def remember(
     if as_json:
         place.terminal.document(memory=memory)
     else:
-        place.terminal.err.line(f"Remembered {visible.exact(name)}.")
+        place.terminal.err.line(f"Remembered {escaping.exact(name)}.")
     return 0
 
 
 def get(ctx: Context, scope: Scope, name: Name, store: Store = None, as_json: AsJson = False) -> int:
     """Print one record."""
-    place = Place(ctx, store, as_json)
+    place = StoreLocation(ctx, store, as_json)
     if (memory := place.do(lambda runtime: runtime.memory(scope).get(name))) is None:
         raise _missing(place, scope, name)
     if as_json:
@@ -76,7 +77,7 @@ def recall(
     as_json: AsJson = False,
 ) -> int:
     """Search a scope, best first."""
-    place = Place(ctx, store, as_json)
+    place = StoreLocation(ctx, store, as_json)
     found = place.do(lambda runtime: runtime.memory(scope).recall(query, limit, semantic=semantic))
     if as_json:
         place.terminal.document(memories=found)
@@ -101,7 +102,7 @@ def list_(
     as_json: AsJson = False,
 ) -> int:
     """List a scope's records, by name."""
-    place, only = Place(ctx, store, as_json), pinned or None
+    place, only = StoreLocation(ctx, store, as_json), pinned or None
 
     async def page(runtime: Runtime) -> tuple[list[Memory], str | None]:
         memory = runtime.memory(scope)
@@ -123,38 +124,38 @@ def list_(
 
 def forget(ctx: Context, scope: Scope, name: Name, store: Store = None, as_json: AsJson = False) -> int:
     """Remove one record."""
-    place = Place(ctx, store, as_json)
+    place = StoreLocation(ctx, store, as_json)
     if not place.do(lambda runtime: runtime.memory(scope).forget(name)):
         raise _missing(place, scope, name)
     if as_json:
         place.terminal.document(forgotten=name)
     else:
-        place.terminal.err.line(f"Forgot {visible.exact(name)}.")
+        place.terminal.err.line(f"Forgot {escaping.exact(name)}.")
     return 0
 
 
 def clear(ctx: Context, scope: Scope, yes: Yes = False, store: Store = None, as_json: AsJson = False) -> int:
     """Remove all of a scope's records."""
-    place = Place(ctx, store, as_json)
+    place = StoreLocation(ctx, store, as_json)
     if not prompts.confirm_deletion(place.terminal, f"every memory of the scope {scope!r}", yes):
         return 1
     place.do(lambda runtime: runtime.memory(scope).clear())
     if as_json:
         place.terminal.document(cleared=scope)
     else:
-        place.terminal.err.line(f"Cleared {visible.exact(scope)}.")
+        place.terminal.err.line(f"Cleared {escaping.exact(scope)}.")
     return 0
 
 
 COMMANDS = (remember, get, recall, list_, forget, clear)
 
 
-def _missing(place: Place, scope: str, name: str) -> NotFound:
+def _missing(place: StoreLocation, scope: str, name: str) -> NotFound:
     listing = place.hints.command("memory list", scope)
     return NotFound(f"The scope {scope!r} has no memory named {name!r}. See what it has with: {listing}")
 
 
-def _show_all(place: Place, memories: list[Memory]) -> None:
+def _show_all(place: StoreLocation, memories: list[Memory]) -> None:
     for memory in memories:
         _show(place.terminal.out, memory)
     if not memories:
@@ -162,8 +163,8 @@ def _show_all(place: Place, memories: list[Memory]) -> None:
 
 
 def _show(stream: Stream, memory: Memory) -> None:
-    facts = [visible.exact(memory.kind), f"from the {memory.origin}", visible.local_time(memory.at)]
+    facts = [escaping.exact(memory.kind), f"from the {memory.origin}", escaping.local_time(memory.at)]
     facts += ["pinned"] if memory.pinned else []
-    facts += [] if memory.expires_at is None else [f"until {visible.local_time(memory.expires_at)}"]
-    stream.line((visible.exact(memory.name), "bold"), "  ", (", ".join(facts), "dim"))
+    facts += [] if memory.expires_at is None else [f"until {escaping.local_time(memory.expires_at)}"]
+    stream.line((escaping.exact(memory.name), "bold"), "  ", (", ".join(facts), "dim"))
     stream.paragraph(memory.content, indent=2)

@@ -6,15 +6,15 @@ from typing import Annotated, Any
 from rich.cells import cell_len
 from typer import Context, Option
 
-from stepwell.cli import prompts, visible, wording
+from stepwell.cli.display import escaping, prompts, wording
+from stepwell.cli.display.terminal import STATUS_STYLES, Stream
+from stepwell.cli.display.timeline import Timeline
 from stepwell.cli.options import AsJson, Store, ThreadArgument
-from stepwell.cli.place import Place
-from stepwell.cli.terminal import STATUS_STYLES, Stream
-from stepwell.cli.timeline import Timeline
-from stepwell.kernel.pending import Pending
+from stepwell.cli.store_location import StoreLocation
+from stepwell.kernel.format.pending import Pending
+from stepwell.kernel.format.status import ThreadStatus
 from stepwell.kernel.records import Record
-from stepwell.kernel.standing import ThreadStatus
-from stepwell.runtime.listing import MAX_PAGE, Listing, Row
+from stepwell.runtime.queries.listing import MAX_PAGE, Listing, Row
 from stepwell.runtime.runtime import Runtime
 from stepwell.stores.protocol import RunInfo, RunStatus, ThreadInfo, ThreadView
 
@@ -39,7 +39,7 @@ def pending(
     as_json: AsJson = False,
 ) -> int:
     """List what waits for a person, oldest first."""
-    place = Place(ctx, store, as_json)
+    place = StoreLocation(ctx, store, as_json)
     if thread is not None:
         place.do(lambda _: place.view(thread))
 
@@ -66,13 +66,13 @@ def threads(
     as_json: AsJson = False,
 ) -> int:
     """List threads, newest first."""
-    place = Place(ctx, store, as_json)
+    place = StoreLocation(ctx, store, as_json)
     if parent is not None:
         place.do(lambda _: place.view(parent))
 
     def show_threads(found: list[ThreadInfo]) -> None:
         rows = [
-            [x.id, x.status, x.agent or "-", visible.local_time(x.updated_at, _MINUTE), x.owner or ""]
+            [x.id, x.status, x.agent or "-", escaping.local_time(x.updated_at, _MINUTE), x.owner or ""]
             for x in found
         ]
         heading = ["THREAD", "STATUS", "AGENT", "UPDATED", "OWNER" if any(x.owner for x in found) else ""]
@@ -101,15 +101,15 @@ def runs(
     as_json: AsJson = False,
 ) -> int:
     """List runs, newest first."""
-    place = Place(ctx, store, as_json)
+    place = StoreLocation(ctx, store, as_json)
     if thread is not None:
         place.do(lambda _: place.view(thread))
 
     def show_runs(found: list[RunInfo]) -> None:
         for run in found:
             place.terminal.out.line(
-                (visible.exact(run.id), "bold"),
-                f"  {visible.local_time(run.created_at, _MINUTE)}  ",
+                (escaping.exact(run.id), "bold"),
+                f"  {escaping.local_time(run.created_at, _MINUTE)}  ",
                 (wording.status(run.status, run.reason), STATUS_STYLES.get(run.status, "")),
             )
             facts = wording.facts(run, "thread", "agent", "joined", *wording.TRACE_FIELDS)
@@ -143,7 +143,7 @@ def runs(
 
 
 def _list(
-    place: Place,
+    place: StoreLocation,
     verb: str,
     fetch: Callable[..., Awaitable[Listing[Row]]],
     show_rows: Callable[[list[Row]], None],
@@ -171,7 +171,7 @@ def _list(
 
 def _table(stream: Stream, rows: list[list[str]]) -> None:
     """No cell is cut or folded, so that an id can be copied and a row can be found with grep."""
-    cells = [list(map(visible.exact, row)) for row in rows]
+    cells = [list(map(escaping.exact, row)) for row in rows]
     widths = [max(map(cell_len, column)) for column in zip(*cells, strict=True)]
     for number, row in enumerate(cells):
         line = "  ".join(
@@ -188,7 +188,7 @@ def show(
     as_json: AsJson = False,
 ) -> int:
     """Print a thread's timeline, and draw the tree of its children."""
-    place = Place(ctx, store, as_json)
+    place = StoreLocation(ctx, store, as_json)
     terminal = place.terminal
 
     async def document(runtime: Runtime) -> None:
@@ -212,7 +212,7 @@ def show(
     return 0
 
 
-async def _suggest_next(place: Place, view: ThreadView) -> None:
+async def _suggest_next(place: StoreLocation, view: ThreadView) -> None:
     thread = view.info.root or view.info.id
     unserved = [x for x in view.branches if x.hold != "held" and (x.mail or x.standing.status == "running")]
     if view.info.status == "waiting" and (signals := await place.signals(view.info.id)):

@@ -10,17 +10,18 @@ from msgspec.structs import replace
 from typer import Argument, Context, Option
 
 from stepwell.cli import app as apps
-from stepwell.cli import files, options, visible
+from stepwell.cli import files, options
+from stepwell.cli.display import escaping
+from stepwell.cli.display.terminal import Terminal
 from stepwell.cli.driver import EXIT_STATUS, Driver
 from stepwell.cli.loop import Interrupted
 from stepwell.cli.options import AppArgument, AsJson, By, Store
-from stepwell.cli.place import Place
-from stepwell.cli.terminal import Terminal
-from stepwell.cli.terms import Terms, takes_terms
+from stepwell.cli.run_arguments import RunArguments, takes_terms
+from stepwell.cli.store_location import StoreLocation
 from stepwell.errors import NotFound, ThreadBusy, UsageError
-from stepwell.kernel.request import RunRequest
-from stepwell.kernel.rules.admission import WORKFLOW_IS_BUSY, is_chat
-from stepwell.kernel.validation import check_request
+from stepwell.kernel.features.workflows.requests import WORKFLOW_IS_BUSY, is_chat
+from stepwell.kernel.format.request import RunRequest
+from stepwell.kernel.format.validation import check_request
 from stepwell.stores.protocol import ThreadView
 
 log = logging.getLogger("stepwell")
@@ -34,7 +35,7 @@ def run(
         str | None, Argument(metavar="PROMPT", help="- reads standard input. Omit it to resume a thread.")
     ] = None,
     *,
-    terms: Terms,
+    terms: RunArguments,
     continue_run: Annotated[
         str | None, Option("--continue", metavar="RUN_ID", help="Continue a failed or waiting run.")
     ] = None,
@@ -53,7 +54,7 @@ def run(
     if retry_failed and (prompt is not None or (thread is None and continue_run is None)):
         raise UsageError("--retry-failed works on a thread's last run. Give --thread, and no PROMPT.")
     is_bare = prompt is None and thread is None and continue_run is None
-    place = Place(ctx, store, as_json, create=continue_run is None and not retry_failed)
+    place = StoreLocation(ctx, store, as_json, create=continue_run is None and not retry_failed)
     request = replace(
         terms.request(), continue_run_id=continue_run, retry_failed=retry_failed, run_id_hint=run_id
     )
@@ -87,9 +88,9 @@ def run(
 
 
 @takes_terms
-def chat(ctx: Context, app: AppArgument, *, terms: Terms, by: By = None, store: Store = None) -> int:
+def chat(ctx: Context, app: AppArgument, *, terms: RunArguments, by: By = None, store: Store = None) -> int:
     """Talk to an agent, one run for each line."""
-    place = Place(ctx, store, as_json=False, create=True)
+    place = StoreLocation(ctx, store, as_json=False, create=True)
     check_request(blank := terms.request())
     loaded, view = apps.load(place, app), _find(place, terms.thread)
     thread = terms.thread or place.new_thread_id()
@@ -97,7 +98,7 @@ def chat(ctx: Context, app: AppArgument, *, terms: Terms, by: By = None, store: 
     blank = replace(blank, thread_id=thread, agent_id=chosen.name)
     driver = Driver(place, loaded, chosen, thread, "chat", model=terms.model, metadata=terms.metadata)
     farewell, status, exists = place.loop.farewell, "completed", view is not None
-    place.terminal.err.line((f"Thread {visible.exact(thread)}. Leave with /exit or Ctrl-D.", "dim"))
+    place.terminal.err.line((f"Thread {escaping.exact(thread)}. Leave with /exit or Ctrl-D.", "dim"))
     if not exists:
         place.loop.farewell = ""
     unfinished = view is not None and view.info.status in ("running", "waiting")
@@ -123,7 +124,7 @@ def worker(
     store: Store = None,
 ) -> int:
     """Serve requests, decisions and timers, and recover orphaned runs."""
-    place = Place(ctx, store, as_json=False, create=True)
+    place = StoreLocation(ctx, store, as_json=False, create=True)
     agents = apps.load(place, app, log_times=True).agents
     if log.level == logging.NOTSET:
         log.setLevel(min(logging.INFO, log.getEffectiveLevel()))
@@ -140,7 +141,7 @@ def worker(
     return 0
 
 
-def _find(place: Place, thread: str | None, *, must_exist: bool = False) -> ThreadView | None:
+def _find(place: StoreLocation, thread: str | None, *, must_exist: bool = False) -> ThreadView | None:
     try:
         view = None if thread is None else place.do(lambda _: place.view(thread))
     except NotFound:
@@ -155,7 +156,7 @@ def _find(place: Place, thread: str | None, *, must_exist: bool = False) -> Thre
     return view
 
 
-def _refuse_if_unfinished(place: Place, view: ThreadView, workflow: str, request: RunRequest) -> None:
+def _refuse_if_unfinished(place: StoreLocation, view: ThreadView, workflow: str, request: RunRequest) -> None:
     """The runtime cannot, since the text has become an input by the time it is sent."""
     is_unfinished = view.queued or (view.run and not view.run.ended_seq)
     if not (is_unfinished and view.info.agent == workflow and is_chat(request)):

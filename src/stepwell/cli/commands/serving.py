@@ -13,9 +13,9 @@ from typer import Context, Option
 from stepwell.cli import app as apps
 from stepwell.cli.loop import Interrupted
 from stepwell.cli.options import AppArgument, Store
-from stepwell.cli.place import Place
+from stepwell.cli.store_location import StoreLocation
 from stepwell.errors import StepwellError
-from stepwell.runtime import transfer
+from stepwell.runtime.maintenance import exporting
 
 _BACKLOG = 4096
 _OPEN_FILES = 32_768
@@ -46,7 +46,7 @@ def serve(
 
     import uvicorn  # isort: skip
 
-    place = Place(ctx, store, as_json=False, create=True)
+    place = StoreLocation(ctx, store, as_json=False, create=True)
     given = os.environ.get("STEPWELL_TOKEN")
     token = given or secrets.token_urlsafe(24)
     server = Server(
@@ -71,7 +71,7 @@ def serve(
     async def run(listener: socket.socket) -> None:
         async with server.lifespan():
             await place.store.prepare()
-            await transfer.require_in_service(place.store)
+            await exporting.require_in_service(place.store)
             shown = {"0.0.0.0": "127.0.0.1", "::": "::1"}.get(host, host)
             url = f"http://{f'[{shown}]' if ':' in shown else shown}:{listener.getsockname()[1]}/"
             # After the #, which a browser sends to no server. One that was given is not put in a log.

@@ -2,8 +2,8 @@
 
 from functools import cached_property
 
-from stepwell.kernel.model import ModelReply, ModelRequest
-from stepwell.kernel.values import Json
+from stepwell.kernel.format.model import ModelReply, ModelRequest
+from stepwell.kernel.format.values import Json
 from stepwell.models.anthropic.refusals import Outgoing, Refused
 from stepwell.models.anthropic.reply import MessagesReader
 from stepwell.models.anthropic.request import (
@@ -14,10 +14,10 @@ from stepwell.models.anthropic.request import (
 )
 from stepwell.models.anthropic.schemas import output_schema
 from stepwell.models.anthropic.turns import ORIGIN
-from stepwell.models.endpoint import ANTHROPIC
 from stepwell.models.protocol import ModelError, OnDelta
-from stepwell.models.served import ServedModel
-from stepwell.models.transport import exchange
+from stepwell.models.wire.endpoint import ANTHROPIC
+from stepwell.models.wire.served import ServedModel
+from stepwell.models.wire.transport import exchange
 
 _FIRST_WITH_STRUCTURED_OUTPUT = (4, 5)
 

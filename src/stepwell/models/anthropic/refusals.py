@@ -11,11 +11,11 @@ from itertools import accumulate
 
 from msgspec.structs import replace
 
-from stepwell.kernel.messages import Image, Message, Part, Reasoning, Text, ToolResult
+from stepwell.kernel.format.messages import Image, Message, Part, Reasoning, Text, ToolResult
 from stepwell.models.anthropic.turns import encode_turn
-from stepwell.models.encoding import EncodedTurns
-from stepwell.models.faults import ServerError
 from stepwell.models.protocol import ModelError
+from stepwell.models.wire.encoding import EncodedTurns
+from stepwell.models.wire.faults import ServerError
 
 MAX_REMEMBERED_REFUSALS = 10_000
 

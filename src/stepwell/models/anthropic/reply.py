@@ -6,14 +6,14 @@ from decimal import Decimal
 
 import msgspec
 
-from stepwell.kernel.messages import Message, Part, Reasoning, Text, ToolCall, parse_arguments
-from stepwell.kernel.model import Finish, ModelReply, Usage
-from stepwell.kernel.values import MAX_JSON_DEPTH, Json, cleaned, is_too_deep, storable
-from stepwell.models.faults import ServerError, failure
-from stepwell.models.pieces import Pieces, ends_early
+from stepwell.kernel.format.messages import Message, Part, Reasoning, Text, ToolCall, parse_arguments
+from stepwell.kernel.format.model import Finish, ModelReply, Usage
+from stepwell.kernel.format.values import MAX_JSON_DEPTH, Json, cleaned, is_too_deep, storable
 from stepwell.models.protocol import OnDelta
-from stepwell.models.sse import Event
-from stepwell.models.transport import UnusableReply
+from stepwell.models.wire.faults import ServerError, failure
+from stepwell.models.wire.pieces import Pieces, ends_early
+from stepwell.models.wire.sse import Event
+from stepwell.models.wire.transport import UnusableReply
 
 _WINDOW_EXCEEDED = "model_context_window_exceeded"
 _FINISHES: dict[str, Finish] = {

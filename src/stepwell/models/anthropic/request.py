@@ -5,15 +5,15 @@ from collections.abc import Sequence
 
 import msgspec
 
-from stepwell.kernel.messages import Message
-from stepwell.kernel.model import ModelRequest, ToolSchema
-from stepwell.kernel.values import Json
+from stepwell.kernel.format.messages import Message
+from stepwell.kernel.format.model import ModelRequest, ToolSchema
+from stepwell.kernel.format.values import Json
 from stepwell.models.anthropic.schemas import output_schema
 from stepwell.models.anthropic.turns import ORIGIN, THINKING_TYPES
-from stepwell.models.encoding import EncodedTurns, encode_json, schema_json
-from stepwell.models.faults import failure
-from stepwell.models.schemas import object_schema
-from stepwell.models.writing import body
+from stepwell.models.openai.writing import body
+from stepwell.models.wire.encoding import EncodedTurns, encode_json, schema_json
+from stepwell.models.wire.faults import failure
+from stepwell.models.wire.schemas import object_schema
 
 Version = tuple[int, int]
 

@@ -1,7 +1,7 @@
 """An output schema cut down to what the API takes. Replies are still validated against the original."""
 
-from stepwell.kernel.values import Json, canonical, storable
-from stepwell.models.schemas import Schema, referred_to
+from stepwell.kernel.format.values import Json, canonical, storable
+from stepwell.models.wire.schemas import Schema, referred_to
 
 MAX_DEPTH = 32
 MAX_OUTPUT_NODES = 1000

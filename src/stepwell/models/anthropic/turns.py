@@ -6,7 +6,7 @@ from collections.abc import Iterable
 import msgspec
 from msgspec.structs import replace
 
-from stepwell.kernel.messages import (
+from stepwell.kernel.format.messages import (
     Image,
     Message,
     Part,
@@ -16,9 +16,9 @@ from stepwell.kernel.messages import (
     ToolResult,
     parse_arguments,
 )
-from stepwell.kernel.values import Json, canonical, digest, storable
-from stepwell.models.encoding import encode_json, sendable_call
-from stepwell.models.writing import EMPTY_MESSAGE, NO_REPLY
+from stepwell.kernel.format.values import Json, canonical, digest, storable
+from stepwell.models.openai.writing import EMPTY_MESSAGE, NO_REPLY
+from stepwell.models.wire.encoding import encode_json, sendable_call
 
 ORIGIN = "anthropic"
 """Of reasoning from Anthropic's own server, which itself leaves out what the model asked cannot read."""

@@ -9,7 +9,7 @@ import gguf
 import numpy
 from numpy.typing import NDArray
 
-from stepwell.kernel.values import Json
+from stepwell.kernel.format.values import Json
 from stepwell.models.local.weights import SMOLLM2_TEMPLATE
 
 SOURCE_FILES = ["config.json", "tokenizer.json", "model.safetensors"]

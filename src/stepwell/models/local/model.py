@@ -6,12 +6,12 @@ import os
 import threading
 from concurrent.futures import Future
 
-from stepwell.models.chat.model import ChatCompletionsModel
-from stepwell.models.endpoint import Endpoint
-from stepwell.models.faults import failure
 from stepwell.models.local.server import CONTEXT_TOKENS, HOST, Server, server_command
 from stepwell.models.local.weights import find_weights
+from stepwell.models.openai.chat.model import ChatCompletionsModel
 from stepwell.models.protocol import ModelError
+from stepwell.models.wire.endpoint import Endpoint
+from stepwell.models.wire.faults import failure
 
 # The server answers one request at a time, and a request that waits its turn hears nothing.
 _TIMEOUT_SECONDS = 1800.0

@@ -12,10 +12,10 @@ import time
 from contextlib import closing
 from pathlib import Path
 
-from stepwell.models.endpoint import Endpoint
-from stepwell.models.faults import failure, quote
 from stepwell.models.local.child import Child
 from stepwell.models.local.weights import INSTALL_EXTRA, Weights
+from stepwell.models.wire.endpoint import Endpoint
+from stepwell.models.wire.faults import failure, quote
 
 HOST = "127.0.0.1"
 CONTEXT_TOKENS = 8192

@@ -9,9 +9,9 @@ from pathlib import Path
 from typing import NamedTuple
 
 from stepwell.errors import adding
-from stepwell.models.faults import failure, quote
 from stepwell.models.local.child import Child
 from stepwell.models.protocol import ModelError
+from stepwell.models.wire.faults import failure, quote
 
 DEFAULT_REPOSITORY = "Qwen/Qwen3-1.7B-GGUF"
 FALLBACK_REPOSITORY = "HuggingFaceTB/SmolLM2-360M-Instruct"

@@ -2,7 +2,7 @@
 
 import msgspec
 
-from stepwell.kernel.values import Json, storable
+from stepwell.kernel.format.values import Json, storable
 
 
 def retell(item: Json) -> list[Json]:

@@ -10,9 +10,9 @@ from typing import Any
 import msgspec
 
 from stepwell.kernel.errors import UsageError
-from stepwell.kernel.messages import Image, Message, Part, Reasoning, Text, ToolCall, ToolResult
-from stepwell.kernel.values import Json, storable
-from stepwell.models.chat.request import REASONING_FIELDS
+from stepwell.kernel.format.messages import Image, Message, Part, Reasoning, Text, ToolCall, ToolResult
+from stepwell.kernel.format.values import Json, storable
+from stepwell.models.openai.chat.request import REASONING_FIELDS
 from stepwell.runtime.formats.pydantic_ai import retell
 
 logger = logging.getLogger("stepwell")

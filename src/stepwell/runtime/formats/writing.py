@@ -7,13 +7,13 @@ from collections.abc import Iterable
 
 import msgspec
 
-from stepwell.kernel.messages import Message, Transcript
-from stepwell.kernel.model import ModelRequest
-from stepwell.kernel.values import Json
+from stepwell.kernel.format.messages import Message, Transcript
+from stepwell.kernel.format.model import ModelRequest
+from stepwell.kernel.format.values import Json
 from stepwell.models.anthropic.turns import ORIGIN, write_turn
-from stepwell.models.chat.request import encode_request
-from stepwell.models.presets import Dialect
-from stepwell.models.writing import Target
+from stepwell.models.openai.chat.request import encode_request
+from stepwell.models.openai.presets import Dialect
+from stepwell.models.openai.writing import Target
 
 
 def to_openai(messages: Iterable[Message]) -> list[dict[str, Json]]:

@@ -5,14 +5,14 @@ from collections.abc import Mapping
 from copy import deepcopy
 from typing import Any
 
-from stepwell.agent.context import Context
-from stepwell.agent.introspection import is_async_callable, takes
-from stepwell.agent.spec import AgentSpec
+from stepwell.api.agent import AgentSpec
+from stepwell.api.context import Context
+from stepwell.api.functions.introspection import is_async_callable, takes
 from stepwell.kernel.actions import CallHandler
-from stepwell.kernel.config import Handler
+from stepwell.kernel.format.config import Handler
+from stepwell.kernel.format.request import RunRequest
+from stepwell.kernel.format.run_result import RunResult
 from stepwell.kernel.inputs import HandlerReturned
-from stepwell.kernel.request import RunRequest
-from stepwell.kernel.run_result import RunResult
 from stepwell.runtime.performers import user_code
 
 log = logging.getLogger("stepwell")
@@ -21,7 +21,7 @@ log = logging.getLogger("stepwell")
 def hosts(agents: Mapping[str, AgentSpec], terms: RunRequest, kind: Handler) -> list[AgentSpec]:
     """Whose handlers hear of this run. An item is its whole tree's, and an errand's end is nobody's news."""
     above = terms.lineage.agents if terms.lineage and kind == "on_pending" else ()
-    names = [] if terms.errand and kind == "on_finished" else [terms.agent_id or "", *reversed(above)]
+    names = [] if terms.tool_to_run and kind == "on_finished" else [terms.agent_id or "", *reversed(above)]
     found = [agents[name] for name in names if name in agents and kind in agents[name].handlers]
     return [x for n, x in enumerate(found) if all(x.handlers[kind] != y.handlers[kind] for y in found[:n])]
 

@@ -9,20 +9,20 @@ from typing import Any, get_args
 
 from msgspec.structs import replace
 
-from stepwell.agent import team
-from stepwell.agent.context import Context
-from stepwell.agent.introspection import is_async_callable
-from stepwell.agent.memory import memory_tools
-from stepwell.agent.rules import Rule
-from stepwell.agent.signature import Bound
-from stepwell.agent.spec import AgentSpec, as_model, is_dynamic
-from stepwell.agent.tool import Tool, as_tools, toolsets_in
+from stepwell.api import team
+from stepwell.api.agent import AgentSpec, as_model, is_dynamic
+from stepwell.api.context import Context
+from stepwell.api.functions.introspection import is_async_callable
+from stepwell.api.functions.signature import Bound
+from stepwell.api.memory import memory_tools
+from stepwell.api.rules import Rule
+from stepwell.api.tool import Tool, as_tools, toolsets_in
 from stepwell.errors import StepwellError, UsageError
 from stepwell.kernel.actions import LoadAgent
-from stepwell.kernel.config import Config, Handler, Overrides
+from stepwell.kernel.format.config import Config, Handler, Overrides
+from stepwell.kernel.format.run_result import FINAL_TOOL, INPUT_CHECK
+from stepwell.kernel.format.validation import check_id
 from stepwell.kernel.inputs import AgentFailed, AgentLoaded
-from stepwell.kernel.run_result import FINAL_TOOL, INPUT_CHECK
-from stepwell.kernel.validation import check_id
 from stepwell.memory.tools import window_tools
 from stepwell.models import Model, resolve
 from stepwell.models.prices import price_of
@@ -79,7 +79,7 @@ Agents = Mapping[str, AgentSpec]
 def _settings(agent: AgentSpec, action: LoadAgent) -> dict[str, Any]:
     """Those that may be functions, and that this run needs."""
     given: dict[str, Any] = {"tools": agent.tools}
-    if not action.terms.errand:
+    if not action.terms.tool_to_run:
         given = {"model": agent.model, **given, "scope": agent.memory and agent.memory.scope}
         given |= {"instructions": agent.instructions} if action.instructions is None else {}
     return given
@@ -132,7 +132,7 @@ def bind(
     agent, kinds = chain[0], get_args(Handler)
     try:
         tools = agent.tools if isinstance(agent.tools, dict) else as_tools(values["tools"], agent.rules)
-        has_model = not (terms.errand or agent.graph)
+        has_model = not (terms.tool_to_run or agent.graph)
         built_in = [*window_tools(), *(memory_tools() if agent.memory else ())] if has_model else []
         tools = as_tools([*tools.values(), *listed, *built_in, *team.tools(agent, terms)], agent.rules)
         if listed:
@@ -147,7 +147,7 @@ def bind(
             inherited_rules=tuple(above.default_rule for above in chain[1:]),
             team=team.of(chain),
         )
-        if not terms.errand:
+        if not terms.tool_to_run:
             config = _with_task(agent, config, tools)
         models: dict[str, Model] = {}
         if has_model:

@@ -11,9 +11,12 @@ from msgspec.structs import replace
 
 from stepwell.credentials import hide
 from stepwell.errors import UnreadableRecord, UsageError
-from stepwell.kernel import counting
 from stepwell.kernel.actions import CompactMemory, EvaluateMilestone, RequestModel
-from stepwell.kernel.codec import decode, encode
+from stepwell.kernel.core import counting
+from stepwell.kernel.format.codec import decode, encode
+from stepwell.kernel.format.model import Delta, ModelFault, ModelReply, ModelRequest, Usage
+from stepwell.kernel.format.run_result import FINAL_TOOL
+from stepwell.kernel.format.values import storable
 from stepwell.kernel.inputs import (
     Input,
     ModelRaised,
@@ -22,14 +25,11 @@ from stepwell.kernel.inputs import (
     StreamMatch,
     StreamMatched,
 )
-from stepwell.kernel.model import Delta, ModelFault, ModelReply, ModelRequest, Usage
-from stepwell.kernel.run_result import FINAL_TOOL
-from stepwell.kernel.values import storable
 from stepwell.models import Model, ModelError, prices
 from stepwell.runtime.performers import user_code
-from stepwell.runtime.performers.guard import Guard, RuleError
 from stepwell.runtime.performers.loading import Binding
-from stepwell.runtime.performers.scanning import BLOCKING
+from stepwell.runtime.performers.stream_rules.guard import Guard, RuleError
+from stepwell.runtime.performers.stream_rules.scanning import BLOCKING
 
 log = logging.getLogger("stepwell")
 

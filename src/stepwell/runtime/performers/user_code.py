@@ -8,8 +8,8 @@ from collections.abc import Callable
 from contextlib import AbstractAsyncContextManager, AbstractContextManager, AsyncExitStack, ExitStack
 from typing import Any, NamedTuple
 
-from stepwell.agent.context import Context
-from stepwell.agent.deps import DepsFactory
+from stepwell.api.context import Context
+from stepwell.api.deps import DepsFactory
 from stepwell.credentials import hide
 
 HOOK_TIMEOUT_SECONDS = 60

@@ -4,7 +4,7 @@ from typing import Any
 
 from fastapi import APIRouter
 
-from stepwell.agent.spec import AgentSpec
+from stepwell.api.agent import AgentSpec
 from stepwell.server.api.schemas import Agent, Page
 from stepwell.server.caller import Asker
 

@@ -8,20 +8,21 @@ from msgspec.structs import asdict
 
 from stepwell.errors import UnreadableRecord
 from stepwell.kernel import records as r
-from stepwell.kernel.standing import ThreadStatus
-from stepwell.kernel.values import Json, as_text
-from stepwell.runtime import journal, results
-from stepwell.runtime.listing import Listing, Row, key_of_cursor
+from stepwell.kernel.format.status import ThreadStatus
+from stepwell.kernel.format.values import Json, as_text
+from stepwell.runtime.drive import journal
+from stepwell.runtime.queries import results
+from stepwell.runtime.queries.listing import Listing, Row, key_of_cursor
 from stepwell.server.caller import Caller
 from stepwell.server.limits import MAX_PAGE
 from stepwell.server.problems import Problem
-from stepwell.server.sight import Sight
+from stepwell.server.visibility import Visibility
 from stepwell.stores.protocol import RunInfo, Table, ThreadView
 
 Limit = Annotated[int, Query(ge=1, le=MAX_PAGE)]
 TITLE_CHARACTERS = 120
 _MOST_PAGES_SCANNED = 10
-_ANYONE = Sight(inspects=False, approves=False)
+_ANYONE = Visibility(inspects=False, approves=False)
 
 
 async def refuse_stray_parameters(request: Request) -> None:
@@ -81,7 +82,7 @@ async def title(caller: Caller, view: ThreadView) -> str:
         return ""
     for record in records:
         if isinstance(record, r.RequestAccepted) and not record.request.turns:
-            return f"{record.request.errand} {as_text(record.request.input)}".strip()[:TITLE_CHARACTERS]
+            return f"{record.request.tool_to_run} {as_text(record.request.input)}".strip()[:TITLE_CHARACTERS]
         if isinstance(record, r.RequestAccepted | r.MessagesAdded):
             said = record.messages if isinstance(record, r.MessagesAdded) else record.request.turns
             text = _ANYONE.message(said[0]).text if said else ""
@@ -107,5 +108,5 @@ async def run(caller: Caller, info: RunInfo, view: ThreadView) -> dict[str, Json
     elif status_of(view) == "waiting" and not info.joined:
         result = results.waiting(view, info)
     status = "running" if info.status == "waiting" and result is None else info.status
-    shown = result and (await caller.sight(view.info)).result(result).to_dict()
+    shown = result and (await caller.visibility(view.info)).result(result).to_dict()
     return asdict(info) | {"status": status, "result": shown}

@@ -7,19 +7,22 @@ from fastapi import APIRouter, Query
 from msgspec.structs import replace
 from starlette.responses import Response
 
-from stepwell.kernel.codec import plain
-from stepwell.kernel.graph import GATE_SUFFIX
-from stepwell.kernel.rules import turns
-from stepwell.kernel.state import NodeState, Run
-from stepwell.kernel.values import Json
-from stepwell.runtime import journal
+from stepwell.kernel.assembly import features_for
+from stepwell.kernel.core.state import Run
+from stepwell.kernel.features.children.state import Family
+from stepwell.kernel.features.workflows.state import NodeState, nodes_of
+from stepwell.kernel.format.codec import plain
+from stepwell.kernel.format.graph import GATE_SUFFIX
+from stepwell.kernel.format.values import Json
+from stepwell.kernel.loop import turns
+from stepwell.runtime.drive import journal
 from stepwell.server.api import streams
 from stepwell.server.api.common import Limit
 from stepwell.server.api.schemas import Message, ModelRequest, Node, Page, Records
 from stepwell.server.api.streams import LastEventId
 from stepwell.server.caller import Asker, Caller
 from stepwell.server.problems import Problem
-from stepwell.server.sight import Sight
+from stepwell.server.visibility import Visibility
 
 router = APIRouter(prefix="/threads/{thread}", tags=["threads"])
 _SHOWN_CHILDREN = 20
@@ -31,7 +34,7 @@ async def list_records(
 ) -> Json:
     """A page of the journal: after a cursor (`0-0` is the start), before one, or else the last page."""
     view = await caller.thread(thread)
-    name, sight = view.info.id, await caller.sight(view.info)
+    name, visibility = view.info.id, await caller.visibility(view.info)
     end = view.head if before is None else max(await journal.seek(caller.store, name, before) - 1, 0)
     start = max(end - limit, 0) if after is None else await journal.seek(caller.store, name, after)
     entries = await caller.store.read(name, start, max(min(limit, end - start), 0))
@@ -40,7 +43,9 @@ async def list_records(
         for seq, x in enumerate(entries, start + 1)
     ]
     return {
-        "items": [shown for record in records if (shown := await streams.show(caller, sight, name, record))],
+        "items": [
+            shown for record in records if (shown := await streams.show(caller, visibility, name, record))
+        ],
         "before": records[0].cursor if records and start else None,
         "after": records[-1].cursor if records else after,
         "has_more": start + len(records) < view.head,
@@ -77,26 +82,30 @@ async def get_model_request(caller: Asker, thread: str, at: str) -> Json:
     """What the model was sent, `at` the cursor of a `model_requested`."""
     name = (await caller.thread(thread, "inspect")).info.id
     state, _ = await journal.restore(caller.store, name, await journal.seek(caller.store, name, at))
-    if state.run is None or state.run.request_id is None:
+    if state.run is None or state.run.model_call_id is None:
         raise Problem(404, "No model was being asked then. Give the cursor of a `model_requested`.")
-    return plain(turns.render(state, state.run)) | {"model": state.profile.model(state.run.model_index)}
+    return plain(turns.render(state, state.run, features_for(state))) | {
+        "model": state.profile.model(state.run.model_index)
+    }
 
 
 @router.get("/nodes", response_model=Page[Node])
 async def list_nodes(caller: Asker, thread: str) -> Json:
     """The graph of its current run, else its last. Each node comes after those that it needs."""
     view = await caller.thread(thread)
-    state, sight = await caller.state(view), await caller.sight(view.info)
+    state, visibility = await caller.state(view), await caller.visibility(view.info)
     run = state.run or state.last
     return {
-        "items": [await _node(caller, sight, run, at) for at in run.nodes.values()] if run else [],
+        "items": [await _node(caller, visibility, run, at) for at in nodes_of(run).values()] if run else [],
         "next": None,
     }
 
 
-async def _node(caller: Caller, sight: Sight, run: Run, at: NodeState) -> Json:
-    node, errors = at.node, [item and sight.error(None, item.error) for item in at.items]
-    at_work = {x.child.index: thread for thread, x in run.children.items() if x.child.node == node.id}
+async def _node(caller: Caller, visibility: Visibility, run: Run, at: NodeState) -> Json:
+    node, errors = at.node, [item and visibility.error(None, item.error) for item in at.items]
+    at_work = {
+        x.child.index: thread for thread, x in Family.of(run).children.items() if x.child.node == node.id
+    }
     statuses = [x.status if x else "running" if n in at_work else "queued" for n, x in enumerate(at.items)]
     shown = sorted(range(len(statuses)), key=lambda n: (n not in at_work, statuses[n] == "completed"))
     children = []
@@ -110,7 +119,7 @@ async def _node(caller: Caller, sight: Sight, run: Run, at: NodeState) -> Json:
     unstarted = len(at.over) - len(at.items) if node.kind == "map" and isinstance(at.over, list) else 0
     return {
         **{"id": node.id, "kind": node.kind, "target": node.target, "needs": at.needs, "status": at.status},
-        "error": at.outcome and sight.error(None, at.outcome.error),
+        "error": at.outcome and visibility.error(None, at.outcome.error),
         "counts": Counter(statuses) + Counter(queued=unstarted),
         "children": children,
     }

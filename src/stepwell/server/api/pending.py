@@ -5,10 +5,10 @@ from typing import Annotated
 import msgspec
 from fastapi import APIRouter, Body
 
-from stepwell.kernel.codec import plain
-from stepwell.kernel.pending import Decision, Pending
-from stepwell.kernel.values import Json, storable
-from stepwell.runtime.listing import Listing
+from stepwell.kernel.format.codec import plain
+from stepwell.kernel.format.pending import Decision, Pending
+from stepwell.kernel.format.values import Json, storable
+from stepwell.runtime.queries.listing import Listing
 from stepwell.server.api import common
 from stepwell.server.api.common import Limit
 from stepwell.server.api.schemas import Answer, Approve, Deny, Item, Page, Retry
@@ -64,9 +64,9 @@ async def decide(
 
 
 async def _shown(caller: Caller, row: PendingRow, root: ThreadView) -> Json:
-    item, sight = row.item, await caller.sight(root.info)
+    item, visibility = row.item, await caller.visibility(root.info)
     decisions = [] if row.closed else await caller.decision_types(item, root.info)
-    return sight.item(item).to_dict() | {
+    return visibility.item(item).to_dict() | {
         "title": await common.title(caller, root),
         "decisions": decisions,
         "may_edit": bool(decisions) and await caller.may_edit(item, root.info),

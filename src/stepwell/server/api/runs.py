@@ -7,12 +7,12 @@ from fastapi import APIRouter, Header, Request
 from msgspec.structs import asdict
 from starlette.responses import Response
 
-from stepwell.kernel.config import Limits, Overrides
-from stepwell.kernel.messages import Image, Message
-from stepwell.kernel.model import ToolSchema
-from stepwell.kernel.request import RunRequest
-from stepwell.kernel.values import Json, Value
-from stepwell.runtime.listing import Listing
+from stepwell.kernel.format.config import Limits, Overrides
+from stepwell.kernel.format.messages import Image, Message
+from stepwell.kernel.format.model import ToolSchema
+from stepwell.kernel.format.request import RunRequest
+from stepwell.kernel.format.values import Json, Value
+from stepwell.runtime.queries.listing import Listing
 from stepwell.server import sse
 from stepwell.server.api import common, streams
 from stepwell.server.api.common import Limit

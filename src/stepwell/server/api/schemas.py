@@ -4,11 +4,11 @@ from typing import Annotated, Any, Generic, Literal, TypeVar
 
 from pydantic import BaseModel, ConfigDict, Field
 
-from stepwell.kernel.graph import NodeKind
-from stepwell.kernel.pending import PendingKind
-from stepwell.kernel.request import OnBusy, Origin, RunMode
-from stepwell.kernel.run_result import Status
-from stepwell.kernel.standing import ThreadStatus
+from stepwell.kernel.format.graph import NodeKind
+from stepwell.kernel.format.pending import PendingKind
+from stepwell.kernel.format.request import OnBusy, Origin, RunMode
+from stepwell.kernel.format.run_result import Status
+from stepwell.kernel.format.status import ThreadStatus
 from stepwell.server.access import Right
 from stepwell.server.limits import MAX_WAIT_SECONDS
 from stepwell.stores.protocol import RunStatus

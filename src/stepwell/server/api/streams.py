@@ -8,14 +8,14 @@ from fastapi import Header
 from starlette.responses import Response
 
 from stepwell.kernel import records as r
-from stepwell.kernel.codec import plain
-from stepwell.kernel.run_result import Reason, RunResult
-from stepwell.kernel.values import Json
-from stepwell.runtime import journal
-from stepwell.runtime.child_events import Event
+from stepwell.kernel.format.codec import plain
+from stepwell.kernel.format.run_result import Reason, RunResult
+from stepwell.kernel.format.values import Json
+from stepwell.runtime.drive import journal
+from stepwell.runtime.streams.child_events import Event
 from stepwell.server import sse
 from stepwell.server.caller import Caller
-from stepwell.server.sight import Sight
+from stepwell.server.visibility import Visibility
 from stepwell.stores.protocol import ThreadView
 
 LastEventId = Annotated[str | None, Header(description="Sent on a reconnect. It goes over `after`.")]
@@ -24,16 +24,16 @@ RESPONSES: dict[int | str, dict[str, Any]] = {
 }
 
 
-async def show(caller: Caller, sight: Sight, thread: str, event: Event) -> Json:
+async def show(caller: Caller, visibility: Visibility, thread: str, event: Event) -> Json:
     """An answer that `sight` hid while it waited for a verdict comes with the record that accepts it."""
-    shown = sight.event(event)
+    shown = visibility.event(event)
     match event:
-        case r.MilestoneJudged() if not sight.reviews:
+        case r.MilestoneJudged() if not visibility.reviews:
             said = [await journal.record_at(caller.store, thread, seq) for seq in event.text_seqs]
             shown["text"] = "".join(
                 x.message.text for x in said if isinstance(x, r.ModelReplied) and x.is_claim
             )
-        case r.RunEnded(reason=Reason.ANSWER) if event.output_seq and sight.hides_outputs:
+        case r.RunEnded(reason=Reason.ANSWER) if event.output_seq and visibility.hides_outputs:
             shown["output"] = plain(await journal.record_at(caller.store, thread, event.output_seq))["output"]
     return shown
 
@@ -42,7 +42,7 @@ async def respond(
     caller: Caller, view: ThreadView, after: str | None, events: AsyncGenerator[Event, None]
 ) -> Response:
     await journal.seek(caller.store, view.info.id, after)  # A bad cursor is an error, and not an event.
-    sight = await caller.sight(view.info)
+    visibility = await caller.visibility(view.info)
     await caller.await_results(caller.sent)  # One who only watches has sent nothing.
 
     async def frames() -> AsyncGenerator[bytes, None]:
@@ -50,7 +50,7 @@ async def respond(
             async for event in events:
                 if isinstance(event, RunResult):
                     caller.has_result()
-                if shown := await show(caller, sight, view.info.id, event):
+                if shown := await show(caller, visibility, view.info.id, event):
                     yield sse.frame(shown, event=shown["type"], id=shown.get("cursor", ""))
 
     return sse.respond(caller.site, frames(), lambda problem: sse.frame(problem.body, event="problem"))

@@ -7,10 +7,10 @@ from fastapi import APIRouter
 from starlette.responses import StreamingResponse
 
 from stepwell.errors import ThreadBusy
-from stepwell.kernel.standing import ThreadStatus
-from stepwell.kernel.values import Json
-from stepwell.runtime import lookup
-from stepwell.runtime.listing import Listing
+from stepwell.kernel.format.status import ThreadStatus
+from stepwell.kernel.format.values import Json
+from stepwell.runtime.queries import lookup
+from stepwell.runtime.queries.listing import Listing
 from stepwell.server.access import Right
 from stepwell.server.api import common, runs
 from stepwell.server.api.common import Limit

@@ -66,7 +66,7 @@ const ENTRIES = {
     "warn",
   ],
   stalled: (r) => ["Stalled", r.error + again(r), "bad"],
-  time_spent: (r) => ["Time spent", `${duration(r.seconds)} in a verifier or on a summary`],
+  time_spent: (r) => ["Time spent", `${duration(r.seconds)} in a hook, in a verifier or on a summary`],
   run_abandoned: (r) =>
     r.is_over
       ? ["Caller", `is no longer missed, since ${r.run_id} now waits`]
@@ -155,11 +155,10 @@ const ENTRIES = {
     "warn",
   ],
   phase_begun: (r) => ["Milestone", `${r.phase} begun`],
-  verdict_unclear: (r) => [
-    "Unclear verdict",
-    `from the judge of ${r.node || "a milestone"}${because(r.text)}`,
-    "warn",
-  ],
+  verdict_unclear: (r) => ["Unclear verdict", `from a milestone's judge${because(r.text)}`, "warn"],
+  choice_unclear: (r) => ["Unclear verdict", `from the judge of ${r.node}`, "warn"],
+  hooks_ran: (r) => ["Hook", r.hook + (r.is_rejected ? ": not passed" : "")],
+  state_changed: (r) => ["State changed", Object.keys(r.changes).join(", ")],
   milestone_judged: (r) => [
     "Milestone",
     `${r.phase} ${r.passed ? "passed" : "failed"}${because(r.reason)}`,

@@ -10,7 +10,7 @@ from weakref import WeakKeyDictionary
 import psycopg
 from psycopg.pq import TransactionStatus
 
-from stepwell.kernel.codec import encode
+from stepwell.kernel.format.codec import encode
 from stepwell.stores.sql.database import HASH_BYTES, KEY_BITS, Cursor, Values
 
 _ROWS_AT_ONCE = 32

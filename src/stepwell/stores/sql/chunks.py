@@ -1,7 +1,7 @@
 """Texts too large for a record. Whether one is kept is a row of its own, so keeping rewrites no chunk."""
 
 from stepwell.errors import UnreadableRecord
-from stepwell.kernel.values import clean
+from stepwell.kernel.format.values import clean
 from stepwell.stores.protocol import LOOSE_CHUNK_SECONDS, Chunk, Conflict
 from stepwell.stores.sql.database import Connection
 

@@ -4,8 +4,8 @@ from typing import NamedTuple
 
 from msgspec import DecodeError
 
-from stepwell.kernel.codec import decoder
-from stepwell.kernel.standing import Standing
+from stepwell.kernel.format.codec import decoder
+from stepwell.kernel.format.status import StatusDetails
 from stepwell.stores.protocol import Condition, Conflict
 from stepwell.stores.sql import texts, writes
 from stepwell.stores.sql.database import Connection, Dispatch
@@ -70,7 +70,7 @@ def _is_idle(row: _Thread, before: float, may_wait: bool) -> bool:
     if row.status != "waiting":
         return row.wake_at is None  # Else a handler is still to be called.
     try:
-        stands: Standing = decoder(Standing).decode(row.standing)
+        stands: StatusDetails = decoder(StatusDetails).decode(row.standing)
     except (DecodeError, UnicodeError, TypeError):
         return False
     # A wait for a signal may have a deadline, which is no work that anyone has scheduled.

@@ -8,10 +8,10 @@ from msgspec import DecodeError, convert
 from msgspec.structs import asdict, replace
 
 from stepwell.errors import UnreadableRecord
-from stepwell.kernel.codec import decoder
-from stepwell.kernel.pending import Pending
+from stepwell.kernel.format.codec import decoder
+from stepwell.kernel.format.pending import Pending
+from stepwell.kernel.format.status import StatusDetails
 from stepwell.kernel.records import PendingClosed
-from stepwell.kernel.standing import Standing
 from stepwell.stores.protocol import (
     Branch,
     Dump,
@@ -139,7 +139,7 @@ def view(db: Connection, thread: str, run_id: str | None, now: float, is_alive: 
     if row is None:
         return None
     nonce, holder, body, last_seq, mail_count, has_items, queued, *info = row
-    standing = _decode(body, Standing, thread)
+    standing = _decode(body, StatusDetails, thread)
     run_id = run_id or standing.run_id
     found = runs(db, RunFilter(id=run_id, thread=thread), None, 1) if run_id else []
     about = _thread_info(info)
@@ -170,7 +170,7 @@ def _branches(db: Connection, about: ThreadInfo, is_alive: IsAlive) -> tuple[Bra
         (about.root or about.id, about.root),
     )
     return tuple(
-        Branch(thread, _decode(body, Standing, thread), _hold(holder, is_alive), last_seq, mail_count)
+        Branch(thread, _decode(body, StatusDetails, thread), _hold(holder, is_alive), last_seq, mail_count)
         for thread, body, holder, last_seq, mail_count in rows
         if thread != about.id
     )
@@ -266,7 +266,7 @@ def dump(db: Connection, thread: str, now: float) -> Dump | None:
         _thread_info(info),
         nonce,
         epoch,
-        replace(_decode(standing, Standing, thread), wake_at=wake_at),
+        replace(_decode(standing, StatusDetails, thread), wake_at=wake_at),
         entries(db, thread, 0, ALL),
         [item.body for item in mail(db, thread)],
         [replace(run, status="running") if run.status == "waiting" else run for run in reversed(found)],

@@ -8,8 +8,8 @@ from operator import itemgetter
 from typing import Any, TypeVar
 
 from stepwell.errors import StoreError
-from stepwell.kernel.memory import Memory, Page
-from stepwell.kernel.pending import Pending
+from stepwell.kernel.format.memory import Memory, Page
+from stepwell.kernel.format.pending import Pending
 from stepwell.stores.protocol import (
     Batch,
     Claim,

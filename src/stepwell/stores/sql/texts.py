@@ -6,9 +6,9 @@ from typing import TypeVar
 from msgspec import DecodeError
 
 from stepwell.errors import UnreadableRecord
-from stepwell.kernel.codec import decoder, encode
-from stepwell.kernel.memory import DEMOTED, Memory, Page
-from stepwell.kernel.values import storable
+from stepwell.kernel.format.codec import decoder, encode
+from stepwell.kernel.format.memory import DEMOTED, Memory, Page
+from stepwell.kernel.format.values import storable
 from stepwell.stores.protocol import Conflict, Space
 from stepwell.stores.ranking import rank
 from stepwell.stores.sql import index

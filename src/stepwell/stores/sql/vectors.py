@@ -1,6 +1,6 @@
 """One vector for each page or memory and each embedding model. The store never looks inside one."""
 
-from stepwell.kernel.memory import Memory, Page
+from stepwell.kernel.format.memory import Memory, Page
 from stepwell.stores.protocol import Space, Vector, Vectors
 from stepwell.stores.sql import index, texts
 from stepwell.stores.sql.database import Connection

@@ -6,11 +6,11 @@ from operator import itemgetter
 from msgspec.structs import astuple, replace
 
 from stepwell.errors import StoreMoved
-from stepwell.kernel.codec import encode
-from stepwell.kernel.memory import DEMOTED, Memory
-from stepwell.kernel.pending import Pending
+from stepwell.kernel.format.codec import encode
+from stepwell.kernel.format.memory import DEMOTED, Memory
+from stepwell.kernel.format.pending import Pending
+from stepwell.kernel.format.status import StatusDetails
 from stepwell.kernel.records import PendingClosed
-from stepwell.kernel.standing import Standing
 from stepwell.stores.protocol import Append, Batch, Claim, Conflict, Dump, Entry, Fenced, NewThread, RunInfo
 from stepwell.stores.sql import chunks, reads, texts, vectors
 from stepwell.stores.sql.database import Connection, Dispatch
@@ -181,7 +181,7 @@ def _insert_item(db: Connection, key: int, item: Pending, closed: PendingClosed 
     )
 
 
-def _set_standing(db: Connection, key: int, standing: Standing, now: float) -> None:
+def _set_standing(db: Connection, key: int, standing: StatusDetails, now: float) -> None:
     db.execute(
         "UPDATE threads SET "
         "status = CASE WHEN EXISTS (SELECT 1 FROM mail WHERE thread = :key) THEN 'running' ELSE :status END, "

@@ -8,12 +8,12 @@ import msgspec
 from a2a.types import a2a_pb2 as wire
 from google.protobuf.json_format import MessageToDict, ParseDict  # type: ignore[import-untyped, unused-ignore]
 
-from stepwell.agent.spec import AgentSpec
-from stepwell.kernel import notices
-from stepwell.kernel.messages import Image, Text
-from stepwell.kernel.request import RunRequest
-from stepwell.kernel.rules.spooling import is_large
-from stepwell.kernel.values import canonical
+from stepwell.api.agent import AgentSpec
+from stepwell.kernel.features.spooling.previews import is_large
+from stepwell.kernel.format import notices
+from stepwell.kernel.format.messages import Image, Text
+from stepwell.kernel.format.request import RunRequest
+from stepwell.kernel.format.values import canonical
 
 
 class Envelope(NamedTuple):

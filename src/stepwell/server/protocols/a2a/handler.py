@@ -22,14 +22,14 @@ from starlette.exceptions import HTTPException
 from starlette.requests import Request
 from starlette.responses import JSONResponse, Response
 
-from stepwell.agent.spec import AgentSpec
-from stepwell.agent.team import heirs
+from stepwell.api.agent import AgentSpec
+from stepwell.api.team import heirs
 from stepwell.kernel import records as r
-from stepwell.kernel.pending import Answer, Decision
-from stepwell.kernel.validation import check_id
-from stepwell.kernel.values import digest
-from stepwell.runtime import lookup
-from stepwell.runtime.listing import Listing
+from stepwell.kernel.format.pending import Answer, Decision
+from stepwell.kernel.format.validation import check_id
+from stepwell.kernel.format.values import digest
+from stepwell.runtime.queries import lookup
+from stepwell.runtime.queries.listing import Listing
 from stepwell.server import problems, sse
 from stepwell.server.api import common
 from stepwell.server.caller import Caller

@@ -8,11 +8,11 @@ from a2a.types import a2a_pb2 as wire
 from a2a.utils.errors import ContentTypeNotSupportedError, InvalidParamsError
 from google.protobuf.json_format import MessageToDict  # type: ignore[import-untyped, unused-ignore]
 
-from stepwell.agent.spec import AgentSpec
-from stepwell.kernel.messages import Image, Message
-from stepwell.kernel.pending import Decision
-from stepwell.kernel.request import RunRequest
-from stepwell.kernel.values import Json, as_text
+from stepwell.api.agent import AgentSpec
+from stepwell.kernel.format.messages import Image, Message
+from stepwell.kernel.format.pending import Decision
+from stepwell.kernel.format.request import RunRequest
+from stepwell.kernel.format.values import Json, as_text
 from stepwell.server.protocols.a2a import envelope
 
 MAX_EXACT_NUMBER = 2**53 - 1

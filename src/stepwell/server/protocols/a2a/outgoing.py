@@ -6,24 +6,25 @@ from typing import Any
 from a2a.types import a2a_pb2 as wire
 from google.protobuf.json_format import ParseDict  # type: ignore[import-untyped, unused-ignore]
 
-from stepwell.agent.spec import AgentSpec
-from stepwell.kernel import notices
+from stepwell.api.agent import AgentSpec
 from stepwell.kernel import records as r
-from stepwell.kernel.codec import plain
+from stepwell.kernel.format import notices
+from stepwell.kernel.format.codec import plain
+from stepwell.kernel.format.messages import Image, Message, Text
+from stepwell.kernel.format.pending import Pending
+from stepwell.kernel.format.request import RunRequest
+from stepwell.kernel.format.run_result import Reason
+from stepwell.kernel.format.values import Json, as_text, digest
 from stepwell.kernel.inputs import Amended
-from stepwell.kernel.messages import Image, Message, Text
-from stepwell.kernel.pending import Pending
-from stepwell.kernel.request import RunRequest
-from stepwell.kernel.run_result import Reason
-from stepwell.kernel.values import Json, as_text, digest
-from stepwell.runtime import journal, results
-from stepwell.runtime.accepted_text import AcceptedText, AnswerFilter
-from stepwell.runtime.events import TextDelta
+from stepwell.runtime.drive import journal
+from stepwell.runtime.queries import results
+from stepwell.runtime.streams.accepted_text import AcceptedText, AnswerFilter
+from stepwell.runtime.streams.events import TextDelta
 from stepwell.server.api.common import status_of
 from stepwell.server.caller import Caller
 from stepwell.server.protocols.a2a import envelope
 from stepwell.server.protocols.a2a.incoming import MAX_EXACT_NUMBER
-from stepwell.server.sight import Sight
+from stepwell.server.visibility import Visibility
 from stepwell.stores.protocol import RunInfo, ThreadView
 from stepwell.version import __version__
 
@@ -91,10 +92,13 @@ async def task(
     sent: wire.Message | None = None,
 ) -> wire.Task:
     """`sent` is the message that this answers, which may still be in the thread's mail."""
-    shown, sight = wire.Task(id=run.id, context_id=context_id(caller, run)), await caller.sight(view.info)
+    shown, visibility = (
+        wire.Task(id=run.id, context_id=context_id(caller, run)),
+        await caller.visibility(view.info),
+    )
     status, parts = shown.status, []
     if run.ended_seq:
-        result = sight.result(await results.ended(caller.store, run))
+        result = visibility.result(await results.ended(caller.store, run))
         status.state = _ENDINGS.get(result.reason or Reason.AGENT_ERROR, wire.TASK_STATE_FAILED)
         if result.status == "completed":
             output = wire.Part(text=result.text) if result.answer is None else _data(result.output)
@@ -103,7 +107,7 @@ async def task(
             parts = [wire.Part(text=result.error or result.status), _data({"reason": result.reason})]
     elif items := open_items(run, view):
         status.state = wire.TASK_STATE_INPUT_REQUIRED
-        parts = await _asking(caller, view, sight, items)
+        parts = await _asking(caller, view, visibility, items)
     else:
         status.state = wire.TASK_STATE_SUBMITTED if run.status == "queued" else wire.TASK_STATE_WORKING
     if parts:
@@ -113,7 +117,7 @@ async def task(
     times = [record.at async for record in records(caller, run.thread, seq, seq)]
     status.timestamp.FromMilliseconds(int(1000 * max([run.created_at, *times])))
     if history_length != 0:
-        history = await _history(caller, run, view, sight, shown)
+        history = await _history(caller, run, view, visibility, shown)
         if sent and not run.ended_seq and all(x.message_id != sent.message_id for x in history):
             history.append(_in_task(shown, sent))
         shown.history.extend(history[-(history_length or len(history)) :])
@@ -166,7 +170,7 @@ async def records(caller: Caller, thread: str, first: int, last: int) -> AsyncIt
 
 
 async def _history(
-    caller: Caller, run: RunInfo, view: ThreadView, sight: Sight, shown: wire.Task
+    caller: Caller, run: RunInfo, view: ThreadView, visibility: Visibility, shown: wire.Task
 ) -> list[wire.Message]:
     """By id, so a message that was sent twice is there once."""
     history: dict[str, wire.Message] = {}
@@ -188,7 +192,7 @@ async def _history(
                 case r.RequestAccepted(request=request) if event.run_id == run.id and request.has_task:
                     if sent := envelope.read(request):
                         add_sent(sent.message)
-                    elif parts := _parts(request, sight):
+                    elif parts := _parts(request, visibility):
                         name = request.dispatch_id if request.adapter == "a2a" else None
                         add(name or run.id, wire.ROLE_USER, *parts)
                 case (
@@ -199,12 +203,12 @@ async def _history(
                         history.pop(f"{item_id}.decision", None)
                         # A child's item has no record in this thread.
                         if item_id not in history and (row := await caller.store.pending_row(item_id)):
-                            add(item_id, wire.ROLE_AGENT, wire.Part(text=_ask(sight.item(row.item))))
+                            add(item_id, wire.ROLE_AGENT, wire.Part(text=_ask(visibility.item(row.item))))
                     add_sent(sent.message)
                 case r.ModelReplied(message=Message(text=text)) | AcceptedText(text=text) if is_ours and text:
                     add(f"{run.id}.{event.attempt}", wire.ROLE_AGENT, wire.Part(text=text))
                 case r.PendingOpened(item=item) if is_ours:
-                    add(item.id, wire.ROLE_AGENT, wire.Part(text=_ask(sight.item(item))))
+                    add(item.id, wire.ROLE_AGENT, wire.Part(text=_ask(visibility.item(item))))
                 case r.PendingClosed(decision=decision) if is_ours and decision:
                     add(f"{decision.id}.decision", wire.ROLE_USER, _data({"decisions": [plain(decision)]}))
     return list(history.values())
@@ -217,9 +221,9 @@ def _in_task(task: wire.Task, message: wire.Message) -> wire.Message:
     return placed
 
 
-def _parts(request: RunRequest, sight: Sight) -> list[wire.Part]:
+def _parts(request: RunRequest, visibility: Visibility) -> list[wire.Part]:
     """Of a request that has no envelope, such as one that came by another protocol."""
-    said = [part for turn in sight.turns(request) for part in notices.as_sent(turn).parts]
+    said = [part for turn in visibility.turns(request) for part in notices.as_sent(turn).parts]
     parts = [_part(part) for part in said if isinstance(part, Text | Image)]
     if (given := request.input) is not None:
         parts.append(wire.Part(text=given) if isinstance(given, str) else _data(given))
@@ -227,9 +231,9 @@ def _parts(request: RunRequest, sight: Sight) -> list[wire.Part]:
 
 
 async def _asking(
-    caller: Caller, view: ThreadView, sight: Sight, items: Sequence[Pending]
+    caller: Caller, view: ThreadView, visibility: Visibility, items: Sequence[Pending]
 ) -> list[wire.Part]:
-    items = [sight.item(item) for item in items]
+    items = [visibility.item(item) for item in items]
     listed = [plain(item) | {"decisions": await caller.decision_types(item, view.info)} for item in items]
     return [wire.Part(text="\n".join(map(_ask, items))), _data({"pending": listed})]
 

@@ -7,8 +7,8 @@ from ag_ui import core as ag
 from fastapi import FastAPI
 from starlette.responses import Response
 
-from stepwell.kernel.run_result import RunResult
-from stepwell.kernel.values import storable
+from stepwell.kernel.format.run_result import RunResult
+from stepwell.kernel.format.values import storable
 from stepwell.server import sse
 from stepwell.server.caller import Asker, Caller
 from stepwell.server.problems import Problem

@@ -6,14 +6,14 @@ from typing import Any
 
 from ag_ui import core as ag
 
-from stepwell.agent.spec import AgentSpec
-from stepwell.kernel.messages import Image, Message, Text
-from stepwell.kernel.model import ToolSchema
-from stepwell.kernel.pending import Answer, Decision, Deny
-from stepwell.kernel.request import RunRequest
-from stepwell.kernel.validation import check_id
-from stepwell.kernel.values import digest
-from stepwell.runtime import lookup
+from stepwell.api.agent import AgentSpec
+from stepwell.kernel.format.messages import Image, Message, Text
+from stepwell.kernel.format.model import ToolSchema
+from stepwell.kernel.format.pending import Answer, Decision, Deny
+from stepwell.kernel.format.request import RunRequest
+from stepwell.kernel.format.validation import check_id
+from stepwell.kernel.format.values import digest
+from stepwell.runtime.queries import lookup
 from stepwell.server import submission
 from stepwell.server.caller import Caller, right_to
 from stepwell.server.problems import Problem

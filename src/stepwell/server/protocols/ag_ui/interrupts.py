@@ -4,9 +4,9 @@ from datetime import UTC, datetime
 
 from ag_ui import core as ag
 
-from stepwell.kernel.pending import Answer, Approve, Decision, Deny, Pending, Retry
-from stepwell.kernel.run_result import RunResult
-from stepwell.kernel.values import Json
+from stepwell.kernel.format.pending import Answer, Approve, Decision, Deny, Pending, Retry
+from stepwell.kernel.format.run_result import RunResult
+from stepwell.kernel.format.values import Json
 from stepwell.server.problems import Problem
 
 WAIT = "wait:"

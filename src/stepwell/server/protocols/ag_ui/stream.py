@@ -9,12 +9,12 @@ import msgspec
 from ag_ui import core as ag
 
 from stepwell.kernel import records as r
-from stepwell.kernel.messages import parse_arguments
-from stepwell.kernel.run_result import FINAL_TOOL, RunResult
-from stepwell.kernel.values import Json
-from stepwell.runtime.accepted_text import AcceptedText
-from stepwell.runtime.child_events import Event
-from stepwell.runtime.events import TextDelta
+from stepwell.kernel.format.messages import parse_arguments
+from stepwell.kernel.format.run_result import FINAL_TOOL, RunResult
+from stepwell.kernel.format.values import Json
+from stepwell.runtime.streams.accepted_text import AcceptedText
+from stepwell.runtime.streams.child_events import Event
+from stepwell.runtime.streams.events import TextDelta
 from stepwell.server.protocols.ag_ui import interrupts
 
 Told = Iterator[ag.BaseEvent]

@@ -7,11 +7,11 @@ from fastapi import APIRouter, FastAPI
 from starlette.responses import Response
 
 from stepwell.errors import AlreadyDecided, ThreadBusy
-from stepwell.kernel.model import ToolSchema
-from stepwell.kernel.request import RunRequest
-from stepwell.kernel.rules.admission import WORKFLOW_IS_BUSY
-from stepwell.kernel.values import digest
-from stepwell.runtime import lookup
+from stepwell.kernel.features.workflows.requests import WORKFLOW_IS_BUSY
+from stepwell.kernel.format.model import ToolSchema
+from stepwell.kernel.format.request import RunRequest
+from stepwell.kernel.format.values import digest
+from stepwell.runtime.queries import lookup
 from stepwell.server import sse, submission
 from stepwell.server.caller import Asker, Caller
 from stepwell.server.limits import MAX_NEW_MESSAGES

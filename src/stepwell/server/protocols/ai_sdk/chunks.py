@@ -9,13 +9,13 @@ from starlette.responses import Response
 
 from stepwell.errors import StepwellError
 from stepwell.kernel import records as r
-from stepwell.kernel.messages import ToolCall, parse_arguments
-from stepwell.kernel.pending import Answer, Approve, Pending
-from stepwell.kernel.run_result import FINAL_TOOL, RunResult
-from stepwell.kernel.values import Json
-from stepwell.runtime.accepted_text import AcceptedText
-from stepwell.runtime.child_events import Event
-from stepwell.runtime.events import PartialOutput, TextDelta
+from stepwell.kernel.format.messages import ToolCall, parse_arguments
+from stepwell.kernel.format.pending import Answer, Approve, Pending
+from stepwell.kernel.format.run_result import FINAL_TOOL, RunResult
+from stepwell.kernel.format.values import Json
+from stepwell.runtime.streams.accepted_text import AcceptedText
+from stepwell.runtime.streams.child_events import Event
+from stepwell.runtime.streams.events import PartialOutput, TextDelta
 from stepwell.server import sse
 from stepwell.server.caller import Caller, right_to
 from stepwell.server.protocols.ai_sdk.history import ITEM_PREFIX, UIMessage, UIPart

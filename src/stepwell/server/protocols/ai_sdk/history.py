@@ -6,9 +6,9 @@ from typing import Any, Literal
 from pydantic import BaseModel, ConfigDict, Field
 from pydantic.alias_generators import to_camel
 
-from stepwell.kernel.messages import Image, Message
-from stepwell.kernel.pending import Answer, Approve, Decision, Deny, Pending
-from stepwell.kernel.values import content_digest, storable
+from stepwell.kernel.format.messages import Image, Message
+from stepwell.kernel.format.pending import Answer, Approve, Decision, Deny, Pending
+from stepwell.kernel.format.values import content_digest, storable
 from stepwell.server.api.schemas import FrontendTool, Id
 from stepwell.server.submission import IMAGE_PREFIXES
 

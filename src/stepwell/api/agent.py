@@ -1,0 +1,223 @@
+"""An agent as it is declared. `stepwell.Agent` adds the verbs that run it."""
+
+import logging
+from collections.abc import Awaitable, Callable, Iterable, Sequence
+from difflib import get_close_matches
+from typing import Any, Generic, Protocol, TypeAlias, TypeVar, cast
+
+from typing_extensions import TypeForm
+
+from stepwell.api.context import Context
+from stepwell.api.deps import as_factory
+from stepwell.api.functions.introspection import is_async_callable, takes
+from stepwell.api.memory import LongTermMemory
+from stepwell.api.milestones import Milestone, check_milestones
+from stepwell.api.output import OutputType
+from stepwell.api.rules import Rule
+from stepwell.api.stream_rules import StreamRule
+from stepwell.api.tool import Tool, as_tools, toolsets_in
+from stepwell.api.toolset import Toolset
+from stepwell.errors import UsageError
+from stepwell.kernel.features.typed_input import reading
+from stepwell.kernel.features.workflows import bindings
+from stepwell.kernel.format.config import HANDOFF_PREFIX, VERDICTS, Handler, Limits, Verdict
+from stepwell.kernel.format.graph import INPUT, Node
+from stepwell.kernel.format.memory import MEMORY_TOOLS, READ_TOOL, SEARCH_TOOL
+from stepwell.kernel.format.messages import Message
+from stepwell.kernel.format.model import TOOL_NAME, ModelSettings
+from stepwell.kernel.format.request import RunRequest
+from stepwell.kernel.format.run_result import OutputT
+from stepwell.kernel.format.validation import check_id, check_value
+from stepwell.kernel.format.values import Json, clean
+from stepwell.models import Model, resolve
+
+log = logging.getLogger("stepwell")
+MIN_WINDOW_TOKENS = 1000
+T = TypeVar("T")
+Dynamic: TypeAlias = T | Callable[[Context[Any]], T | Awaitable[T]]
+"""A value, or a function of the context that gives it for each run."""
+Agents: TypeAlias = "Sequence[AgentSpec[Any]] | Callable[[], Sequence[AgentSpec[Any]]]"
+"""A list, or a function that gives it, so that agents can name each other."""
+
+
+class Graph(Protocol):
+    nodes: list[Node]
+    result: Json
+
+
+class AgentSpec(Generic[OutputT]):
+    graph: Graph | None = None
+    """Of a workflow."""
+
+    def __init__(
+        self,
+        model: Dynamic[str | Model | None] = None,
+        *,
+        name: str | None = None,
+        description: str = "",
+        instructions: Dynamic[str] = "",
+        tools: Dynamic[Sequence[Callable[..., Any] | Toolset]] = (),
+        deps: Callable[..., Any] | None = None,
+        input_type: Any = None,
+        output_type: TypeForm[OutputT] = str,  # type: ignore[assignment]
+        subagents: Agents = (),
+        background_agents: Agents = (),
+        handoffs: Agents = (),
+        plans_workflows: bool = False,
+        milestones: Sequence[Milestone] = (),
+        rules: Sequence[Rule] = (),
+        default_rule: Verdict = "allow",
+        stream_rules: Sequence[StreamRule] = (),
+        around_tool: Callable[..., Awaitable[Any]] | None = None,
+        limits: Limits | None = None,
+        settings: ModelSettings | None = None,
+        context_window: int | None = None,
+        memory: LongTermMemory | None = None,
+        semantic_search: bool = False,
+        fallback_models: Sequence[str | Model] = (),
+        on_pending: Callable[..., Any] | None = None,
+        on_finished: Callable[..., Any] | None = None,
+    ) -> None:
+        """`docs/concepts.md` explains each argument."""
+        if name is not None:
+            check_id("An agent's name", name)
+        if not (isinstance(instructions, str) or callable(instructions)):
+            raise UsageError(
+                f"`instructions` must be text, or a function that returns it, not {instructions!r}."
+            )
+        if hasattr(tools, "spec") or isinstance(tools, Toolset):
+            raise UsageError("`tools` must be a list. Put brackets around the one tool.")
+        if not isinstance(rules, list | tuple) or not all(isinstance(rule, Rule) for rule in rules):
+            raise UsageError(
+                "`rules` must be a list of `Rule.allow(...)`, `Rule.ask(...)` and `Rule.deny(...)`."
+            )
+        if not isinstance(stream_rules, list | tuple) or not all(
+            isinstance(x, StreamRule) for x in stream_rules
+        ):
+            raise UsageError("`stream_rules` must be a list of `StreamRule(...)`.")
+        if around_tool is not None and not (is_async_callable(around_tool) and takes(around_tool, 3)):
+            raise UsageError(
+                "`around_tool` must be `async def around(ctx, arguments, call)`, which awaits `call()`."
+            )
+        if context_window is not None and (
+            type(context_window) is not int or context_window < MIN_WINDOW_TOKENS
+        ):
+            raise UsageError(
+                f"context_window={context_window!r} must be a count of tokens, {MIN_WINDOW_TOKENS} or more."
+            )
+        if not isinstance(memory, LongTermMemory | None):
+            raise UsageError(
+                "`memory` must be `LongTermMemory(scope=...)`, which says whose memories they are."
+            )
+        if default_rule not in VERDICTS:
+            raise UsageError(f"default_rule={default_rule!r} is unknown. Use one of: {', '.join(VERDICTS)}.")
+        if not isinstance(fallback_models, list | tuple):
+            raise UsageError("`fallback_models` must be a list. Put brackets around the one model.")
+        check_value("description", description, str)
+        check_value("limits", limits, Limits | None)
+        check_value("settings", settings, ModelSettings | None)
+        for given in (*fallback_models, *([] if model is None or is_dynamic(model) else [model])):
+            as_model(given)
+
+        self.name, self.description = name or "", clean(description)
+        is_untyped = input_type is None or (input_type is str and self.graph is None)
+        self.input_type = None if is_untyped else OutputType(input_type, "input_type")
+        self._team = {"subagents": subagents, "background_agents": background_agents, "handoffs": handoffs}
+        for label, agents in self._team.items():
+            if not callable(agents):
+                self.team(label)
+        self.plans_workflows, self.milestones = bool(plans_workflows), check_milestones(milestones)
+        for milestone in self.milestones:
+            if milestone.verifier.judge is not None:
+                as_model(milestone.verifier.judge)
+        self.model, self.instructions = model, instructions
+        self.tools = tools if callable(tools) else as_tools(tools, rules)
+        self.toolsets = toolsets_in(tools)
+        self.output = None if output_type is None or output_type is str else OutputType(output_type)
+        self.stream_rules, self.around_tool = tuple(stream_rules), around_tool
+        self.context_window, self.memory, self.semantic_search = context_window, memory, semantic_search
+        self.deps = as_factory(deps)
+        self.rules, self.default_rule = tuple(rules), default_rule
+        self._unmatched: set[str] = set()
+        # A rule may be meant for the tools of a child.
+        if isinstance(self.tools, dict) and not (
+            self.toolsets or self.graph or plans_workflows or any(self._team.values())
+        ):
+            self.warn_of_idle_rules(self.tools.values())
+        self.limits, self.settings = limits or Limits(), settings or ModelSettings()
+        self.fallback_models = tuple(fallback_models)
+        given_handlers: dict[Handler, Any] = {"on_pending": on_pending, "on_finished": on_finished}
+        self.handlers = {kind: handler for kind, handler in given_handlers.items() if handler is not None}
+        for label, function in (("model", model), ("instructions", instructions), ("tools", tools)):
+            if is_dynamic(function) and not takes(function, 1):
+                raise UsageError(f"As a function, `{label}` must take the context: `lambda ctx: ...`.")
+        for label, function in self.handlers.items():
+            if not (takes(function, 1) or takes(function, 2)):
+                raise UsageError(f"`{label}` must be a function of one argument, or of the context and it.")
+
+    def team(self, label: str) -> "Sequence[AgentSpec[Any]]":
+        if callable(agents := self._team[label]):
+            agents = self._team[label] = agents()
+        if not isinstance(agents, list | tuple) or not all(isinstance(x, AgentSpec) for x in agents):
+            raise UsageError(f"`{label}` must be a list of agents, or a function that returns one.")
+        for agent in agents:
+            if (
+                not TOOL_NAME.fullmatch((HANDOFF_PREFIX if label == "handoffs" else "") + agent.name)
+                or not agent.name
+            ):
+                raise UsageError(
+                    f"An agent in `{label}` is offered as a tool, so it needs a short `name` of letters, "
+                    f"digits, `_` and `-`. It has {agent.name!r}."
+                )
+            if label == "handoffs" and agent.graph:
+                raise UsageError(
+                    f"The workflow {agent.name} cannot hold a conversation. Put it in `subagents`."
+                )
+        return agents
+
+    @property
+    def needs_input(self) -> bool:
+        """Only a workflow that binds none can start without."""
+        if self.graph is None or self.input_type:
+            return True
+        templates = [self.graph.result, *(node.templates for node in self.graph.nodes)]
+        return INPUT in map(bindings.head, bindings.names(templates))
+
+    def with_text_as_input(self, request: RunRequest) -> RunRequest:
+        schema = self.input_type.schema if self.input_type else {}
+        is_wrapped = bool(self.input_type and self.input_type.is_wrapped)
+        return reading.with_text_as_input(
+            request, is_workflow=self.graph is not None, schema=schema, is_wrapped=is_wrapped
+        )
+
+    def takes_as_input(self, value: object) -> bool:
+        """Else it is messages."""
+        is_talk = isinstance(value, str | Message) or (
+            isinstance(value, list | tuple) and any(isinstance(item, Message) for item in value)
+        )
+        return bool(self.graph or self.input_type) and not is_talk
+
+    def warn_of_idle_rules(self, tools: Iterable[Tool[..., Any]]) -> None:
+        """A mistyped `deny` would otherwise guard nothing, in silence."""
+        names = [name for tool in tools for name in (tool.name, *tool.other_names)]
+        locks = [Rule.deny(pattern) for milestone in self.milestones for pattern in milestone.unlocks]
+        for rule in (*self.rules, *locks):
+            known = [*names, *MEMORY_TOOLS, READ_TOOL, SEARCH_TOOL]
+            if rule.pattern not in self._unmatched and not any(map(rule.covers, known)):
+                self._unmatched.add(rule.pattern)
+                hint = "".join(
+                    f" Did you mean {name!r}?" for name in get_close_matches(rule.pattern, names, 1)
+                )
+                log.warning("The rule for %r matches none of the agent's own tools.%s", rule.pattern, hint)
+
+
+def is_dynamic(value: object) -> bool:
+    return callable(value) and not isinstance(value, Model)
+
+
+def as_model(given: object) -> Model:
+    if isinstance(given, str):
+        return resolve(given)
+    if not (hasattr(given, "name") and hasattr(given, "respond")):  # `isinstance` of a protocol is slow.
+        raise UsageError(f"{given!r} is not a model. Give a name such as 'openai:NAME', or a `Model`.")
+    return cast(Model, given)

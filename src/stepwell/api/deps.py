@@ -1,0 +1,47 @@
+"""`deps`: live objects that are built from a run's metadata, wherever a call runs."""
+
+import inspect
+from collections.abc import Callable
+from contextlib import asynccontextmanager, contextmanager
+from typing import Any
+
+from stepwell.api.context import Context
+from stepwell.api.functions.introspection import takes
+from stepwell.errors import UsageError
+
+DepsFactory = Callable[[Context[Any]], Any]
+"""Gives the objects themselves, or an awaitable or a context manager that gives them."""
+
+
+def as_factory(deps: Callable[..., Any] | None) -> DepsFactory | None:
+    if deps is None:
+        return None
+    if not callable(deps) or (not inspect.isclass(deps) and _is_manager(deps)):
+        raise UsageError(
+            f"deps={deps!r} is an object, but a run may resume in another process, which must build its own. "
+            "Give a function of the run's metadata: `deps=lambda metadata: ...`."
+        )
+    # Metadata goes only where it is asked for, and not into the first option of some class.
+    if takes(deps, 0) and not _names_metadata(deps):
+        return lambda ctx: _managed(deps())
+    if takes(deps, 1):
+        return lambda ctx: _managed(deps(ctx.metadata))
+    raise UsageError(f"`deps` must take the run's metadata, or nothing, and {deps!r} does not.")
+
+
+def _is_manager(value: object) -> bool:
+    return hasattr(value, "__enter__") or hasattr(value, "__aenter__")
+
+
+def _managed(made: Any) -> Any:
+    """A generator that yields the objects once stands for a context manager."""
+    if inspect.isgenerator(made):
+        return contextmanager(lambda: made)()
+    return asynccontextmanager(lambda: made)() if inspect.isasyncgen(made) else made
+
+
+def _names_metadata(function: Callable[..., Any]) -> bool:
+    try:
+        return next(iter(inspect.signature(function).parameters), "") == "metadata"
+    except ValueError:
+        return False

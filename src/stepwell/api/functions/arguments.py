@@ -1,0 +1,101 @@
+"""Validated arguments, and how they are shown to the person who approves them."""
+
+import dataclasses
+import math
+from decimal import Decimal
+from types import NoneType, UnionType
+from typing import Annotated, Any, NamedTuple, get_origin
+
+from pydantic import BaseModel, RootModel, Secret, SecretBytes, SecretStr
+from pydantic.fields import FieldInfo
+
+from stepwell.api.values.json_values import RESULTS, NotFinite, Results
+from stepwell.kernel.format.values import Json
+
+SECRETS = (Secret, SecretStr, SecretBytes)
+
+
+class Bound(NamedTuple):
+    """Valid arguments, with defaults filled in."""
+
+    values: dict[str, Any]
+    """What the function receives, by parameter name."""
+    json: dict[str, Json]
+    """The same as a person approves it: by the names in the schema, with nothing masked or left out."""
+
+
+def key_of(name: str, field: FieldInfo | None) -> str:
+    """The key that a field is read from."""
+    alias = field and field.validation_alias
+    return next((choice for choice in getattr(alias, "choices", [alias]) if isinstance(choice, str)), name)
+
+
+def field_names(value: Any) -> dict[str, str] | None:
+    """The attribute that each key is read into. None if the value is not a model or a dataclass."""
+    if isinstance(value, BaseModel):
+        names = list(type(value).model_fields)
+    elif dataclasses.is_dataclass(value):
+        names = [field.name for field in dataclasses.fields(value) if field.init]
+    else:
+        return None
+    fields = getattr(type(value), "__pydantic_fields__", {})
+    return {key_of(name, fields.get(name)): name for name in names}
+
+
+class _Arguments(Results):
+    """Values as a tool receives them. Serializers are ignored, since they may mask or drop a field."""
+
+    def number(self, value: float) -> Json:
+        if not math.isfinite(value):
+            raise NotFinite
+        # A field declared `float = 0` holds 0 when it is left out and 0.0 when it is read back.
+        return int(value) if value.is_integer() and abs(value) < 2**53 else value
+
+    def open(self, value: Any) -> Any:
+        if isinstance(value, SECRETS):
+            return value.get_secret_value()
+        if isinstance(value, RootModel):
+            return value.root
+        if isinstance(value, Decimal) and not value.is_finite():
+            return float(value)
+        declared: list[tuple[str, Any, Any]]
+        if isinstance(value, BaseModel):
+            declared = [(name, f.annotation, f.default) for name, f in type(value).model_fields.items()]
+        elif dataclasses.is_dataclass(value):
+            declared = [(f.name, f.type, f.default) for f in dataclasses.fields(value) if f.init]
+        else:
+            return super().open(value)
+        fields = getattr(type(value), "__pydantic_fields__", {})
+        members = {
+            key_of(name, fields.get(name)): getattr(value, name)
+            for name, annotation, default in declared
+            if not (getattr(value, name) is default and _means_unset(default, annotation))
+        }
+        return {**(getattr(value, "__pydantic_extra__", None) or {}), **members}
+
+
+def _means_unset(default: Any, annotation: Any) -> bool:
+    """Whether a default is one that could not be given, as in `limit: int = None` or `= math.inf`."""
+    if default is None:
+        kind = get_origin(annotation) or annotation
+        return isinstance(kind, type) and kind not in (Any, object, NoneType, UnionType, Annotated)
+    return isinstance(default, float) and not math.isfinite(default)
+
+
+class Defaults(_Arguments):
+    """An author's own default may be infinite, as in `limit: float = math.inf`."""
+
+    def number(self, value: float) -> Json:
+        return super().number(value) if math.isfinite(value) else RESULTS.number(value)
+
+
+class PublicDefaults(Defaults):
+    """A default that holds a secret is left out of the schema, which goes to the model's provider."""
+
+    def open(self, value: Any) -> Any:
+        if isinstance(value, SECRETS):
+            raise ValueError("it is a secret")
+        return super().open(value)
+
+
+ARGUMENTS = _Arguments()

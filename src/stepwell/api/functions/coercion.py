@@ -1,0 +1,188 @@
+"""Reading arguments as the model meant them, by the types that they are for.
+
+A model may send a list or an object as JSON text, and null for what it means to leave out. Arguments that are
+valid as they stand are never mended. The types are read from pydantic's core schema, since the JSON Schema
+does not tell a `Decimal` from a `float | str`, and may hide that None is taken.
+"""
+
+from collections.abc import Callable, Iterator, Mapping
+from decimal import Decimal
+from typing import Any, NamedTuple
+
+from stepwell.api.functions.digits import Digits, has_digits, read_json
+from stepwell.kernel.format.values import Json
+
+Node = Mapping[str, Any]
+
+_LISTS = {"list", "tuple", "set", "frozenset", "deque", "generator", "named-tuple"}
+_MAPPINGS = {"dict", "frozendict", "ordered-dict", "counter"}
+_RECORDS = {"typed-dict", "model-fields", "dataclass-args", "named-tuple"}
+_ANYTHING = {"any", "function-plain"}
+_TEXTS = {"str", "bytes", "json", *_ANYTHING}
+_WRAPPERS = {"default", "model", "dataclass", "custom-error", "function-after"}
+_ANY: Node = {"type": "any"}
+_NONE: Node = {"type": "none"}
+
+
+class Reading(NamedTuple):
+    json: dict[str, Json]
+    exact: dict[str, Json] | None = None
+    """The same with `Digits` in it, if some `Decimal` can get its digits in no other way."""
+
+
+class _Choice(NamedTuple):
+    """A type that a value may have."""
+
+    node: Node
+    is_intercepted: bool = False
+    """Whether a user's validator gets the value before the type does."""
+
+
+class Mender:
+    def __init__(self, schema: Node) -> None:
+        self._definitions = {node["ref"]: node for node in schema.get("definitions", ())}
+        self._root = [_Choice(schema["schema"] if schema["type"] == "definitions" else schema)]
+
+    def readings(self, arguments: dict[str, Json]) -> Iterator[Reading]:
+        """The ways to read them, the most literal first."""
+        yield self._reading(last := arguments)
+        # A validator that comes before its type may itself expect the text or the null.
+        for intercepted_too in (False, True):
+            if (mended := self._mend(arguments, self._root, intercepted_too)) != last:
+                yield self._reading(last := mended)
+
+    def _reading(self, arguments: dict[str, Json]) -> Reading:
+        if not has_digits(arguments):
+            return Reading(arguments)
+        exact = self._numbers(arguments, self._root, lambda number: number)
+        if not has_digits(exact):
+            return Reading(exact)
+        return Reading(self._numbers(arguments, self._root, float), exact)
+
+    def _mend(self, value: Json, given: list[_Choice], intercepted_too: bool) -> Json:
+        choices = self._open(given, value)
+        kinds = {choice.node["type"] for choice in choices}
+        if not intercepted_too and any(choice.is_intercepted for choice in choices):
+            return value
+        if isinstance(value, str) and not kinds & _TEXTS:
+            read = read_json(value)
+            if read is not value and kinds & (_LISTS if isinstance(read, list) else _RECORDS | _MAPPINGS):
+                value, choices = read, self._open(given, read)
+        if isinstance(value, list):
+            return [self._mend(x, _items(choices, i), intercepted_too) for i, x in enumerate(value)]
+        if isinstance(value, dict):
+            return {
+                key: self._mend(item, _members(choices, key), intercepted_too)
+                for key, item in value.items()
+                if item is not None or not self._null_means_default(choices, key, intercepted_too)
+            }
+        return value
+
+    def _null_means_default(self, choices: list[_Choice], key: str, intercepted_too: bool) -> bool:
+        fields = [field for choice in choices if (field := _field(choice.node, key))]
+        if not any(x["schema"]["type"] == "default" or x.get("required") is False for x in fields):
+            return False
+        return not any(
+            _takes_null(node) or (is_intercepted and not intercepted_too)
+            for node, is_intercepted in self._open(_members(choices, key), None)
+        )
+
+    def _numbers(self, value: Json, given: list[_Choice], otherwise: Callable[[Digits], float]) -> Json:
+        """Each of the `Digits` in the form from which its type gets it exactly."""
+        if not isinstance(value, list | dict | Digits):
+            return value
+        choices = self._open(given, value)
+        if isinstance(value, list):
+            return [self._numbers(x, _items(choices, i), otherwise) for i, x in enumerate(value)]
+        if isinstance(value, dict):
+            return {key: self._numbers(x, _members(choices, key), otherwise) for key, x in value.items()}
+        kinds = {choice.node["type"] for choice in choices} - {"none"}
+        if "decimal" in kinds:
+            # As text it would be taken by a `str` beside it, or surprise a validator that expects a number.
+            is_alone = kinds == {"decimal"} and not any(choice.is_intercepted for choice in choices)
+            return str(value) if is_alone else otherwise(value)
+        if kinds == {"int"} and 2**53 <= abs(value) < float("inf"):
+            exact = Decimal(str(value))
+            return int(exact) if exact == int(exact) else str(value)
+        return float(value)
+
+    def _open(self, choices: list[_Choice], value: Json) -> list[_Choice]:
+        """The types themselves, without the unions, references and validators around them."""
+        opened, queue, seen = [], list(choices), set()
+        for node, is_intercepted in queue:
+            if (id(node), is_intercepted) in seen:
+                continue
+            seen.add((id(node), is_intercepted))
+            inner = self._inside(node, value)
+            if inner is None:
+                opened.append(_Choice(node, is_intercepted))
+            else:
+                intercepts = node["type"] in ("function-before", "function-wrap") or node.get("custom_init")
+                queue += [_Choice(x, is_intercepted or bool(intercepts)) for x in inner]
+        return opened
+
+    def _inside(self, node: Node, value: Json) -> list[Node] | None:
+        match node["type"]:
+            case kind if kind in _WRAPPERS or kind in ("function-before", "function-wrap"):
+                return [node["schema"]]
+            case "nullable":
+                return [node["schema"], _NONE]
+            case "definition-ref":
+                return [self._definitions.get(node["schema_ref"], _ANY)]
+            case "union":
+                return [x[0] if isinstance(x, tuple) else x for x in node["choices"]]
+            case "tagged-union":
+                key = node["discriminator"]
+                tag = value.get(key) if isinstance(value, dict) and isinstance(key, str) else None
+                tagged = [x for name, x in node["choices"].items() if name == tag]
+                return tagged or list(node["choices"].values())
+            case "json-or-python":
+                return [node["json_schema"]]
+            case "lax-or-strict":
+                return [node["lax_schema"]]
+            case "chain":
+                return [node["steps"][0]]
+        return None
+
+
+def _takes_null(node: Node) -> bool:
+    listed = node.get("expected", ()) if node["type"] == "literal" else node.get("members", ())
+    return node["type"] in ("none", *_ANYTHING) or any(getattr(x, "value", x) is None for x in listed)
+
+
+def _items(choices: list[_Choice], index: int) -> list[_Choice]:
+    found = []
+    for node, is_intercepted in choices:
+        if node["type"] == "named-tuple":
+            nodes = [field["schema"] for field in node["fields"][index : index + 1]]
+        elif node["type"] == "tuple":
+            place = min(index, node.get("variadic_item_index", index))
+            nodes = node["items_schema"][place : place + 1]
+        else:
+            nodes = [node.get("items_schema", _ANY)] if node["type"] in _LISTS | _ANYTHING else []
+        found += [_Choice(x, is_intercepted) for x in nodes]
+    return found
+
+
+def _members(choices: list[_Choice], key: str) -> list[_Choice]:
+    found = []
+    for node, is_intercepted in choices:
+        if field := _field(node, key):
+            found.append(_Choice(field["schema"], is_intercepted))
+        elif node["type"] in _MAPPINGS | _ANYTHING:
+            found.append(_Choice(node.get("values_schema", _ANY), is_intercepted))
+        elif "extras_schema" in node:
+            found.append(_Choice(node["extras_schema"], is_intercepted))
+    return found
+
+
+def _field(node: Node, key: str) -> Node | None:
+    if node["type"] not in _RECORDS:
+        return None
+    fields = node["fields"]
+    named: dict[str, Node] = fields if isinstance(fields, dict) else {x["name"]: x for x in fields}
+    for field in named.values():
+        alias = field.get("validation_alias")
+        if alias == key or (isinstance(alias, list) and (alias == [key] or [key] in alias)):
+            return field
+    return named.get(key)

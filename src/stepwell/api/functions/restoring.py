@@ -1,0 +1,230 @@
+"""Making the same values again from the same arguments, after a wait, a retry or a restart.
+
+Only JSON is stored, and validating it once more may not give the values that it came from: a default may be
+drawn anew, and a validator may convert what it has converted already. So the arguments are validated as they
+were first written, and only the places that come out differently are put right.
+"""
+
+import math
+from collections import deque
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import suppress
+from copy import copy
+from datetime import datetime, timedelta
+from typing import Any
+
+from pydantic import BaseModel, RootModel, TypeAdapter
+
+from stepwell.api.functions.arguments import ARGUMENTS, SECRETS, Bound, field_names
+from stepwell.api.functions.digits import read_json
+from stepwell.kernel.format.values import Json, canonical
+
+Place = tuple[str | int, ...]
+Validate = Callable[[dict[str, Json]], Bound]
+
+_SAMPLES = 4
+ABSENT: Any = object()
+
+
+def restore(
+    validate: Validate,
+    arguments: dict[str, Json],
+    expected: dict[str, Json],
+    keys: Mapping[str, str],
+    superseded: Sequence[dict[str, Json]] = (),
+) -> Bound:
+    """The arguments with the values in `expected`, or as they are now if a validator insists on others.
+
+    A key that `expected` lacks gets today's value. `keys` has each parameter's key, by its name.
+    `superseded` are values that were approved before, and had changed by the time that they were checked.
+    """
+    first = validate(arguments)
+    if is_same(first.json, expected):
+        return first
+    expected = completed(expected, first.json)
+    if not (places := list(differences(first.json, expected))):
+        return first
+    # A parameter is given whole if its parts have no fixed places, as in a set.
+    parameters = list(dict.fromkeys(place[:1] for place in places))
+    moving = {place for earlier in superseded for place in differences(earlier, expected)}
+    for attempt in [places] if places == parameters else [places, parameters]:
+        with suppress(ValueError):
+            again = _give(validate, arguments, expected, attempt, keys, moving)
+            _leave_unset(again.values, first.values)
+            return again
+    return first
+
+
+def completed(expected: Json, found: Json) -> Json:
+    if isinstance(expected, dict) and isinstance(found, dict) and set(expected) <= set(found):
+        return {key: completed(expected[key], x) if key in expected else x for key, x in found.items()}
+    if isinstance(expected, list) and isinstance(found, list) and len(expected) == len(found):
+        return list(map(completed, expected, found))
+    return expected
+
+
+def _give(
+    validate: Validate,
+    arguments: dict[str, Json],
+    expected: dict[str, Json],
+    places: list[Place],
+    keys: Mapping[str, str],
+    moving: set[Place],
+) -> Bound:
+    """Give the expected values as arguments, so that validators see them. Raises ValueError."""
+    taken = []
+    with suppress(ValueError):
+        trial = validate(_put(arguments, expected, places))
+        if not (refused := list(differences(trial.json, expected))):
+            return trial
+        around = {place[:length] for place in refused for length in range(len(place) + 1)}
+        taken = [place for place in places if place not in around]
+    given = _put(arguments, expected, taken)
+    bound = validate(given)
+    # A value that comes out the same each time is what the code now wants. But one that changes with every
+    # wait, such as a time in minutes, would be asked about for ever.
+    steady = [
+        place
+        for place in differences(bound.json, expected)
+        if not any(place[:length] in moving for length in range(len(place) + 1))
+        and not _is_the_time(found := _at(bound.json, place))
+        and not _lost_digits(found, _at(expected, place))
+    ]
+    for _ in range(_SAMPLES):
+        if steady:
+            sample = validate(given).json
+            steady = [x for x in steady if is_same(_at(sample, x), _at(bound.json, x))]
+    if steady:
+        raise ValueError("a validator gives another value now")
+    return _overwritten(bound, expected, keys)
+
+
+def differences(found: Json, expected: Json, place: Place = ()) -> Iterator[Place]:
+    if is_same(found, expected):
+        return
+    if isinstance(found, dict) and isinstance(expected, dict) and set(found) == set(expected):
+        for key, item in expected.items():
+            yield from differences(found[key], item, (*place, key))
+    elif isinstance(found, list) and isinstance(expected, list) and len(found) == len(expected):
+        for index, item in enumerate(expected):
+            yield from differences(found[index], item, (*place, index))
+    else:
+        yield place
+
+
+def is_same(one: Json, other: Json) -> bool:
+    return bool(one == other) and (one is ABSENT or canonical(one) == canonical(other))
+
+
+def _is_the_time(value: Json) -> bool:
+    """A clock may not tick between two validations, above all one that is cut to whole seconds."""
+    try:
+        time = datetime.fromisoformat(value)
+    except (TypeError, ValueError):
+        return False
+    return abs(datetime.now(time.tzinfo) - time) < timedelta(seconds=2)
+
+
+def _lost_digits(found: Json, expected: Json) -> bool:
+    """A `Decimal` is shown as text with all its digits, but what was written is stored as a float."""
+    with suppress(ValueError):
+        if isinstance(found, str) and isinstance(expected, str):
+            return math.isclose(float(found), float(expected), rel_tol=1e-14)
+    return False
+
+
+def _at(value: Json, place: Place) -> Json:
+    try:
+        for step in place:
+            value = value[step]
+    except (LookupError, TypeError):
+        return ABSENT
+    return value
+
+
+def _put(written: Json, expected: Json, places: list[Place]) -> Json:
+    """A copy of what was written, with the expected values at these places."""
+    if not places:
+        return written
+    shaped = read_json(written) if isinstance(written, str) else written
+    if () in places or type(shaped) is not type(expected):
+        return expected
+    if isinstance(shaped, list) and len(shaped) != len(expected):
+        return expected
+    below: dict[str | int, list[Place]] = {}
+    for place in places:
+        below.setdefault(place[0], []).append(place[1:])
+    result = copy(shaped)
+    for step, inner in below.items():
+        result[step] = _put(_at(shaped, (step,)), expected[step], inner)
+    return result
+
+
+def _overwritten(bound: Bound, expected: dict[str, Json], keys: Mapping[str, str]) -> Bound:
+    values, shown = dict(bound.values), dict(bound.json)
+    names = {key: name for name, key in keys.items()}
+    try:
+        for key in {str(place[0]) for place in differences(shown, expected)}:
+            name = names.get(key, key)
+            values[name] = _like(values[name], expected[key])
+            shown[key] = ARGUMENTS.convert(values[name])
+    except Exception as error:  # A user's type may raise anything.
+        raise ValueError("a value cannot be made from its JSON") from error
+    if not is_same(shown, expected):
+        raise ValueError("a value is not the same when it is made from its JSON")
+    return Bound(values, shown)
+
+
+def _like(value: Any, wanted: Json) -> Any:
+    """A value of the same type whose JSON is `wanted`. No validator of the type's fields is run."""
+    shown = ARGUMENTS.convert(value)
+    if is_same(shown, wanted):
+        return value
+    if wanted is None:
+        return None
+    if isinstance(value, SECRETS):
+        return type(value)(_like(value.get_secret_value(), wanted))
+    if isinstance(value, RootModel):
+        return _with_fields(value, {"root": wanted})
+    if (names := field_names(value)) is not None:
+        return _with_fields(value, {names.get(key, key): item for key, item in wanted.items()})
+    if isinstance(value, dict):
+        made, own_keys = copy(value), dict(zip(shown, value, strict=True))
+        made.clear()
+        for key, item in wanted.items():
+            nearest = own_keys.get(key, next(iter(value)))
+            made[nearest if key in own_keys else _like(nearest, key)] = _like(value[nearest], item)
+        return made
+    if isinstance(value, list | tuple | set | frozenset | deque):
+        old, items = list(value), wanted.values() if isinstance(wanted, dict) else wanted
+        new = [_like(old[min(index, len(old) - 1)], item) for index, item in enumerate(items)]
+        return getattr(value, "_make", type(value))(new)
+    return TypeAdapter(type(value)).validate_json(canonical(wanted))
+
+
+def _with_fields(value: Any, wanted: dict[str, Json]) -> Any:
+    made = copy(value)  # A validator may have returned an object that others share.
+    extra = getattr(made, "__pydantic_extra__", None) or {}
+    for name, item in wanted.items():
+        if name in extra:
+            extra[name] = _like(extra[name], item)
+        else:
+            object.__setattr__(made, name, _like(getattr(made, name), item))
+    return made
+
+
+def _leave_unset(value: Any, first: Any) -> None:
+    """A field that was given only to restore its value was not set by anyone."""
+    if value is first or type(value) is not type(first):
+        return
+    if isinstance(value, BaseModel):
+        object.__setattr__(value, "__pydantic_fields_set__", set(first.model_fields_set))
+    if (names := field_names(value)) is not None:
+        for name in names.values():
+            _leave_unset(getattr(value, name), getattr(first, name))
+    elif isinstance(value, Mapping):
+        for key in value.keys() & first.keys():
+            _leave_unset(value[key], first[key])
+    elif isinstance(value, list | tuple | deque):
+        for item, first_item in zip(value, first, strict=False):
+            _leave_unset(item, first_item)

@@ -1,0 +1,98 @@
+"""`output_type`: the schema that a model is given, and the typed value that comes back."""
+
+import re
+from collections.abc import Callable
+from contextlib import suppress
+from typing import Any
+
+import pydantic_core
+from msgspec.structs import replace
+
+from stepwell.api.functions.signature import Bound
+from stepwell.api.tool import Tool
+from stepwell.errors import UsageError
+from stepwell.kernel.format.run_result import FINAL_TOOL, RunResult
+from stepwell.kernel.format.values import Json
+
+_OPENING = re.compile(r"\s*(?:```(?:json)?\s*)?(?=[{\[])")
+_WRAPPER_IN_PATH = re.compile(r"(^|; )answer\.")
+
+
+def _taking(output_type: Any) -> Callable[..., None]:
+    def output(answer: Any) -> None: ...
+
+    output.__annotations__ = {"answer": output_type}
+    return output
+
+
+class OutputType:
+    """It is validated as a tool's one argument would be. A provider takes only an object's schema, so any
+    other type is wrapped as `{"answer": ...}`."""
+
+    def __init__(self, output_type: Any, label: str = "output_type") -> None:
+        try:
+            self._tool = Tool(_taking(output_type), name=FINAL_TOOL)
+        except UsageError as error:
+            raise UsageError(
+                f"{label}={output_type!r} has no JSON Schema. Use JSON types, enums, pydantic models, "
+                "dataclasses or TypedDicts."
+            ) from error
+        wrapper = self._tool.spec.schema.parameters
+        definitions, inner = dict(wrapper.get("$defs", {})), wrapper["properties"]["answer"]
+        name = inner.get("$ref", "").rpartition("/")[2]
+        inner = definitions.get(name, inner)
+        self.is_wrapped = not (inner.get("type") == "object" and inner.get("properties"))
+        if repr(definitions).count(f"'#/$defs/{name}'") == 0:  # Unless it refers to itself.
+            definitions.pop(name, None)
+        self.schema: dict[str, Json] = (
+            wrapper if self.is_wrapped else inner | ({"$defs": definitions} if definitions else {})
+        )
+
+    def bind(
+        self, written: dict[str, Json], expected: dict[str, Json] | None = None, text: str = ""
+    ) -> Bound:
+        """Raises ValueError, in words for the model."""
+        is_whole = self.is_wrapped and list(written) == ["answer"]
+        try:
+            if is_whole:
+                return self._tool.bind(written, expected, text)
+            return self._tool.bind({"answer": written}, expected, text and f'{{"answer":{text}}}')
+        except ValueError as error:
+            raise ValueError(str(error) if is_whole else _WRAPPER_IN_PATH.sub(r"\1", str(error))) from None
+
+    def read(
+        self, written: dict[str, Json], expected: dict[str, Json] | None = None, text: str = ""
+    ) -> Bound:
+        """Like `bind`, for a model, which may leave the wrapper out of a dict whose one key is "answer"."""
+        try:
+            return self.bind(written, expected, text)
+        except ValueError:
+            if self.is_wrapped and list(written) == ["answer"]:
+                with suppress(ValueError):
+                    return self.bind({"answer": written}, expected, text and f'{{"answer":{text}}}')
+            raise
+
+    def attach(self, result: RunResult[Any]) -> RunResult[Any]:
+        """Give a stored answer its type. One that no longer fits, after a deploy, stays JSON."""
+        if (stored := result.answer) is None:
+            return result
+        expected = {"answer": stored.value}
+        as_stored = expected if self.is_wrapped else stored.value
+        written = as_stored if stored.written is None else stored.written
+        try:
+            return replace(result, typed=self.read(written, expected).values["answer"])
+        except (ValueError, TypeError):
+            return result
+
+    def partial(self, text: str) -> Json:
+        """What can be read of an unfinished answer, as plain JSON. None if nothing can."""
+        if not (opening := _OPENING.match(text)):
+            return None
+        body = text[opening.end() :].rstrip("`\n")
+        try:
+            value = pydantic_core.from_json(body, allow_inf_nan=False, allow_partial="trailing-strings")
+        except ValueError:
+            return None
+        if isinstance(value, dict):
+            return value.get("answer") if self.is_wrapped else value
+        return value if self.is_wrapped else None

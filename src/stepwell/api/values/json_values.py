@@ -1,0 +1,210 @@
+"""Python values as plain JSON."""
+
+import dataclasses
+import math
+from collections.abc import Iterator, Mapping, Sequence, Set, ValuesView
+from datetime import date, datetime, time, timedelta
+from decimal import Decimal
+from enum import Enum
+from pathlib import PurePath
+from typing import Any
+from uuid import UUID
+
+import msgspec
+import pydantic_core
+
+from stepwell.api.values import object_values, table_values
+from stepwell.kernel.format.messages import Image
+from stepwell.kernel.format.values import MAX_JSON_DEPTH, Json, canonical, clean
+
+_MAX_INTEGER_BITS = 14_000  # Python refuses to print an integer of more than 4,300 digits.
+_AS_TEXT = frozenset({date, datetime, time, timedelta, Decimal, UUID})
+
+
+def to_json(value: Any) -> Json:
+    """A value as fresh, plain JSON. Raises ValueError, naming the type that has no such form."""
+    return clean(value) if type(value) is str else RESULTS.convert(value)
+
+
+class NotJson(ValueError):
+    """One value has no JSON form. Those beside it may have."""
+
+    def __init__(self, value: Any, message: str) -> None:
+        super().__init__(message)
+        self.kind = _kind(value)
+
+
+class TooDeep(ValueError):
+    """A value contains itself, or is nested too deep."""
+
+
+class NotFinite(ValueError):
+    path: tuple[int | str, ...] = ()
+
+
+class Results:
+    """Values as their types choose to be seen: a model's serializers apply, and secrets stay masked."""
+
+    def convert(self, value: Any, depth: int = 0) -> Json:
+        kind = type(value)
+        if kind is str:
+            return clean(value)
+        if kind is float:
+            return self.number(value)
+        if kind is dict and depth < MAX_JSON_DEPTH:
+            return self._object(value, depth)
+        if kind is list and depth < MAX_JSON_DEPTH:
+            return self._array(value, depth)
+        if kind in _AS_TEXT:
+            return self._opened(value, depth)
+        if isinstance(value, Enum):
+            return self.convert(value.value, depth)
+        if isinstance(value, str):
+            return clean(str.__str__(value))
+        if value is None or isinstance(value, bool):
+            return value
+        if isinstance(value, int):
+            if value.bit_length() > _MAX_INTEGER_BITS:
+                raise NotJson(value, "an int of thousands of digits is not JSON")
+            return int(value)
+        if isinstance(value, float):
+            return self.number(float(value))
+        if depth >= MAX_JSON_DEPTH:
+            raise _too_deep(value)
+        if isinstance(value, (bytes, bytearray, memoryview)):
+            try:
+                return bytes(value).decode()
+            except UnicodeDecodeError:
+                raise NotJson(value, "bytes that are not UTF-8 are not JSON; encode them as base64") from None
+        if isinstance(value, Mapping):
+            return self._object(value, depth)
+        if (row := self.row(value)) is not None:
+            return self._object(row, depth)
+        if isinstance(value, Sequence | Set | ValuesView):
+            items = self._array(value, depth)
+            return _sorted(items) if isinstance(value, set | frozenset) else items
+        return self._opened(value, depth)
+
+    def _opened(self, value: Any, depth: int) -> Json:
+        try:
+            opened = self.open(value)
+        except (NotJson, TooDeep):
+            raise
+        except RecursionError:
+            raise _too_deep(value) from None
+        except Exception as error:
+            raise NotJson(value, f"a value of type {_kind(value)} is not JSON ({error})") from None
+        # An object and its members are one level, but an object that opens to another must not loop.
+        return self.convert(opened, depth if isinstance(opened, dict | list) else depth + 1)
+
+    def _object(self, value: Mapping[Any, Any], depth: int) -> dict[str, Json]:
+        members = value.copy() if type(value) is dict else table_values.numbered(value.items())
+        self._convert_members(members, members.items(), depth)
+        for key in members:
+            if type(key) is not str or not key.isascii():
+                members = {self._key(key, depth): item for key, item in members.items()}
+                break
+        if len(members) < len(value):
+            raise NotJson(value, f"a {_kind(value)} has two keys that are the same as JSON text")
+        return members
+
+    def _array(self, value: Any, depth: int) -> list[Json]:
+        items = list(value)
+        self._convert_members(items, enumerate(items), depth)
+        return items
+
+    def _convert_members(self, members: Any, places: Any, depth: int) -> None:
+        """In place. Most cells of a large table are JSON already, and are spared a call."""
+        odd = 0
+        for place, item in places:
+            kind = type(item)
+            if item.isascii() if kind is str else item.bit_length() < 65 if kind is int else item is None:
+                continue
+            try:
+                members[place] = self.convert(item, depth + 1)
+            except NotFinite as error:
+                error.path = (place, *error.path)
+                raise
+            except NotJson as error:
+                if (odd := odd + 1) == len(members):  # Nothing is left that is worth showing.
+                    raise
+                members[place] = self.stand_in(error)
+
+    def _key(self, key: Any, depth: int) -> str:
+        try:
+            plain = self.convert(key, depth + 1)
+        except NotFinite as error:
+            error.path = (key, *error.path)
+            raise
+        return plain if isinstance(plain, str) else canonical(plain).decode()
+
+    def number(self, value: float) -> Json:
+        if math.isfinite(value):
+            return value
+        return "NaN" if math.isnan(value) else "Infinity" if value > 0 else "-Infinity"
+
+    def row(self, value: Any) -> dict[Any, Any] | None:
+        """The value by the names of its columns. Where a schema describes a named tuple, it is an array."""
+        return None
+
+    def stand_in(self, error: NotJson) -> Json:
+        """What takes the place of a member that is not JSON."""
+        raise error
+
+    def open(self, value: Any) -> Any:
+        """An object as something simpler, which may hold more objects."""
+        if type(value) in _AS_TEXT:
+            return pydantic_core.to_jsonable_python(value)
+        if isinstance(value, Image):
+            raise NotJson(
+                value, "an Image is not JSON; only a message or a tool's output to a model can hold one"
+            )
+        if isinstance(value, msgspec.Struct):
+            return object_values.of_struct(value)
+        if object_values.is_declared(value):
+            if hasattr(value, "__pydantic_serializer__"):
+                return object_values.of_model(value, self._foreign)
+            return {field.name: getattr(value, field.name) for field in dataclasses.fields(value)}
+        if isinstance(value, Iterator):
+            raise ValueError("make it a list")
+        if isinstance(value, PurePath):
+            return str(value)
+        return pydantic_core.to_jsonable_python(value)
+
+    def _foreign(self, value: Any) -> Json:
+        """A member of a model that pydantic cannot write."""
+        try:
+            return self.convert(value)
+        except NotJson as error:
+            return self.stand_in(error)
+
+
+class Data(Results):
+    """Also arrays, tables and attrs classes. They have no schema, so their JSON may not validate again."""
+
+    def open(self, value: Any) -> Any:
+        if type(value) not in _AS_TEXT and not object_values.is_declared(value):
+            if attributes := getattr(type(value), "__attrs_attrs__", None):
+                return {x.name: getattr(value, x.name) for x in attributes if not x.name.startswith("_")}
+            if (opened := table_values.opened(value)) is not NotImplemented:
+                return opened
+        return super().open(value)
+
+
+RESULTS = Data()
+
+
+def _kind(value: Any) -> str:
+    return type(value).__name__
+
+
+def _too_deep(value: Any) -> TooDeep:
+    return TooDeep(f"a {_kind(value)} contains itself, or is nested more than {MAX_JSON_DEPTH} deep")
+
+
+def _sorted(items: list[Json]) -> list[Json]:
+    """A set's own order changes from process to process."""
+    try:
+        return sorted(items)
+    except TypeError:
+        return sorted(items, key=canonical)

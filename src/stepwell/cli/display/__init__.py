@@ -1,0 +1,1 @@
+"""Everything that the command prints or asks."""

@@ -1,0 +1,114 @@
+"""Showing a pending item, and asking a person to decide it."""
+
+from stepwell.cli import options
+from stepwell.cli.display import escaping
+from stepwell.cli.display.terminal import Stream, Terminal
+from stepwell.errors import UsageError
+from stepwell.kernel.format.pending import Answer, Approve, Decision, Deny, Pending, PendingKind, Retry
+
+_TITLES: dict[PendingKind, str] = {
+    "approval": "Approval needed",
+    "question": "Question",
+    "frontend_tool": "Result needed",
+    "uncertain": "Outcome unknown",
+}
+_CHOICES: dict[PendingKind, tuple[str, ...]] = {
+    "approval": ("approve", "deny", "edit", "later"),
+    "question": ("answer", "deny", "later"),
+    "frontend_tool": ("answer", "deny", "later"),
+    "uncertain": ("happened", "retry", "deny", "later"),
+}
+# Only for approvals: "yes" to an uncertain call could mean that it happened, or to run it again.
+_YES_OR_NO = {"y": "approve", "yes": "approve", "n": "deny", "no": "deny"}
+_MARGIN = 13
+
+
+def show_item(stream: Stream, item: Pending) -> None:
+    """Nothing is shortened: a person must see all of what they allow."""
+    subject = item.subject if item.tool or item.phase else "a paused reply"
+    stream.line((f"{_TITLES[item.kind]}: ", "bold yellow"), (escaping.exact(subject), "bold"))
+    is_own = item.thread == item.root
+    reason = "\n".join(map(escaping.exact, item.reason.split("\n")))
+    arguments = escaping.as_json(item.arguments)
+    fields = {
+        "id": [escaping.exact(item.id)],
+        "thread": [escaping.exact(item.root + (f" (agent {item.agent})" if item.agent and is_own else ""))],
+        "asked by": [] if is_own else [escaping.exact(f"{item.agent}, on the child thread {item.thread}")],
+        "expires": [escaping.local_time(item.expires_at)] if item.expires_at else [],
+        "question" if item.kind == "question" else "reason": stream.wrap(reason, _MARGIN) if reason else [],
+        "command": [escaping.as_json(item.command)] if item.command else [],
+        "arguments" if item.phase is None else "claim": (
+            [arguments]
+            if len(stream.wrap(arguments, _MARGIN)) == 1
+            else escaping.as_json(item.arguments, 2).split("\n")
+        ),
+    }
+    for label, lines in fields.items():
+        for number, line in enumerate(lines):
+            stream.line((f"  {'' if number else label}".ljust(_MARGIN), "dim"), line)
+
+
+def decide(terminal: Terminal, item: Pending, by: str | None) -> Decision | None:
+    """None means later."""
+    show_item(terminal.err, item)
+    if item.kind == "uncertain":
+        terminal.err.paragraph(
+            "Find out whether it took effect. Choose happened if it did, retry to run it again, "
+            "or deny to leave it.",
+            indent=2,
+        )
+    while (choice := _choose(terminal, item)) != "later":
+        try:
+            if decision := _complete(terminal, item, choice, by):
+                return decision
+        except UsageError as error:
+            terminal.err.line((str(error), "red"))
+    return None
+
+
+def _choose(terminal: Terminal, item: Pending) -> str:
+    choices = [choice for choice in _CHOICES[item.kind] if item.call_id or choice != "edit"]
+    words = {spelling: choice for choice in choices for spelling in (choice, choice[0])}
+    words |= _YES_OR_NO if item.kind == "approval" else {}
+    prompt = " / ".join(f"[{choice[0]}]{choice[1:]}" for choice in choices) + "? "
+    while True:
+        terminal.drop_typed_ahead()  # Each time, or a later line of a paste could pass for a choice.
+        if (typed := terminal.ask(prompt)) is None:
+            return "later"
+        if choice := words.get(typed.strip().lower()):
+            return choice
+
+
+def _complete(terminal: Terminal, item: Pending, choice: str, by: str | None) -> Decision | None:
+    """None goes back to the choice."""
+    match choice:
+        case "approve":
+            return Approve(item.id, by=by)
+        case "retry":
+            return Retry(item.id, by=by)
+        case "deny":
+            reason = terminal.ask("Reason (optional): ")
+            return None if reason is None else Deny(item.id, reason.strip() or None, by=by)
+        case "edit":
+            draft = escaping.as_json(item.arguments)
+            text = terminal.ask("Approve with these arguments: ", draft)
+            if text == draft:  # Or an Enter that is held down after `edit` would approve.
+                raise UsageError("Nothing was changed. Choose approve to allow the call as it is.")
+            return Approve(item.id, options.json_object("That", text), by=by) if text else None
+        case _:
+            text = terminal.ask("Answer: " if item.kind == "question" else "Its result: ")
+            return Answer(item.id, text, by=by) if text else None
+
+
+def confirm_deletion(terminal: Terminal, what: str, yes: bool) -> bool:
+    """If the person declines, it says so."""
+    if yes:
+        return True
+    if not terminal.can_ask:
+        raise UsageError(f"This would delete {what} for good, and there is nobody to ask. Add --yes.")
+    terminal.drop_typed_ahead()
+    typed = terminal.ask(f"This will delete {escaping.exact(what)} for good. Go on? [y/N] ") or ""
+    if typed.strip().lower() in ("y", "yes"):
+        return True
+    terminal.err.line("Nothing was deleted.")
+    return False

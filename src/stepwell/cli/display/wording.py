@@ -1,0 +1,68 @@
+"""Phrases that the live view, the listings and the timeline share."""
+
+from typing import NamedTuple
+
+from stepwell.cli.display import escaping
+from stepwell.kernel.format.messages import ToolCall, parse_arguments
+from stepwell.kernel.format.model import Usage
+from stepwell.kernel.format.pending import Answer, Approve, Decision, Deny, Retry
+from stepwell.kernel.format.run_result import Reason
+from stepwell.kernel.records import PendingClosed
+
+TRACE_FIELDS = ("dispatch_id", "session_id", "transport_request_id", "parent_run_id", "parent_thread_id")
+MAX_BRIEF_CHARACTERS = 200
+
+
+class Entry(NamedTuple):
+    label: str
+    text: str
+    style: str = ""
+
+
+def brief(text: str) -> str:
+    cut = "..." if len(text) > MAX_BRIEF_CHARACTERS else ""
+    return escaping.exact(text[:MAX_BRIEF_CHARACTERS]) + cut
+
+
+def tokens(usage: Usage) -> str:
+    cached = f" ({usage.cached_tokens:,} cached)" if usage.cached_tokens else ""
+    cost = f", ${usage.cost:.4f}" if usage.cost else ""
+    return f"{usage.input_tokens:,} tokens in{cached}, {usage.output_tokens:,} out{cost}"
+
+
+def status(word: str, reason: Reason | None) -> str:
+    return word if reason in (None, Reason.ANSWER, Reason.CANCELLED) else f"{word} ({reason})"
+
+
+def call_arguments(call: ToolCall) -> str:
+    try:
+        return escaping.as_json(parse_arguments(call.arguments))
+    except ValueError:
+        return escaping.exact(call.arguments)
+
+
+def by(name: str | None) -> str:
+    return f" by {escaping.exact(name)}" if name else ""
+
+
+def decision(given: Decision) -> str:
+    match given:
+        case Approve():
+            edited = "" if given.arguments is None else f", edited to {escaping.as_json(given.arguments)}"
+            return f"approved{by(given.by)}{edited}"
+        case Deny():
+            return f"denied{by(given.by)}" + (f": {given.reason}" if given.reason else "")
+        case Answer():
+            return f"answered{by(given.by)}: {escaping.as_json(given.value)}"
+        case Retry():
+            return f"retry allowed{by(given.by)}"
+
+
+def closed(record: PendingClosed) -> str:
+    return decision(record.decision) if record.decision else record.how
+
+
+def facts(source: object, *names: str) -> str:
+    """Those of these fields that are set, as in "thread t1, session s2"."""
+    given = {name.removesuffix("_id").replace("_", " "): getattr(source, name) for name in names}
+    return ", ".join(f"{label} {escaping.exact(str(value))}" for label, value in given.items() if value)

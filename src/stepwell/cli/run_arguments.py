@@ -1,0 +1,81 @@
+"""The options that `run` and `chat` share, and the request that they stand for."""
+
+import inspect
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import wraps
+from typing import Annotated, Any
+
+from typer import Option
+
+from stepwell.cli import options
+from stepwell.kernel.format.config import Limits, Overrides
+from stepwell.kernel.format.request import RunRequest
+from stepwell.models import resolve
+
+
+@dataclass(frozen=True, kw_only=True)
+class RunArguments:
+    thread: Annotated[
+        str | None, Option("--thread", metavar="ID", help="To continue or create. Default: a new one.")
+    ] = None
+    agent: Annotated[str | None, Option("--agent", metavar="NAME", help="Which of the app's agents.")] = None
+    model: Annotated[
+        str | None, Option("--model", metavar="SPEC", help="Instead of the agent's, as in openai:NAME.")
+    ] = None
+    metadata: Annotated[
+        str | None, Option("--metadata", metavar="JSON", help="An object that tools can read.")
+    ] = None
+    owner: Annotated[str | None, Option("--owner", metavar="NAME", help="Whose thread it is.")] = None
+    max_steps: Annotated[int | None, Option(min=1, metavar="N", help="Limit on model turns.")] = None
+    max_tokens: Annotated[int | None, Option(min=1, metavar="N", help="Limit on tokens.")] = None
+    max_cost: Annotated[float | None, Option(metavar="DOLLARS", help="Limit on cost.")] = None
+    max_seconds: Annotated[
+        float | None, Option(min=0.001, metavar="N", help="Limit on time in models and tools.")
+    ] = None
+    max_repeats: Annotated[
+        int | None, Option(min=3, metavar="N", help="Limit on repeats of the same calls.")
+    ] = None
+    max_nodes: Annotated[int | None, Option(min=1, metavar="N", help="Limit on children started.")] = None
+    max_depth: Annotated[int | None, Option(min=1, metavar="N", help="Limit on levels of children.")] = None
+    max_concurrency: Annotated[
+        int | None, Option(min=1, metavar="N", help="Limit on children at work at once.")
+    ] = None
+
+    def request(self) -> RunRequest:
+        if self.model is not None:
+            resolve(self.model)  # A misspelt one is then a usage error, and not a failed run.
+        limits = Limits(
+            steps=self.max_steps,
+            tokens=self.max_tokens,
+            cost=self.max_cost,
+            seconds=self.max_seconds,
+            repeats=self.max_repeats,
+            nodes=self.max_nodes,
+            depth=self.max_depth,
+            concurrency=self.max_concurrency,
+        )
+        return RunRequest(
+            self.thread,
+            owner=self.owner,
+            metadata={} if self.metadata is None else options.json_object("--metadata", self.metadata),
+            limits=None if limits == Limits() else limits,
+            overrides=None if self.model is None else Overrides(model=self.model),
+        )
+
+
+def takes_terms(command: Callable[..., int]) -> Callable[..., int]:
+    """Typer has no groups of options. So it is shown the fields of `RunArguments` in the place of `terms`."""
+    fields, signature = inspect.signature(RunArguments).parameters, inspect.signature(command)
+    shown: list[inspect.Parameter] = []
+    for name, parameter in signature.parameters.items():
+        shown += fields.values() if name == "terms" else [parameter]
+
+    @wraps(command)
+    def gathered(**given: Any) -> int:
+        terms = RunArguments(**{name: given.pop(name) for name in fields})
+        return command(terms=terms, **given)
+
+    gathered.__signature__ = signature.replace(parameters=shown)  # type: ignore[attr-defined]
+    gathered.__annotations__ = {x.name: x.annotation for x in shown}
+    return gathered

@@ -1,0 +1,158 @@
+"""What follows when a tool, or its `reconcile`, comes back."""
+
+from typing import Literal
+
+from msgspec.structs import replace
+
+from stepwell.kernel.calls import approvals, settling
+from stepwell.kernel.core.feature import Moves
+from stepwell.kernel.core.inputs import Reconciled
+from stepwell.kernel.core.scope import Scope
+from stepwell.kernel.core.state import Call, Run, State
+from stepwell.kernel.core.transitions import enter
+from stepwell.kernel.format.mail import ToolReturned
+from stepwell.kernel.format.records import (
+    AttemptHeard,
+    CallDeferred,
+    CallFaulted,
+    LateResult,
+    ReconcileFailed,
+    Recovered,
+)
+from stepwell.kernel.format.results import (
+    Error,
+    Fault,
+    NeedApproval,
+    NeedClarification,
+    Outcome,
+    RetryableError,
+    Success,
+)
+from stepwell.kernel.format.states import LoopState
+
+TOOL_RETRIES = 3
+FIRST_TOOL_BACKOFF_SECONDS = 0.2
+
+
+def call_of(scope: Scope, action_id: str) -> Call | None:
+    run = scope.state.run
+    return run.calls.get(action_id.rpartition(".")[0]) if run else None
+
+
+def on_returned(scope: Scope, event: ToolReturned) -> Moves:
+    run, call, outcome = scope.state.run, call_of(scope, event.action_id), event.outcome
+    if run is None or call is None or call.status == "ended":
+        yield from _after_the_end(scope, event)
+    elif call.status == "running":
+        if event.action_id == call.action_id and event.action_id not in scope.held_results:
+            yield from _take(scope, run, call, outcome)
+    elif event.action_id in [f"{call.id}.{attempt}" for attempt in call.unknown]:
+        # A late result. "Nothing happened" settles the call only if no other attempt is in doubt.
+        sole = call.unknown == (call.attempt,) and not isinstance(outcome, Fault)
+        if _acted(outcome) or sole:
+            yield from [AttemptHeard(event.action_id)] if event.action_id in scope.state.unheard else ()
+            yield from settling.withdraw(call)
+            yield from _take(scope, run, call, outcome)
+    if event.action_id in scope.state.unheard:
+        yield from _put_on_record(scope.state, event)
+
+
+def _put_on_record(state: State, event: ToolReturned) -> Moves:
+    """The call has gone on without this attempt. If both acted, this is the only trace of it."""
+    attempt, outcome = state.unheard[event.action_id], event.outcome
+    opening = f"[Notice] An attempt at {attempt.tool} that had been given up has ended."
+    if not _acted(outcome):
+        if not isinstance(outcome, Fault):
+            yield AttemptHeard(event.action_id, f"{opening} It had no effect.")
+        return
+    said = settling.shown(outcome) if isinstance(outcome, Success) else getattr(outcome, "message", "")
+    twice = (
+        " The call was also made again, so it may have taken effect twice." if attempt.was_repeated else ""
+    )
+    text = f"{opening} It took effect.{twice} Its result: {said[: settling.MAX_RESULT_CHARACTERS]}"
+    yield AttemptHeard(event.action_id, text, attempt.was_repeated)
+
+
+def _acted(outcome: Outcome) -> bool:
+    return isinstance(outcome, Success) or (isinstance(outcome, Fault) and outcome.cause == "unreadable")
+
+
+def _take(scope: Scope, run: Run, call: Call, outcome: Outcome) -> Moves:
+    match outcome:
+        case Success():
+            yield from settling.succeed(scope, run, call, outcome)
+        case Error():
+            yield from settling.settle(call, "error", outcome.message)
+        case RetryableError():
+            yield from retry(scope, run, call, outcome, "tool")
+        case NeedClarification() | NeedApproval() if run.stopping:
+            yield CallDeferred(call.id, "tool")
+        case NeedClarification():
+            yield from approvals.open_item(scope, run, call, "question", outcome.question, question=outcome)
+        case NeedApproval(request=request):
+            yield from approvals.open_item(scope, run, call, "approval", request.reason, request=request)
+        case Fault(cause="unreadable"):
+            yield from settling.settle(call, "unreadable", outcome.message)
+        case Fault(cause="unstarted"):
+            yield CallDeferred(call.id, "kernel")
+        case Fault(cause="timeout"):
+            yield CallFaulted(call.id, outcome, states=enter(run, LoopState.INTERRUPTED, LoopState.RECOVERY))
+        case Fault():
+            yield CallFaulted(call.id, outcome, states=enter(run, LoopState.RECOVERY))
+
+
+def retry(
+    scope: Scope, run: Run, call: Call, error: RetryableError, source: Literal["tool", "reconcile", "kernel"]
+) -> Moves:
+    spent = call.retries >= TOOL_RETRIES
+    wait = error.retry_after
+    if wait is None:
+        wait = scope.backoff(FIRST_TOOL_BACKOFF_SECONDS, call.retries)
+    yield CallDeferred(
+        call.id, source, replace(error, attempt=call.attempt), 0.0 if spent else scope.after(wait)
+    )
+    if spent:
+        text = f"The call failed {call.retries} times and was given up. The last error: {error.message}"
+        yield from settling.close(scope, run, call, "error", text)
+
+
+def on_reconciled(scope: Scope, event: Reconciled) -> Moves:
+    run, call, outcome = scope.state.run, call_of(scope, event.action_id), event.outcome
+    if run is None or call is None or call.status != "reconciling" or event.action_id != call.reconcile_id:
+        return
+    if isinstance(outcome, Fault) and outcome.cause in ("stopped", "unstarted"):
+        yield Recovered((event.action_id,))  # It gave no answer, so it is asked again.
+        return
+    if outcome is not None and (_acted(outcome) or isinstance(outcome, Error)):
+        if not (isinstance(outcome, Error) and _still_running(call)):
+            yield from _take(scope, run, call, outcome)
+            return
+    elif isinstance(outcome, RetryableError) and not _still_running(call):
+        if call.fault and call.fault.cause == "raised":
+            outcome = replace(outcome, message=f"{call.fault.message} ({outcome.message})")
+        yield from retry(scope, run, call, outcome, "reconcile")
+        return
+    yield ReconcileFailed(call.id, outcome if isinstance(outcome, Fault) else None)
+
+
+def _still_running(call: Call) -> bool:
+    """Then "it did not happen" proves nothing, whoever says it: the tool may act a moment later."""
+    return call.fault is not None and call.fault.still_running
+
+
+def _after_the_end(scope: Scope, event: ToolReturned) -> Moves:
+    """The model was told that the outcome is unknown. Now it can be told better."""
+    state, outcome = scope.state, event.outcome
+    doubt = next(
+        (doubt for doubt in state.unknown_outcomes.values() if doubt.action_id == event.action_id), None
+    )
+    if doubt is None or (isinstance(outcome, Fault) and not _acted(outcome)):
+        return
+    opening = f"[Notice] The call of {doubt.tool} whose outcome was unknown has ended."
+    if isinstance(outcome, Success):
+        text, exports = settling.read_success(state, outcome, settling.shown(outcome))
+        yield LateResult(doubt.call_id, f"{opening} It succeeded: {text}", exports)
+    elif isinstance(outcome, Fault):
+        yield LateResult(doubt.call_id, f"{opening} {outcome.message}")
+    elif doubt.action_id.endswith(".1"):  # After a later attempt, an earlier one may still have acted.
+        yield LateResult(doubt.call_id, f"{opening} It had no effect.")

@@ -1,0 +1,106 @@
+"""What a driver tells the loop, beside its mail. The result of an action quotes that action's id."""
+
+from stepwell.kernel.format.config import Config, Verdict
+from stepwell.kernel.format.mail import BaseInput, MailItem
+from stepwell.kernel.format.model import ModelFault, ModelReply, Usage
+from stepwell.kernel.format.results import Outcome
+from stepwell.kernel.format.values import Json, Value
+
+
+class Opened(BaseInput, frozen=True, tag="opened"):
+    """A driver took the thread. This comes first, and the run stands still until the next `Tick`,
+    so that everything in the mailbox is known before anything is done."""
+
+    thread: str
+    nonce: str
+    """Random, and read only if the thread is new. Every id in the thread derives from it."""
+    crashed: bool = False
+    """The last driver died, and did not let go."""
+    alive: tuple[str, ...] = ()
+    """Actions whose results this driver will still feed. Any other open action is lost."""
+
+
+class Refuse(BaseInput, frozen=True, tag="refuse"):
+    """Put on record that a mailbox item was an illegal input."""
+
+    item: MailItem
+    reason: str
+
+
+class AgentLoaded(BaseInput, frozen=True, tag="agent_loaded"):
+    action_id: str
+    config: Config
+
+
+class AgentFailed(BaseInput, frozen=True, tag="agent_failed"):
+    action_id: str
+    error: str
+
+
+class ModelStreamed(BaseInput, frozen=True, tag="model_streamed"):
+    action_id: str
+    text: str
+
+
+class ModelReturned(BaseInput, frozen=True, tag="model_returned"):
+    action_id: str
+    reply: ModelReply
+    cost: float | None = None
+
+
+class ModelRaised(BaseInput, frozen=True, tag="model_raised"):
+    action_id: str
+    fault: ModelFault
+    usage: Usage = Usage()
+    """An estimate, if it had begun to answer."""
+
+
+class Match(Value, frozen=True):
+    """A rule that applies to a call."""
+
+    verdict: Verdict
+    reason: str = ""
+    from_tool: bool = False
+    """It is the tool's own `requires_approval`, which does not lift the agent's default rule."""
+    level: int = 0
+    """Whose rule it is: 0 for the agent's own, else 1 more than the place in `Config.inherited_rules`."""
+
+
+class Finding(Value, frozen=True):
+    """What validation and the rules say of one call: `arguments` and `matches`, or a `problem`."""
+
+    call_id: str
+    arguments: dict[str, Json] = {}
+    matches: tuple[Match, ...] = ()
+    problem: str | None = None
+
+
+class CallsChecked(BaseInput, frozen=True, tag="calls_checked"):
+    action_id: str
+    findings: tuple[Finding, ...]
+
+
+class Reconciled(BaseInput, frozen=True, tag="reconciled"):
+    action_id: str
+    outcome: Outcome | None
+    """None: it cannot tell."""
+
+
+class HandlerReturned(BaseInput, frozen=True, tag="handler_returned"):
+    action_id: str
+    error: str | None = None
+
+
+LoopInput = (
+    MailItem
+    | Opened
+    | Refuse
+    | AgentLoaded
+    | AgentFailed
+    | ModelStreamed
+    | ModelReturned
+    | ModelRaised
+    | CallsChecked
+    | Reconciled
+    | HandlerReturned
+)

@@ -1,0 +1,36 @@
+"""How much fits in the window of the model that a run is using."""
+
+from stepwell.kernel.core import counting
+from stepwell.kernel.core.state import Run, State
+
+DEFAULT_WINDOW_TOKENS = 128_000
+_MOST_RESERVED_TOKENS = 32_000
+_MOST_PAGE_TOKENS = 4000
+
+
+def size(state: State, run: Run) -> int:
+    """An overflow can only lower it."""
+    model = state.profile.model(run.model_index)
+    declared = (state.profile.windows or {}).get(model, DEFAULT_WINDOW_TOKENS)
+    return min(declared, state.learned_windows.get(model, declared), run.guessed_window or declared)
+
+
+def room(state: State, run: Run) -> int:
+    """For the request. The rest is left for the reply."""
+    window, settings = size(state, run), state.profile.settings
+    reply = min((settings and settings.max_tokens) or 0, window // 2)
+    return window - max(reply, min(window // 8, _MOST_RESERVED_TOKENS))
+
+
+def room_for_turns(state: State, run: Run) -> int:
+    """In the units of our own estimate."""
+    return int(room(state, run) / counting.density(state)) - state.prefix_tokens
+
+
+def page(state: State, run: Run) -> int:
+    """How many tokens may be brought back at a time: few enough not to be spooled again."""
+    return max(min(size(state, run) // 10, _MOST_PAGE_TOKENS), 100)
+
+
+SHORTEST_PART_TOKENS = 150
+"""No part is cut shorter than this to make room, unless nothing else helps."""

@@ -1,0 +1,63 @@
+"""Which runs were restored, and so must ask a person."""
+
+from stepwell.kernel.core.feature import Feature, Moves
+from stepwell.kernel.core.scope import Scope
+from stepwell.kernel.core.slices import Slice
+from stepwell.kernel.core.state import Run, State
+from stepwell.kernel.features.backups.records import ThreadRestored
+from stepwell.kernel.format.mail import Restored
+from stepwell.kernel.format.records import RequestJoined, RunEnded, RunStarted
+from stepwell.kernel.format.run_result import Reason
+
+
+class RestoredRuns(Slice):
+    ids: set[str] = set()
+    """The runs that were unfinished at a restore. One that gives no answer passes that to the next."""
+
+
+def on_restored(scope: Scope, event: Restored) -> Moves:
+    if scope.state.run or scope.state.queue:
+        yield ThreadRestored(event.open_items)
+
+
+def thread_restored(state: State, record: ThreadRestored) -> None:
+    RestoredRuns.of(state).ids.update(accepted.run_id for accepted in state.queue)
+    if run := state.run:
+        RestoredRuns.of(state).ids.add(run.id)
+        for call in run.calls.values():
+            if call.decided_by not in record.open_items:
+                call.decided_by = None
+
+
+def run_started(state: State, record: RunStarted) -> None:
+    if (restored := RestoredRuns.peek(state)) and state.last and state.last.id in restored.ids:
+        restored.ids = restored.ids - {state.last.id} | {record.run_id}
+
+
+def request_joined(state: State, record: RequestJoined) -> None:
+    if restored := RestoredRuns.peek(state):
+        restored.ids.discard(record.run_id)
+
+
+def run_ended(state: State, record: RunEnded) -> None:
+    has_run = state.last is not None and state.last.id == record.run_id
+    if (restored := RestoredRuns.peek(state)) and (record.reason is Reason.ANSWER or not has_run):
+        restored.ids.discard(record.run_id)
+
+
+class Backups(Feature[Scope]):
+    folds = {
+        ThreadRestored: thread_restored,
+        RunStarted: run_started,
+        RequestJoined: request_joined,
+        RunEnded: run_ended,
+    }
+    rules = {Restored: on_restored}
+
+    def is_used(self, state: State) -> bool:
+        return RestoredRuns.peek(state) is not None
+
+    def caution(self, state: State, run: Run) -> str | None:
+        if run.id in RestoredRuns.of(state).ids:
+            return "The run was restored from a backup, and the original may have done this since."
+        return None

@@ -1,0 +1,12 @@
+"""What it stores."""
+
+from stepwell.kernel.format.records import BaseRecord
+
+
+class ThreadRestored(BaseRecord, frozen=True, tag="thread_restored"):
+    """From a backup. The runs that are unfinished now may have gone on in the original."""
+
+    open_items: tuple[str, ...] = ()
+
+
+BackupRecord = ThreadRestored

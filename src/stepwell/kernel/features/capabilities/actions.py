@@ -1,0 +1,44 @@
+"""What it asks of a driver, and what the driver tells it."""
+
+from stepwell.kernel.format.config import Hook
+from stepwell.kernel.format.mail import BaseInput
+from stepwell.kernel.format.messages import Message, ToolResult
+from stepwell.kernel.format.model import ModelRequest
+from stepwell.kernel.format.results import Error, StateChange, Success
+from stepwell.kernel.format.values import Json, Tagged, Value
+
+
+class HookedCall(Value, frozen=True):
+    id: str
+    tool: str
+    arguments: dict[str, Json]
+    result: ToolResult | None = None
+
+
+class CallHooks(Tagged, frozen=True, tag="call_hooks"):
+    """Call this hook of each capability that has it, in order. Answer with `HooksReturned`."""
+
+    id: str
+    hook: Hook
+    inputs: tuple[Json, ...] = ()
+    request: ModelRequest | None = None
+    reply: Message | None = None
+    call: HookedCall | None = None
+    answer: Json = None
+
+
+class HooksReturned(BaseInput, frozen=True, tag="hooks_returned"):
+    action_id: str
+    changes: dict[str, StateChange] = {}
+    notices: tuple[tuple[str, str], ...] = ()
+    """For the model to read, each as the capability's name and a text."""
+    inputs: tuple[Json, ...] = ()
+    """For `on_input`: each of them as the model is to get it."""
+    result: Success | Error | None = None
+    """For `before_tool`: the call's result, so that its tool is not run."""
+    objection: str | None = None
+    """For `on_answer`: why it does not stand."""
+    stop: str | None = None
+    """Why the run is to end."""
+    error: str | None = None
+    """A hook raised or timed out. Then nothing else here counts."""

@@ -1,0 +1,120 @@
+"""When each hook is due."""
+
+from itertools import chain
+
+from stepwell.kernel.core.feature import Feature, Moves
+from stepwell.kernel.core.scope import Scope
+from stepwell.kernel.core.state import Call, Run, State
+from stepwell.kernel.core.transitions import assemble_context, route
+from stepwell.kernel.features.capabilities import hooking
+from stepwell.kernel.features.capabilities.actions import HookedCall
+from stepwell.kernel.features.capabilities.records import HooksRan
+from stepwell.kernel.features.capabilities.state import (
+    Hooked,
+    has_hook,
+    hooks_ran,
+    note_reply,
+    note_request,
+    note_result,
+    state_changed,
+    take_up_input,
+    unchecked_parts,
+)
+from stepwell.kernel.features.typed_input.feature import InputCheck
+from stepwell.kernel.format.messages import Text
+from stepwell.kernel.format.records import (
+    CallEnded,
+    InboxRead,
+    ModelReplied,
+    ModelRequested,
+    Moved,
+    RunStarted,
+    StateChanged,
+)
+from stepwell.kernel.format.states import LoopState
+from stepwell.kernel.format.values import Json, digest
+from stepwell.kernel.loop import turns
+
+
+def _leave_waiting(run: Run) -> Moves:
+    """A run that waits holds no process, and a hook needs one."""
+    if states := route(run, LoopState.TOOL_PLANNING if run.calls else LoopState.CONTINUE):
+        yield Moved(states=states)
+
+
+def _catch_up(scope: Scope, run: Run) -> Moves | None:
+    """Show the hooks what has happened since they were last asked, oldest first."""
+    hooked = Hooked.of(run)
+    if hooked.reply is not None:
+        return hooking.ask(scope, run, "after_model", reply=hooked.reply)
+    return hooking.ask(scope, run, "after_tool", call=hooked.ended[0]) if hooked.ended else None
+
+
+def _check_input(scope: Scope, run: Run) -> Moves:
+    yield from assemble_context(run)
+    if scope.state.inbox:
+        yield InboxRead()
+    scope.lookup = None  # Any check of an answer is stale, since there is a new message.
+    texts = [part.text for part in unchecked_parts(scope.state).values() if isinstance(part, Text)]
+    yield from hooking.ask(scope, run, "on_input", inputs=tuple(texts))
+
+
+def _show_request(scope: Scope, run: Run) -> Moves:
+    yield from assemble_context(run)
+    if scope.state.inbox:
+        yield InboxRead()
+    yield from hooking.ask(scope, run, "before_model", request=turns.render(scope.state, run, scope.features))
+
+
+def _check_answer(scope: Scope, run: Run) -> Moves:
+    yield from _leave_waiting(run)
+    yield from hooking.ask(scope, run, "on_answer", answer=run.output.value if run.output else run.text)
+
+
+class Capabilities(Feature[Scope]):
+    folds = {
+        HooksRan: hooks_ran,
+        StateChanged: state_changed,
+        ModelRequested: note_request,
+        ModelReplied: note_reply,
+        RunStarted: take_up_input,
+    }
+    early_folds = {CallEnded: note_result}
+
+    def is_used(self, state: State) -> bool:
+        return bool(state.profile.hooks)
+
+    def prepare(self, scope: Scope, run: Run) -> Moves:
+        is_a_graph = scope.config and scope.config.team.is_workflow and not run.request.tool_to_run
+        is_due = is_a_graph and run.has_model and InputCheck.of(run).is_done and not run.is_over
+        if is_due and has_hook(scope.state, "on_input") and not Hooked.of(run).is_input_passed:
+            yield from hooking.ask(scope, run, "on_input", inputs=(run.input,))
+
+    def hold_step(self, scope: Scope, run: Run) -> Moves | None:
+        """While some of a step's calls are open, this waits until another is about to start."""
+        due = None if run.calls and run.screened else _catch_up(scope, run)
+        return due and chain(_leave_waiting(run), due)
+
+    def hold_turn(self, scope: Scope, run: Run) -> Moves | None:
+        state = scope.state
+        unread = [part for note in state.inbox for part in note.message.parts]
+        said = [*unread, *unchecked_parts(state).values()] if has_hook(state, "on_input") else []
+        return _check_input(scope, run) if any(isinstance(x, Text) and not x.notice for x in said) else None
+
+    def hold_request(self, scope: Scope, run: Run) -> Moves | None:
+        is_due = Hooked.of(run).asked_before_turn != scope.state.model_turns
+        return _show_request(scope, run) if is_due and has_hook(scope.state, "before_model") else None
+
+    def may_reject_answer(self, state: State, run: Run) -> bool:
+        return has_hook(state, "on_answer")
+
+    def check_answer(self, scope: Scope, run: Run) -> Moves | None:
+        is_due = has_hook(scope.state, "on_answer") and not Hooked.of(run).is_answer_passed
+        return _check_answer(scope, run) if is_due else None
+
+    def hold_call(self, scope: Scope, run: Run, call: Call, arguments: dict[str, Json]) -> Moves | None:
+        if (due := _catch_up(scope, run)) is not None:
+            return due
+        if has_hook(scope.state, "before_tool") and Hooked.of(run).cleared.get(call.id) != digest(arguments):
+            return hooking.ask(scope, run, "before_tool", call=HookedCall(call.id, call.tool, arguments))
+        return None

@@ -1,0 +1,211 @@
+"""What the records of a tree do to the state."""
+
+from msgspec.structs import replace
+
+from stepwell.kernel.core.feature import Fold
+from stepwell.kernel.core.history import forget_unknown, keep_unknown
+from stepwell.kernel.core.state import Note, State
+from stepwell.kernel.features.children.records import (
+    BudgetAsked,
+    BudgetGranted,
+    BudgetReceived,
+    ChildAsked,
+    ChildEnded,
+    ChildrenSpawned,
+    DoubtsHeard,
+    DoubtsShared,
+)
+from stepwell.kernel.features.children.state import ChildExports, ChildState, Expected, Export, Family, spent
+from stepwell.kernel.format import notices
+from stepwell.kernel.format.graph import GATE_SUFFIX
+from stepwell.kernel.format.records import (
+    CallEnded,
+    LateResult,
+    RequestAccepted,
+    RequestJoined,
+    RunEnded,
+    RunStarted,
+)
+from stepwell.kernel.format.request import RunRequest
+from stepwell.kernel.format.trees import Budget
+from stepwell.kernel.format.values import Json
+
+
+def request_accepted(state: State, record: RequestAccepted) -> None:
+    if record.request.parent_thread_id:
+        Expected.of(state).requests[record.run_id] = replace(record, request=RunRequest())
+
+
+def request_left_queue(state: State, record: RequestJoined | RunEnded) -> None:
+    if expected := Expected.peek(state):
+        expected.requests.pop(record.run_id, None)
+
+
+def run_started(state: State, record: RunStarted) -> None:
+    run, expected, before = state.active_run, Expected.peek(state), Family.peek(state.last)
+    if accepted := expected and expected.requests.pop(run.id, None):
+        family = Family.of(run)
+        family.granted, family.parent_nonce = accepted.budget, accepted.parent_nonce
+        family.inherited_unknown = {unknown.call_id for unknown in accepted.doubts}
+        keep_unknown(state, accepted.doubts)
+    if lineage := run.request.lineage:
+        family = Family.of(run)
+        family.slots, family.allowance = lineage.slots, lineage.allowance
+        family.shared_unknown = set(state.unknown_by_call)
+        note_exports(state, lineage.working_set)
+        state.working_set.update(lineage.working_set)
+    if run.continues_last and before:
+        family = Family.of(run)
+        family.unknown_parts = set(before.unknown_parts)
+        if not lineage:
+            family.parent_nonce = before.parent_nonce
+        elif before.own_call and before.own_call.status == "unreadable":  # It ran to its end.
+            family.own_call = before.own_call
+
+
+def call_ending(state: State, record: CallEnded) -> None:
+    run = state.active_run
+    if record.exports:
+        note_exports(state, record.exports)
+    if run.request.lineage:
+        family, call = Family.of(run), run.calls[record.call_id]
+        if call.effect != "read" and record.status in ("done", "unreadable"):
+            family.acted[call.tool] = family.acted.get(call.tool, 0) + 1
+        if run.request.tool_to_run:
+            family.own_call = record
+
+
+def late_result(state: State, record: LateResult) -> None:
+    note_exports(state, record.exports)
+
+
+def note_exports(state: State, exports: dict[str, Json], by: str = "") -> None:
+    """`by` is the agent below that made them. Another's values that it replaces are kept for rules."""
+    noted = ChildExports.of(state) if by else ChildExports.peek(state)
+    if noted is None:
+        return
+    for key in exports:
+        before = noted.exporters.pop(key, "")
+        if not by or (key in noted.shadowed and noted.shadowed[key].by == by):
+            noted.shadowed.pop(key, None)
+        elif key in state.working_set and before != by:
+            noted.shadowed.setdefault(key, Export(before, state.working_set[key]))
+        if by:
+            noted.exporters[key] = by
+
+
+def children_spawned(state: State, record: ChildrenSpawned) -> None:
+    run = state.active_run
+    family = Family.of(run)
+    if not family.children and not run.request.lineage:  # Nobody else need hear of what these inherit.
+        family.shared_unknown = set(state.unknown_by_call)
+    for child in record.children:
+        family.children[child.thread] = ChildState(child, record.budget, child.slots)
+        family.lent += record.budget
+        family.slots_lent += child.slots
+    run.below += Budget(nodes=sum(not child.thread.endswith(GATE_SUFFIX) for child in record.children))
+
+
+def child_ended(state: State, record: ChildEnded) -> None:
+    run, report = state.active_run, record.report
+    family = Family.of(run)
+    held = family.children.pop(report.thread)
+    family.lent -= held.budget
+    family.slots_lent -= held.slots
+    family.requests.pop(report.thread, None)
+    run.below += replace(report.spent, tokens=0, microdollars=0)
+    run.usage += report.usage
+    run.crashes = 0
+    for tool, count in report.acted.items():
+        family.acted[tool] = family.acted.get(tool, 0) + count
+    for call_id in report.settled:
+        if all(note.settles != call_id for note in state.inbox):
+            forget_unknown(state, call_id)
+    keep_unknown(state, report.doubts)
+    run.depends_on_unknown.update(doubt.call_id for doubt in report.doubts)
+
+
+def child_asked(state: State, record: ChildAsked) -> None:
+    family, request = Family.of(state.active_run), record.plea
+    held = family.children[record.thread]
+    held.budget -= request.returned
+    family.lent -= request.returned
+    if not request.wants:
+        family.slots_lent, held.slots = family.slots_lent - held.slots, 0
+    elif request.grants_seen == held.grants:
+        family.requests[record.thread] = request
+
+
+def budget_granted(state: State, record: BudgetGranted) -> None:
+    family = Family.of(state.active_run)
+    held = family.children[record.thread]
+    held.budget += record.budget
+    family.lent += record.budget
+    held.slots, family.slots_lent = held.slots + record.slots, family.slots_lent + record.slots
+    held.grants += 1
+    del family.requests[record.thread]
+
+
+def budget_asked(state: State, record: BudgetAsked) -> None:
+    family, request = Family.of(state.active_run), record.plea
+    if family.granted is not None:
+        family.granted -= request.returned
+    if request.wants:
+        family.asked = request
+    else:
+        family.slots = 0
+
+
+def budget_received(state: State, record: BudgetReceived) -> None:
+    run = state.active_run
+    family = Family.of(run)
+    if family.granted is not None:
+        family.granted += record.budget
+    family.asked, family.grants, family.slots = None, family.grants + 1, record.slots or family.slots
+    if record.allowance:
+        used = spent(run).milliseconds / 1000
+        family.allowance = replace(record.allowance, seconds=used + record.allowance.seconds)
+
+
+def doubts_shared(state: State, record: DoubtsShared) -> None:
+    family = Family.of(state.active_run)
+    family.shared_unknown = family.shared_unknown.union(record.added).difference(record.settled)
+
+
+def doubts_heard(state: State, record: DoubtsHeard) -> None:
+    if accepted := Expected.of(state).requests.get(record.run_id):
+        kept = [doubt for doubt in accepted.doubts if doubt.call_id not in record.settled]
+        Expected.of(state).requests[record.run_id] = replace(accepted, doubts=(*kept, *record.doubts))
+        return
+    run, added = state.active_run, [doubt.call_id for doubt in record.doubts]
+    family = Family.of(run)
+    keep_unknown(state, record.doubts)
+    family.shared_unknown.update(added)
+    for call_id in record.settled:
+        doubt = state.unknown_outcomes.get(call_id)
+        if doubt is None or doubt.thread != state.thread or run.request.tool_to_run:
+            forget_unknown(state, call_id)
+            family.shared_unknown.discard(call_id)
+        elif all(note.settles != call_id for note in state.inbox):
+            # Until its model has read this, it may still repeat the call.
+            text = f"[Notice] The call of {doubt.tool} whose outcome was unknown has now taken effect."
+            state.inbox.append(Note(notices.message(text), settles=call_id))
+    if record.source == run.request.parent_thread_id:
+        family.inherited_unknown.update(added)
+
+
+CHILDREN_FOLDS: dict[type, Fold] = {
+    RequestJoined: request_left_queue,
+    RunEnded: request_left_queue,
+    RequestAccepted: request_accepted,
+    RunStarted: run_started,
+    LateResult: late_result,
+    ChildrenSpawned: children_spawned,
+    ChildEnded: child_ended,
+    ChildAsked: child_asked,
+    BudgetGranted: budget_granted,
+    BudgetAsked: budget_asked,
+    BudgetReceived: budget_received,
+    DoubtsShared: doubts_shared,
+    DoubtsHeard: doubts_heard,
+}

@@ -1,0 +1,88 @@
+"""What a child gets from its parent: the terms that it is held to, and the working set."""
+
+from stepwell.kernel.core.scope import Scope
+from stepwell.kernel.core.state import Run, State
+from stepwell.kernel.features.children import budgets
+from stepwell.kernel.features.children.state import ChildExports
+from stepwell.kernel.format.request import RunRequest
+from stepwell.kernel.format.trees import Lineage, View
+from stepwell.kernel.format.values import Json
+from stepwell.kernel.loop import timing
+
+MAX_INHERITED_VALUE_CHARACTERS = 4000
+MAX_INHERITED_CHARACTERS = 32_000
+
+
+def request(
+    scope: Scope, run: Run, target: str, slots: int, *, is_tool_run: bool, is_background: bool, caution: str
+) -> RunRequest:
+    state, terms = scope.state, run.request
+    above = terms.lineage or Lineage(root=state.thread, root_run_id=run.id)
+    own = _small(View(len(above.agents), state.working_set, above.withheld))
+    passed_on = [*map(_small, views(state, run)), own]
+    is_uniform = all((view.values, view.withheld) == (own.values, own.withheld) for view in passed_on[:-1])
+    lineage = Lineage(
+        root=above.root,
+        root_run_id=above.root_run_id,
+        agents=above.agents if is_tool_run else (*above.agents, terms.agent_id or ""),
+        tool=target if is_tool_run else "",
+        depth=budgets.depth(state, run) - (not is_tool_run),
+        slots=slots,
+        locked=tuple(pattern for pattern, _ in scope.features.locks(state, run)),
+        background=is_background,
+        needs_price=above.needs_price or scope.limits.cost is not None,
+        pending_seconds=scope.limits.pending_seconds,
+        working_set=own.values,
+        withheld=own.withheld,
+        views=() if is_uniform else tuple(passed_on),
+        caution=caution or scope.features.caution(state, run) or "",
+        allowance=timing.allowance(scope, run),
+    )
+    return RunRequest(
+        agent_id=terms.agent_id if is_tool_run else target,
+        owner=terms.owner,
+        metadata=terms.metadata,
+        origin=terms.origin,
+        run_mode=terms.run_mode,
+        adapter=terms.adapter,
+        parent_run_id=run.id,
+        parent_thread_id=state.thread,
+        _lineage=lineage,
+        dispatch_id=terms.dispatch_id,
+        session_id=terms.session_id,
+    )
+
+
+def views(state: State, run: Run) -> tuple[View, ...]:
+    """What rules read beside the thread's working set, so that no export from below can lift one."""
+    lineage = run.request.lineage
+    found: tuple[View, ...] = ()
+    if lineage:
+        found = lineage.views or tuple(
+            View(depth, lineage.working_set, lineage.withheld) for depth in range(len(lineage.agents))
+        )
+    if not (shadowed := ChildExports.of(state).shadowed):
+        return found
+    values = state.working_set | {key: export.value for key, export in shadowed.items()}
+    return (*found, View(len(lineage.agents), values, lineage.withheld) if lineage else View(0, values))
+
+
+def _small(view: View) -> View:
+    """Each child stores its copy, so the list that a map goes through must not be among the values."""
+    values, room = {}, MAX_INHERITED_CHARACTERS
+    for key, value in reversed(view.values.items()):
+        most = min(room, MAX_INHERITED_VALUE_CHARACTERS)
+        if (left := _room_after(value, most - len(key))) >= 0:
+            values[key], room = value, room - (most - left)
+    withheld = [key for key in {**dict.fromkeys(view.withheld), **view.values} if key not in values]
+    return View(view.depth, values, tuple(withheld))
+
+
+def _room_after(value: Json, room: int) -> int:
+    """It stops once there is none, so a large value costs no more than a small one."""
+    if not isinstance(value, dict | list | tuple):
+        return room - 3 - len(str(value))
+    for item in value.items() if isinstance(value, dict) else value:
+        if (room := _room_after(item, room)) < 0:
+            break
+    return room - 1

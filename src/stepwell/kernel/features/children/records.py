@@ -1,0 +1,84 @@
+"""What it stores."""
+
+from stepwell.kernel.format.mail import Report, UnknownOutcome
+from stepwell.kernel.format.records import BaseRecord
+from stepwell.kernel.format.trees import Allowance, Budget, BudgetRequest
+from stepwell.kernel.format.values import Value
+
+
+class ParentTold(BaseRecord, frozen=True, tag="parent_told"):
+    text: str
+
+
+class Child(Value, frozen=True):
+    thread: str
+    run_id: str
+    target: str
+    node: str
+    index: int = 0
+    slots: int = 1
+
+
+class ChildrenSpawned(BaseRecord, frozen=True, tag="children_spawned"):
+    children: tuple[Child, ...]
+    budget: Budget = Budget()
+    """What each was granted."""
+
+
+class ChildEnded(BaseRecord, frozen=True, tag="child_ended"):
+    report: Report
+
+
+class ChildrenPreempted(BaseRecord, frozen=True, tag="children_preempted"):
+    nodes: tuple[str, ...]
+    reason: str
+
+
+class ChildAsked(BaseRecord, frozen=True, tag="child_asked"):
+    thread: str
+    plea: BudgetRequest
+
+
+class BudgetGranted(BaseRecord, frozen=True, tag="budget_granted"):
+    thread: str
+    budget: Budget
+    slots: int = 0
+    """For a child that was resting."""
+
+
+class DoubtsShared(BaseRecord, frozen=True, tag="doubts_shared"):
+    """The run told its parent and its children which calls have come into doubt, and which no longer are."""
+
+    added: tuple[str, ...] = ()
+    settled: tuple[str, ...] = ()
+
+
+class DoubtsHeard(BaseRecord, frozen=True, tag="doubts_heard"):
+    run_id: str
+    source: str
+    doubts: tuple[UnknownOutcome, ...] = ()
+    settled: tuple[str, ...] = ()
+
+
+class BudgetAsked(BaseRecord, frozen=True, tag="budget_asked"):
+    plea: BudgetRequest
+
+
+class BudgetReceived(BaseRecord, frozen=True, tag="budget_received"):
+    budget: Budget
+    slots: int = 0
+    allowance: Allowance | None = None
+
+
+ChildrenRecord = (
+    ParentTold
+    | ChildrenSpawned
+    | ChildEnded
+    | ChildrenPreempted
+    | ChildAsked
+    | BudgetGranted
+    | DoubtsShared
+    | DoubtsHeard
+    | BudgetAsked
+    | BudgetReceived
+)

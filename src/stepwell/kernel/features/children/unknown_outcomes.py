@@ -1,0 +1,75 @@
+"""A call of unknown outcome is made known to its whole tree, so that no relative repeats it."""
+
+from msgspec.structs import replace
+
+from stepwell.kernel.calls import settling
+from stepwell.kernel.core.feature import Moves
+from stepwell.kernel.core.scope import Scope
+from stepwell.kernel.core.state import Run, State
+from stepwell.kernel.features.children.actions import SendMail
+from stepwell.kernel.features.children.records import Child, DoubtsHeard, DoubtsShared
+from stepwell.kernel.features.children.state import Family
+from stepwell.kernel.format.mail import Doubted, UnknownOutcome
+
+MAX_PASSED_DOWN = 1000
+
+
+def passed_down(state: State, tool: str | None) -> tuple[UnknownOutcome, ...]:
+    """Those about one tool, or all."""
+    found = [doubt for doubt in state.unknown_by_call.values() if tool in (None, doubt.tool)]
+    return tuple(replace(doubt, action_id="") for doubt in found[-MAX_PASSED_DOWN:])
+
+
+def share(state: State, run: Run) -> Moves:
+    """Tell the rest of the tree as soon as a call comes into doubt, and when it no longer is."""
+    family = Family.of(run)
+    if not (run.request.lineage or family.children):
+        return
+    open_calls = [x for x in run.calls.values() if x.unknown and x.effect == "write" and x.status != "ended"]
+    known = state.unknown_by_call | {
+        x.id: settling.unknown_outcome_of(state, x, x.effect) for x in open_calls
+    }
+    added = tuple(replace(x, action_id="") for x in known.values() if x.call_id not in family.shared_unknown)
+    settled = tuple(sorted(family.shared_unknown - known.keys()))
+    if added or settled:
+        yield DoubtsShared(tuple(doubt.call_id for doubt in added), settled)
+        yield from _pass_on(state, run, Doubted("", state.thread, added, settled))
+
+
+def on_doubted(scope: Scope, event: Doubted) -> Moves:
+    state, run = scope.state, scope.state.run
+    if state.queued(event.run_id):
+        yield DoubtsHeard(event.run_id, event.source, event.doubts, event.settled)
+    elif run and run.id == event.run_id:
+        added = tuple(
+            x
+            for x in event.doubts
+            if x.call_id not in Family.of(run).shared_unknown and x.thread != state.thread
+        )
+        settled = tuple(call_id for call_id in event.settled if call_id in state.unknown_outcomes)
+        if added or settled:
+            yield DoubtsHeard(run.id, event.source, added, settled)
+            yield from _pass_on(state, run, Doubted("", event.source, added, settled))
+
+
+def _pass_on(state: State, run: Run, news: Doubted) -> Moves:
+    """To each neighbour but the one that it came from. A child that rests is told before it goes on."""
+    parent = run.request.parent_thread_id if run.request.lineage else None
+    if parent and parent != news.source:
+        yield SendMail(
+            parent, Doubted(run.request.parent_run_id or "", state.thread, news.doubts, news.settled)
+        )
+    for thread, held in Family.of(run).children.items():
+        if held.slots and thread != news.source:
+            added = tuple(x for x in news.doubts if _only_tool(state, held.child) in (None, x.tool))
+            if added or news.settled:
+                yield SendMail(thread, Doubted(held.child.run_id, state.thread, added, news.settled))
+
+
+def catch_up(state: State, child: Child) -> Moves:
+    if found := passed_down(state, _only_tool(state, child)):
+        yield SendMail(child.thread, Doubted(child.run_id, state.thread, found))
+
+
+def _only_tool(state: State, child: Child) -> str | None:
+    return None if state.profile.team and child.target in state.profile.team.members else child.target

@@ -1,0 +1,24 @@
+"""What it asks of a driver, and what the driver tells it."""
+
+from stepwell.kernel.format.mail import BaseInput, UnknownOutcome
+from stepwell.kernel.format.messages import Message, Part
+from stepwell.kernel.format.values import Json
+
+
+class Fork(BaseInput, frozen=True, tag="fork"):
+    """What a new thread takes from another."""
+
+    source: str
+    agent: str | None
+    messages: tuple[Message, ...]
+    message_ids: tuple[str, ...]
+    working_set: dict[str, Json]
+    doubts: tuple[UnknownOutcome, ...]
+    spools: dict[str, int] = {}
+    summary: str = ""
+    head: tuple[Part, ...] = ()
+    """What stands in the source's window for the turns up to `first_turn`, if it has been compacted."""
+    first_turn: int = 0
+    head_parts: int = 0
+    shadowed: dict[str, Json] = {}
+    capability_state: dict[str, dict[str, Json]] = {}

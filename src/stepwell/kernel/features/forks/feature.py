@@ -1,0 +1,72 @@
+"""What a fork takes from each feature."""
+
+from collections.abc import Sequence
+
+from msgspec.structs import replace
+
+from stepwell.kernel.core import history
+from stepwell.kernel.core.feature import Feature, Moves
+from stepwell.kernel.core.history import keep_unknown
+from stepwell.kernel.core.scope import Scope
+from stepwell.kernel.core.state import State
+from stepwell.kernel.errors import IllegalInput
+from stepwell.kernel.features.capabilities.state import CapabilityState
+from stepwell.kernel.features.children.state import ChildExports, Export
+from stepwell.kernel.features.compaction.records import Compacted
+from stepwell.kernel.features.compaction.state import Compaction
+from stepwell.kernel.features.forks.actions import Fork
+from stepwell.kernel.features.forks.records import ThreadForked
+from stepwell.kernel.features.memory.state import ThreadMemory
+from stepwell.kernel.features.spooling.feature import Spools
+from stepwell.kernel.features.spooling.records import TextSpooled
+from stepwell.kernel.format.messages import Message
+from stepwell.kernel.format.records import MessagesAdded, StateChanged
+from stepwell.kernel.format.results import StateChange
+
+
+def fork_of(state: State, whole: Sequence[Message]) -> Fork:
+    """What a fork takes. Doubts come along without their keys, so a repeated call waits for a person."""
+    doubts = state.unknown_by_call.values()
+    return Fork(
+        state.thread,
+        state.agent,
+        tuple(whole),
+        () if state.added or state.queue else tuple(sorted(state.message_ids)),  # Else some are not in it.
+        dict(state.working_set),
+        tuple(replace(doubt, effect="write", idempotency_key="", action_id="") for doubt in doubts),
+        dict(Spools.of(state).sizes),
+        Compaction.of(state).summary,
+        state.turns[0].parts if Compaction.of(state).summary else (),
+        state.first_turn,
+        Compaction.of(state).head_parts,
+        {key: export.value for key, export in ChildExports.of(state).shadowed.items()},
+        {name: dict(values) for name, values in CapabilityState.of(state).values.items()},
+    )
+
+
+def on_fork(scope: Scope, event: Fork) -> Moves:
+    if scope.state.seq != 1:
+        raise IllegalInput("only a new thread can be a fork")
+    yield ThreadForked(event.source, event.agent, event.working_set, event.doubts, event.shadowed)
+    if event.capability_state:
+        yield StateChanged({name: StateChange(values) for name, values in event.capability_state.items()})
+    for ref, size in event.spools.items():  # First, since this thread may be forked at its messages.
+        yield TextSpooled(ref, size)
+    yield MessagesAdded(history.mend(scope.state, event.messages), event.message_ids)
+    if event.summary:
+        opening = Message("user", event.head[:1]).text.removesuffix(event.summary)
+        task, rest = event.head[1 : event.head_parts], event.head[event.head_parts :]
+        yield Compacted("summarise", event.first_turn + 1, opening, event.summary, task, rest=rest)
+
+
+def thread_forked(state: State, record: ThreadForked) -> None:
+    state.agent, ThreadMemory.of(state).scoped_from = record.agent, 0
+    state.working_set.update(record.working_set)
+    if record.shadowed:
+        ChildExports.of(state).shadowed = {key: Export("", value) for key, value in record.shadowed.items()}
+    keep_unknown(state, record.doubts)
+
+
+class Forks(Feature[Scope]):
+    folds = {ThreadForked: thread_forked}
+    rules = {Fork: on_fork}

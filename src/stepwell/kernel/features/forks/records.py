@@ -1,0 +1,17 @@
+"""What it stores."""
+
+from stepwell.kernel.format.mail import UnknownOutcome
+from stepwell.kernel.format.records import BaseRecord
+from stepwell.kernel.format.values import Json
+
+
+class ThreadForked(BaseRecord, frozen=True, tag="thread_forked"):
+    source: str
+    agent: str | None = None
+    working_set: dict[str, Json] = {}
+    doubts: tuple[UnknownOutcome, ...] = ()
+    shadowed: dict[str, Json] = {}
+    """Values of the working set that a child's exports had replaced."""
+
+
+ForkRecord = ThreadForked

@@ -1,0 +1,30 @@
+"""What it asks of a driver, and what the driver tells it."""
+
+from stepwell.kernel.format.mail import BaseInput
+from stepwell.kernel.format.memory import Memory
+from stepwell.kernel.format.values import Tagged
+
+
+class PersistMemory(Tagged, frozen=True, tag="persist_memory"):
+    """Write it or remove it, in the same commit as the records."""
+
+    memory: Memory
+    forget: bool = False
+
+
+class QueryMemory(Tagged, frozen=True, tag="query_memory"):
+    """Answer with `MemoryFound`."""
+
+    id: str
+    scope: str
+    query: str
+    requested_k: int
+    with_pinned: bool = False
+    by_name: bool = False
+
+
+class MemoryFound(BaseInput, frozen=True, tag="memory_found"):
+    action_id: str
+    memories: tuple[Memory, ...] = ()
+    pinned: tuple[Memory, ...] = ()
+    error: str | None = None

@@ -1,0 +1,1 @@
+"""Phases. When the model says that it is done, a verifier decides whether it is."""

@@ -1,0 +1,1 @@
+"""A large text is stored whole outside the journal, and the model gets a preview of it."""

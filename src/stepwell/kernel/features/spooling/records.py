@@ -1,0 +1,11 @@
+"""What it stores."""
+
+from stepwell.kernel.format.records import BaseRecord
+
+
+class TextSpooled(BaseRecord, frozen=True, tag="text_spooled"):
+    ref: str
+    size: int
+
+
+SpoolingRecord = TextSpooled

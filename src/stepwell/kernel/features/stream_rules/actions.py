@@ -1,0 +1,12 @@
+"""What it asks of a driver, and what the driver tells it."""
+
+from stepwell.kernel.features.stream_rules.records import StreamMatch
+from stepwell.kernel.format.mail import BaseInput
+from stepwell.kernel.format.model import Usage
+
+
+class StreamMatched(BaseInput, frozen=True, tag="stream_matched"):
+    action_id: str
+    match: StreamMatch
+    usage: Usage = Usage()
+    """Of the call so far, which counts if the match cuts it off."""

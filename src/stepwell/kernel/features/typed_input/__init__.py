@@ -1,0 +1,1 @@
+"""What comes first in a run: its input is read from text, and checked against its type."""

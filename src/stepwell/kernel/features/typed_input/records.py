@@ -1,0 +1,12 @@
+"""What it stores."""
+
+from stepwell.kernel.format.records import BaseRecord
+from stepwell.kernel.format.values import Json
+
+
+class InputAccepted(BaseRecord, frozen=True, tag="input_accepted"):
+    value: Json = None
+    """None if it is the request's own `input`, unchanged."""
+
+
+TypedInputRecord = InputAccepted

@@ -1,0 +1,71 @@
+"""Running a graph's failures again."""
+
+from collections.abc import Collection
+
+from stepwell.kernel.core.state import Run
+from stepwell.kernel.features.workflows import bindings, node_kinds
+from stepwell.kernel.features.workflows.records import NodesAdded
+from stepwell.kernel.features.workflows.scheduling import follows_a_map, is_spoilt
+from stepwell.kernel.features.workflows.state import NodeState, nodes_of
+
+
+def again(run: Run, names: Collection[str]) -> NodesAdded:
+    reopened = to_reopen(run, names)
+    cautions: dict[str, str] = {}
+    for name in reopened:
+        if reason := _caution(run, nodes_of(run)[name]):
+            # Whatever else builds on the steps before it may have lost its ground too.
+            steps = [x for x in _before(run, name) if nodes_of(run)[x].has_acted]
+            affected = {name}.union(*(_after(run, x) for x in (name, *steps)))
+            cautions = {x: reason for x in reopened if x in affected} | cautions
+    return NodesAdded(reopened=reopened, cautions=cautions)
+
+
+def to_reopen(run: Run, names: Collection[str]) -> dict[str, tuple[int, ...] | None]:
+    """These, and what they held up. Nothing that completed runs again but a reduce, which has no effects."""
+    reopened: dict[str, tuple[int, ...] | None] = {}
+    for name, at in nodes_of(run).items():
+        follows = not reopened.keys().isdisjoint(at.needs)
+        if at.outcome is None or not (follows or name in names):
+            continue
+        if at.node.kind == "reduce" and (follows or is_spoilt(at.outcome)):
+            reopened[name] = None
+        elif is_spoilt(at.outcome) or (follows and follows_a_map(run, at)):
+            reopened[name] = node_kinds.to_repeat(at) if at.has_spawned else None
+    return reopened
+
+
+def _caution(run: Run, failed: NodeState) -> str:
+    """A `partial` node that acted on a failure may have undone an earlier step, or done the work instead."""
+    name = failed.node.id
+    if not (failed.outcome and is_spoilt(failed.outcome)):
+        return ""
+    after = [nodes_of(run)[x] for x in _after(run, name)]
+    actors = [x for x in after if (x.has_acted or x.running) and not follows_a_map(run, x)]
+    # With nothing before it to undo, a report on the sum of the items that completed has done neither.
+    if failed.node.kind == "map" and not any(nodes_of(run)[x].has_acted for x in _before(run, name)):
+        bound = [x.split(".")[:2] for at in after for x in bindings.names(at.node.templates)]
+        actors = [x for x in actors if name in x.needs or [name, "outcomes"] in bound]
+    if not actors:
+        return ""
+    return (
+        f"The node {actors[0].node.id} acted on the failure of {name}. It may have undone what this call "
+        "builds on, or have done its work in another way."
+    )
+
+
+def _after(run: Run, name: str) -> list[str]:
+    """The nodes that depend on this one, directly or not."""
+    found = {name: None}
+    for other, at in nodes_of(run).items():
+        if not found.keys().isdisjoint(at.needs):
+            found[other] = None
+    return list(found)[1:]
+
+
+def _before(run: Run, name: str) -> set[str]:
+    """The nodes that this one depends on, directly or not."""
+    found = set(nodes_of(run)[name].needs)
+    for other, at in reversed(nodes_of(run).items()):
+        found.update(at.needs if other in found else ())
+    return found

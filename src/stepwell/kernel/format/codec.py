@@ -1,0 +1,68 @@
+"""Records, inputs, actions and state as JSON. No pickle, and no import by a stored name."""
+
+from typing import Any
+
+import msgspec
+
+from stepwell.kernel.errors import UnreadableRecord
+from stepwell.kernel.format.messages import Message, Transcript
+
+_INTERNAL = ("typed", "answer", "run_inbox", "opaque", "accepted_seq", "ended_seq", "fingerprint")
+
+
+class SelfEncoding:
+    """A class that is no struct, and says itself how it becomes JSON."""
+
+    __slots__ = ()
+
+    def to_builtin(self) -> object:
+        raise NotImplementedError
+
+    @classmethod
+    def from_builtin(cls, value: Any) -> object:
+        raise NotImplementedError
+
+
+def _to_builtin(value: object) -> object:
+    if isinstance(value, Transcript):
+        return list(value)
+    if isinstance(value, SelfEncoding):
+        return value.to_builtin()
+    raise TypeError(f"{type(value).__name__} is not JSON")
+
+
+def _from_builtin(kind: type, value: object) -> object:
+    if kind is Transcript:
+        return Transcript(msgspec.convert(value, list[Message]))
+    if issubclass(kind, SelfEncoding):
+        return kind.from_builtin(value)
+    raise NotImplementedError
+
+
+encode = msgspec.json.Encoder(enc_hook=_to_builtin).encode
+_decoders: dict[Any, msgspec.json.Decoder[Any]] = {}
+
+
+def decoder(kind: Any) -> msgspec.json.Decoder[Any]:
+    if kind not in _decoders:
+        _decoders[kind] = msgspec.json.Decoder(kind, dec_hook=_from_builtin)
+    return _decoders[kind]
+
+
+def decode(data: bytes | str, kind: Any) -> Any:
+    """`kind` is a class, or a union such as `Record`, `Input` or `Action`."""
+    try:
+        return decoder(kind).decode(data)
+    except msgspec.DecodeError as error:
+        raise UnreadableRecord(f"this release cannot read it ({error})") from None
+
+
+def plain(value: object, tag_field: str | None = "type") -> Any:
+    """JSON for others, with every public field. With no `tag_field`, tags have their stored names."""
+    if isinstance(value, msgspec.Struct):
+        config, names = value.__struct_config__, value.__struct_fields__
+        fields = {x: plain(getattr(value, x), tag_field) for x in names if x[0] != "_" and x not in _INTERNAL}
+        return {tag_field or config.tag_field: config.tag, **fields} if config.tag else fields
+    if isinstance(value, list | tuple | Transcript):
+        return [plain(item, tag_field) for item in value]
+    return {key: plain(item, tag_field) for key, item in value.items()} if isinstance(value, dict) else value

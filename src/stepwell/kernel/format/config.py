@@ -1,0 +1,207 @@
+"""An agent as the kernel sees it: plain data, with no function and no credential."""
+
+import math
+from typing import Literal, TypeVar
+
+from msgspec.structs import asdict, force_setattr, replace
+
+from stepwell.kernel.errors import UsageError
+from stepwell.kernel.format.graph import Node
+from stepwell.kernel.format.model import ModelSettings, ToolSchema
+from stepwell.kernel.format.values import Json, Value
+
+Effect = Literal["read", "idempotent", "write"]
+EFFECTS: tuple[Effect, ...] = ("read", "idempotent", "write")
+Verdict = Literal["allow", "ask", "deny"]
+VERDICTS: tuple[Verdict, ...] = ("allow", "ask", "deny")
+"""Like EFFECTS, in order of strictness."""
+Handler = Literal["on_pending", "on_finished"]
+Role = Literal["child", "handoff", "plan", "message", "cancel", "tell", "ask", "memory", "client"]
+"""Who answers a tool's calls, if no function of the user's does: a feature of the kernel, or the client."""
+Hook = Literal["on_input", "before_model", "after_model", "before_tool", "after_tool", "on_answer"]
+Verifier = Literal["function", "command", "model", "person"]
+HANDOFF_PREFIX = "transfer_to_"
+V = TypeVar("V", bound=Value)
+
+
+class Limits(Value, frozen=True, kw_only=True):
+    """Bounds on one run and all its children. A field left as None comes from the agent, or is a default."""
+
+    steps: int | None = None
+    tokens: int | None = None
+    cost: float | None = None
+    """In US dollars."""
+    seconds: float | None = None
+    """Time in model calls and tools. Waiting, and time when no process runs, is not counted."""
+    repeats: int | None = None
+    """How often in a row a step, or a short cycle of steps, may recur with the same results."""
+    parallel_calls: int | None = None
+    pending_seconds: float | None = None
+    """How long an item waits for a person before it expires, as a denial."""
+    nodes: int | None = None
+    """How many children the whole tree may start."""
+    depth: int | None = None
+    concurrency: int | None = None
+    """How many of them may be at work at once."""
+
+    def __post_init__(self) -> None:
+        for name, value in asdict(self).items():
+            kind = "number" if name.endswith(("seconds", "cost")) else "whole number"
+            types = (int, float) if kind == "number" else (int,)
+            if value is not None and (type(value) not in types or not 0 < value < math.inf):
+                raise UsageError(f"Limits({name}={value!r}) is not a positive {kind}. Give one, or omit it.")
+        if self.repeats is not None and self.repeats < 3:
+            raise UsageError(
+                "Limits(repeats=...) must be 3 or more, since the model is warned at the second."
+            )
+
+
+DEFAULT_LIMITS = Limits(steps=50, repeats=5, parallel_calls=8)
+TREE_LIMITS = Limits(
+    steps=1000, tokens=20_000_000, cost=100, seconds=86_400, nodes=1000, depth=4, concurrency=16
+)
+"""The defaults for a tree as a whole. Each run in it has DEFAULT_LIMITS as well."""
+
+
+class Overrides(ModelSettings, frozen=True, kw_only=True):
+    """What one run does differently from its agent. Models are given by name, since they are stored."""
+
+    model: str | None = None
+    fallback_models: tuple[str, ...] | None = None
+
+    def __post_init__(self) -> None:
+        if isinstance(self.fallback_models, list):
+            force_setattr(self, "fallback_models", tuple(self.fallback_models))
+
+
+def overlay(base: V, top: Value | None) -> V:
+    """`base`, with each of its fields that `top` sets."""
+    if top is None:
+        return base
+    given = {name: getattr(top, name) for name in base.__struct_fields__}
+    return replace(base, **{name: value for name, value in given.items() if value is not None})
+
+
+class ToolSpec(Value, frozen=True):
+    """The one description of a tool, whoever runs it."""
+
+    schema: ToolSchema
+    effect: Effect = "write"
+    can_reconcile: bool = False
+    on_unknown: Literal["wait", "tell_model"] = "wait"
+    offered: Literal["always", "after_spool", "after_archive"] = "always"
+    role: Role | None = None
+
+    @property
+    def _is_harmless(self) -> bool:
+        """It reads only what the model could have seen anyway, or reaches only its own tree."""
+        return self.offered != "always" or self.role in ("message", "cancel", "tell", "ask")
+
+
+class Member(Value, frozen=True):
+    """An agent that another may start."""
+
+    argument: str = "task"
+    """The one argument that holds its input. Empty if all of them together are its input."""
+    background: bool = False
+    leads: bool = False
+    """It may start children of its own."""
+    guarded: bool = False
+    """A rule may apply to starting it."""
+    is_workflow: bool = False
+
+
+class Team(Value, frozen=True):
+    """Of an agent that may start children."""
+
+    members: dict[str, Member] = {}
+    limits: Limits | None = None
+    """As they were given, with no defaults. None if it may start no children."""
+    is_workflow: bool = False
+
+
+class Phase(Value, frozen=True):
+    id: str
+    criteria: str
+    verifier: Verifier = "model"
+    judge: str = ""
+    """The model that judges, if it is not the agent's own."""
+    evidence: tuple[str, ...] = ()
+    unlocks: tuple[str, ...] = ()
+    attempts: int = 3
+
+
+class Config(Value, frozen=True, kw_only=True):
+    """What *decide* reads. It is given afresh to every kernel, so a deploy may change all of it."""
+
+    model: str
+    fallback_models: tuple[str, ...] = ()
+    instructions: str = ""
+    tools: tuple[ToolSpec, ...] = ()
+    may_change: bool = False
+    """Its tools come from a function or a toolset, so they are asked for again after a decision."""
+    settings: ModelSettings = ModelSettings()
+    limits: Limits = Limits()
+    default_rule: Verdict = "allow"
+    handlers: tuple[Handler, ...] = ()
+    output_schema: dict[str, Json] = {}
+    """Of a typed answer. Empty if the answer is text."""
+    native_output: tuple[str, ...] = ()
+    """The models that can be held to that schema. The others are offered the final tool."""
+    priced: tuple[str, ...] = ()
+    """The models whose price is known. It is read only under a cost limit."""
+    windows: dict[str, int] = {}
+    """In tokens, by model, where they are known."""
+    memory_scope: str = ""
+    """Empty if the agent has no long-term memory."""
+    recall: int = 0
+    inherited_rules: tuple[Verdict, ...] = ()
+    """The `default_rule` of each agent above it."""
+    team: Team = Team()
+    phases: tuple[Phase, ...] = ()
+    input_schema: dict[str, Json] = {}
+    wraps_input: bool = False
+    wraps_output: bool = False
+    """The type is not an object with fields, so its schema is that of `{"answer": ...}`."""
+    nodes: tuple[Node, ...] = ()
+    """Of a workflow."""
+    result: Json = None
+    """A workflow's output, as bindings."""
+    hooks: tuple[Hook, ...] = ()
+    """Those that any of the agent's capabilities has."""
+
+    @property
+    def _other_models(self) -> list[str]:
+        """The models that a run may ask, though they take none of its turns."""
+        return [phase.judge for phase in self.phases if phase.judge]
+
+
+class Profile(Value, frozen=True, kw_only=True):
+    """The journaled part of a configuration. With the history, it fixes every model request.
+
+    It also lets a process that lacks the agent tell whether a run has work to do.
+    """
+
+    agent: str | None = None
+    instructions: str | None = None
+    tools: tuple[ToolSchema, ...] | None = None
+    models: tuple[str, ...] | None = None
+    settings: ModelSettings | None = None
+    reads: tuple[str, ...] | None = None
+    """The tools whose effect is `read`."""
+    limits: Limits | None = None
+    handlers: tuple[Handler, ...] | None = None
+    output_schema: dict[str, Json] | None = None
+    native_output: tuple[str, ...] | None = None
+    windows: dict[str, int] | None = None
+    memory_scope: str | None = None
+    team: Team | None = None
+    phases: tuple[Phase, ...] | None = None
+    hooks: tuple[Hook, ...] | None = None
+
+    def model(self, index: int) -> str:
+        models = self.models or ("",)
+        return models[min(index, len(models) - 1)]  # A deploy may have shortened the list.
+
+    def is_native(self, index: int) -> bool:
+        return self.model(index) in (self.native_output or ())

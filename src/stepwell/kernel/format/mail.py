@@ -1,0 +1,165 @@
+"""The inputs that reach a thread through its mailbox, where they are stored until it takes them."""
+
+from stepwell.kernel.format.config import Effect
+from stepwell.kernel.format.graph import NodeOutcome
+from stepwell.kernel.format.messages import Message
+from stepwell.kernel.format.model import Usage
+from stepwell.kernel.format.pending import Decision
+from stepwell.kernel.format.request import RunRequest
+from stepwell.kernel.format.results import Outcome
+from stepwell.kernel.format.trees import Allowance, Budget, BudgetRequest
+from stepwell.kernel.format.values import Json, Tagged, Value
+
+
+class BaseInput(Tagged, frozen=True, kw_only=True):
+    at: float = 0.0
+    """The time, in seconds since 1970. The kernel has no other clock."""
+
+
+class Tick(BaseInput, frozen=True, tag="tick"):
+    """Time has passed."""
+
+
+class UnknownOutcome(Value, frozen=True):
+    """A call that was closed without anyone knowing whether it acted."""
+
+    call_id: str
+    tool: str
+    effect: Effect
+    fingerprints: tuple[str, ...]
+    """Of the tool and its arguments, as the model wrote them and as they were validated."""
+    idempotency_key: str = ""
+    action_id: str = ""
+    """The attempt whose result may yet arrive."""
+    thread: str = ""
+
+
+class Requested(BaseInput, frozen=True, tag="requested"):
+    run_id: str
+    request: RunRequest
+    default_agent: str = ""
+    spools: dict[str, int] = {}
+    """The size of each text that the sender stored beforehand, by the ref in its preview."""
+    budget: Budget | None = None
+    doubts: tuple[UnknownOutcome, ...] = ()
+    """These two come from a child's parent."""
+    parent_nonce: str = ""
+    """Of the thread that `parent_thread_id` named when this was sent."""
+
+
+class Amended(BaseInput, frozen=True, tag="amended"):
+    """New limits, overrides or metadata for a run that has not ended."""
+
+    run_id: str
+    request: RunRequest
+    with_decisions: bool = False
+
+
+class Decided(BaseInput, frozen=True, tag="decided"):
+    decision: Decision
+
+
+class Cancel(BaseInput, frozen=True, tag="cancel"):
+    run_id: str
+    reason: str | None = None
+    by: str | None = None
+    patient: bool = False
+    """Calls with effects that are under way may run to their end."""
+
+
+class Notice(BaseInput, frozen=True, tag="notice"):
+    """Word from background work or a child, for the model's next step. It wakes an idle thread."""
+
+    text: str
+    source: str
+    in_tree: bool = False
+    """It passes between a parent and its child, and wakes neither once that has ended."""
+
+
+class AddMessages(BaseInput, frozen=True, tag="add_messages"):
+    messages: tuple[Message, ...]
+
+
+class Signalled(BaseInput, frozen=True, tag="signalled"):
+    """An outside event. It is kept until a node waits for it."""
+
+    name: str
+    value: Json = None
+
+
+class Abandoned(BaseInput, frozen=True, tag="abandoned"):
+    """The run's caller timed out, or left its stream."""
+
+    run_id: str
+
+
+class Restored(BaseInput, frozen=True, tag="restored"):
+    """The thread came from a backup, and the original may have gone on from here."""
+
+    open_items: tuple[str, ...] = ()
+    """The pending items that were undecided in the backup. A decision on one was made after the restore."""
+
+
+class Report(Value, frozen=True):
+    """How a child ended."""
+
+    thread: str
+    run_id: str
+    outcome: NodeOutcome
+    spent: Budget = Budget()
+    usage: Usage = Usage()
+    acted: dict[str, int] = {}
+    """How often each tool with effects succeeded, in it and below it."""
+    doubts: tuple[UnknownOutcome, ...] = ()
+    settled: tuple[str, ...] = ()
+    """Calls that were in doubt when it started, and are no longer."""
+
+
+class ChildReported(BaseInput, frozen=True, tag="child_reported"):
+    report: Report
+
+
+class ChildPleaded(BaseInput, frozen=True, tag="child_pleaded"):
+    thread: str
+    run_id: str
+    plea: BudgetRequest
+
+
+class Granted(BaseInput, frozen=True, tag="granted"):
+    run_id: str
+    budget: Budget
+    slots: int = 0
+    """For a child that was resting."""
+    allowance: Allowance | None = None
+
+
+class Doubted(BaseInput, frozen=True, tag="doubted"):
+    """A parent or a child has news of calls of unknown outcome, so that nobody in the tree repeats one."""
+
+    run_id: str
+    source: str
+    """The sender's thread."""
+    doubts: tuple[UnknownOutcome, ...] = ()
+    settled: tuple[str, ...] = ()
+
+
+class ToolReturned(BaseInput, frozen=True, tag="tool_returned"):
+    action_id: str
+    outcome: Outcome
+
+
+TreeMail = ChildReported | ChildPleaded | Granted | Doubted
+MailItem = (
+    Requested
+    | Amended
+    | Decided
+    | Cancel
+    | Notice
+    | AddMessages
+    | Signalled
+    | Restored
+    | Abandoned
+    | TreeMail
+    | ToolReturned
+    | Tick
+)

@@ -1,0 +1,323 @@
+"""The records that the loop and its calls write. `kernel.records` has these, and those of each feature."""
+
+from typing import TYPE_CHECKING, Literal
+
+from stepwell.kernel.format.config import Effect, Limits, Profile
+from stepwell.kernel.format.mail import MailItem, UnknownOutcome
+from stepwell.kernel.format.messages import Image, Message
+from stepwell.kernel.format.model import Finish, ModelFault, Usage
+from stepwell.kernel.format.pending import Decision, Pending
+from stepwell.kernel.format.request import RunRequest
+from stepwell.kernel.format.results import ApprovalRequest, Fault, RetryableError, StateChange
+from stepwell.kernel.format.run_result import Output, Reason, UnknownCall
+from stepwell.kernel.format.states import LoopState
+from stepwell.kernel.format.trees import Budget
+from stepwell.kernel.format.values import Json, Tagged
+
+CallStatus = Literal["done", "error", "denied", "not_started", "unknown", "unreadable"]
+
+
+class BaseRecord(Tagged, frozen=True, kw_only=True, tag_field="kind"):
+    at: float = 0.0
+    states: tuple[LoopState, ...] = ()
+    """The states that the run entered with this record, in order."""
+    cursor: str = ""
+    """Set only when the record is read as an event."""
+
+
+class AnswerVerdict(BaseRecord, frozen=True):
+    """The base of each record that judges an answer whose text has been held back."""
+
+    if TYPE_CHECKING:
+
+        @property
+        def text_seqs(self) -> tuple[int, ...]:
+            """If the answer passed: the records that hold its text, which may now be shown."""
+
+
+class ThreadCreated(BaseRecord, frozen=True, tag="thread_created"):
+    thread: str
+    nonce: str
+
+
+class MessagesAdded(BaseRecord, frozen=True, tag="messages_added"):
+    messages: tuple[Message, ...]
+    ids: tuple[str, ...] = ()
+
+
+class Noted(BaseRecord, frozen=True, tag="noted"):
+    """Something for the model to read at its next step."""
+
+    text: str
+    source: str
+
+
+class Refused(BaseRecord, frozen=True, tag="refused"):
+    item: MailItem
+    reason: str
+
+
+class HandlerRan(BaseRecord, frozen=True, tag="handler_ran"):
+    """With an `error` and no `retry_at`, delivery was given up."""
+
+    delivery_id: str
+    error: str | None = None
+    retry_at: float | None = None
+
+
+class RequestAccepted(BaseRecord, frozen=True, tag="request_accepted"):
+    run_id: str
+    request: RunRequest
+    default_agent: str = ""
+    budget: Budget | None = None
+    doubts: tuple[UnknownOutcome, ...] = ()
+    parent_nonce: str = ""
+
+
+class RequestJoined(BaseRecord, frozen=True, tag="request_joined"):
+    """A steering request became part of the run `into`, and shares its result."""
+
+    run_id: str
+    into: str
+
+
+class RunStarted(BaseRecord, frozen=True, tag="run_started"):
+    run_id: str
+    agent: str
+
+
+class RunAmended(BaseRecord, frozen=True, tag="run_amended"):
+    run_id: str
+    request: RunRequest
+
+
+class Configured(BaseRecord, frozen=True, tag="configured"):
+    digest: str
+    """Of the whole profile."""
+    changes: Profile
+
+
+class Moved(BaseRecord, frozen=True, tag="moved"):
+    """A change of state with nothing else to record."""
+
+
+class Recovered(BaseRecord, frozen=True, tag="recovered"):
+    lost: tuple[str, ...] = ()
+    """Actions that were open when the last driver went away."""
+    crashed: bool = False
+
+
+class Stalled(BaseRecord, frozen=True, tag="stalled"):
+    """The agent could not be loaded. Failing the run would throw away its open calls, so it waits."""
+
+    error: str
+    retry_at: float
+
+
+class TimeSpent(BaseRecord, frozen=True, tag="time_spent"):
+    """In a verifier, or on a summary. The time of turns and calls follows from their own records."""
+
+    seconds: float
+
+
+class RunInterrupted(BaseRecord, frozen=True, tag="run_interrupted"):
+    reason: Reason
+    error: str
+    text: str = ""
+    """What the model had streamed."""
+    by: str | None = None
+    patient: bool = False
+
+
+class RunEnded(BaseRecord, frozen=True, tag="run_ended"):
+    run_id: str
+    reason: Reason
+    error: str | None = None
+    usage: Usage = Usage()
+    text_seqs: tuple[int, ...] = ()
+    """Which records hold the run's last words, so that they are stored once."""
+    notify: bool = False
+    output_seq: int = 0
+    unknown_calls: tuple[UnknownCall, ...] = ()
+    earlier_usage: Usage = Usage()
+    """Of the runs that it continues. `usage` is its own."""
+
+
+class HandedOver(BaseRecord, frozen=True, tag="handed_over"):
+    run_id: str
+    agent: str
+    limits: Limits | None = None
+    """They hold for the rest of the run, so that no model can lift its budget by a transfer."""
+
+
+NEXT_STEP = (
+    LoopState.CONTINUE,
+    LoopState.CONTEXT_ASSEMBLY,
+    LoopState.PROVIDER_PROJECTION,
+    LoopState.MODEL_STREAMING,
+)
+
+
+class _OpensStep(BaseRecord, frozen=True, kw_only=True):
+    states: tuple[LoopState, ...] = NEXT_STEP
+    """As a default it is not stored, which saves a tenth of a step's bytes."""
+
+
+class ModelRequested(_OpensStep, frozen=True, tag="model_requested"):
+    attempt: int
+    """Counts the thread's model calls, failed ones too."""
+    model_index: int = 0
+    """Into the profile's models. Above 0, a fallback was asked."""
+
+
+class ModelReplied(BaseRecord, frozen=True, tag="model_replied"):
+    attempt: int
+    message: Message
+    usage: Usage
+    estimated: bool = False
+    finish: Finish = "complete"
+    is_claim: bool = False
+    """It is an answer that has yet to be judged. Its text is shown only once that has passed."""
+
+
+class ModelFailed(BaseRecord, frozen=True, tag="model_failed"):
+    """The attempt is void: discard what it streamed. Attempt 0 is a request for a summary."""
+
+    attempt: int
+    fault: ModelFault
+    retry_at: float = 0.0
+    fall_back: bool = False
+    window: int | None = None
+    """After an overflow: the window to keep to. It holds for the thread if the server named it."""
+    usage: Usage = Usage()
+
+
+class InboxRead(BaseRecord, frozen=True, tag="inbox_read"):
+    """Waiting messages joined the conversation ahead of the request, so that room can be made for them."""
+
+
+class OutputAccepted(BaseRecord, frozen=True, tag="output_accepted"):
+    output: Output
+
+
+class CallStarted(BaseRecord, frozen=True, tag="call_started"):
+    """The intent. It is committed before the tool is entered."""
+
+    call_id: str
+    tool: str
+    effect: Effect = "write"
+    arguments: dict[str, Json] | None = None
+    """None if they are the ones already on record: the approved ones, else the model's."""
+    twin: UnknownOutcome | None = None
+    """An earlier call of unknown outcome that this one repeats."""
+
+
+class CallDeferred(BaseRecord, frozen=True, tag="call_deferred"):
+    """The call will be made again, on the word of `source`."""
+
+    call_id: str
+    source: Literal["tool", "reconcile", "kernel"]
+    error: RetryableError | None = None
+    """Present if this uses up a retry."""
+    retry_at: float = 0.0
+
+
+class CallFaulted(BaseRecord, frozen=True, tag="call_faulted"):
+    call_id: str
+    fault: Fault
+
+
+class ReconcileStarted(BaseRecord, frozen=True, tag="reconcile_started"):
+    call_id: str
+
+
+class ReconcileFailed(BaseRecord, frozen=True, tag="reconcile_failed"):
+    call_id: str
+    fault: Fault | None = None
+
+
+class CallEnded(BaseRecord, frozen=True, tag="call_ended"):
+    call_id: str
+    tool: str
+    text: str
+    """What the model reads."""
+    status: CallStatus = "done"
+    images: tuple[Image, ...] = ()
+    exports: dict[str, Json] = {}
+    doubt: UnknownOutcome | None = None
+
+
+class LateResult(BaseRecord, frozen=True, tag="late_result"):
+    """A call that was closed as unknown has ended after all."""
+
+    call_id: str
+    text: str
+    exports: dict[str, Json] = {}
+
+
+class AttemptHeard(BaseRecord, frozen=True, tag="attempt_heard"):
+    """An attempt at a write that had been given up has ended. With no text, its result is the call's."""
+
+    action_id: str
+    text: str = ""
+    is_repeat: bool = False
+    """It took effect, and the call was also made again. The model is told."""
+
+
+class PendingOpened(BaseRecord, frozen=True, tag="pending_opened"):
+    item: Pending
+    asked: tuple[str, ...] = ()
+    """The reasons of the rules that asked for an approval."""
+    request: ApprovalRequest | None = None
+    """Or the tool's own request for one."""
+    twin: UnknownOutcome | None = None
+    memo: Json = None
+    notify: bool = False
+
+
+class PendingClosed(BaseRecord, frozen=True, tag="pending_closed"):
+    item_id: str
+    how: Literal["decided", "expired", "withdrawn"]
+    decision: Decision | None = None
+
+
+class StateChanged(BaseRecord, frozen=True, tag="state_changed"):
+    changes: dict[str, StateChange]
+    """By the capability's name."""
+
+
+LoopRecord = (
+    StateChanged
+    | ThreadCreated
+    | MessagesAdded
+    | Noted
+    | Refused
+    | HandlerRan
+    | RequestAccepted
+    | RequestJoined
+    | RunStarted
+    | RunAmended
+    | Configured
+    | Moved
+    | Recovered
+    | Stalled
+    | TimeSpent
+    | RunInterrupted
+    | RunEnded
+    | HandedOver
+    | ModelRequested
+    | ModelReplied
+    | ModelFailed
+    | InboxRead
+    | OutputAccepted
+    | CallStarted
+    | CallDeferred
+    | CallFaulted
+    | ReconcileStarted
+    | ReconcileFailed
+    | CallEnded
+    | LateResult
+    | AttemptHeard
+    | PendingOpened
+    | PendingClosed
+)

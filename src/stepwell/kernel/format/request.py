@@ -1,0 +1,248 @@
+"""The one request that starts or resumes a run."""
+
+from collections.abc import Mapping, Sequence
+from copy import deepcopy
+from datetime import datetime
+from typing import Any, Literal, Self, cast
+
+from msgspec import field
+from msgspec.structs import force_setattr, replace
+
+from stepwell.kernel.format.config import Limits, Overrides, overlay
+from stepwell.kernel.format.messages import Message
+from stepwell.kernel.format.model import ToolSchema, name_for_model
+from stepwell.kernel.format.pending import Decision
+from stepwell.kernel.format.trees import Lineage
+from stepwell.kernel.format.values import Json, Value, content_digest, storable
+
+Origin = Literal["user", "a2a", "internal"]
+RunMode = Literal["foreground", "scheduled", "resume", "internal_wake"]
+OnBusy = Literal["queue", "steer", "interrupt", "reject"]
+Messages = str | Sequence[Message | str]
+
+
+class _Positional(Value, frozen=True):
+    thread_id: str | None = None
+    messages: Messages = ()
+
+
+class RunRequest(_Positional, frozen=True, kw_only=True):
+    """Immutable: each `with_*` method returns a changed copy. `docs/requests.md` explains every field."""
+
+    input: Json = None
+    messages_already_persisted: bool = False
+    decisions: Sequence[Decision] = ()
+    agent_id: str | None = None
+    owner: str | None = None
+    metadata: Mapping[str, Json] = {}
+    limits: Limits | None = None
+    overrides: Overrides | None = None
+    frontend_tools: Sequence[ToolSchema] = ()
+    on_busy: OnBusy = "queue"
+    start_at: float | datetime | None = None
+    origin: Origin = "user"
+    run_mode: RunMode = "foreground"
+    adapter: str = "internal"
+    parent_run_id: str | None = None
+    parent_thread_id: str | None = None
+    independent: bool = False
+    _lineage: Lineage | None = field(default=None, name="lineage")
+    continue_run_id: str | None = None
+    retry_failed: bool = False
+    run_id_hint: str | None = None
+    dispatch_id_hint: str | None = None
+    dispatch_id: str | None = None
+    session_id: str | None = None
+    transport_request_id: str | None = None
+    _as_sent: str = field(default="", name="as_sent")
+    """What a protocol needs to give its client's message back as it came. Only that protocol reads it."""
+    run_inbox: Any = None
+    """The receiver from `open_inbox()`. It lives in one process and is never stored."""
+
+    def __post_init__(self) -> None:
+        # Stored requests pass through here too, so this only normalises. The runtime validates.
+        if self.messages != ():
+            given = self.messages if isinstance(self.messages, (list, tuple)) else [self.messages]
+            force_setattr(
+                self, "messages", tuple([Message.user(x) if isinstance(x, str) else x for x in given])
+            )
+        for name in ("decisions", "frontend_tools"):
+            if type(value := getattr(self, name)) is not tuple:
+                force_setattr(self, name, tuple(value) if isinstance(value, list | tuple) else (value,))
+        if type(self.metadata) is dict or isinstance(self.metadata, Mapping):
+            force_setattr(self, "metadata", _copy(self.metadata) if self.metadata else {})
+        if isinstance(self.start_at, datetime):
+            force_setattr(self, "start_at", self.start_at.timestamp())
+
+    @property
+    def turns(self) -> tuple[Message, ...]:
+        """`messages`, as they are held."""
+        return cast("tuple[Message, ...]", self.messages)
+
+    @property
+    def lineage(self) -> Lineage | None:
+        """Set only by a parent, for its child."""
+        return self._lineage
+
+    @property
+    def frontend_aliases(self) -> dict[str, str]:
+        """The name that the model knows each frontend tool by, for those whose own name it cannot take."""
+        names = {schema.name: name_for_model(schema.name) for schema in self.frontend_tools}
+        return {name: alias for name, alias in names.items() if alias != name}
+
+    @property
+    def has_task(self) -> bool:
+        return bool(self.messages) or self.input is not None
+
+    @property
+    def tool_to_run(self) -> str:
+        """Set for a tool run: a child with no model, which makes this one call for a node."""
+        return self._lineage.tool if self._lineage else ""
+
+    @property
+    def top_agent(self) -> str | None:
+        """Whoever has this agent has the whole tree's, and all the rules that hold here."""
+        return self.lineage.agents[0] if self.lineage and self.lineage.agents else self.agent_id
+
+    @property
+    def start_time(self) -> float:
+        """`start_at` in seconds since 1970, or 0 for at once."""
+        return cast("float | None", self.start_at) or 0.0
+
+    def with_messages(self, messages: Messages) -> Self:
+        return replace(self, messages=messages)
+
+    def with_input(self, value: Json) -> Self:
+        return replace(self, input=value)
+
+    def with_messages_already_persisted(self, persisted: bool = True) -> Self:
+        return replace(self, messages_already_persisted=persisted)
+
+    def with_decisions(self, decisions: Sequence[Decision]) -> Self:
+        return replace(self, decisions=decisions)
+
+    def with_agent_id(self, agent_id: str) -> Self:
+        return replace(self, agent_id=agent_id)
+
+    def with_owner(self, owner: str) -> Self:
+        return replace(self, owner=owner)
+
+    def with_metadata(self, metadata: Mapping[str, Json]) -> Self:
+        return replace(self, metadata=metadata)
+
+    def with_limits(self, limits: Limits) -> Self:
+        return replace(self, limits=limits)
+
+    def with_overrides(self, overrides: Overrides) -> Self:
+        return replace(self, overrides=overrides)
+
+    def with_frontend_tools(self, tools: Sequence[ToolSchema]) -> Self:
+        return replace(self, frontend_tools=tools)
+
+    def with_on_busy(self, on_busy: OnBusy) -> Self:
+        return replace(self, on_busy=on_busy)
+
+    def with_start_at(self, start_at: float | datetime) -> Self:
+        return replace(self, start_at=start_at)
+
+    def with_origin(self, origin: Origin) -> Self:
+        return replace(self, origin=origin)
+
+    def with_run_mode(self, run_mode: RunMode) -> Self:
+        return replace(self, run_mode=run_mode)
+
+    def with_adapter(self, adapter: str) -> Self:
+        return replace(self, adapter=adapter)
+
+    def with_parent_run_id(self, run_id: str) -> Self:
+        return replace(self, parent_run_id=run_id)
+
+    def with_parent_thread_id(self, thread_id: str) -> Self:
+        return replace(self, parent_thread_id=thread_id)
+
+    def with_independent(self, independent: bool = True) -> Self:
+        return replace(self, independent=independent)
+
+    def with_retry_failed(self, retry: bool = True) -> Self:
+        return replace(self, retry_failed=retry)
+
+    def with_continue_run_id(self, run_id: str) -> Self:
+        return replace(self, continue_run_id=run_id)
+
+    def with_run_id_hint(self, run_id: str) -> Self:
+        return replace(self, run_id_hint=run_id)
+
+    def with_dispatch_id_hint(self, dispatch_id: str) -> Self:
+        return replace(self, dispatch_id_hint=dispatch_id)
+
+    def with_dispatch_id(self, dispatch_id: str) -> Self:
+        return replace(self, dispatch_id=dispatch_id)
+
+    with_trace_dispatch_id = with_dispatch_id
+
+    def with_session_id(self, session_id: str) -> Self:
+        return replace(self, session_id=session_id)
+
+    def with_transport_request_id(self, request_id: str) -> Self:
+        return replace(self, transport_request_id=request_id)
+
+    def with_run_inbox(self, receiver: Any) -> Self:
+        return replace(self, run_inbox=receiver)
+
+
+def _copy(metadata: Mapping[str, Json]) -> dict[str, Json]:
+    try:
+        return deepcopy(dict(metadata))
+    except (TypeError, RecursionError):
+        return dict(metadata)  # Not JSON either, which validation reports with the key's name.
+
+
+_BLANK = RunRequest()
+AMENDABLE = (
+    "metadata",
+    "limits",
+    "overrides",
+    "frontend_tools",
+    "origin",
+    "run_mode",
+    "adapter",
+    "dispatch_id",
+    "session_id",
+    "transport_request_id",
+    "_as_sent",
+)
+
+
+def retries(request: RunRequest, status: str) -> bool:
+    """Whether an ended run goes on. A failed one does if it is named, or is given what may mend it."""
+    return request.retry_failed or (
+        status == "failed" and bool(request.continue_run_id or request.limits or request.overrides)
+    )
+
+
+def fingerprint_of(request: RunRequest) -> str:
+    """Trace ids and the time to start are left out: they change when a sender tries again."""
+    content = replace(
+        request, dispatch_id=None, session_id=None, transport_request_id=None, start_at=None, run_inbox=None
+    )
+    return content_digest(storable(content))
+
+
+def amendments(request: RunRequest) -> dict[str, Any]:
+    """The fields that a request sets and that a run already under way can take."""
+    given = {name: getattr(request, name) for name in AMENDABLE}
+    return {name: value for name, value in given.items() if value != getattr(_BLANK, name)}
+
+
+def amended(terms: RunRequest, request: RunRequest) -> RunRequest:
+    """A run's terms after a request that continues it. What that leaves unset stays as it was."""
+    changes = amendments(request)
+    changes.pop("_as_sent", None)  # It is about one message, and is no term of the run.
+    if terms.run_mode == "scheduled" and request.run_mode == "resume":
+        del changes["run_mode"]  # Resuming a run must not lift the rules that it was held to.
+    changes["metadata"] = {**terms.metadata, **request.metadata}
+    if terms.limits is not None:
+        changes["limits"] = overlay(terms.limits, request.limits)
+    if terms.overrides is not None:
+        changes["overrides"] = overlay(terms.overrides, request.overrides)
+    return replace(terms, **changes)

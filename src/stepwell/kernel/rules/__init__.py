@@ -1,1 +1,0 @@
-"""All policy, one concern a module. `kernel.decide` says which rule takes which input."""

@@ -1,0 +1,1 @@
+"""OpenAI's two formats, Chat Completions and Responses, and the providers that speak them."""

@@ -1,0 +1,151 @@
+"""Reads a Chat Completions stream, or a whole completion, into a reply."""
+
+import json
+
+from stepwell.kernel.format.messages import Message, Part, Reasoning, Text
+from stepwell.kernel.format.model import Finish, ModelReply, Usage
+from stepwell.kernel.format.values import Json, storable
+from stepwell.models.openai.chat.calls import CallCollector
+from stepwell.models.openai.chat.chunks import Delta, PromptDetails, TokenCounts, decode_chunk
+from stepwell.models.openai.chat.request import REASONING_FIELDS, THINKING_BLOCK
+from stepwell.models.openai.reading import error_in, usage
+from stepwell.models.protocol import OnDelta
+from stepwell.models.wire.faults import ServerError
+from stepwell.models.wire.pieces import Pieces
+from stepwell.models.wire.sse import Event
+from stepwell.models.wire.transport import UnusableReply
+
+_FAILED = {"error", "abort", "insufficient_system_resource", "network_error", "malformed_function_call"}
+_TRUNCATED = {"length", "max_tokens", "model_length"}
+_REFUSED = {"content_filter", "refusal", "safety"}
+_STREAMED_DETAIL_FIELDS = ("text", "summary")
+
+
+class ChatReader:
+    def __init__(self, on_delta: OnDelta, origin: str, max_tokens: int | None) -> None:
+        self._origin = origin
+        self._max_tokens = max_tokens
+        self._text = Pieces(on_delta)
+        self._reasoning = Pieces(on_delta, "reasoning")
+        self._reasoning_field = ""
+        self._details: list[dict[str, Json]] = []
+        self._calls = CallCollector(on_delta)
+        self._usage: Usage | None = None
+        self._finish_reason = ""
+        self._refused = False
+        self._ended = False
+
+    def read_event(self, event: Event) -> bool:
+        data = event.data.strip()
+        if event.type == "error":
+            raise error_in(data)
+        if data == "[DONE]":
+            self._ended = True
+        elif data and (event.type == "message" or data.startswith("{")):
+            self._read_chunk(data, streamed=True)
+        return self._ended
+
+    def read_whole(self, body: str) -> None:
+        if body.startswith("["):
+            raise error_in(body)
+        self._read_chunk(body, streamed=False)
+        self._ended = True
+
+    def _read_chunk(self, data: str, streamed: bool) -> None:
+        chunk = decode_chunk(data)
+        if chunk.error or chunk.object == "error" or not (streamed or chunk.choices):
+            raise error_in(data)
+        if chunk.x_groq and chunk.x_groq.error:
+            raise ServerError(json.dumps(chunk.x_groq.error))
+        if counts := chunk.usage or (chunk.x_groq and chunk.x_groq.usage):
+            self._usage = _usage(counts) or self._usage
+        if not chunk.choices:
+            return
+        choice = chunk.choices[0]
+        reason = (choice.finish_reason or "").lower()
+        if choice.error or reason in _FAILED:
+            raise ServerError(json.dumps(choice.error or f"the reply ended with finish_reason {reason}"))
+        if not streamed and choice.message:
+            for index, call in enumerate(choice.message.tool_calls or ()):
+                call.index = index
+        if delta := (choice.delta if streamed else choice.message):
+            self._read_delta(delta)
+        if self._finish_reason not in _TRUNCATED | _REFUSED:  # A later "stop" does not undo those.
+            self._finish_reason = reason or self._finish_reason
+
+    def _read_delta(self, delta: Delta) -> None:
+        for field in REASONING_FIELDS:
+            self._add_reasoning(field, getattr(delta, field))
+        for detail in delta.reasoning_details or ():
+            # Stream rules read only the text, so it must hold the details' words if nothing else does.
+            words = detail.get("text") or detail.get("summary")
+            self._add_reasoning("reasoning_details", words if isinstance(words, str) else None)
+            self._add_detail(detail)
+        if isinstance(delta.content, list):
+            for block in delta.content:
+                self._add_reasoning(THINKING_BLOCK, _text_in(block.get(THINKING_BLOCK)))
+                self._text.add(_text_in([block]))
+        elif delta.content:
+            self._text.add(delta.content)
+        if delta.refusal:
+            self._refused = True
+            self._text.add(delta.refusal)
+        for call in delta.tool_calls or ():
+            self._calls.add(call)
+
+    def _add_reasoning(self, field: str, thought: str | None) -> None:
+        # Some servers send the same text under two names.
+        if thought and self._reasoning_field in ("", field):
+            self._reasoning_field = field
+            self._reasoning.add(thought)
+
+    def _add_detail(self, detail: dict[str, Json]) -> None:
+        last = self._details[-1] if self._details else None
+        # Encrypted blocks come whole, and may share an index.
+        if last is None or "data" in detail or any(last.get(k) != detail.get(k) for k in ("index", "type")):
+            self._details.append(detail)
+            return
+        for name, value in detail.items():
+            if name in _STREAMED_DETAIL_FIELDS and isinstance(value, str) and isinstance(last.get(name), str):
+                last[name] += value
+            elif value:
+                last[name] = value
+
+    def reply(self) -> ModelReply:
+        if not (self._ended or self._finish_reason):
+            raise UnusableReply("a reply that stopped before its end")
+        parts: list[Part] = []
+        if self._reasoning or self._details:
+            opaque = {"field": self._reasoning_field, "details": self._details}
+            parts.append(Reasoning(self._reasoning.end(), self._origin, opaque))
+        if self._text:
+            parts.append(Text(self._text.end()))
+        parts += self._calls.calls(self._origin)
+        if not (parts or self._finish_reason):
+            raise UnusableReply("a reply with nothing in it")
+        return ModelReply(storable(Message("assistant", tuple(parts))), self._usage, self._finish())
+
+    def _finish(self) -> Finish:
+        if self._refused or self._finish_reason in _REFUSED:
+            return "refused"
+        at_limit = bool(self._max_tokens and self._usage and self._usage.output_tokens >= self._max_tokens)
+        if self._finish_reason in _TRUNCATED or self._calls.ends_early(at_limit):
+            return "truncated"
+        return "complete"
+
+
+def _text_in(blocks: Json) -> str:
+    found = [block for block in blocks if isinstance(block, dict)] if isinstance(blocks, list) else []
+    return "".join(
+        block["text"] for block in found if block.get("type") == "text" and isinstance(block.get("text"), str)
+    )
+
+
+def _usage(counts: TokenCounts) -> Usage | None:
+    details = counts.prompt_tokens_details or PromptDetails()
+    # Gemini counts reasoning, which is paid for as output, in the total alone.
+    output_tokens = max(
+        counts.completion_tokens or 0, (counts.total_tokens or 0) - (counts.prompt_tokens or 0)
+    )
+    cached_tokens = details.cached_tokens or counts.prompt_cache_hit_tokens
+    return usage(counts.prompt_tokens, output_tokens, cached_tokens, details.cache_write_tokens)

@@ -1,0 +1,57 @@
+"""The shape of an event. Some server leaves out, or sends null for, every one of these fields."""
+
+import msgspec
+
+from stepwell.kernel.format.values import Json
+
+
+class Content(msgspec.Struct):
+    text: str | None = None
+    refusal: str | None = None
+
+
+class Item(msgspec.Struct):
+    type: str | None = None
+    id: str | None = None
+    status: str | None = None
+    phase: str | None = None
+    content: str | list[Content] | None = None
+    summary: list[Content] | None = None
+    encrypted_content: str | None = None
+    call_id: str | None = None
+    name: str | None = None
+    arguments: Json = None
+
+
+class InputDetails(msgspec.Struct):
+    cached_tokens: int | None = None
+    cache_write_tokens: int | None = None
+
+
+class TokenCounts(msgspec.Struct):
+    input_tokens: int | None = None
+    output_tokens: int | None = None
+    input_tokens_details: InputDetails | None = None
+
+
+class IncompleteDetails(msgspec.Struct):
+    reason: str | None = None
+
+
+class Response(msgspec.Struct):
+    status: str | int | None = None
+    output: list[Item] | None = None
+    usage: TokenCounts | None = None
+    incomplete_details: IncompleteDetails | None = None
+    error: Json = None
+
+
+class StreamEvent(msgspec.Struct):
+    type: str | None = None
+    delta: Json = None
+    item_id: str | None = None
+    output_index: int | None = None
+    summary_index: int | None = None
+    item: Item | None = None
+    response: Response | None = None
+    error: Json = None

@@ -1,0 +1,210 @@
+"""Puts a response's items together.
+
+An item may be told three times: in deltas, when it is done, and in the final response. A server may leave
+out any of the three, and the ids or the `output_index` that tie them together.
+"""
+
+import json
+from dataclasses import dataclass, field
+
+from stepwell.kernel.format.messages import Part, Reasoning, Text, ToolCall
+from stepwell.kernel.format.values import as_text
+from stepwell.models.openai.responses.events import Item
+from stepwell.models.protocol import OnDelta
+from stepwell.models.wire.pieces import Pieces, ends_early
+from stepwell.models.wire.transport import UnusableReply
+
+MESSAGE, REASONING, CALL = "message", "reasoning", "function_call"
+_BREAK = "\n\n"
+
+
+@dataclass(eq=False)
+class _Draft:
+    item: Item
+    index: int | None
+    pieces: Pieces
+    received: list[str] = field(default_factory=list)
+    reasoning_field: str = ""
+    section: int | None = None
+    is_done: bool = False
+
+    @property
+    def ids(self) -> set[str]:
+        return _ids(self.item)
+
+
+def _ids(item: Item) -> set[str]:
+    return {each for each in (item.id, item.call_id) if each}
+
+
+class ItemCollector:
+    def __init__(self, on_delta: OnDelta) -> None:
+        self._on_delta = on_delta
+        self._drafts: list[_Draft] = []
+        self._open: list[_Draft] = []
+        self._call_count = 0
+        self._has_text = False
+        self.refused = False
+
+    def __bool__(self) -> bool:
+        return bool(self._drafts)
+
+    def begin(self, item: Item, index: int | None) -> None:
+        if item.type in (MESSAGE, REASONING, CALL):
+            self._begin(item, index)
+
+    def add(
+        self,
+        kind: str,
+        piece: str,
+        item_id: str | None,
+        index: int | None,
+        reasoning_field: str,
+        section: int | None,
+    ) -> None:
+        candidates = [draft for draft in reversed(self._open) if draft.item.type == kind]
+        draft = _match(candidates, {item_id} if item_id else set(), index) or self._begin(
+            Item(kind, item_id), index
+        )
+        if kind == REASONING:
+            draft.reasoning_field = draft.reasoning_field or reasoning_field
+            if reasoning_field != draft.reasoning_field:
+                return
+            if draft.received and section != draft.section:
+                piece = _BREAK + piece
+            draft.section = section
+        self._add(draft, piece)
+
+    def finish(self, item: Item, index: int | None) -> None:
+        if item.type not in (MESSAGE, REASONING, CALL):
+            return
+        draft = _match([each for each in self._open if each.item.type == item.type], _ids(item), index)
+        # The same item again. Taking it for another would run its tool twice.
+        if (
+            draft is None
+            and _ids(item)
+            and any((each.item, each.index) == (item, index) for each in self._drafts)
+        ):
+            return
+        self._finish(draft or self._begin(item, index), item)
+
+    def finish_all(self, output: list[Item]) -> None:
+        """The final list fills in what the stream left out. Where ids do not match, order does."""
+        known = {id for draft in self._drafts for id in draft.ids}
+        listed = {id for item in output for id in _ids(item)}
+        unclaimed = list(self._drafts)
+        for item in output:
+            if item.type not in (MESSAGE, REASONING, CALL):
+                continue
+            ids = _ids(item) & known
+            same = (
+                draft
+                for draft in unclaimed
+                if draft.item.type == item.type and (draft.ids & ids if ids else not draft.ids & listed)
+            )
+            if draft := next(same, None):
+                unclaimed.remove(draft)
+            if draft and draft.is_done:
+                draft.item.encrypted_content = draft.item.encrypted_content or item.encrypted_content
+            else:
+                self._finish(draft or self._begin(item, None), item)
+
+    def _begin(self, item: Item, index: int | None) -> _Draft:
+        if item.type == CALL:
+            pieces = Pieces(self._on_delta, "arguments", self._call_count, item.name or "")
+            self._call_count += 1
+        else:
+            pieces = Pieces(self._on_delta, "text" if item.type == MESSAGE else "reasoning")
+        draft = _Draft(item, index, pieces)
+        self._drafts.append(draft)
+        self._open.append(draft)
+        return draft
+
+    def _add(self, draft: _Draft, piece: str) -> None:
+        if not piece:
+            return
+        if draft.item.type == MESSAGE:
+            if self._has_text and not draft.received:
+                draft.pieces.add(_BREAK)
+            self._has_text = True
+        draft.received.append(piece)
+        draft.pieces.add(piece)
+
+    def _finish(self, draft: _Draft, item: Item) -> None:
+        if item.type == CALL:
+            item.name = draft.pieces.tool = item.name or draft.pieces.tool
+        draft.item, draft.is_done = item, True
+        self._open.remove(draft)
+        whole, received = self._text_of(draft), "".join(draft.received)
+        # In UTF-16, since the deltas may have split a character in two.
+        whole_units, received_units = (
+            each.encode("utf-16-le", "surrogatepass") for each in (whole, received)
+        )
+        if whole_units.startswith(received_units):
+            self._add(draft, whole_units[len(received_units) :].decode("utf-16-le", "surrogatepass"))
+        elif item.type == CALL and whole and not _same_json(whole, draft.pieces.so_far):
+            raise UnusableReply("a tool call whose arguments differ from those that it streamed")
+
+    def _text_of(self, draft: _Draft) -> str:
+        item = draft.item
+        if item.type == CALL:
+            return "" if item.arguments is None else as_text(item.arguments)
+        blocks = item.content if isinstance(item.content, list) else []
+        self.refused = self.refused or any(block.refusal for block in blocks)
+        if item.type == MESSAGE:
+            return (
+                item.content
+                if isinstance(item.content, str)
+                else "".join(block.text or block.refusal or "" for block in blocks)
+            )
+        draft.reasoning_field = draft.reasoning_field or ("content" if blocks else "summary")
+        if draft.reasoning_field == "summary":
+            return _BREAK.join(block.text for block in item.summary or () if block.text)
+        return "".join(block.text or "" for block in blocks)
+
+    def ends_early(self, at_token_limit: bool) -> bool:
+        """Whether the output was cut off, whatever status the server gave the response."""
+        if any(draft.item.status == "incomplete" for draft in self._drafts):
+            return True
+        calls = [draft for draft in self._drafts if draft.item.type == CALL]
+        return ends_early(calls[-1].pieces.so_far, at_token_limit) if calls else at_token_limit
+
+    def parts(self, origin: str) -> list[Part]:
+        """No text is kept in `opaque`, where a stream rule could not mask it."""
+        parts: list[Part] = []
+        has_reasoning = False
+        for draft in self._drafts:
+            item, text = draft.item, draft.pieces.end()
+            if item.type == REASONING:
+                has_reasoning = True
+                # Until the item is done, its encrypted content may be only the start.
+                encrypted = item.encrypted_content if draft.is_done else None
+                opaque = {"id": item.id, "encrypted_content": encrypted, "field": draft.reasoning_field}
+                parts.append(Reasoning(text, origin, opaque))
+            elif item.type == CALL:
+                own = (origin, {"id": item.id}) if has_reasoning else ("", None)
+                parts.append(ToolCall(item.call_id or "", item.name or "", text, *own))
+            elif text:
+                if has_reasoning or item.phase:  # `Text` has no room for what must go back with it.
+                    parts.append(Reasoning("", origin, {"message": {"id": item.id, "phase": item.phase}}))
+                parts.append(Text(text))
+        return parts
+
+
+def _match(candidates: list[_Draft], ids: set[str], index: int | None) -> _Draft | None:
+    """The first that agrees best. One that contradicts all that is known of the item is another item."""
+    best, best_score = None, -1
+    for draft in candidates:
+        same_id = bool(ids & draft.ids) if ids and draft.ids else None
+        same_index = index == draft.index if index is not None and draft.index is not None else None
+        score = 2 * bool(same_id) + bool(same_index)
+        if score > best_score and (score or (same_id is None and same_index is None)):
+            best, best_score = draft, score
+    return best
+
+
+def _same_json(first: str, second: str) -> bool:
+    try:
+        return bool(json.loads(first) == json.loads(second))
+    except (ValueError, RecursionError):
+        return False

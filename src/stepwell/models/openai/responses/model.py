@@ -1,0 +1,35 @@
+"""A model behind any server that speaks OpenAI's Responses format."""
+
+from collections.abc import Iterator
+
+from stepwell.kernel.format.model import ModelRequest
+from stepwell.kernel.format.values import Json
+from stepwell.models.openai.compatible import CompatibleModel
+from stepwell.models.openai.presets import Dialect
+from stepwell.models.openai.responses.reply import ResponsesReader
+from stepwell.models.openai.responses.request import encode_request
+from stepwell.models.openai.writing import Target
+from stepwell.models.protocol import OnDelta
+
+
+class ResponsesModel(CompatibleModel):
+    _prefix = "openai-responses"
+    _format = "responses"
+
+    def _path(self) -> str:
+        return "/responses"
+
+    def _encode(self, request: ModelRequest, target: Target) -> bytes:
+        return encode_request(request, self._model, target)
+
+    def _reader(self, on_delta: OnDelta, origin: str, max_tokens: int | None) -> ResponsesReader:
+        return ResponsesReader(on_delta, origin, max_tokens)
+
+    def _refused_quirks(
+        self, message: str, request: ModelRequest, dialect: Dialect
+    ) -> Iterator[tuple[str, Json]]:
+        words = message.lower()
+        if dialect.encrypted_reasoning and ("encrypted" in words or "include" in words):
+            yield "encrypted_reasoning", False
+        if dialect.reasoning_summary and request.settings.reasoning_effort and "summar" in words:
+            yield "reasoning_summary", False

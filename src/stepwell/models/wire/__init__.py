@@ -1,0 +1,1 @@
+"""What all models behind an HTTP server share."""

@@ -1,0 +1,96 @@
+"""What the wire formats share in writing a request, above all a memory of each turn's bytes."""
+
+import re
+from collections.abc import Callable, Hashable, Iterable
+from typing import Generic, TypeVar
+
+import msgspec
+
+from stepwell.kernel.format.messages import ToolCall, parse_arguments
+from stepwell.kernel.format.values import Json, canonical, storable
+from stepwell.models.wire.schemas import NAMED_SCHEMAS
+
+MAX_CACHED_BYTES = 128 * 1024 * 1024
+_ENTRY_OVERHEAD_BYTES = 512
+_MAX_NAME_CHARACTERS = 64
+_DATA_KEYWORDS = ("const", "default", "enum", "examples")
+
+Turn = TypeVar("Turn")
+Target = TypeVar("Target", bound=Hashable)
+
+
+def encode_json(value: Json) -> bytes:
+    try:
+        return msgspec.json.encode(value)
+    except UnicodeEncodeError:
+        return msgspec.json.encode(storable(value))
+
+
+def sorted_json(value: Json) -> msgspec.Raw:
+    """The same bytes, whatever the order of a dict's keys."""
+    return msgspec.Raw(canonical(storable(value)))
+
+
+def schema_json(schema: Json) -> msgspec.Raw:
+    """Sorted too, except for `properties`: a model fills them in the order in which it reads them."""
+    return msgspec.Raw(encode_json(_in_order(schema)))
+
+
+def _in_order(schema: Json) -> Json:
+    if isinstance(schema, list | tuple):
+        return [_in_order(item) for item in schema]
+    if not isinstance(schema, dict):
+        return schema
+    ordered: dict[str, Json] = {}
+    for keyword, value in sorted(schema.items()):
+        if keyword in _DATA_KEYWORDS:
+            ordered[keyword] = sorted_json(value)
+        elif keyword in NAMED_SCHEMAS and isinstance(value, dict):
+            names = value if keyword == "properties" else sorted(value)
+            ordered[keyword] = {name: _in_order(value[name]) for name in names}
+        else:
+            ordered[keyword] = _in_order(value)
+    return ordered
+
+
+def sendable_call(call: ToolCall) -> tuple[str, str]:
+    """A valid name, and arguments that are a JSON object.
+
+    Servers check the history too, so one bad call sent back as written would fail every later request.
+    """
+    name = re.sub(r"[^a-zA-Z0-9_-]", "_", call.name)[:_MAX_NAME_CHARACTERS] or "unnamed"
+    try:
+        return name, call.arguments.strip() if parse_arguments(call.arguments) else "{}"
+    except ValueError:
+        return name, "{}"
+
+
+class EncodedTurns(Generic[Turn, Target]):
+    """Turns, or tools, are known by identity, as comparing one costs as much as encoding it.
+
+    An entry holds on to its turn, so the `id` cannot pass to another. Entries live in two generations:
+    when the young one is half the limit, the old one is dropped. That needs no lock and no bookkeeping
+    on a hit, and a race between threads can only cause a turn to be encoded again.
+    """
+
+    def __init__(self, encode: Callable[[Turn, Target], bytes], max_bytes: int = MAX_CACHED_BYTES) -> None:
+        self._encode = encode
+        self._generation_bytes = max_bytes // 2
+        self._young: dict[tuple[int, Target], tuple[Turn, bytes]] = {}
+        self._old: dict[tuple[int, Target], tuple[Turn, bytes]] = {}
+        self._young_bytes = 0
+
+    def encode(self, turns: Iterable[Turn], target: Target) -> list[bytes]:
+        return [(self._young.get((id(turn), target)) or self._add(turn, target))[1] for turn in turns]
+
+    def _add(self, turn: Turn, target: Target) -> tuple[Turn, bytes]:
+        key = id(turn), target
+        entry = self._old.get(key) or (turn, self._encode(turn, target))
+        # Twice, to count the turn that the entry keeps alive.
+        size_bytes = 2 * len(entry[1]) + _ENTRY_OVERHEAD_BYTES
+        if size_bytes <= self._generation_bytes:
+            if self._young_bytes + size_bytes > self._generation_bytes:
+                self._old, self._young, self._young_bytes = self._young, {}, 0
+            self._young[key] = entry
+            self._young_bytes += size_bytes
+        return entry

@@ -1,0 +1,89 @@
+"""What every model behind an HTTP server has, whatever its wire format."""
+
+import logging
+import re
+
+from stepwell.kernel.errors import UsageError
+from stepwell.kernel.format.model import ModelReply, ModelRequest
+from stepwell.models import windows
+from stepwell.models.wire.clients import Client, adopt, client_for
+from stepwell.models.wire.endpoint import ANTHROPIC, OPENAI, Endpoint, Provider, checked_endpoint
+from stepwell.models.wire.transport import Timeouts
+
+logger = logging.getLogger("stepwell.models")
+
+DEFAULT_TIMEOUTS = Timeouts()
+_CALL_AS_TEXT = re.compile(r"<tool_call>|\[TOOL_CALLS\]|<function=|<\|python_tag\|>")
+
+
+class ServedModel:
+    """`base_url` and `api_key` default to the provider's variables.
+
+    The environment's key is meant for the environment's server, so it is never sent to a `base_url`
+    given here. A `client` replaces both, and stays yours to close.
+    """
+
+    _provider: Provider = OPENAI
+    _prefix: str
+    """Of the spec that names the model, unless it is given a name."""
+
+    def __init__(
+        self,
+        model: str,
+        *,
+        name: str | None = None,
+        base_url: str | None = None,
+        api_key: str | None = None,
+        client: object = None,
+        idle_timeout_seconds: float = DEFAULT_TIMEOUTS.idle_seconds,
+        timeout_seconds: float = DEFAULT_TIMEOUTS.overall_seconds,
+    ) -> None:
+        if not (idle_timeout_seconds > 0 and timeout_seconds > 0):
+            raise UsageError("idle_timeout_seconds and timeout_seconds must be more than 0.")
+        if client is not None and (base_url is not None or api_key is not None):
+            raise UsageError("A client has its own base_url and api_key. Pass the client, or those two.")
+        provider = self._provider
+        self._own_client = None if client is None else adopt(client, provider)
+        usual_url, usual_key = provider.environment()
+        if api_key is None:
+            api_key = "" if base_url else usual_key
+        self._api_key = api_key
+        self._base_url = usual_url if base_url is None else base_url
+        self._ambient_headers = base_url is None and provider in (OPENAI, ANTHROPIC)
+        self._model = model
+        self._name = name or f"{self._prefix}:{model}"
+        self._timeouts = Timeouts(idle_timeout_seconds, timeout_seconds)
+        self._warned: set[str] = set()
+
+    @property
+    def name(self) -> str:
+        return self._name
+
+    @property
+    def context_window(self) -> int | None:
+        return windows.of_family(self._model)
+
+    @property
+    def _url(self) -> str:
+        """Where requests go. Known without I/O, but not yet checked."""
+        if self._own_client:
+            return self._own_client.endpoint.url
+        return self._base_url.strip() or self._provider.url
+
+    async def _client(self) -> Client:
+        return self._own_client or await client_for(await self._endpoint())
+
+    async def _endpoint(self) -> Endpoint:
+        return checked_endpoint(self._provider, self._base_url, self._api_key, self._ambient_headers)
+
+    def _warn_of_call_as_text(self, request: ModelRequest, reply: ModelReply) -> None:
+        if request.tools and not reply.message.calls and _CALL_AS_TEXT.search(reply.message.text):
+            self._warn_once(
+                "%s wrote a tool call as text, which was not run. Check the server's tool-call parser "
+                "and chat template."
+            )
+
+    def _warn_once(self, message: str) -> None:
+        if message not in self._warned:
+            self._warned.add(message)
+            logger.warning(message, self._name)

@@ -1,0 +1,1 @@
+"""Driving threads: taking requests in, feeding the kernel, and committing. Start with `session.py`."""

@@ -1,0 +1,309 @@
+"""The actions that one thread has in flight."""
+
+import asyncio
+from collections.abc import Callable, Collection, Coroutine, Mapping
+from contextlib import AbstractContextManager, nullcontext, suppress
+from copy import deepcopy
+from functools import partial
+from typing import Any
+
+from stepwell.api.agent import AgentSpec
+from stepwell.api.context import Context
+from stepwell.errors import StepwellError, StoreError, UsageError
+from stepwell.kernel import actions as a
+from stepwell.kernel import inputs as i
+from stepwell.kernel.core import window
+from stepwell.kernel.core.state import State
+from stepwell.kernel.features.spooling.feature import Spools
+from stepwell.kernel.format.values import clean
+from stepwell.memory.tools import StoredTexts
+from stepwell.runtime import tracing
+from stepwell.runtime.drive import late_results
+from stepwell.runtime.drive.hold import Hold
+from stepwell.runtime.performers import handlers, loading, milestones, model
+from stepwell.runtime.performers import memory as remembering
+from stepwell.runtime.performers.loading import Binding
+from stepwell.runtime.performers.tools import checking
+from stepwell.runtime.performers.tools.execution import Execution, unstarted
+from stepwell.runtime.performers.user_code import describe
+from stepwell.runtime.streams.watch import LiveText, ToolProgress, Watchers
+from stepwell.stores.protocol import Conflict, Store
+
+CANCEL_GRACE_SECONDS = 1.0
+_NO_SPAN = nullcontext()
+_EVEN_WHEN_DISMISSED = frozenset({a.ExecuteTools, a.StopWork, a.SpoolLargeResult})
+_UNTIL_DISMISSED = frozenset(
+    {a.CheckCalls, a.RequestModel, a.CompactMemory, a.QueryMemory, a.EvaluateMilestone}
+)
+
+
+class InFlight:
+    """Starts each action's performer, and passes what it reports to `deliver`."""
+
+    def __init__(
+        self,
+        thread: str,
+        store: Store,
+        hold: Hold,
+        watchers: Watchers,
+        agents: Mapping[str, AgentSpec],
+        deliver: Callable[[i.Input], None],
+        wake: Callable[[str], None],
+    ) -> None:
+        self.agents = agents
+        self.binding: Binding | None = None
+        self.live: LiveText | None = None
+        self.trace = tracing.start(thread)
+        self._thread, self._store, self._watchers, self._deliver = thread, store, watchers, deliver
+        self._hold, self._wake, self._loop = hold, wake, asyncio.get_running_loop()
+        self._lookups: dict[str, asyncio.Task[None]] = {}
+        self._tasks: dict[str, asyncio.Task[None]] = {}
+        self._spools: dict[str, asyncio.Task[None]] = {}
+        """Never stopped for a cancel: they hold the results of calls that have ended."""
+        self.failure: Exception | None = None
+        """Of a performer, for the session to take as its own."""
+        self._calls: dict[str, Execution] = {}
+        self._dismissed = self._disbanded = False
+
+    @property
+    def busy(self) -> bool:
+        return bool(self._tasks or self._calls or self._lookups or self._spools)
+
+    def action_ids(self) -> list[str]:
+        return [*self._tasks, *self._calls]
+
+    def can_perform(self, action: a.Action) -> bool:
+        """An action that this process cannot take is left unanswered, for one that can."""
+        if type(action) in _EVEN_WHEN_DISMISSED:
+            return True
+        if type(action) is a.LoadAgent or type(action) is a.CallHandler:
+            return not self._dismissed and action.terms.top_agent in self.agents
+        return not self._dismissed and type(action) in _UNTIL_DISMISSED
+
+    def answer_at_once(self, action: a.Action) -> i.Input | None:
+        """Lookups that run none of the user's functions need no task, and no commit before them."""
+        if isinstance(action, a.CheckCalls) and self.binding and self.can_perform(action):
+            return (
+                None
+                if checking.needs_user_code(self.binding, action)
+                else checking.check_at_once(self.binding, action)
+            )
+        if isinstance(action, a.LoadAgent) and self.can_perform(action):
+            if loading.needs_user_code(self.agents, action):
+                return None  # Its functions may answer otherwise by now, so no earlier binding will do.
+            if self.binding and self.binding.serves(action):
+                return loading.answer(action, self.binding)
+            return self._loaded(action, loading.bind(self.agents, action, {}))
+        return None
+
+    def _loaded(self, action: a.LoadAgent, loaded: Binding | i.AgentFailed) -> i.Input:
+        if isinstance(loaded, Binding):
+            self.binding = loaded
+        return loading.answer(action, loaded)
+
+    def perform(self, action: a.Action, state: State) -> None:
+        binding = self.binding
+        if not self.can_perform(action):
+            return
+        match action:
+            case a.ExecuteTools() if binding:
+                for call in action.calls:
+                    with self._span(call.call.call_id):
+                        self._execute(binding, call, state)
+            case a.RequestModel() if binding:
+                with self._span(""):
+                    self._request(binding, action, state)
+            case a.CheckCalls() if binding:
+                self._look_up(
+                    action.id, partial(checking.check, binding, action, self._contexts(binding.action, state))
+                )
+            case a.LoadAgent():
+                self._look_up(action.id, partial(self._load, action, self._contexts(action, state)()))
+            case a.CompactMemory() if binding:
+                if self.trace and state.run:
+                    self.trace.start_summary(action.model, state)
+                with self._span(""):
+                    self._look_up(
+                        action.id, partial(model.ask_aside, binding, action, self._store.clock.now())
+                    )
+            case a.QueryMemory() if binding:
+                semantic = binding.agent.semantic_search
+                self._look_up(action.id, partial(remembering.query, self._store, action, semantic))
+            case a.SpoolLargeResult():
+                self._spawn(self._spools, action.id, partial(self._spool, action))
+            case a.CallHandler():
+                self._spawn(self._tasks, action.id, partial(handlers.call, self.agents, action, self._thread))
+            case a.EvaluateMilestone() if binding:
+                ctx, now = self._contexts(binding.action, state)(), self._store.clock.now()
+                if self.trace and state.run:
+                    self.trace.start_verdict(action, state)
+                with self._span(""):
+                    self._look_up(action.id, partial(milestones.verify, binding, action, ctx, now))
+            case a.StopWork():
+                for action_id in action.action_ids:
+                    self._stop(action_id, CANCEL_GRACE_SECONDS)
+
+    def _span(self, call_id: str) -> AbstractContextManager[Any]:
+        return self.trace.inside(call_id) if self.trace else _NO_SPAN
+
+    async def _spool(self, action: a.SpoolLargeResult) -> i.Input:
+        try:
+            return await remembering.store_whole(self._store, self._thread, action)
+        except (StoreError, Conflict) as error:
+            self.failure = error
+            return i.Tick()
+
+    async def _load(self, action: a.LoadAgent, ctx: Context[Any]) -> i.Input:
+        return self._loaded(action, await loading.evaluate(self.agents, action, ctx))
+
+    def _request(self, binding: Binding, action: a.RequestModel, state: State) -> None:
+        output = binding.agent.output
+        live = self.live = LiveText(
+            binding.agent.name,
+            state.model_attempts,
+            state.seq,
+            output.partial if output else None,
+            is_held=action.holds_text,
+        )
+
+        def report(event: i.Input) -> None:
+            if action.id in self._tasks:
+                self._deliver(event)
+
+        def on_answer(text: str) -> None:
+            live.answer.append(clean(text))
+            self._watchers.streamed(self._thread, live)
+
+        attempt = model.Attempt(binding, action, self._store.clock.now(), report, on_answer)
+        self._spawn(self._tasks, action.id, attempt.run)
+
+    def _look_up(self, action_id: str, work: Callable[[], Coroutine[Any, Any, i.Input]]) -> None:
+        self.drop_lookups()  # The kernel has one out at a time, so any other is stale.
+        self._spawn(self._lookups, action_id, work)
+
+    def _spawn(
+        self,
+        tasks: dict[str, asyncio.Task[None]],
+        action_id: str,
+        work: Callable[[], Coroutine[Any, Any, i.Input]],
+    ) -> None:
+        async def run() -> None:
+            try:
+                result = await work()
+            except BaseException as error:
+                if tasks.get(action_id) is not task or isinstance(error, KeyboardInterrupt | GeneratorExit):
+                    raise
+                # Nobody here stopped it, and with no answer the run would wait for ever.
+                self.failure = StepwellError(
+                    f"An action of this run ended in {describe(error)}. Run it again."
+                )
+                self.failure.__cause__, result = error, i.Tick()
+            if tasks.get(action_id) is task:
+                del tasks[action_id]
+                self._deliver(result)
+
+        task = tasks[action_id] = self._loop.create_task(run())
+
+    def _contexts(self, loaded: a.LoadAgent, state: State) -> Callable[..., Context[Any]]:
+        return partial(
+            Context,
+            thread=self._thread,
+            run_id=loaded.run_id,
+            _terms=loaded.terms,
+            _exports=state.working_set,
+        )
+
+    def _execute(self, binding: Binding, call: a.Invocation, state: State) -> None:
+        if self._dismissed:
+            if not call.reconcile:
+                self._deliver(unstarted(call))
+            return
+        loop, seq = self._loop, state.seq
+
+        def on_progress(message: str) -> None:
+            progress = ToolProgress(call.call.call_id, call.call.tool, clean(message))
+            _on_loop(loop, partial(self._watchers.progressed, self._thread, seq, progress))
+
+        def on_tell_parent(text: str) -> None:
+            if execution.reported:
+                raise UsageError("This call has ended. For background work, use `open_inbox`.")
+            _on_loop(loop, partial(self._deliver, i.ToolSpoke(call.id, text)))
+
+        ctx = self._contexts(binding.action, state)(
+            tool=call.call.tool,
+            idempotency_key=call.idempotency_key,
+            attempt=call.attempt,
+            answers=deepcopy(call.answers) if call.answers else (),
+            approved=call.approved,
+            approved_by=call.approved_by,
+            reconciling=call.reconcile,
+            memo=None if call.memo is None else deepcopy(call.memo),
+            _is_displaced=self._hold.is_lost,
+            _on_progress=on_progress,
+            _on_tell_parent=on_tell_parent,
+        )
+        if binding.tools[call.call.tool].spec.offered != "always" and state.run:
+            page_tokens = window.page(state, state.run)
+            ctx._stored_texts = StoredTexts(
+                self._store, Spools.of(state).sizes, page_tokens, binding.agent.semantic_search
+            )
+        execution = self._calls[call.id] = Execution(
+            binding, call, ctx, self._hold, self._returned, self.post_soon
+        )
+
+    def _returned(self, result: i.ToolReturned | i.Reconciled) -> None:
+        del self._calls[result.action_id]
+        if not self._disbanded:
+            self._deliver(result)
+        elif isinstance(result, i.ToolReturned):
+            self.post_soon(result)
+
+    def post_soon(self, result: i.ToolReturned) -> asyncio.Task[None]:
+        """A result with no session to take it goes by mail, to whoever holds the thread next."""
+        parcel = late_results.LateResult(self._store, self._thread, self._hold.nonce, result)
+        return parcel.send(partial(_on_loop, self._loop, partial(self._wake, self._thread)))
+
+    def _stop(self, action_id: str, grace_seconds: float) -> None:
+        if action_id in self._calls:
+            self._calls[action_id].stop(grace_seconds)
+        elif task := self._tasks.pop(action_id, None) or self._lookups.pop(action_id, None):
+            task.cancel()
+
+    def drop_lookups(self) -> None:
+        for action_id in list(self._lookups):
+            self._stop(action_id, 0)
+
+    def start_over(self) -> None:
+        """The kernel is being replaced, and the new one will ask again for what it needs."""
+        self.drop_lookups()
+        self.failure = None
+        while self._spools:
+            self._spools.popitem()[1].cancel()
+
+    def dismiss(self, grace_seconds: float) -> None:
+        """Start nothing more. Tools get the grace to finish; all else is safe to do again."""
+        self._dismissed = True
+        for action_id in [*self._lookups, *self.action_ids()]:
+            self._stop(action_id, grace_seconds)
+
+    def stop_calls_but(self, awaited: Collection[str]) -> None:
+        """Another holder has given the others up for lost, and a person may have them made again."""
+        for action_id in [x for x in self._calls if x not in awaited]:
+            self._stop(action_id, CANCEL_GRACE_SECONDS)
+
+    def disband(self) -> None:
+        """The session is over, and can record nothing more. What its tools still return goes by mail."""
+        self.dismiss(CANCEL_GRACE_SECONDS)
+        self.start_over()
+        self._disbanded = True
+        if self.trace:
+            self.trace.close()
+
+
+def _on_loop(loop: asyncio.AbstractEventLoop, callback: Callable[[], None]) -> None:
+    """From any thread, and ahead of the calling tool's result."""
+    if asyncio._get_running_loop() is loop:
+        callback()
+    else:
+        with suppress(RuntimeError):  # The loop has closed.
+            loop.call_soon_threadsafe(callback)

@@ -1,0 +1,284 @@
+"""Turns a `RunRequest` into one durable batch: its decisions, its thread, its run and its mail."""
+
+import asyncio
+from contextlib import nullcontext
+from typing import NamedTuple
+
+from msgspec.structs import replace
+
+from stepwell.errors import ThreadBusy, UsageError
+from stepwell.kernel import inputs as i
+from stepwell.kernel.calls.approvals import is_first
+from stepwell.kernel.features.workflows.requests import WORKFLOW_IS_BUSY, is_chat
+from stepwell.kernel.format.codec import decode
+from stepwell.kernel.format.pending import Decision
+from stepwell.kernel.format.request import RunRequest, amendments, fingerprint_of, retries
+from stepwell.kernel.format.validation import check_request
+from stepwell.kernel.format.values import storable
+from stepwell.kernel.loop.admission import has_room
+from stepwell.kernel.loop.setup import shadowing
+from stepwell.kernel.records import PendingClosed
+from stepwell.memory import spool
+from stepwell.runtime.drive import mailbox, oversize
+from stepwell.runtime.drive.host import Host
+from stepwell.runtime.drive.projection import TRACE_IDS, run_row
+from stepwell.runtime.queries import lookup, results
+from stepwell.stores.protocol import Batch, Branch, Conflict, NewThread, PendingRow, RunInfo, ThreadView
+
+_ATTEMPTS = 20
+_HEAD_START_SECONDS = 1.0
+"""Of a caller that will run its own request, over the workers that would if it died."""
+
+
+class Ticket(NamedTuple):
+    thread: str
+    run_id: str
+    after: int = 0
+    """The journal's length when the request was sent."""
+    is_new: bool = False
+    branches: tuple[Branch, ...] = ()
+    """The children that were unfinished then."""
+
+
+async def send(host: Host, request: RunRequest, *, to_run: bool) -> Ticket:
+    """`to_run`: the caller will run it here, so this runtime must have its agent."""
+    whole = request
+    if oversize.is_slow(request):
+        request, texts = await asyncio.to_thread(oversize.set_aside, request)
+    else:
+        request, texts = oversize.set_aside(request)
+    check_request(request)
+    async with (
+        host.sending_to(request.thread_id) if request.thread_id and request.has_task else nullcontext()
+    ):
+        for _ in range(_ATTEMPTS):
+            batch = Batch(not_before=host.store.clock.now() + _HEAD_START_SECONDS if to_run else 0.0)
+            ticket = await _plan(host, request, batch, to_run)
+            try:
+                if texts and batch.new_runs:
+                    await _with_long_texts(host, batch, whole, texts)
+                if batch.sent:
+                    await host.store.commit(batch)
+            except Conflict:
+                continue  # Someone else got there first. Planning again says who.
+            return ticket
+    raise ThreadBusy("Other requests kept changing the thread, so this one was not sent. Send it again.")
+
+
+async def _with_long_texts(host: Host, batch: Batch, whole: RunRequest, texts: dict[str, str]) -> None:
+    """If they fit, they go in the request's mail, the batch's last. Else they are stored before it."""
+    thread, body = batch.sent[-1]
+    mail = decode(body, i.Requested)
+    if oversize.fits(whole, texts, host.agents.get(mail.default_agent)):
+        batch.sent[-1] = mailbox.letter(
+            thread, replace(mail, request=replace(mail.request, messages=whole.turns))
+        )
+        return
+    await host.store.commit(Batch(sync=False, new_threads=batch.new_threads))
+    for ref, text in texts.items():
+        await spool.write(host.store, thread, ref, text)
+    batch.sent[-1] = mailbox.letter(
+        thread, replace(mail, spools={ref: len(text) for ref, text in texts.items()})
+    )
+    batch.kept = [(thread, ref) for ref in texts]
+
+
+async def _plan(host: Host, request: RunRequest, batch: Batch, to_run: bool) -> Ticket:
+    store, now = host.store, host.store.clock.now()  # Before the rows, or an old row could seem expired.
+    rows = [await lookup.pending(store, decision.id) for decision in request.decisions]
+    named = await lookup.run(store, request.continue_run_id) if request.continue_run_id else None
+    hint = request.run_id_hint or request.dispatch_id_hint
+    fingerprint = fingerprint_of(request) if hint else None
+    thread = request.thread_id or (named.thread if named else rows[0].item.root if rows else None)
+    if named and named.thread != thread:
+        raise UsageError(f"Run {named.id} is not a run of thread {thread!r}. Check `continue_run_id`.")
+    if hint and (earlier := await lookup.find_run(store, hint)):
+        if earlier.fingerprint == fingerprint:
+            known = await lookup.thread(store, earlier.thread)
+            branches = known.branches if known.standing.run_id == (earlier.joined or hint) else ()
+            return Ticket(earlier.thread, earlier.joined or hint, known.head, branches=branches)
+        if not (named and (_is_open(named) or named.id == hint)):
+            raise UsageError(
+                f"The run id {hint!r} was used for another request. Give each request its own. To go on with "
+                f"that run under other limits, send them with only its thread, {earlier.thread!r}."
+            )
+        request, fingerprint = replace(request, run_id_hint=None, dispatch_id_hint=None), None
+
+    view = await store.view(thread) if thread else None
+    if view and request.owner not in (None, view.info.owner):
+        raise lookup.other_owner(thread)
+    for decision, row in zip(request.decisions, rows, strict=True):
+        _decide(batch, thread, decision, row, now)
+
+    target = named or await _resumed(host, request, view, rows)
+    if target and (_is_open(target) or not retries(request, target.status)):
+        # A decision that is sent again is no error, even if its run has ended since.
+        if named and not _is_open(target) and (request.has_task or not rows):
+            raise UsageError(
+                f"Run {target.id} is {target.status}, so it cannot be continued. Send a new message."
+            )
+        view = view or await lookup.thread(store, target.thread)
+        return _resume(host, request, target, view, batch, to_run, fingerprint)
+    agent = host.agents.get(request.agent_id or next(iter(host.agents), ""))
+    if view is None and not request.has_task and agent and not agent.needs_input:
+        request = replace(request, input={})
+    if view is None and not request.has_task:
+        if thread is None:
+            raise UsageError("There is nothing to run. Give a message, or the `thread` to continue.")
+        raise lookup.no_thread(thread)
+    if target:
+        return _start(host, _as_successor(request, target), thread, view, batch, to_run, fingerprint)
+    request, parent_nonce = await _with_lineage(host, request, view)
+    return _start(host, request, thread, view, batch, to_run, fingerprint, parent_nonce)
+
+
+def _as_successor(request: RunRequest, failed: RunInfo) -> RunRequest:
+    ids = {name: getattr(request, name) or getattr(failed, name) for name in TRACE_IDS}
+    lineage = {"parent_run_id": failed.parent_run_id, "parent_thread_id": failed.parent_thread_id}
+    metadata = {} if request.decisions else request.metadata  # It is the decider's, and not the run's.
+    return replace(request, continue_run_id=failed.id, metadata=metadata, **ids, **lineage)
+
+
+def _is_open(run: RunInfo) -> bool:
+    return run.status in ("queued", "running", "waiting")
+
+
+async def _resumed(
+    host: Host, request: RunRequest, view: ThreadView | None, rows: list[PendingRow]
+) -> RunInfo | None:
+    """The run that a request with no message is about."""
+    if view is None or request.has_task or request.messages_already_persisted:
+        return None
+    if rows:
+        return await lookup.run_above(host.store, rows[0].item.run_id, view.info.id)
+    return await results.latest_run(host, view)
+
+
+def _resume(
+    host: Host,
+    request: RunRequest,
+    run: RunInfo,
+    view: ThreadView,
+    batch: Batch,
+    to_run: bool,
+    fingerprint: str | None,
+) -> Ticket:
+    thread = run.thread
+    if not _is_open(run):
+        return Ticket(thread, run.id, view.head)
+    agent = view.info.agent if run.agent is None else run.agent
+    top = view.standing.top_agent
+    if to_run and top is not None and top not in host.agents:
+        raise UsageError(
+            f"Thread {thread!r} is a child. Run {_name(top)} on thread {view.info.root!r} instead."
+        )
+    if request.agent_id not in (None, agent, top):
+        raise UsageError(
+            f"The unfinished run of thread {thread!r} belongs to {_name(agent)}. Resume it with that."
+        )
+    _check_agent(host, agent, request, to_run)
+    if changes := amendments(request):
+        batch.sent.append(
+            mailbox.letter(thread, i.Amended(run.id, RunRequest(**changes), bool(request.decisions)))
+        )
+    elif view.standing.error:
+        batch.sent.append(mailbox.letter(thread, i.Tick()))  # Try its agent again now.
+    batch.sent += [mailbox.letter(branch.id, i.Tick()) for branch in view.branches if branch.standing.error]
+    if request.has_task:
+        steering = replace(request, continue_run_id=None, agent_id=agent, on_busy="steer")
+        _start(host, steering, thread, view, batch, to_run, fingerprint)
+    return Ticket(thread, run.id, view.head, branches=view.branches)
+
+
+def _start(
+    host: Host,
+    request: RunRequest,
+    thread: str | None,
+    view: ThreadView | None,
+    batch: Batch,
+    to_run: bool,
+    fingerprint: str | None,
+    parent_nonce: str = "",
+) -> Ticket:
+    clock = host.store.clock
+    run_id = request.run_id_hint or request.dispatch_id_hint or lookup.new_id(clock, "run")
+    thread = thread or lookup.new_id(clock, "thread")
+    if view and view.info.parent:
+        raise UsageError(
+            f"Thread {thread!r} is a child, which only its parent may set to work. Send this to thread "
+            f"{view.info.root!r}, or fork the child."
+        )
+    default = next(iter(host.agents), None)
+    latest = view.info.agent if view else None
+    agent = next((name for name in (request.agent_id, latest, default) if name is not None), None)
+    if agent is None:
+        raise UsageError("This runtime has no agent, and the thread has had none. Set `agent_id`.")
+    _check_agent(host, agent, request, to_run)
+    if view and (view.mail >= mailbox.MAX_MAIL or not has_room(view.queued, request)):
+        raise ThreadBusy(
+            f"Thread {thread!r} has {view.queued} requests queued. Send this again when it has fewer."
+        )
+    if view and is_chat(request) and _runs_workflow(host, view, agent):
+        raise ThreadBusy(WORKFLOW_IS_BUSY)
+    owner = view.info.owner if view else request.owner
+    dispatch_id = request.dispatch_id or request.dispatch_id_hint
+    request = replace(request, owner=owner, dispatch_id=dispatch_id, decisions=(), run_inbox=None)
+    if view is None:
+        batch.new_threads.append(NewThread(thread, clock.token(), owner, agent))
+    batch.new_runs.append(run_row(thread, run_id, replace(request, agent_id=agent), clock.now(), fingerprint))
+    batch.sent.append(mailbox.letter(thread, i.Requested(run_id, request, agent, parent_nonce=parent_nonce)))
+    joins = view.branches if view and request.on_busy == "steer" else ()
+    return Ticket(thread, run_id, view.head if view else 0, True, joins)
+
+
+def _runs_workflow(host: Host, view: ThreadView, agent: str) -> bool:
+    """A process that lacks the agent cannot tell. The kernel then rejects the request in its turn."""
+    spec, is_unfinished = host.agents.get(agent), bool(view.run and _is_open(view.run))
+    return bool(spec and spec.graph) and view.info.agent == agent and (is_unfinished or view.queued > 0)
+
+
+def _name(agent: str | None) -> str:
+    return f"the agent {agent!r}" if agent else "an agent with no name"
+
+
+def _check_agent(host: Host, agent: str | None, request: RunRequest, to_run: bool) -> None:
+    if (spec := host.agents.get(agent or "")) is None:
+        if to_run:
+            have = ", ".join(map(_name, host.agents)) or "none"
+            raise UsageError(
+                f"This needs {_name(agent)}, and the runtime has {have}. Add it, or use `submit`."
+            )
+    elif isinstance(spec.tools, dict):
+        for schema in request.frontend_tools:
+            if schema.name in spec.tools:
+                raise UsageError(shadowing(schema.name))
+
+
+async def _with_lineage(host: Host, request: RunRequest, view: ThreadView | None) -> tuple[RunRequest, str]:
+    """With the nonce of its parent's thread, if that exists."""
+    if request.parent_run_id and (parent := await lookup.find_run(host.store, request.parent_run_id)):
+        if request.parent_thread_id not in (None, parent.thread):
+            raise UsageError(
+                f"Run {parent.id} is not a run of thread {request.parent_thread_id!r}. Give just one."
+            )
+        request = replace(request, parent_thread_id=parent.thread)
+    if request.parent_thread_id is None:
+        return request, ""
+    if request.parent_thread_id == request.thread_id:
+        raise UsageError("A thread cannot be its own parent. Use another thread for the child.")
+    if above := await host.store.view(request.parent_thread_id):
+        if view is None and request.owner is None:
+            return replace(request, owner=above.info.owner), above.nonce
+        if (view.info.owner if view else request.owner) != above.info.owner:
+            raise lookup.other_owner(request.parent_thread_id)
+    return request, above.nonce if above else ""
+
+
+def _decide(batch: Batch, thread: str | None, decision: Decision, row: PendingRow, now: float) -> None:
+    item = row.item
+    if thread not in (item.root, item.thread):
+        raise UsageError(f"{item.id} is not an item of thread {thread!r}. Decide it on its own thread.")
+    closed = row.closed or next((closed for closed in batch.closed if closed.item_id == item.id), None)
+    if is_first(decision, item, closed, now):
+        batch.closed.append(PendingClosed(item.id, "decided", storable(decision), at=now))
+        batch.sent.append(mailbox.letter(item.thread, i.Decided(decision)))

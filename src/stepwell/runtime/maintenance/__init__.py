@@ -1,0 +1,1 @@
+"""Work on whole threads and stores: export, import, fork, verify and delete."""

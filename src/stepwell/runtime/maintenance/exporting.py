@@ -1,0 +1,157 @@
+"""Exporting and checking threads, or a whole store. Each reads the store as it was at one moment."""
+
+import sys
+from collections.abc import AsyncIterator
+
+from stepwell.errors import ThreadBusy, UnreadableRecord, UsageError
+from stepwell.kernel.format.memory import DEMOTED, Memory
+from stepwell.runtime.drive import journal, mailbox
+from stepwell.runtime.maintenance import export_format, verify
+from stepwell.runtime.maintenance.tree_check import TreeCheck
+from stepwell.runtime.queries import lookup
+from stepwell.stores.protocol import Batch, Conflict, Dump, Mail, Moment, Store, ThreadFilter
+
+_MEMORIES_AT_ONCE = 500
+_MENDED_BY_IMPORT = "To mend its tree, export it, delete it and import it."
+
+
+async def _trees(moment: Moment, threads: tuple[str, ...]) -> list[list[str]]:
+    """The ids of these, or all, each with the threads below it. A thread comes before its children."""
+    if threads:
+        trees = [await lookup.with_children(moment, [top]) for top in dict.fromkeys(threads)]
+        nested = {child for tree in trees for child in tree[1:]}
+        return [tree for tree in trees if tree[0] not in nested]
+    parents = {x.id: x.parent for x in reversed(await moment.threads(ThreadFilter(), None, sys.maxsize))}
+    below: dict[str | None, list[str]] = {}
+    for thread, parent in parents.items():
+        below.setdefault(parent if parent in parents else None, []).append(thread)
+    trees = [[top] for top in below.get(None, ())]
+    for tree in trees:
+        for thread in tree:
+            tree += below.get(thread, ())
+    return trees
+
+
+async def _dumps(moment: Moment, tree: list[str], damage: list[str]) -> AsyncIterator[Dump]:
+    """A damaged thread is noted, and holds up no other."""
+    for thread in tree:
+        try:
+            dump = await moment.dump(thread)
+        except UnreadableRecord as error:
+            damage.append(str(error))
+            continue
+        if dump is None:
+            raise lookup.no_thread(thread)
+        yield dump
+
+
+async def _memories(moment: Moment, damage: list[str]) -> AsyncIterator[Memory]:
+    """Of every scope, less the demoted copies, which travel with their threads."""
+    for scope in await moment.scopes(None, sys.maxsize):
+        after = None
+        try:
+            while page := await moment.memories(scope, None, after, _MEMORIES_AT_ONCE):
+                after = page[-1].name
+                for memory in page:
+                    if memory.kind != DEMOTED:
+                        yield memory
+        except UnreadableRecord as error:
+            damage.append(str(error))
+
+
+async def check(store: Store, threads: tuple[str, ...]) -> list[str]:
+    await store.require()
+    if not threads and (damage := await store.check()):
+        return damage  # What is read from such a file proves nothing.
+    found: list[str] = []
+    async with store.moment() as moment:
+        for tree in await _trees(moment, threads):
+            found += await _check_tree(moment, tree, is_named=bool(threads))
+        if not threads:
+            async for _ in _memories(moment, found):
+                pass
+    return found
+
+
+async def _check_tree(moment: Moment, tree: list[str], *, is_named: bool) -> list[str]:
+    found: list[str] = []
+    kin = TreeCheck()
+    async for dump in _dumps(moment, tree, found):
+        found += verify.problems(dump, kin)
+        if dump.info.id == tree[0] and dump.info.parent and not is_named:
+            found.append(f"Thread {tree[0]!r} is a child, and its parent {dump.info.parent!r} is missing.")
+    # A damaged thread would seem to disagree with all of its relatives.
+    return found or [f"{tear.problem} {_MENDED_BY_IMPORT}" for tear in kin.tears()]
+
+
+async def export(store: Store, threads: tuple[str, ...], move: bool) -> AsyncIterator[str]:
+    if move and threads:
+        raise UsageError("Only a whole store can be moved. Name no thread, or export without moving.")
+    await store.require()
+    if move:
+        await _retire(store)
+    writer = export_format.Writer()
+    damage: list[str] = []
+    tree: list[Dump] = []
+    async with store.moment() as moment:
+        if not threads:
+            yield writer.start(moved=move)
+            # Memories first, since a worker on the target may run a thread as soon as it is in.
+            async for memory in _memories(moment, damage):
+                yield writer.memory(memory)
+        # Each tree is given in the next one's turn, so that a slow reader of just one keeps no moment open.
+        for ids in await _trees(moment, threads):
+            for line in writer.tree(tree):
+                yield line
+            tree = await _sound_tree(moment, ids, damage)
+    for line in writer.tree(tree):
+        yield line
+    if not threads:
+        yield writer.end(damage)
+    if damage:
+        raise UnreadableRecord(lacks(damage))
+
+
+async def _sound_tree(moment: Moment, ids: list[str], damage: list[str]) -> list[Dump]:
+    """All of it, or nothing if any of it is damaged."""
+    known = len(damage)
+    dumps = [dump async for dump in _dumps(moment, ids, damage)]
+    damage += filter(None, map(_damage, dumps))
+    return dumps if len(damage) == known else []
+
+
+def _damage(dump: Dump) -> str | None:
+    try:
+        for seq, entry in enumerate(dump.entries, 1):
+            journal.to_record(dump.info.id, entry, seq)
+        mailbox.read(dump.info.id, [Mail(0, body) for body in dump.mail])
+    except UnreadableRecord as error:
+        return str(error)
+    return None
+
+
+def lacks(damage: list[str]) -> str:
+    return (
+        f"The export lacks {len(damage)} damaged thread(s) or scope(s), and the rest of each such thread's "
+        f"tree. {' '.join(damage[:10])}"
+    )
+
+
+async def _retire(store: Store) -> None:
+    """Only if all of it can be imported, or its threads could run in neither store."""
+    if found := await check(store, ()):
+        raise UnreadableRecord(
+            f"The store has {len(found)} problem(s), and was left as it is. Restore or delete what is "
+            f"damaged, then move it. {' '.join(found[:10])}"
+        )
+    try:
+        await store.retire()
+    except Conflict as error:
+        raise ThreadBusy(
+            f"The store cannot be moved while {error}. Stop its workers and servers first, then move it."
+        ) from None
+
+
+async def require_in_service(store: Store) -> None:
+    """A store that was moved refuses even an empty batch, and says why."""
+    await store.commit(Batch(sync=False))

@@ -1,0 +1,160 @@
+"""Bringing an export into a store. A backup's runs are told that their originals may have gone on."""
+
+import logging
+from collections.abc import AsyncIterable, AsyncIterator, Iterable
+from dataclasses import dataclass, field
+
+from stepwell.errors import UnreadableRecord, UsageError
+from stepwell.kernel.format.codec import decode
+from stepwell.kernel.format.memory import Memory
+from stepwell.kernel.format.validation import check_id, check_value
+from stepwell.kernel.inputs import MailItem, Restored
+from stepwell.runtime.drive import mailbox
+from stepwell.runtime.maintenance import export_format, exporting, verify
+from stepwell.runtime.maintenance.tree_check import TreeCheck
+from stepwell.stores.protocol import Batch, Conflict, Dump, Store
+
+log = logging.getLogger("stepwell")
+Lines = str | Iterable[str | bytes] | AsyncIterable[str | bytes]
+_MEMORIES_AT_ONCE = 500
+
+
+@dataclass
+class Imported:
+    threads: list[str] = field(default_factory=list)
+    will_ask: list[str] = field(default_factory=list)
+    """The runs, not counting children's, that now ask before any call with effects."""
+
+
+async def import_(store: Store, lines: Lines, moved: bool | None) -> Imported:
+    """Each tree goes in whole or not at all. What is here already is passed over, so this can be repeated."""
+    check_value("moved", moved, bool | None)
+    reader, done = export_format.Reader(), Imported()
+    memories: list[Memory] = []
+    refused: list[str] = []
+    async for line in _each(lines):
+        part = reader.read(line)
+        if isinstance(part, Memory):
+            memories += [part] if await _is_news(store, part) else []
+        if memories and (len(memories) == _MEMORIES_AT_ONCE or not isinstance(part, Memory)):
+            await store.commit(Batch(remembered=memories))
+            memories = []
+        if not isinstance(part, list):
+            continue
+        if problems := _check_and_mend(part):
+            refused.append(problems[0])  # One bad tree must not cost a restore all those after it.
+            continue
+        is_backup = not (reader.is_moved if moved is None else moved)
+        done.will_ask += await _load(store, part, of_a_store=reader.in_store, is_backup=is_backup)
+        done.threads += [dump.info.id for dump in part]
+    reader.close()
+    if reader.is_empty:
+        raise UsageError("The export holds no thread. Export it again.")
+    await store.prepare()  # The export of an empty store restores to one.
+    if reader.damaged:
+        log.warning("%s", exporting.lacks(reader.damaged))
+    if refused:
+        raise UnreadableRecord(
+            f"{len(refused)} damaged tree(s) of the export cannot be imported. Its {len(done.threads)} other "
+            f"thread(s) are in. {' '.join(refused[:10])}"
+        )
+    return done
+
+
+async def _each(lines: Lines) -> AsyncIterator[str | bytes]:
+    if isinstance(lines, AsyncIterable):
+        async for line in lines:
+            yield line
+    elif isinstance(lines, Iterable):
+        for line in lines.splitlines() if isinstance(lines, str | bytes) else lines:
+            yield line
+    else:
+        raise UsageError(f"{lines!r:.80} is not an export. Give its text, its lines, or an open file.")
+
+
+async def _is_news(store: Store, memory: Memory) -> bool:
+    check_id("A memory's scope", memory.scope)
+    check_id("A memory's name", memory.name)
+    here = await store.memory(memory.scope, memory.name)
+    return here is None or here.at < memory.at
+
+
+def _check_and_mend(tree: list[Dump]) -> list[str]:
+    """Returns the problems that no mail can mend."""
+    kin, by_id = TreeCheck(), {dump.info.id: dump for dump in tree}
+    for dump in tree:
+        check_id("A thread's id", dump.info.id)
+        if found := verify.problems(dump, kin):
+            return found
+    tears = list(kin.tears())
+    for tear in tears:
+        _add_mail(by_id[tear.thread], tear.mend)
+    if tears:
+        log.warning(
+            "The threads of the tree of %r disagree in %d place(s), as when they were exported at different "
+            "moments. It is mended so that it can go on, but a child that cannot will fail. %s",
+            tree[0].info.id,
+            len(tears),
+            tears[0].problem,
+        )
+    return []
+
+
+def _add_mail(dump: Dump, item: MailItem) -> None:
+    dump.mail.append(mailbox.letter(dump.info.id, item)[1])
+
+
+async def _load(store: Store, tree: list[Dump], *, of_a_store: bool, is_backup: bool) -> list[str]:
+    """Returns the runs at its top that will ask."""
+    top = tree[0]
+    if top.info.parent and not of_a_store and not await store.view(top.info.parent):
+        raise UsageError(
+            f"Cannot import thread {top.info.id!r} without its parent. "
+            f"Export its whole tree, {top.info.root!r}."
+        )
+    if not (absent := [dump for dump in tree if not await _is_here(store, dump, of_a_store)]):
+        return []
+    now = store.clock.now()
+    must_ask = is_backup and any(_may_have_gone_on(dump, now) for dump in tree)
+    for dump in absent if must_ask else ():
+        if dump.mail or dump.standing.status in ("running", "waiting"):
+            _add_mail(dump, Restored(tuple(row.item.id for row in dump.pending if row.closed is None)))
+    try:
+        await store.load(*absent)
+    except Conflict as error:
+        raise UsageError(f"Cannot import: {error} in this store. Delete it first, or use another.") from None
+    return [run.id for run in top.runs if must_ask and run.status in ("queued", "running", "waiting")]
+
+
+def _may_have_gone_on(dump: Dump, now: float) -> bool:
+    """Of the unfinished, only one that waits for nothing but a time to come cannot have."""
+    stands = dump.standing
+    is_due = stands.status == "waiting" and stands.wake_at is not None and stands.wake_at <= now
+    awaits_a_word = bool(stands.events) or any(row.closed is None for row in dump.pending)
+    return bool(dump.mail) or stands.status == "running" or is_due or awaits_a_word
+
+
+async def _is_here(store: Store, dump: Dump, may_have_gone_on: bool) -> bool:
+    """Between an import that was interrupted and the next, workers may have run what the first brought."""
+    here = await store.dump(dump.info.id)
+    if here is None or (here.nonce, here.entries[: len(dump.entries)]) != (dump.nonce, dump.entries):
+        return False
+    has_grown, mail_here, mail = len(here.entries) > len(dump.entries), _sent_mail(here), _sent_mail(dump)
+    if not has_grown and mail_here == mail:
+        return True
+    # An older copy that went its own way would lack the requests and decisions in this one's mail.
+    closed = {row.item.id: row.closed for row in here.pending}
+    if (
+        may_have_gone_on
+        and (has_grown or mail_here[: len(mail)] == mail)
+        and {run.id for run in dump.runs} <= {run.id for run in here.runs}
+        and all(row.closed in (None, closed.get(row.item.id)) for row in dump.pending)
+    ):
+        log.warning("Thread %r has gone on here since the export, and was left as it is.", dump.info.id)
+        return True
+    return False
+
+
+def _sent_mail(dump: Dump) -> list[bytes]:
+    """Without the word that it was restored, which an earlier import may have added."""
+    return [body for body in dump.mail if not isinstance(decode(body, MailItem), Restored)]

@@ -1,0 +1,37 @@
+"""`QueryMemory` and `SpoolLargeResult`: the kernel's own errands to the store."""
+
+import logging
+
+from stepwell.errors import StepwellError
+from stepwell.kernel.actions import QueryMemory, SpoolLargeResult
+from stepwell.kernel.format.memory import MAX_PINNED, Memory
+from stepwell.kernel.format.values import clean
+from stepwell.kernel.inputs import MemoryFound, Spooled
+from stepwell.memory import search, spool
+from stepwell.runtime.performers import user_code
+from stepwell.stores.protocol import Store
+
+log = logging.getLogger("stepwell")
+
+
+async def query(store: Store, action: QueryMemory, semantic: bool) -> MemoryFound:
+    scope, count = action.scope, action.requested_k
+    pinned: list[Memory] = []
+    try:
+        if action.by_name:
+            found = await store.memory(scope, clean(action.query))
+            return MemoryFound(action.id, (found,) if found else ())
+        pinned = await store.memories(scope, True, None, MAX_PINNED) if action.with_pinned else []
+        memories = (
+            await search.memories(store, scope, action.query, count, semantic=semantic) if count else []
+        )
+    except Exception as error:
+        log.error("Memory cannot be read: %s", error, exc_info=not isinstance(error, StepwellError))
+        return MemoryFound(action.id, pinned=tuple(pinned), error=user_code.describe(error))
+    return MemoryFound(action.id, tuple(memories), tuple(pinned))
+
+
+async def store_whole(store: Store, thread: str, action: SpoolLargeResult) -> Spooled:
+    """A `StoreError` goes to the session, which keeps the result in hand as after a failed commit."""
+    await spool.write(store, thread, action.call_id, action.output)
+    return Spooled(action.id)

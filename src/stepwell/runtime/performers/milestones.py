@@ -1,0 +1,96 @@
+"""`EvaluateMilestone`: run a phase's verifier. One that cannot be run has not passed."""
+
+import asyncio
+import logging
+import os
+import signal
+import subprocess
+import sys
+from contextlib import suppress
+from copy import deepcopy
+from typing import Any
+
+from stepwell.api.context import Context
+from stepwell.api.functions.introspection import is_async_callable
+from stepwell.api.milestones import Verifier
+from stepwell.credentials import hide
+from stepwell.kernel.actions import EvaluateMilestone
+from stepwell.kernel.inputs import Input, Verified
+from stepwell.runtime.performers import model, user_code
+from stepwell.runtime.performers.loading import Binding
+
+log = logging.getLogger("stepwell")
+KEPT_OUTPUT_BYTES = 3000
+_READ_OUTPUT_BYTES = 20_000
+"""More than is kept, so that no cut hides what marks a password as one."""
+_LAST_OUTPUT_SECONDS = 1.0
+
+
+async def verify(binding: Binding, action: EvaluateMilestone, ctx: Context[Any], now: float) -> Input:
+    if action.verifier is None:
+        return await model.ask_aside(binding, action, now)
+    verifier = next(x.verifier for x in binding.agent.milestones if x.id == action.phase_id)
+    try:
+        if (check := verifier.check) is None:
+            said = await _run(verifier, ctx)
+        else:
+            answer, is_async = deepcopy(action.answer), is_async_callable(check)
+            said = await user_code.call_hook(
+                lambda: check(ctx, answer), is_async, binding.agent.deps, ctx, verifier.timeout_seconds
+            )
+    except AssertionError as error:
+        said = str(error)
+    except Exception as error:
+        log.exception("The verifier of the milestone %r failed", action.phase_id)
+        said = f"It could not be checked: {user_code.describe(error)}"
+    if not isinstance(said, bool | str):
+        said = f"Its verifier must return True, False or a reason, and returned {hide(repr(said)):.80}."
+        log.error("The milestone %r: %s", action.phase_id, said)
+    return Verified(action.id, said is True, hide(said) if isinstance(said, str) else "")
+
+
+class _Tail(asyncio.SubprocessProtocol):
+    """Keeps the end of a command's output, however much there is."""
+
+    def __init__(self) -> None:
+        self.output = b""
+        self.exited, self.closed = asyncio.Event(), asyncio.Event()
+
+    def pipe_data_received(self, fd: int, data: bytes | str) -> None:
+        self.output = (self.output + os.fsencode(data))[-_READ_OUTPUT_BYTES:]
+
+    def pipe_connection_lost(self, fd: int, exc: Exception | None) -> None:
+        self.closed.set()
+
+    def process_exited(self) -> None:
+        self.exited.set()
+
+
+async def _run(verifier: Verifier, ctx: Context[Any]) -> bool | str:
+    process, tail = await asyncio.get_running_loop().subprocess_exec(
+        _Tail,
+        *verifier.arguments,
+        stdin=subprocess.DEVNULL,
+        stderr=subprocess.STDOUT,
+        cwd=verifier.cwd(ctx) if callable(verifier.cwd) else verifier.cwd,
+        start_new_session=True,
+    )
+    try:
+        with suppress(TimeoutError):
+            await asyncio.wait_for(tail.exited.wait(), verifier.timeout_seconds)
+        status = process.get_returncode()
+    finally:
+        with suppress(OSError):  # With all that it started.
+            process.kill() if sys.platform == "win32" else os.killpg(process.get_pid(), signal.SIGKILL)
+        try:
+            with suppress(TimeoutError):
+                await asyncio.wait_for(
+                    asyncio.gather(tail.closed.wait(), tail.exited.wait()), _LAST_OUTPUT_SECONDS
+                )
+        finally:
+            process.close()
+    how = (
+        f"timed out after {verifier.timeout_seconds} s" if status is None else f"exited with status {status}"
+    )
+    output = hide(tail.output.decode(errors="replace")).encode()[-KEPT_OUTPUT_BYTES:]
+    return status == 0 or f"The check {how}. Its output ends:\n{output.decode(errors='replace').strip()}"

@@ -1,0 +1,1 @@
+"""Applying stream rules to a reply while it arrives."""

@@ -1,0 +1,134 @@
+"""Puts one model call through an agent's stream rules: its pieces as they come, then its whole reply."""
+
+from collections import Counter
+from collections.abc import Callable, Sequence
+
+from msgspec.structs import replace
+
+from stepwell.api.stream_rules import StreamRule
+from stepwell.kernel.format.messages import Message, Part, Reasoning, Text, ToolCall, parse_arguments
+from stepwell.kernel.format.model import Channel, Delta, Finish
+from stepwell.kernel.format.values import clean
+from stepwell.kernel.inputs import StreamMatch
+from stepwell.runtime.performers.stream_rules.json_scanning import Json, Words
+from stepwell.runtime.performers.stream_rules.scanning import BLOCKING, Plain, RuleError, Scanner
+
+__all__ = ["Guard", "RuleError"]
+
+MAX_EXCERPT_CHARACTERS = 500
+_Counts = Counter[tuple[Channel, int, int]]
+"""Matches, by channel, call and rule."""
+
+
+class Guard:
+    """With `is_typed`, the reply's text may hold an answer in JSON. It continues the text `earlier`."""
+
+    def __init__(
+        self,
+        rules: Sequence[StreamRule],
+        on_match: Callable[[StreamMatch], None],
+        *,
+        is_typed: bool = False,
+        earlier: str = "",
+    ) -> None:
+        self._rules, self._on_match, self._is_typed, self._earlier = rules, on_match, is_typed, earlier
+        self._scanners: dict[tuple[Channel, int], Scanner | None] = {}
+        self._fired: _Counts = Counter()
+        self._shown: Counter[tuple[Channel, int]] = Counter()
+        self._is_blocked = False
+        self.error: RuleError | None = None
+
+    def _scanner(self, channel: Channel, call: int, seen: _Counts) -> Scanner | None:
+        numbers = [number for number, rule in enumerate(self._rules) if channel in rule.channels]
+
+        def on_hit(place: int, excerpt: str) -> None:
+            number = numbers[place]
+            rule, key = self._rules[number], (channel, call, number)
+            seen[key] += 1
+            if seen[key] > self._fired[key]:  # The whole reply is scanned again, but a match fires once.
+                self._fired[key] += 1
+                self._is_blocked |= rule.action in BLOCKING
+                name = rule.name or f"{rule.action} #{number + 1}"
+                excerpt = clean(excerpt[:MAX_EXCERPT_CHARACTERS])
+                self._on_match(StreamMatch(name, rule.action, channel, excerpt, rule.guidance))
+
+        is_json = channel == "arguments" or (channel == "text" and self._is_typed)
+        rules, earlier = [self._rules[x] for x in numbers], self._earlier if channel == "text" else ""
+        return Scanner(rules, on_hit, Json if is_json else Plain, earlier) if rules else None
+
+    def _feed(self, scanner: Scanner, text: str, *, is_last: bool = False) -> str:
+        try:
+            return scanner.feed(text, is_last=is_last)
+        except RuleError as error:
+            self.error = error
+        except Exception as error:
+            # Its message and its traceback may hold the very text that was to be masked.
+            self.error = RuleError(f"A stream rule raised {type(error).__name__}. Mend its function.")
+        raise self.error
+
+    def let_out(self, delta: Delta) -> str:
+        """What may be shown of this piece and of those held back. Raises RuleError."""
+        if self.error:
+            raise self.error
+        key = (delta.channel, delta.call if delta.channel == "arguments" else 0)
+        if key not in self._scanners:
+            self._scanners[key] = self._scanner(*key, Counter())
+        was_blocked, scanner = self._is_blocked, self._scanners[key]
+        text = self._feed(scanner, delta.text) if scanner else delta.text
+        if scanner and scanner.blocked_at is not None:
+            text = text[: max(scanner.blocked_at - self._shown[key], 0)]
+        self._shown[key] += len(text)
+        return "" if was_blocked else text
+
+    def whole(self, message: Message, finish: Finish = "complete") -> Message:
+        """The reply as it may be stored. It is what counts, whatever was or was not streamed.
+
+        One that was cut off loses what was held back, which may be half a match. The model writes it again.
+        """
+        if self.error:
+            raise self.error
+        seen: _Counts = Counter()
+        cut = message.parts[-1] if finish == "truncated" and message.parts else None
+
+        def scan(text: str, channel: Channel, is_cut: bool, call: int = 0) -> str:
+            scanner = self._scanner(channel, call, seen)
+            return self._feed(scanner, text, is_last=not is_cut) if scanner else text
+
+        text = scan(message.text, "text", isinstance(cut, Text))  # As one, since a match may span its parts.
+        rest_of_text, is_changed, calls = [Text(text)], text != message.text, 0
+        parts: list[Part] = []
+        for part in message.parts:
+            if isinstance(part, Text) and is_changed:
+                parts, rest_of_text = parts + rest_of_text, []
+            elif isinstance(part, Reasoning):
+                thought = scan(part.text, "reasoning", part is cut)
+                # Its opaque form holds the text too, and is signed.
+                parts.append(part if thought == part.text else Reasoning(thought))
+            elif isinstance(part, ToolCall):
+                matches = seen.total()
+                masked = scan(part.arguments, "arguments", part is cut, calls)
+                if not _is_json(part.arguments):  # A stray quote may have split a match.
+                    part = replace(part, arguments=self.masked(masked, "arguments"))
+                elif seen.total() > matches:
+                    part = replace(part, arguments=masked)
+                parts.append(part)
+                calls += 1
+            else:
+                parts.append(part)
+        return replace(message, parts=tuple(parts))
+
+    def masked(self, text: str, channel: Channel | None = None) -> str:
+        """For text that may quote the reply, such as a provider's error. No rule fires."""
+        masks = [x for x in self._rules if x.action == "mask" and (not channel or channel in x.channels)]
+        try:
+            return self._feed(Scanner(masks, lambda *_: None, Words), text, is_last=True) if masks else text
+        except RuleError as error:
+            return str(error)
+
+
+def _is_json(arguments: str) -> bool:
+    try:
+        parse_arguments(arguments)
+    except ValueError:
+        return False
+    return True

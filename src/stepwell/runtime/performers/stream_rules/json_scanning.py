@@ -1,0 +1,197 @@
+"""Ways for stream rules to read text that holds JSON, so that they see each key and value as it is meant.
+
+In the raw text an escape could hide a match, and a mask could take a closing quote with it. The text
+itself is never rewritten: each hit is traced back to its place in it.
+"""
+
+import re
+from bisect import bisect_right
+from collections.abc import Sequence
+
+from stepwell.api.stream_rules import StreamRule
+from stepwell.runtime.performers.stream_rules import escapes
+from stepwell.runtime.performers.stream_rules.scanning import QUOTE, Hit, Plain, View
+
+MAX_NESTING = 8
+"""Of JSON that is sent as text inside a string of other JSON."""
+_LETTERS = re.compile(r'[^"\\]+|\\')
+# Both also match at the end of a piece, where the next one may complete them.
+_OPENING = re.compile(r'[{\[][\s{\[]{0,200}+("|\Z)')
+_OPENING_STRING = re.compile(r'\s{0,200}+(?:`{1,3}\w{0,20}+\s{0,200}+)?("|\Z)')
+_BARE = re.compile(r"[\s0-9.+\-Eetrufalsn]*")
+_SPACE = re.compile(r"\s*")
+Rules = Sequence[StreamRule]
+
+
+def _moved(hits: list[Hit], offset: int) -> list[Hit]:
+    return [Hit(hit.start + offset, hit.end + offset, hit.rule, hit.depth) for hit in hits]
+
+
+class _String:
+    """Reads the text from `start` up to the next quote, alone and with its escapes decoded."""
+
+    def __init__(self, rules: Rules, start: int, depth: int) -> None:
+        self._views: list[View] = [Plain(rules)]
+        self._rules, self._depth = rules, depth
+        self._is_blank, self._unfinished, self._length = True, "", 0
+        self._decoded_at, self._written_at = [0], [start]
+        """The same places in both texts: the start, and the end of each escape."""
+        self.settled = start
+
+    def read(self, piece: str, index: int, is_last: bool) -> tuple[list[Hit], int]:
+        """Also returns where in the piece it stopped: at the quote, or else at the end."""
+        held, self._unfinished = self._unfinished, ""
+        text, before, letters = held + piece if held else piece, self._length, []
+        while index < len(text) and text[index] != '"':
+            if not is_last and escapes.UNFINISHED.match(text, index):
+                self._unfinished, index = text[index:], len(text)
+            elif found := escapes.WHOLE.match(text, index):
+                letters.append(escapes.letter(found))
+                self._written_at.append(self._place(self._length) + len(found[0]))
+                self._decoded_at.append(self._length + 1)
+                self._length, index = self._length + 1, found.end()
+            elif found := _LETTERS.match(text, index):
+                letters.append(found[0])
+                self._length, index = self._length + len(found[0]), found.end()
+        decoded = "".join(letters)
+        if self._is_blank and (opening := decoded.lstrip()):
+            self._is_blank = False
+            if opening[0] in '{["' and self._depth < MAX_NESTING:  # A tool may take it as JSON.
+                self._views.append(_Quoted(self._rules, before, self._depth + 1, is_inside=False))
+        hits = [hit for view in self._views for hit in view.feed(decoded, is_last or index < len(text))]
+        self.settled = self._place(min(view.settled for view in self._views))
+        traced = [Hit(self._place(x.start), self._place(x.end), x.rule, x.depth + 1) for x in hits]
+        return traced, index - len(held)
+
+    def _place(self, decoded_at: int) -> int:
+        last = bisect_right(self._decoded_at, decoded_at) - 1
+        return self._written_at[last] + decoded_at - self._decoded_at[last]
+
+
+class _Quoted:
+    """Reads each stretch between two quotes as a string, so no stray quote can turn strings inside out."""
+
+    def __init__(self, rules: Rules, start: int, depth: int, *, is_inside: bool) -> None:
+        self._rules, self._depth = rules, depth
+        self._string = _String(rules, start, depth) if is_inside else None
+        self.settled = self._length = start
+
+    def feed(self, piece: str, is_last: bool) -> list[Hit]:
+        hits: list[Hit] = []
+        index, base, self._length = 0, self._length, self._length + len(piece)
+        while True:
+            if self._string:
+                found, index = self._string.read(piece, index, is_last)
+                hits += found
+            elif (index := piece.find('"')) < 0:
+                index = len(piece)
+            if index == len(piece):
+                self.settled = self._string.settled if self._string else self._length
+                return hits
+            index += 1
+            self._string = _String(self._rules, base + index, self._depth)
+
+
+class Words:
+    """Reads text that may or may not hold JSON in both ways."""
+
+    def __init__(self, rules: Rules) -> None:
+        self._views: list[View] = [Plain(rules), _Quoted(rules, 0, 0, is_inside=True)]
+
+    @property
+    def settled(self) -> int:
+        return min(view.settled for view in self._views)
+
+    def feed(self, piece: str, is_last: bool) -> list[Hit]:
+        return [hit for view in self._views for hit in view.feed(piece, is_last)]
+
+
+class Json:
+    """Reads each key and value of JSON alone, wherever it stands, and all around it as `Words`.
+
+    What opens like JSON and turns out not to be is words again from there on.
+    """
+
+    def __init__(self, rules: Rules) -> None:
+        self._rules = rules
+        self._words: Words | None = Words(rules)
+        self._string: _String | None = None
+        self._bare: list[str] = []
+        """With neither of those: the number or constant so far, and the space around it."""
+        self._start = self._length = self._depth = 0
+        """`_start` is where the words, or the bare text, began."""
+        self._held, self._follows_string = "", False
+        self._hits: list[Hit] = []
+
+    @property
+    def settled(self) -> int:
+        if self._string:
+            return self._string.settled
+        return self._start + (self._words.settled if self._words else 0)
+
+    def feed(self, piece: str, is_last: bool) -> list[Hit]:
+        text, self._held = self._held + piece, ""
+        self._length += len(piece)
+        index, base = 0, self._length - len(text)
+        while index <= len(text):  # A reader that has used the text up returns one more than its length.
+            if self._words:
+                index = self._read_words(self._words, text, index, base, is_last)
+            elif self._string:
+                index = self._read_string(self._string, text, index, base, is_last)
+            else:
+                index = self._read_between(text, index, base, is_last)
+        hits, self._hits = self._hits, []
+        return hits
+
+    def _read_words(self, words: Words, text: str, index: int, base: int, is_last: bool) -> int:
+        if base + index == 0 and (found := _OPENING_STRING.match(text)):
+            end = found.start(1) if found[1] else 0
+        else:
+            found = _OPENING.search(text, index)
+            end = found.start() if found else len(text)
+        opens = bool(found and found[1])
+        if is_last and not opens:
+            end = len(text)
+        self._hits += _moved(words.feed(text[index:end], is_last or opens), self._start)
+        if not opens:
+            self._held = text[end:]
+            return len(text) + 1
+        self._words, self._start, self._depth, self._follows_string = None, base + end, 0, False
+        return end
+
+    def _read_string(self, string: _String, text: str, index: int, base: int, is_last: bool) -> int:
+        hits, index = string.read(text, index, is_last)
+        self._hits += hits
+        if index < len(text):
+            self._string, self._start, self._follows_string = None, base + index + 1, True
+            self._words = None if self._depth else Words(self._rules)
+        return index + 1
+
+    def _read_between(self, text: str, index: int, base: int, is_last: bool) -> int:
+        found = (_SPACE if self._follows_string else _BARE).match(text, index)
+        end = found.end() if found else index
+        self._bare.append(text[index:end])
+        if end == len(text) and not is_last:
+            return end + 1
+        bare, self._bare, mark = "".join(self._bare), [], text[end : end + 1]
+        if not mark or mark not in (",:]}" if self._follows_string else ',:]}[{"'):
+            self._words = Words(self._rules)
+            self._hits += _moved(self._words.feed(bare, False), self._start)
+            return end
+        self._read_bare(bare)
+        self._start, self._follows_string = base + end + 1, False
+        self._depth += (mark in "{[") - (mark in "}]")
+        if mark == '"':
+            self._string = _String(self._rules, self._start, 0)
+        elif not self._depth:
+            self._words = Words(self._rules)
+        return end + 1
+
+    def _read_bare(self, bare: str) -> None:
+        if not (word := bare.strip()):
+            return
+        start = self._start + bare.index(word)
+        hits = [hit._replace(depth=1) for hit in _moved(Plain(self._rules).feed(word, True), start)]
+        if any(self._rules[hit.rule].action == "mask" for hit in hits):
+            hits += [Hit(place, place, QUOTE) for place in (start, start + len(word))]
+        self._hits += hits

@@ -1,0 +1,250 @@
+"""Finds stream rules' matches in text that arrives in pieces, and lets out only what is settled.
+
+Each rule keeps no more than its window of undecided text, so the cost is linear in the stream's length.
+"""
+
+import re
+from bisect import bisect_left
+from collections.abc import Callable, Sequence
+from typing import NamedTuple, Protocol
+
+from stepwell.api.stream_rules import Finder, StreamRule
+from stepwell.runtime.performers.stream_rules import escapes
+
+BLOCKING = ("stop", "retry", "pause")
+QUOTE = -1
+"""In place of a rule: a quote goes here, since a masked number is no longer a number."""
+
+_WINDOWS_SHOWN = 4
+"""A function gets no more than this at a time, so that many matches in a long text cost no more each."""
+
+
+class RuleError(Exception):
+    """A rule's function failed, so nothing more of this reply can be vouched for."""
+
+
+class Hit(NamedTuple):
+    start: int
+    end: int
+    rule: int
+    """Its place among the scanner's rules, or `QUOTE`."""
+    depth: int = 0
+    """How many JSON strings it stands in, one inside the other."""
+
+
+class _Seeker:
+    """One rule's progress. Positions count from the start of the stream."""
+
+    def __init__(self, rule: StreamRule) -> None:
+        self._match, self._action = rule.match, rule.action
+        self.window = len(rule.match) if isinstance(rule.match, str) else rule.window
+        self.settled = 0
+        """No match that has not been given yet starts before this."""
+        self.look_again_at = 0
+        self._last_end = 0
+
+    def seek(self, text: str, base: int, is_last: bool) -> list[tuple[int, int]]:
+        """`text` starts at `base`."""
+        spans: list[tuple[int, int]] = []
+        place = self.settled - base
+        while place < len(text) and (found := self._find(text, place, self._last_end - base)):
+            start, end, is_whole = found
+            if not (is_whole or is_last):
+                if start + self.window >= len(text):
+                    break  # More text could lengthen it, or complete a match that starts earlier.
+                if end == len(text) and self._action not in ("stop", "retry"):  # A runaway may never end.
+                    # It has outgrown the window. Looking again only at twice the size keeps this linear.
+                    self.settled, self.look_again_at = base + start, base + end + (end - start)
+                    return spans
+            if end > start:
+                spans.append((base + start, base + end))
+                self._last_end = base + end
+            place = max(end, start + 1)
+        self.settled = base + (len(text) if is_last else max(place, len(text) - self._undecided(text, place)))
+        return spans
+
+    def _find(self, text: str, place: int, last_end: int) -> tuple[int, int, bool] | None:
+        if isinstance(self._match, str):
+            start = text.find(self._match, place)
+            return None if start < 0 else (start, start + self.window, True)
+        if isinstance(self._match, re.Pattern):
+            match = self._match.search(text, place)
+            return (*match.span(), False) if match else None
+        # It is shown what comes before too, or it would take a cut in a word for the word's start.
+        lead, reach = max(place - self.window, last_end, 0), _WINDOWS_SHOWN * self.window
+        while True:
+            stop = min(place + reach, len(text))
+            span = self._ask(self._match, text[lead:stop])
+            start, end = (lead + span[0], lead + span[1]) if span else (stop, stop)
+            if start < place:
+                lead = start + 1
+            elif stop == len(text):
+                return (start, end, False) if span else None
+            elif start + self.window >= stop:
+                place = stop - self.window
+                lead = place - self.window
+            elif end == stop:
+                reach *= 2
+            else:
+                return start, end, False
+
+    def _ask(self, function: Finder, text: str) -> tuple[int, int] | None:
+        match function(text):
+            case None | False:
+                return None
+            case re.Match() as found:
+                return found.span()
+            case (int(start), int(end)) if 0 <= start <= end <= len(text):
+                return start, end
+            case True if self._action != "mask":
+                # The least text that it accepts, which is the same however the stream was cut.
+                end = bisect_left(
+                    range(len(text)), True, min(1, len(text)), key=lambda n: bool(function(text[:n]))
+                )
+                return max(bisect_left(range(end), True, key=lambda n: not function(text[n:end])) - 1, 0), end
+        raise RuleError(
+            "A stream rule's function must return `(start, end)` within its text, a `re.Match`, or None. "
+            "True will do for any action but `mask`."
+        )
+
+    def _undecided(self, text: str, place: int) -> int:
+        if not isinstance(self._match, str):
+            return self.window
+        start = max(place, len(text) - self.window + 1)
+        while (start := text.find(self._match[0], start)) >= 0:
+            if self._match.startswith(text[start:]):
+                return len(text) - start
+            start += 1
+        return 0
+
+
+class View(Protocol):
+    """One way to read a text that arrives in pieces. Its hits are places in the text as it was written."""
+
+    @property
+    def settled(self) -> int:
+        """No hit that has not been given yet starts before this."""
+
+    def feed(self, piece: str, is_last: bool) -> list[Hit]: ...
+
+
+class Plain:
+    """Reads a text just as it is written."""
+
+    def __init__(self, rules: Sequence[StreamRule]) -> None:
+        self._seekers = [_Seeker(rule) for rule in rules]
+        self._context = max(seeker.window for seeker in self._seekers)  # For `\b` and lookbehinds.
+        self._unread: list[str] = []
+        self._text, self._base, self._length = "", 0, 0
+        self.settled = 0
+
+    def feed(self, piece: str, is_last: bool) -> list[Hit]:
+        self._unread.append(piece)
+        self._length += len(piece)
+        if not is_last and any(self._length < seeker.look_again_at for seeker in self._seekers):
+            return []
+        text, self._unread = self._text + "".join(self._unread), []
+        hits = [
+            Hit(*span, index)
+            for index, seeker in enumerate(self._seekers)
+            for span in seeker.seek(text, self._base, is_last)
+        ]
+        self.settled = min(seeker.settled for seeker in self._seekers)
+        cut = max(self.settled - self._context - self._base, 0)
+        self._text, self._base = text[cut:], self._base + cut
+        return hits
+
+
+class Scanner:
+    """`on_hit` gets each match once, in order, with its text as masked.
+
+    `earlier` is the text that this one continues. It is out already, so it is read only to know how this
+    one begins: inside a string, or in the middle of a match.
+    """
+
+    def __init__(
+        self,
+        rules: Sequence[StreamRule],
+        on_hit: Callable[[int, str], None],
+        view: Callable[[Sequence[StreamRule]], View] = Plain,
+        earlier: str = "",
+    ) -> None:
+        self._rules, self._on_hit, self._view = rules, on_hit, view(rules)
+        self._earlier, self._start = earlier, len(earlier)
+        self._unread: list[str] = []
+        self._text, self._base, self._released = "", self._start, self._start
+        self._hits: list[Hit] = []
+        self._masks: list[Hit] = []
+        self._fired_until = [0] * len(rules)
+        self.blocked_at: int | None = None
+        """How much of the output comes before the first match that blocks the rest."""
+        self._written = 0
+
+    def feed(self, piece: str, *, is_last: bool = False) -> str:
+        """Returns the masked text that is now settled. The caller stops showing it at `blocked_at`."""
+        self._unread.append(piece)
+        found, self._earlier = self._view.feed(self._earlier + piece, is_last), ""
+        first, settled = self._start, self._view.settled
+        self._hits += [
+            x._replace(start=max(x.start, first)) for x in found if x.end > first or x.start == first
+        ]
+        if settled <= self._released and not is_last:
+            return ""
+        self._text, self._unread = self._text + "".join(self._unread), []
+        self._hits.sort(key=lambda hit: (hit.start, hit.end, hit.rule, -hit.depth))
+        output, done = [], 0
+        for hit in self._hits:
+            if hit.end > settled:
+                settled = min(settled, hit.start)
+                break
+            output.append(self._release(hit.start))
+            if hit.rule == QUOTE:
+                output.append('"')
+                self._written += 1
+            else:
+                self._fire(hit, done)
+            done += 1
+        del self._hits[:done]
+        output.append(self._release(settled))
+        self._text, self._base = self._text[self._released - self._base :], self._released
+        return "".join(output)
+
+    def _is_mask(self, hit: Hit) -> bool:
+        return hit.rule != QUOTE and self._rules[hit.rule].action == "mask"
+
+    def _fire(self, hit: Hit, place: int) -> None:
+        if self._is_mask(hit):
+            self._masks.append(hit)
+        elif self._rules[hit.rule].action in BLOCKING and self.blocked_at is None:
+            self.blocked_at = self._written
+        if hit.start < self._fired_until[hit.rule]:  # The same match, read another way.
+            return
+        self._fired_until[hit.rule] = hit.end
+        overlapping = list(self._masks)
+        for index in range(place + 1, len(self._hits)):
+            if (later := self._hits[index]).start >= hit.end:
+                break
+            overlapping += [later] if self._is_mask(later) else []
+        self._on_hit(hit.rule, escapes.decoded(self._masked(hit.start, hit.end, overlapping), hit.depth))
+
+    def _release(self, until: int) -> str:
+        if until <= self._released:
+            return ""
+        text = self._masked(self._released, until, self._masks)
+        self._released, self._written = until, self._written + len(text)
+        self._masks = [mask for mask in self._masks if mask.end > until]
+        return text
+
+    def _masked(self, start: int, end: int, masks: list[Hit]) -> str:
+        """Masks that overlap become one replacement."""
+        parts, place, covered = [], start, 0
+        for mask in masks:
+            if mask.start >= end:
+                break
+            parts.append(self._text[place - self._base : max(mask.start, place) - self._base])
+            if mask.start >= max(start, covered):
+                parts.append(escapes.encoded(self._rules[mask.rule].replacement, mask.depth))
+            covered = max(covered, mask.end)
+            place = max(place, min(mask.end, end))
+        parts.append(self._text[place - self._base : end - self._base])
+        return "".join(parts)

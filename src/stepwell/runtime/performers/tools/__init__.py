@@ -1,0 +1,1 @@
+"""Checking calls, running them, and reading their results."""

@@ -1,0 +1,105 @@
+"""`CheckCalls`: validate arguments, and find the rules that match."""
+
+import logging
+from collections.abc import Callable
+from copy import deepcopy
+from functools import partial
+from typing import Any
+
+from msgspec.structs import replace
+
+from stepwell.api.context import Context
+from stepwell.api.functions.signature import Bound
+from stepwell.api.rules import Predicate, Rule
+from stepwell.credentials import hide
+from stepwell.kernel.actions import Candidate, CheckCalls
+from stepwell.kernel.format.run_result import FINAL_TOOL, INPUT_CHECK
+from stepwell.kernel.format.trees import View
+from stepwell.kernel.format.values import canonical
+from stepwell.kernel.inputs import CallsChecked, Finding, Match
+from stepwell.runtime.performers import user_code
+from stepwell.runtime.performers.loading import Binding
+
+log = logging.getLogger("stepwell")
+
+
+def needs_user_code(binding: Binding, action: CheckCalls) -> bool:
+    return any(rule.when for call in action.calls for rule, _ in binding.rules(call.tool))
+
+
+def check_at_once(binding: Binding, action: CheckCalls) -> CallsChecked:
+    binding.checked = {}
+    return CallsChecked(action.id, tuple([_finding(binding, call) for call in action.calls]))
+
+
+async def check(binding: Binding, action: CheckCalls, context: Callable[..., Context[Any]]) -> CallsChecked:
+    findings, binding.checked = [], {}
+    for call in action.calls:
+        finding = _finding(binding, call)
+        matches = list(finding.matches)
+        checked = replace(call, expected=finding.arguments)
+        for rule, level in binding.rules(call.tool) if finding.problem is None else ():
+            if rule.when:
+                make = partial(context, tool=call.tool, idempotency_key=call.call_id, _is_for_a_rule=True)
+                contexts = _for_each_view(binding, level, action.views, make)
+                answers = [await _ask(binding, rule, level, rule.when, ctx, checked) for ctx in contexts]
+                holds = all(answers) if rule.verdict == "allow" else any(answers)
+                matches += next(filter(None, answers)) if holds else []
+        findings.append(Finding(call.call_id, finding.arguments, tuple(matches), finding.problem))
+    return CallsChecked(action.id, tuple(findings))
+
+
+def _for_each_view(
+    binding: Binding, level: int, views: tuple[View, ...], make: Callable[..., Context[Any]]
+) -> list[Context[Any]]:
+    """The thread's working set, and each other that the rule's own agent has had."""
+    depth, contexts = (level or len(binding.chain)) - 1, [make()]
+    for view in views:
+        if view.depth == depth and all(canonical(view.values) != canonical(x._exports) for x in contexts):
+            contexts.append(make(_exports=view.values, _withheld=view.withheld))
+    return contexts
+
+
+def _bind(binding: Binding, call: Candidate) -> Bound:
+    """A frontend tool's arguments are the client's to validate."""
+    agent, given = binding.agent, (call.arguments, call.expected, call.text)
+    if call.tool == FINAL_TOOL and agent.output:
+        return agent.output.bind(*given) if agent.graph else agent.output.read(*given)
+    if call.tool == INPUT_CHECK and agent.input_type:
+        return agent.input_type.bind(*given)
+    if tool := binding.tools.get(call.tool):
+        return tool.bind(*given, call.before_edits, call.superseded)
+    return Bound(deepcopy(call.arguments), call.arguments)
+
+
+def _finding(binding: Binding, call: Candidate) -> Finding:
+    try:
+        bound = binding.checked[call.call_id] = _bind(binding, call)
+    except ValueError as error:
+        problem = hide(str(error))  # A validator may call a service, and quote its exception.
+        is_typed = call.tool in (FINAL_TOOL, INPUT_CHECK)
+        return Finding(call.call_id, problem=problem if is_typed else f"invalid arguments: {problem}")
+    matches = [
+        Match(rule.verdict, rule.reason, rule.from_tool, level)
+        for rule, level in binding.rules(call.tool)
+        if not rule.when
+    ]
+    return Finding(call.call_id, bound.json, tuple(matches))
+
+
+async def _ask(
+    binding: Binding, rule: Rule, level: int, when: Predicate, ctx: Context[Any], call: Candidate
+) -> list[Match]:
+    try:
+        values = _bind(binding, call).values  # Anew for each rule, so that none changes what the next sees.
+        found = await user_code.call_hook(
+            lambda: when.function(ctx, values), when.is_async, binding.chain[level].deps, ctx
+        )
+        return [Match(rule.verdict, rule.reason, rule.from_tool, level)] if found else []
+    except Exception as error:
+        log.exception("A rule for the tool %r failed", ctx.tool)
+        # A broken guard must not open the gate. An approval is tied to its reason, so that must not vary.
+        failed = Match(
+            rule.verdict, f"A rule could not be checked ({type(error).__name__}).", rule.from_tool, level
+        )
+        return [] if rule.verdict == "allow" else [failed]

@@ -1,0 +1,197 @@
+"""Reading what a tool returned or raised as an outcome that can be stored."""
+
+import asyncio
+import logging
+import math
+import traceback
+from collections.abc import Mapping
+from contextlib import suppress
+from dataclasses import dataclass
+from datetime import timedelta
+from typing import Any
+
+import msgspec
+
+from stepwell.api.context import Context
+from stepwell.api.values.json_values import to_json
+from stepwell.credentials import hide
+from stepwell.errors import StepwellError, ToolError
+from stepwell.kernel.format.graph import MAX_VALUE_BYTES
+from stepwell.kernel.format.messages import Image
+from stepwell.kernel.format.results import (
+    ActionResult,
+    ApprovalRequest,
+    Error,
+    Fault,
+    NeedApproval,
+    NeedClarification,
+    Outcome,
+    RetryableError,
+    Success,
+)
+from stepwell.kernel.format.validation import check_image
+from stepwell.kernel.format.values import Json, clean
+from stepwell.runtime.performers import user_code
+from stepwell.runtime.performers.tools.result_values import ForCode, ForModel, Redact, is_small, redacted
+from stepwell.runtime.performers.user_code import DepsError, describe
+
+log = logging.getLogger("stepwell")
+MAX_TRACEBACK_CHARACTERS = 8000
+MAX_QUESTION_CHARACTERS = 100_000
+
+
+class RedactionFailed(Exception):
+    """The user's `redact` function raised, or returned no text."""
+
+
+@dataclass(frozen=True)
+class Reader:
+    """For one attempt at a call. None as an outcome means that `reconcile` cannot tell."""
+
+    tool: str
+    reconciling: bool = False
+    is_node: bool = False
+    """Whether the result goes to a graph's node, and not to a model."""
+    redact: Redact | None = None
+
+    @classmethod
+    def of(cls, ctx: Context[Any]) -> "Reader":
+        return cls(ctx.tool, ctx.reconciling, bool(ctx._terms.tool_to_run))
+
+    async def read(self, value: Any, error: BaseException | None) -> Outcome | None:
+        """A large result is read on a thread. It is in hand, so a cancel does not drop it."""
+        if is_small(value if error is None else error.args):
+            return self.read_now(value, error)
+        reading = asyncio.create_task(user_code.in_thread(lambda: self._read_large(value, error)))
+        while not reading.done():
+            with suppress(asyncio.CancelledError):
+                await asyncio.wait([reading])
+        return (
+            self._read_large(value, error) if reading.cancelled() else reading.result()
+        )  # As its loop closes.
+
+    def _read_large(self, value: Any, error: BaseException | None) -> Outcome | None:
+        outcome = self.read_now(value, error)
+        if not (isinstance(outcome, Success) and isinstance(outcome.output, dict | list)):
+            return outcome
+        # No node takes this much. A model reads it as text, so the kernel is spared encoding it on the loop.
+        if len(text := msgspec.json.encode(outcome.output)) > MAX_VALUE_BYTES:
+            return Success(outcome.exports, text.decode(), outcome.images)
+        return outcome
+
+    def read_now(self, value: Any, error: BaseException | None) -> Outcome | None:
+        try:
+            if error is not None:
+                return self._from_exception(error)
+            if self.reconciling and (value is None or value is False):  # False is not "it happened".
+                return None
+            return self._from_value(value)
+        except RedactionFailed:
+            return self._withheld(value, error)
+
+    def _withheld(self, value: Any, error: BaseException | None) -> Outcome | None:
+        """What is true of the call, with none of its words."""
+        if error is None and not (isinstance(value, ActionResult) and not value.is_success):
+            return Fault("unreadable", f"{self.tool} ran to its end, but its result was withheld.")
+        if self.reconciling:
+            return None
+        if error is None or isinstance(error, ToolError):
+            return Error("The call had no effect, and what it said was withheld.")
+        return Fault("raised", f"{self.tool} raised {type(error).__name__}.")
+
+    def text(self, text: str) -> str:
+        """As `redact` gives it. Raises RedactionFailed."""
+        if self.redact is None:
+            return text
+        try:
+            return clean(str.__str__(self.redact(text)))
+        except Exception as error:
+            # Only its type: its words may quote what was to be redacted.
+            log.error("`redact` failed for %s (%s). It must return text.", self.tool, type(error).__name__)
+        raise RedactionFailed
+
+    def _error_text(self, text: str) -> str:
+        return hide(self.text(text))
+
+    def _json(self, value: Json) -> Json:
+        return redacted(value, self.text) if self.redact else value
+
+    def _from_value(self, value: Any) -> Outcome:
+        try:
+            return Success({}, clean(self.text(value))) if type(value) is str else self._outcome(value)
+        except RedactionFailed:
+            raise
+        except Exception as error:
+            is_ours = isinstance(error, ValueError)
+            cause = self._error_text(str(error)) if is_ours else describe(error, self.text)
+        tool = self.tool
+        log.error("%s returned what cannot be stored: %s. Return JSON, a dataclass or a model.", tool, cause)
+        return Fault(
+            "unreadable", f"{tool} ran to its end, but its result is not JSON: {cause}. Do not repeat it."
+        )
+
+    def _outcome(self, value: Any) -> Outcome:
+        match value:
+            case Error():
+                return Error(self._error_text(str(value.message)))
+            case RetryableError(retry_after=wait):
+                seconds = wait.total_seconds() if isinstance(wait, timedelta) else wait
+                usable = isinstance(seconds, int | float) and 0 <= seconds < math.inf
+                return RetryableError(self._error_text(str(value.message)), seconds if usable else None)
+            case NeedClarification():
+                question = self.text(str(value.question))[:MAX_QUESTION_CHARACTERS]
+                schema = None if value.schema is None else self._json(to_json(dict(value.schema)))
+                return NeedClarification(question, schema, self._json(to_json(value.memo)))
+            case NeedApproval(request=request):
+                command = None if request.command is None else self.text(str(request.command))
+                return NeedApproval(ApprovalRequest(self.text(str(request.reason)), command))
+        return self._success(value if isinstance(value, Success) else Success(output=value))
+
+    def _success(self, success: Success) -> Success:
+        if not isinstance(success.exports, Mapping):
+            raise ValueError("the first field of `Success` is `exports`, a dict; write `Success(output=...)`")
+        output, images = success.output, list(success.images)
+        if isinstance(output, Image):
+            output = [output]
+        if type(output) in (list, tuple) and Image in map(type, output):
+            images += [item for item in output if isinstance(item, Image)]
+            rest = [item for item in output if not isinstance(item, Image)]
+            output = rest[0] if len(rest) == 1 else rest or None
+        values = ForCode() if self.is_node else ForModel(images)
+        exports, output = ForCode().convert(dict(success.exports)), values.convert(output)
+        if isinstance(values, ForModel) and values.first_problem:
+            problem = self._error_text(values.first_problem)
+            log.warning("A part of the result of %s was left out: %s.", self.tool, problem)
+        for image in map(check_image, images):
+            if not image.url.startswith("data:") and self.text(image.url) != image.url:
+                raise ValueError("an image's address holds what is to be redacted; give it as a `data:` URL")
+        return Success(self._json(exports), self._json(output), tuple(images))
+
+    def _from_exception(self, error: BaseException) -> Outcome:
+        tool = self.tool
+        if isinstance(error, ToolError) and not self.reconciling:  # There it may mean "I cannot find out".
+            return Error(self._error_text(str(error)))
+        said = describe(error, self.text)
+        if isinstance(error, StepwellError):  # Raised on purpose: its message says it all.
+            log.warning("%s failed: %s", tool, said.partition(": ")[2])
+            return Fault("raised", f"{tool} raised {said.rstrip('.')}.")
+        trace = self._log_traceback(error)
+        if isinstance(error, DepsError) and not self.reconciling:
+            cause = said.partition(": ")[2]
+            return RetryableError(f"the dependencies of {tool} could not be built ({cause})")
+        return Fault("raised", f"{tool} raised {said.rstrip('.')}.", trace[-MAX_TRACEBACK_CHARACTERS:])
+
+    def _log_traceback(self, error: BaseException) -> str:
+        """Returns it too, from the user's first frame on, as it may be stored."""
+        who = f"The reconcile of {self.tool}" if self.reconciling else self.tool
+        at = error.__traceback__
+        while at and at.tb_next and at.tb_frame.f_globals.get("__name__", "").startswith("stepwell."):
+            at = at.tb_next
+        trace = self._error_text("".join(traceback.format_exception(error.with_traceback(at))))
+        if (
+            self.redact
+        ):  # A handler that is given the exception may read all of it, and its frames' variables.
+            log.error("%s raised an exception\n%s", who, trace.rstrip())
+        else:
+            log.error("%s raised an exception", who, exc_info=error)
+        return trace

@@ -1,0 +1,1 @@
+"""Reading the present state of threads, runs and pending items."""

@@ -1,0 +1,146 @@
+"""Listings of threads, runs and pending items: whole by default, or a page at a time."""
+
+import re
+from collections import OrderedDict
+from collections.abc import Awaitable, Callable
+from functools import partial
+from typing import Generic, TypeVar
+
+from msgspec.structs import asdict
+
+from stepwell.errors import NotFound, UsageError
+from stepwell.kernel.format.pending import Pending
+from stepwell.kernel.format.status import ThreadStatus
+from stepwell.kernel.format.validation import check_id, check_value
+from stepwell.kernel.format.values import digest
+from stepwell.stores.protocol import (
+    Rows,
+    RunFilter,
+    RunInfo,
+    RunStatus,
+    Store,
+    Table,
+    ThreadFilter,
+    ThreadInfo,
+)
+
+Row = TypeVar("Row", Pending, ThreadInfo, RunInfo)
+Bookmarks = OrderedDict[str, int]
+"""Keys, by a digest of the id, so that an erased thread's id does not stay in memory."""
+MAX_PAGE = 10_000
+MAX_BOOKMARKS = 10_000
+_READ_AT_ONCE = 1000
+_CURSOR = re.compile(r"([0-9]{1,18})-[0-9a-f]{8}")
+_NOUNS: dict[Table, str] = {"threads": "thread", "runs": "run", "pending": "pending item"}
+
+
+class Listing(list[Row], Generic[Row]):
+    """A list that also says whether its `limit` has cut it."""
+
+    next: str | None = None
+    """The `after` of the next page, or None if there is no more. It holds in any process."""
+    _table: Table
+    _keys: list[int]
+
+    def cursor(self, index: int) -> str:
+        """The `after` that goes on from this row, even once the row has been deleted."""
+        return _cursor(self._table, self._keys[index])
+
+
+def _cursor(table: Table, key: int) -> str:
+    """Its checksum tells it from an id, and from the cursor of another kind of listing."""
+    return f"{key}-{digest([table, key])[:8]}"
+
+
+def key_of_cursor(table: Table, after: str) -> int | None:
+    found = _CURSOR.fullmatch(after)
+    return int(found[1]) if found and after == _cursor(table, int(found[1])) else None
+
+
+class Lister:
+    """It notes where each page ended, so that the page's last id serves as `after` once its row is gone."""
+
+    def __init__(self, store: Store, bookmarks: Bookmarks) -> None:
+        self._store, self._bookmarks = store, bookmarks
+
+    async def threads(self, where: ThreadFilter, after: str | None, limit: int | None) -> Listing[ThreadInfo]:
+        _check_filters(agent=where.agent, owner=where.owner, parent=where.parent)
+        check_value("status", where.status, ThreadStatus | None)
+        return await self._list("threads", partial(self._store.threads, where), after, limit)
+
+    async def runs(self, where: RunFilter, after: str | None, limit: int | None) -> Listing[RunInfo]:
+        _check_filters(**{name: x for name, x in asdict(where).items() if name not in ("status", "is_root")})
+        check_value("is_root", where.is_root, bool | None)
+        check_value("status", where.status, RunStatus | None)
+        return await self._list("runs", partial(self._store.runs, where), after, limit)
+
+    async def pending(
+        self,
+        thread: str | None,
+        owner: str | None,
+        agent: str | None,
+        tool: str | None,
+        after: str | None,
+        limit: int | None,
+    ) -> Listing[Pending]:
+        _check_filters(thread=thread, owner=owner, agent=agent, tool=tool)
+
+        def matches(item: Pending) -> bool:
+            return agent in (None, item.agent) and tool in (None, item.tool)
+
+        return await self._list("pending", partial(self._store.pending, thread, owner), after, limit, matches)
+
+    async def _list(
+        self,
+        table: Table,
+        read: Callable[[int | None, int], Awaitable[Rows[Row]]],
+        after: str | None,
+        limit: int | None,
+        matches: Callable[[Row], bool] = lambda row: True,
+    ) -> Listing[Row]:
+        if limit is not None and (type(limit) is not int or not 0 < limit <= MAX_PAGE):
+            raise UsageError(f"limit={limit!r} is out of range. Give 1 to {MAX_PAGE}, or none for all.")
+        found: Listing[Row] = Listing()
+        found._table, found._keys = table, []
+        key = None if after is None else await self._key(table, after)
+        # One row more than was asked for tells whether there is a next page.
+        size = min(limit + 1, _READ_AT_ONCE) if limit else _READ_AT_ONCE
+        while True:
+            rows = await read(key, size)
+            for row_key, row in zip(rows.keys, rows, strict=True):
+                if matches(row):
+                    found.append(row)
+                    found._keys.append(row_key)
+            key, size = rows.cut_at, _READ_AT_ONCE
+            if limit and len(found) > limit:
+                del found[limit:], found._keys[limit:]
+                found.next = found.cursor(-1)
+            if found.next or key is None:
+                break
+        if found:
+            self._note(digest([table, found[-1].id]), found._keys[-1])
+        return found
+
+    def _note(self, name: str, key: int) -> None:
+        self._bookmarks[name] = key
+        self._bookmarks.move_to_end(name)
+        if len(self._bookmarks) > MAX_BOOKMARKS:
+            self._bookmarks.popitem(last=False)
+
+    async def _key(self, table: Table, after: str) -> int:
+        check_id("`after`", after)
+        # A bookmark comes before the row, since a new row may have taken the id of one that was deleted.
+        key = key_of_cursor(table, after) or self._bookmarks.get(digest([table, after]))
+        if (key := key or await self._store.key(table, after)) is None:
+            raise NotFound(
+                f"There is no {_NOUNS[table]} {after!r} to list on from. Give the `next` of the page before, "
+                "which holds even if its rows have been deleted."
+            )
+        return key
+
+
+def _check_filters(**filters: object) -> None:
+    for name, value in filters.items():
+        # An agent may have no name. Any other empty filter is a variable that was never set.
+        if value is not None and (name, value) != ("agent", ""):
+            check_id(f"`{name}`", value)

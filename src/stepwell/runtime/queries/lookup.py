@@ -1,0 +1,93 @@
+"""Finding things by id, with an error that says where to look when they are not there."""
+
+import sys
+from collections.abc import Iterable
+
+from stepwell.errors import NotFound, WrongOwner
+from stepwell.kernel.format.validation import check_id
+from stepwell.stores.protocol import (
+    Clock,
+    Moment,
+    PendingRow,
+    RunFilter,
+    RunInfo,
+    Store,
+    ThreadFilter,
+    ThreadView,
+)
+
+
+def new_id(clock: Clock, prefix: str) -> str:
+    """Ids sort by time, and those of one clock by the order in which they were made."""
+    return f"{prefix}_{clock.stamp():014x}{clock.token()[:10]}"
+
+
+def no_thread(thread_id: str) -> NotFound:
+    return NotFound(f"There is no thread {thread_id!r} in this store. List them with `stepwell threads`.")
+
+
+def other_owner(thread_id: str | None) -> WrongOwner:
+    return WrongOwner(
+        f"Thread {thread_id!r} has another owner, and an owner never changes. Use another thread."
+    )
+
+
+async def thread(store: Store, thread_id: str, run_id: str | None = None) -> ThreadView:
+    check_id("A thread's id", thread_id)
+    if (view := await store.view(thread_id, run_id)) is None:
+        raise no_thread(thread_id)
+    return view
+
+
+async def find_run(store: Store, run_id: str) -> RunInfo | None:
+    check_id("A run's id", run_id)
+    return next(iter(await store.runs(RunFilter(id=run_id), None, 1)), None)
+
+
+async def run(store: Store, run_id: str) -> RunInfo:
+    """A request that steered a run stands for that run."""
+    if (found := await find_run(store, run_id)) is None:
+        raise NotFound(f"There is no run {run_id!r} in this store. List them with `stepwell runs`.")
+    return await run(store, found.joined) if found.joined else found
+
+
+async def run_above(store: Store, run_id: str, thread: str) -> RunInfo:
+    """This run, or the one on that thread which it is a descendant of."""
+    found = await run(store, run_id)
+    while found.thread != thread and found.parent_run_id:
+        found = await run(store, found.parent_run_id)
+    return found
+
+
+async def latest_run(store: Store, view: ThreadView) -> RunInfo | None:
+    """The one under way, else the next in the queue, else the last."""
+    if view.queued and not (view.run and view.run.status in ("running", "waiting")):
+        where = RunFilter(thread=view.info.id, status="queued")
+        if queued := await store.runs(where, None, view.queued):
+            return queued[-1]
+        return (await thread(store, view.info.id)).run
+    if view.run is None:  # None has started, but one may have been cancelled before it could.
+        return next(iter(await store.runs(RunFilter(thread=view.info.id, status="cancelled"), None, 1)), None)
+    return view.run
+
+
+async def pending(store: Store, item_id: str) -> PendingRow:
+    if (row := await store.pending_row(item_id)) is None:
+        raise NotFound(
+            f"There is no pending item {item_id!r} in this store. List them with `stepwell pending`."
+        )
+    return row
+
+
+async def thread_ids(store: Store | Moment, where: ThreadFilter) -> list[str]:
+    """All that match, oldest first."""
+    return [info.id for info in reversed(await store.threads(where, None, sys.maxsize))]
+
+
+async def with_children(store: Store | Moment, threads: Iterable[str]) -> list[str]:
+    """Each before those below it."""
+    found = list(threads)
+    for parent in found:
+        check_id("A thread's id", parent)
+        found += await thread_ids(store, ThreadFilter(parent=parent))
+    return list(dict.fromkeys(found))

@@ -1,0 +1,136 @@
+"""Waiting for a run to end or wait, whichever process is running it."""
+
+from msgspec.structs import replace
+
+from stepwell.errors import NotFound
+from stepwell.kernel import records as r
+from stepwell.kernel.core.state import result_of
+from stepwell.kernel.format.run_result import RunResult
+from stepwell.runtime.drive import journal
+from stepwell.runtime.drive.host import SHORT_TIMER_SECONDS, Host
+from stepwell.runtime.queries import lookup
+from stepwell.runtime.streams.watch import POLL_SECONDS
+from stepwell.stores.protocol import Branch, RunInfo, Store, ThreadView
+
+
+async def wait(host: Host, thread: str, run_id: str) -> RunResult:
+    """If nobody holds the thread and this runtime has its agent, it is run here."""
+    with host.watchers.watch(thread, run_id) as watch:
+        while True:
+            if watch.result:
+                return _typed(host, watch.result, watch.agent)
+            if watch.error:
+                raise watch.error
+            host.require_open()
+            view = await lookup.thread(host.store, thread, watch.run_id)
+            if (run := view.run) is None:
+                raise NotFound(f"Run {run_id} was deleted with its thread.")
+            if run.joined:
+                watch.run_id = run.joined
+                continue
+            if run.ended_seq:
+                return _typed(host, await ended(host.store, run), run.agent)
+            now, stands = host.store.clock.now(), view.standing
+            is_stale = watch.signal.is_set  # The view is older than a session that has just ended.
+            # The thread's own mail comes first, since a message in it may stop the children.
+            is_at_rest = _tend_branches(host, view, now, is_stale=is_stale or view.mail > 0)
+            if thread not in host.sessions and _needs_a_session(host, view, now):
+                if not is_stale:
+                    host.wake(thread)
+            elif view.info.status == "waiting" and is_at_rest and not _resumes_soon(host, view, now):
+                return waiting(view, run)
+            pause = None if thread in host.sessions and not view.branches else host.watchers.poll_seconds
+            if pause and stands.resume_at and view.hold == "free" and stands.resume_at > now:
+                pause = min(stands.resume_at - now + 0.001, 1.0)
+            await watch.signal.wait(pause)
+
+
+def _tend_branches(host: Host, view: ThreadView, now: float, *, is_stale: bool) -> bool:
+    """Take up the children that nobody serves. Returns whether they all wait."""
+    is_at_rest = True
+    for branch in view.branches:
+        if branch.id not in host.sessions and _needs_a_session(host, branch, now):
+            is_at_rest = False
+            if not is_stale:
+                host.wake(branch.id)
+        elif branch.mail or branch.standing.status != "waiting":
+            is_at_rest = False
+    return is_at_rest
+
+
+def _typed(host: Host, result: RunResult, name: str | None) -> RunResult:
+    agent = host.agents.get(name or "")
+    return agent.output.attach(result) if agent and agent.output else result
+
+
+async def take_mail(host: Host, thread: str) -> ThreadView:
+    """Return once the thread's mail is in its journal. No agent is run for that."""
+    with host.watchers.watch(thread, "") as watch:
+        while (view := await lookup.thread(host.store, thread)).mail:
+            host.require_open()
+            if view.hold != "held" or thread in host.sessions:
+                host.wake(thread, passive=True)
+            await watch.signal.wait(POLL_SECONDS)
+            if watch.error:
+                raise watch.error
+    return view
+
+
+async def latest_run(host: Host, view: ThreadView) -> RunInfo | None:
+    """A notice becomes a run only when it is read, so an idle thread's mail is taken first."""
+    if view.mail and not view.queued and view.run and view.run.ended_seq:
+        view = await take_mail(host, view.info.id)
+    return await lookup.latest_run(host.store, view)
+
+
+async def is_neglected(host: Host, thread: str) -> bool:
+    return _needs_a_session(host, await lookup.thread(host.store, thread), host.store.clock.now())
+
+
+def _needs_a_session(host: Host, view: ThreadView | Branch, now: float) -> bool:
+    if view.hold != "free" or view.mail:
+        return view.hold != "held"
+    wake_at = view.standing.wake_at
+    return wake_at is not None and wake_at <= now and view.standing.needs in host.agents
+
+
+def _resumes_soon(host: Host, view: ThreadView, now: float) -> bool:
+    tree = [view.standing, *(branch.standing for branch in view.branches)]
+    if any(x.resume_at is not None and x.resume_at <= now + SHORT_TIMER_SECONDS for x in tree):
+        return True
+    # An item has expired, and a session is about to act on that.
+    overdue = any(x.wake_at is not None and x.wake_at <= now and x.needs in host.agents for x in tree)
+    return overdue and not view.pending
+
+
+def waiting(view: ThreadView, run: RunInfo) -> RunResult:
+    stands = view.standing
+    tree = {run.thread: stands} | {x.id: x.standing for x in view.branches if not view.info.root}
+    times = [*(x.resume_at for x in tree.values()), *(item.expires_at for item in view.pending)]
+    result = RunResult(
+        status="waiting",
+        thread=run.thread,
+        run_id=run.id,
+        pending=view.pending,
+        awaited=tuple((thread, name) for thread, x in tree.items() for name in x.events),
+        error=next((x.error for x in tree.values() if x.error), None),
+        resume_at=min(filter(None, times), default=None),
+    )
+    usage = sum([x.usage for x in tree.values()], stands.earlier_usage)
+    return (
+        replace(result, usage=usage, earlier_usage=stands.earlier_usage)
+        if stands.run_id == run.id
+        else result
+    )
+
+
+async def ended(store: Store, run: RunInfo) -> RunResult:
+    end = await journal.record_at(store, run.thread, run.ended_seq)
+    if not isinstance(end, r.RunEnded):
+        raise journal.damaged(run.thread, run.ended_seq, f"it is not the end of run {run.id}")
+    said = [await journal.record_at(store, run.thread, seq) for seq in end.text_seqs]
+    text = "".join(x.message.text if isinstance(x, r.ModelReplied) else getattr(x, "text", "") for x in said)
+    accepted = await journal.record_at(store, run.thread, end.output_seq) if end.output_seq else None
+    return result_of(
+        run.thread, end, text, accepted.output if isinstance(accepted, r.OutputAccepted) else None
+    )

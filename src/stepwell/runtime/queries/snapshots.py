@@ -1,0 +1,76 @@
+"""A copy of a thread, for a caller to read."""
+
+import sys
+from collections.abc import Mapping
+from dataclasses import dataclass
+from types import MappingProxyType
+
+from stepwell.kernel.features.workflows.state import NodeState, nodes_of
+from stepwell.kernel.format.graph import NodeKind, NodeOutcome
+from stepwell.kernel.format.messages import Message
+from stepwell.kernel.format.values import Json
+from stepwell.runtime import formats
+from stepwell.runtime.drive import journal
+from stepwell.runtime.queries import lookup
+from stepwell.stores.protocol import (
+    RunFilter,
+    RunInfo,
+    Store,
+)
+
+
+@dataclass(frozen=True)
+class NodeInfo:
+    kind: NodeKind
+    status: str
+    """`waiting` or `running`, and then `completed`, `failed`, `skipped` or `cancelled`."""
+    needs: tuple[str, ...]
+    output: Json
+    error: str | None
+    items: tuple[NodeOutcome | None, ...]
+    """How each of its children ended, such as the items of a map. None for one that is at work."""
+
+
+@dataclass(frozen=True)
+class ThreadContextSnapshot:
+    """A copy: nothing done to it reaches the thread."""
+
+    thread: str
+    messages: tuple[Message, ...]
+    """All of them, compacted or not: turns that alternate, with tool results opening the user's."""
+    latest_run: RunInfo | None
+    run_cache: Mapping[str, RunInfo]
+    """All its runs, by id."""
+    working_set: Mapping[str, Json]
+    nodes: Mapping[str, NodeInfo]
+    """Of the current run's workflow, else the last one's."""
+
+    def to_openai(self) -> list[dict[str, Json]]:
+        return formats.to_openai(self._answered())
+
+    def to_anthropic(self) -> list[dict[str, Json]]:
+        return formats.to_anthropic(self._answered())
+
+    def _answered(self) -> tuple[Message, ...]:
+        """Without a last turn whose calls are still open, which no provider would take."""
+        return self.messages[:-1] if self.messages and self.messages[-1].calls else self.messages
+
+
+async def snapshot(store: Store, thread: str) -> ThreadContextSnapshot:
+    view = await lookup.thread(store, thread)
+    state, _ = await journal.restore(store, thread, view.head)
+    runs = await store.runs(RunFilter(thread=thread), None, sys.maxsize)
+    latest = state.run or state.last
+    return ThreadContextSnapshot(
+        thread,
+        tuple(await journal.conversation(store, thread, state)),
+        view.run or next(iter(runs), None),
+        MappingProxyType({run.id: run for run in runs}),
+        MappingProxyType(state.working_set),
+        MappingProxyType({name: _node_info(at) for name, at in (nodes_of(latest) if latest else {}).items()}),
+    )
+
+
+def _node_info(at: NodeState) -> NodeInfo:
+    output, error = (at.outcome.output, at.outcome.error) if at.outcome else (None, None)
+    return NodeInfo(at.node.kind, at.status, at.needs, output, error, tuple(at.items))

@@ -1,0 +1,1 @@
+"""Following a thread as it goes: events, live text, and word from other processes."""

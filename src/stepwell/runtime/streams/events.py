@@ -1,0 +1,199 @@
+"""A thread's records as events, with the model's text in between as it arrives."""
+
+import asyncio
+from collections import deque
+from collections.abc import AsyncGenerator, Iterator
+from contextlib import aclosing
+from copy import deepcopy
+from typing import Any
+
+from msgspec.structs import replace
+
+from stepwell.kernel import records as r
+from stepwell.kernel.format.run_result import RunResult
+from stepwell.kernel.format.values import Json, Tagged
+from stepwell.runtime.drive import journal
+from stepwell.runtime.drive.host import Host
+from stepwell.runtime.drive.intake import Ticket
+from stepwell.runtime.queries import lookup, results
+from stepwell.runtime.streams.watch import LiveText, Subscription, ToolProgress
+from stepwell.stores.protocol import Store
+
+
+class TextDelta(Tagged, frozen=True, tag="text_delta"):
+    """A piece of the model's text. The pieces of an attempt that gave a reply add up to its text.
+
+    It has no cursor: after a reconnect an attempt starts again, and `offset` tells what is new.
+    An answer that a milestone must judge comes whole, once it has passed, and else not at all.
+    """
+
+    text: str
+    attempt: int
+    offset: int
+
+
+class PartialOutput(Tagged, frozen=True, tag="partial_output"):
+    """A typed answer so far, as plain JSON that nothing has validated. Each replaces the one before."""
+
+    value: Json
+    attempt: int
+
+
+OwnEvent = r.Record | TextDelta | PartialOutput | ToolProgress | RunResult
+
+
+async def stored(store: Store, thread: str, after: int) -> AsyncGenerator[r.Record, None]:
+    async for page in journal.pages(store, thread, after):
+        for entry in page:
+            after += 1
+            yield replace(journal.to_record(thread, entry, after), cursor=journal.cursor(entry))
+
+
+async def of_thread(host: Host, thread: str, after: int) -> AsyncGenerator[OwnEvent, None]:
+    """Until the thread has nothing more to do."""
+
+    async def rest() -> RunResult | None:
+        result = None
+        while run := await results.latest_run(host, await lookup.thread(host.store, thread)):
+            if result and (result.status == "waiting" or result.run_id == run.id):
+                break
+            result = await results.wait(host, thread, run.id)
+        return result
+
+    async with aclosing(follow(host, thread, after, asyncio.create_task(rest()))) as events:
+        async for event in events:
+            yield event
+
+
+async def ticket_for(store: Store, run_id: str, after: str | None) -> Ticket:
+    thread = (await lookup.run(store, run_id)).thread
+    view, seq = await lookup.thread(store, thread, run_id), await journal.seek(store, thread, after)
+    if (run := view.run) is None or not run.accepted_seq:  # It will be recorded after all that is there now.
+        return Ticket(thread, run_id, view.head, is_new=True)
+    if seq < run.accepted_seq or run.status == "queued":
+        return Ticket(thread, run_id, max(seq, run.accepted_seq - 1), is_new=True)
+    return Ticket(thread, run.joined or run_id, seq)
+
+
+async def of_run(host: Host, ticket: Ticket) -> AsyncGenerator[OwnEvent, None]:
+    """Until this run ends or waits. What other runs of the thread do meanwhile is left out."""
+    waiter = asyncio.create_task(results.wait(host, ticket.thread, ticket.run_id))
+    run_id, ours = ticket.run_id, not ticket.is_new
+    passed_over: deque[TextDelta] = deque()
+    async with aclosing(follow(host, ticket.thread, ticket.after, waiter)) as events:
+        async for event in events:
+            named = getattr(event, "run_id", None) == run_id
+            if isinstance(event, r.RunStarted) or (named and isinstance(event, r.RequestJoined | r.RunEnded)):
+                ours = named and not isinstance(event, r.RunEnded)
+            if named and isinstance(event, r.RequestJoined):
+                run_id = event.into
+            if named or (ours and not isinstance(event, r.RunEnded)) or isinstance(event, RunResult):
+                yield event
+                while ours and passed_over:  # It has joined a run in the middle of a reply.
+                    yield passed_over.popleft()
+            elif isinstance(event, TextDelta):
+                passed_over.append(event)
+            if isinstance(event, r.ModelRequested | r.ModelReplied | r.ModelFailed | r.RunInterrupted):
+                passed_over.clear()
+
+
+async def follow(
+    host: Host, thread: str, seq: int, waiter: "asyncio.Future[Any]"
+) -> AsyncGenerator[OwnEvent, None]:
+    """Until `waiter` is done, and then its result."""
+    try:
+        with host.watchers.subscribe(thread) as subscription:
+            waiter.add_done_callback(lambda _: subscription.signal.set())
+            if (session := host.sessions.get(thread)) and session.in_flight.live:
+                subscription.texts.append(session.in_flight.live)
+            text = _TextReader(subscription)
+            while True:
+                finished = waiter.done()
+                if subscription.committed or finished:
+                    subscription.committed = False
+                    async for record in stored(host.store, thread, seq):
+                        for event in text.before(seq, record):
+                            yield event
+                        if isinstance(record, r.AnswerVerdict):
+                            for event in await _passed(host.store, thread, record):
+                                yield event
+                        seq += 1
+                        yield record
+                if finished:
+                    break
+                for event in text.before(seq, None):
+                    yield event
+                if not await subscription.signal.wait(
+                    None if thread in host.sessions else host.watchers.poll_seconds
+                ):
+                    subscription.committed = True
+        if result := waiter.result():
+            yield result
+    finally:
+        waiter.cancel()
+        if waiter.done() and not waiter.cancelled():
+            waiter.exception()  # Retrieved, so that asyncio does not log it.
+
+
+async def _passed(store: Store, thread: str, verdict: r.AnswerVerdict) -> list[TextDelta]:
+    """The text that was held for this verdict. It is read again, since a person may have taken days."""
+    said = [await journal.record_at(store, thread, seq) for seq in verdict.text_seqs]
+    claims = [x for x in said if isinstance(x, r.ModelReplied) and x.is_claim and x.message.text]
+    return [TextDelta(claim.message.text, claim.attempt, 0) for claim in claims]
+
+
+class _TextReader:
+    """Puts what is not journaled in its place among the records."""
+
+    def __init__(self, subscription: Subscription) -> None:
+        self._subscription = subscription
+        self._attempt = self._pieces = self._answer_pieces = self._offset = self._void_before = 0
+        self._value: Json = None
+
+    def before(self, seq: int, record: r.Record | None) -> Iterator[TextDelta | PartialOutput | ToolProgress]:
+        """What belongs after record number `seq`, and before `record`."""
+        texts = self._subscription.texts
+        while texts and texts[0].seq <= seq:
+            if (live := texts[0]).seq < self._void_before or live.is_held:
+                texts.popleft()
+                continue
+            self._turn_to(live.attempt)
+            while live.attempt == self._attempt and self._pieces < len(live.pieces):
+                yield self._delta(live.pieces[self._pieces])
+                yield from self._partial(live, live.pieces, self._pieces)
+            while live.attempt == self._attempt and self._answer_pieces < len(live.answer):
+                self._answer_pieces += 1
+                yield from self._partial(live, live.answer, self._answer_pieces)
+            if len(texts) == 1 or texts[1].seq > seq:
+                break
+            texts.popleft()
+        if isinstance(record, r.ModelRequested | r.ModelFailed | r.RunInterrupted | r.RunEnded):
+            self._void_before = seq + 1  # Text from another process may come after the end of its attempt.
+        if isinstance(record, r.ModelReplied):
+            # Text that was not seen live: the model does not stream, or runs in another process.
+            self._turn_to(record.attempt)
+            if not record.is_claim and (rest := record.message.text[self._offset :]):
+                yield self._delta(rest)
+            self._turn_to(record.attempt + 1)
+        progress = self._subscription.progress
+        while progress and progress[0][0] <= seq:
+            yield progress.popleft()[1]
+
+    def _turn_to(self, attempt: int) -> None:
+        if attempt > self._attempt:
+            self._attempt, self._pieces, self._offset = attempt, 0, 0
+            self._answer_pieces, self._value = 0, None
+
+    def _partial(self, live: LiveText, pieces: list[str], count: int) -> Iterator[PartialOutput]:
+        # Each reading parses it all, so they thin out as it grows, which keeps the cost linear.
+        if live.read_partial and count % (1 << max(count.bit_length() - 6, 0)) == 0:
+            value = live.read_partial("".join(pieces[:count]))
+            if value and value != self._value:
+                self._value = value
+                yield PartialOutput(deepcopy(value), live.attempt)
+
+    def _delta(self, piece: str) -> TextDelta:
+        delta = TextDelta(piece, self._attempt, self._offset)
+        self._pieces += 1
+        self._offset += len(piece)
+        return delta

@@ -1,0 +1,160 @@
+"""How a session tells callers in this process that something happened. It never waits for them."""
+
+import asyncio
+from collections import deque
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from typing import Any, TypeVar
+
+from stepwell.kernel.format.run_result import RunResult
+from stepwell.kernel.format.values import Tagged
+
+T = TypeVar("T")
+POLL_SECONDS = 0.1
+MAX_BUFFERED_PROGRESS = 256
+_MAX_BUFFERED_ATTEMPTS = 16
+
+
+class ToolProgress(Tagged, frozen=True, tag="tool_progress"):
+    """From `ctx.progress`. It is not stored, so on SQLite only subscribers in the same process get it."""
+
+    call_id: str
+    tool: str
+    message: str
+
+
+@dataclass(slots=True)
+class LiveText:
+    """The text of a model call so far. Subscribers share it, each at its own offset."""
+
+    agent: str
+    attempt: int
+    seq: int
+    read_partial: Callable[[str], Any] | None = None
+    """For an agent with typed output."""
+    pieces: list[str] = field(default_factory=list)
+    answer: list[str] = field(default_factory=list)
+    """The arguments of its call of the final tool."""
+    is_held: bool = False
+    """Nobody is shown it, since a milestone may yet reject it."""
+
+
+class Signal:
+    """One waiter. Unlike `asyncio.Event`, waiting with a timeout needs no task and raises nothing."""
+
+    __slots__ = ("_waiter", "is_set")
+
+    def __init__(self) -> None:
+        self.is_set = False
+        self._waiter: asyncio.Future[None] | None = None
+
+    def set(self) -> None:
+        self.is_set = True
+        self._release()
+
+    def _release(self) -> None:
+        if self._waiter and not self._waiter.done():
+            self._waiter.set_result(None)
+
+    async def wait(self, timeout_seconds: float | None) -> bool:
+        """Returns whether it was set, and clears it."""
+        if not self.is_set:
+            loop = asyncio.get_running_loop()
+            self._waiter = loop.create_future()
+            timer = None if timeout_seconds is None else loop.call_later(timeout_seconds, self._release)
+            try:
+                await self._waiter
+            finally:
+                self._waiter = None
+                if timer:
+                    timer.cancel()
+        was_set, self.is_set = self.is_set, False
+        return was_set
+
+
+@dataclass(eq=False, slots=True)
+class Watch:
+    """A caller that waits for a result. It is woken when a run ends or waits, or the session does."""
+
+    run_id: str
+    signal: Signal = field(default_factory=Signal)
+    result: RunResult | None = None
+    agent: str | None = None
+    error: BaseException | None = None
+
+
+@dataclass(eq=False, slots=True)
+class Subscription:
+    """A reader of events. Records are read from the store, so one that is slow only falls behind."""
+
+    signal: Signal = field(default_factory=Signal)
+    committed: bool = True
+    texts: deque[LiveText] = field(default_factory=lambda: deque(maxlen=_MAX_BUFFERED_ATTEMPTS))
+    progress: deque[tuple[int, ToolProgress]] = field(
+        default_factory=lambda: deque(maxlen=MAX_BUFFERED_PROGRESS)
+    )
+
+
+class Watchers:
+    """Everyone in this runtime who is watching, by thread."""
+
+    def __init__(self) -> None:
+        self._watches: dict[str, list[Watch]] = {}
+        self._subscriptions: dict[str, list[Subscription]] = {}
+
+    @property
+    def poll_seconds(self) -> float:
+        """How often to look at a thread that another process may be running."""
+        return POLL_SECONDS
+
+    async def close(self) -> None: ...
+
+    @contextmanager
+    def watch(self, thread: str, run_id: str) -> Iterator[Watch]:
+        yield from _listed(self._watches, thread, Watch(run_id))
+
+    @contextmanager
+    def subscribe(self, thread: str) -> Iterator[Subscription]:
+        yield from _listed(self._subscriptions, thread, Subscription())
+
+    def is_watched(self, thread: str) -> bool:
+        return thread in self._watches
+
+    def changed(self, thread: str, error: BaseException | None = None) -> None:
+        for watch in self._watches.get(thread, ()):
+            watch.error = error or watch.error
+            watch.signal.set()
+
+    def ended(self, result: RunResult, agent: str | None) -> None:
+        for watch in self._watches.get(result.thread, ()):
+            if watch.run_id == result.run_id:
+                watch.result, watch.agent = result, agent
+                watch.signal.set()
+
+    def committed(self, thread: str) -> None:
+        for subscription in self._subscriptions.get(thread, ()):
+            subscription.committed = True
+            subscription.signal.set()
+
+    def streamed(self, thread: str, text: LiveText) -> None:
+        for subscription in self._subscriptions.get(thread, ()):
+            if not subscription.texts or subscription.texts[-1] is not text:
+                subscription.texts.append(text)
+            subscription.signal.set()
+
+    def progressed(self, thread: str, seq: int, progress: ToolProgress) -> None:
+        """`seq` is where in the journal its call started."""
+        for subscription in self._subscriptions.get(thread, ()):
+            subscription.progress.append((seq, progress))
+            subscription.signal.set()
+
+
+def _listed(lists: dict[str, list[T]], thread: str, member: T) -> Iterator[T]:
+    lists.setdefault(thread, []).append(member)
+    try:
+        yield member
+    finally:
+        lists[thread].remove(member)
+        if not lists[thread]:
+            del lists[thread]

@@ -1,0 +1,144 @@
+"""What a principal is shown, as JSON. Instructions, metadata and tracebacks need the right `inspect`."""
+
+from typing import NamedTuple
+
+from msgspec.structs import replace
+
+from stepwell.kernel import records as r
+from stepwell.kernel.format.codec import plain
+from stepwell.kernel.format.messages import Message, Reasoning, Text, ToolCall, ToolResult
+from stepwell.kernel.format.model import ModelFault
+from stepwell.kernel.format.pending import Pending
+from stepwell.kernel.format.request import RunRequest
+from stepwell.kernel.format.run_result import FINAL_TOOL, Reason, RunResult
+from stepwell.kernel.format.values import Json
+from stepwell.runtime.streams.accepted_text import without_text
+from stepwell.runtime.streams.child_events import ChildEvent, Event
+
+_PUBLIC = (
+    r.RunStarted,
+    r.RequestJoined,
+    r.ModelRequested,
+    r.CallEnded,
+    r.PendingClosed,
+    r.OutputAccepted,
+    r.HandedOver,
+    r.NodeStarted,
+    r.ChildrenSpawned,
+)
+_HARMLESS = (
+    Reason.CANCELLED,
+    Reason.INTERRUPTED,
+    Reason.REJECTED,
+    Reason.REFUSAL,
+    Reason.INVALID_INPUT,
+    *(reason for reason in Reason if reason.endswith("_limit")),
+)
+_FAULT = "It failed. Whoever may inspect the thread can see why."
+
+
+class Visibility(NamedTuple):
+    """How much of a thread a principal is shown."""
+
+    inspects: bool
+    approves: bool
+    has_milestones: bool = False
+    """Of the thread's agent."""
+
+    @property
+    def reviews(self) -> bool:
+        """Whether it is shown an answer that has not been accepted yet."""
+        return self.inspects or self.approves
+
+    @property
+    def hides_outputs(self) -> bool:
+        """A typed answer is recorded before its milestone's verdict."""
+        return self.has_milestones and not self.reviews
+
+    def item(self, item: Pending) -> Pending:
+        """A paused reply is not for the customer yet, nor is the rule or the milestone that holds it up."""
+        if item.call_id or self.reviews:
+            return item
+        return replace(item, arguments={}, reason="The reply waits for a review.")
+
+    def error(self, reason: Reason | None, error: str | None) -> str | None:
+        """Any other may quote a provider, a verifier, a rule or the host's code."""
+        return error if self.inspects or not error or reason in _HARMLESS else _FAULT
+
+    def result(self, result: RunResult) -> RunResult:
+        pending = tuple(map(self.item, result.pending))
+        is_unaccepted = self.has_milestones or result.reason is Reason.INVALID_OUTPUT
+        if result.status != "completed" and is_unaccepted and not self.reviews:
+            result = replace(result, text="", answer=None)
+        return replace(result, pending=pending, error=self.error(result.reason, result.error), typed=None)
+
+    def message(self, message: Message) -> Message:
+        """A fork's messages hold all that the model was told."""
+        if self.inspects:
+            return message
+        parts = [
+            replace(part, text=_FAULT) if isinstance(part, ToolResult) and part.is_error else part
+            for part in message.parts
+            if not isinstance(part, Reasoning)
+            and not (isinstance(part, Text) and part.notice)
+            and not (self.hides_outputs and isinstance(part, ToolCall) and part.name == FINAL_TOOL)
+        ]
+        return replace(message, parts=tuple(parts))
+
+    def turns(self, request: RunRequest) -> tuple[Message, ...]:
+        is_notice = request.run_mode == "internal_wake"
+        return () if is_notice and not self.inspects else tuple(map(self.message, request.turns))
+
+    def censored(self, event: Event) -> Event:
+        """As it is shown, if its kind is."""
+        if isinstance(event, RunResult):
+            return self.result(event)
+        return event if self.inspects or not isinstance(event, r.BaseRecord) else self._public(event) or event
+
+    def event(self, event: Event) -> Json:
+        """None if it is not shown. A kind of record that is not named here is hidden."""
+        if isinstance(event, ChildEvent):
+            inner = self.event(event.event)
+            return inner and {
+                "type": "child_event",
+                "thread": event.thread,
+                "name": event.name,
+                "event": inner,
+            }
+        if isinstance(event, RunResult):
+            return self.result(event).to_dict()
+        return plain(event if self.inspects or not isinstance(event, r.BaseRecord) else self._public(event))
+
+    def _public(self, record: r.Record) -> r.Record | None:
+        match record:
+            case r.RequestAccepted(request=request):
+                said = RunRequest(None, self.turns(request), input=request.input)
+                return replace(record, request=said, doubts=(), budget=None)
+            case r.MessagesAdded():
+                return replace(record, messages=tuple(map(self.message, record.messages)))
+            case r.ModelReplied():
+                shown = replace(record, message=self.message(record.message))
+                return without_text(shown) if record.is_claim and not self.reviews else shown
+            case r.MilestoneJudged():
+                return r.MilestoneJudged("", record.passed, at=record.at, cursor=record.cursor)
+            case r.Noted(source="output"):
+                return replace(record, text="The answer was not accepted.")
+            case r.OutputAccepted() if self.hides_outputs:
+                return None
+            case r.CallEnded() if self.hides_outputs and record.tool == FINAL_TOOL:
+                return None
+            case r.ModelFailed():
+                return replace(record, fault=ModelFault(record.fault.kind, ""))
+            case r.StreamRuleFired():
+                return replace(record, match=replace(record.match, rule="", excerpt="", guidance=""))
+            case r.CallEnded() if record.status not in ("done", "denied"):
+                return replace(record, text=_FAULT, doubt=None)
+            case r.NodeEnded():
+                return replace(record, error=self.error(None, record.error))
+            case r.CallStarted():
+                return replace(record, twin=None)
+            case r.PendingOpened():
+                return r.PendingOpened(self.item(record.item), at=record.at, cursor=record.cursor)
+            case r.RunEnded() | r.RunInterrupted():
+                return replace(record, error=self.error(record.reason, record.error) or record.error)
+        return record if isinstance(record, _PUBLIC) else None

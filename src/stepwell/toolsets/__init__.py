@@ -1,0 +1,1 @@
+"""The toolsets that come with Stepwell: skills, knowledge, and the tools of MCP servers."""

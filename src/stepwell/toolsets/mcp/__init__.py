@@ -1,0 +1,1 @@
+"""`MCPServer`: the client side of the Model Context Protocol."""

@@ -1,0 +1,1 @@
+"""Calling a server's tool, answering its questions, and reading its result."""

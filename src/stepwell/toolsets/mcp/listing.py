@@ -1,0 +1,138 @@
+"""What a server offers, read so that one bad tool does not cost the others."""
+
+import asyncio
+import math
+import time
+from collections import Counter
+from dataclasses import dataclass
+from typing import Any
+
+import mcp_types as types
+from mcp import ClientSession
+from mcp_types.methods import validate_server_result
+from pydantic import ValidationError
+
+from stepwell.kernel.format.values import Json, is_too_deep
+from stepwell.toolsets.mcp.calls.content import json_in
+from stepwell.toolsets.mcp.schemas import dialects
+from stepwell.toolsets.mcp.schemas.schema import MAX_SCHEMA_DEPTH, Schema
+from stepwell.toolsets.mcp.secrets.logs import log
+from stepwell.toolsets.mcp.wire.target import Target
+
+MAX_PAGES = 100
+MAX_TOOLS = 1000
+MAX_AGE_SECONDS = 30
+"""For a server that promises notices of change, since one can be lost. Any other is asked for each run."""
+
+
+@dataclass
+class Offer:
+    tool: types.Tool
+    schema: Schema
+
+
+class Listing:
+    def __init__(self, target: Target) -> None:
+        self.offers: dict[str, Offer] = {}
+        self.problems: dict[str, str] = {}
+        """Why a tool was set aside, by its name."""
+        self.gets_notices = False
+        self._target = target
+        self._asked_at = -math.inf
+        self._is_stale = True
+        self._lock = asyncio.Lock()
+        self._named: list[str] = []
+        self._warned: set[str] = set()
+
+    def changed(self) -> None:
+        self._is_stale = True
+
+    async def refresh(self, session: ClientSession, *, for_a_run: bool) -> None:
+        """Runs that wait here together share the next answer. A call asks only after a notice."""
+        oldest = time.monotonic() - (MAX_AGE_SECONDS if self.gets_notices else 0)
+        async with self._lock:
+            if self._is_stale or (for_a_run and self._asked_at <= oldest):
+                self._is_stale, self._asked_at, self._named = False, time.monotonic(), []
+                try:
+                    tools = await self._fetch(session)
+                    self.offers, self.problems = await asyncio.to_thread(self._judge, tools, self._named)
+                except BaseException:
+                    self._is_stale = True
+                    raise
+
+    def warn_once(self, problem: str) -> None:
+        if problem not in self._warned and len(self._warned) < MAX_TOOLS:
+            self._warned.add(problem)
+            log.warning("%s %s", self._target.label, problem)
+
+    async def _fetch(self, session: ClientSession) -> list[types.Tool]:
+        tools: list[types.Tool] = []
+        cursors: list[str] = []
+        while len(cursors) < MAX_PAGES and len(self._named) < MAX_TOOLS:
+            place = types.PaginatedRequestParams(cursor=cursors[-1]) if cursors else None
+            page = await session.list_tools(params=place)
+            tools += page.tools
+            if not page.next_cursor or page.next_cursor in cursors:
+                if len(self._named) <= MAX_TOOLS:
+                    return tools
+                break
+            cursors.append(page.next_cursor)
+        self.warn_once(f"lists more than {MAX_TOOLS:,} tools or {MAX_PAGES} pages. The rest are left out.")
+        del self._named[MAX_TOOLS:]
+        return tools[:MAX_TOOLS]
+
+    def sift(self, page: dict[str, Json], version: str) -> dict[str, Json]:
+        """Sees each page before the SDK does, which would refuse all of it for one malformed tool."""
+        if not isinstance(listed := page.get("tools"), list):
+            return page
+        kept = []
+        for tool in listed[: MAX_TOOLS + 1]:
+            if isinstance(tool, dict) and isinstance(tool.get("name"), str):
+                self._named.append(tool["name"])
+                used = _used_fields(tool)
+                if _is_valid({**page, "tools": [used]}, version):
+                    kept.append(used)
+        return {**page, "tools": kept}
+
+    def _judge(self, tools: list[types.Tool], named: list[str]) -> tuple[dict[str, Offer], dict[str, str]]:
+        offers: dict[str, Offer] = {}
+        problems = dict.fromkeys(named, "it is not a valid MCP tool, whose input schema describes an object")
+        # A list that shifts between two pages repeats a tool, but does so word for word.
+        versions = Counter(name for name, _ in {(tool.name, tool.model_dump_json()) for tool in tools})
+        for tool in tools:
+            known = self.offers.get(tool.name)
+            try:
+                if versions[tool.name] > 1:
+                    raise ValueError("two tools have this name")
+                if tool.execution and tool.execution.task_support == "required":
+                    raise ValueError("it can be called only as an MCP task")
+                is_same = known is not None and known.tool.model_dump_json() == tool.model_dump_json()
+                offers[tool.name] = (
+                    known if known and is_same else Offer(tool, Schema(tool.input_schema, self._target.mask))
+                )
+                problems.pop(tool.name, None)
+            except ValueError as error:
+                problems[tool.name] = str(error)
+        return offers, problems
+
+
+def _used_fields(tool: dict[str, Json]) -> dict[str, Json]:
+    """In the form that the SDK insists on. A malformed description or hint is not worth losing the tool."""
+    kinds = {"name": str, "title": str, "description": str, "execution": dict}
+    used = {key: tool[key] for key, kind in kinds.items() if isinstance(tool.get(key), kind)}
+    if isinstance(hints := tool.get("annotations"), dict):
+        used["annotations"] = {
+            key: json_in(hints.get(key)) is True for key in ("readOnlyHint", "idempotentHint")
+        }
+    schema = json_in(tool.get("inputSchema")) or {}
+    is_readable = isinstance(schema, dict) and not is_too_deep(schema, MAX_SCHEMA_DEPTH)
+    return {**used, "inputSchema": dialects.upgrade(schema) if is_readable else schema}
+
+
+def _is_valid(page: dict[str, Any], version: str) -> bool:
+    try:
+        validate_server_result("tools/list", version, page)
+    except ValidationError as error:
+        # A fault in the page itself is the SDK's to report.
+        return not any(problem["loc"][:1] == ("tools",) for problem in error.errors())
+    return True

@@ -1,0 +1,90 @@
+"""Reading what a model meant, where a schema refuses what it wrote.
+
+Models send nested JSON or a number as text, and null for an argument that they mean to leave out. Only a
+value that the schema refuses is touched, so text that is allowed to be text stays text.
+"""
+
+from contextlib import suppress
+from copy import deepcopy
+from itertools import islice, pairwise
+from typing import Any
+
+from jsonschema.exceptions import ValidationError
+
+from stepwell.kernel.format.values import Json, canonical, is_too_deep
+from stepwell.toolsets.mcp.calls.content import json_in
+
+MAX_CHECKS = 2000
+"""For one call. Choices within choices would otherwise multiply the work."""
+_MAX_ERRORS = 1000
+
+
+def corrected(validator: Any, arguments: dict[str, Json]) -> dict[str, Json]:
+    """A copy, which may still be invalid."""
+    made: dict[str, Json] = _Corrector().correct(validator, arguments)[0]
+    return arguments if is_too_deep(made) else made
+
+
+class _Corrector:
+    def __init__(self) -> None:
+        self._checks_left = MAX_CHECKS
+        self._nulls_left_out: dict[tuple[int, str], Json] = {}
+        """By the `id` of an object and a key. The value is that object, so that its `id` is not reused."""
+
+    def correct(self, validator: Any, value: Json) -> tuple[Json, bool]:
+        """Also says whether it is valid now. Text that was read may hold more slips, so it takes rounds."""
+        holder = [deepcopy(value)]
+        while self._checks_left > 0:
+            self._checks_left -= 1
+            if not (errors := list(islice(validator.iter_errors(holder[0]), _MAX_ERRORS))):
+                return holder[0], True
+            if not sum(self._correct_one(validator, holder, error) for error in errors):
+                break
+        return holder[0], False
+
+    def _correct_one(self, validator: Any, holder: list[Json], error: ValidationError) -> bool:
+        *way, key = (0, *error.path)
+        parent: Json = holder
+        try:
+            for step in way:
+                parent = parent[step]
+            if parent[key] is not error.instance:  # An earlier error has led to its correction.
+                return False
+        except (LookupError, TypeError):
+            return False
+
+        if error.validator == "required":
+            return self._put_back_nulls(parent[key], error.validator_value)
+        # In a free-form map a null may mean "delete", so only a declared property is left out.
+        is_declared = ("properties", key) in pairwise(error.schema_path)
+        if error.instance is None and is_declared and (id(parent), key) not in self._nulls_left_out:
+            self._nulls_left_out[id(parent), str(key)] = parent
+            del parent[key]
+            return True
+        with suppress(_NoReading):
+            parent[key] = self._reading(validator, error)
+            return True
+        return False
+
+    def _put_back_nulls(self, value: dict[str, Json], required: Json) -> bool:
+        """The property was not optional, and the model should hear about the null that it wrote."""
+        keys = [key for key in required if key not in value and (id(value), key) in self._nulls_left_out]
+        value.update(dict.fromkeys(keys))
+        return bool(keys)
+
+    def _reading(self, validator: Any, error: ValidationError) -> Json:
+        value, wanted = error.instance, error.validator_value
+        if error.validator in ("anyOf", "oneOf") and error.context and isinstance(wanted, list):
+            for choice in wanted:
+                made, is_valid = self.correct(validator.evolve(schema=choice), value)
+                if is_valid and canonical(made) != canonical(value):
+                    return made
+        elif error.validator in ("type", "enum", "const") and isinstance(value, str):
+            spelled = json_in(value)
+            if spelled is not value and validator.evolve(schema={error.validator: wanted}).is_valid(spelled):
+                return spelled
+        raise _NoReading
+
+
+class _NoReading(Exception):
+    pass

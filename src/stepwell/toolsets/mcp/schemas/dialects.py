@@ -1,0 +1,262 @@
+"""From a schema in an older or looser dialect to one that means the same in JSON Schema 2020-12.
+
+A user cannot edit a server's schema, and both our validator and the providers expect the current dialect.
+Keywords and properties keep their order, and a schema that is already current comes back as it was.
+"""
+
+import math
+import re
+from collections.abc import Iterator
+from contextlib import suppress
+from typing import Annotated, Any
+from urllib.parse import quote, unquote
+
+import msgspec
+from jsonschema import Draft202012Validator
+
+from stepwell.kernel.format.values import Json
+
+Node = dict[str, Json]
+Place = tuple[str, ...]
+"""The steps of a JSON pointer."""
+
+_ONE_SCHEMA = (
+    *("items", "contains", "additionalProperties", "propertyNames", "not", "if", "then", "else"),
+    *("unevaluatedItems", "unevaluatedProperties", "contentSchema"),
+)
+_LIST_OF_SCHEMAS = ("allOf", "anyOf", "oneOf", "prefixItems")
+_SCHEMAS_BY_NAME = ("properties", "patternProperties", "dependentSchemas", "$defs", "definitions")
+SUBSCHEMA_KEYWORDS = frozenset((*_ONE_SCHEMA, *_LIST_OF_SCHEMAS, *_SCHEMAS_BY_NAME))
+
+_COUNTED = ("Length", "Items", "Properties", "Contains")
+_VALUE_TYPES: dict[str, Any] = {
+    **dict.fromkeys(("minimum", "maximum", "exclusiveMinimum", "exclusiveMaximum"), int | float),
+    **{end + what: Annotated[int, msgspec.Meta(ge=0)] for end in ("min", "max") for what in _COUNTED},
+    **dict.fromkeys(("uniqueItems", "deprecated", "readOnly", "writeOnly"), bool),
+    **dict.fromkeys(("title", "description", "format", "pattern", "$comment"), str),
+    "multipleOf": Annotated[int, msgspec.Meta(gt=0)] | Annotated[float, msgspec.Meta(gt=0)],
+    "enum": Annotated[list[Any], msgspec.Meta(min_length=1)],
+    "examples": list[Any],
+}
+_TYPE_NAMES = {
+    **dict.fromkeys(("str", "file"), "string"),
+    **dict.fromkeys(("int", "long"), "integer"),
+    **dict.fromkeys(("float", "double"), "number"),
+    "bool": "boolean",
+    "list": "array",
+    "dict": "object",
+    "none": "null",
+}
+_DROPPED = ("$schema", "$recursiveAnchor", "additionalItems", "nullable", "x-nullable")
+_CAN_REFUSE_NULL = ("$ref", "const", "allOf", "anyOf", "oneOf", "not")
+_STAYS_OUTSIDE = ("title", "description", "default", "$id", "$anchor", "$defs", "definitions")
+_ANCHOR = re.compile(r"#[A-Za-z_][\w.-]*", re.A)
+
+
+def upgrade(schema: Node) -> Node:
+    """A copy of the schema of a tool or a form. It may still be invalid, as with an unknown type."""
+    draft = re.search(r"draft-0(\d)", str(schema.get("$schema")))
+    top = {key: item for key, item in schema.items() if key not in ("nullable", "x-nullable")}
+    upgrader = _Upgrader(int(draft[1]) if draft else None)
+    made: Node = upgrader.schema(top, (), (), ())
+    upgrader.mend_references()
+
+    # Generators often put the whole object in a definition, and a model looks for `properties` at the top.
+    steps = _steps(made.get("$ref"))
+    if len(steps) == 2 and steps[0] in ("$defs", "definitions") and not made.get("properties"):
+        target = made.get(steps[0], {}).get(steps[1])
+        if isinstance(target, dict) and "$id" not in target:
+            made = {**target, **{key: made[key] for key in made if key not in ("$ref", "properties")}}
+    kind = made.get("type", "object")
+    if kind == "object" or (isinstance(kind, list) and "object" in kind):
+        made["type"] = "object"
+    made.setdefault("properties", {})
+    return made
+
+
+def subschemas(schema: Json) -> Iterator[Node]:
+    """An upgraded schema and all those in it, the outer before the inner."""
+    if not isinstance(schema, dict):
+        return
+    yield schema
+    for key, item in schema.items():
+        if key in SUBSCHEMA_KEYWORDS:
+            inner = [item] if key in _ONE_SCHEMA else item if key in _LIST_OF_SCHEMAS else item.values()
+            for each in inner:
+                yield from subschemas(each)
+
+
+class _Upgrader:
+    """Some subschemas move, so it notes where each one went and then points the references there."""
+
+    def __init__(self, draft: int | None) -> None:
+        self._draft = draft
+        self._moves: dict[Place, Place] = {}
+        self._references: list[tuple[Node, Place, Place]] = []
+        """Each schema with a `$ref`, its old place, and that of the document that `#` means there."""
+
+    def schema(self, given: Json, old: Place, new: Place, document: Place) -> Json:
+        self._moves[old] = new
+        if given is None or given == []:  # PHP writes an empty object as a list.
+            return {}
+        if isinstance(given, str):
+            flags = {"true": True, "false": False}
+            return flags[given] if given in flags else self.schema({"type": given}, old, new, document)
+        if not isinstance(given, dict):
+            return given
+        node = {key: item for key, item in given.items() if item is not None or key in ("const", "default")}
+        if self._draft and old and "$ref" in node:  # Up to draft 7, what stands beside it is not checked.
+            checks = Draft202012Validator.VALIDATORS.keys() - {"$ref"}
+            node = {key: item for key, item in node.items() if key not in checks or key == "required"}
+        self._identify(node)
+        document = old if "$id" in node else document
+        sources = _move_subschemas(node)
+        _gather_required(node)
+        _name_types(node)
+        _convert_values(node)
+
+        outer = _allow_null(node) if True in (given.get("nullable"), given.get("x-nullable")) else node
+        for part in (node,) if outer is node else (node, outer):
+            place = new if part is outer else (*new, "anyOf", "0")
+            for key in [key for key in part if key in SUBSCHEMA_KEYWORDS]:
+                if part is node or key != "anyOf":
+                    self._descend(part, key, (*old, *sources.get(key, (key,))), (*place, key), document)
+        if "$ref" in node:
+            self._references.append((node, old, document))
+        return outer
+
+    def _identify(self, node: Node) -> None:
+        if self._draft in (3, 4) and isinstance(node.get("id"), str):
+            node["$id"] = node.pop("id")
+        if "$recursiveRef" in node:
+            node["$ref"] = node.pop("$recursiveRef")
+        if isinstance(name := node.get("$id"), str) and "#" in name.rstrip("#"):
+            del node["$id"]
+            if _ANCHOR.fullmatch(name):
+                node["$anchor"] = name[1:]
+
+    def _descend(self, node: Node, key: str, old: Place, new: Place, document: Place) -> None:
+        item = node[key]
+
+        def inner(given: Json, *step: str) -> Json:
+            return self.schema(given, (*old, *step), (*new, *step), document)
+
+        if key in _ONE_SCHEMA:
+            node[key] = inner(item)
+        elif key in _SCHEMAS_BY_NAME and isinstance(item, dict):
+            node[key] = {name: inner(each, name) for name, each in item.items()}
+        elif key in _LIST_OF_SCHEMAS and isinstance(item, list) and item:
+            node[key] = [inner(each, str(index)) for index, each in enumerate(item)]
+        else:
+            del node[key]
+
+    def mend_references(self) -> None:
+        for node, old, document in self._references:
+            if not (steps := _steps(node["$ref"])):
+                continue
+            # A schema that was pasted into another still looks for its definitions at its own top.
+            tops = [document, *(old[:length] for length in range(len(old), len(document), -1))]
+            other = {"$defs": "definitions", "definitions": "$defs"}.get(steps[0], steps[0])
+            tried = ((*top, first, *steps[1:]) for top in tops for first in (steps[0], other))
+            if found := next((self._moves[place] for place in tried if place in self._moves), None):
+                moved = found[len(self._moves[document]) :]
+                if moved != steps:
+                    escaped = (step.replace("~", "~0").replace("/", "~1") for step in moved)
+                    node["$ref"] = "#/" + quote("/".join(escaped), safe="/$")
+
+
+def _steps(reference: Json) -> Place:
+    if not isinstance(reference, str) or not reference.startswith("#/"):
+        return ()
+    return tuple(step.replace("~1", "/").replace("~0", "~") for step in unquote(reference[2:]).split("/"))
+
+
+def _move_subschemas(node: Node) -> dict[str, Place]:
+    """Returns where each new keyword's subschemas came from."""
+    sources: dict[str, Place] = {}
+
+    def put(key: str, item: Json, *source: str) -> None:
+        if item not in ({}, []) and key not in node:
+            node[key], sources[key] = item, source
+
+    if isinstance(node.get("items"), list):
+        put("prefixItems", node.pop("items"), "items")
+        if "prefixItems" in node and "additionalItems" in node:
+            put("items", node["additionalItems"], "additionalItems")
+    if isinstance(needs := node.pop("dependencies", None), dict):
+        needs = {name: [item] if isinstance(item, str) else item for name, item in needs.items()}
+        lists = {name: item for name, item in needs.items() if isinstance(item, list)}
+        put("dependentRequired", lists)
+        put("dependentSchemas", {name: needs[name] for name in needs if name not in lists}, "dependencies")
+    if isinstance(node.get("components"), dict) and "$defs" not in node:  # OpenAPI
+        put("$defs", node.pop("components").get("schemas"), "components", "schemas")
+    # These three are draft 3.
+    if isinstance(node.get("extends"), dict | list):
+        put("allOf", _listed(node.pop("extends")), "extends")
+    if node.get("disallow"):
+        put("not", {"type": node.pop("disallow")}, "disallow")
+    if isinstance(kinds := node.get("type"), dict | list) and any(
+        isinstance(x, dict) for x in _listed(kinds)
+    ):
+        put("anyOf", _listed(node.pop("type")), "type")
+    for key in _DROPPED:
+        node.pop(key, None)
+    return sources
+
+
+def _gather_required(node: Node) -> None:
+    """A flag on a property goes to the list of the object that has the property."""
+    listed, fields = node.get("required"), node.get("properties")
+    names = [name for name in _listed(listed) if isinstance(name, str) and name not in ("true", "false")]
+    if isinstance(listed, list):
+        names = [name for name in listed if isinstance(name, str)]
+    for name, field in fields.items() if isinstance(fields, dict) else ():
+        if isinstance(field, dict) and field.get("required") in (True, "true"):
+            names.append(name)
+    if names or listed == []:
+        node["required"] = list(dict.fromkeys(names))
+    else:
+        node.pop("required", None)
+
+
+def _name_types(node: Node) -> None:
+    if "type" not in node:
+        return
+    written = [str(kind).lower() for kind in _listed(node["type"])]
+    kinds = list(dict.fromkeys(_TYPE_NAMES.get(kind, kind) for kind in written))
+    if not kinds or "any" in kinds or "" in kinds:
+        del node["type"]
+    else:
+        node["type"] = kinds if isinstance(node["type"], list) else kinds[0]
+
+
+def _convert_values(node: Node) -> None:
+    """A number or a flag in quotes is read. A value that makes no sense is left to the server to check."""
+    if "divisibleBy" in node:
+        node["multipleOf"] = node.pop("divisibleBy")
+    for bound, exclusive in (("minimum", "exclusiveMinimum"), ("maximum", "exclusiveMaximum")):
+        if isinstance(node.get(exclusive), bool) and node.pop(exclusive) and bound in node:
+            node[exclusive] = node.pop(bound)
+    for key, item in list(node.items()):
+        if key in _VALUE_TYPES:
+            item = None
+            with suppress(msgspec.ValidationError):
+                item = node[key] = msgspec.convert(node[key], _VALUE_TYPES[key], strict=False)
+        if (key in _VALUE_TYPES and item is None) or (isinstance(item, float) and not math.isfinite(item)):
+            del node[key]
+
+
+def _allow_null(node: Node) -> Node:
+    """Changes the schema, or returns a new one that holds it as its first choice."""
+    if any(key in node for key in _CAN_REFUSE_NULL):
+        outside = {key: node.pop(key) for key in _STAYS_OUTSIDE if key in node}
+        return {**outside, "anyOf": [node, {"type": "null"}]}
+    if "type" in node and "null" not in _listed(node["type"]):
+        node["type"] = [*_listed(node["type"]), "null"]
+    if "enum" in node and None not in node["enum"]:
+        node["enum"] = [*node["enum"], None]
+    return node
+
+
+def _listed(value: Json) -> list[Json]:
+    return value if isinstance(value, list) else [value]

@@ -1,0 +1,1 @@
+"""Keeping a server's secrets out of results, errors and logs."""

@@ -1,0 +1,52 @@
+"""Keeps the secrets that a server was given out of whatever it says."""
+
+import json
+import re
+from collections.abc import Iterable
+from urllib.parse import quote
+
+from stepwell.kernel.format.values import Json, clean
+from stepwell.toolsets.mcp.secrets import secret_values
+
+
+class Mask:
+    def __init__(
+        self, settings: Iterable[tuple[str, str]], arguments: tuple[str, ...] = (), url: str = ""
+    ) -> None:
+        """`settings` are variables or headers, by name. Only the secrets among them are hidden."""
+        secrets = [
+            *(("url", secret) for secret in secret_values.in_text(url)),
+            *(("args", secret) for secret in secret_values.in_arguments(arguments)),
+            *((name, secret) for name, value in settings for secret in secret_values.in_setting(name, value)),
+        ]
+        self._names = {spelling: name for name, secret in secrets for spelling in _spellings(secret)}
+        longest_first = sorted(self._names, key=len, reverse=True)
+        self._pattern = re.compile("|".join(map(_pattern_for, longest_first))) if self._names else None
+
+    def text(self, text: str, limit_characters: int | None = None) -> str:
+        """Cut after masking, so that no half of a secret is left."""
+        if self._pattern:
+            text = self._pattern.sub(lambda found: f"[{self._names[found[0]]} hidden]", text)
+        if limit_characters is not None and len(text) > limit_characters:
+            text = f"{text[:limit_characters]} [cut from {len(text):,} characters]"
+        return clean(text)
+
+    def json(self, value: Json) -> Json:
+        """A copy. Keys stay as they are, since arguments and answers must use them."""
+        if isinstance(value, dict):
+            return {key: self.json(item) for key, item in value.items()}
+        if isinstance(value, list):
+            return [self.json(item) for item in value]
+        return self.text(value) if isinstance(value, str) else value
+
+
+def _spellings(secret: str) -> set[str]:
+    """As it is, inside JSON, and inside a URL."""
+    in_json = (json.dumps(secret, ensure_ascii=is_ascii)[1:-1] for is_ascii in (True, False))
+    return {secret, *in_json, quote(secret, safe="", errors="surrogatepass")}
+
+
+def _pattern_for(secret: str) -> str:
+    """A short word or number is hidden only where it stands alone, since a longer one may hold it."""
+    is_short = len(secret) < secret_values.MIN_SECRET_CHARACTERS and (secret.isalpha() or secret.isdecimal())
+    return rf"(?<![^\W_]){re.escape(secret)}(?![^\W_])" if is_short else re.escape(secret)

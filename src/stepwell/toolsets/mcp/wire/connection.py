@@ -1,0 +1,256 @@
+"""One connection, and the one task that opens and closes it. It never reopens: the pool makes another."""
+
+import asyncio
+import contextvars
+from collections.abc import Awaitable, Callable
+from contextlib import suppress
+from typing import Any
+
+import anyio
+import mcp_types as types
+from mcp import Client, ClientSession
+from mcp.client.session import ClientRequestContext
+from mcp.shared.exceptions import ConnectionClosedError
+from mcp_types.version import MODERN_PROTOCOL_VERSIONS
+
+from stepwell.api.context import Context
+from stepwell.kernel.format.values import Json
+from stepwell.toolsets.mcp.calls import exchange
+from stepwell.toolsets.mcp.calls.exchange import Exchange, Reply
+from stepwell.toolsets.mcp.failures import MCPFailure, NotSent, Refused
+from stepwell.toolsets.mcp.listing import Listing
+from stepwell.toolsets.mcp.secrets import logs
+from stepwell.toolsets.mcp.wire import replies, transports
+from stepwell.toolsets.mcp.wire.target import Target
+from stepwell.version import __version__
+
+START_SECONDS = 45
+LIST_SECONDS = 30
+_LISTEN_SECONDS = 2
+_MAX_PROGRESS_CHARACTERS = 1000
+
+
+class Connection:
+    def __init__(self, target: Target) -> None:
+        self.target = target
+        self.listing = Listing(target)
+        self.is_usable = True
+        self._session: ClientSession | None = None
+        self._failure: MCPFailure = NotSent(f"The connection to {target.label} has closed.")
+        self._exchanges: set[Exchange] = set()
+        self._settled, self._stopping = asyncio.Event(), asyncio.Event()
+        self.owner = self._spawn(self._own)
+
+    def _spawn(self, work: Callable[[], Any], serving: Exchange | None = None) -> asyncio.Task[Any]:
+        # The owner outlasts the run that happened to start it, so it must not keep that run's context.
+        context = contextvars.copy_context() if serving else contextvars.Context()
+        context.run(logs.speaking_to.set, self.target)
+        context.run(exchange.current.set, serving)
+        return asyncio.get_running_loop().create_task(work(), name="stepwell-mcp", context=context)
+
+    # For any task.
+
+    @property
+    def is_modern(self) -> bool:
+        return self._session is not None and self._session.protocol_version in MODERN_PROTOCOL_VERSIONS
+
+    async def prepare(self, *, for_a_run: bool) -> None:
+        """Wait until it is open and its tools are known. Raises `NotSent` or `Refused`."""
+        await self._settled.wait()
+        if self._session is None or not self.is_usable:
+            raise _unsent(self._failure)
+        speaking = logs.speaking_to.set(self.target)
+        try:
+            async with asyncio.timeout(LIST_SECONDS):
+                await self.listing.refresh(self._session, for_a_run=for_a_run)
+        except Exception as error:
+            self.retire()
+            late = NotSent(f"{self.target.label} did not list its tools within {LIST_SECONDS} seconds.")
+            failure = late if isinstance(error, TimeoutError) else transports.explain(self.target, error)
+            raise _unsent(failure) from None
+        finally:
+            logs.speaking_to.reset(speaking)
+
+    @property
+    def has_opened(self) -> bool:
+        return self._session is not None
+
+    def send(
+        self,
+        name: str,
+        arguments: dict[str, Json],
+        responses: dict[str, Json],
+        state: str | None,
+        ctx: Context[Any],
+    ) -> Exchange:
+        made = Exchange(ctx.progress)
+        meta: Any = {"stepwell/idempotency-key": ctx.idempotency_key}
+
+        async def progress(progress: float, total: float | None, message: str | None) -> None:
+            count = f"{progress:g}" if total is None else f"{progress:g}/{total:g}"
+            made.on_progress(self.target.mask.text(message or count, _MAX_PROGRESS_CHARACTERS))
+
+        async def request() -> Reply:
+            if self._session is None or not self.is_usable:
+                raise _unsent(self._failure)
+            answers = {key: types.ElicitResult(**response) for key, response in responses.items()}
+            try:
+                return await self._session.call_tool(
+                    name,
+                    arguments,
+                    progress_callback=progress,
+                    input_responses=dict(answers) or None,
+                    request_state=state,
+                    meta=meta,
+                    allow_input_required=True,
+                )
+            except Exception as error:
+                failure = transports.explain(self.target, error)
+                self.listing.changed()  # The next call then checks the connection before it is sent.
+                raise failure from None
+
+        made.begin(self._spawn(request, made))
+        self._exchanges.add(made)
+        made.task.add_done_callback(lambda _: self._forget(made))
+        return made
+
+    def _forget(self, ended: Exchange) -> None:
+        self._exchanges.discard(ended)
+        if not self.is_usable:
+            self.retire()
+
+    def retire(self) -> None:
+        """Take no more calls, and close once those in flight have ended."""
+        self.is_usable = False
+        if not self._exchanges:
+            self._stopping.set()
+
+    def close(self) -> None:
+        self.is_usable = False
+        self._stopping.set()
+
+    def close_now(self) -> None:
+        """Also if it is still starting."""
+        if not self._settled.is_set():
+            self.owner.cancel()
+        self.close()
+
+    # The owner.
+
+    async def _own(self) -> None:
+        try:
+            if await self._serve("auto"):
+                await self._serve("legacy")
+        finally:
+            self.close()
+            self._settled.set()
+
+    async def _serve(self, mode: str) -> bool:
+        """Returns whether a child died in the handshake, as some old ones do of a method they don't know."""
+        stderr = None
+        try:
+            stderr = logs.StandardError(self.target) if self.target.command else None
+            with anyio.fail_after(START_SECONDS) as starting:
+                async with self._client(mode, stderr) as client, anyio.create_task_group() as group:
+                    await self._follow_changes(client, group)
+                    starting.deadline = float("inf")
+                    self._session = client.session
+                    self._settled.set()
+                    await self._stopping.wait()
+                    group.cancel_scope.cancel()
+        except Exception as error:
+            if self.has_opened:
+                logs.log.debug("%s", transports.explain(self.target, error))
+                return False
+            died = BaseExceptionGroup("", [error]).subgroup(ConnectionClosedError) is not None
+            self._failure = await self._explain_start(error, stderr, died)
+            return died and stderr is not None
+        return False
+
+    def _client(self, mode: str, stderr: logs.StandardError | None) -> Client:
+        return Client(
+            transports.connect(self.target, stderr, lambda: self.close() if self.has_opened else None),
+            mode=mode,
+            client_info=types.Implementation(name="stepwell", version=__version__),
+            message_handler=self._on_message,
+            elicitation_callback=self._on_question,
+            elicitation_capabilities=types.ElicitationCapability(form=types.FormElicitationCapability()),
+            middleware=[self._sift],
+            validate_tool_results=False,  # By then the tool has run, and the model should hear what it said.
+            cache=None,
+        )
+
+    async def _explain_start(
+        self, error: Exception, stderr: logs.StandardError | None, died: bool
+    ) -> MCPFailure:
+        label, remedy = self.target.label, "Check its `command`, `args` and `env`."
+        if isinstance(error, TimeoutError):
+            problem = f"{label} did not answer within {START_SECONDS} seconds. Check that it speaks MCP."
+        elif stderr and died:
+            problem = f"{label} exited as it started. {remedy}"
+        else:
+            failure = transports.explain(self.target, error)
+            if isinstance(failure, NotSent | Refused):
+                return failure
+            problem = f"{str(failure).rstrip('.')}. {remedy if stderr else 'Check its `url`.'}"
+        words = await asyncio.to_thread(stderr.last_words) if stderr else ""
+        return NotSent(f"{problem} It said: {words}" if words else problem)
+
+    async def _follow_changes(self, client: Client, group: Any) -> None:
+        tools = client.server_capabilities.tools
+        if not (tools and tools.list_changed):
+            return
+        if client.protocol_version not in MODERN_PROTOCOL_VERSIONS:
+            self.listing.gets_notices = bool(
+                self.target.command
+            )  # Over HTTP they need a stream of their own.
+            return
+        answered = anyio.Event()
+
+        async def listen() -> None:
+            with suppress(Exception):  # Then the server is asked for each run.
+                async with client.listen(tools_list_changed=True) as subscription:
+                    self.listing.gets_notices = bool(subscription.honored.tools_list_changed)
+                    self.listing.changed()
+                    answered.set()
+                    async for _ in subscription:
+                        self.listing.changed()
+            self.listing.gets_notices = False
+            answered.set()
+
+        group.start_soon(listen)
+        with anyio.move_on_after(_LISTEN_SECONDS):
+            await answered.wait()
+
+    async def _sift(self, message: Any, call_next: Callable[[Any], Awaitable[Json]]) -> Json:
+        result = await call_next(message)
+        if message.method == "tools/list":
+            return self.listing.sift(result, message.context.protocol_version)
+        if message.method == "tools/call":
+            return replies.well_formed(result, message.context.protocol_version)
+        return result
+
+    async def _on_message(self, message: object) -> None:
+        if isinstance(message, types.ToolListChangedNotification):
+            self.listing.changed()
+
+    async def _on_question(
+        self, context: ClientRequestContext, params: types.ElicitRequestParams
+    ) -> types.ElicitResult | types.ErrorData:
+        # Over stdio nothing says which call asks. A guess could show it to the wrong person.
+        known = exchange.current.get()
+        askers = [each for each in ([known] if known else self._exchanges) if not each.is_asking]
+        if len(askers) != 1 or askers[0].task.done() or not isinstance(params, types.ElicitRequestFormParams):
+            problem = "The question was not asked: the client cannot tell which call it belongs to."
+        elif response := await askers[0].ask(params):
+            return response
+        else:
+            problem = "The call was cancelled before anyone answered."
+        return types.ErrorData(code=types.INVALID_REQUEST, message=problem)
+
+
+def _unsent(failure: MCPFailure) -> MCPFailure:
+    """A new one for each caller, since an exception collects the traceback of whoever raises it."""
+    if isinstance(failure, Refused):
+        return Refused(str(failure))
+    return NotSent(str(failure), getattr(failure, "retry_after_seconds", None))

@@ -1,0 +1,98 @@
+"""Where a server is. No error here quotes a value, since any of them may be a secret in the wrong place."""
+
+import os
+import re
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+from pathlib import Path
+from urllib.parse import urlsplit
+
+from stepwell.errors import UsageError
+from stepwell.toolsets.mcp.secrets.masking import Mask
+
+Pathlike = str | os.PathLike[str]
+_HEADER_NAME = re.compile(r"[A-Za-z0-9!#$%&'*+.^_`|~-]+")
+_HEADER_VALUE = re.compile(r"[\t -~]*")
+
+
+@dataclass(frozen=True)
+class Target:
+    """Equal targets share a connection, so a `tools` function may build its servers anew for each run."""
+
+    name: str
+    command: str = field(default="", repr=False)
+    args: tuple[str, ...] = field(default=(), repr=False)
+    env: tuple[tuple[str, str], ...] = field(default=(), repr=False)
+    cwd: str | None = field(default=None, repr=False)
+    url: str = field(default="", repr=False)
+    headers: tuple[tuple[str, str], ...] = field(default=(), repr=False)
+
+    @property
+    def label(self) -> str:
+        return f"MCP server {self.name!r}"
+
+    @cached_property
+    def mask(self) -> Mask:
+        return Mask([*self.env, *self.headers], self.args, self.url)
+
+
+def child(
+    name: str | None,
+    command: Pathlike,
+    args: Sequence[Pathlike],
+    env: Mapping[str, str] | None,
+    cwd: Pathlike | None,
+) -> Target:
+    if not (program := _word("`command`", command)):
+        raise UsageError("An MCP server's `command` is empty. Name the program that starts it.")
+    if not isinstance(args, list | tuple):
+        raise UsageError("An MCP server's `args` must be a list, with one item for each argument.")
+    variables = _pairs("env", env)
+    for key, value in variables:
+        if not key or "=" in key or "\0" in key + value:
+            raise UsageError("An MCP server's `env` has an empty name, a name with `=`, or a NUL. Remove it.")
+    return Target(
+        name or Path(program).stem,
+        program,
+        tuple(_word("every item of `args`", item) for item in args),
+        variables,
+        None if cwd is None else str(Path(_word("`cwd`", cwd)).expanduser().absolute()),
+    )
+
+
+def remote(name: str | None, url: str, headers: Mapping[str, str] | None) -> Target:
+    try:
+        parts = urlsplit(url := _word("`url`", url).strip())
+        host = parts.hostname if parts.scheme in ("http", "https") and parts.port != 0 else None
+    except ValueError:
+        host = None
+    if not host:
+        raise UsageError("An MCP server's `url` is not an HTTP address. Give one like https://host/mcp.")
+    lines = tuple((key, value.strip()) for key, value in _pairs("headers", headers))
+    for key, value in lines:
+        if not _HEADER_NAME.fullmatch(key):
+            raise UsageError("An MCP server's `headers` has a name that HTTP forbids. Give {name: value}.")
+        if not _HEADER_VALUE.fullmatch(value):
+            raise UsageError(f"The header {key} holds a line break or a letter outside ASCII. Remove it.")
+    return Target(name or host, url=url, headers=lines)
+
+
+def _word(label: str, value: object) -> str:
+    text = os.fspath(value) if isinstance(value, os.PathLike) else value
+    if not isinstance(text, str) or "\0" in text:
+        raise UsageError(f"For an MCP server, {label} must be text with no NUL. Write a number in quotes.")
+    return text
+
+
+def _pairs(label: str, given: Mapping[str, str] | None) -> tuple[tuple[str, str], ...]:
+    if given is None:
+        return ()
+    if not isinstance(given, Mapping) or not all(isinstance(key, str) for key in given):
+        raise UsageError(f"An MCP server's `{label}` must be a dict. Give {{name: value}}.")
+    for key, value in given.items():
+        if not isinstance(value, str):
+            raise UsageError(
+                f"`{label}[{key!r}]` of an MCP server is of type {type(value).__name__}. Give text."
+            )
+    return tuple(sorted(given.items()))

@@ -1,0 +1,131 @@
+"""Reading a `SKILL.md`.
+
+Published skills bend the Agent Skills format in many ways, and its guide for clients asks for leniency. So
+only the three fields that are used are read, each by itself, and a fault in another field does not matter.
+"""
+
+import re
+import textwrap
+import unicodedata
+from pathlib import Path
+from typing import TYPE_CHECKING, NamedTuple
+
+from stepwell.errors import UsageError
+from stepwell.kernel.format.values import clean
+
+if TYPE_CHECKING:
+    from yaml import ScalarNode
+
+MAX_FRONT_MATTER_CHARACTERS = 20_000
+MAX_NAME_CHARACTERS = 200
+_MOST_CHARACTERS = {"name": MAX_NAME_CHARACTERS, "description": 4096, "compatibility": 4096}
+_OPENING = re.compile(r"\s*+(?:<!--(?:(?!-->).)*+-->\s*+)*+---[^\S\n]*\n", re.S)
+_CLOSING = re.compile(r"^---[^\S\n]*$", re.M)
+# Text from a web page or typed with an input method has these, which YAML does not take for spaces.
+_OTHER_SPACES = re.compile("[\xa0\u2000-\u200a\u202f\u3000]")
+_CONTROL = re.compile("[\x00-\x08\x0b\x0c\x0e-\x1f\x7f]")
+_FIELD = re.compile(
+    rf"""["']?({"|".join(_MOST_CHARACTERS)})["']? *[:\uff1a]|["']?([\w.$/-]+)["']? *:(?!\S)""", re.I
+)
+_COMMENT_LINE = re.compile(r"#|\s+#(?!\S)")
+_QUOTED = re.compile(r"\"([^\"]*)\"|'(.*)'|\u201c(.*)\u201d|[>|][+-]?\s(.*)", re.S)
+
+
+class Skill(NamedTuple):
+    name: str
+    description: str
+    compatibility: str
+    body: str
+
+
+class _Field(NamedTuple):
+    line: int
+    lines: list[str]
+    """As they are written, from the colon on."""
+
+
+def parse(text: str, path: Path) -> Skill:
+    opening = _OPENING.match(text)
+    closing = opening and _CLOSING.search(text, opening.end())
+    if not opening or not closing:
+        raise UsageError(
+            f"{path} {'never closes its' if opening else 'does not start with'} front matter. Start the file "
+            "with a line `---`, then `name:` and `description:`, then another line `---`."
+        )
+    if closing.start() > MAX_FRONT_MATTER_CHARACTERS:
+        raise UsageError(
+            f"{path} has more than {MAX_FRONT_MATTER_CHARACTERS:,} characters of front matter. Shorten it."
+        )
+    front_matter = textwrap.dedent(_OTHER_SPACES.sub(" ", text[opening.end() : closing.start()]))
+    fields = _fields(front_matter, opening[0].count("\n") + 1)
+    scalars = _scalars(front_matter)
+    name, description, compatibility = (
+        _text(key, fields.get(key) or fields.get(key.title(), []), scalars.get(key), path)
+        for key in _MOST_CHARACTERS
+    )
+    if not description:
+        raise UsageError(f"{path} has no `description`. Add a line `description: ...` to its front matter.")
+    if not (name := as_name(name) or as_name(path.parent.name)):
+        raise UsageError(f"{path} has no `name`. Add a line `name: ...` to its front matter.")
+    return Skill(name, description, compatibility, text[closing.end() :].lstrip("\n").rstrip())
+
+
+def as_name(written: str) -> str:
+    """`PDF Tools` becomes `pdf-tools`. A name that follows the format stays as it is."""
+    letters = unicodedata.normalize("NFKC", clean(written)).lower()
+    kept = (x if x in "_-.:+" or unicodedata.category(x)[0] in "LMN" else " " for x in letters)
+    return "-".join("".join(kept).split())[:MAX_NAME_CHARACTERS]
+
+
+def _fields(front_matter: str, first_line: int) -> dict[str, list[_Field]]:
+    """A field starts at the left margin, and takes the lines up to the next one."""
+    fields: dict[str, list[_Field]] = {}
+    current: list[str] = []
+    for number, line in enumerate(front_matter.split("\n"), first_line):
+        if start := _FIELD.match(line):
+            current = [line[start.end() :]]
+            fields.setdefault(start[1] or start[2], []).append(_Field(number, current))
+        else:
+            current.append(line)
+    return fields
+
+
+def _scalars(source: str) -> dict[str, "ScalarNode"]:
+    """The fields that YAML reads as single values. There are none if it is not YAML."""
+    import yaml
+
+    try:
+        # Nodes, not objects: no tag is acted on, no alias is expanded, and `name: 007` stays as typed.
+        top = yaml.compose(source, yaml.SafeLoader)
+    except (yaml.YAMLError, RecursionError, ValueError):
+        return {}
+    pairs = top.value if isinstance(top, yaml.MappingNode) else ()
+    return {key.value: node for key, node in pairs if key.id == node.id == "scalar"}
+
+
+def _text(key: str, fields: list[_Field], scalar: "ScalarNode | None", path: Path) -> str:
+    """On one line, so that no description can pass for another entry in the list of skills."""
+    if len(fields) > 1:
+        raise UsageError(f"{path}, line {fields[1].line}: `{key}` is there twice. Keep one.")
+    place = f"{path}, line {fields[0].line}" if fields else str(path)
+    text = _value(key, fields[0].lines, scalar) if fields else scalar.value if scalar else ""
+    if control := _CONTROL.search(text):
+        raise UsageError(f"{place}: `{key}` holds the control character {control[0]!r}. Delete it.")
+    text = " ".join(clean(text).split())
+    if len(text) > (limit := _MOST_CHARACTERS[key]):
+        raise UsageError(f"{place}: `{key}` has {len(text):,} characters. Shorten it to {limit:,}.")
+    return text
+
+
+def _value(key: str, lines: list[str], scalar: "ScalarNode | None") -> str:
+    """Without quotes, prose is taken as written. YAML would refuse a `: ` in it, and end it at a ` #`."""
+    scalar = scalar or _scalars("field: " + "\n".join(lines)).get("field")
+    written = "\n".join([lines[0], *(line for line in lines[1:] if not _COMMENT_LINE.match(line))]).strip()
+    if written in ("null", "~") or (written.startswith("# ") and scalar and not scalar.value):
+        return ""
+    # `"Ship" #1 orders` is valid YAML too, but a comment starts with `# `.
+    is_prose = re.fullmatch(r"""(["'])[^"']*\1 +#\S.*""", written, re.S)
+    if scalar and (key == "name" or (scalar.style and not is_prose) or written.startswith(("*", "&", "!!"))):
+        return _CONTROL.sub(" ", scalar.value)  # An escape such as `\b` is most often part of a Windows path.
+    quoted = _QUOTED.fullmatch(written)
+    return quoted[quoted.lastindex or 0] if quoted else written
