@@ -1,5 +1,6 @@
 """Stepwell: a durable runtime for LLM agents that do real things."""
 
+from stepwell.api.capabilities.capability import Capability, Stop, Toolset
 from stepwell.api.context import Context
 from stepwell.api.memory import LongTermMemory
 from stepwell.api.milestones import Milestone, Verifier
@@ -40,6 +41,7 @@ __all__ = [
     "Answer",
     "ApprovalRequest",
     "Approve",
+    "Capability",
     "Context",
     "Deny",
     "Error",
@@ -66,12 +68,14 @@ __all__ = [
     "Runtime",
     "Skills",
     "StepwellError",
+    "Stop",
     "StreamRule",
     "Success",
     "ThreadContextSnapshot",
     "ThreadInfo",
     "ToolError",
     "ToolSchema",
+    "Toolset",
     "Verifier",
     "Workflow",
     "__version__",

@@ -27,7 +27,7 @@ from stepwell.kernel.format.run_result import Output
 from stepwell.kernel.loop import ending, handlers, limits, replies, timing
 from stepwell.memory import spool
 from stepwell.runtime.drive import callers, hold, in_flight, intake, journal, session
-from stepwell.runtime.performers import loading
+from stepwell.runtime.performers import binding, loading
 from stepwell.runtime.performers.stream_rules import guard
 from stepwell.runtime.performers.tools import wrapping
 from stepwell.stores.sql import deleting, reads, writes
@@ -227,12 +227,12 @@ def cost_limit_is_ignored(exceeded, run, given):
     return exceeded(run, replace(given, cost=None))
 
 
-@_sabotage(wrapping, "call", caught_by="wrapper_sees_all_and_changes_nothing", seed=8)
-def wrapper_is_skipped(call, around, *arguments):
-    return call(lambda ctx, given, proceed: proceed(), *arguments)
+@_sabotage(wrapping, "Wrapped", caught_by="wrapper_sees_all_and_changes_nothing", seed=8)
+def wrapper_is_skipped(wrapped, wrappers, *arguments):
+    return wrapped([], *arguments)
 
 
-@_sabotage(loading.Binding, "rules", caught_by="inherited_rules_hold", theme="trees")
+@_sabotage(binding.Binding, "rules", caught_by="inherited_rules_hold", theme="trees")
 def child_has_only_its_own_rules(rules, self, name):
     return [(rule, level) for rule, level in rules(self, name) if level == 0]
 

@@ -7,16 +7,17 @@ from typing import Any, Generic, Protocol, TypeAlias, TypeVar, cast
 
 from typing_extensions import TypeForm
 
+from stepwell.api.capabilities.attaching import attach
+from stepwell.api.capabilities.capability import Capability, Toolset
 from stepwell.api.context import Context
 from stepwell.api.deps import as_factory
-from stepwell.api.functions.introspection import is_async_callable, takes
+from stepwell.api.functions.introspection import takes
 from stepwell.api.memory import LongTermMemory
 from stepwell.api.milestones import Milestone, check_milestones
 from stepwell.api.output import OutputType
-from stepwell.api.rules import Rule
-from stepwell.api.stream_rules import StreamRule
-from stepwell.api.tool import Tool, as_tools, toolsets_in
-from stepwell.api.toolset import Toolset
+from stepwell.api.rules import Rule, check_rules
+from stepwell.api.stream_rules import StreamRule, check_stream_rules
+from stepwell.api.tool import Tool, as_tools
 from stepwell.errors import UsageError
 from stepwell.kernel.features.typed_input import reading
 from stepwell.kernel.features.workflows import bindings
@@ -47,7 +48,7 @@ class Graph(Protocol):
 
 class AgentSpec(Generic[OutputT]):
     graph: Graph | None = None
-    """Of a workflow."""
+    """Only a workflow has one."""
 
     def __init__(
         self,
@@ -57,6 +58,7 @@ class AgentSpec(Generic[OutputT]):
         description: str = "",
         instructions: Dynamic[str] = "",
         tools: Dynamic[Sequence[Callable[..., Any] | Toolset]] = (),
+        capabilities: Sequence[Capability] = (),
         deps: Callable[..., Any] | None = None,
         input_type: Any = None,
         output_type: TypeForm[OutputT] = str,  # type: ignore[assignment]
@@ -87,18 +89,8 @@ class AgentSpec(Generic[OutputT]):
             )
         if hasattr(tools, "spec") or isinstance(tools, Toolset):
             raise UsageError("`tools` must be a list. Put brackets around the one tool.")
-        if not isinstance(rules, list | tuple) or not all(isinstance(rule, Rule) for rule in rules):
-            raise UsageError(
-                "`rules` must be a list of `Rule.allow(...)`, `Rule.ask(...)` and `Rule.deny(...)`."
-            )
-        if not isinstance(stream_rules, list | tuple) or not all(
-            isinstance(x, StreamRule) for x in stream_rules
-        ):
-            raise UsageError("`stream_rules` must be a list of `StreamRule(...)`.")
-        if around_tool is not None and not (is_async_callable(around_tool) and takes(around_tool, 3)):
-            raise UsageError(
-                "`around_tool` must be `async def around(ctx, arguments, call)`, which awaits `call()`."
-            )
+        check_rules(rules)
+        check_stream_rules(stream_rules)
         if context_window is not None and (
             type(context_window) is not int or context_window < MIN_WINDOW_TOKENS
         ):
@@ -131,17 +123,22 @@ class AgentSpec(Generic[OutputT]):
             if milestone.verifier.judge is not None:
                 as_model(milestone.verifier.judge)
         self.model, self.instructions = model, instructions
-        self.tools = tools if callable(tools) else as_tools(tools, rules)
-        self.toolsets = toolsets_in(tools)
+        self.capabilities = attach(capabilities, tools, around_tool)
+        self.rules = (*rules, *(rule for each in self.capabilities for rule in each.capability.rules))
+        brought = [made for each in self.capabilities for made in each.tools]
+        self.tools = (
+            tools if callable(tools) else as_tools([*as_tools(tools, ()).values(), *brought], self.rules)
+        )
+        self.lists_tools = any(each.lists_tools for each in self.capabilities)
+        """Some of its capabilities' tools are known only when a run starts."""
         self.output = None if output_type is None or output_type is str else OutputType(output_type)
-        self.stream_rules, self.around_tool = tuple(stream_rules), around_tool
+        self.stream_rules, self.default_rule = tuple(stream_rules), default_rule
         self.context_window, self.memory, self.semantic_search = context_window, memory, semantic_search
         self.deps = as_factory(deps)
-        self.rules, self.default_rule = tuple(rules), default_rule
         self._unmatched: set[str] = set()
         # A rule may be meant for the tools of a child.
         if isinstance(self.tools, dict) and not (
-            self.toolsets or self.graph or plans_workflows or any(self._team.values())
+            self.lists_tools or self.graph or plans_workflows or any(self._team.values())
         ):
             self.warn_of_idle_rules(self.tools.values())
         self.limits, self.settings = limits or Limits(), settings or ModelSettings()
@@ -177,7 +174,7 @@ class AgentSpec(Generic[OutputT]):
 
     @property
     def needs_input(self) -> bool:
-        """Only a workflow that binds none can start without."""
+        """Only a workflow that never refers to its input can start without one."""
         if self.graph is None or self.input_type:
             return True
         templates = [self.graph.result, *(node.templates for node in self.graph.nodes)]
@@ -191,7 +188,7 @@ class AgentSpec(Generic[OutputT]):
         )
 
     def takes_as_input(self, value: object) -> bool:
-        """Else it is messages."""
+        """Whether `value` is a typed input for this agent, and not a message or a list of them."""
         is_talk = isinstance(value, str | Message) or (
             isinstance(value, list | tuple) and any(isinstance(item, Message) for item in value)
         )

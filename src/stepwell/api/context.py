@@ -8,6 +8,7 @@ from typing import Any, Generic, NoReturn
 
 from typing_extensions import TypeVar
 
+from stepwell.api.capabilities.state import States
 from stepwell.kernel.errors import UsageError
 from stepwell.kernel.format.request import Origin, RunMode, RunRequest
 from stepwell.kernel.format.results import ApprovalRequest
@@ -17,7 +18,7 @@ Deps = TypeVar("Deps", default=Any)
 
 
 def _unheard(text: str) -> None:
-    """Outside a tool call nobody listens."""
+    """Outside a tool call, nobody listens."""
 
 
 def _too_large(key: str) -> UsageError:
@@ -90,6 +91,7 @@ class Context(Generic[Deps]):
     _exports: Mapping[str, Json] = field(default_factory=dict, repr=False)
     _withheld: tuple[str, ...] | None = field(default=None, repr=False)
     _is_for_a_rule: bool = field(default=False, repr=False)
+    _states: States | None = field(default=None, repr=False)
     _stored_texts: object = field(default=None, repr=False)
     _is_displaced: Callable[[], bool] = field(default=bool, repr=False)
     _on_progress: Callable[[str], None] = field(default=_unheard, repr=False)

@@ -11,7 +11,7 @@ from msgspec.structs import replace
 from stepwell.api.functions.signature import Bound
 from stepwell.api.tool import Tool
 from stepwell.errors import UsageError
-from stepwell.kernel.format.run_result import FINAL_TOOL, RunResult
+from stepwell.kernel.format.run_result import FINAL_TOOL, Output, RunResult
 from stepwell.kernel.format.values import Json
 
 _OPENING = re.compile(r"\s*(?:```(?:json)?\s*)?(?=[{\[])")
@@ -76,13 +76,15 @@ class OutputType:
         """Give a stored answer its type. One that no longer fits, after a deploy, stays JSON."""
         if (stored := result.answer) is None:
             return result
-        expected = {"answer": stored.value}
-        as_stored = expected if self.is_wrapped else stored.value
-        written = as_stored if stored.written is None else stored.written
         try:
-            return replace(result, typed=self.read(written, expected).values["answer"])
+            return replace(result, typed=self.typed(stored))
         except (ValueError, TypeError):
             return result
+
+    def typed(self, stored: Output) -> Any:
+        expected = {"answer": stored.value}
+        as_stored = expected if self.is_wrapped else stored.value
+        return self.read(as_stored if stored.written is None else stored.written, expected).values["answer"]
 
     def partial(self, text: str) -> Json:
         """What can be read of an unfinished answer, as plain JSON. None if nothing can."""

@@ -60,3 +60,8 @@ class Rule:
 
     def covers(self, tool: str) -> bool:
         return fnmatchcase(tool, self.pattern)
+
+
+def check_rules(given: object) -> None:
+    if not isinstance(given, list | tuple) or not all(isinstance(rule, Rule) for rule in given):
+        raise UsageError("`rules` must be a list of `Rule.allow(...)`, `Rule.ask(...)` and `Rule.deny(...)`.")

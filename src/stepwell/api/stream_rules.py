@@ -64,3 +64,8 @@ class StreamRule:
     @property
     def channels(self) -> tuple[Channel, ...]:
         return (self.on,) if isinstance(self.on, str) else tuple(self.on)
+
+
+def check_stream_rules(given: object) -> None:
+    if not isinstance(given, list | tuple) or not all(isinstance(rule, StreamRule) for rule in given):
+        raise UsageError("`stream_rules` must be a list of `StreamRule(...)`.")

@@ -10,6 +10,7 @@ from pydantic import ConfigDict, Field, with_config
 from typing_extensions import TypedDict
 
 from stepwell.api.agent import AgentSpec
+from stepwell.api.capabilities.attaching import InEffect, in_effect
 from stepwell.api.context import Context
 from stepwell.api.functions.signature import Bound
 from stepwell.api.output import OutputType
@@ -53,12 +54,17 @@ def _leads(agent: AgentSpec[Any]) -> bool:
     return bool(agent.graph or agent.plans_workflows or _children(agent))
 
 
+def capabilities_of(chain: Sequence[AgentSpec[Any]]) -> list[InEffect]:
+    return in_effect([(agent.name, agent.capabilities) for agent in chain])
+
+
 def of(chain: Sequence[AgentSpec[Any]]) -> Team:
-    """Of the first. The others are above it, and their rules hold for it too."""
+    """The team of the first agent. The others are above it, and their rules hold for it too."""
     agent = chain[0]
     if not _leads(agent):
         return Team()
-    strict = any(above.default_rule != "allow" for above in chain)
+    is_hooked = any(x.hook("before_tool") or x.hook("after_tool") for x in capabilities_of(chain))
+    strict = is_hooked or any(above.default_rule != "allow" for above in chain)
     rules = [rule for above in chain for rule in above.rules if rule.verdict != "allow"]
     members = {
         child.name: Member(

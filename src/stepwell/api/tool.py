@@ -21,6 +21,7 @@ from typing import (
     overload,
 )
 
+from stepwell.api.capabilities.capability import Capability, Toolset
 from stepwell.api.context import Context
 from stepwell.api.functions.digits import with_digits
 from stepwell.api.functions.editing import BeforeEdit, read_edit
@@ -29,7 +30,6 @@ from stepwell.api.functions.reach import reachable
 from stepwell.api.functions.restoring import restore
 from stepwell.api.functions.signature import Bound, Signature, is_async_callable
 from stepwell.api.rules import Predicate, Rule
-from stepwell.api.toolset import Toolset
 from stepwell.errors import ToolError, UsageError
 from stepwell.kernel.format.config import EFFECTS, Effect, ToolSpec
 from stepwell.kernel.format.model import TOOL_NAME, ToolSchema
@@ -313,6 +313,8 @@ def as_tools(given: object, rules: Sequence[Rule]) -> dict[str, Tool[..., Any]]:
     for item in given:
         if isinstance(item, Toolset):
             continue
+        if isinstance(item, Capability):
+            raise UsageError(f"{type(item).__name__} is a capability. Put it in `capabilities`, not `tools`.")
         made = item if is_tool(item) else Tool(item)
         if made.is_unbound:
             raise _unbound(made)
@@ -320,7 +322,10 @@ def as_tools(given: object, rules: Sequence[Rule]) -> dict[str, Tool[..., Any]]:
             raise UsageError(
                 f"A rule would run the tool {made.name} as its test. Give its name: {made.name!r}."
             )
-        if tools.setdefault(made.name, made) is not made:
+        known = tools.setdefault(made.name, made)
+        # A method is made into a new tool each time that it is taken from its instance.
+        is_same_method = inspect.ismethod(made.function) and known.function == made.function
+        if known is not made and not (is_same_method and known._options == made._options):
             raise UsageError(
                 f"Two tools are named {made.name!r}. Rename one with `tool(function, name=...)`, "
                 "or give its MCP server a `prefix`."

@@ -9,10 +9,10 @@ from typing_extensions import TypeForm
 
 from stepwell.api import team
 from stepwell.api.agent import AgentSpec
+from stepwell.api.capabilities.capability import Capability, Toolset
 from stepwell.api.refs import Ref, node_of, template
 from stepwell.api.rules import Rule
 from stepwell.api.tool import Tool, as_reducer, as_tools, is_tool
-from stepwell.api.toolset import Toolset
 from stepwell.api.values.json_values import to_json
 from stepwell.errors import UsageError
 from stepwell.kernel.features.workflows import bindings, checking
@@ -55,6 +55,7 @@ class WorkflowSpec(AgentSpec[OutputT]):
         input_type: Any = None,
         output_type: TypeForm[OutputT] | None = None,
         tools: Sequence[Callable[..., Any] | Toolset] = (),
+        capabilities: Sequence[Capability] = (),
         deps: Callable[..., Any] | None = None,
         rules: Sequence[Rule] = (),
         default_rule: Verdict = "allow",
@@ -73,6 +74,7 @@ class WorkflowSpec(AgentSpec[OutputT]):
             input_type=input_type,
             output_type=cast("Any", output_type),
             tools=tools,
+            capabilities=capabilities,
             deps=deps,
             subagents=self._members,
             rules=rules,
@@ -300,7 +302,7 @@ class WorkflowSpec(AgentSpec[OutputT]):
     def _setting(self, node: Node) -> checking.Setting:
         children = [team.tool_for(member, "child") for member in self._members]
         specs = {made.name: made.spec for made in (*self._tools.values(), *children)}
-        if self.toolsets:  # Their tools are known only when a run starts, and are checked then.
+        if self.lists_tools:  # Those tools are known only when a run starts, and are checked then.
             names = [node.judge, *(step.target for step in node.steps())]
             specs = {name: ToolSpec(ToolSchema(name), "read") for name in names if name} | specs
         has_fields = self.input_type and not self.input_type.is_wrapped

@@ -14,7 +14,7 @@ from contextlib import AbstractContextManager, contextmanager
 from typing import TYPE_CHECKING, Any
 
 from stepwell.kernel import records as r
-from stepwell.kernel.actions import EvaluateMilestone
+from stepwell.kernel.actions import CompactMemory, EvaluateMilestone
 from stepwell.kernel.core.state import Run, State, model_call_id
 from stepwell.kernel.format.messages import Message, Part, Reasoning, Text, ToolCall, ToolResult
 from stepwell.kernel.format.model import Usage
@@ -206,14 +206,14 @@ class Trace:
                 facts["gen_ai.system_instructions"] = self._content([_part(Text(profile.instructions))])
         self._start("", "chat", model, run, state, facts)
 
-    def start_summary(self, name: str, state: State) -> None:
-        """No record marks its start, since asking for a summary again does no harm."""
-        self._start_aside(name, state, {"stepwell.purpose": "summary"})
-
-    def start_verdict(self, action: EvaluateMilestone, state: State) -> None:
-        if action.request:
-            facts = {"stepwell.purpose": "verdict", "stepwell.milestone.id": action.phase_id}
-            self._start_aside(action.model, state, facts)
+    def start_lookup(self, action: object, state: State) -> None:
+        """No record marks the start of a model call that takes no turn, since asking again does no harm."""
+        match action:
+            case CompactMemory() if state.run:
+                self._start_aside(action.model, state, {"stepwell.purpose": "summary"})
+            case EvaluateMilestone() if state.run and action.request:
+                facts = {"stepwell.purpose": "verdict", "stepwell.milestone.id": action.phase_id}
+                self._start_aside(action.model, state, facts)
 
     def _start_aside(self, name: str, state: State, facts: dict[str, Any]) -> None:
         model = _unnumbered(name).partition(":")[2] or _unnumbered(name)

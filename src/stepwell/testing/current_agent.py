@@ -4,14 +4,9 @@ The answers come from the kernel's own rules. A rule is a generator, and its fir
 answer; that record is never applied, so the state stays the recorded one.
 """
 
-from collections.abc import Callable
-from functools import partial
-from typing import Any
-
 from msgspec.structs import replace
 
 from stepwell.api.agent import AgentSpec
-from stepwell.api.context import Context
 from stepwell.kernel import inputs as i
 from stepwell.kernel import records as r
 from stepwell.kernel.actions import Candidate, CheckCalls, LoadAgent
@@ -33,6 +28,7 @@ from stepwell.kernel.format.states import LoopState
 from stepwell.kernel.format.values import Json
 from stepwell.kernel.loop import limits, setup, turns
 from stepwell.runtime.performers import loading
+from stepwell.runtime.performers.binding import Binding
 from stepwell.runtime.performers.stream_rules.guard import Guard, RuleError
 from stepwell.runtime.performers.tools import checking
 
@@ -44,7 +40,7 @@ class CurrentAgent:
 
     def __init__(self, agents: dict[str, AgentSpec], state: State, run: Run) -> None:
         self._agents, self._state, self._run = agents, state, run
-        self._binding: loading.Binding | None = None
+        self._binding: Binding | None = None
         self.config = Config(model="")
         self._warned = False
         self.tools: dict[str, ToolSpec] = {}
@@ -56,7 +52,8 @@ class CurrentAgent:
         action = LoadAgent(
             _LOOKUP, run.id, run.request, self.profile.instructions if run.is_instructed else None
         )
-        loaded = await loading.evaluate(self._agents, action, self._context())
+        loader = loading.Loader(self._agents, action)
+        loaded = await loader.evaluate(loader.contexts(self._state))
         if isinstance(loaded, i.AgentFailed):
             return loaded.error
         scope = Scope(self._state, features_for(self._state), lookup=Loading(id=_LOOKUP))
@@ -71,13 +68,6 @@ class CurrentAgent:
     @property
     def _agent(self) -> AgentSpec:
         return self._agents[self._run.request.agent_id or ""]
-
-    @property
-    def _context(self) -> Callable[..., Context[Any]]:
-        state, run = self._state, self._run
-        return partial(
-            Context, thread=state.thread, run_id=run.id, _terms=run.request, _exports=state.working_set
-        )
 
     def _scope(self, now: float) -> Scope:
         state = replace(self._state, profile=self.profile)
@@ -104,7 +94,8 @@ class CurrentAgent:
         """What the stream rules would do to this reply, other than report."""
         found: list[i.StreamMatch] = []
         try:
-            Guard(self._agent.stream_rules, found.append, is_typed=bool(self._agent.output)).whole(reply)
+            rules = self._binding.stream_rules if self._binding else self._agent.stream_rules
+            Guard(rules, found.append, is_typed=bool(self._agent.output)).whole(reply)
         except RuleError as error:
             found.append(i.StreamMatch(str(error), "stop"))
         return [match for match in found if match.action != "report"]
@@ -156,7 +147,7 @@ class CurrentAgent:
             CheckCalls(
                 _LOOKUP, (candidate,), tuple(features_for(self._state).rule_views(self._state, self._run))
             ),
-            self._context,
+            self._binding.contexts(self._state),
         )
         scope = self._scope(now)
         # Whose turn it is stays as recorded.
@@ -169,7 +160,7 @@ class CurrentAgent:
         return answer, finding.arguments if valid else None
 
     def _as_drawn(
-        self, binding: loading.Binding, call: Candidate, recorded: dict[str, Json]
+        self, binding: Binding, call: Candidate, recorded: dict[str, Json]
     ) -> dict[str, Json] | None:
         """Today's arguments, but with the recorded value of each default that is drawn, such as an id."""
         if (tool := binding.tools.get(call.tool)) is None:

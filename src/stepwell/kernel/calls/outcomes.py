@@ -18,6 +18,7 @@ from stepwell.kernel.format.records import (
     LateResult,
     ReconcileFailed,
     Recovered,
+    StateChanged,
 )
 from stepwell.kernel.format.results import (
     Error,
@@ -151,6 +152,7 @@ def _after_the_end(scope: Scope, event: ToolReturned) -> Moves:
     opening = f"[Notice] The call of {doubt.tool} whose outcome was unknown has ended."
     if isinstance(outcome, Success):
         text, exports = settling.read_success(state, outcome, settling.shown(outcome))
+        yield from [StateChanged(outcome._changes)] if outcome._changes else ()
         yield LateResult(doubt.call_id, f"{opening} It succeeded: {text}", exports)
     elif isinstance(outcome, Fault):
         yield LateResult(doubt.call_id, f"{opening} {outcome.message}")

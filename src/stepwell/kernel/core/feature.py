@@ -10,13 +10,14 @@ from typing import Any, ClassVar, Generic, NamedTuple, TypeVar
 from stepwell.kernel.core.inputs import Finding
 from stepwell.kernel.core.state import Call, Run, State
 from stepwell.kernel.format.config import Role
+from stepwell.kernel.format.mail import Report
 from stepwell.kernel.format.model import ModelReply, ModelRequest, Usage
 from stepwell.kernel.format.pending import Pending
 from stepwell.kernel.format.records import RequestAccepted, RunInterrupted
 from stepwell.kernel.format.results import Success
 from stepwell.kernel.format.run_result import RunResult
 from stepwell.kernel.format.status import StatusDetails
-from stepwell.kernel.format.trees import View
+from stepwell.kernel.format.trees import Lineage, View
 from stepwell.kernel.format.values import Json, Tagged
 
 Moves = Iterable[Tagged]
@@ -228,6 +229,18 @@ class Feature(Generic[S]):
     def decide_item(self, scope: S, run: Run, item: Pending, refusal: str | None) -> Moves | None:
         """What follows when the run's `held_item` is approved, or is refused with these words."""
         return None
+
+    # Children.
+
+    @_in_a_row
+    def shape_lineage(self, lineage: Lineage, state: State) -> Lineage:
+        """What a child that starts now is given."""
+        return lineage
+
+    @_in_a_row
+    def shape_report(self, report: Report, state: State, run: Run) -> Report:
+        """What a child that has ended tells its parent."""
+        return report
 
     # Time, and the end of a run.
 

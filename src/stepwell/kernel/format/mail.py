@@ -6,7 +6,7 @@ from stepwell.kernel.format.messages import Message
 from stepwell.kernel.format.model import Usage
 from stepwell.kernel.format.pending import Decision
 from stepwell.kernel.format.request import RunRequest
-from stepwell.kernel.format.results import Outcome
+from stepwell.kernel.format.results import Outcome, StateChange
 from stepwell.kernel.format.trees import Allowance, Budget, BudgetRequest
 from stepwell.kernel.format.values import Json, Tagged, Value
 
@@ -113,6 +113,8 @@ class Report(Value, frozen=True):
     doubts: tuple[UnknownOutcome, ...] = ()
     settled: tuple[str, ...] = ()
     """Calls that were in doubt when it started, and are no longer."""
+    changes: dict[str, StateChange] = {}
+    """What a tool run did to the state of its parent's capabilities."""
 
 
 class ChildReported(BaseInput, frozen=True, tag="child_reported"):

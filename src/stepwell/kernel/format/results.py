@@ -64,11 +64,21 @@ class ActionResult(Tagged, frozen=True):
         return isinstance(self, NeedClarification | NeedApproval)
 
 
+MAX_STATE_BYTES = 1_000_000
+"""The most that one capability may keep in one thread, as JSON."""
+
+
 class StateChange(Value, frozen=True):
     """What a hook or a tool did to the state of one capability."""
 
     values: dict[str, Json] = {}
     removed: tuple[str, ...] = ()
+
+    def applied_to(self, values: Mapping[str, Json]) -> dict[str, Json]:
+        merged = {**values, **self.values}
+        for key in self.removed:
+            merged.pop(key, None)
+        return merged
 
 
 class Success(ActionResult, frozen=True, tag="success"):

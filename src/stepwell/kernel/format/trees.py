@@ -103,3 +103,5 @@ class Lineage(Value, frozen=True, kw_only=True):
     caution: str = ""
     """Why its calls with effects must ask a person first."""
     allowance: Allowance | None = None
+    capability_state: dict[str, dict[str, Json]] = {}
+    """A tool run makes a call for its parent, so it starts with the state of the parent's capabilities."""

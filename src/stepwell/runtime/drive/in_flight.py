@@ -8,7 +8,6 @@ from functools import partial
 from typing import Any
 
 from stepwell.api.agent import AgentSpec
-from stepwell.api.context import Context
 from stepwell.errors import StepwellError, StoreError, UsageError
 from stepwell.kernel import actions as a
 from stepwell.kernel import inputs as i
@@ -20,9 +19,10 @@ from stepwell.memory.tools import StoredTexts
 from stepwell.runtime import tracing
 from stepwell.runtime.drive import late_results
 from stepwell.runtime.drive.hold import Hold
-from stepwell.runtime.performers import handlers, loading, milestones, model
+from stepwell.runtime.performers import handlers, loading, model
 from stepwell.runtime.performers import memory as remembering
-from stepwell.runtime.performers.loading import Binding
+from stepwell.runtime.performers.binding import Binding, MakeContext
+from stepwell.runtime.performers.lookups import LOOKUPS
 from stepwell.runtime.performers.tools import checking
 from stepwell.runtime.performers.tools.execution import Execution, unstarted
 from stepwell.runtime.performers.user_code import describe
@@ -32,9 +32,6 @@ from stepwell.stores.protocol import Conflict, Store
 CANCEL_GRACE_SECONDS = 1.0
 _NO_SPAN = nullcontext()
 _EVEN_WHEN_DISMISSED = frozenset({a.ExecuteTools, a.StopWork, a.SpoolLargeResult})
-_UNTIL_DISMISSED = frozenset(
-    {a.CheckCalls, a.RequestModel, a.CompactMemory, a.QueryMemory, a.EvaluateMilestone}
-)
 
 
 class InFlight:
@@ -78,7 +75,7 @@ class InFlight:
             return True
         if type(action) is a.LoadAgent or type(action) is a.CallHandler:
             return not self._dismissed and action.terms.top_agent in self.agents
-        return not self._dismissed and type(action) in _UNTIL_DISMISSED
+        return not self._dismissed and (type(action) is a.RequestModel or type(action) in LOOKUPS)
 
     def answer_at_once(self, action: a.Action) -> i.Input | None:
         """Lookups that run none of the user's functions need no task, and no commit before them."""
@@ -89,11 +86,12 @@ class InFlight:
                 else checking.check_at_once(self.binding, action)
             )
         if isinstance(action, a.LoadAgent) and self.can_perform(action):
-            if loading.needs_user_code(self.agents, action):
+            loader = loading.Loader(self.agents, action)
+            if loader.needs_user_code:
                 return None  # Its functions may answer otherwise by now, so no earlier binding will do.
             if self.binding and self.binding.serves(action):
                 return loading.answer(action, self.binding)
-            return self._loaded(action, loading.bind(self.agents, action, {}))
+            return self._loaded(action, loader.bind())
         return None
 
     def _loaded(self, action: a.LoadAgent, loaded: Binding | i.AgentFailed) -> i.Input:
@@ -113,35 +111,25 @@ class InFlight:
             case a.RequestModel() if binding:
                 with self._span(""):
                     self._request(binding, action, state)
-            case a.CheckCalls() if binding:
-                self._look_up(
-                    action.id, partial(checking.check, binding, action, self._contexts(binding.action, state))
-                )
             case a.LoadAgent():
-                self._look_up(action.id, partial(self._load, action, self._contexts(action, state)()))
-            case a.CompactMemory() if binding:
-                if self.trace and state.run:
-                    self.trace.start_summary(action.model, state)
-                with self._span(""):
-                    self._look_up(
-                        action.id, partial(model.ask_aside, binding, action, self._store.clock.now())
-                    )
-            case a.QueryMemory() if binding:
-                semantic = binding.agent.semantic_search
-                self._look_up(action.id, partial(remembering.query, self._store, action, semantic))
+                loader = loading.Loader(self.agents, action)
+                self._look_up(action.id, partial(self._load, action, loader, loader.contexts(state)))
             case a.SpoolLargeResult():
                 self._spawn(self._spools, action.id, partial(self._spool, action))
             case a.CallHandler():
                 self._spawn(self._tasks, action.id, partial(handlers.call, self.agents, action, self._thread))
-            case a.EvaluateMilestone() if binding:
-                ctx, now = self._contexts(binding.action, state)(), self._store.clock.now()
-                if self.trace and state.run:
-                    self.trace.start_verdict(action, state)
-                with self._span(""):
-                    self._look_up(action.id, partial(milestones.verify, binding, action, ctx, now))
             case a.StopWork():
                 for action_id in action.action_ids:
                     self._stop(action_id, CANCEL_GRACE_SECONDS)
+            case _ if binding:
+                self._start_lookup(binding, action, state)
+
+    def _start_lookup(self, binding: Binding, action: Any, state: State) -> None:
+        work = LOOKUPS[type(action)](binding, action, state, self._store)
+        if self.trace:
+            self.trace.start_lookup(action, state)
+        with self._span(""):
+            self._look_up(action.id, work)
 
     def _span(self, call_id: str) -> AbstractContextManager[Any]:
         return self.trace.inside(call_id) if self.trace else _NO_SPAN
@@ -153,8 +141,8 @@ class InFlight:
             self.failure = error
             return i.Tick()
 
-    async def _load(self, action: a.LoadAgent, ctx: Context[Any]) -> i.Input:
-        return self._loaded(action, await loading.evaluate(self.agents, action, ctx))
+    async def _load(self, action: a.LoadAgent, loader: loading.Loader, make_context: MakeContext) -> i.Input:
+        return self._loaded(action, await loader.evaluate(make_context))
 
     def _request(self, binding: Binding, action: a.RequestModel, state: State) -> None:
         output = binding.agent.output
@@ -204,15 +192,6 @@ class InFlight:
 
         task = tasks[action_id] = self._loop.create_task(run())
 
-    def _contexts(self, loaded: a.LoadAgent, state: State) -> Callable[..., Context[Any]]:
-        return partial(
-            Context,
-            thread=self._thread,
-            run_id=loaded.run_id,
-            _terms=loaded.terms,
-            _exports=state.working_set,
-        )
-
     def _execute(self, binding: Binding, call: a.Invocation, state: State) -> None:
         if self._dismissed:
             if not call.reconcile:
@@ -229,7 +208,7 @@ class InFlight:
                 raise UsageError("This call has ended. For background work, use `open_inbox`.")
             _on_loop(loop, partial(self._deliver, i.ToolSpoke(call.id, text)))
 
-        ctx = self._contexts(binding.action, state)(
+        ctx = binding.contexts(state, may_write=True)(
             tool=call.call.tool,
             idempotency_key=call.idempotency_key,
             attempt=call.attempt,

@@ -11,7 +11,7 @@ from stepwell.kernel.features.spooling.previews import MAX_SPOOL_CHARACTERS, is_
 from stepwell.kernel.format.messages import Message, Part, Text
 from stepwell.kernel.format.request import RunRequest
 from stepwell.kernel.format.values import clean, text_digest
-from stepwell.runtime.performers.loading import chosen_model, window_of
+from stepwell.runtime.performers.model_setup import chosen_model, window_of
 
 MAX_WHOLE_CHARACTERS = 4_000_000
 """Of the long texts of one request, whatever the window."""

@@ -29,7 +29,7 @@ from stepwell.runtime.drive.callers import Callers
 from stepwell.runtime.drive.hold import Hold
 from stepwell.runtime.drive.in_flight import InFlight
 from stepwell.runtime.drive.projection import enclose, project
-from stepwell.runtime.performers.loading import Binding
+from stepwell.runtime.performers.binding import Binding
 from stepwell.runtime.performers.tools.execution import left_running, unstarted
 from stepwell.runtime.streams.watch import Signal, Watchers
 from stepwell.stores.protocol import Append, Batch, Claim, Conflict, Fenced, Held, Mail, Store

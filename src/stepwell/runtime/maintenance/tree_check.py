@@ -10,6 +10,7 @@ from typing import NamedTuple
 
 from stepwell.kernel import inputs as i
 from stepwell.kernel import records as r
+from stepwell.kernel.assembly import features_for
 from stepwell.kernel.core.state import State, result_of
 from stepwell.kernel.features.children import reports
 from stepwell.kernel.features.children.state import ChildState, Family
@@ -65,7 +66,7 @@ class TreeCheck:
         elif isinstance(record, r.RunEnded) and record.run_id in noted.asked:
             run = state.last if state.last and state.last.id == record.run_id else None
             result = result_of(thread, record, run.text if run else "")
-            noted.reports[record.run_id] = reports.report(state, run, result)
+            noted.reports[record.run_id] = reports.report(state, run, result, features_for(state))
 
     def note_thread(self, info: ThreadInfo, state: State, mail: list[i.MailItem]) -> None:
         noted = self._threads.setdefault(info.id, _Thread())

@@ -6,6 +6,7 @@ from copy import deepcopy
 from typing import Any
 
 from stepwell.api.agent import AgentSpec
+from stepwell.api.capabilities.state import NO_STATES
 from stepwell.api.context import Context
 from stepwell.api.functions.introspection import is_async_callable, takes
 from stepwell.kernel.actions import CallHandler
@@ -19,7 +20,7 @@ log = logging.getLogger("stepwell")
 
 
 def hosts(agents: Mapping[str, AgentSpec], terms: RunRequest, kind: Handler) -> list[AgentSpec]:
-    """Whose handlers hear of this run. An item is its whole tree's, and an errand's end is nobody's news."""
+    """The agents whose handlers hear of this run. All above it hear of an item, and none of a tool run's end."""
     above = terms.lineage.agents if terms.lineage and kind == "on_pending" else ()
     names = [] if terms.tool_to_run and kind == "on_finished" else [terms.agent_id or "", *reversed(above)]
     found = [agents[name] for name in names if name in agents and kind in agents[name].handlers]
@@ -38,7 +39,9 @@ async def _call(agent: AgentSpec, kind: Handler, action: CallHandler, thread: st
     if agent.output and isinstance(subject, RunResult):
         subject = agent.output.attach(subject)
     key = action.item.id if action.item else action.run_id
-    ctx: Context[Any] = Context(thread=thread, run_id=action.run_id, idempotency_key=key, _terms=action.terms)
+    ctx: Context[Any] = Context(
+        thread=thread, run_id=action.run_id, idempotency_key=key, _terms=action.terms, _states=NO_STATES
+    )
     arguments = (subject,) if takes(handler, 1) else (ctx, subject)
     deps = agent.deps if len(arguments) == 2 else None
     try:

@@ -2,159 +2,193 @@
 
 import asyncio
 import logging
-import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any, get_args
 
 from msgspec.structs import replace
 
 from stepwell.api import team
-from stepwell.api.agent import AgentSpec, as_model, is_dynamic
+from stepwell.api.agent import AgentSpec, is_dynamic
+from stepwell.api.capabilities.attaching import TOOL_HOOKS, InEffect, only_tools
 from stepwell.api.context import Context
-from stepwell.api.functions.introspection import is_async_callable
-from stepwell.api.functions.signature import Bound
+from stepwell.api.deps import DepsFactory
+from stepwell.api.functions.introspection import is_async_callable, takes
 from stepwell.api.memory import memory_tools
-from stepwell.api.rules import Rule
 from stepwell.api.tool import Tool, as_tools, toolsets_in
 from stepwell.errors import StepwellError, UsageError
 from stepwell.kernel.actions import LoadAgent
-from stepwell.kernel.format.config import Config, Handler, Overrides
-from stepwell.kernel.format.run_result import FINAL_TOOL, INPUT_CHECK
-from stepwell.kernel.format.validation import check_id
+from stepwell.kernel.core.state import State
+from stepwell.kernel.format.config import Config, Handler, Hook
+from stepwell.kernel.format.run_result import FINAL_TOOL
 from stepwell.kernel.inputs import AgentFailed, AgentLoaded
 from stepwell.memory.tools import window_tools
-from stepwell.models import Model, resolve
-from stepwell.models.prices import price_of
-from stepwell.runtime.performers import handlers, user_code
+from stepwell.models import Model
+from stepwell.runtime.performers import handlers, model_setup, user_code
+from stepwell.runtime.performers.binding import Binding, MakeContext, contexts
 
 log = logging.getLogger("stepwell")
-
-
-@dataclass
-class Binding:
-    """The live objects behind a `Config`."""
-
-    chain: list[AgentSpec]
-    """The agent, then those above it in its tree."""
-    action: LoadAgent
-    config: Config
-    tools: dict[str, Tool[..., Any]]
-    models: dict[str, Model]
-    checked: dict[str, Bound] = field(default_factory=dict)
-    """The arguments that the latest check made, by call, for the one attempt that follows it."""
-    _rules: dict[str, list[tuple[Rule, int]]] = field(default_factory=dict)
-
-    def __post_init__(self) -> None:
-        self.agent = self.chain[0]
-
-    def model(self, name: str) -> Model:
-        return self.models.get(name) or resolve(name)
-
-    def rules(self, name: str) -> list[tuple[Rule, int]]:
-        """Each with the place of its agent in the chain."""
-        if name == INPUT_CHECK or (name == FINAL_TOOL and self.agent.output):
-            return []
-        if name not in self._rules:
-            own = self.tools[name].rules if name in self.tools else ()
-            # A tool that goes by an alias must not slip past a rule that guards its real name.
-            others = self.tools[name].other_names if name in self.tools else ()
-            self._rules[name] = [(rule, 0) for rule in own] + [
-                (rule, level)
-                for level, agent in enumerate(self.chain)
-                for rule in agent.rules
-                if rule.covers(name) or (rule.verdict != "allow" and any(map(rule.covers, others)))
-            ]
-        return self._rules[name]
-
-    def serves(self, action: LoadAgent) -> bool:
-        # Another holder may have given the run its instructions meanwhile.
-        agrees = action.instructions in (None, self.config.instructions)
-        return agrees and (self.action.run_id, self.action.terms) == (action.run_id, action.terms)
-
-
 Agents = Mapping[str, AgentSpec]
 
 
-def _settings(agent: AgentSpec, action: LoadAgent) -> dict[str, Any]:
-    """Those that may be functions, and that this run needs."""
-    given: dict[str, Any] = {"tools": agent.tools}
-    if not action.terms.tool_to_run:
-        given = {"model": agent.model, **given, "scope": agent.memory and agent.memory.scope}
-        given |= {"instructions": agent.instructions} if action.instructions is None else {}
-    return given
+@dataclass
+class _Found:
+    """What the user's functions returned for this run."""
+
+    settings: dict[str, Any] = field(default_factory=dict)
+    instructions: dict[InEffect, object] = field(default_factory=dict)
+    tools: dict[InEffect, list[Tool[..., Any]]] = field(default_factory=dict)
 
 
-def needs_user_code(agents: Agents, action: LoadAgent) -> bool:
-    agent = agents.get(action.terms.agent_id or "")
-    return agent is not None and (
-        bool(agent.toolsets) or any(map(is_dynamic, _settings(agent, action).values()))
-    )
+class Loader:
+    def __init__(self, agents: Agents, action: LoadAgent) -> None:
+        self._agents, self._action, terms = agents, action, action.terms
+        names = [terms.agent_id or "", *(terms.lineage.agents if terms.lineage else ())]
+        self._missing = next((name for name in names if name not in agents), None)
+        self._chain = [agents[name] for name in names] if self._missing is None else []
+        self._capabilities = team.capabilities_of(self._chain)
+        self._whole = [each for each in self._capabilities if each.is_whole]
+        self._has_model = bool(self._chain) and not (terms.tool_to_run or self._chain[0].graph)
 
+    def _dynamic_settings(self) -> dict[str, Any]:
+        """The agent's settings that are functions, and that this run needs."""
+        agent = self._chain[0]
+        given: dict[str, Any] = {"tools": agent.tools}
+        if self._has_model:
+            given = {"model": agent.model, **given, "scope": agent.memory and agent.memory.scope}
+            given |= {"instructions": agent.instructions} if self._action.instructions is None else {}
+        return {name: value for name, value in given.items() if is_dynamic(value)}
 
-async def evaluate(agents: Agents, action: LoadAgent, ctx: Context[Any]) -> Binding | AgentFailed:
-    if (agent := agents.get(action.terms.agent_id or "")) is None:
-        return bind(agents, action, {})
-    values = {}
-    for name, function in _settings(agent, action).items():
-        if is_dynamic(function):
-            try:
-                is_async = is_async_callable(function)
-                values[name] = await user_code.call_hook(lambda: function(ctx), is_async, agent.deps, ctx)  # noqa: B023
-            except Exception as error:
-                log.exception("The `%s` function of agent %r failed", name, agent.name)
-                return AgentFailed(
-                    action.id, f"The agent's `{name}` function raised {user_code.describe(error)}"
+    def _instructing(self) -> list[InEffect]:
+        """The capabilities that have yet to be asked for their instructions."""
+        is_due = self._has_model and self._action.instructions is None
+        return [each for each in self._whole if is_due and callable(each.attached.capability.instructions)]
+
+    @property
+    def needs_user_code(self) -> bool:
+        lists_tools = any(each.attached.lists_tools for each in self._whole)
+        return bool(self._chain) and bool(lists_tools or self._dynamic_settings() or self._instructing())
+
+    def contexts(self, state: State) -> MakeContext:
+        return contexts(self._action, self._capabilities, state)
+
+    async def evaluate(self, make_context: MakeContext) -> Binding | AgentFailed:
+        """Call the user's functions, and bind what they return."""
+        if not self._chain:
+            return self.bind()
+        agent, found, what = self._chain[0], _Found(), ""
+        try:
+            for name, function in self._dynamic_settings().items():
+                what = f"The agent's `{name}` function"
+                found.settings[name] = await _call(function, agent.deps, make_context())
+            for each in self._instructing():
+                what, given = f"{each.attached.name}.instructions", each.attached.capability
+                deps = self._chain[each.level].deps
+                found.instructions[each] = await _call(
+                    given.instructions, deps, make_context(), given.timeout
                 )
-    try:
-        sets = agent.toolsets or toolsets_in(values.get("tools"))
-        lists = await asyncio.gather(*(user_code.call_hook(each.tools, True, None, ctx) for each in sets))
-    except Exception as error:
-        log.error(
-            "A toolset of agent %r failed",
-            agent.name,
-            exc_info=None if isinstance(error, StepwellError) else error,
-        )
-        return AgentFailed(action.id, f"The agent's tools could not be listed: {user_code.describe(error)}")
-    return bind(agents, action, values, [tool for found in lists for tool in found])
+        except Exception as error:
+            log.exception("%s failed for agent %r", what, agent.name)
+            return AgentFailed(self._action.id, f"{what} raised {user_code.describe(error)}")
+        try:
+            listing = [each for each in self._whole if each.attached.lists_tools]
+            lists = await asyncio.gather(*(self._tools_of(each, make_context()) for each in listing))
+            found.tools = dict(zip(listing, lists, strict=True))
+            if "tools" in found.settings and toolsets_in(found.settings["tools"]):
+                found.settings["tools"] = await _with_toolsets_listed(found.settings["tools"], make_context())
+        except Exception as error:
+            trace = None if isinstance(error, StepwellError) else error
+            log.error("A toolset of agent %r failed", agent.name, exc_info=trace)
+            problem = f"The agent's tools could not be listed: {user_code.describe(error)}"
+            return AgentFailed(self._action.id, problem)
+        return self.bind(found)
 
+    async def _tools_of(self, each: InEffect, ctx: Context[Any]) -> list[Tool[..., Any]]:
+        capability = each.attached.capability
+        if not callable(capability.tools):
+            return await _with_toolsets_listed(each.attached.toolsets, ctx)
+        given = await _call(capability.tools, self._chain[each.level].deps, ctx, capability.timeout)
+        return await _with_toolsets_listed(given, ctx)
 
-def bind(
-    agents: Agents, action: LoadAgent, values: dict[str, Any], listed: Sequence[Tool[..., Any]] = ()
-) -> Binding | AgentFailed:
-    """`values` holds what the agent's functions returned, and `listed` what its toolsets did."""
-    terms = action.terms
-    names = [terms.agent_id or "", *(terms.lineage.agents if terms.lineage else ())]
-    if missing := [name for name in names if name not in agents]:
-        problem = f"The agent {missing[0]!r} is no longer in the team of {terms.top_agent!r}. Put it back."
-        return AgentFailed(action.id, problem)
-    chain = [agents[name] for name in names]
-    agent, kinds = chain[0], get_args(Handler)
-    try:
-        tools = agent.tools if isinstance(agent.tools, dict) else as_tools(values["tools"], agent.rules)
-        has_model = not (terms.tool_to_run or agent.graph)
-        built_in = [*window_tools(), *(memory_tools() if agent.memory else ())] if has_model else []
-        tools = as_tools([*tools.values(), *listed, *built_in, *team.tools(agent, terms)], agent.rules)
-        if listed:
+    def bind(self, found: _Found | None = None) -> Binding | AgentFailed:
+        action, terms, found = self._action, self._action.terms, found or _Found()
+        if self._missing is not None:
+            problem = (
+                f"The agent {self._missing!r} is no longer in the team of {terms.top_agent!r}. Put it back."
+            )
+            return AgentFailed(action.id, problem)
+        agent, models = self._chain[0], dict[str, Model]()
+        try:
+            tools, levels = self._tools(found)
+            config = Config(
+                model="",
+                tools=tuple(tool.spec for tool in tools.values()),
+                may_change=bool(found.tools) or is_dynamic(agent.tools),
+                limits=agent.limits,
+                default_rule=agent.default_rule,
+                handlers=tuple(x for x in get_args(Handler) if handlers.hosts(self._agents, terms, x)),
+                inherited_rules=tuple(above.default_rule for above in self._chain[1:]),
+                team=team.of(self._chain),
+                hooks=self._hooks() if self._capabilities else (),
+            )
+            if not terms.tool_to_run:
+                config = _with_task(agent, config, tools)
+            if self._has_model:
+                config = replace(config, instructions=self._instructions(found))
+                config, models = model_setup.with_models(agent, action, found.settings, config)
+        except UsageError as error:
+            return AgentFailed(action.id, str(error))
+        return Binding(self._chain, self._capabilities, action, config, tools, levels, models)
+
+    def _tools(self, found: _Found) -> tuple[dict[str, Tool[..., Any]], dict[str, int]]:
+        agent = self._chain[0]
+        own = agent.tools if isinstance(agent.tools, dict) else as_tools(found.settings["tools"], agent.rules)
+        brought = [
+            (x, each.level)
+            for each in self._whole
+            for x in (*each.attached.tools, *found.tools.get(each, ()))
+        ]
+        built_in = [*window_tools(), *(memory_tools() if agent.memory else ())] if self._has_model else []
+        given = [*own.values(), *(x for x, _ in brought), *built_in, *team.tools(agent, self._action.terms)]
+        tools = as_tools(given, agent.rules)
+        if found.tools:
             agent.warn_of_idle_rules(tools.values())
-        config = Config(
-            model="",
-            tools=tuple(tool.spec for tool in tools.values()),
-            may_change=bool(agent.toolsets) or is_dynamic(agent.tools),
-            limits=agent.limits,
-            default_rule=agent.default_rule,
-            handlers=tuple(kind for kind in kinds if handlers.hosts(agents, terms, kind)),
-            inherited_rules=tuple(above.default_rule for above in chain[1:]),
-            team=team.of(chain),
+        return tools, {tool.name: level for tool, level in brought}
+
+    def _hooks(self) -> tuple[Hook, ...]:
+        """A tool run has only its one call, and a workflow has only its input and its result."""
+        possible: tuple[str, ...] = get_args(Hook)
+        if not self._has_model:
+            possible = TOOL_HOOKS if self._action.terms.tool_to_run else ("on_input", "on_answer")
+        return tuple(
+            x for x in get_args(Hook) if x in possible and any(y.hook(x) for y in self._capabilities)
         )
-        if not terms.tool_to_run:
-            config = _with_task(agent, config, tools)
-        models: dict[str, Model] = {}
-        if has_model:
-            config, models = _with_model(agent, action, values, config)
-    except UsageError as error:
-        return AgentFailed(action.id, str(error))
-    return Binding(chain, action, config, tools, models)
+
+    def _instructions(self, found: _Found) -> str:
+        """If a function has a part in them, they are made once, and hold for the rest of the run."""
+        own = found.settings.get("instructions", self._chain[0].instructions)
+        parts = [own, *(found.instructions.get(x, x.attached.capability.instructions) for x in self._whole)]
+        if self._action.instructions is not None and any(map(callable, parts)):
+            return self._action.instructions
+        for part in parts:
+            if not isinstance(part, str):
+                raise UsageError(f"The `instructions` function must return text, not {part!r:.80}.")
+        return "\n\n".join(str(part) for part in parts if part)
+
+
+async def _call(
+    function: Any, deps: DepsFactory | None, ctx: Context[Any], seconds: float | None = None
+) -> Any:
+    """A toolset's `tools` takes no context, and so needs no `deps`."""
+    if not takes(function, 1):
+        return await user_code.call_hook(function, is_async_callable(function), None, ctx, seconds)
+    return await user_code.call_hook(lambda: function(ctx), is_async_callable(function), deps, ctx, seconds)
+
+
+async def _with_toolsets_listed(given: object, ctx: Context[Any]) -> list[Tool[..., Any]]:
+    sets = only_tools(toolsets_in(given))
+    lists = await asyncio.gather(*(_call(each.tools, None, ctx, each.timeout) for each in sets))
+    return [tool for tools in (given, *lists) for tool in as_tools(tools, ()).values()]
 
 
 def _with_task(agent: AgentSpec, config: Config, tools: dict[str, Tool[..., Any]]) -> Config:
@@ -169,77 +203,6 @@ def _with_task(agent: AgentSpec, config: Config, tools: dict[str, Tool[..., Any]
         nodes=tuple(agent.graph.nodes) if agent.graph else (),
         result=agent.graph.result if agent.graph else None,
     )
-
-
-def _with_model(
-    agent: AgentSpec, action: LoadAgent, values: dict[str, Any], config: Config
-) -> tuple[Config, dict[str, Model]]:
-    told = action.instructions if is_dynamic(agent.instructions) else agent.instructions
-    instructions = values.get("instructions", told)
-    if not isinstance(instructions, str):
-        raise UsageError(f"The `instructions` function must return text, not {instructions!r:.80}.")
-    scope = values.get("scope", agent.memory.scope) if agent.memory else ""
-    if agent.memory:
-        check_id("A memory's scope", scope)
-    own = [chosen_model(values.get("model", agent.model)), *map(as_model, agent.fallback_models)]
-    judges = {x.id: as_model(x.verifier.judge) for x in agent.milestones if x.verifier.judge is not None}
-    models = _by_name([*own, *judges.values()])
-    names = tuple(models)
-    judge_names = dict(zip(judges, names[len(own) :], strict=True))
-    used = {**models, **{name: resolve(name) for name in _overriding(action) if name not in models}}
-    schema, needs_price = config.output_schema, _has_cost_limit(agent, action)
-    config = replace(
-        config,
-        model=names[0],
-        fallback_models=names[1 : len(own)],
-        instructions=instructions,
-        settings=agent.settings,
-        native_output=tuple(name for name, x in used.items() if schema and _supports_output(x, schema)),
-        priced=tuple(name for name, model in used.items() if needs_price and price_of(model)),
-        windows={
-            name: size for name, model in used.items() if (size := agent.context_window or window_of(model))
-        },
-        memory_scope=scope,
-        recall=agent.memory.recall if agent.memory else 0,
-        phases=tuple(milestone.phase(judge_names.get(milestone.id, "")) for milestone in agent.milestones),
-    )
-    return config, models
-
-
-def _overriding(action: LoadAgent) -> list[str]:
-    overrides = action.terms.overrides or Overrides()
-    return [name for name in (overrides.model, *(overrides.fallback_models or ())) if name]
-
-
-def _supports_output(model: Model, schema: dict[str, Any]) -> bool:
-    supports = getattr(model, "supports_output", None)
-    try:
-        return bool(supports and supports(schema))
-    except Exception:
-        log.exception("`supports_output` of %r failed, so it is offered the final tool", model.name)
-        return False
-
-
-def chosen_model(given: object) -> Model:
-    return as_model(given or os.environ.get("STEPWELL_MODEL") or "local")
-
-
-def window_of(model: Model) -> int | None:
-    size = getattr(model, "context_window", None)
-    return size if type(size) is int and size > 0 else None
-
-
-def _has_cost_limit(agent: AgentSpec, action: LoadAgent) -> bool:
-    inherited = bool(action.terms.lineage and action.terms.lineage.needs_price)
-    return inherited or any(limits and limits.cost for limits in (agent.limits, action.terms.limits))
-
-
-def _by_name(models: list[Model]) -> dict[str, Model]:
-    """Two models may share a name, such as one model at two endpoints."""
-    named: dict[str, Model] = {}
-    for number, model in enumerate(models, 1):
-        named[f"{model.name}#{number}" if model.name in named else model.name] = model
-    return named
 
 
 def answer(action: LoadAgent, loaded: Binding | AgentFailed) -> AgentLoaded | AgentFailed:

@@ -6,8 +6,10 @@ import os
 import signal
 import subprocess
 import sys
+from collections.abc import Callable, Coroutine
 from contextlib import suppress
 from copy import deepcopy
+from functools import partial
 from typing import Any
 
 from stepwell.api.context import Context
@@ -15,15 +17,23 @@ from stepwell.api.functions.introspection import is_async_callable
 from stepwell.api.milestones import Verifier
 from stepwell.credentials import hide
 from stepwell.kernel.actions import EvaluateMilestone
+from stepwell.kernel.core.state import State
 from stepwell.kernel.inputs import Input, Verified
 from stepwell.runtime.performers import model, user_code
-from stepwell.runtime.performers.loading import Binding
+from stepwell.runtime.performers.binding import Binding
+from stepwell.stores.protocol import Store
 
 log = logging.getLogger("stepwell")
 KEPT_OUTPUT_BYTES = 3000
 _READ_OUTPUT_BYTES = 20_000
 """More than is kept, so that no cut hides what marks a password as one."""
 _LAST_OUTPUT_SECONDS = 1.0
+
+
+def prepare(
+    binding: Binding, action: EvaluateMilestone, state: State, store: Store
+) -> Callable[[], Coroutine[Any, Any, Input]]:
+    return partial(verify, binding, action, binding.contexts(state)(), store.clock.now())
 
 
 async def verify(binding: Binding, action: EvaluateMilestone, ctx: Context[Any], now: float) -> Input:

@@ -27,7 +27,7 @@ from stepwell.kernel.inputs import (
 )
 from stepwell.models import Model, ModelError, prices
 from stepwell.runtime.performers import user_code
-from stepwell.runtime.performers.loading import Binding
+from stepwell.runtime.performers.binding import Binding
 from stepwell.runtime.performers.stream_rules.guard import Guard, RuleError
 from stepwell.runtime.performers.stream_rules.scanning import BLOCKING
 
@@ -51,7 +51,7 @@ class Attempt:
     ) -> None:
         self._binding, self._action, self._now = binding, action, now
         self._report, self._on_answer = report, on_answer
-        rules, is_typed = binding.agent.stream_rules, bool(binding.agent.output)
+        rules, is_typed = binding.stream_rules, bool(binding.agent.output)
         self._guard = Guard(rules, self._matched, is_typed=is_typed, earlier=earlier) if rules else None
         self._price: prices.Price | None = None
         self._said: list[str] = []

@@ -9,10 +9,10 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 from pydantic import Field
 
+from stepwell.api.capabilities.capability import Toolset
 from stepwell.api.context import Context
 from stepwell.api.functions.introspection import is_async_callable, takes
 from stepwell.api.tool import Tool
-from stepwell.api.toolset import Toolset
 from stepwell.errors import UsageError
 from stepwell.toolsets.folders import given_folder
 from stepwell.toolsets.knowledge.passages import Quote, render, render_retrieved

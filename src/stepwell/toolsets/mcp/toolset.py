@@ -6,8 +6,8 @@ import sys
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+from stepwell.api.capabilities.capability import Toolset
 from stepwell.api.tool import Tool
-from stepwell.api.toolset import Toolset
 from stepwell.errors import UsageError
 from stepwell.toolsets.mcp import extra
 from stepwell.toolsets.mcp.names import MAX_PREFIX_CHARACTERS, PREFIX
@@ -74,10 +74,7 @@ class MCPServer(Toolset):
             raise UsageError(f"timeout={timeout!r} is not a positive number of seconds. Give one, or None.")
         wanted = ("*",) if include is None else _patterns("include", include)
         self._policy = Policy(trusted, prefix, wanted, _patterns("exclude", exclude), timeout)
-
-    @property
-    def name(self) -> str:
-        return self._target.name
+        self.name = self._target.name
 
     def __repr__(self) -> str:
         return f"MCPServer(name={self.name!r})"

@@ -9,8 +9,8 @@ from typing import Annotated, Any
 
 from pydantic import Field
 
+from stepwell.api.capabilities.capability import Toolset
 from stepwell.api.tool import Tool
-from stepwell.api.toolset import Toolset
 from stepwell.errors import ToolError, UsageError
 from stepwell.toolsets import folders
 from stepwell.toolsets.skills.catalog import Catalog, Installed, is_skill_file

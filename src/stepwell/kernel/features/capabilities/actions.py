@@ -5,6 +5,7 @@ from stepwell.kernel.format.mail import BaseInput
 from stepwell.kernel.format.messages import Message, ToolResult
 from stepwell.kernel.format.model import ModelRequest
 from stepwell.kernel.format.results import Error, StateChange, Success
+from stepwell.kernel.format.run_result import Output
 from stepwell.kernel.format.values import Json, Tagged, Value
 
 
@@ -24,7 +25,7 @@ class CallHooks(Tagged, frozen=True, tag="call_hooks"):
     request: ModelRequest | None = None
     reply: Message | None = None
     call: HookedCall | None = None
-    answer: Json = None
+    answer: Output | None = None
 
 
 class HooksReturned(BaseInput, frozen=True, tag="hooks_returned"):

@@ -6,10 +6,11 @@ from stepwell.kernel.core.feature import Feature, Moves
 from stepwell.kernel.core.scope import Scope
 from stepwell.kernel.core.state import Call, Run, State
 from stepwell.kernel.core.transitions import assemble_context, route
-from stepwell.kernel.features.capabilities import hooking
+from stepwell.kernel.features.capabilities import hooking, tool_runs
 from stepwell.kernel.features.capabilities.actions import HookedCall
 from stepwell.kernel.features.capabilities.records import HooksRan
 from stepwell.kernel.features.capabilities.state import (
+    CapabilityState,
     Hooked,
     has_hook,
     hooks_ran,
@@ -20,7 +21,9 @@ from stepwell.kernel.features.capabilities.state import (
     take_up_input,
     unchecked_parts,
 )
+from stepwell.kernel.features.children.records import ChildEnded
 from stepwell.kernel.features.typed_input.feature import InputCheck
+from stepwell.kernel.format.mail import Report
 from stepwell.kernel.format.messages import Text
 from stepwell.kernel.format.records import (
     CallEnded,
@@ -31,7 +34,9 @@ from stepwell.kernel.format.records import (
     RunStarted,
     StateChanged,
 )
+from stepwell.kernel.format.run_result import Output
 from stepwell.kernel.format.states import LoopState
+from stepwell.kernel.format.trees import Lineage
 from stepwell.kernel.format.values import Json, digest
 from stepwell.kernel.loop import turns
 
@@ -68,7 +73,12 @@ def _show_request(scope: Scope, run: Run) -> Moves:
 
 def _check_answer(scope: Scope, run: Run) -> Moves:
     yield from _leave_waiting(run)
-    yield from hooking.ask(scope, run, "on_answer", answer=run.output.value if run.output else run.text)
+    yield from hooking.ask(scope, run, "on_answer", answer=run.output or Output(run.text))
+
+
+def _run_started(state: State, record: RunStarted) -> None:
+    take_up_input(state, record)
+    tool_runs.take_state(state, record)
 
 
 class Capabilities(Feature[Scope]):
@@ -77,12 +87,19 @@ class Capabilities(Feature[Scope]):
         StateChanged: state_changed,
         ModelRequested: note_request,
         ModelReplied: note_reply,
-        RunStarted: take_up_input,
+        RunStarted: _run_started,
+        ChildEnded: tool_runs.take_changes,
     }
     early_folds = {CallEnded: note_result}
 
     def is_used(self, state: State) -> bool:
-        return bool(state.profile.hooks)
+        return bool(state.profile.hooks or CapabilityState.peek(state))
+
+    def shape_lineage(self, lineage: Lineage, state: State) -> Lineage:
+        return tool_runs.with_state(lineage, state)
+
+    def shape_report(self, report: Report, state: State, run: Run) -> Report:
+        return tool_runs.with_changes(report, state, run)
 
     def prepare(self, scope: Scope, run: Run) -> Moves:
         is_a_graph = scope.config and scope.config.team.is_workflow and not run.request.tool_to_run

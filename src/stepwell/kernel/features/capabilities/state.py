@@ -10,6 +10,7 @@ from stepwell.kernel.features.capabilities.records import HooksRan
 from stepwell.kernel.format.config import Hook
 from stepwell.kernel.format.messages import Image, Message, Text, ToolResult
 from stepwell.kernel.format.records import CallEnded, ModelReplied, ModelRequested, RunStarted, StateChanged
+from stepwell.kernel.format.results import StateChange
 from stepwell.kernel.format.run_result import FINAL_TOOL
 from stepwell.kernel.format.values import Json
 
@@ -50,12 +51,13 @@ def unchecked_parts(state: State) -> dict[int, Text | Image]:
 
 
 def state_changed(state: State, record: StateChanged) -> None:
-    kept = CapabilityState.of(state).values
-    for name, change in record.changes.items():
-        values = kept.setdefault(name, {})
-        values.update(change.values)
-        for key in change.removed:
-            values.pop(key, None)
+    change_state(state, record.changes)
+
+
+def change_state(state: State, changes: dict[str, StateChange]) -> None:
+    """It makes new dicts, since a tool on another thread may be reading the old ones."""
+    kept = CapabilityState.of(state)
+    kept.values = kept.values | {name: x.applied_to(kept.values.get(name, {})) for name, x in changes.items()}
 
 
 def hooks_ran(state: State, record: HooksRan) -> None:

@@ -88,4 +88,4 @@ class Children(Feature[Scope]):
             yield from reports.preempt(run, nodes, reports.why_stopped(stopping), patient=stopping.patient)
 
     def on_end(self, scope: Scope, ended: Run | RequestAccepted, result: RunResult) -> Moves:
-        return reports.report_end(scope.state, ended, result)
+        return reports.report_end(scope, ended, result)

@@ -47,7 +47,7 @@ def request(
         adapter=terms.adapter,
         parent_run_id=run.id,
         parent_thread_id=state.thread,
-        _lineage=lineage,
+        _lineage=scope.features.shape_lineage(lineage, state),
         dispatch_id=terms.dispatch_id,
         session_id=terms.session_id,
     )

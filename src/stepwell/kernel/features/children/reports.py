@@ -6,7 +6,7 @@ from msgspec.structs import replace
 
 from stepwell.kernel.calls import outcomes
 from stepwell.kernel.calls.settling import MAX_EXPORT_BYTES
-from stepwell.kernel.core.feature import Moves
+from stepwell.kernel.core.feature import Feature, Moves
 from stepwell.kernel.core.scope import Scope
 from stepwell.kernel.core.state import Run, State
 from stepwell.kernel.features.children.actions import Addressee, PreemptSubAgents, SendMail, ToolSpoke
@@ -61,7 +61,7 @@ def preempt(run: Run, nodes: Collection[str], reason: str, *, patient: bool = Fa
         yield PreemptSubAgents(threads, reason, run_ids, patient)
 
 
-def report(state: State, run: Run | None, result: RunResult) -> Report:
+def report(state: State, run: Run | None, result: RunResult, features: Feature[Scope]) -> Report:
     """`run` is None if it never started."""
     if run is None:
         outcome = NodeOutcome("cancelled" if result.status == "cancelled" else "failed", error=result.error)
@@ -80,7 +80,8 @@ def report(state: State, run: Run | None, result: RunResult) -> Report:
         error = _account(run, result.error or "", sorted({doubt.tool for doubt in new}))
         status: Ending = "cancelled" if result.status == "cancelled" else "failed"
         outcome = NodeOutcome(status, error=error, unknown=_is_unknown(state, run))
-    return Report(state.thread, run.id, outcome, spent(run), run.usage, family.acted, new, settled)
+    said = Report(state.thread, run.id, outcome, spent(run), run.usage, family.acted, new, settled)
+    return features.shape_report(said, state, run)
 
 
 def _is_unknown(state: State, run: Run) -> bool:
@@ -127,10 +128,11 @@ def on_spoke(scope: Scope, event: ToolSpoke) -> Moves:
         yield from tell_parent(run, event.text)
 
 
-def report_end(state: State, ended: Run | RequestAccepted, result: RunResult) -> Moves:
+def report_end(scope: Scope, ended: Run | RequestAccepted, result: RunResult) -> Moves:
     run, request = ended if isinstance(ended, Run) else None, ended.request
     if request.parent_thread_id and request.lineage:
-        yield SendMail(request.parent_thread_id, ChildReported(report(state, run, result)))
+        said = report(scope.state, run, result, scope.features)
+        yield SendMail(request.parent_thread_id, ChildReported(said))
     elif request.parent_thread_id:
         text = f"The run is {result.status}: {result.error or as_text(result.output)}"
         nonce = Family.of(ended).parent_nonce if isinstance(ended, Run) else ended.parent_nonce

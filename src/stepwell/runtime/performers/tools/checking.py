@@ -18,7 +18,7 @@ from stepwell.kernel.format.trees import View
 from stepwell.kernel.format.values import canonical
 from stepwell.kernel.inputs import CallsChecked, Finding, Match
 from stepwell.runtime.performers import user_code
-from stepwell.runtime.performers.loading import Binding
+from stepwell.runtime.performers.binding import Binding
 
 log = logging.getLogger("stepwell")
 

@@ -14,7 +14,7 @@ from stepwell.kernel.format.values import canonical
 from stepwell.kernel.inputs import Reconciled, ToolReturned
 from stepwell.runtime.drive.hold import Hold
 from stepwell.runtime.performers import user_code
-from stepwell.runtime.performers.loading import Binding
+from stepwell.runtime.performers.binding import Binding
 from stepwell.runtime.performers.tools import outcomes, wrapping
 
 CLEANUP_SECONDS = 1.0
@@ -59,11 +59,14 @@ class Execution:
         report_late: Callable[[ToolReturned], Awaitable[None]],
     ) -> None:
         self._tool = binding.tools[call.call.tool]
-        self._deps, self._checked = binding.agent.deps, binding.checked.pop(call.call.call_id, None)
+        self._deps, self._checked = (
+            binding.deps_of(call.call.tool),
+            binding.checked.pop(call.call.call_id, None),
+        )
         self._call, self._ctx, self._report, self._report_late = call, ctx, report, report_late
         self._is_async = self._tool.reconcile_is_async if call.reconcile else self._tool.signature.is_async
         self._hold, self._epoch = hold, hold.epoch
-        self._around = binding.agent.around_tool
+        self._wrappers = binding.wrappers
         self._reader = outcomes.Reader.of(ctx)
         self._entered = self._in_hand = self.reported = False
         self._given_up: Fault | None = None
@@ -157,9 +160,9 @@ class Execution:
                 _on_threads.discard(self._call.id)
 
         try:
-            if self._around:
+            if self._wrappers:
                 invoke = partial(user_code.call, enter, self._is_async, self._deps, ctx, self._orphaned)
-                return await wrapping.call(self._around, ctx, bound.json, invoke, self._take_in_hand)
+                return await wrapping.Wrapped(self._wrappers, ctx, bound.json, invoke).run(self._take_in_hand)
             value = await user_code.call(enter, self._is_async, self._deps, ctx, self._orphaned)
         except BaseException as error:
             if not user_code.must_propagate(error):
@@ -191,7 +194,7 @@ class Execution:
 
         if self._call.reconcile:
             return
-        if not self._around:
+        if not self._wrappers:
             outcome = self._reader.read_now(value, error)
         elif error is None and (value.is_success if isinstance(value, ActionResult) else True):
             outcome = Fault(

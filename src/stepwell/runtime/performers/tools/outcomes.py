@@ -11,7 +11,9 @@ from datetime import timedelta
 from typing import Any
 
 import msgspec
+from msgspec.structs import replace
 
+from stepwell.api.capabilities.state import NO_STATES, States
 from stepwell.api.context import Context
 from stepwell.api.values.json_values import to_json
 from stepwell.credentials import hide
@@ -53,10 +55,12 @@ class Reader:
     is_node: bool = False
     """Whether the result goes to a graph's node, and not to a model."""
     redact: Redact | None = None
+    states: States | None = None
+    """What the call did to these is stored with its success."""
 
     @classmethod
     def of(cls, ctx: Context[Any]) -> "Reader":
-        return cls(ctx.tool, ctx.reconciling, bool(ctx._terms.tool_to_run))
+        return cls(ctx.tool, ctx.reconciling, bool(ctx._terms.tool_to_run), states=ctx._states)
 
     async def read(self, value: Any, error: BaseException | None) -> Outcome | None:
         """A large result is read on a thread. It is in hand, so a cancel does not drop it."""
@@ -76,7 +80,7 @@ class Reader:
             return outcome
         # No node takes this much. A model reads it as text, so the kernel is spared encoding it on the loop.
         if len(text := msgspec.json.encode(outcome.output)) > MAX_VALUE_BYTES:
-            return Success(outcome.exports, text.decode(), outcome.images)
+            return replace(outcome, output=text.decode())
         return outcome
 
     def read_now(self, value: Any, error: BaseException | None) -> Outcome | None:
@@ -85,9 +89,21 @@ class Reader:
                 return self._from_exception(error)
             if self.reconciling and (value is None or value is False):  # False is not "it happened".
                 return None
-            return self._from_value(value)
+            return self._with_changes(self._from_value(value))
         except RedactionFailed:
             return self._withheld(value, error)
+
+    def _with_changes(self, outcome: Outcome) -> Outcome:
+        if self.states is None or self.states is NO_STATES or not isinstance(outcome, Success):
+            return outcome
+        try:
+            changes = self.states.changes()
+        except ValueError as error:
+            log.error("After %s, %s.", self.tool, problem := self._error_text(str(error)))
+            return Fault("unreadable", f"{self.tool} ran to its end, but {problem}.")
+        return replace(
+            outcome, _changes={k: replace(x, values=self._json(x.values)) for k, x in changes.items()}
+        )
 
     def _withheld(self, value: Any, error: BaseException | None) -> Outcome | None:
         """What is true of the call, with none of its words."""

@@ -1,0 +1,1 @@
+"""`Capability`: the one way to extend an agent."""

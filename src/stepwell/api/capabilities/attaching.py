@@ -1,0 +1,126 @@
+"""Checking the capabilities that an agent is given, and finding which are in effect for a run."""
+
+import inspect
+import logging
+import math
+from collections.abc import Awaitable, Callable, Sequence
+from typing import Any, NamedTuple, get_args
+
+from stepwell.api.capabilities.capability import Capability, Inherit, Toolset
+from stepwell.api.functions.introspection import is_async_callable, takes
+from stepwell.api.rules import check_rules
+from stepwell.api.stream_rules import check_stream_rules
+from stepwell.api.tool import as_tools, is_tool, toolsets_in
+from stepwell.errors import UsageError
+from stepwell.kernel.format.config import Hook
+
+log = logging.getLogger("stepwell")
+TOOL_HOOKS = ("before_tool", "around_tool", "after_tool")
+_HOOKS = (*get_args(Hook), "around_tool")
+_HOOK_PREFIXES = ("on_", "before_", "after_", "around_")
+
+
+class AroundTool(Capability):
+    """Stands for an agent's `around_tool` argument."""
+
+    inherit = "none"
+
+    def __init__(self, wrapper: Callable[..., Awaitable[Any]]) -> None:
+        self.around_tool = wrapper  # type: ignore[method-assign, assignment]
+
+
+class Attached:
+    """A capability that has been checked, with what it brings."""
+
+    def __init__(self, capability: Capability) -> None:
+        self.capability, self.name = capability, capability.name or type(capability).__name__
+        self._check_settings()
+        methods = {name: getattr(capability, name) for name in _HOOKS}
+        self.hooks: dict[str, Callable[..., Any]] = {
+            name: method
+            for name, method in methods.items()
+            if getattr(method, "__func__", None) is not getattr(Capability, name)
+        }
+        self._check_hooks()
+        members = inspect.getmembers_static(type(capability))
+        decorated = [getattr(capability, name) for name, member in members if is_tool(member)]
+        given = () if callable(capability.tools) else capability.tools
+        self.tools = [*as_tools(given, ()).values(), *decorated]
+        """Those that are known before any run."""
+        self.toolsets = only_tools(toolsets_in(given))
+        self.lists_tools = bool(self.toolsets) or callable(capability.tools)
+        for name, member in members:
+            is_method = inspect.isfunction(member)
+            if is_method and name.startswith(_HOOK_PREFIXES) and name not in _HOOKS:
+                log.warning("%s.%s is not a hook. The hooks are: %s.", self.name, name, ", ".join(_HOOKS))
+
+    def _check_settings(self) -> None:
+        given = self.capability
+        if not isinstance(self.name, str):
+            raise UsageError(f"A capability's `name` must be text, not {self.name!r}.")
+        check_rules(given.rules)
+        check_stream_rules(given.stream_rules)
+        if given.inherit not in get_args(Inherit):
+            choices = ", ".join(get_args(Inherit))
+            raise UsageError(f"{self.name}.inherit={given.inherit!r} is unknown. Use one of: {choices}.")
+        if type(given.timeout) not in (int, float) or not 0 < given.timeout < math.inf:
+            raise UsageError(f"{self.name}.timeout={given.timeout!r} must be a positive number of seconds.")
+        if not (isinstance(given.instructions, str) or takes(given.instructions, 1)):
+            raise UsageError(f"{self.name}.instructions must be text, or a method that takes the context.")
+        if is_tool(given.tools):
+            raise UsageError(f"{self.name}.tools must be a list. Put brackets around the one tool.")
+
+    def _check_hooks(self) -> None:
+        for name, method in self.hooks.items():
+            _, *parameters = inspect.signature(getattr(Capability, name)).parameters
+            if name == "around_tool" and not (is_async_callable(method) and takes(method, 3)):
+                raise UsageError(
+                    "`around_tool` must be `async def around(ctx, arguments, call)`, which awaits `call()`."
+                )
+            if not takes(method, len(parameters)):
+                raise UsageError(f"{self.name}.{name} must be a method that takes ({', '.join(parameters)}).")
+
+
+def attach(capabilities: object, tools: object, around_tool: Any) -> tuple[Attached, ...]:
+    """From an agent's three arguments that may hold capabilities."""
+    if not isinstance(capabilities, list | tuple) or not all(isinstance(x, Capability) for x in capabilities):
+        raise UsageError("`capabilities` must be a list of instances of `Capability`, such as `[Todos()]`.")
+    given = [*capabilities, *toolsets_in(tools), *([] if around_tool is None else [AroundTool(around_tool)])]
+    return tuple(Attached(each) for each in {id(each): each for each in given}.values())
+
+
+def only_tools(toolsets: list[Toolset]) -> list[Toolset]:
+    """Of toolsets that an agent gets by way of something else, it takes only the tools. No guard may be lost."""
+    for each in toolsets:
+        found = Attached(each)
+        if found.hooks or found.tools or each.instructions or each.rules or each.stream_rules:
+            raise UsageError(
+                f"{found.name} brings more than `tools()`. Put it in the agent's `capabilities`."
+            )
+    return toolsets
+
+
+class InEffect(NamedTuple):
+    """A capability as it applies to one run."""
+
+    attached: Attached
+    level: int
+    """How many agents above the run's own it was given to."""
+    state_key: str
+    is_whole: bool
+    """If not, only its tool hooks apply."""
+
+    def hook(self, name: str) -> Callable[..., Any] | None:
+        return self.attached.hooks.get(name) if self.is_whole or name in TOOL_HOOKS else None
+
+
+def in_effect(chain: Sequence[tuple[str, Sequence[Attached]]]) -> list[InEffect]:
+    """`chain` has the name and capabilities of a run's agent, then of those above it. The topmost go first."""
+    found: dict[int, InEffect] = {}
+    for level, (agent, capabilities) in reversed(list(enumerate(chain))):
+        for each in capabilities:
+            inherit = each.capability.inherit if level else "all"
+            key = f"{agent}/{each.name}" if level else each.name
+            if inherit != "none":  # One that two agents share applies once, as the lower one's.
+                found[id(each.capability)] = InEffect(each, level, key, inherit == "all")
+    return list(found.values())

@@ -1,0 +1,93 @@
+"""The base class that users extend. `docs/capabilities.md` explains it."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Awaitable, Callable, MutableMapping, Sequence
+from dataclasses import dataclass
+from typing import Any, Literal, TypeAlias, TypeVar
+
+from stepwell.api.capabilities.state import States
+from stepwell.api.context import Context
+from stepwell.api.rules import Rule
+from stepwell.api.stream_rules import StreamRule
+from stepwell.kernel.format.messages import Message, ToolResult
+from stepwell.kernel.format.model import ModelRequest
+from stepwell.kernel.format.results import Error, Success
+from stepwell.kernel.format.values import Json
+
+T = TypeVar("T")
+Inherit = Literal["tool_hooks", "all", "none"]
+
+
+@dataclass(frozen=True)
+class Stop:
+    """A hook returns this to end the run. The run fails with the reason `stopped` and this message."""
+
+    message: str
+
+
+Returns: TypeAlias = T | Stop | Awaitable[T | Stop | None] | None
+"""A hook may be sync or async. If it returns None, the run goes on as it would have."""
+
+
+class Capability:
+    """Brings instructions, tools and rules to an agent, hooks its runs, and keeps state in the thread.
+
+    Override only what you need. Methods that are decorated with `@tool` become tools of the agent.
+    """
+
+    name: str = ""
+    """Its state is stored under this name. The default is the name of its class."""
+    instructions: Any = ""
+    """Text that is added to the agent's instructions, or a method that takes the context and returns it."""
+    tools: Any = ()
+    """A list of tools and toolsets, or a method that takes the context and returns one."""
+    rules: Sequence[Rule] = ()
+    stream_rules: Sequence[StreamRule] = ()
+    inherit: Inherit = "tool_hooks"
+    """What the agents below get of it. Its `rules` hold for them in any case."""
+    timeout: float = 60
+    """How many seconds one call of a hook may take."""
+
+    def state(self, ctx: Context[Any]) -> MutableMapping[str, Any]:
+        """Its JSON values in this thread. Changes are stored with the result of the hook or the tool."""
+        if ctx._states is None:  # The context is a test's own.
+            ctx._states = States({}, None)
+        return ctx._states.of(self, self.name or type(self).__name__)
+
+    def on_input(self, ctx: Context[Any], input: Any) -> Returns[Any]:
+        """Gets each text that a user sends, or a workflow's input. It may return a replacement."""
+        return None
+
+    def before_model(self, ctx: Context[Any], request: ModelRequest) -> Returns[str]:
+        """Comes before each turn of the model. It may return a notice, which the model reads in that turn."""
+        return None
+
+    def after_model(self, ctx: Context[Any], reply: Message) -> Returns[str]:
+        """Comes before the reply's calls start. It may return a notice for the model's next turn."""
+        return None
+
+    def before_tool(self, ctx: Context[Any], arguments: dict[str, Json]) -> Returns[Success | Error]:
+        """Comes after rules and approval. If it returns a result, the tool `ctx.tool` is not run."""
+        return None
+
+    async def around_tool(
+        self, ctx: Context[Any], arguments: dict[str, Json], call: Callable[..., Awaitable[Any]]
+    ) -> Any:
+        """Wraps each attempt of a tool's function, and may change its result before that is stored."""
+        return await call()
+
+    def after_tool(self, ctx: Context[Any], arguments: dict[str, Json], result: ToolResult) -> Returns[str]:
+        """Gets the result of each call, as the model will read it. It may return a notice for the model."""
+        return None
+
+    def on_answer(self, ctx: Context[Any], answer: Any) -> Returns[str]:
+        """Gets the answer before it stands. It may return an objection, and the model then tries again."""
+        return None
+
+
+class Toolset(Capability, ABC):
+    """A capability whose tools are known only by asking for them. It may also go in an agent's `tools`."""
+
+    @abstractmethod
+    async def tools(self) -> Sequence[Callable[..., Any]]:
+        """Is asked each time that a run starts or resumes, on that run's event loop."""

@@ -1,0 +1,129 @@
+"""`CallHooks`: call one hook of each capability, and report what they decided."""
+
+import logging
+from collections.abc import Callable
+from copy import deepcopy
+from typing import Any
+
+from msgspec.structs import replace
+
+from stepwell.api.capabilities.attaching import InEffect
+from stepwell.api.capabilities.capability import Stop
+from stepwell.api.capabilities.state import NO_STATES
+from stepwell.api.context import Context
+from stepwell.api.functions.introspection import is_async_callable
+from stepwell.api.values.json_values import to_json
+from stepwell.credentials import hide
+from stepwell.errors import ToolError, UsageError
+from stepwell.kernel.actions import CallHooks
+from stepwell.kernel.format.results import Error, Success
+from stepwell.kernel.format.values import Json
+from stepwell.kernel.inputs import HooksReturned
+from stepwell.runtime.performers import user_code
+from stepwell.runtime.performers.binding import Binding, MakeContext
+from stepwell.runtime.performers.tools.outcomes import Reader
+
+log = logging.getLogger("stepwell")
+MAX_TEXT_CHARACTERS = 100_000
+"""Of a notice, an objection or a reason to stop."""
+_IN_REVERSE = ("after_model", "after_tool", "on_answer")
+"""The first capability is the outermost: it sees first what goes in, and last what comes out."""
+
+
+async def call(binding: Binding, action: CallHooks, make_context: MakeContext) -> HooksReturned:
+    about = {"tool": action.call.tool, "idempotency_key": action.call.id} if action.call else {}
+    said, order = HooksReturned(action.id, inputs=action.inputs), -1 if action.hook in _IN_REVERSE else 1
+    for each in binding.capabilities[::order]:
+        if (hook := each.hook(action.hook)) is None:
+            continue
+        ctx: Context[Any] = make_context(**about)
+        try:
+            said = await _Hook(binding, each, hook, ctx).add_to(said, action)
+            said = replace(said, changes=(ctx._states or NO_STATES).changes())
+        except Exception as error:
+            where = f"{each.attached.name}.{action.hook}"
+            log.exception("%s failed", where)
+            return HooksReturned(action.id, error=f"{where} failed: {user_code.describe(error)}")
+        if (said.stop, said.objection, said.result) != (None, None, None):
+            break
+    return said
+
+
+class _Hook:
+    """One hook of one capability."""
+
+    def __init__(
+        self, binding: Binding, each: InEffect, method: Callable[..., Any], ctx: Context[Any]
+    ) -> None:
+        self._binding, self._each, self._method, self._ctx = binding, each, method, ctx
+
+    async def _call(self, *shown: object) -> Any:
+        return await user_code.call_hook(
+            lambda: self._method(self._ctx, *shown),
+            is_async_callable(self._method),
+            self._binding.chain[self._each.level].deps,
+            self._ctx,
+            self._each.attached.capability.timeout,
+        )
+
+    async def add_to(self, said: HooksReturned, action: CallHooks) -> HooksReturned:
+        if action.hook == "on_input":
+            return await self._on_input(said)
+        try:
+            value = await self._call(*self._shown(action))
+        except ToolError as error:
+            if action.hook != "before_tool":
+                raise
+            value = Error(str(error))
+        if isinstance(value, Stop):
+            return _stopped(said, value)
+        if value is None:
+            return said
+        if action.hook == "before_tool":
+            return replace(said, result=await self._as_result(value))
+        if not (text := _as_text(value)):
+            return said
+        if action.hook == "on_answer":
+            return replace(said, objection=text)
+        return replace(said, notices=(*said.notices, (self._each.attached.name, text)))
+
+    def _shown(self, action: CallHooks) -> tuple[object, ...]:
+        """Copies, where a hook could otherwise change the kernel's state."""
+        if call := action.call:
+            return (deepcopy(call.arguments),) + ((call.result,) if call.result else ())
+        if action.answer is None:
+            return (action.request or deepcopy(action.reply),)
+        output, answer = self._binding.agent.output, deepcopy(action.answer)
+        return (output.typed(answer) if output else answer.value,)
+
+    async def _on_input(self, said: HooksReturned) -> HooksReturned:
+        inputs: list[Json] = []
+        for given in said.inputs:
+            value = await self._call(deepcopy(given))
+            if isinstance(value, Stop):
+                return _stopped(said, value)
+            if not (self._binding.agent.graph or value is None or (isinstance(value, str) and value.strip())):
+                raise UsageError(f"it must return text that is not empty, `Stop` or None, not {value!r:.80}")
+            inputs.append(given if value is None else to_json(value))
+        return replace(said, inputs=tuple(inputs))
+
+    async def _as_result(self, value: object) -> Success | Error:
+        """A plain value is refused, since `True` or `False` meant as a verdict would pass for a result."""
+        if not isinstance(value, Success | Error):
+            raise UsageError(f"it must return `Success`, `Error`, `Stop` or None, not {value!r:.80}")
+        result = await Reader(self._ctx.tool, is_node=bool(self._ctx._terms.tool_to_run)).read(value, None)
+        if not isinstance(result, Success | Error):
+            raise UsageError("the result that it returned is not JSON")
+        return result
+
+
+def _stopped(said: HooksReturned, stop: Stop) -> HooksReturned:
+    return replace(said, stop=hide(_as_text(str(stop.message))) or "A capability stopped the run.")
+
+
+def _as_text(value: object) -> str:
+    if not isinstance(value, str):
+        raise UsageError(f"it must return text, `Stop` or None, not {value!r:.80}")
+    if len(value) > MAX_TEXT_CHARACTERS:
+        raise UsageError(f"it returned {len(value):,} characters, and the limit is {MAX_TEXT_CHARACTERS:,}")
+    return value.strip()
