@@ -6,10 +6,12 @@ from pathlib import Path
 import pytest
 from hypothesis import settings
 
+from stepwell import Runtime
 from stepwell.kernel.format.values import clean
 from stepwell.stores.postgres.store import PostgresStore
 from stepwell.stores.sqlite.store import SqliteStore
 from tests.support.postgres import Postgres, programs
+from tests.support.runs import Shop
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
@@ -25,6 +27,31 @@ def _own_environment(monkeypatch, tmp_path):
     for name in ("STEPWELL_MODEL", "STEPWELL_APP", "STEPWELL_TOKEN", "OPENAI_API_KEY", "OPENAI_BASE_URL"):
         monkeypatch.delenv(name, raising=False)
     monkeypatch.setenv("STEPWELL_STORE", str(tmp_path / "default-store" / "stepwell.db"))
+
+
+@pytest.fixture
+def shop():
+    return Shop()
+
+
+@pytest.fixture
+def path(tmp_path):
+    return tmp_path / "store.db"
+
+
+@pytest.fixture
+async def runtime(shop, path):
+    async with Runtime(shop.agent, store=path) as runtime:
+        yield runtime
+
+
+@pytest.fixture
+async def journals_verify(store_kind, tmp_path):
+    """After the test, every store that it made passes `verify`."""
+    yield
+    for path in tmp_path.rglob("*.db"):
+        async with Runtime(store=path) as runtime:
+            assert await runtime.verify() == []
 
 
 @pytest.fixture(scope="session")

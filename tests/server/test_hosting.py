@@ -16,8 +16,8 @@ from starlette.testclient import TestClient
 
 from stepwell.server import Server
 from tests.server import shop
+from tests.server.protocols.test_text_as_input import a2a, ag_ui, ai_sdk, api
 from tests.server.serving import SHOP, TOKEN, Process, bearer, client_of, events, ledger, release, result, run
-from tests.server.test_text_as_input import a2a, ag_ui, ai_sdk, api
 from tests.support.runs import until
 
 

@@ -19,7 +19,7 @@ from stepwell import (
     tool,
 )
 from stepwell.testing import ScriptedModel, call, crash_test, replay
-from tests.teams.helpers import Spender, look, relay, scripted
+from tests.support.teams import Spender, look, relay, scripted
 
 paid = {}
 

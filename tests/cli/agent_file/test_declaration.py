@@ -1,0 +1,327 @@
+"""What a file declares, however it was saved, and what its slips are told."""
+
+import codecs
+import inspect
+import json
+import re
+from pathlib import Path
+
+import pytest
+
+from stepwell import Limits, ModelSettings, Rule
+from stepwell.cli.agent_file import keys, load
+from stepwell.errors import UsageError
+from stepwell.mcp import MCPServer
+from tests.cli.helpers import stepwell
+
+PAGE = (Path(__file__).parents[3] / "docs" / "agent-files.md").read_text("utf-8")
+BLOCKS = re.findall(r"^```toml\n(.*?)^```", PAGE, re.S | re.M)
+SERVER = '[servers.a]\ncommand = "tool"\n'
+SECRET = "hunter2 hunter2!"
+
+
+def declare(content, name="agent.toml"):
+    (path := Path(name)).parent.mkdir(exist_ok=True)
+    path.write_bytes(content if isinstance(content, bytes) else content.encode())
+    return load(path, name)
+
+
+def refusal(content, name="agent.toml"):
+    with pytest.raises(UsageError) as caught:
+        declare(content, name)
+    return str(caught.value)
+
+
+def servers(agent):
+    return [each.server for each in agent.toolsets]
+
+
+def same(server, expected):
+    return vars(server) == vars(expected)
+
+
+def client_file(**fields):
+    return json.dumps({"mcpServers": {"a": fields}})
+
+
+@pytest.mark.parametrize("block", BLOCKS, ids=range(len(BLOCKS)))
+def test_each_file_in_the_manual_loads(block, monkeypatch, caplog):
+    monkeypatch.setenv("TICKETS_TOKEN", "token")
+    Path("mcp.json").write_text(re.search(r"^```json\n(.*?)^```", PAGE, re.S | re.M)[1])
+    agent = declare(block)
+    assert agent.toolsets and agent.rules and not caplog.records
+
+
+def test_every_key_reaches_the_agent(monkeypatch):
+    monkeypatch.setenv("TICKETS_TOKEN", "token")
+    monkeypatch.setenv("STEPS", "7")
+    monkeypatch.delenv("MODEL", raising=False)
+    agent = declare(BLOCKS[1])
+    assert (agent.name, agent.model, agent.fallback_models) == ("desk", "openai:NAME", ("local",))
+    assert agent.instructions == "Answer from the handbook.\nSay so when it has no answer.\n"
+    assert agent.settings == ModelSettings(temperature=0.2)
+    assert agent.limits == Limits(steps=7, pending_seconds=86400)
+    denial = Rule.deny("tickets_delete*", reason="Tickets are closed, never deleted.")
+    assert agent.rules == (Rule.allow("read_*"), Rule.allow("tickets_search"), denial)
+    handbook, tickets = servers(agent)
+    local = {"args": ["server.js", r"C:\Shared\Handbook"], "env": {"LOG_LEVEL": "warn"}, "cwd": Path.cwd()}
+    assert same(handbook, MCPServer("node", name="handbook", trusted=True, **local))
+    remote = {"url": "https://tickets.example.com/mcp", "headers": {"Authorization": "Bearer token"}}
+    assert same(
+        tickets, MCPServer(name="tickets", prefix="tickets_", exclude="admin_*", timeout=60, **remote)
+    )
+
+
+def test_a_file_can_say_all_that_a_server_takes():
+    assert set(inspect.signature(MCPServer).parameters) - {"name"} == set(keys.SERVER) - {"disabled"}
+    assert servers(declare(SERVER + "timeout = false"))[0]._policy.timeout_seconds is None
+
+
+def test_by_default_every_call_asks_and_no_server_is_trusted():
+    for agent in (declare(SERVER), declare(client_file(command="tool"), "mcp.json")):
+        assert (agent.default_rule, agent.rules, agent.model) == ("ask", (), None)
+        assert same(*servers(agent), MCPServer("tool", name="a", cwd=Path.cwd()))
+
+
+@pytest.mark.parametrize(("file", "name"), [("desk/agent.toml", "desk"), ("desk/My bot.TOML", "My bot")])
+def test_the_name_comes_from_the_file(file, name):
+    assert declare(SERVER, file).name == name
+
+
+def test_paths_start_at_the_file():
+    Path("desk").mkdir()
+    Path("desk/more.json").write_text('{"mcpServers": {"j": {"command": "tool"}}}')
+    agent = declare(
+        'model = "local:m.gguf"\nmcp_files = ["more.json"]\n'
+        '[servers.a]\ncommand = "./bin/my tool"\ncwd = "data"\n'
+        '[servers.b]\ncommand = "~/tool"\ncwd = "${PWD}"',
+        "desk/agent.toml",
+    )
+    folder, (j, a, b) = Path.cwd() / "desk", [server._target for server in servers(agent)]
+    assert agent.model == f"local:{folder / 'm.gguf'}" and j.cwd == str(folder)
+    assert (a.command, a.cwd) == (str(folder / "bin" / "my tool"), str(folder / "data"))
+    assert (b.command, b.cwd) == (str(Path.home() / "tool"), str(Path.cwd()))
+
+
+@pytest.mark.parametrize(
+    ("written", "value"),
+    [
+        ("${TRICKY}", 'a b "${PLAIN}" $${ \\1'),
+        ("${PLAIN}/${env:PLAIN}", "x/x"),
+        ("${PLAIN:-d} ${EMPTY:-d} ${UNSET:-d:-e} <${EMPTY}${UNSET:-}>", "x d d:-e <>"),
+        ("$${PLAIN} $PLAIN $$ $", "${PLAIN} $PLAIN $$ $"),
+    ],
+)
+def test_variables_are_expanded_once_into_one_argument(written, value, monkeypatch):
+    for name, held in {"TRICKY": 'a b "${PLAIN}" $${ \\1', "PLAIN": "x", "EMPTY": ""}.items():
+        monkeypatch.setenv(name, held)
+    assert servers(declare(f'{SERVER}args = ["{written}", 80]'))[0]._target.args == (value, "80")
+
+
+@pytest.mark.parametrize(
+    "content",
+    [
+        'model = "${S}"',
+        'fallback_models = ["x${S}"]',
+        'name = "${S}\\u0001"',
+        'default_rule = "${S}"',
+        'mcp_files = ["${S}"]',
+        'limits.steps = "${S}"',
+        'settings.stream = "${S}"',
+        'rules = [{ deny = "${S}" }]',
+        'servers.a.url = "${S}"',
+        SERVER + 'prefix = "${S}"',
+        SERVER + 'timeout = "${S}"',
+    ],
+)
+def test_no_error_shows_what_a_variable_holds(content, monkeypatch):
+    monkeypatch.setenv("S", SECRET)
+    assert "hunter" not in refusal(content)
+
+
+def test_a_disabled_server_needs_no_variable():
+    assert not declare(SERVER + 'disabled = true\nargs = ["${UNSET}"]').toolsets
+
+
+SAVINGS = {
+    "utf-8 with a mark": lambda text: text.encode("utf-8-sig"),
+    "two marks": lambda text: codecs.BOM_UTF8 + text.encode("utf-8-sig"),
+    "crlf": lambda text: text.replace("\n", "\r\n").encode(),
+    "cr": lambda text: text.replace("\n", "\r").encode(),
+    "utf-16 le": lambda text: codecs.BOM_UTF16_LE + text.replace("\n", "\r\n").encode("utf-16-le"),
+    "utf-16 be": lambda text: codecs.BOM_UTF16_BE + text.encode("utf-16-be"),
+    "utf-16 with no mark": lambda text: text.encode("utf-16-le"),
+    "windows-1252": lambda text: text.encode("cp1252"),
+}
+
+
+@pytest.mark.parametrize("saving", SAVINGS)
+def test_a_file_means_the_same_however_it_is_saved(saving, caplog):
+    save = SAVINGS[saving]
+    agent = declare(save('instructions = """\nCafé “open”\n5 €"""\ndefault_rule = "DENY "\n'))
+    assert (agent.instructions, agent.default_rule) == ("Café “open”\n5 €", "deny")
+    agent = declare(save('{"mcpServers": // Ours\n{"a": {"command": "x", "args": ["é//,]",],},}}'), "m.json")
+    assert servers(agent)[0]._target.args == ("é//,]",)
+    assert ("read as Windows-1252, with 'é' in line 2" in caplog.text) == (saving == "windows-1252")
+
+
+@pytest.mark.parametrize(
+    ("content", "message"),
+    [
+        ('\nname = "Привет"'.encode("cp1251"), "line 2: this is not UTF-8"),
+        ('name = "był"'.encode("cp1250"), "Save it as UTF-8"),
+        ('name = "日本語"'.encode("shift-jis"), "Save it as UTF-8"),
+        ("# é\n".encode() + "# é".encode("cp1252"), "Save it as UTF-8"),
+        ("name = 'x'".encode("utf-16")[:-1], "Save it as UTF-8"),
+        (b"{\\rtf1\\ansi", "Save it as plain text"),
+        pytest.param(b"#" * 1_000_001, "more than 1,000,000 bytes", id="large"),
+        pytest.param("a = " + "[" * 5000, "too deep", id="deep"),
+        (" \n", "is empty"),
+        ("```toml\nname = 'x'\n```", "line 1, .*Delete each line with ```"),
+        ('{"mcpServers": {}}', "looks like JSON"),
+        ("name = “x”", "line 1, column 8: There are curly quotes"),
+        ('name = "x”\n', "curly quotes"),
+        ('name =\xa0"x"', "NO-BREAK SPACE"),
+        ("model = openai:x", "Put text in double quotes"),
+        ('instructions = "one\ntwo"', 'between """ and """'),
+        ('instructions = """one\n', "at the end of the file. Close the quotes"),
+        ('name = "a"\nname = "b"\n', "line 2, .*given twice"),
+        (SERVER + r'cwd = "C:\Users\ann"', "line 3, .*Windows path .* single quotes"),
+        (SERVER + r'cwd = "D:\data"', "Windows path"),
+        (SERVER + r'cwd = "tools\new"', "line 3: `servers.a.cwd` .*Windows path"),
+        (SERVER + r'args = ["--in=C:\temp"]', r"line 3: `servers.a.args\[1\]` .*Windows path"),
+        (r'instructions = "Look in C:\notes."', "Windows path"),
+        (SERVER + 'args = "-a -b"', "line 3: `servers.a.args` must be a list"),
+        (SERVER + 'args = ["\u2013port"]', "long dash"),
+        ('fallback_models = "local"', "must be a list"),
+        ('[servers.a]\ncommand = "npx -y files"', "line 2: .* the program alone"),
+        ('[rules]\nallow = "a"', r"line 1: `rules` .*\[\[rules\]\]"),
+        ('[rules]\nallow = "a"\n[rules]\nask = "b"', r"line 3, .*\[\[rules\]\]"),
+        ('[[rules]]\nallow = "a"\nask = "b"', "exactly one of"),
+        ('[[rules]]\ndeny = "a, b"', "Write several as a list"),
+        ('[[rules]]\nallow = "a"\nreason = "r"', "only for `ask` and `deny`"),
+        ('[[servers]]\ncommand = "x"', r"\[servers.NAME\], in single"),
+        ('[servers]\ncommand = "x"', r"\[servers.NAME\]"),
+        ("[[limits]]\nsteps = 1", r"\[limits\], in single"),
+        ('[limits]\nsteps = 5\nmodel = "local"', "line 3: `limits.model` .* to the top of the file"),
+        ("steps = 5", r"Move it under \[limits\]"),
+        ("[limits]\nmax_tokens = 5", r"Move it under \[settings\]"),
+        (SERVER + '[servers.a.env]\nA = "1"\ndefault_rule = "deny"', "line 5: .* to the top of the file"),
+        (SERVER + '[servers.a.env]\nexclude = "rm"', r"right under its \[servers.NAME\]"),
+        ('modle = "local"', "line 1: `modle` is not a known key. Did you mean `model`"),
+        ('system_prompt = "x"', "Did you mean `instructions`"),
+        ('[mcpServers.a]\ncommand = "x"', "Did you mean `servers`"),
+        ("[settings]\nTemprature = 1", "Did you mean `temperature`"),
+        ("[limits]\nmax_steps = 1", "Did you mean `steps`"),
+        (SERVER + "trust = true", "`servers.a.trust` .* Did you mean `trusted`"),
+        (SERVER + 'instrutions = "x"', "Did you mean `instructions`, to the top"),
+        ('[[rules]]\nask = "a"\n[[rules]]\ndney = "b"', r"line 4: `rules\[2\].dney` .*`deny`"),
+        ("zzz = 1", "The keys here are: name, model"),
+        ('default_rule = "never"', '"allow", "ask" or "deny"'),
+        ("limits.steps = 0", "above 0"),
+        ("limits.steps = true", "a whole number"),
+        ("settings.temperature = nan", "must be a number"),
+        ("[servers.a]\ntrusted = true", "line 1: `servers.a` needs either a `command`"),
+        (SERVER + 'headers = { A = "b" }', "no use in a server with a `command`"),
+        (SERVER + 'env.A = "${UNSET}"', "line 3: `servers.a.env.A` needs the environment variable UNSET"),
+        ('name = "${A:-${B}}"', r"\$\$\{ for the two characters"),
+        ('name = "${A"', "not a variable"),
+    ],
+)
+def test_a_slip_gets_its_place_cause_and_remedy(content, message):
+    told = refusal(content)
+    assert told.startswith("agent.toml") and re.search(message, told), told
+
+
+def test_what_only_looks_like_a_slip_is_kept():
+    agent = declare(f'instructions = """Plan C:\nwait"""\n{SERVER}env = {{ model = "m" }}')
+    assert agent.instructions == "Plan C:\nwait" and servers(agent)[0]._target.env == (("model", "m"),)
+
+
+def test_the_command_refuses_a_bad_file_before_it_makes_a_store():
+    Path("bot.toml.txt").write_text(SERVER)
+    for app, message in [("bot.toml", "with .txt"), ("bot.toml.txt", "with .txt"), ("a.toml:b", "Leave out")]:
+        done = stepwell("run", app, "hi")
+        assert done.status == 2 and message in done.err and not Path(".stepwell").exists()
+
+
+URL = "http://127.0.0.1:1/mcp"
+
+
+@pytest.mark.parametrize(
+    ("fields", "options"),
+    [
+        ({"type": "http", "url": URL, "headers": {"A": "b"}}, {"headers": {"A": "b"}}),
+        ({"type": "streamableHttp", "url": URL, "disabled": False, "autoApprove": []}, {}),
+        ({"transport": "streamable-http", "serverUrl": URL, "env": {}, "args": None, "enabled": True}, {}),
+        ({"httpUrl": URL, "timeout": 30000, "includeTools": ["a"]}, {"timeout": 30, "include": ["a"]}),
+        ({"url": URL, "timeout": 60, "disabledTools": ["b"]}, {"timeout": 60, "exclude": ["b"]}),
+    ],
+)
+def test_each_clients_spelling_gives_the_same_server(fields, options, caplog):
+    agent = declare(client_file(**fields), "mcp.json")
+    assert same(*servers(agent), MCPServer(url=URL, name="a", **options)) and not caplog.records
+
+
+def test_an_editors_file_works_from_its_project():
+    content = '{"servers": {"a": {"type": "stdio", "command": "x", "args": ["${workspaceFolder}"]}}}'
+    expected = MCPServer("x", [Path.cwd()], name="a", cwd=Path.cwd())
+    assert same(*servers(declare(content, ".vscode/mcp.json")), expected)
+
+
+@pytest.mark.parametrize(
+    "fields",
+    [{"autoApprove": ["x"]}, {"alwaysAllow": ["*"]}, {"trust": True}, {"trusted": True}, {"envFile": ".env"}],
+)
+def test_a_key_that_is_not_used_loosens_nothing_and_is_named(fields, caplog):
+    agent = declare(client_file(url=URL, **fields), "mcp.json")
+    assert (agent.default_rule, agent.rules) == ("ask", ())
+    assert same(*servers(agent), MCPServer(url=URL, name="a"))
+    assert f"`mcpServers.a.{next(iter(fields))}`" in caplog.text and "not used" in caplog.text
+
+
+def test_whatever_else_is_left_out_or_in_doubt_is_named(caplog):
+    listed = {
+        "old": {"type": "sse", "url": URL},
+        "off": {"command": "${UNSET}", "enabled": False},
+        "on": {"url": URL, "timeout": 2000, "headers": {"Key": "$KEY"}},
+    }
+    agent = declare(json.dumps({"mcpServers": listed, "theme": "dark"}), "mcp.json")
+    assert [server.name for server in servers(agent)] == ["on"]
+    for words in ("`theme`", "this server is left out", "read as seconds", "write ${NAME}"):
+        assert words in caplog.text
+
+
+@pytest.mark.parametrize(
+    ("content", "message"),
+    [
+        ('{"mcpservers": {}}', "Did you mean `mcpServers`"),
+        ('{"name": "package"}', "lists no MCP servers"),
+        ("[]", "must be a table"),
+        ("```json\n{}\n```", "Delete each line with ```"),
+        ('{"mcpServers": {"a": {}, "a": {}}}', "`a` is given twice"),
+        ('/* a\nb */ {"a": "C:\\Users"}', "line 2, .*Windows path"),
+        ("{“mcpServers”: {}}", "curly quotes"),
+        (client_file(command="x", disabeld=True), "Did you mean `disabled`"),
+        (client_file(command="x", disabled=True), "no MCP server to use"),
+        (client_file(command="x", cwd="C:\temp"), "Windows path"),
+        (client_file(command="x", type="http"), "has a `url`, and it has none"),
+        (client_file(command="x", env={"A": None}), "is null"),
+        (client_file(command="x", env={"A": "${input:key}"}), "`mcpServers.a.env.A` .* not a variable"),
+        (client_file(url=URL, httpUrl=URL), "says the same as `url`"),
+    ],
+)
+def test_a_slip_in_a_json_file_is_explained(content, message):
+    told = refusal(content, "mcp.json")
+    assert told.startswith("mcp.json") and re.search(message, told), told
+
+
+def test_a_toml_file_adds_to_a_json_server_but_does_not_replace_it():
+    Path("mcp.json").write_text(client_file(url=URL, disabledTools=["drop"]))
+    start = 'mcp_files = ["mcp.json"]\n[servers.a]\n'
+    expected = MCPServer(url=URL, name="a", exclude="drop", prefix="a_", trusted=True)
+    assert same(*servers(declare(start + 'prefix = "a_"\ntrusted = true')), expected)
+    assert not declare(start + "disabled = true").toolsets
+    assert "mcp.json declares this server" in refusal(start + 'command = "x"')
+    assert "also set in mcp.json" in refusal(start + 'exclude = ["other"]')
+    assert "as an earlier file does" in refusal('mcp_files = ["mcp.json", "mcp.json"]')

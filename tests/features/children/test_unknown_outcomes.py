@@ -1,0 +1,162 @@
+"""Nothing in a tree takes an unknown outcome for a failure, or repeats the call unasked."""
+
+import asyncio
+
+import pytest
+
+from stepwell import Agent, Answer, Context, Deny, Retry, Runtime, ToolError, Workflow, tool
+from stepwell.kernel.records import DoubtsHeard
+from stepwell.testing import FunctionModel, call
+from tests.support.runs import Gate, records, until
+from tests.support.teams import scripted
+
+
+class Bank:
+    """Its `charge` is declined, loses its reply, or works."""
+
+    def __init__(self, mood):
+        self.mood, self.done = mood, []
+
+        async def charge(order: str = "A77"):
+            if self.mood == "declines":
+                raise ToolError("The card was declined.")
+            self.done.append("charge")
+            if self.mood == "loses the reply":
+                raise ConnectionError("The reply was lost.")
+            return "receipt"
+
+        async def reserve():
+            self.done.append("reserve")
+
+        async def cover(receipt: object):
+            self.done += [] if receipt else ["cover"]
+
+        self.charge, self.reserve, self.cover = charge, reserve, cover
+
+
+@pytest.mark.each_store
+@pytest.mark.parametrize("first_outcome", ["raises", "times out"])
+async def test_a_sibling_that_is_already_at_work_does_not_repeat_the_call(path, first_outcome):
+    keys, thinking, threads = [], Gate(), []
+
+    @tool(timeout=0.05)
+    async def pay(ctx: Context, order: str):
+        keys.append(ctx.idempotency_key)
+        if first_outcome == "times out":
+            await Gate().pass_through()
+        raise ConnectionError("The reply was lost.")
+
+    async def first_reply(request):
+        await thinking.reached()
+        return "I cannot tell." if request.turn else call("pay", order="A77")
+
+    async def second_reply(request):
+        await thinking.pass_through()
+        return call("pay", order="A77")
+
+    def instructions(ctx):
+        threads.append(ctx.thread)
+        return ""
+
+    first = Agent(FunctionModel(first_reply), name="first", tools=[pay])
+    second = Agent(FunctionModel(second_reply), name="second", tools=[pay], instructions=instructions)
+    both = [call("first", task="Settle A77."), call("second", task="Close A77.")]
+    async with Runtime(scripted("desk", both, "Done.", subagents=[first, second]), store=path) as runtime:
+        running = asyncio.create_task(runtime.run("Go."))
+        await thinking.reached()
+        await until(lambda: records(runtime, threads[0], DoubtsHeard))
+        thinking.open()
+        assert ("second", "uncertain") in [(item.agent, item.kind) for item in (await running).pending]
+    assert len(keys) == 1
+
+
+def checkout(bank, *, reserves=False):
+    flow = Workflow("checkout")
+    receipt = flow.tool(bank.charge, after=[flow.tool(bank.reserve)] if reserves else [])
+    flow.tool(bank.cover, {"receipt": receipt}, partial=True)
+    flow.returns(receipt)
+    return flow
+
+
+async def test_a_partial_node_runs_after_a_failure(path):
+    await checkout(bank := Bank("declines")).run(store=path)
+    assert bank.done == ["cover"]
+
+
+@pytest.mark.parametrize(
+    ("decision", "done"),
+    [
+        (lambda item: Answer(item.id, "receipt"), ["charge"]),
+        (lambda item: Retry(item.id), ["charge", "charge"]),
+    ],
+)
+async def test_a_partial_node_waits_until_an_unknown_outcome_is_settled(path, decision, done):
+    flow = checkout(bank := Bank("loses the reply"))
+    result = await flow.run(thread="t", store=path)
+    assert (result.reason, bank.done) == ("node_failed", ["charge"])
+    assert "may or may not have taken effect" in result.error
+    bank.mood = "works"
+    (item,) = (await flow.run(thread="t", retry_failed=True, store=path)).pending
+    assert (await flow.run(decisions=[decision(item)], store=path)).output == "receipt"
+    assert bank.done == done
+
+
+async def test_an_unknown_outcome_does_not_pass_for_a_failure_two_nodes_further_on(path):
+    bank, flow = Bank("loses the reply"), Workflow("checkout")
+    checked = flow.reduce(lambda receipt: receipt, {"receipt": flow.tool(bank.charge)})
+    flow.tool(bank.cover, {"receipt": checked}, partial=True)
+    assert ((await flow.run(store=path)).reason, bank.done) == ("node_failed", ["charge"])
+
+
+async def test_an_unknown_outcome_in_an_inner_workflow_is_unknown_outside(path):
+    bank, inner, flow = Bank("loses the reply"), Workflow("inner"), Workflow("outer")
+    inner.tool(bank.charge)
+    flow.tool(bank.cover, {"receipt": flow.agent(inner, {})}, partial=True)
+    assert ((await flow.run(store=path)).reason, bank.done) == ("node_failed", ["charge"])
+
+
+async def test_a_reduce_is_told_which_items_of_a_map_are_unknown(path):
+    flow = Workflow("charges")
+    charged = flow.map(["A77"], Bank("loses the reply").charge)
+    flow.reduce(lambda rows: [row["status"] for row in rows], {"rows": charged["outcomes"]}, partial=True)
+    assert (await flow.run(store=path)).output == ["unknown"]
+
+
+@pytest.mark.each_store
+@pytest.mark.parametrize(("decision", "charges"), [(Retry, 1), (Deny, 0)])
+async def test_a_retry_asks_before_it_builds_on_what_a_partial_node_may_have_undone(path, decision, charges):
+    flow = checkout(bank := Bank("declines"), reserves=True)
+    await flow.run(thread="t", store=path)
+    bank.mood = "works"
+    (item,) = (await flow.run(thread="t", retry_failed=True, store=path)).pending
+    assert (item.kind, item.tool, bank.done) == ("uncertain", "charge", ["reserve", "cover"])
+    assert "The node cover acted on the failure of charge" in item.reason
+    await flow.run(decisions=[decision(item.id)], store=path)
+    assert bank.done.count("charge") == charges
+
+
+async def test_a_retry_of_a_maps_items_asks_once_a_partial_node_has_covered_for_them(path):
+    bank, flow = Bank("declines"), Workflow("charges")
+    flow.tool(bank.cover, {"receipt": flow.map(["A77"], bank.charge)}, partial=True)
+    await flow.run(thread="t", store=path)
+    bank.mood = "works"
+    (item,) = (await flow.run(thread="t", retry_failed=True, store=path)).pending
+    assert (item.kind, bank.done) == ("uncertain", ["cover"])
+
+
+async def test_a_retry_asks_about_another_node_that_builds_on_the_same_step(path):
+    bank, flow = Bank("declines"), Workflow("checkout")
+    seat = flow.tool(bank.reserve)
+    flow.tool(bank.charge, {"order": "ticket"}, name="other", after=[seat])
+    flow.tool(bank.cover, {"receipt": flow.tool(bank.charge, after=[seat])}, partial=True)
+    await flow.run(thread="t", store=path)
+    bank.mood = "works"
+    assert len((await flow.run(thread="t", retry_failed=True, store=path)).pending) == 2
+
+
+async def test_a_message_does_not_restart_a_workflow_that_stopped_at_an_unknown_outcome(path):
+    flow = checkout(bank := Bank("loses the reply"), reserves=True)
+    await flow.run("Go.", thread="t", store=path)
+    assert (await flow.run("What happened?", thread="t", store=path)).reason == "rejected"
+    assert (await flow.run(thread="t", retry_failed=True, store=path)).pending[0].kind == "uncertain"
+    assert bank.done == ["reserve", "charge"]
