@@ -95,6 +95,7 @@ class Player:
             ),
             "loaded": self.loaded,
             "checked": self.checked,
+            "hooked": lambda **said: inputs.HooksReturned(self.latest[actions.CallHooks].id, **said),
             "Budget": Budget,
             "Phase": Phase,
             "BudgetRequest": BudgetRequest,

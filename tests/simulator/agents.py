@@ -6,6 +6,7 @@ from functools import cached_property
 
 from stepwell import Agent, LongTermMemory, Rule, StreamRule
 from tests.simulator import graphs, teams, tools
+from tests.simulator.capability import Auditor
 from tests.simulator.evidence import CHILDREN, TRIGGERS, Setup
 from tests.simulator.model import model_for
 from tests.simulator.world import Injected, here
@@ -46,6 +47,7 @@ def setup(dice):
         native=typed and dice.roll("native output"),
         priced=dice.roll("priced model"),
         wrapped=dice.roll("around_tool"),
+        hooked=dice.roll("capability"),
     )
 
 
@@ -102,6 +104,7 @@ class Release:
             "rules": rules,
             "default_rule": "ask" if self.ask_by_default and name in self.strict else "allow",
             "limits": teams.limits(name, self.setup.team, self.pending_seconds),
+            "capabilities": [Auditor()] if self.setup.hooked else [],
             "around_tool": _around if self.setup.wrapped else None,
             "on_pending": _on_pending if self.handlers else None,
             "on_finished": _on_finished if self.handlers else None,

@@ -59,6 +59,7 @@ class Setup:
     native: bool = False
     priced: bool = False
     wrapped: bool = False
+    hooked: bool = False
     team: Team | None = None
 
 

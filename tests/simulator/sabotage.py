@@ -12,6 +12,9 @@ from stepwell.kernel.calls import outcomes, planning, recovery, repeats
 from stepwell.kernel.core import history
 from stepwell.kernel.features.abandonment import feature as abandonment
 from stepwell.kernel.features.backups.feature import Backups
+from stepwell.kernel.features.capabilities import hooking
+from stepwell.kernel.features.capabilities.feature import Capabilities
+from stepwell.kernel.features.capabilities.state import Hooked
 from stepwell.kernel.features.children import budgets, inheritance, unknown_outcomes
 from stepwell.kernel.features.children.feature import Children
 from stepwell.kernel.features.children.state import Family
@@ -26,7 +29,7 @@ from stepwell.kernel.format.messages import Message
 from stepwell.kernel.format.run_result import Output
 from stepwell.kernel.loop import ending, handlers, limits, replies, timing
 from stepwell.memory import spool
-from stepwell.runtime.drive import callers, hold, in_flight, intake, journal, session
+from stepwell.runtime.drive import callers, commit, hold, in_flight, intake, journal, session
 from stepwell.runtime.performers import binding, loading
 from stepwell.runtime.performers.stream_rules import guard
 from stepwell.runtime.performers.tools import wrapping
@@ -105,7 +108,7 @@ def failed_handler_is_not_tried_again(ran, *arguments, **options):
     return replace(ran(*arguments, **options), retry_at=None)
 
 
-@_sabotage(session, "project", caught_by="intent_first", seed=25)
+@_sabotage(commit, "project", caught_by="intent_first", seed=25)
 def intent_is_not_synced(project, new_records, after, append, batch):
     hidden = [replace(r, effect="read") if isinstance(r, records.CallStarted) else r for r in new_records]
     project(hidden, after, append, batch)
@@ -335,3 +338,18 @@ def work_is_never_cut_off(deadline, scope, run):
 @_sabotage(verdicts, "of_a_milestone", caught_by="phases_are_passed", theme="milestones", seed=1078)
 def verdict_is_guessed(of_a_milestone, reply):
     return verdicts.Judgement(reply.startswith("PASS"), "")
+
+
+@_sabotage(Capabilities, "hold_call", caught_by="nothing_gets_past_a_hook")
+def call_is_not_shown_to_hooks(hold_call, *arguments):
+    return None
+
+
+@_sabotage(Capabilities, "check_answer", caught_by="answers_are_passed_by_hooks")
+def objection_is_ignored(check_answer, self, scope, run):
+    return None if Hooked.of(run).objections else check_answer(self, scope, run)
+
+
+@_sabotage(hooking.Hooking, "answer", caught_by="hooks_decide_once")
+def state_of_a_hook_is_dropped(answer, self, scope, run, event):
+    return answer(self, scope, run, replace(event, changes={}) if event.notices else event)

@@ -13,7 +13,7 @@ from unittest.mock import patch
 
 from stepwell import StepwellError
 from stepwell.memory import spool
-from stepwell.runtime.drive import late_results, session
+from stepwell.runtime.drive import late_results
 from tests.simulator import agents, checkers, inquest, mixes, model, nemesis
 from tests.simulator.disk import InjectedStoreError
 from tests.simulator.people import People
@@ -49,7 +49,7 @@ def simulate(seed, verbose=False):
         _watching_the_log(world),
         _watchdog(),
         model.told_its_run(),
-        patch.object(session, "SNAPSHOT_RECORDS", snapshot_records),
+        patch("stepwell.runtime.drive.journal.SNAPSHOT_RECORDS", snapshot_records),
         patch.object(late_results, "_carried", set()),
         patch.object(late_results, "hand_over", lambda parcel: None),  # Only the end of a seed ends a loop.
         patch.object(spool, "CHUNK_CHARACTERS", CHUNK_CHARACTERS),

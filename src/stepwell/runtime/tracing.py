@@ -16,6 +16,7 @@ from typing import TYPE_CHECKING, Any
 from stepwell.kernel import records as r
 from stepwell.kernel.actions import CompactMemory, EvaluateMilestone
 from stepwell.kernel.core.state import Run, State, model_call_id
+from stepwell.kernel.format.config import ToolSpec
 from stepwell.kernel.format.messages import Message, Part, Reasoning, Text, ToolCall, ToolResult
 from stepwell.kernel.format.model import Usage
 from stepwell.kernel.format.values import as_text
@@ -36,6 +37,8 @@ _PROVIDERS = {
     "openai-responses": "openai",
 }
 _FINISH_REASONS = {"complete": "stop", "truncated": "length", "refused": "content_filter", "paused": "pause"}
+_INSTANT_ROLES = ("memory", "handoff", "message", "cancel", "tell")
+"""The call of a sub-agent or a planned workflow needs no span, since its children have theirs."""
 MAX_ANCHORS = 10_000
 _anchors: "OrderedDict[str, SpanContext]" = OrderedDict()
 """For each run of a tree, the span that it goes under. It outlasts sessions, but not this process."""
@@ -62,6 +65,11 @@ class Trace:
         self._run_id: str | None = None
         self._open: dict[str, Span] = {}
         """By call id. The model's call goes by the empty one."""
+        self._instant_tools: set[str] = set()
+
+    def learn_tools(self, tools: Iterable[ToolSpec]) -> None:
+        """No record marks the start of a call that the kernel answers in one commit."""
+        self._instant_tools |= {spec.schema.name for spec in tools if spec.role in _INSTANT_ROLES}
 
     def inside(self, call_id: str) -> AbstractContextManager[Any]:
         """A task made in here has that call's span as its current one."""
@@ -94,8 +102,10 @@ class Trace:
                 case r.RunInterrupted():
                     self._end("", record.reason.value)
                 case r.CallStarted() if state.run and record.call_id in state.run.calls:
-                    self._start_tool(record, state, state.run)
+                    self._start_tool(record, state)
                 case r.CallEnded():
+                    if record.tool in self._instant_tools and record.status in ("done", "error"):
+                        self._start_tool(record, state)
                     result = {"gen_ai.tool.call.result": _clipped(record.text) if self._captures else None}
                     self._end(record.call_id, None if record.status == "done" else record.status, result)
                 case r.CallFaulted():
@@ -234,12 +244,15 @@ class Trace:
         facts = {"gen_ai.response.finish_reasons": [reason], "gen_ai.output.messages": said}
         self._end("", None, facts | _usage(record.usage))
 
-    def _start_tool(self, record: r.CallStarted, state: State, run: Run) -> None:
+    def _start_tool(self, record: r.CallStarted | r.CallEnded, state: State) -> None:
+        if (run := state.run or state.last) is None:
+            return
+        call = run.calls.get(record.call_id)
         facts = {
             "gen_ai.tool.name": record.tool,
             "gen_ai.tool.type": "function",
             "gen_ai.tool.call.id": record.call_id,
-            "gen_ai.tool.call.arguments": self._content(run.calls[record.call_id].arguments),
+            "gen_ai.tool.call.arguments": self._content(call.arguments) if call else None,
         }
         self._start(record.call_id, "execute_tool", record.tool, run, state, facts)
 

@@ -7,6 +7,8 @@ import os
 from collections.abc import AsyncIterable, Iterable
 from pathlib import Path
 
+from msgspec.structs import replace
+
 from stepwell.api import team
 from stepwell.api.agent import AgentSpec
 from stepwell.errors import UsageError
@@ -35,7 +37,7 @@ _STOPS = ("it is denied", "it waits (approval)")
 def replay(agents: AgentSpec | Iterable[AgentSpec], export: Export) -> ReplayReport:
     """Show where these agents would now depart from an export: a file's path, its text or its lines.
 
-    No model, tool, `reconcile`, verifier or handler is called. Validation, rules and dynamic settings are.
+    No model, tool, `reconcile`, verifier, hook or handler is called. Validation, rules and dynamic settings are.
     """
     given = list(agents) if isinstance(agents, Iterable) else [agents]
     if not all(isinstance(agent, AgentSpec) for agent in given):
@@ -116,6 +118,8 @@ class _Review:
         """Calls that no rule was asked about, or that have gone another way already."""
         self._decided: str | None = None
         """The call that the next record ends or takes up, with no rule asked."""
+        self._hooked: str | None = None
+        """The call that the previous record showed to a hook."""
 
     async def read(self, record: r.Record) -> None:
         run, decided, self._decided = self._run, self._decided, None
@@ -124,6 +128,9 @@ class _Review:
             call = run.calls.get(record.key) or next(x for x in run.calls.values() if x.status != "ended")
         if self._cannot_load or run.stopping:
             return
+        hooked, self._hooked = self._hooked, call.id if call and isinstance(record, r.HooksRan) else None
+        if isinstance(record, r.CallEnded) and record.call_id == hooked:
+            record = replace(record, status="done")  # Rules let it through, and `before_tool` answered it.
         match record:
             case r.RunAmended():
                 self._is_loaded &= record.run_id != run.id

@@ -10,11 +10,11 @@ import pytest
 from stepwell import Answer, Runtime, ToolError, tool
 from stepwell.errors import UsageError
 from stepwell.kernel.features.spooling import feature as spooling
+from stepwell.kernel.features.spooling import long_messages
 from stepwell.kernel.format.model import ToolSchema
 from stepwell.kernel.records import MessagesAdded
 from stepwell.memory import spool
 from stepwell.memory.spool import CHUNK_CHARACTERS
-from stepwell.runtime.drive import oversize
 from stepwell.stores.protocol import Batch, NewThread
 from stepwell.testing import call, crash_test_async
 from tests.runtime.drive.test_store_faults import FaultyStore
@@ -174,7 +174,7 @@ async def test_a_text_of_100_mb_takes_little_more_memory_than_itself(source):
 
 
 async def test_past_the_limit_a_call_and_a_sender_each_get_a_clear_error(monkeypatch):
-    for module in (spooling, oversize):
+    for module in (spooling, long_messages):
         monkeypatch.setattr(module, "MAX_SPOOL_CHARACTERS", 100_000)
     model = Windowed(call("dump"), "done")
     assert (await dumping(model).run(TASK)).output == "done"

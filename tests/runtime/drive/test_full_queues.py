@@ -6,6 +6,7 @@ import pytest
 
 from stepwell import Runtime, open_inbox
 from stepwell.errors import ThreadBusy
+from stepwell.kernel.features.workflows import requests
 from stepwell.kernel.loop import admission
 from stepwell.kernel.records import Refused
 from tests.support.runs import approve, records
@@ -15,7 +16,8 @@ pytestmark = pytest.mark.each_store
 
 @pytest.fixture(autouse=True)
 def _small_limits(monkeypatch):
-    for name in ("MAX_QUEUED_REQUESTS", "MAX_INBOX_MESSAGES", "MAX_WAITING_EVENTS"):
+    monkeypatch.setattr(requests, "MAX_WAITING_EVENTS", 3)
+    for name in ("MAX_QUEUED_REQUESTS", "MAX_INBOX_MESSAGES"):
         monkeypatch.setattr(admission, name, 3)
 
 

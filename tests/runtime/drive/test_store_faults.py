@@ -126,7 +126,7 @@ async def test_a_damaged_row_is_named_with_its_thread(shop, path, waiting, damag
 
 @pytest.mark.sqlite_only
 async def test_a_damaged_snapshot_is_only_a_lost_cache(shop, path, monkeypatch):
-    monkeypatch.setattr("stepwell.runtime.drive.session.SNAPSHOT_RECORDS", 1)
+    monkeypatch.setattr("stepwell.runtime.drive.journal.SNAPSHOT_RECORDS", 1)
     waiting = await shop.agent.run("refund", store=path)
     assert sql(path, "UPDATE snapshots SET body = substr(body, 1, 40) RETURNING thread")
     assert (await shop.agent.run(decisions=approve(waiting), store=path)).output == "re: refunded"

@@ -37,7 +37,7 @@ def row_counts(path):
 @pytest.mark.parametrize("verb", ["delete", "prune"])
 @pytest.mark.sqlite_only
 async def test_no_row_and_no_byte_is_left(runtime, path, monkeypatch, verb):
-    monkeypatch.setattr("stepwell.runtime.drive.session.SNAPSHOT_RECORDS", 1)
+    monkeypatch.setattr("stepwell.runtime.drive.journal.SNAPSHOT_RECORDS", 1)
     await runtime.run("refund", thread="kept")
     before = row_counts(path)
     everywhere = {"thread": SECRET, "owner": SECRET, "session_id": SECRET, "metadata": {"card": SECRET}}

@@ -103,14 +103,19 @@ class CheckingCalls(Lookup[CallsChecked]):
                 yield from _judge(scope, run, call, finding) if judged is None else judged
                 if call.status == "queued":
                     cleared[call.id] = finding.arguments
-        started: list[Invocation] = []
-        for call in startable(scope, run):
-            if call.id in cleared:
-                yield from _start(scope, run, call, cleared[call.id])
-                if call.status == "running":
-                    started.append(invocation(call))
-        if started:
-            yield ExecuteTools(tuple(started))
+        yield from start_cleared(scope, run, cleared)
+
+
+def start_cleared(scope: Scope, run: Run, cleared: dict[str, dict[str, Json]]) -> Moves:
+    """`cleared` has the arguments of each call that has just passed its check. Those whose turn it is start."""
+    started: list[Invocation] = []
+    for call in startable(scope, run):
+        if call.id in cleared:
+            yield from _start(scope, run, call, cleared[call.id])
+            if call.status == "running":
+                started.append(invocation(call))
+    if started:
+        yield ExecuteTools(tuple(started))
 
 
 def why_locked(scope: Scope, run: Run, tool: str) -> str | None:

@@ -15,7 +15,8 @@ from stepwell.errors import StepwellError, StoreError, UsageError
 from stepwell.kernel.inputs import Abandoned, MailItem
 from stepwell.runtime.drive import mailbox
 from stepwell.runtime.drive.callers import Callers
-from stepwell.runtime.drive.session import Session, Shared, Warm
+from stepwell.runtime.drive.opening import Warm
+from stepwell.runtime.drive.session import Session, Shared
 from stepwell.runtime.streams.relay import Relay
 from stepwell.runtime.streams.watch import POLL_SECONDS, Signal, Watchers
 from stepwell.stores.protocol import Conflict, Store, ThreadView

@@ -90,13 +90,15 @@ class InFlight:
             if loader.needs_user_code:
                 return None  # Its functions may answer otherwise by now, so no earlier binding will do.
             if self.binding and self.binding.serves(action):
-                return loading.answer(action, self.binding)
+                return self._loaded(action, self.binding)
             return self._loaded(action, loader.bind())
         return None
 
     def _loaded(self, action: a.LoadAgent, loaded: Binding | i.AgentFailed) -> i.Input:
         if isinstance(loaded, Binding):
             self.binding = loaded
+            if self.trace:
+                self.trace.learn_tools(loaded.config.tools)
         return loading.answer(action, loaded)
 
     def perform(self, action: a.Action, state: State) -> None:

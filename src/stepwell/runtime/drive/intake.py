@@ -9,6 +9,7 @@ from msgspec.structs import replace
 from stepwell.errors import ThreadBusy, UsageError
 from stepwell.kernel import inputs as i
 from stepwell.kernel.calls.approvals import is_first
+from stepwell.kernel.features.spooling import long_messages
 from stepwell.kernel.features.workflows.requests import WORKFLOW_IS_BUSY, is_chat
 from stepwell.kernel.format.codec import decode
 from stepwell.kernel.format.pending import Decision
@@ -19,9 +20,10 @@ from stepwell.kernel.loop.admission import has_room
 from stepwell.kernel.loop.setup import shadowing
 from stepwell.kernel.records import PendingClosed
 from stepwell.memory import spool
-from stepwell.runtime.drive import mailbox, oversize
+from stepwell.runtime.drive import mailbox
 from stepwell.runtime.drive.host import Host
 from stepwell.runtime.drive.projection import TRACE_IDS, run_row
+from stepwell.runtime.performers.model_setup import window_before_loading
 from stepwell.runtime.queries import lookup, results
 from stepwell.stores.protocol import Batch, Branch, Conflict, NewThread, PendingRow, RunInfo, ThreadView
 
@@ -43,10 +45,10 @@ class Ticket(NamedTuple):
 async def send(host: Host, request: RunRequest, *, to_run: bool) -> Ticket:
     """`to_run`: the caller will run it here, so this runtime must have its agent."""
     whole = request
-    if oversize.is_slow(request):
-        request, texts = await asyncio.to_thread(oversize.set_aside, request)
+    if long_messages.is_huge(request):
+        request, texts = await asyncio.to_thread(long_messages.set_aside, request)
     else:
-        request, texts = oversize.set_aside(request)
+        request, texts = long_messages.set_aside(request)
     check_request(request)
     async with (
         host.sending_to(request.thread_id) if request.thread_id and request.has_task else nullcontext()
@@ -69,7 +71,8 @@ async def _with_long_texts(host: Host, batch: Batch, whole: RunRequest, texts: d
     """If they fit, they go in the request's mail, the batch's last. Else they are stored before it."""
     thread, body = batch.sent[-1]
     mail = decode(body, i.Requested)
-    if oversize.fits(whole, texts, host.agents.get(mail.default_agent)):
+    agent = host.agents.get(mail.default_agent)
+    if long_messages.may_stay_whole(texts, window_before_loading(agent, whole) if agent else None):
         batch.sent[-1] = mailbox.letter(
             thread, replace(mail, request=replace(mail.request, messages=whole.turns))
         )

@@ -16,6 +16,8 @@ from stepwell.stores.protocol import Entry, Snapshot, Store
 from stepwell.version import __version__
 
 RECORD_VERSION = 2
+SNAPSHOT_RECORDS = 1000
+"""A snapshot is written after this many records."""
 PAGE_ENTRIES = 2000
 _CURSOR = re.compile(r"([0-9]{1,15})-([0-9]{1,15})")
 

@@ -48,7 +48,7 @@ def _broken_by(record: r.Record, state: State) -> Iterator[str]:
     for here, there in illegal_moves(state.run.state if state.run else None, record.states):
         yield f"moves the run from {here} to {there}, which is not a legal move"
     call = state.run.calls.get(getattr(record, "call_id", "")) if state.run else None
-    if call and call.status == "ended" and not isinstance(record, r.LateResult):
+    if call and call.status == "ended" and not isinstance(record, r.LateResult | r.HooksRan):
         yield f"acts on call {call.id}, which has its result"
     if call and isinstance(record, r.CallStarted):
         if call.status != "queued":

@@ -2,13 +2,17 @@
 
 import logging
 import os
+from contextlib import suppress
 from typing import Any
 
 from msgspec.structs import replace
 
-from stepwell.api.agent import AgentSpec, as_model
+from stepwell.api.agent import AgentSpec, as_model, is_dynamic
+from stepwell.errors import UsageError
 from stepwell.kernel.actions import LoadAgent
+from stepwell.kernel.core.window import DEFAULT_WINDOW_TOKENS
 from stepwell.kernel.format.config import Config, Overrides
+from stepwell.kernel.format.request import RunRequest
 from stepwell.kernel.format.validation import check_id
 from stepwell.models import Model, resolve
 from stepwell.models.prices import price_of
@@ -80,3 +84,13 @@ def _by_name(models: list[Model]) -> dict[str, Model]:
     for number, model in enumerate(models, 1):
         named[f"{model.name}#{number}" if model.name in named else model.name] = model
     return named
+
+
+def window_before_loading(agent: AgentSpec, request: RunRequest) -> int | None:
+    """The window that a request will meet, if that can be told without running the user's functions."""
+    if agent.graph or agent.context_window:
+        return agent.context_window
+    model = (request.overrides and request.overrides.model) or agent.model
+    with suppress(UsageError):
+        return None if is_dynamic(model) else window_of(chosen_model(model)) or DEFAULT_WINDOW_TOKENS
+    return None

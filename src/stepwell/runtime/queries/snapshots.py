@@ -5,6 +5,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from types import MappingProxyType
 
+from stepwell.kernel.features.capabilities.state import CapabilityState
 from stepwell.kernel.features.workflows.state import NodeState, nodes_of
 from stepwell.kernel.format.graph import NodeKind, NodeOutcome
 from stepwell.kernel.format.messages import Message
@@ -44,6 +45,8 @@ class ThreadContextSnapshot:
     working_set: Mapping[str, Json]
     nodes: Mapping[str, NodeInfo]
     """Of the current run's workflow, else the last one's."""
+    capability_state: Mapping[str, Mapping[str, Json]]
+    """What each capability keeps in the thread, by the capability's name."""
 
     def to_openai(self) -> list[dict[str, Json]]:
         return formats.to_openai(self._answered())
@@ -68,6 +71,7 @@ async def snapshot(store: Store, thread: str) -> ThreadContextSnapshot:
         MappingProxyType({run.id: run for run in runs}),
         MappingProxyType(state.working_set),
         MappingProxyType({name: _node_info(at) for name, at in (nodes_of(latest) if latest else {}).items()}),
+        MappingProxyType(CapabilityState.of(state).values),
     )
 
 

@@ -12,8 +12,10 @@ from stepwell.kernel.features.capabilities.records import HooksRan
 from stepwell.kernel.features.capabilities.state import (
     CapabilityState,
     Hooked,
+    Unseen,
     has_hook,
     hooks_ran,
+    note_handoff,
     note_reply,
     note_request,
     note_result,
@@ -27,6 +29,7 @@ from stepwell.kernel.format.mail import Report
 from stepwell.kernel.format.messages import Text
 from stepwell.kernel.format.records import (
     CallEnded,
+    HandedOver,
     InboxRead,
     ModelReplied,
     ModelRequested,
@@ -49,10 +52,10 @@ def _leave_waiting(run: Run) -> Moves:
 
 def _catch_up(scope: Scope, run: Run) -> Moves | None:
     """Show the hooks what has happened since they were last asked, oldest first."""
-    hooked = Hooked.of(run)
-    if hooked.reply is not None:
-        return hooking.ask(scope, run, "after_model", reply=hooked.reply)
-    return hooking.ask(scope, run, "after_tool", call=hooked.ended[0]) if hooked.ended else None
+    unseen = Unseen.of(scope.state)
+    if unseen.reply is not None:
+        return hooking.ask(scope, run, "after_model", reply=unseen.reply)
+    return hooking.ask(scope, run, "after_tool", call=unseen.calls[0]) if unseen.calls else None
 
 
 def _check_input(scope: Scope, run: Run) -> Moves:
@@ -87,6 +90,7 @@ class Capabilities(Feature[Scope]):
         StateChanged: state_changed,
         ModelRequested: note_request,
         ModelReplied: note_reply,
+        HandedOver: note_handoff,
         RunStarted: _run_started,
         ChildEnded: tool_runs.take_changes,
     }

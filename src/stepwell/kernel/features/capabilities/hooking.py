@@ -5,7 +5,7 @@ from typing import Any
 
 from msgspec.structs import replace
 
-from stepwell.kernel.calls import settling
+from stepwell.kernel.calls import planning, settling
 from stepwell.kernel.core.feature import Moves
 from stepwell.kernel.core.scope import Lookup, Scope
 from stepwell.kernel.core.state import Run, State
@@ -48,6 +48,9 @@ class Hooking(Lookup[HooksReturned]):
             yield from settling.succeed(scope, run, call, event.result)
         elif call and call.status == "queued" and isinstance(event.result, Error):
             yield from settling.close(scope, run, call, "error", event.result.message)
+        elif call and self.action.call and self.action.hook == "before_tool":
+            # It starts with just what the hooks saw. Another check could draw other defaults.
+            yield from planning.start_cleared(scope, run, {call.id: self.action.call.arguments})
 
 
 def ask(scope: Scope, run: Run, hook: Hook, **shown: Any) -> Moves:

@@ -9,7 +9,14 @@ from stepwell.kernel.features.capabilities.actions import HookedCall
 from stepwell.kernel.features.capabilities.records import HooksRan
 from stepwell.kernel.format.config import Hook
 from stepwell.kernel.format.messages import Image, Message, Text, ToolResult
-from stepwell.kernel.format.records import CallEnded, ModelReplied, ModelRequested, RunStarted, StateChanged
+from stepwell.kernel.format.records import (
+    CallEnded,
+    HandedOver,
+    ModelReplied,
+    ModelRequested,
+    RunStarted,
+    StateChanged,
+)
 from stepwell.kernel.format.results import StateChange
 from stepwell.kernel.format.run_result import FINAL_TOOL
 from stepwell.kernel.format.values import Json
@@ -23,17 +30,24 @@ class CapabilityState(Slice):
     """`on_input` has seen this many parts of that turn."""
 
 
-class Hooked(Slice):
-    is_input_passed: bool = False
-    """For a run with no model."""
-    asked_before_turn: int = -1
-    """The number of the model's turn that `before_model` last came before."""
+class Unseen(Slice):
+    """This is the thread's, so that a run which stops early leaves nothing for the model to read unchecked."""
+
     reply: Message | None = None
     """The latest reply, until `after_model` has seen it."""
+    calls: list[HookedCall] = []
+    """The calls that have ended, until `after_tool` has seen them."""
+
+
+class Hooked(Slice):
+    """What the hooks have passed in one run."""
+
+    is_input_passed: bool = False
+    """Only a run with no model uses this."""
+    asked_before_turn: int = -1
+    """The number of the model's turn that `before_model` last came before."""
     cleared: dict[str, str] = {}
     """For each open call that `before_tool` has seen, the digest of its arguments then."""
-    ended: list[HookedCall] = []
-    """The calls that `after_tool` has yet to see."""
     is_answer_passed: bool = False
     objections: int = 0
 
@@ -69,11 +83,12 @@ def hooks_ran(state: State, record: HooksRan) -> None:
         case "before_model":
             hooked.asked_before_turn = state.model_turns
         case "after_model":
-            hooked.reply = None
+            Unseen.of(state).reply = None
         case "before_tool":
             hooked.cleared[record.call_id] = record.digest
         case "after_tool":
-            hooked.ended = [call for call in hooked.ended if call.id != record.call_id]
+            unseen = Unseen.of(state)
+            unseen.calls = [call for call in unseen.calls if call.id != record.call_id]
         case "on_answer":
             hooked.is_answer_passed = not record.is_rejected
             hooked.objections += record.is_rejected
@@ -102,7 +117,7 @@ def note_request(state: State, record: ModelRequested) -> None:
 
 def note_reply(state: State, record: ModelReplied) -> None:
     if state.profile.hooks and has_hook(state, "after_model"):
-        Hooked.of(state.active_run).reply = record.message
+        Unseen.of(state).reply = record.message
 
 
 def note_result(state: State, record: CallEnded) -> None:
@@ -112,7 +127,15 @@ def note_result(state: State, record: CallEnded) -> None:
     hooked.cleared.pop(call.id, None)
     if has_hook(state, "after_tool") and call.tool != FINAL_TOOL:
         result = ToolResult(call.id, record.text, record.images, record.status != "done")
-        hooked.ended.append(HookedCall(call.id, call.tool, call.arguments or call.written or {}, result))
+        Unseen.of(state).calls.append(
+            HookedCall(call.id, call.tool, call.arguments or call.written or {}, result)
+        )
+
+
+def note_handoff(state: State, record: HandedOver) -> None:
+    """The new agent has capabilities of its own, and none of them made this call."""
+    if unseen := Unseen.peek(state):
+        unseen.calls = []
 
 
 def take_up_input(state: State, record: RunStarted) -> None:

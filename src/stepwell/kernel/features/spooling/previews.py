@@ -6,7 +6,6 @@ from stepwell.kernel.format.memory import READ_TOOL
 SPOOL_BYTES = 50_000
 MAX_SPOOL_CHARACTERS = 200_000_000
 PREVIEW_TOKENS = 500
-_MESSAGE_SHARE = 0.7
 
 
 def is_large(text: str, window_tokens: int = window.DEFAULT_WINDOW_TOKENS) -> bool:
@@ -14,11 +13,6 @@ def is_large(text: str, window_tokens: int = window.DEFAULT_WINDOW_TOKENS) -> bo
         return len(text) > SPOOL_BYTES
     size, most = len(text.encode("utf-8", "replace")), window_tokens / 8
     return size > SPOOL_BYTES or (size * counting.MOST_TOKENS_A_BYTE > most and counting.of_text(text) > most)
-
-
-def message_fits(text: str, window_tokens: int) -> bool:
-    """A user means all of a message to be read, so it may fill most of the window, where a result may not."""
-    return counting.of_text(text) <= window_tokens * _MESSAGE_SHARE
 
 
 def preview(text: str, ref: str, tokens: int = PREVIEW_TOKENS) -> str:

@@ -1,41 +1,31 @@
-"""A message too large for the model's window is stored whole beforehand, as a large tool result is."""
-
-from contextlib import suppress
+"""A message that is too large for the window is stored whole beforehand, as a large tool result is."""
 
 from msgspec.structs import replace
 
-from stepwell.api.agent import AgentSpec, is_dynamic
-from stepwell.errors import UsageError
-from stepwell.kernel.core.window import DEFAULT_WINDOW_TOKENS
-from stepwell.kernel.features.spooling.previews import MAX_SPOOL_CHARACTERS, is_large, message_fits, preview
+from stepwell.kernel.core import counting
+from stepwell.kernel.errors import UsageError
+from stepwell.kernel.features.spooling.previews import MAX_SPOOL_CHARACTERS, is_large, preview
 from stepwell.kernel.format.messages import Message, Part, Text
 from stepwell.kernel.format.request import RunRequest
 from stepwell.kernel.format.values import clean, text_digest
-from stepwell.runtime.performers.model_setup import chosen_model, window_of
 
 MAX_WHOLE_CHARACTERS = 4_000_000
-"""Of the long texts of one request, whatever the window."""
+"""The most that the long texts of one request may have and still stay whole, whatever the window."""
+_SHARE_OF_WINDOW = 0.7
+"""A user means all of a message to be read, so it may fill most of the window. A result may not."""
 
 
-def fits(request: RunRequest, texts: dict[str, str], agent: AgentSpec | None) -> bool:
-    """Whether these texts may stay whole. If the window is not known here, the kernel cuts them to fit."""
+def may_stay_whole(texts: dict[str, str], window_tokens: int | None) -> bool:
+    """If the sender does not know the window, they stay whole, and compaction cuts them to fit."""
     if sum(map(len, texts.values())) > MAX_WHOLE_CHARACTERS:
         return False
-    window = _window(request, agent) if agent else None
-    return window is None or message_fits("".join(texts.values()), window)
+    return (
+        window_tokens is None or counting.of_text("".join(texts.values())) <= window_tokens * _SHARE_OF_WINDOW
+    )
 
 
-def _window(request: RunRequest, agent: AgentSpec) -> int | None:
-    if agent.graph or agent.context_window:
-        return agent.context_window
-    model = (request.overrides and request.overrides.model) or agent.model
-    with suppress(UsageError):
-        return None if is_dynamic(model) else window_of(chosen_model(model)) or DEFAULT_WINDOW_TOKENS
-    return None
-
-
-def is_slow(request: RunRequest) -> bool:
-    """Whether hashing it would stall the event loop."""
+def is_huge(request: RunRequest) -> bool:
+    """Then `set_aside` takes long enough to stall an event loop."""
     parts = [part for turn in request.turns if isinstance(turn, Message) for part in turn.parts or ()]
     return any(isinstance(part, Text) and len(str(part.text)) > MAX_WHOLE_CHARACTERS for part in parts)
 
