@@ -1,7 +1,7 @@
-"""Keeps passwords and keys out of errors and logs. They are known by where they stand, or by their shape.
+"""Keeps passwords and keys out of errors and logs. They are recognised by their context or their form.
 
-Clients put their URL, their connection string or their headers in the exceptions that they raise. Every
-pattern here takes time in step with its text, which may be anyone's.
+Clients put their URL, their connection string or their headers in the exceptions that they raise. The text
+may come from anyone, so every pattern here takes time that is linear in its length.
 """
 
 import logging
@@ -11,7 +11,7 @@ from urllib.parse import unquote
 
 HIDDEN = "[hidden]"
 _LONGEST_USER_NAME = 15
-"""A longer one may be a token, which some services take in the user's place."""
+"""A longer user name is hidden too, because some services take a token in place of the user name."""
 
 # A password that should have been percent-encoded often is not, so it may hold `@`, `/` or `#`.
 _USERINFO = re.compile(
@@ -33,35 +33,35 @@ _QUOTED = r"""b?(?P<quote>\\?["'])(?P<secret>(?:(?!(?P=quote))(?:\\.|[^\\\n]))++
 _PATTERNS = [
     re.compile(pattern, re.I | re.X)
     for pattern in (
-        # In a query or a fragment, and in those of a URL that is itself a parameter.
+        # These match in a URL's query or fragment, also when that URL is itself an encoded parameter.
         rf"""(?:[?&\#]|&amp;|\\u0026){_NAME_IN_QUERY}=(?P<secret>[^\s&"'<>\\]+)""",
         rf"""%(?:3F|26){_NAME_IN_QUERY}%3D(?P<secret>(?:(?!%26)[^\s&"'<>])+)""",
         r"%3A%2F%2F[\w.-]*%3A(?P<secret>(?:(?!%2F)[\w.%~-])+)%40",
-        # In a connection string, or among keyword arguments.
+        # These match in a connection string, or among keyword arguments.
         rf"{_NAME}[ ]?=[ ]?{_QUOTED}",
         rf"{_NAME}=\{{(?P<secret>(?:[^}}\n]|\}}\}})++)",
         r""";[ ]?(?:password|pwd)=(?P<secret>[^;{"'\n][^;\n]*+);""",
         rf"""(?:{_NAME}=|password[ ]=[ ])(?!\[hidden\]|b?\\?["']|[{{=])
             (?P<secret>(?:(?![;&]\w{{1,40}}=|["'][,)\]}}]*(?:\s|$))\S)+)""",
-        # In a dict or a list of pairs, as Python or JSON writes it.
+        # These match in a dict or a list of pairs, as Python or JSON writes it.
         rf"""(?:{_NAME}|{_HEADER}|cookie)\\?["']:[ ]?{_QUOTED}""",
         rf"""\(b?["'](?:{_HEADER}|cookie)["'],[ ]?{_QUOTED}""",
-        # In a header.
+        # These match in an HTTP header.
         rf"""{_HEADER}[:=][ ]?{_SCHEME}(?P<secret>[^\s"',\\]+)""",
         r"""cookie:[ ]?(?P<secret>[\w.-]+=[^\n"'\\]+)""",
         r"\b(?:bearer|basic)[ ](?=[a-z*._~+/-]{0,99}[\d=]|[\w*.~+/-]{24})(?P<secret>[\w*.~+/=-]{6,})",
-        # Among a command's arguments.
+        # This matches among a command's arguments.
         r"""(?<![\w-])(?:-u|--user)(?:["'],[ ]["']|[ =]["']?)[\w.@-]*:(?P<secret>[^\s"']+)""",
-        # In an address with no scheme.
+        # These match in an address that has no URL scheme.
         r"""(?<![^\s"'(=])[\w.-]+:(?P<secret>[^\s:@/"]+)@(?:tcp\(|(?!sha\d)[\w.-]+(?::\d|/))""",
         r"jdbc:oracle:\w+:\w+/(?P<secret>[^\s@]+)",
-        # Alone, where urllib, httpx, requests or libpq quote the part that they cannot read.
+        # These match where urllib, httpx, requests or libpq quote only the part that they cannot read.
         r"(?:nonnumeric[ ]port|with[ ]base[ ]10):[ ]'(?P<secret>[^\s']+)@",
         rf"""(?:invalid[ ]port|port[ ]could[ ]not[ ]be[ ]cast[ ]to[ ]integer[ ]value[ ]as|header[ ]value
             |percent-encoded[ ]token):?[ ]{_QUOTED}""",
-        # In the path, at Slack, Discord and Telegram.
+        # This matches in the path of a Slack, Discord or Telegram URL.
         r"(?:/services/T\w+/B\w+/|/api/webhooks/\d+/|/bot\d+:)(?P<secret>[\w-]{8,})",
-        # A JSON web token, and a model provider's key.
+        # This matches a JSON web token or a model provider's key, wherever it stands.
         r"(?<![\w-])(?P<secret>(?-i:eyJ[\w-]{8,}+\.[\w.-]+|sk-[\w*-]{20,}))",
     )
 ]
@@ -69,11 +69,11 @@ _WORTH_A_LOOK = re.compile(
     r"[@=]|%3|pass|pwd|secret|signature|credential|token|key|auth|cookie|bearer|basic|jdbc|port|header"
     r"|-u|/services/|/webhooks/|/bot|eyj|sk-"
 )
-"""Each pattern needs one of these in a line. Looking for them first is many times quicker."""
+"""No pattern can match a line that has none of these, and looking for them first is many times quicker."""
 
 
 def hide(text: str) -> str:
-    """The text with `[hidden]` in the place of each password and key. Call it before a text is cut."""
+    """Replace each password and key with `[hidden]`. Call this before the text is shortened."""
     return "\n".join(_hide_in_line(x) if _WORTH_A_LOOK.search(x.lower()) else x for x in text.split("\n"))
 
 
@@ -96,21 +96,28 @@ def _hide_secret(found: re.Match[str]) -> str:
     return found.string[found.start() : start] + HIDDEN + found.string[end : found.end()]
 
 
-# As libpq reads it: up to the first @, unless a / comes first.
+# This finds the password as libpq does: it runs up to the first @, unless a / comes first.
 _STORE_PASSWORD = re.compile(r"(://[^:@/]*):[^@/]*@")
 _STORE_PARAMETER = re.compile(r"(?<=[?&])([^?&=]*)=[^&]*&?")
 _STORE_SECRET = re.compile(r"password|secret|scram_")
 
 
 def without_password(url: str) -> str:
-    """A store's URL that still names the store, for whoever has the password in PGPASSWORD or ~/.pgpass."""
+    """Remove the secrets from a store's URL.
+
+    The result still leads to the store for someone who has the password in PGPASSWORD or ~/.pgpass.
+    """
     bare = _STORE_PASSWORD.sub(r"\1@", url)
     safe = _STORE_PARAMETER.sub(lambda x: "" if _STORE_SECRET.search(unquote(x[1])) else x[0], bare)
     return bare if safe == bare else safe.rstrip("?&")
 
 
 def _hide_in_log(record: logging.LogRecord) -> bool:
-    """A record that holds a credential keeps only text, since a handler may read the exception itself."""
+    """Hide credentials in a log record.
+
+    If the traceback holds one, the record keeps only its text, because a handler could read the exception
+    itself.
+    """
     try:
         message = record.getMessage()
     except Exception:  # An exception's `__str__` may fail, and that must not reach whoever logs it.

@@ -44,7 +44,7 @@ class ThreadBusy(StepwellError):
 
 
 class StoreError(StepwellError):
-    """The store cannot be opened, read or written. After a write, it may or may not have happened."""
+    """The store cannot be opened, read or written. If a write raises this, it may still have happened."""
 
 
 def missing_extra(name: str, cause: object) -> UsageError:

@@ -26,8 +26,10 @@ def _taking(output_type: Any) -> Callable[..., None]:
 
 
 class OutputType:
-    """It is validated as a tool's one argument would be. A provider takes only an object's schema, so any
-    other type is wrapped as `{"answer": ...}`."""
+    """An output type, which is validated as if it were the only argument of a tool.
+
+    A provider takes only the schema of an object, so any other type is wrapped as `{"answer": ...}`.
+    """
 
     def __init__(self, output_type: Any, label: str = "output_type") -> None:
         try:
@@ -42,7 +44,7 @@ class OutputType:
         name = inner.get("$ref", "").rpartition("/")[2]
         inner = definitions.get(name, inner)
         self.is_wrapped = not (inner.get("type") == "object" and inner.get("properties"))
-        if repr(definitions).count(f"'#/$defs/{name}'") == 0:  # Unless it refers to itself.
+        if repr(definitions).count(f"'#/$defs/{name}'") == 0:  # Keep the definition if it refers to itself.
             definitions.pop(name, None)
         self.schema: dict[str, Json] = (
             wrapper if self.is_wrapped else inner | ({"$defs": definitions} if definitions else {})
@@ -51,7 +53,7 @@ class OutputType:
     def bind(
         self, written: dict[str, Json], expected: dict[str, Json] | None = None, text: str = ""
     ) -> Bound:
-        """Raises ValueError, in words for the model."""
+        """Validate an answer. Raise ValueError, with a message for the model, if it is invalid."""
         is_whole = self.is_wrapped and list(written) == ["answer"]
         try:
             if is_whole:
@@ -63,7 +65,10 @@ class OutputType:
     def read(
         self, written: dict[str, Json], expected: dict[str, Json] | None = None, text: str = ""
     ) -> Bound:
-        """Like `bind`, for a model, which may leave the wrapper out of a dict whose one key is "answer"."""
+        """Like `bind`, but for a model's answer.
+
+        If the answer is itself a dict whose only key is "answer", the model may have left the wrapper out.
+        """
         try:
             return self.bind(written, expected, text)
         except ValueError:
@@ -73,7 +78,10 @@ class OutputType:
             raise
 
     def attach(self, result: RunResult[Any]) -> RunResult[Any]:
-        """Give a stored answer its type. One that no longer fits, after a deploy, stays JSON."""
+        """Give a stored answer its type.
+
+        An answer that no longer fits the type, after a deploy, stays JSON.
+        """
         if (stored := result.answer) is None:
             return result
         expected = {"answer": stored.value}
@@ -85,7 +93,7 @@ class OutputType:
             return result
 
     def partial(self, text: str) -> Json:
-        """What can be read of an unfinished answer, as plain JSON. None if nothing can."""
+        """Return what can be read of an unfinished answer, as plain JSON, or None if nothing can."""
         if not (opening := _OPENING.match(text)):
             return None
         body = text[opening.end() :].rstrip("`\n")

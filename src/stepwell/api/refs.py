@@ -11,7 +11,8 @@ from stepwell.kernel.features.workflows import bindings
 from stepwell.kernel.format.values import Json
 
 T_co = TypeVar("T_co", covariant=True)
-# Noncharacters, which no text should hold, so that a `${` that the developer wrote stays text.
+# A `Ref` in an f-string is marked with these two noncharacters, which no text should hold. That way a `${`
+# that the developer wrote stays text.
 _OPEN, _CLOSE = "\ufdd0", "\ufdd1"
 _MARKED = re.compile(f"{_OPEN}([0-9]+) ([^{_CLOSE}]*){_CLOSE}")
 
@@ -59,6 +60,7 @@ def node_of(ref: Ref[Any], graph: object) -> str:
 
 
 def template(value: object, graph: object) -> Json:
+    """Return the value as JSON, with each `Ref` in it written as a `${...}` binding."""
     if isinstance(value, Ref):
         node_of(value, graph)
         return f"${{{value._name}}}"

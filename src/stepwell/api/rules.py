@@ -20,9 +20,10 @@ class Predicate(NamedTuple):
 
 @dataclass(frozen=True)
 class Rule:
-    """Made with `allow`, `ask` or `deny`, from a pattern of tool names (`*` and `?`), a function, or both.
+    """A rule is made with `allow`, `ask` or `deny`.
 
-    `when(ctx, arguments)` gets the validated arguments by name, and `ctx.tool` is the tool's name.
+    Each takes a pattern of tool names (`*` and `?`), a function, or both. `when(ctx, arguments)` gets the
+    validated arguments by name, and `ctx.tool` is the tool's name.
     """
 
     verdict: Verdict

@@ -1,11 +1,14 @@
-"""The model that turns a text into a vector. Only `search` imports this, once it has found the extra."""
+"""The model that turns a text into a vector.
+
+It needs the `embeddings` extra, so it is imported only after `search` has checked for that.
+"""
 
 import hashlib
 import os
 import threading
 from pathlib import Path
 
-# Each library reads its switch as it is imported.
+# Each library reads its variable when it is imported, so these are set first.
 os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
 os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1")
 
@@ -38,14 +41,14 @@ class Embedder:
         spelled = (self._tokenizer.encode(token, add_special_tokens=False).ids for token in _UNKNOWN_TOKENS)
         self._unknown = {ids[0] for ids in spelled if len(ids) == 1}
         options = onnxruntime.SessionOptions()
-        options.intra_op_num_threads = 1  # Runs in flight need the other cores.
+        options.intra_op_num_threads = 1  # The runs in flight need the other cores.
         onnxruntime.disable_telemetry_events()
         self._session = onnxruntime.InferenceSession(model_file, options, providers=["CPUExecutionProvider"])
         self._inputs = [given.name for given in self._session.get_inputs()]
         self.width = len(self._run(self._tokenizer.encode("a").ids))
         with model_file.open("rb") as file:
             self.name = hashlib.file_digest(file, "sha256").hexdigest()[:16]
-        """Of the weights, so that the vectors of two models never meet, whatever the models are called."""
+        """The name is a hash of the weights, so that the vectors of two models are never mixed up."""
 
     def _run(self, ids: list[int]) -> NDArray[np.float32]:
         row = np.array([ids], np.int64)
@@ -54,9 +57,10 @@ class Embedder:
         return np.asarray(output.reshape(-1, output.shape[-1]).mean(axis=0), np.float32)
 
     def embed(self, text: str) -> NDArray[np.float32]:
-        """Of length 1, or 0 for a text that the model cannot read: to it, all of those look alike.
+        """Return a unit vector, or a zero vector for a text that the model cannot read.
 
-        One text at a time, since a quantised model's answer depends on the rest of its batch.
+        To the model, all unreadable texts look alike. Texts are embedded one at a time, because a quantised
+        model's answer depends on the rest of its batch.
         """
         ids = self._tokenizer.encode(clean(text)).ids
         unknown = sum(token in self._unknown for token in ids)
@@ -67,13 +71,14 @@ class Embedder:
 
 
 def load() -> Embedder:
-    """Blocks, and the first call may download. A process keeps one model."""
+    """Return the one model that this process keeps. This blocks, and the first call may download it."""
     source = os.environ.get(MODEL_VARIABLE) or DEFAULT_MODEL
     with _loading:
         if source not in _loaded:
             try:
                 embedder = Embedder(_find(source, ("tokenizer.json",)), _find(source, _MODEL_FILES))
-            except Exception as error:  # Three libraries, whose errors have no other base in common.
+            # The errors of the three libraries have no other base class in common.
+            except Exception as error:
                 raise UsageError(
                     f"The embedding model {source!r} cannot be loaded ({error!s:.300}). Check the network, "
                     f"or set {MODEL_VARIABLE} to a Hugging Face repository or a folder that has "
@@ -85,7 +90,7 @@ def load() -> Embedder:
 
 
 def _find(source: str, names: tuple[str, ...]) -> Path:
-    """The first of these files that the source has. The hub is asked only if none has been downloaded."""
+    """Return the first of these files that the source has. The hub is asked only if none is downloaded."""
     folder = Path(source).expanduser()
     if folder.is_dir() or folder.is_absolute() or source.startswith("."):
         for name in names:
@@ -99,6 +104,6 @@ def _find(source: str, names: tuple[str, ...]) -> Path:
             try:
                 return Path(huggingface_hub.hf_hub_download(source, name))
             except EntryNotFoundError as error:
-                if isinstance(error, FileNotFoundError):  # The hub was not reached.
+                if isinstance(error, FileNotFoundError):  # The hub could not be reached.
                     raise
     raise FileNotFoundError(f"it has no {' or '.join(names)}")

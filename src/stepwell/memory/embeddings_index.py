@@ -1,7 +1,8 @@
-"""The rows of a space that are nearest to a query.
+"""Finds the rows of a space whose vectors are nearest to a query's.
 
-A write never waits for the model. Each search embeds a bounded number of the rows that have no vector,
-oldest first, so a backlog is caught up over several searches. Their words find them meanwhile.
+A write never waits for the embedding model. Instead, each search embeds a bounded number of the rows that
+have no vector, oldest first, so a backlog is caught up over several searches. Until then, such rows are found
+only by their words.
 """
 
 import asyncio
@@ -18,13 +19,13 @@ from stepwell.stores.protocol import Batch, Space, Store, Vector
 
 MAX_EMBEDDED_ROWS = 1000
 MAX_EMBEDDED_CHARACTERS = 200_000
-"""A search stops embedding at the first batch that reaches either."""
+"""A search stops embedding after the first batch that reaches either of these two limits."""
 MAX_CACHED_VECTORS = 200_000
-"""In a process. Of a space that has more, the newest are searched."""
+"""The most vectors that a process caches. If one space has more, only its newest are searched."""
 MAX_CACHED_SPACES = 256
 MAX_CANDIDATES = 1000
 MIN_SIMILARITY = 0.3
-"""Of cosines. Every row is somebody's nearest, so without a floor a list fills with unrelated ones."""
+"""The least cosine similarity that counts. Without a floor, the results would fill with unrelated rows."""
 _BATCH_ROWS = 25
 _BLOCK_ROWS = 2048
 _STORED = np.dtype("<f2")
@@ -36,11 +37,15 @@ class _Block(NamedTuple):
 
 
 class _Matrix(NamedTuple):
-    """Never changed, so searches on any thread can share one. In blocks, so that growing copies little."""
+    """The cached vectors of one space.
+
+    A matrix never changes, so searches on any thread can share it. It is kept in blocks, so that adding
+    vectors copies little.
+    """
 
     incarnation: int = 0
     removed: int = 0
-    """The space's count when this was first read."""
+    """The space's count of removed rows at the time when this matrix was first read."""
     cursor: int = 0
     blocks: tuple[_Block, ...] = ()
 
@@ -50,18 +55,18 @@ class _Matrix(NamedTuple):
 
     @property
     def last_key(self) -> int:
-        """Every process embeds in key order, so no row before this one lacks a vector."""
+        """Every process embeds in key order, so no row before this key lacks a vector."""
         return int(self.blocks[-1].keys.max()) if self.blocks else 0
 
 
 _Key = tuple[weakref.ref[Store], Space, str]
 _cache: dict[_Key, tuple[_Matrix, int]] = {}
-"""With their sizes, the one that was used longest ago first."""
+"""Each matrix with its size. The least recently used comes first."""
 _caching = threading.Lock()
 
 
 async def nearest(store: Store, space: Space, query: str) -> list[int]:
-    """Keys, best first. Some may be of rows that have gone or expired."""
+    """Return the keys of the nearest rows, best first. Some of those rows may be gone or have expired."""
     embedder = await asyncio.to_thread(embeddings.load)
     key = (weakref.ref(store), space, embedder.name)
     matrix = await _read_on(store, space, embedder, _cache.get(key, (_Matrix(), 0))[0])
@@ -76,7 +81,7 @@ async def _embed_some(store: Store, space: Space, embedder: Embedder, after: int
         return [Vector(key, embedder.name, embedder.embed(x).astype(_STORED).tobytes()) for key, x in rows]
 
     count = characters = 0
-    # In small batches: a cancelled search stops soon, and keeps what it has done.
+    # The batches are small, so that a cancelled search stops soon and keeps what it has done.
     while count < MAX_EMBEDDED_ROWS and characters < MAX_EMBEDDED_CHARACTERS:
         if not (rows := await store.unembedded(space, embedder.name, after, _BATCH_ROWS)):
             break
@@ -89,7 +94,8 @@ async def _embed_some(store: Store, space: Space, embedder: Embedder, after: int
 async def _read_on(store: Store, space: Space, embedder: Embedder, matrix: _Matrix) -> _Matrix:
     while True:
         found = await store.vectors(space, embedder.name, matrix.cursor, _BLOCK_ROWS)
-        # Dead keys are dropped when their rows are fetched, but too many would crowd out the live ones.
+        # The keys of removed rows are dropped when the rows are fetched, but too many of them would crowd out
+        # the live ones.
         is_stale = found.removed - matrix.removed > min(matrix.size // 4, MAX_CANDIDATES // 4)
         if not matrix.cursor:
             matrix = _Matrix(found.incarnation, found.removed)
@@ -128,6 +134,6 @@ def _rank(matrix: _Matrix, embedder: Embedder, query: str) -> list[int]:
     wanted = embedder.embed(query)
     keys = np.concatenate([block.keys for block in matrix.blocks])
     scores = np.concatenate([block.vectors @ wanted for block in matrix.blocks])
-    related = np.flatnonzero(scores >= MIN_SIMILARITY)[::-1]  # Of equals, the newest comes first.
+    related = np.flatnonzero(scores >= MIN_SIMILARITY)[::-1]  # Reversed, so that the newest row wins a tie.
     best = related[np.argsort(-scores[related], kind="stable")[:MAX_CANDIDATES]]
     return [int(key) for key in keys[best]]

@@ -56,7 +56,7 @@ class ScopeMemory:
         if not pinned:
             await store.commit(Batch(remembered=[memory]))
             return memory
-        # Or several at once could each take the last place.
+        # Without the lock, several writers at once could each take the last free place.
         async with _pinning.setdefault((asyncio.get_running_loop(), self.scope), asyncio.Lock()):
             held = await store.memories(self.scope, True, None, MAX_PINNED + 1)
             if sum(other.name != name for other in held) >= MAX_PINNED:
@@ -72,7 +72,10 @@ class ScopeMemory:
         return await self._open_store().memory(self.scope, name)
 
     async def recall(self, query: str, limit: int = 5, *, semantic: bool = False) -> builtins.list[Memory]:
-        """Best first. The query is any text; as for a model, only its start counts if it is very long."""
+        """Search the scope, and return the best matches first.
+
+        The query is any text. If it is very long only its start counts, as with a model's query.
+        """
         if not isinstance(query, str):
             raise UsageError(f"A query must be text, not {query!r:.80}.")
         _check_limit(limit, MAX_FOUND)
@@ -82,7 +85,10 @@ class ScopeMemory:
     async def list(
         self, *, pinned: bool | None = None, after: str | None = None, limit: int | None = None
     ) -> builtins.list[Memory]:
-        """By name: all of them, unless there is a `limit`. `after` is the last name of the page before."""
+        """List the memories in order of name: all of them, unless there is a `limit`.
+
+        To get the next page, pass the last name of this one as `after`.
+        """
         if limit is not None:
             _check_limit(limit, MAX_LISTED)
         if after is not None:
@@ -92,9 +98,9 @@ class ScopeMemory:
         return await self._open_store().memories(self.scope, pinned, after, limit or sys.maxsize)
 
     async def forget(self, name: str) -> bool:
-        """Returns whether there was such a record."""
+        """Delete the record, and return whether there was one."""
         existed = await self.get(name) is not None
-        # Even if not: one that has expired may still be on disk.
+        # Delete it even if it was not found, because an expired record may still be on disk.
         await self._open_store().commit(Batch(forgotten=[(self.scope, name)]))
         return existed
 

@@ -14,13 +14,13 @@ from stepwell.stores.protocol import Space, Store
 Row = TypeVar("Row", Page, Memory)
 _EXTRA_MODULES = ("huggingface_hub", "numpy", "onnxruntime", "tokenizers")
 _FUSED_ROWS = 30
-"""Each ranking gives at least this many, so that a row which both rank fairly well can win."""
+"""Each ranking gives at least this many rows, so that a row that both rank fairly well can win."""
 _RANK_OFFSET = 60
 """The usual constant of reciprocal rank fusion."""
 
 
 def check_extra() -> None:
-    """It imports nothing, so it is quick."""
+    """Raise `UsageError` if the `embeddings` extra is missing. This is quick, since it imports nothing."""
     if missing := [name for name in _EXTRA_MODULES if find_spec(name) is None]:
         raise missing_extra("embeddings", f"{missing[0]} is not installed")
 
@@ -62,7 +62,7 @@ async def _nearest(
 
 
 def _fuse(rankings: list[list[Row]], identify: Callable[[Row], Hashable]) -> list[Row]:
-    """Of equals, the earlier ranking's comes first."""
+    """Merge rankings by reciprocal rank fusion. In a tie, the row of the earlier ranking comes first."""
     rows: dict[Hashable, Row] = {}
     scores: dict[Hashable, float] = {}
     for ranking in rankings:

@@ -1,4 +1,4 @@
-"""Texts too large for the journal: written, read and searched a chunk at a time."""
+"""Writes, reads and searches the texts that are too large for the journal, a chunk at a time."""
 
 import asyncio
 import re
@@ -8,16 +8,19 @@ from stepwell.errors import UnreadableRecord
 from stepwell.stores.protocol import Batch, Chunk, Store
 
 CHUNK_CHARACTERS = 256_000
-"""Part of the stored format: an offset tells which chunk holds it."""
+"""This is part of the stored format, because it decides which chunk holds an offset."""
 
 
 async def write(store: Store, thread: str, ref: str, text: str) -> None:
-    """A commit for each chunk, so that other runs' commits go in between. Their record syncs them."""
+    """Store the text in one commit for each chunk, so that other runs can commit in between.
+
+    These commits are not synced. The commit of the record that refers to the text syncs them.
+    """
     for number, start in enumerate(range(0, len(text), CHUNK_CHARACTERS)):
         end = start + CHUNK_CHARACTERS
         chunk = Chunk(thread, ref, number, text[start:end], ends_text=end >= len(text))
         await store.commit(Batch(sync=False, chunks=[chunk]))
-        await asyncio.sleep(0)  # A store in memory never waits.
+        await asyncio.sleep(0)  # A store in memory never yields to the loop by itself.
 
 
 async def _chunks(
@@ -40,7 +43,7 @@ async def read(store: Store, thread: str, ref: str, start: int, end: int) -> str
 async def find(
     store: Store, thread: str, ref: str, start: int, end: int, needle: str
 ) -> AsyncGenerator[int, None]:
-    """The offsets of literal text, in any case."""
+    """Yield each offset at which the literal text occurs, ignoring case."""
     pattern, carried = re.compile(re.escape(needle), re.IGNORECASE), ""
     async for offset, text in _chunks(store, thread, ref, start, end):
         for match in pattern.finditer(carried + text):

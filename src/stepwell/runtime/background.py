@@ -14,7 +14,8 @@ from contextlib import suppress
 from typing import Any, TypeVar
 
 T = TypeVar("T")
-_loops: dict[int, asyncio.AbstractEventLoop] = {}  # By process id: a forked child needs its own.
+# The key is the process id, because a forked child needs a loop of its own.
+_loops: dict[int, asyncio.AbstractEventLoop] = {}
 _lock = threading.Lock()
 _unfinished: set[threading.Event] = set()
 
@@ -37,7 +38,8 @@ def run(coroutine: Coroutine[Any, Any, T]) -> T:
     try:
         _wait(ended)
     except KeyboardInterrupt:
-        # Give it the chance to let go of its thread. A second Ctrl-C does not wait.
+        # Give the task a chance to release the thread that it holds in the store. A second Ctrl-C does not
+        # wait.
         loop.call_soon_threadsafe(lambda: tasks[0].cancel())
         _wait(ended)
         raise
@@ -63,7 +65,8 @@ def _loop() -> asyncio.AbstractEventLoop:
 
 def _serve(loop: asyncio.AbstractEventLoop) -> None:
     while True:
-        # asyncio lets these out of the loop as well as out of their task, whose caller gets them.
+        # asyncio raises these from the loop as well as from their task. The task's caller gets them, so the
+        # loop carries on.
         with suppress(KeyboardInterrupt, SystemExit):
             loop.run_forever()
 

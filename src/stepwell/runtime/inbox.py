@@ -12,7 +12,7 @@ from stepwell.stores.protocol import Conflict
 
 
 class InboxReceiver:
-    """Goes in `RunRequest.run_inbox`, which ties it to that request's thread."""
+    """Pass this as `RunRequest.run_inbox`, which ties it to that request's thread."""
 
     def __init__(self) -> None:
         self.target: tuple[Host, str, str] | None = None
@@ -27,7 +27,10 @@ class InboxSender:
         self._receiver = receiver
 
     async def send(self, text: str) -> None:
-        """Durable on return. The model reads it at its next step; if the run has ended, a new one starts."""
+        """Send a message to the run. It is stored durably by the time that this returns.
+
+        The model reads it at its next step. If the run has ended, a new one starts.
+        """
         check_value("text", text, str)
         if self._receiver.target is None:
             raise UsageError(
@@ -48,12 +51,13 @@ class InboxSender:
         except Conflict:
             raise NotFound(f"Thread {thread!r} was deleted.") from None
         finally:
-            if not host.closed:  # Also after a cancel, which the commit may have outrun.
+            # Wake the thread even after a cancel, because the commit may have happened anyway.
+            if not host.closed:
                 host.loop.call_soon_threadsafe(host.wake, thread)
             await host.store.close()
 
     def send_sync(self, text: str) -> None:
-        """The same, from any thread."""
+        """Like `send`, but it blocks, and may be called from any thread."""
         background.run(self.send(text))
 
 

@@ -16,7 +16,8 @@ async def work(host: Host, concurrency: int, until_idle: bool) -> None:
         raise UsageError(f"concurrency={concurrency!r} is not a positive whole number. Give one, or omit it.")
     host.workers.append(signal := Signal())
     leave = host.callers.add_worker()
-    serving: set[str] = set()  # Threads that a caller waits for here take none of its places.
+    # A thread that a caller in this process waits for does not count towards `concurrency`.
+    serving: set[str] = set()
     try:
         while not host.closed:
             was_busy = bool(host.sessions)

@@ -1,4 +1,4 @@
-"""Where journals are kept."""
+"""The stores that keep journals, and how a path or a URL selects one."""
 
 import os
 import re
@@ -31,7 +31,10 @@ def is_url(place: str) -> bool:
 
 
 def store_at(location: Location) -> Store:
-    """No I/O happens until the store is opened. Each `:memory:` is a new store."""
+    """Return the store that the location names.
+
+    No I/O happens until the store is opened. Each `:memory:` is a new store.
+    """
     place = locate(location)
     if not isinstance(place, str):
         return place
@@ -39,7 +42,8 @@ def store_at(location: Location) -> Store:
         return SqliteStore.in_memory()
     if is_url(place):
         return _postgres_at(place)
-    if _MEANT_FOR_POSTGRES.search(place):  # As a file, it would give each machine a store of its own.
+    # If this were taken for a file's name, each machine would get a store of its own.
+    if _MEANT_FOR_POSTGRES.search(place):
         raise UsageError(
             "`store` looks like a database's address. Give it as text: postgresql://USER@HOST/DATABASE."
         )
@@ -49,7 +53,8 @@ def store_at(location: Location) -> Store:
 
 
 def _postgres_at(url: str) -> Store:
-    scheme = url.partition("://")[0]  # The rest may hold a password.
+    # Only the scheme is quoted in the error, because the rest may hold a password.
+    scheme = url.partition("://")[0]
     if scheme not in ("postgresql", "postgres"):
         raise UsageError(f"There is no store for {scheme}:// addresses. Give a path, or a postgresql:// URL.")
     try:

@@ -1,4 +1,4 @@
-"""Which records answer a query best. It reads a bounded part of an index, whatever store keeps that."""
+"""Ranks the records that match a query. It reads a bounded part of the index, in any kind of store."""
 
 import math
 from collections.abc import Collection, Mapping, Sequence
@@ -23,27 +23,27 @@ _RARE_COUNT = 3
 class Match(NamedTuple):
     key: int
     held: Collection[str]
-    """The query's terms that the record holds."""
+    """The query's terms that occur in the record."""
     length: int
-    """How many terms it has in all."""
+    """The number of terms that the record has in all."""
 
 
 class Index(Protocol):
-    """The records of one thread or scope. A newer record has a greater key."""
+    """The search index of one thread or scope. A newer record has a greater key."""
 
     size: int
 
     def frequency(self, term: str) -> int:
-        """How many records hold the term. A large number may be an estimate."""
+        """Count the records that contain the term. A large count may be an estimate."""
 
     def holding(self, terms: Sequence[str], limit: int) -> list[int]:
-        """The newest records that hold all of these."""
+        """Return the keys of the newest records that contain all of these terms."""
 
     def matches(self, keys: Collection[int], terms: Collection[str]) -> list[Match]: ...
 
 
 def rank(index: Index, query: str, limit: int) -> list[int]:
-    """The keys of the best records, best first."""
+    """Return the keys of the records that match best, best first."""
     counts = {term: count for term in _query_terms(query) if (count := index.frequency(term))}
     weights = {term: _weight(term, count, index.size) for term, count in counts.items()}
     weights = {term: weights[term] for term in nlargest(MAX_WEIGHED_TERMS, weights, weights.__getitem__)}
@@ -59,14 +59,15 @@ def rank(index: Index, query: str, limit: int) -> list[int]:
         return sum(weights[term] for term in match.held) / dilution, match.key
 
     matches.sort(key=score, reverse=True)
-    # Many common words can outweigh a name or an id, yet the record that has those is the one wanted.
+    # Many common words can outweigh a name or an id, yet the record with the name or id is the one that is
+    # wanted. So the best record that has all the rare terms goes first.
     first = next((match for match in matches if set(rare).issubset(match.held)), None)
     matches.sort(key=lambda match: match is not first)
     return [match.key for match in matches[:limit]]
 
 
 def _query_terms(query: str) -> list[str]:
-    """Of a very long query, both ends: a question comes before what was pasted, or after it."""
+    """A very long query keeps only its two ends, since a question comes before or after pasted text."""
     if len(query) > MAX_QUERY_CHARACTERS:
         query = f"{query[: MAX_QUERY_CHARACTERS // 2]} {query[-MAX_QUERY_CHARACTERS // 2 :]}"
     found = terms(query)
@@ -76,13 +77,17 @@ def _query_terms(query: str) -> list[str]:
 
 
 def _weight(term: str, count: int, size: int) -> float:
-    """BM25's inverse document frequency."""
+    """Compute BM25's inverse document frequency, scaled by the term's importance."""
     rarity = math.log(1 + (max(size - count, 0) + 0.5) / (count + 0.5))
     return rarity * _worth(term)
 
 
 def _worth(term: str) -> float:
-    """Scattered CJK characters must not outweigh a word, which is a pair of them."""
+    """Stop words and single letters count for less.
+
+    In Chinese, Japanese and Korean a word is indexed as a pair of characters, and scattered single characters
+    must not outweigh it.
+    """
     if term in FILLER:
         return _FILLER_WEIGHT
     return _LETTER_WEIGHT if len(term) == 1 and term.isalpha() else 1
@@ -91,7 +96,11 @@ def _worth(term: str) -> float:
 def _candidates(
     index: Index, weights: Mapping[str, float], counts: Mapping[str, int], wanted: int
 ) -> set[int]:
-    """The best by the terms whose records can all be read, and those that hold the weightiest together."""
+    """Choose the records that are worth scoring, reading about MAX_POSTINGS postings at most.
+
+    These are the best records by the terms whose postings can be read in full. If some terms are too common
+    for that, the records that contain the heaviest terms together are added.
+    """
     scores: dict[int, float] = {}
     budget, complete = MAX_POSTINGS, True
     for term, weight in weights.items():

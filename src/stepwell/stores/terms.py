@@ -1,4 +1,7 @@
-"""Text as search terms. Pure, and the same for a record and a query, so no query has any syntax."""
+"""Splits a text into search terms.
+
+The same pure function is used for records and for queries, so a query has no special syntax.
+"""
 
 import re
 import unicodedata
@@ -13,16 +16,17 @@ _FILLER_WORDS = (
     "they this to was we were what when where which who why will with would you your"
 )
 FILLER = frozenset(_FILLER_WORDS.split())
-"""English words that say little, even in a scope so small that they are rare in it."""
+"""English words that say little. They are listed because in a small scope they may be rare."""
 
-# Accents, Hebrew and Arabic vowel points, soft hyphens, joiners, variation selectors and skin tones.
+# These marks are dropped: accents, Hebrew and Arabic vowel points, soft hyphens, joiners, variation selectors
+# and skin tones.
 _IGNORED = re.compile(
     "[\u0300-\u036f\u0591-\u05bd\u05bf\u05c1\u05c2\u05c7\u0640\u064b-\u065f\u0670"
     "\u00ad\u200c\u200d\ufe00-\ufe0f\U0001f3fb-\U0001f3ff]"
 )
-# Letters whose accent Unicode does not take apart.
+# Unicode does not split these letters into a base letter and an accent, so they are mapped here.
 _PLAIN = str.maketrans({"ø": "o", "ł": "l", "đ": "d", "\u0131": "i", "æ": "ae", "œ": "oe", "\u2019": "'"})
-# Scripts whose words are not set off by spaces: Thai, Lao, Burmese, Khmer, kana, Han and Hangul.
+# These scripts do not separate words with spaces: Thai, Lao, Burmese, Khmer, kana, Han and Hangul.
 _UNSPACED = (
     "\u0e00-\u0eff\u1000-\u109f\u1780-\u17ff\u3005-\u3007\u3041-\u30fa\u30fc-\u30ff"
     "\u3400-\u4dbf\u4e00-\u9fff\uac00-\ud7a3\uf900-\ufaff\U00020000-\U000323af"
@@ -37,7 +41,7 @@ _VOWEL = re.compile("[aeiouy]")
 
 
 def terms(text: str) -> list[str]:
-    """Each once, in the order in which they first appear."""
+    """Return the text's terms without repeats, in the order in which they first appear."""
     found: list[str] = []
     for run, token in dict.fromkeys(_TOKEN.findall(_fold(text))):
         if run:
@@ -57,7 +61,11 @@ def _fold(text: str) -> str:
 
 
 def _spellings(token: str) -> Iterator[str]:
-    """So that `A-77`, `a77` and `A 77` find each other, and a whole id outranks its parts."""
+    """Yield an id whole, and in its parts.
+
+    This lets `A-77`, `a77` and `A 77` find each other, and ranks a match of the whole id above a match of its
+    parts.
+    """
     parts = _JOINER.split(token)
     yield "".join(parts)
     yield from map("".join, pairwise(parts))
@@ -69,7 +77,7 @@ def _spellings(token: str) -> Iterator[str]:
 
 @lru_cache(maxsize=16_384)
 def _stem(word: str) -> str:
-    """Takes off English inflections only. A stem need not be a word: `ship`, `invoic`, `polici`."""
+    """Strip English inflections, and no others. A stem need not be a word: `ship`, `invoic`, `polici`."""
     if word in FILLER or not (word.isascii() and word.isalpha()):
         return word
     if len(word) > 3 and word.endswith("s") and not word.endswith(("ss", "us", "is")):

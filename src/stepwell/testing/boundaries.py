@@ -1,4 +1,4 @@
-"""A store that dies at one commit, and names for the places where it can."""
+"""A store that crashes at a chosen commit, and names for the boundaries at which it can crash."""
 
 import asyncio
 from collections import Counter
@@ -26,8 +26,9 @@ class Fact(NamedTuple):
     before: str = ""
     """What a crash just before this commit means."""
     after: str = ""
+    """What a crash just after this commit means."""
     child: str = ""
-    """Whose journal it is in, if not the root's."""
+    """The name of the child whose journal stores it. It is empty for the root."""
 
     def placed(self, words: str) -> str:
         return f"in {self.child}, {words}" if self.child else words
@@ -37,16 +38,16 @@ class Boundary(NamedTuple):
     name: str
     meaning: str
     covers: frozenset[str]
-    """Every name that it goes by: one for each fact of its commit."""
+    """All the names of this boundary, one for each fact in its commit."""
 
 
 @dataclass
 class Site:
-    """What outlasts a crash in one trial.
+    """Everything in one trial that survives the crash.
 
-    Boundaries are named for what they store, and not counted: parallel calls share commits in a way
-    that differs from one trial to the next, so a count could step over the one that matters. For the same
-    reason each thread of a tree has its own numbers.
+    A boundary is named for what it stores, and not by counting commits. Parallel calls share commits in a way
+    that differs from one trial to the next, so a count could step over the commit that matters. For the same
+    reason, each thread of a tree numbers its facts separately.
     """
 
     is_target: Callable[[frozenset[str]], bool]
@@ -56,11 +57,11 @@ class Site:
     story: list[str] = field(default_factory=list)
     seen: Counter[tuple[str, str]] = field(default_factory=Counter)
     children: dict[str, str] = field(default_factory=dict)
-    """By thread: a path of nodes, such as `notes[2]/clerk-1`, which is the same in every trial."""
+    """Each child's name, by thread: a path such as `notes[2]/clerk-1`, which is the same in every trial."""
 
 
 class MortalStore(SqliteStore):
-    """One process's view of a site. Once it is dead, whatever tries to write is cancelled."""
+    """The store as one simulated process sees it. After the crash, any task that writes is cancelled."""
 
     def __init__(self, site: Site, on_death: Callable[[], object]) -> None:
         super().__init__(site.database, site.presence, Clock())
@@ -123,7 +124,7 @@ def _facts(batch: Batch, children: dict[str, str]) -> Iterator[Fact]:
 
 
 def _of_children(record: r.Record, parent: str | None, children: dict[str, str]) -> Iterator[Fact]:
-    """Each child is named as it is spawned."""
+    """Yield the facts about children. A child's name is added to `children` when it is spawned."""
     match record:
         case r.ChildrenSpawned():
             for child in record.children:

@@ -19,7 +19,7 @@ from stepwell.testing.boundaries import MortalStore, Site
 
 MAX_CRASHES = 500
 MAX_DECISIONS = 200
-"""In one trial."""
+"""The most decisions that one trial may ask for."""
 TRIAL_TIMEOUT_SECONDS = 120
 MAX_STORY_LINES = 40
 NO_CRASH = "no crash"
@@ -67,7 +67,7 @@ def crash_test(
 async def crash_test_async(
     agent: Agents, input: RunInput, *, check: Callable[[RunResult], object], **options: Unpack[CrashOptions]
 ) -> CrashReport:
-    """`crash_test` on the caller's event loop, for tools that need a client or a server that lives there."""
+    """Like `crash_test`, but on the caller's event loop, for tools whose client or server lives there."""
     __tracebackhide__ = True
     run_options: dict[str, Any] = dict(options)
     setup, decide, only = (run_options.pop(name, None) for name in ("setup", "decide", "only"))
@@ -104,7 +104,10 @@ def _approve(item: Pending) -> Decision | None:
 
 
 class _Application:
-    """Sends a request, decides what is pending, and after a crash sends again what was not answered."""
+    """Plays the user's application.
+
+    It sends a request and decides what is pending. After a crash, it sends again whatever was not answered.
+    """
 
     def __init__(
         self, site: Site, agent: Agents, decide: Decide, input: RunInput, options: dict[str, Any]
@@ -130,7 +133,7 @@ class _Application:
         return result
 
     async def _live(self) -> RunResult | None:
-        """One process, from its start. None if it crashed."""
+        """Simulate one process from its start. Return None if it crashed."""
         agent = await _resolved(self._agent()) if callable(self._agent) else self._agent
         store = MortalStore(self._site, on_death=lambda: serving.cancel())
         tasks, threads = asyncio.all_tasks(), set(threading.enumerate())
@@ -147,7 +150,7 @@ class _Application:
         while True:
             input, options = self._unanswered
             result = await runtime.run(input, **options)
-            await runtime.drain()  # As `agent.run` does, so that handlers are delivered.
+            await runtime.drain()  # `agent.run` drains too, so that handlers are called.
             if (result := await runtime.result(result.run_id)).pending:
                 decisions = [await self._decision(item) for item in result.pending]
                 if made := [decision for decision in decisions if decision is not None]:
@@ -175,7 +178,7 @@ async def _outlast(older_tasks: set[asyncio.Task[Any]], older_threads: set[threa
 
 
 def _is_the_runtimes(task: asyncio.Task[Any]) -> bool:
-    # Not the poller, which only sleeps, nor the user's own tasks, which may never end.
+    # This leaves out the poller, which only sleeps, and the user's own tasks, which may never end.
     frame = getattr(task.get_coro(), "cr_frame", None)
     module: str = frame.f_globals.get("__name__", "") if frame else ""
     return module.startswith(("stepwell.runtime.drive.in_flight", "stepwell.runtime.performers"))
@@ -192,7 +195,7 @@ async def _judge(site: Site, check: Callable[[RunResult], object], result: RunRe
         passed = await _resolved(check(result)) is not False
     except Exception as error:
         raise AssertionError(_account(site, f"{outcome} raised {describe(error)}")) from error
-    except BaseException as error:  # Such as that of `pytest.fail`, which must stay what it is.
+    except BaseException as error:  # An error such as that of `pytest.fail` must keep its type.
         error.add_note(_account(site, f"{outcome} did not return."))
         raise
     if not passed:

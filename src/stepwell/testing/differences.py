@@ -1,4 +1,4 @@
-"""What `replay` finds, and how it reads."""
+"""The differences that `replay` finds, and how they are shown."""
 
 import difflib
 import json
@@ -31,7 +31,7 @@ Kind = Literal[
     "milestones",
 ]
 Part = tuple[Kind, str, str, str]
-"""Its kind, its subject, what it was and what it is."""
+"""One thing to compare: its kind, its subject, what it was and what it is now."""
 MAX_SHOWN_DIFFERENCES = 20
 _WAYS = {False: "its parent waits for it", True: "it works in the background"}
 
@@ -42,7 +42,7 @@ class Difference:
     thread: str
     run_id: str
     step: int
-    """Of the run, from 1. It is 0 in a run with no model: a workflow, or a tool node."""
+    """The step within the run, counted from 1. It is 0 in a workflow or a tool node, which have no model."""
     subject: str
     before: str
     after: str
@@ -64,7 +64,7 @@ class Difference:
 class ReplayReport:
     differences: tuple[Difference, ...]
     steps: int
-    """How many recorded model turns were gone through."""
+    """How many recorded model turns were replayed."""
 
     def assert_same(self, *, ignore: Collection[Kind] = ()) -> None:
         """Raise `AssertionError`, showing the differences, unless each is of a kind to ignore."""
@@ -97,11 +97,12 @@ def of_named(kind: Kind, label: str, old: Mapping[str, Json], new: Mapping[str, 
 
 
 def of_profiles(before: Profile, after: Profile) -> Iterator[Part]:
-    """Each part of a configuration, as it was and as it is."""
+    """Yield the parts of a configuration to compare, each as it was and as it is now."""
     yield "instructions", "the instructions", before.instructions or "", after.instructions or ""
     old, new = ({tool.name: tool for tool in profile.tools or ()} for profile in (before, after))
     yield from of_named("tools", "the schema of", old, new)
-    if before.settings != after.settings:  # As values, since a stored 1 is read back as 1.0.
+    # Compare values and not JSON, because a stored 1 is read back as 1.0.
+    if before.settings != after.settings:
         yield "settings", "the model's settings", as_json(before.settings), as_json(after.settings)
     yield "model", "the models", ", ".join(before.models or ()), ", ".join(after.models or ())
     if (before.output_schema or {}) != (after.output_schema or {}):
@@ -113,7 +114,8 @@ def of_profiles(before: Profile, after: Profile) -> Iterator[Part]:
     if before.limits != after.limits:
         yield "limits", "the limits", as_json(before.limits), as_json(after.limits)
     members, members_now = ((x.team or Team()).members for x in (before, after))
-    for name in sorted(members.keys() & members_now.keys()):  # Any other shows as a tool or a node.
+    # A child that was added or removed already shows as a difference in the tools or nodes.
+    for name in sorted(members.keys() & members_now.keys()):
         was, now = (_WAYS[side[name].background] for side in (members, members_now))
         yield "team", f"the child {name}", was, now
     phases, phases_now = ({phase.id: phase for phase in x.phases or ()} for x in (before, after))

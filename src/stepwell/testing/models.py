@@ -48,7 +48,7 @@ def _stream(reply: ModelReply, on_delta: OnDelta) -> ModelReply:
 
 
 class ScriptedModel:
-    """Picks its reply by how many model turns the thread has had, so a restart changes nothing."""
+    """A model that picks its reply by the thread's count of model turns, so a restart changes nothing."""
 
     name = "scripted"
 
@@ -72,7 +72,7 @@ class ScriptedModel:
 
 
 class FunctionModel:
-    """Asks a function, sync or async, which gets the request. It may raise `ModelError`."""
+    """A model that calls a sync or async function with the request. The function may raise `ModelError`."""
 
     def __init__(
         self, function: Callable[[ModelRequest], Reply | Awaitable[Reply]], name: str = "function"

@@ -1,1 +1,1 @@
-"""Between a user's function and a model: its schema, and the arguments that it is called with."""
+"""Adapts a user's function for a model: its schema, and the arguments that it is called with."""

@@ -21,17 +21,17 @@ class Bound(NamedTuple):
     values: dict[str, Any]
     """What the function receives, by parameter name."""
     json: dict[str, Json]
-    """The same as a person approves it: by the names in the schema, with nothing masked or left out."""
+    """The arguments as a person approves them: by their schema names, with nothing masked or omitted."""
 
 
 def key_of(name: str, field: FieldInfo | None) -> str:
-    """The key that a field is read from."""
+    """Return the JSON key that a field is read from, which is its alias if it has one."""
     alias = field and field.validation_alias
     return next((choice for choice in getattr(alias, "choices", [alias]) if isinstance(choice, str)), name)
 
 
 def field_names(value: Any) -> dict[str, str] | None:
-    """The attribute that each key is read into. None if the value is not a model or a dataclass."""
+    """Map each JSON key to the attribute that it is read into. Return None if not a model or a dataclass."""
     if isinstance(value, BaseModel):
         names = list(type(value).model_fields)
     elif dataclasses.is_dataclass(value):
@@ -43,7 +43,7 @@ def field_names(value: Any) -> dict[str, str] | None:
 
 
 class _Arguments(Results):
-    """Values as a tool receives them. Serializers are ignored, since they may mask or drop a field."""
+    """Shows values as a tool receives them. Serializers are ignored, since they may mask or drop a field."""
 
     def number(self, value: float) -> Json:
         if not math.isfinite(value):
@@ -75,7 +75,7 @@ class _Arguments(Results):
 
 
 def _means_unset(default: Any, annotation: Any) -> bool:
-    """Whether a default is one that could not be given, as in `limit: int = None` or `= math.inf`."""
+    """Return whether a default is a value that no caller could give, as in `limit: int = None` or `= inf`."""
     if default is None:
         kind = get_origin(annotation) or annotation
         return isinstance(kind, type) and kind not in (Any, object, NoneType, UnionType, Annotated)
@@ -83,7 +83,10 @@ def _means_unset(default: Any, annotation: Any) -> bool:
 
 
 class Defaults(_Arguments):
-    """An author's own default may be infinite, as in `limit: float = math.inf`."""
+    """Shows a parameter's default.
+
+    Unlike an argument, it may be infinite, as in `limit: float = math.inf`.
+    """
 
     def number(self, value: float) -> Json:
         return super().number(value) if math.isfinite(value) else RESULTS.number(value)

@@ -1,8 +1,8 @@
-"""Reading arguments as the model meant them, by the types that they are for.
+"""Reads arguments as the model meant them, guided by the types of the parameters.
 
 A model may send a list or an object as JSON text, and null for what it means to leave out. Arguments that are
-valid as they stand are never mended. The types are read from pydantic's core schema, since the JSON Schema
-does not tell a `Decimal` from a `float | str`, and may hide that None is taken.
+valid as they stand are never coerced. The types are read from pydantic's core schema, because the JSON Schema
+does not tell a `Decimal` from a `float | str`, and may hide that None is accepted.
 """
 
 from collections.abc import Callable, Iterator, Mapping
@@ -25,9 +25,14 @@ _NONE: Node = {"type": "none"}
 
 
 class Reading(NamedTuple):
+    """One way to read the arguments, which has not been validated yet."""
+
     json: dict[str, Json]
     exact: dict[str, Json] | None = None
-    """The same with `Digits` in it, if some `Decimal` can get its digits in no other way."""
+    """The same arguments with `Digits` in them.
+
+    It is set only if a `Decimal` can get its digits no other way.
+    """
 
 
 class _Choice(NamedTuple):
@@ -44,9 +49,10 @@ class Mender:
         self._root = [_Choice(schema["schema"] if schema["type"] == "definitions" else schema)]
 
     def readings(self, arguments: dict[str, Json]) -> Iterator[Reading]:
-        """The ways to read them, the most literal first."""
+        """Yield the ways to read the arguments, the most literal first."""
         yield self._reading(last := arguments)
-        # A validator that comes before its type may itself expect the text or the null.
+        # A validator that runs before its type may itself expect the text or the null, so such values are
+        # coerced only as a last resort.
         for intercepted_too in (False, True):
             if (mended := self._mend(arguments, self._root, intercepted_too)) != last:
                 yield self._reading(last := mended)
@@ -88,7 +94,7 @@ class Mender:
         )
 
     def _numbers(self, value: Json, given: list[_Choice], otherwise: Callable[[Digits], float]) -> Json:
-        """Each of the `Digits` in the form from which its type gets it exactly."""
+        """Replace each `Digits` with the form from which its type gets the exact number."""
         if not isinstance(value, list | dict | Digits):
             return value
         choices = self._open(given, value)
@@ -98,7 +104,8 @@ class Mender:
             return {key: self._numbers(x, _members(choices, key), otherwise) for key, x in value.items()}
         kinds = {choice.node["type"] for choice in choices} - {"none"}
         if "decimal" in kinds:
-            # As text it would be taken by a `str` beside it, or surprise a validator that expects a number.
+            # Text is safe only for a lone `Decimal`. In a union a `str` would take it, and a validator may
+            # expect a number.
             is_alone = kinds == {"decimal"} and not any(choice.is_intercepted for choice in choices)
             return str(value) if is_alone else otherwise(value)
         if kinds == {"int"} and 2**53 <= abs(value) < float("inf"):
@@ -107,7 +114,7 @@ class Mender:
         return float(value)
 
     def _open(self, choices: list[_Choice], value: Json) -> list[_Choice]:
-        """The types themselves, without the unions, references and validators around them."""
+        """Return the types themselves, without the unions, references and validators around them."""
         opened, queue, seen = [], list(choices), set()
         for node, is_intercepted in queue:
             if (id(node), is_intercepted) in seen:

@@ -1,4 +1,4 @@
-"""Numbers that remember how they were written, since a float keeps neither 20 digits nor a last zero."""
+"""Numbers that remember how they were written, since a float keeps neither 20 digits nor a trailing zero."""
 
 from contextlib import suppress
 
@@ -8,7 +8,7 @@ from stepwell.kernel.format.values import Json, is_too_deep
 
 
 class Digits(float):
-    """Its `str` is the text that it was read from, and pydantic makes a `Decimal` from a float's `str`."""
+    """A float whose `str` is the text that it was read from. Pydantic makes a `Decimal` from that `str`."""
 
     __slots__ = ("_text",)
 
@@ -23,7 +23,7 @@ _decode = msgspec.json.Decoder(float_hook=Digits).decode
 
 
 def read_json(text: str) -> Json:
-    """The list or object that the text spells, or else the text."""
+    """Parse the text if it is a JSON list or object. Otherwise return it unchanged."""
     if text.lstrip().startswith(("[", "{")):
         with suppress(ValueError, RecursionError):
             if not is_too_deep(value := _decode(text)):
@@ -32,7 +32,7 @@ def read_json(text: str) -> Json:
 
 
 def with_digits(arguments: dict[str, Json], text: str) -> dict[str, Json]:
-    """The text counts only if it says the same as the arguments."""
+    """Return the arguments with `Digits` from their JSON text, provided that the text agrees with them."""
     exact = read_json(text)
     return exact if isinstance(exact, dict) and exact == arguments else arguments
 

@@ -1,7 +1,8 @@
-"""Reading a person's edit of a call as a change to what the model wrote.
+"""Reads a person's edit of a call as a change to what the model wrote.
 
-A person edits the arguments as they were shown: with defaults filled in, and after any conversion. Taken as
-new input, those would count as set, and be converted again. So only what the person changed is new input.
+A person edits the arguments as they were shown: with defaults filled in, and after any conversion. If all of
+that were taken as new input, the defaults would count as set, and the values would be converted again. So
+only what the person changed is new input.
 """
 
 from collections.abc import Sequence
@@ -19,7 +20,7 @@ BeforeEdit = tuple[Arguments, Arguments]
 def read_edit(
     validate: Validate, edit: Arguments, history: Sequence[BeforeEdit]
 ) -> tuple[Arguments, Arguments | None]:
-    """The arguments to validate, and the values that they should come to, if any are to be kept."""
+    """Return the arguments to validate, and the values that they should give, if any must be preserved."""
     arguments, expected = history[0][0], None
     edits = [*(written for written, _ in history[1:]), edit]
     for (_, shown), edited in zip(history, edits, strict=True):
@@ -49,13 +50,14 @@ def _fields_that_differ(one: Json, other: Json) -> set[tuple[str, ...]]:
 
 
 def _merged(written: Json, shown: Json, edit: Json) -> Json:
-    """What was written, with the person's changes. `ABSENT` if neither of them gave this value."""
+    """Apply the person's changes to what was written. Return `ABSENT` if neither gave this value."""
     if is_same(shown, edit):
         return written
     written = read_json(written) if isinstance(written, str) else written
     if isinstance(shown, dict) and isinstance(edit, dict):
         written = {} if written is ABSENT or written is None else written
-        # Any other key is an alias, or is read by a validator, and nothing tells which field it stands for.
+        # A written key that was not shown is an alias, or is read by a validator, and nothing tells which
+        # field it stands for.
         if isinstance(written, dict) and written.keys() <= shown.keys():
             members = {k: _merged(written.get(k, ABSENT), shown.get(k, ABSENT), x) for k, x in edit.items()}
             return {key: item for key, item in members.items() if item is not ABSENT}
@@ -66,7 +68,7 @@ def _merged(written: Json, shown: Json, edit: Json) -> Json:
 
 
 def _kept(shown: Json, edit: Json, found: Json) -> Json:
-    """What the person left as it was shown, and elsewhere what validation has found."""
+    """Keep each value that the person left as it was shown. Elsewhere, take what validation found."""
     if is_same(shown, edit):
         return edit
     if all(isinstance(x, dict) for x in (shown, edit, found)):
@@ -79,7 +81,10 @@ def _kept(shown: Json, edit: Json, found: Json) -> Json:
 
 
 def _origins(shown: list[Json], edit: list[Json]) -> list[int | None]:
-    """Where each item stood before. A changed one is known only if every other is still in its place."""
+    """Return the index that each item had before the edit, or None if it is not known.
+
+    The index of a changed item is known only if every other item is still in its place.
+    """
     unused = dict(enumerate(shown))
     origins: list[int | None] = []
     for item in edit:

@@ -1,4 +1,4 @@
-"""What a callable says about itself, through any wrappers: its parameters, their types, its docstring."""
+"""Reads a callable's parameters, their types and its docstring, through any wrappers."""
 
 import inspect
 import re
@@ -16,7 +16,7 @@ from stepwell.kernel.errors import UsageError
 
 POSITIONAL = (Parameter.POSITIONAL_ONLY, Parameter.POSITIONAL_OR_KEYWORD)
 
-# The outermost name of an annotation given as text, looking through what only qualifies it.
+# This finds the outermost name in an annotation that is text, skipping `Optional`, `Union` and `Annotated`.
 _HEAD = re.compile(r"""(?:['"\s]|None\s*[|,]|[\w.]*\b(?:Optional|Union|Annotated)\[)*([\w.]+)""")
 
 _KEYWORDS = r"(?:(?:keyword|other) )?(?:args|arguments|params|parameters)"
@@ -34,7 +34,7 @@ def is_async_callable(function: Callable[..., Any]) -> bool:
 
 
 def layers(function: Any) -> Iterator[Any]:
-    """A callable, what it calls in turn, and so on down to the code that its author wrote."""
+    """Yield a callable, then what it calls, and so on down to the code that its author wrote."""
     while True:
         yield function
         if isinstance(function, partial):
@@ -59,7 +59,10 @@ def _is_written_in_python(method: Any) -> bool:
 
 
 class Function:
-    """A callable as its caller sees it: `parameters` lacks those in `bound`, which already have values."""
+    """A callable as its caller sees it.
+
+    `parameters` leaves out those in `bound`, which already have values.
+    """
 
     def __init__(self, function: Callable[..., Any]) -> None:
         if not callable(function):
@@ -118,7 +121,8 @@ class Function:
             text = _own(layer, "__doc__") if isinstance(layer, partial) else layer.__doc__
             if text and (self.name == getattr(layer, "__name__", None) or isinstance(layer, partial)):
                 return inspect.cleandoc(text)
-        # A callable object is described by its `__call__`, else its class; a method may inherit its text.
+        # A callable object is described by its `__call__`, or else by its class. A method may inherit its
+        # docstring.
         for layer in reversed(self._layers):
             if not isinstance(layer, partial):
                 inherits = inspect.ismethod(layer) and layer.__name__ != "__call__"
@@ -143,7 +147,7 @@ class Function:
             names.update(scope)
         if inspect.isfunction(code):
             for name, cell in zip(code.__code__.co_freevars, code.__closure__ or (), strict=True):
-                with suppress(ValueError):  # Not assigned yet.
+                with suppress(ValueError):  # The cell may not be assigned yet.
                     names[name] = cell.cell_contents
         for method in filter(inspect.ismethod, self._layers):
             owner = method.__self__ if inspect.isclass(method.__self__) else type(method.__self__)
@@ -152,7 +156,7 @@ class Function:
         return names | {variable.__name__: variable for variable in getattr(code, "__type_params__", ())}
 
     def _resolve(self, annotation: Any) -> Any:
-        # One at a time, so that a type which is never needed does not have to exist.
+        # Annotations are resolved one at a time, so that a type that is never needed does not have to exist.
         holder = SimpleNamespace(__annotations__={"value": annotation})
         return get_type_hints(holder, {}, self.namespace, include_extras=True)["value"]
 
@@ -199,13 +203,13 @@ class Function:
         if origin in (Union, UnionType):
             return all(member is NoneType or self._is_context(member) for member in members)
         base = origin or annotation
-        if hasattr(base, "__value__"):  # An alias made by the `type` statement.
+        if hasattr(base, "__value__"):  # This is an alias made by the `type` statement.
             with suppress(NameError):
                 return self._is_context(base.__value__)
         return inspect.isclass(base) and issubclass(base, Context)
 
     def caller(self, context_name: str | None) -> Callable[[Context[Any], dict[str, Any]], Any]:
-        """Calls the function with values by parameter name, and with the context if it takes one."""
+        """Return a function that calls this one with values by name, and with the context if it takes one."""
         function = self.function
         positional = [
             parameter.name
@@ -227,7 +231,10 @@ class Function:
 
 
 def _inherited_docstring(method: Any) -> str:
-    """`inspect.getdoc` would get the method anew, and so make a tool of it again, without end."""
+    """Find the docstring of the method that this one overrides.
+
+    `inspect.getdoc` would look the method up again, which would make a tool of it again, without end.
+    """
     owner = method.__self__ if inspect.isclass(method.__self__) else type(method.__self__)
     overridden = [vars(base)[method.__name__] for base in owner.__mro__ if method.__name__ in vars(base)]
     return next((item.__doc__ for item in overridden if item.__doc__), "")
@@ -238,7 +245,7 @@ def _own(layer: Any, attribute: str) -> Any:
 
 
 def split_docstring(docstring: str) -> tuple[str, dict[str, str]]:
-    """The text without its parameter sections, and what those say about each parameter."""
+    """Return the docstring without its parameter sections, and what those say about each parameter."""
     # Griffe cannot say where a section was, so it is cut out first. The rest stays as its author wrote it.
     text = "\n".join(line.rstrip() for line in docstring.splitlines())
     described: dict[str, str] = {}
@@ -266,11 +273,11 @@ def _read_parameters(style: Literal["google", "numpy", "sphinx"], items: str) ->
 
 
 def takes(function: Any, count: int) -> bool:
-    """Whether it can be called with this many positional arguments."""
+    """Return whether the function can be called with this many positional arguments."""
     try:
         inspect.signature(function).bind(*[None] * count)
     except TypeError:
         return False
-    except ValueError:  # A built-in with no signature.
+    except ValueError:  # Some built-ins have no signature.
         return count < 2
     return True

@@ -1,6 +1,7 @@
-"""The objects that a function's code names, found without running it.
+"""Finds the objects that a function's code refers to, without running it.
 
-This is how a wrapper that does not say what it wraps, such as a lambda, is seen to call a gated tool.
+This is how we see that a wrapper calls a tool that needs approval, when the wrapper does not say what it
+wraps. A lambda is an example.
 """
 
 import dis
@@ -29,7 +30,7 @@ class _Found(NamedTuple):
 
 
 def reachable(callables: Iterable[Any]) -> Iterator[Any]:
-    """These, the callables that they name or hold, and so on through the helpers of their own module."""
+    """Yield these callables and those that they refer to or hold, following helpers in the same module."""
     queue = [_Found(item) for item in callables]
     seen: set[tuple[int, int]] = set()
     for found in queue:
@@ -41,7 +42,7 @@ def reachable(callables: Iterable[Any]) -> Iterator[Any]:
 
 
 def _inside(item: Any, owner: Any) -> Iterator[_Found]:
-    # Only `type` and `getattr_static` are safe here: a lazy proxy runs code at any other touch.
+    # Only `type` and `getattr_static` are safe here, because a lazy proxy runs code on any other access.
     kind = type(item)
     if kind is FunctionType:
         yield from _named_by(item, owner)
@@ -62,7 +63,7 @@ def _named_by(function: FunctionType, owner: Any) -> Iterator[_Found]:
     if owner is not None and parameters:
         variables[parameters[0]] = owner
     for name, cell in zip(code.co_freevars, function.__closure__ or (), strict=True):
-        with suppress(ValueError):  # Not assigned yet.
+        with suppress(ValueError):  # The cell may not be assigned yet.
             variables[name] = cell.cell_contents
     for is_global, (first, *attributes) in _names(code):
         item, holder = (function.__globals__ if is_global else variables).get(first), None
@@ -87,7 +88,7 @@ def _attribute(item: Any, name: str) -> Any:
 @lru_cache(maxsize=4096)
 def _names(code: CodeType) -> tuple[_Name, ...]:
     names: list[_Name] = []
-    in_a_row = 0  # How many of the last names were loaded with nothing between them.
+    in_a_row = 0  # This counts the latest names that were loaded with no other instruction between them.
     for step in dis.get_instructions(code):
         if step.opname.startswith(_VARIABLE_LOADS):
             # Newer Pythons load two variables in one step.
@@ -97,7 +98,9 @@ def _names(code: CodeType) -> tuple[_Name, ...]:
         elif step.opname in ("LOAD_ATTR", "LOAD_METHOD") and in_a_row:
             names[-1] = _Name(names[-1].is_global, (*names[-1].parts, step.argval))
         elif step.opname != "EXTENDED_ARG":
-            if step.opname == "BUILD_LIST":  # As in `Agent(tools=[refund])`, which keeps the gate itself.
+            # A name in a list is skipped, because in `Agent(tools=[refund])` the inner agent asks for
+            # approval itself.
+            if step.opname == "BUILD_LIST":
                 del names[len(names) - min(step.argval, in_a_row) :]
             in_a_row = 0
     inner = [name for item in code.co_consts if isinstance(item, CodeType) for name in _names(item)]

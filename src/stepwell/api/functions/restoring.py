@@ -1,8 +1,8 @@
-"""Making the same values again from the same arguments, after a wait, a retry or a restart.
+"""Rebuilds the same values from the same arguments, after a wait, a retry or a restart.
 
-Only JSON is stored, and validating it once more may not give the values that it came from: a default may be
-drawn anew, and a validator may convert what it has converted already. So the arguments are validated as they
-were first written, and only the places that come out differently are put right.
+Only JSON is stored, and validating it again may not give the values that it came from: a default may be
+generated anew, and a validator may convert what it has converted already. So the arguments are validated as
+they were first written, and only the values that come out differently are corrected.
 """
 
 import math
@@ -33,10 +33,11 @@ def restore(
     keys: Mapping[str, str],
     superseded: Sequence[dict[str, Json]] = (),
 ) -> Bound:
-    """The arguments with the values in `expected`, or as they are now if a validator insists on others.
+    """Validate the arguments so that they give the values in `expected`.
 
-    A key that `expected` lacks gets today's value. `keys` has each parameter's key, by its name.
-    `superseded` are values that were approved before, and had changed by the time that they were checked.
+    If a validator insists on other values, return those instead. A key that `expected` lacks gets the value
+    that validation gives now. `keys` maps each parameter's name to its JSON key. `superseded` holds values
+    that were approved earlier, and had changed by the time that they were checked.
     """
     first = validate(arguments)
     if is_same(first.json, expected):
@@ -44,7 +45,8 @@ def restore(
     expected = completed(expected, first.json)
     if not (places := list(differences(first.json, expected))):
         return first
-    # A parameter is given whole if its parts have no fixed places, as in a set.
+    # The second attempt replaces whole parameters, for values such as sets whose parts have no fixed
+    # position.
     parameters = list(dict.fromkeys(place[:1] for place in places))
     moving = {place for earlier in superseded for place in differences(earlier, expected)}
     for attempt in [places] if places == parameters else [places, parameters]:
@@ -56,6 +58,7 @@ def restore(
 
 
 def completed(expected: Json, found: Json) -> Json:
+    """Return `expected`, with the keys that it lacks filled in from `found`."""
     if isinstance(expected, dict) and isinstance(found, dict) and set(expected) <= set(found):
         return {key: completed(expected[key], x) if key in expected else x for key, x in found.items()}
     if isinstance(expected, list) and isinstance(found, list) and len(expected) == len(found):
@@ -71,7 +74,7 @@ def _give(
     keys: Mapping[str, str],
     moving: set[Place],
 ) -> Bound:
-    """Give the expected values as arguments, so that validators see them. Raises ValueError."""
+    """Pass the expected values as arguments, so that validators see them. Raise ValueError if that fails."""
     taken = []
     with suppress(ValueError):
         trial = validate(_put(arguments, expected, places))
@@ -81,8 +84,9 @@ def _give(
         taken = [place for place in places if place not in around]
     given = _put(arguments, expected, taken)
     bound = validate(given)
-    # A value that comes out the same each time is what the code now wants. But one that changes with every
-    # wait, such as a time in minutes, would be asked about for ever.
+    # A differing value that comes out the same each time is what the code now wants, so it is not
+    # overwritten. The exception is one that changes with every wait, such as a time in minutes, because a
+    # person would be asked about it for ever.
     steady = [
         place
         for place in differences(bound.json, expected)
@@ -117,7 +121,11 @@ def is_same(one: Json, other: Json) -> bool:
 
 
 def _is_the_time(value: Json) -> bool:
-    """A clock may not tick between two validations, above all one that is cut to whole seconds."""
+    """Return whether the value is the current time.
+
+    Sampling cannot show this, because a clock may not tick between two validations, above all if it is cut to
+    whole seconds.
+    """
     try:
         time = datetime.fromisoformat(value)
     except (TypeError, ValueError):
@@ -126,7 +134,10 @@ def _is_the_time(value: Json) -> bool:
 
 
 def _lost_digits(found: Json, expected: Json) -> bool:
-    """A `Decimal` is shown as text with all its digits, but what was written is stored as a float."""
+    """Return whether two numbers in text differ only by the rounding of a float.
+
+    A `Decimal` is shown as text with all its digits, but what the model wrote is stored as a float.
+    """
     with suppress(ValueError):
         if isinstance(found, str) and isinstance(expected, str):
             return math.isclose(float(found), float(expected), rel_tol=1e-14)
@@ -143,7 +154,7 @@ def _at(value: Json, place: Place) -> Json:
 
 
 def _put(written: Json, expected: Json, places: list[Place]) -> Json:
-    """A copy of what was written, with the expected values at these places."""
+    """Return a copy of what was written, with the expected values at these paths."""
     if not places:
         return written
     shaped = read_json(written) if isinstance(written, str) else written
@@ -176,7 +187,7 @@ def _overwritten(bound: Bound, expected: dict[str, Json], keys: Mapping[str, str
 
 
 def _like(value: Any, wanted: Json) -> Any:
-    """A value of the same type whose JSON is `wanted`. No validator of the type's fields is run."""
+    """Return a value of the same type whose JSON is `wanted`, without running its fields' validators."""
     shown = ARGUMENTS.convert(value)
     if is_same(shown, wanted):
         return value
@@ -214,7 +225,7 @@ def _with_fields(value: Any, wanted: dict[str, Json]) -> Any:
 
 
 def _leave_unset(value: Any, first: Any) -> None:
-    """A field that was given only to restore its value was not set by anyone."""
+    """Copy from `first` which fields count as set. A field that was given only to restore it does not."""
     if value is first or type(value) is not type(first):
         return
     if isinstance(value, BaseModel):

@@ -14,11 +14,11 @@ from stepwell.api.functions.arguments import PublicDefaults, key_of
 from stepwell.kernel.format.values import Json, clean
 
 PARAMETERS = "<parameters>"
-"""The name of the TypedDict that holds them."""
+"""The name of the TypedDict that holds a function's parameters."""
 
 
 class Schema(GenerateJsonSchema):
-    """No titles, which cost tokens and say nothing, and defaults that are the same in every process."""
+    """Leaves out titles, which cost tokens and say nothing, and writes defaults the same in every process."""
 
     ignored_warning_kinds = {"skipped-choice", "non-serializable-default"}
 
@@ -35,7 +35,7 @@ class Schema(GenerateJsonSchema):
 
     def typed_dict_schema(self, schema: Any) -> dict[str, Json]:
         generated, kind = super().typed_dict_schema(schema), schema.get("cls")
-        # The parameters themselves are described later, since the docstring comes first.
+        # The parameters themselves are described later, because the function's docstring takes precedence.
         return generated if kind is None or kind.__name__ == PARAMETERS else _describe_fields(generated, kind)
 
     def encode_default(self, dft: Any) -> Json:
@@ -72,19 +72,19 @@ def _describe_fields(schema: dict[str, Json], kind: Any) -> dict[str, Json]:
 
 
 def describe(schema: Json, hint: Any) -> None:
-    """Add the descriptions that are given in `Annotated`, as text or as `Doc`, which pydantic drops."""
+    """Add the descriptions that `Annotated` gives as text or as `Doc`, which pydantic drops."""
     if not isinstance(schema, dict):
         return
     origin, members = get_origin(hint), get_args(hint)
     if origin is Annotated:
-        for note in reversed(members[1:]):  # The outermost comes last, and says the most about this use.
+        for note in reversed(members[1:]):  # The outermost note comes last, and says the most about this use.
             if isinstance(text := getattr(note, "documentation", note), str) and text.strip():
                 schema.setdefault("description", clean(cleandoc(text)))
     if origin in (Annotated, Required, NotRequired, ReadOnly):
         describe(schema, members[0])
     elif origin in (Union, UnionType):
         _describe_choices(schema, [member for member in members if member is not NoneType])
-    elif hasattr(hint, "__value__"):  # An alias made by the `type` statement.
+    elif hasattr(hint, "__value__"):  # This is an alias made by the `type` statement.
         with suppress(NameError):
             describe(schema, hint.__value__)
     elif members:
@@ -103,6 +103,6 @@ def _describe_choices(schema: dict[str, Json], members: list[Any]) -> None:
 
 
 def _choices(schema: dict[str, Json]) -> list[dict[str, Json]]:
-    """Without null."""
+    """Return the alternatives of a schema other than null, or the schema itself if it has none."""
     choices = schema.get("anyOf", ())
     return [x for x in choices if isinstance(x, dict) and x.get("type") != "null"] or [schema]

@@ -1,4 +1,4 @@
-"""Between a user's function and a model: a schema for its arguments, and their validation."""
+"""Builds the schema of a function's arguments, validates arguments against it, and calls the function."""
 
 import sys
 import threading
@@ -57,15 +57,17 @@ class Signature:
             if field.default is not pydantic_core.PydanticUndefined:
                 with suppress(ValueError):
                     self._defaults[key] = Defaults().convert(field.default)
-        # Through `**kwargs`, these would replace a value that the model may not set or that was validated.
+        # If the model passed one of these names through `**kwargs`, it would replace a value that the model
+        # may not set, or one that was validated.
         renamed = {name for name, key in self.keys.items() if name != key}
         self._reserved = {*source.bound, *renamed, context} - set(self.keys.values())
 
     def validate(self, arguments: dict[str, Json]) -> Bound:
-        """Raises ValueError, in words for the model."""
+        """Raise ValueError, with a message for the model, if the arguments are invalid."""
         if not self._reserved.isdisjoint(arguments):
             raise _invalid([((key,), "unknown argument") for key in arguments if key in self._reserved])
-        # A default need not fit its type (`limit: int = None`), yet `Bound.json` must be valid again.
+        # An argument that equals its default is dropped. A default need not fit its type (`limit: int =
+        # None`), yet `Bound.json`, which includes it, must validate again.
         given = arguments
         if self._defaults:
             given = {key: item for key, item in arguments.items() if not self._is_default(key, item)}
@@ -91,7 +93,7 @@ class Signature:
         return bool(item == default) and canonical(to_json(item)) == canonical(default)
 
     def _parse(self, arguments: dict[str, Json]) -> tuple[dict[str, Json], dict[str, Any]]:
-        """The first reading of them that is valid, and its values."""
+        """Return the first valid way to read the arguments, and the values that it gives."""
         problems = []
         for reading in self._mender.readings(arguments):
             try:
@@ -103,12 +105,14 @@ class Signature:
     def _values(self, reading: Reading) -> dict[str, Any]:
         validator = self._adapter.validator
         try:
-            # Not msgspec, which would write NaN as null.
+            # msgspec is not used here, because it would write NaN as null.
             text = pydantic_core.to_json(storable(reading.json))
-            # By name too: a nested TypedDict's aliases are lost in its value, and so in `Bound.json`.
+            # Fields are also accepted by name, because a nested TypedDict loses its aliases in its value, and
+            # so in `Bound.json`.
             values: dict[str, Any] = validator.validate_json(text, by_name=True)
             if reading.exact is not None:
-                # Strict types have had their say above. From Python they would refuse a date as text.
+                # Strict types were enforced above. Given Python values, they would refuse a date written as
+                # text.
                 values = validator.validate_python(cleaned(reading.exact), strict=False, by_name=True)
         except ValidationError as error:
             problems = error.errors(include_url=False, include_context=False, include_input=False)
@@ -123,7 +127,7 @@ class Signature:
         return values
 
     def call(self, context: Context[Any], values: dict[str, Any]) -> Any:
-        """The function's result, or its coroutine."""
+        """Call the function, and return its result or its coroutine."""
         return self._call(context, values)
 
     def companion(self, function: Callable[..., Any]) -> Callable[[Context[Any], dict[str, Any]], Any]:
@@ -165,7 +169,10 @@ def _shorten(text: str, limit: int) -> str:
 
 
 def _parameter_types(source: Function, context: str | None) -> tuple[dict[str, Any], Any]:
-    """The type of each parameter that the model sees, default included, and that of `**kwargs` or None."""
+    """Return the type of each parameter that the model sees, and the type of `**kwargs` or None.
+
+    A parameter's default is part of its type, as a `Field` in `Annotated`.
+    """
     types: dict[str, Any] = {}
     extra = None
     for parameter in source.parameters:
@@ -220,9 +227,9 @@ _PATCHING = threading.RLock()
 
 @contextmanager
 def _standard_typed_dicts() -> Iterator[None]:
-    """Let pydantic take `typing.TypedDict` on Python 3.11, at any depth.
+    """Let pydantic accept `typing.TypedDict` on Python 3.11, at any depth.
 
-    It refuses only because such a class forgets its bases, whose pydantic settings would be missed.
+    Pydantic refuses it only because such a class forgets its bases, whose pydantic settings would be missed.
     """
     if sys.version_info >= (3, 12):
         yield

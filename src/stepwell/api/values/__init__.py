@@ -1,1 +1,1 @@
-"""Python values as plain JSON."""
+"""Converts Python values to plain JSON."""

@@ -1,4 +1,4 @@
-"""Python values as plain JSON."""
+"""Walks a Python value and converts it to plain JSON."""
 
 import dataclasses
 import math
@@ -22,12 +22,12 @@ _AS_TEXT = frozenset({date, datetime, time, timedelta, Decimal, UUID})
 
 
 def to_json(value: Any) -> Json:
-    """A value as fresh, plain JSON. Raises ValueError, naming the type that has no such form."""
+    """Return a new copy of the value as plain JSON. Raise ValueError, naming the type, if it has none."""
     return clean(value) if type(value) is str else RESULTS.convert(value)
 
 
 class NotJson(ValueError):
-    """One value has no JSON form. Those beside it may have."""
+    """One value has no JSON form, though the values beside it may have one."""
 
     def __init__(self, value: Any, message: str) -> None:
         super().__init__(message)
@@ -43,7 +43,7 @@ class NotFinite(ValueError):
 
 
 class Results:
-    """Values as their types choose to be seen: a model's serializers apply, and secrets stay masked."""
+    """Converts values as their types choose to be seen: serializers apply, and secrets stay masked."""
 
     def convert(self, value: Any, depth: int = 0) -> Json:
         kind = type(value)
@@ -94,7 +94,8 @@ class Results:
             raise _too_deep(value) from None
         except Exception as error:
             raise NotJson(value, f"a value of type {_kind(value)} is not JSON ({error})") from None
-        # An object and its members are one level, but an object that opens to another must not loop.
+        # An object and its members count as one level. An object that simplifies to another object counts as
+        # one more, so that it cannot loop.
         return self.convert(opened, depth if isinstance(opened, dict | list) else depth + 1)
 
     def _object(self, value: Mapping[Any, Any], depth: int) -> dict[str, Json]:
@@ -114,7 +115,7 @@ class Results:
         return items
 
     def _convert_members(self, members: Any, places: Any, depth: int) -> None:
-        """In place. Most cells of a large table are JSON already, and are spared a call."""
+        """Convert the members in place. Most cells of a large table are JSON already, and skip the call."""
         odd = 0
         for place, item in places:
             kind = type(item)
@@ -126,7 +127,8 @@ class Results:
                 error.path = (place, *error.path)
                 raise
             except NotJson as error:
-                if (odd := odd + 1) == len(members):  # Nothing is left that is worth showing.
+                # If no member is JSON, nothing is left that is worth showing.
+                if (odd := odd + 1) == len(members):
                     raise
                 members[place] = self.stand_in(error)
 
@@ -144,15 +146,18 @@ class Results:
         return "NaN" if math.isnan(value) else "Infinity" if value > 0 else "-Infinity"
 
     def row(self, value: Any) -> dict[Any, Any] | None:
-        """The value by the names of its columns. Where a schema describes a named tuple, it is an array."""
+        """Return the value as a dict by column name, or None to treat it as usual.
+
+        The default is None, because a schema describes a named tuple as an array.
+        """
         return None
 
     def stand_in(self, error: NotJson) -> Json:
-        """What takes the place of a member that is not JSON."""
+        """Return what takes the place of a member that is not JSON. By default nothing may."""
         raise error
 
     def open(self, value: Any) -> Any:
-        """An object as something simpler, which may hold more objects."""
+        """Turn an object into something simpler, which may still hold more objects."""
         if type(value) in _AS_TEXT:
             return pydantic_core.to_jsonable_python(value)
         if isinstance(value, Image):
@@ -172,7 +177,7 @@ class Results:
         return pydantic_core.to_jsonable_python(value)
 
     def _foreign(self, value: Any) -> Json:
-        """A member of a model that pydantic cannot write."""
+        """Convert a member of a model that pydantic cannot serialize."""
         try:
             return self.convert(value)
         except NotJson as error:
@@ -180,7 +185,10 @@ class Results:
 
 
 class Data(Results):
-    """Also arrays, tables and attrs classes. They have no schema, so their JSON may not validate again."""
+    """Also converts arrays, tables and attrs classes.
+
+    These have no schema, so their JSON may not validate again.
+    """
 
     def open(self, value: Any) -> Any:
         if type(value) not in _AS_TEXT and not object_values.is_declared(value):
@@ -203,7 +211,7 @@ def _too_deep(value: Any) -> TooDeep:
 
 
 def _sorted(items: list[Json]) -> list[Json]:
-    """A set's own order changes from process to process."""
+    """Sort the items of a set, whose own order changes from process to process."""
     try:
         return sorted(items)
     except TypeError:

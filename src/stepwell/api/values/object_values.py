@@ -1,4 +1,4 @@
-"""The members of pydantic's models and msgspec's structs, as those libraries would write them."""
+"""Reads the members of pydantic models and msgspec structs, as those libraries would write them."""
 
 import copy
 import dataclasses
@@ -16,13 +16,13 @@ Convert = Callable[[Any], Json]
 
 
 def is_declared(value: Any) -> bool:
-    """Whether its class lists its fields."""
+    """Return whether the value's class declares its fields: a dataclass, a model or a struct."""
     is_dataclass = dataclasses.is_dataclass(value) and not isinstance(value, type)
     return is_dataclass or isinstance(value, BaseModel | msgspec.Struct)
 
 
 def fields_of(value: Any) -> dict[str, Any]:
-    """By name, without those that a model excludes. Empty for an object that declares none."""
+    """Return the fields by name, except those that a model excludes. Any other object has none."""
     if not is_declared(value):
         return {}
     if isinstance(value, msgspec.Struct):
@@ -36,7 +36,7 @@ def fields_of(value: Any) -> dict[str, Any]:
 
 
 def of_struct(value: msgspec.Struct) -> dict[str, Any] | list[Any]:
-    """One level only. `msgspec.to_builtins` would also write out any image or row below."""
+    """Convert one level only. `msgspec.to_builtins` would also write out any image or row inside it."""
     config, items = value.__struct_config__, msgspec.structs.astuple(value)
     if config.array_like:
         return [*items] if config.tag is None else [config.tag, *items]
@@ -50,9 +50,9 @@ def of_struct(value: msgspec.Struct) -> dict[str, Any] | list[Any]:
 
 
 def of_model(value: Any, convert: Convert) -> Json:
-    """A pydantic model or dataclass. `convert` gets the members that pydantic cannot write.
+    """Serialize a pydantic model or dataclass. `convert` gets the members that pydantic cannot write.
 
-    Always in JSON mode, since Python mode skips the serializers that mask a field only in JSON.
+    This always uses JSON mode, because Python mode skips the serializers that mask a field only in JSON.
     """
 
     def dump(model: Any) -> Json:
@@ -69,7 +69,7 @@ def of_model(value: Any, convert: Convert) -> Json:
 
 
 def _mended(value: Any, convert: Convert) -> Any:
-    """The value, or a copy without what pydantic fails on: lone surrogates, binary bytes and `NaT`."""
+    """Return the value, or a copy without what pydantic fails on: lone surrogates, binary bytes and `NaT`."""
     kind = type(value)
     if kind is str:
         return clean(value)

@@ -1,15 +1,18 @@
-"""Arrays, tables and rows as lists and dicts. No library is imported: whoever has its values has done so."""
+"""Converts arrays, tables and database rows to lists and dicts.
+
+No library is imported here. If a value comes from a library, that library is already in `sys.modules`.
+"""
 
 import sys
 from collections.abc import Iterable, Sequence
 from typing import Any
 
 _LIST_METHODS = ("to_dicts", "to_pylist", "tolist", "to_list", "as_py")
-"""Of polars, Arrow, and the libraries that follow numpy."""
+"""The methods by which polars, Arrow and the libraries that follow numpy give plain values."""
 
 
 def numbered(pairs: Iterable[tuple[Any, Any]]) -> dict[Any, Any]:
-    """A dict that loses no value. A name that comes again, as after a join, becomes `id (2)`."""
+    """Build a dict that loses no value. A name that repeats, as after a join, becomes `id (2)`."""
     members: dict[Any, Any] = {}
     counts: dict[Any, int] = {}
     for name, item in pairs:
@@ -22,15 +25,16 @@ def numbered(pairs: Iterable[tuple[Any, Any]]) -> dict[Any, Any]:
 
 
 def named_row(value: Any) -> dict[Any, Any] | None:
-    """A row that knows the names of its columns, as a dict. None for anything else."""
+    """Return a row that knows the names of its columns as a dict, or None for any other value."""
     kind = type(value)
-    if isinstance(value, Sequence) and hasattr(kind, "_fields"):  # A named tuple, or SQLAlchemy's row.
+    # This is a named tuple, or a SQLAlchemy row.
+    if isinstance(value, Sequence) and hasattr(kind, "_fields"):
         names = value._fields  # type: ignore[attr-defined]
     elif hasattr(kind, "keys") and hasattr(kind, "__getitem__") and not hasattr(kind, "shape"):
-        names = list(value.keys())  # sqlite3, psycopg2, asyncpg, BigQuery.
+        names = list(value.keys())  # This is a row of sqlite3, psycopg2, asyncpg or BigQuery.
         if not isinstance(value, Sequence):
             value = list(value.values()) if hasattr(kind, "values") else [value[name] for name in names]
-    elif hasattr(kind, "cursor_description"):  # pyodbc.
+    elif hasattr(kind, "cursor_description"):  # This is a pyodbc row.
         names = [column[0] for column in value.cursor_description]
     else:
         return None
@@ -38,13 +42,13 @@ def named_row(value: Any) -> dict[Any, Any] | None:
 
 
 def is_missing(value: Any) -> bool:
-    """pandas' `NaT` passes for a datetime, but has no date."""
+    """Return whether the value is pandas' `NA` or `NaT`. `NaT` passes for a datetime, but has no date."""
     pandas = sys.modules.get("pandas")
     return pandas is not None and (value is pandas.NaT or value is pandas.NA)
 
 
 def opened(value: Any) -> Any:
-    """The value in Python's own types, or NotImplemented if it is no array or table."""
+    """Return the value in Python's own types, or NotImplemented if it is not an array or a table."""
     numpy, pandas = sys.modules.get("numpy"), sys.modules.get("pandas")
     if numpy and isinstance(value, numpy.ndarray | numpy.generic):
         return _from_numpy(numpy, value)
@@ -98,12 +102,12 @@ def _from_pandas(pandas: Any, value: Any) -> Any:
 
 
 def _is_positions(pandas: Any, index: Any) -> bool:
-    """Whether an index says nothing that the order of the rows does not."""
+    """Return whether an index says nothing that the order of the rows does not."""
     return not any(name is not None for name in index.names) and index.equals(pandas.RangeIndex(len(index)))
 
 
 def _cells(pandas: Any, column: Any) -> list[Any]:
-    """In pandas a NaN is a missing value, also in a column of text."""
+    """List a column's cells, with None for each missing one. In pandas NaN means missing, even among text."""
     if isinstance(column, pandas.MultiIndex):
         return list(column)
     is_narrow = column.dtype.kind == "f" and column.dtype.itemsize < 8

@@ -1,4 +1,4 @@
-"""History in and out, in the forms that providers' SDKs use."""
+"""Reads and writes message histories in the formats that providers' SDKs use."""
 
 from stepwell.runtime.formats.reading import read_messages
 from stepwell.runtime.formats.writing import to_anthropic, to_openai

@@ -1,4 +1,4 @@
-"""A Pydantic AI message, retold part by part as Chat Completions messages."""
+"""Converts a Pydantic AI message to Chat Completions messages, one for each part."""
 
 import msgspec
 
@@ -6,7 +6,10 @@ from stepwell.kernel.format.values import Json, storable
 
 
 def retell(item: Json) -> list[Json]:
-    """Any other item is left as it is. What has no counterpart gets a `type`, which the reader refuses."""
+    """Convert a Pydantic AI message, and pass any other item through unchanged.
+
+    A part with no counterpart becomes an item with an unknown `type`, which the reader then refuses.
+    """
     match item:
         case {"kind": "request" | "response", "parts": list(parts)}:
             return [_message(part) for part in parts]

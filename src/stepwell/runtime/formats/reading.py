@@ -1,6 +1,6 @@
-"""Messages from Chat Completions, the Responses API, Anthropic's Messages API or Pydantic AI.
+"""Reads messages from Chat Completions, the Responses API, Anthropic's Messages API or Pydantic AI.
 
-No two of these give one shape different meanings, so each item is read by its shape alone.
+No two of these give the same structure different meanings, so each item is recognised by its structure alone.
 """
 
 import logging
@@ -42,13 +42,14 @@ _REQUIRED = {
 
 
 class _Unreadable(Exception):
-    """Says the cause and the remedy. The caller adds which item it was."""
+    """The message gives the cause and the remedy. `read_messages` adds which item it was."""
 
 
 def read_messages(items: Iterable[Any]) -> list[Message]:
-    """One message for each item, or Pydantic AI part, that says something. Nothing is paired or merged.
+    """Return one message for each item, or Pydantic AI part, that has content. None is paired or merged.
 
-    An item is a `Message`, a mapping in any of the forms above or in ours, or an SDK's object.
+    An item is a `Message`, an SDK's object, or a mapping in our own format or any of those that this module
+    reads.
     """
     if isinstance(items, str | Mapping | Message) or hasattr(items, "model_dump"):
         raise UsageError(f"Messages must be a list, not one {type(items).__name__}. Put it in a list.")
@@ -70,7 +71,10 @@ def read_messages(items: Iterable[Any]) -> list[Message]:
 
 
 def _plain(item: Any) -> Json:
-    """A copy with no SDK objects in it. They turn up at any depth, as in `{"content": reply.content}`."""
+    """Return a copy with no SDK objects in it.
+
+    They turn up at any depth, as in `{"content": reply.content}`.
+    """
     try:
         return msgspec.to_builtins(item, enc_hook=_dump)
     except (TypeError, ValueError, RecursionError) as error:
@@ -86,7 +90,7 @@ def _dump(value: Any) -> Any:
 
 
 def _read(item: Json) -> Message | None:
-    """None for instructions."""
+    """Read one item. Return None for a system or developer message."""
     match item:
         case {"role": "system" | "developer"}:
             return None
@@ -140,7 +144,7 @@ def _read(item: Json) -> Message | None:
 def _assistant_parts(item: dict[str, Json]) -> list[Part]:
     if item.get("audio"):
         raise _refusal("audio")
-    # Other servers add these fields. With no origin, the text is kept but sent to no model.
+    # Servers other than OpenAI's add these fields. Reasoning with no origin is kept, but sent to no model.
     thoughts = [text for text in map(item.get, REASONING_FIELDS) if text and isinstance(text, str)]
     parts: list[Part] = [Reasoning(text) for text in thoughts[:1]]
     calls = _listed(item.get("tool_calls"))

@@ -1,4 +1,4 @@
-"""A thread's turns as a list that a provider's SDK takes.
+"""Writes a thread's turns as a list that a provider's SDK takes.
 
 The turns alternate, and a user turn opens with the results of the calls before it.
 """
@@ -17,7 +17,10 @@ from stepwell.models.openai.writing import Target
 
 
 def to_openai(messages: Iterable[Message]) -> list[dict[str, Json]]:
-    """Chat Completions messages, as a model is sent them. They hold no reasoning, as OpenAI takes none."""
+    """Return the Chat Completions messages that a model is sent.
+
+    OpenAI takes no reasoning, so it is left out.
+    """
     request = ModelRequest("", Transcript(list(messages)))
     body = encode_request(request, model="", target=Target("export", Dialect()))
     written: list[dict[str, Json]] = msgspec.json.decode(body)["messages"]
@@ -25,5 +28,5 @@ def to_openai(messages: Iterable[Message]) -> list[dict[str, Json]]:
 
 
 def to_anthropic(messages: Iterable[Message]) -> list[dict[str, Json]]:
-    """Messages for Anthropic's Messages API, as a model is sent them."""
+    """Return the messages that a model is sent through Anthropic's Messages API."""
     return [write_turn(turn, ORIGIN) for turn in messages]

@@ -1,6 +1,7 @@
-"""Exports as JSON Lines. A thread is a header, its records, its mail, rows and texts, then a checksum.
+"""The format of an export, which is JSON Lines.
 
-The threads of a tree are together. A whole store has a header, its memories, its trees, then a checksum.
+A thread is a header, then its records, mail, rows and texts, then a checksum. The threads of a tree come one
+after another. A whole store is a header, then its memories, then its trees, then a checksum.
 
 JSON tools reorder keys and respell numbers, and `jsonb` refuses NUL. So whatever users, models and tools
 wrote is carried as a string that holds JSON, which such tools leave alone. Format 1 had it as plain JSON.
@@ -75,7 +76,7 @@ class End(Tagged, frozen=True, tag="end"):
 class Store(Tagged, frozen=True, tag="store"):
     format: int
     moved: bool = False
-    """The store was retired first, so nothing has happened in it since."""
+    """Whether the store was retired before the export, so that nothing has happened in it since."""
 
 
 class Remembered(Tagged, frozen=True, tag="remembered"):
@@ -85,15 +86,16 @@ class Remembered(Tagged, frozen=True, tag="remembered"):
 
 class StoreEnd(Tagged, frozen=True, tag="store_end"):
     checksum: str
-    """Of all the checksums before it, so that no whole tree or memory can go missing."""
+    """A checksum of all the checksums before it, so that no whole tree or memory can go missing."""
     damaged: tuple[str, ...] = ()
-    """Why anything was left out."""
+    """The reason for each thing that was left out of the export."""
 
 
 _Content = Record | Mail | Run | Item | Spooled | Archived | Demoted
 _Line = Thread | _Content | End | Store | Remembered | StoreEnd
 _decode_line = msgspec.json.Decoder(_Line, strict=False).decode  # Some tools write 1 as 1.0.
-# Python's `splitlines` breaks at these three, though JSON allows them raw. They are read back below.
+# Python's `splitlines` breaks at these three characters, though JSON allows them raw, so they are escaped.
+# Decoding the line restores them.
 _ESCAPES = {code: f"\\u{code:04x}" for code in (0x85, 0x2028, 0x2029)}
 
 
@@ -110,7 +112,7 @@ def _packed(value: object) -> msgspec.Raw:
 
 
 def _first_total(header: Store) -> str:
-    """The last checksum covers whether it was a move."""
+    """Return the start of the running checksum, so that the last checksum also covers `moved`."""
     return "moved" if header.moved else ""
 
 
@@ -119,7 +121,7 @@ def _checksum(dump: Dump, following: int) -> str:
 
 
 class Writer:
-    """Only a whole store has a `start`, memories and an `end`."""
+    """Writes the lines of an export. `start`, `memory` and `end` are used only for a whole store."""
 
     def __init__(self) -> None:
         self._total = ""
@@ -156,7 +158,7 @@ class Writer:
 
 
 class Reader:
-    """Takes lines one at a time, and gives each memory, and each tree as it ends."""
+    """Reads an export a line at a time. `read` returns each memory, and each tree once it is complete."""
 
     def __init__(self) -> None:
         self.in_store = self.is_moved = False

@@ -16,7 +16,7 @@ _MENDED_BY_IMPORT = "To mend its tree, export it, delete it and import it."
 
 
 async def _trees(moment: Moment, threads: tuple[str, ...]) -> list[list[str]]:
-    """The ids of these, or all, each with the threads below it. A thread comes before its children."""
+    """List the ids in the tree of each given thread, or in every tree. A parent precedes its children."""
     if threads:
         trees = [await lookup.with_children(moment, [top]) for top in dict.fromkeys(threads)]
         nested = {child for tree in trees for child in tree[1:]}
@@ -33,7 +33,7 @@ async def _trees(moment: Moment, threads: tuple[str, ...]) -> list[list[str]]:
 
 
 async def _dumps(moment: Moment, tree: list[str], damage: list[str]) -> AsyncIterator[Dump]:
-    """A damaged thread is noted, and holds up no other."""
+    """Yield the dump of each thread. A damaged thread is noted in `damage` and skipped."""
     for thread in tree:
         try:
             dump = await moment.dump(thread)
@@ -46,7 +46,7 @@ async def _dumps(moment: Moment, tree: list[str], damage: list[str]) -> AsyncIte
 
 
 async def _memories(moment: Moment, damage: list[str]) -> AsyncIterator[Memory]:
-    """Of every scope, less the demoted copies, which travel with their threads."""
+    """Yield the memories of every scope, except the demoted copies, which travel with their threads."""
     for scope in await moment.scopes(None, sys.maxsize):
         after = None
         try:
@@ -62,7 +62,7 @@ async def _memories(moment: Moment, damage: list[str]) -> AsyncIterator[Memory]:
 async def check(store: Store, threads: tuple[str, ...]) -> list[str]:
     await store.require()
     if not threads and (damage := await store.check()):
-        return damage  # What is read from such a file proves nothing.
+        return damage  # Nothing that is read from a damaged file would prove anything.
     found: list[str] = []
     async with store.moment() as moment:
         for tree in await _trees(moment, threads):
@@ -80,7 +80,8 @@ async def _check_tree(moment: Moment, tree: list[str], *, is_named: bool) -> lis
         found += verify.problems(dump, kin)
         if dump.info.id == tree[0] and dump.info.parent and not is_named:
             found.append(f"Thread {tree[0]!r} is a child, and its parent {dump.info.parent!r} is missing.")
-    # A damaged thread would seem to disagree with all of its relatives.
+    # Mismatches count only if nothing is damaged, since a damaged thread would seem to disagree with all of
+    # its relatives.
     return found or [f"{tear.problem} {_MENDED_BY_IMPORT}" for tear in kin.tears()]
 
 
@@ -96,10 +97,12 @@ async def export(store: Store, threads: tuple[str, ...], move: bool) -> AsyncIte
     async with store.moment() as moment:
         if not threads:
             yield writer.start(moved=move)
-            # Memories first, since a worker on the target may run a thread as soon as it is in.
+            # Memories come first, since a worker on the target store may run a thread as soon as it is
+            # imported.
             async for memory in _memories(moment, damage):
                 yield writer.memory(memory)
-        # Each tree is given in the next one's turn, so that a slow reader of just one keeps no moment open.
+        # Each tree is yielded one turn late, and the last one after the moment has closed. So a slow reader
+        # of a single tree keeps no transaction open.
         for ids in await _trees(moment, threads):
             for line in writer.tree(tree):
                 yield line
@@ -113,7 +116,7 @@ async def export(store: Store, threads: tuple[str, ...], move: bool) -> AsyncIte
 
 
 async def _sound_tree(moment: Moment, ids: list[str], damage: list[str]) -> list[Dump]:
-    """All of it, or nothing if any of it is damaged."""
+    """Return the dumps of the whole tree, or an empty list if any of its threads is damaged."""
     known = len(damage)
     dumps = [dump async for dump in _dumps(moment, ids, damage)]
     damage += filter(None, map(_damage, dumps))
@@ -138,7 +141,7 @@ def lacks(damage: list[str]) -> str:
 
 
 async def _retire(store: Store) -> None:
-    """Only if all of it can be imported, or its threads could run in neither store."""
+    """Retire the store, but only if all of it can be imported. Otherwise a thread could run in neither."""
     if found := await check(store, ()):
         raise UnreadableRecord(
             f"The store has {len(found)} problem(s), and was left as it is. Restore or delete what is "
@@ -153,5 +156,5 @@ async def _retire(store: Store) -> None:
 
 
 async def require_in_service(store: Store) -> None:
-    """A store that was moved refuses even an empty batch, and says why."""
+    """Raise `StoreMoved` if the store was moved. Such a store refuses even an empty batch."""
     await store.commit(Batch(sync=False))

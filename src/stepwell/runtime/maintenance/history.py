@@ -1,4 +1,4 @@
-"""Giving a thread a history without running it: a caller's messages, or another thread's."""
+"""Gives a thread a history without running it, from a caller's messages or from another thread."""
 
 import re
 from collections.abc import Iterable, Mapping

@@ -1,4 +1,7 @@
-"""Bringing an export into a store. A backup's runs are told that their originals may have gone on."""
+"""Imports an export into a store.
+
+If the export is a backup, its runs are told that the originals may have advanced since it was made.
+"""
 
 import logging
 from collections.abc import AsyncIterable, AsyncIterator, Iterable
@@ -23,11 +26,11 @@ _MEMORIES_AT_ONCE = 500
 class Imported:
     threads: list[str] = field(default_factory=list)
     will_ask: list[str] = field(default_factory=list)
-    """The runs, not counting children's, that now ask before any call with effects."""
+    """The ids of the runs that will now ask before any call with effects. Children's runs are not listed."""
 
 
 async def import_(store: Store, lines: Lines, moved: bool | None) -> Imported:
-    """Each tree goes in whole or not at all. What is here already is passed over, so this can be repeated."""
+    """Import each tree whole or not at all. What is here already is skipped, so this can be repeated."""
     check_value("moved", moved, bool | None)
     reader, done = export_format.Reader(), Imported()
     memories: list[Memory] = []
@@ -42,7 +45,7 @@ async def import_(store: Store, lines: Lines, moved: bool | None) -> Imported:
         if not isinstance(part, list):
             continue
         if problems := _check_and_mend(part):
-            refused.append(problems[0])  # One bad tree must not cost a restore all those after it.
+            refused.append(problems[0])  # One bad tree must not stop the restore of those after it.
             continue
         is_backup = not (reader.is_moved if moved is None else moved)
         done.will_ask += await _load(store, part, of_a_store=reader.in_store, is_backup=is_backup)
@@ -50,7 +53,7 @@ async def import_(store: Store, lines: Lines, moved: bool | None) -> Imported:
     reader.close()
     if reader.is_empty:
         raise UsageError("The export holds no thread. Export it again.")
-    await store.prepare()  # The export of an empty store restores to one.
+    await store.prepare()  # The export of an empty store must restore to an empty store, and not to none.
     if reader.damaged:
         log.warning("%s", exporting.lacks(reader.damaged))
     if refused:
@@ -80,7 +83,7 @@ async def _is_news(store: Store, memory: Memory) -> bool:
 
 
 def _check_and_mend(tree: list[Dump]) -> list[str]:
-    """Returns the problems that no mail can mend."""
+    """Add mail that repairs the tree's mismatches, and return the problems that mail cannot repair."""
     kin, by_id = TreeCheck(), {dump.info.id: dump for dump in tree}
     for dump in tree:
         check_id("A thread's id", dump.info.id)
@@ -105,7 +108,7 @@ def _add_mail(dump: Dump, item: MailItem) -> None:
 
 
 async def _load(store: Store, tree: list[Dump], *, of_a_store: bool, is_backup: bool) -> list[str]:
-    """Returns the runs at its top that will ask."""
+    """Load the tree, and return the runs of its top thread that will now ask before calls with effects."""
     top = tree[0]
     if top.info.parent and not of_a_store and not await store.view(top.info.parent):
         raise UsageError(
@@ -127,7 +130,11 @@ async def _load(store: Store, tree: list[Dump], *, of_a_store: bool, is_backup: 
 
 
 def _may_have_gone_on(dump: Dump, now: float) -> bool:
-    """Of the unfinished, only one that waits for nothing but a time to come cannot have."""
+    """Return whether the original thread may have advanced since the export.
+
+    The only unfinished thread that cannot have is one that waits for nothing but a time that is still to
+    come.
+    """
     stands = dump.standing
     is_due = stands.status == "waiting" and stands.wake_at is not None and stands.wake_at <= now
     awaits_a_word = bool(stands.events) or any(row.closed is None for row in dump.pending)
@@ -135,14 +142,18 @@ def _may_have_gone_on(dump: Dump, now: float) -> bool:
 
 
 async def _is_here(store: Store, dump: Dump, may_have_gone_on: bool) -> bool:
-    """Between an import that was interrupted and the next, workers may have run what the first brought."""
+    """Return whether the store has this thread already.
+
+    With `may_have_advanced`, a copy that has run further counts too. Between an interrupted import and the
+    next one, workers may have run what the first one brought.
+    """
     here = await store.dump(dump.info.id)
     if here is None or (here.nonce, here.entries[: len(dump.entries)]) != (dump.nonce, dump.entries):
         return False
     has_grown, mail_here, mail = len(here.entries) > len(dump.entries), _sent_mail(here), _sent_mail(dump)
     if not has_grown and mail_here == mail:
         return True
-    # An older copy that went its own way would lack the requests and decisions in this one's mail.
+    # An older copy that diverged would lack the requests and decisions that are in this dump's mail.
     closed = {row.item.id: row.closed for row in here.pending}
     if (
         may_have_gone_on
@@ -156,5 +167,5 @@ async def _is_here(store: Store, dump: Dump, may_have_gone_on: bool) -> bool:
 
 
 def _sent_mail(dump: Dump) -> list[bytes]:
-    """Without the word that it was restored, which an earlier import may have added."""
+    """Return the thread's mail without any `Restored` item, which an earlier import may have added."""
     return [body for body in dump.mail if not isinstance(decode(body, MailItem), Restored)]

@@ -1,4 +1,4 @@
-"""Deleting threads: one, all that are old, or all of an owner's."""
+"""Deletes threads: a single one, all that are old, or all that belong to one owner."""
 
 import asyncio
 import sys
@@ -15,7 +15,7 @@ from stepwell.stores.protocol import Condition, Conflict, RunFilter, RunStatus, 
 ERASE_PATIENCE_SECONDS = 60
 """How long `erase` waits for other processes to let go of the threads that it has cancelled."""
 _UNFINISHED: tuple[RunStatus, ...] = ("queued", "running", "waiting")
-"""The queue comes first, or its next run would start when the current one is cancelled."""
+"""Queued runs are cancelled first. Otherwise the next would start when the current one is cancelled."""
 
 
 async def _delete(host: Host, thread: str, only_if: Condition | None = None) -> list[str]:
@@ -55,13 +55,14 @@ async def prune(host: Host, older_than_seconds: float, waiting: bool) -> list[st
 
 
 async def erase(host: Host, owner: str) -> list[str]:
-    """It can be repeated, after an error or a kill, and then finishes the job."""
+    """Delete an owner's threads and memories. After an error or a kill, repeating it finishes the job."""
     check_id("`owner`", owner)
     store = host.store
     await store.require()
     erasure = _Erasure(host, owner)
     threads = await erasure.threads()
-    # Memories go first, since only the threads tell whose they are, and last, since a run may add one.
+    # Memories are erased first, because only the threads tell whose they are. They are erased again at the
+    # end, because a run may add one meanwhile.
     await store.erase_memories(owner, erasure.created_at)
     if not threads:
         return []
@@ -94,7 +95,10 @@ class _Erasure:
         self._cancelled: set[str] = set()
         self.erased: list[str] = []
         self.created_at: dict[str, float] = {}
-        """Of each of the owner's threads. An older memory came from another thread that had the same id."""
+        """When each of the owner's threads was created.
+
+        An older memory came from another with the same id.
+        """
 
     async def threads(self) -> list[ThreadInfo]:
         found = await self._host.store.threads(ThreadFilter(owner=self._owner), None, sys.maxsize)
@@ -103,11 +107,12 @@ class _Erasure:
         return found
 
     async def delete_or_cancel(self, top: ThreadInfo) -> bool:
-        """Returns whether the tree is gone."""
+        """Delete the tree, or cancel its runs if it is busy. Return whether it is gone."""
         try:
             deleted = await _delete(self._host, top.id, Condition(owner=self._owner))
         except Conflict:
-            with suppress(Conflict, UnreadableRecord):  # It is gone, or can only be waited for.
+            # Either it is gone, or we can only wait for it to stop.
+            with suppress(Conflict, UnreadableRecord):
                 await self._cancel(top.id)
             return False
         self.erased += [top.id] if deleted else []

@@ -1,7 +1,7 @@
-"""Whether the threads of a tree agree, and the mail that lets a tree go on if they do not.
+"""Checks that the threads of a tree agree, and gives the mail that lets the tree go on if they do not.
 
-A parent and its child mail each other in the commits that record what they say, so they agree in any one
-reading of a store. An export of format 1 read them at different moments, and may lack such mail.
+A parent and its child mail each other in the same commits that record what they say, so they agree in any
+consistent reading of a store. An export of format 1 read them at different moments, and may lack such mail.
 """
 
 from collections.abc import Iterator
@@ -25,23 +25,23 @@ class Mismatch(NamedTuple):
     problem: str
     thread: str
     mend: i.MailItem
-    """With this in that thread's mailbox, the tree can go on."""
+    """The mail that lets the tree go on, once it is in the mailbox of `thread`."""
 
 
 @dataclass
 class _Thread:
-    """The little that is kept of each, since a tree may have many thousands."""
+    """What the check keeps of one thread. It is kept small, since a tree may have many thousands."""
 
     parent: str | None = None
     run_id: str | None = None
     awaited: dict[str, ChildState] = field(default_factory=dict)
     heard_pleas: dict[str, BudgetRequest] = field(default_factory=dict)
     spawned: set[str] = field(default_factory=set)
-    """The ids of all runs that it started below it."""
+    """The ids of all the runs that it started in its children."""
     asked: dict[str, str | None] = field(default_factory=dict)
-    """The runs that its parent asked of it, each with the parent's run."""
+    """The ids of the runs that its parent requested of it, each mapped to the id of the parent's run."""
     reports: dict[str, i.Report] = field(default_factory=dict)
-    """Of those that have ended."""
+    """The report of each requested run that has ended."""
     stopping: set[str] = field(default_factory=set)
     plea: BudgetRequest | None = None
     grants: int = 0
@@ -50,13 +50,13 @@ class _Thread:
 
 
 class TreeCheck:
-    """Takes note of each thread of one tree as it is replayed, and then gives the tears."""
+    """Takes note of each thread of one tree as it is replayed, and then lists the mismatches."""
 
     def __init__(self) -> None:
         self._threads: dict[str, _Thread] = {}
 
     def note_record(self, thread: str, record: r.Record, state: State) -> None:
-        """`state` is that after the record."""
+        """`state` is the state after the record has been applied."""
         noted = self._threads.get(thread) or self._threads.setdefault(thread, _Thread())
         if isinstance(record, r.ChildrenSpawned):
             noted.spawned.update(child.run_id for child in record.children)
@@ -106,7 +106,8 @@ class TreeCheck:
             yield Mismatch(f"{waits}, which has ended.", name, i.ChildReported(report))
         elif child.run_id != run_id or run_id in child.stopping:
             return
-        elif child.grants > held.grants:  # The parent would take each later plea for a stale one.
+        # The parent would take each later request for budget for a stale one.
+        elif child.grants > held.grants:
             yield Mismatch(
                 f"{waits}, which has budget that it was not lent.", below, i.Cancel(run_id, _AT_ODDS)
             )

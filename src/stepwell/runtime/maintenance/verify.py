@@ -1,4 +1,4 @@
-"""Replays a journal and checks that it keeps the promises, and that the rows agree with it."""
+"""Replays a journal, and checks that it keeps the guarantees and that the stored rows agree with it."""
 
 from collections.abc import Iterator
 
@@ -18,9 +18,10 @@ _RUN_STATUS = {r.RequestAccepted: "queued", r.RunStarted: "running", r.RequestJo
 
 
 def problems(dump: Dump, kin: TreeCheck) -> list[str]:
-    """Those of one thread. `kin` is told what it must know to compare the thread with its relatives."""
+    """List one thread's problems, and give `tree_check` what it needs to compare it with its relatives."""
     thread, state, found = dump.info.id, State(), []
-    runs: dict[str, tuple[str, int]] = {}  # The status and ended_seq that each row should have.
+    # This holds the status and `ended_seq` that each run's row should have.
+    runs: dict[str, tuple[str, int]] = {}
     try:
         for entry in dump.entries:
             record = journal.to_record(thread, entry, state.seq + 1)

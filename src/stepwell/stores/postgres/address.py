@@ -1,4 +1,4 @@
-"""A `postgresql://` URL: the settings that are ours, and the rest for libpq."""
+"""Parses a `postgresql://` URL into our own settings, and the rest, which goes to libpq."""
 
 import re
 from dataclasses import dataclass, field
@@ -12,7 +12,7 @@ from stepwell.errors import UsageError
 PATIENCE_SECONDS = 5.0
 """How long anything waits for a server that cannot be reached, or does not answer."""
 RESERVED_CONNECTIONS = 3
-"""For steps, for heartbeats and for listening."""
+"""One connection each is set aside for step commits, for heartbeats and for listening."""
 _SCHEMA = re.compile(r"(?!pg_|public$)[a-z_][a-z0-9_]{0,62}")
 _DEFAULTS = {"schema": "stepwell", "takeover_seconds": "30", "connections": "8"}
 
@@ -21,10 +21,10 @@ _DEFAULTS = {"schema": "stepwell", "takeover_seconds": "30", "connections": "8"}
 class Address:
     conninfo: str = field(repr=False)
     name: str
-    """For messages, so it has no password."""
+    """The address as messages show it, without the password."""
     schema: str
     takeover_seconds: float
-    """The longest that a dead holder's threads wait for another. The three times below follow from it."""
+    """The longest that a dead holder's threads wait for a new holder. The times below derive from it."""
     connections: int
 
     @property
@@ -38,7 +38,10 @@ class Address:
 
     @property
     def idle_seconds(self) -> float:
-        """The server ends a transaction that idles this long, so a frozen process's locks go before that."""
+        """The server ends a transaction that is idle this long.
+
+        It is shorter than `silence_seconds`, so a frozen process loses its locks before it counts as dead.
+        """
         return self.takeover_seconds / 2
 
 

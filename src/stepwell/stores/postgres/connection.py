@@ -1,4 +1,4 @@
-"""Postgres's part of the shared statements: their dialect, row locks, and a table of postings for search."""
+"""The Postgres side of the shared statements: its dialect, row locks, and a table of postings for search."""
 
 import re
 import time
@@ -22,7 +22,7 @@ _INDEX_HINT = re.compile(r" INDEXED BY \w+")
 
 @lru_cache(maxsize=1024)
 def _translate(query: str) -> tuple[bytes, tuple[str, ...]]:
-    """The query with numbered placeholders, and the names that they stand for."""
+    """Return the query with numbered placeholders, and the names that they stand for."""
     numbers: dict[str, int] = {}
 
     def number(found: re.Match[str]) -> str:
@@ -38,8 +38,10 @@ def _bound(values: Values, names: tuple[str, ...]) -> list[Any]:
 
 def _adapted(value: str | list[str | int]) -> object:
     if isinstance(value, str):
-        return value.replace("\0", "\1")  # Text cannot hold NUL. No id has either, so this finds nothing too.
-    # Without escapes, JSON spells an array as Postgres does, and is many times quicker than psycopg at it.
+        # Postgres text cannot hold NUL. No id contains NUL or \1, so the lookup still finds nothing.
+        return value.replace("\0", "\1")
+    # If it needs no escapes, a JSON array is a Postgres array with other brackets, and encoding it is many
+    # times quicker than psycopg's adapter.
     spelled = encode(value).decode()
     return value if "\\" in spelled else f"{{{spelled[1:-1]}}}"
 
@@ -49,12 +51,16 @@ def _terms(hashes: bytes) -> list[int]:
 
 
 class PostgresConnection:
-    """For one read or write. A read of one query needs no transaction, so it has none until it freezes."""
+    """A connection for one read or one write.
+
+    A read of one query needs no transaction, so a read has none until it calls `begin_consistent_read`.
+    """
 
     def __init__(self, raw: psycopg.Connection[Any], *, is_writing: bool) -> None:
         self.raw = raw
         self.for_update = "FOR UPDATE" if is_writing else ""
-        # A plan costs more to make than to run, so it is kept. But one made for a small table may scan.
+        # A plan costs more to make than to run, so plans are cached. But one that was made while a table was
+        # small may scan that table, so the cache is emptied now and then.
         if (now := time.monotonic()) - _planned_at.setdefault(raw, now) > _PLAN_SECONDS:
             _planned_at[raw] = now
             raw.execute("DISCARD PLANS", prepare=False)
@@ -68,7 +74,7 @@ class PostgresConnection:
         return psycopg.RawCursor(self.raw).execute(text, _bound(values, names), binary=True)
 
     def executemany(self, query: str, rows: Iterable[Sequence[Any]], /) -> None:
-        """Rows that are inserted go many to a statement."""
+        """Run the query for each row. An INSERT sends many rows in one statement."""
         start, _, row = query.partition(" VALUES ")
         listed, size = list(rows), _ROWS_AT_ONCE if row else 1
         for at in range(0, len(listed), size):
@@ -87,7 +93,8 @@ class PostgresConnection:
     def lock(self, threads: Iterable[str] | None) -> None:
         if threads is None:
             self.execute("LOCK TABLE threads IN EXCLUSIVE MODE")
-        else:  # In one order for all, since a parent and its child mail each other.
+        # Every writer locks in the same order, or a parent and a child that mail each other could deadlock.
+        else:
             self.execute("SELECT FROM threads WHERE id = ANY(?) ORDER BY id FOR UPDATE", ([*set(threads)],))
 
     def add_terms(self, key: int, hashes: bytes) -> None:

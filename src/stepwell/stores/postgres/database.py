@@ -29,7 +29,8 @@ from stepwell.stores.sqlite.database import empty_database
 T = TypeVar("T")
 Work = Callable[[PostgresConnection], T]
 _ATTEMPTS = 20
-# Two writers met. The one that is rolled back finds the other's rows when it runs again.
+# These errors mean that two writers collided. The one that is rolled back finds the other's rows when it runs
+# again.
 _RACES = (errors.DeadlockDetected, errors.UniqueViolation, errors.SerializationFailure)
 
 
@@ -50,7 +51,7 @@ class PostgresDatabase(DurableDatabase):
 
     @property
     def channel(self) -> str:
-        """Empty until there is a store."""
+        """The store's channel for notifications. It is empty until the store exists."""
         return self._meta.get("channel", "")
 
     def _look(self) -> None:
@@ -66,14 +67,14 @@ class PostgresDatabase(DurableDatabase):
 
     @contextmanager
     def connect(self) -> Iterator[WatchedConnection]:
-        """One that is not of the pool."""
+        """Open a connection outside the pool."""
         with closing(self._connect_bare()) as connection:
             self._configure(connection)
             yield connection
 
     @contextmanager
     def _spare(self) -> Iterator[WatchedConnection]:
-        """An idle one if there is any, since a pooler may have no room for one more."""
+        """Borrow an idle connection, or else open one. A pooler may have no room for a new one."""
         has_idle = self._users and self._pool.get_stats()["pool_available"]
         with self._pool.connection(0.05) if has_idle else closing(self._connect_bare()) as connection:
             yield connection
@@ -86,7 +87,8 @@ class PostgresDatabase(DurableDatabase):
             "idle_in_transaction_session_timeout": str(int(address.idle_seconds * 1000)),
             "lock_timeout": str(int(address.takeover_seconds * 1000)),
             "tcp_user_timeout": str(int(address.takeover_seconds * 1000)),
-            # Planning would cost more than running, so each query is planned once. Each has an index to use.
+            # Planning would cost more than running, so each query is planned once. Every query has an index
+            # that it can use, so the other kinds of plan are turned off.
             "plan_cache_mode": "force_generic_plan",
             **dict.fromkeys(("enable_seqscan", "enable_hashjoin", "enable_mergejoin", "jit"), "off"),
         }
@@ -102,7 +104,7 @@ class PostgresDatabase(DurableDatabase):
     def _configure_pooled(self, connection: WatchedConnection) -> None:
         self._configure(connection)
         connection.prepare_threshold, connection.prepared_max = 1, 200
-        connection.add_notify_handler(lambda _: None)  # A pooler may hand it those of a listener.
+        connection.add_notify_handler(lambda _: None)  # A pooler may pass on the notifications of a listener.
 
     def _start(self) -> None:
         try:
@@ -119,7 +121,7 @@ class PostgresDatabase(DurableDatabase):
             configure=self._configure_pooled,
             min_size=1,
             max_size=self.address.connections - 1,
-            reconnect_timeout=1,  # Its own retries back off for minutes. Each request starts them anew.
+            reconnect_timeout=1,  # The pool's retries back off for minutes. Each request restarts them.
             name="stepwell",
             open=True,
         )
@@ -129,10 +131,10 @@ class PostgresDatabase(DurableDatabase):
         self._steps = GroupWriter(self._append_all)
 
     def _stop(self) -> None:
-        with self.closing(0):  # Nobody is left to wait for what these are doing.
+        with self.closing(0):  # No user is left to wait for the work on these threads.
             self._steps.close()
             self._threads.shutdown()
-        # It waits for its own threads, which may be trying to reach a server that does not answer.
+        # Closing the pool waits for its threads, which may be trying to reach a server that does not answer.
         with suppress(TimeoutError):
             in_own_thread(self._pool.close).result(MOMENT_SECONDS)
 
@@ -145,15 +147,19 @@ class PostgresDatabase(DurableDatabase):
         )
 
     async def write(self, work: Work[T], *, sync: bool = True, large: bool = False) -> T:
-        """Always synced: unlike a power cut, a crash of the server leaves holders running on what it lost."""
+        """Commit the work, and always sync it, whatever `sync` says.
+
+        A power cut stops SQLite's holders too. A crash of the server would leave holders running on the
+        commits that it lost.
+        """
         await self.prepare(create=False)
-        # Shielded, since a commit goes ahead even if its caller is cancelled.
+        # The commit is shielded, so that it goes ahead even if its caller is cancelled.
         return await asyncio.shield(
             asyncio.get_running_loop().run_in_executor(self._threads, self.run, work, True, time.monotonic())
         )
 
     async def append(self, append: Append) -> bool:
-        """Whether it was written, in one round trip that it shares with others."""
+        """Try to append records in a round trip that is shared with others. Return whether that worked."""
         self._require_open()
         return bool(await self._steps.submit(append))
 
@@ -174,23 +180,29 @@ class PostgresDatabase(DurableDatabase):
             with self.connect() as raw:
                 db = PostgresConnection(raw, is_writing=False)
                 db.freeze()
-                # Its reader may be slow, and it locks no row. This first query also fixes the moment.
+                # The reader may be slow and locks no row, so it gets no timeout. This first query also fixes
+                # the moment that the transaction sees.
                 db.execute("SELECT set_config('idle_in_transaction_session_timeout', '0', true)")
                 yield db
         except psycopg.Error as error:
             raise failure("read", self.name, error) from error
 
     async def scrub(self) -> None:
-        """That is left to the server's vacuum."""
+        """Erasing deleted rows is left to the server's vacuum."""
 
     def run(self, work: Work[T], is_writing: bool, asked_at: float | None = None, verb: str = "use") -> T:
-        """On this thread. Work that left no trace is tried again: only a failed COMMIT is in doubt."""
+        """Run the work on the calling thread, and retry it if it lost its connection or a race.
+
+        A failed COMMIT is never retried, because it is the one failure after which the write may have
+        happened.
+        """
         asked_at, races = asked_at or time.monotonic(), 0
         deadline = asked_at + PATIENCE_SECONDS
         while True:
             raw, is_in_doubt = None, False
             try:
-                if asked_at < self._watch.lost_at:  # Or those in the queue would each wait their 5 s in turn.
+                # Fail at once. Otherwise each request in the queue would wait out the timeout in turn.
+                if asked_at < self._watch.lost_at:
                     raise Unanswered("the server does not answer")
                 db = PostgresConnection(
                     raw := self._pool.getconn(0.5 if time.monotonic() < deadline else 0.05),
@@ -204,7 +216,7 @@ class PostgresDatabase(DurableDatabase):
                 return result
             except psycopg.Error as error:
                 if isinstance(error, errors.ReadOnlySqlTransaction) and raw:
-                    raw.close()  # After a failover, it leads to a standby.
+                    raw.close()  # After a failover, this connection leads to a standby.
                 races += isinstance(error, _RACES)
                 now = time.monotonic()
                 was_cut = raw.closed if raw else isinstance(error, PoolTimeout)

@@ -1,11 +1,12 @@
-"""Wakes as procrastinate's jobs, with the thread as their lock.
+"""Wakes threads through procrastinate's job queue. Each job has its thread's id as its lock.
 
-A thread has at most one job, which its row names, and which is replaced under the row's lock when its need
-changes. So a future job blocks no later one, and no `queueing_lock` is needed. A claim finishes the job: from
-then on the epoch is the ownership, and the holder watches its own mailbox.
+A thread has at most one job. The thread's row names that job, and when the thread needs another wake, the job
+is replaced under the row's lock. So a job in the future never blocks a newer one, and no `queueing_lock` is
+needed. A claim finishes the job: from then on the epoch says who owns the thread, and the holder watches the
+mailbox itself.
 
-procrastinate reads past every future job on each fetch. So a timer gets its job only when it is near, and
-until then is just its thread's `wake_at`.
+procrastinate reads past every future job on each fetch. So a timer gets its job only when it is near. Until
+then it is only the `wake_at` of its thread.
 """
 
 import time
@@ -31,7 +32,7 @@ _NEEDS = (
     "SELECT id, holder, needs, wake_at, job_for, EXISTS (SELECT 1 FROM mail WHERE thread = t.key), now() "
     "FROM threads t WHERE id = ANY(?) ORDER BY wake_at, key"
 )
-# Unlike procrastinate's `finish_job`, this minds no job that is gone.
+# Unlike procrastinate's `finish_job`, this does not fail if the job is already gone.
 _FORGET = """
 WITH old AS (SELECT key, job FROM threads WHERE id = ANY(?) AND job IS NOT NULL),
 cleared AS (UPDATE threads SET job = NULL, job_for = NULL WHERE key IN (SELECT key FROM old))
@@ -44,7 +45,7 @@ _REMEMBER = (
 
 
 def _queue(agent: str | None) -> str:
-    """A queue's name becomes part of a channel's, which has 63 bytes."""
+    """Hash the agent's name, because a queue's name becomes part of a channel's name, which has 63 bytes."""
     return blake2b((agent or "").encode(), digest_size=12).hexdigest()
 
 
@@ -84,7 +85,8 @@ class JobDispatch:
             if (need := queue and f"{queue} {at}") != job_for:
                 stale += [thread] if job_for else []
                 if queue:
-                    # By the server's clock, or one that is ahead of ours would wake the thread over and over.
+                    # The start is set by the server's clock. Otherwise a server whose clock is ahead of ours
+                    # would wake the thread over and over.
                     delay = max(at, not_before) - now
                     start = server_now + timedelta(seconds=delay) if delay > 0 else None
                     job = Job(
@@ -123,7 +125,10 @@ class JobDispatch:
         return found
 
     async def _tend(self) -> None:
-        """Make the wakes that no commit could: for the threads and jobs of the dead, and timers now near."""
+        """Create the wakes that no commit could create.
+
+        These are for the threads and jobs of holders that have died, and for timers that are now near.
+        """
         started = time.monotonic()
         stalled, is_done = await self._database.write(self._wake_neglected)
         for job_id in stalled:
@@ -152,7 +157,10 @@ class JobDispatch:
         return [job.id for job in stalled if job.id], len(threads) < _TENDED_AT_ONCE
 
     def _hand_back(self) -> None:
-        """Jobs that we took and have not claimed for a whole heartbeat. An answer may have been lost."""
+        """Requeue each job that we fetched and have not claimed for a whole heartbeat.
+
+        The answer to the fetch may have been lost on its way to us.
+        """
         query = "SELECT id FROM procrastinate_jobs WHERE status = 'doing' AND worker_id = ANY(?::bigint[])"
         rows = self._database.run(lambda db: db.execute(query, ([*self._members.holders],)).fetchall(), False)
         earlier, self._unclaimed = self._unclaimed, {job_id for (job_id,) in rows}

@@ -1,4 +1,4 @@
-"""Says what an error of Postgres's means for the store, and what to do about it."""
+"""Explains what an error from Postgres means for the store, and what to do about it."""
 
 import psycopg
 
@@ -20,7 +20,7 @@ _REMEDIES = {
     **dict.fromkeys(
         ("3F000", "42P01"), "The store's tables are gone. Restore them, and restart this process."
     ),
-    # A prepared statement has gone missing, or is there already.
+    # These mean that a prepared statement has gone missing, or exists already.
     **dict.fromkeys(("26000", "42P05"), "If a pooler is in between, put it in session mode."),
 }
 # libpq gives no code for a failure to connect, only the server's words.

@@ -1,4 +1,7 @@
-"""Hints as notifications. They are sent apart from commits, which a NOTIFY would make take turns."""
+"""Sends hints as Postgres notifications.
+
+They are sent apart from commits, because commits that contain a NOTIFY have to take turns.
+"""
 
 import secrets
 import threading
@@ -43,7 +46,8 @@ class Notifications:
                 self.is_live = False
 
     def _serve(self, stop: threading.Event) -> None:
-        while not stop.wait(_PAUSE_SECONDS):  # Also at first, which spares a short run the connection.
+        # The pause also comes first, so that a short run never opens this connection.
+        while not stop.wait(_PAUSE_SECONDS):
             if not (ours := self._database.channel):
                 continue
             with suppress(psycopg.Error), self._database.connect() as connection:

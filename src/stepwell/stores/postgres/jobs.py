@@ -1,4 +1,4 @@
-"""procrastinate's job manager, inside a transaction of ours."""
+"""Runs procrastinate's job manager inside one of our own transactions."""
 
 from collections.abc import Coroutine
 from typing import Any, LiteralString, TypeVar, cast
@@ -16,7 +16,7 @@ T = TypeVar("T")
 
 
 def manager(db: Connection) -> JobManager:
-    """Its coroutines block instead of waiting. Pass each to `call`."""
+    """Return a job manager whose coroutines block and never suspend. Run each of them with `call`."""
     return JobManager(_Connector(cast(PostgresConnection, db)))
 
 

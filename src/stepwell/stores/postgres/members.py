@@ -1,6 +1,6 @@
-"""Which holders are alive. Each is a worker of procrastinate's, whether or not it takes jobs.
+"""Tells which holders are alive. Each holder is a procrastinate worker, whether or not it takes jobs.
 
-Heartbeats come from a thread of their own, so an event loop that is busy is not taken for dead.
+Heartbeats come from a thread of their own, so a process whose event loop is busy is not taken for dead.
 """
 
 import logging
@@ -19,12 +19,13 @@ from stepwell.stores.sql.database import Connection, IsAlive
 from stepwell.stores.sql.format import FORMAT_VERSION
 
 log = logging.getLogger("stepwell")
-# An insert, so that a holder that was pruned while it was frozen rejoins under the id that its threads name.
+# A heartbeat is an insert, so that a holder that was pruned while it was frozen rejoins under the id that its
+# threads still name.
 _BEAT = (
     "INSERT INTO procrastinate_workers (id) OVERRIDING SYSTEM VALUE SELECT unnest(?::bigint[]) "
     "ON CONFLICT (id) DO UPDATE SET last_heartbeat = now()"
 )
-# Nobody could send a heartbeat while the server was down.
+# Silence counts only from the server's start, because nobody could send a heartbeat while it was down.
 _ALIVE = (
     "SELECT array(SELECT id::text FROM procrastinate_workers "
     "WHERE ? OR greatest(last_heartbeat, pg_postmaster_start_time()) > now() - make_interval(secs => ?))"
@@ -48,7 +49,7 @@ class Members:
     def __init__(self, database: PostgresDatabase, after_beat: Callable[[], None]) -> None:
         self._database, self._address, self._after_beat = database, database.address, after_beat
         self.holders: frozenset[int] = frozenset()
-        """Those of this process."""
+        """The holders in this process whose heartbeats are being sent."""
         self._unenrolled: set[int] = set()
         self._guard = threading.Lock()
         self._stop = threading.Event()
@@ -60,7 +61,7 @@ class Members:
         return str(holder)
 
     async def enrol(self) -> None:
-        """Start the heartbeats of those that have joined. Until a process writes, it needs none."""
+        """Start the heartbeats of the holders that have joined. A process needs none until it writes."""
         if not (new := [*self._unenrolled]):
             return
         await self._database.write(lambda db: db.execute(_BEAT, (new,)))
@@ -82,7 +83,7 @@ class Members:
             self.holders -= {int(holder)}
             if not self.holders:
                 self._stop.set()
-        with suppress(StoreError):  # Its silence will tell.
+        with suppress(StoreError):  # If this fails, the missing heartbeats will show that the holder is gone.
             await self._database.write(lambda db: jobs.call(jobs.manager(db).unregister_worker(int(holder))))
 
     @property
@@ -100,7 +101,11 @@ class Members:
         return lambda holder: holder in alive() or holder in map(str, self.holders)
 
     def prune(self, db: Connection) -> None:
-        """A holder with no row is dead at once, so after an outage the living first get time to be heard."""
+        """Delete the rows of holders that have long been silent.
+
+        A holder with no row counts as dead at once. So after an outage this waits until the living have had
+        time to send a heartbeat.
+        """
         if not self.was_cut_off and db.execute(_IS_SETTLED, (self._address.silence_seconds,)).fetchone()[0]:
             seconds = self._address.takeover_seconds * _PRUNED_AFTER_TAKEOVERS
             jobs.call(jobs.manager(db).prune_stalled_workers(seconds))
@@ -113,7 +118,8 @@ class Members:
                 if self.was_cut_off and time.monotonic() > self._judges_from:
                     self._judges_from = time.monotonic() + 2 * self._address.beat_seconds
                 self._last_beat, pause = time.monotonic(), self._address.beat_seconds
-                # From this thread, since all the others may be waiting for those locks.
+                # This runs on the heartbeat thread, because all the others may be waiting for the stuck
+                # transaction's locks.
                 self._database.run(lambda db: db.execute(_END_STUCK, (self._address.idle_seconds,)), False)
                 self._after_beat()
             except StoreError as error:

@@ -1,4 +1,7 @@
-"""Finds a pooler that lends a server's connection for one transaction at a time, leaving nothing on it."""
+"""Detects a pooler that lends a server connection for one transaction at a time.
+
+The test leaves no setting or other state on the connections that it uses.
+"""
 
 from collections.abc import Callable
 from contextlib import closing, suppress
@@ -14,11 +17,12 @@ def backend_of(connection: WatchedConnection) -> int:
 
 
 def require_session(first: WatchedConnection, connect: Callable[[], WatchedConnection], name: str) -> None:
-    """In a session, a connection keeps one server process, and shares it with no other."""
+    """Raise `StoreError` unless each connection keeps one server process, and shares it with no other."""
     if (ours := backend_of(first)) == first.info.backend_pid:
         return  # There is no pooler.
     seen: list[set[int]] = [{ours}, set()]
-    # A pooler that has no room for the second while it answers the first is keeping a process for that one.
+    # If the pooler has no room for a second connection while it still answers the first, it is keeping a
+    # process for the first. That is session mode.
     with closing(connect()) as second, suppress(Unanswered):
         for _ in range(_ROUNDS):
             seen[1] |= {backend_of(second), backend_of(second)}

@@ -9,8 +9,8 @@ from stepwell.errors import StoreError
 from stepwell.stores.postgres.address import Address
 from stepwell.stores.sql.format import FORMAT_VERSION, OLDEST_RELEASE, OUTDATED, require_readable
 
-# Those of SQLite, and for the same reasons, but for `threads.job` and `postings`. What users, models and
-# tools wrote is always `bytea`: `jsonb` and `text` reject NUL.
+# These are SQLite's tables, designed for the same reasons, plus `threads.job` and `postings`. What users,
+# models and tools wrote is always `bytea`, because `jsonb` and `text` reject NUL.
 _TABLES = """
 CREATE DOMAIN blob AS bytea;
 CREATE TABLE meta (name text PRIMARY KEY, value text NOT NULL);
@@ -97,10 +97,11 @@ CREATE INDEX procrastinate_jobs_by_lock ON procrastinate_jobs (lock);
 INSERT INTO meta VALUES ('channel', 'stepwell_' || replace(gen_random_uuid()::text, '-', ''));
 """
 HOLDER_BITS = 48
-"""A holder's id is its format, shifted by this, plus a random number. Format 1 counted them up from 1."""
+"""A holder's id is its format, shifted left by this, plus a random number. Format 1 counted ids up from 1."""
 _UPGRADES = {
-    # A process checks the format only as it opens the store. One that has it open may finish the threads that
-    # it holds, but must take no more: it would pass over the fields that it does not know.
+    # A process checks the format only when it opens the store. An older process that has it open may finish
+    # the threads that it holds, but must take no more, because it would ignore the fields that it does not
+    # know.
     1: f"""
 CREATE FUNCTION refuse_holder() RETURNS trigger LANGUAGE plpgsql AS $$ BEGIN RAISE '{OUTDATED}'; END $$;
 CREATE TRIGGER outdated_holders BEFORE UPDATE OF holder ON threads FOR EACH ROW
@@ -108,15 +109,16 @@ CREATE TRIGGER outdated_holders BEFORE UPDATE OF holder ON threads FOR EACH ROW
     EXECUTE FUNCTION refuse_holder();
 """
 }
-"""By format, the statements that lead to the next."""
+"""For each old format, the statements that upgrade it to the next."""
 _OLDEST_SERVER = 140_000
-# Plain queries of the catalogue: `to_regnamespace` may miss a schema made while we waited for the lock.
+# These query the catalogue directly, because `to_regnamespace` may miss a schema that was created while we
+# waited for the lock.
 _SCHEMA = "SELECT oid FROM pg_namespace WHERE nspname = %s"
 _RELATIONS = f"SELECT relname FROM pg_class WHERE relnamespace = ({_SCHEMA}) AND relkind = 'r'"
 
 
 def inspect(connection: Connection[Any], address: Address) -> dict[str, str]:
-    """Returns the `meta` table, or nothing if there is no store. Refuses tables that are not ours."""
+    """Return the `meta` table, or an empty dict if there is no store. Raise if the tables are not ours."""
     info = connection.info
     if info.server_version < _OLDEST_SERVER or info.parameter_status("server_encoding") != "UTF8":
         raise StoreError(f"{address.name} needs Postgres 14 or later, and a database encoded in UTF8.")
@@ -135,7 +137,10 @@ def inspect(connection: Connection[Any], address: Address) -> dict[str, str]:
 
 
 def bring_up_to_date(connection: Connection[Any], address: Address) -> dict[str, str]:
-    """Inside a transaction. Another process may have been first. Returns the `meta` table."""
+    """Create or upgrade the tables, unless another process has done so, and return the `meta` table.
+
+    Call this inside a transaction.
+    """
     connection.execute("SELECT pg_advisory_xact_lock(hashtext(%s))", [f"stepwell {address.schema}"])
     if not (meta := inspect(connection, address)):
         _create(connection, address)
@@ -153,7 +158,7 @@ def bring_up_to_date(connection: Connection[Any], address: Address) -> dict[str,
 
 
 def _create(connection: Connection[Any], address: Address) -> None:
-    # Not IF NOT EXISTS, which needs the right to create one even if an administrator has made it.
+    # IF NOT EXISTS would need the right to create a schema, even if an administrator has created this one.
     if not connection.execute(_SCHEMA, [address.schema]).fetchone():
         connection.execute(f'CREATE SCHEMA "{address.schema}"', prepare=False)
     connection.execute(f'SET LOCAL search_path = "{address.schema}"', prepare=False)

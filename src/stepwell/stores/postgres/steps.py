@@ -1,12 +1,16 @@
-"""A commit that only adds records, as those of a step do. All that are waiting go in one statement."""
+"""The fast path for commits that only add records, as a step's commits do.
+
+All such commits that are waiting go to the server in one statement.
+"""
 
 from base64 import b64encode
 
 from stepwell.stores.postgres.connection import PostgresConnection
 from stepwell.stores.protocol import Append, Batch
 
-# A thread that is fenced, locked or not at the seq before is passed over, so it holds up no other. Its batch
-# then goes the usual way, which waits or says what is wrong. For the same reason this may safely run twice.
+# A thread is skipped if it is fenced or locked, or if its journal does not end where the append starts. So it
+# blocks no other thread. Its batch then takes the usual path, which waits or says what is wrong. The same
+# checks make it safe to run this statement twice.
 _APPEND = """
 WITH held AS (
     SELECT t.key, t.epoch, a.number
@@ -37,7 +41,7 @@ def only_records(batch: Batch) -> Append | None:
 
 
 def append_all(db: PostgresConnection, appends: list[Append]) -> set[int]:
-    """Returns the positions of those that were written, counting from 1."""
+    """Return the positions of the appends that were written, counting from 1."""
     claims = [(x.thread, x.holder, x.epoch, x.entries[0].seq - 1) for x in appends]
     entries = [(n, *e[:-1], b64encode(e.body).decode()) for n, x in enumerate(appends, 1) for e in x.entries]
     columns = [list(column) for rows in (claims, entries) for column in zip(*rows, strict=True)]

@@ -23,7 +23,7 @@ class PostgresStore(DurableStore):
 
     @classmethod
     def at(cls, url: str, clock: Clock | None = None) -> "PostgresStore":
-        """One store for each address in each process, so that all of its runs share a pool."""
+        """Return this process's one store for the address, so that all of its runs share a pool."""
         address = parse(url)
         return _shared.setdefault((os.getpid(), address), cls(address, clock or Clock()))
 
@@ -34,6 +34,7 @@ class PostgresStore(DurableStore):
         if (append := steps.only_records(batch)) and await self._postgres.append(append):
             return False
         if batch.sent and self._postgres.stage is Stage.WRITABLE:
-            # A sender may take its thread up later. Only its own heartbeats can tell it of an outage by then.
+            # The sender may claim the thread later. By then, only its own heartbeats can tell it that there
+            # was an outage, so they start now.
             await self._jobs.enrol()
         return await super().commit(batch)

@@ -1,8 +1,8 @@
 """Tells a server that is slow from one that has stopped answering.
 
-TCP cannot: the system of a frozen server still acknowledges what we send. Nor can a plain timeout, which
-would cut a long statement or a wait for a lock. So while a statement has no answer, we ask the server on
-another connection whether it is working on it, and wait for as long as it says so.
+TCP cannot tell them apart, because the system of a frozen server still acknowledges what we send. A plain
+timeout would cut off a long statement or a wait for a lock. So while a statement has no answer, we ask the
+server on another connection whether it is working on it, and wait for as long as it says so.
 """
 
 import re
@@ -37,13 +37,16 @@ class Watch:
         self._spare, self.holds_up_closing = spare, holds_up_closing
         self._asking = threading.Lock()
         self._asked_at = self._answered_at = self.lost_at = float("-inf")
-        """When a statement was last given up because nothing at all answered."""
+        """`lost_at` is when a statement was last given up because the server answered nothing at all."""
         self._working: set[int] | None = set()
         self.refusal = ""
         """Why the last attempt to connect failed, which the pool does not pass on."""
 
     def vouches_for(self, backend: int | None, since: float) -> bool:
-        """Whether the server has said since then that this backend is working. It is asked again, too."""
+        """Return whether the server has said, after `since`, that this backend is working.
+
+        This also asks the server again, in the background, if it was not asked in the last second.
+        """
         now = time.monotonic()
         if now - self._asked_at > _ASK_EVERY_SECONDS and self._asking.acquire(blocking=False):
             self._asked_at = now
@@ -56,7 +59,8 @@ class Watch:
                 (working,) = connection.execute(_WORKING, prepare=False).fetchall()[0]
             self._working, self._answered_at = set(working), time.monotonic()
         except psycopg.Error as error:
-            if error.sqlstate or _FROM_THE_SERVER.search(str(error)):  # It lives, but has no room for us.
+            # The server is alive, but has no room for this connection.
+            if error.sqlstate or _FROM_THE_SERVER.search(str(error)):
                 self._working, self._answered_at = None, time.monotonic()
         finally:
             self._asking.release()
@@ -68,9 +72,9 @@ class Watch:
 
 class WatchedConnection(psycopg.Connection[Any]):
     backend: int | None = None
-    """The server's process. Behind a pooler, `info.backend_pid` is made up."""
+    """The id of the server's process. Behind a pooler, `info.backend_pid` is made up."""
     is_lent = False
-    """A pooler will give the server's side of it to others."""
+    """Whether a pooler will hand the server's side of this connection to other clients afterwards."""
     _watch: Watch
 
     @classmethod
@@ -113,7 +117,7 @@ class WatchedConnection(psycopg.Connection[Any]):
             return end.value
 
     def close(self) -> None:
-        """A pooler in session mode may be set to clean nothing up."""
+        """Reset the session first, because a pooler in session mode may be set to clean nothing up."""
         if self.is_lent and self.pgconn.transaction_status != TransactionStatus.UNKNOWN:
             self.is_lent = False
             with suppress(psycopg.Error):

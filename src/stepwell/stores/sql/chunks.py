@@ -1,4 +1,7 @@
-"""Texts too large for a record. Whether one is kept is a row of its own, so keeping rewrites no chunk."""
+"""Stores texts that are too large for a record, in chunks.
+
+A row of `spools` says whether a text is kept, so that keeping a text rewrites none of its chunks.
+"""
 
 from stepwell.errors import UnreadableRecord
 from stepwell.kernel.format.values import clean

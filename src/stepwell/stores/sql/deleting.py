@@ -54,7 +54,7 @@ def delete(db: Connection, thread: str, only_if: Condition, now: float, dispatch
 
 
 def _locked_tree(db: Connection, top: str) -> list[_Thread]:
-    """A tree can grow until all of it is locked."""
+    """Lock the tree and read it. This repeats, because a tree can grow until all of it is locked."""
     locked: set[str] = set()
     while True:
         tree = list(map(_Thread._make, db.execute(_TREE, (top,)).fetchall()))
@@ -68,10 +68,10 @@ def _is_idle(row: _Thread, before: float, may_wait: bool) -> bool:
     if row.updated_at >= before or row.status == "running":
         return False
     if row.status != "waiting":
-        return row.wake_at is None  # Else a handler is still to be called.
+        return row.wake_at is None  # A wake means that a handler is still to be called.
     try:
         stands: StatusDetails = decoder(StatusDetails).decode(row.standing)
     except (DecodeError, UnicodeError, TypeError):
         return False
-    # A wait for a signal may have a deadline, which is no work that anyone has scheduled.
+    # A wait for a signal may have a deadline. That is not scheduled work, so the thread still counts as idle.
     return may_wait and (stands.resume_at is None or bool(stands.events))

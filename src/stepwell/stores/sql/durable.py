@@ -1,7 +1,8 @@
-"""A store that outlives its process, and so is found by a name that may be mistyped.
+"""The base of the stores that outlive their process.
 
-Opening one only looks. It is made by the first write that starts work, and upgraded by the first write of
-any kind. So a wrong name leaves nothing behind, and reading changes no backup.
+Such a store is found by a name that may be mistyped, so opening it only reads. It is created by the first
+write that starts work, and upgraded by the first write of any kind. So a wrong name leaves nothing behind,
+and reading a backup does not change it.
 """
 
 import asyncio
@@ -45,11 +46,11 @@ class DurableDatabase(Shared):
         raise NotImplementedError
 
     def _look(self) -> None:
-        """Bring `stage` up to what is there now. This and the next run on one of `_threads`."""
+        """Update `stage` from what is stored now. This and `_make_writable` run on one of `_threads`."""
         raise NotImplementedError
 
     def _make_writable(self) -> None:
-        """Make or upgrade the tables, as need be."""
+        """Create or upgrade the tables, if that is needed."""
         raise NotImplementedError
 
     async def read(self, work: Work[T]) -> T:
@@ -87,7 +88,7 @@ class DurableDatabase(Shared):
             return
         if not create and not self._under_way():
             await self.require()
-        # Callers share one attempt, or each would wait out the same lock in turn.
+        # Callers share one attempt. Otherwise each would wait out the same lock in turn.
         preparing = self._preparing = self._under_way() or self._threads.submit(self._make_writable)
         await asyncio.shield(asyncio.wrap_future(preparing))
 
@@ -103,7 +104,11 @@ class DurableDatabase(Shared):
             self._grace_ends.remove(end)
 
     def holds_up_closing(self, waited_seconds: float) -> bool:
-        """A runtime that closes promptly cuts short no wait of another that shares the store."""
+        """Return whether a read or write should stop waiting, because a closing runtime is out of time.
+
+        Only a runtime that has overrun its grace period counts, so one that closes promptly does not cut
+        short the waits of another runtime that shares the store.
+        """
         overdue = time.monotonic() - MOMENT_SECONDS
         return waited_seconds > MOMENT_SECONDS and any(end < overdue for end in [*self._grace_ends])
 
@@ -123,7 +128,10 @@ class DurableStore(SqlStore):
         await self._durable.prepare(create=True)
 
     async def _enrol(self, holder: str) -> None:
-        """Show other processes that this holder lives. That is a write, so `join` leaves it until now."""
+        """Show other processes that this holder is alive.
+
+        That takes a write, so it is not done in `join`, but only once the holder looks for work.
+        """
         raise NotImplementedError
 
     async def claim(self, thread: str, holder: str) -> Claim | None:

@@ -11,7 +11,7 @@ FORMAT_VERSION = 2
 OLDEST_RELEASE = "0.2.0"
 """The first release that can open FORMAT_VERSION."""
 OUTDATED = f"This store was upgraded, and now needs Stepwell {OLDEST_RELEASE} or later. Upgrade this process"
-"""What the database tells an older process that had it open during the upgrade, when that claims a thread."""
+"""The error that an older process gets when it claims a thread, if it had the store open at the upgrade."""
 
 
 def require_readable(store: object, version: int, oldest: str) -> None:

@@ -21,7 +21,10 @@ class Job(Generic[T]):
 
 
 class GroupWriter(Generic[T]):
-    """`commit` gives each job its result or its error. If it raises, they all get that."""
+    """Hands all waiting jobs to `commit` together, on a thread of its own.
+
+    `commit` sets the result or the error of each job. If it raises, every job gets that error.
+    """
 
     def __init__(self, commit: Callable[[list[Job[T]]], None]) -> None:
         self._commit = commit
@@ -58,7 +61,7 @@ class GroupWriter(Generic[T]):
             for job in jobs:
                 job.error = error
         for loop in {job.done.get_loop() for job in jobs}:
-            with suppress(RuntimeError):  # That loop has closed.
+            with suppress(RuntimeError):  # The loop may have closed.
                 loop.call_soon_threadsafe(_report, [job for job in jobs if job.done.get_loop() is loop])
 
 

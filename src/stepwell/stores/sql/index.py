@@ -1,8 +1,8 @@
 """The full-text index of pages and memories.
 
-Each thread or scope is a space, which owns a range of row keys and has terms of its own, so a search
-reads nothing of any other. An index keeps a deleted term until it is next tidied, so it is given no
-words, only their hashes under a salt that is deleted with the space.
+Each thread or scope is a space. A space owns a range of row keys and has terms of its own, so a search reads
+nothing of any other space. An index keeps a deleted term until it is next tidied, so it is never given words,
+only their hashes under a salt that is deleted with the space.
 """
 
 import secrets
@@ -31,12 +31,12 @@ class SpaceRow(NamedTuple):
 
     @property
     def live(self) -> str:
-        """The condition that a row has not expired by `:now`."""
+        """The SQL condition that a row has not expired by `:now`."""
         return "TRUE" if self.kind == "thread" else "(expires_at IS NULL OR expires_at > :now)"
 
     @property
     def bounds(self) -> tuple[int, int]:
-        """Its rows' keys are above the first, and at most the second."""
+        """The keys of the space's rows are greater than the first number, and at most the second."""
         return self.key << KEY_BITS, (self.key << KEY_BITS) + self.added
 
     def hash(self, term: str) -> bytes:
@@ -61,7 +61,7 @@ def owner(db: Connection, key: int) -> SpaceRow | None:
 
 
 def take(db: Connection, space: Space) -> SpaceRow:
-    """Lock it, and make it if there is none. Something must then be added to it."""
+    """Lock the space, creating it if need be. The caller must then add a row to it."""
     while (row := find(db, space)) is None:
         query = "INSERT INTO spaces (kind, name, salt) VALUES (?, ?, ?) ON CONFLICT DO NOTHING"
         db.execute(query, (*space, secrets.token_bytes(16)))
@@ -73,7 +73,8 @@ def add(db: Connection, space: Space, text: str, columns: dict[str, object]) -> 
     row = take(db, space)
     db.execute("UPDATE spaces SET added = added + 1 WHERE key = ?", (row.key,))
     key, hashes = row.bounds[1] + 1, b"".join(map(row.hash, terms(text)))
-    # The row keeps its hashes: to be ranked by, and because the index must be told exactly what to delete.
+    # The row keeps its hashes, both for ranking and because the index must be told exactly which terms to
+    # delete.
     db.execute(
         f"INSERT INTO {row.table} (key, space, terms, {', '.join(columns)}) "
         f"VALUES (?, ?, ?{', ?' * len(columns)})",
@@ -85,7 +86,7 @@ def add(db: Connection, space: Space, text: str, columns: dict[str, object]) -> 
 def remove(db: Connection, keys: Collection[int]) -> None:
     """Delete rows with their terms and vectors, and any space that this leaves empty."""
     space = None
-    # FTS5 writes a segment whenever keys go backwards.
+    # The keys are sorted because FTS5 writes a new segment whenever a key is lower than the last.
     for key in sorted(keys):
         if space is None or key > space.bounds[1]:
             space = owner(db, key)
@@ -101,7 +102,7 @@ def remove(db: Connection, keys: Collection[int]) -> None:
 
 
 class SpaceIndex:
-    """One space as `ranking` reads it, within one transaction."""
+    """The index of one space, as `ranking` reads it within one transaction."""
 
     def __init__(self, db: Connection, space: SpaceRow, hidden: Collection[int]) -> None:
         self._db, self._space, self._hidden = db, space, hidden
@@ -114,7 +115,8 @@ class SpaceIndex:
         keys = self._newest([term], _SAMPLE)
         if len(keys) < _SAMPLE:
             return len(keys)
-        # Counting them all would take as long as reading them. Go by how far back the sample reaches.
+        # Counting them all would take as long as reading them, so estimate from how far back the sample
+        # reaches.
         return max(_SAMPLE, int(_SAMPLE * self.size / (self._space.bounds[1] - keys[-1] + 1)))
 
     def holding(self, terms: Sequence[str], limit: int) -> list[int]:

@@ -8,12 +8,15 @@ from typing import Any, TypeVar
 
 T = TypeVar("T")
 Read = Callable[[Callable[[Any], T]], Awaitable[T]]
-"""Runs some work on the moment's connection."""
+"""A function that runs some work on the moment's connection."""
 
 
 @asynccontextmanager
 async def on_own_thread(transaction: AbstractContextManager[Any]) -> AsyncIterator[Read[Any]]:
-    """`transaction` gives a connection of its own, and turns its driver's errors into `StoreError`."""
+    """Hold a transaction open on a thread of its own, and give a function that reads in it.
+
+    `transaction` must open a connection of its own, and turn its driver's errors into `StoreError`.
+    """
     loop, thread, stack = asyncio.get_running_loop(), ThreadPoolExecutor(1, "stepwell-moment"), ExitStack()
 
     def read(work: Callable[[Any], T]) -> Awaitable[T]:
@@ -30,7 +33,7 @@ async def on_own_thread(transaction: AbstractContextManager[Any]) -> AsyncIterat
         failure = error
         raise
     finally:
-        # On the same thread, so it comes after any work whose caller was cancelled.
+        # The transaction ends on the same thread, so it ends after any work whose caller was cancelled.
         ending = loop.run_in_executor(thread, end, failure)
         thread.shutdown(wait=False)
         await asyncio.shield(ending)

@@ -1,4 +1,4 @@
-"""Counted opening and closing, off the event loop."""
+"""Counts the users of a database, and opens and closes it off the event loop."""
 
 from __future__ import annotations
 
@@ -12,7 +12,7 @@ T = TypeVar("T")
 
 
 class Shared:
-    """Starts with its first user, and stops with its last."""
+    """A resource that starts when its first user opens it, and stops when its last user closes it."""
 
     def __init__(self, guard: threading.Lock) -> None:
         self._guard, self._users = guard, 0
@@ -48,9 +48,10 @@ class Shared:
 
 
 def in_own_thread(work: Callable[[], T]) -> Future[T]:
-    """The work goes on if its caller is cancelled, but does not keep the process from ending.
+    """Run the work on a new daemon thread.
 
-    Not the loop's own executor, which the application may have filled with callers that wait for us.
+    The work goes on if its caller is cancelled, but does not keep the process from ending. The loop's own
+    executor is not used, because the application may have filled it with callers that wait for us.
     """
     outcome: Future[T] = Future()
     outcome.set_running_or_notify_cancel()

@@ -37,7 +37,7 @@ log = logging.getLogger("stepwell")
 RUN_COLUMNS = tuple(name for name in RunInfo.__struct_fields__ if name != "thread")
 THREAD_COLUMNS = ThreadInfo.__struct_fields__
 _KEY = "(SELECT key FROM threads WHERE id = ?)"
-# Whether a run waits is kept once, on its thread.
+# Only the thread's row records that a run is waiting. The run's own row still says `running`.
 _RUN_STATUS = "CASE WHEN r.status = 'running' AND t.status = 'waiting' THEN 'waiting' ELSE r.status END"
 HEAD = "(SELECT coalesce(max(seq), 0) FROM journal WHERE thread = t.key)"
 _MAIL_COUNT = "(SELECT count(*) FROM mail WHERE thread = t.key)"
@@ -57,7 +57,10 @@ def _decode(stored: Any, kind: type[T], thread: str) -> T:
 
 
 def _listing(cursor: Cursor, limit: int, make: Callable[[Sequence[Any]], T], *, whole: bool) -> Rows[T]:
-    """Each row starts with its key. Among many threads', a damaged one is logged and hides no other."""
+    """Build a page from rows that each start with their key.
+
+    In a listing of many threads, a damaged row is logged and skipped, so that it does not hide the others.
+    """
     found: Rows[T] = Rows()
     rows = cursor.fetchall()
     found.keys, found.cut_at = [], rows[-1][0] if rows and len(rows) == limit else None
@@ -185,7 +188,7 @@ def threads(db: Connection, where: ThreadFilter, after: int | None, limit: int) 
     db.plan_for_values()
     clause, values = _where(
         {
-            # An owner's index is the narrower, so that of the status is put out of use.
+            # The owner's index is more selective, so `|| ''` keeps the planner from using the status index.
             "status || '' = ?" if where.owner else "status = ?": where.status,
             "agent = ?": where.agent,
             "owner = ?": where.owner,
@@ -208,7 +211,7 @@ def runs(db: Connection, where: RunFilter, after: int | None, limit: int) -> Row
     if where.id is None:
         db.plan_for_values()
     conditions = {f"{_RUN_FILTERS[name]} = ?": value for name, value in asdict(where).items()}
-    if where.status:  # The stored status, which the indexes know.
+    if where.status:  # Also filter on the stored status, because only that is indexed.
         conditions["r.status = ?"] = "running" if where.status == "waiting" else where.status
     clause, values = _where(conditions | {"r.key < ?": after})
     rows = db.execute(

@@ -1,4 +1,4 @@
-"""The store protocol in SQL: which statements run, and whether they are synced."""
+"""Implements the store protocol in SQL: it chooses the statements, and whether a write is synced."""
 
 import math
 from collections.abc import AsyncIterator, Collection, Mapping
@@ -55,7 +55,8 @@ class SqlStore:
     async def close(self) -> None:
         await self._database.close()
 
-    # A store in memory is always there, and has no lock to wait for and no file to check.
+    # These defaults suit a store in memory, which always exists, and has no lock to wait for and no file to
+    # check.
 
     def closing(self, grace_seconds: float) -> AbstractContextManager[None]:
         return nullcontext()
@@ -79,7 +80,8 @@ class SqlStore:
             sync=False,
         )
         if needs_sweep:
-            # Apart from the claim, which may run on the event loop, and which stands if this fails.
+            # The sweep is a separate write, because the claim may run on the event loop, and must hold even
+            # if the sweep fails.
             with suppress(StoreError):
                 await self._database.write(lambda db: writes.sweep(db, now), sync=False, large=True)
         return claim
@@ -206,7 +208,8 @@ class SqlStore:
         return deleted
 
     async def erase_memories(self, scope: str, written_in: Mapping[str, float]) -> None:
-        # No index knows where a memory was written, so all are read, in pieces that hold up nobody.
+        # No index records which thread wrote a memory. So all memories are read, in pieces that are small
+        # enough not to block other work.
         keys: list[int] = []
         after = 0
         while written_in and (

@@ -37,7 +37,8 @@ def add_page(db: Connection, thread: str, page: Page) -> None:
     place = {"turn": page.turn, "part": page.part, "piece": page.piece}
     query = f"SELECT key FROM pages WHERE space = {_THREAD} AND turn = ? AND part = ? AND piece = ?"
     if not _keys(db, query, thread, *place.values()):
-        # Not the summary: each builds on the last, so they would all match and crowd out the source.
+        # The summary is not indexed. Each summary builds on the last, so they would all match, and crowd out
+        # the page that they came from.
         index.add(db, Space("thread", thread), f"{page.label} {page.text}", {**place, "body": encode(page)})
 
 
@@ -57,7 +58,7 @@ def remember(db: Connection, memory: Memory) -> None:
 
 
 def forget(db: Connection, scope: str, name: str | None) -> None:
-    if space := index.find(db, Space("scope", scope)):  # Which locks it.
+    if space := index.find(db, Space("scope", scope)):  # Finding the space also locks it.
         query = "SELECT key FROM memories WHERE space = ?"
         keys = (
             _keys(db, query, space.key)
@@ -73,7 +74,10 @@ def remove_thread(db: Connection, thread: str, key: int) -> None:
 
 
 def authors(db: Connection, after: int, limit: int) -> list[tuple[int, str | None, float]]:
-    """By key, where and when each memory was written. Demoted copies are left out: they go with threads."""
+    """List the key of each memory, with the thread that wrote it and the time.
+
+    Demoted copies are left out, because they are deleted with their threads.
+    """
     query = "SELECT key, body FROM memories WHERE key > ? AND copy_of IS NULL ORDER BY key LIMIT ?"
     return [(key, *_author(body)) for key, body in db.execute(query, (after, limit)).fetchall()]
 
@@ -82,7 +86,7 @@ def _author(body: bytes) -> tuple[str | None, float]:
     try:
         found: Memory = decoder(Memory).decode(body)
     except (DecodeError, UnicodeError, TypeError):
-        return None, 0.0  # Another's damaged memory must not stop an erasure. `verify` reports it.
+        return None, 0.0  # Someone else's damaged memory must not stop an erasure. `verify` reports it.
     return found.thread, found.at
 
 
@@ -117,7 +121,7 @@ def memory(db: Connection, scope: str, name: str, now: float) -> Memory | None:
 def memories(
     db: Connection, scope: str, pinned: bool | None, after: str | None, limit: int, now: float
 ) -> list[Memory]:
-    # Left to itself the planner may walk a whole scope for its few pins.
+    # Without the hint, the planner may walk a whole scope to find its few pinned memories.
     source = "memories INDEXED BY memories_pinned" if pinned else "memories"
     pins = {None: "TRUE", True: "pinned", False: "NOT pinned"}[pinned]
     rows = db.execute(
@@ -139,13 +143,13 @@ def demoted(db: Connection, thread: str, key: int, now: float) -> list[Memory]:
 
 
 def by_key(db: Connection, space: Space, keys: Collection[int], kind: type[T], now: float) -> dict[int, T]:
-    """The live rows of this space among those keys, in their order."""
+    """Fetch the space's unexpired rows that have these keys, in the order of `keys`."""
     if (found := index.find(db, space)) is None:
         return {}
     wanted = [int(key) for key in keys]
     rows = db.execute(
         f"SELECT key, body FROM {found.table} WHERE key IN ({', '.join(map(str, [0, *wanted]))}) "
-        f"AND space + 0 = :space AND {found.live}",  # By key, and not through the space's index.
+        f"AND space + 0 = :space AND {found.live}",  # `+ 0` makes the planner use the key, not the space.
         {"space": found.key, "now": now},
     )
     bodies = dict(rows.fetchall())
@@ -157,7 +161,7 @@ def search(db: Connection, space: Space, query: str, limit: int, kind: type[T], 
     db.freeze()
     if (found := index.find(db, space)) is None:
         return []
-    # Those not yet swept must not take the places of live ones.
+    # Expired memories that have not been swept yet must not take the places of live ones.
     expired = _keys(
         db,
         "SELECT key FROM memories INDEXED BY memories_expiring WHERE expires_at <= ? AND key BETWEEN ? AND ?",

@@ -1,4 +1,4 @@
-"""One vector for each page or memory and each embedding model. The store never looks inside one."""
+"""Stores one vector for each page or memory and each embedding model. The store never looks inside one."""
 
 from stepwell.kernel.format.memory import Memory, Page
 from stepwell.stores.protocol import Space, Vector, Vectors

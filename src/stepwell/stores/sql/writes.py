@@ -26,7 +26,8 @@ def claim(db: Connection, thread: str, holder: str, dispatch: Dispatch) -> Claim
     key, nonce, epoch, last = row
     foreign = last is not None and last != holder
     if foreign and dispatch.liveness(db)(last):
-        dispatch.wake(db, [thread])  # It had one if its holder seemed dead for a while.
+        # Drop the wake that the thread got if its holder seemed dead for a while.
+        dispatch.wake(db, [thread])
         return None
     db.execute("UPDATE threads SET holder = ?, epoch = ? WHERE key = ?", (holder, epoch + 1, key))
     dispatch.forget(db, [thread])
@@ -35,7 +36,7 @@ def claim(db: Connection, thread: str, holder: str, dispatch: Dispatch) -> Claim
 
 def commit(db: Connection, batch: Batch, now: float, dispatch: Dispatch) -> bool:
     with_texts = has_texts(batch)
-    if batch.new_runs or batch.sent or batch.kept or with_texts:  # An append locks its own.
+    if batch.new_runs or batch.sent or batch.kept or with_texts:  # An append locks its own thread.
         db.lock(_threads_of(batch))
     if not batch.append:
         _require_in_service(db)
@@ -90,7 +91,8 @@ def _write_texts(db: Connection, batch: Batch, now: float) -> None:
         chunks.write(db, chunk, now)
     for thread, page in batch.pages:
         texts.add_page(db, thread, page)
-    # Scope by scope, so that all writers lock them in one order. The sort is stable: forgetting stays last.
+    # Changes are made scope by scope, so that all writers lock scopes in the same order. The sort is stable,
+    # so within a scope forgetting still comes after remembering.
     changes: list[tuple[str, Memory | str | None]] = [(memory.scope, memory) for memory in batch.remembered]
     for scope, change in sorted([*changes, *batch.forgotten], key=itemgetter(0)):
         if isinstance(change, Memory):
@@ -157,7 +159,11 @@ def _append(db: Connection, append: Append, now: float) -> int:
 
 
 def _change_runs(db: Connection, key: int, append: Append) -> None:
-    """One statement for each, as a rule: its sender has made its row already."""
+    """Insert and update rows of `runs`.
+
+    The update is tried first. The sender of a request has usually inserted its row, so one statement for each
+    run is enough.
+    """
     new, changed = {run.id: run for run in append.runs}, dict[str, dict[str, object]]()
     for run_id, changes in append.run_changes:
         changed.setdefault(run_id, {}).update(changes)
@@ -215,7 +221,7 @@ def _is_meant(db: Connection, thread: str, nonce: str | None) -> bool:
 
 
 def _send(db: Connection, thread: str, body: bytes, now: float) -> bool:
-    # A thread with mail has work to do, and is listed so even while no process serves it.
+    # A thread with mail has work to do, so it is listed as running even while no process serves it.
     cursor = db.execute("UPDATE threads SET status = 'running', updated_at = ? WHERE id = ?", (now, thread))
     db.execute("INSERT INTO mail (thread, body) SELECT key, ? FROM threads WHERE id = ?", (body, thread))
     return cursor.rowcount == 1
@@ -269,7 +275,8 @@ def _load(db: Connection, dump: Dump) -> None:
     for body in dump.mail:
         _send(db, info.id, body, info.updated_at)
     _set_standing(db, key, dump.standing, info.updated_at)
-    # Whatever thread these name, they are this one's: a dump writes to no other.
+    # The chunks and memories go to this thread whatever thread they name, so that a dump cannot write to
+    # another.
     for chunk in dump.chunks:
         chunks.write(db, chunk._replace(thread=info.id), info.updated_at)
         chunks.keep(db, info.id, chunk.ref)

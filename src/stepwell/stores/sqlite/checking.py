@@ -1,4 +1,4 @@
-"""Checks a whole file, with no lock that a writer would wait for."""
+"""Checks a whole SQLite file for damage, without taking any lock that a writer would wait for."""
 
 import sqlite3
 from pathlib import Path
@@ -10,12 +10,16 @@ from stepwell.stores.sqlite.failures import DAMAGED, code_of
 
 MAX_FINDINGS = 10
 _LONG = ("chunks", "pages", "memories", "vectors")
-"""Tables with long values and no checksums."""
+"""The tables that have long values and no checksums."""
 _OF_THE_CONTENT = (0, sqlite3.SQLITE_ERROR, sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_NOTADB)
+"""The result codes that blame the file's content, and not a lock or the disk."""
 
 
 def problems(connection: sqlite3.Connection, path: Path) -> list[str]:
-    """Inside a transaction, on a new connection, so that no page comes from a cache."""
+    """List what is wrong with the file.
+
+    Call this inside a transaction on a new connection, so that no page comes from a cache.
+    """
     try:
         found = _pages(connection, path) or schema.missing_tables(connection) or _search(connection)
     except (sqlite3.Error, UnicodeDecodeError) as error:
@@ -26,7 +30,7 @@ def problems(connection: sqlite3.Connection, path: Path) -> list[str]:
 
 
 def _pages(connection: sqlite3.Connection, path: Path) -> list[str]:
-    """Every table, every index against its table, and the list of free pages."""
+    """Check every table, every index against its table, and the list of free pages."""
     rows = connection.execute(f"PRAGMA integrity_check({MAX_FINDINGS})").fetchall()
     found = [line for (text,) in rows for line in text.splitlines() if not line.startswith(("ok", "***"))]
     # SQLite reads the missing end of a page as zeros.
@@ -38,9 +42,10 @@ def _pages(connection: sqlite3.Connection, path: Path) -> list[str]:
 
 
 def _is_zeroed(connection: sqlite3.Connection, table: str, page: int) -> bool:
-    """The last page of a long value points to no other, so SQLite does not notice if it is all zeros.
+    """Return whether the last page of a long value has been overwritten with zeros.
 
-    The value then ends in as many zeros as that page held of it, which is over seven eighths of a page.
+    That page points to no other, so SQLite does not notice. The value then ends in as many zeros as the page
+    held of it, which is over seven eighths of a page.
     """
     query = (
         f"SELECT 1 FROM {table} WHERE substr(body, -:least) = zeroblob(:least) "
@@ -50,7 +55,10 @@ def _is_zeroed(connection: sqlite3.Connection, table: str, page: int) -> bool:
 
 
 def _search(connection: sqlite3.Connection) -> list[str]:
-    """The index must have just the rows' terms. FTS5's own check is a write, and cannot see the rows."""
+    """Check that the search index has exactly the terms of the rows.
+
+    FTS5's own check is not used, because it is a write and cannot see the rows.
+    """
     connection.execute("CREATE VIRTUAL TABLE temp.postings USING fts5vocab(main, search, instance)")
     indexed = sum(map(hash, connection.execute("SELECT term, doc FROM temp.postings")))
     expected = 0

@@ -1,4 +1,4 @@
-"""SQLite's part of the shared statements: it has one writer at a time, and FTS5 for search."""
+"""The SQLite side of the shared statements. SQLite has one writer at a time, and FTS5 for search."""
 
 import sqlite3
 from collections.abc import Callable, Collection, Iterable
@@ -35,7 +35,10 @@ class SqliteConnection(sqlite3.Connection):
         return [(int(key), bytes.fromhex(held)) for key, held in (item.split(":") for item in found)]
 
     def _joined(self, query: str, *values: object) -> list[str]:
-        """As one row, since Python gives up the interpreter lock for each, and may wait to get it back."""
+        """Run the query, and fetch all of its items as one row.
+
+        Python releases the interpreter lock for each row, and may have to wait to get it back.
+        """
         (text,) = self.execute(f"SELECT group_concat(item, ' ') FROM ({query})", values).fetchone()
         return str(text or "").split()
 
@@ -49,7 +52,7 @@ Work = Callable[[SqliteConnection], T]
 
 
 def connect(uri: str) -> SqliteConnection:
-    """It never waits for a lock."""
+    """Open a connection that fails at once instead of waiting for a lock."""
     return sqlite3.connect(
         uri, timeout=0, isolation_level=None, check_same_thread=False, factory=SqliteConnection, uri=True
     )

@@ -22,7 +22,7 @@ from stepwell.stores.sqlite.failures import code_of, failure
 from stepwell.stores.sqlite.file import StoreFile
 
 T = TypeVar("T")
-_FAULTS = (sqlite3.Error, OSError, UnicodeDecodeError)  # The last comes of damaged text.
+_FAULTS = (sqlite3.Error, OSError, UnicodeDecodeError)  # Damaged text raises UnicodeDecodeError.
 _QUICK_SECONDS = 0.003
 _PROOF_COMMITS = 2
 _ALONE_SECONDS = 0.01
@@ -31,7 +31,10 @@ _open_databases: "WeakSet[FileDatabase]" = WeakSet()
 
 
 def _before_fork() -> None:
-    """A child would inherit SQLite's note that a transaction is under way, and wait for it for ever."""
+    """Wait until no transaction is under way.
+
+    A child would inherit SQLite's note that one is under way, and wait for it for ever.
+    """
     _opening.acquire()
     for database in _open_databases:
         database.lock.acquire()
@@ -48,7 +51,10 @@ if hasattr(os, "register_at_fork"):
 
 
 class MemoryDatabase:
-    """Nothing here waits, so it all runs on the event loop. It lasts as long as this object."""
+    """A database in memory, which lasts as long as this object.
+
+    Nothing here waits, so all work runs on the event loop.
+    """
 
     def __init__(self) -> None:
         self._lock = threading.Lock()
@@ -87,15 +93,15 @@ class MemoryDatabase:
 
 @cache
 def empty_database() -> MemoryDatabase:
-    """What is read in the place of a store that is not there yet."""
+    """Return the database that is read in place of a store that does not exist yet."""
     return MemoryDatabase()
 
 
 class FileDatabase(DurableDatabase):
-    """Reads go to one thread. Writes go to another, which commits all that are waiting together.
+    """Reads run on one thread. Writes run on another, which commits all waiting writes together.
 
-    The hop to that thread costs as much as a commit, so a lone writer commits on the event loop
-    instead, but only while commits prove quick and the file is not locked.
+    Handing a write to that thread costs as much as a commit. So a lone writer commits on the event loop
+    instead, but only while recent commits were quick and the file is not locked.
     """
 
     def __init__(self, path: Path) -> None:
@@ -123,7 +129,7 @@ class FileDatabase(DurableDatabase):
         _open_databases.add(self)
 
     def _stop(self) -> None:
-        with self.closing(0):  # Nobody is left to wait for what these are doing.
+        with self.closing(0):  # No user is left to wait for the work on these threads.
             self._group.close()
             self._threads.shutdown()
         _open_databases.discard(self)
@@ -161,16 +167,17 @@ class FileDatabase(DurableDatabase):
             try:
                 found: list[str] = await read(partial(checking.problems, path=self.path))
             except asyncio.CancelledError:
-                connection.interrupt()  # A large file takes minutes.
+                connection.interrupt()  # Checking a large file takes minutes.
                 raise
         return found
 
     async def scrub(self) -> None:
-        """The log still holds old pages. If another process is reading, they go at a later checkpoint.
+        """Empty the log, which still holds old copies of pages.
 
-        A stale copy of a row that SQLite once moved may stay until `VACUUM`.
+        If another process is reading, they go at a later checkpoint. A stale copy of a row that SQLite once
+        moved may stay in the file until `VACUUM`.
         """
-        # On the reader's thread, so that no read of our own is in the way.
+        # This runs on the reader's thread, so that no read of our own is in the way.
         if self._users and self.stage is Stage.WRITABLE:
             await asyncio.get_running_loop().run_in_executor(self._threads, self._file.scrub)
 
@@ -200,7 +207,7 @@ class FileDatabase(DurableDatabase):
 
     def _commit_group(self, jobs: list[Job[tuple[Work[Any], bool]]]) -> None:
         def work(connection: SqliteConnection) -> None:
-            # Nearly always all succeed, so savepoints are paid for only when one has not.
+            # Nearly always every job succeeds, so savepoints are used only after one has failed.
             try:
                 for job in jobs:
                     job.result, job.error = job.task[0](connection), None

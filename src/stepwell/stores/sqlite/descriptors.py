@@ -1,4 +1,7 @@
-"""Descriptors that carry locks. Such a lock lives while any copy does, so a forked child closes its own."""
+"""Tracks the file descriptors that carry locks.
+
+Such a lock lasts as long as any copy of its descriptor, so a forked child closes the copies that it inherits.
+"""
 
 import os
 import sys
@@ -6,7 +9,7 @@ import threading
 
 held: set[int] = set()
 guard = threading.RLock()
-"""Taken around opening or closing one, so that no fork comes in between."""
+"""Hold this while opening or closing a descriptor, so that no fork happens halfway."""
 
 
 def _drop_in_child() -> None:
@@ -35,7 +38,8 @@ def give_up(descriptor: int) -> None:
         os.close(descriptor)
 
 
-# Neither waits. `flock` is used because `lockf` is dropped when any code in the process closes that file.
+# Neither version of `lock` waits. `flock` is used because a `lockf` lock is dropped when any code in the
+# process closes that file.
 if sys.platform == "win32":
     import msvcrt
 

@@ -1,4 +1,4 @@
-"""Wakes on one machine. The indexes of a thread's own rows are the queue, and a worker polls them."""
+"""Wakes threads on one machine. There is no separate queue: a worker polls the indexes of the tables."""
 
 from collections.abc import Collection, Iterable
 
@@ -13,7 +13,8 @@ class RowDispatch:
         self._database, self._presence, self._clock = database, presence, clock
 
     async def join(self) -> str:
-        holder = f"{FORMAT_VERSION}-{self._clock.token()}"  # So that an upgrade can turn older ones away.
+        # The id starts with the format, so that an upgraded store can refuse older holders.
+        holder = f"{FORMAT_VERSION}-{self._clock.token()}"
         self._presence.join(holder)
         return holder
 

@@ -1,4 +1,4 @@
-"""Says what an error of SQLite's or of the system's means for the store, and what to do about it."""
+"""Explains what an error from SQLite or the system means for the store, and what to do about it."""
 
 import errno
 import os
@@ -36,19 +36,19 @@ _BY_CODE = {
     **dict.fromkeys((sqlite3.SQLITE_READONLY, sqlite3.SQLITE_PERM), _FORBIDDEN),
     **dict.fromkeys((sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_NOTADB), DAMAGED),
 }
-# Our statements are sound, so any other error comes from what they found in the file.
+# Our statements are correct, so any other error must come from what they found in the file.
 _SUSPECT = "The file may be damaged. Check it with `stepwell verify`."
 _VAGUE = (sqlite3.SQLITE_IOERR, sqlite3.SQLITE_CANTOPEN, sqlite3.SQLITE_READONLY)
 _TRIAL_BYTES = 65_536
 
 
 def code_of(error: BaseException) -> int:
-    """SQLite's primary result code, or 0."""
+    """Return SQLite's primary result code, or 0 if the error has none."""
     return (getattr(error, "sqlite_errorcode", 0) or 0) & 0xFF
 
 
 def sqlite_error(code: int, message: str) -> sqlite3.OperationalError:
-    """For what we find out before SQLite would."""
+    """Build an error like SQLite's own, for a problem that we find before SQLite would."""
     error = sqlite3.OperationalError(message)
     error.sqlite_errorcode = code
     return error
@@ -68,9 +68,12 @@ def failure(verb: str, path: Path, error: BaseException) -> StoreError:
 
 
 def _hidden_errno(path: Path) -> int:
-    """Python does not pass on the system's error behind SQLite's, so try a write like the one that failed."""
+    """Find the system error behind SQLite's, by trying a write like the one that failed.
+
+    Python does not pass that error on.
+    """
     end = 0
-    if os.name == "posix":  # Where the gap takes no space.
+    if os.name == "posix":  # On POSIX, seeking past the end of a file takes no disk space.
         for name in parts(path):
             with suppress(OSError):
                 end = max(end, name.stat().st_size)

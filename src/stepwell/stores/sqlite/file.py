@@ -25,7 +25,11 @@ _TORN_SECONDS = 2.0
 
 
 class StoreFile:
-    """One thread at a time may read, look or make it writable. Any may commit, while it holds `lock`."""
+    """A store's file, and its connections for reading and writing.
+
+    Only one thread at a time may call `read`, `refresh_stage` or `make_writable`. Any thread may call
+    `commit` while it holds `lock`.
+    """
 
     def __init__(self, path: Path, holds_up_closing: Callable[[float], bool]) -> None:
         self.path, self.stage, self.lock = path, Stage.ABSENT, threading.Lock()
@@ -37,7 +41,11 @@ class StoreFile:
         self._synced: bool | None = None
 
     def look(self) -> None:
-        """A process that has not written has nothing to lose, so it follows the name to what is there now."""
+        """Update `stage`, and connect to the file that is at the path now.
+
+        A process that has not written has nothing to lose, so it follows the path to a file that has replaced
+        the old one. A process that has written does not.
+        """
         if self.stage is Stage.WRITABLE or (self.stage is Stage.READABLE and self._is_in_place()):
             return
         with self._connecting("open"):
@@ -51,7 +59,8 @@ class StoreFile:
         has_log = self._parts.log.exists()
         # SQLite makes a log beside the file even to read it, unless it is told that nobody writes.
         self._is_immutable = not has_log and not paths.is_writable(self.path)
-        # A writable connection would fold a leftover log into the file; a read-only one leaves a new log.
+        # A writable connection would merge a leftover log into the file. Where there is no log, a read-only
+        # connection would leave a new one behind.
         how = "immutable=1" if self._is_immutable else "mode=ro" if has_log else "mode=rw"
         self._reader = self._connections.enter_context(self._connect(how))
         if self._format(self._reader) is None:
@@ -60,7 +69,7 @@ class StoreFile:
             self._identities, self.stage = self._identify(), Stage.READABLE
 
     def make_writable(self) -> None:
-        self.look()  # It refuses a file that is not ours.
+        self.look()  # This refuses a file that is not ours.
         if self.stage is Stage.WRITABLE:
             return
         is_new, connections = self.stage is Stage.ABSENT, self._connections
@@ -112,7 +121,11 @@ class StoreFile:
         return self.patiently(lambda: transact(connection, "BEGIN", partial(schema.inspect, path=self.path)))
 
     def patiently(self, attempt: Callable[[], T], seconds: float | None = None) -> T:
-        """SQLite's own waiting cannot be ended, and backs off so far that it starves a process under load."""
+        """Repeat the attempt while the database is locked, until the time is up.
+
+        SQLite's own waiting is not used. It cannot be interrupted, and it backs off so far that it starves a
+        process under load.
+        """
         started, pause = time.monotonic(), 0.0005
         while True:
             try:
@@ -125,12 +138,16 @@ class StoreFile:
             time.sleep(pause)
             pause = min(pause * 2, 0.01)
 
-    # Files that are taken away.
+    # The methods below deal with files that are removed, renamed or replaced while in use.
 
     def _wait_until_whole(self) -> None:
-        """Using another process's log with a new database, or the reverse, would corrupt both."""
+        """Wait until the database and its log belong together, or raise `StoreError`.
+
+        Using another process's log with a new database, or the reverse, would corrupt both.
+        """
         deadline = time.monotonic() + _TORN_SECONDS
-        while Pins.is_torn(self.path):  # It also seems so for a moment while a process opens or closes it.
+        # The files also seem mixed for a moment while a process opens or closes the store.
+        while Pins.is_torn(self.path):
             if time.monotonic() > deadline:
                 raise StoreError(
                     f"Cannot open the store at {self.path}: a process is using it, and one of its files was "
@@ -149,12 +166,16 @@ class StoreFile:
         return self._identify() == self._identities
 
     def _require_in_place(self) -> None:
-        """SQLite would go on committing to files that nobody will ever open again."""
+        """Raise `StoreError` if the paths no longer lead to the files that we have open.
+
+        SQLite would go on committing to files that nobody will ever open again.
+        """
         self._is_displaced = not self._is_in_place()
         if not self._is_displaced:
             return
-        # This goes through the descriptors that SQLite has open. So it saves the commits of a log that was
-        # removed, sends them after a file that was renamed, and keeps them out of one that took its place.
+        # This checkpoint goes through the descriptors that SQLite has open. So it saves the commits of a log
+        # that was removed, writes them to a database that was renamed, and keeps them out of a file that took
+        # its place.
         with suppress(sqlite3.Error, OSError):
             self._empty_log()
         raise StoreError(
@@ -162,10 +183,10 @@ class StoreFile:
             "process was using it, so it takes nothing more. Put it back, or restart the process."
         )
 
-    # Transactions.
+    # The methods below run transactions.
 
     def before_reading(self) -> bool:
-        """Returns whether there is a store to read."""
+        """Check the files, and return whether there is a store to read."""
         self.look()
         if self.stage is Stage.WRITABLE and not self._is_in_place():
             with self.lock:
@@ -177,10 +198,10 @@ class StoreFile:
 
     @contextmanager
     def long_read(self) -> Iterator[SqliteConnection]:
-        """On a connection of its own, so any thread may do this at any time."""
+        """Open a read transaction on a connection of its own, so any thread may call this at any time."""
         with self._connect("immutable=1" if self._is_immutable else "mode=ro") as connection:
             connection.execute("BEGIN")
-            # The first read fixes the moment.
+            # The first read fixes the moment that the transaction sees.
             self.patiently(lambda: connection.execute("SELECT count(*) FROM meta").fetchall())
             yield connection
 
@@ -198,7 +219,8 @@ class StoreFile:
             )
         finally:
             self._pins.end_writing()
-        self._require_in_place()  # Afterwards, or the files could go between the check and the commit.
+        # The check comes last. If it came first, the files could go between the check and the commit.
+        self._require_in_place()
         return result
 
     def _extend_log(self, work: Work[T], connection: SqliteConnection) -> T:

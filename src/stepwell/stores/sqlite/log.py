@@ -12,7 +12,7 @@ from pathlib import Path
 _EVERY_SYNCS = 16
 _ZEROS_BYTES = 320 * 1024
 _FULL_BYTES = 4_120_000
-"""Where SQLite starts over: 1,000 pages, with their headers."""
+"""The size at which SQLite starts the log over: 1,000 pages with their headers."""
 
 
 class LogExtender:
@@ -20,7 +20,10 @@ class LogExtender:
         self._path, self._syncs = f"{database}-wal", 0
 
     def before_sync(self) -> None:
-        """Only with the write lock, so that nobody else is adding to it. Zeros are never a valid frame."""
+        """Now and then, append zeros to the log. SQLite never takes zeros for a valid frame.
+
+        Call this only with the write lock, so that nobody else is adding to the log.
+        """
         self._syncs += 1
         if self._syncs % _EVERY_SYNCS == _EVERY_SYNCS // 2 and sys.platform == "linux":
             with suppress(OSError):  # If the disk is full, the commit will say so.

@@ -20,7 +20,7 @@ def parts(path: Path) -> Parts:
 
 
 def identity(name: Path) -> Identity:
-    """No other file can get the number of one that is still open."""
+    """Return the file's device and inode. No other file can get them while this one is open."""
     try:
         found = name.stat()
     except (FileNotFoundError, NotADirectoryError):
@@ -33,7 +33,7 @@ def is_writable(path: Path) -> bool:
 
 
 def require_folder(path: Path) -> None:
-    """Raise now what making the file would raise later, so that a service fails as it starts."""
+    """Raise now the error that creating the file would raise later, so that a service fails as it starts."""
     folder = next(parent for parent in path.parents if parent.exists())
     if not folder.is_dir():
         raise OSError(errno.ENOTDIR, os.strerror(errno.ENOTDIR), str(folder))

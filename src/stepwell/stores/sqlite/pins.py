@@ -1,14 +1,15 @@
-"""Our own locks on a store's files, beside SQLite's.
+"""Our own locks on a store's files, in addition to SQLite's.
 
-SQLite's are POSIX locks. A process loses them when any of its code closes the file, such as a tool that
-searches the working directory, and a forked child believes that it has its parent's. Another process then
-takes itself for the last user and removes the log, with commits still going into it. Linux has locks that
-belong to an open file description, which have neither fault, so there we take them a second time.
+SQLite uses POSIX locks, which have two faults. A process loses them when any of its code closes the file,
+such as a tool that searches the working directory. And a forked child believes that it has its parent's.
+Another process then takes itself for the last user and removes the log, while commits are still going into
+it. Linux has locks that belong to an open file description and have neither fault, so there we take SQLite's
+locks a second time.
 
-On every system, one more lock is held for each commit and each checkpoint. Before 3.51.3, a checkpoint that
-starts while another connection's commit resets the log can mark frames as copied that never were
+On every system, one more lock is held for each commit and each checkpoint. Before SQLite 3.51.3, a checkpoint
+that starts while another connection's commit resets the log can mark frames as copied that never were
 (https://sqlite.org/wal.html#walresetbug). SQLite's automatic checkpoint runs inside COMMIT, so the lock
-covers it. The one on closing needs none, since it runs only when there is no other connection.
+covers it. The checkpoint on closing needs no lock, since it runs only when there is no other connection.
 """
 
 import os
@@ -22,10 +23,10 @@ from stepwell.stores.sqlite import descriptors
 from stepwell.stores.sqlite.failures import sqlite_error
 from stepwell.stores.sqlite.paths import parts
 
-# The bytes by which SQLite tells that a database, and the index of its log, are in use.
+# SQLite locks these byte ranges to show that a database, and the index of its log, are in use.
 _DATABASE_IN_USE = (0x40000002, 510)
 _INDEX_IN_USE = (128, 1)
-# These two are ours alone.
+# Only we lock these two ranges.
 _WRITING = (0x40000400, 1)
 _PINNED = (0x40000401, 1)
 _FLOCK = "hhqqi"
@@ -36,11 +37,15 @@ def _busy() -> sqlite3.OperationalError:
 
 
 class LogLock:
-    """Only the lock for writing. It is on the log, the one file that SQLite itself never locks."""
+    """The locks outside Linux, where only the lock for writing is taken.
+
+    It is taken on the log, which is the one file that SQLite itself never locks.
+    """
 
     def __init__(self, path: Path) -> None:
         self._log = descriptors.take(parts(path).log, os.O_RDWR)
-        os.lseek(self._log, 1 << 40, os.SEEK_SET)  # Windows locks a byte, and keeps others from reading it.
+        # Windows keeps others from reading the byte that it locks, so choose one far past the end.
+        os.lseek(self._log, 1 << 40, os.SEEK_SET)
 
     @staticmethod
     def is_torn(path: Path) -> bool:
@@ -80,7 +85,10 @@ else:
         return False
 
     class Pins:
-        """Made once a connection has read the database. Closed after every connection is."""
+        """The locks on Linux.
+
+        Create this once a connection has read the database, and close it after every connection is closed.
+        """
 
         def __init__(self, path: Path) -> None:
             self._held: list[int] = []
@@ -98,7 +106,10 @@ else:
 
         @staticmethod
         def is_torn(path: Path) -> bool:
-            """Whether a writer has some of these files but not all. Ask it with no connection open."""
+            """Return whether a writer has some of these files open, but not all of them.
+
+            Call this only with no connection open.
+            """
             return len(set(map(_is_pinned, parts(path)))) > 1
 
         def begin_writing(self) -> None:
@@ -111,7 +122,7 @@ else:
             _control(self._held[0], fcntl.F_OFD_SETLK, fcntl.F_UNLCK, _WRITING)
 
         def release(self) -> None:
-            """Before the connections close, so that the last one can fold the log in."""
+            """Call this before the connections close, so that the last one can checkpoint the log."""
             for descriptor in self._held:
                 _control(descriptor, fcntl.F_OFD_SETLK, fcntl.F_UNLCK, (0, 0))
 

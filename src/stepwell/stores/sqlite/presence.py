@@ -1,7 +1,7 @@
-"""Which holders are alive.
+"""Tells which holders are alive.
 
-A holder keeps an OS lock on a file of its own. The lock ends with the process, so a dead holder is
-noticed at once, and a slow one is never taken for dead.
+A holder keeps an OS lock on a file of its own. The lock ends with the process, so a dead holder is noticed at
+once, and a slow one is never taken for dead.
 """
 
 import os
@@ -13,7 +13,7 @@ from stepwell.stores.sqlite import descriptors
 
 
 class Presence:
-    """For a store in memory, whose holders are all in this process."""
+    """The holders of this process, which are all the holders that a store in memory has."""
 
     def __init__(self) -> None:
         self._alive: set[str] = set()
@@ -35,7 +35,10 @@ class FilePresence(Presence):
         self._descriptors: dict[str, int] = {}
 
     def is_hidden(self, holder: str) -> bool:
-        """It has joined, but has no file: not yet, or no longer, since a clean-up has removed it."""
+        """Return whether the holder has joined but has no file.
+
+        Either its file has not been created yet, or a clean-up has removed it.
+        """
         if (descriptor := self._descriptors.get(holder)) is None:
             return super().is_alive(holder)
         return not os.fstat(descriptor).st_nlink
@@ -47,12 +50,12 @@ class FilePresence(Presence):
             descriptors.give_up(self._descriptors.pop(holder))
         self._directory.mkdir(mode=0o700, exist_ok=True)
         for path in self._directory.iterdir():
-            self.is_alive(path.name)  # Sweeps the files of the dead.
+            self.is_alive(path.name)  # Asking removes the file if its holder is dead.
         while not self._take(holder):
             pass
 
     def _take(self, holder: str) -> bool:
-        """False if another process swept the new file before it was locked."""
+        """Create and lock the holder's file. Return False if another process removed it before the lock."""
         path = self._directory / holder
         descriptor = descriptors.take(path, os.O_CREAT | os.O_RDWR)
         with suppress(BlockingIOError, PermissionError, FileNotFoundError):
@@ -79,11 +82,11 @@ class FilePresence(Presence):
         except FileNotFoundError:
             return False
         try:
-            # Probes share the lock, so that one probe does not take another for the holder.
+            # A probe takes a shared lock, so that one probe does not mistake another for the holder.
             descriptors.lock(descriptor, exclusive=False)
             if sys.platform != "win32":
-                with suppress(OSError):  # The folder may be a backup's, which can only be read.
-                    path.unlink()  # While locked, so that `_take` notices.
+                with suppress(OSError):  # The folder may belong to a backup, and be read-only.
+                    path.unlink()  # Unlink it while it is locked, so that `_lock_file` notices.
         except (BlockingIOError, PermissionError):
             return True
         finally:

@@ -12,8 +12,8 @@ from stepwell.stores.sqlite.failures import DAMAGED, code_of
 
 APPLICATION_ID = int.from_bytes(b"Stpw")
 
-# Each index that a worker polls is partial, so that waiting threads cost it nothing. The journal is in
-# the order of writing, so its pages are full, and the records of a group of threads share a few of them.
+# Each index that a worker polls is partial, so that waiting threads cost the worker nothing. Journal rows are
+# stored in the order of writing, so pages are full, and threads that commit together touch only a few pages.
 _TABLES = """
 CREATE TABLE meta (name TEXT PRIMARY KEY, value TEXT NOT NULL) WITHOUT ROWID;
 
@@ -92,20 +92,21 @@ CREATE INDEX vectors_by_space ON vectors (space, model);
 CREATE VIRTUAL TABLE search USING fts5(terms, content='', detail=none, columnsize=0, tokenize=ascii)
 """
 _UPGRADES = {
-    # A process checks the format only as it opens the store. One that has it open may finish the threads that
-    # it holds, but must take no more: it would pass over the fields that it does not know.
+    # A process checks the format only when it opens the store. An older process that has it open may finish
+    # the threads that it holds, but must take no more, because it would ignore the fields that it does not
+    # know.
     1: [
         "CREATE TRIGGER outdated_holders BEFORE UPDATE OF holder ON threads "
         "WHEN NEW.holder NOT LIKE '%-%' AND NEW.holder IS NOT OLD.holder "
         f"BEGIN SELECT RAISE(ABORT, '{OUTDATED}'); END"
     ]
 }
-"""By format, the statements that lead to the next."""
+"""For each old format, the statements that upgrade it to the next."""
 
 
 @cache
 def require_fts5() -> None:
-    """Checked on opening, or a thread would fail days later, when it first outgrows its window."""
+    """Check this on opening. Otherwise a thread would fail days later, when it first outgrows its window."""
     with closing(sqlite3.connect(":memory:")) as connection:
         try:
             connection.execute("CREATE VIRTUAL TABLE probe USING fts5(text)")
@@ -125,7 +126,7 @@ def create(connection: sqlite3.Connection) -> None:
 
 
 def bring_up_to_date(connection: sqlite3.Connection, path: Path) -> None:
-    """Inside a transaction. Another process may have been first."""
+    """Create or upgrade the tables, unless another process has done so. Call this inside a transaction."""
     if (version := inspect(connection, path)) is None:
         create(connection)
     elif version < FORMAT_VERSION:
@@ -141,7 +142,10 @@ def _stamp(connection: sqlite3.Connection) -> None:
 
 
 def inspect(connection: sqlite3.Connection, path: Path) -> int | None:
-    """In a transaction. Returns the file's format, or None if it is empty. Refuses one that is not ours."""
+    """Return the file's format, or None if it is empty. Raise `StoreError` if the file is not ours.
+
+    Call this inside a transaction.
+    """
     not_ours = f"{path} is not a Stepwell store, and was left as it is. Give `store` another path."
     try:
         application = connection.execute("PRAGMA application_id").fetchone()[0]

@@ -26,7 +26,7 @@ class SqliteStore(SqlStore):
 
     @staticmethod
     def at(location: str, clock: Clock | None = None) -> "FileStore":
-        """One store for each file in each process, so that all of its runs share commits."""
+        """Return this process's one store for the file, so that all of its runs share commits."""
         path = Path(location).expanduser().resolve()
         return _shared.setdefault((os.getpid(), path), FileStore(path, clock or Clock()))
 
@@ -39,7 +39,8 @@ class FileStore(DurableStore):
     async def _enrol(self, holder: str) -> None:
         try:
             if self._presence.is_hidden(holder):
-                await self._file.read(lambda _: None)  # If the whole folder is gone, this says so.
+                # If the whole folder is gone, this read raises an error that says so.
+                await self._file.read(lambda _: None)
                 self._presence.show(holder)
         except OSError as error:
             raise failure("lock a file beside", self._file.path, error) from error

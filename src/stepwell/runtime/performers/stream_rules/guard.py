@@ -1,4 +1,4 @@
-"""Puts one model call through an agent's stream rules: its pieces as they come, then its whole reply."""
+"""Applies an agent's stream rules to one model call: to each piece as it comes, then to the whole reply."""
 
 from collections import Counter
 from collections.abc import Callable, Sequence
@@ -17,11 +17,15 @@ __all__ = ["Guard", "RuleError"]
 
 MAX_EXCERPT_CHARACTERS = 500
 _Counts = Counter[tuple[Channel, int, int]]
-"""Matches, by channel, call and rule."""
+"""The number of matches for each channel, call and rule."""
 
 
 class Guard:
-    """With `is_typed`, the reply's text may hold an answer in JSON. It continues the text `earlier`."""
+    """Scans one reply.
+
+    If `is_typed` is set, the reply's text may hold an answer in JSON. `earlier` is the text that this reply
+    continues.
+    """
 
     def __init__(
         self,
@@ -62,12 +66,13 @@ class Guard:
         except RuleError as error:
             self.error = error
         except Exception as error:
-            # Its message and its traceback may hold the very text that was to be masked.
+            # The error itself is dropped, because its message and its traceback may hold the text that was to
+            # be masked.
             self.error = RuleError(f"A stream rule raised {type(error).__name__}. Mend its function.")
         raise self.error
 
     def let_out(self, delta: Delta) -> str:
-        """What may be shown of this piece and of those held back. Raises RuleError."""
+        """Return what may now be shown of this piece and of the text held back. This may raise RuleError."""
         if self.error:
             raise self.error
         key = (delta.channel, delta.call if delta.channel == "arguments" else 0)
@@ -81,9 +86,10 @@ class Guard:
         return "" if was_blocked else text
 
     def whole(self, message: Message, finish: Finish = "complete") -> Message:
-        """The reply as it may be stored. It is what counts, whatever was or was not streamed.
+        """Scan the finished reply, and return it as it may be stored. This counts, whatever was streamed.
 
-        One that was cut off loses what was held back, which may be half a match. The model writes it again.
+        A reply that was cut off loses the text that was held back, which may be half a match. The model
+        writes that text again.
         """
         if self.error:
             raise self.error
@@ -94,7 +100,8 @@ class Guard:
             scanner = self._scanner(channel, call, seen)
             return self._feed(scanner, text, is_last=not is_cut) if scanner else text
 
-        text = scan(message.text, "text", isinstance(cut, Text))  # As one, since a match may span its parts.
+        # The text is scanned as one, since a match may span its parts.
+        text = scan(message.text, "text", isinstance(cut, Text))
         rest_of_text, is_changed, calls = [Text(text)], text != message.text, 0
         parts: list[Part] = []
         for part in message.parts:
@@ -102,7 +109,8 @@ class Guard:
                 parts, rest_of_text = parts + rest_of_text, []
             elif isinstance(part, Reasoning):
                 thought = scan(part.text, "reasoning", part is cut)
-                # Its opaque form holds the text too, and is signed.
+                # If the text changed, the signed, opaque form is dropped, because it holds the original text
+                # too.
                 parts.append(part if thought == part.text else Reasoning(thought))
             elif isinstance(part, ToolCall):
                 matches = seen.total()
@@ -118,7 +126,7 @@ class Guard:
         return replace(message, parts=tuple(parts))
 
     def masked(self, text: str, channel: Channel | None = None) -> str:
-        """For text that may quote the reply, such as a provider's error. No rule fires."""
+        """Mask a text that may quote the reply, such as a provider's error. No rule fires."""
         masks = [x for x in self._rules if x.action == "mask" and (not channel or channel in x.channels)]
         try:
             return self._feed(Scanner(masks, lambda *_: None, Words), text, is_last=True) if masks else text

@@ -1,7 +1,7 @@
-"""Ways for stream rules to read text that holds JSON, so that they see each key and value as it is meant.
+"""Readers for text that holds JSON, which let stream rules see each key and value decoded.
 
-In the raw text an escape could hide a match, and a mask could take a closing quote with it. The text
-itself is never rewritten: each hit is traced back to its place in it.
+In the raw text an escape could hide a match, and a mask could take a closing quote with it. The text itself
+is never rewritten: each hit is traced back to its position in the raw text.
 """
 
 import re
@@ -13,9 +13,9 @@ from stepwell.runtime.performers.stream_rules import escapes
 from stepwell.runtime.performers.stream_rules.scanning import QUOTE, Hit, Plain, View
 
 MAX_NESTING = 8
-"""Of JSON that is sent as text inside a string of other JSON."""
+"""How many levels are read of JSON that is sent as text inside a string of other JSON."""
 _LETTERS = re.compile(r'[^"\\]+|\\')
-# Both also match at the end of a piece, where the next one may complete them.
+# The next two patterns also match at the end of a piece, where the next piece may complete them.
 _OPENING = re.compile(r'[{\[][\s{\[]{0,200}+("|\Z)')
 _OPENING_STRING = re.compile(r'\s{0,200}+(?:`{1,3}\w{0,20}+\s{0,200}+)?("|\Z)')
 _BARE = re.compile(r"[\s0-9.+\-Eetrufalsn]*")
@@ -28,18 +28,18 @@ def _moved(hits: list[Hit], offset: int) -> list[Hit]:
 
 
 class _String:
-    """Reads the text from `start` up to the next quote, alone and with its escapes decoded."""
+    """Reads one string, from `start` up to the next quote, on its own and with its escapes decoded."""
 
     def __init__(self, rules: Rules, start: int, depth: int) -> None:
         self._views: list[View] = [Plain(rules)]
         self._rules, self._depth = rules, depth
         self._is_blank, self._unfinished, self._length = True, "", 0
         self._decoded_at, self._written_at = [0], [start]
-        """The same places in both texts: the start, and the end of each escape."""
+        """These pair positions in the decoded and the raw text: the start, and the end of each escape."""
         self.settled = start
 
     def read(self, piece: str, index: int, is_last: bool) -> tuple[list[Hit], int]:
-        """Also returns where in the piece it stopped: at the quote, or else at the end."""
+        """Return the hits, and where in the piece reading stopped: at the quote, or else at the end."""
         held, self._unfinished = self._unfinished, ""
         text, before, letters = held + piece if held else piece, self._length, []
         while index < len(text) and text[index] != '"':
@@ -56,7 +56,7 @@ class _String:
         decoded = "".join(letters)
         if self._is_blank and (opening := decoded.lstrip()):
             self._is_blank = False
-            if opening[0] in '{["' and self._depth < MAX_NESTING:  # A tool may take it as JSON.
+            if opening[0] in '{["' and self._depth < MAX_NESTING:  # A tool may parse this string as JSON.
                 self._views.append(_Quoted(self._rules, before, self._depth + 1, is_inside=False))
         hits = [hit for view in self._views for hit in view.feed(decoded, is_last or index < len(text))]
         self.settled = self._place(min(view.settled for view in self._views))
@@ -93,7 +93,7 @@ class _Quoted:
 
 
 class Words:
-    """Reads text that may or may not hold JSON in both ways."""
+    """Reads text that may or may not hold JSON in two ways: as it is written, and as quoted strings."""
 
     def __init__(self, rules: Rules) -> None:
         self._views: list[View] = [Plain(rules), _Quoted(rules, 0, 0, is_inside=True)]
@@ -107,9 +107,9 @@ class Words:
 
 
 class Json:
-    """Reads each key and value of JSON alone, wherever it stands, and all around it as `Words`.
+    """Reads each key and value of any JSON in the text on its own, and the text around it with `MixedReader`.
 
-    What opens like JSON and turns out not to be is words again from there on.
+    If something opens like JSON and turns out not to be, it is read as mixed text from there on.
     """
 
     def __init__(self, rules: Rules) -> None:
@@ -117,9 +117,9 @@ class Json:
         self._words: Words | None = Words(rules)
         self._string: _String | None = None
         self._bare: list[str] = []
-        """With neither of those: the number or constant so far, and the space around it."""
+        """While neither reader above is in use, this holds the number or constant so far, with its spaces."""
         self._start = self._length = self._depth = 0
-        """`_start` is where the words, or the bare text, began."""
+        """`_start` is where the mixed text, or the bare text, began."""
         self._held, self._follows_string = "", False
         self._hits: list[Hit] = []
 

@@ -1,6 +1,7 @@
-"""Finds stream rules' matches in text that arrives in pieces, and lets out only what is settled.
+"""Finds the matches of stream rules in text that arrives in pieces, and releases only settled text.
 
-Each rule keeps no more than its window of undecided text, so the cost is linear in the stream's length.
+Text is settled once no later piece can change what matches in it. Each rule keeps no more than its window of
+unsettled text, so the cost is linear in the stream's length.
 """
 
 import re
@@ -13,38 +14,38 @@ from stepwell.runtime.performers.stream_rules import escapes
 
 BLOCKING = ("stop", "retry", "pause")
 QUOTE = -1
-"""In place of a rule: a quote goes here, since a masked number is no longer a number."""
+"""A `Hit` with this as its rule inserts a quote, because a masked number has to become a JSON string."""
 
 _WINDOWS_SHOWN = 4
-"""A function gets no more than this at a time, so that many matches in a long text cost no more each."""
+"""A rule's function gets this many windows at a time, so a long text does not slow down each match."""
 
 
 class RuleError(Exception):
-    """A rule's function failed, so nothing more of this reply can be vouched for."""
+    """A rule's function failed, so the rest of this reply cannot be checked."""
 
 
 class Hit(NamedTuple):
     start: int
     end: int
     rule: int
-    """Its place among the scanner's rules, or `QUOTE`."""
+    """The rule's index among the scanner's rules, or `QUOTE`."""
     depth: int = 0
-    """How many JSON strings it stands in, one inside the other."""
+    """How many nested JSON strings the match is inside."""
 
 
 class _Seeker:
-    """One rule's progress. Positions count from the start of the stream."""
+    """The search for one rule's matches. Positions count from the start of the stream."""
 
     def __init__(self, rule: StreamRule) -> None:
         self._match, self._action = rule.match, rule.action
         self.window = len(rule.match) if isinstance(rule.match, str) else rule.window
         self.settled = 0
-        """No match that has not been given yet starts before this."""
+        """Every match that starts before this position has been returned."""
         self.look_again_at = 0
         self._last_end = 0
 
     def seek(self, text: str, base: int, is_last: bool) -> list[tuple[int, int]]:
-        """`text` starts at `base`."""
+        """Return the spans of the new matches. `base` is the position of `text` in the stream."""
         spans: list[tuple[int, int]] = []
         place = self.settled - base
         while place < len(text) and (found := self._find(text, place, self._last_end - base)):
@@ -52,8 +53,10 @@ class _Seeker:
             if not (is_whole or is_last):
                 if start + self.window >= len(text):
                     break  # More text could lengthen it, or complete a match that starts earlier.
-                if end == len(text) and self._action not in ("stop", "retry"):  # A runaway may never end.
-                    # It has outgrown the window. Looking again only at twice the size keeps this linear.
+                # `stop` and `retry` fire now, because a runaway match may never end.
+                if end == len(text) and self._action not in ("stop", "retry"):
+                    # The match has outgrown the window. Looking again only when it could be twice as long
+                    # keeps the cost linear.
                     self.settled, self.look_again_at = base + start, base + end + (end - start)
                     return spans
             if end > start:
@@ -70,7 +73,8 @@ class _Seeker:
         if isinstance(self._match, re.Pattern):
             match = self._match.search(text, place)
             return (*match.span(), False) if match else None
-        # It is shown what comes before too, or it would take a cut in a word for the word's start.
+        # The function also gets the text before this position. Otherwise it would take a cut in a word for
+        # the word's start.
         lead, reach = max(place - self.window, last_end, 0), _WINDOWS_SHOWN * self.window
         while True:
             stop = min(place + reach, len(text))
@@ -97,7 +101,8 @@ class _Seeker:
             case (int(start), int(end)) if 0 <= start <= end <= len(text):
                 return start, end
             case True if self._action != "mask":
-                # The least text that it accepts, which is the same however the stream was cut.
+                # The match is the shortest text that the function accepts, which is the same however the
+                # stream was cut.
                 end = bisect_left(
                     range(len(text)), True, min(1, len(text)), key=lambda n: bool(function(text[:n]))
                 )
@@ -119,11 +124,11 @@ class _Seeker:
 
 
 class View(Protocol):
-    """One way to read a text that arrives in pieces. Its hits are places in the text as it was written."""
+    """One way to read a text that arrives in pieces. Its hits are positions in the text as it was written."""
 
     @property
     def settled(self) -> int:
-        """No hit that has not been given yet starts before this."""
+        """Every hit that starts before this position has been returned."""
 
     def feed(self, piece: str, is_last: bool) -> list[Hit]: ...
 
@@ -133,7 +138,8 @@ class Plain:
 
     def __init__(self, rules: Sequence[StreamRule]) -> None:
         self._seekers = [_Seeker(rule) for rule in rules]
-        self._context = max(seeker.window for seeker in self._seekers)  # For `\b` and lookbehinds.
+        # This much settled text is kept, for `\b` and lookbehinds.
+        self._context = max(seeker.window for seeker in self._seekers)
         self._unread: list[str] = []
         self._text, self._base, self._length = "", 0, 0
         self.settled = 0
@@ -156,10 +162,10 @@ class Plain:
 
 
 class Scanner:
-    """`on_hit` gets each match once, in order, with its text as masked.
+    """Masks a stream of text, and calls `on_hit` once for each match, in order, with its masked text.
 
-    `earlier` is the text that this one continues. It is out already, so it is read only to know how this
-    one begins: inside a string, or in the middle of a match.
+    `earlier` is the text that this one continues. It has been released already, so it is read only to learn
+    whether this one begins inside a string or in the middle of a match.
     """
 
     def __init__(
@@ -181,7 +187,7 @@ class Scanner:
         self._written = 0
 
     def feed(self, piece: str, *, is_last: bool = False) -> str:
-        """Returns the masked text that is now settled. The caller stops showing it at `blocked_at`."""
+        """Return the masked text that is now settled. The caller must stop showing it at `blocked_at`."""
         self._unread.append(piece)
         found, self._earlier = self._view.feed(self._earlier + piece, is_last), ""
         first, settled = self._start, self._view.settled
@@ -217,7 +223,8 @@ class Scanner:
             self._masks.append(hit)
         elif self._rules[hit.rule].action in BLOCKING and self.blocked_at is None:
             self.blocked_at = self._written
-        if hit.start < self._fired_until[hit.rule]:  # The same match, read another way.
+        # This is a match that has already fired, found again by another reader.
+        if hit.start < self._fired_until[hit.rule]:
             return
         self._fired_until[hit.rule] = hit.end
         overlapping = list(self._masks)
@@ -236,7 +243,7 @@ class Scanner:
         return text
 
     def _masked(self, start: int, end: int, masks: list[Hit]) -> str:
-        """Masks that overlap become one replacement."""
+        """Return this span of the text with the masks applied. Masks that overlap become one replacement."""
         parts, place, covered = [], start, 0
         for mask in masks:
             if mask.start >= end:

@@ -1,4 +1,4 @@
-"""Reading what a tool returned or raised as an outcome that can be stored."""
+"""Turns what a tool returned or raised into an outcome that can be stored."""
 
 import asyncio
 import logging
@@ -46,7 +46,7 @@ class RedactionFailed(Exception):
 
 @dataclass(frozen=True)
 class Reader:
-    """For one attempt at a call. None as an outcome means that `reconcile` cannot tell."""
+    """Reads the outcome of one attempt at a call. An outcome of None means that `reconcile` cannot tell."""
 
     tool: str
     reconciling: bool = False
@@ -59,22 +59,25 @@ class Reader:
         return cls(ctx.tool, ctx.reconciling, bool(ctx._terms.tool_to_run))
 
     async def read(self, value: Any, error: BaseException | None) -> Outcome | None:
-        """A large result is read on a thread. It is in hand, so a cancel does not drop it."""
+        """Read the outcome, on a thread if it is large.
+
+        A cancel does not drop it, since the tool has ended.
+        """
         if is_small(value if error is None else error.args):
             return self.read_now(value, error)
         reading = asyncio.create_task(user_code.in_thread(lambda: self._read_large(value, error)))
         while not reading.done():
             with suppress(asyncio.CancelledError):
                 await asyncio.wait([reading])
-        return (
-            self._read_large(value, error) if reading.cancelled() else reading.result()
-        )  # As its loop closes.
+        # The task is cancelled only when its loop closes.
+        return self._read_large(value, error) if reading.cancelled() else reading.result()
 
     def _read_large(self, value: Any, error: BaseException | None) -> Outcome | None:
         outcome = self.read_now(value, error)
         if not (isinstance(outcome, Success) and isinstance(outcome.output, dict | list)):
             return outcome
-        # No node takes this much. A model reads it as text, so the kernel is spared encoding it on the loop.
+        # No node accepts a result this large, and a model reads it as text. So it is encoded here, and the
+        # kernel need not do that on the event loop.
         if len(text := msgspec.json.encode(outcome.output)) > MAX_VALUE_BYTES:
             return Success(outcome.exports, text.decode(), outcome.images)
         return outcome
@@ -83,14 +86,18 @@ class Reader:
         try:
             if error is not None:
                 return self._from_exception(error)
-            if self.reconciling and (value is None or value is False):  # False is not "it happened".
+            # False must not be read as a result, which would mean that the call happened.
+            if self.reconciling and (value is None or value is False):
                 return None
             return self._from_value(value)
         except RedactionFailed:
             return self._withheld(value, error)
 
     def _withheld(self, value: Any, error: BaseException | None) -> Outcome | None:
-        """What is true of the call, with none of its words."""
+        """Return the outcome for when `redact` has failed.
+
+        It says how the call ended, but quotes none of it.
+        """
         if error is None and not (isinstance(value, ActionResult) and not value.is_success):
             return Fault("unreadable", f"{self.tool} ran to its end, but its result was withheld.")
         if self.reconciling:
@@ -100,13 +107,16 @@ class Reader:
         return Fault("raised", f"{self.tool} raised {type(error).__name__}.")
 
     def text(self, text: str) -> str:
-        """As `redact` gives it. Raises RedactionFailed."""
+        """Return the text after `redact`, if there is such a function.
+
+        Raise RedactionFailed if that fails.
+        """
         if self.redact is None:
             return text
         try:
             return clean(str.__str__(self.redact(text)))
         except Exception as error:
-            # Only its type: its words may quote what was to be redacted.
+            # Only the error's type is logged, because its message may quote what was to be redacted.
             log.error("`redact` failed for %s (%s). It must return text.", self.tool, type(error).__name__)
         raise RedactionFailed
 
@@ -169,10 +179,11 @@ class Reader:
 
     def _from_exception(self, error: BaseException) -> Outcome:
         tool = self.tool
-        if isinstance(error, ToolError) and not self.reconciling:  # There it may mean "I cannot find out".
+        # From `reconcile`, a ToolError may only mean "I cannot find out".
+        if isinstance(error, ToolError) and not self.reconciling:
             return Error(self._error_text(str(error)))
         said = describe(error, self.text)
-        if isinstance(error, StepwellError):  # Raised on purpose: its message says it all.
+        if isinstance(error, StepwellError):  # This was raised on purpose, so it needs no traceback.
             log.warning("%s failed: %s", tool, said.partition(": ")[2])
             return Fault("raised", f"{tool} raised {said.rstrip('.')}.")
         trace = self._log_traceback(error)
@@ -182,15 +193,15 @@ class Reader:
         return Fault("raised", f"{tool} raised {said.rstrip('.')}.", trace[-MAX_TRACEBACK_CHARACTERS:])
 
     def _log_traceback(self, error: BaseException) -> str:
-        """Returns it too, from the user's first frame on, as it may be stored."""
+        """Log the traceback from the user's first frame on, and return it in a form that may be stored."""
         who = f"The reconcile of {self.tool}" if self.reconciling else self.tool
         at = error.__traceback__
         while at and at.tb_next and at.tb_frame.f_globals.get("__name__", "").startswith("stepwell."):
             at = at.tb_next
         trace = self._error_text("".join(traceback.format_exception(error.with_traceback(at))))
-        if (
-            self.redact
-        ):  # A handler that is given the exception may read all of it, and its frames' variables.
+        if self.redact:
+            # Only text is logged. A handler that got the exception could read all of it, and its frames'
+            # variables.
             log.error("%s raised an exception\n%s", who, trace.rstrip())
         else:
             log.error("%s raised an exception", who, exc_info=error)

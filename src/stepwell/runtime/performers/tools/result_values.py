@@ -1,4 +1,4 @@
-"""A tool's output as JSON: rows keep their names, and for a model, images are taken out of the text."""
+"""Converts a tool's output to JSON. Rows keep their column names, and images are taken out for a model."""
 
 from collections.abc import Callable, Collection, Mapping
 from contextlib import suppress
@@ -13,13 +13,13 @@ from stepwell.kernel.format.values import Json, canonical, clean
 
 MAX_IMAGES = 100
 _SMALL_VALUES = 2000
-"""So many are converted in about a millisecond."""
+"""This many values are converted in about a millisecond."""
 _CHARACTERS_AS_ONE_VALUE = 50
 Redact = Callable[[str], str]
 
 
 class ForCode(Data):
-    """For exports and a node's result. Code acts on these, so nothing may stand in for a value."""
+    """Converts exports and a node's result. Code acts on these, so no placeholder may replace a value."""
 
     def __init__(self) -> None:
         self._opening: set[int] = set()
@@ -44,7 +44,7 @@ class ForCode(Data):
 
 
 def _with_names(value: Any, written: Json) -> Any:
-    """pydantic writes a named tuple as an array. Puts back each that no serializer has changed."""
+    """Pydantic writes a named tuple as an array. Restore the names of each that no serializer has changed."""
     if isinstance(written, dict):
         fields = value if isinstance(value, Mapping) else None
         for name, item in written.items():
@@ -63,7 +63,10 @@ def _with_names(value: Any, written: Json) -> Any:
 
 
 class ForModel(ForCode):
-    """An image joins `images` and leaves its number in the text. What is not JSON leaves a note."""
+    """Converts a result for a model.
+
+    An image is added to `images`, and leaves its number in the text. A value that is not JSON leaves a note.
+    """
 
     def __init__(self, images: list[Image]) -> None:
         super().__init__()
@@ -85,7 +88,7 @@ class ForModel(ForCode):
 
 
 def redacted(value: Json, redact: Redact) -> Json:
-    """Each key, text and number is seen alone. A number that is changed becomes text."""
+    """Pass each key, string and number to `redact` on its own. A number that it changes becomes a string."""
     if isinstance(value, str):
         return clean(redact(value))
     if isinstance(value, list):
@@ -99,7 +102,10 @@ def redacted(value: Json, redact: Redact) -> Json:
 
 
 def is_small(value: Any) -> bool:
-    """Whether converting it takes less time than a thread would save. This looks at only so much of it."""
+    """Return whether the value is too small to be worth converting on a thread.
+
+    This looks at only a bounded part of the value.
+    """
     try:
         return _room_after(value) >= 0
     except Exception:  # Converting it will say what is wrong.
