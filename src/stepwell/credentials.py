@@ -65,7 +65,7 @@ _PATTERNS = [
         r"(?<![\w-])(?P<secret>(?-i:eyJ[\w-]{8,}+\.[\w.-]+|sk-[\w*-]{20,}))",
     )
 ]
-_WORTH_A_LOOK = re.compile(
+_MAY_HOLD_SECRET = re.compile(
     r"[@=]|%3|pass|pwd|secret|signature|credential|token|key|auth|cookie|bearer|basic|jdbc|port|header"
     r"|-u|/services/|/webhooks/|/bot|eyj|sk-"
 )
@@ -74,7 +74,7 @@ _WORTH_A_LOOK = re.compile(
 
 def hide(text: str) -> str:
     """Replace each password and key with `[hidden]`. Call this before the text is shortened."""
-    return "\n".join(_hide_in_line(x) if _WORTH_A_LOOK.search(x.lower()) else x for x in text.split("\n"))
+    return "\n".join(_hide_in_line(x) if _MAY_HOLD_SECRET.search(x.lower()) else x for x in text.split("\n"))
 
 
 def _hide_in_line(text: str) -> str:

@@ -83,7 +83,7 @@ async def test_a_memory_from_an_earlier_thread_with_the_same_id_stays(path):
 
 
 async def test_a_thread_that_will_not_stop_is_named_and_the_rest_are_erased(runtime, path, monkeypatch):
-    monkeypatch.setattr(removal, "ERASE_PATIENCE_SECONDS", 0)
+    monkeypatch.setattr(removal, "ERASE_TIMEOUT_SECONDS", 0)
     for thread in ("stuck", "other"):
         await runtime.run("hello", thread=thread, owner="ann")
     store = store_at(path)

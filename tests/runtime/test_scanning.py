@@ -9,8 +9,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from stepwell import StreamRule
-from stepwell.runtime.performers.stream_rules.json_scanning import Json
-from stepwell.runtime.performers.stream_rules.scanning import BLOCKING, Plain, Scanner
+from stepwell.runtime.performers.stream_rules.json_scanning import JsonReader
+from stepwell.runtime.performers.stream_rules.scanning import BLOCKING, PlainReader, Scanner
 
 PATTERNS = [r"a{1,4}", r"ab|abab", r"b.{0,3}?c", r"\bab\b", r"(?<=c)a", r"a(?!b)", r"c$", r"^a", r'["\\\n]a?']
 
@@ -56,9 +56,9 @@ def reference(drawn, text):
     return "".join(cells), firings, None if blocking is None else "".join(cells[:blocking])
 
 
-def scanned(rules, text, cuts, view=Plain):
+def scanned(rules, text, cuts, reader=PlainReader):
     firings = []
-    scanner = Scanner(rules, lambda *firing: firings.append(firing), view)
+    scanner = Scanner(rules, lambda *firing: firings.append(firing), reader)
     edges = sorted({0, len(text), *(cut for cut in cuts if cut < len(text))})
     output = "".join(scanner.feed(text[start:end]) for start, end in pairwise(edges))
     output += scanner.feed("", is_last=True)
@@ -75,17 +75,17 @@ def test_any_split_gives_the_text_and_the_firings_of_the_whole(drawn, text, cuts
 @given(RULES, st.lists(TEXTS, max_size=3), CUTS, st.booleans())
 def test_any_split_of_json_gives_each_string_as_if_it_stood_alone(drawn, values, cuts, is_ascii):
     text = json.dumps({"k": values, "n": [1.5, None]}, ensure_ascii=is_ascii)
-    output, firings, shown = scanned(declared(drawn), text, cuts, Json)
+    output, firings, shown = scanned(declared(drawn), text, cuts, JsonReader)
     expected = [reference(drawn, value) for value in values]
     assert json.loads(output) == {"k": [masked for masked, _, _ in expected], "n": [1.5, None]}
     assert firings == [firing for _, fired, _ in expected for firing in fired]
-    assert (output, firings, shown) == scanned(declared(drawn), text, (), Json)
+    assert (output, firings, shown) == scanned(declared(drawn), text, (), JsonReader)
 
 
 @given(RULES, st.text('{}[]":,\\ud83eab \n', max_size=40), CUTS)
 def test_broken_json_is_scanned_the_same_however_it_is_split(drawn, rest, cuts):
     rules, text = declared(drawn), "{" + rest
-    assert scanned(rules, text, cuts, Json) == scanned(rules, text, (), Json)
+    assert scanned(rules, text, cuts, JsonReader) == scanned(rules, text, (), JsonReader)
 
 
 AROUND = st.lists(
@@ -101,7 +101,7 @@ SHAPES = st.sampled_from([NAME, [NAME], [1, NAME], {"k": NAME}, {NAME: 1}, {"k":
 def test_no_words_around_json_hide_an_escaped_match(before, value, after, cuts):
     written = json.dumps(value)
     rules = [StreamRule(NAME, "mask", replacement='<">')]
-    output, firings, _ = scanned(rules, f"{before} {written}{after}", cuts, Json)
+    output, firings, _ = scanned(rules, f"{before} {written}{after}", cuts, JsonReader)
     escaped_twice = json.dumps(json.dumps(NAME)[1:-1])[1:-1]
     masked = written.replace(json.dumps(NAME)[1:-1], '<\\">').replace(escaped_twice, '<\\\\\\">')
     assert (output, firings) == (f"{before} {masked}{after}", [(0, '<">')])
@@ -113,18 +113,20 @@ def test_no_words_around_json_hide_an_escaped_match(before, value, after, cuts):
 @pytest.mark.parametrize("cuts", [(), range(200)], ids=["whole", "streamed"])
 def test_a_mask_leaves_valid_json_wherever_it_stands(frame, cuts):
     rules = [StreamRule(re.compile(r"sk-\S+"), "mask"), StreamRule(re.compile(r"^\d{12}"), "mask")]
-    output = scanned(rules, frame % '[{"a":"sk-1","b":4111111111111111}]', cuts, Json)[0]
+    output = scanned(rules, frame % '[{"a":"sk-1","b":4111111111111111}]', cuts, JsonReader)[0]
     assert output == frame % '[{"a":"[masked]","b":"[masked]1111"}]'
 
 
 @pytest.mark.parametrize("secret", ['say "so" now', "[[draft]]", r"C:\new\table", "{name}, [1, 2]"])
 def test_words_that_are_not_json_are_still_read_as_written(secret):
-    assert scanned([StreamRule(secret, "mask")], f"{secret} it is", range(99), Json)[0] == "[masked] it is"
+    assert (
+        scanned([StreamRule(secret, "mask")], f"{secret} it is", range(99), JsonReader)[0] == "[masked] it is"
+    )
 
 
 def test_json_inside_a_string_is_also_read_as_the_text_that_it_is():
     rule = StreamRule(re.compile(r'"pin": "\d+"'), "stop")
-    assert scanned([rule], json.dumps({"file": '{"pin": "12"}'}), (), Json)[1] == [(0, '"pin": "12"')]
+    assert scanned([rule], json.dumps({"file": '{"pin": "12"}'}), (), JsonReader)[1] == [(0, '"pin": "12"')]
 
 
 @pytest.mark.parametrize("frame", ["%s", "```json\n%s\n```", "It is %s."])
@@ -132,9 +134,9 @@ def test_a_text_that_is_cut_anywhere_and_continued_is_masked_as_if_whole(frame):
     rules = [StreamRule(re.compile("(?<=Dr )Zoë Müller"), "mask", window=14)]
     text = frame % json.dumps({"a": "x" * 20, "name": "Dr Zoë Müller, who is in all week"})
     for cut in range(len(text)):
-        earlier = Scanner(rules, lambda *_: None, Json).feed(text[:cut])
+        earlier = Scanner(rules, lambda *_: None, JsonReader).feed(text[:cut])
         rest = text[len(earlier) :] if "[masked]" not in earlier else text[len(earlier) + 12 :]
-        output = Scanner(rules, lambda *_: None, Json, earlier).feed(rest, is_last=True)
+        output = Scanner(rules, lambda *_: None, JsonReader, earlier).feed(rest, is_last=True)
         assert earlier + output == text.replace(r"Zo\u00eb M\u00fcller", "[masked]")
 
 

@@ -99,7 +99,7 @@ async def test_work_goes_on_once_the_file_is_put_back(path):
 @pytest.mark.skipif(sys.platform != "linux", reason="needs open file description locks")
 @pytest.mark.parametrize("change", ["file removed", "file replaced", "log removed", "index removed"])
 async def test_no_other_process_opens_half_of_a_store_that_is_in_use(path, backup, change, monkeypatch):
-    monkeypatch.setattr("stepwell.stores.sqlite.file._TORN_SECONDS", 0)
+    monkeypatch.setattr("stepwell.stores.sqlite.file._MIXED_FILES_SECONDS", 0)
     async with Runtime(Shop().agent, store=path) as runtime:
         await runtime.run("hello")
         CHANGES[change](path, backup)

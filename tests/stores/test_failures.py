@@ -94,7 +94,7 @@ async def test_a_schema_that_is_dropped_is_not_blamed_on_a_pooler(postgres):
 
 
 async def test_a_server_that_refuses_new_connections_is_quoted(postgres, monkeypatch):
-    monkeypatch.setattr("stepwell.stores.postgres.database.PATIENCE_SECONDS", 1.0)
+    monkeypatch.setattr("stepwell.stores.postgres.database.SERVER_TIMEOUT_SECONDS", 1.0)
     role = parse(url := postgres.new_store()).schema
     await Shop().agent.run("hello", store=url)
     sql(url, f"CREATE ROLE {role} LOGIN IN ROLE pg_read_all_data")

@@ -10,7 +10,7 @@ import pytest
 
 from stepwell import Runtime
 from stepwell.stores import store_at
-from stepwell.stores.sqlite import file, pins
+from stepwell.stores.sqlite import file, locks
 from tests.support.runs import Shop
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="needs open file description locks")
@@ -57,10 +57,10 @@ async def test_commits_survive_another_process_closing_the_store(script, tmp_pat
         assert {thread.id for thread in await runtime.threads(status="completed")} == {"before", "after"}
 
 
-@pytest.mark.parametrize("locks", [pins.Pins, pins.LogLock], ids=["Linux", "other systems"])
-async def test_no_commit_can_meet_a_checkpoint(locks, tmp_path, monkeypatch):
+@pytest.mark.parametrize("kind", [locks.FileLocks, locks.LogLock], ids=["Linux", "other systems"])
+async def test_no_commit_can_meet_a_checkpoint(kind, tmp_path, monkeypatch):
     """That is the race by which SQLite before 3.51.3 may lose a transaction."""
-    monkeypatch.setattr(file, "Pins", locks)
+    monkeypatch.setattr(file, "FileLocks", kind)
     store, could_meet = store_at(path := tmp_path / "store.db"), {}
 
     def try_to_write(statement):
@@ -74,7 +74,7 @@ async def test_no_commit_can_meet_a_checkpoint(locks, tmp_path, monkeypatch):
 
     async with Runtime(Shop().agent, store=store) as runtime:
         await store.prepare()
-        with closing(rival := locks(path)):
+        with closing(rival := kind(path)):
             store._file._file._writer.set_trace_callback(try_to_write)
             await runtime.run("pay", thread="t")
             await runtime.delete("t")

@@ -23,7 +23,7 @@ posix_only = pytest.mark.skipif(sys.platform == "win32", reason="needs POSIX sig
 @pytest.fixture
 def impatient(monkeypatch):
     for module in ("watch", "database"):
-        monkeypatch.setattr(f"stepwell.stores.postgres.{module}.PATIENCE_SECONDS", 1.0)
+        monkeypatch.setattr(f"stepwell.stores.postgres.{module}.SERVER_TIMEOUT_SECONDS", 1.0)
     monkeypatch.setattr("stepwell.stores.postgres.watch._ASK_EVERY_SECONDS", 0.1)
 
 

@@ -39,7 +39,7 @@ from stepwell.models import ModelError
 from stepwell.stores.protocol import Clock
 from stepwell.stores.sqlite.store import SqliteStore
 from stepwell.testing import FunctionModel, ScriptedModel, call, replay
-from stepwell.testing.boundaries import MortalStore, Site
+from stepwell.testing.boundaries import CrashingStore, TrialState
 
 THREADS = 40
 MOVES = 40
@@ -169,7 +169,7 @@ async def make_a_move(runtime, clock, draw):
         await asyncio.sleep(0)
 
 
-async def live(site, clock, agent, draw, moves):
+async def live(trial, clock, agent, draw, moves):
     """Until the moves are made, or the process dies."""
 
     async def act():
@@ -178,8 +178,8 @@ async def live(site, clock, agent, draw, moves):
             with suppress(AlreadyDecided, UsageError):
                 await make_a_move(runtime, clock, draw)
 
-    site.crash = None
-    store = MortalStore(site, on_death=lambda: acting.cancel())
+    trial.crash = None
+    store = CrashingStore(trial, on_death=lambda: acting.cancel())
     store.clock = store._dispatch._clock = clock
     async with Runtime(agent, store=store, grace_seconds=0) as runtime:
         await asyncio.wait([acting := asyncio.create_task(act())])
@@ -188,11 +188,11 @@ async def live(site, clock, agent, draw, moves):
 
 async def random_threads(seed):
     draw, clock, moves = random.Random(seed), SetClock(), iter(range(MOVES))
-    agent, site = build(draw), Site(lambda names: draw.random() < 0.02)
-    while await live(site, clock, agent, draw, moves):
+    agent, trial = build(draw), TrialState(lambda names: draw.random() < 0.02)
+    while await live(trial, clock, agent, draw, moves):
         pass
-    site.is_target = lambda names: False
-    store = MortalStore(site, on_death=print)
+    trial.is_target = lambda names: False
+    store = CrashingStore(trial, on_death=print)
     async with Runtime(agent, store=store, grace_seconds=0) as runtime:
         with suppress(UsageError):  # It has open calls.
             await runtime.submit("Go.", thread=await runtime.fork("t", new_thread="fork"))

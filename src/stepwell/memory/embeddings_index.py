@@ -69,10 +69,10 @@ async def nearest(store: Store, space: Space, query: str) -> list[int]:
     """Return the keys of the nearest rows, best first. Some of those rows may be gone or have expired."""
     embedder = await asyncio.to_thread(embeddings.load)
     key = (weakref.ref(store), space, embedder.name)
-    matrix = await _read_on(store, space, embedder, _cache.get(key, (_Matrix(), 0))[0])
+    matrix = await _read_new_vectors(store, space, embedder, _cache.get(key, (_Matrix(), 0))[0])
     if await _embed_some(store, space, embedder, matrix.last_key):
-        matrix = await _read_on(store, space, embedder, matrix)
-    _keep(key, matrix)
+        matrix = await _read_new_vectors(store, space, embedder, matrix)
+    _put_in_cache(key, matrix)
     return await asyncio.to_thread(_rank, matrix, embedder, query) if matrix.blocks else []
 
 
@@ -91,7 +91,7 @@ async def _embed_some(store: Store, space: Space, embedder: Embedder, after: int
     return count
 
 
-async def _read_on(store: Store, space: Space, embedder: Embedder, matrix: _Matrix) -> _Matrix:
+async def _read_new_vectors(store: Store, space: Space, embedder: Embedder, matrix: _Matrix) -> _Matrix:
     while True:
         found = await store.vectors(space, embedder.name, matrix.cursor, _BLOCK_ROWS)
         # The keys of removed rows are dropped when the rows are fetched, but too many of them would crowd out
@@ -121,7 +121,7 @@ def _grown(matrix: _Matrix, rows: list[tuple[int, bytes]]) -> _Matrix:
     return matrix
 
 
-def _keep(key: _Key, matrix: _Matrix) -> None:
+def _put_in_cache(key: _Key, matrix: _Matrix) -> None:
     with _caching:
         for old in [old for old in _cache if old == key or old[0]() is None]:
             del _cache[old]

@@ -29,18 +29,22 @@ async def pages(store: Store, thread: str, query: str, limit: int, *, semantic: 
     if not semantic:
         return await store.search_pages(thread, query, limit)
     depth = max(limit, _FUSED_ROWS)
-    near = await _nearest(store, Space("thread", thread), query, depth, partial(store.pages_by_key, thread))
-    worded = await store.search_pages(thread, query, depth)
-    return _fuse([worded, near], lambda page: (page.turn, page.part, page.piece))[:limit]
+    by_meaning = await _nearest(
+        store, Space("thread", thread), query, depth, partial(store.pages_by_key, thread)
+    )
+    by_words = await store.search_pages(thread, query, depth)
+    return _fuse([by_words, by_meaning], lambda page: (page.turn, page.part, page.piece))[:limit]
 
 
 async def memories(store: Store, scope: str, query: str, limit: int, *, semantic: bool) -> list[Memory]:
     if not semantic:
         return await store.search_memories(scope, query, limit)
     depth = max(limit, _FUSED_ROWS)
-    near = await _nearest(store, Space("scope", scope), query, depth, partial(store.memories_by_key, scope))
-    worded = await store.search_memories(scope, query, depth)
-    return _fuse([worded, near], lambda memory: memory.name)[:limit]
+    by_meaning = await _nearest(
+        store, Space("scope", scope), query, depth, partial(store.memories_by_key, scope)
+    )
+    by_words = await store.search_memories(scope, query, depth)
+    return _fuse([by_words, by_meaning], lambda memory: memory.name)[:limit]
 
 
 async def _nearest(

@@ -26,8 +26,8 @@ def locate(location: Location) -> str | Store:
     return location
 
 
-def is_url(place: str) -> bool:
-    return "://" in place
+def is_url(target: str) -> bool:
+    return "://" in target
 
 
 def store_at(location: Location) -> Store:
@@ -35,21 +35,21 @@ def store_at(location: Location) -> Store:
 
     No I/O happens until the store is opened. Each `:memory:` is a new store.
     """
-    place = locate(location)
-    if not isinstance(place, str):
-        return place
-    if place == MEMORY:
+    target = locate(location)
+    if not isinstance(target, str):
+        return target
+    if target == MEMORY:
         return SqliteStore.in_memory()
-    if is_url(place):
-        return _postgres_at(place)
+    if is_url(target):
+        return _postgres_at(target)
     # If this were taken for a file's name, each machine would get a store of its own.
-    if _MEANT_FOR_POSTGRES.search(place):
+    if _MEANT_FOR_POSTGRES.search(target):
         raise UsageError(
             "`store` looks like a database's address. Give it as text: postgresql://USER@HOST/DATABASE."
         )
-    if not place or "\0" in place:
-        raise UsageError(f"store={place!r} is not a path. Give a file's path, or {MEMORY!r}.")
-    return SqliteStore.at(place)
+    if not target or "\0" in target:
+        raise UsageError(f"store={target!r} is not a path. Give a file's path, or {MEMORY!r}.")
+    return SqliteStore.at(target)
 
 
 def _postgres_at(url: str) -> Store:

@@ -5,15 +5,15 @@ from collections.abc import Collection, Mapping, Sequence
 from heapq import nlargest
 from typing import NamedTuple, Protocol
 
-from stepwell.stores.terms import FILLER, terms
+from stepwell.stores.terms import STOP_WORDS, terms
 
 MAX_QUERY_CHARACTERS = 8000
 MAX_QUERY_TERMS = 256
 MAX_WEIGHED_TERMS = 32
 MAX_POSTINGS = 12_000
 CANDIDATES = 150
-_NARROWINGS = 6
-_FILLER_WEIGHT = 0.1
+_MAX_INTERSECTED_TERMS = 6
+_STOP_WORD_WEIGHT = 0.1
 _LETTER_WEIGHT = 0.3
 _LENGTH_WEIGHT = 0.1
 _RARE_SHARE = 0.001
@@ -22,7 +22,7 @@ _RARE_COUNT = 3
 
 class Match(NamedTuple):
     key: int
-    held: Collection[str]
+    matched_terms: Collection[str]
     """The query's terms that occur in the record."""
     length: int
     """The number of terms that the record has in all."""
@@ -36,7 +36,7 @@ class Index(Protocol):
     def frequency(self, term: str) -> int:
         """Count the records that contain the term. A large count may be an estimate."""
 
-    def holding(self, terms: Sequence[str], limit: int) -> list[int]:
+    def containing(self, terms: Sequence[str], limit: int) -> list[int]:
         """Return the keys of the newest records that contain all of these terms."""
 
     def matches(self, keys: Collection[int], terms: Collection[str]) -> list[Match]: ...
@@ -48,20 +48,20 @@ def rank(index: Index, query: str, limit: int) -> list[int]:
     weights = {term: _weight(term, count, index.size) for term, count in counts.items()}
     weights = {term: weights[term] for term in nlargest(MAX_WEIGHED_TERMS, weights, weights.__getitem__)}
     rare_count = max(_RARE_COUNT, _RARE_SHARE * index.size)
-    rare = [term for term in weights if counts[term] <= rare_count and _worth(term) == 1]
+    rare = [term for term in weights if counts[term] <= rare_count and _importance(term) == 1]
     candidates = _candidates(index, weights, counts, max(limit, CANDIDATES))
-    candidates.update(index.holding(rare, 1) if rare else ())
+    candidates.update(index.containing(rare, 1) if rare else ())
     matches = index.matches(candidates, weights)
     usual_length = sum(match.length for match in matches) / max(len(matches), 1)
 
     def score(match: Match) -> tuple[float, int]:
         dilution = 1 + _LENGTH_WEIGHT * math.log1p(match.length / usual_length)
-        return sum(weights[term] for term in match.held) / dilution, match.key
+        return sum(weights[term] for term in match.matched_terms) / dilution, match.key
 
     matches.sort(key=score, reverse=True)
     # Many common words can outweigh a name or an id, yet the record with the name or id is the one that is
     # wanted. So the best record that has all the rare terms goes first.
-    first = next((match for match in matches if set(rare).issubset(match.held)), None)
+    first = next((match for match in matches if set(rare).issubset(match.matched_terms)), None)
     matches.sort(key=lambda match: match is not first)
     return [match.key for match in matches[:limit]]
 
@@ -79,17 +79,17 @@ def _query_terms(query: str) -> list[str]:
 def _weight(term: str, count: int, size: int) -> float:
     """Compute BM25's inverse document frequency, scaled by the term's importance."""
     rarity = math.log(1 + (max(size - count, 0) + 0.5) / (count + 0.5))
-    return rarity * _worth(term)
+    return rarity * _importance(term)
 
 
-def _worth(term: str) -> float:
+def _importance(term: str) -> float:
     """Stop words and single letters count for less.
 
     In Chinese, Japanese and Korean a word is indexed as a pair of characters, and scattered single characters
     must not outweigh it.
     """
-    if term in FILLER:
-        return _FILLER_WEIGHT
+    if term in STOP_WORDS:
+        return _STOP_WORD_WEIGHT
     return _LETTER_WEIGHT if len(term) == 1 and term.isalpha() else 1
 
 
@@ -105,7 +105,7 @@ def _candidates(
     budget, complete = MAX_POSTINGS, True
     for term, weight in weights.items():
         fits = counts[term] < budget
-        keys = index.holding([term], budget if fits else wanted) if fits or len(scores) < wanted else []
+        keys = index.containing([term], budget if fits else wanted) if fits or len(scores) < wanted else []
         complete = complete and fits and len(keys) < budget
         budget -= len(keys)
         for key in keys:
@@ -113,11 +113,11 @@ def _candidates(
     found = {key for _, key in nlargest(wanted, zip(scores.values(), scores, strict=True))}
     if not complete:
         ordered, enough = list(weights), wanted // 3
-        for count in range(2, min(len(ordered), _NARROWINGS) + 1):
-            keys = index.holding(ordered[:count], enough)
+        for count in range(2, min(len(ordered), _MAX_INTERSECTED_TERMS) + 1):
+            keys = index.containing(ordered[:count], enough)
             found.update(keys)
             if len(keys) < enough:
                 break
         else:
-            found.update(index.holding(ordered, enough))
+            found.update(index.containing(ordered, enough))
     return found

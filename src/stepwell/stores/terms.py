@@ -10,12 +10,12 @@ from functools import lru_cache
 from itertools import pairwise
 
 MAX_TERM_CHARACTERS = 64
-_FILLER_WORDS = (
+_STOP_WORDS_TEXT = (
     "a about an and any are as at be been but by can could did do does for from had has have he her "
     "him his how i if in is it its me my of on or our s she should so t that the their them there "
     "they this to was we were what when where which who why will with would you your"
 )
-FILLER = frozenset(_FILLER_WORDS.split())
+STOP_WORDS = frozenset(_STOP_WORDS_TEXT.split())
 """English words that say little. They are listed because in a small scope they may be rare."""
 
 # These marks are dropped: accents, Hebrew and Arabic vowel points, soft hyphens, joiners, variation selectors
@@ -78,7 +78,7 @@ def _spellings(token: str) -> Iterator[str]:
 @lru_cache(maxsize=16_384)
 def _stem(word: str) -> str:
     """Strip English inflections, and no others. A stem need not be a word: `ship`, `invoic`, `polici`."""
-    if word in FILLER or not (word.isascii() and word.isalpha()):
+    if word in STOP_WORDS or not (word.isascii() and word.isalpha()):
         return word
     if len(word) > 3 and word.endswith("s") and not word.endswith(("ss", "us", "is")):
         word = word[:-1]

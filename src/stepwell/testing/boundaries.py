@@ -22,7 +22,7 @@ class Fact(NamedTuple):
     """One thing that a commit stores."""
 
     name: str
-    words: str
+    description: str
     before: str = ""
     """What a crash just before this commit means."""
     after: str = ""
@@ -30,19 +30,19 @@ class Fact(NamedTuple):
     child: str = ""
     """The name of the child whose journal stores it. It is empty for the root."""
 
-    def placed(self, words: str) -> str:
-        return f"in {self.child}, {words}" if self.child else words
+    def with_child(self, description: str) -> str:
+        return f"in {self.child}, {description}" if self.child else description
 
 
 class Boundary(NamedTuple):
     name: str
     meaning: str
-    covers: frozenset[str]
+    all_names: frozenset[str]
     """All the names of this boundary, one for each fact in its commit."""
 
 
 @dataclass
-class Site:
+class TrialState:
     """Everything in one trial that survives the crash.
 
     A boundary is named for what it stores, and not by counting commits. Parallel calls share commits in a way
@@ -54,54 +54,54 @@ class Site:
     database: MemoryDatabase = field(default_factory=MemoryDatabase)
     presence: Presence = field(default_factory=Presence)
     crash: Boundary | None = None
-    story: list[str] = field(default_factory=list)
+    timeline: list[str] = field(default_factory=list)
     seen: Counter[tuple[str, str]] = field(default_factory=Counter)
     children: dict[str, str] = field(default_factory=dict)
     """Each child's name, by thread: a path such as `notes[2]/clerk-1`, which is the same in every trial."""
 
 
-class MortalStore(SqliteStore):
+class CrashingStore(SqliteStore):
     """The store as one simulated process sees it. After the crash, any task that writes is cancelled."""
 
-    def __init__(self, site: Site, on_death: Callable[[], object]) -> None:
-        super().__init__(site.database, site.presence, Clock())
-        self._site, self._on_death = site, on_death
+    def __init__(self, state: TrialState, on_death: Callable[[], object]) -> None:
+        super().__init__(state.database, state.presence, Clock())
+        self._state, self._on_death = state, on_death
         self.is_dead = False
 
     async def claim(self, thread: str, holder: str) -> Claim | None:
-        self._require_life()
+        self._require_alive()
         return await super().claim(thread, holder)
 
     async def commit(self, batch: Batch) -> bool:
-        self._require_life()
-        child = self._site.children.get(batch.append.thread, "") if batch.append else ""
-        facts = [self._numbered(fact, child) for fact in _facts(batch, self._site.children)]
+        self._require_alive()
+        child = self._state.children.get(batch.append.thread, "") if batch.append else ""
+        facts = [self._numbered(fact, child) for fact in _facts(batch, self._state.children)]
         named = facts or [self._numbered(_BOOKKEEPING, child)]
-        self._pass("before", named)
+        self._crash_if_target("before", named)
         released = await super().commit(batch)
-        self._site.story += [f"stored: {fact.placed(fact.words)}" for fact in facts]
-        self._pass("after", named)
+        self._state.timeline += [f"stored: {fact.with_child(fact.description)}" for fact in facts]
+        self._crash_if_target("after", named)
         return released
 
     def _numbered(self, fact: Fact, child: str) -> Fact:
-        self._site.seen[child, fact.name] += 1
-        name = f"{fact.name} #{self._site.seen[child, fact.name]}"
+        self._state.seen[child, fact.name] += 1
+        name = f"{fact.name} #{self._state.seen[child, fact.name]}"
         return fact._replace(name=f"{name} in {child}" if child else name, child=child)
 
-    def _pass(self, side: Side, facts: list[Fact]) -> None:
-        site, names = self._site, frozenset(f"{side} {fact.name}" for fact in facts)
-        if site.crash or not site.is_target(names):
+    def _crash_if_target(self, side: Side, facts: list[Fact]) -> None:
+        state, names = self._state, frozenset(f"{side} {fact.name}" for fact in facts)
+        if state.crash or not state.is_target(names):
             return
-        telling = facts[0] if side == "before" else facts[-1]
-        meaning = getattr(telling, side) or f"the process died just {side} it stored {telling.words}"
-        site.crash, self.is_dead = Boundary(f"{side} {telling.name}", meaning, names), True
+        nearest = facts[0] if side == "before" else facts[-1]
+        meaning = getattr(nearest, side) or f"the process died just {side} it stored {nearest.description}"
+        state.crash, self.is_dead = Boundary(f"{side} {nearest.name}", meaning, names), True
         if side == "before":
-            site.story += [f"lost:   {fact.placed(fact.words)}" for fact in facts]
-        site.story.append("-- the crash, and a new runtime --")
+            state.timeline += [f"lost:   {fact.with_child(fact.description)}" for fact in facts]
+        state.timeline.append("-- the crash, and a new runtime --")
         self._on_death()
-        self._require_life()
+        self._require_alive()
 
-    def _require_life(self) -> None:
+    def _require_alive(self) -> None:
         if self.is_dead:
             raise asyncio.CancelledError
 
@@ -115,7 +115,7 @@ def _facts(batch: Batch, children: dict[str, str]) -> Iterator[Fact]:
         for record, following in zip_longest(records, records[1:]):
             if type(record) is r.OutputAccepted and getattr(following, "tool", FINAL_TOOL) != FINAL_TOOL:
                 continue  # A tool node's output is its call's result.
-            yield from _of_children(record, children.get(batch.append.thread), children)
+            yield from _child_facts(record, children.get(batch.append.thread), children)
             yield from filter(None, [_fact(record)])
     elif batch.new_runs:
         yield Fact("request", "the request", after="the request was stored, but its sender was not told")
@@ -123,7 +123,7 @@ def _facts(batch: Batch, children: dict[str, str]) -> Iterator[Fact]:
         yield Fact("decision", "a decision", after="a decision was stored, but its sender was not told")
 
 
-def _of_children(record: r.Record, parent: str | None, children: dict[str, str]) -> Iterator[Fact]:
+def _child_facts(record: r.Record, parent: str | None, children: dict[str, str]) -> Iterator[Fact]:
     """Yield the facts about children. A child's name is added to `children` when it is spawned."""
     match record:
         case r.ChildrenSpawned():
@@ -162,9 +162,9 @@ def _fact(record: r.Record) -> Fact | None:
         case r.ModelFailed():
             return Fact("model failure", f"the model's failure, {record.fault.message!r:.80}")
         case r.CallStarted(tool=tool):
-            words = f"the intent to call {tool}, whose effect is {record.effect!r}"
+            description = f"the intent to call {tool}, whose effect is {record.effect!r}"
             after = f"the intent to call {tool} was stored, but the tool never started"
-            return Fact(f"intent {tool}", words, after=after)
+            return Fact(f"intent {tool}", description, after=after)
         case r.CallEnded(tool=tool):
             ran = f"{tool} ran to its end, but its result was lost" if record.status == "done" else ""
             return Fact(f"result {tool}", f"the result of {tool} ({record.status}), {record.text!r:.80}", ran)
@@ -188,7 +188,7 @@ def _fact(record: r.Record) -> Fact | None:
             return Fact(f"node {node}", f"the end of the node {node} ({record.status})")
         case r.ChildrenPreempted():
             return Fact("preemption", f"that children are to stop, {record.reason!r:.80}")
-        case r.BudgetAsked(plea=plea) if plea.wants:
+        case r.BudgetAsked(plea=request) if request.wants:
             return Fact("plea", "a plea for more budget")
         case r.BudgetReceived():
             return Fact("grant", "a grant of more budget")
@@ -197,10 +197,12 @@ def _fact(record: r.Record) -> Fact | None:
         case r.PhaseBegun(phase=phase):
             return Fact(f"phase {phase}", f"the start of the phase {phase}")
         case r.MilestoneJudged(phase=phase):
-            words = f"that the phase {phase} " + (
+            description = f"that the phase {phase} " + (
                 "passed" if record.passed else f"failed, {record.reason!r:.80}"
             )
-            return Fact(f"verdict {phase}", words, f"the phase {phase} was judged, but the verdict was lost")
+            return Fact(
+                f"verdict {phase}", description, f"the phase {phase} was judged, but the verdict was lost"
+            )
         case r.RunEnded():
             return Fact("end", f"the end of the run ({record.reason.value})")
     return None

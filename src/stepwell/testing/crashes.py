@@ -15,13 +15,13 @@ from stepwell.kernel.format.run_result import RunResult
 from stepwell.runtime import background
 from stepwell.runtime.performers.user_code import describe
 from stepwell.runtime.runtime import RunInput, RunOptions, Runtime
-from stepwell.testing.boundaries import MortalStore, Site
+from stepwell.testing.boundaries import CrashingStore, TrialState
 
 MAX_CRASHES = 500
 MAX_DECISIONS = 200
 """The most decisions that one trial may ask for."""
 TRIAL_TIMEOUT_SECONDS = 120
-MAX_STORY_LINES = 40
+MAX_TIMELINE_LINES = 40
 NO_CRASH = "no crash"
 
 Agents = AgentSpec | Callable[[], AgentSpec | Awaitable[AgentSpec]]
@@ -75,15 +75,15 @@ async def crash_test_async(
         raise UsageError("`check`, `setup` and `decide` must be functions. Give them without calling them.")
     results: dict[str, RunResult] = {}
 
-    async def trial(is_target: Callable[[frozenset[str]], bool]) -> Site:
+    async def trial(is_target: Callable[[frozenset[str]], bool]) -> TrialState:
         __tracebackhide__ = True
-        site = Site(is_target)
+        state = TrialState(is_target)
         if setup:
             await _resolved(setup())
-        result = await _Application(site, agent, decide or _approve, input, run_options).finish()
-        await _judge(site, check, result)
-        results[site.crash.name if site.crash else NO_CRASH] = result
-        return site
+        result = await _Application(state, agent, decide or _approve, input, run_options).finish()
+        await _run_check(state, check, result)
+        results[state.crash.name if state.crash else NO_CRASH] = result
+        return state
 
     if only is not None:
         if not (await trial(lambda names: only in names)).crash and only != NO_CRASH:
@@ -93,7 +93,7 @@ async def crash_test_async(
     await trial(lambda names: False)
     tried: set[str] = set()
     while crash := (await trial(lambda names: not tried.issuperset(names))).crash:
-        tried.update(crash.covers)
+        tried.update(crash.all_names)
         if len(results) > MAX_CRASHES + 1:
             raise UsageError(f"The run has more than {MAX_CRASHES} boundaries. Test a shorter one.")
     return CrashReport(results)
@@ -110,9 +110,9 @@ class _Application:
     """
 
     def __init__(
-        self, site: Site, agent: Agents, decide: Decide, input: RunInput, options: dict[str, Any]
+        self, state: TrialState, agent: Agents, decide: Decide, input: RunInput, options: dict[str, Any]
     ) -> None:
-        self._site, self._agent, self._decide = site, agent, decide
+        self._state, self._agent, self._decide = state, agent, decide
         hints = ("run_id_hint", "dispatch_id_hint")
         if not any(options.get(hint) or getattr(input, hint, None) for hint in hints):
             options = {**options, "run_id_hint": "crash-test"}
@@ -123,19 +123,19 @@ class _Application:
         limit = asyncio.timeout(TRIAL_TIMEOUT_SECONDS)
         try:
             async with limit:
-                while (result := await self._live()) is None:
+                while (result := await self._run_process()) is None:
                     pass
         except TimeoutError:
             if not limit.expired():
                 raise
             problem = f"The trial took more than {TRIAL_TIMEOUT_SECONDS} seconds. Look for a tool that hangs."
-            raise AssertionError(_account(self._site, problem)) from None
+            raise AssertionError(_failure_report(self._state, problem)) from None
         return result
 
-    async def _live(self) -> RunResult | None:
+    async def _run_process(self) -> RunResult | None:
         """Simulate one process from its start. Return None if it crashed."""
         agent = await _resolved(self._agent()) if callable(self._agent) else self._agent
-        store = MortalStore(self._site, on_death=lambda: serving.cancel())
+        store = CrashingStore(self._state, on_death=lambda: serving.cancel())
         tasks, threads = asyncio.all_tasks(), set(threading.enumerate())
         async with Runtime(agent, store=store, grace_seconds=0) as runtime:
             serving = asyncio.create_task(self._serve(runtime))
@@ -143,7 +143,7 @@ class _Application:
                 await asyncio.wait([serving])
             finally:
                 serving.cancel()
-        await _outlast(tasks, threads)
+        await _wait_for_leftovers(tasks, threads)
         return None if store.is_dead else serving.result()
 
     async def _serve(self, runtime: Runtime) -> RunResult:
@@ -157,7 +157,9 @@ class _Application:
                     self._unanswered = RunRequest(result.thread, decisions=made), {}
                     continue
             if problems := await runtime.verify():
-                raise AssertionError(_account(self._site, f"This is a bug in Stepwell. {problems[0]}"))
+                raise AssertionError(
+                    _failure_report(self._state, f"This is a bug in Stepwell. {problems[0]}")
+                )
             return result
 
     async def _decision(self, item: Pending) -> Decision | None:
@@ -168,16 +170,18 @@ class _Application:
         return self._decisions[item.id]
 
 
-async def _outlast(older_tasks: set[asyncio.Task[Any]], older_threads: set[threading.Thread]) -> None:
+async def _wait_for_leftovers(
+    older_tasks: set[asyncio.Task[Any]], older_threads: set[threading.Thread]
+) -> None:
     """Wait for the user's code that a closed runtime left running, so that it acts in no later trial."""
-    while tasks := [task for task in asyncio.all_tasks() - older_tasks if _is_the_runtimes(task)]:
+    while tasks := [task for task in asyncio.all_tasks() - older_tasks if _belongs_to_runtime(task)]:
         await asyncio.wait(tasks)
     for thread in set(threading.enumerate()) - older_threads:
         while thread.name == "stepwell-call" and thread.is_alive():
             await asyncio.sleep(0.001)
 
 
-def _is_the_runtimes(task: asyncio.Task[Any]) -> bool:
+def _belongs_to_runtime(task: asyncio.Task[Any]) -> bool:
     # This leaves out the poller, which only sleeps, and the user's own tasks, which may never end.
     frame = getattr(task.get_coro(), "cr_frame", None)
     module: str = frame.f_globals.get("__name__", "") if frame else ""
@@ -188,18 +192,18 @@ async def _resolved(value: Any) -> Any:
     return await value if inspect.isawaitable(value) else value
 
 
-async def _judge(site: Site, check: Callable[[RunResult], object], result: RunResult) -> None:
+async def _run_check(state: TrialState, check: Callable[[RunResult], object], result: RunResult) -> None:
     __tracebackhide__ = True
     outcome = f"The run is {_outcome(result)}, and `check`"
     try:
         passed = await _resolved(check(result)) is not False
     except Exception as error:
-        raise AssertionError(_account(site, f"{outcome} raised {describe(error)}")) from error
+        raise AssertionError(_failure_report(state, f"{outcome} raised {describe(error)}")) from error
     except BaseException as error:  # An error such as that of `pytest.fail` must keep its type.
-        error.add_note(_account(site, f"{outcome} did not return."))
+        error.add_note(_failure_report(state, f"{outcome} did not return."))
         raise
     if not passed:
-        raise AssertionError(_account(site, f"{outcome} returned False."))
+        raise AssertionError(_failure_report(state, f"{outcome} returned False."))
 
 
 def _outcome(result: RunResult) -> str:
@@ -207,15 +211,18 @@ def _outcome(result: RunResult) -> str:
     return f"waiting on {items}" if items else result.status + (f" ({result.error})" if result.error else "")
 
 
-def _account(site: Site, problem: str) -> str:
-    crash, story = site.crash, site.story
-    if len(story) > MAX_STORY_LINES:
-        middle = next((index for index, line in enumerate(story) if line.startswith("--")), len(story))
-        start = max(min(middle - MAX_STORY_LINES // 2, len(story) - MAX_STORY_LINES), 0)
-        story = [f"(lines from {start + 1}, of {len(story)})", *story[start : start + MAX_STORY_LINES]]
+def _failure_report(state: TrialState, problem: str) -> str:
+    crash, timeline = state.crash, state.timeline
+    if len(timeline) > MAX_TIMELINE_LINES:
+        middle = next((index for index, line in enumerate(timeline) if line.startswith("--")), len(timeline))
+        start = max(min(middle - MAX_TIMELINE_LINES // 2, len(timeline) - MAX_TIMELINE_LINES), 0)
+        timeline = [
+            f"(lines from {start + 1}, of {len(timeline)})",
+            *timeline[start : start + MAX_TIMELINE_LINES],
+        ]
     if crash:
         opening = f"The crash test failed at the boundary {crash.name!r}: {crash.meaning}."
     else:
         opening = "The crash test failed in a trial with no crash. Check the run itself, and `setup`."
     rerun = f"To run only this trial, add only={crash.name if crash else NO_CRASH!r}."
-    return "\n".join([opening, problem, "What happened:", *(f"  {line}" for line in story), rerun])
+    return "\n".join([opening, problem, "What happened:", *(f"  {line}" for line in timeline), rerun])

@@ -33,7 +33,7 @@ Kind = Literal[
 Part = tuple[Kind, str, str, str]
 """One thing to compare: its kind, its subject, what it was and what it is now."""
 MAX_SHOWN_DIFFERENCES = 20
-_WAYS = {False: "its parent waits for it", True: "it works in the background"}
+_CHILD_MODES = {False: "its parent waits for it", True: "it works in the background"}
 
 
 @dataclass(frozen=True)
@@ -116,7 +116,7 @@ def of_profiles(before: Profile, after: Profile) -> Iterator[Part]:
     members, members_now = ((x.team or Team()).members for x in (before, after))
     # A child that was added or removed already shows as a difference in the tools or nodes.
     for name in sorted(members.keys() & members_now.keys()):
-        was, now = (_WAYS[side[name].background] for side in (members, members_now))
+        was, now = (_CHILD_MODES[side[name].background] for side in (members, members_now))
         yield "team", f"the child {name}", was, now
     phases, phases_now = ({phase.id: phase for phase in x.phases or ()} for x in (before, after))
     yield from of_named("milestones", "the milestone", phases, phases_now)

@@ -9,7 +9,7 @@ from typing import Annotated, Any, NamedTuple, get_origin
 from pydantic import BaseModel, RootModel, Secret, SecretBytes, SecretStr
 from pydantic.fields import FieldInfo
 
-from stepwell.api.values.json_values import RESULTS, NotFinite, Results
+from stepwell.api.values.json_values import CONVERTER, Converter, NotFinite
 from stepwell.kernel.format.values import Json
 
 SECRETS = (Secret, SecretStr, SecretBytes)
@@ -42,7 +42,7 @@ def field_names(value: Any) -> dict[str, str] | None:
     return {key_of(name, fields.get(name)): name for name in names}
 
 
-class _Arguments(Results):
+class _ArgumentConverter(Converter):
     """Shows values as a tool receives them. Serializers are ignored, since they may mask or drop a field."""
 
     def number(self, value: float) -> Json:
@@ -51,7 +51,7 @@ class _Arguments(Results):
         # A field declared `float = 0` holds 0 when it is left out and 0.0 when it is read back.
         return int(value) if value.is_integer() and abs(value) < 2**53 else value
 
-    def open(self, value: Any) -> Any:
+    def simplify(self, value: Any) -> Any:
         if isinstance(value, SECRETS):
             return value.get_secret_value()
         if isinstance(value, RootModel):
@@ -64,7 +64,7 @@ class _Arguments(Results):
         elif dataclasses.is_dataclass(value):
             declared = [(f.name, f.type, f.default) for f in dataclasses.fields(value) if f.init]
         else:
-            return super().open(value)
+            return super().simplify(value)
         fields = getattr(type(value), "__pydantic_fields__", {})
         members = {
             key_of(name, fields.get(name)): getattr(value, name)
@@ -82,23 +82,23 @@ def _means_unset(default: Any, annotation: Any) -> bool:
     return isinstance(default, float) and not math.isfinite(default)
 
 
-class Defaults(_Arguments):
+class DefaultConverter(_ArgumentConverter):
     """Shows a parameter's default.
 
     Unlike an argument, it may be infinite, as in `limit: float = math.inf`.
     """
 
     def number(self, value: float) -> Json:
-        return super().number(value) if math.isfinite(value) else RESULTS.number(value)
+        return super().number(value) if math.isfinite(value) else CONVERTER.number(value)
 
 
-class PublicDefaults(Defaults):
+class SchemaDefaultConverter(DefaultConverter):
     """A default that holds a secret is left out of the schema, which goes to the model's provider."""
 
-    def open(self, value: Any) -> Any:
+    def simplify(self, value: Any) -> Any:
         if isinstance(value, SECRETS):
             raise ValueError("it is a secret")
-        return super().open(value)
+        return super().simplify(value)
 
 
-ARGUMENTS = _Arguments()
+ARGUMENTS = _ArgumentConverter()

@@ -24,7 +24,7 @@ _ANY: Node = {"type": "any"}
 _NONE: Node = {"type": "none"}
 
 
-class Reading(NamedTuple):
+class Candidate(NamedTuple):
     """One way to read the arguments, which has not been validated yet."""
 
     json: dict[str, Json]
@@ -43,42 +43,42 @@ class _Choice(NamedTuple):
     """Whether a user's validator gets the value before the type does."""
 
 
-class Mender:
+class Coercer:
     def __init__(self, schema: Node) -> None:
         self._definitions = {node["ref"]: node for node in schema.get("definitions", ())}
         self._root = [_Choice(schema["schema"] if schema["type"] == "definitions" else schema)]
 
-    def readings(self, arguments: dict[str, Json]) -> Iterator[Reading]:
+    def candidates(self, arguments: dict[str, Json]) -> Iterator[Candidate]:
         """Yield the ways to read the arguments, the most literal first."""
-        yield self._reading(last := arguments)
+        yield self._candidate(last := arguments)
         # A validator that runs before its type may itself expect the text or the null, so such values are
         # coerced only as a last resort.
         for intercepted_too in (False, True):
-            if (mended := self._mend(arguments, self._root, intercepted_too)) != last:
-                yield self._reading(last := mended)
+            if (coerced := self._coerce(arguments, self._root, intercepted_too)) != last:
+                yield self._candidate(last := coerced)
 
-    def _reading(self, arguments: dict[str, Json]) -> Reading:
+    def _candidate(self, arguments: dict[str, Json]) -> Candidate:
         if not has_digits(arguments):
-            return Reading(arguments)
+            return Candidate(arguments)
         exact = self._numbers(arguments, self._root, lambda number: number)
         if not has_digits(exact):
-            return Reading(exact)
-        return Reading(self._numbers(arguments, self._root, float), exact)
+            return Candidate(exact)
+        return Candidate(self._numbers(arguments, self._root, float), exact)
 
-    def _mend(self, value: Json, given: list[_Choice], intercepted_too: bool) -> Json:
-        choices = self._open(given, value)
+    def _coerce(self, value: Json, given: list[_Choice], intercepted_too: bool) -> Json:
+        choices = self._unwrap(given, value)
         kinds = {choice.node["type"] for choice in choices}
         if not intercepted_too and any(choice.is_intercepted for choice in choices):
             return value
         if isinstance(value, str) and not kinds & _TEXTS:
             read = read_json(value)
             if read is not value and kinds & (_LISTS if isinstance(read, list) else _RECORDS | _MAPPINGS):
-                value, choices = read, self._open(given, read)
+                value, choices = read, self._unwrap(given, read)
         if isinstance(value, list):
-            return [self._mend(x, _items(choices, i), intercepted_too) for i, x in enumerate(value)]
+            return [self._coerce(x, _items(choices, i), intercepted_too) for i, x in enumerate(value)]
         if isinstance(value, dict):
             return {
-                key: self._mend(item, _members(choices, key), intercepted_too)
+                key: self._coerce(item, _members(choices, key), intercepted_too)
                 for key, item in value.items()
                 if item is not None or not self._null_means_default(choices, key, intercepted_too)
             }
@@ -90,14 +90,14 @@ class Mender:
             return False
         return not any(
             _takes_null(node) or (is_intercepted and not intercepted_too)
-            for node, is_intercepted in self._open(_members(choices, key), None)
+            for node, is_intercepted in self._unwrap(_members(choices, key), None)
         )
 
     def _numbers(self, value: Json, given: list[_Choice], otherwise: Callable[[Digits], float]) -> Json:
         """Replace each `Digits` with the form from which its type gets the exact number."""
         if not isinstance(value, list | dict | Digits):
             return value
-        choices = self._open(given, value)
+        choices = self._unwrap(given, value)
         if isinstance(value, list):
             return [self._numbers(x, _items(choices, i), otherwise) for i, x in enumerate(value)]
         if isinstance(value, dict):
@@ -113,22 +113,22 @@ class Mender:
             return int(exact) if exact == int(exact) else str(value)
         return float(value)
 
-    def _open(self, choices: list[_Choice], value: Json) -> list[_Choice]:
+    def _unwrap(self, choices: list[_Choice], value: Json) -> list[_Choice]:
         """Return the types themselves, without the unions, references and validators around them."""
-        opened, queue, seen = [], list(choices), set()
+        unwrapped, queue, seen = [], list(choices), set()
         for node, is_intercepted in queue:
             if (id(node), is_intercepted) in seen:
                 continue
             seen.add((id(node), is_intercepted))
-            inner = self._inside(node, value)
+            inner = self._wrapped_types(node, value)
             if inner is None:
-                opened.append(_Choice(node, is_intercepted))
+                unwrapped.append(_Choice(node, is_intercepted))
             else:
                 intercepts = node["type"] in ("function-before", "function-wrap") or node.get("custom_init")
                 queue += [_Choice(x, is_intercepted or bool(intercepts)) for x in inner]
-        return opened
+        return unwrapped
 
-    def _inside(self, node: Node, value: Json) -> list[Node] | None:
+    def _wrapped_types(self, node: Node, value: Json) -> list[Node] | None:
         match node["type"]:
             case kind if kind in _WRAPPERS or kind in ("function-before", "function-wrap"):
                 return [node["schema"]]

@@ -9,7 +9,7 @@ from collections.abc import Sequence
 from contextlib import suppress
 
 from stepwell.api.functions.digits import read_json
-from stepwell.api.functions.restoring import ABSENT, Validate, completed, differences, is_same
+from stepwell.api.functions.restoring import ABSENT, Validate, differences, is_same, with_missing_keys
 from stepwell.kernel.format.values import Json
 
 Arguments = dict[str, Json]
@@ -33,20 +33,20 @@ def _read_one(
 ) -> tuple[Arguments, Arguments | None]:
     merged = _merged(written, shown, edit)
     try:
-        found, drawn = validate(merged).json, _fields_that_differ(validate(written).json, shown)
+        found, volatile = validate(merged).json, _fields_that_differ(validate(written).json, shown)
     except ValueError:
         return edit, None
-    expected = _kept(shown, edit, found)
+    expected = _expected_values(shown, edit, found)
     # A validator may have moved values, as by sorting, so that the merge took them from the wrong places.
-    if _fields_that_differ(found, expected) - drawn:
+    if _fields_that_differ(found, expected) - volatile:
         with suppress(ValueError):
-            if is_same(whole := validate(edit).json, completed(edit, whole)):
+            if is_same(whole := validate(edit).json, with_missing_keys(edit, whole)):
                 return edit, None
     return merged, expected
 
 
 def _fields_that_differ(one: Json, other: Json) -> set[tuple[str, ...]]:
-    return {tuple(step for step in place if isinstance(step, str)) for place in differences(one, other)}
+    return {tuple(step for step in path if isinstance(step, str)) for path in differences(one, other)}
 
 
 def _merged(written: Json, shown: Json, edit: Json) -> Json:
@@ -67,16 +67,18 @@ def _merged(written: Json, shown: Json, edit: Json) -> Json:
     return edit
 
 
-def _kept(shown: Json, edit: Json, found: Json) -> Json:
+def _expected_values(shown: Json, edit: Json, found: Json) -> Json:
     """Keep each value that the person left as it was shown. Elsewhere, take what validation found."""
     if is_same(shown, edit):
         return edit
     if all(isinstance(x, dict) for x in (shown, edit, found)):
-        members = {k: _kept(shown.get(k, ABSENT), x, found.get(k, ABSENT)) for k, x in edit.items()}
+        members = {
+            k: _expected_values(shown.get(k, ABSENT), x, found.get(k, ABSENT)) for k, x in edit.items()
+        }
         return found | {key: item for key, item in members.items() if item is not ABSENT}
     if all(isinstance(x, list) for x in (shown, edit, found)) and len(edit) == len(found):
         triples = zip(_origins(shown, edit), edit, found, strict=True)
-        return [now if at is None else _kept(shown[at], item, now) for at, item, now in triples]
+        return [now if at is None else _expected_values(shown[at], item, now) for at, item, now in triples]
     return found
 
 

@@ -19,7 +19,7 @@ from stepwell.api.functions.arguments import ARGUMENTS, SECRETS, Bound, field_na
 from stepwell.api.functions.digits import read_json
 from stepwell.kernel.format.values import Json, canonical
 
-Place = tuple[str | int, ...]
+JsonPath = tuple[str | int, ...]
 Validate = Callable[[dict[str, Json]], Bound]
 
 _SAMPLES = 4
@@ -42,57 +42,59 @@ def restore(
     first = validate(arguments)
     if is_same(first.json, expected):
         return first
-    expected = completed(expected, first.json)
-    if not (places := list(differences(first.json, expected))):
+    expected = with_missing_keys(expected, first.json)
+    if not (paths := list(differences(first.json, expected))):
         return first
     # The second attempt replaces whole parameters, for values such as sets whose parts have no fixed
     # position.
-    parameters = list(dict.fromkeys(place[:1] for place in places))
-    moving = {place for earlier in superseded for place in differences(earlier, expected)}
-    for attempt in [places] if places == parameters else [places, parameters]:
+    parameters = list(dict.fromkeys(path[:1] for path in paths))
+    volatile = {path for earlier in superseded for path in differences(earlier, expected)}
+    for attempt in [paths] if paths == parameters else [paths, parameters]:
         with suppress(ValueError):
-            again = _give(validate, arguments, expected, attempt, keys, moving)
+            again = _validate_with_expected(validate, arguments, expected, attempt, keys, volatile)
             _leave_unset(again.values, first.values)
             return again
     return first
 
 
-def completed(expected: Json, found: Json) -> Json:
+def with_missing_keys(expected: Json, found: Json) -> Json:
     """Return `expected`, with the keys that it lacks filled in from `found`."""
     if isinstance(expected, dict) and isinstance(found, dict) and set(expected) <= set(found):
-        return {key: completed(expected[key], x) if key in expected else x for key, x in found.items()}
+        return {
+            key: with_missing_keys(expected[key], x) if key in expected else x for key, x in found.items()
+        }
     if isinstance(expected, list) and isinstance(found, list) and len(expected) == len(found):
-        return list(map(completed, expected, found))
+        return list(map(with_missing_keys, expected, found))
     return expected
 
 
-def _give(
+def _validate_with_expected(
     validate: Validate,
     arguments: dict[str, Json],
     expected: dict[str, Json],
-    places: list[Place],
+    paths: list[JsonPath],
     keys: Mapping[str, str],
-    moving: set[Place],
+    volatile: set[JsonPath],
 ) -> Bound:
     """Pass the expected values as arguments, so that validators see them. Raise ValueError if that fails."""
     taken = []
     with suppress(ValueError):
-        trial = validate(_put(arguments, expected, places))
+        trial = validate(_put(arguments, expected, paths))
         if not (refused := list(differences(trial.json, expected))):
             return trial
-        around = {place[:length] for place in refused for length in range(len(place) + 1)}
-        taken = [place for place in places if place not in around]
+        around = {path[:length] for path in refused for length in range(len(path) + 1)}
+        taken = [path for path in paths if path not in around]
     given = _put(arguments, expected, taken)
     bound = validate(given)
     # A differing value that comes out the same each time is what the code now wants, so it is not
     # overwritten. The exception is one that changes with every wait, such as a time in minutes, because a
     # person would be asked about it for ever.
     steady = [
-        place
-        for place in differences(bound.json, expected)
-        if not any(place[:length] in moving for length in range(len(place) + 1))
-        and not _is_the_time(found := _at(bound.json, place))
-        and not _lost_digits(found, _at(expected, place))
+        path
+        for path in differences(bound.json, expected)
+        if not any(path[:length] in volatile for length in range(len(path) + 1))
+        and not _is_the_time(found := _at(bound.json, path))
+        and not _lost_digits(found, _at(expected, path))
     ]
     for _ in range(_SAMPLES):
         if steady:
@@ -103,17 +105,17 @@ def _give(
     return _overwritten(bound, expected, keys)
 
 
-def differences(found: Json, expected: Json, place: Place = ()) -> Iterator[Place]:
+def differences(found: Json, expected: Json, path: JsonPath = ()) -> Iterator[JsonPath]:
     if is_same(found, expected):
         return
     if isinstance(found, dict) and isinstance(expected, dict) and set(found) == set(expected):
         for key, item in expected.items():
-            yield from differences(found[key], item, (*place, key))
+            yield from differences(found[key], item, (*path, key))
     elif isinstance(found, list) and isinstance(expected, list) and len(found) == len(expected):
         for index, item in enumerate(expected):
-            yield from differences(found[index], item, (*place, index))
+            yield from differences(found[index], item, (*path, index))
     else:
-        yield place
+        yield path
 
 
 def is_same(one: Json, other: Json) -> bool:
@@ -144,30 +146,30 @@ def _lost_digits(found: Json, expected: Json) -> bool:
     return False
 
 
-def _at(value: Json, place: Place) -> Json:
+def _at(value: Json, path: JsonPath) -> Json:
     try:
-        for step in place:
+        for step in path:
             value = value[step]
     except (LookupError, TypeError):
         return ABSENT
     return value
 
 
-def _put(written: Json, expected: Json, places: list[Place]) -> Json:
+def _put(written: Json, expected: Json, paths: list[JsonPath]) -> Json:
     """Return a copy of what was written, with the expected values at these paths."""
-    if not places:
+    if not paths:
         return written
-    shaped = read_json(written) if isinstance(written, str) else written
-    if () in places or type(shaped) is not type(expected):
+    parsed = read_json(written) if isinstance(written, str) else written
+    if () in paths or type(parsed) is not type(expected):
         return expected
-    if isinstance(shaped, list) and len(shaped) != len(expected):
+    if isinstance(parsed, list) and len(parsed) != len(expected):
         return expected
-    below: dict[str | int, list[Place]] = {}
-    for place in places:
-        below.setdefault(place[0], []).append(place[1:])
-    result = copy(shaped)
+    below: dict[str | int, list[JsonPath]] = {}
+    for path in paths:
+        below.setdefault(path[0], []).append(path[1:])
+    result = copy(parsed)
     for step, inner in below.items():
-        result[step] = _put(_at(shaped, (step,)), expected[step], inner)
+        result[step] = _put(_at(parsed, (step,)), expected[step], inner)
     return result
 
 
@@ -175,9 +177,9 @@ def _overwritten(bound: Bound, expected: dict[str, Json], keys: Mapping[str, str
     values, shown = dict(bound.values), dict(bound.json)
     names = {key: name for name, key in keys.items()}
     try:
-        for key in {str(place[0]) for place in differences(shown, expected)}:
+        for key in {str(path[0]) for path in differences(shown, expected)}:
             name = names.get(key, key)
-            values[name] = _like(values[name], expected[key])
+            values[name] = _rebuilt(values[name], expected[key])
             shown[key] = ARGUMENTS.convert(values[name])
     except Exception as error:  # A user's type may raise anything.
         raise ValueError("a value cannot be made from its JSON") from error
@@ -186,7 +188,7 @@ def _overwritten(bound: Bound, expected: dict[str, Json], keys: Mapping[str, str
     return Bound(values, shown)
 
 
-def _like(value: Any, wanted: Json) -> Any:
+def _rebuilt(value: Any, wanted: Json) -> Any:
     """Return a value of the same type whose JSON is `wanted`, without running its fields' validators."""
     shown = ARGUMENTS.convert(value)
     if is_same(shown, wanted):
@@ -194,7 +196,7 @@ def _like(value: Any, wanted: Json) -> Any:
     if wanted is None:
         return None
     if isinstance(value, SECRETS):
-        return type(value)(_like(value.get_secret_value(), wanted))
+        return type(value)(_rebuilt(value.get_secret_value(), wanted))
     if isinstance(value, RootModel):
         return _with_fields(value, {"root": wanted})
     if (names := field_names(value)) is not None:
@@ -204,11 +206,11 @@ def _like(value: Any, wanted: Json) -> Any:
         made.clear()
         for key, item in wanted.items():
             nearest = own_keys.get(key, next(iter(value)))
-            made[nearest if key in own_keys else _like(nearest, key)] = _like(value[nearest], item)
+            made[nearest if key in own_keys else _rebuilt(nearest, key)] = _rebuilt(value[nearest], item)
         return made
     if isinstance(value, list | tuple | set | frozenset | deque):
         old, items = list(value), wanted.values() if isinstance(wanted, dict) else wanted
-        new = [_like(old[min(index, len(old) - 1)], item) for index, item in enumerate(items)]
+        new = [_rebuilt(old[min(index, len(old) - 1)], item) for index, item in enumerate(items)]
         return getattr(value, "_make", type(value))(new)
     return TypeAdapter(type(value)).validate_json(canonical(wanted))
 
@@ -218,9 +220,9 @@ def _with_fields(value: Any, wanted: dict[str, Json]) -> Any:
     extra = getattr(made, "__pydantic_extra__", None) or {}
     for name, item in wanted.items():
         if name in extra:
-            extra[name] = _like(extra[name], item)
+            extra[name] = _rebuilt(extra[name], item)
         else:
-            object.__setattr__(made, name, _like(getattr(made, name), item))
+            object.__setattr__(made, name, _rebuilt(getattr(made, name), item))
     return made
 
 

@@ -10,7 +10,7 @@ from pydantic.fields import FieldInfo
 from pydantic.json_schema import GenerateJsonSchema
 from typing_extensions import ReadOnly, get_type_hints
 
-from stepwell.api.functions.arguments import PublicDefaults, key_of
+from stepwell.api.functions.arguments import SchemaDefaultConverter, key_of
 from stepwell.kernel.format.values import Json, clean
 
 PARAMETERS = "<parameters>"
@@ -40,7 +40,7 @@ class Schema(GenerateJsonSchema):
 
     def encode_default(self, dft: Any) -> Json:
         try:
-            return PublicDefaults().convert(dft)
+            return SchemaDefaultConverter().convert(dft)
         except ValueError as error:
             raise pydantic_core.PydanticSerializationError(str(error)) from None
 

@@ -15,8 +15,8 @@ from pydantic import Field, TypeAdapter, ValidationError
 from pydantic.fields import FieldInfo
 
 from stepwell.api.context import Context
-from stepwell.api.functions.arguments import ARGUMENTS, Bound, Defaults, key_of
-from stepwell.api.functions.coercion import Mender, Reading
+from stepwell.api.functions.arguments import ARGUMENTS, Bound, DefaultConverter, key_of
+from stepwell.api.functions.coercion import Candidate, Coercer
 from stepwell.api.functions.introspection import POSITIONAL, Function, is_async_callable, split_docstring
 from stepwell.api.functions.schema import PARAMETERS, Schema, describe
 from stepwell.api.values.json_values import NotFinite, to_json
@@ -43,7 +43,7 @@ class Signature:
         self.names = tuple(types)
         self._adapter, self.parameters = _compile(source, types, extra)
 
-        self._mender = Mender(self._adapter.core_schema)
+        self._coercer = Coercer(self._adapter.core_schema)
 
         self.keys: dict[str, str] = {}
         """The name that each parameter has in the schema."""
@@ -56,7 +56,7 @@ class Signature:
             describe(self.parameters["properties"].get(key), annotation)
             if field.default is not pydantic_core.PydanticUndefined:
                 with suppress(ValueError):
-                    self._defaults[key] = Defaults().convert(field.default)
+                    self._defaults[key] = DefaultConverter().convert(field.default)
         # If the model passed one of these names through `**kwargs`, it would replace a value that the model
         # may not set, or one that was validated.
         renamed = {name for name, key in self.keys.items() if name != key}
@@ -95,25 +95,25 @@ class Signature:
     def _parse(self, arguments: dict[str, Json]) -> tuple[dict[str, Json], dict[str, Any]]:
         """Return the first valid way to read the arguments, and the values that it gives."""
         problems = []
-        for reading in self._mender.readings(arguments):
+        for candidate in self._coercer.candidates(arguments):
             try:
-                return reading.json, self._values(reading)
+                return candidate.json, self._values(candidate)
             except ValueError as error:
                 problems.append(error)
         raise problems[-1]
 
-    def _values(self, reading: Reading) -> dict[str, Any]:
+    def _values(self, candidate: Candidate) -> dict[str, Any]:
         validator = self._adapter.validator
         try:
             # msgspec is not used here, because it would write NaN as null.
-            text = pydantic_core.to_json(storable(reading.json))
+            text = pydantic_core.to_json(storable(candidate.json))
             # Fields are also accepted by name, because a nested TypedDict loses its aliases in its value, and
             # so in `Bound.json`.
             values: dict[str, Any] = validator.validate_json(text, by_name=True)
-            if reading.exact is not None:
+            if candidate.exact is not None:
                 # Strict types were enforced above. Given Python values, they would refuse a date written as
                 # text.
-                values = validator.validate_python(cleaned(reading.exact), strict=False, by_name=True)
+                values = validator.validate_python(cleaned(candidate.exact), strict=False, by_name=True)
         except ValidationError as error:
             problems = error.errors(include_url=False, include_context=False, include_input=False)
             raise _invalid(

@@ -23,7 +23,7 @@ _AS_TEXT = frozenset({date, datetime, time, timedelta, Decimal, UUID})
 
 def to_json(value: Any) -> Json:
     """Return a new copy of the value as plain JSON. Raise ValueError, naming the type, if it has none."""
-    return clean(value) if type(value) is str else RESULTS.convert(value)
+    return clean(value) if type(value) is str else CONVERTER.convert(value)
 
 
 class NotJson(ValueError):
@@ -42,7 +42,7 @@ class NotFinite(ValueError):
     path: tuple[int | str, ...] = ()
 
 
-class Results:
+class Converter:
     """Converts values as their types choose to be seen: serializers apply, and secrets stay masked."""
 
     def convert(self, value: Any, depth: int = 0) -> Json:
@@ -56,7 +56,7 @@ class Results:
         if kind is list and depth < MAX_JSON_DEPTH:
             return self._array(value, depth)
         if kind in _AS_TEXT:
-            return self._opened(value, depth)
+            return self._convert_simplified(value, depth)
         if isinstance(value, Enum):
             return self.convert(value.value, depth)
         if isinstance(value, str):
@@ -83,11 +83,11 @@ class Results:
         if isinstance(value, Sequence | Set | ValuesView):
             items = self._array(value, depth)
             return _sorted(items) if isinstance(value, set | frozenset) else items
-        return self._opened(value, depth)
+        return self._convert_simplified(value, depth)
 
-    def _opened(self, value: Any, depth: int) -> Json:
+    def _convert_simplified(self, value: Any, depth: int) -> Json:
         try:
-            opened = self.open(value)
+            simpler = self.simplify(value)
         except (NotJson, TooDeep):
             raise
         except RecursionError:
@@ -96,10 +96,10 @@ class Results:
             raise NotJson(value, f"a value of type {_kind(value)} is not JSON ({error})") from None
         # An object and its members count as one level. An object that simplifies to another object counts as
         # one more, so that it cannot loop.
-        return self.convert(opened, depth if isinstance(opened, dict | list) else depth + 1)
+        return self.convert(simpler, depth if isinstance(simpler, dict | list) else depth + 1)
 
     def _object(self, value: Mapping[Any, Any], depth: int) -> dict[str, Json]:
-        members = value.copy() if type(value) is dict else table_values.numbered(value.items())
+        members = value.copy() if type(value) is dict else table_values.with_unique_keys(value.items())
         self._convert_members(members, members.items(), depth)
         for key in members:
             if type(key) is not str or not key.isascii():
@@ -116,7 +116,7 @@ class Results:
 
     def _convert_members(self, members: Any, places: Any, depth: int) -> None:
         """Convert the members in place. Most cells of a large table are JSON already, and skip the call."""
-        odd = 0
+        failed = 0
         for place, item in places:
             kind = type(item)
             if item.isascii() if kind is str else item.bit_length() < 65 if kind is int else item is None:
@@ -128,9 +128,9 @@ class Results:
                 raise
             except NotJson as error:
                 # If no member is JSON, nothing is left that is worth showing.
-                if (odd := odd + 1) == len(members):
+                if (failed := failed + 1) == len(members):
                     raise
-                members[place] = self.stand_in(error)
+                members[place] = self.placeholder(error)
 
     def _key(self, key: Any, depth: int) -> str:
         try:
@@ -152,11 +152,11 @@ class Results:
         """
         return None
 
-    def stand_in(self, error: NotJson) -> Json:
+    def placeholder(self, error: NotJson) -> Json:
         """Return what takes the place of a member that is not JSON. By default nothing may."""
         raise error
 
-    def open(self, value: Any) -> Any:
+    def simplify(self, value: Any) -> Any:
         """Turn an object into something simpler, which may still hold more objects."""
         if type(value) in _AS_TEXT:
             return pydantic_core.to_jsonable_python(value)
@@ -181,25 +181,25 @@ class Results:
         try:
             return self.convert(value)
         except NotJson as error:
-            return self.stand_in(error)
+            return self.placeholder(error)
 
 
-class Data(Results):
+class DataConverter(Converter):
     """Also converts arrays, tables and attrs classes.
 
     These have no schema, so their JSON may not validate again.
     """
 
-    def open(self, value: Any) -> Any:
+    def simplify(self, value: Any) -> Any:
         if type(value) not in _AS_TEXT and not object_values.is_declared(value):
             if attributes := getattr(type(value), "__attrs_attrs__", None):
                 return {x.name: getattr(value, x.name) for x in attributes if not x.name.startswith("_")}
-            if (opened := table_values.opened(value)) is not NotImplemented:
-                return opened
-        return super().open(value)
+            if (simpler := table_values.to_plain(value)) is not NotImplemented:
+                return simpler
+        return super().simplify(value)
 
 
-RESULTS = Data()
+CONVERTER = DataConverter()
 
 
 def _kind(value: Any) -> str:

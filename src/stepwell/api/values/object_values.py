@@ -63,12 +63,12 @@ def of_model(value: Any, convert: Convert) -> Json:
     try:
         return dump(value)
     except Exception:
-        if (mended := _mended(value, convert)) is value:
+        if (sanitized := _sanitized(value, convert)) is value:
             raise
-    return dump(mended)
+    return dump(sanitized)
 
 
-def _mended(value: Any, convert: Convert) -> Any:
+def _sanitized(value: Any, convert: Convert) -> Any:
     """Return the value, or a copy without what pydantic fails on: lone surrogates, binary bytes and `NaT`."""
     kind = type(value)
     if kind is str:
@@ -76,18 +76,18 @@ def _mended(value: Any, convert: Convert) -> Any:
     if kind is bytes:
         return value if value.decode(errors="ignore").encode() == value else convert(value)
     if kind is list or kind is tuple:
-        items = [_mended(item, convert) for item in value]
+        items = [_sanitized(item, convert) for item in value]
         return value if all(map(is_, items, value)) else kind(items)
     if kind is dict:
-        members = {_mended(key, convert): _mended(item, convert) for key, item in value.items()}
+        members = {_sanitized(key, convert): _sanitized(item, convert) for key, item in value.items()}
         is_same = all(map(is_, members, value)) and all(map(is_, members.values(), value.values()))
         return value if is_same else members
-    mended = None if is_missing(value) else value
+    sanitized = None if is_missing(value) else value
     for name, item in () if isinstance(value, msgspec.Struct) else fields_of(value).items():
-        if (new := _mended(item, convert)) is not item:
-            mended = copy.copy(value) if mended is value else mended
-            if name in (extra := getattr(mended, "__pydantic_extra__", None) or {}):
+        if (new := _sanitized(item, convert)) is not item:
+            sanitized = copy.copy(value) if sanitized is value else sanitized
+            if name in (extra := getattr(sanitized, "__pydantic_extra__", None) or {}):
                 extra[name] = new
             else:
-                object.__setattr__(mended, name, new)
-    return mended
+                object.__setattr__(sanitized, name, new)
+    return sanitized

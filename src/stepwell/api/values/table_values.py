@@ -11,7 +11,7 @@ _LIST_METHODS = ("to_dicts", "to_pylist", "tolist", "to_list", "as_py")
 """The methods by which polars, Arrow and the libraries that follow numpy give plain values."""
 
 
-def numbered(pairs: Iterable[tuple[Any, Any]]) -> dict[Any, Any]:
+def with_unique_keys(pairs: Iterable[tuple[Any, Any]]) -> dict[Any, Any]:
     """Build a dict that loses no value. A name that repeats, as after a join, becomes `id (2)`."""
     members: dict[Any, Any] = {}
     counts: dict[Any, int] = {}
@@ -38,7 +38,7 @@ def named_row(value: Any) -> dict[Any, Any] | None:
         names = [column[0] for column in value.cursor_description]
     else:
         return None
-    return numbered(zip(names, value, strict=True)) if len(names) == len(value) else None
+    return with_unique_keys(zip(names, value, strict=True)) if len(names) == len(value) else None
 
 
 def is_missing(value: Any) -> bool:
@@ -47,7 +47,7 @@ def is_missing(value: Any) -> bool:
     return pandas is not None and (value is pandas.NaT or value is pandas.NA)
 
 
-def opened(value: Any) -> Any:
+def to_plain(value: Any) -> Any:
     """Return the value in Python's own types, or NotImplemented if it is not an array or a table."""
     numpy, pandas = sys.modules.get("numpy"), sys.modules.get("pandas")
     if numpy and isinstance(value, numpy.ndarray | numpy.generic):
@@ -87,13 +87,13 @@ def _from_pandas(pandas: Any, value: Any) -> Any:
         if not _is_positions(pandas, index := value.index):
             levels = [index.get_level_values(level) for level in range(index.nlevels)]
             columns[:0] = [("index" if x.name is None else x.name, _cells(pandas, x)) for x in levels]
-        named = numbered(columns)
+        named = with_unique_keys(columns)
         return [dict(zip(named, row, strict=True)) for row in zip(*named.values(), strict=True)]
     if isinstance(value, pandas.Series):
         cells = _cells(pandas, value)
         if _is_positions(pandas, value.index):
             return cells
-        return numbered(zip(_cells(pandas, value.index), cells, strict=True))
+        return with_unique_keys(zip(_cells(pandas, value.index), cells, strict=True))
     if isinstance(value, pandas.Index | pandas.api.extensions.ExtensionArray):
         return _cells(pandas, value)
     if isinstance(value, pandas.Period | pandas.Interval | pandas.api.extensions.ExtensionDtype):

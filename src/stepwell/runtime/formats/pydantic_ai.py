@@ -5,7 +5,7 @@ import msgspec
 from stepwell.kernel.format.values import Json, storable
 
 
-def retell(item: Json) -> list[Json]:
+def to_chat_messages(item: Json) -> list[Json]:
     """Convert a Pydantic AI message, and pass any other item through unchanged.
 
     A part with no counterpart becomes an item with an unknown `type`, which the reader then refuses.

@@ -13,7 +13,7 @@ from stepwell.kernel.errors import UsageError
 from stepwell.kernel.format.messages import Image, Message, Part, Reasoning, Text, ToolCall, ToolResult
 from stepwell.kernel.format.values import Json, storable
 from stepwell.models.openai.chat.request import REASONING_FIELDS
-from stepwell.runtime.formats.pydantic_ai import retell
+from stepwell.runtime.formats.pydantic_ai import to_chat_messages
 
 logger = logging.getLogger("stepwell")
 
@@ -57,7 +57,11 @@ def read_messages(items: Iterable[Any]) -> list[Message]:
     instructions = 0
     for index, item in enumerate(items):
         try:
-            read = [item] if isinstance(item, Message) else [_read(one) for one in retell(_plain(item))]
+            read = (
+                [item]
+                if isinstance(item, Message)
+                else [_read(one) for one in to_chat_messages(_plain(item))]
+            )
         except _Unreadable as problem:
             raise UsageError(f"The message at index {index} cannot be read: {problem}") from None
         instructions += sum(message is None for message in read)

@@ -195,8 +195,8 @@ class Reader:
                 self.in_store = self.is_moved = False
                 self.damaged += line.damaged
             case Thread() if is_between or (not dump and line.following == self._following - 1):
-                standing = self._unpacked(line.standing, StatusDetails)
-                self._dump = Dump(line.info, line.nonce, line.epoch, standing, [])
+                details = self._unpacked(line.standing, StatusDetails)
+                self._dump = Dump(line.info, line.nonce, line.epoch, details, [])
                 self._following = line.following
             case End() if dump:
                 self._check(line.checksum, _checksum(dump, self._following), f"ends thread {dump.info.id!r}")
@@ -245,13 +245,13 @@ class Reader:
         value: T = decoder(kind).decode(self._as_stored(field))
         return value
 
-    def _check(self, said: str, found: str, what: str) -> None:
-        if said != found:
+    def _check(self, expected: str, found: str, what: str) -> None:
+        if expected != found:
             cause = "lines were changed, or are missing, added or moved"
             if self._format == 1:
                 cause += ". In format 1, sorting keys or respelling numbers is a change"
             raise self._refusal(f"{what}, whose checksum does not match: {cause}")
-        self._total = digest(self._total + said)
+        self._total = digest(self._total + expected)
 
     def _refusal(self, problem: str) -> UsageError:
         return UsageError(f"Line {self._number} {problem}. Export it again.")

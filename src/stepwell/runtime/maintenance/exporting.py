@@ -12,7 +12,7 @@ from stepwell.runtime.queries import lookup
 from stepwell.stores.protocol import Batch, Conflict, Dump, Mail, Moment, Store, ThreadFilter
 
 _MEMORIES_AT_ONCE = 500
-_MENDED_BY_IMPORT = "To mend its tree, export it, delete it and import it."
+_HOW_TO_REPAIR = "To mend its tree, export it, delete it and import it."
 
 
 async def _trees(moment: Moment, threads: tuple[str, ...]) -> list[list[str]]:
@@ -75,14 +75,14 @@ async def check(store: Store, threads: tuple[str, ...]) -> list[str]:
 
 async def _check_tree(moment: Moment, tree: list[str], *, is_named: bool) -> list[str]:
     found: list[str] = []
-    kin = TreeCheck()
+    tree_check = TreeCheck()
     async for dump in _dumps(moment, tree, found):
-        found += verify.problems(dump, kin)
+        found += verify.problems(dump, tree_check)
         if dump.info.id == tree[0] and dump.info.parent and not is_named:
             found.append(f"Thread {tree[0]!r} is a child, and its parent {dump.info.parent!r} is missing.")
     # Mismatches count only if nothing is damaged, since a damaged thread would seem to disagree with all of
     # its relatives.
-    return found or [f"{tear.problem} {_MENDED_BY_IMPORT}" for tear in kin.tears()]
+    return found or [f"{mismatch.problem} {_HOW_TO_REPAIR}" for mismatch in tree_check.mismatches()]
 
 
 async def export(store: Store, threads: tuple[str, ...], move: bool) -> AsyncIterator[str]:
@@ -106,16 +106,16 @@ async def export(store: Store, threads: tuple[str, ...], move: bool) -> AsyncIte
         for ids in await _trees(moment, threads):
             for line in writer.tree(tree):
                 yield line
-            tree = await _sound_tree(moment, ids, damage)
+            tree = await _undamaged_tree(moment, ids, damage)
     for line in writer.tree(tree):
         yield line
     if not threads:
         yield writer.end(damage)
     if damage:
-        raise UnreadableRecord(lacks(damage))
+        raise UnreadableRecord(describe_omissions(damage))
 
 
-async def _sound_tree(moment: Moment, ids: list[str], damage: list[str]) -> list[Dump]:
+async def _undamaged_tree(moment: Moment, ids: list[str], damage: list[str]) -> list[Dump]:
     """Return the dumps of the whole tree, or an empty list if any of its threads is damaged."""
     known = len(damage)
     dumps = [dump async for dump in _dumps(moment, ids, damage)]
@@ -133,7 +133,7 @@ def _damage(dump: Dump) -> str | None:
     return None
 
 
-def lacks(damage: list[str]) -> str:
+def describe_omissions(damage: list[str]) -> str:
     return (
         f"The export lacks {len(damage)} damaged thread(s) or scope(s), and the rest of each such thread's "
         f"tree. {' '.join(damage[:10])}"

@@ -38,24 +38,24 @@ async def import_(store: Store, lines: Lines, moved: bool | None) -> Imported:
     async for line in _each(lines):
         part = reader.read(line)
         if isinstance(part, Memory):
-            memories += [part] if await _is_news(store, part) else []
+            memories += [part] if await _is_newer(store, part) else []
         if memories and (len(memories) == _MEMORIES_AT_ONCE or not isinstance(part, Memory)):
             await store.commit(Batch(remembered=memories))
             memories = []
         if not isinstance(part, list):
             continue
-        if problems := _check_and_mend(part):
+        if problems := _check_and_repair(part):
             refused.append(problems[0])  # One bad tree must not stop the restore of those after it.
             continue
         is_backup = not (reader.is_moved if moved is None else moved)
-        done.will_ask += await _load(store, part, of_a_store=reader.in_store, is_backup=is_backup)
+        done.will_ask += await _load(store, part, in_store_export=reader.in_store, is_backup=is_backup)
         done.threads += [dump.info.id for dump in part]
     reader.close()
     if reader.is_empty:
         raise UsageError("The export holds no thread. Export it again.")
     await store.prepare()  # The export of an empty store must restore to an empty store, and not to none.
     if reader.damaged:
-        log.warning("%s", exporting.lacks(reader.damaged))
+        log.warning("%s", exporting.describe_omissions(reader.damaged))
     if refused:
         raise UnreadableRecord(
             f"{len(refused)} damaged tree(s) of the export cannot be imported. Its {len(done.threads)} other "
@@ -75,30 +75,30 @@ async def _each(lines: Lines) -> AsyncIterator[str | bytes]:
         raise UsageError(f"{lines!r:.80} is not an export. Give its text, its lines, or an open file.")
 
 
-async def _is_news(store: Store, memory: Memory) -> bool:
+async def _is_newer(store: Store, memory: Memory) -> bool:
     check_id("A memory's scope", memory.scope)
     check_id("A memory's name", memory.name)
     here = await store.memory(memory.scope, memory.name)
     return here is None or here.at < memory.at
 
 
-def _check_and_mend(tree: list[Dump]) -> list[str]:
+def _check_and_repair(tree: list[Dump]) -> list[str]:
     """Add mail that repairs the tree's mismatches, and return the problems that mail cannot repair."""
-    kin, by_id = TreeCheck(), {dump.info.id: dump for dump in tree}
+    tree_check, by_id = TreeCheck(), {dump.info.id: dump for dump in tree}
     for dump in tree:
         check_id("A thread's id", dump.info.id)
-        if found := verify.problems(dump, kin):
+        if found := verify.problems(dump, tree_check):
             return found
-    tears = list(kin.tears())
-    for tear in tears:
-        _add_mail(by_id[tear.thread], tear.mend)
-    if tears:
+    mismatches = list(tree_check.mismatches())
+    for mismatch in mismatches:
+        _add_mail(by_id[mismatch.thread], mismatch.repair)
+    if mismatches:
         log.warning(
             "The threads of the tree of %r disagree in %d place(s), as when they were exported at different "
             "moments. It is mended so that it can go on, but a child that cannot will fail. %s",
             tree[0].info.id,
-            len(tears),
-            tears[0].problem,
+            len(mismatches),
+            mismatches[0].problem,
         )
     return []
 
@@ -107,18 +107,18 @@ def _add_mail(dump: Dump, item: MailItem) -> None:
     dump.mail.append(mailbox.letter(dump.info.id, item)[1])
 
 
-async def _load(store: Store, tree: list[Dump], *, of_a_store: bool, is_backup: bool) -> list[str]:
+async def _load(store: Store, tree: list[Dump], *, in_store_export: bool, is_backup: bool) -> list[str]:
     """Load the tree, and return the runs of its top thread that will now ask before calls with effects."""
     top = tree[0]
-    if top.info.parent and not of_a_store and not await store.view(top.info.parent):
+    if top.info.parent and not in_store_export and not await store.view(top.info.parent):
         raise UsageError(
             f"Cannot import thread {top.info.id!r} without its parent. "
             f"Export its whole tree, {top.info.root!r}."
         )
-    if not (absent := [dump for dump in tree if not await _is_here(store, dump, of_a_store)]):
+    if not (absent := [dump for dump in tree if not await _is_imported(store, dump, in_store_export)]):
         return []
     now = store.clock.now()
-    must_ask = is_backup and any(_may_have_gone_on(dump, now) for dump in tree)
+    must_ask = is_backup and any(_may_have_advanced(dump, now) for dump in tree)
     for dump in absent if must_ask else ():
         if dump.mail or dump.standing.status in ("running", "waiting"):
             _add_mail(dump, Restored(tuple(row.item.id for row in dump.pending if row.closed is None)))
@@ -129,19 +129,19 @@ async def _load(store: Store, tree: list[Dump], *, of_a_store: bool, is_backup: 
     return [run.id for run in top.runs if must_ask and run.status in ("queued", "running", "waiting")]
 
 
-def _may_have_gone_on(dump: Dump, now: float) -> bool:
+def _may_have_advanced(dump: Dump, now: float) -> bool:
     """Return whether the original thread may have advanced since the export.
 
     The only unfinished thread that cannot have is one that waits for nothing but a time that is still to
     come.
     """
-    stands = dump.standing
-    is_due = stands.status == "waiting" and stands.wake_at is not None and stands.wake_at <= now
-    awaits_a_word = bool(stands.events) or any(row.closed is None for row in dump.pending)
-    return bool(dump.mail) or stands.status == "running" or is_due or awaits_a_word
+    details = dump.standing
+    is_due = details.status == "waiting" and details.wake_at is not None and details.wake_at <= now
+    awaits_input = bool(details.events) or any(row.closed is None for row in dump.pending)
+    return bool(dump.mail) or details.status == "running" or is_due or awaits_input
 
 
-async def _is_here(store: Store, dump: Dump, may_have_gone_on: bool) -> bool:
+async def _is_imported(store: Store, dump: Dump, may_have_advanced: bool) -> bool:
     """Return whether the store has this thread already.
 
     With `may_have_advanced`, a copy that has run further counts too. Between an interrupted import and the
@@ -156,7 +156,7 @@ async def _is_here(store: Store, dump: Dump, may_have_gone_on: bool) -> bool:
     # An older copy that diverged would lack the requests and decisions that are in this dump's mail.
     closed = {row.item.id: row.closed for row in here.pending}
     if (
-        may_have_gone_on
+        may_have_advanced
         and (has_grown or mail_here[: len(mail)] == mail)
         and {run.id for run in dump.runs} <= {run.id for run in here.runs}
         and all(row.closed in (None, closed.get(row.item.id)) for row in dump.pending)

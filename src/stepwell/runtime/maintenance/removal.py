@@ -12,7 +12,7 @@ from stepwell.runtime.queries import lookup
 from stepwell.runtime.streams.watch import POLL_SECONDS
 from stepwell.stores.protocol import Condition, Conflict, RunFilter, RunStatus, ThreadFilter, ThreadInfo
 
-ERASE_PATIENCE_SECONDS = 60
+ERASE_TIMEOUT_SECONDS = 60
 """How long `erase` waits for other processes to let go of the threads that it has cancelled."""
 _UNFINISHED: tuple[RunStatus, ...] = ("queued", "running", "waiting")
 """Queued runs are cancelled first. Otherwise the next would start when the current one is cancelled."""
@@ -71,7 +71,7 @@ async def erase(host: Host, owner: str) -> list[str]:
         while threads:
             busy = [top.id for top in _tops(threads) if not await erasure.delete_or_cancel(top)]
             if busy:
-                deadline = deadline or store.clock.now() + ERASE_PATIENCE_SECONDS
+                deadline = deadline or store.clock.now() + ERASE_TIMEOUT_SECONDS
                 if store.clock.now() >= deadline:
                     raise ThreadBusy(
                         f"{len(busy)} thread(s) of {owner!r}, such as {busy[0]!r}, were cancelled but have "

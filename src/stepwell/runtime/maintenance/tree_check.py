@@ -18,13 +18,13 @@ from stepwell.kernel.format.trees import BudgetRequest
 from stepwell.stores.protocol import ThreadInfo
 
 _LOST = "The backup was made as it started, and lacks it. It may or may not have done its work."
-_AT_ODDS = "The backup holds this run and a relative as of different moments, so it cannot go on."
+_OUT_OF_STEP = "The backup holds this run and a relative as of different moments, so it cannot go on."
 
 
 class Mismatch(NamedTuple):
     problem: str
     thread: str
-    mend: i.MailItem
+    repair: i.MailItem
     """The mail that lets the tree go on, once it is in the mailbox of `thread`."""
 
 
@@ -35,7 +35,7 @@ class _Thread:
     parent: str | None = None
     run_id: str | None = None
     awaited: dict[str, ChildState] = field(default_factory=dict)
-    heard_pleas: dict[str, BudgetRequest] = field(default_factory=dict)
+    heard_budget_requests: dict[str, BudgetRequest] = field(default_factory=dict)
     spawned: set[str] = field(default_factory=set)
     """The ids of all the runs that it started in its children."""
     asked: dict[str, str | None] = field(default_factory=dict)
@@ -43,10 +43,10 @@ class _Thread:
     reports: dict[str, i.Report] = field(default_factory=dict)
     """The report of each requested run that has ended."""
     stopping: set[str] = field(default_factory=set)
-    plea: BudgetRequest | None = None
+    budget_request: BudgetRequest | None = None
     grants: int = 0
     unread_reports: set[str] = field(default_factory=set)
-    unread_pleas: set[str] = field(default_factory=set)
+    unread_budget_requests: set[str] = field(default_factory=set)
 
 
 class TreeCheck:
@@ -72,8 +72,12 @@ class TreeCheck:
         noted.parent = info.parent
         if run := state.run:
             family = Family.of(run)
-            noted.run_id, noted.awaited, noted.heard_pleas = run.id, family.children, family.requests
-            noted.plea, noted.grants = family.asked, family.grants
+            noted.run_id, noted.awaited, noted.heard_budget_requests = (
+                run.id,
+                family.children,
+                family.requests,
+            )
+            noted.budget_request, noted.grants = family.asked, family.grants
             noted.stopping.update([run.id] if run.is_over else [])
         for item in mail:
             match item:
@@ -84,48 +88,51 @@ class TreeCheck:
                 case i.ChildReported():
                     noted.unread_reports.add(item.report.run_id)
                 case i.ChildPleaded():
-                    noted.unread_pleas.add(item.run_id)
+                    noted.unread_budget_requests.add(item.run_id)
                 case i.Granted() if item.run_id == noted.run_id:
                     noted.grants += 1
 
-    def tears(self) -> Iterator[Mismatch]:
+    def mismatches(self) -> Iterator[Mismatch]:
         for name, thread in self._threads.items():
-            for held in thread.awaited.values():
-                if held.child.run_id not in thread.unread_reports:
-                    yield from self._of_awaited(name, thread, held)
+            for awaited_child in thread.awaited.values():
+                if awaited_child.child.run_id not in thread.unread_reports:
+                    yield from self._check_awaited(name, thread, awaited_child)
             if thread.parent and (parent := self._threads.get(thread.parent)):
-                yield from _of_unawaited(name, thread, thread.parent, parent)
+                yield from _check_unawaited(name, thread, thread.parent, parent)
 
-    def _of_awaited(self, name: str, parent: _Thread, held: ChildState) -> Iterator[Mismatch]:
-        below, run_id = held.child.thread, held.child.run_id
-        child, waits = self._threads.get(below), f"Thread {name!r} waits for its child {below!r}"
+    def _check_awaited(self, name: str, parent: _Thread, awaited_child: ChildState) -> Iterator[Mismatch]:
+        child_id, run_id = awaited_child.child.thread, awaited_child.child.run_id
+        child, waits = self._threads.get(child_id), f"Thread {name!r} waits for its child {child_id!r}"
         if child is None or run_id not in child.asked:
-            lost = i.Report(below, run_id, NodeOutcome("failed", error=_LOST))
+            lost = i.Report(child_id, run_id, NodeOutcome("failed", error=_LOST))
             yield Mismatch(f"{waits}, whose run is not there.", name, i.ChildReported(lost))
         elif report := child.reports.get(run_id):
             yield Mismatch(f"{waits}, which has ended.", name, i.ChildReported(report))
         elif child.run_id != run_id or run_id in child.stopping:
             return
         # The parent would take each later request for budget for a stale one.
-        elif child.grants > held.grants:
+        elif child.grants > awaited_child.grants:
             yield Mismatch(
-                f"{waits}, which has budget that it was not lent.", below, i.Cancel(run_id, _AT_ODDS)
+                f"{waits}, which has budget that it was not lent.", child_id, i.Cancel(run_id, _OUT_OF_STEP)
             )
-        elif (plea := child.plea) and plea.grants_seen == held.grants:
+        elif (budget_request := child.budget_request) and budget_request.grants_seen == awaited_child.grants:
             problem = f"{waits}, and has not heard it ask for budget."
-            if plea != parent.heard_pleas.get(below) and run_id not in parent.unread_pleas:
-                yield Mismatch(problem, name, i.ChildPleaded(below, run_id, plea))
+            if (
+                budget_request != parent.heard_budget_requests.get(child_id)
+                and run_id not in parent.unread_budget_requests
+            ):
+                yield Mismatch(problem, name, i.ChildPleaded(child_id, run_id, budget_request))
 
 
-def _of_unawaited(name: str, child: _Thread, above: str, parent: _Thread) -> Iterator[Mismatch]:
-    held = parent.awaited.get(name)
+def _check_unawaited(name: str, child: _Thread, parent_id: str, parent: _Thread) -> Iterator[Mismatch]:
+    awaited_child = parent.awaited.get(name)
     for run_id, asker in child.asked.items():
-        if held and held.child.run_id == run_id:
+        if awaited_child and awaited_child.child.run_id == run_id:
             continue
         if run_id not in child.reports and run_id not in child.stopping:
-            problem = f"Thread {name!r} has a run that its parent {above!r} does not wait for."
-            yield Mismatch(problem, name, i.Cancel(run_id, _AT_ODDS))
+            problem = f"Thread {name!r} has a run that its parent {parent_id!r} does not wait for."
+            yield Mismatch(problem, name, i.Cancel(run_id, _OUT_OF_STEP))
         # The parent would start it again, under an id that is taken.
         if run_id not in parent.spawned and asker and asker == parent.run_id and asker not in parent.stopping:
-            problem = f"Thread {above!r} has no record of starting run {run_id} of its child {name!r}."
-            yield Mismatch(problem, above, i.Cancel(asker, _AT_ODDS))
+            problem = f"Thread {parent_id!r} has no record of starting run {run_id} of its child {name!r}."
+            yield Mismatch(problem, parent_id, i.Cancel(asker, _OUT_OF_STEP))

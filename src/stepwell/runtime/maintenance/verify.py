@@ -17,7 +17,7 @@ from stepwell.stores.protocol import Dump, Mail
 _RUN_STATUS = {r.RequestAccepted: "queued", r.RunStarted: "running", r.RequestJoined: "joined"}
 
 
-def problems(dump: Dump, kin: TreeCheck) -> list[str]:
+def problems(dump: Dump, tree_check: TreeCheck) -> list[str]:
     """List one thread's problems, and give `tree_check` what it needs to compare it with its relatives."""
     thread, state, found = dump.info.id, State(), []
     # This holds the status and `ended_seq` that each run's row should have.
@@ -26,9 +26,9 @@ def problems(dump: Dump, kin: TreeCheck) -> list[str]:
         for entry in dump.entries:
             record = journal.to_record(thread, entry, state.seq + 1)
             where = f"Record {entry.seq} of thread {thread!r}"
-            found += [f"{where} {problem}." for problem in _broken_by(record, state)]
+            found += [f"{where} {problem}." for problem in _broken_guarantees(record, state)]
             journal.fold(state, thread, entry)
-            kin.note_record(thread, record, state)
+            tree_check.note_record(thread, record, state)
             if isinstance(record, r.RunEnded):
                 runs[record.run_id] = record.reason.status, entry.seq
             elif isinstance(record, r.RequestAccepted | r.RunStarted | r.RequestJoined):
@@ -36,16 +36,16 @@ def problems(dump: Dump, kin: TreeCheck) -> list[str]:
         mail = mailbox.read(thread, [Mail(0, body) for body in dump.mail])
     except UnreadableRecord as error:
         return [*found, str(error)]
-    kin.note_thread(dump.info, state, mail)
+    tree_check.note_thread(dump.info, state, mail)
     decided = {item.decision.id for item in mail if isinstance(item, Decided)}
     runs |= {
         item.run_id: ("queued", 0) for item in mail if isinstance(item, Requested) and item.run_id not in runs
     }
-    loose = [*_invalid_turns(state), *_drifted_rows(dump, state, runs, decided)]
-    return found + [f"Thread {thread!r}: {problem}." for problem in loose]
+    others = [*_invalid_turns(state), *_drifted_rows(dump, state, runs, decided)]
+    return found + [f"Thread {thread!r}: {problem}." for problem in others]
 
 
-def _broken_by(record: r.Record, state: State) -> Iterator[str]:
+def _broken_guarantees(record: r.Record, state: State) -> Iterator[str]:
     for here, there in illegal_moves(state.run.state if state.run else None, record.states):
         yield f"moves the run from {here} to {there}, which is not a legal move"
     call = state.run.calls.get(getattr(record, "call_id", "")) if state.run else None
@@ -80,7 +80,7 @@ def _drifted_rows(
         yield f"its journal is that of thread {state.thread!r}"
     if dump.entries and dump.epoch < dump.entries[-1].epoch:
         yield "its epoch is behind that of its records"
-    if not _stands_as_said(dump, status_of(state, dump.info.updated_at)):
+    if not _status_agrees(dump, status_of(state, dump.info.updated_at)):
         yield "its status or its wake time does not agree with the journal"
     waiting = {item.id: item for item in state.run.pending} if state.run else {}
     listed = {row.item.id: row.item for row in dump.pending if row.closed is None or row.item.id in decided}
@@ -95,11 +95,13 @@ def _drifted_rows(
             yield f"the row of run {run_id} does not agree with the journal"
 
 
-def _stands_as_said(dump: Dump, due: StatusDetails) -> bool:
+def _status_agrees(dump: Dump, expected: StatusDetails) -> bool:
     """A timer may have come due since the row was written, so only what time cannot change is compared."""
-    said, unfinished = dump.standing, ("running", "waiting")
-    if dump.info.status != ("running" if dump.mail else said.status):
+    stored, unfinished = dump.standing, ("running", "waiting")
+    if dump.info.status != ("running" if dump.mail else stored.status):
         return False
-    if said.status != due.status and not (said.status in unfinished and due.status in unfinished):
+    if stored.status != expected.status and not (
+        stored.status in unfinished and expected.status in unfinished
+    ):
         return False
-    return due.wake_at is None or said.wake_at is not None
+    return expected.wake_at is None or stored.wake_at is not None

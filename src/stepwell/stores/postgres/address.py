@@ -9,7 +9,7 @@ from psycopg.conninfo import conninfo_to_dict, make_conninfo
 
 from stepwell.errors import UsageError
 
-PATIENCE_SECONDS = 5.0
+SERVER_TIMEOUT_SECONDS = 5.0
 """How long anything waits for a server that cannot be reached, or does not answer."""
 RESERVED_CONNECTIONS = 3
 """One connection each is set aside for step commits, for heartbeats and for listening."""
@@ -74,15 +74,15 @@ def parse(url: str) -> Address:
     takeover = _number(ours, "takeover_seconds", 1, 3600)
     connections = int(_number(ours, "connections", RESERVED_CONNECTIONS + 1, 100))
     # Without these, a server that vanishes would be waited for until the system gives up, for hours.
-    patience = {
-        "connect_timeout": int(PATIENCE_SECONDS),
+    timeouts = {
+        "connect_timeout": int(SERVER_TIMEOUT_SECONDS),
         "keepalives_idle": 10,
         "tcp_user_timeout": int(takeover * 1000),
     }
-    usual = {"fallback_application_name": "stepwell", "target_session_attrs": "read-write"}
+    defaults = {"fallback_application_name": "stepwell", "target_session_attrs": "read-write"}
     host, port = given.get("host", ""), f":{given['port']}" if "port" in given else ""
     name = f"postgresql://{host}{port}/{given.get('dbname', '')}?schema={schema}"
-    conninfo = make_conninfo("", **{**patience, **usual, **given, "client_encoding": "utf8"})
+    conninfo = make_conninfo("", **{**timeouts, **defaults, **given, "client_encoding": "utf8"})
     return Address(conninfo, name, schema, takeover, connections)
 
 

@@ -82,12 +82,12 @@ class PostgresConnection:
             many = f"{start} VALUES {', '.join([row] * len(group))}" if row else query
             self.execute(many, [value for values in group for value in values])
 
-    def freeze(self) -> None:
+    def begin_consistent_read(self) -> None:
         if not self.in_transaction:
             self.raw.execute("BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY", prepare=False)
 
     def plan_for_values(self) -> None:
-        self.freeze()
+        self.begin_consistent_read()
         self.raw.execute("SET LOCAL plan_cache_mode = force_custom_plan", prepare=False)
 
     def lock(self, threads: Iterable[str] | None) -> None:

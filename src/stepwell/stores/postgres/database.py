@@ -14,12 +14,12 @@ from psycopg_pool import ConnectionPool, PoolTimeout
 
 from stepwell.errors import StoreError
 from stepwell.stores.postgres import pooler, schema, steps
-from stepwell.stores.postgres.address import PATIENCE_SECONDS, RESERVED_CONNECTIONS, Address
+from stepwell.stores.postgres.address import RESERVED_CONNECTIONS, SERVER_TIMEOUT_SECONDS, Address
 from stepwell.stores.postgres.connection import PostgresConnection
 from stepwell.stores.postgres.failures import failure
-from stepwell.stores.postgres.watch import Unanswered, Watch, WatchedConnection
+from stepwell.stores.postgres.watch import Unanswered, Watchdog, WatchedConnection
 from stepwell.stores.protocol import Append
-from stepwell.stores.sql.durable import MOMENT_SECONDS, DurableDatabase, Stage
+from stepwell.stores.sql.durable import WAIT_AFTER_GRACE_SECONDS, DurableDatabase, Stage
 from stepwell.stores.sql.format import FORMAT_VERSION
 from stepwell.stores.sql.grouping import GroupWriter, Job
 from stepwell.stores.sql.moment import Read, on_own_thread
@@ -41,7 +41,7 @@ class PostgresDatabase(DurableDatabase):
         super().__init__(address.name, threading.Lock())
         self.address = address
         self._meta: dict[str, str] = {}
-        self._watch = Watch(self._spare, self.holds_up_closing)
+        self._watchdog = Watchdog(self._spare, self.should_stop_waiting)
 
     @property
     def stage(self) -> Stage:
@@ -54,7 +54,7 @@ class PostgresDatabase(DurableDatabase):
         """The store's channel for notifications. It is empty until the store exists."""
         return self._meta.get("channel", "")
 
-    def _look(self) -> None:
+    def _refresh_stage(self) -> None:
         if meta := self.run(lambda db: schema.inspect(db.raw, self.address), False):
             self._meta = meta if self.stage is not Stage.WRITABLE else self._meta
 
@@ -63,7 +63,7 @@ class PostgresDatabase(DurableDatabase):
         self._meta = self.run(lambda db: schema.bring_up_to_date(db.raw, self.address), True, verb=verb)
 
     def _connect_bare(self) -> WatchedConnection:
-        return WatchedConnection.connect(self.address.conninfo, watch=self._watch)
+        return WatchedConnection.connect(self.address.conninfo, watchdog=self._watchdog)
 
     @contextmanager
     def connect(self) -> Iterator[WatchedConnection]:
@@ -99,7 +99,7 @@ class PostgresDatabase(DurableDatabase):
             "WHERE current_setting('synchronous_commit') = 'off'",
             [[*settings], [*settings.values()]],
         ).fetchall()[0][0]
-        connection.is_lent = connection.backend != connection.info.backend_pid
+        connection.is_behind_pooler = connection.backend != connection.info.backend_pid
 
     def _configure_pooled(self, connection: WatchedConnection) -> None:
         self._configure(connection)
@@ -117,7 +117,7 @@ class PostgresDatabase(DurableDatabase):
         self._pool = ConnectionPool(
             self.address.conninfo,
             connection_class=WatchedConnection,
-            kwargs={"watch": self._watch},
+            kwargs={"watchdog": self._watchdog},
             configure=self._configure_pooled,
             min_size=1,
             max_size=self.address.connections - 1,
@@ -136,7 +136,7 @@ class PostgresDatabase(DurableDatabase):
             self._threads.shutdown()
         # Closing the pool waits for its threads, which may be trying to reach a server that does not answer.
         with suppress(TimeoutError):
-            in_own_thread(self._pool.close).result(MOMENT_SECONDS)
+            in_own_thread(self._pool.close).result(WAIT_AFTER_GRACE_SECONDS)
 
     async def read(self, work: Work[T]) -> T:
         self._require_open()
@@ -179,7 +179,7 @@ class PostgresDatabase(DurableDatabase):
         try:
             with self.connect() as raw:
                 db = PostgresConnection(raw, is_writing=False)
-                db.freeze()
+                db.begin_consistent_read()
                 # The reader may be slow and locks no row, so it gets no timeout. This first query also fixes
                 # the moment that the transaction sees.
                 db.execute("SELECT set_config('idle_in_transaction_session_timeout', '0', true)")
@@ -197,12 +197,12 @@ class PostgresDatabase(DurableDatabase):
         happened.
         """
         asked_at, races = asked_at or time.monotonic(), 0
-        deadline = asked_at + PATIENCE_SECONDS
+        deadline = asked_at + SERVER_TIMEOUT_SECONDS
         while True:
-            raw, is_in_doubt = None, False
+            raw, may_have_committed = None, False
             try:
                 # Fail at once. Otherwise each request in the queue would wait out the timeout in turn.
-                if asked_at < self._watch.lost_at:
+                if asked_at < self._watchdog.lost_at:
                     raise Unanswered("the server does not answer")
                 db = PostgresConnection(
                     raw := self._pool.getconn(0.5 if time.monotonic() < deadline else 0.05),
@@ -211,7 +211,7 @@ class PostgresDatabase(DurableDatabase):
                 if is_writing:
                     raw.execute("BEGIN", prepare=False)
                 result = work(db)
-                is_in_doubt = is_writing
+                may_have_committed = is_writing
                 raw.commit()
                 return result
             except psycopg.Error as error:
@@ -220,8 +220,8 @@ class PostgresDatabase(DurableDatabase):
                 races += isinstance(error, _RACES)
                 now = time.monotonic()
                 was_cut = raw.closed if raw else isinstance(error, PoolTimeout)
-                has_time = now < deadline and not self.holds_up_closing(now - asked_at)
-                if is_in_doubt or not (
+                has_time = now < deadline and not self.should_stop_waiting(now - asked_at)
+                if may_have_committed or not (
                     (was_cut and has_time) or (isinstance(error, _RACES) and races < _ATTEMPTS)
                 ):
                     raise self._failure(verb, error) from error
@@ -234,5 +234,5 @@ class PostgresDatabase(DurableDatabase):
     def _failure(self, verb: str, error: psycopg.Error) -> StoreError:
         if not isinstance(error, PoolTimeout):
             return failure(verb, self.name, error)
-        refusal = self._watch.refusal
+        refusal = self._watchdog.refusal
         return failure(verb, self.name, error, f"the server cannot be reached{refusal and f' ({refusal})'}")

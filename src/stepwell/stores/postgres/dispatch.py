@@ -21,12 +21,12 @@ from procrastinate.jobs import Job
 from stepwell.errors import StoreError
 from stepwell.stores.postgres import jobs
 from stepwell.stores.postgres.database import PostgresDatabase
-from stepwell.stores.postgres.members import Members
+from stepwell.stores.postgres.heartbeats import Heartbeats
 from stepwell.stores.protocol import Clock
 from stepwell.stores.sql.database import Connection, IsAlive
 
 _ANY_WORKER = "any"
-_TENDED_AT_ONCE = 500
+_REPAIRED_AT_ONCE = 500
 _SKIPPED_SECONDS = 0.5
 _NEEDS = (
     "SELECT id, holder, needs, wake_at, job_for, EXISTS (SELECT 1 FROM mail WHERE thread = t.key), now() "
@@ -52,22 +52,22 @@ def _queue(agent: str | None) -> str:
 class JobDispatch:
     def __init__(self, database: PostgresDatabase, clock: Clock) -> None:
         self._database, self._address, self._clock = database, database.address, clock
-        self._members = Members(database, self._hand_back)
-        self._tended_at = float("-inf")
+        self._heartbeats = Heartbeats(database, self._requeue_unclaimed)
+        self._repaired_at = float("-inf")
         self._unclaimed: set[int] = set()
 
     async def join(self) -> str:
-        return self._members.join()
+        return self._heartbeats.join()
 
-    async def enrol(self) -> None:
-        await self._members.enrol()
+    async def register(self) -> None:
+        await self._heartbeats.register()
 
     async def leave(self, holder: str) -> None:
-        await self._members.leave(holder)
-        self._tended_at = float("-inf")
+        await self._heartbeats.leave(holder)
+        self._repaired_at = float("-inf")
 
     def liveness(self, db: Connection) -> IsAlive:
-        return self._members.liveness(db)
+        return self._heartbeats.liveness(db)
 
     def wake(self, db: Connection, threads: Iterable[str], not_before: float = 0.0) -> None:
         now, is_alive = self._clock.now(), self.liveness(db)
@@ -105,8 +105,8 @@ class JobDispatch:
         db.execute(_FORGET, ([*threads],))
 
     async def due(self, holder: str, agents: Collection[str], limit: int, skip: Collection[str]) -> list[str]:
-        if time.monotonic() - self._tended_at >= self._address.beat_seconds:
-            await self._tend()
+        if time.monotonic() - self._repaired_at >= self._address.beat_seconds:
+            await self._repair_wakes()
         queues = [_ANY_WORKER, *map(_queue, agents)]
         return await self._database.write(lambda db: self._fetch(db, int(holder), queues, limit, skip))
 
@@ -124,19 +124,19 @@ class JobDispatch:
                 found.append(job.lock or "")
         return found
 
-    async def _tend(self) -> None:
+    async def _repair_wakes(self) -> None:
         """Create the wakes that no commit could create.
 
         These are for the threads and jobs of holders that have died, and for timers that are now near.
         """
         started = time.monotonic()
-        stalled, is_done = await self._database.write(self._wake_neglected)
+        stalled, is_done = await self._database.write(self._add_missing_wakes)
         for job_id in stalled:
             with suppress(StoreError):  # Another worker was first.
                 await self._database.write(partial(_retry, job_id))
-        self._tended_at = started if is_done else float("-inf")
+        self._repaired_at = started if is_done else float("-inf")
 
-    def _wake_neglected(self, db: Connection) -> tuple[list[int], bool]:
+    def _add_missing_wakes(self, db: Connection) -> tuple[list[int], bool]:
         is_alive, manager, address = self.liveness(db), jobs.manager(db), self._address
         holders = db.execute("SELECT DISTINCT holder FROM threads WHERE holder IS NOT NULL").fetchall()
         threads = [
@@ -148,21 +148,23 @@ class JobDispatch:
             for (thread,) in db.execute(
                 f"SELECT id FROM threads WHERE job IS NULL AND {condition} ORDER BY wake_at LIMIT ? "
                 "FOR UPDATE SKIP LOCKED",
-                (value, _TENDED_AT_ONCE),
+                (value, _REPAIRED_AT_ONCE),
             )
         ]
         self.wake(db, threads)
-        self._members.prune(db)
+        self._heartbeats.prune(db)
         stalled = jobs.call(manager.get_stalled_jobs(seconds_since_heartbeat=address.silence_seconds))
-        return [job.id for job in stalled if job.id], len(threads) < _TENDED_AT_ONCE
+        return [job.id for job in stalled if job.id], len(threads) < _REPAIRED_AT_ONCE
 
-    def _hand_back(self) -> None:
+    def _requeue_unclaimed(self) -> None:
         """Requeue each job that we fetched and have not claimed for a whole heartbeat.
 
         The answer to the fetch may have been lost on its way to us.
         """
         query = "SELECT id FROM procrastinate_jobs WHERE status = 'doing' AND worker_id = ANY(?::bigint[])"
-        rows = self._database.run(lambda db: db.execute(query, ([*self._members.holders],)).fetchall(), False)
+        rows = self._database.run(
+            lambda db: db.execute(query, ([*self._heartbeats.holders],)).fetchall(), False
+        )
         earlier, self._unclaimed = self._unclaimed, {job_id for (job_id,) in rows}
         for job_id in earlier & self._unclaimed:
             with suppress(StoreError):  # It has been claimed after all.

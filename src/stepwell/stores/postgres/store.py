@@ -27,8 +27,8 @@ class PostgresStore(DurableStore):
         address = parse(url)
         return _shared.setdefault((os.getpid(), address), cls(address, clock or Clock()))
 
-    async def _enrol(self, holder: str) -> None:
-        await self._jobs.enrol()
+    async def _register_holder(self, holder: str) -> None:
+        await self._jobs.register()
 
     async def commit(self, batch: Batch) -> bool:
         if (append := steps.only_records(batch)) and await self._postgres.append(append):
@@ -36,5 +36,5 @@ class PostgresStore(DurableStore):
         if batch.sent and self._postgres.stage is Stage.WRITABLE:
             # The sender may claim the thread later. By then, only its own heartbeats can tell it that there
             # was an outage, so they start now.
-            await self._jobs.enrol()
+            await self._jobs.register()
         return await super().commit(batch)

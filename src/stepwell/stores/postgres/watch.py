@@ -15,7 +15,7 @@ from typing import Any, Self
 import psycopg
 from psycopg.pq import TransactionStatus
 
-from stepwell.stores.postgres.address import PATIENCE_SECONDS
+from stepwell.stores.postgres.address import SERVER_TIMEOUT_SECONDS
 from stepwell.stores.sql.opening import in_own_thread
 
 _ASK_EVERY_SECONDS = 1.0
@@ -28,21 +28,22 @@ class Unanswered(psycopg.OperationalError):
     """We stopped waiting, and closed the connection."""
 
 
-class Watch:
+class Watchdog:
     def __init__(
         self,
         spare: Callable[[], AbstractContextManager["WatchedConnection"]],
-        holds_up_closing: Callable[[float], bool],
+        should_stop_waiting: Callable[[float], bool],
     ) -> None:
-        self._spare, self.holds_up_closing = spare, holds_up_closing
+        self._spare, self.should_stop_waiting = spare, should_stop_waiting
         self._asking = threading.Lock()
-        self._asked_at = self._answered_at = self.lost_at = float("-inf")
-        """`lost_at` is when a statement was last given up because the server answered nothing at all."""
+        self._asked_at = self._answered_at = float("-inf")
+        self.lost_at = float("-inf")
+        """When a statement was last given up because the server answered nothing at all."""
         self._working: set[int] | None = set()
         self.refusal = ""
         """Why the last attempt to connect failed, which the pool does not pass on."""
 
-    def vouches_for(self, backend: int | None, since: float) -> bool:
+    def confirms_working(self, backend: int | None, since: float) -> bool:
         """Return whether the server has said, after `since`, that this backend is working.
 
         This also asks the server again, in the background, if it was not asked in the last second.
@@ -66,25 +67,25 @@ class Watch:
             self._asking.release()
 
     def give_up(self) -> None:
-        if (now := time.monotonic()) - self._answered_at > PATIENCE_SECONDS:
+        if (now := time.monotonic()) - self._answered_at > SERVER_TIMEOUT_SECONDS:
             self.lost_at = now
 
 
 class WatchedConnection(psycopg.Connection[Any]):
     backend: int | None = None
     """The id of the server's process. Behind a pooler, `info.backend_pid` is made up."""
-    is_lent = False
+    is_behind_pooler = False
     """Whether a pooler will hand the server's side of this connection to other clients afterwards."""
-    _watch: Watch
+    _watchdog: Watchdog
 
     @classmethod
-    def connect(cls, conninfo: str = "", *, watch: Watch, **options: Any) -> Self:  # type: ignore[override]
+    def connect(cls, conninfo: str = "", *, watchdog: Watchdog, **options: Any) -> Self:  # type: ignore[override]
         try:
             connection = super().connect(conninfo, autocommit=True, **options)
         except psycopg.Error as error:
-            watch.refusal = str(error)
+            watchdog.refusal = str(error)
             raise
-        connection._watch, watch.refusal = watch, ""
+        connection._watchdog, watchdog.refusal = watchdog, ""
         return connection
 
     def wait(self, gen: Any, *arguments: Any, **options: Any) -> Any:
@@ -105,12 +106,14 @@ class WatchedConnection(psycopg.Connection[Any]):
                 # If this process was frozen itself, that time proves nothing about the server.
                 tick, before = min(now - before, _LONGEST_TICK_SECONDS), now
                 waited, unexplained = (0.0, 0.0) if ready else (waited + tick, unexplained + tick)
-                if ready or (waited > _ASK_EVERY_SECONDS and self._watch.vouches_for(self.backend, heard_at)):
+                if ready or (
+                    waited > _ASK_EVERY_SECONDS and self._watchdog.confirms_working(self.backend, heard_at)
+                ):
                     unexplained, heard_at = 0.0, now
-                if unexplained > PATIENCE_SECONDS:
-                    self._watch.give_up()
-                    raise Unanswered(f"the server has not answered for {PATIENCE_SECONDS:g} seconds")
-                if waited and self._watch.holds_up_closing(waited):
+                if unexplained > SERVER_TIMEOUT_SECONDS:
+                    self._watchdog.give_up()
+                    raise Unanswered(f"the server has not answered for {SERVER_TIMEOUT_SECONDS:g} seconds")
+                if waited and self._watchdog.should_stop_waiting(waited):
                     raise Unanswered("the server did not answer before the runtime closed")
                 wanted = steps.send(ready)
         except StopIteration as end:
@@ -118,8 +121,8 @@ class WatchedConnection(psycopg.Connection[Any]):
 
     def close(self) -> None:
         """Reset the session first, because a pooler in session mode may be set to clean nothing up."""
-        if self.is_lent and self.pgconn.transaction_status != TransactionStatus.UNKNOWN:
-            self.is_lent = False
+        if self.is_behind_pooler and self.pgconn.transaction_status != TransactionStatus.UNKNOWN:
+            self.is_behind_pooler = False
             with suppress(psycopg.Error):
                 self.rollback()
                 self.execute("DISCARD ALL", prepare=False)

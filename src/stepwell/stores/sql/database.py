@@ -34,7 +34,7 @@ class Connection(Protocol):
     def execute(self, query: str, values: Values = (), /) -> Cursor: ...
     def executemany(self, query: str, rows: Iterable[Sequence[Any]], /) -> object: ...
 
-    def freeze(self) -> None:
+    def begin_consistent_read(self) -> None:
         """Make all later queries of this read see the database as it is at one moment."""
 
     def plan_for_values(self) -> None:

@@ -70,8 +70,8 @@ def _is_idle(row: _Thread, before: float, may_wait: bool) -> bool:
     if row.status != "waiting":
         return row.wake_at is None  # A wake means that a handler is still to be called.
     try:
-        stands: StatusDetails = decoder(StatusDetails).decode(row.standing)
+        details: StatusDetails = decoder(StatusDetails).decode(row.standing)
     except (DecodeError, UnicodeError, TypeError):
         return False
     # A wait for a signal may have a deadline. That is not scheduled work, so the thread still counts as idle.
-    return may_wait and (stands.resume_at is None or bool(stands.events))
+    return may_wait and (details.resume_at is None or bool(details.events))

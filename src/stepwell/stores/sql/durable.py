@@ -18,11 +18,11 @@ from stepwell.errors import NotFound, StoreError
 from stepwell.stores.protocol import Batch, Claim, Clock, Dump
 from stepwell.stores.sql.database import Dispatch, Work
 from stepwell.stores.sql.moment import Read
-from stepwell.stores.sql.opening import Shared
+from stepwell.stores.sql.opening import ReferenceCounted
 from stepwell.stores.sql.store import SqlStore
 
 T = TypeVar("T")
-MOMENT_SECONDS = 0.5
+WAIT_AFTER_GRACE_SECONDS = 0.5
 """How long a read or write may still wait when a runtime that is closing has used up its grace."""
 
 
@@ -32,7 +32,7 @@ class Stage(Enum):
     WRITABLE = auto()
 
 
-class DurableDatabase(Shared):
+class DurableDatabase(ReferenceCounted):
     _threads: ThreadPoolExecutor
 
     def __init__(self, name: str, guard: threading.Lock) -> None:
@@ -45,7 +45,7 @@ class DurableDatabase(Shared):
     def stage(self) -> Stage:
         raise NotImplementedError
 
-    def _look(self) -> None:
+    def _refresh_stage(self) -> None:
         """Update `stage` from what is stored now. This and `_make_writable` run on one of `_threads`."""
         raise NotImplementedError
 
@@ -72,7 +72,7 @@ class DurableDatabase(Shared):
     async def exists(self) -> bool:
         self._require_open()
         if self.stage is not Stage.WRITABLE:
-            await asyncio.get_running_loop().run_in_executor(self._threads, self._look)
+            await asyncio.get_running_loop().run_in_executor(self._threads, self._refresh_stage)
         return self.stage is not Stage.ABSENT
 
     async def require(self) -> None:
@@ -103,14 +103,14 @@ class DurableDatabase(Shared):
         finally:
             self._grace_ends.remove(end)
 
-    def holds_up_closing(self, waited_seconds: float) -> bool:
+    def should_stop_waiting(self, waited_seconds: float) -> bool:
         """Return whether a read or write should stop waiting, because a closing runtime is out of time.
 
         Only a runtime that has overrun its grace period counts, so one that closes promptly does not cut
         short the waits of another runtime that shares the store.
         """
-        overdue = time.monotonic() - MOMENT_SECONDS
-        return waited_seconds > MOMENT_SECONDS and any(end < overdue for end in [*self._grace_ends])
+        overdue = time.monotonic() - WAIT_AFTER_GRACE_SECONDS
+        return waited_seconds > WAIT_AFTER_GRACE_SECONDS and any(end < overdue for end in [*self._grace_ends])
 
 
 class DurableStore(SqlStore):
@@ -127,7 +127,7 @@ class DurableStore(SqlStore):
     async def prepare(self) -> None:
         await self._durable.prepare(create=True)
 
-    async def _enrol(self, holder: str) -> None:
+    async def _register_holder(self, holder: str) -> None:
         """Show other processes that this holder is alive.
 
         That takes a write, so it is not done in `join`, but only once the holder looks for work.
@@ -136,12 +136,12 @@ class DurableStore(SqlStore):
 
     async def claim(self, thread: str, holder: str) -> Claim | None:
         await self._durable.prepare(create=False)
-        await self._enrol(holder)
+        await self._register_holder(holder)
         return await super().claim(thread, holder)
 
     async def due(self, holder: str, agents: Collection[str], limit: int, skip: Collection[str]) -> list[str]:
         await self.prepare()
-        await self._enrol(holder)
+        await self._register_holder(holder)
         return await super().due(holder, agents, limit, skip)
 
     async def commit(self, batch: Batch) -> bool:

@@ -53,14 +53,14 @@ def find(db: Connection, space: Space) -> SpaceRow | None:
     return SpaceRow(*row) if row else None
 
 
-def owner(db: Connection, key: int) -> SpaceRow | None:
+def space_of(db: Connection, key: int) -> SpaceRow | None:
     row = db.execute(
         f"SELECT {_COLUMNS} FROM spaces WHERE key = ? {db.for_update}", (key >> KEY_BITS,)
     ).fetchone()
     return SpaceRow(*row) if row else None
 
 
-def take(db: Connection, space: Space) -> SpaceRow:
+def find_or_create(db: Connection, space: Space) -> SpaceRow:
     """Lock the space, creating it if need be. The caller must then add a row to it."""
     while (row := find(db, space)) is None:
         query = "INSERT INTO spaces (kind, name, salt) VALUES (?, ?, ?) ON CONFLICT DO NOTHING"
@@ -70,7 +70,7 @@ def take(db: Connection, space: Space) -> SpaceRow:
 
 def add(db: Connection, space: Space, text: str, columns: dict[str, object]) -> None:
     """Insert a page or a memory, under a key that no row ever had."""
-    row = take(db, space)
+    row = find_or_create(db, space)
     db.execute("UPDATE spaces SET added = added + 1 WHERE key = ?", (row.key,))
     key, hashes = row.bounds[1] + 1, b"".join(map(row.hash, terms(text)))
     # The row keeps its hashes, both for ranking and because the index must be told exactly which terms to
@@ -89,7 +89,7 @@ def remove(db: Connection, keys: Collection[int]) -> None:
     # The keys are sorted because FTS5 writes a new segment whenever a key is lower than the last.
     for key in sorted(keys):
         if space is None or key > space.bounds[1]:
-            space = owner(db, key)
+            space = space_of(db, key)
         if space is None:
             continue
         if (row := db.execute(f"SELECT terms FROM {space.table} WHERE key = ?", (key,)).fetchone()) is None:
@@ -119,13 +119,13 @@ class SpaceIndex:
         # reaches.
         return max(_SAMPLE, int(_SAMPLE * self.size / (self._space.bounds[1] - keys[-1] + 1)))
 
-    def holding(self, terms: Sequence[str], limit: int) -> list[int]:
+    def containing(self, terms: Sequence[str], limit: int) -> list[int]:
         keys = self._newest(terms, limit + len(self._hidden))
         return [key for key in keys if key not in self._hidden][:limit] if self._hidden else keys
 
     def matches(self, keys: Collection[int], terms: Collection[str]) -> list[Match]:
         wanted = [(term, self._space.hash(term)) for term in terms]
         return [
-            Match(key, [term for term, hashed in wanted if hashed in held], len(held) // HASH_BYTES)
-            for key, held in self._db.terms_of(self._space.table, keys)
+            Match(key, [term for term, hashed in wanted if hashed in hashes], len(hashes) // HASH_BYTES)
+            for key, hashes in self._db.terms_of(self._space.table, keys)
         ]

@@ -11,7 +11,7 @@ from typing import TypeVar
 T = TypeVar("T")
 
 
-class Shared:
+class ReferenceCounted:
     """A resource that starts when its first user opens it, and stops when its last user closes it."""
 
     def __init__(self, guard: threading.Lock) -> None:

@@ -41,8 +41,8 @@ _KEY = "(SELECT key FROM threads WHERE id = ?)"
 _RUN_STATUS = "CASE WHEN r.status = 'running' AND t.status = 'waiting' THEN 'waiting' ELSE r.status END"
 HEAD = "(SELECT coalesce(max(seq), 0) FROM journal WHERE thread = t.key)"
 _MAIL_COUNT = "(SELECT count(*) FROM mail WHERE thread = t.key)"
-_RUN_TERMS = {name: f"r.{name}" for name in RUN_COLUMNS} | {"thread": "t.id", "status": _RUN_STATUS}
-_RUN_FILTERS = _RUN_TERMS | {"owner": "t.owner", "is_root": "(t.parent IS NULL)"}
+_RUN_EXPRESSIONS = {name: f"r.{name}" for name in RUN_COLUMNS} | {"thread": "t.id", "status": _RUN_STATUS}
+_RUN_FILTERS = _RUN_EXPRESSIONS | {"owner": "t.owner", "is_root": "(t.parent IS NULL)"}
 
 
 def _decode(stored: Any, kind: type[T], thread: str) -> T:
@@ -56,7 +56,9 @@ def _decode(stored: Any, kind: type[T], thread: str) -> T:
     return value
 
 
-def _listing(cursor: Cursor, limit: int, make: Callable[[Sequence[Any]], T], *, whole: bool) -> Rows[T]:
+def _listing(
+    cursor: Cursor, limit: int, make: Callable[[Sequence[Any]], T], *, raise_if_damaged: bool
+) -> Rows[T]:
     """Build a page from rows that each start with their key.
 
     In a listing of many threads, a damaged row is logged and skipped, so that it does not hide the others.
@@ -69,7 +71,7 @@ def _listing(cursor: Cursor, limit: int, make: Callable[[Sequence[Any]], T], *, 
             found.append(make(row[1:]))
             found.keys.append(row[0])
         except UnreadableRecord as error:
-            if whole:
+            if raise_if_damaged:
                 raise
             log.error("%s", error)
     return found
@@ -131,7 +133,7 @@ def _thread_info(values: Collection[Any]) -> ThreadInfo:
 
 
 def view(db: Connection, thread: str, run_id: str | None, now: float, is_alive: IsAlive) -> ThreadView | None:
-    db.freeze()
+    db.begin_consistent_read()
     row = db.execute(
         f"SELECT nonce, holder, standing, {HEAD}, {_MAIL_COUNT}, "
         "EXISTS (SELECT 1 FROM pending WHERE root = coalesce(t.root, t.id) AND closed IS NULL), "
@@ -142,22 +144,22 @@ def view(db: Connection, thread: str, run_id: str | None, now: float, is_alive: 
     if row is None:
         return None
     nonce, holder, body, last_seq, mail_count, has_items, queued, *info = row
-    standing = _decode(body, StatusDetails, thread)
-    run_id = run_id or standing.run_id
+    details = _decode(body, StatusDetails, thread)
+    run_id = run_id or details.run_id
     found = runs(db, RunFilter(id=run_id, thread=thread), None, 1) if run_id else []
-    about = _thread_info(info)
-    not_done = about.status in ("running", "waiting")
+    thread_info = _thread_info(info)
+    is_unfinished_child = thread_info.root and thread_info.status in ("running", "waiting")
     return ThreadView(
-        about,
+        thread_info,
         nonce,
-        standing,
+        details,
         _hold(holder, is_alive),
         last_seq,
         mail_count,
         queued,
         tuple(pending(db, thread, None, None, ALL, now)) if has_items else (),
         found[0] if found else None,
-        _branches(db, about, is_alive) if standing.has_children or (about.root and not_done) else (),
+        _branches(db, thread_info, is_alive) if details.has_children or is_unfinished_child else (),
     )
 
 
@@ -165,17 +167,17 @@ def _hold(holder: str | None, is_alive: IsAlive) -> Hold:
     return "free" if holder is None else "held" if is_alive(holder) else "orphaned"
 
 
-def _branches(db: Connection, about: ThreadInfo, is_alive: IsAlive) -> tuple[Branch, ...]:
+def _branches(db: Connection, thread_info: ThreadInfo, is_alive: IsAlive) -> tuple[Branch, ...]:
     columns = f"id, standing, holder, {HEAD}, {_MAIL_COUNT}"
     rows = db.execute(
         f"SELECT {columns} FROM threads t WHERE root = ? AND status IN ('running', 'waiting') "
         f"UNION ALL SELECT {columns} FROM threads t WHERE id = ?",
-        (about.root or about.id, about.root),
+        (thread_info.root or thread_info.id, thread_info.root),
     )
     return tuple(
         Branch(thread, _decode(body, StatusDetails, thread), _hold(holder, is_alive), last_seq, mail_count)
         for thread, body, holder, last_seq, mail_count in rows
-        if thread != about.id
+        if thread != thread_info.id
     )
 
 
@@ -199,11 +201,11 @@ def threads(db: Connection, where: ThreadFilter, after: int | None, limit: int) 
         }
     )
     query = f"SELECT key, {', '.join(THREAD_COLUMNS)} FROM threads WHERE {clause} ORDER BY key DESC LIMIT ?"
-    return _listing(db.execute(query, [*values, limit]), limit, _thread_info, whole=True)
+    return _listing(db.execute(query, [*values, limit]), limit, _thread_info, raise_if_damaged=True)
 
 
 def _run_info(values: Sequence[Any]) -> RunInfo:
-    fields = dict(zip(_RUN_TERMS, values, strict=True))
+    fields = dict(zip(_RUN_EXPRESSIONS, values, strict=True))
     return _decode(fields, RunInfo, fields["thread"])
 
 
@@ -214,12 +216,13 @@ def runs(db: Connection, where: RunFilter, after: int | None, limit: int) -> Row
     if where.status:  # Also filter on the stored status, because only that is indexed.
         conditions["r.status = ?"] = "running" if where.status == "waiting" else where.status
     clause, values = _where(conditions | {"r.key < ?": after})
+    columns = ", ".join(_RUN_EXPRESSIONS.values())
     rows = db.execute(
-        f"SELECT r.key, {', '.join(_RUN_TERMS.values())} FROM runs r JOIN threads t ON t.key = r.thread "
+        f"SELECT r.key, {columns} FROM runs r JOIN threads t ON t.key = r.thread "
         f"WHERE {clause} {'' if where.id else 'ORDER BY r.key DESC'} LIMIT ?",
         [*values, limit],
     )
-    return _listing(rows, limit, _run_info, whole=bool(where.thread or where.id))
+    return _listing(rows, limit, _run_info, raise_if_damaged=bool(where.thread or where.id))
 
 
 def pending(
@@ -240,7 +243,9 @@ def pending(
     )
     query = f"SELECT key, item, root FROM pending WHERE closed IS NULL AND {clause} ORDER BY key LIMIT ?"
     rows = db.execute(query, [*values, limit])
-    return _listing(rows, limit, lambda row: _decode(row[0], Pending, row[1]), whole=root is not None)
+    return _listing(
+        rows, limit, lambda row: _decode(row[0], Pending, row[1]), raise_if_damaged=root is not None
+    )
 
 
 def pending_rows(db: Connection, clause: str, value: object) -> list[PendingRow]:
@@ -257,19 +262,19 @@ def needs_sweep(db: Connection, now: float) -> bool:
 
 
 def dump(db: Connection, thread: str, now: float) -> Dump | None:
-    db.freeze()
+    db.begin_consistent_read()
     query = (
         f"SELECT key, nonce, epoch, standing, wake_at, {', '.join(THREAD_COLUMNS)} FROM threads WHERE id = ?"
     )
     if (row := db.execute(query, (thread,)).fetchone()) is None:
         return None
-    key, nonce, epoch, standing, wake_at, *info = row
+    key, nonce, epoch, details, wake_at, *info = row
     found = runs(db, RunFilter(thread=thread), None, ALL)
     return Dump(
         _thread_info(info),
         nonce,
         epoch,
-        replace(_decode(standing, StatusDetails, thread), wake_at=wake_at),
+        replace(_decode(details, StatusDetails, thread), wake_at=wake_at),
         entries(db, thread, 0, ALL),
         [item.body for item in mail(db, thread)],
         [replace(run, status="running") if run.status == "waiting" else run for run in reversed(found)],

@@ -171,7 +171,7 @@ class SqlStore:
 
     async def unembedded(self, space: Space, model: str, after: int, limit: int) -> list[tuple[int, str]]:
         now = self.clock.now()
-        return await self._database.read(lambda db: vectors.lacking(db, space, model, after, limit, now))
+        return await self._database.read(lambda db: vectors.unembedded(db, space, model, after, limit, now))
 
     async def vectors(self, space: Space, model: str, after: int, limit: int) -> Vectors:
         return await self._database.read(lambda db: vectors.read(db, space, model, after, limit))
@@ -213,7 +213,7 @@ class SqlStore:
         keys: list[int] = []
         after = 0
         while written_in and (
-            rows := await self._database.read(partial(texts.authors, after=after, limit=_MEMORIES_AT_ONCE))
+            rows := await self._database.read(partial(texts.origins, after=after, limit=_MEMORIES_AT_ONCE))
         ):
             keys += [key for key, thread, at in rows if thread and at >= written_in.get(thread, math.inf)]
             after = rows[-1][0]

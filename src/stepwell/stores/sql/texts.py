@@ -51,7 +51,7 @@ def remember(db: Connection, memory: Memory) -> None:
         "copy_of": _thread_key(db, memory.thread) if demoted and memory.thread is not None else None,
         "body": encode(memory),
     }
-    index.take(db, space := Space("scope", memory.scope))
+    index.find_or_create(db, space := Space("scope", memory.scope))
     forget(db, memory.scope, memory.name)
     text = memory.content if demoted else f"{memory.name} {memory.content}"
     index.add(db, space, text, columns)
@@ -73,16 +73,16 @@ def remove_thread(db: Connection, thread: str, key: int) -> None:
     index.remove(db, _keys(db, "SELECT key FROM memories WHERE copy_of = ?", key))
 
 
-def authors(db: Connection, after: int, limit: int) -> list[tuple[int, str | None, float]]:
+def origins(db: Connection, after: int, limit: int) -> list[tuple[int, str | None, float]]:
     """List the key of each memory, with the thread that wrote it and the time.
 
     Demoted copies are left out, because they are deleted with their threads.
     """
     query = "SELECT key, body FROM memories WHERE key > ? AND copy_of IS NULL ORDER BY key LIMIT ?"
-    return [(key, *_author(body)) for key, body in db.execute(query, (after, limit)).fetchall()]
+    return [(key, *_origin(body)) for key, body in db.execute(query, (after, limit)).fetchall()]
 
 
-def _author(body: bytes) -> tuple[str | None, float]:
+def _origin(body: bytes) -> tuple[str | None, float]:
     try:
         found: Memory = decoder(Memory).decode(body)
     except (DecodeError, UnicodeError, TypeError):
@@ -123,10 +123,10 @@ def memories(
 ) -> list[Memory]:
     # Without the hint, the planner may walk a whole scope to find its few pinned memories.
     source = "memories INDEXED BY memories_pinned" if pinned else "memories"
-    pins = {None: "TRUE", True: "pinned", False: "NOT pinned"}[pinned]
+    condition = {None: "TRUE", True: "pinned", False: "NOT pinned"}[pinned]
     rows = db.execute(
         f"SELECT body FROM {source} WHERE space = {_SCOPE} AND name {'>=' if after is None else '>'} ? "
-        f"AND {pins} AND {_LIVE} ORDER BY name LIMIT ?",
+        f"AND {condition} AND {_LIVE} ORDER BY name LIMIT ?",
         (scope, after or "", now, limit),
     )
     return _decode(rows, Memory, scope)
@@ -158,7 +158,7 @@ def by_key(db: Connection, space: Space, keys: Collection[int], kind: type[T], n
 
 
 def search(db: Connection, space: Space, query: str, limit: int, kind: type[T], now: float) -> list[T]:
-    db.freeze()
+    db.begin_consistent_read()
     if (found := index.find(db, space)) is None:
         return []
     # Expired memories that have not been swept yet must not take the places of live ones.

@@ -7,7 +7,7 @@ from stepwell.stores.sql.database import Connection
 
 
 def write(db: Connection, vector: Vector) -> None:
-    if space := index.owner(db, vector.key):
+    if space := index.space_of(db, vector.key):
         db.execute(
             "INSERT INTO vectors (space, model, key, body) "
             f"SELECT space, ?, key, ? FROM {space.table} WHERE key = ? ON CONFLICT DO NOTHING",
@@ -15,7 +15,7 @@ def write(db: Connection, vector: Vector) -> None:
         )
 
 
-def lacking(
+def unembedded(
     db: Connection, space: Space, model: str, after: int, limit: int, now: float
 ) -> list[tuple[int, str]]:
     if (found := index.find(db, space)) is None:
@@ -34,7 +34,7 @@ def lacking(
 
 
 def read(db: Connection, space: Space, model: str, after: int, limit: int) -> Vectors:
-    db.freeze()
+    db.begin_consistent_read()
     if (found := index.find(db, space)) is None:
         return Vectors(0, 0, after, [])
     rows = db.execute(

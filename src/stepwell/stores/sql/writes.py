@@ -22,7 +22,7 @@ def claim(db: Connection, thread: str, holder: str, dispatch: Dispatch) -> Claim
     query = f"SELECT key, nonce, epoch, holder FROM threads WHERE id = ? {db.for_update}"
     if (row := db.execute(query, (thread,)).fetchone()) is None:
         return None
-    _require_in_service(db)
+    _require_not_retired(db)
     key, nonce, epoch, last = row
     foreign = last is not None and last != holder
     if foreign and dispatch.liveness(db)(last):
@@ -39,7 +39,7 @@ def commit(db: Connection, batch: Batch, now: float, dispatch: Dispatch) -> bool
     if batch.new_runs or batch.sent or batch.kept or with_texts:  # An append locks its own thread.
         db.lock(_threads_of(batch))
     if not batch.append:
-        _require_in_service(db)
+        _require_not_retired(db)
     for thread in batch.new_threads:
         _create_thread(db, thread, now)
     for run in batch.new_runs:
@@ -49,7 +49,8 @@ def commit(db: Connection, batch: Batch, now: float, dispatch: Dispatch) -> bool
     for closed in batch.closed:
         _close_item(db, closed, now)
     for thread_id, body in batch.sent:
-        is_sent = _is_meant(db, thread_id, batch.nonces.get(thread_id)) and _send(db, thread_id, body, now)
+        nonce = batch.nonces.get(thread_id)
+        is_sent = _nonce_matches(db, thread_id, nonce) and _send(db, thread_id, body, now)
         if not is_sent and not batch.append:
             raise Conflict(f"thread {thread_id} is gone")
     if with_texts:
@@ -148,7 +149,7 @@ def _append(db: Connection, append: Append, now: float) -> int:
     if append.runs or append.run_changes:
         _change_runs(db, key, append)
     if append.standing:
-        _set_standing(db, key, append.standing, now)
+        _set_status(db, key, append.standing, now)
     if append.snapshot:
         db.execute(
             "INSERT INTO snapshots VALUES (?, ?, ?) "
@@ -187,18 +188,18 @@ def _insert_item(db: Connection, key: int, item: Pending, closed: PendingClosed 
     )
 
 
-def _set_standing(db: Connection, key: int, standing: StatusDetails, now: float) -> None:
+def _set_status(db: Connection, key: int, details: StatusDetails, now: float) -> None:
     db.execute(
         "UPDATE threads SET "
         "status = CASE WHEN EXISTS (SELECT 1 FROM mail WHERE thread = :key) THEN 'running' ELSE :status END, "
         "agent = coalesce(:agent, agent), needs = coalesce(:needs, agent), wake_at = :wake_at, "
         "standing = :body, updated_at = :now WHERE key = :key",
         {
-            "status": standing.status,
-            "agent": standing.agent,
-            "needs": standing.needs,
-            "wake_at": standing.wake_at,
-            "body": encode(standing),
+            "status": details.status,
+            "agent": details.agent,
+            "needs": details.needs,
+            "wake_at": details.wake_at,
+            "body": encode(details),
             "now": now,
             "key": key,
         },
@@ -215,7 +216,7 @@ def _close_item(db: Connection, closed: PendingClosed, now: float) -> None:
         raise Conflict(f"item {closed.item_id} is not open")
 
 
-def _is_meant(db: Connection, thread: str, nonce: str | None) -> bool:
+def _nonce_matches(db: Connection, thread: str, nonce: str | None) -> bool:
     query = f"SELECT nonce FROM threads WHERE id = ? {db.for_update}"
     return nonce is None or db.execute(query, (thread,)).fetchone() == (nonce,)
 
@@ -227,7 +228,7 @@ def _send(db: Connection, thread: str, body: bytes, now: float) -> bool:
     return cursor.rowcount == 1
 
 
-def _require_in_service(db: Connection) -> None:
+def _require_not_retired(db: Connection) -> None:
     if db.execute("SELECT 1 FROM meta WHERE name = 'retired'").fetchone():
         raise StoreMoved(
             "This store's threads were moved to another, so it can only be read. Use the store that the "
@@ -248,7 +249,7 @@ def retire(db: Connection, dispatch: Dispatch) -> None:
 def load(db: Connection, dumps: Sequence[Dump], dispatch: Dispatch) -> None:
     threads = [dump.info.id for dump in dumps]
     db.lock(threads)
-    _require_in_service(db)
+    _require_not_retired(db)
     for dump in dumps:
         _load(db, dump)
     dispatch.wake(db, threads)
@@ -274,7 +275,7 @@ def _load(db: Connection, dump: Dump) -> None:
     _insert_entries(db, key, dump.entries)
     for body in dump.mail:
         _send(db, info.id, body, info.updated_at)
-    _set_standing(db, key, dump.standing, info.updated_at)
+    _set_status(db, key, dump.standing, info.updated_at)
     # The chunks and memories go to this thread whatever thread they name, so that a dump cannot write to
     # another.
     for chunk in dump.chunks:

@@ -9,9 +9,9 @@ from stepwell.stores.sqlite.connection import tokens
 from stepwell.stores.sqlite.failures import DAMAGED, code_of
 
 MAX_FINDINGS = 10
-_LONG = ("chunks", "pages", "memories", "vectors")
+_TABLES_WITH_LONG_VALUES = ("chunks", "pages", "memories", "vectors")
 """The tables that have long values and no checksums."""
-_OF_THE_CONTENT = (0, sqlite3.SQLITE_ERROR, sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_NOTADB)
+_DAMAGE_CODES = (0, sqlite3.SQLITE_ERROR, sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_NOTADB)
 """The result codes that blame the file's content, and not a lock or the disk."""
 
 
@@ -23,7 +23,7 @@ def problems(connection: sqlite3.Connection, path: Path) -> list[str]:
     try:
         found = _pages(connection, path) or schema.missing_tables(connection) or _search(connection)
     except (sqlite3.Error, UnicodeDecodeError) as error:
-        if code_of(error) not in _OF_THE_CONTENT:
+        if code_of(error) not in _DAMAGE_CODES:
             raise
         found = [str(error)]
     return [f"The store at {path} fails its check: {finding}. {DAMAGED}" for finding in found[:MAX_FINDINGS]]
@@ -37,7 +37,9 @@ def _pages(connection: sqlite3.Connection, path: Path) -> list[str]:
     if path.stat().st_size % (page := connection.execute("PRAGMA page_size").fetchone()[0]):
         found.append("it ends in the middle of a page")
     return found or [
-        f"a page of the table {table} is zeroed" for table in _LONG if _is_zeroed(connection, table, page)
+        f"a page of the table {table} is zeroed"
+        for table in _TABLES_WITH_LONG_VALUES
+        if _is_zeroed(connection, table, page)
     ]
 
 

@@ -24,7 +24,7 @@ from stepwell.stores.sqlite.file import StoreFile
 T = TypeVar("T")
 _FAULTS = (sqlite3.Error, OSError, UnicodeDecodeError)  # Damaged text raises UnicodeDecodeError.
 _QUICK_SECONDS = 0.003
-_PROOF_COMMITS = 2
+_QUICK_COMMITS_NEEDED = 2
 _ALONE_SECONDS = 0.01
 _opening = threading.Lock()
 _open_databases: "WeakSet[FileDatabase]" = WeakSet()
@@ -106,7 +106,7 @@ class FileDatabase(DurableDatabase):
 
     def __init__(self, path: Path) -> None:
         super().__init__(str(path), _opening)
-        self.path, self._file = path, StoreFile(path, self.holds_up_closing)
+        self.path, self._file = path, StoreFile(path, self.should_stop_waiting)
         self.lock = self._file.lock
         self._quick_commits = {True: 0, False: 0}
         self._last_task, self._last_write = 0, 0.0
@@ -115,15 +115,15 @@ class FileDatabase(DurableDatabase):
     def stage(self) -> Stage:
         return self._file.stage
 
-    def _look(self) -> None:
-        self._file.look()
+    def _refresh_stage(self) -> None:
+        self._file.refresh_stage()
 
     def _make_writable(self) -> None:
         self._file.make_writable()
 
     def _start(self) -> None:
         schema.require_fts5()
-        self._look()
+        self._refresh_stage()
         self._threads = ThreadPoolExecutor(1, "stepwell-read")
         self._group = GroupWriter(self._commit_group)
         _open_databases.add(self)
@@ -186,7 +186,7 @@ class FileDatabase(DurableDatabase):
         task, now = id(asyncio.current_task()), time.monotonic()
         alone = task == self._last_task or now - self._last_write > _ALONE_SECONDS
         self._last_task, self._last_write = task, now
-        quick = self._quick_commits[sync] >= _PROOF_COMMITS and not large
+        quick = self._quick_commits[sync] >= _QUICK_COMMITS_NEEDED and not large
         if alone and quick and self._group.is_idle() and self.lock.acquire(blocking=False):
             try:
                 return self._commit(work, sync)
@@ -232,7 +232,7 @@ class FileDatabase(DurableDatabase):
 
         try:
             with self.lock:
-                self._file.patiently(lambda: self._commit(work, any(job.task[1] for job in jobs)))
+                self._file.retry_while_busy(lambda: self._commit(work, any(job.task[1] for job in jobs)))
         except Exception as error:
             failed = failure("write to", self.path, error)
             for job in jobs:

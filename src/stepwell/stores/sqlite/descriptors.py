@@ -25,14 +25,14 @@ if hasattr(os, "register_at_fork"):
     )
 
 
-def take(path: str | os.PathLike[str], flags: int) -> int:
+def open_tracked(path: str | os.PathLike[str], flags: int) -> int:
     with guard:
         descriptor = os.open(path, flags, 0o600)
         held.add(descriptor)
         return descriptor
 
 
-def give_up(descriptor: int) -> None:
+def close_tracked(descriptor: int) -> None:
     with guard:
         held.remove(descriptor)
         os.close(descriptor)

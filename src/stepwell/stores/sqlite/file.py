@@ -15,13 +15,13 @@ from stepwell.stores.sql.format import FORMAT_VERSION
 from stepwell.stores.sqlite import paths, schema
 from stepwell.stores.sqlite.connection import SqliteConnection, Work, connect, transact
 from stepwell.stores.sqlite.failures import code_of, failure, sqlite_error
+from stepwell.stores.sqlite.locks import FileLocks
 from stepwell.stores.sqlite.log import LogExtender
-from stepwell.stores.sqlite.pins import Pins
 
 T = TypeVar("T")
 LOCK_TIMEOUT_SECONDS = 30.0
 _SCRUB_SECONDS = 1.0
-_TORN_SECONDS = 2.0
+_MIXED_FILES_SECONDS = 2.0
 
 
 class StoreFile:
@@ -31,16 +31,16 @@ class StoreFile:
     `commit` while it holds `lock`.
     """
 
-    def __init__(self, path: Path, holds_up_closing: Callable[[float], bool]) -> None:
+    def __init__(self, path: Path, should_stop_waiting: Callable[[float], bool]) -> None:
         self.path, self.stage, self.lock = path, Stage.ABSENT, threading.Lock()
-        self._parts, self._holds_up_closing = paths.parts(path), holds_up_closing
+        self._parts, self._should_stop_waiting = paths.parts(path), should_stop_waiting
         self._connections = ExitStack()
         self._identities: list[object] = []
         self._is_immutable = self._is_displaced = False
         self._log = LogExtender(path)
         self._synced: bool | None = None
 
-    def look(self) -> None:
+    def refresh_stage(self) -> None:
         """Update `stage`, and connect to the file that is at the path now.
 
         A process that has not written has nothing to lose, so it follows the path to a file that has replaced
@@ -49,7 +49,7 @@ class StoreFile:
         if self.stage is Stage.WRITABLE or (self.stage is Stage.READABLE and self._is_in_place()):
             return
         with self._connecting("open"):
-            self._wait_until_whole()
+            self._wait_for_matching_files()
             if self.path.exists():
                 self._open_to_read()
             else:
@@ -69,7 +69,7 @@ class StoreFile:
             self._identities, self.stage = self._identify(), Stage.READABLE
 
     def make_writable(self) -> None:
-        self.look()  # This refuses a file that is not ours.
+        self.refresh_stage()  # This refuses a file that is not ours.
         if self.stage is Stage.WRITABLE:
             return
         is_new, connections = self.stage is Stage.ABSENT, self._connections
@@ -81,16 +81,16 @@ class StoreFile:
             after_closing = connections.enter_context(ExitStack())
             self._writer, self._synced = connections.enter_context(self._connect("mode=rw")), None
             for pragma in ("journal_mode = WAL", "fullfsync = ON", "secure_delete = ON"):
-                self.patiently(lambda: self._writer.execute(f"PRAGMA {pragma}").fetchall())  # noqa: B023
+                self.retry_while_busy(lambda: self._writer.execute(f"PRAGMA {pragma}").fetchall())  # noqa: B023
             version = self._format(self._writer)
-            self._pins = Pins(self.path)
-            after_closing.callback(self._pins.close)
-            connections.callback(self._pins.release)
+            self._locks = FileLocks(self.path)
+            after_closing.callback(self._locks.close)
+            connections.callback(self._locks.release)
             self._is_immutable = self._is_displaced = False
             self._identities = self._identify()
             if version != FORMAT_VERSION:
                 upgrade = partial(schema.bring_up_to_date, path=self.path)
-                self.patiently(lambda: self.commit(upgrade, sync=True))
+                self.retry_while_busy(lambda: self.commit(upgrade, sync=True))
             self._reader = connections.enter_context(self._connect("mode=rw"))
             self.stage = Stage.WRITABLE
 
@@ -118,9 +118,11 @@ class StoreFile:
         self._connections.close()
 
     def _format(self, connection: SqliteConnection) -> int | None:
-        return self.patiently(lambda: transact(connection, "BEGIN", partial(schema.inspect, path=self.path)))
+        return self.retry_while_busy(
+            lambda: transact(connection, "BEGIN", partial(schema.inspect, path=self.path))
+        )
 
-    def patiently(self, attempt: Callable[[], T], seconds: float | None = None) -> T:
+    def retry_while_busy(self, attempt: Callable[[], T], seconds: float | None = None) -> T:
         """Repeat the attempt while the database is locked, until the time is up.
 
         SQLite's own waiting is not used. It cannot be interrupted, and it backs off so far that it starves a
@@ -132,7 +134,7 @@ class StoreFile:
                 return attempt()
             except sqlite3.OperationalError as error:
                 waited = time.monotonic() - started
-                is_over = waited > (seconds or LOCK_TIMEOUT_SECONDS) or self._holds_up_closing(waited)
+                is_over = waited > (seconds or LOCK_TIMEOUT_SECONDS) or self._should_stop_waiting(waited)
                 if code_of(error) != sqlite3.SQLITE_BUSY or is_over:
                     raise
             time.sleep(pause)
@@ -140,14 +142,14 @@ class StoreFile:
 
     # The methods below deal with files that are removed, renamed or replaced while in use.
 
-    def _wait_until_whole(self) -> None:
+    def _wait_for_matching_files(self) -> None:
         """Wait until the database and its log belong together, or raise `StoreError`.
 
         Using another process's log with a new database, or the reverse, would corrupt both.
         """
-        deadline = time.monotonic() + _TORN_SECONDS
+        deadline = time.monotonic() + _MIXED_FILES_SECONDS
         # The files also seem mixed for a moment while a process opens or closes the store.
-        while Pins.is_torn(self.path):
+        while FileLocks.has_mixed_files(self.path):
             if time.monotonic() > deadline:
                 raise StoreError(
                     f"Cannot open the store at {self.path}: a process is using it, and one of its files was "
@@ -187,14 +189,14 @@ class StoreFile:
 
     def before_reading(self) -> bool:
         """Check the files, and return whether there is a store to read."""
-        self.look()
+        self.refresh_stage()
         if self.stage is Stage.WRITABLE and not self._is_in_place():
             with self.lock:
                 self._require_in_place()
         return self.stage is not Stage.ABSENT
 
     def read(self, work: Work[T]) -> T:
-        return self.patiently(lambda: transact(self._reader, "BEGIN", work))
+        return self.retry_while_busy(lambda: transact(self._reader, "BEGIN", work))
 
     @contextmanager
     def long_read(self) -> Iterator[SqliteConnection]:
@@ -202,7 +204,7 @@ class StoreFile:
         with self._connect("immutable=1" if self._is_immutable else "mode=ro") as connection:
             connection.execute("BEGIN")
             # The first read fixes the moment that the transaction sees.
-            self.patiently(lambda: connection.execute("SELECT count(*) FROM meta").fetchall())
+            self.retry_while_busy(lambda: connection.execute("SELECT count(*) FROM meta").fetchall())
             yield connection
 
     def commit(self, work: Work[T], sync: bool) -> T:
@@ -212,13 +214,13 @@ class StoreFile:
         if sync is not self._synced:
             self._writer.execute("PRAGMA synchronous = FULL" if sync else "PRAGMA synchronous = NORMAL")
             self._synced = sync
-        self._pins.begin_writing()
+        self._locks.begin_writing()
         try:
             result = transact(
                 self._writer, "BEGIN IMMEDIATE", partial(self._extend_log, work) if sync else work
             )
         finally:
-            self._pins.end_writing()
+            self._locks.end_writing()
         # The check comes last. If it came first, the files could go between the check and the commit.
         self._require_in_place()
         return result
@@ -229,11 +231,11 @@ class StoreFile:
 
     def scrub(self) -> None:
         with self.lock, suppress(sqlite3.Error):
-            self.patiently(self._empty_log, _SCRUB_SECONDS)
+            self.retry_while_busy(self._empty_log, _SCRUB_SECONDS)
 
     def _empty_log(self) -> None:
-        self._pins.begin_writing()
+        self._locks.begin_writing()
         try:
             self._writer.execute("PRAGMA wal_checkpoint(TRUNCATE)").fetchall()
         finally:
-            self._pins.end_writing()
+            self._locks.end_writing()

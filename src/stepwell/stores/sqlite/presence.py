@@ -34,7 +34,7 @@ class FilePresence(Presence):
         self._directory = directory
         self._descriptors: dict[str, int] = {}
 
-    def is_hidden(self, holder: str) -> bool:
+    def needs_file(self, holder: str) -> bool:
         """Return whether the holder has joined but has no file.
 
         Either its file has not been created yet, or a clean-up has removed it.
@@ -43,33 +43,33 @@ class FilePresence(Presence):
             return super().is_alive(holder)
         return not os.fstat(descriptor).st_nlink
 
-    def show(self, holder: str) -> None:
-        if not self.is_hidden(holder):
+    def create_file(self, holder: str) -> None:
+        if not self.needs_file(holder):
             return
         if holder in self._descriptors:
-            descriptors.give_up(self._descriptors.pop(holder))
+            descriptors.close_tracked(self._descriptors.pop(holder))
         self._directory.mkdir(mode=0o700, exist_ok=True)
         for path in self._directory.iterdir():
             self.is_alive(path.name)  # Asking removes the file if its holder is dead.
-        while not self._take(holder):
+        while not self._lock_file(holder):
             pass
 
-    def _take(self, holder: str) -> bool:
+    def _lock_file(self, holder: str) -> bool:
         """Create and lock the holder's file. Return False if another process removed it before the lock."""
         path = self._directory / holder
-        descriptor = descriptors.take(path, os.O_CREAT | os.O_RDWR)
+        descriptor = descriptors.open_tracked(path, os.O_CREAT | os.O_RDWR)
         with suppress(BlockingIOError, PermissionError, FileNotFoundError):
             descriptors.lock(descriptor, exclusive=True)
             if os.path.samestat(os.fstat(descriptor), path.stat()):
                 self._descriptors[holder] = descriptor
                 return True
-        descriptors.give_up(descriptor)
+        descriptors.close_tracked(descriptor)
         return False
 
     def leave(self, holder: str) -> None:
         super().leave(holder)
         if holder in self._descriptors:
-            descriptors.give_up(self._descriptors.pop(holder))
+            descriptors.close_tracked(self._descriptors.pop(holder))
         with suppress(OSError):
             (self._directory / holder).unlink()
 

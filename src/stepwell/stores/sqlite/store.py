@@ -36,12 +36,12 @@ class FileStore(DurableStore):
         self._file, self._presence = FileDatabase(path), FilePresence(Path(f"{path}-holders"))
         super().__init__(self._file, RowDispatch(self._file, self._presence, clock), clock)
 
-    async def _enrol(self, holder: str) -> None:
+    async def _register_holder(self, holder: str) -> None:
         try:
-            if self._presence.is_hidden(holder):
+            if self._presence.needs_file(holder):
                 # If the whole folder is gone, this read raises an error that says so.
                 await self._file.read(lambda _: None)
-                self._presence.show(holder)
+                self._presence.create_file(holder)
         except OSError as error:
             raise failure("lock a file beside", self._file.path, error) from error
 

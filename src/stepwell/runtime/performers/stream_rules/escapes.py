@@ -11,13 +11,13 @@ UNFINISHED = re.compile(rf"\\(?:u{_HEX}{{0,3}}|{_HIGH}(?:\\(?:u{_HEX}{{0,3}})?)?
 """This matches the start of an escape at the end of a piece, which the next piece may complete."""
 
 
-def letter(escape: re.Match[str]) -> str:
+def character(escape: re.Match[str]) -> str:
     return str(json.loads(f'"{escape[0]}"'))
 
 
 def decoded(text: str, times: int) -> str:
     for _ in range(times):
-        text = WHOLE.sub(letter, text)
+        text = WHOLE.sub(character, text)
     return text
 
 

@@ -10,8 +10,8 @@ from stepwell.kernel.format.messages import Message, Part, Reasoning, Text, Tool
 from stepwell.kernel.format.model import Channel, Delta, Finish
 from stepwell.kernel.format.values import clean
 from stepwell.kernel.inputs import StreamMatch
-from stepwell.runtime.performers.stream_rules.json_scanning import Json, Words
-from stepwell.runtime.performers.stream_rules.scanning import BLOCKING, Plain, RuleError, Scanner
+from stepwell.runtime.performers.stream_rules.json_scanning import JsonReader, MixedReader
+from stepwell.runtime.performers.stream_rules.scanning import BLOCKING, PlainReader, RuleError, Scanner
 
 __all__ = ["Guard", "RuleError"]
 
@@ -58,7 +58,7 @@ class Guard:
 
         is_json = channel == "arguments" or (channel == "text" and self._is_typed)
         rules, earlier = [self._rules[x] for x in numbers], self._earlier if channel == "text" else ""
-        return Scanner(rules, on_hit, Json if is_json else Plain, earlier) if rules else None
+        return Scanner(rules, on_hit, JsonReader if is_json else PlainReader, earlier) if rules else None
 
     def _feed(self, scanner: Scanner, text: str, *, is_last: bool = False) -> str:
         try:
@@ -128,8 +128,10 @@ class Guard:
     def masked(self, text: str, channel: Channel | None = None) -> str:
         """Mask a text that may quote the reply, such as a provider's error. No rule fires."""
         masks = [x for x in self._rules if x.action == "mask" and (not channel or channel in x.channels)]
+        if not masks:
+            return text
         try:
-            return self._feed(Scanner(masks, lambda *_: None, Words), text, is_last=True) if masks else text
+            return self._feed(Scanner(masks, lambda *_: None, MixedReader), text, is_last=True)
         except RuleError as error:
             return str(error)
 

@@ -10,11 +10,11 @@ from collections.abc import Sequence
 
 from stepwell.api.stream_rules import StreamRule
 from stepwell.runtime.performers.stream_rules import escapes
-from stepwell.runtime.performers.stream_rules.scanning import QUOTE, Hit, Plain, View
+from stepwell.runtime.performers.stream_rules.scanning import QUOTE, Hit, PlainReader, Reader
 
 MAX_NESTING = 8
 """How many levels are read of JSON that is sent as text inside a string of other JSON."""
-_LETTERS = re.compile(r'[^"\\]+|\\')
+_UNESCAPED = re.compile(r'[^"\\]+|\\')
 # The next two patterns also match at the end of a piece, where the next piece may complete them.
 _OPENING = re.compile(r'[{\[][\s{\[]{0,200}+("|\Z)')
 _OPENING_STRING = re.compile(r'\s{0,200}+(?:`{1,3}\w{0,20}+\s{0,200}+)?("|\Z)')
@@ -27,53 +27,55 @@ def _moved(hits: list[Hit], offset: int) -> list[Hit]:
     return [Hit(hit.start + offset, hit.end + offset, hit.rule, hit.depth) for hit in hits]
 
 
-class _String:
+class _StringReader:
     """Reads one string, from `start` up to the next quote, on its own and with its escapes decoded."""
 
     def __init__(self, rules: Rules, start: int, depth: int) -> None:
-        self._views: list[View] = [Plain(rules)]
+        self._readers: list[Reader] = [PlainReader(rules)]
         self._rules, self._depth = rules, depth
         self._is_blank, self._unfinished, self._length = True, "", 0
-        self._decoded_at, self._written_at = [0], [start]
+        self._decoded_at, self._raw_at = [0], [start]
         """These pair positions in the decoded and the raw text: the start, and the end of each escape."""
         self.settled = start
 
     def read(self, piece: str, index: int, is_last: bool) -> tuple[list[Hit], int]:
         """Return the hits, and where in the piece reading stopped: at the quote, or else at the end."""
         held, self._unfinished = self._unfinished, ""
-        text, before, letters = held + piece if held else piece, self._length, []
+        text, before, characters = held + piece if held else piece, self._length, []
         while index < len(text) and text[index] != '"':
             if not is_last and escapes.UNFINISHED.match(text, index):
                 self._unfinished, index = text[index:], len(text)
             elif found := escapes.WHOLE.match(text, index):
-                letters.append(escapes.letter(found))
-                self._written_at.append(self._place(self._length) + len(found[0]))
+                characters.append(escapes.character(found))
+                self._raw_at.append(self._raw_position(self._length) + len(found[0]))
                 self._decoded_at.append(self._length + 1)
                 self._length, index = self._length + 1, found.end()
-            elif found := _LETTERS.match(text, index):
-                letters.append(found[0])
+            elif found := _UNESCAPED.match(text, index):
+                characters.append(found[0])
                 self._length, index = self._length + len(found[0]), found.end()
-        decoded = "".join(letters)
+        decoded = "".join(characters)
         if self._is_blank and (opening := decoded.lstrip()):
             self._is_blank = False
             if opening[0] in '{["' and self._depth < MAX_NESTING:  # A tool may parse this string as JSON.
-                self._views.append(_Quoted(self._rules, before, self._depth + 1, is_inside=False))
-        hits = [hit for view in self._views for hit in view.feed(decoded, is_last or index < len(text))]
-        self.settled = self._place(min(view.settled for view in self._views))
-        traced = [Hit(self._place(x.start), self._place(x.end), x.rule, x.depth + 1) for x in hits]
+                self._readers.append(_QuotedReader(self._rules, before, self._depth + 1, is_inside=False))
+        hits = [hit for reader in self._readers for hit in reader.feed(decoded, is_last or index < len(text))]
+        self.settled = self._raw_position(min(reader.settled for reader in self._readers))
+        traced = [
+            Hit(self._raw_position(x.start), self._raw_position(x.end), x.rule, x.depth + 1) for x in hits
+        ]
         return traced, index - len(held)
 
-    def _place(self, decoded_at: int) -> int:
+    def _raw_position(self, decoded_at: int) -> int:
         last = bisect_right(self._decoded_at, decoded_at) - 1
-        return self._written_at[last] + decoded_at - self._decoded_at[last]
+        return self._raw_at[last] + decoded_at - self._decoded_at[last]
 
 
-class _Quoted:
+class _QuotedReader:
     """Reads each stretch between two quotes as a string, so no stray quote can turn strings inside out."""
 
     def __init__(self, rules: Rules, start: int, depth: int, *, is_inside: bool) -> None:
         self._rules, self._depth = rules, depth
-        self._string = _String(rules, start, depth) if is_inside else None
+        self._string = _StringReader(rules, start, depth) if is_inside else None
         self.settled = self._length = start
 
     def feed(self, piece: str, is_last: bool) -> list[Hit]:
@@ -89,24 +91,24 @@ class _Quoted:
                 self.settled = self._string.settled if self._string else self._length
                 return hits
             index += 1
-            self._string = _String(self._rules, base + index, self._depth)
+            self._string = _StringReader(self._rules, base + index, self._depth)
 
 
-class Words:
+class MixedReader:
     """Reads text that may or may not hold JSON in two ways: as it is written, and as quoted strings."""
 
     def __init__(self, rules: Rules) -> None:
-        self._views: list[View] = [Plain(rules), _Quoted(rules, 0, 0, is_inside=True)]
+        self._readers: list[Reader] = [PlainReader(rules), _QuotedReader(rules, 0, 0, is_inside=True)]
 
     @property
     def settled(self) -> int:
-        return min(view.settled for view in self._views)
+        return min(reader.settled for reader in self._readers)
 
     def feed(self, piece: str, is_last: bool) -> list[Hit]:
-        return [hit for view in self._views for hit in view.feed(piece, is_last)]
+        return [hit for reader in self._readers for hit in reader.feed(piece, is_last)]
 
 
-class Json:
+class JsonReader:
     """Reads each key and value of any JSON in the text on its own, and the text around it with `MixedReader`.
 
     If something opens like JSON and turns out not to be, it is read as mixed text from there on.
@@ -114,8 +116,8 @@ class Json:
 
     def __init__(self, rules: Rules) -> None:
         self._rules = rules
-        self._words: Words | None = Words(rules)
-        self._string: _String | None = None
+        self._mixed: MixedReader | None = MixedReader(rules)
+        self._string: _StringReader | None = None
         self._bare: list[str] = []
         """While neither reader above is in use, this holds the number or constant so far, with its spaces."""
         self._start = self._length = self._depth = 0
@@ -127,15 +129,15 @@ class Json:
     def settled(self) -> int:
         if self._string:
             return self._string.settled
-        return self._start + (self._words.settled if self._words else 0)
+        return self._start + (self._mixed.settled if self._mixed else 0)
 
     def feed(self, piece: str, is_last: bool) -> list[Hit]:
         text, self._held = self._held + piece, ""
         self._length += len(piece)
         index, base = 0, self._length - len(text)
         while index <= len(text):  # A reader that has used the text up returns one more than its length.
-            if self._words:
-                index = self._read_words(self._words, text, index, base, is_last)
+            if self._mixed:
+                index = self._read_mixed(self._mixed, text, index, base, is_last)
             elif self._string:
                 index = self._read_string(self._string, text, index, base, is_last)
             else:
@@ -143,7 +145,7 @@ class Json:
         hits, self._hits = self._hits, []
         return hits
 
-    def _read_words(self, words: Words, text: str, index: int, base: int, is_last: bool) -> int:
+    def _read_mixed(self, mixed: MixedReader, text: str, index: int, base: int, is_last: bool) -> int:
         if base + index == 0 and (found := _OPENING_STRING.match(text)):
             end = found.start(1) if found[1] else 0
         else:
@@ -152,19 +154,19 @@ class Json:
         opens = bool(found and found[1])
         if is_last and not opens:
             end = len(text)
-        self._hits += _moved(words.feed(text[index:end], is_last or opens), self._start)
+        self._hits += _moved(mixed.feed(text[index:end], is_last or opens), self._start)
         if not opens:
             self._held = text[end:]
             return len(text) + 1
-        self._words, self._start, self._depth, self._follows_string = None, base + end, 0, False
+        self._mixed, self._start, self._depth, self._follows_string = None, base + end, 0, False
         return end
 
-    def _read_string(self, string: _String, text: str, index: int, base: int, is_last: bool) -> int:
+    def _read_string(self, string: _StringReader, text: str, index: int, base: int, is_last: bool) -> int:
         hits, index = string.read(text, index, is_last)
         self._hits += hits
         if index < len(text):
             self._string, self._start, self._follows_string = None, base + index + 1, True
-            self._words = None if self._depth else Words(self._rules)
+            self._mixed = None if self._depth else MixedReader(self._rules)
         return index + 1
 
     def _read_between(self, text: str, index: int, base: int, is_last: bool) -> int:
@@ -175,23 +177,23 @@ class Json:
             return end + 1
         bare, self._bare, mark = "".join(self._bare), [], text[end : end + 1]
         if not mark or mark not in (",:]}" if self._follows_string else ',:]}[{"'):
-            self._words = Words(self._rules)
-            self._hits += _moved(self._words.feed(bare, False), self._start)
+            self._mixed = MixedReader(self._rules)
+            self._hits += _moved(self._mixed.feed(bare, False), self._start)
             return end
         self._read_bare(bare)
         self._start, self._follows_string = base + end + 1, False
         self._depth += (mark in "{[") - (mark in "}]")
         if mark == '"':
-            self._string = _String(self._rules, self._start, 0)
+            self._string = _StringReader(self._rules, self._start, 0)
         elif not self._depth:
-            self._words = Words(self._rules)
+            self._mixed = MixedReader(self._rules)
         return end + 1
 
     def _read_bare(self, bare: str) -> None:
         if not (word := bare.strip()):
             return
         start = self._start + bare.index(word)
-        hits = [hit._replace(depth=1) for hit in _moved(Plain(self._rules).feed(word, True), start)]
+        hits = [hit._replace(depth=1) for hit in _moved(PlainReader(self._rules).feed(word, True), start)]
         if any(self._rules[hit.rule].action == "mask" for hit in hits):
             hits += [Hit(place, place, QUOTE) for place in (start, start + len(word))]
         self._hits += hits

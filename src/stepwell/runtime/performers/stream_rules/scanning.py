@@ -33,7 +33,7 @@ class Hit(NamedTuple):
     """How many nested JSON strings the match is inside."""
 
 
-class _Seeker:
+class _RuleSearch:
     """The search for one rule's matches. Positions count from the start of the stream."""
 
     def __init__(self, rule: StreamRule) -> None:
@@ -123,7 +123,7 @@ class _Seeker:
         return 0
 
 
-class View(Protocol):
+class Reader(Protocol):
     """One way to read a text that arrives in pieces. Its hits are positions in the text as it was written."""
 
     @property
@@ -133,13 +133,13 @@ class View(Protocol):
     def feed(self, piece: str, is_last: bool) -> list[Hit]: ...
 
 
-class Plain:
+class PlainReader:
     """Reads a text just as it is written."""
 
     def __init__(self, rules: Sequence[StreamRule]) -> None:
-        self._seekers = [_Seeker(rule) for rule in rules]
+        self._searches = [_RuleSearch(rule) for rule in rules]
         # This much settled text is kept, for `\b` and lookbehinds.
-        self._context = max(seeker.window for seeker in self._seekers)
+        self._context = max(search.window for search in self._searches)
         self._unread: list[str] = []
         self._text, self._base, self._length = "", 0, 0
         self.settled = 0
@@ -147,15 +147,15 @@ class Plain:
     def feed(self, piece: str, is_last: bool) -> list[Hit]:
         self._unread.append(piece)
         self._length += len(piece)
-        if not is_last and any(self._length < seeker.look_again_at for seeker in self._seekers):
+        if not is_last and any(self._length < search.look_again_at for search in self._searches):
             return []
         text, self._unread = self._text + "".join(self._unread), []
         hits = [
             Hit(*span, index)
-            for index, seeker in enumerate(self._seekers)
-            for span in seeker.seek(text, self._base, is_last)
+            for index, search in enumerate(self._searches)
+            for span in search.seek(text, self._base, is_last)
         ]
-        self.settled = min(seeker.settled for seeker in self._seekers)
+        self.settled = min(search.settled for search in self._searches)
         cut = max(self.settled - self._context - self._base, 0)
         self._text, self._base = text[cut:], self._base + cut
         return hits
@@ -172,10 +172,10 @@ class Scanner:
         self,
         rules: Sequence[StreamRule],
         on_hit: Callable[[int, str], None],
-        view: Callable[[Sequence[StreamRule]], View] = Plain,
+        reader: Callable[[Sequence[StreamRule]], Reader] = PlainReader,
         earlier: str = "",
     ) -> None:
-        self._rules, self._on_hit, self._view = rules, on_hit, view(rules)
+        self._rules, self._on_hit, self._reader = rules, on_hit, reader(rules)
         self._earlier, self._start = earlier, len(earlier)
         self._unread: list[str] = []
         self._text, self._base, self._released = "", self._start, self._start
@@ -189,8 +189,8 @@ class Scanner:
     def feed(self, piece: str, *, is_last: bool = False) -> str:
         """Return the masked text that is now settled. The caller must stop showing it at `blocked_at`."""
         self._unread.append(piece)
-        found, self._earlier = self._view.feed(self._earlier + piece, is_last), ""
-        first, settled = self._start, self._view.settled
+        found, self._earlier = self._reader.feed(self._earlier + piece, is_last), ""
+        first, settled = self._start, self._reader.settled
         self._hits += [
             x._replace(start=max(x.start, first)) for x in found if x.end > first or x.start == first
         ]

@@ -32,7 +32,13 @@ from stepwell.kernel.format.results import (
 from stepwell.kernel.format.validation import check_image
 from stepwell.kernel.format.values import Json, clean
 from stepwell.runtime.performers import user_code
-from stepwell.runtime.performers.tools.result_values import ForCode, ForModel, Redact, is_small, redacted
+from stepwell.runtime.performers.tools.result_values import (
+    ConverterForCode,
+    ConverterForModel,
+    Redact,
+    is_small,
+    redacted,
+)
 from stepwell.runtime.performers.user_code import DepsError, describe
 
 log = logging.getLogger("stepwell")
@@ -167,9 +173,9 @@ class Reader:
             images += [item for item in output if isinstance(item, Image)]
             rest = [item for item in output if not isinstance(item, Image)]
             output = rest[0] if len(rest) == 1 else rest or None
-        values = ForCode() if self.is_node else ForModel(images)
-        exports, output = ForCode().convert(dict(success.exports)), values.convert(output)
-        if isinstance(values, ForModel) and values.first_problem:
+        values = ConverterForCode() if self.is_node else ConverterForModel(images)
+        exports, output = ConverterForCode().convert(dict(success.exports)), values.convert(output)
+        if isinstance(values, ConverterForModel) and values.first_problem:
             problem = self._error_text(values.first_problem)
             log.warning("A part of the result of %s was left out: %s.", self.tool, problem)
         for image in map(check_image, images):

@@ -6,7 +6,7 @@ from math import prod
 from typing import Any
 
 from stepwell.api.values import object_values, table_values
-from stepwell.api.values.json_values import Data, NotJson, to_json
+from stepwell.api.values.json_values import DataConverter, NotJson, to_json
 from stepwell.kernel.format.messages import Image
 from stepwell.kernel.format.validation import check_image
 from stepwell.kernel.format.values import Json, canonical, clean
@@ -18,11 +18,11 @@ _CHARACTERS_AS_ONE_VALUE = 50
 Redact = Callable[[str], str]
 
 
-class ForCode(Data):
+class ConverterForCode(DataConverter):
     """Converts exports and a node's result. Code acts on these, so no placeholder may replace a value."""
 
     def __init__(self) -> None:
-        self._opening: set[int] = set()
+        self._in_progress: set[int] = set()
 
     def row(self, value: Any) -> dict[Any, Any] | None:
         if type(value) is tuple or object_values.is_declared(value):
@@ -31,16 +31,16 @@ class ForCode(Data):
             return table_values.named_row(value)
         return None
 
-    def open(self, value: Any) -> Any:
+    def simplify(self, value: Any) -> Any:
         if not hasattr(type(value), "__pydantic_serializer__"):
-            return super().open(value)
-        if id(value) in self._opening:
+            return super().simplify(value)
+        if id(value) in self._in_progress:
             raise RecursionError
-        self._opening.add(id(value))
+        self._in_progress.add(id(value))
         try:
-            return _with_names(value, super().open(value))
+            return _with_names(value, super().simplify(value))
         finally:
-            self._opening.remove(id(value))
+            self._in_progress.remove(id(value))
 
 
 def _with_names(value: Any, written: Json) -> Any:
@@ -62,7 +62,7 @@ def _with_names(value: Any, written: Json) -> Any:
     return written
 
 
-class ForModel(ForCode):
+class ConverterForModel(ConverterForCode):
     """Converts a result for a model.
 
     An image is added to `images`, and leaves its number in the text. A value that is not JSON leaves a note.
@@ -73,16 +73,16 @@ class ForModel(ForCode):
         self.images = images
         self.first_problem: str | None = None
 
-    def open(self, value: Any) -> Any:
+    def simplify(self, value: Any) -> Any:
         if not isinstance(value, Image):
-            return super().open(value)
+            return super().simplify(value)
         if check_image(value) not in self.images:
             if len(self.images) >= MAX_IMAGES:
                 raise NotJson(value, f"a result may hold {MAX_IMAGES} images")
             self.images.append(value)
         return f"[Image {self.images.index(value) + 1}]"
 
-    def stand_in(self, error: NotJson) -> Json:
+    def placeholder(self, error: NotJson) -> Json:
         self.first_problem = self.first_problem or str(error)
         return f"[Left out: a value of type {error.kind}]"
 
@@ -94,7 +94,9 @@ def redacted(value: Json, redact: Redact) -> Json:
     if isinstance(value, list):
         return [redacted(item, redact) for item in value]
     if isinstance(value, dict):
-        return table_values.numbered((clean(redact(k)), redacted(item, redact)) for k, item in value.items())
+        return table_values.with_unique_keys(
+            (clean(redact(k)), redacted(item, redact)) for k, item in value.items()
+        )
     if value is None or isinstance(value, bool):
         return value
     digits = canonical(value).decode()

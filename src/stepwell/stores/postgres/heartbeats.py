@@ -45,39 +45,39 @@ AND (
 """
 
 
-class Members:
+class Heartbeats:
     def __init__(self, database: PostgresDatabase, after_beat: Callable[[], None]) -> None:
         self._database, self._address, self._after_beat = database, database.address, after_beat
         self.holders: frozenset[int] = frozenset()
         """The holders in this process whose heartbeats are being sent."""
-        self._unenrolled: set[int] = set()
+        self._unregistered: set[int] = set()
         self._guard = threading.Lock()
         self._stop = threading.Event()
-        self._last_beat = self._judges_from = 0.0
+        self._last_beat = self._trust_silence_from = 0.0
 
     def join(self) -> str:
         holder = FORMAT_VERSION << HOLDER_BITS | secrets.randbits(HOLDER_BITS)
-        self._unenrolled.add(holder)
+        self._unregistered.add(holder)
         return str(holder)
 
-    async def enrol(self) -> None:
+    async def register(self) -> None:
         """Start the heartbeats of the holders that have joined. A process needs none until it writes."""
-        if not (new := [*self._unenrolled]):
+        if not (new := [*self._unregistered]):
             return
         await self._database.write(lambda db: db.execute(_BEAT, (new,)))
         with self._guard:
-            still_here = self._unenrolled.intersection(new)
+            still_here = self._unregistered.intersection(new)
             if still_here and not self.holders:
                 self._stop, self._last_beat = threading.Event(), time.monotonic()
                 threading.Thread(
-                    target=self._beat, args=(self._stop,), name="stepwell-beat", daemon=True
+                    target=self._send_heartbeats, args=(self._stop,), name="stepwell-beat", daemon=True
                 ).start()
             self.holders |= still_here
-            self._unenrolled -= still_here
+            self._unregistered -= still_here
 
     async def leave(self, holder: str) -> None:
         with self._guard:
-            self._unenrolled.discard(int(holder))
+            self._unregistered.discard(int(holder))
             if int(holder) not in self.holders:
                 return
             self.holders -= {int(holder)}
@@ -91,7 +91,7 @@ class Members:
         """If our own heartbeats have not been getting through, the silence of others proves nothing."""
         now = time.monotonic()
         is_late = now - self._last_beat > self._address.silence_seconds - self._address.beat_seconds
-        return bool(self.holders) and (is_late or now < self._judges_from)
+        return bool(self.holders) and (is_late or now < self._trust_silence_from)
 
     def liveness(self, db: Connection) -> IsAlive:
         @cache
@@ -110,13 +110,13 @@ class Members:
             seconds = self._address.takeover_seconds * _PRUNED_AFTER_TAKEOVERS
             jobs.call(jobs.manager(db).prune_stalled_workers(seconds))
 
-    def _beat(self, stop: threading.Event) -> None:
+    def _send_heartbeats(self, stop: threading.Event) -> None:
         pause = self._address.beat_seconds
         while not stop.wait(pause):
             try:
                 self._database.run(lambda db: db.execute(_BEAT, ([*self.holders],)), True)
-                if self.was_cut_off and time.monotonic() > self._judges_from:
-                    self._judges_from = time.monotonic() + 2 * self._address.beat_seconds
+                if self.was_cut_off and time.monotonic() > self._trust_silence_from:
+                    self._trust_silence_from = time.monotonic() + 2 * self._address.beat_seconds
                 self._last_beat, pause = time.monotonic(), self._address.beat_seconds
                 # This runs on the heartbeat thread, because all the others may be waiting for the stuck
                 # transaction's locks.

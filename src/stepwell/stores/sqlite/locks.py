@@ -28,7 +28,7 @@ _DATABASE_IN_USE = (0x40000002, 510)
 _INDEX_IN_USE = (128, 1)
 # Only we lock these two ranges.
 _WRITING = (0x40000400, 1)
-_PINNED = (0x40000401, 1)
+_OPEN_FOR_WRITING = (0x40000401, 1)
 _FLOCK = "hhqqi"
 
 
@@ -43,12 +43,12 @@ class LogLock:
     """
 
     def __init__(self, path: Path) -> None:
-        self._log = descriptors.take(parts(path).log, os.O_RDWR)
+        self._log = descriptors.open_tracked(parts(path).log, os.O_RDWR)
         # Windows keeps others from reading the byte that it locks, so choose one far past the end.
         os.lseek(self._log, 1 << 40, os.SEEK_SET)
 
     @staticmethod
-    def is_torn(path: Path) -> bool:
+    def has_mixed_files(path: Path) -> bool:
         return False
 
     def begin_writing(self) -> None:
@@ -61,30 +61,32 @@ class LogLock:
         descriptors.unlock(self._log)
 
     def release(self) -> None:
-        descriptors.give_up(self._log)  # Windows cannot remove a log that is open.
+        descriptors.close_tracked(self._log)  # Windows cannot remove a log that is open.
 
     def close(self) -> None: ...
 
 
 if sys.platform != "linux":
-    Pins = LogLock
+    FileLocks = LogLock
 else:
     import fcntl
 
-    def _control(descriptor: int, command: int, kind: int, place: tuple[int, int]) -> int:
-        answer = fcntl.fcntl(descriptor, command, struct.pack(_FLOCK, kind, os.SEEK_SET, *place, 0))
+    def _control(descriptor: int, command: int, kind: int, byte_range: tuple[int, int]) -> int:
+        answer = fcntl.fcntl(descriptor, command, struct.pack(_FLOCK, kind, os.SEEK_SET, *byte_range, 0))
         return int(struct.unpack(_FLOCK, answer)[0])
 
-    def _is_pinned(name: Path) -> bool:
+    def _has_writer(name: Path) -> bool:
         with suppress(FileNotFoundError):
             descriptor = os.open(name, os.O_RDONLY)
             try:
-                return _control(descriptor, fcntl.F_OFD_GETLK, fcntl.F_WRLCK, _PINNED) != fcntl.F_UNLCK
+                return (
+                    _control(descriptor, fcntl.F_OFD_GETLK, fcntl.F_WRLCK, _OPEN_FOR_WRITING) != fcntl.F_UNLCK
+                )
             finally:
                 os.close(descriptor)
         return False
 
-    class Pins:
+    class FileLocks:
         """The locks on Linux.
 
         Create this once a connection has read the database, and close it after every connection is closed.
@@ -94,23 +96,23 @@ else:
             self._held: list[int] = []
             try:
                 for name in parts(path):
-                    self._held.append(descriptors.take(name, os.O_RDWR))
+                    self._held.append(descriptors.open_tracked(name, os.O_RDWR))
                 database, _, index = self._held
                 _control(database, fcntl.F_OFD_SETLK, fcntl.F_RDLCK, _DATABASE_IN_USE)
                 _control(index, fcntl.F_OFD_SETLK, fcntl.F_RDLCK, _INDEX_IN_USE)
                 for descriptor in self._held:
-                    _control(descriptor, fcntl.F_OFD_SETLK, fcntl.F_RDLCK, _PINNED)
+                    _control(descriptor, fcntl.F_OFD_SETLK, fcntl.F_RDLCK, _OPEN_FOR_WRITING)
             except OSError:
                 self.close()
                 raise
 
         @staticmethod
-        def is_torn(path: Path) -> bool:
+        def has_mixed_files(path: Path) -> bool:
             """Return whether a writer has some of these files open, but not all of them.
 
             Call this only with no connection open.
             """
-            return len(set(map(_is_pinned, parts(path)))) > 1
+            return len(set(map(_has_writer, parts(path)))) > 1
 
         def begin_writing(self) -> None:
             try:
@@ -128,4 +130,4 @@ else:
 
         def close(self) -> None:
             while self._held:
-                descriptors.give_up(self._held.pop())
+                descriptors.close_tracked(self._held.pop())
