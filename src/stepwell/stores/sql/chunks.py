@@ -5,32 +5,30 @@ A row of `spools` says whether a text is kept, so that keeping a text rewrites n
 
 from stepwell.errors import UnreadableRecord
 from stepwell.kernel.format.values import clean
-from stepwell.stores.protocol import LOOSE_CHUNK_SECONDS, Chunk, Conflict
+from stepwell.stores.protocol import LOOSE_CHUNK_SECONDS, Chunk
 from stepwell.stores.sql.database import Connection
+from stepwell.stores.sql.thread_keys import THREAD_KEY, require_key
 
 _SWEPT_AT_ONCE = 8
-_KEY = "(SELECT key FROM threads WHERE id = ?)"
 
 
 def write(db: Connection, chunk: Chunk, now: float) -> None:
-    row = db.execute("SELECT key FROM threads WHERE id = ?", (chunk.thread,)).fetchone()
-    if row is None:
-        raise Conflict(f"thread {chunk.thread} is gone")
+    key = require_key(db, chunk.thread)
     db.execute(
         "INSERT INTO spools VALUES (?, ?, ?) "
         "ON CONFLICT (thread, ref) DO UPDATE SET sweep_at = excluded.sweep_at "
         "WHERE spools.sweep_at IS NOT NULL",
-        (row[0], chunk.ref, now + LOOSE_CHUNK_SECONDS),
+        (key, chunk.ref, now + LOOSE_CHUNK_SECONDS),
     )
     body = clean(chunk.text).encode()
     db.execute(
         "INSERT INTO chunks VALUES (?, ?, ?, ?) "
         "ON CONFLICT (thread, ref, number) DO UPDATE SET body = excluded.body",
-        (row[0], chunk.ref, chunk.number, body),
+        (key, chunk.ref, chunk.number, body),
     )
     if chunk.ends_text:
         query = "DELETE FROM chunks WHERE thread = ? AND ref = ? AND number > ?"
-        db.execute(query, (row[0], chunk.ref, chunk.number))
+        db.execute(query, (key, chunk.ref, chunk.number))
 
 
 def keep(db: Connection, thread: str, ref: str) -> None:
@@ -52,7 +50,7 @@ def _text(body: bytes, thread: str) -> str:
 
 
 def read(db: Connection, thread: str, ref: str, number: int) -> str | None:
-    query = f"SELECT body FROM chunks WHERE thread = {_KEY} AND ref = ? AND number = ?"
+    query = f"SELECT body FROM chunks WHERE thread = {THREAD_KEY} AND ref = ? AND number = ?"
     row = db.execute(query, (thread, ref, number)).fetchone()
     return _text(row[0], thread) if row else None
 
@@ -60,7 +58,7 @@ def read(db: Connection, thread: str, ref: str, number: int) -> str | None:
 def kept(db: Connection, thread: str) -> list[Chunk]:
     rows = db.execute(
         "SELECT ref, number, body FROM spools JOIN chunks USING (thread, ref) "
-        f"WHERE thread = {_KEY} AND sweep_at IS NULL ORDER BY ref, number",
+        f"WHERE thread = {THREAD_KEY} AND sweep_at IS NULL ORDER BY ref, number",
         (thread,),
     )
     return [Chunk(thread, ref, number, _text(body, thread)) for ref, number, body in rows]

@@ -31,12 +31,12 @@ from stepwell.stores.protocol import (
 )
 from stepwell.stores.sql import chunks, texts
 from stepwell.stores.sql.database import ALL, Connection, Cursor, IsAlive
+from stepwell.stores.sql.thread_keys import THREAD_KEY
 
 T = TypeVar("T")
 log = logging.getLogger("stepwell")
 RUN_COLUMNS = tuple(name for name in RunInfo.__struct_fields__ if name != "thread")
 THREAD_COLUMNS = ThreadInfo.__struct_fields__
-_KEY = "(SELECT key FROM threads WHERE id = ?)"
 # Only the thread's row records that a run is waiting. The run's own row still says `running`.
 _RUN_STATUS = "CASE WHEN r.status = 'running' AND t.status = 'waiting' THEN 'waiting' ELSE r.status END"
 HEAD = "(SELECT coalesce(max(seq), 0) FROM journal WHERE thread = t.key)"
@@ -89,7 +89,7 @@ def head(db: Connection, key: int) -> int:
 def entries(db: Connection, thread: str, after: int, limit: int) -> list[Entry]:
     rows = db.execute(
         "SELECT seq, epoch, version, checksum, CAST(body AS BLOB) FROM journal "
-        f"WHERE thread = {_KEY} AND seq > ? ORDER BY seq LIMIT ?",
+        f"WHERE thread = {THREAD_KEY} AND seq > ? ORDER BY seq LIMIT ?",
         (thread, after, limit),
     )
     return list(map(Entry._make, rows))
@@ -97,7 +97,7 @@ def entries(db: Connection, thread: str, after: int, limit: int) -> list[Entry]:
 
 def seek(db: Connection, thread: str, epoch: int, seq: int) -> int:
     row = db.execute(
-        f"SELECT seq FROM journal WHERE thread = {_KEY} AND seq <= ? AND epoch <= ? "
+        f"SELECT seq FROM journal WHERE thread = {THREAD_KEY} AND seq <= ? AND epoch <= ? "
         "ORDER BY seq DESC LIMIT 1",
         (thread, seq, epoch),
     ).fetchone()
@@ -105,13 +105,13 @@ def seek(db: Connection, thread: str, epoch: int, seq: int) -> int:
 
 
 def snapshot(db: Connection, thread: str) -> Snapshot | None:
-    query = f"SELECT release, CAST(body AS BLOB) FROM snapshots WHERE thread = {_KEY}"
+    query = f"SELECT release, CAST(body AS BLOB) FROM snapshots WHERE thread = {THREAD_KEY}"
     row = db.execute(query, (thread,)).fetchone()
     return Snapshot(*row) if row else None
 
 
 def mail(db: Connection, thread: str) -> list[Mail]:
-    query = f"SELECT key, CAST(body AS BLOB) FROM mail WHERE thread = {_KEY} ORDER BY key"
+    query = f"SELECT key, CAST(body AS BLOB) FROM mail WHERE thread = {THREAD_KEY} ORDER BY key"
     return list(map(Mail._make, db.execute(query, (thread,))))
 
 
@@ -236,7 +236,7 @@ def pending(
     clause, values = _where(
         {
             "(expires_at IS NULL OR expires_at > ?)": now,
-            f"thread = {_KEY}" if is_child else "root = ?": root,
+            f"thread = {THREAD_KEY}" if is_child else "root = ?": root,
             "thread IN (SELECT key FROM threads WHERE owner = ?)": owner,
             "key > ?": after,
         }

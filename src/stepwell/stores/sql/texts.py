@@ -9,10 +9,11 @@ from stepwell.errors import UnreadableRecord
 from stepwell.kernel.format.codec import decoder, encode
 from stepwell.kernel.format.memory import DEMOTED, Memory, Page
 from stepwell.kernel.format.values import storable
-from stepwell.stores.protocol import Conflict, Space
+from stepwell.stores.protocol import Space
 from stepwell.stores.ranking import rank
 from stepwell.stores.sql import index
 from stepwell.stores.sql.database import ALL, Connection
+from stepwell.stores.sql.thread_keys import require_key
 
 T = TypeVar("T", bound=Page | Memory)
 _SWEPT_AT_ONCE = 1000
@@ -25,14 +26,8 @@ def _keys(db: Connection, query: str, *values: object) -> list[int]:
     return [row[0] for row in db.execute(query, values)]
 
 
-def _thread_key(db: Connection, thread: str) -> int:
-    if not (keys := _keys(db, "SELECT key FROM threads WHERE id = ?", thread)):
-        raise Conflict(f"thread {thread} is gone")
-    return keys[0]
-
-
 def add_page(db: Connection, thread: str, page: Page) -> None:
-    _thread_key(db, thread)
+    require_key(db, thread)
     page = storable(page)
     place = {"turn": page.turn, "part": page.part, "piece": page.piece}
     query = f"SELECT key FROM pages WHERE space = {_THREAD} AND turn = ? AND part = ? AND piece = ?"
@@ -48,7 +43,7 @@ def remember(db: Connection, memory: Memory) -> None:
         "name": memory.name,
         "pinned": memory.pinned,
         "expires_at": memory.expires_at,
-        "copy_of": _thread_key(db, memory.thread) if demoted and memory.thread is not None else None,
+        "copy_of": require_key(db, memory.thread) if demoted and memory.thread is not None else None,
         "body": encode(memory),
     }
     index.find_or_create(db, space := Space("scope", memory.scope))

@@ -1,0 +1,94 @@
+"""What a read of a store asks for, and what it returns."""
+
+from typing import Literal, NamedTuple, TypeVar
+
+from stepwell.kernel.format.pending import Pending
+from stepwell.kernel.format.status import StatusDetails, ThreadStatus
+from stepwell.kernel.format.values import Value
+from stepwell.stores.protocol.rows import RunInfo, RunStatus, ThreadInfo
+
+T = TypeVar("T")
+Table = Literal["threads", "runs", "pending"]
+Hold = Literal["free", "held", "orphaned"]
+"""Whether a thread has no holder, a live holder, or a holder that has died."""
+
+
+class ThreadFilter(Value, frozen=True, kw_only=True):
+    status: ThreadStatus | None = None
+    agent: str | None = None
+    owner: str | None = None
+    updated_before: float | None = None
+    parent: str | None = None
+    is_root: bool | None = None
+
+
+class RunFilter(Value, frozen=True, kw_only=True):
+    id: str | None = None
+    thread: str | None = None
+    status: RunStatus | None = None
+    agent: str | None = None
+    parent_run_id: str | None = None
+    parent_thread_id: str | None = None
+    dispatch_id: str | None = None
+    session_id: str | None = None
+    transport_request_id: str | None = None
+    owner: str | None = None
+    is_root: bool | None = None
+
+
+class Rows(list[T]):
+    """One page of a listing. A key marks a row's position in its table, even after the row is gone."""
+
+    keys: list[int]
+    cut_at: int | None = None
+    """If the limit was reached, the key to pass as `after` for the next page.
+
+    A damaged row is left out of the page, but counts towards the limit.
+    """
+
+
+class Branch(Value, frozen=True):
+    """Another thread in the tree of the thread that is being viewed."""
+
+    id: str
+    standing: StatusDetails
+    hold: Hold
+    head: int
+    mail: int
+
+
+class ThreadView(Value, frozen=True):
+    """A thread's status, read at one moment so that all the parts agree."""
+
+    info: ThreadInfo
+    nonce: str
+    standing: StatusDetails
+    hold: Hold
+    head: int
+    """The `seq` of the journal's last record."""
+    mail: int
+    """The number of items in its mailbox."""
+    queued: int
+    """The number of its runs that have not started."""
+    pending: tuple[Pending, ...]
+    run: RunInfo | None
+    branches: tuple[Branch, ...] = ()
+    """The unfinished threads below a root. An unfinished child gets those of its whole tree, and the root."""
+
+
+class Held(NamedTuple):
+    epoch: int
+    has_mail: bool
+
+
+class Vectors(NamedTuple):
+    """Some of a space's vectors, with what a cache needs in order to tell whether it is stale."""
+
+    incarnation: int
+    """This changes when the space has been emptied. It is 0 while the space is empty."""
+    removed: int
+    """How many rows of this incarnation have been replaced or deleted."""
+    cursor: int
+    """Pass this as `after` to read the next vectors."""
+    rows: list[tuple[int, bytes]]
+    """Each vector as its key and its body."""
