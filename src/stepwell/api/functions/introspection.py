@@ -258,7 +258,7 @@ def split_docstring(docstring: str) -> tuple[str, dict[str, str]]:
 
 
 def _read_parameters(style: Literal["google", "numpy", "sphinx"], items: str) -> dict[str, str]:
-    import griffe  # It takes longer to import than most programs take to declare all their tools.
+    import griffe  # Imported late, as that takes longer than most programs take to declare their tools.
 
     if style == "google":
         items = "Args:\n" + textwrap.indent(items, "    ")

@@ -51,7 +51,8 @@ def _block(item: Json) -> Json:
         case {"kind": "image-url", "url": url}:
             return {"type": "image_url", "image_url": url}
         case {"kind": "binary", "media_type": str(media), "data": str(data)}:
-            url = f"data:{media};base64,{data.replace('-', '+').replace('_', '/')}"  # It is stored URL-safe.
+            # Pydantic AI stores the data in the URL-safe alphabet of base64.
+            url = f"data:{media};base64,{data.replace('-', '+').replace('_', '/')}"
             return {"type": "image_url", "image_url": url} if media.startswith("image/") else {"type": media}
         case {"kind": "audio-url" | "video-url" | "document-url" | "uploaded-file" as kind}:
             return {"type": kind}

@@ -68,7 +68,7 @@ class Demoted(Tagged, frozen=True, tag="demoted"):
 
 
 class End(Tagged, frozen=True, tag="end"):
-    """Without this, a file that was cut short would pass for a thread that never made its last calls."""
+    """Ends a thread. Without it, a cut-off file would pass for a thread that never made its last calls."""
 
     checksum: str
 

@@ -132,7 +132,7 @@ class JobDispatch:
         started = time.monotonic()
         stalled, is_done = await self._database.write(self._add_missing_wakes)
         for job_id in stalled:
-            with suppress(StoreError):  # Another worker was first.
+            with suppress(StoreError):  # Another worker may have retried it first.
                 await self._database.write(partial(_retry, job_id))
         self._repaired_at = started if is_done else float("-inf")
 
@@ -167,7 +167,7 @@ class JobDispatch:
         )
         earlier, self._unclaimed = self._unclaimed, {job_id for (job_id,) in rows}
         for job_id in earlier & self._unclaimed:
-            with suppress(StoreError):  # It has been claimed after all.
+            with suppress(StoreError):  # It may have been claimed after all.
                 self._database.run(partial(_retry, job_id), True)
 
 

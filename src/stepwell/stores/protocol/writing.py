@@ -81,10 +81,9 @@ class Batch(Struct):
     closed: list[PendingClosed] = []
     """Closing an item that is closed already is a `Conflict`, and so is deciding one that has expired."""
     sent: list[tuple[str, bytes]] = []
-    """Mail, each item with the id of its thread.
+    """The mail to send, each item with the id of its thread.
 
-    Mail for a thread that is gone is a `Conflict`, unless the batch has an `append`. Then the mail is
-    dropped.
+    Mail for a thread that is gone is dropped if the batch has an `append`, and is a `Conflict` otherwise.
     """
     nonces: dict[str, str] = {}
     """The nonces that the mailed threads must have, by id. A thread with another nonce counts as gone."""

@@ -76,7 +76,7 @@ class StoreFile:
         with self._connecting("make" if is_new else "write to"):
             if is_new:
                 paths.make(self.path)
-            elif not paths.is_writable(self.path):  # SQLite would leave a log that is read-only too.
+            elif not paths.is_writable(self.path):  # Opening it would leave a read-only log behind.
                 raise sqlite_error(sqlite3.SQLITE_READONLY, "it is read-only")
             after_closing = connections.enter_context(ExitStack())
             self._writer, self._synced = connections.enter_context(self._connect("mode=rw")), None

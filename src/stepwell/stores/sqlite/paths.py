@@ -41,7 +41,7 @@ def require_folder(path: Path) -> None:
 
 def make(path: Path) -> None:
     path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
-    if path.parent.name == ".stepwell":  # Conversations must not end up in a commit.
+    if path.parent.name == ".stepwell":  # Conversations must not end up in a git commit.
         with suppress(OSError), (path.parent / ".gitignore").open("x") as ignore:
             ignore.write("*\n")
     # Only a new file is opened here: closing any descriptor of a file drops SQLite's locks on it.

@@ -27,7 +27,7 @@ class ConverterForCode(DataConverter):
     def row(self, value: Any) -> dict[Any, Any] | None:
         if type(value) is tuple or object_values.is_declared(value):
             return None
-        with suppress(Exception):  # It only looked like a row.
+        with suppress(Exception):  # It may only look like a row.
             return table_values.named_row(value)
         return None
 
