@@ -14,13 +14,13 @@ from stepwell.stores.protocol import Space, Store
 Row = TypeVar("Row", Page, Memory)
 _EXTRA_MODULES = ("huggingface_hub", "numpy", "onnxruntime", "tokenizers")
 _FUSED_ROWS = 30
-"""Each ranking gives at least this many, so that a row which both rank fairly well can win."""
+"""Each ranking gives at least this many rows, so that a row that both rank fairly well can win."""
 _RANK_OFFSET = 60
 """The usual constant of reciprocal rank fusion."""
 
 
 def check_extra() -> None:
-    """It imports nothing, so it is quick."""
+    """Raise `UsageError` if the `embeddings` extra is missing. This is quick, since it imports nothing."""
     if missing := [name for name in _EXTRA_MODULES if find_spec(name) is None]:
         raise missing_extra("embeddings", f"{missing[0]} is not installed")
 
@@ -29,18 +29,22 @@ async def pages(store: Store, thread: str, query: str, limit: int, *, semantic: 
     if not semantic:
         return await store.search_pages(thread, query, limit)
     depth = max(limit, _FUSED_ROWS)
-    near = await _nearest(store, Space("thread", thread), query, depth, partial(store.pages_by_key, thread))
-    worded = await store.search_pages(thread, query, depth)
-    return _fuse([worded, near], lambda page: (page.turn, page.part, page.piece))[:limit]
+    by_meaning = await _nearest(
+        store, Space("thread", thread), query, depth, partial(store.pages_by_key, thread)
+    )
+    by_words = await store.search_pages(thread, query, depth)
+    return _fuse([by_words, by_meaning], lambda page: (page.turn, page.part, page.piece))[:limit]
 
 
 async def memories(store: Store, scope: str, query: str, limit: int, *, semantic: bool) -> list[Memory]:
     if not semantic:
         return await store.search_memories(scope, query, limit)
     depth = max(limit, _FUSED_ROWS)
-    near = await _nearest(store, Space("scope", scope), query, depth, partial(store.memories_by_key, scope))
-    worded = await store.search_memories(scope, query, depth)
-    return _fuse([worded, near], lambda memory: memory.name)[:limit]
+    by_meaning = await _nearest(
+        store, Space("scope", scope), query, depth, partial(store.memories_by_key, scope)
+    )
+    by_words = await store.search_memories(scope, query, depth)
+    return _fuse([by_words, by_meaning], lambda memory: memory.name)[:limit]
 
 
 async def _nearest(
@@ -62,7 +66,7 @@ async def _nearest(
 
 
 def _fuse(rankings: list[list[Row]], identify: Callable[[Row], Hashable]) -> list[Row]:
-    """Of equals, the earlier ranking's comes first."""
+    """Merge rankings by reciprocal rank fusion. In a tie, the row of the earlier ranking comes first."""
     rows: dict[Hashable, Row] = {}
     scores: dict[Hashable, float] = {}
     for ranking in rankings:

@@ -1,4 +1,4 @@
-"""Where journals are kept."""
+"""The stores that keep journals, and how a path or a URL selects one."""
 
 import os
 import re
@@ -26,30 +26,35 @@ def locate(location: Location) -> str | Store:
     return location
 
 
-def is_url(place: str) -> bool:
-    return "://" in place
+def is_url(target: str) -> bool:
+    return "://" in target
 
 
 def store_at(location: Location) -> Store:
-    """No I/O happens until the store is opened. Each `:memory:` is a new store."""
-    place = locate(location)
-    if not isinstance(place, str):
-        return place
-    if place == MEMORY:
+    """Return the store that the location names.
+
+    No I/O happens until the store is opened. Each `:memory:` is a new store.
+    """
+    target = locate(location)
+    if not isinstance(target, str):
+        return target
+    if target == MEMORY:
         return SqliteStore.in_memory()
-    if is_url(place):
-        return _postgres_at(place)
-    if _MEANT_FOR_POSTGRES.search(place):  # As a file, it would give each machine a store of its own.
+    if is_url(target):
+        return _postgres_at(target)
+    # If this were taken for a file's name, each machine would get a store of its own.
+    if _MEANT_FOR_POSTGRES.search(target):
         raise UsageError(
             "`store` looks like a database's address. Give it as text: postgresql://USER@HOST/DATABASE."
         )
-    if not place or "\0" in place:
-        raise UsageError(f"store={place!r} is not a path. Give a file's path, or {MEMORY!r}.")
-    return SqliteStore.at(place)
+    if not target or "\0" in target:
+        raise UsageError(f"store={target!r} is not a path. Give a file's path, or {MEMORY!r}.")
+    return SqliteStore.at(target)
 
 
 def _postgres_at(url: str) -> Store:
-    scheme = url.partition("://")[0]  # The rest may hold a password.
+    # Only the scheme is quoted in the error, because the rest may hold a password.
+    scheme = url.partition("://")[0]
     if scheme not in ("postgresql", "postgres"):
         raise UsageError(f"There is no store for {scheme}:// addresses. Give a path, or a postgresql:// URL.")
     try:

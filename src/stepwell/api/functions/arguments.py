@@ -9,7 +9,7 @@ from typing import Annotated, Any, NamedTuple, get_origin
 from pydantic import BaseModel, RootModel, Secret, SecretBytes, SecretStr
 from pydantic.fields import FieldInfo
 
-from stepwell.api.values.json_values import RESULTS, NotFinite, Results
+from stepwell.api.values.json_values import CONVERTER, Converter, NotFinite
 from stepwell.kernel.format.values import Json
 
 SECRETS = (Secret, SecretStr, SecretBytes)
@@ -21,17 +21,17 @@ class Bound(NamedTuple):
     values: dict[str, Any]
     """What the function receives, by parameter name."""
     json: dict[str, Json]
-    """The same as a person approves it: by the names in the schema, with nothing masked or left out."""
+    """The arguments as a person approves them: by their schema names, with nothing masked or omitted."""
 
 
 def key_of(name: str, field: FieldInfo | None) -> str:
-    """The key that a field is read from."""
+    """Return the JSON key that a field is read from, which is its alias if it has one."""
     alias = field and field.validation_alias
     return next((choice for choice in getattr(alias, "choices", [alias]) if isinstance(choice, str)), name)
 
 
 def field_names(value: Any) -> dict[str, str] | None:
-    """The attribute that each key is read into. None if the value is not a model or a dataclass."""
+    """Map each JSON key to the attribute that it is read into. Return None if not a model or a dataclass."""
     if isinstance(value, BaseModel):
         names = list(type(value).model_fields)
     elif dataclasses.is_dataclass(value):
@@ -42,8 +42,8 @@ def field_names(value: Any) -> dict[str, str] | None:
     return {key_of(name, fields.get(name)): name for name in names}
 
 
-class _Arguments(Results):
-    """Values as a tool receives them. Serializers are ignored, since they may mask or drop a field."""
+class _ArgumentConverter(Converter):
+    """Shows values as a tool receives them. Serializers are ignored, since they may mask or drop a field."""
 
     def number(self, value: float) -> Json:
         if not math.isfinite(value):
@@ -51,7 +51,7 @@ class _Arguments(Results):
         # A field declared `float = 0` holds 0 when it is left out and 0.0 when it is read back.
         return int(value) if value.is_integer() and abs(value) < 2**53 else value
 
-    def open(self, value: Any) -> Any:
+    def simplify(self, value: Any) -> Any:
         if isinstance(value, SECRETS):
             return value.get_secret_value()
         if isinstance(value, RootModel):
@@ -64,7 +64,7 @@ class _Arguments(Results):
         elif dataclasses.is_dataclass(value):
             declared = [(f.name, f.type, f.default) for f in dataclasses.fields(value) if f.init]
         else:
-            return super().open(value)
+            return super().simplify(value)
         fields = getattr(type(value), "__pydantic_fields__", {})
         members = {
             key_of(name, fields.get(name)): getattr(value, name)
@@ -75,27 +75,30 @@ class _Arguments(Results):
 
 
 def _means_unset(default: Any, annotation: Any) -> bool:
-    """Whether a default is one that could not be given, as in `limit: int = None` or `= math.inf`."""
+    """Return whether a default is a value that no caller could give, as in `limit: int = None` or `= inf`."""
     if default is None:
         kind = get_origin(annotation) or annotation
         return isinstance(kind, type) and kind not in (Any, object, NoneType, UnionType, Annotated)
     return isinstance(default, float) and not math.isfinite(default)
 
 
-class Defaults(_Arguments):
-    """An author's own default may be infinite, as in `limit: float = math.inf`."""
+class DefaultConverter(_ArgumentConverter):
+    """Shows a parameter's default.
+
+    Unlike an argument, it may be infinite, as in `limit: float = math.inf`.
+    """
 
     def number(self, value: float) -> Json:
-        return super().number(value) if math.isfinite(value) else RESULTS.number(value)
+        return super().number(value) if math.isfinite(value) else CONVERTER.number(value)
 
 
-class PublicDefaults(Defaults):
+class SchemaDefaultConverter(DefaultConverter):
     """A default that holds a secret is left out of the schema, which goes to the model's provider."""
 
-    def open(self, value: Any) -> Any:
+    def simplify(self, value: Any) -> Any:
         if isinstance(value, SECRETS):
             raise ValueError("it is a secret")
-        return super().open(value)
+        return super().simplify(value)
 
 
-ARGUMENTS = _Arguments()
+ARGUMENTS = _ArgumentConverter()

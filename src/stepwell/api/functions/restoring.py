@@ -1,8 +1,8 @@
-"""Making the same values again from the same arguments, after a wait, a retry or a restart.
+"""Rebuilds the same values from the same arguments, after a wait, a retry or a restart.
 
-Only JSON is stored, and validating it once more may not give the values that it came from: a default may be
-drawn anew, and a validator may convert what it has converted already. So the arguments are validated as they
-were first written, and only the places that come out differently are put right.
+Only JSON is stored, and validating it again may not give the values that it came from: a default may be
+generated anew, and a validator may convert what it has converted already. So the arguments are validated as
+they were first written, and only the values that come out differently are corrected.
 """
 
 import math
@@ -19,7 +19,7 @@ from stepwell.api.functions.arguments import ARGUMENTS, SECRETS, Bound, field_na
 from stepwell.api.functions.digits import read_json
 from stepwell.kernel.format.values import Json, canonical
 
-Place = tuple[str | int, ...]
+JsonPath = tuple[str | int, ...]
 Validate = Callable[[dict[str, Json]], Bound]
 
 _SAMPLES = 4
@@ -33,62 +33,68 @@ def restore(
     keys: Mapping[str, str],
     superseded: Sequence[dict[str, Json]] = (),
 ) -> Bound:
-    """The arguments with the values in `expected`, or as they are now if a validator insists on others.
+    """Validate the arguments so that they give the values in `expected`.
 
-    A key that `expected` lacks gets today's value. `keys` has each parameter's key, by its name.
-    `superseded` are values that were approved before, and had changed by the time that they were checked.
+    If a validator insists on other values, return those instead. A key that `expected` lacks gets the value
+    that validation gives now. `keys` maps each parameter's name to its JSON key. `superseded` holds values
+    that were approved earlier, and had changed by the time that they were checked.
     """
     first = validate(arguments)
     if is_same(first.json, expected):
         return first
-    expected = completed(expected, first.json)
-    if not (places := list(differences(first.json, expected))):
+    expected = with_missing_keys(expected, first.json)
+    if not (paths := list(differences(first.json, expected))):
         return first
-    # A parameter is given whole if its parts have no fixed places, as in a set.
-    parameters = list(dict.fromkeys(place[:1] for place in places))
-    moving = {place for earlier in superseded for place in differences(earlier, expected)}
-    for attempt in [places] if places == parameters else [places, parameters]:
+    # The second attempt replaces whole parameters, for values such as sets whose parts have no fixed
+    # position.
+    parameters = list(dict.fromkeys(path[:1] for path in paths))
+    volatile = {path for earlier in superseded for path in differences(earlier, expected)}
+    for attempt in [paths] if paths == parameters else [paths, parameters]:
         with suppress(ValueError):
-            again = _give(validate, arguments, expected, attempt, keys, moving)
+            again = _validate_with_expected(validate, arguments, expected, attempt, keys, volatile)
             _leave_unset(again.values, first.values)
             return again
     return first
 
 
-def completed(expected: Json, found: Json) -> Json:
+def with_missing_keys(expected: Json, found: Json) -> Json:
+    """Return `expected`, with the keys that it lacks filled in from `found`."""
     if isinstance(expected, dict) and isinstance(found, dict) and set(expected) <= set(found):
-        return {key: completed(expected[key], x) if key in expected else x for key, x in found.items()}
+        return {
+            key: with_missing_keys(expected[key], x) if key in expected else x for key, x in found.items()
+        }
     if isinstance(expected, list) and isinstance(found, list) and len(expected) == len(found):
-        return list(map(completed, expected, found))
+        return list(map(with_missing_keys, expected, found))
     return expected
 
 
-def _give(
+def _validate_with_expected(
     validate: Validate,
     arguments: dict[str, Json],
     expected: dict[str, Json],
-    places: list[Place],
+    paths: list[JsonPath],
     keys: Mapping[str, str],
-    moving: set[Place],
+    volatile: set[JsonPath],
 ) -> Bound:
-    """Give the expected values as arguments, so that validators see them. Raises ValueError."""
+    """Pass the expected values as arguments, so that validators see them. Raise ValueError if that fails."""
     taken = []
     with suppress(ValueError):
-        trial = validate(_put(arguments, expected, places))
+        trial = validate(_put(arguments, expected, paths))
         if not (refused := list(differences(trial.json, expected))):
             return trial
-        around = {place[:length] for place in refused for length in range(len(place) + 1)}
-        taken = [place for place in places if place not in around]
+        around = {path[:length] for path in refused for length in range(len(path) + 1)}
+        taken = [path for path in paths if path not in around]
     given = _put(arguments, expected, taken)
     bound = validate(given)
-    # A value that comes out the same each time is what the code now wants. But one that changes with every
-    # wait, such as a time in minutes, would be asked about for ever.
+    # A differing value that comes out the same each time is what the code now wants, so it is not
+    # overwritten. The exception is one that changes with every wait, such as a time in minutes, because a
+    # person would be asked about it for ever.
     steady = [
-        place
-        for place in differences(bound.json, expected)
-        if not any(place[:length] in moving for length in range(len(place) + 1))
-        and not _is_the_time(found := _at(bound.json, place))
-        and not _lost_digits(found, _at(expected, place))
+        path
+        for path in differences(bound.json, expected)
+        if not any(path[:length] in volatile for length in range(len(path) + 1))
+        and not _is_the_time(found := _at(bound.json, path))
+        and not _lost_digits(found, _at(expected, path))
     ]
     for _ in range(_SAMPLES):
         if steady:
@@ -99,17 +105,17 @@ def _give(
     return _overwritten(bound, expected, keys)
 
 
-def differences(found: Json, expected: Json, place: Place = ()) -> Iterator[Place]:
+def differences(found: Json, expected: Json, path: JsonPath = ()) -> Iterator[JsonPath]:
     if is_same(found, expected):
         return
     if isinstance(found, dict) and isinstance(expected, dict) and set(found) == set(expected):
         for key, item in expected.items():
-            yield from differences(found[key], item, (*place, key))
+            yield from differences(found[key], item, (*path, key))
     elif isinstance(found, list) and isinstance(expected, list) and len(found) == len(expected):
         for index, item in enumerate(expected):
-            yield from differences(found[index], item, (*place, index))
+            yield from differences(found[index], item, (*path, index))
     else:
-        yield place
+        yield path
 
 
 def is_same(one: Json, other: Json) -> bool:
@@ -117,7 +123,11 @@ def is_same(one: Json, other: Json) -> bool:
 
 
 def _is_the_time(value: Json) -> bool:
-    """A clock may not tick between two validations, above all one that is cut to whole seconds."""
+    """Return whether the value is the current time.
+
+    Sampling cannot show this, because a clock may not tick between two validations, above all if it is cut to
+    whole seconds.
+    """
     try:
         time = datetime.fromisoformat(value)
     except (TypeError, ValueError):
@@ -126,37 +136,40 @@ def _is_the_time(value: Json) -> bool:
 
 
 def _lost_digits(found: Json, expected: Json) -> bool:
-    """A `Decimal` is shown as text with all its digits, but what was written is stored as a float."""
+    """Return whether two numbers in text differ only by the rounding of a float.
+
+    A `Decimal` is shown as text with all its digits, but what the model wrote is stored as a float.
+    """
     with suppress(ValueError):
         if isinstance(found, str) and isinstance(expected, str):
             return math.isclose(float(found), float(expected), rel_tol=1e-14)
     return False
 
 
-def _at(value: Json, place: Place) -> Json:
+def _at(value: Json, path: JsonPath) -> Json:
     try:
-        for step in place:
+        for step in path:
             value = value[step]
     except (LookupError, TypeError):
         return ABSENT
     return value
 
 
-def _put(written: Json, expected: Json, places: list[Place]) -> Json:
-    """A copy of what was written, with the expected values at these places."""
-    if not places:
+def _put(written: Json, expected: Json, paths: list[JsonPath]) -> Json:
+    """Return a copy of what was written, with the expected values at these paths."""
+    if not paths:
         return written
-    shaped = read_json(written) if isinstance(written, str) else written
-    if () in places or type(shaped) is not type(expected):
+    parsed = read_json(written) if isinstance(written, str) else written
+    if () in paths or type(parsed) is not type(expected):
         return expected
-    if isinstance(shaped, list) and len(shaped) != len(expected):
+    if isinstance(parsed, list) and len(parsed) != len(expected):
         return expected
-    below: dict[str | int, list[Place]] = {}
-    for place in places:
-        below.setdefault(place[0], []).append(place[1:])
-    result = copy(shaped)
+    below: dict[str | int, list[JsonPath]] = {}
+    for path in paths:
+        below.setdefault(path[0], []).append(path[1:])
+    result = copy(parsed)
     for step, inner in below.items():
-        result[step] = _put(_at(shaped, (step,)), expected[step], inner)
+        result[step] = _put(_at(parsed, (step,)), expected[step], inner)
     return result
 
 
@@ -164,9 +177,9 @@ def _overwritten(bound: Bound, expected: dict[str, Json], keys: Mapping[str, str
     values, shown = dict(bound.values), dict(bound.json)
     names = {key: name for name, key in keys.items()}
     try:
-        for key in {str(place[0]) for place in differences(shown, expected)}:
+        for key in {str(path[0]) for path in differences(shown, expected)}:
             name = names.get(key, key)
-            values[name] = _like(values[name], expected[key])
+            values[name] = _rebuilt(values[name], expected[key])
             shown[key] = ARGUMENTS.convert(values[name])
     except Exception as error:  # A user's type may raise anything.
         raise ValueError("a value cannot be made from its JSON") from error
@@ -175,15 +188,15 @@ def _overwritten(bound: Bound, expected: dict[str, Json], keys: Mapping[str, str
     return Bound(values, shown)
 
 
-def _like(value: Any, wanted: Json) -> Any:
-    """A value of the same type whose JSON is `wanted`. No validator of the type's fields is run."""
+def _rebuilt(value: Any, wanted: Json) -> Any:
+    """Return a value of the same type whose JSON is `wanted`, without running its fields' validators."""
     shown = ARGUMENTS.convert(value)
     if is_same(shown, wanted):
         return value
     if wanted is None:
         return None
     if isinstance(value, SECRETS):
-        return type(value)(_like(value.get_secret_value(), wanted))
+        return type(value)(_rebuilt(value.get_secret_value(), wanted))
     if isinstance(value, RootModel):
         return _with_fields(value, {"root": wanted})
     if (names := field_names(value)) is not None:
@@ -193,11 +206,11 @@ def _like(value: Any, wanted: Json) -> Any:
         made.clear()
         for key, item in wanted.items():
             nearest = own_keys.get(key, next(iter(value)))
-            made[nearest if key in own_keys else _like(nearest, key)] = _like(value[nearest], item)
+            made[nearest if key in own_keys else _rebuilt(nearest, key)] = _rebuilt(value[nearest], item)
         return made
     if isinstance(value, list | tuple | set | frozenset | deque):
         old, items = list(value), wanted.values() if isinstance(wanted, dict) else wanted
-        new = [_like(old[min(index, len(old) - 1)], item) for index, item in enumerate(items)]
+        new = [_rebuilt(old[min(index, len(old) - 1)], item) for index, item in enumerate(items)]
         return getattr(value, "_make", type(value))(new)
     return TypeAdapter(type(value)).validate_json(canonical(wanted))
 
@@ -207,14 +220,14 @@ def _with_fields(value: Any, wanted: dict[str, Json]) -> Any:
     extra = getattr(made, "__pydantic_extra__", None) or {}
     for name, item in wanted.items():
         if name in extra:
-            extra[name] = _like(extra[name], item)
+            extra[name] = _rebuilt(extra[name], item)
         else:
-            object.__setattr__(made, name, _like(getattr(made, name), item))
+            object.__setattr__(made, name, _rebuilt(getattr(made, name), item))
     return made
 
 
 def _leave_unset(value: Any, first: Any) -> None:
-    """A field that was given only to restore its value was not set by anyone."""
+    """Copy from `first` which fields count as set. A field that was given only to restore it does not."""
     if value is first or type(value) is not type(first):
         return
     if isinstance(value, BaseModel):

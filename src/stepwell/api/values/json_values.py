@@ -1,4 +1,4 @@
-"""Python values as plain JSON."""
+"""Walks a Python value and converts it to plain JSON."""
 
 import dataclasses
 import math
@@ -22,12 +22,12 @@ _AS_TEXT = frozenset({date, datetime, time, timedelta, Decimal, UUID})
 
 
 def to_json(value: Any) -> Json:
-    """A value as fresh, plain JSON. Raises ValueError, naming the type that has no such form."""
-    return clean(value) if type(value) is str else RESULTS.convert(value)
+    """Return a new copy of the value as plain JSON. Raise ValueError, naming the type, if it has none."""
+    return clean(value) if type(value) is str else CONVERTER.convert(value)
 
 
 class NotJson(ValueError):
-    """One value has no JSON form. Those beside it may have."""
+    """One value has no JSON form, though the values beside it may have one."""
 
     def __init__(self, value: Any, message: str) -> None:
         super().__init__(message)
@@ -42,8 +42,8 @@ class NotFinite(ValueError):
     path: tuple[int | str, ...] = ()
 
 
-class Results:
-    """Values as their types choose to be seen: a model's serializers apply, and secrets stay masked."""
+class Converter:
+    """Converts values as their types choose to be seen: serializers apply, and secrets stay masked."""
 
     def convert(self, value: Any, depth: int = 0) -> Json:
         kind = type(value)
@@ -56,7 +56,7 @@ class Results:
         if kind is list and depth < MAX_JSON_DEPTH:
             return self._array(value, depth)
         if kind in _AS_TEXT:
-            return self._opened(value, depth)
+            return self._convert_simplified(value, depth)
         if isinstance(value, Enum):
             return self.convert(value.value, depth)
         if isinstance(value, str):
@@ -83,22 +83,23 @@ class Results:
         if isinstance(value, Sequence | Set | ValuesView):
             items = self._array(value, depth)
             return _sorted(items) if isinstance(value, set | frozenset) else items
-        return self._opened(value, depth)
+        return self._convert_simplified(value, depth)
 
-    def _opened(self, value: Any, depth: int) -> Json:
+    def _convert_simplified(self, value: Any, depth: int) -> Json:
         try:
-            opened = self.open(value)
+            simpler = self.simplify(value)
         except (NotJson, TooDeep):
             raise
         except RecursionError:
             raise _too_deep(value) from None
         except Exception as error:
             raise NotJson(value, f"a value of type {_kind(value)} is not JSON ({error})") from None
-        # An object and its members are one level, but an object that opens to another must not loop.
-        return self.convert(opened, depth if isinstance(opened, dict | list) else depth + 1)
+        # An object and its members count as one level. An object that simplifies to another object counts as
+        # one more, so that it cannot loop.
+        return self.convert(simpler, depth if isinstance(simpler, dict | list) else depth + 1)
 
     def _object(self, value: Mapping[Any, Any], depth: int) -> dict[str, Json]:
-        members = value.copy() if type(value) is dict else table_values.numbered(value.items())
+        members = value.copy() if type(value) is dict else table_values.with_unique_keys(value.items())
         self._convert_members(members, members.items(), depth)
         for key in members:
             if type(key) is not str or not key.isascii():
@@ -114,8 +115,8 @@ class Results:
         return items
 
     def _convert_members(self, members: Any, places: Any, depth: int) -> None:
-        """In place. Most cells of a large table are JSON already, and are spared a call."""
-        odd = 0
+        """Convert the members in place. Most cells of a large table are JSON already, and skip the call."""
+        failed = 0
         for place, item in places:
             kind = type(item)
             if item.isascii() if kind is str else item.bit_length() < 65 if kind is int else item is None:
@@ -126,9 +127,10 @@ class Results:
                 error.path = (place, *error.path)
                 raise
             except NotJson as error:
-                if (odd := odd + 1) == len(members):  # Nothing is left that is worth showing.
+                # If no member is JSON, nothing is left that is worth showing.
+                if (failed := failed + 1) == len(members):
                     raise
-                members[place] = self.stand_in(error)
+                members[place] = self.placeholder(error)
 
     def _key(self, key: Any, depth: int) -> str:
         try:
@@ -144,15 +146,18 @@ class Results:
         return "NaN" if math.isnan(value) else "Infinity" if value > 0 else "-Infinity"
 
     def row(self, value: Any) -> dict[Any, Any] | None:
-        """The value by the names of its columns. Where a schema describes a named tuple, it is an array."""
+        """Return the value as a dict by column name, or None to treat it as usual.
+
+        The default is None, because a schema describes a named tuple as an array.
+        """
         return None
 
-    def stand_in(self, error: NotJson) -> Json:
-        """What takes the place of a member that is not JSON."""
+    def placeholder(self, error: NotJson) -> Json:
+        """Return what takes the place of a member that is not JSON. By default nothing may."""
         raise error
 
-    def open(self, value: Any) -> Any:
-        """An object as something simpler, which may hold more objects."""
+    def simplify(self, value: Any) -> Any:
+        """Turn an object into something simpler, which may still hold more objects."""
         if type(value) in _AS_TEXT:
             return pydantic_core.to_jsonable_python(value)
         if isinstance(value, Image):
@@ -172,26 +177,29 @@ class Results:
         return pydantic_core.to_jsonable_python(value)
 
     def _foreign(self, value: Any) -> Json:
-        """A member of a model that pydantic cannot write."""
+        """Convert a member of a model that pydantic cannot serialize."""
         try:
             return self.convert(value)
         except NotJson as error:
-            return self.stand_in(error)
+            return self.placeholder(error)
 
 
-class Data(Results):
-    """Also arrays, tables and attrs classes. They have no schema, so their JSON may not validate again."""
+class DataConverter(Converter):
+    """Also converts arrays, tables and attrs classes.
 
-    def open(self, value: Any) -> Any:
+    These have no schema, so their JSON may not validate again.
+    """
+
+    def simplify(self, value: Any) -> Any:
         if type(value) not in _AS_TEXT and not object_values.is_declared(value):
             if attributes := getattr(type(value), "__attrs_attrs__", None):
                 return {x.name: getattr(value, x.name) for x in attributes if not x.name.startswith("_")}
-            if (opened := table_values.opened(value)) is not NotImplemented:
-                return opened
-        return super().open(value)
+            if (simpler := table_values.to_plain(value)) is not NotImplemented:
+                return simpler
+        return super().simplify(value)
 
 
-RESULTS = Data()
+CONVERTER = DataConverter()
 
 
 def _kind(value: Any) -> str:
@@ -203,7 +211,7 @@ def _too_deep(value: Any) -> TooDeep:
 
 
 def _sorted(items: list[Json]) -> list[Json]:
-    """A set's own order changes from process to process."""
+    """Sort the items of a set, whose own order changes from process to process."""
     try:
         return sorted(items)
     except TypeError:

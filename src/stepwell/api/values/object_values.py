@@ -1,4 +1,4 @@
-"""The members of pydantic's models and msgspec's structs, as those libraries would write them."""
+"""Reads the members of pydantic models and msgspec structs, as those libraries would write them."""
 
 import copy
 import dataclasses
@@ -16,13 +16,13 @@ Convert = Callable[[Any], Json]
 
 
 def is_declared(value: Any) -> bool:
-    """Whether its class lists its fields."""
+    """Return whether the value's class declares its fields: a dataclass, a model or a struct."""
     is_dataclass = dataclasses.is_dataclass(value) and not isinstance(value, type)
     return is_dataclass or isinstance(value, BaseModel | msgspec.Struct)
 
 
 def fields_of(value: Any) -> dict[str, Any]:
-    """By name, without those that a model excludes. Empty for an object that declares none."""
+    """Return the fields by name, except those that a model excludes. Any other object has none."""
     if not is_declared(value):
         return {}
     if isinstance(value, msgspec.Struct):
@@ -36,7 +36,7 @@ def fields_of(value: Any) -> dict[str, Any]:
 
 
 def of_struct(value: msgspec.Struct) -> dict[str, Any] | list[Any]:
-    """One level only. `msgspec.to_builtins` would also write out any image or row below."""
+    """Convert one level only. `msgspec.to_builtins` would also write out any image or row inside it."""
     config, items = value.__struct_config__, msgspec.structs.astuple(value)
     if config.array_like:
         return [*items] if config.tag is None else [config.tag, *items]
@@ -50,9 +50,9 @@ def of_struct(value: msgspec.Struct) -> dict[str, Any] | list[Any]:
 
 
 def of_model(value: Any, convert: Convert) -> Json:
-    """A pydantic model or dataclass. `convert` gets the members that pydantic cannot write.
+    """Serialize a pydantic model or dataclass. `convert` gets the members that pydantic cannot write.
 
-    Always in JSON mode, since Python mode skips the serializers that mask a field only in JSON.
+    This always uses JSON mode, because Python mode skips the serializers that mask a field only in JSON.
     """
 
     def dump(model: Any) -> Json:
@@ -63,31 +63,31 @@ def of_model(value: Any, convert: Convert) -> Json:
     try:
         return dump(value)
     except Exception:
-        if (mended := _mended(value, convert)) is value:
+        if (sanitized := _sanitized(value, convert)) is value:
             raise
-    return dump(mended)
+    return dump(sanitized)
 
 
-def _mended(value: Any, convert: Convert) -> Any:
-    """The value, or a copy without what pydantic fails on: lone surrogates, binary bytes and `NaT`."""
+def _sanitized(value: Any, convert: Convert) -> Any:
+    """Return the value, or a copy without what pydantic fails on: lone surrogates, binary bytes and `NaT`."""
     kind = type(value)
     if kind is str:
         return clean(value)
     if kind is bytes:
         return value if value.decode(errors="ignore").encode() == value else convert(value)
     if kind is list or kind is tuple:
-        items = [_mended(item, convert) for item in value]
+        items = [_sanitized(item, convert) for item in value]
         return value if all(map(is_, items, value)) else kind(items)
     if kind is dict:
-        members = {_mended(key, convert): _mended(item, convert) for key, item in value.items()}
+        members = {_sanitized(key, convert): _sanitized(item, convert) for key, item in value.items()}
         is_same = all(map(is_, members, value)) and all(map(is_, members.values(), value.values()))
         return value if is_same else members
-    mended = None if is_missing(value) else value
+    sanitized = None if is_missing(value) else value
     for name, item in () if isinstance(value, msgspec.Struct) else fields_of(value).items():
-        if (new := _mended(item, convert)) is not item:
-            mended = copy.copy(value) if mended is value else mended
-            if name in (extra := getattr(mended, "__pydantic_extra__", None) or {}):
+        if (new := _sanitized(item, convert)) is not item:
+            sanitized = copy.copy(value) if sanitized is value else sanitized
+            if name in (extra := getattr(sanitized, "__pydantic_extra__", None) or {}):
                 extra[name] = new
             else:
-                object.__setattr__(mended, name, new)
-    return mended
+                object.__setattr__(sanitized, name, new)
+    return sanitized

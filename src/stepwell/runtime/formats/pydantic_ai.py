@@ -1,12 +1,15 @@
-"""A Pydantic AI message, retold part by part as Chat Completions messages."""
+"""Converts a Pydantic AI message to Chat Completions messages, one for each part."""
 
 import msgspec
 
 from stepwell.kernel.format.values import Json, storable
 
 
-def retell(item: Json) -> list[Json]:
-    """Any other item is left as it is. What has no counterpart gets a `type`, which the reader refuses."""
+def to_chat_messages(item: Json) -> list[Json]:
+    """Convert a Pydantic AI message, and pass any other item through unchanged.
+
+    A part with no counterpart becomes an item with an unknown `type`, which the reader then refuses.
+    """
     match item:
         case {"kind": "request" | "response", "parts": list(parts)}:
             return [_message(part) for part in parts]
@@ -48,7 +51,8 @@ def _block(item: Json) -> Json:
         case {"kind": "image-url", "url": url}:
             return {"type": "image_url", "image_url": url}
         case {"kind": "binary", "media_type": str(media), "data": str(data)}:
-            url = f"data:{media};base64,{data.replace('-', '+').replace('_', '/')}"  # It is stored URL-safe.
+            # Pydantic AI stores the data in the URL-safe alphabet of base64.
+            url = f"data:{media};base64,{data.replace('-', '+').replace('_', '/')}"
             return {"type": "image_url", "image_url": url} if media.startswith("image/") else {"type": media}
         case {"kind": "audio-url" | "video-url" | "document-url" | "uploaded-file" as kind}:
             return {"type": kind}

@@ -1,11 +1,12 @@
-"""Wakes as procrastinate's jobs, with the thread as their lock.
+"""Wakes threads through procrastinate's job queue. Each job has its thread's id as its lock.
 
-A thread has at most one job, which its row names, and which is replaced under the row's lock when its need
-changes. So a future job blocks no later one, and no `queueing_lock` is needed. A claim finishes the job: from
-then on the epoch is the ownership, and the holder watches its own mailbox.
+A thread has at most one job. The thread's row names that job, and when the thread needs another wake, the job
+is replaced under the row's lock. So a job in the future never blocks a newer one, and no `queueing_lock` is
+needed. A claim finishes the job: from then on the epoch says who owns the thread, and the holder watches the
+mailbox itself.
 
-procrastinate reads past every future job on each fetch. So a timer gets its job only when it is near, and
-until then is just its thread's `wake_at`.
+procrastinate reads past every future job on each fetch. So a timer gets its job only when it is near. Until
+then it is only the `wake_at` of its thread.
 """
 
 import time
@@ -20,18 +21,18 @@ from procrastinate.jobs import Job
 from stepwell.errors import StoreError
 from stepwell.stores.postgres import jobs
 from stepwell.stores.postgres.database import PostgresDatabase
-from stepwell.stores.postgres.members import Members
+from stepwell.stores.postgres.heartbeats import Heartbeats
 from stepwell.stores.protocol import Clock
 from stepwell.stores.sql.database import Connection, IsAlive
 
 _ANY_WORKER = "any"
-_TENDED_AT_ONCE = 500
+_REPAIRED_AT_ONCE = 500
 _SKIPPED_SECONDS = 0.5
 _NEEDS = (
     "SELECT id, holder, needs, wake_at, job_for, EXISTS (SELECT 1 FROM mail WHERE thread = t.key), now() "
     "FROM threads t WHERE id = ANY(?) ORDER BY wake_at, key"
 )
-# Unlike procrastinate's `finish_job`, this minds no job that is gone.
+# Unlike procrastinate's `finish_job`, this does not fail if the job is already gone.
 _FORGET = """
 WITH old AS (SELECT key, job FROM threads WHERE id = ANY(?) AND job IS NOT NULL),
 cleared AS (UPDATE threads SET job = NULL, job_for = NULL WHERE key IN (SELECT key FROM old))
@@ -44,29 +45,29 @@ _REMEMBER = (
 
 
 def _queue(agent: str | None) -> str:
-    """A queue's name becomes part of a channel's, which has 63 bytes."""
+    """Hash the agent's name, because a queue's name becomes part of a channel's name, which has 63 bytes."""
     return blake2b((agent or "").encode(), digest_size=12).hexdigest()
 
 
 class JobDispatch:
     def __init__(self, database: PostgresDatabase, clock: Clock) -> None:
         self._database, self._address, self._clock = database, database.address, clock
-        self._members = Members(database, self._hand_back)
-        self._tended_at = float("-inf")
+        self._heartbeats = Heartbeats(database, self._requeue_unclaimed)
+        self._repaired_at = float("-inf")
         self._unclaimed: set[int] = set()
 
     async def join(self) -> str:
-        return self._members.join()
+        return self._heartbeats.join()
 
-    async def enrol(self) -> None:
-        await self._members.enrol()
+    async def register(self) -> None:
+        await self._heartbeats.register()
 
     async def leave(self, holder: str) -> None:
-        await self._members.leave(holder)
-        self._tended_at = float("-inf")
+        await self._heartbeats.leave(holder)
+        self._repaired_at = float("-inf")
 
     def liveness(self, db: Connection) -> IsAlive:
-        return self._members.liveness(db)
+        return self._heartbeats.liveness(db)
 
     def wake(self, db: Connection, threads: Iterable[str], not_before: float = 0.0) -> None:
         now, is_alive = self._clock.now(), self.liveness(db)
@@ -84,7 +85,8 @@ class JobDispatch:
             if (need := queue and f"{queue} {at}") != job_for:
                 stale += [thread] if job_for else []
                 if queue:
-                    # By the server's clock, or one that is ahead of ours would wake the thread over and over.
+                    # The start is set by the server's clock. Otherwise a server whose clock is ahead of ours
+                    # would wake the thread over and over.
                     delay = max(at, not_before) - now
                     start = server_now + timedelta(seconds=delay) if delay > 0 else None
                     job = Job(
@@ -103,8 +105,8 @@ class JobDispatch:
         db.execute(_FORGET, ([*threads],))
 
     async def due(self, holder: str, agents: Collection[str], limit: int, skip: Collection[str]) -> list[str]:
-        if time.monotonic() - self._tended_at >= self._address.beat_seconds:
-            await self._tend()
+        if time.monotonic() - self._repaired_at >= self._address.beat_seconds:
+            await self._repair_wakes()
         queues = [_ANY_WORKER, *map(_queue, agents)]
         return await self._database.write(lambda db: self._fetch(db, int(holder), queues, limit, skip))
 
@@ -122,16 +124,19 @@ class JobDispatch:
                 found.append(job.lock or "")
         return found
 
-    async def _tend(self) -> None:
-        """Make the wakes that no commit could: for the threads and jobs of the dead, and timers now near."""
-        started = time.monotonic()
-        stalled, is_done = await self._database.write(self._wake_neglected)
-        for job_id in stalled:
-            with suppress(StoreError):  # Another worker was first.
-                await self._database.write(partial(_retry, job_id))
-        self._tended_at = started if is_done else float("-inf")
+    async def _repair_wakes(self) -> None:
+        """Create the wakes that no commit could create.
 
-    def _wake_neglected(self, db: Connection) -> tuple[list[int], bool]:
+        These are for the threads and jobs of holders that have died, and for timers that are now near.
+        """
+        started = time.monotonic()
+        stalled, is_done = await self._database.write(self._add_missing_wakes)
+        for job_id in stalled:
+            with suppress(StoreError):  # Another worker may have retried it first.
+                await self._database.write(partial(_retry, job_id))
+        self._repaired_at = started if is_done else float("-inf")
+
+    def _add_missing_wakes(self, db: Connection) -> tuple[list[int], bool]:
         is_alive, manager, address = self.liveness(db), jobs.manager(db), self._address
         holders = db.execute("SELECT DISTINCT holder FROM threads WHERE holder IS NOT NULL").fetchall()
         threads = [
@@ -143,21 +148,26 @@ class JobDispatch:
             for (thread,) in db.execute(
                 f"SELECT id FROM threads WHERE job IS NULL AND {condition} ORDER BY wake_at LIMIT ? "
                 "FOR UPDATE SKIP LOCKED",
-                (value, _TENDED_AT_ONCE),
+                (value, _REPAIRED_AT_ONCE),
             )
         ]
         self.wake(db, threads)
-        self._members.prune(db)
+        self._heartbeats.prune(db)
         stalled = jobs.call(manager.get_stalled_jobs(seconds_since_heartbeat=address.silence_seconds))
-        return [job.id for job in stalled if job.id], len(threads) < _TENDED_AT_ONCE
+        return [job.id for job in stalled if job.id], len(threads) < _REPAIRED_AT_ONCE
 
-    def _hand_back(self) -> None:
-        """Jobs that we took and have not claimed for a whole heartbeat. An answer may have been lost."""
+    def _requeue_unclaimed(self) -> None:
+        """Requeue each job that we fetched and have not claimed for a whole heartbeat.
+
+        The answer to the fetch may have been lost on its way to us.
+        """
         query = "SELECT id FROM procrastinate_jobs WHERE status = 'doing' AND worker_id = ANY(?::bigint[])"
-        rows = self._database.run(lambda db: db.execute(query, ([*self._members.holders],)).fetchall(), False)
+        rows = self._database.run(
+            lambda db: db.execute(query, ([*self._heartbeats.holders],)).fetchall(), False
+        )
         earlier, self._unclaimed = self._unclaimed, {job_id for (job_id,) in rows}
         for job_id in earlier & self._unclaimed:
-            with suppress(StoreError):  # It has been claimed after all.
+            with suppress(StoreError):  # It may have been claimed after all.
                 self._database.run(partial(_retry, job_id), True)
 
 

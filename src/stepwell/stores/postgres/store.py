@@ -23,17 +23,18 @@ class PostgresStore(DurableStore):
 
     @classmethod
     def at(cls, url: str, clock: Clock | None = None) -> "PostgresStore":
-        """One store for each address in each process, so that all of its runs share a pool."""
+        """Return this process's one store for the address, so that all of its runs share a pool."""
         address = parse(url)
         return _shared.setdefault((os.getpid(), address), cls(address, clock or Clock()))
 
-    async def _enrol(self, holder: str) -> None:
-        await self._jobs.enrol()
+    async def _register_holder(self, holder: str) -> None:
+        await self._jobs.register()
 
     async def commit(self, batch: Batch) -> bool:
         if (append := steps.only_records(batch)) and await self._postgres.append(append):
             return False
         if batch.sent and self._postgres.stage is Stage.WRITABLE:
-            # A sender may take its thread up later. Only its own heartbeats can tell it of an outage by then.
-            await self._jobs.enrol()
+            # The sender may claim the thread later. By then, only its own heartbeats can tell it that there
+            # was an outage, so they start now.
+            await self._jobs.register()
         return await super().commit(batch)

@@ -31,18 +31,18 @@ from stepwell.stores.protocol import (
 )
 from stepwell.stores.sql import chunks, texts
 from stepwell.stores.sql.database import ALL, Connection, Cursor, IsAlive
+from stepwell.stores.sql.thread_keys import THREAD_KEY
 
 T = TypeVar("T")
 log = logging.getLogger("stepwell")
 RUN_COLUMNS = tuple(name for name in RunInfo.__struct_fields__ if name != "thread")
 THREAD_COLUMNS = ThreadInfo.__struct_fields__
-_KEY = "(SELECT key FROM threads WHERE id = ?)"
-# Whether a run waits is kept once, on its thread.
+# Only the thread's row records that a run is waiting. The run's own row still says `running`.
 _RUN_STATUS = "CASE WHEN r.status = 'running' AND t.status = 'waiting' THEN 'waiting' ELSE r.status END"
 HEAD = "(SELECT coalesce(max(seq), 0) FROM journal WHERE thread = t.key)"
 _MAIL_COUNT = "(SELECT count(*) FROM mail WHERE thread = t.key)"
-_RUN_TERMS = {name: f"r.{name}" for name in RUN_COLUMNS} | {"thread": "t.id", "status": _RUN_STATUS}
-_RUN_FILTERS = _RUN_TERMS | {"owner": "t.owner", "is_root": "(t.parent IS NULL)"}
+_RUN_EXPRESSIONS = {name: f"r.{name}" for name in RUN_COLUMNS} | {"thread": "t.id", "status": _RUN_STATUS}
+_RUN_FILTERS = _RUN_EXPRESSIONS | {"owner": "t.owner", "is_root": "(t.parent IS NULL)"}
 
 
 def _decode(stored: Any, kind: type[T], thread: str) -> T:
@@ -56,8 +56,13 @@ def _decode(stored: Any, kind: type[T], thread: str) -> T:
     return value
 
 
-def _listing(cursor: Cursor, limit: int, make: Callable[[Sequence[Any]], T], *, whole: bool) -> Rows[T]:
-    """Each row starts with its key. Among many threads', a damaged one is logged and hides no other."""
+def _listing(
+    cursor: Cursor, limit: int, make: Callable[[Sequence[Any]], T], *, raise_if_damaged: bool
+) -> Rows[T]:
+    """Build a page from rows that each start with their key.
+
+    In a listing of many threads, a damaged row is logged and skipped, so that it does not hide the others.
+    """
     found: Rows[T] = Rows()
     rows = cursor.fetchall()
     found.keys, found.cut_at = [], rows[-1][0] if rows and len(rows) == limit else None
@@ -66,7 +71,7 @@ def _listing(cursor: Cursor, limit: int, make: Callable[[Sequence[Any]], T], *, 
             found.append(make(row[1:]))
             found.keys.append(row[0])
         except UnreadableRecord as error:
-            if whole:
+            if raise_if_damaged:
                 raise
             log.error("%s", error)
     return found
@@ -84,7 +89,7 @@ def head(db: Connection, key: int) -> int:
 def entries(db: Connection, thread: str, after: int, limit: int) -> list[Entry]:
     rows = db.execute(
         "SELECT seq, epoch, version, checksum, CAST(body AS BLOB) FROM journal "
-        f"WHERE thread = {_KEY} AND seq > ? ORDER BY seq LIMIT ?",
+        f"WHERE thread = {THREAD_KEY} AND seq > ? ORDER BY seq LIMIT ?",
         (thread, after, limit),
     )
     return list(map(Entry._make, rows))
@@ -92,7 +97,7 @@ def entries(db: Connection, thread: str, after: int, limit: int) -> list[Entry]:
 
 def seek(db: Connection, thread: str, epoch: int, seq: int) -> int:
     row = db.execute(
-        f"SELECT seq FROM journal WHERE thread = {_KEY} AND seq <= ? AND epoch <= ? "
+        f"SELECT seq FROM journal WHERE thread = {THREAD_KEY} AND seq <= ? AND epoch <= ? "
         "ORDER BY seq DESC LIMIT 1",
         (thread, seq, epoch),
     ).fetchone()
@@ -100,13 +105,13 @@ def seek(db: Connection, thread: str, epoch: int, seq: int) -> int:
 
 
 def snapshot(db: Connection, thread: str) -> Snapshot | None:
-    query = f"SELECT release, CAST(body AS BLOB) FROM snapshots WHERE thread = {_KEY}"
+    query = f"SELECT release, CAST(body AS BLOB) FROM snapshots WHERE thread = {THREAD_KEY}"
     row = db.execute(query, (thread,)).fetchone()
     return Snapshot(*row) if row else None
 
 
 def mail(db: Connection, thread: str) -> list[Mail]:
-    query = f"SELECT key, CAST(body AS BLOB) FROM mail WHERE thread = {_KEY} ORDER BY key"
+    query = f"SELECT key, CAST(body AS BLOB) FROM mail WHERE thread = {THREAD_KEY} ORDER BY key"
     return list(map(Mail._make, db.execute(query, (thread,))))
 
 
@@ -128,7 +133,7 @@ def _thread_info(values: Collection[Any]) -> ThreadInfo:
 
 
 def view(db: Connection, thread: str, run_id: str | None, now: float, is_alive: IsAlive) -> ThreadView | None:
-    db.freeze()
+    db.begin_consistent_read()
     row = db.execute(
         f"SELECT nonce, holder, standing, {HEAD}, {_MAIL_COUNT}, "
         "EXISTS (SELECT 1 FROM pending WHERE root = coalesce(t.root, t.id) AND closed IS NULL), "
@@ -139,22 +144,22 @@ def view(db: Connection, thread: str, run_id: str | None, now: float, is_alive: 
     if row is None:
         return None
     nonce, holder, body, last_seq, mail_count, has_items, queued, *info = row
-    standing = _decode(body, StatusDetails, thread)
-    run_id = run_id or standing.run_id
+    details = _decode(body, StatusDetails, thread)
+    run_id = run_id or details.run_id
     found = runs(db, RunFilter(id=run_id, thread=thread), None, 1) if run_id else []
-    about = _thread_info(info)
-    not_done = about.status in ("running", "waiting")
+    thread_info = _thread_info(info)
+    is_unfinished_child = thread_info.root and thread_info.status in ("running", "waiting")
     return ThreadView(
-        about,
+        thread_info,
         nonce,
-        standing,
+        details,
         _hold(holder, is_alive),
         last_seq,
         mail_count,
         queued,
         tuple(pending(db, thread, None, None, ALL, now)) if has_items else (),
         found[0] if found else None,
-        _branches(db, about, is_alive) if standing.has_children or (about.root and not_done) else (),
+        _branches(db, thread_info, is_alive) if details.has_children or is_unfinished_child else (),
     )
 
 
@@ -162,17 +167,17 @@ def _hold(holder: str | None, is_alive: IsAlive) -> Hold:
     return "free" if holder is None else "held" if is_alive(holder) else "orphaned"
 
 
-def _branches(db: Connection, about: ThreadInfo, is_alive: IsAlive) -> tuple[Branch, ...]:
+def _branches(db: Connection, thread_info: ThreadInfo, is_alive: IsAlive) -> tuple[Branch, ...]:
     columns = f"id, standing, holder, {HEAD}, {_MAIL_COUNT}"
     rows = db.execute(
         f"SELECT {columns} FROM threads t WHERE root = ? AND status IN ('running', 'waiting') "
         f"UNION ALL SELECT {columns} FROM threads t WHERE id = ?",
-        (about.root or about.id, about.root),
+        (thread_info.root or thread_info.id, thread_info.root),
     )
     return tuple(
         Branch(thread, _decode(body, StatusDetails, thread), _hold(holder, is_alive), last_seq, mail_count)
         for thread, body, holder, last_seq, mail_count in rows
-        if thread != about.id
+        if thread != thread_info.id
     )
 
 
@@ -185,7 +190,7 @@ def threads(db: Connection, where: ThreadFilter, after: int | None, limit: int) 
     db.plan_for_values()
     clause, values = _where(
         {
-            # An owner's index is the narrower, so that of the status is put out of use.
+            # The owner's index is more selective, so `|| ''` keeps the planner from using the status index.
             "status || '' = ?" if where.owner else "status = ?": where.status,
             "agent = ?": where.agent,
             "owner = ?": where.owner,
@@ -196,11 +201,11 @@ def threads(db: Connection, where: ThreadFilter, after: int | None, limit: int) 
         }
     )
     query = f"SELECT key, {', '.join(THREAD_COLUMNS)} FROM threads WHERE {clause} ORDER BY key DESC LIMIT ?"
-    return _listing(db.execute(query, [*values, limit]), limit, _thread_info, whole=True)
+    return _listing(db.execute(query, [*values, limit]), limit, _thread_info, raise_if_damaged=True)
 
 
 def _run_info(values: Sequence[Any]) -> RunInfo:
-    fields = dict(zip(_RUN_TERMS, values, strict=True))
+    fields = dict(zip(_RUN_EXPRESSIONS, values, strict=True))
     return _decode(fields, RunInfo, fields["thread"])
 
 
@@ -208,15 +213,16 @@ def runs(db: Connection, where: RunFilter, after: int | None, limit: int) -> Row
     if where.id is None:
         db.plan_for_values()
     conditions = {f"{_RUN_FILTERS[name]} = ?": value for name, value in asdict(where).items()}
-    if where.status:  # The stored status, which the indexes know.
+    if where.status:  # Also filter on the stored status, because only that is indexed.
         conditions["r.status = ?"] = "running" if where.status == "waiting" else where.status
     clause, values = _where(conditions | {"r.key < ?": after})
+    columns = ", ".join(_RUN_EXPRESSIONS.values())
     rows = db.execute(
-        f"SELECT r.key, {', '.join(_RUN_TERMS.values())} FROM runs r JOIN threads t ON t.key = r.thread "
+        f"SELECT r.key, {columns} FROM runs r JOIN threads t ON t.key = r.thread "
         f"WHERE {clause} {'' if where.id else 'ORDER BY r.key DESC'} LIMIT ?",
         [*values, limit],
     )
-    return _listing(rows, limit, _run_info, whole=bool(where.thread or where.id))
+    return _listing(rows, limit, _run_info, raise_if_damaged=bool(where.thread or where.id))
 
 
 def pending(
@@ -230,14 +236,16 @@ def pending(
     clause, values = _where(
         {
             "(expires_at IS NULL OR expires_at > ?)": now,
-            f"thread = {_KEY}" if is_child else "root = ?": root,
+            f"thread = {THREAD_KEY}" if is_child else "root = ?": root,
             "thread IN (SELECT key FROM threads WHERE owner = ?)": owner,
             "key > ?": after,
         }
     )
     query = f"SELECT key, item, root FROM pending WHERE closed IS NULL AND {clause} ORDER BY key LIMIT ?"
     rows = db.execute(query, [*values, limit])
-    return _listing(rows, limit, lambda row: _decode(row[0], Pending, row[1]), whole=root is not None)
+    return _listing(
+        rows, limit, lambda row: _decode(row[0], Pending, row[1]), raise_if_damaged=root is not None
+    )
 
 
 def pending_rows(db: Connection, clause: str, value: object) -> list[PendingRow]:
@@ -254,19 +262,19 @@ def needs_sweep(db: Connection, now: float) -> bool:
 
 
 def dump(db: Connection, thread: str, now: float) -> Dump | None:
-    db.freeze()
+    db.begin_consistent_read()
     query = (
         f"SELECT key, nonce, epoch, standing, wake_at, {', '.join(THREAD_COLUMNS)} FROM threads WHERE id = ?"
     )
     if (row := db.execute(query, (thread,)).fetchone()) is None:
         return None
-    key, nonce, epoch, standing, wake_at, *info = row
+    key, nonce, epoch, details, wake_at, *info = row
     found = runs(db, RunFilter(thread=thread), None, ALL)
     return Dump(
         _thread_info(info),
         nonce,
         epoch,
-        replace(_decode(standing, StatusDetails, thread), wake_at=wake_at),
+        replace(_decode(details, StatusDetails, thread), wake_at=wake_at),
         entries(db, thread, 0, ALL),
         [item.body for item in mail(db, thread)],
         [replace(run, status="running") if run.status == "waiting" else run for run in reversed(found)],

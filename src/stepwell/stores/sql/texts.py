@@ -9,10 +9,11 @@ from stepwell.errors import UnreadableRecord
 from stepwell.kernel.format.codec import decoder, encode
 from stepwell.kernel.format.memory import DEMOTED, Memory, Page
 from stepwell.kernel.format.values import storable
-from stepwell.stores.protocol import Conflict, Space
+from stepwell.stores.protocol import Space
 from stepwell.stores.ranking import rank
 from stepwell.stores.sql import index
 from stepwell.stores.sql.database import ALL, Connection
+from stepwell.stores.sql.thread_keys import require_key
 
 T = TypeVar("T", bound=Page | Memory)
 _SWEPT_AT_ONCE = 1000
@@ -25,19 +26,14 @@ def _keys(db: Connection, query: str, *values: object) -> list[int]:
     return [row[0] for row in db.execute(query, values)]
 
 
-def _thread_key(db: Connection, thread: str) -> int:
-    if not (keys := _keys(db, "SELECT key FROM threads WHERE id = ?", thread)):
-        raise Conflict(f"thread {thread} is gone")
-    return keys[0]
-
-
 def add_page(db: Connection, thread: str, page: Page) -> None:
-    _thread_key(db, thread)
+    require_key(db, thread)
     page = storable(page)
     place = {"turn": page.turn, "part": page.part, "piece": page.piece}
     query = f"SELECT key FROM pages WHERE space = {_THREAD} AND turn = ? AND part = ? AND piece = ?"
     if not _keys(db, query, thread, *place.values()):
-        # Not the summary: each builds on the last, so they would all match and crowd out the source.
+        # The summary is not indexed. Each summary builds on the last, so they would all match, and crowd out
+        # the page that they came from.
         index.add(db, Space("thread", thread), f"{page.label} {page.text}", {**place, "body": encode(page)})
 
 
@@ -47,17 +43,17 @@ def remember(db: Connection, memory: Memory) -> None:
         "name": memory.name,
         "pinned": memory.pinned,
         "expires_at": memory.expires_at,
-        "copy_of": _thread_key(db, memory.thread) if demoted and memory.thread is not None else None,
+        "copy_of": require_key(db, memory.thread) if demoted and memory.thread is not None else None,
         "body": encode(memory),
     }
-    index.take(db, space := Space("scope", memory.scope))
+    index.find_or_create(db, space := Space("scope", memory.scope))
     forget(db, memory.scope, memory.name)
     text = memory.content if demoted else f"{memory.name} {memory.content}"
     index.add(db, space, text, columns)
 
 
 def forget(db: Connection, scope: str, name: str | None) -> None:
-    if space := index.find(db, Space("scope", scope)):  # Which locks it.
+    if space := index.find(db, Space("scope", scope)):  # Finding the space also locks it.
         query = "SELECT key FROM memories WHERE space = ?"
         keys = (
             _keys(db, query, space.key)
@@ -72,17 +68,20 @@ def remove_thread(db: Connection, thread: str, key: int) -> None:
     index.remove(db, _keys(db, "SELECT key FROM memories WHERE copy_of = ?", key))
 
 
-def authors(db: Connection, after: int, limit: int) -> list[tuple[int, str | None, float]]:
-    """By key, where and when each memory was written. Demoted copies are left out: they go with threads."""
+def origins(db: Connection, after: int, limit: int) -> list[tuple[int, str | None, float]]:
+    """List the key of each memory, with the thread that wrote it and the time.
+
+    Demoted copies are left out, because they are deleted with their threads.
+    """
     query = "SELECT key, body FROM memories WHERE key > ? AND copy_of IS NULL ORDER BY key LIMIT ?"
-    return [(key, *_author(body)) for key, body in db.execute(query, (after, limit)).fetchall()]
+    return [(key, *_origin(body)) for key, body in db.execute(query, (after, limit)).fetchall()]
 
 
-def _author(body: bytes) -> tuple[str | None, float]:
+def _origin(body: bytes) -> tuple[str | None, float]:
     try:
         found: Memory = decoder(Memory).decode(body)
     except (DecodeError, UnicodeError, TypeError):
-        return None, 0.0  # Another's damaged memory must not stop an erasure. `verify` reports it.
+        return None, 0.0  # Someone else's damaged memory must not stop an erasure. `verify` reports it.
     return found.thread, found.at
 
 
@@ -117,12 +116,12 @@ def memory(db: Connection, scope: str, name: str, now: float) -> Memory | None:
 def memories(
     db: Connection, scope: str, pinned: bool | None, after: str | None, limit: int, now: float
 ) -> list[Memory]:
-    # Left to itself the planner may walk a whole scope for its few pins.
+    # Without the hint, the planner may walk a whole scope to find its few pinned memories.
     source = "memories INDEXED BY memories_pinned" if pinned else "memories"
-    pins = {None: "TRUE", True: "pinned", False: "NOT pinned"}[pinned]
+    condition = {None: "TRUE", True: "pinned", False: "NOT pinned"}[pinned]
     rows = db.execute(
         f"SELECT body FROM {source} WHERE space = {_SCOPE} AND name {'>=' if after is None else '>'} ? "
-        f"AND {pins} AND {_LIVE} ORDER BY name LIMIT ?",
+        f"AND {condition} AND {_LIVE} ORDER BY name LIMIT ?",
         (scope, after or "", now, limit),
     )
     return _decode(rows, Memory, scope)
@@ -139,13 +138,13 @@ def demoted(db: Connection, thread: str, key: int, now: float) -> list[Memory]:
 
 
 def by_key(db: Connection, space: Space, keys: Collection[int], kind: type[T], now: float) -> dict[int, T]:
-    """The live rows of this space among those keys, in their order."""
+    """Fetch the space's unexpired rows that have these keys, in the order of `keys`."""
     if (found := index.find(db, space)) is None:
         return {}
     wanted = [int(key) for key in keys]
     rows = db.execute(
         f"SELECT key, body FROM {found.table} WHERE key IN ({', '.join(map(str, [0, *wanted]))}) "
-        f"AND space + 0 = :space AND {found.live}",  # By key, and not through the space's index.
+        f"AND space + 0 = :space AND {found.live}",  # `+ 0` makes the planner use the key, not the space.
         {"space": found.key, "now": now},
     )
     bodies = dict(rows.fetchall())
@@ -154,10 +153,10 @@ def by_key(db: Connection, space: Space, keys: Collection[int], kind: type[T], n
 
 
 def search(db: Connection, space: Space, query: str, limit: int, kind: type[T], now: float) -> list[T]:
-    db.freeze()
+    db.begin_consistent_read()
     if (found := index.find(db, space)) is None:
         return []
-    # Those not yet swept must not take the places of live ones.
+    # Expired memories that have not been swept yet must not take the places of live ones.
     expired = _keys(
         db,
         "SELECT key FROM memories INDEXED BY memories_expiring WHERE expires_at <= ? AND key BETWEEN ? AND ?",

@@ -22,16 +22,19 @@ from stepwell.stores.sqlite.failures import code_of, failure
 from stepwell.stores.sqlite.file import StoreFile
 
 T = TypeVar("T")
-_FAULTS = (sqlite3.Error, OSError, UnicodeDecodeError)  # The last comes of damaged text.
+_FAULTS = (sqlite3.Error, OSError, UnicodeDecodeError)  # Damaged text raises UnicodeDecodeError.
 _QUICK_SECONDS = 0.003
-_PROOF_COMMITS = 2
+_QUICK_COMMITS_NEEDED = 2
 _ALONE_SECONDS = 0.01
 _opening = threading.Lock()
 _open_databases: "WeakSet[FileDatabase]" = WeakSet()
 
 
 def _before_fork() -> None:
-    """A child would inherit SQLite's note that a transaction is under way, and wait for it for ever."""
+    """Wait until no transaction is under way.
+
+    A child would inherit SQLite's note that one is under way, and wait for it for ever.
+    """
     _opening.acquire()
     for database in _open_databases:
         database.lock.acquire()
@@ -48,7 +51,10 @@ if hasattr(os, "register_at_fork"):
 
 
 class MemoryDatabase:
-    """Nothing here waits, so it all runs on the event loop. It lasts as long as this object."""
+    """A database in memory, which lasts as long as this object.
+
+    Nothing here waits, so all work runs on the event loop.
+    """
 
     def __init__(self) -> None:
         self._lock = threading.Lock()
@@ -87,20 +93,20 @@ class MemoryDatabase:
 
 @cache
 def empty_database() -> MemoryDatabase:
-    """What is read in the place of a store that is not there yet."""
+    """Return the database that is read in place of a store that does not exist yet."""
     return MemoryDatabase()
 
 
 class FileDatabase(DurableDatabase):
-    """Reads go to one thread. Writes go to another, which commits all that are waiting together.
+    """Reads run on one thread. Writes run on another, which commits all waiting writes together.
 
-    The hop to that thread costs as much as a commit, so a lone writer commits on the event loop
-    instead, but only while commits prove quick and the file is not locked.
+    Handing a write to that thread costs as much as a commit. So a lone writer commits on the event loop
+    instead, but only while recent commits were quick and the file is not locked.
     """
 
     def __init__(self, path: Path) -> None:
         super().__init__(str(path), _opening)
-        self.path, self._file = path, StoreFile(path, self.holds_up_closing)
+        self.path, self._file = path, StoreFile(path, self.should_stop_waiting)
         self.lock = self._file.lock
         self._quick_commits = {True: 0, False: 0}
         self._last_task, self._last_write = 0, 0.0
@@ -109,21 +115,21 @@ class FileDatabase(DurableDatabase):
     def stage(self) -> Stage:
         return self._file.stage
 
-    def _look(self) -> None:
-        self._file.look()
+    def _refresh_stage(self) -> None:
+        self._file.refresh_stage()
 
     def _make_writable(self) -> None:
         self._file.make_writable()
 
     def _start(self) -> None:
         schema.require_fts5()
-        self._look()
+        self._refresh_stage()
         self._threads = ThreadPoolExecutor(1, "stepwell-read")
         self._group = GroupWriter(self._commit_group)
         _open_databases.add(self)
 
     def _stop(self) -> None:
-        with self.closing(0):  # Nobody is left to wait for what these are doing.
+        with self.closing(0):  # No user is left to wait for the work on these threads.
             self._group.close()
             self._threads.shutdown()
         _open_databases.discard(self)
@@ -161,16 +167,17 @@ class FileDatabase(DurableDatabase):
             try:
                 found: list[str] = await read(partial(checking.problems, path=self.path))
             except asyncio.CancelledError:
-                connection.interrupt()  # A large file takes minutes.
+                connection.interrupt()  # Checking a large file takes minutes.
                 raise
         return found
 
     async def scrub(self) -> None:
-        """The log still holds old pages. If another process is reading, they go at a later checkpoint.
+        """Empty the log, which still holds old copies of pages.
 
-        A stale copy of a row that SQLite once moved may stay until `VACUUM`.
+        If another process is reading, they go at a later checkpoint. A stale copy of a row that SQLite once
+        moved may stay in the file until `VACUUM`.
         """
-        # On the reader's thread, so that no read of our own is in the way.
+        # This runs on the reader's thread, so that no read of our own is in the way.
         if self._users and self.stage is Stage.WRITABLE:
             await asyncio.get_running_loop().run_in_executor(self._threads, self._file.scrub)
 
@@ -179,7 +186,7 @@ class FileDatabase(DurableDatabase):
         task, now = id(asyncio.current_task()), time.monotonic()
         alone = task == self._last_task or now - self._last_write > _ALONE_SECONDS
         self._last_task, self._last_write = task, now
-        quick = self._quick_commits[sync] >= _PROOF_COMMITS and not large
+        quick = self._quick_commits[sync] >= _QUICK_COMMITS_NEEDED and not large
         if alone and quick and self._group.is_idle() and self.lock.acquire(blocking=False):
             try:
                 return self._commit(work, sync)
@@ -200,7 +207,7 @@ class FileDatabase(DurableDatabase):
 
     def _commit_group(self, jobs: list[Job[tuple[Work[Any], bool]]]) -> None:
         def work(connection: SqliteConnection) -> None:
-            # Nearly always all succeed, so savepoints are paid for only when one has not.
+            # Nearly always every job succeeds, so savepoints are used only after one has failed.
             try:
                 for job in jobs:
                     job.result, job.error = job.task[0](connection), None
@@ -225,7 +232,7 @@ class FileDatabase(DurableDatabase):
 
         try:
             with self.lock:
-                self._file.patiently(lambda: self._commit(work, any(job.task[1] for job in jobs)))
+                self._file.retry_while_busy(lambda: self._commit(work, any(job.task[1] for job in jobs)))
         except Exception as error:
             failed = failure("write to", self.path, error)
             for job in jobs:

@@ -1,4 +1,7 @@
-"""Descriptors that carry locks. Such a lock lives while any copy does, so a forked child closes its own."""
+"""Tracks the file descriptors that carry locks.
+
+Such a lock lasts as long as any copy of its descriptor, so a forked child closes the copies that it inherits.
+"""
 
 import os
 import sys
@@ -6,7 +9,7 @@ import threading
 
 held: set[int] = set()
 guard = threading.RLock()
-"""Taken around opening or closing one, so that no fork comes in between."""
+"""Hold this while opening or closing a descriptor, so that no fork happens halfway."""
 
 
 def _drop_in_child() -> None:
@@ -22,20 +25,21 @@ if hasattr(os, "register_at_fork"):
     )
 
 
-def take(path: str | os.PathLike[str], flags: int) -> int:
+def open_tracked(path: str | os.PathLike[str], flags: int) -> int:
     with guard:
         descriptor = os.open(path, flags, 0o600)
         held.add(descriptor)
         return descriptor
 
 
-def give_up(descriptor: int) -> None:
+def close_tracked(descriptor: int) -> None:
     with guard:
         held.remove(descriptor)
         os.close(descriptor)
 
 
-# Neither waits. `flock` is used because `lockf` is dropped when any code in the process closes that file.
+# Neither version of `lock` waits. `flock` is used because a `lockf` lock is dropped when any code in the
+# process closes that file.
 if sys.platform == "win32":
     import msvcrt
 

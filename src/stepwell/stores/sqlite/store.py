@@ -26,7 +26,7 @@ class SqliteStore(SqlStore):
 
     @staticmethod
     def at(location: str, clock: Clock | None = None) -> "FileStore":
-        """One store for each file in each process, so that all of its runs share commits."""
+        """Return this process's one store for the file, so that all of its runs share commits."""
         path = Path(location).expanduser().resolve()
         return _shared.setdefault((os.getpid(), path), FileStore(path, clock or Clock()))
 
@@ -36,11 +36,12 @@ class FileStore(DurableStore):
         self._file, self._presence = FileDatabase(path), FilePresence(Path(f"{path}-holders"))
         super().__init__(self._file, RowDispatch(self._file, self._presence, clock), clock)
 
-    async def _enrol(self, holder: str) -> None:
+    async def _register_holder(self, holder: str) -> None:
         try:
-            if self._presence.is_hidden(holder):
-                await self._file.read(lambda _: None)  # If the whole folder is gone, this says so.
-                self._presence.show(holder)
+            if self._presence.needs_file(holder):
+                # If the whole folder is gone, this read raises an error that says so.
+                await self._file.read(lambda _: None)
+                self._presence.create_file(holder)
         except OSError as error:
             raise failure("lock a file beside", self._file.path, error) from error
 

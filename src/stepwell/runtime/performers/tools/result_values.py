@@ -1,4 +1,4 @@
-"""A tool's output as JSON: rows keep their names, and for a model, images are taken out of the text."""
+"""Converts a tool's output to JSON. Rows keep their column names, and images are taken out for a model."""
 
 from collections.abc import Callable, Collection, Mapping
 from contextlib import suppress
@@ -6,45 +6,45 @@ from math import prod
 from typing import Any
 
 from stepwell.api.values import object_values, table_values
-from stepwell.api.values.json_values import Data, NotJson, to_json
+from stepwell.api.values.json_values import DataConverter, NotJson, to_json
 from stepwell.kernel.format.messages import Image
 from stepwell.kernel.format.validation import check_image
 from stepwell.kernel.format.values import Json, canonical, clean
 
 MAX_IMAGES = 100
 _SMALL_VALUES = 2000
-"""So many are converted in about a millisecond."""
+"""This many values are converted in about a millisecond."""
 _CHARACTERS_AS_ONE_VALUE = 50
 Redact = Callable[[str], str]
 
 
-class ForCode(Data):
-    """For exports and a node's result. Code acts on these, so nothing may stand in for a value."""
+class ConverterForCode(DataConverter):
+    """Converts exports and a node's result. Code acts on these, so no placeholder may replace a value."""
 
     def __init__(self) -> None:
-        self._opening: set[int] = set()
+        self._in_progress: set[int] = set()
 
     def row(self, value: Any) -> dict[Any, Any] | None:
         if type(value) is tuple or object_values.is_declared(value):
             return None
-        with suppress(Exception):  # It only looked like a row.
+        with suppress(Exception):  # It may only look like a row.
             return table_values.named_row(value)
         return None
 
-    def open(self, value: Any) -> Any:
+    def simplify(self, value: Any) -> Any:
         if not hasattr(type(value), "__pydantic_serializer__"):
-            return super().open(value)
-        if id(value) in self._opening:
+            return super().simplify(value)
+        if id(value) in self._in_progress:
             raise RecursionError
-        self._opening.add(id(value))
+        self._in_progress.add(id(value))
         try:
-            return _with_names(value, super().open(value))
+            return _with_names(value, super().simplify(value))
         finally:
-            self._opening.remove(id(value))
+            self._in_progress.remove(id(value))
 
 
 def _with_names(value: Any, written: Json) -> Any:
-    """pydantic writes a named tuple as an array. Puts back each that no serializer has changed."""
+    """Pydantic writes a named tuple as an array. Restore the names of each that no serializer has changed."""
     if isinstance(written, dict):
         fields = value if isinstance(value, Mapping) else None
         for name, item in written.items():
@@ -62,36 +62,41 @@ def _with_names(value: Any, written: Json) -> Any:
     return written
 
 
-class ForModel(ForCode):
-    """An image joins `images` and leaves its number in the text. What is not JSON leaves a note."""
+class ConverterForModel(ConverterForCode):
+    """Converts a result for a model.
+
+    An image is added to `images`, and leaves its number in the text. A value that is not JSON leaves a note.
+    """
 
     def __init__(self, images: list[Image]) -> None:
         super().__init__()
         self.images = images
         self.first_problem: str | None = None
 
-    def open(self, value: Any) -> Any:
+    def simplify(self, value: Any) -> Any:
         if not isinstance(value, Image):
-            return super().open(value)
+            return super().simplify(value)
         if check_image(value) not in self.images:
             if len(self.images) >= MAX_IMAGES:
                 raise NotJson(value, f"a result may hold {MAX_IMAGES} images")
             self.images.append(value)
         return f"[Image {self.images.index(value) + 1}]"
 
-    def stand_in(self, error: NotJson) -> Json:
+    def placeholder(self, error: NotJson) -> Json:
         self.first_problem = self.first_problem or str(error)
         return f"[Left out: a value of type {error.kind}]"
 
 
 def redacted(value: Json, redact: Redact) -> Json:
-    """Each key, text and number is seen alone. A number that is changed becomes text."""
+    """Pass each key, string and number to `redact` on its own. A number that it changes becomes a string."""
     if isinstance(value, str):
         return clean(redact(value))
     if isinstance(value, list):
         return [redacted(item, redact) for item in value]
     if isinstance(value, dict):
-        return table_values.numbered((clean(redact(k)), redacted(item, redact)) for k, item in value.items())
+        return table_values.with_unique_keys(
+            (clean(redact(k)), redacted(item, redact)) for k, item in value.items()
+        )
     if value is None or isinstance(value, bool):
         return value
     digits = canonical(value).decode()
@@ -99,7 +104,10 @@ def redacted(value: Json, redact: Redact) -> Json:
 
 
 def is_small(value: Any) -> bool:
-    """Whether converting it takes less time than a thread would save. This looks at only so much of it."""
+    """Return whether the value is too small to be worth converting on a thread.
+
+    This looks at only a bounded part of the value.
+    """
     try:
         return _room_after(value) >= 0
     except Exception:  # Converting it will say what is wrong.
