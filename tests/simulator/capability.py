@@ -1,4 +1,4 @@
-"""A capability with every hook. It counts its decisions in its state, so that a lost or repeated one shows."""
+"""A capability with every hook. It counts its decisions in its state, so a lost or repeated one shows."""
 
 import asyncio
 

@@ -29,10 +29,10 @@ from stepwell.kernel.format.messages import Message
 from stepwell.kernel.format.run_result import Output
 from stepwell.kernel.loop import ending, handlers, limits, replies, timing
 from stepwell.memory import spool
-from stepwell.runtime.drive import callers, commit, hold, in_flight, intake, journal, session
+from stepwell.runtime.drive import callers, commit, in_flight, intake, journal, session
 from stepwell.runtime.performers import binding, loading
 from stepwell.runtime.performers.stream_rules import guard
-from stepwell.runtime.performers.tools import wrapping
+from stepwell.runtime.performers.tools import hold, wrapping
 from stepwell.stores.sql import deleting, reads, writes
 
 SABOTAGES = {}

@@ -26,7 +26,7 @@ _made: "WeakKeyDictionary[AgentSpec[Any], dict[Role, Tool[..., Any]]]" = WeakKey
 
 
 def roster(agents: Iterable[AgentSpec[Any]]) -> dict[str, AgentSpec[Any]]:
-    """These, and all that they can start or hand over to, by name."""
+    """These agents, and all that they can start or hand over to, by name."""
     found: dict[str, AgentSpec[Any]] = {}
     queue = list(agents)
     for agent in queue:

@@ -154,7 +154,10 @@ class Tool(Generic[P, R]):
 
     @cached_property
     def _gated_within(self) -> list[str]:
-        """The other gated tools that its code names. Found late, since they may be declared after it."""
+        """The names of the other gated tools that its code uses.
+
+        They may be declared after it, so this is lazy.
+        """
         found = [x for x in reachable(self._layers) if is_tool(x) and x._is_gated and not self._runs(x)]
         return sorted({x._all_options.get("name") or Function(x.function).name for x in found})
 
@@ -306,7 +309,7 @@ def toolsets_in(given: object) -> list[Toolset]:
 
 
 def as_tools(given: object, rules: Sequence[Rule]) -> dict[str, Tool[..., Any]]:
-    """By name. Toolsets are passed over."""
+    """The tools in a list, by name. Toolsets are passed over."""
     if not isinstance(given, list | tuple):
         raise UsageError(f"`tools` must be a list, or a function that returns one, not {given!r}.")
     tools: dict[str, Tool[..., Any]] = {}

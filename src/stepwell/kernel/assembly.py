@@ -96,7 +96,7 @@ FOLDS = _merged(*(x.early_folds for x in FEATURES), LOOP_FOLDS, CALL_FOLDS, *(x.
 
 
 def features_for(state: State) -> Feature[Scope]:
-    """The hooks of those that the thread uses, so that the others cost its steps nothing."""
+    """The hooks of the features that the thread uses. The others cost its steps nothing."""
     return _combined(tuple([feature for feature in FEATURES if feature.is_used(state)]))
 
 

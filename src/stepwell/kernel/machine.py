@@ -35,7 +35,7 @@ from stepwell.kernel.records import Record
 _NOOP = Noop()
 _ACTIVE = frozenset({LoopState.MODEL_STREAMING, LoopState.TOOL_EXECUTION})
 _OF_ANY_STEP = frozenset({ModelRequested, ModelReplied, CallStarted, CallEnded, Moved})
-"""No feature comes into use by one of these."""
+"""These records never bring a feature into use, so the list of features need not be made again after them."""
 _MAY_ANSWER_A_LOOKUP = frozenset({ModelReturned, ModelRaised})
 
 
@@ -86,7 +86,7 @@ class Kernel:
 
     @classmethod
     def restore(cls, records: Iterable[Record], snapshot: State | None = None) -> "Kernel":
-        """From a whole journal, or from a snapshot and the records after it."""
+        """Build a kernel from a whole journal, or from a snapshot and the records after it."""
         kernel = cls(snapshot)
         for record in records:
             apply(kernel.state, record)
@@ -107,7 +107,7 @@ class Kernel:
 
     @property
     def loop_state(self) -> LoopState | None:
-        """Of the current run, else the last."""
+        """The state of the current run, or of the last one if none is under way."""
         run = self.state.run or self.state.last
         return run.state if run else None
 

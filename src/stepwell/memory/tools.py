@@ -29,7 +29,7 @@ class StoredTexts(NamedTuple):
 
     store: Store
     sizes: Mapping[str, int]
-    """Of the thread's stored texts, by ref."""
+    """The size of each of the thread's stored texts, by its ref."""
     page_tokens: int
     semantic: bool
 

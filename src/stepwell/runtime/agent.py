@@ -77,7 +77,10 @@ class Agent(AgentSpec[OutputT]):
 
     @property
     def _addressee(self) -> AgentSpec[OutputT] | None:
-        """If it may have handed the thread over, whoever has it now. For a new thread, that is itself."""
+        """The agent to send a request to.
+
+        None means whoever has the thread now, since it may have been handed over.
+        """
         return None if self.team("handoffs") else self
 
     @cached_property
@@ -117,7 +120,7 @@ class Workflow(WorkflowSpec[ResultT], Agent[ResultT]):
 
 
 async def _close(runtime: Runtime, *, drain: bool) -> None:
-    """Nobody may come after the last caller, so it waits for handlers and for queued requests."""
+    """The last caller waits for handlers and for queued requests, since nobody may come after it."""
     try:
         if drain:
             await runtime.drain()

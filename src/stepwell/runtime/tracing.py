@@ -28,7 +28,7 @@ if TYPE_CHECKING:
 log = logging.getLogger("stepwell")
 CAPTURE_VARIABLE = "OTEL_INSTRUMENTATION_GENAI_CAPTURE_MESSAGE_CONTENT"
 MAX_CONTENT_CHARACTERS = 16_000
-"""Of each text in an attribute. Cutting the attribute itself would break its JSON."""
+"""The limit on each text in an attribute. Cutting the attribute itself would break its JSON."""
 _PROVIDERS = {
     "azure": "azure.ai.openai",
     "gemini": "gcp.gemini",
@@ -52,7 +52,7 @@ def start(thread: str) -> "Trace | None":
 
 
 class Trace:
-    """Of one session. A run that waits has one `invoke_agent` span for each stretch of work."""
+    """The spans of one session. A run that waits has one `invoke_agent` span for each stretch of work."""
 
     def __init__(self, thread: str, tracer: "Tracer") -> None:
         self._thread, self._tracer = thread, tracer
@@ -64,7 +64,7 @@ class Trace:
         self._agent: Span | None = None
         self._run_id: str | None = None
         self._open: dict[str, Span] = {}
-        """By call id. The model's call goes by the empty one."""
+        """The open spans, by call id. The span of the model's call has the empty id."""
         self._instant_tools: set[str] = set()
 
     def learn_tools(self, tools: Iterable[ToolSpec]) -> None:
@@ -127,13 +127,14 @@ class Trace:
         status, run = record.reason.status, state.last
         if run and run.ended == record:
             if (status == "failed" or not run.has_model) and not run.request.tool_to_run:
-                self._start_agent(run, state)  # It may have made no call, as with no known price.
+                self._start_agent(run, state)  # A run that failed before its first call has no span yet.
             _anchors.pop(_key(run, state), None)
         if record.run_id == self._run_id:
             self.close(None if status == "completed" else record.reason.value)
 
     def _anchor(self, run: Run, state: State, children: list[str]) -> None:
-        """Its children, and its own later stretches, stay in this trace whoever wakes them."""
+        """Remember the run's span, so that its children and its later stretches stay in this trace whoever
+        wakes them."""
         key = _key(run, state)
         here = (
             _anchors.get(key) if run.request.tool_to_run else self._start_agent(run, state).get_span_context()
@@ -228,7 +229,7 @@ class Trace:
     def _start_aside(self, name: str, state: State, facts: dict[str, Any]) -> None:
         model = _unnumbered(name).partition(":")[2] or _unnumbered(name)
         facts |= {"gen_ai.request.model": model, "gen_ai.provider.name": _provider(name)}
-        facts["gen_ai.output.type"] = None  # Whatever the agent's own is.
+        facts["gen_ai.output.type"] = None  # The agent's own output type does not apply to this call.
         with _harmless():
             self._start("", "chat", model, state.active_run, state, facts)
 

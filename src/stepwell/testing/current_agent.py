@@ -36,7 +36,7 @@ _LOOKUP = "replay"
 
 
 class CurrentAgent:
-    """For one run, or for its part up to or after a handoff."""
+    """Stands for the agent in one run, or in the part of a run before or after a handoff."""
 
     def __init__(self, agents: dict[str, AgentSpec], state: State, run: Run) -> None:
         self._agents, self._state, self._run = agents, state, run
@@ -74,7 +74,10 @@ class CurrentAgent:
         return Scope(state, features_for(state), now, config=self.config, tools=self.tools)
 
     def limit_met(self, *, is_verdict: bool = False) -> Reason | None:
-        """Before a model call. The warning of repeats is this agent's own, and not the recorded one."""
+        """The limit that would end the run before a model call.
+
+        Today's agent warns of repeats at its own time.
+        """
         run = replace(self._run, warned=self._warned and any(self._run.streaks))
         scope = self._scope(0)
         in_force = replace(scope.limits, steps=None) if is_verdict else scope.limits  # A judge takes none.

@@ -37,7 +37,8 @@ _STOPS = ("it is denied", "it waits (approval)")
 def replay(agents: AgentSpec | Iterable[AgentSpec], export: Export) -> ReplayReport:
     """Show where these agents would now depart from an export: a file's path, its text or its lines.
 
-    No model, tool, `reconcile`, verifier, hook or handler is called. Validation, rules and dynamic settings are.
+    It calls no model, tool, `reconcile`, verifier, hook or handler. It does run validation, rules and dynamic
+    settings.
     """
     given = list(agents) if isinstance(agents, Iterable) else [agents]
     if not all(isinstance(agent, AgentSpec) for agent in given):
@@ -98,7 +99,7 @@ async def _replay_thread(
 
 
 class _Review:
-    """Of one agent's part in one run. It reads each record just before that is applied."""
+    """Reviews one agent's part in one run. It reads each record just before that is applied."""
 
     def __init__(
         self,
@@ -244,7 +245,10 @@ class _Review:
             )
 
     def _is_moot(self, call: Call) -> bool:
-        """An answer to an output type that has changed, which is said once."""
+        """Whether the call answers an output type that has changed.
+
+        That change is reported once, elsewhere.
+        """
         recorded = self._state.profile.output_schema
         return call.tool == FINAL_TOOL and bool(recorded) and recorded != self._now.profile.output_schema
 
@@ -321,7 +325,8 @@ def _verdict(record: object) -> tuple[str, str]:
 
 
 def _is_verdict(call: Call, record: r.Record) -> bool:
-    """Else it comes of an earlier attempt's late result, in which the agent has no say."""
+    """Whether the record is the agent's verdict on the call, and not the late result of an earlier
+    attempt."""
     if isinstance(record, r.PendingOpened):
         return record.item.kind != "question" and record.request is None
     if isinstance(record, r.CallEnded) and record.status == "error":
@@ -334,7 +339,7 @@ def _is_verdict(call: Call, record: r.Record) -> bool:
 
 
 def _is_recovery(record: r.Record) -> bool:
-    """Else it too comes of a late result."""
+    """Whether the record says how a call of unknown outcome is recovered, and is not its late result."""
     return (
         isinstance(record, r.ReconcileStarted)
         or (isinstance(record, r.CallDeferred) and record.source == "kernel")

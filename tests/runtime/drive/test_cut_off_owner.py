@@ -9,7 +9,7 @@ from stepwell.errors import StoreError
 from stepwell.kernel.format.model import ModelFault
 from stepwell.kernel.records import AttemptHeard
 from stepwell.models import ModelError
-from stepwell.runtime.drive.hold import FRESH_SECONDS
+from stepwell.runtime.performers.tools.hold import FRESH_SECONDS
 from stepwell.stores.protocol import Clock
 from stepwell.stores.sqlite.database import MemoryDatabase
 from stepwell.stores.sqlite.presence import Presence

@@ -90,7 +90,7 @@ def attach(capabilities: object, tools: object, around_tool: Any) -> tuple[Attac
 
 
 def only_tools(toolsets: list[Toolset]) -> list[Toolset]:
-    """Of toolsets that an agent gets by way of something else, it takes only the tools. No guard may be lost."""
+    """An agent takes only the tools of a toolset that it gets indirectly, so one with hooks is refused."""
     for each in toolsets:
         found = Attached(each)
         if found.hooks or found.tools or each.instructions or each.rules or each.stream_rules:
@@ -115,7 +115,10 @@ class InEffect(NamedTuple):
 
 
 def in_effect(chain: Sequence[tuple[str, Sequence[Attached]]]) -> list[InEffect]:
-    """`chain` has the name and capabilities of a run's agent, then of those above it. The topmost go first."""
+    """`chain` has the name and capabilities of a run's agent, then of those above it.
+
+    The topmost goes first.
+    """
     found: dict[int, InEffect] = {}
     for level, (agent, capabilities) in reversed(list(enumerate(chain))):
         for each in capabilities:

@@ -70,7 +70,10 @@ def open_item(
 
 
 def is_first(decision: Decision, item: Pending, closed: PendingClosed | None, now: float) -> bool:
-    """Asked before a decision is mailed. The same one again is not first, and any other that lost raises."""
+    """Whether a decision is the first on its item.
+
+    A repeat of the first gives False, and any other raises.
+    """
     check_decision(item, decision)
     if closed is None and not _has_expired(item, now):
         return True

@@ -48,7 +48,7 @@ def on_returned(scope: Scope, event: ToolReturned) -> Moves:
         if event.action_id == call.action_id and event.action_id not in scope.held_results:
             yield from _take(scope, run, call, outcome)
     elif event.action_id in [f"{call.id}.{attempt}" for attempt in call.unknown]:
-        # A late result. "Nothing happened" settles the call only if no other attempt is in doubt.
+        # This result is late. "Nothing happened" settles the call only if no other attempt may have acted.
         sole = call.unknown == (call.attempt,) and not isinstance(outcome, Fault)
         if _acted(outcome) or sole:
             yield from [AttemptHeard(event.action_id)] if event.action_id in scope.state.unheard else ()
@@ -137,12 +137,12 @@ def on_reconciled(scope: Scope, event: Reconciled) -> Moves:
 
 
 def _still_running(call: Call) -> bool:
-    """Then "it did not happen" proves nothing, whoever says it: the tool may act a moment later."""
+    """While the tool still runs, "it did not happen" proves nothing, since it may act a moment later."""
     return call.fault is not None and call.fault.still_running
 
 
 def _after_the_end(scope: Scope, event: ToolReturned) -> Moves:
-    """The model was told that the outcome is unknown. Now it can be told better."""
+    """A result has come for a call that the model was told has an unknown outcome. Tell it the truth now."""
     state, outcome = scope.state, event.outcome
     doubt = next(
         (doubt for doubt in state.unknown_outcomes.values() if doubt.action_id == event.action_id), None

@@ -107,7 +107,10 @@ class CheckingCalls(Lookup[CallsChecked]):
 
 
 def start_cleared(scope: Scope, run: Run, cleared: dict[str, dict[str, Json]]) -> Moves:
-    """`cleared` has the arguments of each call that has just passed its check. Those whose turn it is start."""
+    """Start the calls whose turn it is.
+
+    `cleared` has the arguments of each that has just passed its check.
+    """
     started: list[Invocation] = []
     for call in startable(scope, run):
         if call.id in cleared:

@@ -23,7 +23,7 @@ def effect_of(scope: Scope, call: Call) -> Effect:
 
 
 def fingerprints(call: Call, arguments: dict[str, Json] | None) -> tuple[str, ...]:
-    """Two, so that neither a random default nor another spelling hides that a call is a repeat."""
+    """There are two, so that neither a random default nor another spelling hides that a call is a repeat."""
     return tuple(dict.fromkeys(digest([call.tool, given]) for given in (arguments, call.written)))
 
 
@@ -33,7 +33,10 @@ def withdraw(call: Call) -> Moves:
 
 
 def shown(success: Success, call: Call | None = None) -> str:
-    """A provider takes no empty result. "Done." would pass for what a read had found."""
+    """The text that the model reads.
+
+    Providers refuse an empty result, and "Done." would mislead after a read.
+    """
     value = (success.exports or None) if success.output is None else success.output
     if value is not None:
         return as_text(value) or "[The result is empty.]"
@@ -78,12 +81,12 @@ def record_success(scope: Scope, call: Call, success: Success, text: str) -> Mov
 
 
 def settle(call: Call, status: CallStatus, text: str) -> Moves:
-    """End a call on the word of its tool, which knows what every attempt did."""
+    """End a call with what its tool said. The tool knows what every attempt did."""
     yield CallEnded(call.id, call.tool, _with_edit(call, text[:MAX_RESULT_CHARACTERS]), status)
 
 
 def close(scope: Scope, run: Run, call: Call, status: CallStatus, text: str) -> Moves:
-    """End a call without its tool's word. If any attempt may have acted, that is what the model hears."""
+    """End a call that its tool has not answered. If any attempt may have acted, the model is told so."""
     yield from withdraw(call)
     states = enter(run, LoopState.TOOL_DENIED) if status == "denied" else ()
     effect, doubt = effect_of(scope, call), None

@@ -27,7 +27,7 @@ class RequestModel(Tagged, frozen=True, tag="request_model"):
     model: str
     request: ModelRequest
     input_estimate: int = 0
-    """In tokens, for pricing a call that reports no usage."""
+    """The request's size in tokens, which prices a call that reports no usage."""
     holds_text: bool = False
     """The reply may be an answer that is then rejected, so show none of it as it streams."""
 
@@ -36,7 +36,7 @@ class Candidate(Value, frozen=True):
     call_id: str
     tool: str
     arguments: dict[str, Json]
-    """As the model wrote them, or as a person edited them."""
+    """The arguments as the model wrote them, or as a person edited them."""
     expected: dict[str, Json] | None = None
     """What they validated to before. A default that is random must come out the same again."""
     text: str = ""
@@ -53,7 +53,10 @@ class CheckCalls(Tagged, frozen=True, tag="check_calls"):
     id: str
     calls: tuple[Candidate, ...]
     views: tuple[View, ...] = ()
-    """A rule is also asked about each of these that is its agent's, and the strictest answer holds."""
+    """A rule is also asked about each of these working sets that is its agent's.
+
+    The strictest answer holds.
+    """
 
 
 class Invocation(Value, frozen=True):

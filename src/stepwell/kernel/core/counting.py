@@ -64,7 +64,7 @@ def of_prefix(profile: Profile, pinned: str) -> int:
 
 
 def density(state: State) -> float:
-    """The provider's last count over our estimate of the same request. Some servers count too few."""
+    """The provider's last count divided by our estimate of the same request. Some servers count too few."""
     return max(state.reported_tokens / state.estimated_then, 0.25) if state.estimated_then else 1.0
 
 

@@ -75,7 +75,7 @@ def mend(state: State, messages: Sequence[Message]) -> tuple[Message, ...]:
     if all(message.role == "user" and not message.results for message in messages):
         return tuple(messages)
     mended: list[Message] = []
-    unanswered: list[tuple[str, str]] = []  # Their id and ours.
+    unanswered: list[tuple[str, str]] = []  # Each pair is the sender's id of a call, and our own.
     count = 0
     for role, group in groupby([message for message in messages if message.parts], lambda m: m.role):
         turn = list(group)

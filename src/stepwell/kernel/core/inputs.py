@@ -83,7 +83,7 @@ class CallsChecked(BaseInput, frozen=True, tag="calls_checked"):
 class Reconciled(BaseInput, frozen=True, tag="reconciled"):
     action_id: str
     outcome: Outcome | None
-    """None: it cannot tell."""
+    """None means that `reconcile` cannot tell."""
 
 
 class HandlerReturned(BaseInput, frozen=True, tag="handler_returned"):

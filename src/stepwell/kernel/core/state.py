@@ -38,9 +38,9 @@ class Call(Struct):
     status: Literal["queued", "waiting", "running", "faulted", "reconciling", "delegated", "ended"] = "queued"
     """A `delegated` call waits for a feature, which will give it its result."""
     arguments: dict[str, Json] | None = None
-    """Validated, and fixed by the latest pending item or intent."""
+    """The validated arguments, as the latest pending item or intent fixed them."""
     effect: Effect = "read"
-    """The strictest that it was ever started with."""
+    """The strictest effect that the call was ever started with."""
     attempt: int = 0
     retries: int = 0
     retry_at: float = 0.0
@@ -92,7 +92,7 @@ class Call(Struct):
 class Run(Struct):
     id: str
     request: RunRequest
-    """Without its messages and its input, and with its agent filled in."""
+    """The run's request, without its messages and its input, and with its agent filled in."""
     state: LoopState = LoopState.STARTING
     input: Json = None
     continues_last: bool = False
@@ -106,9 +106,9 @@ class Run(Struct):
     seconds: float = 0.0
     usage: Usage = Usage()
     earlier_usage: Usage = Usage()
-    """Of the runs that it continues, which its limits count too."""
+    """The usage of the runs that this one continues. Its limits count that too."""
     below: Budget = Budget()
-    """What the runs below it have used, but for the tokens and cost, which are in `usage`."""
+    """What the runs below it have used, apart from tokens and cost, which are in `usage`."""
 
     task: list[Part] = []
     """What the user asked of it, which always stays in the window."""
@@ -128,7 +128,7 @@ class Run(Struct):
     text: str = ""
     text_seqs: tuple[int, ...] = ()
     finish: Finish | None = None
-    """Of the latest reply, if it had no calls and nothing has been asked since."""
+    """How the latest reply finished, if it had no calls and the model has not been asked since."""
     continuations: int = 0
     output: Output | None = None
     output_seq: int = 0
@@ -142,7 +142,10 @@ class Run(Struct):
     exported: dict[str, int] = {}
     """For each key that it has put in the working set, the seq of the latest record that did."""
     depends_on_unknown: set[str] = set()
-    """The calls that it made or met, by which its own outcome is unknown for as long as theirs is."""
+    """The calls of unknown outcome that it made or met.
+
+    Its own outcome is unknown for as long as theirs is.
+    """
     recent_steps: list[str] = []
     streaks: list[int] = []
     """For each cycle length, how many steps in a row equalled the step that far back."""
@@ -160,7 +163,7 @@ class Run(Struct):
 
     @property
     def is_over(self) -> bool:
-        """It starts nothing more."""
+        """Whether the run has ended or is stopping, so that it starts nothing more."""
         return self.ended is not None or self.stopping is not None
 
     @property
@@ -222,7 +225,7 @@ class State(Struct, forbid_unknown_fields=True):
     unknown_outcomes: dict[str, UnknownOutcome] = {}
     """Each is here under its call's id, and under each fingerprint of which it is the latest."""
     unheard: dict[str, Unheard] = {}
-    """By action id."""
+    """The attempts that were given up and may still end, by action id."""
 
     turns: list[Message] = []
     """The window: the model's view of the conversation."""
@@ -279,7 +282,10 @@ class State(Struct, forbid_unknown_fields=True):
         return accepted.default_agent if self.agent is None else self.agent
 
     def has_handler(self, agent: str | None, handler: Handler) -> bool:
-        """It goes by the journal, since a process without the agent can end a run. If in doubt, yes."""
+        """Whether the thread may have this handler.
+
+        It goes by the journal, since a process without the agent can end a run.
+        """
         return self.profile.agent != agent or handler in (self.profile.handlers or ())
 
     def queued(self, run_id: str) -> RequestAccepted | None:

@@ -9,21 +9,21 @@ _MOST_PAGE_TOKENS = 4000
 
 
 def size(state: State, run: Run) -> int:
-    """An overflow can only lower it."""
+    """The size of the window in tokens. An overflow error can lower it, and never raises it."""
     model = state.profile.model(run.model_index)
     declared = (state.profile.windows or {}).get(model, DEFAULT_WINDOW_TOKENS)
     return min(declared, state.learned_windows.get(model, declared), run.guessed_window or declared)
 
 
 def room(state: State, run: Run) -> int:
-    """For the request. The rest is left for the reply."""
+    """How many tokens the request may take. The rest of the window is left for the reply."""
     window, settings = size(state, run), state.profile.settings
     reply = min((settings and settings.max_tokens) or 0, window // 2)
     return window - max(reply, min(window // 8, _MOST_RESERVED_TOKENS))
 
 
 def room_for_turns(state: State, run: Run) -> int:
-    """In the units of our own estimate."""
+    """How many tokens the turns may take, as our own estimate counts them."""
     return int(room(state, run) / counting.density(state)) - state.prefix_tokens
 
 

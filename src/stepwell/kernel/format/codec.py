@@ -11,7 +11,7 @@ _INTERNAL = ("typed", "answer", "run_inbox", "opaque", "accepted_seq", "ended_se
 
 
 class SelfEncoding:
-    """A class that is no struct, and says itself how it becomes JSON."""
+    """A class that is not a struct, and that converts itself to and from JSON."""
 
     __slots__ = ()
 

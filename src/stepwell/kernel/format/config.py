@@ -14,7 +14,7 @@ Effect = Literal["read", "idempotent", "write"]
 EFFECTS: tuple[Effect, ...] = ("read", "idempotent", "write")
 Verdict = Literal["allow", "ask", "deny"]
 VERDICTS: tuple[Verdict, ...] = ("allow", "ask", "deny")
-"""Like EFFECTS, in order of strictness."""
+"""Like EFFECTS, these are in order of strictness, with the strictest last."""
 Handler = Literal["on_pending", "on_finished"]
 Role = Literal["child", "handoff", "plan", "message", "cancel", "tell", "ask", "memory", "client"]
 """Who answers a tool's calls, if no function of the user's does: a feature of the kernel, or the client."""
@@ -94,7 +94,7 @@ class ToolSpec(Value, frozen=True):
 
     @property
     def _is_harmless(self) -> bool:
-        """It reads only what the model could have seen anyway, or reaches only its own tree."""
+        """Whether the tool only reads what the model could have seen anyway, or only reaches its own tree."""
         return self.offered != "always" or self.role in ("message", "cancel", "tell", "ask")
 
 
@@ -112,11 +112,14 @@ class Member(Value, frozen=True):
 
 
 class Team(Value, frozen=True):
-    """Of an agent that may start children."""
+    """The children that an agent may start, and the limits on its tree."""
 
     members: dict[str, Member] = {}
     limits: Limits | None = None
-    """As they were given, with no defaults. None if it may start no children."""
+    """The agent's limits as they were given, with no defaults.
+
+    It is None if the agent may start no children.
+    """
     is_workflow: bool = False
 
 
@@ -145,13 +148,13 @@ class Config(Value, frozen=True, kw_only=True):
     default_rule: Verdict = "allow"
     handlers: tuple[Handler, ...] = ()
     output_schema: dict[str, Json] = {}
-    """Of a typed answer. Empty if the answer is text."""
+    """The schema of a typed answer. It is empty if the answer is text."""
     native_output: tuple[str, ...] = ()
     """The models that can be held to that schema. The others are offered the final tool."""
     priced: tuple[str, ...] = ()
     """The models whose price is known. It is read only under a cost limit."""
     windows: dict[str, int] = {}
-    """In tokens, by model, where they are known."""
+    """The size of each model's window in tokens, where that is known."""
     memory_scope: str = ""
     """Empty if the agent has no long-term memory."""
     recall: int = 0
@@ -164,11 +167,11 @@ class Config(Value, frozen=True, kw_only=True):
     wraps_output: bool = False
     """The type is not an object with fields, so its schema is that of `{"answer": ...}`."""
     nodes: tuple[Node, ...] = ()
-    """Of a workflow."""
+    """A workflow's nodes."""
     result: Json = None
     """A workflow's output, as bindings."""
     hooks: tuple[Hook, ...] = ()
-    """Those that any of the agent's capabilities has."""
+    """The hooks that at least one of the agent's capabilities has."""
 
     @property
     def _other_models(self) -> list[str]:

@@ -11,7 +11,7 @@ ASK_TOOL = "ask_a_person"
 INPUT = "input"
 """The name by which a node binds to its workflow's input."""
 GATE_SUFFIX = "-gate"
-"""After an agent node's thread, it names the tool run that starts the agent if the rules allow."""
+"""An agent node's thread id plus this suffix names the tool run that starts the agent if rules allow it."""
 FROM_PARENT = "your parent"
 MAX_NODES = 1000
 MAX_REPEATS = 1000
@@ -57,7 +57,7 @@ class Node(Value, frozen=True):
 
 
 class NodeOutcome(Value, frozen=True):
-    """Of a node, or of one child of it, such as an item of a map."""
+    """How a node ended, or how one of its children did, such as an item of a map."""
 
     status: Ending
     output: Json = None

@@ -27,7 +27,7 @@ class UnknownOutcome(Value, frozen=True):
     tool: str
     effect: Effect
     fingerprints: tuple[str, ...]
-    """Of the tool and its arguments, as the model wrote them and as they were validated."""
+    """Digests of the tool and its arguments, both as the model wrote them and as they were validated."""
     idempotency_key: str = ""
     action_id: str = ""
     """The attempt whose result may yet arrive."""
@@ -42,9 +42,9 @@ class Requested(BaseInput, frozen=True, tag="requested"):
     """The size of each text that the sender stored beforehand, by the ref in its preview."""
     budget: Budget | None = None
     doubts: tuple[UnknownOutcome, ...] = ()
-    """These two come from a child's parent."""
+    """The calls of unknown outcome that a child's parent knows of. Like `budget`, only a parent sets this."""
     parent_nonce: str = ""
-    """Of the thread that `parent_thread_id` named when this was sent."""
+    """The nonce of the thread that `parent_thread_id` named when this was sent."""
 
 
 class Amended(BaseInput, frozen=True, tag="amended"):
@@ -112,7 +112,7 @@ class Report(Value, frozen=True):
     """How often each tool with effects succeeded, in it and below it."""
     doubts: tuple[UnknownOutcome, ...] = ()
     settled: tuple[str, ...] = ()
-    """Calls that were in doubt when it started, and are no longer."""
+    """The calls whose outcome was unknown when it started, and is known now."""
     changes: dict[str, StateChange] = {}
     """What a tool run did to the state of its parent's capabilities."""
 
@@ -131,7 +131,7 @@ class Granted(BaseInput, frozen=True, tag="granted"):
     run_id: str
     budget: Budget
     slots: int = 0
-    """For a child that was resting."""
+    """How many children the child may have at work. It is given only to a child that was resting."""
     allowance: Allowance | None = None
 
 

@@ -16,7 +16,7 @@ _FRACTION = re.compile(r"[0-9][.eE][-+]?[0-9]")
 class Text(Tagged, frozen=True, tag="text"):
     text: str
     notice: bool = False
-    """Stepwell wrote it for the model. Only this says so: anyone can type the words of a notice."""
+    """Whether Stepwell wrote this for the model. The words cannot tell, since anyone can type a notice."""
 
 
 class Image(Tagged, frozen=True, tag="image"):

@@ -33,7 +33,7 @@ def disclaimed(said: Message) -> Message:
 
 
 def as_sent(said: Message) -> Message:
-    """Without what `disclaimed` added."""
+    """The parts as the user sent them, without the notices that `disclaimed` added."""
     if DISCLAIMER not in said.parts:
         return said
     return replace(said, parts=tuple(part for part in said.parts if part != DISCLAIMER))

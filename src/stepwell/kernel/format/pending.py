@@ -29,11 +29,11 @@ class Pending(Value, frozen=True, kw_only=True):
     """Validated, with defaults filled in: exactly what the tool gets."""
     command: str | None = None
     schema: dict[str, Json] | None = None
-    """Of the answer to a question, if its tool gave one."""
+    """The JSON Schema of the answer to a question, if the tool gave one."""
     opened_at: float = 0.0
     expires_at: float | None = None
     owner: str | None = None
-    """Of its thread."""
+    """The owner of its thread."""
 
     def to_dict(self) -> dict[str, Json]:
         """As JSON, in the form of the HTTP API."""

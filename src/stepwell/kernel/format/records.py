@@ -93,7 +93,7 @@ class RunAmended(BaseRecord, frozen=True, tag="run_amended"):
 
 class Configured(BaseRecord, frozen=True, tag="configured"):
     digest: str
-    """Of the whole profile."""
+    """The digest of the whole profile, and not only of the changes."""
     changes: Profile
 
 
@@ -115,7 +115,10 @@ class Stalled(BaseRecord, frozen=True, tag="stalled"):
 
 
 class TimeSpent(BaseRecord, frozen=True, tag="time_spent"):
-    """In a verifier, or on a summary. The time of turns and calls follows from their own records."""
+    """Time spent in a verifier, a hook or a summary.
+
+    The time of turns and calls follows from their records.
+    """
 
     seconds: float
 
@@ -140,7 +143,7 @@ class RunEnded(BaseRecord, frozen=True, tag="run_ended"):
     output_seq: int = 0
     unknown_calls: tuple[UnknownCall, ...] = ()
     earlier_usage: Usage = Usage()
-    """Of the runs that it continues. `usage` is its own."""
+    """The usage of the runs that this one continues. `usage` is its own."""
 
 
 class HandedOver(BaseRecord, frozen=True, tag="handed_over"):
@@ -160,14 +163,14 @@ NEXT_STEP = (
 
 class _OpensStep(BaseRecord, frozen=True, kw_only=True):
     states: tuple[LoopState, ...] = NEXT_STEP
-    """As a default it is not stored, which saves a tenth of a step's bytes."""
+    """The default is not stored, which saves a tenth of a step's bytes."""
 
 
 class ModelRequested(_OpensStep, frozen=True, tag="model_requested"):
     attempt: int
     """Counts the thread's model calls, failed ones too."""
     model_index: int = 0
-    """Into the profile's models. Above 0, a fallback was asked."""
+    """The index of the model in the profile's list. Above 0, a fallback was asked."""
 
 
 class ModelReplied(BaseRecord, frozen=True, tag="model_replied"):
@@ -213,7 +216,7 @@ class CallStarted(BaseRecord, frozen=True, tag="call_started"):
 
 
 class CallDeferred(BaseRecord, frozen=True, tag="call_deferred"):
-    """The call will be made again, on the word of `source`."""
+    """The call will be made again. `source` is who said that this is safe."""
 
     call_id: str
     source: Literal["tool", "reconcile", "kernel"]
@@ -269,7 +272,7 @@ class PendingOpened(BaseRecord, frozen=True, tag="pending_opened"):
     asked: tuple[str, ...] = ()
     """The reasons of the rules that asked for an approval."""
     request: ApprovalRequest | None = None
-    """Or the tool's own request for one."""
+    """The tool's own request for an approval, if no rule asked for it."""
     twin: UnknownOutcome | None = None
     memo: Json = None
     notify: bool = False
@@ -283,7 +286,7 @@ class PendingClosed(BaseRecord, frozen=True, tag="pending_closed"):
 
 class StateChanged(BaseRecord, frozen=True, tag="state_changed"):
     changes: dict[str, StateChange]
-    """By the capability's name."""
+    """The change to each capability's state, by the capability's name."""
 
 
 LoopRecord = (

@@ -76,7 +76,7 @@ class RunRequest(_Positional, frozen=True, kw_only=True):
 
     @property
     def turns(self) -> tuple[Message, ...]:
-        """`messages`, as they are held."""
+        """`messages`, normalised to a tuple of `Message`."""
         return cast("tuple[Message, ...]", self.messages)
 
     @property
@@ -101,7 +101,10 @@ class RunRequest(_Positional, frozen=True, kw_only=True):
 
     @property
     def top_agent(self) -> str | None:
-        """Whoever has this agent has the whole tree's, and all the rules that hold here."""
+        """The agent at the top of the run's tree.
+
+        A process that has it has every agent and rule that applies here.
+        """
         return self.lineage.agents[0] if self.lineage and self.lineage.agents else self.agent_id
 
     @property
@@ -214,7 +217,7 @@ AMENDABLE = (
 
 
 def retries(request: RunRequest, status: str) -> bool:
-    """Whether an ended run goes on. A failed one does if it is named, or is given what may mend it."""
+    """Whether a request continues a run that has ended. It does if it names a failed run, or may mend one."""
     return request.retry_failed or (
         status == "failed" and bool(request.continue_run_id or request.limits or request.overrides)
     )
@@ -235,9 +238,12 @@ def amendments(request: RunRequest) -> dict[str, Any]:
 
 
 def amended(terms: RunRequest, request: RunRequest) -> RunRequest:
-    """A run's terms after a request that continues it. What that leaves unset stays as it was."""
+    """A run's request after another has continued it.
+
+    A field that the new one leaves unset stays as it was.
+    """
     changes = amendments(request)
-    changes.pop("_as_sent", None)  # It is about one message, and is no term of the run.
+    changes.pop("_as_sent", None)  # This field is about one message, and not about the run.
     if terms.run_mode == "scheduled" and request.run_mode == "resume":
         del changes["run_mode"]  # Resuming a run must not lift the rules that it was held to.
     changes["metadata"] = {**terms.metadata, **request.metadata}

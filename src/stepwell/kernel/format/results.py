@@ -1,4 +1,4 @@
-"""How a tool call can end: what a tool may return, and what may befall it."""
+"""How a tool call can end: what a tool may return, and the faults that can happen to it."""
 
 from collections.abc import Mapping
 from typing import Literal
@@ -117,7 +117,7 @@ class RetryableError(ActionResult, frozen=True, tag="retryable_error"):
 
     message: str
     retry_after: float | None = None
-    """Seconds. Without it the kernel backs off."""
+    """How many seconds to wait. Without it, the kernel backs off."""
     attempt: int = 0
     """Which attempt failed. The kernel counts, and fills this in when it records the error."""
 

@@ -85,7 +85,8 @@ class RunResult(Tagged, Generic[OutputT], frozen=True, kw_only=True, tag="run_re
     resume_at: float | None = None
     """When a waiting run goes on by itself, as a timer ends or an item expires, in seconds since 1970."""
     unknown_calls: tuple[UnknownCall, ...] = ()
-    """Those of the thread and its children that were in doubt when the run ended, even if it completed."""
+    """The calls of the thread and its children whose outcome was unknown when the run ended, even if it
+    completed."""
     answer: Output | None = None
     typed: Any = None
     """`answer` as its `output_type`, where the agent is at hand. Read it as `output`."""

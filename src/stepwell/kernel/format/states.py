@@ -5,7 +5,7 @@ from typing import ClassVar
 
 
 class LoopState(StrEnum):
-    """Ordered as listed, not by the alphabet."""
+    """States compare in the order in which they are listed, and not by the alphabet."""
 
     STARTING = auto()
     CONTEXT_ASSEMBLY = auto()

@@ -1,4 +1,4 @@
-"""What passes between a parent and its child: budget, in whole units, and the terms of its work."""
+"""What passes between a parent and its child: budget, in whole units, and the limits on the child's work."""
 
 from collections.abc import Callable, Iterable
 from operator import add, sub
@@ -26,7 +26,10 @@ class Budget(Value, frozen=True):
         return Budget(*map(how, astuple(self), astuple(other)))
 
     def share(self, parts: int) -> "Budget":
-        """Never nothing of what there is, so whoever gets it can move."""
+        """One of `parts` equal shares.
+
+        Any amount above zero gives at least 1, so that whoever gets it can move.
+        """
         return Budget(*[max(amount // parts, 1) if amount > 0 else 0 for amount in astuple(self)])
 
     def lacking(self, want: "Want") -> str | None:
@@ -37,13 +40,13 @@ class Budget(Value, frozen=True):
 
 
 Want = Literal["model", "verdict", "agent", "tool", "call"]
-"""To take a step, have a model judge a milestone, start a child agent, start a tool node, or make a call."""
+"""What a run needs budget for: a model turn, a judge's verdict, a child agent, a tool node, or a call."""
 _NEEDS: dict[Want, tuple[str, ...]] = {
     "model": ("steps", "tokens", "microdollars", "milliseconds"),
     "verdict": ("tokens", "microdollars"),
     "agent": ("steps", "tokens", "microdollars", "milliseconds", "nodes"),
     "tool": ("milliseconds", "nodes"),
-    "call": (),  # Only a place among those at work.
+    "call": (),  # A call needs no budget, only a slot.
 }
 
 
@@ -59,20 +62,21 @@ class BudgetRequest(Value, frozen=True):
     """A child's request for more. It gives back all that it has not used, so two cannot block each other."""
 
     wants: tuple[Want, ...]
-    """With none, it waits for a person or an event, and gives back its place among those at work too."""
+    """If it is empty, the child waits for a person or an event, and gives back its slot too."""
     returned: Budget = Budget()
-    """Negative where a model call took it over its grant."""
+    """An amount is negative if a model call took the child over its grant."""
     blocked: bool = False
     """Nothing in its part of the tree can move until it is answered."""
     grants_seen: int = 0
-    """So that a plea which crosses a grant in the mail is not answered twice."""
+    """How many grants the child has had, so that a request which crosses one in the mail is not answered
+    twice."""
 
 
 class View(Value, frozen=True):
     """The working set as one agent of a tree had it, which no other agent's export can change."""
 
     depth: int
-    """Of that agent, from 0 at the top."""
+    """The depth of that agent, from 0 at the top."""
     values: dict[str, Json]
     withheld: tuple[str, ...] = ()
 
@@ -83,7 +87,7 @@ class Lineage(Value, frozen=True, kw_only=True):
     root: str
     root_run_id: str = ""
     agents: tuple[str, ...] = ()
-    """Those above it, from the top. Their deny and ask rules hold for it."""
+    """The agents above the child, from the top. Their deny and ask rules hold for it."""
     tool: str = ""
     """If set, the run has no model: it is a tool run, which makes this one call."""
     depth: int = 0
@@ -96,7 +100,8 @@ class Lineage(Value, frozen=True, kw_only=True):
     needs_price: bool = False
     pending_seconds: float | None = None
     working_set: dict[str, Json] = {}
-    """The parent's when it started, less the keys that are `withheld` for their size."""
+    """The parent's working set when the child started, without the keys that are `withheld` for their
+    size."""
     withheld: tuple[str, ...] = ()
     views: tuple[View, ...] = ()
     """What the rules above it read. Empty if that is `working_set` for all of them."""

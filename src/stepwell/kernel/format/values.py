@@ -38,7 +38,7 @@ def digest(value: Json) -> str:
 
 
 def text_digest(text: str) -> str:
-    """In pieces, so that a huge text is never copied whole."""
+    """It hashes the text in pieces, so that a huge text is never copied whole."""
     state = hashlib.blake2b(digest_size=8)
     for start in range(0, len(text), 2**18):
         state.update(text[start : start + 2**18].encode())
@@ -46,7 +46,7 @@ def text_digest(text: str) -> str:
 
 
 def content_digest(value: Any) -> str:
-    """For structs. The encoder leaves out a default only if it is the very same object."""
+    """A digest of structs that does not depend on whether a field at its default was given or left out."""
     return digest(_content(value))
 
 
@@ -54,7 +54,8 @@ def _content(value: Any) -> Json:
     if isinstance(value, list | tuple):
         return [_content(item) for item in value]
     if not isinstance(value, msgspec.Struct):
-        return float(value) if type(value) is int and abs(value) < 2**53 else value  # As read back.
+        # A whole number in a float field is read back as a float, so both must hash alike.
+        return float(value) if type(value) is int and abs(value) < 2**53 else value
     names, defaults = value.__struct_fields__, _defaults(type(value))
     given = {name: _content(getattr(value, name)) for name in names if getattr(value, name) != defaults[name]}
     return [stored_name(type(value)), given]
@@ -73,7 +74,7 @@ def _defaults(kind: type[msgspec.Struct]) -> dict[str, Any]:
 
 
 def is_too_deep(value: Json, room: int = MAX_JSON_DEPTH) -> bool:
-    """A fixed bound, so that what can be stored does not depend on how deep the stack happens to be."""
+    """The bound is fixed, so that what can be stored does not depend on how deep the stack happens to be."""
     level = [value] if isinstance(value, _CONTAINERS) else []
     for _ in range(room):
         if not level:

@@ -52,7 +52,10 @@ def on_requested(scope: Scope, event: Requested) -> Moves:
 
 
 def has_room(queued: int, request: RunRequest) -> bool:
-    """Asked before a request is acknowledged, and never after. An urgent one gets into a full queue."""
+    """Whether a request may be queued.
+
+    This is asked before it is acknowledged, and never after. One that interrupts gets into a full queue.
+    """
     return queued < MAX_QUEUED_REQUESTS * (2 if request.on_busy == "interrupt" else 1)
 
 
@@ -80,7 +83,8 @@ def on_amended(scope: Scope, event: Amended) -> Moves:
     run, request = scope.state.run, event.request
     if run and run.id == event.run_id:
         scope.forget_config()
-        if event.with_decisions:  # Else a call could run as the person who approved it.
+        # The decider's metadata must not replace the run's, or a call could run as that person.
+        if event.with_decisions:
             added = {key: x for key, x in request.metadata.items() if key not in run.request.metadata}
             request = replace(request, metadata=added)
     elif not scope.state.queued(event.run_id):
@@ -111,7 +115,10 @@ def on_notice(scope: Scope, event: Notice) -> Moves:
 
 
 def _has_a_say(run: Run) -> bool:
-    """A child that was woken would escape its tree, and a run with no model cannot read the notice."""
+    """Whether a notice may wake the thread.
+
+    A child that was woken would escape its tree, and a run with no model cannot read it.
+    """
     return run.request.lineage is None and run.has_model
 
 
@@ -128,14 +135,15 @@ def on_refuse(scope: Scope, event: Refuse) -> Moves:
 
 
 def admit(scope: Scope) -> Moves:
-    """Start the next request if the thread is free. Put the others to their `on_busy`."""
+    """Start the next request if the thread is free. Treat the others as their `on_busy` says."""
     state = scope.state
     for accepted in list(state.queue) if state.run and not state.run.has_model else ():
         if problem := scope.features.refuse_request(state, accepted):
             yield from ending.end_queued(scope, accepted, Reason.REJECTED, problem)
     if state.run and all(x.request.on_busy == "queue" and not x.request.continue_run_id for x in state.queue):
         return
-    arrivals = accumulate((accepted.at for accepted in state.queue), max)  # Even if the clock went back.
+    # The order holds even if the clock went back.
+    arrivals = accumulate((accepted.at for accepted in state.queue), max)
     ranked = sorted(zip(state.queue, arrivals, strict=True), key=lambda x: x[0].request.start_time or x[1])
     due = [accepted for accepted, _ in ranked if accepted.request.start_time <= scope.now]
     if state.run is None and state.last_reason is Reason.INTERRUPTED:

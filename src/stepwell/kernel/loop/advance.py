@@ -11,7 +11,7 @@ from stepwell.kernel.format.states import LoopState
 from stepwell.kernel.loop import admission, ending, handlers, status, timing, turns
 
 MAX_CRASHES = 5
-"""In a row, with no model reply or tool result between them."""
+"""A run fails after this many crashes in a row, with no model reply or tool result between them."""
 
 
 def advance(scope: Scope) -> Moves:

@@ -35,9 +35,10 @@ def on_cancel(scope: Scope, event: Cancel) -> Moves:
 def stop(
     scope: Scope, run: Run, reason: Reason, error: str, by: str | None = None, *, patient: bool = False
 ) -> Moves:
-    """Start nothing more. The run ends in `wind_down`, once its tools and children have been heard from.
+    """Start nothing more.
 
-    A failure is in no hurry, so it lets calls with effects finish. Cutting one off would leave a doubt.
+    The run ends in `wind_down`, once its tools and children have been heard from. A failure lets calls with
+    effects finish, since cutting one off would leave its outcome unknown.
     """
     patient |= reason.status == "failed"
     in_flight = run.open_actions()

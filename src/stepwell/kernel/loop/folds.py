@@ -107,7 +107,7 @@ def run_started(state: State, record: RunStarted) -> None:
         turns = (*turns, Message.user(as_text(request.input)))
     run.request = replace(run.request, agent_id=record.agent)
     state.run, state.agent = run, record.agent
-    if run.has_model:  # Else its inbox is for the agent that it may start.
+    if run.has_model:  # A tool run's inbox is for the agent that it may start.
         history.flush_inbox(state)
     for message in turns:
         history.bring_in(state, message)
@@ -148,7 +148,7 @@ def configured(state: State, record: Configured) -> None:
     if changes.windows is not None:
         state.learned_windows = {}
     if changes.models is not None:
-        state.reported_tokens = state.estimated_then = 0  # Another model counts otherwise.
+        state.reported_tokens = state.estimated_then = 0  # Another model counts tokens differently.
     state.prefix_tokens = counting.of_prefix(state.profile, state.pinned)
 
 

@@ -12,7 +12,7 @@ LONGEST_DELIVERY_BACKOFF_SECONDS = 3600
 
 
 def _due(scope: Scope) -> list[Delivery]:
-    """The next of each agent, so that one which no worker has any more holds up no other."""
+    """The next delivery of each agent, so that an agent which no worker has any more holds up no other."""
     outbox = scope.state.outbox
     busy = {delivery.action.terms.agent_id for delivery in outbox if delivery.action.id in scope.delivering}
     due = {d.action.terms.agent_id: d for d in reversed(outbox) if d.retry_at <= scope.now}

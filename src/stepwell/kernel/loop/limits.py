@@ -35,6 +35,6 @@ def reached(run: Run, name: str, limit: float) -> str:
 
 
 def warn_of_repeats(run: Run, limits: Limits) -> Moves:
-    """Two repeats before the limit, so that the model has a chance to change course."""
+    """Warn the model two repeats before the limit, so that it has a chance to change course."""
     if not run.warned and limits.repeats and run.repeats >= max(limits.repeats - 2, 2):
         yield Noted(_WARNING.format(run.repeats), "repeats")

@@ -63,7 +63,7 @@ def configure(scope: Scope, run: Run, config: Config) -> Moves:
             replace(schema, name=name_for_model(schema.name)), "read", role="client"
         )
     profile, old = _profile(run, config, scope.tools), asdict(scope.state.profile)
-    old["hooks"] = old["hooks"] or ()  # So that a thread with none has no record of them.
+    old["hooks"] = old["hooks"] or ()  # A thread with no hooks needs no record that says so.
     changes = {
         name: value
         for name, value in asdict(profile).items()

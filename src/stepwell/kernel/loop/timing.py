@@ -9,7 +9,10 @@ from stepwell.kernel.format.trees import Allowance
 from stepwell.kernel.loop import ending, limits
 
 MOST_GRACE_SECONDS = 30
-"""Cutting off a call with effects leaves a doubt, so it may overrun by the limit again, up to this."""
+"""Cutting off a call with effects leaves its outcome unknown.
+
+So it may run for as long again as the limit, up to this.
+"""
 _ROUNDING_SECONDS = 0.002
 
 

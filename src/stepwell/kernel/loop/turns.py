@@ -29,7 +29,7 @@ _BEFORE_ASKING = (LoopState.STARTING, LoopState.CONTEXT_ASSEMBLY, LoopState.COMP
 
 
 def is_answered(state: State, run: Run) -> bool:
-    """With a message unread, no answer is the last word."""
+    """Whether the model has given an answer, and has no unread message that could change it."""
     return (run.finish == "complete" or run.output is not None) and not state.inbox
 
 

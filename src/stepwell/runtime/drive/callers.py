@@ -26,7 +26,8 @@ class Callers:
         self._nobody = Context()
 
     def context(self, run_id: str, terms: RunRequest | None) -> Context:
-        """Of the run's caller, else of its tree's, else of the worker, else an empty one."""
+        """The context variables for a run's code: its caller's, or else its tree's caller's, or the worker's,
+        or none."""
         for each in (run_id, terms.lineage.root_run_id if terms and terms.lineage else ""):
             if each in self._present:
                 return self._present[each][0]
@@ -38,7 +39,7 @@ class Callers:
         return Visit(self, on_leaving)
 
     def add_worker(self) -> Callable[[], object]:
-        """Returns what removes it."""
+        """It returns a function that removes the worker again."""
         self._workers[key := object()] = _own_context()
         return lambda: self._workers.pop(key)
 

@@ -41,7 +41,7 @@ class Host:
         """Threads that could not be run, and until when a worker leaves them alone."""
         self.closed = False
         self.loop = asyncio.get_running_loop()
-        self._errands: set[asyncio.Task[Any]] = set()
+        self._jobs: set[asyncio.Task[Any]] = set()
         self.callers = Callers()
         self._sending: WeakValueDictionary[str, asyncio.Lock] = WeakValueDictionary()
         self._shared = Shared(
@@ -77,35 +77,36 @@ class Host:
         if self._poller is None or self._poller.done():
             self._poller = asyncio.create_task(self._poll(), context=contextvars.Context())
 
-    async def see_through(self, errand: Callable[[], Awaitable[T]]) -> T:
+    async def see_through(self, job: Callable[[], Awaitable[T]]) -> T:
         """A commit goes ahead even if its caller is cancelled, so what must follow it has to as well."""
         outcome: asyncio.Future[T] = self.loop.create_future()
 
         async def run() -> None:
             try:
-                settle = partial(outcome.set_result, await errand())
+                settle = partial(outcome.set_result, await job())
             except Exception as error:
                 settle = partial(outcome.set_exception, error)
             if not outcome.done():  # Its caller may be gone.
                 settle()
 
-        self._start_errand(run()).add_done_callback(lambda _: outcome.cancel())
+        self._start_job(run()).add_done_callback(lambda _: outcome.cancel())
         return await outcome
 
-    def _start_errand(self, errand: Coroutine[Any, Any, None]) -> asyncio.Task[None]:
-        task = self.loop.create_task(errand)
-        self._errands.add(task)
-        task.add_done_callback(self._errands.discard)
+    def _start_job(self, job: Coroutine[Any, Any, None]) -> asyncio.Task[None]:
+        task = self.loop.create_task(job)
+        self._jobs.add(task)
+        task.add_done_callback(self._jobs.discard)
         return task
 
     def sending_to(self, thread: str) -> asyncio.Lock:
-        """Held from the check of a thread's room to the commit, so that a burst cannot overfill it."""
+        """A sender holds this from checking the thread's room to its commit, so that a burst cannot overfill
+        it."""
         return self._sending.setdefault(thread, asyncio.Lock())
 
     def abandon(self, thread: str, run_id: str) -> None:
         """The run's caller has stopped waiting. That is stored ahead of any message that it sends next."""
         if not self.closed and not self.loop.is_closed():
-            self._start_errand(self._abandon(thread, run_id))
+            self._start_job(self._abandon(thread, run_id))
 
     async def _abandon(self, thread: str, run_id: str) -> None:
         async with self.sending_to(thread):
@@ -120,7 +121,10 @@ class Host:
         self.wake(thread)
 
     def posted(self, thread: str) -> None:
-        """This process sent mail. Spare whoever serves it here the wait for a poll."""
+        """This process has sent mail to the thread.
+
+        Tell whoever serves it here, so that they need not wait for a poll.
+        """
         if session := self.sessions.get(thread):
             session.notice_mail()
         self._nudge_workers()
@@ -164,13 +168,16 @@ class Host:
         if session.has_mail or session.reopen_after:
             self.wake(thread, passive=not session.in_flight.agents)
         elif stands and stands.wake_at and stands.needs in session.in_flight.agents and not self.workers:
-            # So that a run goes on after its caller has detached. A worker finds its timers itself.
+            # This lets a run go on after its caller has detached. A worker finds its timers itself.
             delay = stands.wake_at - self.store.clock.now()
             if delay <= SHORT_TIMER_SECONDS and not self.closed:
                 self._timers[thread] = asyncio.get_running_loop().call_later(delay + 0.001, self.wake, thread)
 
     async def _poll(self) -> None:
-        """Mail from other processes, and threads that they took over. One query serves every session."""
+        """Look for mail from other processes, and for threads that they took over.
+
+        One query serves every session.
+        """
         while self.sessions:
             await asyncio.sleep(POLL_SECONDS)
             asked_at, claims = self.store.clock.now(), [(x, x.hold.epoch) for x in self.sessions.values()]
@@ -182,8 +189,8 @@ class Host:
 
     async def drain(self) -> None:
         """Wait until no thread has work in flight here."""
-        while self._tasks or self._errands:
-            await asyncio.wait([*self._tasks.values(), *self._errands])
+        while self._tasks or self._jobs:
+            await asyncio.wait([*self._tasks.values(), *self._jobs])
 
     async def close(self, grace_seconds: float) -> None:
         self.closed = True
@@ -202,6 +209,6 @@ class Host:
 
 
 def _only_waits(view: ThreadView) -> bool:
-    """For people, so that its caller would have been told so a moment later."""
+    """Whether the tree waits only for people. Then its caller would have been told so a moment later."""
     tree = [view.standing, *(branch.standing for branch in view.branches)]
     return bool(view.pending) and not view.mail and all(x.status == "waiting" for x in tree)

@@ -18,20 +18,20 @@ from stepwell.kernel.format.values import clean
 from stepwell.memory.tools import StoredTexts
 from stepwell.runtime import tracing
 from stepwell.runtime.drive import late_results
-from stepwell.runtime.drive.hold import Hold
 from stepwell.runtime.performers import handlers, loading, model
 from stepwell.runtime.performers import memory as remembering
 from stepwell.runtime.performers.binding import Binding, MakeContext
 from stepwell.runtime.performers.lookups import LOOKUPS
 from stepwell.runtime.performers.tools import checking
 from stepwell.runtime.performers.tools.execution import Execution, unstarted
+from stepwell.runtime.performers.tools.hold import Hold
 from stepwell.runtime.performers.user_code import describe
 from stepwell.runtime.streams.watch import LiveText, ToolProgress, Watchers
 from stepwell.stores.protocol import Conflict, Store
 
 CANCEL_GRACE_SECONDS = 1.0
 _NO_SPAN = nullcontext()
-_EVEN_WHEN_DISMISSED = frozenset({a.ExecuteTools, a.StopWork, a.SpoolLargeResult})
+_EVEN_WHEN_STOPPING = frozenset({a.ExecuteTools, a.StopWork, a.SpoolLargeResult})
 
 
 class InFlight:
@@ -56,11 +56,11 @@ class InFlight:
         self._lookups: dict[str, asyncio.Task[None]] = {}
         self._tasks: dict[str, asyncio.Task[None]] = {}
         self._spools: dict[str, asyncio.Task[None]] = {}
-        """Never stopped for a cancel: they hold the results of calls that have ended."""
+        """A cancel never stops these, since they hold the results of calls that have ended."""
         self.failure: Exception | None = None
-        """Of a performer, for the session to take as its own."""
+        """An error of a performer, which the session raises as its own."""
         self._calls: dict[str, Execution] = {}
-        self._dismissed = self._disbanded = False
+        self._is_stopping = self._is_closed = False
 
     @property
     def busy(self) -> bool:
@@ -71,11 +71,11 @@ class InFlight:
 
     def can_perform(self, action: a.Action) -> bool:
         """An action that this process cannot take is left unanswered, for one that can."""
-        if type(action) in _EVEN_WHEN_DISMISSED:
+        if type(action) in _EVEN_WHEN_STOPPING:
             return True
         if type(action) is a.LoadAgent or type(action) is a.CallHandler:
-            return not self._dismissed and action.terms.top_agent in self.agents
-        return not self._dismissed and (type(action) is a.RequestModel or type(action) in LOOKUPS)
+            return not self._is_stopping and action.terms.top_agent in self.agents
+        return not self._is_stopping and (type(action) is a.RequestModel or type(action) in LOOKUPS)
 
     def answer_at_once(self, action: a.Action) -> i.Input | None:
         """Lookups that run none of the user's functions need no task, and no commit before them."""
@@ -195,7 +195,7 @@ class InFlight:
         task = tasks[action_id] = self._loop.create_task(run())
 
     def _execute(self, binding: Binding, call: a.Invocation, state: State) -> None:
-        if self._dismissed:
+        if self._is_stopping:
             if not call.reconcile:
                 self._deliver(unstarted(call))
             return
@@ -234,7 +234,7 @@ class InFlight:
 
     def _returned(self, result: i.ToolReturned | i.Reconciled) -> None:
         del self._calls[result.action_id]
-        if not self._disbanded:
+        if not self._is_closed:
             self._deliver(result)
         elif isinstance(result, i.ToolReturned):
             self.post_soon(result)
@@ -261,28 +261,34 @@ class InFlight:
         while self._spools:
             self._spools.popitem()[1].cancel()
 
-    def dismiss(self, grace_seconds: float) -> None:
+    def stop_starting(self, grace_seconds: float) -> None:
         """Start nothing more. Tools get the grace to finish; all else is safe to do again."""
-        self._dismissed = True
+        self._is_stopping = True
         for action_id in [*self._lookups, *self.action_ids()]:
             self._stop(action_id, grace_seconds)
 
     def stop_calls_but(self, awaited: Collection[str]) -> None:
-        """Another holder has given the others up for lost, and a person may have them made again."""
+        """Stop every other call.
+
+        Another holder has given those up for lost, and a person may have them made again.
+        """
         for action_id in [x for x in self._calls if x not in awaited]:
             self._stop(action_id, CANCEL_GRACE_SECONDS)
 
-    def disband(self) -> None:
+    def close(self) -> None:
         """The session is over, and can record nothing more. What its tools still return goes by mail."""
-        self.dismiss(CANCEL_GRACE_SECONDS)
+        self.stop_starting(CANCEL_GRACE_SECONDS)
         self.start_over()
-        self._disbanded = True
+        self._is_closed = True
         if self.trace:
             self.trace.close()
 
 
 def _on_loop(loop: asyncio.AbstractEventLoop, callback: Callable[[], None]) -> None:
-    """From any thread, and ahead of the calling tool's result."""
+    """Run the callback on the loop.
+
+    It may be called from any thread, and comes before the calling tool's result.
+    """
     if asyncio._get_running_loop() is loop:
         callback()
     else:

@@ -29,7 +29,7 @@ from stepwell.stores.protocol import Batch, Branch, Conflict, NewThread, Pending
 
 _ATTEMPTS = 20
 _HEAD_START_SECONDS = 1.0
-"""Of a caller that will run its own request, over the workers that would if it died."""
+"""Workers leave a request alone for this long if its caller is going to run it."""
 
 
 class Ticket(NamedTuple):
@@ -43,7 +43,7 @@ class Ticket(NamedTuple):
 
 
 async def send(host: Host, request: RunRequest, *, to_run: bool) -> Ticket:
-    """`to_run`: the caller will run it here, so this runtime must have its agent."""
+    """With `to_run`, the caller will run the request here, so this runtime must have its agent."""
     whole = request
     if long_messages.is_huge(request):
         request, texts = await asyncio.to_thread(long_messages.set_aside, request)
@@ -87,7 +87,8 @@ async def _with_long_texts(host: Host, batch: Batch, whole: RunRequest, texts: d
 
 
 async def _plan(host: Host, request: RunRequest, batch: Batch, to_run: bool) -> Ticket:
-    store, now = host.store, host.store.clock.now()  # Before the rows, or an old row could seem expired.
+    # The time is read before the rows, or an old row could seem expired.
+    store, now = host.store, host.store.clock.now()
     rows = [await lookup.pending(store, decision.id) for decision in request.decisions]
     named = await lookup.run(store, request.continue_run_id) if request.continue_run_id else None
     hint = request.run_id_hint or request.dispatch_id_hint
@@ -138,7 +139,8 @@ async def _plan(host: Host, request: RunRequest, batch: Batch, to_run: bool) -> 
 def _as_successor(request: RunRequest, failed: RunInfo) -> RunRequest:
     ids = {name: getattr(request, name) or getattr(failed, name) for name in TRACE_IDS}
     lineage = {"parent_run_id": failed.parent_run_id, "parent_thread_id": failed.parent_thread_id}
-    metadata = {} if request.decisions else request.metadata  # It is the decider's, and not the run's.
+    # A decider's metadata must not become the run's.
+    metadata = {} if request.decisions else request.metadata
     return replace(request, continue_run_id=failed.id, metadata=metadata, **ids, **lineage)
 
 
@@ -258,7 +260,8 @@ def _check_agent(host: Host, agent: str | None, request: RunRequest, to_run: boo
 
 
 async def _with_lineage(host: Host, request: RunRequest, view: ThreadView | None) -> tuple[RunRequest, str]:
-    """With the nonce of its parent's thread, if that exists."""
+    """The request with its parent and owner filled in, and the nonce of the parent's thread if that
+    exists."""
     if request.parent_run_id and (parent := await lookup.find_run(host.store, request.parent_run_id)):
         if request.parent_thread_id not in (None, parent.thread):
             raise UsageError(

@@ -1,4 +1,4 @@
-"""Between records and stored entries: checksums, cursors, snapshots and restore."""
+"""Records to stored entries and back, with their checksums, cursors and snapshots."""
 
 import re
 import zlib

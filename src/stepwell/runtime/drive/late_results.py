@@ -28,7 +28,10 @@ class LateResult:
         self._task: asyncio.Task[None] | None = None
 
     def send(self, then: Callable[[], None]) -> asyncio.Task[None]:
-        """On the running event loop, or another if that ends first. `then` is called once it is stored."""
+        """Deliver it on the running event loop, or on another if that ends first.
+
+        `then` is called once it is stored.
+        """
         _carried.add(self)
         self._task = asyncio.create_task(self._deliver(then))
         self._task.add_done_callback(lambda task: hand_over(self) if task.cancelled() else None)
@@ -58,7 +61,8 @@ def hand_over(parcel: LateResult) -> None:
 
 
 def carried(store: Store, nonce: str) -> list[ToolReturned]:
-    """For a session that takes the thread up before the mail has got there."""
+    """The results that are still on their way to a thread, for a session that takes it up before they
+    arrive."""
     parcels = [x for x in _carried.copy() if x.store is store and x.nonce == nonce]
     return sorted((parcel.result for parcel in parcels), key=lambda result: result.action_id)
 

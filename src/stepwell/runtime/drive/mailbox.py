@@ -7,7 +7,7 @@ from stepwell.kernel.inputs import Decided, MailItem
 from stepwell.stores.protocol import Batch, Mail, Store
 
 MAX_MAIL = 10_000
-"""Unread items of one thread. Decisions, cancels and results are let in beyond it."""
+"""The most unread items that one thread may have. Decisions, cancels and results are let in beyond it."""
 
 
 def letter(thread: str, item: MailItem) -> tuple[str, bytes]:

@@ -12,7 +12,7 @@ from stepwell.stores.protocol import Append, Batch, NewThread, RunInfo
 
 TRACE_IDS = ("dispatch_id", "session_id", "transport_request_id")
 _WITHOUT_ROWS = frozenset({r.ModelReplied, r.CallEnded, r.ModelRequested})
-"""Named only to spare the commonest records a long list of cases."""
+"""These change no row. They are listed only so that the commonest records skip a long list of cases."""
 
 
 def run_row(

@@ -26,10 +26,10 @@ from stepwell.kernel.machine import Kernel
 from stepwell.runtime.drive import journal, mailbox, opening
 from stepwell.runtime.drive.callers import Callers
 from stepwell.runtime.drive.commit import Uncommitted, log_records
-from stepwell.runtime.drive.hold import Hold
 from stepwell.runtime.drive.in_flight import InFlight
 from stepwell.runtime.drive.opening import Warm
 from stepwell.runtime.performers.tools.execution import unstarted
+from stepwell.runtime.performers.tools.hold import Hold
 from stepwell.runtime.streams.watch import Signal, Watchers
 from stepwell.stores.protocol import Append, Batch, Conflict, Fenced, Held, Mail, Store
 
@@ -85,7 +85,7 @@ class Session:
         self._signal.set()
 
     def compare(self, held: Held | None, asked_at: float) -> None:
-        """Take note of what the store says of the thread. If it was taken over, its tools are told to stop."""
+        """Take in what the store says of the thread. If it was taken over, its tools are told to stop."""
         if held is None:
             self._lost_epoch = self.hold.epoch
             self._signal.set()
@@ -97,7 +97,7 @@ class Session:
     def stop(self, grace_seconds: float) -> None:
         """Let go of the thread soon, leaving it for another process to continue."""
         self._stopping = True
-        self.in_flight.dismiss(grace_seconds)
+        self.in_flight.stop_starting(grace_seconds)
         self._signal.set()
 
     def _deliver(self, event: i.Input) -> None:
@@ -125,7 +125,7 @@ class Session:
             raise
         finally:
             self._leave_quarantine()
-            self.in_flight.disband()
+            self.in_flight.close()
             for result in (*self._due.results, *self._inputs):
                 if isinstance(result, i.ToolReturned):
                     self.in_flight.post_soon(result)

@@ -20,7 +20,7 @@ log = logging.getLogger("stepwell")
 
 
 def hosts(agents: Mapping[str, AgentSpec], terms: RunRequest, kind: Handler) -> list[AgentSpec]:
-    """The agents whose handlers hear of this run. All above it hear of an item, and none of a tool run's end."""
+    """The agents whose handlers hear of this run. All above it hear of an item. None hears a tool run end."""
     above = terms.lineage.agents if terms.lineage and kind == "on_pending" else ()
     names = [] if terms.tool_to_run and kind == "on_finished" else [terms.agent_id or "", *reversed(above)]
     found = [agents[name] for name in names if name in agents and kind in agents[name].handlers]

@@ -1,4 +1,4 @@
-"""`QueryMemory` and `SpoolLargeResult`: the kernel's own errands to the store."""
+"""`QueryMemory` and `SpoolLargeResult`: what the kernel itself reads from the store and writes to it."""
 
 import logging
 

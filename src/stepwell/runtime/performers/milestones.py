@@ -26,7 +26,7 @@ from stepwell.stores.protocol import Store
 log = logging.getLogger("stepwell")
 KEPT_OUTPUT_BYTES = 3000
 _READ_OUTPUT_BYTES = 20_000
-"""More than is kept, so that no cut hides what marks a password as one."""
+"""More is read than is kept, so that no cut hides what marks a password as one."""
 _LAST_OUTPUT_SECONDS = 1.0
 
 
@@ -90,7 +90,7 @@ async def _run(verifier: Verifier, ctx: Context[Any]) -> bool | str:
             await asyncio.wait_for(tail.exited.wait(), verifier.timeout_seconds)
         status = process.get_returncode()
     finally:
-        with suppress(OSError):  # With all that it started.
+        with suppress(OSError):  # This also kills every process that the command started.
             process.kill() if sys.platform == "win32" else os.killpg(process.get_pid(), signal.SIGKILL)
         try:
             with suppress(TimeoutError):

@@ -103,7 +103,7 @@ class Attempt:
         return ModelReturned(action.id, reply, self._usage().cost if self._price else None)
 
     def _usage(self) -> Usage:
-        """So far. A call that is cut off, or that reports nothing, is not free."""
+        """The usage so far. A call that is cut off, or that reports nothing, is not free."""
         reply = self._reply
         if (usage := reply.usage if reply else None) is None:
             tokens = counting.of_message(reply.message) if reply else counting.of_text("".join(self._said))
@@ -126,7 +126,7 @@ class Attempt:
         self._report_matches()
 
     def _report_matches(self) -> None:
-        """After the text that comes before them."""
+        """Matches are reported after the text that comes before them."""
         while self._matches:
             self._report(self._matches.pop(0))
 
@@ -143,7 +143,7 @@ def _amount(dollars: float) -> float:
 async def ask_aside(
     binding: Binding, action: CompactMemory | EvaluateMilestone, now: float
 ) -> ModelReturned | ModelRaised:
-    """For a summary or a verdict. Masks apply, and a stream rule that would block the text voids it."""
+    """Ask for a summary or a verdict. Masks apply, and a stream rule that would block the text voids it."""
     heard: list[Input] = []
     attempt = Attempt(binding, action, now, heard.append, lambda text: None)
     result = await attempt.run()

@@ -13,7 +13,10 @@ from stepwell.api.deps import DepsFactory
 from stepwell.credentials import hide
 
 HOOK_TIMEOUT_SECONDS = 60
-"""For rules, handlers and dynamic settings. A tool has its own `timeout`."""
+"""The time limit of rules, handlers and dynamic settings.
+
+A tool and a capability have their own `timeout`.
+"""
 
 
 OnOrphaned = Callable[[Any, BaseException | None], None]
@@ -97,7 +100,10 @@ def _call_sync(
 
 
 async def in_thread(function: Callable[[], Any], if_orphaned: OnOrphaned | None = None) -> Any:
-    """A thread of its own: in a pool, hung tools would hold up others, and the process's exit."""
+    """Each call gets a thread of its own.
+
+    In a pool, hung tools would hold up others, and the process's exit.
+    """
     loop = asyncio.get_running_loop()
     done: asyncio.Future[tuple[Any, BaseException | None]] = loop.create_future()
 

@@ -59,7 +59,7 @@ class Knowledge(Toolset):
 
 
 def _search_in(index: "FolderIndex") -> Callable[..., Any]:
-    def search(query: Query) -> str:  # Sync, so the runtime gives it a thread.
+    def search(query: Query) -> str:  # It is sync, so the runtime gives it a thread.
         passages, set_aside = index.search(query, MAX_HITS)
         note = f"Documents that could not be read, and were not searched: {set_aside}." if set_aside else ""
         return render([Quote(passage.text, passage.source) for passage in passages], note)
@@ -91,7 +91,10 @@ def _search_with(retriever: Callable[..., Any]) -> Callable[..., Any]:
 
 
 def _wants_context(retriever: Callable[..., Any]) -> bool:
-    """By name or type, not by count: the second parameter of `(query, limit)` is not the query."""
+    """This goes by the first parameter's name or type.
+
+    By count, `(query, limit)` would be mistaken for it.
+    """
     with suppress(TypeError, ValueError, StopIteration):
         first = next(iter(inspect.signature(retriever).parameters.values()))
         return first.name in ("ctx", "context") or "Context" in str(first.annotation)

@@ -46,7 +46,7 @@ def overtakes(state: State, run: Run, accepted: RequestAccepted) -> bool:
 
 
 def give_way(scope: Scope, run: Run) -> Moves:
-    """It may finish what has no effects. Calls with effects that are under way run to their end."""
+    """Stop the run for a new message. It may finish what has no effects, and calls that are under way."""
     if run.id not in AbandonedRuns.of(scope.state).ids or concurrency.waits_for_people(scope, run):
         return
     message = next((x for x in scope.state.queue if overtakes(scope.state, run, x)), None)
@@ -76,7 +76,8 @@ class Abandonment(Feature[Scope]):
         return bool((abandoned := AbandonedRuns.peek(state)) and abandoned.ids)
 
     def needs_own_run(self, state: State, run: Run, accepted: RequestAccepted) -> bool:
-        """If it joined, a call that the model has asked for already would still come first."""
+        """A message must not join such a run, since a call that the model has already asked for would come
+        first."""
         return overtakes(state, run, accepted)
 
     def prepare(self, scope: Scope, run: Run) -> Moves:

@@ -1,10 +1,13 @@
-"""What it stores."""
+"""The records that this feature writes."""
 
 from stepwell.kernel.format.records import BaseRecord
 
 
 class RunAbandoned(BaseRecord, frozen=True, tag="run_abandoned"):
-    """Its caller has stopped waiting for it. That `is_over` once the run waits for a person."""
+    """The run's caller has stopped waiting for it.
+
+    With `is_over`, the run waits for a person and is no longer abandoned.
+    """
 
     run_id: str
     is_over: bool = False

@@ -1,10 +1,10 @@
-"""What it stores."""
+"""The records that this feature writes."""
 
 from stepwell.kernel.format.records import BaseRecord
 
 
 class ThreadRestored(BaseRecord, frozen=True, tag="thread_restored"):
-    """From a backup. The runs that are unfinished now may have gone on in the original."""
+    """The thread came from a backup. The runs that are unfinished now may have gone on in the original."""
 
     open_items: tuple[str, ...] = ()
 

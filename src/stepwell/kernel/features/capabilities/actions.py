@@ -1,4 +1,4 @@
-"""What it asks of a driver, and what the driver tells it."""
+"""The actions that this feature asks of a driver, and the inputs that it takes."""
 
 from stepwell.kernel.format.config import Hook
 from stepwell.kernel.format.mail import BaseInput
@@ -32,7 +32,7 @@ class HooksReturned(BaseInput, frozen=True, tag="hooks_returned"):
     action_id: str
     changes: dict[str, StateChange] = {}
     notices: tuple[tuple[str, str], ...] = ()
-    """For the model to read, each as the capability's name and a text."""
+    """Notices for the model, each as the capability's name and a text."""
     inputs: tuple[Json, ...] = ()
     """For `on_input`: each of them as the model is to get it."""
     result: Success | Error | None = None

@@ -1,4 +1,4 @@
-"""What it stores."""
+"""The records that this feature writes."""
 
 from stepwell.kernel.format.config import Hook
 from stepwell.kernel.format.messages import Text
@@ -12,7 +12,7 @@ class HooksRan(AnswerVerdict, frozen=True, tag="hooks_ran"):
     hook: Hook
     call_id: str = ""
     digest: str = ""
-    """For `before_tool`: of the arguments that they were shown."""
+    """For `before_tool`, the digest of the arguments that the hooks were shown."""
     texts: dict[int, Text] = {}
     """For `on_input`: what takes the place of parts of the latest turn, by their index."""
     input: Json = None

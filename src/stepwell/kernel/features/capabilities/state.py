@@ -24,14 +24,15 @@ from stepwell.kernel.format.values import Json
 
 class CapabilityState(Slice):
     values: dict[str, dict[str, Json]] = {}
-    """By the capability's name."""
+    """The state of each capability, by its name."""
     checked_turn: int = -1
     checked_parts: int = 0
     """`on_input` has seen this many parts of that turn."""
 
 
 class Unseen(Slice):
-    """This is the thread's, so that a run which stops early leaves nothing for the model to read unchecked."""
+    """This belongs to the thread, so a run that stops early leaves nothing for the model to read
+    unchecked."""
 
     reply: Message | None = None
     """The latest reply, until `after_model` has seen it."""

@@ -1,4 +1,4 @@
-"""A workflow's tool node runs on a thread of its own. It gets its parent's state, and sends its changes back."""
+"""A tool node runs on a thread of its own. It gets its parent's state, and sends its changes back."""
 
 from msgspec.structs import replace
 

@@ -1,4 +1,4 @@
-"""What it asks of a driver, and what the driver tells it."""
+"""The actions that this feature asks of a driver, and the inputs that it takes."""
 
 from stepwell.kernel.format.mail import BaseInput, Notice, TreeMail, UnknownOutcome
 from stepwell.kernel.format.request import RunRequest
@@ -19,7 +19,7 @@ class SendMail(Tagged, frozen=True, tag="send_mail"):
     thread: str
     item: Notice | TreeMail
     addressee: Addressee | None = None
-    """For a thread outside the sender's tree, which may have been deleted and its id used again."""
+    """It is set for a thread outside the sender's tree, which may have been deleted and its id used again."""
 
 
 class Spawn(Value, frozen=True):
@@ -35,7 +35,7 @@ class SpawnWorkflow(Tagged, frozen=True, tag="spawn_workflow"):
 
     nodes: tuple[Spawn, ...]
     budget: Budget | None = None
-    """For each of them. None if they call no model."""
+    """The budget of each child. It is None if they call no model."""
 
 
 class PreemptSubAgents(Tagged, frozen=True, tag="preempt_sub_agents"):

@@ -34,13 +34,16 @@ def applies(state: State, run: Run) -> bool:
 
 
 def tree_limits(state: State, run: Run) -> Limits:
-    """Of this run and all below it. Only the root has defaults."""
+    """The limits on this run and all below it. Only the root has defaults."""
     given = state.profile.team.limits if state.profile.team else None
     return overlay(overlay(Limits() if run.request.lineage else TREE_LIMITS, given), run.request.limits)
 
 
 def slots(state: State, run: Run) -> int:
-    """A child that rests has none, but goes by those that it started with to tell what it would do."""
+    """How many children the run may have at work.
+
+    A resting child has no slots, so its first number is used.
+    """
     lineage = run.request.lineage
     return min(
         tree_limits(state, run).concurrency or _ENDLESS,

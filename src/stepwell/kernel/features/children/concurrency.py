@@ -1,6 +1,7 @@
-"""Which children are at work. One that waits for a person or an event rests, and holds up no other.
+"""Which children are at work.
 
-It gives back its place among the `concurrency` and its unused budget, and asks for both before it goes on.
+Each takes a slot of its tree's `concurrency`. One that waits for a person or an event rests: it gives back
+its slot and its unused budget, and asks for both before it goes on.
 """
 
 from stepwell.kernel.core.feature import Moves
@@ -17,7 +18,7 @@ from stepwell.kernel.loop import timing
 
 
 def waits_for_people(scope: Scope, run: Run) -> bool:
-    """Or for outside events, with nothing at work anywhere below it."""
+    """Whether the run waits only for people or outside events, with nothing at work anywhere below it."""
     family = Family.of(run)
     if not run.parked or family.slots_lent or family.requests:
         return False
@@ -26,7 +27,7 @@ def waits_for_people(scope: Scope, run: Run) -> bool:
 
 def rest(scope: Scope, run: Run) -> Moves:
     family = Family.of(run)
-    # A question has no place to give back. And a grant that is on its way would cross this in the mail.
+    # A question has no slot to give back, and a grant that is on its way would cross this in the mail.
     if (
         family.slots
         and run.request.tool_to_run != ASK_TOOL

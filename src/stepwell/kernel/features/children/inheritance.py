@@ -1,4 +1,4 @@
-"""What a child gets from its parent: the terms that it is held to, and the working set."""
+"""What a child gets from its parent: its limits, the rules above it, and the working set."""
 
 from stepwell.kernel.core.scope import Scope
 from stepwell.kernel.core.state import Run, State
@@ -68,7 +68,10 @@ def views(state: State, run: Run) -> tuple[View, ...]:
 
 
 def _small(view: View) -> View:
-    """Each child stores its copy, so the list that a map goes through must not be among the values."""
+    """The view without its large values.
+
+    Each child stores a copy, so a map's whole list must not be in it.
+    """
     values, room = {}, MAX_INHERITED_CHARACTERS
     for key, value in reversed(view.values.items()):
         most = min(room, MAX_INHERITED_VALUE_CHARACTERS)
@@ -79,7 +82,10 @@ def _small(view: View) -> View:
 
 
 def _room_after(value: Json, room: int) -> int:
-    """It stops once there is none, so a large value costs no more than a small one."""
+    """The room that is left after a value.
+
+    It stops at none, so a large value costs no more than a small one.
+    """
     if not isinstance(value, dict | list | tuple):
         return room - 3 - len(str(value))
     for item in value.items() if isinstance(value, dict) else value:

@@ -1,4 +1,4 @@
-"""What it stores."""
+"""The records that this feature writes."""
 
 from stepwell.kernel.format.mail import Report, UnknownOutcome
 from stepwell.kernel.format.records import BaseRecord
@@ -22,7 +22,7 @@ class Child(Value, frozen=True):
 class ChildrenSpawned(BaseRecord, frozen=True, tag="children_spawned"):
     children: tuple[Child, ...]
     budget: Budget = Budget()
-    """What each was granted."""
+    """The budget that each child was granted."""
 
 
 class ChildEnded(BaseRecord, frozen=True, tag="child_ended"):
@@ -43,11 +43,12 @@ class BudgetGranted(BaseRecord, frozen=True, tag="budget_granted"):
     thread: str
     budget: Budget
     slots: int = 0
-    """For a child that was resting."""
+    """How many children it may have at work. It is given only to a child that was resting."""
 
 
 class DoubtsShared(BaseRecord, frozen=True, tag="doubts_shared"):
-    """The run told its parent and its children which calls have come into doubt, and which no longer are."""
+    """The run told its parent and its children which calls now have an unknown outcome, and which no longer
+    do."""
 
     added: tuple[str, ...] = ()
     settled: tuple[str, ...] = ()

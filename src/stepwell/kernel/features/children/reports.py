@@ -48,7 +48,7 @@ def on_granted(scope: Scope, event: Granted) -> Moves:
 
 
 def why_stopped(stopping: RunInterrupted) -> str:
-    """The remedy for a failure is for the run's caller, and not for its nodes."""
+    """What children are told. A failure's remedy is for the run's caller, so they do not get it."""
     is_cancel = stopping.reason.status == "cancelled"
     return stopping.error if is_cancel else f"The run above it failed ({stopping.reason})."
 
@@ -97,7 +97,7 @@ def _is_unknown(state: State, run: Run) -> bool:
 
 
 def _account(run: Run, error: str, in_doubt: list[str]) -> str:
-    """Whoever reads this may try again, and must know what has been done already."""
+    """The error that the parent reads. It may try again, so it must know what has been done already."""
     family = Family.of(run)
     if family.own_call:
         return error if error == family.own_call.text else f"{error} {family.own_call.text}"

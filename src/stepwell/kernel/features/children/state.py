@@ -16,7 +16,7 @@ class ChildState(Struct):
     child: Child
     budget: Budget
     slots: int
-    """Those that it holds now. It has none while it rests."""
+    """The slots that the child holds now. It has none while it rests."""
     grants: int = 0
 
 
@@ -29,9 +29,9 @@ class Export(Struct):
 class Family(Slice):
     # As a parent.
     children: dict[str, ChildState] = {}
-    """Those that have not reported, by thread."""
+    """The children that have not reported yet, by thread."""
     requests: dict[str, BudgetRequest] = {}
-    """Of the children that wait for a grant, by thread."""
+    """What each child that waits for a grant has asked for, by thread."""
     lent: Budget = Budget()
     slots_lent: int = 0
 
@@ -57,7 +57,7 @@ class Family(Slice):
 
     @property
     def is_resting(self) -> bool:
-        """A child that waits for a person holds no place among the `concurrency`, and must ask for one."""
+        """A child that waits for a person holds no slot, and must ask for one before it goes on."""
         return self.slots == 0
 
 
@@ -79,7 +79,7 @@ class Shortage(Slice):
 
 
 def spent(run: Run) -> Budget:
-    """By the run, and by its children that have ended."""
+    """What the run has spent, with what its children that have ended did."""
     usage = run.total_usage
     cost, time = math.ceil(min(usage.cost or 0, 1e12) * 1e6), round(run.seconds * 1000)
     return Budget(run.steps, usage.total_tokens, cost, time) + run.below

@@ -15,13 +15,13 @@ MAX_PASSED_DOWN = 1000
 
 
 def passed_down(state: State, tool: str | None) -> tuple[UnknownOutcome, ...]:
-    """Those about one tool, or all."""
+    """The calls of unknown outcome that a new child is told of: those of one tool, or all."""
     found = [doubt for doubt in state.unknown_by_call.values() if tool in (None, doubt.tool)]
     return tuple(replace(doubt, action_id="") for doubt in found[-MAX_PASSED_DOWN:])
 
 
 def share(state: State, run: Run) -> Moves:
-    """Tell the rest of the tree as soon as a call comes into doubt, and when it no longer is."""
+    """Tell the rest of the tree as soon as a call's outcome is unknown, and again when it is known."""
     family = Family.of(run)
     if not (run.request.lineage or family.children):
         return
@@ -53,7 +53,10 @@ def on_doubted(scope: Scope, event: Doubted) -> Moves:
 
 
 def _pass_on(state: State, run: Run, news: Doubted) -> Moves:
-    """To each neighbour but the one that it came from. A child that rests is told before it goes on."""
+    """Send news to the parent and each child, except its sender.
+
+    A resting child is told before it goes on.
+    """
     parent = run.request.parent_thread_id if run.request.lineage else None
     if parent and parent != news.source:
         yield SendMail(

@@ -25,9 +25,9 @@ from stepwell.kernel.format.values import as_text
 from stepwell.kernel.loop import ending
 
 TARGET_SHARE = 0.4
-"""Of the room for turns, what may still be in use afterwards."""
+"""The share of the room for turns that may still be in use after room has been made."""
 LATEST_SHARE = 0.2
-"""Of the same, what the latest turns keep untouched."""
+"""The share of that room in which the latest turns are left untouched."""
 _LONG_SHARE = 0.05
 _FEWEST_TOKENS = 50
 
@@ -76,7 +76,10 @@ def relieve(scope: Scope, run: Run) -> Moves:
 
 
 def _first_of_the_latest(state: State, room: int) -> int:
-    """Always a model's turn, so that no call is parted from its result."""
+    """Where the untouched turns begin.
+
+    It is always a model's turn, so that no call is parted from its result.
+    """
     cut = len(state.turns) - 1 - len(state.turns) % 2
     kept = sum(map(counting.of_message, state.turns[max(cut, 0) :]))
     while cut >= 3:

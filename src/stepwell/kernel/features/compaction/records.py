@@ -1,4 +1,4 @@
-"""What it stores."""
+"""The records that this feature writes."""
 
 from stepwell.kernel.format.memory import Stage
 from stepwell.kernel.format.messages import Part
@@ -10,7 +10,7 @@ from stepwell.kernel.format.values import Value
 class Edit(Value, frozen=True):
     turn: int
     index: int
-    """Among the turn's parts, not counting reasoning."""
+    """The index of the part in its turn, not counting reasoning."""
     part: Part
 
 

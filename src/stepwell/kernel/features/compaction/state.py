@@ -37,7 +37,7 @@ class Place(Value, frozen=True):
 
 
 def places(state: State) -> Iterator[Place]:
-    """Of everything in the window but what stands for earlier turns."""
+    """The place of every part in the window, except those that stand for earlier turns."""
     for offset, turn in enumerate(state.turns):
         for index, part in enumerate(part for part in turn.parts if not isinstance(part, Reasoning)):
             if offset or index >= Compaction.of(state).head_parts:

@@ -90,7 +90,7 @@ def ask(scope: Scope, run: Run, cut: int) -> Moves:
 
 
 def _settings(state: State, run: Run) -> ModelSettings:
-    """The run's own, which its model is known to take, with room to reason before it writes."""
+    """The run's own settings, which its model is known to take, with room to reason before it writes."""
     settings = state.profile.settings or ModelSettings()
     return replace(
         settings, max_tokens=min(window.size(state, run) // 4, settings.max_tokens or _USUAL_REPLY_TOKENS)

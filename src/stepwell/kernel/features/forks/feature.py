@@ -25,13 +25,14 @@ from stepwell.kernel.format.results import StateChange
 
 
 def fork_of(state: State, whole: Sequence[Message]) -> Fork:
-    """What a fork takes. Doubts come along without their keys, so a repeated call waits for a person."""
+    """What a fork takes. Calls of unknown outcome come without their keys, so a repeat waits for a person."""
     doubts = state.unknown_by_call.values()
     return Fork(
         state.thread,
         state.agent,
         tuple(whole),
-        () if state.added or state.queue else tuple(sorted(state.message_ids)),  # Else some are not in it.
+        # With messages still queued, some of these ids would name messages that the fork lacks.
+        () if state.added or state.queue else tuple(sorted(state.message_ids)),
         dict(state.working_set),
         tuple(replace(doubt, effect="write", idempotency_key="", action_id="") for doubt in doubts),
         dict(Spools.of(state).sizes),

@@ -1,4 +1,4 @@
-"""What it stores."""
+"""The records that this feature writes."""
 
 from stepwell.kernel.format.mail import UnknownOutcome
 from stepwell.kernel.format.records import BaseRecord

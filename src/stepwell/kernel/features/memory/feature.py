@@ -53,7 +53,10 @@ def recall_for_run(scope: Scope, run: Run) -> Moves:
 
 
 def answer_call(scope: Scope, run: Run, call: Call, arguments: dict[str, Json]) -> Moves:
-    """A lookup needs no intent, and a write is committed with its call's result, so none is ever in doubt."""
+    """A search needs no intent, and a write is committed with its call's result.
+
+    So no outcome is ever unknown.
+    """
     if scope.lookup is not None:
         return  # One at a time. This call is checked again afterwards.
     target, lookup = scope.state.profile.memory_scope or "", scope.ask(UsingMemory(call.id, arguments))
@@ -123,7 +126,7 @@ def _line(memory: Memory, tokens: float | None = None) -> str:
 
 
 def _lines(memories: list[Memory] | tuple[Memory, ...], tokens: float) -> tuple[str, int]:
-    """As many as fit, and how many those are."""
+    """The lines of as many memories as fit, and how many those are."""
     lines: list[str] = []
     for memory in memories:
         line = _line(memory, None if lines else tokens * 0.8)

@@ -1,4 +1,4 @@
-"""What it stores."""
+"""The records that this feature writes."""
 
 from stepwell.kernel.format.records import BaseRecord
 
@@ -7,7 +7,7 @@ class Recalled(BaseRecord, frozen=True, tag="recalled"):
     scope: str
     text: str = ""
     keys: tuple[str, ...] = ()
-    """Of what `text` holds, so that it is not shown twice in one window."""
+    """The keys of the memories in `text`, so that none is shown twice in one window."""
     pinned: str | None = None
     """What now follows the instructions, if that has changed."""
     error: str | None = None

@@ -28,7 +28,7 @@ def of_a_milestone(reply: str) -> Judgement | None:
     else:
         sentences = sentences_of(text) or [""]
         said = {_stated(sentences[0], is_first=True)}
-        # A later verdict can only cast doubt on the first. With no first, it must end the reply.
+        # A later verdict can only make the first one unclear. With no first, it must end the reply.
         if later := {_stated(x) for x in (sentences[1:] if said != {None} else sentences[-1:])} - {None}:
             said = (said - {None}) | later
         if any(map(_A_PART_FAILED.search, sentences)) and said == {True}:

@@ -1,4 +1,4 @@
-"""What it asks of a driver, and what the driver tells it."""
+"""The actions that this feature asks of a driver, and the inputs that it takes."""
 
 from stepwell.kernel.format.mail import BaseInput
 from stepwell.kernel.format.values import Tagged

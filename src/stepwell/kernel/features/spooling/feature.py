@@ -22,7 +22,7 @@ _SPOOLABLE = ("running", "delegated")
 
 class Spools(Slice):
     sizes: dict[str, int] = {}
-    """Of the thread's stored texts, in characters, by ref."""
+    """The size of each of the thread's stored texts in characters, by its ref."""
 
 
 class _BeingStored(Slice):

@@ -25,7 +25,7 @@ def may_stay_whole(texts: dict[str, str], window_tokens: int | None) -> bool:
 
 
 def is_huge(request: RunRequest) -> bool:
-    """Then `set_aside` takes long enough to stall an event loop."""
+    """Whether `set_aside` would take long enough to stall an event loop."""
     parts = [part for turn in request.turns if isinstance(turn, Message) for part in turn.parts or ()]
     return any(isinstance(part, Text) and len(str(part.text)) > MAX_WHOLE_CHARACTERS for part in parts)
 

@@ -1,4 +1,4 @@
-"""What it asks of a driver, and what the driver tells it."""
+"""The actions that this feature asks of a driver, and the inputs that it takes."""
 
 from stepwell.kernel.features.stream_rules.records import StreamMatch
 from stepwell.kernel.format.mail import BaseInput
@@ -9,4 +9,4 @@ class StreamMatched(BaseInput, frozen=True, tag="stream_matched"):
     action_id: str
     match: StreamMatch
     usage: Usage = Usage()
-    """Of the call so far, which counts if the match cuts it off."""
+    """The usage of the model call so far, which counts if the match cuts it off."""

@@ -24,7 +24,7 @@ from stepwell.kernel.format.states import LoopState
 from stepwell.kernel.loop import ending, replies
 
 MAX_DISCARDED_REPLIES = 3
-"""In a row. One more fails the run."""
+"""This many replies in a row may be discarded. One more fails the run."""
 MAX_REPORTS_PER_REPLY = 100
 
 

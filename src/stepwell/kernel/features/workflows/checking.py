@@ -53,7 +53,10 @@ def dependencies(node: Node, nodes: Collection[str]) -> tuple[str, ...]:
 
 
 def in_order(nodes: Sequence[Node], setting: Setting) -> tuple[Node, ...]:
-    """Each after those that it depends on. Raises UsageError, which names the node."""
+    """The nodes in dependency order: each comes after the nodes that it needs.
+
+    Raises UsageError, which names the node.
+    """
     if len(setting.nodes) + len(nodes) > MAX_NODES:
         raise UsageError(f"A workflow may have {MAX_NODES:,} nodes. Use a map for many of one kind.")
     new: dict[str, Node] = {}

@@ -124,7 +124,7 @@ def input_of(at: NodeState, index: int, *, is_agent: bool) -> Json:
 
 
 def verdict(at: NodeState) -> NodeEnding:
-    """Of a node that has no child running and none left to start."""
+    """How a node ends, once it has no child running and none left to start."""
     node = at.node
     if problem := _problem(at):
         return NodeEnding("failed", problem)

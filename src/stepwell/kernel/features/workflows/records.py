@@ -1,4 +1,4 @@
-"""What it stores."""
+"""The records that this feature writes."""
 
 from stepwell.kernel.format.graph import Ending, Node
 from stepwell.kernel.format.records import BaseRecord

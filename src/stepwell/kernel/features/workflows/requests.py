@@ -26,9 +26,10 @@ def has_room_for_signal(unused: int) -> bool:
 
 
 def is_chat(request: RunRequest) -> bool:
-    """Words for whoever is at work, as against a job of its own. A workflow would take them for one.
+    """Whether a request is talk for whoever is at work, and not a job of its own.
 
-    The command and the server turn a client's text into an input before they send it.
+    A workflow would take talk for a new input. The command and the server turn a client's text into an input
+    before they send it.
     """
     is_text = bool(request.turns) or request.messages_already_persisted
     is_text |= isinstance(request.input, str) and request.adapter != "internal"

@@ -14,7 +14,7 @@ def again(run: Run, names: Collection[str]) -> NodesAdded:
     cautions: dict[str, str] = {}
     for name in reopened:
         if reason := _caution(run, nodes_of(run)[name]):
-            # Whatever else builds on the steps before it may have lost its ground too.
+            # Any other node that builds on the steps before this one may be affected too.
             steps = [x for x in _before(run, name) if nodes_of(run)[x].has_acted]
             affected = {name}.union(*(_after(run, x) for x in (name, *steps)))
             cautions = {x: reason for x in reopened if x in affected} | cautions
@@ -22,7 +22,10 @@ def again(run: Run, names: Collection[str]) -> NodesAdded:
 
 
 def to_reopen(run: Run, names: Collection[str]) -> dict[str, tuple[int, ...] | None]:
-    """These, and what they held up. Nothing that completed runs again but a reduce, which has no effects."""
+    """The named nodes, and those that they held up.
+
+    No completed node runs again except a reduce, which has no effects.
+    """
     reopened: dict[str, tuple[int, ...] | None] = {}
     for name, at in nodes_of(run).items():
         follows = not reopened.keys().isdisjoint(at.needs)

@@ -69,7 +69,10 @@ def _move(scope: Scope, run: Run, at: NodeState) -> Moves:
 
 
 def _unknown_that_it_would_misread(run: Run, at: NodeState) -> str | None:
-    """A missing value reads as a failure. Only what sums up a map's items, or goes through them, is safe."""
+    """A node of unknown outcome that this one would take for a failure.
+
+    Only a node that sums up a map's items, or goes through them, is safe from that.
+    """
     for unknown in filter(None, (nodes_of(run)[name].unknown_in for name in at.needs)):
         is_safe = at.node.kind == "reduce" or follows_a_map(run, at)
         if not (is_safe and nodes_of(run)[unknown].node.kind == "map"):
@@ -84,7 +87,10 @@ def _asks_its_judge_again(scope: Scope, at: NodeState) -> bool:
 
 
 def is_spoilt(outcome: NodeOutcome) -> bool:
-    """A node that a branch passed over is skipped with no error, and is no failure."""
+    """Whether an outcome is a failure.
+
+    A node that a branch passed over is skipped with no error, and is not one.
+    """
     return outcome.status != "completed" and (outcome.status != "skipped" or outcome.error is not None)
 
 
@@ -132,6 +138,9 @@ def _answer(scope: Scope, run: Run, call: Call) -> Moves:
 
 
 def follows_a_map(run: Run, at: NodeState) -> bool:
-    """Then its list can only gain items. In any other, a changed item would pass for a new one."""
+    """Whether the node's list is another map's result, and so can only gain items.
+
+    In any other list, a changed item would pass for a new one.
+    """
     maps = [f"${{{name}}}" for name in at.needs if nodes_of(run)[name].node.kind == "map"]
     return at.node.kind == "map" and at.node.over in maps

@@ -25,7 +25,7 @@ from stepwell.kernel.format.values import Json, as_text, canonical, digest, is_t
 
 
 def start_some(scope: Scope, run: Run, unended: Sequence[NodeState]) -> Moves:
-    """Each node that is ready gets an even part of the free places, so that a map holds up no other."""
+    """Each node that is ready gets an even part of the free slots, so that a map holds up no other."""
     ready = [
         at for at in unended if at.status == "running" and at.stopped is None and node_kinds.remaining(at)
     ]

@@ -28,7 +28,7 @@ class NodeState(Struct):
     over_problem: str | None = None
     deadline: float | None = None
     items: list[NodeOutcome | None] = []
-    """One for each child so far. None while that runs, or is to run again."""
+    """The outcome of each child so far. It is None while that child runs, or is to run again."""
     again: list[int] = []
     running: int = 0
     has_spawned: bool = False
@@ -53,7 +53,7 @@ class NodeState(Struct):
         return self.bound[name]
 
     def outcomes(self) -> list[NodeOutcome]:
-        """Of each item of a map that has ended."""
+        """How each item of a map ended."""
         count = len(self.over) if isinstance(self.over, list) else 0
         items = [*self.items, *[None] * (count - len(self.items))]
         return [item or NodeOutcome("cancelled", error="It did not start.") for item in items]

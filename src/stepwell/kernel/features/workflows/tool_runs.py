@@ -43,7 +43,8 @@ def take_result(scope: Scope, run: Run, call: Call, success: Success) -> Moves:
 
 
 def relay(scope: Scope, notice: Notice) -> Moves:
-    """One that starts an agent stands between that agent and its parent, and passes on what they say."""
+    """A tool run that starts an agent stands between that agent and its parent, and passes on their
+    messages."""
     run = scope.state.run
     if run and run.request.tool_to_run and notice.in_tree:
         is_down = notice.source == FROM_PARENT

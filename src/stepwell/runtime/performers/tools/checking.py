@@ -52,7 +52,7 @@ async def check(binding: Binding, action: CheckCalls, context: Callable[..., Con
 def _for_each_view(
     binding: Binding, level: int, views: tuple[View, ...], make: Callable[..., Context[Any]]
 ) -> list[Context[Any]]:
-    """The thread's working set, and each other that the rule's own agent has had."""
+    """A context for the thread's working set, and one for each other that the rule's own agent has had."""
     depth, contexts = (level or len(binding.chain)) - 1, [make()]
     for view in views:
         if view.depth == depth and all(canonical(view.values) != canonical(x._exports) for x in contexts):
@@ -91,7 +91,8 @@ async def _ask(
     binding: Binding, rule: Rule, level: int, when: Predicate, ctx: Context[Any], call: Candidate
 ) -> list[Match]:
     try:
-        values = _bind(binding, call).values  # Anew for each rule, so that none changes what the next sees.
+        # Each rule gets its own values, so that none changes what the next sees.
+        values = _bind(binding, call).values
         found = await user_code.call_hook(
             lambda: when.function(ctx, values), when.is_async, binding.chain[level].deps, ctx
         )

@@ -12,10 +12,10 @@ from stepwell.kernel.actions import Invocation
 from stepwell.kernel.format.results import ActionResult, Fault, Outcome, RetryableError
 from stepwell.kernel.format.values import canonical
 from stepwell.kernel.inputs import Reconciled, ToolReturned
-from stepwell.runtime.drive.hold import Hold
 from stepwell.runtime.performers import user_code
 from stepwell.runtime.performers.binding import Binding
 from stepwell.runtime.performers.tools import outcomes, wrapping
+from stepwell.runtime.performers.tools.hold import Hold
 
 CLEANUP_SECONDS = 1.0
 """How long a cancelled async tool may take to unwind before it is reported as still running."""
@@ -32,7 +32,8 @@ def keep(task: asyncio.Task[None]) -> asyncio.Task[None]:
 
 
 def left_running(action_ids: set[str]) -> list[ToolReturned]:
-    """Sync tools whose threads have outlived their event loop. Nothing may take them for stopped."""
+    """Report the sync tools whose threads have outlived their event loop, so that nothing takes them for
+    stopped."""
     fault = Fault("stopped", "It was cut off, but could not be stopped, and may still act.", None, True)
     return [
         ToolReturned(action_id, fault)
@@ -77,7 +78,8 @@ class Execution:
             self._later(seconds, self._give_up, Fault("timeout", f"{ctx.tool} timed out after {seconds} s."))
 
     def stop(self, grace_seconds: float) -> None:
-        """A call with effects may use the grace to finish, since cutting it off leaves a doubt."""
+        """A call with effects may use the grace to finish, since cutting it off would leave its outcome
+        unknown."""
         self._ctx.cancelled = True
         harmless = self._is_async and (self._call.effect == "read" or self._call.reconcile)
         fault = Fault("stopped", f"{self._ctx.tool} was cut off.")
@@ -143,7 +145,7 @@ class Execution:
         too_late = None if reconcile else RetryableError("it was given up before it could start")
 
         async def enter_if_held() -> Any:
-            is_held = await self._hold.stands_for(self._epoch)
+            is_held = await self._hold.confirm(self._epoch)
             return await function(ctx, bound.values) if is_held and not self._given_up else too_late
 
         def enter() -> Any:
@@ -151,7 +153,7 @@ class Execution:
             is_sure = reconcile or self._call.effect == "read" or self._hold.is_sure(self._epoch)
             if self._is_async and not self._given_up:
                 return function(ctx, bound.values) if is_sure else enter_if_held()
-            if self._is_async or not (is_sure or self._hold.stands_for_sync(self._epoch)) or self._given_up:
+            if self._is_async or not (is_sure or self._hold.confirm_sync(self._epoch)) or self._given_up:
                 return too_late
             _on_threads.add(self._call.id)
             try:

@@ -7,7 +7,10 @@ from stepwell.errors import StoreError
 from stepwell.stores.protocol import Store
 
 FRESH_SECONDS = 0.3
-"""Less than any store waits before it gives a silent holder's threads to another."""
+"""How long a confirmed claim is trusted.
+
+It is less than any store waits before it takes a silent holder's threads.
+"""
 _ANSWER_SECONDS = 30
 _STALE_SECONDS = 1.0
 _CHECK_SECONDS = 2.0
@@ -26,18 +29,18 @@ class Hold:
     def is_sure(self, action_epoch: int) -> bool:
         return action_epoch == self.epoch and 0 <= self._store.clock.now() - self.confirmed_at < FRESH_SECONDS
 
-    async def stands_for(self, action_epoch: int) -> bool:
+    async def confirm(self, action_epoch: int) -> bool:
         """Ask the store. No answer is a no, and so is any claim since the one that began the action."""
         with suppress(StoreError):
             held = (await self._store.held(self._holder)).get(self._thread)
             return held is not None and held.epoch == action_epoch
         return False
 
-    def stands_for_sync(self, action_epoch: int) -> bool:
-        """The same, from a tool's thread."""
+    def confirm_sync(self, action_epoch: int) -> bool:
+        """`confirm`, for a sync tool's thread."""
         with suppress(Exception):  # Its event loop has ended, and the session with it.
             if self._loop.is_running():
-                asking = asyncio.run_coroutine_threadsafe(self.stands_for(action_epoch), self._loop)
+                asking = asyncio.run_coroutine_threadsafe(self.confirm(action_epoch), self._loop)
                 return asking.result(_ANSWER_SECONDS)
         return False
 
