@@ -1,6 +1,6 @@
 """Stepwell: a durable runtime for LLM agents that do real things."""
 
-from stepwell.api.capabilities.capability import Capability, Stop, Toolset
+from stepwell.api.capability import Capability, Stop, Toolset
 from stepwell.api.context import Context
 from stepwell.api.memory import LongTermMemory
 from stepwell.api.milestones import Milestone, Verifier

@@ -7,8 +7,8 @@ from typing import Any, Generic, Protocol, TypeAlias, TypeVar, cast
 
 from typing_extensions import TypeForm
 
-from stepwell.api.capabilities.attaching import attach
-from stepwell.api.capabilities.capability import Capability, Toolset
+from stepwell.api.attaching import attach
+from stepwell.api.capability import Capability, Toolset
 from stepwell.api.context import Context
 from stepwell.api.deps import as_factory
 from stepwell.api.functions.introspection import takes

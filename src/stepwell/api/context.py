@@ -8,7 +8,7 @@ from typing import Any, Generic, NoReturn
 
 from typing_extensions import TypeVar
 
-from stepwell.api.capabilities.state import States
+from stepwell.api.capability_state import States
 from stepwell.kernel.errors import UsageError
 from stepwell.kernel.format.request import Origin, RunMode, RunRequest
 from stepwell.kernel.format.results import ApprovalRequest

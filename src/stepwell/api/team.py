@@ -10,7 +10,7 @@ from pydantic import ConfigDict, Field, with_config
 from typing_extensions import TypedDict
 
 from stepwell.api.agent import AgentSpec
-from stepwell.api.capabilities.attaching import InEffect, in_effect
+from stepwell.api.attaching import InEffect, in_effect
 from stepwell.api.context import Context
 from stepwell.api.functions.signature import Bound
 from stepwell.api.output import OutputType

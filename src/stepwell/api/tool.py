@@ -21,7 +21,7 @@ from typing import (
     overload,
 )
 
-from stepwell.api.capabilities.capability import Capability, Toolset
+from stepwell.api.capability import Capability, Toolset
 from stepwell.api.context import Context
 from stepwell.api.functions.digits import with_digits
 from stepwell.api.functions.editing import BeforeEdit, read_edit

@@ -9,7 +9,7 @@ from typing_extensions import TypeForm
 
 from stepwell.api import team
 from stepwell.api.agent import AgentSpec
-from stepwell.api.capabilities.capability import Capability, Toolset
+from stepwell.api.capability import Capability, Toolset
 from stepwell.api.refs import Ref, node_of, template
 from stepwell.api.rules import Rule
 from stepwell.api.tool import Tool, as_reducer, as_tools, is_tool

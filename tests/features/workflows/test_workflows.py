@@ -26,7 +26,7 @@ from stepwell import (
     open_inbox,
     tool,
 )
-from stepwell.api.capabilities.capability import Toolset
+from stepwell.api.capability import Toolset
 from stepwell.errors import UsageError
 from stepwell.testing import call
 from tests.support.runs import Gate, approve

@@ -7,7 +7,7 @@ from typing import Any, TypeVar, get_args
 import msgspec
 
 from stepwell.api.agent import MIN_WINDOW_TOKENS, AgentSpec
-from stepwell.api.capabilities.capability import Toolset
+from stepwell.api.capability import Toolset
 from stepwell.api.memory import LongTermMemory
 from stepwell.api.rules import Rule
 from stepwell.cli.agent_file import clients, keys, servers

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from stepwell.api.capabilities.capability import Toolset
+from stepwell.api.capability import Toolset
 from stepwell.api.tool import Tool
 from stepwell.cli.agent_file import keys
 from stepwell.cli.agent_file.entry import Entry

@@ -6,8 +6,8 @@ from functools import partial
 from typing import Any
 
 from stepwell.api.agent import AgentSpec
-from stepwell.api.capabilities.attaching import InEffect
-from stepwell.api.capabilities.state import NO_STATES, States
+from stepwell.api.attaching import InEffect
+from stepwell.api.capability_state import NO_STATES, States
 from stepwell.api.context import Context
 from stepwell.api.deps import DepsFactory
 from stepwell.api.functions.signature import Bound

@@ -6,7 +6,7 @@ from copy import deepcopy
 from typing import Any
 
 from stepwell.api.agent import AgentSpec
-from stepwell.api.capabilities.state import NO_STATES
+from stepwell.api.capability_state import NO_STATES
 from stepwell.api.context import Context
 from stepwell.api.functions.introspection import is_async_callable, takes
 from stepwell.kernel.actions import CallHandler

@@ -7,9 +7,9 @@ from typing import Any
 
 from msgspec.structs import replace
 
-from stepwell.api.capabilities.attaching import InEffect
-from stepwell.api.capabilities.capability import Stop
-from stepwell.api.capabilities.state import NO_STATES
+from stepwell.api.attaching import InEffect
+from stepwell.api.capability import Stop
+from stepwell.api.capability_state import NO_STATES
 from stepwell.api.context import Context
 from stepwell.api.functions.introspection import is_async_callable
 from stepwell.api.values.json_values import to_json

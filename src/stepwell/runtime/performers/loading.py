@@ -10,7 +10,7 @@ from msgspec.structs import replace
 
 from stepwell.api import team
 from stepwell.api.agent import AgentSpec, is_dynamic
-from stepwell.api.capabilities.attaching import TOOL_HOOKS, InEffect, only_tools
+from stepwell.api.attaching import TOOL_HOOKS, InEffect, only_tools
 from stepwell.api.context import Context
 from stepwell.api.deps import DepsFactory
 from stepwell.api.functions.introspection import is_async_callable, takes

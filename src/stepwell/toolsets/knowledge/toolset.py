@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 from pydantic import Field
 
-from stepwell.api.capabilities.capability import Toolset
+from stepwell.api.capability import Toolset
 from stepwell.api.context import Context
 from stepwell.api.functions.introspection import is_async_callable, takes
 from stepwell.api.tool import Tool

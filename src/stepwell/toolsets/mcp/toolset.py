@@ -6,7 +6,7 @@ import sys
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from stepwell.api.capabilities.capability import Toolset
+from stepwell.api.capability import Toolset
 from stepwell.api.tool import Tool
 from stepwell.errors import UsageError
 from stepwell.toolsets.mcp import extra

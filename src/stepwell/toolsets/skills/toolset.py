@@ -9,7 +9,7 @@ from typing import Annotated, Any
 
 from pydantic import Field
 
-from stepwell.api.capabilities.capability import Toolset
+from stepwell.api.capability import Toolset
 from stepwell.api.tool import Tool
 from stepwell.errors import ToolError, UsageError
 from stepwell.toolsets import folders

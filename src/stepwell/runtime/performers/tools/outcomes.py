@@ -13,7 +13,7 @@ from typing import Any
 import msgspec
 from msgspec.structs import replace
 
-from stepwell.api.capabilities.state import NO_STATES, States
+from stepwell.api.capability_state import NO_STATES, States
 from stepwell.api.context import Context
 from stepwell.api.values.json_values import to_json
 from stepwell.credentials import hide

@@ -6,7 +6,7 @@ import math
 from collections.abc import Awaitable, Callable, Sequence
 from typing import Any, NamedTuple, get_args
 
-from stepwell.api.capabilities.capability import Capability, Inherit, Toolset
+from stepwell.api.capability import Capability, Inherit, Toolset
 from stepwell.api.functions.introspection import is_async_callable, takes
 from stepwell.api.rules import check_rules
 from stepwell.api.stream_rules import check_stream_rules

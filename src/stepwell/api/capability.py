@@ -5,7 +5,7 @@ from collections.abc import Awaitable, Callable, MutableMapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Literal, TypeAlias, TypeVar
 
-from stepwell.api.capabilities.state import States
+from stepwell.api.capability_state import States
 from stepwell.api.context import Context
 from stepwell.api.rules import Rule
 from stepwell.api.stream_rules import StreamRule

@@ -1,1 +1,0 @@
-"""`Capability`: the one way to extend an agent."""
