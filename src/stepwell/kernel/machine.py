@@ -1,7 +1,7 @@
 """The kernel's entry point: *decide* turns an input into records and actions, and *apply* folds them in."""
 
 from collections.abc import Iterable
-from typing import NamedTuple, cast
+from typing import NamedTuple
 
 from msgspec.structs import replace
 
@@ -128,9 +128,9 @@ class Kernel:
                     apply(state, record)
                     if type(record) not in _OF_ANY_STEP:
                         scope.features = features_for(state)
-                    reaction.records.append(cast("Record", record))
+                    reaction.records.append(record)  # type: ignore[arg-type]
                 else:
-                    reaction.actions.append(cast("Action", move))
+                    reaction.actions.append(move)  # type: ignore[arg-type]
         except IllegalInput as error:
             scope.now = before
             where = f"state {self.loop_state.contract_name}" if self.loop_state else "a thread with no run"

@@ -44,7 +44,8 @@ def call_started(state: State, record: CallStarted) -> None:
     on_record = call.written if call.arguments is None else call.arguments
     _fix_arguments(call, (on_record or {}) if record.arguments is None else record.arguments)
     call.status, call.twin = "running", record.twin or call.twin
-    call.effect = max(call.effect, record.effect, key=EFFECTS.index)
+    if record.effect != call.effect:
+        call.effect = max(call.effect, record.effect, key=EFFECTS.index)
     for action_id, attempt in state.unheard.items():
         attempt.was_repeated |= action_id.rpartition(".")[0] in (call.id, call.twin and call.twin.call_id)
     call.attempt += 1

@@ -70,6 +70,8 @@ def density(state: State) -> float:
 
 def of_request(state: State, more: int = 0) -> int:
     estimate = state.prefix_tokens + state.turn_tokens + more
+    if not state.estimated_then:
+        return estimate
     counted = min(estimate, state.estimated_then)
     return int(counted * density(state) + estimate - counted)
 

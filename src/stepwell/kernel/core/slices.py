@@ -1,7 +1,7 @@
 """Where a feature keeps its own state: beside a thread, a run, or the scope of one kernel."""
 
 from collections.abc import Iterable
-from typing import Protocol, Self, cast
+from typing import Protocol, Self
 
 import msgspec
 from msgspec import Struct
@@ -16,12 +16,12 @@ class Slice(Struct):
     @classmethod
     def of(cls, holder: "Holder") -> Self:
         found = holder.slices.by_kind.get(cls)
-        return cast("Self", found or holder.slices.by_kind.setdefault(cls, cls()))
+        return found or holder.slices.by_kind.setdefault(cls, cls())  # type: ignore[return-value]
 
     @classmethod
     def peek(cls, holder: "Holder | None") -> Self | None:
         """For code that runs whether or not the feature is in use."""
-        return cast("Self | None", holder and holder.slices.by_kind.get(cls))
+        return holder.slices.by_kind.get(cls) if holder else None  # type: ignore[return-value]
 
     @property
     def bulk(self) -> int:

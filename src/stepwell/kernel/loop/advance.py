@@ -37,13 +37,14 @@ def _advance_run(scope: Scope, run: Run) -> Moves:
     if run.crashes >= MAX_CRASHES and not run.stopping:
         error = f"Its process died {run.crashes} times in a row. Find what kills it, then continue the run."
         yield from ending.stop(scope, run, Reason.CRASH_LOOP, error)
-    yield from timing.enforce(scope, run)
+    if timing.may_apply(scope, run):
+        yield from timing.enforce(scope, run)
     yield from scope.features.prepare(scope, run)
-    if not run.is_over:
+    if not (run.ended or run.stopping):
         yield from scope.features.advance(scope, run)
-    if not run.is_over and not run.model_call_id:
+    if not (run.ended or run.stopping or run.model_call_id):
         yield from _next_step(scope, run)
-    if not run.is_over:
+    if not (run.ended or run.stopping):
         yield from scope.features.after_step(scope, run)
     if run.stopping and not run.ended:
         yield from scope.features.advance(scope, run)
@@ -53,15 +54,16 @@ def _advance_run(scope: Scope, run: Run) -> Moves:
 
 
 def _next_step(scope: Scope, run: Run) -> Moves:
-    if run.calls or run.held_item:
+    is_held_up = run.calls and any([call.waiting or call.fault for call in run.calls.values()])
+    if is_held_up or run.held_item:
         yield from approvals.expire(scope, run)
-    if run.held_item or run.is_over:
+    if run.held_item or run.ended or run.stopping:
         return
     # Any move, such as a denial, ends a stall and its timer. So the agent is then tried again.
     if run.stalled and scope.load_after > scope.now and (run.calls or scope.features.is_busy(run)):
         yield from () if run.open_actions() else park(run)
         return
-    if run.calls and scope.config:
+    if is_held_up and scope.config:
         yield from recovery.resolve(scope, run)
     if (held := scope.features.hold_step(scope, run)) is not None:
         yield from held

@@ -243,12 +243,12 @@ def model_replied(state: State, record: ModelReplied) -> None:
     if record.usage.input_tokens and not record.estimated:
         _measured(state, record.usage.input_tokens)
         state.counted_until = state.first_turn + len(state.turns)
-    if not history.is_blank(message):
+    calls = message.calls
+    if calls or not history.is_blank(message):
         aliases = run.request.frontend_tools and run.request.frontend_aliases
         history.append(state, with_calls_renamed(message, aliases) if aliases else message)
     say(state, run, message.text)
     run.is_reply_counted = run.screened = False
-    calls = message.calls
     run.finish = None if calls else record.finish
     run.continuations = run.continuations + 1 if run.finish in ("truncated", "paused") else 0
     for call in calls:

@@ -13,15 +13,16 @@ _WARNING = (
 
 
 def exceeded(run: Run, limits: Limits) -> tuple[Reason, str] | None:
-    for reason, name, used, limit in (
-        (Reason.STEP_LIMIT, "steps", run.steps, limits.steps),
-        (Reason.TOKEN_LIMIT, "tokens", run.total_usage.total_tokens, limits.tokens),
-        (Reason.COST_LIMIT, "cost", run.total_usage.cost or 0.0, limits.cost),
-        (Reason.TIME_LIMIT, "seconds", run.seconds, limits.seconds),
-        (Reason.REPEAT_LIMIT, "repeats", run.repeats if run.warned else 0, limits.repeats),
-    ):
-        if limit is not None and used >= limit:
-            return reason, reached(run, name, limit)
+    if limits.steps and run.steps >= limits.steps:
+        return Reason.STEP_LIMIT, reached(run, "steps", limits.steps)
+    if limits.tokens and run.total_usage.total_tokens >= limits.tokens:
+        return Reason.TOKEN_LIMIT, reached(run, "tokens", limits.tokens)
+    if limits.cost and (run.total_usage.cost or 0.0) >= limits.cost:
+        return Reason.COST_LIMIT, reached(run, "cost", limits.cost)
+    if limits.seconds and run.seconds >= limits.seconds:
+        return Reason.TIME_LIMIT, reached(run, "seconds", limits.seconds)
+    if limits.repeats and run.warned and run.repeats >= limits.repeats:
+        return Reason.REPEAT_LIMIT, reached(run, "repeats", limits.repeats)
     return None
 
 

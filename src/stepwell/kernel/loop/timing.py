@@ -21,8 +21,8 @@ def own_limit(seconds: float) -> TimeLimit:
 
 
 def _bounds(scope: Scope, run: Run) -> list[TimeLimit]:
-    seconds = scope.limits.seconds
-    return [*([] if seconds is None else [own_limit(seconds)]), *scope.features.time_limits(scope, run)]
+    seconds, others = scope.limits.seconds, scope.features.time_limits(scope, run)
+    return list(others) if seconds is None else [own_limit(seconds), *others]
 
 
 def allowance(scope: Scope, run: Run) -> Allowance | None:
@@ -58,6 +58,11 @@ def deadline(scope: Scope, run: Run) -> float | None:
     if scope.lookup and scope.lookup.is_timed:
         return round(scope.lookup.asked_at + left.seconds, 3)
     return round(scope.state.at + left.seconds, 3) if has_calls or run.model_call_id else None
+
+
+def may_apply(scope: Scope, run: Run) -> bool:
+    """False only if `enforce` has nothing to do. It is much cheaper, and is asked on every pass."""
+    return bool(scope.timed or scope.limits.seconds or scope.features.time_limits(scope, run))
 
 
 def enforce(scope: Scope, run: Run) -> Moves:

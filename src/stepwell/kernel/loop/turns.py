@@ -56,7 +56,9 @@ def begin(scope: Scope, run: Run) -> Moves:
     yield from scope.features.before_turn(scope, run)
     if is_answered(state, run):
         yield from scope.features.check_answer(scope, run) or ()
-    if run.is_over or is_answered(state, run):
+        if is_answered(state, run):
+            return
+    if run.is_over:
         return
     if over := limits.exceeded(run, scope.limits) or timing.exceeded(scope, run):
         yield from ending.end(scope, run, *over, via=LoopState.CONTINUE)

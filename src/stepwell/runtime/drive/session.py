@@ -151,7 +151,7 @@ class Session:
             for action in actions:
                 self._perform(action)
             for action in actions:  # This comes last, since a run's handlers are started after its end.
-                if isinstance(action, a.FinishRun | a.AbortRun):
+                if isinstance(action, (a.FinishRun, a.AbortRun)):
                     self._shared.callers.ended(action.result.run_id)
             if released:
                 return
