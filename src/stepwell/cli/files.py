@@ -1,4 +1,4 @@
-"""Reading text as people save it, and writing a file whole or not at all."""
+"""Reads the command's input files, and writes its output files whole or not at all."""
 
 import codecs
 import io
@@ -21,7 +21,7 @@ _SQLITE_HEADER = b"SQLite format 3\0"
 
 @contextmanager
 def open_text(name: str) -> Iterator[TextIO]:
-    """UTF-8, or UTF-16 with its byte order mark as PowerShell writes it, and any line ends."""
+    """Opens a file, or standard input for `-`, to be read as text."""
     label = "standard input" if name == STDIN else name
     with ExitStack() as stack:
         try:
@@ -53,7 +53,10 @@ def path_of(name: str) -> Path:
 
 
 def check_target(target: Path, store: Path | None) -> None:
-    """Call this before the store is opened: closing any descriptor of a file drops SQLite's locks on it."""
+    """Refuses an export that would overwrite a database.
+
+    Call it before the store is opened, because closing any descriptor of a file drops SQLite's locks on it.
+    """
     target, suffixes = target.resolve(), ("wal", "shm", "journal", "holders")
     companions = [Path(f"{store.resolve()}-{suffix}") for suffix in suffixes] if store else []
     if target in companions or target.parent in companions or _is_database(target):
@@ -76,7 +79,7 @@ def _is_database(path: Path) -> bool:
 
 @contextmanager
 def replacing(target: Path) -> Iterator[TextIO]:
-    """A file that only its user can read, which takes the place of `target` once it is whole."""
+    """Yields a temporary file that only its owner can read, and moves it to `target` once it is written."""
     target = target.resolve()
     try:
         descriptor, draft = tempfile.mkstemp(".part", ".stepwell-", target.parent)

@@ -13,7 +13,7 @@ if TYPE_CHECKING:
     from genai_prices.types import MatchLogic, ModelInfo, Provider
 
 Price = Callable[[Usage, float], float]
-"""US dollars, from a call's usage and its time in seconds since the epoch."""
+"""Returns a call's cost in US dollars, given its usage and its time in seconds since the epoch."""
 
 MAX_REMEMBERED_NAMES = 256
 
@@ -30,13 +30,13 @@ _SELLERS = {
     "openai-responses": "openai",
     "openrouter": "openrouter",
 }
-# What follows a model's name to say which release of it is meant, or whose fine-tuning.
+# Matches the ending of a model's name that says which release is meant, such as a date.
 _RELEASE = re.compile(r"(-latest|-preview|[-@]\d{3,8}|(-\d{4})?-\d\d-(\d\d|\d{4}))*")
 _FINE_TUNED = "ft:"
 
 
 def price_of(model: Model) -> Price | None:
-    """None if the price is unknown, or the `prices` extra is missing."""
+    """Returns None if the price is unknown, or if the `prices` extra is not installed."""
     if callable(own := getattr(model, "price", None)):
         return lambda usage, _: float(own(usage))
     provider, _, name = model.name.partition(":")
@@ -46,14 +46,15 @@ def price_of(model: Model) -> Price | None:
 
 
 def is_loaded() -> bool:
-    """False while `price_of` may have to import the table, which is too slow for an event loop."""
+    """Says whether the table is loaded. Until it is, `price_of` is too slow to call on an event loop."""
     return _table.cache_info().currsize > 0
 
 
 @cache
 def _table() -> "list[Provider]":
     try:
-        # Not `calc_price`, which reads whatever an updater elsewhere in the process has downloaded.
+        # The library's `calc_price` is avoided, because it uses whatever an updater elsewhere in the process
+        # has downloaded.
         from genai_prices.data import providers
     except ImportError:
         return []
@@ -95,7 +96,10 @@ def _is_priced(entry: "ModelInfo", name: str) -> bool:
 
 
 def _names(clause: "MatchLogic", name: str) -> bool:
-    """The library also matches by prefix and substring, which would price `o4-mini-pro` as `o4-mini`."""
+    """Says whether a clause names this very model, or a release of it.
+
+    The library also matches by prefix and substring, which would price `o4-mini-pro` as `o4-mini`.
+    """
     from genai_prices import types
 
     match clause:

@@ -17,9 +17,11 @@ from stepwell.models.specs import resolve
 from stepwell.models.wire.faults import MAX_RETRY_AFTER_SECONDS
 
 MAX_WAITING_CALLS = 10_000
-"""In each of the two queues, so that background work cannot crowd out the foreground."""
+"""The limit applies to each of the two queues, so that background work cannot crowd out the foreground."""
 LONGEST_HOLD_SECONDS = 60.0
-"""A call that is handed back uses up one of its run's few retries, so any shorter pause is sat out."""
+"""A pause up to this long is waited out here, because failing the call would use up one of its run's few
+retries.
+"""
 FIRST_BACKOFF_SECONDS = 1.0
 LONGEST_BACKOFF_SECONDS = 30.0
 
@@ -54,7 +56,7 @@ class Limited:
         except ModelError as error:
             if error.fault.kind != "throttled":
                 raise
-            # The whole pause, or the run would come back early and lose a retry to it.
+            # Report the whole pause, or the run would come back too early and waste a retry.
             pause_seconds = self._gate.slow_down(slowdowns, error.fault.retry_after)
             raise ModelError(replace(error.fault, retry_after=pause_seconds)) from None
         else:
@@ -75,7 +77,11 @@ class _Waiter:
 
 
 class _Gate:
-    """A waiter takes its own slot when it wakes. None is handed over, so a cancel cannot lose one."""
+    """Counts the calls in flight, and queues the others.
+
+    A waiter takes its own slot when it wakes. No slot is ever handed over, so a cancelled waiter cannot lose
+    one.
+    """
 
     def __init__(self, name: str, concurrency: int) -> None:
         self._name = name
@@ -88,11 +94,16 @@ class _Gate:
         self._paused_until = -math.inf
         self._foreground: OrderedDict[_Waiter, None] = OrderedDict()
         self._background: OrderedDict[_Waiter, None] = OrderedDict()
-        # Reentrant, as the collector may end an abandoned call while this thread holds the lock.
+        # The lock is reentrant because the garbage collector may end an abandoned call while this thread
+        # holds it.
         self._lock = threading.RLock()
 
     async def enter(self, background: bool) -> int:
-        """Returns how many slowdowns came before this call, which its outcome quotes."""
+        """Waits for a slot, and returns the number of slowdowns so far.
+
+        The caller passes that number to `slow_down` or `speed_up`, so that they can tell a call that started
+        before the last slowdown.
+        """
         waiter = _Waiter()
         queue = self._background if background else self._foreground
         with self._lock:
@@ -127,10 +138,10 @@ class _Gate:
             self._wake_next()
 
     def slow_down(self, slowdowns: int, retry_after: float | None) -> float:
-        """Returns how long the pause now lasts."""
+        """Pauses all calls after a rate-limit error, and returns the seconds that the pause now lasts."""
         with self._lock:
             now = monotonic()
-            # Calls that were in flight together are refused together, and that is one signal.
+            # Calls that were in flight together are refused together, and must count as one slowdown.
             is_news = slowdowns == self._slowdowns
             if retry_after is not None and retry_after > 0:
                 wait_seconds = min(retry_after, MAX_RETRY_AFTER_SECONDS)
@@ -142,7 +153,8 @@ class _Gate:
                 self._allowed = max(self._allowed // 2, 1)
                 self._backoff_seconds = min(self._backoff_seconds * 2, LONGEST_BACKOFF_SECONDS)
             self._paused_until = max(self._paused_until, now + wait_seconds)
-            for waiter in [*self._foreground, *self._background]:  # Each sets a timer, or is handed back.
+            # Each waiter must set a timer for the pause, or fail if the pause is too long.
+            for waiter in [*self._foreground, *self._background]:
                 waiter.wake()
             return self._paused_until - now
 
@@ -157,7 +169,7 @@ class _Gate:
                 self._allowed = min(self._allowed + 1, self._concurrency)
 
     def _next_up(self) -> list[_Waiter]:
-        """The waiters that the free slots are for."""
+        """Returns the waiters that may take the free slots, and drops any whose event loop has closed."""
         free = max(self._allowed - self._in_flight, 0)
         while True:
             first = list(islice(chain(self._foreground, self._background), free))

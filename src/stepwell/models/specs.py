@@ -1,4 +1,4 @@
-"""From a spec, such as `openai:NAME`, to a model."""
+"""Turns a spec, such as `openai:NAME`, into a model."""
 
 from functools import lru_cache
 
@@ -23,7 +23,10 @@ _PROVIDERS = {
 
 
 def resolve(spec: str) -> Model:
-    """Cheap enough to call for every run: nothing is opened, imported or started before `respond`."""
+    """Returns the model that a spec names.
+
+    This is cheap enough to call for every run, since nothing is opened, imported or started before `respond`.
+    """
     prefix, _, rest = spec.partition(":")
     if spec.isprintable() and rest == rest.strip():
         if prefix in _PROVIDERS and rest:

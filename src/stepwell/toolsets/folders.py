@@ -1,4 +1,4 @@
-"""Listing and reading a folder without leaving it, and noticing what has changed in it."""
+"""Lists and reads a folder without leaving it, and notices what has changed in it."""
 
 import logging
 import os
@@ -13,23 +13,26 @@ from stepwell.errors import UsageError
 
 log = logging.getLogger("stepwell")
 _CLUTTER = ("__pycache__", "__MACOSX", "node_modules", "Thumbs.db", "desktop.ini")
-_COARSEST_TICK_NANOSECONDS = 2_000_000_000  # That of FAT.
+_COARSEST_TICK_NANOSECONDS = 2_000_000_000  # FAT keeps a file's time in steps of two seconds.
 
 
 class File(NamedTuple):
     name: str
-    """From the top of the folder, with `/` on every system."""
+    """The path from the top of the folder, with `/` on every system."""
     path: Path
 
 
 class Version(NamedTuple):
     stamp: tuple[int, ...] | None
-    """None if the file is so fresh that another edit could leave its stamp the same."""
+    """The file's times, size and inode.
+
+    It is None if the file is so fresh that another edit could leave them the same.
+    """
     digest: bytes
 
 
 class Warnings:
-    """Says each thing once, for as long as it stays true."""
+    """Logs each problem once, and again only if it goes away and comes back."""
 
     def __init__(self) -> None:
         self._said: set[str] = set()
@@ -42,7 +45,10 @@ class Warnings:
 
 
 def given_folder(given: object, what: str) -> Path:
-    """Absolute, so that it survives a change of directory. A link stays one, since a deploy may move it."""
+    """Checks a folder that a user gave, and makes it absolute so that it survives a change of directory.
+
+    Links are not resolved, because a deployment may point one somewhere else later.
+    """
     if not isinstance(given, str | os.PathLike) or given == "":
         raise UsageError(f"{given!r:.80} is not a path. Give the folder of {what}.")
     folder = Path(given).expanduser().absolute()
@@ -51,6 +57,7 @@ def given_folder(given: object, what: str) -> Path:
 
 
 def real_folder(folder: Path, what: str) -> Path:
+    """Resolves the folder's links, after checking that it can be listed."""
     try:
         os.scandir(folder).close()
     except OSError as error:
@@ -65,7 +72,10 @@ def is_hidden(name: str) -> bool:
 
 
 def inside(root: Path, path: Path) -> Path | None:
-    """Where the path really leads, unless that is hidden or out of `root`, which must be resolved."""
+    """Resolves `path`, or returns None if it leads to a hidden file or out of `root`.
+
+    The caller must have resolved `root`.
+    """
     real = Path(os.path.realpath(path))
     if not real.is_relative_to(root):
         return None
@@ -75,10 +85,13 @@ def inside(root: Path, path: Path) -> Path | None:
 
 
 def walk(root: Path, problems: list[str]) -> Iterator[File]:
-    """Regular files, the shallowest first and then by name. What is wrong is added to `problems`."""
+    """Yields the regular files under `root`, the shallowest first and then by name.
+
+    Whatever has to be left out is explained in `problems`.
+    """
     folders, links, seen = deque([File("", root)]), deque[File](), set[Path]()
     while folders or links:
-        # Links come last, so that a folder with two names goes by its own.
+        # Links are followed last, so that a folder that is also linked to is listed under its real name.
         prefix, folder = (folders or links).popleft()
         if folder in seen:
             continue
@@ -105,7 +118,7 @@ def walk(root: Path, problems: list[str]) -> Iterator[File]:
 
 
 def read(root: Path | None, path: Path, label: str, limit_bytes: int) -> bytes:
-    """A link may lead anywhere only if there is no `root`."""
+    """Reads a file of at most `limit_bytes`. If `root` is given, a link must not lead out of it."""
     if (real := inside(root, path) if root else path) is None:
         raise UsageError(f"{label} links to a hidden or outside place. Put the file itself in the folder.")
     try:
@@ -123,7 +136,10 @@ def read(root: Path | None, path: Path, label: str, limit_bytes: int) -> bytes:
 def read_if_changed(
     root: Path | None, path: Path, known: Version | None, limit_bytes: int
 ) -> tuple[Version, bytes | None]:
-    """The bytes are None if they are those of `known`. An unchanged file costs one `stat`."""
+    """Returns the file's version and its bytes, or None for the bytes if they are the same as at `known`.
+
+    An unchanged file costs only one `stat`.
+    """
     stamp = _stamp(path)
     if known and stamp and stamp == known.stamp:
         return known, None
@@ -136,7 +152,7 @@ def _stamp(path: Path) -> tuple[int, ...] | None:
     try:
         status = path.stat()
     except OSError:
-        return None  # Reading it will say why.
+        return None  # The caller goes on to read the file, and reports the error then.
     if abs(time.time_ns() - status.st_mtime_ns) < _COARSEST_TICK_NANOSECONDS:
         return None
     return status.st_mtime_ns, status.st_ctime_ns, status.st_size, status.st_ino

@@ -1,4 +1,4 @@
-"""The JSON file in which other MCP clients list their servers. Nothing in it can approve a call."""
+"""Reads the JSON file in which other MCP clients list their servers. Nothing in it can approve a call."""
 
 import os
 import re
@@ -12,6 +12,7 @@ from stepwell.cli.agent_file.syntax import Source
 from stepwell.cli.agent_file.variables import Variables
 
 _LISTS = ("mcpServers", "servers")
+# Each key that some client uses, and the key of `agent.toml` that means the same.
 _OURS = {
     **{key: key for key in keys.SERVER if key != "trusted"},
     "serverUrl": "url",
@@ -28,6 +29,7 @@ _OURS = {
 }
 _APPROVING = ("autoApprove", "alwaysAllow", "trust", "trusted")
 _NEEDS = {"stdio": "command", "local": "command", "http": "url", "streamablehttp": "url", "remote": "url"}
+# A file in one of these folders belongs to the project above it, so its paths start there.
 _PROJECT_SETTINGS = (".cursor", ".gemini", ".kilocode", ".roo", ".vscode")
 _MAX_TIMEOUT_SECONDS = 3600
 _MIN_TIMEOUT_MILLISECONDS = 1000
@@ -88,7 +90,7 @@ def _check_type(kind: Entry, fields: dict[str, Entry]) -> None:
 
 
 def _in_seconds(timeout: Entry) -> Entry:
-    """Some clients count seconds, up to an hour, and others milliseconds."""
+    """Converts a timeout to seconds. Some clients count seconds, up to an hour, and others milliseconds."""
     number = timeout.scalar(float)
     if _MIN_TIMEOUT_MILLISECONDS <= number <= _MAX_TIMEOUT_SECONDS:
         timeout.warn("could be in seconds or in milliseconds. It is read as seconds.")

@@ -1,4 +1,4 @@
-"""From a file to the agent that it declares."""
+"""Builds the agent that a file declares."""
 
 from collections.abc import Callable
 from pathlib import Path
@@ -26,13 +26,13 @@ from stepwell.toolsets.skills.toolset import Skills
 
 SUFFIXES = (".toml", ".json", ".jsonc")
 DEFAULT_RULE: Verdict = "ask"
-"""Stricter than in code: these tools were written by others, and a server may add one at any time."""
+"""This is stricter than in code, because others wrote these tools and a server may add one at any time."""
 T = TypeVar("T")
 Numbers = TypeVar("Numbers", Limits, ModelSettings)
 
 
 def load(path: Path, label: str) -> AgentSpec:
-    """Starts no server."""
+    """Reads and checks the file, without starting any server. Errors call the file `label`."""
     if path.suffix.lower() != ".toml":
         if not (tools := _build(clients.read(path, label))):
             raise UsageError(f"{label} has no MCP server to use. Add one, or enable one.")
@@ -57,6 +57,7 @@ def load(path: Path, label: str) -> AgentSpec:
 
 
 def _made(entry: Entry, kind: Callable[[Any], T], value: object) -> T:
+    """Calls `kind(value)`, and rewords its error so that it cannot show what a variable holds."""
     try:
         return kind(value)
     except UsageError as error:
@@ -76,7 +77,7 @@ def _window(entry: Entry) -> int:
 
 
 def _default_name(path: Path) -> str:
-    # A name ties stored runs to their agent, so every agent.toml must not be "agent".
+    # Stored runs are tied to their agent by name, so files called agent.toml must not all share one.
     is_usual = path.name.lower() == "agent.toml"
     return (is_usual and path.resolve().parent.name) or path.stem.lstrip(".")
 
@@ -104,13 +105,14 @@ def _model(entry: Entry) -> str | None:
 
 
 def _numbers(kind: type[Numbers], table: Entry | None) -> Numbers:
+    """Builds `Limits` or `ModelSettings` from a table, one key at a time so that an error names the key."""
     types = {field.name: get_args(field.type)[0] for field in msgspec.structs.fields(kind)}
     values = {}
     for key, entry in (table.fields(types, keys.HOMES) if table else {}).items():
         values[key] = value = entry.scalar(types[key])
         try:
             kind(**{key: value})
-        except UsageError:  # Its message would quote the value.
+        except UsageError:  # The original message would quote the value, which may come from a variable.
             least = "3 or more" if key == "repeats" else "above 0"
             raise entry.error(f"must be {least}. Raise it, or remove it for the default.") from None
     return kind(**values)
@@ -164,7 +166,7 @@ def _servers(top: dict[str, Entry], folder: Path) -> dict[str, Declared]:
 
 
 def _adjust(declared: Declared, fields: dict[str, Entry]) -> None:
-    """A file that other clients share has no place for Stepwell's own keys."""
+    """Adds keys from `agent.toml` to a server of a JSON file, which has no place for Stepwell's own keys."""
     for key, field in fields.items():
         if key in keys.TARGET:
             raise field.error(

@@ -1,4 +1,4 @@
-"""One value of a file, with its place. Every value is checked as it is taken."""
+"""One value of an agent file, with its place in the file. A value is checked when it is read."""
 
 import difflib
 import logging
@@ -27,7 +27,7 @@ _OTHER_WORDS = {
     "environment": "env",
     "arguments": "args",
 }
-# "C:\temp\new" is valid, and holds a tab and a line break.
+# In double quotes "C:\temp\new" is valid, but it holds a tab and a line break instead of two backslashes.
 _SWALLOWED_BACKSLASH = re.compile(r"(?:\b[A-Za-z]:|^\.\.?|^\\[\w.-]+|^\$\{\w+\})[\t\n\r][a-z]+|[\b\f]")
 
 
@@ -45,7 +45,7 @@ class Entry:
     variables: Variables
     keys: Keys
     value: object
-    """As it is written. Only this may be quoted in an error, never what a variable holds."""
+    """The value as it is written. An error may quote this, but never what a variable in it holds."""
 
     @property
     def name(self) -> str:
@@ -103,7 +103,10 @@ class Entry:
             raise self.error(str(error)) from None
 
     def word(self) -> str:
-        """Text for another program, where `8080` and `true` can mean only one thing."""
+        """Reads an argument, a variable or a header.
+
+        These are always text, so `8080` and `true` need no quotes.
+        """
         if isinstance(self.value, int):
             return str(self.value).lower()
         if isinstance(self.value, str) and re.fullmatch(r"(Bearer )?(\$[A-Z_]\w+|%[A-Z_]\w+%)", self.value):
@@ -120,7 +123,7 @@ class Entry:
             raise self.error("starts with a ~ that is nobody's home folder. Write ~/ for yours.") from None
 
     def scalar(self, kind: type) -> Any:
-        """A number or a flag may be in quotes, as it must be to come from a variable."""
+        """Reads a value of type `kind`. A number or a flag may be in quotes, so that it can be a variable."""
         if kind is str:
             return self.text()
         given = self.text().strip() if isinstance(self.value, str) else self.value
@@ -136,12 +139,14 @@ class Entry:
         patterns = []
         for entry in [self] if isinstance(self.value, str) else self.items():
             patterns.append(pattern := entry.text())
-            if not re.fullmatch(r"[^\s,|;]+", pattern):  # It would match no tool, and so forbid none.
+            # Such a pattern would match no tool, so a `deny` rule would silently forbid nothing.
+            if not re.fullmatch(r"[^\s,|;]+", pattern):
                 raise entry.error('must be one name or pattern. Write several as a list: ["one", "two_*"].')
         return patterns
 
     @property
     def shown(self) -> str:
+        """The value in a form that is safe to quote in an error."""
         has_variable = isinstance(self.value, str) and "${" in self.value
         return f"the value of {self.value!r:.80}" if has_variable else f"{self.value!r:.80}"
 

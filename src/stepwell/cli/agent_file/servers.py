@@ -1,4 +1,4 @@
-"""From a server's keys to an `MCPServer`."""
+"""Builds an `MCPServer` from the keys that a file gives for it."""
 
 import os
 import re
@@ -20,11 +20,11 @@ from stepwell.toolsets.mcp.secrets.masking import Mask
 
 @dataclass
 class Declared:
-    """A server that is not yet built, so that one which is disabled needs none of its variables."""
+    """A server that is not built yet. Building comes later so that a disabled server needs no variables."""
 
     entry: Entry
     fields: dict[str, Entry]
-    """By the names in `keys.SERVER`."""
+    """The server's entries, under the names in `keys.SERVER` whatever the file called them."""
     folder: Path
 
     @property
@@ -34,7 +34,10 @@ class Declared:
 
 @dataclass
 class FileServer(Toolset):
-    """A server that cannot start tends to quote its command line, which may hold a variable's value."""
+    """A server whose errors are masked.
+
+    One that cannot start often quotes its command line, which may hold a variable's value.
+    """
 
     server: MCPServer
     mask: Mask
@@ -64,7 +67,7 @@ def build(declared: Declared) -> FileServer:
         server = MCPServer(name=entry.name, **options)
     except UsageError as error:
         problem = str(error)
-        if "prefix" in fields:  # The one value that its errors quote.
+        if "prefix" in fields:  # The prefix is the only value that the errors of `MCPServer` quote.
             problem = problem.replace(f"prefix={options['prefix']!r}", f"The prefix {fields['prefix'].shown}")
         raise entry.error(f"cannot be used. {problem}") from None
     return FileServer(server, Mask(entry.variables.used.items()))
@@ -100,7 +103,8 @@ def _command(field: Entry, folder: Path) -> str:
         return str(path)
     if not command or shutil.which(command):
         return command
-    # Where pip puts a server that is installed beside Stepwell, in an environment that is not activated.
+    # pip puts a server beside Stepwell's own program, and that folder is not on PATH unless its environment
+    # is activated.
     return shutil.which(command, path=sysconfig.get_path("scripts")) or command
 
 

@@ -1,4 +1,4 @@
-"""`${NAME}` and `${NAME:-default}`, in one pass, so that a value is never read as anything but text."""
+"""Expands `${NAME}` and `${NAME:-default}`. It takes one pass, so what a variable holds is never expanded."""
 
 import os
 import re
@@ -17,7 +17,7 @@ class Variables:
         # Windows has no PWD, and elsewhere it is stale unless a shell started this process.
         self._built_in = {"PWD": str(Path.cwd()), **(built_in or {})}
         self.used: dict[str, str] = {}
-        """What was taken from the environment, so that it can be kept out of errors."""
+        """The values that were taken from the environment, so that they can be kept out of errors."""
 
     def expand(self, written: str) -> str:
         return _REFERENCE.sub(self._value, written)

@@ -40,21 +40,25 @@ class AnthropicModel(ServedModel):
         return self._url.rstrip("/").removesuffix("/v1") == self._provider.url
 
     def supports_output(self, schema: dict[str, Json]) -> bool:
-        """Other servers ignore the schema, or hold tool calls to it too, so they get a final tool."""
+        """Only Anthropic's own server qualifies.
+
+        Others ignore the schema or apply it to tool calls too, so they are given a tool for the final answer
+        instead.
+        """
         is_recent = (claude_version(self._model) or (0, 0)) >= _FIRST_WITH_STRUCTURED_OUTPUT
         return self._is_at_anthropic and is_recent and output_schema(schema) is not None
 
     async def respond(self, request: ModelRequest, on_delta: OnDelta, /) -> ModelReply:
         client = await self._client()
         origin = ORIGIN if self._is_at_anthropic else f"{ORIGIN}@{client.endpoint.authority}"
-        # The SDK wants a base URL without the /v1 that other SDKs want with it, so take either.
+        # Anthropic's SDK wants a base URL without /v1 and other SDKs want it with, so both are accepted.
         path = "/messages" if client.endpoint.address.endswith("/v1") else "/v1/messages"
         settings = request.settings
         has_sampling_settings = settings.temperature is not None or settings.top_p is not None
         if has_sampling_settings and not takes_sampling_settings(self._model, origin):
             self._warn_once("%s takes no temperature or top_p, so they are not sent. Remove the setting.")
         outgoing = Outgoing(request.messages, origin, self._refused)
-        while True:  # At most four times: thinking can be left out once, and images twice.
+        while True:  # This runs at most four times, since thinking can be left out once and images twice.
             body = encode_request(request, self._model, origin, outgoing.turns)
             reader = MessagesReader(on_delta, origin, max_tokens(request, self._model))
             try:
@@ -62,7 +66,7 @@ class AnthropicModel(ServedModel):
                     client, path, body, reader, self._timeouts, streamed=settings.stream is not False
                 )
             except ModelError as error:
-                # Not a retry: the server refused the request unread, and said which part it will not take.
+                # The request is sent again only if the server named a part that can be left out.
                 if not outgoing.leave_out(error):
                     raise
             else:

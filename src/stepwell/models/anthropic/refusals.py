@@ -20,9 +20,9 @@ from stepwell.models.wire.faults import ServerError
 MAX_REMEMBERED_REFUSALS = 10_000
 
 Refused = dict[int, list[int]]
-"""From the hash of a refused conversation to the turns that were reduced to make it acceptable.
+"""Maps the hash of a refused conversation to the indexes of the turns that had to be stripped.
 
-Not from the hash of a turn: other threads may hold the same turn, and it may be blameless.
+The key is the whole conversation and not one turn, because the same turn may be acceptable in another thread.
 """
 
 _THINKING = re.compile(r"signature|thinking`? block|redacted_thinking|server_tool_use", re.I)
@@ -32,6 +32,7 @@ _LEFT_OUT = "(an image that the server refused)"
 
 
 def _plain(turn: Message) -> Message:
+    """Returns the turn without its reasoning, and with a note in place of each image."""
     parts: list[Part] = []
     for part in turn.parts:
         if isinstance(part, ToolResult) and part.images:
@@ -48,7 +49,7 @@ _plain_turns: EncodedTurns[Message, str] = EncodedTurns(
 
 
 class Outgoing:
-    """One call's turns. `refused` outlives it."""
+    """The encoded turns of one call. `refused` is shared between calls, and remembers what they learned."""
 
     def __init__(self, messages: Sequence[Message], origin: str, refused: Refused) -> None:
         self._messages = messages
@@ -64,17 +65,18 @@ class Outgoing:
                 self.turns[index] = self._plain(index)
 
     def leave_out(self, error: ModelError) -> bool:
-        """Take out what the error blames. False if there is nothing to take out."""
+        """Takes out what the error blames, and returns whether there was anything to take out."""
         cause = error.__context__
         if not (error.fault.kind == "fatal" and isinstance(cause, ServerError) and cause.status == 400):
             return False
-        # All of it: each signature covers the thinking before it.
+        # All thinking must go, because each signature covers the thinking before it.
         if _THINKING.search(cause.body) and (blamed := self._reducible("assistant")):
             self.left_out.add("earlier thinking")
         elif _IMAGE.search(cause.body) and (blamed := self._reducible("user")):
             self.left_out.add("an image")
             named = {int(index) for index in _PATH.findall(cause.body)}.intersection(blamed)
-            # Unless the error says where, the newest is the likeliest, as the others were taken before.
+            # Unless the error names a turn, the newest image is tried first, since the server has accepted
+            # the others before.
             if not self._has_guessed_an_image:
                 blamed = sorted(named) or blamed[-1:]
             self._has_guessed_an_image = True
@@ -86,14 +88,19 @@ class Outgoing:
         return True
 
     def accepted(self) -> None:
-        """What was left out was indeed the cause, so later requests leave it out from the start."""
+        """Remembers that leaving these parts out worked, so that later requests leave them out from the
+        start.
+        """
         if self._suspects:
             if len(self._refused) >= MAX_REMEMBERED_REFUSALS:
                 self._refused.clear()
             self._refused.setdefault(self._openings()[-1], []).extend(self._suspects)
 
     def _openings(self) -> list[int]:
-        """The conversation's hash as of each turn. Bytes remember their own, so each is read once."""
+        """Returns the hash of the conversation up to each turn.
+
+        This is cheap, since bytes cache their own hash.
+        """
         return list(accumulate(self._whole, lambda before, turn: hash((before, turn)), initial=0))
 
     def _reducible(self, role: str) -> list[int]:

@@ -143,7 +143,7 @@ class MessagesReader:
                     block.fields[name] = before + value if grows else value
 
     def _stop(self, block: _Block) -> None:
-        """A call's input is in the block itself if none was streamed."""
+        """Takes a call's input from the block itself, if none was streamed."""
         if block.kind == "tool_use" and not block.pieces and (given := block.fields.get("input")):
             if is_too_deep(given, 2 * MAX_JSON_DEPTH):
                 raise UnusableReply(f"a tool call nested more than {2 * MAX_JSON_DEPTH} deep")
@@ -195,7 +195,10 @@ class MessagesReader:
         return Reasoning(text if block.kind == "thinking" else "", self._origin, opaque)
 
     def _usage(self) -> Usage | None:
-        """No request has no tokens, so zero is a placeholder, which must not stop the kernel's estimate."""
+        """Returns None for zero input tokens.
+
+        That can only be a placeholder, and the kernel should use its own estimate instead.
+        """
         uncached, output, read, written = self._counts.values()
         total = uncached + read + written
         return Usage(total, output, read, written) if total else None
@@ -205,7 +208,7 @@ def _as_written(given: Json) -> str:
     text = _encode_exactly(cleaned(given)).decode()
     try:
         return msgspec.json.format(text, indent=0)
-    except msgspec.DecodeError:  # It holds NaN, which the model will be told of.
+    except msgspec.DecodeError:  # The arguments hold NaN. The model is told so when they are checked.
         return text
 
 
@@ -214,7 +217,7 @@ def _decode(data: str) -> Json:
         try:
             return _decode_exactly(data)
         except msgspec.DecodeError:
-            # Slower, but it takes half a surrogate pair.
+            # The standard library is slower, but it accepts half of a surrogate pair.
             return json.loads(data, parse_float=Decimal, parse_constant=Decimal)
     except (ValueError, ArithmeticError, RecursionError):
         raise UnusableReply("something that is not JSON") from None

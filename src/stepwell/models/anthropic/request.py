@@ -1,4 +1,4 @@
-"""A request as Messages API bytes. Only the cache breakpoints move from one body to the next."""
+"""Encodes a request for the Messages API. From one request to the next, only the cache breakpoints move."""
 
 import re
 from collections.abc import Sequence
@@ -30,19 +30,29 @@ _END_OF_TURN = b"}]}"
 
 
 def claude_version(model: str) -> Version | None:
-    """None for a model that is not Claude."""
+    """Returns None for a model that is not Claude.
+
+    A Claude with no version in its name counts as the newest.
+    """
     if not (found := _CLAUDE.search(model)):
         return None
     return (int(found[1]), int(found[2] or 0)) if found[1] else _NEWEST
 
 
 def takes_sampling_settings(model: str, origin: str) -> bool:
-    """The version of the API that the SDK asks for answers 400 to them. Other servers still take them."""
+    """Says whether to send `temperature` and `top_p`.
+
+    The version of Anthropic's API that the SDK asks for answers 400 to them, but other servers still take
+    them.
+    """
     return origin != ORIGIN and claude_version(model) is None
 
 
 def max_tokens(request: ModelRequest, model: str) -> int:
-    """The API has no default, and refuses a number above the model's own limit."""
+    """Chooses a limit for the reply.
+
+    The API has no default, and refuses a number above the model's own limit.
+    """
     if request.settings.max_tokens is not None:
         return request.settings.max_tokens
     version = claude_version(model)
@@ -52,7 +62,7 @@ def max_tokens(request: ModelRequest, model: str) -> int:
 
 
 def encode_request(request: ModelRequest, model: str, origin: str, turns: Sequence[bytes]) -> bytes:
-    """`turns` are the request's messages, encoded."""
+    """`turns` are the request's messages, already encoded."""
     settings = request.settings
     thinking, output_config = _thinking(request, model, turns)
     if request.output_schema is not None:
@@ -90,8 +100,8 @@ _tools = EncodedTurns(_encode_tool)
 
 def _with_ending(messages: Sequence[Message], encoded: Sequence[bytes]) -> list[bytes]:
     turns = list(encoded)
-    # The last user turn writes the cache. The one before reads what the last request wrote, which the
-    # server would not find by itself if this step added more than 20 blocks.
+    # The breakpoint on the last user turn writes the cache. The one on the turn before reads what the last
+    # request wrote, which the server would not find by itself if this step added more than 20 blocks.
     for index in range(max(len(turns) - 4, 0), len(turns)):
         if messages[index].role == "user":
             turns[index] = turns[index].removesuffix(_END_OF_TURN) + _BREAKPOINT + _END_OF_TURN
@@ -104,12 +114,12 @@ def _with_ending(messages: Sequence[Message], encoded: Sequence[bytes]) -> list[
 
 
 def _thinking(request: ModelRequest, model: str, turns: Sequence[bytes]) -> tuple[Json, dict[str, Json]]:
-    """The fields `thinking` and `output_config`."""
+    """Returns the request's `thinking` and `output_config` fields."""
     effort = request.settings.reasoning_effort
     if effort is None:
         return None, {}
     if (claude_version(model) or (0, 0)) >= _FIRST_WITH_ADAPTIVE_THINKING:
-        if effort == "none":  # Most of these refuse to have it turned off.
+        if effort == "none":  # Most of these models refuse to have thinking turned off.
             return None, {"effort": "low"}
         effort = "low" if effort == "minimal" else effort
         return {"type": "adaptive", "display": "summarized"}, {"effort": effort}
@@ -124,7 +134,10 @@ def _thinking(request: ModelRequest, model: str, turns: Sequence[bytes]) -> tupl
 
 
 def _began_without_thinking(request: ModelRequest, turns: Sequence[bytes]) -> bool:
-    """A tool loop is one turn to the API, and thinking on a budget cannot be turned on within a turn."""
+    """Says whether the current tool loop started without thinking.
+
+    The API treats a tool loop as one turn, and budgeted thinking cannot be turned on in the middle of a turn.
+    """
     opening = None
     for index in reversed(range(len(turns))):
         if (message := request.messages[index]).role == "assistant":

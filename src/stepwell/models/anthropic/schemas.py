@@ -1,4 +1,4 @@
-"""An output schema cut down to what the API takes. Replies are still validated against the original."""
+"""Cuts an output schema down to what Anthropic takes. Replies are still checked against the original."""
 
 from stepwell.kernel.format.values import Json, canonical, storable
 from stepwell.models.wire.schemas import Schema, referred_to
@@ -11,7 +11,7 @@ MAX_UNIONS = 16
 _FORMATS = ("date-time", "time", "date", "duration", "email", "hostname", "uri", "ipv4", "ipv6", "uuid")
 _SCALARS = ("string", "integer", "number", "boolean", "null")
 _LEFT_OUT = ("$defs", "definitions", "$schema", "$id", "discriminator", "title")
-# Without these, the shape that the model is held to could rule out a valid answer.
+# Dropping one of these keywords could leave a schema that rules out a valid answer.
 _INEXPRESSIBLE = ("allOf", "if", "patternProperties", "prefixItems", "$dynamicRef")
 
 
@@ -24,7 +24,7 @@ def _states_a_default(schema: Json) -> bool:
 
 
 def output_schema(schema: Schema) -> Schema | None:
-    """The schema for structured output, or None if the API cannot express it."""
+    """Returns the schema for structured output, or None if the API cannot express it."""
     try:
         strict = _Strict(schema).convert(schema, 0)
     except _Inexpressible:
@@ -37,7 +37,10 @@ class _Inexpressible(Exception):
 
 
 class _Strict:
-    """References are written out, so a recursive schema, which the API refuses, meets the limits here."""
+    """Converts one schema, inlining its references.
+
+    The API refuses a recursive schema, and inlining one runs into the limits on depth and size.
+    """
 
     def __init__(self, root: Schema) -> None:
         self._root = root
@@ -64,7 +67,7 @@ class _Strict:
         return {**strict, "description": description} if description else strict
 
     def _shape(self, rest: Schema, depth: int) -> Schema:
-        """Takes out of `rest` the keywords that it expresses."""
+        """Converts the keywords that the API can express, and removes them from `rest`."""
         kind = rest.pop("type", None)
         if "enum" in rest or "const" in rest:
             values = _listed(rest.pop("enum")) if "enum" in rest else [rest.pop("const")]
@@ -91,13 +94,14 @@ class _Strict:
 
     def _object(self, rest: Schema, depth: int) -> Schema:
         properties, required = rest.pop("properties", None), _listed(rest.pop("required", None))
-        # An object with free keys would be held to `{}`.
+        # An object with arbitrary keys cannot be expressed, since the model could then write only `{}`.
         if not isinstance(properties, dict) or rest.pop("additionalProperties", False) is not False:
             raise _Inexpressible
         if any(name not in properties for name in required):
             raise _Inexpressible
-        # Claude may skip an optional property that comes before a required one, as reasoning often does.
-        # One whose default is not stated, such as a drawn id, must not be left to it to make up.
+        # Claude may skip an optional property that comes before a required one, as a field for reasoning
+        # often does, so such a property is made required. That is done only if its default is stated, or
+        # Claude would have to make up a value such as a random id.
         names = list(properties)
         leading = names[: max(map(names.index, required), default=-1) + 1]
         required = [name for name in leading if name in required or _states_a_default(properties[name])]

@@ -1,4 +1,4 @@
-"""One turn as a message that the API accepts, whatever the turn holds and whoever wrote it."""
+"""Encodes one turn as a message that the API accepts, whatever it holds and whichever model wrote it."""
 
 import re
 from collections.abc import Iterable
@@ -21,10 +21,13 @@ from stepwell.models.openai.writing import EMPTY_MESSAGE, NO_REPLY
 from stepwell.models.wire.encoding import encode_json, sendable_call
 
 ORIGIN = "anthropic"
-"""Of reasoning from Anthropic's own server, which itself leaves out what the model asked cannot read."""
+"""The origin of reasoning from Anthropic's own server.
+
+It names no model, because that server itself drops the reasoning that the requested model cannot read.
+"""
 THINKING_TYPES = ("thinking", "redacted_thinking")
 MAX_IMAGE_BYTES = 5 * 1024 * 1024
-"""Counted in base64, as the API does."""
+"""The API measures an image in base64, and so does this limit."""
 
 _DATA_URL = re.compile(r"data:([^;,]*)(?:;[^,]*)?;base64,")
 # How each type's first bytes read in base64. The API refuses an image whose label is wrong.
@@ -33,7 +36,7 @@ _CALL_ID = re.compile(r"[a-zA-Z0-9_-]{1,64}")
 
 
 def encode_turn(turn: Message, origin: str) -> bytes:
-    """For sending. A result that is an error can hold only text, so its images follow the results."""
+    """Encodes a turn for sending. An error result can hold only text, so its images go after the results."""
     results: list[Part] = []
     moved: list[Part] = []
     for result in turn.results:
@@ -70,8 +73,10 @@ def _block(part: Part, origin: str) -> Json:
             return _image(url)
         case Reasoning(opaque={"type": kind}) if part.origin == origin:
             if origin == ORIGIN and kind == "thinking" and not part.opaque.get("signature"):
-                return None  # It was cut off. Other servers sign nothing, and want it back all the same.
-            # A copy, and sorted, since the order of keys need not survive a store.
+                # The thinking was cut off before it was signed. Other servers never sign it, and still want
+                # it back.
+                return None
+            # The keys are sorted in a copy, since a store may not keep their order.
             return msgspec.json.decode(canonical(storable(part.opaque)))
         case ToolCall(call_id):
             name, arguments = sendable_call(part)

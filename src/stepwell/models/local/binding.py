@@ -1,6 +1,6 @@
-"""A script that stands in for `llama-server`, on the binding in the `local` extra.
+"""A script that stands in for `llama-server`, using the Python binding in the `local` extra.
 
-It takes those of the real program's arguments and variables that `server` passes.
+It understands only the arguments and variables that `server.py` passes.
 """
 
 import argparse
@@ -36,7 +36,8 @@ def main() -> None:
     if threads := os.environ.get("LLAMA_ARG_THREADS"):
         parameters.cpuparams.n_threads = parameters.cpuparams_batch.n_threads = int(threads)
 
-    _server = xllamacpp.Server(parameters)  # It serves from threads of its own while it is referred to.
+    # The server runs in its own threads for as long as this variable keeps it alive.
+    _server = xllamacpp.Server(parameters)
     threading.Event().wait()
 
 

@@ -1,4 +1,4 @@
-"""A child process that cannot outlive this one. `supervisor` is the other half."""
+"""A child process that cannot outlive this one. It runs under `supervisor.py`, which kills it."""
 
 import os
 import signal
@@ -13,7 +13,8 @@ STOP_TIMEOUT_SECONDS = 10.0
 
 class Child:
     def __init__(self, command: Sequence[str], environment: Mapping[str, str], share_stderr: bool) -> None:
-        # Ctrl-C goes to the terminal's whole process group, and this process may well carry on after it.
+        # The child gets its own process group, because Ctrl-C goes to the terminal's whole group and this
+        # process may carry on after it.
         flags = 0
         if sys.platform == "win32":
             flags = subprocess.CREATE_NEW_PROCESS_GROUP
@@ -29,7 +30,7 @@ class Child:
         )
 
     def output_tail(self, max_bytes: int) -> str:
-        """Block until the child has closed its output, and return the end of it."""
+        """Blocks until the child has closed its output, and returns the end of that output."""
         tail = b""
         if output := self._process.stdout:
             with output:
@@ -46,7 +47,7 @@ class Child:
         if not self.is_running():
             return
         if self._process.stdin:
-            # A byte, since closing the pipe does nothing while a forked child holds it too.
+            # A byte is written because closing the pipe does nothing while a forked process holds it too.
             with suppress(OSError):
                 self._process.stdin.write(b"\n")
         try:

@@ -59,7 +59,7 @@ def _describe_tokenizer(writer: gguf.GGUFWriter, config: Json, tokenizer: Json) 
     writer.add_token_merges([" ".join(merge) if isinstance(merge, list) else merge for merge in merges])
     writer.add_bos_token_id(config["bos_token_id"])
     writer.add_eos_token_id(config["eos_token_id"])
-    writer.add_add_bos_token(False)  # The template writes it.
+    writer.add_add_bos_token(False)  # The chat template writes this token itself.
     writer.add_chat_template(SMOLLM2_TEMPLATE.read_text("utf-8"))
 
 
@@ -82,7 +82,10 @@ def _head_size(config: Json) -> int:
 
 
 def _rotary_order(rows: int, head_size: int) -> list[int]:
-    """The source rotates each row with the one half a head later; llama.cpp rotates neighbours."""
+    """Reorders rows for llama.cpp, whose rotary embedding pairs each row with the next one.
+
+    The published weights pair each row with the one half a head later.
+    """
     half = head_size // 2
     return [
         head + offset + side

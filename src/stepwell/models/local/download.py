@@ -1,6 +1,7 @@
-"""`python -m stepwell.models.local.download REPOSITORY TARGET` makes TARGET appear whole, or not at all.
+"""`python -m stepwell.models.local.download REPOSITORY TARGET` downloads a model to the file TARGET.
 
-Progress goes to standard error. A failure is reported as one line of JSON on standard output.
+The file appears whole or not at all. Progress goes to standard error. A failure is reported as one line of
+JSON on standard output.
 """
 
 import json
@@ -41,7 +42,7 @@ def download(repository: str, target: Path) -> None:
     try:
         if target.exists():
             return
-        # Always the same folder, so that attempts which were killed do not pile up.
+        # Every attempt uses the same folder, so that the remains of killed attempts do not pile up.
         workspace = target.with_suffix(".partial")
         finished = _build(repository, workspace)
         with finished.open("rb+") as file:
@@ -86,7 +87,7 @@ def _choose_file(names: list[str]) -> str:
 
 
 def _http_status(error: BaseException) -> int | None:
-    # The hub's client words some refusals as a missing cache entry, with the refusal as the cause.
+    # The hub's client reports some refusals as a missing cache entry, with the refusal as the cause.
     for candidate in (error, error.__cause__):
         if (response := getattr(candidate, "response", None)) is not None:
             return int(response.status_code)

@@ -21,7 +21,7 @@ _lock = threading.Lock()
 
 
 class LocalModel(ChatCompletionsModel):
-    """It has no native output: once llama.cpp is given a schema, the model can no longer call a tool."""
+    """A local model has no native output, because llama.cpp cannot call a tool once it is given a schema."""
 
     def __init__(self, spec: str, source: str) -> None:
         """`source` is a file, a hub repository, or blank for the default."""
@@ -36,7 +36,7 @@ class LocalModel(ChatCompletionsModel):
 
     @property
     def context_window(self) -> int | None:
-        """None for a size of 0, by which llama.cpp means the model's own."""
+        """Returns None for a size of 0, which tells llama.cpp to use the model's own window."""
         size = os.environ.get("LLAMA_ARG_CTX_SIZE", str(CONTEXT_TOKENS)).strip()
         return (int(size) or None) if size.isdecimal() else None
 
@@ -46,7 +46,7 @@ class LocalModel(ChatCompletionsModel):
         return server.endpoint
 
     def _origin(self, endpoint: Endpoint) -> str:
-        # Not the address, which changes with every start.
+        # The address is left out, because the port changes with every start.
         return f"chat:{self.name}"
 
 
@@ -56,16 +56,17 @@ def _server_for(source: str) -> Future[Server]:
         if known and not (known.done() and (known.exception() or not known.result().is_running())):
             return known
         starting = _servers[source] = Future()
-        # Once running it cannot be cancelled, so a caller that gives up does not fail the others.
+        # A running future cannot be cancelled, so one caller that gives up does not fail the others.
         starting.set_running_or_notify_cancel()
-        # A daemon, not the loop's executor: a process must be able to exit in the middle of a download.
+        # A daemon thread is used instead of the loop's executor, so that the process can exit in the middle
+        # of a download.
         threading.Thread(target=_start, args=(source, starting), name="stepwell-local", daemon=True).start()
         return starting
 
 
 def _start(source: str, starting: Future[Server]) -> None:
     try:
-        command = server_command()  # First, so that nothing is downloaded that cannot be served.
+        command = server_command()  # This comes first, so that nothing is downloaded that cannot be served.
         starting.set_result(Server(command, find_weights(source)))
     except ModelError as error:
         starting.set_exception(error)

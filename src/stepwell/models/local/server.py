@@ -47,8 +47,8 @@ class Server:
         arguments = ["--model", str(weights.path), "--host", HOST, "--port", str(self._port), "--jinja"]
         if weights.template:
             arguments += ["--chat-template-file", str(weights.template)]
-        # These go by the environment because a user can then override them, a release of llama.cpp that
-        # lacks one ignores it, and other users of the machine can read a command line.
+        # These settings go in the environment, where a user can override them and a release of llama.cpp that
+        # lacks one ignores it. The key goes there because other users of the machine can read a command line.
         environment = {
             "LLAMA_ARG_CTX_SIZE": str(CONTEXT_TOKENS),
             "LLAMA_ARG_N_PREDICT": str(MAX_REPLY_TOKENS),

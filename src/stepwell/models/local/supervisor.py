@@ -1,7 +1,8 @@
 """`python supervisor.py COMMAND...` runs the command, and kills it when this script's parent has gone.
 
-However a process ends, the system closes its pipes, so the end of standard input is the sign. A child
-that the parent forked keeps the pipe open, though; there, the sign is that we have a new parent.
+The system closes a process's pipes however it ends, so the end of standard input shows that the parent has
+gone. A process that the parent forked keeps the pipe open, so this script also watches for its parent's id to
+change.
 """
 
 import os

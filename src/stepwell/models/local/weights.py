@@ -31,7 +31,7 @@ class HubRefusal(Exception):
 
 
 def is_path(source: str) -> bool:
-    """By its spelling alone, so that a spec means the same whatever files there are."""
+    """Decides by the spelling alone, so that a spec means the same whichever files exist."""
     return source.lower().endswith(".gguf") or bool(re.match(r"(\.{1,2}|~|[A-Za-z]:)?[/\\]", source))
 
 
@@ -118,7 +118,8 @@ def _download(repository: str, path: Path) -> None:
                 f"Downloading {repository} needs {package}, which is not installed. {INSTALL_EXTRA}, "
                 "or give a GGUF file as local:PATH.",
             )
-    # In a child, so that the hub's settings, threads and memory stay out of the user's process.
+    # The download runs in a child process, which keeps the hub's settings, threads and memory out of the
+    # user's.
     command = [sys.executable, "-P", "-m", "stepwell.models.local.download", repository, str(path)]
     child = Child(command, {**os.environ, "HF_HUB_DISABLE_TELEMETRY": "1"}, share_stderr=True)
     output = child.output_tail(_MAX_REPORT_BYTES)
@@ -140,4 +141,5 @@ def _download(repository: str, path: Path) -> None:
 
 
 def _tell(news: str) -> None:
-    print(f"stepwell: {news}\n", end="", file=sys.stderr, flush=True)  # One write: this is a thread.
+    # The newline is part of the text, so that another thread's output cannot split the line.
+    print(f"stepwell: {news}\n", end="", file=sys.stderr, flush=True)

@@ -1,4 +1,4 @@
-"""What Chat Completions and Responses share: presets, native output, and learning what a server refuses."""
+"""The base class for Chat Completions and Responses. It applies presets, and learns what a server refuses."""
 
 import re
 from abc import ABC, abstractmethod
@@ -29,15 +29,17 @@ _UNREADABLE_REASONING = re.compile(
     r"encrypted content.*could not be|(corrupted|invalid) thought.signature", re.I
 )
 _NO_ORIGIN = "nobody"
-# Text runs to about 4 bytes a token. Short requests are mostly envelope, and fit any window.
+# Text has about 4 bytes a token. Short requests are not checked, since they are mostly JSON syntax and fit
+# any window.
 _SUSPICIOUS_BYTES_PER_TOKEN = 12
 _SHORT_REQUEST_BYTES = 16 * 1024
 
 
 class CompatibleModel(ServedModel, ABC):
-    """`provider` names a preset, for its address, variables and quirks. Else the address tells the quirks.
+    """`provider` names a preset, which gives the address, the variables and the quirks.
 
-    `native_output` says whether the server enforces an output schema while the model has tools.
+    Without one, the quirks are chosen by the address. `native_output` says whether the server enforces an
+    output schema while the model has tools.
     """
 
     _format: str
@@ -96,7 +98,8 @@ class CompatibleModel(ServedModel, ABC):
             has_begun = True
             on_delta(delta)
 
-        # Not retries: the server refused the request unread, and said why. Each change is made once.
+        # This loop does not retry failures. It sends again only when the server refused the request and named
+        # something that can be changed, and it makes each change once.
         while True:
             try:
                 return await self._ask(client, request, pass_on, target)
@@ -110,8 +113,10 @@ class CompatibleModel(ServedModel, ABC):
             self._dialect = target.dialect
 
     def _changes(self, message: str, request: ModelRequest, target: Target) -> Iterator[tuple[str, Target]]:
+        """Yields each change that may get a refused request accepted, as a name and the changed target."""
         if _UNREADABLE_REASONING.search(message):
-            # It was written for another account, and would otherwise fail the thread for ever.
+            # The reasoning was encrypted for another account. Unless it is left out, every later request of
+            # the thread fails.
             yield "origin", target._replace(origin=_NO_ORIGIN)
         if _UNSUPPORTED.search(message):
             for quirk, value in self._refused_quirks(message, request, target.dialect):
@@ -141,7 +146,7 @@ class CompatibleModel(ServedModel, ABC):
         return isinstance(self._own_client.sdk, openai.AsyncAzureOpenAI)
 
     def _origin(self, endpoint: Endpoint) -> str:
-        """Signed reasoning is valid only for the model that wrote it, at the provider that served it."""
+        """Names this model and server, since signed reasoning may be sent back only to where it came from."""
         return f"{self._format}:{self._model}@{endpoint.authority}"
 
     @abstractmethod
@@ -157,10 +162,13 @@ class CompatibleModel(ServedModel, ABC):
     def _refused_quirks(
         self, message: str, request: ModelRequest, dialect: Dialect
     ) -> Iterator[tuple[str, Json]]:
-        """The fields of the dialect that an "unsupported" error is about, each with its other value."""
+        """Yields each field of the dialect that an "unsupported" error is about, with the value to try
+        instead.
+        """
 
 
 def _dropped_input(body: bytes, input_tokens: int) -> bool:
+    """Says whether the server counted so few tokens that it must have dropped part of the request."""
     if len(body) <= max(_SHORT_REQUEST_BYTES, input_tokens * _SUSPICIOUS_BYTES_PER_TOKEN):
         return False
     # Images and reasoning take many bytes, and few tokens or none.

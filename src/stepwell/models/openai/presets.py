@@ -1,4 +1,4 @@
-"""The providers of OpenAI's two formats, as data: where each is, and how it departs from the rest."""
+"""The providers of OpenAI's two formats: where each one is, and how it differs from the others."""
 
 from dataclasses import dataclass
 from typing import NamedTuple
@@ -8,29 +8,31 @@ from stepwell.kernel.format.values import Json
 from stepwell.models.wire.endpoint import OPENAI, Provider
 
 
-# Compared by identity, which is quick, since it is part of the key of every encoded turn.
+# A dialect is part of the cache key of every encoded turn, so it is compared by identity, which is quick.
 @dataclass(frozen=True, eq=False)
 class Dialect:
-    """The defaults suit a server that nothing is known about."""
+    """A server's quirks. The defaults suit a server that nothing is known about."""
 
     max_tools: int | None = None
     native_output: str | None = None
-    """Matches the start of the name of a model that is held to a schema even while it has tools."""
+    """A pattern for the names of the models that can be held to an output schema even while they have tools.
+    """
     simple_schemas: bool = False
     short_call_ids: bool = False
 
-    # Chat Completions only.
+    # These apply only to Chat Completions.
     max_tokens_field: str = "max_tokens"
     stream_options: bool = True
     bridge: str = ""
-    """What the assistant is made to say between a tool's result and a user's message."""
+    """An assistant message to insert, for a server that refuses a user's message right after a tool's result.
+    """
     takes_reasoning: bool = True
     required_reasoning_field: str = ""
-    """Every assistant message must have it, even one that another model wrote."""
+    """A field that every assistant message must have, even one that another model wrote."""
     unsigned_call: Json = None
-    """The `extra_content` that lets through a call that another model wrote."""
+    """The `extra_content` that makes the server accept a call that another model wrote."""
 
-    # Responses only.
+    # These apply only to Responses.
     encrypted_reasoning: bool = True
     reasoning_summary: bool = True
 
@@ -39,7 +41,7 @@ class Preset(NamedTuple):
     provider: Provider
     dialect: Dialect
     domains: tuple[str, ...] = ()
-    """A server in one of these speaks the dialect, however it was named."""
+    """A server in one of these domains gets this dialect, even if the user did not name the provider."""
 
 
 UNKNOWN_SERVER = Dialect()
@@ -47,7 +49,7 @@ _OPENAI = Dialect(
     max_tools=128,
     native_output=r"(gpt-4o(?!-2024-05-13)|gpt-4\.\d|gpt-[5-9]|o1(?!-mini|-preview)|o[3-9])"
     r"(?!.*(audio|realtime|search|-chat))",
-    # Its reasoning models refuse the old name, which is the only one that many other servers heed.
+    # OpenAI's reasoning models refuse `max_tokens`, though many other servers understand nothing else.
     max_tokens_field="max_completion_tokens",
 )
 

@@ -1,4 +1,4 @@
-"""What Chat Completions and Responses read alike."""
+"""Helpers for reading a reply, shared by Chat Completions and Responses."""
 
 import json
 from collections.abc import Callable
@@ -23,7 +23,8 @@ def decoder(shape: type[T], what: str) -> Callable[[str], T]:
         except (ValueError, RecursionError):
             pass
         try:
-            # The standard library accepts half of a surrogate pair, whose other half may come next.
+            # Unlike msgspec, the standard library accepts half of a surrogate pair, whose other half may come
+            # in the next chunk.
             return msgspec.convert(json.loads(data), shape, strict=False)
         except (ValueError, RecursionError) as error:
             raise UnusableReply(f"something that is not {what} ({error})") from None
@@ -32,7 +33,7 @@ def decoder(shape: type[T], what: str) -> Callable[[str], T]:
 
 
 def error_in(data: str) -> ServerError:
-    """The error in a reply that began well, without any of the model's words that came with it."""
+    """Extracts the error from a reply that began well, leaving out any of the model's words around it."""
     try:
         value = json.loads(data)
     except (ValueError, RecursionError):
@@ -43,14 +44,17 @@ def error_in(data: str) -> ServerError:
         return ServerError(data)
     error = {name: value[name] for name in _ERROR_FIELDS if value.get(name)}
     if isinstance(message := error.get("message"), dict) and "content" in message:
-        del error["message"]  # A reply in some other format.
+        del error["message"]  # This `message` is a model's reply in some other format, and not an error.
     return ServerError(json.dumps(error or "the reply is not in the expected format"))
 
 
 def usage(
     input_tokens: int | None, output_tokens: int | None, cached_tokens: int | None, written_tokens: int | None
 ) -> Usage | None:
-    """No request has no tokens, so zero is a placeholder, which must not stop the kernel's estimate."""
+    """Returns None for zero input tokens.
+
+    That can only be a placeholder, and the kernel should use its own estimate instead.
+    """
     if not input_tokens or input_tokens < 0:
         return None
     return Usage(

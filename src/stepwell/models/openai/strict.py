@@ -1,7 +1,7 @@
-"""An output schema in OpenAI's strict mode.
+"""Rewrites an output schema for OpenAI's strict mode.
 
 The result only ever narrows the original. A field with a default becomes required, and does not become
-nullable; a constraint that strict mode lacks is not dropped, but makes the schema inexpressible.
+nullable. If the schema has a constraint that strict mode lacks, there is no result at all.
 """
 
 import re
@@ -9,7 +9,7 @@ import re
 from stepwell.kernel.format.values import Json
 from stepwell.models.wire.schemas import Schema, referred_to, with_note
 
-# OpenAI's limits.
+# These limits are OpenAI's.
 MAX_PROPERTIES = 5000
 MAX_DEPTH = 10
 MAX_ENUM_VALUES = 1000
@@ -24,7 +24,8 @@ _CONSTRAINTS = {
     *("minimum", "maximum", "exclusiveMinimum", "exclusiveMaximum", "multipleOf"),
 }
 _FORMATS = {"date-time", "time", "date", "duration", "email", "hostname", "ipv4", "ipv6", "uuid"}
-# Lookaround, flags, named groups, back references and Unicode classes.
+# Matches what strict mode may refuse in a pattern: lookaround, flags, named groups, back references and
+# Unicode classes.
 _UNUSUAL_PATTERN = re.compile(r"\(\?[^:]|\\[1-9pPbBAzZ]")
 
 
@@ -33,7 +34,10 @@ class _Inexpressible(Exception):
 
 
 def strict_schema(schema: Schema) -> Schema | None:
-    """None if strict mode cannot say it. Of all the keys given, only the order of `properties` matters."""
+    """Returns None if strict mode cannot express the schema.
+
+    The order of the keys does not affect the result, except within `properties`.
+    """
     try:
         return _Converter(schema).convert()
     except (_Inexpressible, RecursionError):
@@ -53,7 +57,7 @@ class _Converter:
         self._properties = self._enum_values = self._characters = 0
 
     def convert(self) -> Schema:
-        # A type that holds itself comes from pydantic as a reference, which the root may not be.
+        # Pydantic writes a recursive type as a reference, but OpenAI does not allow one at the root.
         top = self._target(self._root) if "$ref" in self._root else self._root
         _require(top.get("type") == "object")
         strict, depth = self._convert(top)
@@ -68,14 +72,14 @@ class _Converter:
         return found
 
     def _convert(self, schema: Json) -> tuple[Schema, int]:
-        """Also gives how deep its objects and arrays nest."""
+        """Returns the strict schema, and how deeply its objects and arrays nest."""
         _require(isinstance(schema, dict))
         rest = {name: schema[name] for name in sorted(schema) if name not in _IGNORED | _NOTES}
         notes = {name: schema[name] for name in sorted(_NOTES) if name in schema}
         if "default" in schema:
             notes["description"] = with_note(notes.get("description"), "default", schema["default"])
         if set(rest) == {"$ref"}:
-            # A reference may have nothing beside it.
+            # OpenAI allows no other keyword beside a reference.
             return ({"anyOf": [rest], **notes} if notes else rest), self._define(rest)
         # With a discriminator no value fits two choices, so the two keywords mean the same.
         if set(rest) == {"anyOf"} or (set(rest) == {"oneOf"} and "discriminator" in schema):
@@ -92,7 +96,8 @@ class _Converter:
     def _define(self, reference: Schema) -> int:
         target, name = self._target(reference), reference["$ref"].rpartition("/")[2]
         if name not in self._depths:
-            self._depths[name] = 0  # While it is being converted, for the references to itself.
+            # This placeholder stops a definition that refers to itself from being converted again.
+            self._depths[name] = 0
             self._characters += len(name)
             self._definitions[name], self._depths[name] = self._convert(target)
         return self._depths[name]
@@ -101,7 +106,8 @@ class _Converter:
         converted = [self._convert(choice) for choice in choices]
         targets = [self._target(choice) if "$ref" in choice else choice for choice in choices]
         first_keys = [name for target in targets for name in list(target.get("properties", ()))[:1]]
-        _require(choices and len(set(first_keys)) == len(first_keys))  # OpenAI refuses a shared one.
+        # OpenAI refuses choices that start with the same key.
+        _require(choices and len(set(first_keys)) == len(first_keys))
         return {"anyOf": [strict for strict, _ in converted]}, max(depth for _, depth in converted)
 
     def _object(self, schema: Schema) -> tuple[Schema, int]:

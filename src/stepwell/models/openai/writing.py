@@ -1,4 +1,4 @@
-"""What Chat Completions and Responses write alike."""
+"""Helpers for writing a request, shared by Chat Completions and Responses."""
 
 import hashlib
 import re
@@ -21,14 +21,17 @@ _SHORT_ID_CHARACTERS = 9
 
 
 class Target(NamedTuple):
-    """All that a turn's bytes depend on, apart from the turn."""
+    """Everything that a turn's bytes depend on, apart from the turn itself."""
 
     origin: str
     dialect: Dialect
 
 
 def body(fields: dict[str, Json], list_name: bytes, items: list[bytes]) -> bytes:
-    """The list comes last, so that each body extends the one before. A field that is None is left out."""
+    """Joins `fields` and a list of encoded items into one JSON object, leaving out the fields that are None.
+
+    The list comes last, so that each request of a thread starts with the same bytes as the one before.
+    """
     head = encode_json({name: value for name, value in fields.items() if value is not None})
     return b"".join((head[:-1], b',"', list_name, b'":[', b",".join(items), b"]}"))
 
@@ -55,5 +58,5 @@ def output_format(schema: dict[str, Json]) -> dict[str, Json]:
 
 def result_text(result: ToolResult) -> str:
     text = result.text if result.text.strip() else "(see the images)" if result.images else "(no output)"
-    # Neither format has a flag for it.
+    # Neither format has a flag that marks a result as an error.
     return f"Error: {text}" if result.is_error and not text.startswith("Error") else text

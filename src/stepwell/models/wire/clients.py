@@ -1,4 +1,4 @@
-"""SDK clients. Connections belong to an event loop, so each loop has a pool, which ends with the loop."""
+"""Shares SDK clients. Connections belong to one event loop, so each loop has a pool that ends with it."""
 
 import asyncio
 import atexit
@@ -23,16 +23,17 @@ _CLIENT_CLASSES = {"openai": "AsyncOpenAI", "anthropic": "AsyncAnthropic"}
 @dataclass
 class Client:
     sdk: Any
-    """An `AsyncOpenAI` or an `AsyncAnthropic`. What is used of the two is the same."""
+    """An `AsyncOpenAI` or an `AsyncAnthropic`. We use only what the two have in common."""
     endpoint: Endpoint
     idle_connections: int = 0
-    """An upper estimate, since the SDK does not say whether a request went over a reused connection."""
+    """This is an upper estimate, since the SDK does not say whether a request reused a connection."""
 
 
 def adopt(sdk_client: Any, provider: Provider) -> Client:
-    """Take a user's own client."""
+    """Wraps a client that the user made, after checking that it belongs to the provider's SDK."""
     name = _CLIENT_CLASSES[provider.sdk]
-    # An SDK that is not loaded cannot have made it, and need not be installed.
+    # The SDK is not imported for this check. If it is not loaded it cannot have made the client, and it may
+    # not even be installed.
     is_right_kind = isinstance(sdk_client, getattr(sys.modules.get(provider.sdk), name, ()))
     if not is_right_kind:
         raise UsageError(f"client must be an {provider.sdk}.{name}, not {type(sdk_client).__name__}.")
@@ -62,7 +63,7 @@ class _Pool:
 
     def _open(self, endpoint: Endpoint) -> Client:
         sdk, direct = endpoint.provider.sdk, is_loopback(endpoint.url)
-        # Threads that import one package at once can see it half made.
+        # Two threads that import a package at once can see it half initialised.
         with _importing:
             try:
                 from stepwell.models.wire import sdks
@@ -76,7 +77,10 @@ class _Pool:
             return Client(sdks.sdk_client(endpoint, self._http[sdk, direct]), endpoint)
 
     async def _live(self) -> AsyncGenerator[None, None]:
-        """A loop has no hook for its own end, but it does close the generators left parked on it."""
+        """Closes the pool when its loop ends.
+
+        A loop has no hook for that, but it does close every async generator that is still suspended.
+        """
         loop = asyncio.get_running_loop()
         try:
             yield
@@ -101,7 +105,7 @@ async def client_for(endpoint: Endpoint) -> Client:
 
 
 async def _close_abandoned_pools() -> None:
-    """For loops that were closed by hand, without `shutdown_asyncgens`."""
+    """Closes the pools of loops that were closed by hand, without `shutdown_asyncgens`."""
     for loop, pool in _pools.copy().items():
         if loop.is_closed() and pool.process_id == os.getpid() and _pools.pop(loop, None) is not None:
             await pool.lifetime.aclose()

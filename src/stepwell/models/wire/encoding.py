@@ -1,4 +1,4 @@
-"""What the wire formats share in writing a request, above all a memory of each turn's bytes."""
+"""Helps every wire format to write a request, and caches the bytes of each turn."""
 
 import re
 from collections.abc import Callable, Hashable, Iterable
@@ -27,12 +27,15 @@ def encode_json(value: Json) -> bytes:
 
 
 def sorted_json(value: Json) -> msgspec.Raw:
-    """The same bytes, whatever the order of a dict's keys."""
+    """Encodes a value with sorted keys, so that equal values give the same bytes."""
     return msgspec.Raw(canonical(storable(value)))
 
 
 def schema_json(schema: Json) -> msgspec.Raw:
-    """Sorted too, except for `properties`: a model fills them in the order in which it reads them."""
+    """Encodes a schema with sorted keys, except that `properties` keep their order.
+
+    A model fills in the properties in the order in which it reads them.
+    """
     return msgspec.Raw(encode_json(_in_order(schema)))
 
 
@@ -54,7 +57,7 @@ def _in_order(schema: Json) -> Json:
 
 
 def sendable_call(call: ToolCall) -> tuple[str, str]:
-    """A valid name, and arguments that are a JSON object.
+    """Returns a valid name for a call, and arguments that are a JSON object.
 
     Servers check the history too, so one bad call sent back as written would fail every later request.
     """
@@ -66,11 +69,14 @@ def sendable_call(call: ToolCall) -> tuple[str, str]:
 
 
 class EncodedTurns(Generic[Turn, Target]):
-    """Turns, or tools, are known by identity, as comparing one costs as much as encoding it.
+    """Caches the bytes of turns or tools, so that a long thread is not encoded again for each request.
 
-    An entry holds on to its turn, so the `id` cannot pass to another. Entries live in two generations:
-    when the young one is half the limit, the old one is dropped. That needs no lock and no bookkeeping
-    on a hit, and a race between threads can only cause a turn to be encoded again.
+    A turn is looked up by its `id`, because comparing it would cost as much as encoding it. Each entry keeps
+    its turn alive, so the `id` cannot pass to another object.
+
+    Entries live in two generations. When the young one reaches half the limit, the old one is dropped. That
+    needs no lock and no bookkeeping on a hit, and a race between threads can only cause a turn to be encoded
+    again.
     """
 
     def __init__(self, encode: Callable[[Turn, Target], bytes], max_bytes: int = MAX_CACHED_BYTES) -> None:
@@ -86,7 +92,7 @@ class EncodedTurns(Generic[Turn, Target]):
     def _add(self, turn: Turn, target: Target) -> tuple[Turn, bytes]:
         key = id(turn), target
         entry = self._old.get(key) or (turn, self._encode(turn, target))
-        # Twice, to count the turn that the entry keeps alive.
+        # The size is doubled to count the turn that the entry keeps alive.
         size_bytes = 2 * len(entry[1]) + _ENTRY_OVERHEAD_BYTES
         if size_bytes <= self._generation_bytes:
             if self._young_bytes + size_bytes > self._generation_bytes:

@@ -16,20 +16,23 @@ Sdk = Literal["openai", "anthropic"]
 class Provider:
     title: str
     url: str
-    """Blank if each account has its own."""
+    """The provider's usual address, which is blank if each account has its own."""
     url_variable: str
     key_variable: str
     sdk: Sdk = "openai"
     needs_key: bool = True
-    """At its own `url`. Another server may always go without."""
+    """Whether the server at `url` needs a key. A server at any other address may always go without one."""
     other_key_variable: str = ""
     path: str = ""
-    """Where the API is on a server. It completes an address that stops short of it."""
+    """The path of the API on the server. It is added to an address that lacks it."""
     bare_host_port: int | None = None
-    """If the address may be only a host, as Ollama's may: the port that it then has."""
+    """The port to use when the address is only a host, as Ollama's may be.
+
+    None means that it must be a URL.
+    """
 
     def environment(self) -> tuple[str, str]:
-        """The address and the key that the variables hold now."""
+        """Returns the address and the key that the environment holds now."""
         key = os.environ.get(self.key_variable) or os.environ.get(self.other_key_variable, "")
         return os.environ.get(self.url_variable, ""), key
 
@@ -47,7 +50,7 @@ class Endpoint:
     keep_alive: bool = True
     provider: Provider = OPENAI
     ambient_headers: bool = False
-    """Whether the headers in the SDK's own variables, such as OPENAI_CUSTOM_HEADERS, are meant for it."""
+    """Whether to send the headers from the SDK's own variables, such as OPENAI_CUSTOM_HEADERS."""
 
     @property
     def address(self) -> str:
@@ -69,7 +72,7 @@ def is_loopback(url: str) -> bool:
 
 
 def checked_endpoint(provider: Provider, base_url: str, api_key: str, ambient_headers: bool) -> Endpoint:
-    """Check what the user gave. The errors quote neither value, as the two may have been swapped."""
+    """Checks an address and a key. The errors quote neither, since the user may have swapped the two."""
     base_url, api_key = base_url.strip(), api_key.strip()
     url_variable, key_variable = provider.url_variable, provider.key_variable
     if not (base_url or provider.url):
@@ -90,7 +93,7 @@ def checked_endpoint(provider: Provider, base_url: str, api_key: str, ambient_he
         example = provider.url or "https://example.com"
         raise failure("fatal", f"The base URL ({url_variable}) is not an HTTP address, such as {example}.")
     if "@" in urlsplit(base_url).netloc:
-        # The HTTP library logs each URL whole.
+        # The HTTP library logs each URL in full.
         raise failure(
             "fatal",
             f"The base URL ({url_variable}) holds a user name or password, which would reach the logs. "
@@ -104,7 +107,8 @@ def checked_endpoint(provider: Provider, base_url: str, api_key: str, ambient_he
 
 def _from_bare_host(address: str, port: int) -> str:
     host, slash, path = address.partition("/")
-    # The same variable tells the server where to listen, and "everywhere" is not a place to connect to.
+    # The same variable tells the server where to listen. An address that means "all interfaces" cannot be
+    # connected to, so loopback is used.
     host = re.sub(r"^(0\.0\.0\.0|\[::\]|(?=:))(?=:\d+$|$)", "127.0.0.1", host)
     has_port = re.search(r":\d+$", host)
     return f"http://{host}{'' if has_port else f':{port}'}{slash}{path}"

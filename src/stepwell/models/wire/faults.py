@@ -1,4 +1,4 @@
-"""What a server's error means, whatever the wire format. The kernel decides what to do about it."""
+"""Works out what a server's error means, in any wire format. The kernel decides what to do about it."""
 
 import html
 import json
@@ -36,7 +36,7 @@ _OVERFLOW = re.compile(
     r"|input token count.{0,60}exceeds|reduce the length of the messages|exceed context limit",
     re.I,
 )
-# Groq, llama.cpp and Ollama. These errors quote what the model wrote.
+# Groq, llama.cpp and Ollama send these when they cannot parse the model's output, and they quote it.
 _BAD_GENERATION = re.compile(
     r"tool_use_failed|failed_generation|failed to parse (input at pos|tool call)|error parsing tool call",
     re.I,
@@ -46,7 +46,8 @@ _BAD_REQUEST = re.compile(
     r'|_policy(_violation)?"|image_(too|parse|file)_|_image_(file|media)|data_residency'
 )
 _RETRY_DELAY = re.compile(r'retryDelay\\*"\s*:\s*\\*"([\d.]+)s')
-# The JSON web token is for a user's own client, which may fetch one for each request and never show it.
+# JSON web tokens are matched because a user's own client may fetch one for each request, so that we never
+# learn its value.
 _KEY_SHAPED = re.compile(r"\beyJ[\w-]{8,}\.[\w.-]+|\bsk-[\w*.-]{8,}|(?<=Bearer )[\w*.~+/=-]{8,}")
 
 
@@ -55,10 +56,10 @@ def failure(kind: Kind, message: str, retry_after: float | None = None) -> Model
 
 
 class ServerError(Exception):
-    """An error as the server put it. It may quote a key, so only `classify` may turn it into words.
+    """An error in the server's own words. It may quote a key, so only `classify` may make a message of it.
 
-    `status` is None for an error inside a reply that began well. `body` is then the error alone, without
-    the reply around it.
+    `status` is None for an error inside a reply that began well. `body` is then the error alone, without the
+    reply around it.
     """
 
     def __init__(self, body: str, status: int | None = None, headers: Mapping[str, str] | None = None):
@@ -85,7 +86,7 @@ def classify(error: ServerError, address: str, *keys: str) -> ModelError:
 
 
 def quote(words: str, *keys: str) -> str:
-    """Someone else's words, made fit to store and show: no key, one line, short."""
+    """Makes another program's text safe to store and show: keys are hidden, and it becomes one short line."""
     for key in sorted(filter(None, keys), key=len, reverse=True):
         # A placeholder such as "x" must not blank out letters in every word.
         pattern = re.escape(key) if len(key) >= 8 else rf"(?<!\w){re.escape(key)}(?!\w)"
@@ -118,7 +119,7 @@ def _judge(status: int | None, body: str) -> tuple[Kind, str]:
 
 
 def _unwrap(body: str) -> tuple[str, int | None]:
-    """The innermost message, and the HTTP status that the envelopes name, if they do."""
+    """Returns the innermost message of a nested JSON error, and any HTTP status named on the way to it."""
     value: Json = body
     status = None
     for _ in range(_MAX_ENVELOPES):

@@ -1,4 +1,4 @@
-"""One part of a reply as it streams: what is passed on adds up to what is kept."""
+"""Collects one part of a reply as it streams, so that the deltas add up to exactly what is stored."""
 
 import json
 
@@ -8,7 +8,7 @@ from stepwell.models.protocol import OnDelta
 
 
 class Pieces:
-    """The text, the reasoning or one call's arguments."""
+    """The pieces of a reply's text, of its reasoning, or of one call's arguments."""
 
     def __init__(self, on_delta: OnDelta, channel: Channel = "text", call: int = 0, tool: str = "") -> None:
         self.tool = tool
@@ -33,7 +33,7 @@ class Pieces:
         self._emit(piece)
 
     def end(self) -> str:
-        """The whole part. Blank arguments become `{}`."""
+        """Passes on whatever was held back, and returns the whole part. Blank arguments become `{}`."""
         piece, self._half_character = self._half_character, ""
         self._emit(piece)
         if self._channel == "arguments" and not self.so_far.strip():
@@ -49,7 +49,7 @@ class Pieces:
 
 
 def ends_early(arguments: str, at_token_limit: bool) -> bool:
-    """Whether a call's arguments stop in mid-air, whatever the server gave as the reason for stopping."""
+    """Says whether a call's arguments were cut off, whatever reason the server gave for stopping."""
     arguments = arguments.strip()
     if not arguments:
         return at_token_limit

@@ -1,4 +1,4 @@
-"""A tool's parameters, in a form that a provider takes. Calls are still validated against the original."""
+"""Rewrites a tool's schema in a form that a provider takes. Calls are still checked against the original."""
 
 import json
 from collections.abc import Callable
@@ -20,7 +20,7 @@ _WORDED_KEYWORDS = (
 
 
 def referred_to(reference: Json, root: Schema) -> Schema | None:
-    """What a `$ref` within the same document points at."""
+    """Returns what a `$ref` points at, or None if that is not a schema in the same document."""
     if not isinstance(reference, str) or reference.split("/")[0] != "#":
         return None
     found: Json = root
@@ -30,12 +30,12 @@ def referred_to(reference: Json, root: Schema) -> Schema | None:
 
 
 def with_note(description: Json, name: str, value: Json) -> str:
-    """Say in words what cannot be said in the schema."""
+    """Adds to a description a keyword that the provider does not take, so that the model still reads it."""
     return f"{description or ''} ({name}: {json.dumps(value, ensure_ascii=False, sort_keys=True)})".lstrip()
 
 
 def object_schema(schema: Schema) -> Schema:
-    """Providers want a plain object at the root, and `items` on every array."""
+    """Makes the root a plain object and gives every array `items`, as providers demand."""
     flat = {**(referred_to(schema.get("$ref"), schema) or {}), **schema}
     flat.pop("$ref", None)
     for combinator in _COMBINATORS:
@@ -48,6 +48,7 @@ def object_schema(schema: Schema) -> Schema:
 
 
 def _merge(flat: Schema, branches: list[Schema], combine: Callable[..., set[str]]) -> None:
+    """Adds the properties of `branches` to `flat`. `combine` works out which of them are required."""
     choices: dict[str, list[Json]] = {}
     for branch in (flat, *branches):
         for name, schema in _properties(branch).items():
@@ -89,7 +90,7 @@ def _with_items(schema: Schema) -> Schema:
 
 
 def simple_schema(schema: Schema) -> Schema:
-    """The subset that Gemini has always taken: no references, and few keywords."""
+    """Reduces a schema to the subset that Gemini has always taken: no references, and few keywords."""
     return _Simplifier(schema).simplify(schema, ("#",))
 
 
@@ -99,6 +100,7 @@ class _Simplifier:
         self._inlined = 0
 
     def simplify(self, schema: Json, within: tuple[str, ...]) -> Schema:
+        """`within` lists the references that are being inlined, so that a cycle is noticed."""
         if not isinstance(schema, dict):
             return {}
         schema = dict(schema)

@@ -1,4 +1,4 @@
-"""Builds clients of the official SDKs. Slow to import: only `clients` does so, off the event loop."""
+"""Builds clients of the official SDKs. This module is slow to import, so `clients` does that in a thread."""
 
 from collections.abc import AsyncIterator
 from importlib import import_module
@@ -12,16 +12,16 @@ from stepwell.models.wire.faults import MAX_ERROR_BYTES, failure
 
 
 def http_client(sdk: Sdk, direct: bool) -> httpx2.AsyncClient:
-    """`direct` ignores the environment's proxies, which cannot reach this machine's loopback."""
+    """With `direct`, proxies are ignored, since they cannot reach this machine's loopback."""
     module = import_module(sdk)
     try:
         client: httpx2.AsyncClient = module.DefaultAioHttpClient(
             trust_env=not direct,
-            verify=httpx2.create_ssl_context(),  # Which honours SSL_CERT_FILE, direct or not.
+            verify=httpx2.create_ssl_context(),  # This honours SSL_CERT_FILE even when `trust_env` is off.
             event_hooks={"response": [_limit_error_body]},
         )
     except (OSError, ValueError, httpx2.InvalidURL) as error:
-        # Only the kind of error, since a proxy's address may hold a password.
+        # Only the kind of error is shown, since a proxy's address may hold a password.
         raise failure(
             "fatal",
             f"The HTTP client cannot be set up ({type(error).__name__}). "
@@ -35,7 +35,7 @@ def sdk_client(endpoint: Endpoint, http: httpx2.AsyncClient) -> Any:
     # Given no key, an SDK looks for one in the environment, even for a server that takes none.
     options = {"base_url": endpoint.url, "api_key": endpoint.api_key or "none", "http_client": http}
     if endpoint.provider.sdk == "anthropic":
-        # Its own spans would double Stepwell's.
+        # The SDK's own spans would duplicate Stepwell's.
         client = module.AsyncAnthropic(**options, max_retries=0, open_telemetry=False)
     else:
         client = module.AsyncOpenAI(**options, max_retries=0)
@@ -43,13 +43,14 @@ def sdk_client(endpoint: Endpoint, http: httpx2.AsyncClient) -> Any:
         if not endpoint.ambient_headers:
             client.organization = client.project = None
     if not endpoint.ambient_headers:
-        # They may hold another provider's key, and neither SDK has a way to leave them unread.
+        # Headers from the environment may hold another provider's key, and neither SDK has an option to
+        # ignore them.
         client._custom_headers = {}
     return client
 
 
 async def _limit_error_body(response: httpx2.Response) -> None:
-    """The SDK reads an error's whole body before it raises."""
+    """Cuts an error's body short, because the SDK reads all of it before it raises."""
     if not response.is_success and isinstance(response.stream, httpx2.AsyncByteStream):
         response.stream = _Beginning(response.stream)
 

@@ -1,4 +1,4 @@
-"""What every model behind an HTTP server has, whatever its wire format."""
+"""The base class of every model behind an HTTP server, whatever its wire format."""
 
 import logging
 import re
@@ -25,7 +25,7 @@ class ServedModel:
 
     _provider: Provider = OPENAI
     _prefix: str
-    """Of the spec that names the model, unless it is given a name."""
+    """The part before the colon in the model's default name."""
 
     def __init__(
         self,
@@ -65,7 +65,7 @@ class ServedModel:
 
     @property
     def _url(self) -> str:
-        """Where requests go. Known without I/O, but not yet checked."""
+        """The address that requests go to. It is known without I/O, but has not been checked yet."""
         if self._own_client:
             return self._own_client.endpoint.url
         return self._base_url.strip() or self._provider.url

@@ -1,4 +1,4 @@
-"""One request, in any wire format: bytes out, events in, and every failure a `ModelError`."""
+"""Sends one request in any wire format, reads its reply, and turns every failure into a `ModelError`."""
 
 import asyncio
 import re
@@ -39,19 +39,22 @@ class Timeouts(NamedTuple):
 
 
 class ReplyReader(Protocol):
-    """A wire format's half of the work. Any method may raise `ServerError` or `UnusableReply`."""
+    """Builds a reply from one wire format. Any method may raise `ServerError` or `UnusableReply`."""
 
     def read_event(self, event: Event) -> bool:
-        """Returns whether the event ends the stream."""
+        """Reads one event, and returns whether it ends the stream."""
 
     def read_whole(self, body: str) -> None:
-        """Take a JSON reply from a server that did not stream."""
+        """Reads the JSON reply of a server that did not stream."""
 
     def reply(self) -> ModelReply: ...
 
 
 class UnusableReply(Exception):
-    """Completes the sentence "The model server sent …", and never quotes the reply. Worth a retry."""
+    """A reply that cannot be used, though a retry may work.
+
+    The message completes the sentence "The model server sent …", and never quotes the reply.
+    """
 
 
 async def exchange(
@@ -64,8 +67,11 @@ async def exchange(
     streamed: bool = True,
     headers: Mapping[str, str] | None = None,
 ) -> ModelReply:
-    """`streamed` says what `body` asks for. The reply is read either way, whichever it turns out to be."""
-    # Errors are raised `from None`: what they replace may hold the key, and tracebacks get logged.
+    """Posts `body` and returns the reply.
+
+    `streamed` says whether `body` asks for a stream, but either kind of reply is read.
+    """
+    # Errors are raised `from None`, because the originals may hold the key and tracebacks get logged.
     deadline = asyncio.timeout(timeouts.overall_seconds)
     # A server that does not stream is silent until it has finished.
     idle_seconds = timeouts.idle_seconds if streamed else None
@@ -102,7 +108,7 @@ async def _post(
     idle_seconds: float | None,
     sent_keys: list[str],
 ) -> "httpx2.Response":
-    """Adds to `sent_keys` the credentials in the request's headers, as far as the SDK shows them."""
+    """Sends the request, and adds its credentials to `sent_keys` so that errors can hide them."""
     import httpx2
 
     reused = client.endpoint.keep_alive and client.idle_connections > 0
@@ -179,7 +185,10 @@ async def _receive(client: Client, chunks: AsyncIterator[bytes], idle_seconds: f
 
 
 async def _drain(client: Client, chunks: AsyncIterator[bytes]) -> None:
-    """Only a connection that was read to its end is used again. The reply is whole either way."""
+    """Reads to the end of the stream, so that the connection can be reused.
+
+    A failure here does not matter, since the reply is already whole.
+    """
     with suppress(Exception):
         async with asyncio.timeout(DRAIN_TIMEOUT_SECONDS):
             async for _ in chunks:
@@ -188,6 +197,7 @@ async def _drain(client: Client, chunks: AsyncIterator[bytes]) -> None:
 
 
 def _unanswered(client: Client, error: Exception, reused: bool, idle_seconds: float | None) -> ModelError:
+    """Explains why a request got no response at all."""
     kinds, why = _kinds(error), _why(client, error)
     if idle_seconds and "ReadTimeout" in kinds:
         return _silent(client, idle_seconds)
@@ -195,10 +205,12 @@ def _unanswered(client: Client, error: Exception, reused: bool, idle_seconds: fl
         remedy = "If it has a private authority, name that authority's file in SSL_CERT_FILE."
         return failure("fatal", f"{_server(client)} has a certificate that is not trusted: {why}. {remedy}")
     if "RuntimeError" in kinds and "loop" in why:
-        # Only a user's own client can hold a connection from another loop. Failing drops that one.
+        # Only a user's own client can hold a connection from another loop. The failure drops that connection,
+        # so a retry may work.
         remedy = "Use a client of your own on one event loop only, or pass base_url and api_key instead."
         return failure("stale" if reused else "fatal", f"The SDK client cannot be used: {why}. {remedy}")
-    # Anthropic's aiohttp transport calls every lost connection a `ConnectError`, so there aiohttp must say.
+    # Anthropic's aiohttp transport calls every lost connection a `ConnectError`, so with aiohttp only its own
+    # error shows whether we ever connected.
     never_connected = ("ClientConnectorError" if "ClientError" in kinds else "ConnectError") in kinds
     if kinds & _DISCONNECTS and not never_connected:
         return failure("stale" if reused else "transient", f"{_server(client)} hung up without answering.")
@@ -228,9 +240,10 @@ def _causes(error: BaseException | None) -> Iterator[BaseException]:
 
 
 def _kinds(error: Exception) -> set[str]:
-    """Class names, because a user's client may be built on any of three HTTP libraries.
+    """Returns the class names of an error and of its causes.
 
-    The causes matter too: the SDK's aiohttp transport reports a dropped connection as a timeout.
+    Names are used because a user's client may be built on any of three HTTP libraries. The causes matter
+    because the SDK's aiohttp transport reports a dropped connection as a timeout.
     """
     return {kind.__name__ for cause in _causes(error) for kind in type(cause).__mro__}
 

@@ -1,4 +1,4 @@
-"""A folder's passages in a private store, kept in step with its files. Every method blocks."""
+"""Keeps a folder's passages in a private store, in step with its files. Every method blocks."""
 
 import asyncio
 import threading
@@ -23,7 +23,8 @@ MAX_PASSAGES = 200_000
 _SCOPE = "knowledge"
 _REMEDY = "Give a smaller folder, or a retriever function of your own."
 _PICTURES = (".png", ".jpg", ".jpeg", ".gif", ".svg", ".webp", ".ico")
-# The store searches names too, so a name must hold no word or number that a query could match.
+# A passage's key is a binary number written in brackets. The store searches keys too, so a key must hold no
+# word or digit that a query could match.
 _WORDLESS = str.maketrans("01", "()")
 
 
@@ -51,7 +52,10 @@ class FolderIndex:
         self._listing_warnings, self._reading_warnings = folders.Warnings(), folders.Warnings()
 
     def list_files(self) -> None:
-        """Reads no document and takes no lock, so a run that never searches never waits for the index."""
+        """Notes which files the folder holds now.
+
+        This reads no document and takes no lock, so a run that never searches never waits for the index.
+        """
         root, problems = folders.real_folder(self._folder, "documents"), list[str]()
         files = dict(islice(folders.walk(root, problems), MAX_FILES + 1))
         if len(files) > MAX_FILES:
@@ -59,7 +63,7 @@ class FolderIndex:
         paths = {name: path for name, path in files.items() if name.lower().endswith(SUFFIXES)}
         total_bytes = 0
         for path in paths.values():
-            with suppress(OSError):  # Reading it will say why.
+            with suppress(OSError):  # The error is reported when the file is read.
                 size_bytes = path.stat().st_size
                 total_bytes += size_bytes if size_bytes <= MAX_DOCUMENT_BYTES else 0
         if total_bytes > MAX_FOLDER_BYTES:
@@ -76,7 +80,7 @@ class FolderIndex:
         self._listed = _Listing(root, paths)
 
     def search(self, query: str, limit: int) -> tuple[list[Passage], int]:
-        """The best passages, and how many documents are set aside."""
+        """Returns the best passages, and the number of documents that could not be read."""
         with self._lock:
             return asyncio.run(self._search(query, limit))
 
@@ -103,7 +107,7 @@ class FolderIndex:
             room = MAX_PASSAGES - len(self._passages)
             passages = list(islice(split(clean(name), decode(data, str(path))), room + 1))
             if len(passages) > room:
-                version = None  # There may be room next time.
+                version = None  # With no version the file is read again next time, when there may be room.
                 raise UsageError(f"{path} would take the folder past {MAX_PASSAGES:,} passages. {_REMEDY}")
         except UsageError as error:
             await self._remove(name)

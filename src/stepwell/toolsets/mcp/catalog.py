@@ -1,4 +1,7 @@
-"""From what a server offers to an agent's tools. They hold no connection, so any event loop can call them."""
+"""Turns what a server offers into an agent's tools.
+
+They hold no connection, so any event loop can call them.
+"""
 
 from collections.abc import Callable
 from copy import deepcopy
@@ -43,7 +46,8 @@ class _Callee:
         self._target, self._schema, self._own_name = target, offer.schema, tool.name
         self.name = names.alias(policy.prefix, tool.name)
         self.other_names = (policy.prefix + tool.name, names.readable(policy.prefix + tool.name))
-        """For rules that ask or deny, so that an odd name is no way around one."""
+        """Rules that ask or deny match these names too, so that a server cannot avoid one with an odd name.
+        """
         self.description = target.mask.text(tool.description or tool.title or "", MAX_DESCRIPTION_CHARACTERS)
         self.parameters = offer.schema.shown
         self.effect = policy.effect(hints.read_only_hint, hints.idempotent_hint) if hints else "write"

@@ -1,4 +1,4 @@
-"""Loading the `mcp` extra."""
+"""Loads the `mcp` extra."""
 
 import importlib
 
@@ -6,9 +6,13 @@ from stepwell.errors import missing_extra
 
 
 def require() -> None:
-    """Takes about a second the first time, so a running event loop calls it in a thread."""
+    """Imports the SDK.
+
+    That takes about a second the first time, so call it in a thread from an event loop.
+    """
     try:
-        for name in ("jsonschema", "mcp", "mcp.client.subscriptions"):  # The last is new in version 2.
+        # The last module shows that the SDK is version 2.
+        for name in ("jsonschema", "mcp", "mcp.client.subscriptions"):
             importlib.import_module(name)
     except ImportError as error:
         raise missing_extra("mcp", error) from None

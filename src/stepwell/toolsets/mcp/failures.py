@@ -1,14 +1,14 @@
-"""The ways in which a request fails, told apart by what they prove."""
+"""The ways in which a request can fail, told apart by whether the tool may have run."""
 
 from stepwell.errors import StepwellError
 
 
 class MCPFailure(StepwellError):
-    """A server failed. If that was in a call, nothing proves that the call had no effect."""
+    """A server failed. If it failed during a call, the call may still have had its effect."""
 
 
 class NotSent(MCPFailure):
-    """The request never reached a tool, and may do so another time."""
+    """The request never reached a tool, and sending it again may work."""
 
     def __init__(self, message: str, retry_after_seconds: float | None = None) -> None:
         super().__init__(message)
@@ -20,4 +20,8 @@ class Refused(MCPFailure):
 
 
 class InvalidParameters(MCPFailure):
-    """The official SDKs also answer so when a tool fails in certain ways, so it may have acted."""
+    """The server refused the parameters.
+
+    The tool may still have acted, because the official SDKs also give this answer for some failures inside a
+    tool.
+    """

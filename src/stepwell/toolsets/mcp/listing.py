@@ -1,4 +1,4 @@
-"""What a server offers, read so that one bad tool does not cost the others."""
+"""Fetches the list of a server's tools, in such a way that one bad tool does not cost the others."""
 
 import asyncio
 import math
@@ -22,7 +22,10 @@ from stepwell.toolsets.mcp.wire.target import Target
 MAX_PAGES = 100
 MAX_TOOLS = 1000
 MAX_AGE_SECONDS = 30
-"""For a server that promises notices of change, since one can be lost. Any other is asked for each run."""
+"""How long a list is kept if the server sends notices of change, since a notice can be lost.
+
+A server that sends none is asked again for each run.
+"""
 
 
 @dataclass
@@ -35,7 +38,7 @@ class Listing:
     def __init__(self, target: Target) -> None:
         self.offers: dict[str, Offer] = {}
         self.problems: dict[str, str] = {}
-        """Why a tool was set aside, by its name."""
+        """The reason why each unusable tool was set aside, by the tool's name."""
         self.gets_notices = False
         self._target = target
         self._asked_at = -math.inf
@@ -48,7 +51,10 @@ class Listing:
         self._is_stale = True
 
     async def refresh(self, session: ClientSession, *, for_a_run: bool) -> None:
-        """Runs that wait here together share the next answer. A call asks only after a notice."""
+        """Fetches the list again if it may be out of date.
+
+        Runs that wait here together share one answer. A tool call fetches it only after a notice of change.
+        """
         oldest = time.monotonic() - (MAX_AGE_SECONDS if self.gets_notices else 0)
         async with self._lock:
             if self._is_stale or (for_a_run and self._asked_at <= oldest):
@@ -82,7 +88,9 @@ class Listing:
         return tools[:MAX_TOOLS]
 
     def sift(self, page: dict[str, Json], version: str) -> dict[str, Json]:
-        """Sees each page before the SDK does, which would refuse all of it for one malformed tool."""
+        """Removes malformed tools from a page before the SDK sees it, since one would make it refuse the
+        page.
+        """
         if not isinstance(listed := page.get("tools"), list):
             return page
         kept = []
@@ -95,9 +103,11 @@ class Listing:
         return {**page, "tools": kept}
 
     def _judge(self, tools: list[types.Tool], named: list[str]) -> tuple[dict[str, Offer], dict[str, str]]:
+        """Returns the tools that can be used, and the reason why each of the others cannot."""
         offers: dict[str, Offer] = {}
         problems = dict.fromkeys(named, "it is not a valid MCP tool, whose input schema describes an object")
-        # A list that shifts between two pages repeats a tool, but does so word for word.
+        # A list that changes between two pages can repeat a tool word for word. Only tools that differ count
+        # as a clash of names.
         versions = Counter(name for name, _ in {(tool.name, tool.model_dump_json()) for tool in tools})
         for tool in tools:
             known = self.offers.get(tool.name)
@@ -117,7 +127,10 @@ class Listing:
 
 
 def _used_fields(tool: dict[str, Json]) -> dict[str, Json]:
-    """In the form that the SDK insists on. A malformed description or hint is not worth losing the tool."""
+    """Returns the fields that Stepwell uses, in the form that the SDK demands.
+
+    A malformed description or hint is dropped, so that the tool is not lost over it.
+    """
     kinds = {"name": str, "title": str, "description": str, "execution": dict}
     used = {key: tool[key] for key, kind in kinds.items() if isinstance(tool.get(key), kind)}
     if isinstance(hints := tool.get("annotations"), dict):

@@ -1,4 +1,4 @@
-"""From a server's name for a tool to one that every provider takes."""
+"""Turns a server's name for a tool into one that every provider accepts."""
 
 import hashlib
 import re
@@ -11,9 +11,11 @@ _MADE_HERE = re.compile(r".*--[0-9a-f]{12}")
 
 
 def alias(prefix: str, name: str) -> str:
-    """A function of this name alone, so no other tool that comes or goes can move or take it.
+    """Returns the name under which the model sees a tool.
 
-    Approvals and rules are tied to it. A name that looks like an alias gets one itself.
+    Approvals and rules are tied to the alias, so it depends on this name alone, and no other tool that comes
+    or goes can change it. A name that already looks like an alias gets one too, so that it cannot take
+    another tool's.
     """
     whole = prefix + name
     if TOOL_NAME.fullmatch(whole) and not _MADE_HERE.fullmatch(whole):

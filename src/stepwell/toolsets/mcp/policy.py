@@ -1,4 +1,4 @@
-"""What a user said about a server's tools."""
+"""The options that a user gave for a server's tools."""
 
 from dataclasses import dataclass
 from fnmatch import fnmatchcase

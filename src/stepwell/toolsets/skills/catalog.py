@@ -1,4 +1,4 @@
-"""Which skills a folder holds now. It blocks."""
+"""Finds the skills that a folder holds now. This blocks, so call it off the event loop."""
 
 import os
 import threading
@@ -21,7 +21,10 @@ MAX_FOLDERS = 2000
 class Installed(NamedTuple):
     skill: Skill
     roots: tuple[Path, ...]
-    """Where its files are. There are two if its `SKILL.md` is a link into another copy of its folder."""
+    """The folders that hold its files.
+
+    There are two if its `SKILL.md` links into another copy of its folder.
+    """
 
 
 class Catalog:
@@ -32,7 +35,7 @@ class Catalog:
         self._warnings = folders.Warnings()
 
     def scan(self) -> dict[str, Installed]:
-        """Sorted by name."""
+        """Returns the usable skills, sorted by name, and logs a warning for each of the others."""
         problems: list[str] = []
         paths = _skill_files(folders.real_folder(self._folder, "skills"), problems)
         if len(paths) > MAX_SKILLS:
@@ -55,7 +58,8 @@ class Catalog:
         return dict(sorted(found.items()))
 
     def _read(self, path: Path) -> Installed:
-        # Installers link a skill's folder, or only this file. A link cannot show a file that is no skill.
+        # Installers link either a skill's folder or only this file, so a link may lead anywhere. That leaks
+        # nothing, because a file is shown only if it parses as a skill.
         root, real = Path(os.path.realpath(path.parent)), Path(os.path.realpath(path))
         known, skill = self._known.get(path, (None, ""))
         version, data = folders.read_if_changed(None, path, known, MAX_SKILL_BYTES)
@@ -67,7 +71,8 @@ class Catalog:
         self._known[path] = version, skill
         if isinstance(skill, str):
             raise UsageError(skill)
-        # What lies beside a linked file belongs to the skill only if that folder is the skill's own.
+        # The files beside a linked SKILL.md are shown only if their folder is named after the skill.
+        # Otherwise a link could open up any folder.
         is_own = is_skill_file(real.name) and as_name(real.parent.name) in (skill.name, as_name(root.name))
         return Installed(skill, (root, real.parent) if is_own and real.parent != root else (root,))
 
@@ -77,7 +82,10 @@ def is_skill_file(name: str) -> bool:
 
 
 def _skill_files(top: Path, problems: list[str]) -> list[Path]:
-    """The shallowest first. A collection may sort its skills into folders. A skill holds no others."""
+    """Finds each `SKILL.md`, the shallowest first.
+
+    A collection may sort its skills into subfolders, but the search does not go inside a skill.
+    """
     found: list[Path] = []
     waiting, seen = deque([top]), set[str]()
     empty: dict[Path, str] = {}
@@ -112,12 +120,16 @@ def _skill_files(top: Path, problems: list[str]) -> list[Path]:
 
 
 def _may_be_a_folder(path: Path) -> bool:
-    """A broken link counts, so that it is reported."""
+    """A broken link counts as a folder, so that the search tries it and reports it."""
     return os.path.isdir(path) or not os.path.exists(path)  # noqa: PTH110, PTH112 - These never raise.
 
 
 def _by_name(read: dict[Path, Installed], problems: list[str]) -> dict[str, Installed]:
-    """Of two with one name, the one in a folder of that name keeps it. The other takes its folder's."""
+    """Gives each skill a name of its own.
+
+    If two have the same name, the one in a folder of that name keeps it, and the other takes its folder's
+    name.
+    """
     found: dict[str, Installed] = {}
     for path in sorted(read, key=lambda path: read[path].skill.name != as_name(path.parent.name)):
         skill, roots = read[path]

@@ -1,7 +1,8 @@
-"""Reading a `SKILL.md`.
+"""Reads a `SKILL.md`.
 
-Published skills bend the Agent Skills format in many ways, and its guide for clients asks for leniency. So
-only the three fields that are used are read, each by itself, and a fault in another field does not matter.
+Published skills bend the Agent Skills format in many ways, and its guide asks clients to be lenient. A YAML
+parser alone would refuse many of them. So each of the three fields that are used is read by itself, and a
+mistake in any other field does not matter.
 """
 
 import re
@@ -21,7 +22,8 @@ MAX_NAME_CHARACTERS = 200
 _MOST_CHARACTERS = {"name": MAX_NAME_CHARACTERS, "description": 4096, "compatibility": 4096}
 _OPENING = re.compile(r"\s*+(?:<!--(?:(?!-->).)*+-->\s*+)*+---[^\S\n]*\n", re.S)
 _CLOSING = re.compile(r"^---[^\S\n]*$", re.M)
-# Text from a web page or typed with an input method has these, which YAML does not take for spaces.
+# Text that was copied from a web page or typed with an input method has these spaces, which YAML does not
+# treat as spaces.
 _OTHER_SPACES = re.compile("[\xa0\u2000-\u200a\u202f\u3000]")
 _CONTROL = re.compile("[\x00-\x08\x0b\x0c\x0e-\x1f\x7f]")
 _FIELD = re.compile(
@@ -41,7 +43,7 @@ class Skill(NamedTuple):
 class _Field(NamedTuple):
     line: int
     lines: list[str]
-    """As they are written, from the colon on."""
+    """The field's lines as they are written, starting after the colon."""
 
 
 def parse(text: str, path: Path) -> Skill:
@@ -78,7 +80,7 @@ def as_name(written: str) -> str:
 
 
 def _fields(front_matter: str, first_line: int) -> dict[str, list[_Field]]:
-    """A field starts at the left margin, and takes the lines up to the next one."""
+    """Splits the front matter into fields. Each starts at the left margin and runs up to the next."""
     fields: dict[str, list[_Field]] = {}
     current: list[str] = []
     for number, line in enumerate(front_matter.split("\n"), first_line):
@@ -91,11 +93,12 @@ def _fields(front_matter: str, first_line: int) -> dict[str, list[_Field]]:
 
 
 def _scalars(source: str) -> dict[str, "ScalarNode"]:
-    """The fields that YAML reads as single values. There are none if it is not YAML."""
+    """Returns the fields that YAML reads as single values, or none if the text is not valid YAML."""
     import yaml
 
     try:
-        # Nodes, not objects: no tag is acted on, no alias is expanded, and `name: 007` stays as typed.
+        # `compose` builds no objects, so no tag is acted on, no alias is expanded, and `name: 007` stays as
+        # it was typed.
         top = yaml.compose(source, yaml.SafeLoader)
     except (yaml.YAMLError, RecursionError, ValueError):
         return {}
@@ -104,7 +107,9 @@ def _scalars(source: str) -> dict[str, "ScalarNode"]:
 
 
 def _text(key: str, fields: list[_Field], scalar: "ScalarNode | None", path: Path) -> str:
-    """On one line, so that no description can pass for another entry in the list of skills."""
+    """Returns a field's checked value on one line, so that it cannot pass for another entry in the list of
+    skills.
+    """
     if len(fields) > 1:
         raise UsageError(f"{path}, line {fields[1].line}: `{key}` is there twice. Keep one.")
     place = f"{path}, line {fields[0].line}" if fields else str(path)
@@ -118,12 +123,16 @@ def _text(key: str, fields: list[_Field], scalar: "ScalarNode | None", path: Pat
 
 
 def _value(key: str, lines: list[str], scalar: "ScalarNode | None") -> str:
-    """Without quotes, prose is taken as written. YAML would refuse a `: ` in it, and end it at a ` #`."""
+    """Chooses between YAML's reading of a field and the text as it is written.
+
+    Unquoted prose is taken as it is written, because YAML would refuse a `: ` in it and cut it off at a ` #`.
+    """
     scalar = scalar or _scalars("field: " + "\n".join(lines)).get("field")
     written = "\n".join([lines[0], *(line for line in lines[1:] if not _COMMENT_LINE.match(line))]).strip()
     if written in ("null", "~") or (written.startswith("# ") and scalar and not scalar.value):
         return ""
-    # `"Ship" #1 orders` is valid YAML too, but a comment starts with `# `.
+    # YAML reads `"Ship" #1 orders` as a string and a comment, but people put a space after the # of a
+    # comment.
     is_prose = re.fullmatch(r"""(["'])[^"']*\1 +#\S.*""", written, re.S)
     if scalar and (key == "name" or (scalar.style and not is_prose) or written.startswith(("*", "&", "!!"))):
         return _CONTROL.sub(" ", scalar.value)  # An escape such as `\b` is most often part of a Windows path.

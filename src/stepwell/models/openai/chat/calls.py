@@ -28,7 +28,7 @@ class _Draft:
 
     @property
     def is_whole(self) -> bool:
-        # The look at the last piece saves parsing a long call again for each delta.
+        # Checking the last piece first avoids parsing a long call again for each delta.
         if not self.pieces or self.pieces[-1].rstrip()[-1:] not in ("}", ""):
             return False
         try:
@@ -54,7 +54,8 @@ class CallCollector:
             return
         draft = self._likeliest(delta.index, id, name)
         if draft and id and (id, name, piece) == (draft.id, draft.name, draft.arguments) and draft.is_whole:
-            return  # A summary of the call just streamed. Taking it for another would run the tool twice.
+            # This repeats the call that was just streamed. Taking it for a new call would run the tool twice.
+            return
         if draft is None or _starts_another(draft, id, name, piece):
             draft = _Draft(Pieces(self._on_delta, "arguments", len(self._drafts)))
             self._drafts.append(draft)
@@ -71,6 +72,7 @@ class CallCollector:
         draft.extra_content = delta.extra_content or draft.extra_content
 
     def _likeliest(self, index: int | None, id: str, name: str) -> _Draft | None:
+        """Returns the call that a delta most likely continues, or None if it clearly starts a new one."""
         if index is not None and index not in self._by_index and (name or (id and id not in self._by_id)):
             return None
         by_index = None if index is None else self._by_index.get(index)

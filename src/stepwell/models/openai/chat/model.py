@@ -21,7 +21,7 @@ class ChatCompletionsModel(CompatibleModel):
 
     def _path(self) -> str:
         if self._has_azure_client and "/deployments" not in self._url:
-            # The SDK would take the deployment from the body, but it is given only bytes.
+            # The SDK normally takes the deployment from the body, but it cannot when it is given only bytes.
             return f"/deployments/{quote(self._model, safe='')}/chat/completions"
         return "/chat/completions"
 

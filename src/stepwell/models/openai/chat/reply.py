@@ -70,14 +70,16 @@ class ChatReader:
                 call.index = index
         if delta := (choice.delta if streamed else choice.message):
             self._read_delta(delta)
-        if self._finish_reason not in _TRUNCATED | _REFUSED:  # A later "stop" does not undo those.
+        # A later "stop" must not hide that the reply was cut off or refused.
+        if self._finish_reason not in _TRUNCATED | _REFUSED:
             self._finish_reason = reason or self._finish_reason
 
     def _read_delta(self, delta: Delta) -> None:
         for field in REASONING_FIELDS:
             self._add_reasoning(field, getattr(delta, field))
         for detail in delta.reasoning_details or ():
-            # Stream rules read only the text, so it must hold the details' words if nothing else does.
+            # Stream rules see only the reasoning's text, so the details' words go there unless another field
+            # has supplied it.
             words = detail.get("text") or detail.get("summary")
             self._add_reasoning("reasoning_details", words if isinstance(words, str) else None)
             self._add_detail(detail)
@@ -143,7 +145,7 @@ def _text_in(blocks: Json) -> str:
 
 def _usage(counts: TokenCounts) -> Usage | None:
     details = counts.prompt_tokens_details or PromptDetails()
-    # Gemini counts reasoning, which is paid for as output, in the total alone.
+    # Gemini bills reasoning as output, but counts it only in the total.
     output_tokens = max(
         counts.completion_tokens or 0, (counts.total_tokens or 0) - (counts.prompt_tokens or 0)
     )

@@ -1,4 +1,4 @@
-"""A request as Chat Completions bytes."""
+"""Encodes a request in the Chat Completions format."""
 
 import msgspec
 
@@ -12,7 +12,7 @@ from stepwell.models.wire.encoding import EncodedTurns, encode_json, sendable_ca
 
 REASONING_FIELDS = ("reasoning_content", "reasoning")
 THINKING_BLOCK = "thinking"
-"""Mistral has no field for reasoning, but a block of the content."""
+"""Mistral sends reasoning as a content block of this type, and not in a field."""
 
 
 def encode_request(request: ModelRequest, model: str, target: Target) -> bytes:
@@ -65,7 +65,8 @@ def _assistant(turn: Message, target: Target) -> Json:
             if part.opaque.get("details"):
                 message["reasoning_details"] = sorted_json(part.opaque["details"])
     if dialect.required_reasoning_field:
-        message.setdefault(dialect.required_reasoning_field, " ")  # An empty one counts as missing.
+        # The server treats an empty string as missing.
+        message.setdefault(dialect.required_reasoning_field, " ")
     if turn.calls:
         calls = message["tool_calls"] = [_call(call, target) for call in turn.calls]
         if dialect.unsigned_call:  # Only the first of parallel calls is ever signed.

@@ -1,4 +1,4 @@
-"""The shape of an event. Some server leaves out, or sends null for, every one of these fields."""
+"""The shape of an event. Every field is optional, because each is left out or null on some server."""
 
 import msgspec
 

@@ -1,7 +1,7 @@
 """Puts a response's items together.
 
-An item may be told three times: in deltas, when it is done, and in the final response. A server may leave
-out any of the three, and the ids or the `output_index` that tie them together.
+An item may be sent three times: in deltas, when it is done, and in the final response. A server may leave out
+any of the three, and also the ids or the `output_index` that tie them together.
 """
 
 import json
@@ -79,7 +79,7 @@ class ItemCollector:
         if item.type not in (MESSAGE, REASONING, CALL):
             return
         draft = _match([each for each in self._open if each.item.type == item.type], _ids(item), index)
-        # The same item again. Taking it for another would run its tool twice.
+        # A server may send a finished item twice. Taking it for a new one would run its tool twice.
         if (
             draft is None
             and _ids(item)
@@ -89,7 +89,10 @@ class ItemCollector:
         self._finish(draft or self._begin(item, index), item)
 
     def finish_all(self, output: list[Item]) -> None:
-        """The final list fills in what the stream left out. Where ids do not match, order does."""
+        """Fills in what the stream left out from the final list.
+
+        Items are matched by id, or else by their order.
+        """
         known = {id for draft in self._drafts for id in draft.ids}
         listed = {id for item in output for id in _ids(item)}
         unclaimed = list(self._drafts)
@@ -136,7 +139,7 @@ class ItemCollector:
         draft.item, draft.is_done = item, True
         self._open.remove(draft)
         whole, received = self._text_of(draft), "".join(draft.received)
-        # In UTF-16, since the deltas may have split a character in two.
+        # The texts are compared in UTF-16, since the deltas may have split a character in two.
         whole_units, received_units = (
             each.encode("utf-16-le", "surrogatepass") for each in (whole, received)
         )
@@ -163,14 +166,14 @@ class ItemCollector:
         return "".join(block.text or "" for block in blocks)
 
     def ends_early(self, at_token_limit: bool) -> bool:
-        """Whether the output was cut off, whatever status the server gave the response."""
+        """Says whether the output was cut off, whatever status the server gave the response."""
         if any(draft.item.status == "incomplete" for draft in self._drafts):
             return True
         calls = [draft for draft in self._drafts if draft.item.type == CALL]
         return ends_early(calls[-1].pieces.so_far, at_token_limit) if calls else at_token_limit
 
     def parts(self, origin: str) -> list[Part]:
-        """No text is kept in `opaque`, where a stream rule could not mask it."""
+        """Returns the message's parts. No text goes into `opaque`, where a stream rule could not mask it."""
         parts: list[Part] = []
         has_reasoning = False
         for draft in self._drafts:
@@ -185,14 +188,15 @@ class ItemCollector:
                 own = (origin, {"id": item.id}) if has_reasoning else ("", None)
                 parts.append(ToolCall(item.call_id or "", item.name or "", text, *own))
             elif text:
-                if has_reasoning or item.phase:  # `Text` has no room for what must go back with it.
+                # The message's id and phase must be sent back later, and `Text` has no field for them.
+                if has_reasoning or item.phase:
                     parts.append(Reasoning("", origin, {"message": {"id": item.id, "phase": item.phase}}))
                 parts.append(Text(text))
         return parts
 
 
 def _match(candidates: list[_Draft], ids: set[str], index: int | None) -> _Draft | None:
-    """The first that agrees best. One that contradicts all that is known of the item is another item."""
+    """Returns the draft that agrees best with an item's ids and index, or None if all contradict them."""
     best, best_score = None, -1
     for draft in candidates:
         same_id = bool(ids & draft.ids) if ids and draft.ids else None

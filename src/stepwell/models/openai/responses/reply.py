@@ -57,7 +57,7 @@ class ResponsesReader:
             self._items.finish(decoded.item, index)
         elif kind in _ENDINGS:
             response = decoded.response or Response()
-            # Either may be the one to say that all was not well.
+            # A failure may show in either the event's type or the response's status.
             self._end(
                 response, (response.status or "completed") if kind == "response.completed" else _ENDINGS[kind]
             )

@@ -1,4 +1,4 @@
-"""A request as Responses bytes. Nothing is stored on the server, so each one holds the whole thread."""
+"""Encodes a request in the Responses format. The server stores nothing, so each holds the whole thread."""
 
 import msgspec
 
@@ -50,7 +50,11 @@ _turns = EncodedTurns(_encode_turn)
 
 
 def _assistant(turn: Message, target: Target) -> list[Item]:
-    """OpenAI refuses reasoning without the item after it, and that item's id without the reasoning."""
+    """Returns the items of an assistant's turn.
+
+    OpenAI refuses a reasoning item without the item that followed it, and refuses that item's id without the
+    reasoning. So the two are sent together or not at all.
+    """
     items: list[Item] = []
     waiting: list[Item] = []
     heading: Item | None = None
@@ -70,7 +74,7 @@ def _assistant(turn: Message, target: Target) -> list[Item]:
             own, item = heading, {"type": "message", "role": "assistant", "content": part.text}
         else:
             own, item = None, {}
-            # Such as reasoning that a stream rule has masked.
+            # This part cannot be sent. It may be reasoning that a stream rule has masked.
             has_reasoning = has_reasoning and not isinstance(part, Reasoning)
         if own is not None:
             has_reasoning = has_reasoning or bool(waiting)
@@ -93,6 +97,7 @@ def _texts_joined(parts: tuple[Part, ...]) -> list[Part]:
 
 
 def _own(part: Reasoning | ToolCall, origin: str) -> Item | None:
+    """Returns the part's provider data, if it came from the model that this request goes to."""
     return part.opaque if part.origin == origin and isinstance(part.opaque, dict) else None
 
 

@@ -1,8 +1,9 @@
-"""One attempt at a call: from where its last question left it, to its result or its next question.
+"""Makes one attempt at a tool call, which ends with the call's result or with a question for a person.
 
-On protocol 2026-07-28 a question ends the request, and the answer goes with a new one. An older server
-asks in mid-call, so the request is held open here. Either may be lost while a person thinks, and a
-`write` call then starts over only if a person says so: the server may have acted before it asked.
+On protocol 2026-07-28 a server's question ends the request, and the answer goes out in a new one. An older
+server asks in the middle of the request, so that request is held open here. Either way the server may lose
+the call while the person thinks. A `write` call then starts over only if a person agrees, because the server
+may have acted before it asked.
 """
 
 import asyncio
@@ -27,7 +28,7 @@ from stepwell.toolsets.mcp.wire.target import Target
 HOLD_SECONDS = 900
 MAX_HELD_CALLS = 100
 MAX_ROUNDS = 50
-"""Of requests in one attempt, and of questions in one call."""
+"""The most requests in one attempt, and also the most questions in one call."""
 MAX_MEMO_BYTES = 1_000_000
 _PAUSE_SECONDS = 0.25
 
@@ -36,20 +37,23 @@ _held: dict[str, Exchange] = {}
 
 @dataclass
 class Memo:
-    """Stored with each question."""
+    """How far a call has come. It is stored with each question, so its field names must not change."""
 
     forms: dict[str, Form] = field(default_factory=dict)
-    """Unanswered, by the server's key. The first is the one being asked."""
+    """The unanswered questions, under the server's key for each. The first is the one being asked."""
     responses: dict[str, Json] = field(default_factory=dict)
     state: str | None = None
     hold: str | None = None
-    """The key of the request that waits for the answer."""
+    """The key in `_held` of the open request that waits for the answer, if the server is an older one."""
     given: list[tuple[str, Json]] = field(default_factory=list)
-    """Every response since the call last started, with its form's digest."""
+    """Every response given since the call last started, each with the digest of its question."""
     spare: list[tuple[str, Json]] = field(default_factory=list)
-    """Those from before that. Each serves once more, if the very same question comes again."""
+    """Responses from before the call started over.
+
+    Each is used once more if the same question comes again.
+    """
     is_lost: bool = False
-    """The question being asked is ours: whether to start over."""
+    """True while the person is being asked whether to start over, which is not a question of the server's."""
 
 
 class Attempt:
@@ -107,6 +111,7 @@ class Attempt:
         memo.responses[key] = response
 
     def _needs_a_person(self) -> bool:
+        """Answers what it can from earlier responses, and says whether a question is still open."""
         memo = self._memo
         while memo.forms:
             asked = digest(next(iter(memo.forms.values())))
@@ -137,7 +142,10 @@ class Attempt:
         self._memo = Memo(spare=self._memo.given + self._memo.spare, is_lost=self._effect == "write")
 
     async def _send(self) -> Reply | Interruption | None:
-        """None if the server cannot go on from its question."""
+        """Sends the call with the answers so far.
+
+        Returns None if the server cannot go on from its question.
+        """
         memo = self._memo
         connection = await pool.connection_to(self._target)
         if self._name not in connection.listing.offers:
@@ -148,7 +156,8 @@ class Attempt:
         try:
             reply = await self._next(self._exchange)
         except InvalidParameters:
-            # A state expires, and is often sealed with a key that dies with the server's process.
+            # The server has probably refused its own state. A state expires, and is often sealed with a key
+            # that is lost when the server restarts.
             if memo.state is None or self._has_sent:
                 raise
             return None
@@ -156,7 +165,7 @@ class Attempt:
         return reply
 
     async def _resume(self) -> Reply | Interruption | None:
-        """None if the request is not held here."""
+        """Gives the answer to the request that was held open. Returns None if that request is gone."""
         held = _held.get(self._memo.hold or "")
         if held is None or held.task.get_loop() is not asyncio.get_running_loop():
             self._abandon()
@@ -199,7 +208,7 @@ class Attempt:
         except MCPFailure:
             self._abandon()
             raise
-        if not requests:  # It is not ready, and wants to be asked again.
+        if not requests:  # The server is not ready, and wants to be asked again.
             await asyncio.sleep(_PAUSE_SECONDS)
 
     def _abandon(self) -> None:
@@ -217,8 +226,11 @@ class Attempt:
 
 
 def _hold(exchange: Exchange | None) -> str:
-    """A `Deny` never reaches a tool, so only time and room end a hold that nobody comes back to."""
-    assert exchange is not None  # An interruption comes from one.
+    """Keeps a request open while a person answers, and returns its key.
+
+    A tool is never told that its question was denied, so held requests are bounded by age and by number.
+    """
+    assert exchange is not None  # Only an exchange can be interrupted.
     key = secrets.token_hex(16)
     _held[key] = exchange
     asyncio.get_running_loop().call_later(HOLD_SECONDS, _release, key)

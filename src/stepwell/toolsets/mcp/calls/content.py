@@ -1,4 +1,4 @@
-"""From a server's result to what a model reads. Nothing in it is obeyed, parsed or fetched."""
+"""Turns a server's result into what a model reads. Nothing in the result is obeyed or fetched."""
 
 import base64
 from collections.abc import Iterator
@@ -13,13 +13,13 @@ from stepwell.kernel.format.values import Json, as_text, storable
 from stepwell.toolsets.mcp.secrets.masking import Mask
 
 MAX_ERROR_CHARACTERS = 1_000_000
-"""The kernel spools a long result, but not an error."""
+"""Errors need a limit of their own, because the kernel spools a long result but not a long error."""
 MAX_IMAGES = 16
 MAX_IMAGE_BYTES = 3_750_000
-"""5 MB as base64, which is the most that some providers take."""
+"""This is 5 MB once it is in base64, which is the most that some providers take."""
 _MAX_REPEATS_SOUGHT = 100
 _MIN_REPEAT_CHARACTERS = 16
-"""Anything shorter could be in a text by chance."""
+"""Shorter data could appear in a text by chance."""
 _UNREAD_FIELDS = ("annotations", "_meta", "meta", "icons")
 
 
@@ -42,7 +42,7 @@ def read(result: types.CallToolResult, mask: Mask) -> Success:
 
 
 def _binary_data(result: types.CallToolResult) -> Iterator[str]:
-    """The base64 of each block. Structured content often holds it again, and a model cannot read it."""
+    """Yields the base64 of each block. Structured content often repeats it, and a model cannot read it."""
     for block in result.content:
         match block:
             case (
@@ -74,7 +74,10 @@ def _parts(result: types.CallToolResult) -> Iterator[str | Image]:
 
 
 def _is_repeated(result: types.CallToolResult) -> bool:
-    """Most servers say the same twice: as JSON text, or with the blocks wrapped in an object of one key."""
+    """Says whether the structured content only repeats the blocks.
+
+    Most servers send both, either as the same JSON or with the blocks wrapped in an object of one key.
+    """
     structured, blocks = result.structured_content, result.content
     texts = [block.text for block in blocks if isinstance(block, types.TextContent)]
     forms = [structured]
@@ -90,7 +93,7 @@ def _is_repeated(result: types.CallToolResult) -> bool:
 
 
 def bare(block: Json) -> Json:
-    """A block without its null fields, and without those that nothing here reads."""
+    """Returns a block without its null fields, and without the fields that Stepwell never reads."""
     if not isinstance(block, dict):
         return block
     kept = {key: item for key, item in block.items() if item is not None and key not in _UNREAD_FIELDS}
@@ -108,7 +111,11 @@ def json_in(value: Json) -> Json:
 
 
 def _image(data: str) -> Image | str:
-    """By its bytes, not its label: one that a provider refuses would spoil every later request."""
+    """Returns the image, or a note on why it is left out.
+
+    The type is told from the bytes and not the label, because an image that a provider refuses would fail
+    every later request.
+    """
     if len(data) > MAX_IMAGE_BYTES * 4 // 3:
         return f"[An image of more than {MAX_IMAGE_BYTES:,} bytes was left out.]"
     try:

@@ -21,7 +21,7 @@ class Interruption:
 
 
 class Exchange:
-    """It runs as a task of its own, so that it can outlast the tool call that returned its question."""
+    """The request has its own task, so that it can stay open after the tool has returned a question."""
 
     task: asyncio.Task[Reply]
 
@@ -40,13 +40,16 @@ class Exchange:
 
     def _ended(self, task: asyncio.Task[Reply]) -> None:
         if not task.cancelled():
-            task.exception()  # Nobody may come back for it, and asyncio would log that.
+            task.exception()  # Fetch the exception, or asyncio logs it when nobody comes back for the result.
         if self.interruption:
             self.interruption.response.cancel()
         self._news.set()
 
     async def ask(self, form: types.ElicitRequestFormParams) -> types.ElicitResult | None:
-        """None if the call ended first."""
+        """Passes a server's question to the caller and waits for the answer.
+
+        Returns None if the call ends first.
+        """
         response: asyncio.Future[types.ElicitResult] = asyncio.get_running_loop().create_future()
         self.interruption = Interruption(form, response)
         self._news.set()
@@ -57,7 +60,7 @@ class Exchange:
         return None if response.cancelled() else response.result()
 
     async def next(self) -> Reply | Interruption:
-        """If the caller is cancelled, so is the request, and the server is told."""
+        """Waits for the reply or for a question. Cancelling this cancels the request and tells the server."""
         try:
             while not self.task.done():
                 if self.interruption and self.is_asking:

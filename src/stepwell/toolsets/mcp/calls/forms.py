@@ -14,13 +14,13 @@ _FLAGS = {"yes": True, "y": True, "true": True, "no": False, "n": False, "false"
 
 
 class Form(Value, frozen=True):
-    """Masked, since it is stored."""
+    """A server's question. It is stored, so the secrets in it are already masked."""
 
     message: str
     schema: dict[str, Json]
 
     def respond(self, answer: Json) -> dict[str, Json]:
-        """What goes back to the server. Raises ValueError, in words for the person."""
+        """Turns a person's answer into the server's response. Raises ValueError, in words for that person."""
         fields = self.schema["properties"]
         if not fields and not isinstance(answer, dict):
             return {"action": "accept", "content": {}} if flag(answer) else {"action": "decline"}
@@ -35,6 +35,7 @@ class Form(Value, frozen=True):
         return {"action": "accept", "content": content}
 
     def _by_field(self, answer: Json) -> dict[str, Json]:
+        """Turns a plain answer, such as `yes` or `3`, into an object with the form's field."""
         if isinstance(answer, dict):
             return answer
         fields = self.schema["properties"]

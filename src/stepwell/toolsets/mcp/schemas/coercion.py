@@ -1,7 +1,7 @@
-"""Reading what a model meant, where a schema refuses what it wrote.
+"""Corrects a model's usual mistakes in the arguments of a call.
 
 Models send nested JSON or a number as text, and null for an argument that they mean to leave out. Only a
-value that the schema refuses is touched, so text that is allowed to be text stays text.
+value that the schema refuses is changed, so text that is allowed to be text stays text.
 """
 
 from contextlib import suppress
@@ -15,12 +15,12 @@ from stepwell.kernel.format.values import Json, canonical, is_too_deep
 from stepwell.toolsets.mcp.calls.content import json_in
 
 MAX_CHECKS = 2000
-"""For one call. Choices within choices would otherwise multiply the work."""
+"""The most validations for one call. Without a limit, nested `anyOf`s would multiply the work."""
 _MAX_ERRORS = 1000
 
 
 def corrected(validator: Any, arguments: dict[str, Json]) -> dict[str, Json]:
-    """A copy, which may still be invalid."""
+    """Returns a corrected copy of the arguments, which may still be invalid."""
     made: dict[str, Json] = _Corrector().correct(validator, arguments)[0]
     return arguments if is_too_deep(made) else made
 
@@ -29,10 +29,17 @@ class _Corrector:
     def __init__(self) -> None:
         self._checks_left = MAX_CHECKS
         self._nulls_left_out: dict[tuple[int, str], Json] = {}
-        """By the `id` of an object and a key. The value is that object, so that its `id` is not reused."""
+        """The nulls that were removed, by their object's `id` and their key.
+
+        The value is the object itself, which keeps its `id` from being reused.
+        """
 
     def correct(self, validator: Any, value: Json) -> tuple[Json, bool]:
-        """Also says whether it is valid now. Text that was read may hold more slips, so it takes rounds."""
+        """Returns a corrected copy, and whether it is valid.
+
+        This takes several rounds, because JSON that was sent as text may hold more mistakes inside.
+        """
+        # The list gives the top value a parent, so that it can be replaced like any other.
         holder = [deepcopy(value)]
         while self._checks_left > 0:
             self._checks_left -= 1
@@ -48,7 +55,7 @@ class _Corrector:
         try:
             for step in way:
                 parent = parent[step]
-            if parent[key] is not error.instance:  # An earlier error has led to its correction.
+            if parent[key] is not error.instance:  # This value was already corrected for an earlier error.
                 return False
         except (LookupError, TypeError):
             return False
@@ -67,7 +74,9 @@ class _Corrector:
         return False
 
     def _put_back_nulls(self, value: dict[str, Json], required: Json) -> bool:
-        """The property was not optional, and the model should hear about the null that it wrote."""
+        """Restores removed nulls that turn out to be required, so that the error is about what the model
+        wrote.
+        """
         keys = [key for key in required if key not in value and (id(value), key) in self._nulls_left_out]
         value.update(dict.fromkeys(keys))
         return bool(keys)

@@ -1,4 +1,4 @@
-"""From a schema in an older or looser dialect to one that means the same in JSON Schema 2020-12.
+"""Converts a schema in an older or looser dialect to one that means the same in JSON Schema 2020-12.
 
 A user cannot edit a server's schema, and both our validator and the providers expect the current dialect.
 Keywords and properties keep their order, and a schema that is already current comes back as it was.
@@ -18,7 +18,7 @@ from stepwell.kernel.format.values import Json
 
 Node = dict[str, Json]
 Place = tuple[str, ...]
-"""The steps of a JSON pointer."""
+"""A position in a schema, as the steps of a JSON pointer."""
 
 _ONE_SCHEMA = (
     *("items", "contains", "additionalProperties", "propertyNames", "not", "if", "then", "else"),
@@ -54,7 +54,10 @@ _ANCHOR = re.compile(r"#[A-Za-z_][\w.-]*", re.A)
 
 
 def upgrade(schema: Node) -> Node:
-    """A copy of the schema of a tool or a form. It may still be invalid, as with an unknown type."""
+    """Returns a converted copy of a tool's or a form's schema.
+
+    It may still be invalid, for example if it names an unknown type.
+    """
     draft = re.search(r"draft-0(\d)", str(schema.get("$schema")))
     top = {key: item for key, item in schema.items() if key not in ("nullable", "x-nullable")}
     upgrader = _Upgrader(int(draft[1]) if draft else None)
@@ -87,15 +90,21 @@ def subschemas(schema: Json) -> Iterator[Node]:
 
 
 class _Upgrader:
-    """Some subschemas move, so it notes where each one went and then points the references there."""
+    """Converts one schema.
+
+    That moves some subschemas, so it notes where each went and then corrects the references to them.
+    """
 
     def __init__(self, draft: int | None) -> None:
         self._draft = draft
         self._moves: dict[Place, Place] = {}
         self._references: list[tuple[Node, Place, Place]] = []
-        """Each schema with a `$ref`, its old place, and that of the document that `#` means there."""
+        """For each `$ref`: the schema that holds it, that schema's old place, and the place that `#` means
+        there.
+        """
 
     def schema(self, given: Json, old: Place, new: Place, document: Place) -> Json:
+        """Converts the subschema that moves from `old` to `new`. In its references, `#` means `document`."""
         self._moves[old] = new
         if given is None or given == []:  # PHP writes an empty object as a list.
             return {}
@@ -105,7 +114,7 @@ class _Upgrader:
         if not isinstance(given, dict):
             return given
         node = {key: item for key, item in given.items() if item is not None or key in ("const", "default")}
-        if self._draft and old and "$ref" in node:  # Up to draft 7, what stands beside it is not checked.
+        if self._draft and old and "$ref" in node:  # Up to draft 7, the keywords beside a `$ref` are ignored.
             checks = Draft202012Validator.VALIDATORS.keys() - {"$ref"}
             node = {key: item for key, item in node.items() if key not in checks or key == "required"}
         self._identify(node)
@@ -172,7 +181,7 @@ def _steps(reference: Json) -> Place:
 
 
 def _move_subschemas(node: Node) -> dict[str, Place]:
-    """Returns where each new keyword's subschemas came from."""
+    """Replaces old keywords with current ones, and returns where each new keyword's subschemas used to be."""
     sources: dict[str, Place] = {}
 
     def put(key: str, item: Json, *source: str) -> None:
@@ -188,9 +197,10 @@ def _move_subschemas(node: Node) -> dict[str, Place]:
         lists = {name: item for name, item in needs.items() if isinstance(item, list)}
         put("dependentRequired", lists)
         put("dependentSchemas", {name: needs[name] for name in needs if name not in lists}, "dependencies")
-    if isinstance(node.get("components"), dict) and "$defs" not in node:  # OpenAPI
+    # OpenAPI keeps its definitions here.
+    if isinstance(node.get("components"), dict) and "$defs" not in node:
         put("$defs", node.pop("components").get("schemas"), "components", "schemas")
-    # These three are draft 3.
+    # The next three forms come from draft 3.
     if isinstance(node.get("extends"), dict | list):
         put("allOf", _listed(node.pop("extends")), "extends")
     if node.get("disallow"):
@@ -205,7 +215,7 @@ def _move_subschemas(node: Node) -> dict[str, Place]:
 
 
 def _gather_required(node: Node) -> None:
-    """A flag on a property goes to the list of the object that has the property."""
+    """Collects each property's own `required: true` into the `required` list of its object."""
     listed, fields = node.get("required"), node.get("properties")
     names = [name for name in _listed(listed) if isinstance(name, str) and name not in ("true", "false")]
     if isinstance(listed, list):
@@ -231,7 +241,10 @@ def _name_types(node: Node) -> None:
 
 
 def _convert_values(node: Node) -> None:
-    """A number or a flag in quotes is read. A value that makes no sense is left to the server to check."""
+    """Converts numbers and flags that are in quotes.
+
+    A keyword whose value makes no sense is dropped, which leaves that check to the server.
+    """
     if "divisibleBy" in node:
         node["multipleOf"] = node.pop("divisibleBy")
     for bound, exclusive in (("minimum", "exclusiveMinimum"), ("maximum", "exclusiveMaximum")):
@@ -247,7 +260,7 @@ def _convert_values(node: Node) -> None:
 
 
 def _allow_null(node: Node) -> Node:
-    """Changes the schema, or returns a new one that holds it as its first choice."""
+    """Makes a schema accept null, either in place or by returning an `anyOf` with it as first choice."""
     if any(key in node for key in _CAN_REFUSE_NULL):
         outside = {key: node.pop(key) for key in _STAYS_OUTSIDE if key in node}
         return {**outside, "anyOf": [node, {"type": "null"}]}

@@ -1,4 +1,4 @@
-"""A JSON Schema that a server wrote: checking it, and checking values against it."""
+"""Checks a JSON Schema that a server wrote, and checks values against it."""
 
 import re
 from collections.abc import Iterator
@@ -24,27 +24,28 @@ MAX_SCHEMA_DEPTH = 50
 _MAX_PROBLEMS = 8
 _MAX_PROBLEM_CHARACTERS = 240
 _NEVER_MASKED = dialects.SUBSCHEMA_KEYWORDS | {"type", "required", "dependentRequired", "$ref"}
-"""Their words are the schema's structure, which a password such as `password` must not break."""
-# A class within a class, as in `[[:alpha:]]`, or an operation on sets. Python would read another pattern.
+"""These keywords are the schema's structure. Masking a password such as `password` in them would break it."""
+# Matches a nested character class, as in `[[:alpha:]]`, or an operation on sets. Python compiles these, but
+# with another meaning.
 _FOREIGN_CLASS = re.compile(r"(?<!\\)\[(?:\\.|[^\]\\])*?(?:\[:|&&|--|~~|\|\|)|(?<!\\)\[\^?[\[\]]")
 
 
 class Schema:
     def __init__(self, original: dict[str, Json], mask: Mask) -> None:
-        """Raises ValueError, saying what is wrong with it."""
+        """Raises ValueError if the schema cannot be used, with the reason."""
         if is_too_deep(original, MAX_SCHEMA_DEPTH) or len(canonical(storable(original))) > MAX_SCHEMA_BYTES:
             raise ValueError(f"its schema is over {MAX_SCHEMA_BYTES:,} bytes or {MAX_SCHEMA_DEPTH} levels")
         body = dialects.upgrade(original)
         self._mask = mask
         self._validator = _compile(deepcopy(body), mask)
         self.shown: dict[str, Json] = _masked(body, mask)
-        """For a model or a person."""
+        """The schema with its secrets masked, for a model or a person to read."""
         self._defaults: dict[str, Json] = {}
         for name, field in body["properties"].items():
             if isinstance(field, dict) and "default" in field:
                 if mask.json(field["default"]) == field["default"]:
                     self._defaults[name] = field["default"]
-                else:  # It comes from `env`, and the server will fill it in.
+                else:  # The default is a secret from `env`, and the server will fill it in itself.
                     del self.shown["properties"][name]["default"]
         # Servers often write `"default": null` for a field that cannot be null.
         for error in self._errors(self._defaults):
@@ -52,7 +53,10 @@ class Schema:
                 self._defaults.pop(str(error.path[0]), None)
 
     def complete(self, given: dict[str, Json]) -> dict[str, Json]:
-        """A valid copy, with top-level defaults filled in. Raises ValueError."""
+        """Returns a corrected copy with the top-level defaults filled in.
+
+        Raises ValueError if it is invalid.
+        """
         given = self.corrected(given)
         filled = {**self._defaults, **given}
         if not (errors := self._errors(filled)):
@@ -63,7 +67,10 @@ class Schema:
         raise ValueError("; ".join(lines + ["and more"] * (len(errors) > _MAX_PROBLEMS)))
 
     def corrected(self, given: dict[str, Json]) -> dict[str, Json]:
-        """With a model's usual slips put right. It may still be invalid. Raises ValueError."""
+        """Returns a copy with a model's usual mistakes corrected, which may still be invalid.
+
+        Raises ValueError if the schema cannot be applied.
+        """
         with _applying():
             return coercion.corrected(self._validator, given)
 
@@ -83,12 +90,13 @@ class Schema:
 def _applying() -> Iterator[None]:
     try:
         yield
-    except Exception as error:  # Such as a `$ref` to itself.
+    except Exception as error:  # A `$ref` to itself, for example, raises RecursionError.
         raise ValueError(f"the schema cannot be applied ({type(error).__name__})") from None
 
 
 def _masked(body: dict[str, Json], mask: Mask) -> dict[str, Json]:
-    # Through JSON, since `deepcopy` would keep a part that is in two places as one, to be masked twice.
+    # The copy is made through JSON. With `deepcopy`, a part that appears in two places would stay one object,
+    # and be masked twice.
     shown: dict[str, Json] = msgspec.json.decode(msgspec.json.encode(storable(body)))
     for schema in dialects.subschemas(shown):
         schema.update({key: mask.json(item) for key, item in schema.items() if key not in _NEVER_MASKED})
@@ -106,7 +114,7 @@ def _compile(body: dict[str, Json], mask: Mask) -> Any:
         problem = f"at {error.json_path}, {error.message}"
     except Unresolvable as error:
         problem = f"the reference {error.ref!r} is not within it, and none is fetched"
-    except Exception as error:  # `referencing` trusts a schema's shape further than the check above does.
+    except Exception as error:  # `referencing` can fail on a shape that `check_schema` lets through.
         problem = type(error).__name__
     else:
         kind = _PartialValidator if _drop_foreign_patterns(body) else _Validator
@@ -124,7 +132,10 @@ def _follow_references(resource: Resource[Any], resolver: Any) -> None:
 
 
 def _drop_foreign_patterns(body: dict[str, Json]) -> bool:
-    """A pattern that Python cannot read, such as `\\p{L}`, is left to the server. Says if there was one."""
+    """Removes each pattern that Python cannot read, such as `\\p{L}`, and says whether there was one.
+
+    The server still checks those patterns itself.
+    """
     found = False
     for schema in dialects.subschemas(body):
         if _is_foreign(schema.get("pattern", "")):
@@ -148,14 +159,15 @@ def _is_foreign(pattern: str) -> bool:
 
 
 def _multiple_of(validator: Any, step: float, value: Json, schema: Json) -> Iterator[ValidationError]:
-    """By the digits that were written. In binary, 19.99 is no multiple of 0.01."""
+    """Checks `multipleOf` on the decimal digits, because in binary 19.99 is no multiple of 0.01."""
     if validator.is_type(value, "number") and Fraction(str(value)) % Fraction(str(step)):
         yield ValidationError(f"{value!r} is not a multiple of {step}")
 
 
 _extend: Any = validators.extend
 _Validator = _extend(Draft202012Validator, {"multipleOf": _multiple_of})
-# Without one of its patterns a subschema accepts more, and these three would then refuse more.
+# A subschema that has lost a pattern accepts more values. Under `oneOf`, `not` or `if` that could refuse a
+# valid value, so this validator relaxes those three.
 _PartialValidator = _extend(
     _Validator, {"oneOf": _Validator.VALIDATORS["anyOf"], "not": lambda *_: (), "if": lambda *_: ()}
 )

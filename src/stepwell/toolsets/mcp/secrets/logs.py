@@ -1,4 +1,4 @@
-"""What a child and the SDK have to say goes to `stepwell.mcp` at debug level, with secrets masked."""
+"""Logs what stdio servers and the SDK say to `stepwell.mcp` at debug level, with secrets masked."""
 
 import logging
 import os
@@ -10,7 +10,10 @@ from stepwell.toolsets.mcp.wire.target import Target
 
 log = logging.getLogger("stepwell.mcp")
 speaking_to: ContextVar[Target | None] = ContextVar("speaking_to", default=None)
-"""Set in our own tasks only, so an application's other use of the SDK logs as it always did."""
+"""The server that this task talks to.
+
+Only our own tasks set it, so the application's other uses of the SDK log as usual.
+"""
 
 _MAX_LINE_BYTES = 65_536
 _MAX_LINE_CHARACTERS = 300
@@ -18,7 +21,10 @@ _LINES_KEPT = 4
 
 
 def _divert(record: logging.LogRecord) -> bool:
-    """The SDK logs a traceback that quotes the line, for each banner that a server prints."""
+    """Moves an SDK record to our debug log.
+
+    The SDK logs a traceback for each banner that a server prints, and quotes the line unmasked.
+    """
     if (target := speaking_to.get()) is None:
         return True
     if log.isEnabledFor(logging.DEBUG):
@@ -37,7 +43,7 @@ class StandardError:
         reading, writing = os.pipe()
         self.file = os.fdopen(writing, "w")
         self._lines: deque[str] = deque(maxlen=_LINES_KEPT)
-        # A thread, since a child must never block on it, even while the loop stands still.
+        # A thread reads the pipe, so that the child never blocks on it, even while the event loop is stalled.
         self._thread = threading.Thread(
             target=self._read, args=(target, reading), name="stepwell-mcp-stderr", daemon=True
         )
@@ -53,6 +59,9 @@ class StandardError:
                 at_start = piece.endswith(b"\n")
 
     def last_words(self) -> str:
-        """Blocks for a moment, for what a dead child left in the pipe."""
+        """Returns the last lines of output.
+
+        It blocks for a moment, to read what a dead child left in the pipe.
+        """
         self._thread.join(0.5)
         return " | ".join(self._lines.copy())

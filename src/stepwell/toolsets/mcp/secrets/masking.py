@@ -13,7 +13,10 @@ class Mask:
     def __init__(
         self, settings: Iterable[tuple[str, str]], arguments: tuple[str, ...] = (), url: str = ""
     ) -> None:
-        """`settings` are variables or headers, by name. Only the secrets among them are hidden."""
+        """`settings` are the names and values of variables or headers.
+
+        Only the secrets among them are hidden.
+        """
         secrets = [
             *(("url", secret) for secret in secret_values.in_text(url)),
             *(("args", secret) for secret in secret_values.in_arguments(arguments)),
@@ -24,7 +27,7 @@ class Mask:
         self._pattern = re.compile("|".join(map(_pattern_for, longest_first))) if self._names else None
 
     def text(self, text: str, limit_characters: int | None = None) -> str:
-        """Cut after masking, so that no half of a secret is left."""
+        """Hides the secrets, and then cuts the text. Cutting first could leave half of a secret showing."""
         if self._pattern:
             text = self._pattern.sub(lambda found: f"[{self._names[found[0]]} hidden]", text)
         if limit_characters is not None and len(text) > limit_characters:
@@ -32,7 +35,10 @@ class Mask:
         return clean(text)
 
     def json(self, value: Json) -> Json:
-        """A copy. Keys stay as they are, since arguments and answers must use them."""
+        """Returns a copy with every string masked.
+
+        Keys are left alone, since arguments and answers must use them.
+        """
         if isinstance(value, dict):
             return {key: self.json(item) for key, item in value.items()}
         if isinstance(value, list):
@@ -41,12 +47,12 @@ class Mask:
 
 
 def _spellings(secret: str) -> set[str]:
-    """As it is, inside JSON, and inside a URL."""
+    """Returns the secret as it is, as it is written inside JSON, and as it is written inside a URL."""
     in_json = (json.dumps(secret, ensure_ascii=is_ascii)[1:-1] for is_ascii in (True, False))
     return {secret, *in_json, quote(secret, safe="", errors="surrogatepass")}
 
 
 def _pattern_for(secret: str) -> str:
-    """A short word or number is hidden only where it stands alone, since a longer one may hold it."""
+    """A short word or number is hidden only where it stands alone, since an innocent word may hold it."""
     is_short = len(secret) < secret_values.MIN_SECRET_CHARACTERS and (secret.isalpha() or secret.isdecimal())
     return rf"(?<![^\W_]){re.escape(secret)}(?![^\W_])" if is_short else re.escape(secret)

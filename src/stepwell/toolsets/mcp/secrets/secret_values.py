@@ -1,7 +1,7 @@
-"""Which of a server's settings are secrets.
+"""Decides which of a server's settings are secrets.
 
-A value counts as one unless it is plainly something else, so a key is found under any name. The name
-decides only for values that could be either, such as a few words.
+A value counts as a secret unless it is plainly something else, so an API key is found under any name. The
+setting's name decides only for a value that could be either, such as a few words.
 """
 
 import base64
@@ -18,9 +18,9 @@ import msgspec
 from stepwell.kernel.format.values import Json
 
 MIN_SECRET_CHARACTERS = 8
-"""A shorter value, such as `1` or `debug`, would be found in any text."""
+"""A shorter value, such as `1` or `debug`, would turn up in ordinary text."""
 MIN_PASSWORD_CHARACTERS = 6
-"""For a value whose name or place says that it is a secret."""
+"""This lower minimum applies when a value's name or position says that it is a secret."""
 
 _SECRET_NAME = re.compile(
     r"secret|passw|passphrase|passcode|credential|cookie|bearer|authoriz|mnemonic"
@@ -44,7 +44,7 @@ _SWITCHES = ("enabled", "disabled", "required", "optional")
 
 _URL = re.compile(r"[a-z][a-z0-9+.:-]{0,30}://(?:(?P<login>[^/\s]*)@)?[^/?#\s;,]*(?P<path>[^?#\s;,]*)", re.I)
 _PASSWORD = re.compile(r"(?:^|://)[^/\s:@]*:(?!\d+/|//)([^\s@]+)@")
-"""Also one with a `/` in it, and one in a login that has no scheme before it."""
+"""Finds the password in a login, even if it holds a `/` or the login has no scheme before it."""
 _PAIR = re.compile(
     r"""(?<![\w.-])([\w.-]++)(?: ?=|: )\s*(?=("[^"]*"|'[^']*'|(?i:bearer |basic )?[^\s;&,]+))"""
 )
@@ -61,7 +61,7 @@ _MAX_LEVELS = 10
 
 
 def in_setting(name: str, value: str, level: int = 0) -> Iterator[str]:
-    """The secrets in a variable or a header: its value, and any part that a server may quote alone."""
+    """Yields the secrets in a variable or a header: its value, and any part that a server may quote alone."""
     value = value.strip()
     if level < _MAX_LEVELS and isinstance(parsed := _json(value), dict | list):
         parts = [part for pair in _leaves(name, parsed) for part in in_setting(*pair, level + 1)]
@@ -78,7 +78,10 @@ def in_setting(name: str, value: str, level: int = 0) -> Iterator[str]:
 
 
 def in_arguments(arguments: Sequence[str]) -> Iterator[str]:
-    """Most arguments are paths and names, so here only what is marked as a secret counts."""
+    """Yields the secrets in a command line.
+
+    Most arguments are paths and names, so only what is marked as a secret counts.
+    """
     for before, argument in pairwise(["", *arguments]):
         is_option = re.fullmatch(r"--?[\w-]+", before) and not argument.startswith("-")
         if is_option and _names_a_secret(before):
@@ -88,12 +91,13 @@ def in_arguments(arguments: Sequence[str]) -> Iterator[str]:
 
 
 def in_text(text: str) -> Iterator[str]:
-    """The secrets inside a longer text, such as a URL, a connection string or a list of cookies."""
+    """Yields the secrets inside a longer text, such as a URL, a connection string or a list of cookies."""
     for part in _marked_parts(text):
         yield from (form for form in (part, unquote(part)) if len(form) >= MIN_PASSWORD_CHARACTERS)
 
 
 def _marked_parts(text: str) -> Iterator[str]:
+    """Yields the parts that their position marks as secret, such as what follows `Bearer` or `token=`."""
     if scheme := _SCHEME.fullmatch(text):
         yield scheme[2]
         if scheme[1].lower() == "basic":
@@ -116,7 +120,7 @@ def _marked_parts(text: str) -> Iterator[str]:
 
 
 def _names_a_secret(name: str) -> bool:
-    """`API_TOKEN` does, and `TOKEN_URL` does not."""
+    """Says whether a setting of this name holds a secret. `API_TOKEN` does, and `TOKEN_URL` does not."""
     words = _words_of(name)
     return "webhook" in words or bool(_SECRET_NAME.search(words) and not _ABOUT_A_SECRET.search(words))
 
@@ -126,12 +130,13 @@ def _words_of(name: str) -> str:
 
 
 def _is_plain(name: str, value: str) -> bool:
+    """Says whether a value is plainly not a secret, as with an address, an id or a few words."""
     words = _words_of(name)
     if _ADDRESS.fullmatch(value) or _are_identifiers(words, value):
         return True
     if value.isdecimal() and _QUANTITY.search(words):
         return True
-    if url := _URL.match(value):  # Its login and its path have been searched, and a host is public.
+    if url := _URL.match(value):  # The login and the path were already searched, and a host is not secret.
         return not _looks_random(value[url.end() :])
     if _looks_random(value) or re.search(r"[!#$%^&?]", value):
         return False
@@ -146,12 +151,12 @@ def _are_identifiers(words: str, value: str) -> bool:
 
 
 def _are_few_words(value: str) -> bool:
-    """More of them may be a passphrase."""
+    """Accepts one or two words in each item of a list. More words than that may be a passphrase."""
     return all(_FEW_WORDS.fullmatch(item.strip()) for item in value.split(","))
 
 
 def _looks_random(text: str) -> bool:
-    """Whether some run of letters and digits in it does not read as words and small numbers."""
+    """Says whether the text has a run of letters and digits that does not read as words and small numbers."""
     if any(map(_is_random_run, re.findall(r"[^\W_]+", text))):
         return True
     # Some keys come in short groups, each of which would pass alone.
@@ -177,10 +182,11 @@ def _is_random_run(run: str) -> bool:
 
 
 def _is_local_path(value: str) -> bool:
-    """A folder's name may look as random as any key."""
+    """Paths are recognised by looking at the disk, because a folder's name may look as random as any key."""
     paths = [Path(item) for item in value.split(os.pathsep) if item]
     return bool(paths) and all(
-        # The file may be one that the server will make. But a key may start with `/`, which always exists.
+        # The server may be about to create the file, so it is enough that its folder exists. The root folder
+        # does not count, since a key may start with `/`.
         path.is_absolute()
         and (os.path.lexists(path) or (len(path.parts) > 2 and os.path.lexists(path.parent)))
         for path in paths
@@ -195,7 +201,10 @@ def _json(text: str) -> Json:
 
 
 def _leaves(name: str, value: Json) -> Iterator[tuple[str, str]]:
-    """Each text, by its own key. Under a secret's name, a list or an unknown key keeps that name."""
+    """Yields each string in a JSON value, with the key that it is under.
+
+    Inside a secret, the items of a list and the values of unknown keys take the secret's name.
+    """
     if isinstance(value, dict):
         for key, item in value.items():
             inherits = _names_a_secret(name) and not _SETTING_NAME.search(_words_of(key))

@@ -1,4 +1,7 @@
-"""One connection, and the one task that opens and closes it. It never reopens: the pool makes another."""
+"""One connection to a server, and the task that owns it.
+
+A closed connection is never reopened: the pool makes a new one.
+"""
 
 import asyncio
 import contextvars
@@ -48,14 +51,14 @@ class Connection:
         context.run(exchange.current.set, serving)
         return asyncio.get_running_loop().create_task(work(), name="stepwell-mcp", context=context)
 
-    # For any task.
+    # Any task may call the following methods.
 
     @property
     def is_modern(self) -> bool:
         return self._session is not None and self._session.protocol_version in MODERN_PROTOCOL_VERSIONS
 
     async def prepare(self, *, for_a_run: bool) -> None:
-        """Wait until it is open and its tools are known. Raises `NotSent` or `Refused`."""
+        """Waits until the connection is open and its tools are listed. Raises `NotSent` or `Refused`."""
         await self._settled.wait()
         if self._session is None or not self.is_usable:
             raise _unsent(self._failure)
@@ -120,7 +123,7 @@ class Connection:
             self.retire()
 
     def retire(self) -> None:
-        """Take no more calls, and close once those in flight have ended."""
+        """Takes no more calls, and closes once the calls in flight have ended."""
         self.is_usable = False
         if not self._exchanges:
             self._stopping.set()
@@ -130,12 +133,12 @@ class Connection:
         self._stopping.set()
 
     def close_now(self) -> None:
-        """Also if it is still starting."""
+        """Closes the connection even if it is still starting."""
         if not self._settled.is_set():
             self.owner.cancel()
         self.close()
 
-    # The owner.
+    # The following methods run in the owner task, or are called by the SDK.
 
     async def _own(self) -> None:
         try:
@@ -146,7 +149,11 @@ class Connection:
             self._settled.set()
 
     async def _serve(self, mode: str) -> bool:
-        """Returns whether a child died in the handshake, as some old ones do of a method they don't know."""
+        """Opens the connection and keeps it open until it is told to stop.
+
+        Returns whether a stdio server died during the handshake. Some old servers do when they get a method
+        that they do not know, so the legacy handshake is worth a try.
+        """
         stderr = None
         try:
             stderr = logs.StandardError(self.target) if self.target.command else None
@@ -208,7 +215,7 @@ class Connection:
         answered = anyio.Event()
 
         async def listen() -> None:
-            with suppress(Exception):  # Then the server is asked for each run.
+            with suppress(Exception):  # If listening fails, the tools are listed again for each run.
                 async with client.listen(tools_list_changed=True) as subscription:
                     self.listing.gets_notices = bool(subscription.honored.tools_list_changed)
                     self.listing.changed()
@@ -237,7 +244,8 @@ class Connection:
     async def _on_question(
         self, context: ClientRequestContext, params: types.ElicitRequestParams
     ) -> types.ElicitResult | types.ErrorData:
-        # Over stdio nothing says which call asks. A guess could show it to the wrong person.
+        # Over stdio nothing says which call a question belongs to. It is refused unless only one call fits,
+        # because a guess could show it to the wrong person.
         known = exchange.current.get()
         askers = [each for each in ([known] if known else self._exchanges) if not each.is_asking]
         if len(askers) != 1 or askers[0].task.done() or not isinstance(params, types.ElicitRequestFormParams):
@@ -250,7 +258,7 @@ class Connection:
 
 
 def _unsent(failure: MCPFailure) -> MCPFailure:
-    """A new one for each caller, since an exception collects the traceback of whoever raises it."""
+    """Copies a failure for one caller, since an exception collects the traceback of whoever raises it."""
     if isinstance(failure, Refused):
         return Refused(str(failure))
     return NotSent(str(failure), getattr(failure, "retry_after_seconds", None))

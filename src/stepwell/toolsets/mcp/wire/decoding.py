@@ -1,4 +1,4 @@
-"""From the bytes of JSON messages to text that the SDK can parse.
+"""Decodes the bytes of JSON messages to text that the SDK can parse.
 
 JavaScript can cut a string in the middle of an emoji, and writes the half as an escape such as `\\ud83d`. The
 SDK refuses the whole message for that. Here the half becomes U+FFFD, as does a byte that is not UTF-8.
@@ -9,7 +9,8 @@ import re
 from typing import Any
 
 CODEC = "stepwell_mcp_json"
-"""The name of an encoding is the only way to get between a child's output and the SDK's parser."""
+"""The decoder is registered as a codec, because the SDK lets us choose only the name of a child's encoding.
+"""
 
 _HIGH, _LOW = r"\\u[dD][89abAB][0-9a-fA-F]{2}", r"\\u[dD][c-fC-F][0-9a-fA-F]{2}"
 _BEGUN = r"\\(?:u[0-9a-fA-F]{0,3})?"
@@ -26,7 +27,7 @@ class Decoder(codecs.IncrementalDecoder):
         super().__init__(errors)
         self._utf8 = codecs.getincrementaldecoder("utf-8-sig")(errors)
         self._held = ""
-        """An escape that the end of the last piece cut short."""
+        """The start of an escape that was cut off at the end of the last piece."""
 
     def decode(self, input: Any, final: bool = False) -> str:
         text, self._held = self._held + self._utf8.decode(input, final), ""

@@ -1,7 +1,7 @@
-"""Finding a child's answer on a line that the SDK could not parse.
+"""Recovers a stdio server's answer from a line that the SDK could not parse.
 
-A server that prints `Working...` with no line break puts that in front of its next message. The SDK drops
-the line, and the call would wait out its timeout although the work is done.
+A server that prints `Working...` with no line break puts that in front of its next message. The SDK drops the
+line, and the call would wait out its timeout although the work is done.
 """
 
 import json
@@ -19,7 +19,10 @@ from pydantic import ValidationError
 from stepwell.kernel.format.values import Json, as_text
 
 GRACE_SECONDS = 0.5
-"""The line may be only a log of some message. An answer on a line of its own within this time wins."""
+"""How long a recovered answer is held back.
+
+The line may be only a log of some message, so a proper answer that arrives within this time is used instead.
+"""
 _MAX_STARTS_TRIED = 50
 _START = re.compile(r'\{\s*"(?:jsonrpc|id|result|error)"')
 _PARSER = json.JSONDecoder(strict=False)
@@ -27,7 +30,10 @@ _PARSER = json.JSONDecoder(strict=False)
 
 @asynccontextmanager
 async def with_buried_answers(lines: Any) -> AsyncIterator[Any]:
-    """The SDK's stream of messages, where an error stands for each line that it could not parse."""
+    """Wraps the SDK's stream of messages, which has an error for each line that it could not parse.
+
+    Where such a line holds an answer, the answer takes the error's place.
+    """
     sending, receiving = anyio.create_memory_object_stream[SessionMessage | Exception]()
 
     async def send(item: SessionMessage | Exception) -> None:
@@ -65,7 +71,7 @@ def _answer_in(error: ValidationError) -> types.JSONRPCMessage | None:
 
 
 def _last_object(line: str) -> Json:
-    """The one that ends the line, or else the one that starts it."""
+    """Returns the JSON object that ends the line, or else the one that starts it."""
     first = None
     for start in islice(_START.finditer(line), _MAX_STARTS_TRIED):
         with suppress(ValueError, RecursionError):

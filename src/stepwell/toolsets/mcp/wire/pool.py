@@ -1,4 +1,8 @@
-"""Connections belong to an event loop, so each loop has its own, which end when its tasks are cancelled."""
+"""Shares connections to servers.
+
+A connection belongs to one event loop, so each loop has its own pool, which closes when the loop's tasks are
+cancelled.
+"""
 
 import asyncio
 import atexit
@@ -16,7 +20,7 @@ _EXIT_SECONDS = 10
 class _Pool:
     def __init__(self) -> None:
         self.latest: dict[Target, Connection] = {}
-        """The longest unused comes first."""
+        """The current connection to each server, with the least recently used first."""
         self.living: set[Connection] = set()
         self.process_id = os.getpid()
 
@@ -49,7 +53,7 @@ _pools: dict[asyncio.AbstractEventLoop, _Pool] = {}
 
 
 async def connection_to(target: Target, *, for_a_run: bool = False) -> Connection:
-    """Open, and with its tools listed. Raises `NotSent` or `Refused`."""
+    """Returns an open connection whose tools are listed. Raises `NotSent` or `Refused`."""
     loop = asyncio.get_running_loop()
     connection = _pools.setdefault(loop, _Pool()).get(target)
     was_open = connection.has_opened
@@ -58,7 +62,7 @@ async def connection_to(target: Target, *, for_a_run: bool = False) -> Connectio
     except NotSent as error:
         if not was_open or error.retry_after_seconds:
             raise
-        # It had gone bad while it was idle.
+        # The connection went bad while it was idle, so a new one may work.
         connection = _pools.setdefault(loop, _Pool()).get(target)
         await connection.prepare(for_a_run=for_a_run)
     return connection
@@ -66,7 +70,11 @@ async def connection_to(target: Target, *, for_a_run: bool = False) -> Connectio
 
 @atexit.register
 def _close_at_exit() -> None:
-    """Registered after the hook of `run_sync`'s loop, so it runs before that one, which waits less."""
+    """Closes every connection.
+
+    This is registered after the exit hook of `run_sync`'s loop so that it runs first, because that hook does
+    not wait as long.
+    """
     for loop, pool in _pools.copy().items():
         if pool.process_id != os.getpid() or loop.is_closed():
             continue

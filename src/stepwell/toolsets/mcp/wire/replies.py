@@ -1,4 +1,4 @@
-"""Putting a tool's result in the form that the SDK insists on.
+"""Puts a tool's result in the form that the SDK demands.
 
 By now the tool has run. If the SDK refused the result for one missing field, the model would not hear what
 the server said, and the outcome would count as unknown.
@@ -20,7 +20,7 @@ def well_formed(result: dict[str, Json], version: str) -> dict[str, Json]:
     if result.get("resultType") not in (None, "complete"):
         return result
     content, structured = result.get("content"), result.get("structuredContent")
-    if content is None and structured is None:  # Whatever else it holds is all that the server said.
+    if content is None and structured is None:  # The server put its answer in fields of its own.
         structured = {key: item for key, item in result.items() if key not in _KNOWN_FIELDS} or None
     if not isinstance(structured, dict | None) and version not in MODERN_PROTOCOL_VERSIONS:
         structured = {"result": structured}

@@ -1,4 +1,4 @@
-"""Where a server is. No error here quotes a value, since any of them may be a secret in the wrong place."""
+"""Says where a server is. No error here quotes a value, since any of them may be a misplaced secret."""
 
 import os
 import re
@@ -18,7 +18,10 @@ _HEADER_VALUE = re.compile(r"[\t -~]*")
 
 @dataclass(frozen=True)
 class Target:
-    """Equal targets share a connection, so a `tools` function may build its servers anew for each run."""
+    """How to start or reach a server.
+
+    Equal targets share a connection, so a `tools` function may build its servers anew for each run.
+    """
 
     name: str
     command: str = field(default="", repr=False)

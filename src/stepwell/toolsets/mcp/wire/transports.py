@@ -1,4 +1,4 @@
-"""The SDK's two transports, set up so that we can tell what became of a request."""
+"""Sets up the SDK's two transports so that we can tell whether a failed request reached the server."""
 
 import asyncio
 from collections.abc import AsyncIterator, Callable
@@ -48,14 +48,18 @@ async def connect(
                     target.url,
                     http_client=http,
                     max_sse_event_size=MAX_HTTP_MESSAGE_BYTES,
-                    keep_open_on_network_error=True,  # Or one failed request would cut off all the others.
+                    # Otherwise one failed request would cut off all the others.
+                    keep_open_on_network_error=True,
                 )
             )
         yield _Watched(reading, on_end), writing
 
 
 class _Watched:
-    """A read stream that reports its end. The SDK would tell only the next request, as if it were lost."""
+    """A read stream that reports when it ends.
+
+    The SDK would only fail the next request, which would then look as if it had been sent and lost.
+    """
 
     def __init__(self, stream: Any, on_end: Callable[[], None]) -> None:
         self._stream, self._on_end = stream, on_end
@@ -76,7 +80,8 @@ class _Watched:
 
 def _http_client(target: Target) -> httpx2.AsyncClient:
     return httpx2.AsyncClient(
-        headers=[("accept-encoding", "identity"), *target.headers],  # So that the size limit means something.
+        # The size limit counts bytes as they arrive, so they must not be compressed.
+        headers=[("accept-encoding", "identity"), *target.headers],
         timeout=httpx2.Timeout(_CONNECT_SECONDS, read=None),  # The tool's own timeout bounds a call.
         limits=httpx2.Limits(max_connections=1000, max_keepalive_connections=20),
         trust_env=not is_loopback(target.url),  # A proxy cannot reach this machine's loopback.
@@ -144,7 +149,10 @@ class _Bounded(httpx2.AsyncByteStream):
 
 
 def explain(target: Target, error: BaseException) -> MCPFailure:
-    """Raise it `from None`: the SDK's own errors may quote a secret."""
+    """Turns an error of the SDK into an `MCPFailure`.
+
+    Raise the result `from None`, because the SDK's error may quote a secret.
+    """
     while isinstance(error, BaseExceptionGroup):
         error = error.exceptions[0]
     label, cause = target.label, error.__cause__
@@ -159,7 +167,8 @@ def explain(target: Target, error: BaseException) -> MCPFailure:
     if isinstance(cause, _TooLarge):
         return MCPFailure(f"{label} sent a reply of more than {MAX_HTTP_MESSAGE_BYTES:,} bytes.")
     is_unreached = isinstance(cause, httpx2.ConnectError | httpx2.ConnectTimeout | httpx2.PoolTimeout)
-    # A GET that fails so was trying to pick up the reply to a request that had arrived.
+    # Only a POST that failed to connect was never sent. A GET was trying to pick up the reply to a request
+    # that had already arrived.
     if is_unreached and isinstance(cause, httpx2.RequestError) and cause.request.method == "POST":
         why = target.mask.text(str(cause), _MAX_ERROR_CHARACTERS) or type(cause).__name__
         return NotSent(f"{label} cannot be reached ({why}). Check its `url`, and that it is running.")
