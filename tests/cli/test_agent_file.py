@@ -150,80 +150,58 @@ SAVINGS = {
     "cr": lambda text: text.replace("\n", "\r").encode(),
     "utf-16 le": lambda text: codecs.BOM_UTF16_LE + text.replace("\n", "\r\n").encode("utf-16-le"),
     "utf-16 be": lambda text: codecs.BOM_UTF16_BE + text.encode("utf-16-be"),
-    "utf-16 with no mark": lambda text: text.encode("utf-16-le"),
-    "windows-1252": lambda text: text.encode("cp1252"),
 }
 
 
 @pytest.mark.parametrize("saving", SAVINGS)
-def test_a_file_means_the_same_however_it_is_saved(saving, caplog):
+def test_a_file_means_the_same_however_it_is_saved(saving):
     save = SAVINGS[saving]
     agent = declare(save('instructions = """\nCafé “open”\n5 €"""\ndefault_rule = "DENY "\n'))
     assert (agent.instructions, agent.default_rule) == ("Café “open”\n5 €", "deny")
     agent = declare(save('{"mcpServers": // Ours\n{"a": {"command": "x", "args": ["é//,]",],},}}'), "m.json")
     assert servers(agent)[0]._target.args == ("é//,]",)
-    assert ("read as Windows-1252, with 'é' in line 2" in caplog.text) == (saving == "windows-1252")
 
 
 @pytest.mark.parametrize(
     ("content", "message"),
     [
         ('\nname = "Привет"'.encode("cp1251"), "line 2: this is not UTF-8"),
-        ('name = "był"'.encode("cp1250"), "Save it as UTF-8"),
-        ('name = "日本語"'.encode("shift-jis"), "Save it as UTF-8"),
-        ("# é\n".encode() + "# é".encode("cp1252"), "Save it as UTF-8"),
+        ('name = "café"'.encode("cp1252"), "line 1: this is not UTF-8. Save it as UTF-8"),
+        ("name = 'x'".encode("utf-16-le"), "UTF-16 with no byte order mark"),
         ("name = 'x'".encode("utf-16")[:-1], "Save it as UTF-8"),
         (b"{\\rtf1\\ansi", "Save it as plain text"),
-        pytest.param(b"#" * 1_000_001, "more than 1,000,000 bytes", id="large"),
+        pytest.param(b"#" * 1_000_001, "limit of 1,000,000 bytes", id="large"),
         pytest.param("a = " + "[" * 5000, "too deep", id="deep"),
         (" \n", "is empty"),
-        ("```toml\nname = 'x'\n```", "line 1, .*Delete each line with ```"),
-        ('{"mcpServers": {}}', "looks like JSON"),
-        ("name = “x”", "line 1, column 8: There are curly quotes"),
-        ('name = "x”\n', "curly quotes"),
-        ('name =\xa0"x"', "NO-BREAK SPACE"),
-        ("model = openai:x", "Put text in double quotes"),
-        ('instructions = "one\ntwo"', 'between """ and """'),
-        ('instructions = """one\n', "at the end of the file. Close the quotes"),
-        ('name = "a"\nname = "b"\n', "line 2, .*given twice"),
-        (SERVER + r'cwd = "C:\Users\ann"', "line 3, .*Windows path .* single quotes"),
-        (SERVER + r'cwd = "D:\data"', "Windows path"),
-        (SERVER + r'cwd = "tools\new"', "line 3: `servers.a.cwd` .*Windows path"),
-        (SERVER + r'args = ["--in=C:\temp"]', r"line 3: `servers.a.args\[1\]` .*Windows path"),
+        ("\nname = “x”", "not valid TOML: .*line 2, column 8.* straight quotes"),
+        (SERVER + r'cwd = "C:\Users\ann"', "line 3, .*Windows path"),
+        (SERVER + r'cwd = "tools\new"', "`servers.a.cwd` .*Windows path"),
+        (SERVER + r'args = ["--in=C:\temp"]', r"`servers.a.args\[1\]` .*Windows path"),
         (r'instructions = "Look in C:\notes."', "Windows path"),
-        (SERVER + 'args = "-a -b"', "line 3: `servers.a.args` must be a list"),
+        (SERVER + 'args = "-a -b"', "`servers.a.args` must be a list"),
         (SERVER + 'args = ["\u2013port"]', "long dash"),
         ('fallback_models = "local"', "must be a list"),
-        ('[servers.a]\ncommand = "npx -y files"', "line 2: .* the program alone"),
-        ('[rules]\nallow = "a"', r"line 1: `rules` .*\[\[rules\]\]"),
-        ('[rules]\nallow = "a"\n[rules]\nask = "b"', r"line 3, .*\[\[rules\]\]"),
+        ('[servers.a]\ncommand = "npx -y files"', "the program alone"),
+        ('[rules]\nallow = "a"', r"`rules` .*\[\[rules\]\]"),
         ('[[rules]]\nallow = "a"\nask = "b"', "exactly one of"),
         ('[[rules]]\ndeny = "a, b"', "Write several as a list"),
         ('[[rules]]\nallow = "a"\nreason = "r"', "only for `ask` and `deny`"),
         ('[[servers]]\ncommand = "x"', r"\[servers.NAME\], in single"),
         ('[servers]\ncommand = "x"', r"\[servers.NAME\]"),
         ("[[limits]]\nsteps = 1", r"\[limits\], in single"),
-        ('[limits]\nsteps = 5\nmodel = "local"', "line 3: `limits.model` .* to the top of the file"),
-        ("steps = 5", r"Move it under \[limits\]"),
-        ("[limits]\nmax_tokens = 5", r"Move it under \[settings\]"),
-        (SERVER + '[servers.a.env]\nA = "1"\ndefault_rule = "deny"', "line 5: .* to the top of the file"),
-        (SERVER + '[servers.a.env]\nexclude = "rm"', r"right under its \[servers.NAME\]"),
-        ('modle = "local"', "line 1: `modle` is not a known key. Did you mean `model`"),
-        ('system_prompt = "x"', "Did you mean `instructions`"),
-        ('[mcpServers.a]\ncommand = "x"', "Did you mean `servers`"),
-        ("[settings]\nTemprature = 1", "Did you mean `temperature`"),
-        ("[limits]\nmax_steps = 1", "Did you mean `steps`"),
-        (SERVER + "trust = true", "`servers.a.trust` .* Did you mean `trusted`"),
-        (SERVER + 'instrutions = "x"', "Did you mean `instructions`, to the top"),
-        ('[[rules]]\nask = "a"\n[[rules]]\ndney = "b"', r"line 4: `rules\[2\].dney` .*`deny`"),
-        ("zzz = 1", "The keys here are: name, model"),
+        ('[limits]\nsteps = 5\nmodel = "local"', r"`limits.model` .* the last \[table\] above it"),
+        (SERVER + '[servers.a.env]\nA = "1"\ndefault_rule = "deny"', "default_rule` is in the wrong place"),
+        (SERVER + '[ servers.a.env ] # Ours\n  exclude="rm"', "exclude` is in the wrong place"),
+        ('modle = "local"', "`modle` is not a known key. The keys here are: name, model"),
+        (SERVER + "trust = true", "`servers.a.trust` .* trusted"),
+        ('[[rules]]\nask = "a"\n[[rules]]\ndney = "b"', r"`rules\[2\].dney` .* deny"),
         ('default_rule = "never"', '"allow", "ask" or "deny"'),
         ("limits.steps = 0", "above 0"),
         ("limits.steps = true", "a whole number"),
         ("settings.temperature = nan", "must be a number"),
-        ("[servers.a]\ntrusted = true", "line 1: `servers.a` needs either a `command`"),
+        ("[servers.a]\ntrusted = true", "`servers.a` needs either a `command`"),
         (SERVER + 'headers = { A = "b" }', "no use in a server with a `command`"),
-        (SERVER + 'env.A = "${UNSET}"', "line 3: `servers.a.env.A` needs the environment variable UNSET"),
+        (SERVER + 'env.A = "${UNSET}"', "`servers.a.env.A` needs the environment variable UNSET"),
         ('name = "${A:-${B}}"', r"\$\$\{ for the two characters"),
         ('name = "${A"', "not a variable"),
     ],
@@ -234,13 +212,15 @@ def test_a_slip_gets_its_place_cause_and_remedy(content, message):
 
 
 def test_what_only_looks_like_a_slip_is_kept():
+    other = '[servers.b]\ncommand = "tool"\n[servers.b.env]\nA = "1"'
+    assert len(servers(declare(f'model = "local"\n{SERVER}env = {{ model = "m" }}\n{other}'))) == 2
     agent = declare(f'instructions = """Plan C:\nwait"""\n{SERVER}env = {{ model = "m" }}')
     assert agent.instructions == "Plan C:\nwait" and servers(agent)[0]._target.env == (("model", "m"),)
 
 
 def test_the_command_refuses_a_bad_file_before_it_makes_a_store():
     Path("bot.toml.txt").write_text(SERVER)
-    for app, message in [("bot.toml", "with .txt"), ("bot.toml.txt", "with .txt"), ("a.toml:b", "Leave out")]:
+    for app, message in [("bot.toml", "missing"), ("bot.toml.txt", "with .txt"), ("a.toml:b", "Leave out")]:
         done = stepwell("run", app, "hi")
         assert done.status == 2 and message in done.err and not Path(".stepwell").exists()
 
@@ -295,13 +275,11 @@ def test_whatever_else_is_left_out_or_in_doubt_is_named(caplog):
 @pytest.mark.parametrize(
     ("content", "message"),
     [
-        ('{"mcpservers": {}}', "Did you mean `mcpServers`"),
-        ('{"name": "package"}', "lists no MCP servers"),
+        ('{"mcpservers": {}}', 'lists no MCP servers. Write {"mcpServers"'),
         ("[]", "must be a table"),
-        ("```json\n{}\n```", "Delete each line with ```"),
         ('{"mcpServers": {"a": {}, "a": {}}}', "`a` is given twice"),
-        ('/* a\nb */ {"a": "C:\\Users"}', "line 2, .*Windows path"),
-        ("{“mcpServers”: {}}", "curly quotes"),
+        ('/* a\nb */ {"a": "C:\\Users"}', "line 2 column .*Windows path"),
+        ("{“mcpServers”: {}}", "straight quotes"),
         (client_file(command="x", disabeld=True), "Did you mean `disabled`"),
         (client_file(command="x", disabled=True), "no MCP server to use"),
         (client_file(command="x", cwd="C:\temp"), "Windows path"),

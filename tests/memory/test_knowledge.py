@@ -79,11 +79,19 @@ async def test_a_document_cannot_forge_a_source(folder):
     ]
 
 
-@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16", "utf-16-le", "cp1252"])
+@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16"])
 async def test_a_document_reads_the_same_however_it_was_saved(folder, encoding):
     expected = await ask(Knowledge(folder), "café refund")
     (folder / "shop/policy.md").write_bytes(POLICY.replace("\n", "\r\n").encode(encoding))
     assert await ask(Knowledge(folder), "café refund") == expected
+
+
+@pytest.mark.parametrize("encoding", ["cp1252", "utf-16-le", "utf-32"])
+async def test_a_document_in_another_encoding_is_set_aside_by_name(folder, encoding, caplog):
+    (folder / "shop/policy.md").write_bytes(POLICY.encode(encoding))
+    (told,) = await ask(Knowledge(folder), "refund")
+    assert not sources(told) and told.endswith("were not searched: 1.]")
+    assert re.search(r"policy\.md.*Save it as .*UTF-8", caplog.text)
 
 
 @pytest.mark.skipif(os.name != "posix", reason="Links and pipes need POSIX.")

@@ -271,8 +271,6 @@ async def test_a_bad_skill_is_set_aside_with_one_warning(folder, caplog, content
     [
         REFUNDS.encode("utf-8-sig"),
         REFUNDS.replace("\n", "\r\n").encode("utf-16"),
-        REFUNDS.encode("utf-16-be"),
-        REFUNDS.replace("\n", "\r\n").encode("cp1252"),
         REFUNDS.replace("\n", "\r"),
         "\n" + REFUNDS.replace("---\n", "--- \n"),
         REFUNDS.replace(": ", ":\xa0"),
@@ -284,7 +282,7 @@ async def test_a_bad_skill_is_set_aside_with_one_warning(folder, caplog, content
         REFUNDS.replace("description: ", "summary: &it ").replace("café.", "café.\ndescription: *it"),
         REFUNDS.replace("name: refunds\n", "{name: refunds, ").replace("café.", "café.}"),
     ],
-    ids=range(14),
+    ids=range(12),
 )
 async def test_a_skill_reads_the_same_however_it_was_saved(folder, content):
     put(folder / "refunds/SKILL.md", content)

@@ -1,7 +1,5 @@
 """Reads the command's input files, and writes its output files whole or not at all."""
 
-import codecs
-import io
 import os
 import sys
 import tempfile
@@ -13,9 +11,9 @@ from typing import TextIO
 from stepwell.errors import UsageError
 from stepwell.kernel.format.validation import MAX_INPUT_BYTES
 from stepwell.stores import is_url
+from stepwell.toolsets.text import text_reader
 
 STDIN = "-"
-_UTF16_MARKS = (codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)
 _SQLITE_HEADER = b"SQLite format 3\0"
 
 
@@ -27,13 +25,13 @@ def open_text(name: str) -> Iterator[TextIO]:
         try:
             source = sys.stdin.fileno() if name == STDIN else Path(name).expanduser()
             raw = stack.enter_context(open(source, "rb", closefd=name != STDIN))
-            encoding = "utf-16" if raw.peek(2).startswith(_UTF16_MARKS) else "utf-8-sig"
+            text = stack.enter_context(text_reader(raw))
         except (OSError, AttributeError) as error:  # A closed standard input is None.
             raise UsageError(
                 f"Cannot read {label}: {getattr(error, 'strerror', 'it is closed')}. Check the path."
             ) from None
         try:
-            yield stack.enter_context(io.TextIOWrapper(raw, encoding))
+            yield text
         except UnicodeDecodeError as error:
             raise UsageError(f"Cannot read {label} as text ({error.reason}). Save it as UTF-8.") from None
 

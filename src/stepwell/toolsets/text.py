@@ -1,55 +1,39 @@
-"""From bytes, in whichever encoding an editor chose, to text."""
+"""Turns a file's bytes into text. No encoding is guessed, since a wrong guess misreads in silence."""
 
 import codecs
-import json
-import logging
-import re
+import io
+from typing import TextIO
 
 from stepwell.errors import UsageError
 
-log = logging.getLogger("stepwell")
-_WESTERN = re.compile("[\x00-\x7f\xa0À-ÿŒœŠšŽž€£¥¢§©®™°±²µ·«»¿¡ªº\u2013\u2014\u2018-\u201e•…]*")
-# Another alphabet, read as Windows-1252, is runs of accented letters, or of them and stray signs.
-_OTHER_ALPHABET = re.compile("[À-ÿ]{4}|[^\x00-\x7f\xa0]{5}|[^\x00-\x7f\xa0][{|@^~]")
-_CONTROL = re.compile(b"[\x00-\x08]")
+# These formats can be all ASCII, and would then pass for text.
+_PDF_OR_RTF = ("%PDF-", "{\\rtf")
 
 
 class NotText(UsageError):
     def __init__(self, label: str) -> None:
-        super().__init__(f"{label} is a binary file, or holds zero bytes. Save it as plain text, in UTF-8.")
+        super().__init__(
+            f"{label} is not plain text, or is UTF-16 with no byte order mark. "
+            "Save it as plain text, in UTF-8."
+        )
+
+
+def text_reader(file: io.BufferedReader) -> TextIO:
+    """Reads UTF-8, or UTF-16 that starts with a byte order mark, with `\\n` for every kind of line end."""
+    is_utf16 = file.peek(2).startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
+    return io.TextIOWrapper(file, "utf-16" if is_utf16 else "utf-8-sig")
 
 
 def decode(data: bytes, label: str) -> str:
-    """With `\\n` for every kind of line end. Errors call the file `label`."""
-    if data.startswith((b"%PDF-", b"PK\3\4")):
-        raise NotText(label)
-    if data.startswith(b"{\\rtf"):
-        raise UsageError(f"{label} is a word processor's document. Save it as plain text, in UTF-8.")
-    encoding = json.detect_encoding(data)  # Any UTF, by its byte order mark or else by its zero bytes.
+    """Reads a whole file as `text_reader` does, or raises an error that calls the file `label`."""
     try:
-        text = data.decode(encoding)
+        text = text_reader(io.BufferedReader(io.BytesIO(data))).read()
     except UnicodeDecodeError as error:
-        text = _as_windows_1252(data, label, error)
-    if "\0" in text:
+        if error.encoding == "utf-8" and b"\0" in data:
+            raise NotText(label) from None
+        line = error.object[: error.start].count(b"\n") + 1
+        raise UsageError(f"{label}, line {line}: this is not UTF-8. Save it as UTF-8.") from None
+    if "\0" in text or text.startswith(_PDF_OR_RTF):
         raise NotText(label)
-    # Files that were joined keep a byte order mark each.
-    return re.sub("(?<!\r)\r+\n|\r", "\n", text.replace("\ufeff", ""))
-
-
-def _as_windows_1252(data: bytes, label: str, error: UnicodeDecodeError) -> str:
-    if _CONTROL.search(data) and error.encoding == "utf-8":
-        raise NotText(label)
-    line = error.object[: error.start].count(b"\n") + 1
-    text = data.decode("cp1252", "replace")
-    holds_utf8 = not data.decode("utf-8", "ignore").isascii()
-    is_marked = error.encoding != "utf-8" or data.startswith(codecs.BOM_UTF8)
-    if is_marked or holds_utf8 or not _WESTERN.fullmatch(text) or _OTHER_ALPHABET.search(text):
-        raise UsageError(
-            f"{label}, line {line}: this is not UTF-8, and its encoding cannot be told. Save it as UTF-8."
-        )
-    # Some of its neighbours, such as Czech and Turkish, differ in only a few letters.
-    log.warning(
-        "%s is not UTF-8, so it is read as Windows-1252, with %r in line %d. Save it as UTF-8.",
-        *(label, text[error.start], line),
-    )
-    return text
+    # Files that were joined together keep a byte order mark each.
+    return text.replace("\ufeff", "")

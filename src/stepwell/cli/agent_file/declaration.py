@@ -28,35 +28,38 @@ SUFFIXES = (".toml", ".json", ".jsonc")
 DEFAULT_RULE: Verdict = "ask"
 """This is stricter than in code, because others wrote these tools and a server may add one at any time."""
 T = TypeVar("T")
-Numbers = TypeVar("Numbers", Limits, ModelSettings)
+SettingsTable = TypeVar("Numbers", Limits, ModelSettings)
 
 
 def load(path: Path, label: str) -> AgentSpec:
     """Reads and checks the file, without starting any server. Errors call the file `label`."""
     if path.suffix.lower() != ".toml":
-        if not (tools := _build(clients.read(path, label))):
+        if not (tools := _build_enabled(clients.read(path, label))):
             raise UsageError(f"{label} has no MCP server to use. Add one, or enable one.")
         return AgentSpec(name=_default_name(path), tools=tools, default_rule=DEFAULT_RULE)
     source = Source.read(path, label, is_json=False)
-    top = Entry(source, Variables(), (), source.parse()).fields(keys.TOP, keys.HOMES)
+    top = Entry(source, Variables(), (), source.parse()).fields(keys.TOP)
     fallbacks = top["fallback_models"].items() if "fallback_models" in top else []
     return AgentSpec(
         _model(top["model"]) if "model" in top else None,
         name=_name(top["name"]) if "name" in top else _default_name(path),
         instructions=top["instructions"].text() if "instructions" in top else "",
         fallback_models=[spec for entry in fallbacks if (spec := _model(entry))],
-        settings=_numbers(ModelSettings, top.get("settings")),
-        limits=_numbers(Limits, top.get("limits")),
+        settings=_settings_table(ModelSettings, top.get("settings")),
+        limits=_settings_table(Limits, top.get("limits")),
         rules=_rules(top["rules"]) if "rules" in top else (),
         default_rule=_verdict(top["default_rule"]) if "default_rule" in top else DEFAULT_RULE,
-        tools=[*_build(_servers(top, source.path.parent)), *_folders(top, source.path.parent)],
+        tools=[
+            *_build_enabled(_servers(top, source.path.parent)),
+            *_folder_toolsets(top, source.path.parent),
+        ],
         context_window=_window(top["context_window"]) if "context_window" in top else None,
-        memory=_made(top["memory"], LongTermMemory, top["memory"].text()) if "memory" in top else None,
+        memory=_construct(top["memory"], LongTermMemory, top["memory"].text()) if "memory" in top else None,
         semantic_search="semantic_search" in top and top["semantic_search"].scalar(bool),
     )
 
 
-def _made(entry: Entry, kind: Callable[[Any], T], value: object) -> T:
+def _construct(entry: Entry, kind: Callable[[Any], T], value: object) -> T:
     """Calls `kind(value)`, and rewords its error so that it cannot show what a variable holds."""
     try:
         return kind(value)
@@ -64,9 +67,9 @@ def _made(entry: Entry, kind: Callable[[Any], T], value: object) -> T:
         raise entry.error(f"cannot be used: {str(error).replace(str(value), entry.shown)}") from None
 
 
-def _folders(top: dict[str, Entry], home: Path) -> list[Toolset]:
+def _folder_toolsets(top: dict[str, Entry], home: Path) -> list[Toolset]:
     kinds = {"skills": Skills, "knowledge": Knowledge}
-    return [_made(top[key], kind, top[key].path(home)) for key, kind in kinds.items() if key in top]
+    return [_construct(top[key], kind, top[key].path(home)) for key, kind in kinds.items() if key in top]
 
 
 def _window(entry: Entry) -> int:
@@ -104,11 +107,11 @@ def _model(entry: Entry) -> str | None:
     return spec
 
 
-def _numbers(kind: type[Numbers], table: Entry | None) -> Numbers:
+def _settings_table(kind: type[SettingsTable], table: Entry | None) -> SettingsTable:
     """Builds `Limits` or `ModelSettings` from a table, one key at a time so that an error names the key."""
     types = {field.name: get_args(field.type)[0] for field in msgspec.structs.fields(kind)}
     values = {}
-    for key, entry in (table.fields(types, keys.HOMES) if table else {}).items():
+    for key, entry in (table.fields(types) if table else {}).items():
         values[key] = value = entry.scalar(types[key])
         try:
             kind(**{key: value})
@@ -130,7 +133,7 @@ def _rules(listed: Entry) -> list[Rule]:
         raise listed.error("must be a list of rules. Start each rule with [[rules]], in double brackets.")
     rules = []
     for entry in listed.items():
-        fields = entry.fields(keys.RULE, keys.HOMES)
+        fields = entry.fields(keys.RULE)
         reason = fields.pop("reason", None)
         if len(fields) != 1:
             raise entry.error(
@@ -157,15 +160,15 @@ def _servers(top: dict[str, Entry], folder: Path) -> dict[str, Declared]:
     if not isinstance(table.value, dict) or not all(isinstance(item, dict) for item in table.value.values()):
         raise table.error("must name each server. Start each with [servers.NAME], in single brackets.")
     for name, entry in table.table().items():
-        fields = entry.fields(keys.SERVER, keys.HOMES)
+        fields = entry.fields(keys.SERVER)
         if name in found:
-            _adjust(found[name], fields)
+            _add_keys(found[name], fields)
         else:
             found[name] = Declared(entry, fields, folder)
     return found
 
 
-def _adjust(declared: Declared, fields: dict[str, Entry]) -> None:
+def _add_keys(declared: Declared, fields: dict[str, Entry]) -> None:
     """Adds keys from `agent.toml` to a server of a JSON file, which has no place for Stepwell's own keys."""
     for key, field in fields.items():
         if key in keys.TARGET:
@@ -181,5 +184,5 @@ def _adjust(declared: Declared, fields: dict[str, Entry]) -> None:
         declared.fields[key] = field
 
 
-def _build(found: dict[str, Declared]) -> list[FileServer]:
+def _build_enabled(found: dict[str, Declared]) -> list[FileServer]:
     return [servers.build(declared) for declared in found.values() if not declared.is_disabled]

@@ -1,49 +1,31 @@
 """One value of an agent file, with its place in the file. A value is checked when it is read."""
 
-import difflib
 import logging
 import math
 import re
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Collection
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
 import msgspec
 
-from stepwell.cli.agent_file.syntax import BACKSLASHES, Keys, Source
+from stepwell.cli.agent_file.syntax import BACKSLASHES, Source
 from stepwell.cli.agent_file.variables import Variables
 from stepwell.errors import UsageError
 
 log = logging.getLogger("stepwell")
 _KINDS = {bool: "true or false", int: "a whole number", float: "a number, such as 30 or 0.5"}
-_OTHER_WORDS = {
-    "prompt": "instructions",
-    "system": "instructions",
-    "system_prompt": "instructions",
-    "mcp": "servers",
-    "tools": "servers",
-    "enabled": "disabled",
-    "environment": "env",
-    "arguments": "args",
-}
 # In double quotes "C:\temp\new" is valid, but it holds a tab and a line break instead of two backslashes.
 _SWALLOWED_BACKSLASH = re.compile(r"(?:\b[A-Za-z]:|^\.\.?|^\\[\w.-]+|^\$\{\w+\})[\t\n\r][a-z]+|[\b\f]")
-
-
-def nearest(word: str, known: Iterable[str], cutoff: float = 0.6) -> str | None:
-    spellings = {each.lower(): each for each in known}
-    if _OTHER_WORDS.get(word.lower()) in spellings:
-        return _OTHER_WORDS[word.lower()]
-    found = difflib.get_close_matches(word.lower()[:100], spellings, 1, cutoff)
-    return spellings[found[0]] if found else None
 
 
 @dataclass(frozen=True)
 class Entry:
     source: Source
     variables: Variables
-    keys: Keys
+    keys: tuple[str | int, ...]
+    """The keys and list indexes that lead to the value from the top of the file."""
     value: object
     """The value as it is written. An error may quote this, but never what a variable in it holds."""
 
@@ -64,25 +46,15 @@ class Entry:
             raise self.error(f"must be a table of keys and values. Write it as {form}.")
         return {key: self._child(key, value) for key, value in self.value.items()}
 
-    def fields(self, known: Collection[str], homes: Mapping[str, str]) -> dict[str, "Entry"]:
-        """`homes` says where each key of any other table belongs."""
+    def fields(self, known: Collection[str]) -> dict[str, "Entry"]:
+        """Reads a table that may hold only the `known` keys."""
         for key, entry in (fields := self.table()).items():
-            if key not in known and key in homes:
-                raise entry.misplaced(homes[key])
             if key not in known:
-                raise entry.unknown(known, homes)
+                raise entry.error(
+                    f"is not a known key. The keys here are: {', '.join(known)}. "
+                    "Correct it or move it: a key belongs to the last [table] above it."
+                )
         return fields
-
-    def misplaced(self, home: str, otherwise: str = "") -> UsageError:
-        return self.error(
-            f"is in the wrong place: a key belongs to the last [table] above it. Move it {home}.{otherwise}"
-        )
-
-    def unknown(self, known: Collection[str], homes: Mapping[str, str]) -> UsageError:
-        guess = nearest(self.name, known) or nearest(self.name, homes, 0.75)
-        home = f", {homes[guess]}" if guess and guess not in known else ""
-        remedy = f"Did you mean `{guess}`{home}?" if guess else "Remove it."
-        return self.error(f"is not a known key. {remedy} The keys here are: {', '.join(known)}.")
 
     def items(self) -> list["Entry"]:
         if not isinstance(self.value, list):
@@ -102,7 +74,7 @@ class Entry:
         except UsageError as error:
             raise self.error(str(error)) from None
 
-    def word(self) -> str:
+    def argument(self) -> str:
         """Reads an argument, a variable or a header.
 
         These are always text, so `8080` and `true` need no quotes.
@@ -159,7 +131,5 @@ class Entry:
         return replace(self, keys=(*self.keys, key), value=value)
 
     def _place(self) -> str:
-        line = self.source.line_of(self.keys)
-        place = f"{self.source.label}, line {line}" if line else self.source.label
         path = "".join(f"[{key + 1}]" if isinstance(key, int) else f".{key}" for key in self.keys)
-        return f"{place}: `{path[1:]:.200}`" if path else place
+        return f"{self.source.label}: `{path[1:]:.200}`" if path else self.source.label

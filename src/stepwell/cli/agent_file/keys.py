@@ -3,7 +3,7 @@
 from stepwell.kernel.format.config import VERDICTS, Limits
 from stepwell.kernel.format.model import ModelSettings
 
-VALUES = (
+TOP = (
     "name",
     "model",
     "fallback_models",
@@ -15,16 +15,13 @@ VALUES = (
     "semantic_search",
     "skills",
     "knowledge",
+    "settings",
+    "limits",
+    "servers",
+    "rules",
 )
-TOP = (*VALUES, "settings", "limits", "servers", "rules")
 TARGET = ("command", "args", "env", "cwd", "url", "headers")
+"""The keys that say how to start or reach a server."""
 SERVER = (*TARGET, "trusted", "prefix", "include", "exclude", "timeout", "disabled")
 RULE = (*VERDICTS, "reason")
-HOMES = {
-    **dict.fromkeys(SERVER, "right under its [servers.NAME]"),
-    **dict.fromkeys(RULE, "under a [[rules]] line"),
-    **dict.fromkeys(ModelSettings.__struct_fields__, "under [settings]"),
-    **dict.fromkeys(Limits.__struct_fields__, "under [limits]"),
-    **dict.fromkeys(TOP, "to the top of the file, above the first [table]"),
-}
-"""Where to move a key that is found anywhere else."""
+ALL = {*TOP, *SERVER, *RULE, *ModelSettings.__struct_fields__, *Limits.__struct_fields__}

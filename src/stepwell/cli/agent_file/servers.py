@@ -54,8 +54,8 @@ def build(declared: Declared) -> FileServer:
     entry, fields = declared.entry, declared.fields
     if ("command" in fields) == ("url" in fields):
         raise entry.error("needs either a `command` that starts it or a `url`. Give one of the two.")
-    kind, strays = ("url", ("args", "env", "cwd")) if "url" in fields else ("command", ("headers",))
-    for key in strays:
+    kind, unused_keys = ("url", ("args", "env", "cwd")) if "url" in fields else ("command", ("headers",))
+    for key in unused_keys:
         if key in fields and fields[key].value:
             raise fields[key].error(f"has no use in a server with a `{kind}`. Remove it.")
     options = {
@@ -80,7 +80,7 @@ def _option(key: str, field: Entry, folder: Path) -> Any:
         case "args":
             return [_argument(item) for item in field.items()]
         case "env" | "headers":
-            return {name: _pair(item) for name, item in field.table().items()}
+            return {name: _variable_or_header(item) for name, item in field.table().items()}
         case "cwd":
             return field.path(folder)
         case "include" | "exclude":
@@ -111,17 +111,18 @@ def _command(field: Entry, folder: Path) -> str:
 def _argument(item: Entry) -> str:
     if isinstance(item.value, str) and re.match("[\u2013\u2014]-?[a-z]", item.value):
         raise item.error("starts with a long dash, as a word processor makes it. Type - or -- in its place.")
-    return item.word()
+    return item.argument()
 
 
-def _pair(item: Entry) -> str:
-    # These tables take any key, so one that fell under their header would be passed on in silence.
-    line = item.source.line_of(item.keys) if item.name in keys.HOMES else None
-    if line and item.source.text.split("\n")[line - 1].lstrip().startswith(item.name):
-        table = item.keys[-2]
-        inline = f' If it is meant for `{table}`, write {table} = {{ {item.name} = "..." }}.'
-        raise item.misplaced(keys.HOMES[item.name], inline)
-    return item.word()
+def _variable_or_header(item: Entry) -> str:
+    # These tables take any key, so a setting that slipped below their header would be lost in silence.
+    table = str(item.keys[-2])
+    if item.name in keys.ALL and item.source.is_under_header(table, item.name):
+        raise item.error(
+            "is in the wrong place: a key belongs to the last [table] above it. Move it up. "
+            f'If it is meant for `{table}`, write {table} = {{ {item.name} = "..." }}.'
+        )
+    return item.argument()
 
 
 def _timeout_seconds(field: Entry) -> float | None:
