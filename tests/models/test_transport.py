@@ -1,4 +1,5 @@
 import asyncio
+import json
 import threading
 
 import pytest
@@ -76,6 +77,17 @@ async def test_a_reply_over_the_limit_is_fatal(server, model, monkeypatch):
 async def test_a_line_without_end_is_fatal(server, model):
     server.script(stream(b"data: " + b"x" * 17 * 1024 * 1024, HANG))
     assert (await fault_of(model)).kind == "fatal"
+
+
+@pytest.mark.parametrize("line_end", ["\n", "\r\n", "\r"])
+async def test_a_stream_is_read_whatever_its_label_line_ends_and_packets(server, model, line_end):
+    words = "é😀\u2028\x85"
+    data = json.dumps(
+        {"choices": [{"delta": {"content": words}, "finish_reason": "stop"}]}, ensure_ascii=False
+    )
+    body = f"\ufeffdata: {data}\n\n: ping\nid: 1\n\ndata: [DONE]\n\n".replace("\n", line_end).encode()
+    server.script(error(200, body), stream(*(bytes([byte]) for byte in body)))
+    assert [(await ask(model)).message.text for _ in range(2)] == [words, words]
 
 
 async def test_a_web_page_is_fatal_and_points_at_the_base_url(server, model):

@@ -10,10 +10,10 @@ from stepwell.kernel.format.messages import Message, Part, Reasoning, Text, Tool
 from stepwell.kernel.format.model import Finish, ModelReply, Usage
 from stepwell.kernel.format.values import MAX_JSON_DEPTH, Json, cleaned, is_too_deep, storable
 from stepwell.models.protocol import OnDelta
+from stepwell.models.wire.encoding import join_texts
 from stepwell.models.wire.faults import ServerError, failure
 from stepwell.models.wire.pieces import Pieces, ends_early
-from stepwell.models.wire.sse import Event
-from stepwell.models.wire.transport import UnusableReply
+from stepwell.models.wire.transport import Event, UnusableReply
 
 _WINDOW_EXCEEDED = "model_context_window_exceeded"
 _FINISHES: dict[str, Finish] = {
@@ -157,12 +157,7 @@ class MessagesReader:
         for block in self._blocks:
             self._stop(block)
         finish = self._finish()
-        parts: list[Part] = []
-        for part in filter(None, map(self._part, self._blocks)):
-            if isinstance(part, Text) and parts and isinstance(parts[-1], Text):
-                parts[-1] = Text(parts[-1].text + part.text)
-            else:
-                parts.append(part)
+        parts = join_texts(filter(None, map(self._part, self._blocks)))
         if self._stop_reason == _WINDOW_EXCEEDED and all(isinstance(part, Reasoning) for part in parts):
             raise failure("overflow", "The context window filled before the model could answer. Send less.")
         if not (parts or self._stop_reason):

@@ -10,8 +10,7 @@ from stepwell.kernel.format.model import ModelRequest, ToolSchema
 from stepwell.kernel.format.values import Json
 from stepwell.models.anthropic.schemas import output_schema
 from stepwell.models.anthropic.turns import ORIGIN, THINKING_TYPES
-from stepwell.models.openai.writing import body
-from stepwell.models.wire.encoding import EncodedTurns, encode_json, schema_json
+from stepwell.models.wire.encoding import EncodedTurns, encode_json, request_body, schema_json
 from stepwell.models.wire.faults import failure
 from stepwell.models.wire.schemas import object_schema
 
@@ -86,7 +85,7 @@ def encode_request(request: ModelRequest, model: str, origin: str, turns: Sequen
         "tools": [msgspec.Raw(tool) for tool in tools] or None,
         "system": [{"type": "text", "text": request.system, **_CACHED}] if request.system.strip() else None,
     }
-    return body(fields, b"messages", _with_ending(request.messages, turns))
+    return request_body(fields, b"messages", _with_ending(request.messages, turns))
 
 
 def _encode_tool(tool: ToolSchema, _: None) -> bytes:

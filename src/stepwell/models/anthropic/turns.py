@@ -17,8 +17,7 @@ from stepwell.kernel.format.messages import (
     parse_arguments,
 )
 from stepwell.kernel.format.values import Json, canonical, digest, storable
-from stepwell.models.openai.writing import EMPTY_MESSAGE, NO_REPLY
-from stepwell.models.wire.encoding import encode_json, sendable_call
+from stepwell.models.wire.encoding import EMPTY_MESSAGE, NO_REPLY, encode_json, sendable_call
 
 ORIGIN = "anthropic"
 """The origin of reasoning from Anthropic's own server.

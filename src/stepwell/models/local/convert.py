@@ -1,12 +1,12 @@
 """Turns SmolLM2's published safetensors into an 8-bit GGUF file, with numpy and no torch."""
 
 import json
-import math
 from collections.abc import Iterator
 from pathlib import Path
 
 import gguf
 import numpy
+from gguf.utility import SafetensorsLocal
 from numpy.typing import NDArray
 
 from stepwell.kernel.format.values import Json
@@ -96,15 +96,7 @@ def _rotary_order(rows: int, head_size: int) -> list[int]:
 
 
 def _read_safetensors(path: Path) -> Iterator[tuple[str, Tensor]]:
-    with path.open("rb") as file:
-        index = json.loads(file.read(int.from_bytes(file.read(8), "little")))
-        index.pop("__metadata__", None)
-        data_start = file.tell()
-        for name, entry in index.items():
-            if entry["dtype"] != "BF16":
-                raise ValueError(f"the tensor {name} is {entry['dtype']}, and only BF16 can be converted")
-            file.seek(data_start + entry["data_offsets"][0])
-            # numpy has no bfloat16, which is the upper half of a float32.
-            halves = numpy.zeros((math.prod(entry["shape"]), 2), "<u2")
-            halves[:, 1] = numpy.frombuffer(file.read(2 * len(halves)), "<u2")
-            yield name, halves.view("<f4").reshape(entry["shape"])
+    for name, stored in SafetensorsLocal(path).tensors.items():
+        if stored.dtype != "BF16":
+            raise ValueError(f"the tensor {name} is {stored.dtype}, and only BF16 can be converted")
+        yield name, gguf.dequantize(stored.mmap_bytes(), gguf.GGMLQuantizationType.BF16).reshape(stored.shape)

@@ -10,11 +10,9 @@ from stepwell.kernel.format.model import ToolSchema
 from stepwell.kernel.format.values import Json, clean
 from stepwell.models.openai.presets import Dialect
 from stepwell.models.openai.strict import strict_schema
-from stepwell.models.wire.encoding import encode_json, schema_json
+from stepwell.models.wire.encoding import schema_json
 from stepwell.models.wire.schemas import object_schema, simple_schema
 
-NO_REPLY = "(no reply)"
-EMPTY_MESSAGE = "(empty message)"
 _VALID_CALL_ID = re.compile(r"[a-zA-Z0-9_-]{1,40}")
 _ALPHANUMERICS = string.ascii_letters + string.digits
 _SHORT_ID_CHARACTERS = 9
@@ -25,15 +23,6 @@ class Target(NamedTuple):
 
     origin: str
     dialect: Dialect
-
-
-def body(fields: dict[str, Json], list_name: bytes, items: list[bytes]) -> bytes:
-    """Joins `fields` and a list of encoded items into one JSON object, leaving out the fields that are None.
-
-    The list comes last, so that each request of a thread starts with the same bytes as the one before.
-    """
-    head = encode_json({name: value for name, value in fields.items() if value is not None})
-    return b"".join((head[:-1], b',"', list_name, b'":[', b",".join(items), b"]}"))
 
 
 def call_id(ours: str, dialect: Dialect) -> str:

@@ -6,9 +6,13 @@ from typing import Generic, TypeVar
 
 import msgspec
 
-from stepwell.kernel.format.messages import ToolCall, parse_arguments
+from stepwell.kernel.format.messages import Part, Text, ToolCall, parse_arguments
 from stepwell.kernel.format.values import Json, canonical, storable
 from stepwell.models.wire.schemas import NAMED_SCHEMAS
+
+# Servers refuse a message with no content, so these stand in for it.
+NO_REPLY = "(no reply)"
+EMPTY_MESSAGE = "(empty message)"
 
 MAX_CACHED_BYTES = 128 * 1024 * 1024
 _ENTRY_OVERHEAD_BYTES = 512
@@ -54,6 +58,26 @@ def _in_order(schema: Json) -> Json:
         else:
             ordered[keyword] = _in_order(value)
     return ordered
+
+
+def request_body(fields: dict[str, Json], list_name: bytes, items: list[bytes]) -> bytes:
+    """Joins `fields` and a list of encoded items into one JSON object, leaving out the fields that are None.
+
+    The list comes last, so that each request of a thread starts with the same bytes as the one before.
+    """
+    head = encode_json({name: value for name, value in fields.items() if value is not None})
+    return b"".join((head[:-1], b',"', list_name, b'":[', b",".join(items), b"]}"))
+
+
+def join_texts(parts: Iterable[Part]) -> list[Part]:
+    """Joins each run of neighbouring `Text` parts into one."""
+    joined: list[Part] = []
+    for part in parts:
+        if isinstance(part, Text) and joined and isinstance(joined[-1], Text):
+            joined[-1] = Text(joined[-1].text + part.text)
+        else:
+            joined.append(part)
+    return joined
 
 
 def sendable_call(call: ToolCall) -> tuple[str, str]:

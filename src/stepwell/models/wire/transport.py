@@ -12,12 +12,12 @@ from stepwell.kernel.format.model import ModelReply
 from stepwell.models.protocol import ModelError
 from stepwell.models.wire.clients import Client
 from stepwell.models.wire.faults import ServerError, classify, failure, quote
-from stepwell.models.wire.sse import Event, EventParser, EventTooLarge
 
 if TYPE_CHECKING:
     import httpx2
 
 MAX_REPLY_BYTES = 64 * 1024 * 1024
+MAX_EVENT_BYTES = 16 * 1024 * 1024
 CONNECT_TIMEOUT_SECONDS = 15.0
 DRAIN_TIMEOUT_SECONDS = 0.5
 _MAX_CAUSES = 8
@@ -36,6 +36,13 @@ _DISCONNECTS = {
 class Timeouts(NamedTuple):
     idle_seconds: float = 300.0
     overall_seconds: float = 1800.0
+
+
+class Event(NamedTuple):
+    """A server-sent event."""
+
+    type: str
+    data: str
 
 
 class ReplyReader(Protocol):
@@ -88,8 +95,6 @@ async def exchange(
         raise classify(error, client.endpoint.address, *sent_keys, *_keys(client)) from None
     except UnusableReply as error:
         raise failure("transient", f"{_server(client)} sent {_quote(client, error)}.") from None
-    except EventTooLarge as error:
-        raise failure("fatal", f"{_server(client)} sent {error}. Set a lower max_tokens.") from None
     except TimeoutError:
         if not deadline.expired():
             raise
@@ -142,37 +147,54 @@ def _credentials(response: "httpx2.Response") -> list[str]:
 async def _read(
     client: Client, response: "httpx2.Response", reader: ReplyReader, idle_seconds: float | None
 ) -> None:
-    parser = EventParser()
-    chunks = response.aiter_bytes()
-    size_bytes = 0
-    # Servers mislabel their replies, so it is the first event that shows one to be a stream.
-    unparsed: bytearray | None = bytearray()
-    while (received := await _receive(client, chunks, idle_seconds)) is not None:
-        size_bytes += len(received)
-        if size_bytes > MAX_REPLY_BYTES:
-            raise failure(
-                "fatal",
-                f"{_server(client)} sent a reply of more than {MAX_REPLY_BYTES:,} bytes. "
-                "Set a lower max_tokens.",
-            )
-        if unparsed is not None:
-            unparsed += received
-        for event in parser.feed(received):
-            unparsed = None
-            if reader.read_event(event):
-                await _drain(client, chunks)
-                return
+    # Servers mislabel their replies, so the bytes are kept until an event shows the reply to be a stream.
+    is_stream, body = False, bytearray()
+
+    async def limited_chunks() -> AsyncIterator[bytes]:
+        chunks, size_bytes = response.aiter_bytes(), 0
+        while (received := await _receive(client, chunks, idle_seconds)) is not None:
+            size_bytes += len(received)
+            if size_bytes > MAX_REPLY_BYTES:
+                raise _too_large(client, "a reply", MAX_REPLY_BYTES)
+            if not is_stream:
+                body.extend(received)
+            yield received
+
+    events = _events(client, response.request, limited_chunks())
+    async for event in events:
+        is_stream = True
+        if reader.read_event(event):
+            await _drain(client, events)
+            return
     client.idle_connections += 1
-    if unparsed is None:
+    if is_stream:
         return
-    whole = unparsed.decode("utf-8-sig", errors="replace").lstrip()
+    whole = body.decode("utf-8-sig", errors="replace").lstrip()
     if whole.startswith(("{", "[")):
         reader.read_whole(whole)
     elif whole.startswith("<"):
-        raise failure(
-            "fatal",
-            f"{_server(client)} sent a web page, not a model's reply. Check the base URL.",
-        )
+        raise failure("fatal", f"{_server(client)} sent a web page, not a model's reply. Check the base URL.")
+
+
+async def _events(
+    client: Client, request: "httpx2.Request", chunks: AsyncIterator[bytes]
+) -> AsyncIterator[Event]:
+    import httpx2
+
+    # `EventSource` refuses any other content type. This charset drops a byte order mark.
+    headers = {"content-type": "text/event-stream; charset=utf-8-sig"}
+    stream = httpx2.Response(200, headers=headers, content=chunks, request=request)
+    try:
+        async for event in httpx2.EventSource(stream, max_event_size=MAX_EVENT_BYTES):
+            yield Event(event.event, event.data)
+    except httpx2.SSEError:
+        raise _too_large(client, "an event", MAX_EVENT_BYTES) from None
+
+
+def _too_large(client: Client, what: str, limit_bytes: int) -> ModelError:
+    return failure(
+        "fatal", f"{_server(client)} sent {what} of more than {limit_bytes:,} bytes. Set a lower max_tokens."
+    )
 
 
 async def _receive(client: Client, chunks: AsyncIterator[bytes], idle_seconds: float | None) -> bytes | None:
@@ -184,14 +206,14 @@ async def _receive(client: Client, chunks: AsyncIterator[bytes], idle_seconds: f
         raise failure("transient", f"{_server(client)} broke off its reply: {_why(client, error)}") from None
 
 
-async def _drain(client: Client, chunks: AsyncIterator[bytes]) -> None:
+async def _drain(client: Client, events: AsyncIterator[Event]) -> None:
     """Reads to the end of the stream, so that the connection can be reused.
 
     A failure here does not matter, since the reply is already whole.
     """
     with suppress(Exception):
         async with asyncio.timeout(DRAIN_TIMEOUT_SECONDS):
-            async for _ in chunks:
+            async for _ in events:
                 pass
         client.idle_connections += 1
 

@@ -13,7 +13,7 @@ from mcp_types.methods import validate_server_result
 from pydantic import ValidationError
 
 from stepwell.kernel.format.values import Json, is_too_deep
-from stepwell.toolsets.mcp.calls.content import json_in
+from stepwell.toolsets.mcp.json_text import parse_if_json
 from stepwell.toolsets.mcp.schemas import dialects
 from stepwell.toolsets.mcp.schemas.schema import MAX_SCHEMA_DEPTH, Schema
 from stepwell.toolsets.mcp.secrets.logs import log
@@ -135,9 +135,9 @@ def _used_fields(tool: dict[str, Json]) -> dict[str, Json]:
     used = {key: tool[key] for key, kind in kinds.items() if isinstance(tool.get(key), kind)}
     if isinstance(hints := tool.get("annotations"), dict):
         used["annotations"] = {
-            key: json_in(hints.get(key)) is True for key in ("readOnlyHint", "idempotentHint")
+            key: parse_if_json(hints.get(key)) is True for key in ("readOnlyHint", "idempotentHint")
         }
-    schema = json_in(tool.get("inputSchema")) or {}
+    schema = parse_if_json(tool.get("inputSchema")) or {}
     is_readable = isinstance(schema, dict) and not is_too_deep(schema, MAX_SCHEMA_DEPTH)
     return {**used, "inputSchema": dialects.upgrade(schema) if is_readable else schema}
 

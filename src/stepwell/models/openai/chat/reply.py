@@ -12,8 +12,7 @@ from stepwell.models.openai.reading import error_in, usage
 from stepwell.models.protocol import OnDelta
 from stepwell.models.wire.faults import ServerError
 from stepwell.models.wire.pieces import Pieces
-from stepwell.models.wire.sse import Event
-from stepwell.models.wire.transport import UnusableReply
+from stepwell.models.wire.transport import Event, UnusableReply
 
 _FAILED = {"error", "abort", "insufficient_system_resource", "network_error", "malformed_function_call"}
 _TRUNCATED = {"length", "max_tokens", "model_length"}

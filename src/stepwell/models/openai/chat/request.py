@@ -8,7 +8,15 @@ from stepwell.kernel.format.values import Json
 from stepwell.models.openai import writing
 from stepwell.models.openai.presets import Dialect
 from stepwell.models.openai.writing import Target
-from stepwell.models.wire.encoding import EncodedTurns, encode_json, sendable_call, sorted_json
+from stepwell.models.wire.encoding import (
+    EMPTY_MESSAGE,
+    NO_REPLY,
+    EncodedTurns,
+    encode_json,
+    request_body,
+    sendable_call,
+    sorted_json,
+)
 
 REASONING_FIELDS = ("reasoning_content", "reasoning")
 THINKING_BLOCK = "thinking"
@@ -33,7 +41,7 @@ def encode_request(request: ModelRequest, model: str, target: Target) -> bytes:
     messages = _turns.encode(request.messages, target)
     if request.system.strip():
         messages.insert(0, encode_json({"role": "system", "content": request.system}))
-    return writing.body(fields, b"messages", messages)
+    return request_body(fields, b"messages", messages)
 
 
 def _encode_tool(tool: ToolSchema, dialect: Dialect) -> bytes:
@@ -42,7 +50,7 @@ def _encode_tool(tool: ToolSchema, dialect: Dialect) -> bytes:
 
 def _encode_turn(turn: Message, target: Target) -> bytes:
     messages = [_assistant(turn, target)] if turn.role == "assistant" else _user(turn, target.dialect)
-    return encode_json(messages)[1:-1]
+    return encode_json(messages)[1:-1]  # The brackets go, since these join the other turns' messages.
 
 
 _tools = EncodedTurns(_encode_tool)
@@ -52,7 +60,7 @@ _turns = EncodedTurns(_encode_turn)
 def _assistant(turn: Message, target: Target) -> Json:
     origin, dialect = target
     message: dict[str, Json] = {"role": "assistant"}
-    text = turn.text if turn.text.strip() else "" if turn.calls else writing.NO_REPLY
+    text = turn.text if turn.text.strip() else "" if turn.calls else NO_REPLY
     if text:
         message["content"] = text
     for part in turn.parts if dialect.takes_reasoning else ():
@@ -103,7 +111,7 @@ def _user(turn: Message, dialect: Dialect) -> list[Json]:
         messages.append({"role": "assistant", "content": dialect.bridge})
     if parts or not messages:
         # One message for them all, since many chat templates refuse two user messages in a row.
-        messages.append({"role": "user", "content": _content(parts) or writing.EMPTY_MESSAGE})
+        messages.append({"role": "user", "content": _content(parts) or EMPTY_MESSAGE})
     return messages
 
 

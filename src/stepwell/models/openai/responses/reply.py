@@ -10,8 +10,7 @@ from stepwell.models.openai.responses.events import InputDetails, Response, Stre
 from stepwell.models.openai.responses.items import CALL, MESSAGE, REASONING, ItemCollector
 from stepwell.models.protocol import OnDelta
 from stepwell.models.wire.faults import ServerError
-from stepwell.models.wire.sse import Event
-from stepwell.models.wire.transport import UnusableReply
+from stepwell.models.wire.transport import Event, UnusableReply
 
 # For each kind of delta: its item's type, and the field of a reasoning item that it adds to.
 _DELTAS = {

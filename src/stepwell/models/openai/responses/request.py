@@ -2,13 +2,21 @@
 
 import msgspec
 
-from stepwell.kernel.format.messages import Image, Message, Part, Reasoning, Text, ToolCall, ToolResult
+from stepwell.kernel.format.messages import Image, Message, Reasoning, Text, ToolCall, ToolResult
 from stepwell.kernel.format.model import ModelRequest, ToolSchema
 from stepwell.kernel.format.values import Json
 from stepwell.models.openai import writing
 from stepwell.models.openai.presets import Dialect
 from stepwell.models.openai.writing import Target
-from stepwell.models.wire.encoding import EncodedTurns, encode_json, sendable_call
+from stepwell.models.wire.encoding import (
+    EMPTY_MESSAGE,
+    NO_REPLY,
+    EncodedTurns,
+    encode_json,
+    join_texts,
+    request_body,
+    sendable_call,
+)
 
 Item = dict[str, Json]
 
@@ -31,7 +39,7 @@ def encode_request(request: ModelRequest, model: str, target: Target) -> bytes:
         fields["reasoning"] = {"effort": settings.reasoning_effort, **summary}
     if request.output_schema is not None:
         fields["text"] = {"format": {"type": "json_schema", **writing.output_format(request.output_schema)}}
-    return writing.body(fields, b"input", _turns.encode(request.messages, target))
+    return request_body(fields, b"input", _turns.encode(request.messages, target))
 
 
 def _encode_tool(tool: ToolSchema, dialect: Dialect) -> bytes:
@@ -40,9 +48,8 @@ def _encode_tool(tool: ToolSchema, dialect: Dialect) -> bytes:
 
 
 def _encode_turn(turn: Message, target: Target) -> bytes:
-    return encode_json(_assistant(turn, target) if turn.role == "assistant" else _user(turn, target.dialect))[
-        1:-1
-    ]
+    items = _assistant(turn, target) if turn.role == "assistant" else _user(turn, target.dialect)
+    return encode_json(items)[1:-1]  # The brackets go, since these items join those of the other turns.
 
 
 _tools = EncodedTurns(_encode_tool)
@@ -59,7 +66,7 @@ def _assistant(turn: Message, target: Target) -> list[Item]:
     waiting: list[Item] = []
     heading: Item | None = None
     has_reasoning = False
-    for part in _texts_joined(turn.parts):
+    for part in join_texts(turn.parts):
         if isinstance(part, Reasoning) and (opaque := _own(part, target.origin)) is not None:
             if "message" in opaque:
                 heading = opaque["message"]
@@ -83,17 +90,7 @@ def _assistant(turn: Message, target: Target) -> list[Item]:
         if item:
             items.append(item)
         waiting, heading = [], None
-    return items or [{"type": "message", "role": "assistant", "content": writing.NO_REPLY}]
-
-
-def _texts_joined(parts: tuple[Part, ...]) -> list[Part]:
-    joined: list[Part] = []
-    for part in parts:
-        if isinstance(part, Text) and joined and isinstance(joined[-1], Text):
-            joined[-1] = Text(joined[-1].text + part.text)
-        else:
-            joined.append(part)
-    return joined
+    return items or [{"type": "message", "role": "assistant", "content": NO_REPLY}]
 
 
 def _own(part: Reasoning | ToolCall, origin: str) -> Item | None:
@@ -137,7 +134,7 @@ def _user(turn: Message, dialect: Dialect) -> list[Item]:
         if isinstance(part, Image) or (isinstance(part, Text) and part.text.strip())
     ]
     if parts or not items:
-        items.append({"role": "user", "content": _content(parts) or writing.EMPTY_MESSAGE})
+        items.append({"role": "user", "content": _content(parts) or EMPTY_MESSAGE})
     return items
 
 

@@ -5,11 +5,11 @@ from collections.abc import Iterator
 from itertools import islice
 
 import mcp_types as types
-import msgspec
 
 from stepwell.kernel.format.messages import Image
 from stepwell.kernel.format.results import Success
 from stepwell.kernel.format.values import Json, as_text, storable
+from stepwell.toolsets.mcp.json_text import parse_if_json
 from stepwell.toolsets.mcp.secrets.masking import Mask
 
 MAX_ERROR_CHARACTERS = 1_000_000
@@ -83,31 +83,23 @@ def _is_repeated(result: types.CallToolResult) -> bool:
     forms = [structured]
     if isinstance(structured, dict) and len(structured) == 1:
         forms += structured.values()
-    said = [json_in(text) for text in texts]
-    whole = [bare(block.model_dump(by_alias=True, mode="json")) for block in blocks]
+    said = [parse_if_json(text) for text in texts]
+    whole = [without_unused_fields(block.model_dump(by_alias=True, mode="json")) for block in blocks]
     return bool(blocks) and any(
         form in (*texts, *said, texts, said)
-        or [bare(item) for item in (form if isinstance(form, list) else [form])] == whole
+        or [without_unused_fields(item) for item in (form if isinstance(form, list) else [form])] == whole
         for form in forms
     )
 
 
-def bare(block: Json) -> Json:
+def without_unused_fields(block: Json) -> Json:
     """Returns a block without its null fields, and without the fields that Stepwell never reads."""
     if not isinstance(block, dict):
         return block
     kept = {key: item for key, item in block.items() if item is not None and key not in _UNREAD_FIELDS}
     if isinstance(resource := kept.get("resource"), dict):
-        kept["resource"] = bare(resource)
+        kept["resource"] = without_unused_fields(resource)
     return kept
-
-
-def json_in(value: Json) -> Json:
-    """What it spells if it is JSON text, else itself."""
-    try:
-        return msgspec.json.decode(value) if isinstance(value, str) else value
-    except (msgspec.DecodeError, UnicodeError, RecursionError):
-        return value
 
 
 def _image(data: str) -> Image | str:

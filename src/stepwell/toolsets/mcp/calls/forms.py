@@ -3,8 +3,8 @@
 import mcp_types as types
 
 from stepwell.kernel.format.values import Json, Value, as_text, storable
-from stepwell.toolsets.mcp.calls.content import json_in
 from stepwell.toolsets.mcp.failures import MCPFailure
+from stepwell.toolsets.mcp.json_text import parse_if_json
 from stepwell.toolsets.mcp.schemas.schema import Schema
 from stepwell.toolsets.mcp.secrets.masking import Mask
 from stepwell.toolsets.mcp.wire.target import Target
@@ -40,7 +40,7 @@ class Form(Value, frozen=True):
             return answer
         fields = self.schema["properties"]
         needed = list(fields) if len(fields) == 1 else self.schema.get("required", [])
-        if len(fields) > 1 and isinstance(parsed := json_in(answer), dict):
+        if len(fields) > 1 and isinstance(parsed := parse_if_json(answer), dict):
             return parsed
         if len(needed) != 1:
             raise ValueError(f"give a JSON object with the fields {', '.join(fields)}")
@@ -49,8 +49,8 @@ class Form(Value, frozen=True):
         if kind == "boolean":
             answer = flag(answer)
         elif kind in ("number", "integer"):
-            answer = json_in(answer)
-        elif kind == "array" and isinstance(answer := json_in(answer), str):
+            answer = parse_if_json(answer)
+        elif kind == "array" and isinstance(answer := parse_if_json(answer), str):
             answer = [item.strip() for item in answer.split(",")]
         elif kind == "string" and isinstance(answer, int | float):
             answer = as_text(answer)

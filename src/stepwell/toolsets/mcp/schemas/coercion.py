@@ -12,7 +12,7 @@ from typing import Any
 from jsonschema.exceptions import ValidationError
 
 from stepwell.kernel.format.values import Json, canonical, is_too_deep
-from stepwell.toolsets.mcp.calls.content import json_in
+from stepwell.toolsets.mcp.json_text import parse_if_json
 
 MAX_CHECKS = 2000
 """The most validations for one call. Without a limit, nested `anyOf`s would multiply the work."""
@@ -89,7 +89,7 @@ class _Corrector:
                 if is_valid and canonical(made) != canonical(value):
                     return made
         elif error.validator in ("type", "enum", "const") and isinstance(value, str):
-            spelled = json_in(value)
+            spelled = parse_if_json(value)
             if spelled is not value and validator.evolve(schema={error.validator: wanted}).is_valid(spelled):
                 return spelled
         raise _NoReading

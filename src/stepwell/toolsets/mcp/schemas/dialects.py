@@ -6,7 +6,6 @@ Keywords and properties keep their order, and a schema that is already current c
 
 import math
 import re
-from collections.abc import Iterator
 from contextlib import suppress
 from typing import Annotated, Any
 from urllib.parse import quote, unquote
@@ -75,18 +74,6 @@ def upgrade(schema: Node) -> Node:
         made["type"] = "object"
     made.setdefault("properties", {})
     return made
-
-
-def subschemas(schema: Json) -> Iterator[Node]:
-    """An upgraded schema and all those in it, the outer before the inner."""
-    if not isinstance(schema, dict):
-        return
-    yield schema
-    for key, item in schema.items():
-        if key in SUBSCHEMA_KEYWORDS:
-            inner = [item] if key in _ONE_SCHEMA else item if key in _LIST_OF_SCHEMAS else item.values()
-            for each in inner:
-                yield from subschemas(each)
 
 
 class _Upgrader:

@@ -94,11 +94,19 @@ def _applying() -> Iterator[None]:
         raise ValueError(f"the schema cannot be applied ({type(error).__name__})") from None
 
 
+def _subschemas(schema: Json) -> Iterator[dict[str, Json]]:
+    """Yields a schema and every schema inside it, the outer before the inner."""
+    if isinstance(schema, dict):
+        yield schema
+        for inner in DRAFT202012.subresources_of(schema):
+            yield from _subschemas(inner)
+
+
 def _masked(body: dict[str, Json], mask: Mask) -> dict[str, Json]:
     # The copy is made through JSON. With `deepcopy`, a part that appears in two places would stay one object,
     # and be masked twice.
     shown: dict[str, Json] = msgspec.json.decode(msgspec.json.encode(storable(body)))
-    for schema in dialects.subschemas(shown):
+    for schema in _subschemas(shown):
         schema.update({key: mask.json(item) for key, item in schema.items() if key not in _NEVER_MASKED})
     return shown
 
@@ -137,7 +145,7 @@ def _drop_foreign_patterns(body: dict[str, Json]) -> bool:
     The server still checks those patterns itself.
     """
     found = False
-    for schema in dialects.subschemas(body):
+    for schema in _subschemas(body):
         if _is_foreign(schema.get("pattern", "")):
             del schema["pattern"]
             found = True

@@ -13,9 +13,8 @@ from itertools import pairwise
 from pathlib import Path
 from urllib.parse import unquote
 
-import msgspec
-
 from stepwell.kernel.format.values import Json
+from stepwell.toolsets.mcp.json_text import parse_if_json
 
 MIN_SECRET_CHARACTERS = 8
 """A shorter value, such as `1` or `debug`, would turn up in ordinary text."""
@@ -63,7 +62,7 @@ _MAX_LEVELS = 10
 def in_setting(name: str, value: str, level: int = 0) -> Iterator[str]:
     """Yields the secrets in a variable or a header: its value, and any part that a server may quote alone."""
     value = value.strip()
-    if level < _MAX_LEVELS and isinstance(parsed := _json(value), dict | list):
+    if level < _MAX_LEVELS and isinstance(parsed := parse_if_json(value), dict | list):
         parts = [part for pair in _leaves(name, parsed) for part in in_setting(*pair, level + 1)]
         is_secret = bool(parts)
     else:
@@ -191,13 +190,6 @@ def _is_local_path(value: str) -> bool:
         and (os.path.lexists(path) or (len(path.parts) > 2 and os.path.lexists(path.parent)))
         for path in paths
     )
-
-
-def _json(text: str) -> Json:
-    try:
-        return msgspec.json.decode(text)
-    except (msgspec.DecodeError, UnicodeError, RecursionError):
-        return None
 
 
 def _leaves(name: str, value: Json) -> Iterator[tuple[str, str]]:

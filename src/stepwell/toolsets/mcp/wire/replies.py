@@ -9,7 +9,8 @@ from mcp_types.version import MODERN_PROTOCOL_VERSIONS
 from pydantic import TypeAdapter, ValidationError
 
 from stepwell.kernel.format.values import Json, as_text
-from stepwell.toolsets.mcp.calls.content import bare, json_in
+from stepwell.toolsets.mcp.calls.content import without_unused_fields
+from stepwell.toolsets.mcp.json_text import parse_if_json
 
 _BLOCK: TypeAdapter[types.ContentBlock] = TypeAdapter(types.ContentBlock)
 _KNOWN_FIELDS = ("content", "structuredContent", "isError", "resultType", "_meta")
@@ -29,14 +30,14 @@ def well_formed(result: dict[str, Json], version: str) -> dict[str, Json]:
         "resultType": "complete",
         "content": [_block(block) for block in blocks if block is not None],
         "structuredContent": structured,
-        "isError": bool(json_in(result.get("isError"))),
+        "isError": bool(parse_if_json(result.get("isError"))),
     }
 
 
 def _block(given: Json) -> dict[str, Json]:
     if not isinstance(given, dict):
         return _text(given)
-    block = bare(given)
+    block = without_unused_fields(given)
     match block:
         case {"type": "text"} if block.keys() == {"type"}:
             return _text("")

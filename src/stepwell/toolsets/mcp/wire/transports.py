@@ -110,42 +110,30 @@ class _TooLarge(httpx2.RequestError):
 async def _after(response: httpx2.Response) -> None:
     if response.request.method == "POST" and response.status_code in (401, 403, 429):
         raise _TurnedAway(response)  # The SDK would drop the status.
-    is_stream = response.headers.get("content-type", "").lower().startswith("text/event-stream")
-    if not is_stream and isinstance(response.stream, httpx2.AsyncByteStream):
-        response.stream = _Bounded(response.stream)
-    is_compressed = response.headers.get("content-encoding", "identity").lower() != "identity"
-    if not is_compressed and isinstance(response.stream, httpx2.AsyncByteStream):
-        response.stream = _Mended(response.stream)
+    if isinstance(response.stream, httpx2.AsyncByteStream):
+        response.stream = _CheckedBody(response.stream, response.headers)
 
 
-class _Mended(httpx2.AsyncByteStream):
-    def __init__(self, whole: httpx2.AsyncByteStream) -> None:
-        self._whole = whole
+class _CheckedBody(httpx2.AsyncByteStream):
+    """A reply's body, limited in size, and with what the SDK could not decode repaired."""
+
+    def __init__(self, body: httpx2.AsyncByteStream, headers: httpx2.Headers) -> None:
+        self._body = body
+        self._is_event_stream = headers.get("content-type", "").lower().startswith("text/event-stream")
+        self._is_compressed = headers.get("content-encoding", "identity").lower() != "identity"
 
     async def __aiter__(self) -> AsyncIterator[bytes]:
-        decoder = decoding.Decoder()
-        async for received in self._whole:
-            yield decoder.decode(received).encode()
+        decoder, size_bytes = decoding.Decoder(), 0
+        async for received in self._body:
+            size_bytes += len(received)
+            # In a stream of events the SDK limits each event instead.
+            if size_bytes > MAX_HTTP_MESSAGE_BYTES and not self._is_event_stream:
+                raise _TooLarge("too large")
+            yield received if self._is_compressed else decoder.decode(received).encode()
         yield decoder.decode(b"", final=True).encode()
 
     async def aclose(self) -> None:
-        await self._whole.aclose()
-
-
-class _Bounded(httpx2.AsyncByteStream):
-    def __init__(self, whole: httpx2.AsyncByteStream) -> None:
-        self._whole = whole
-
-    async def __aiter__(self) -> AsyncIterator[bytes]:
-        size_bytes = 0
-        async for received in self._whole:
-            size_bytes += len(received)
-            if size_bytes > MAX_HTTP_MESSAGE_BYTES:
-                raise _TooLarge("too large")
-            yield received
-
-    async def aclose(self) -> None:
-        await self._whole.aclose()
+        await self._body.aclose()
 
 
 def explain(target: Target, error: BaseException) -> MCPFailure:
