@@ -18,7 +18,7 @@ Price = Callable[[Usage, float], float]
 MAX_REMEMBERED_NAMES = 256
 
 _FREE = ("local", "ollama")
-_SELLERS = {
+_TABLE_PROVIDER_IDS = {
     "anthropic": "anthropic",
     "azure": "azure",
     "deepseek": "deepseek",
@@ -42,7 +42,11 @@ def price_of(model: Model) -> Price | None:
     provider, _, name = model.name.partition(":")
     if provider in _FREE:
         return lambda _usage, _time: 0.0
-    return _listed_price(_SELLERS[provider], name.lower()) if provider in _SELLERS else None
+    return (
+        _listed_price(_TABLE_PROVIDER_IDS[provider], name.lower())
+        if provider in _TABLE_PROVIDER_IDS
+        else None
+    )
 
 
 def is_loaded() -> bool:
@@ -62,9 +66,9 @@ def _table() -> "list[Provider]":
 
 
 @lru_cache(maxsize=MAX_REMEMBERED_NAMES)
-def _listed_price(seller: str, name: str) -> Price | None:
-    provider = next((provider for provider in _table() if provider.id == seller), None)
-    if seller == "google":
+def _listed_price(provider_id: str, name: str) -> Price | None:
+    provider = next((provider for provider in _table() if provider.id == provider_id), None)
+    if provider_id == "google":
         name = name.removeprefix("models/")
     entry = provider.find_model(name, all_providers=_table()) if provider else None
     if entry is None or not _is_priced(entry, name):
@@ -92,10 +96,10 @@ def _is_priced(entry: "ModelInfo", name: str) -> bool:
     rates = entry.get_prices(datetime.now(UTC))
     if rates.input_mtok is None or rates.output_mtok is None:
         return False
-    return name.startswith(_FINE_TUNED) or _is_release_of(entry.id, name) or _names(entry.match, name)
+    return name.startswith(_FINE_TUNED) or _is_release_of(entry.id, name) or _names_exactly(entry.match, name)
 
 
-def _names(clause: "MatchLogic", name: str) -> bool:
+def _names_exactly(clause: "MatchLogic", name: str) -> bool:
     """Says whether a clause names this very model, or a release of it.
 
     The library also matches by prefix and substring, which would price `o4-mini-pro` as `o4-mini`.
@@ -104,7 +108,7 @@ def _names(clause: "MatchLogic", name: str) -> bool:
 
     match clause:
         case types.ClauseOr(clauses) | types.ClauseAnd(clauses):
-            return any(_names(inner, name) for inner in clauses)
+            return any(_names_exactly(inner, name) for inner in clauses)
         case types.ClauseRegex(pattern):
             found = re.match(pattern, name)
             return found is not None and _is_release_of(found[0], name)

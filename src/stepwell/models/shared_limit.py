@@ -115,7 +115,7 @@ class _Gate:
             while True:
                 with self._lock:
                     pause_seconds = self._paused_until - monotonic()
-                    if pause_seconds <= 0 and waiter in self._next_up():
+                    if pause_seconds <= 0 and waiter in self._first_in_line():
                         del queue[waiter]
                         self._in_flight += 1
                         return self._slowdowns
@@ -142,12 +142,12 @@ class _Gate:
         with self._lock:
             now = monotonic()
             # Calls that were in flight together are refused together, and must count as one slowdown.
-            is_news = slowdowns == self._slowdowns
+            is_new_slowdown = slowdowns == self._slowdowns
             if retry_after is not None and retry_after > 0:
                 wait_seconds = min(retry_after, MAX_RETRY_AFTER_SECONDS)
             else:
-                wait_seconds = self._backoff_seconds if is_news else FIRST_BACKOFF_SECONDS
-            if is_news:
+                wait_seconds = self._backoff_seconds if is_new_slowdown else FIRST_BACKOFF_SECONDS
+            if is_new_slowdown:
                 self._slowdowns += 1
                 self._successes = 0
                 self._allowed = max(self._allowed // 2, 1)
@@ -168,7 +168,7 @@ class _Gate:
                 self._successes = 0
                 self._allowed = min(self._allowed + 1, self._concurrency)
 
-    def _next_up(self) -> list[_Waiter]:
+    def _first_in_line(self) -> list[_Waiter]:
         """Returns the waiters that may take the free slots, and drops any whose event loop has closed."""
         free = max(self._allowed - self._in_flight, 0)
         while True:
@@ -181,6 +181,6 @@ class _Gate:
                 self._background.pop(waiter, None)
 
     def _wake_next(self) -> None:
-        for waiter in self._next_up():
+        for waiter in self._first_in_line():
             if not waiter.woken.is_set():
                 waiter.wake()

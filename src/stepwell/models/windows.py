@@ -17,7 +17,7 @@ _FAMILIES = (
     (r"o[134](-|$)", 200_000),
 )
 _NUMBER = r"(\d{1,3}(?:,\d{3}){1,2}|\d{1,9})(?![\d,]?\d)"
-_NAMED = re.compile(
+_WINDOW_IN_ERROR = re.compile(
     "|".join(
         wording.replace("#", _NUMBER)
         for wording in (
@@ -48,5 +48,5 @@ def of_family(model: str) -> int | None:
 def named_in(error: str) -> int | None:
     """Returns the window that a server's overflow error states, if it states one."""
     # Some servers write ">" as an escape in JSON.
-    found = _NAMED.search(re.sub(r"\\+u003e", ">", error))
+    found = _WINDOW_IN_ERROR.search(re.sub(r"\\+u003e", ">", error))
     return int(found[found.lastindex or 0].replace(",", "")) or None if found else None

@@ -12,7 +12,7 @@ from typing import NamedTuple
 from stepwell.errors import UsageError
 
 log = logging.getLogger("stepwell")
-_CLUTTER = ("__pycache__", "__MACOSX", "node_modules", "Thumbs.db", "desktop.ini")
+_IGNORED_NAMES = ("__pycache__", "__MACOSX", "node_modules", "Thumbs.db", "desktop.ini")
 _COARSEST_TICK_NANOSECONDS = 2_000_000_000  # FAT keeps a file's time in steps of two seconds.
 
 
@@ -35,13 +35,13 @@ class Warnings:
     """Logs each problem once, and again only if it goes away and comes back."""
 
     def __init__(self) -> None:
-        self._said: set[str] = set()
+        self._logged: set[str] = set()
 
-    def now(self, problems: Iterable[str]) -> None:
+    def report(self, problems: Iterable[str]) -> None:
         current = set(problems)
-        for problem in sorted(current - self._said):
+        for problem in sorted(current - self._logged):
             log.warning("%s", problem)
-        self._said = current
+        self._logged = current
 
 
 def given_folder(given: object, what: str) -> Path:
@@ -68,7 +68,7 @@ def real_folder(folder: Path, what: str) -> Path:
 
 
 def is_hidden(name: str) -> bool:
-    return name.startswith((".", "~$")) or name in _CLUTTER
+    return name.startswith((".", "~$")) or name in _IGNORED_NAMES
 
 
 def inside(root: Path, path: Path) -> Path | None:

@@ -31,7 +31,7 @@ _PATH = re.compile(r"messages\.(\d{1,6})\.content")
 _LEFT_OUT = "(an image that the server refused)"
 
 
-def _plain(turn: Message) -> Message:
+def _stripped(turn: Message) -> Message:
     """Returns the turn without its reasoning, and with a note in place of each image."""
     parts: list[Part] = []
     for part in turn.parts:
@@ -43,8 +43,8 @@ def _plain(turn: Message) -> Message:
 
 
 _whole_turns = EncodedTurns(encode_turn)
-_plain_turns: EncodedTurns[Message, str] = EncodedTurns(
-    lambda turn, origin: encode_turn(_plain(turn), origin)
+_stripped_turns: EncodedTurns[Message, str] = EncodedTurns(
+    lambda turn, origin: encode_turn(_stripped(turn), origin)
 )
 
 
@@ -56,13 +56,13 @@ class Outgoing:
         self._origin = origin
         self._refused = refused
         self._whole = _whole_turns.encode(messages, origin)
-        self._suspects: list[int] = []
+        self._stripped_indexes: list[int] = []
         self._has_guessed_an_image = False
         self.left_out: set[str] = set()
         self.turns = list(self._whole)
-        for conversation in self._openings() if refused else ():
+        for conversation in self._prefix_hashes() if refused else ():
             for index in refused.get(conversation, ()):
-                self.turns[index] = self._plain(index)
+                self.turns[index] = self._stripped(index)
 
     def leave_out(self, error: ModelError) -> bool:
         """Takes out what the error blames, and returns whether there was anything to take out."""
@@ -70,9 +70,9 @@ class Outgoing:
         if not (error.fault.kind == "fatal" and isinstance(cause, ServerError) and cause.status == 400):
             return False
         # All thinking must go, because each signature covers the thinking before it.
-        if _THINKING.search(cause.body) and (blamed := self._reducible("assistant")):
+        if _THINKING.search(cause.body) and (blamed := self._strippable("assistant")):
             self.left_out.add("earlier thinking")
-        elif _IMAGE.search(cause.body) and (blamed := self._reducible("user")):
+        elif _IMAGE.search(cause.body) and (blamed := self._strippable("user")):
             self.left_out.add("an image")
             named = {int(index) for index in _PATH.findall(cause.body)}.intersection(blamed)
             # Unless the error names a turn, the newest image is tried first, since the server has accepted
@@ -83,29 +83,29 @@ class Outgoing:
         else:
             return False
         for index in blamed:
-            self.turns[index] = self._plain(index)
-        self._suspects += blamed
+            self.turns[index] = self._stripped(index)
+        self._stripped_indexes += blamed
         return True
 
     def accepted(self) -> None:
         """Remembers that leaving these parts out worked, so that later requests leave them out from the
         start.
         """
-        if self._suspects:
+        if self._stripped_indexes:
             if len(self._refused) >= MAX_REMEMBERED_REFUSALS:
                 self._refused.clear()
-            self._refused.setdefault(self._openings()[-1], []).extend(self._suspects)
+            self._refused.setdefault(self._prefix_hashes()[-1], []).extend(self._stripped_indexes)
 
-    def _openings(self) -> list[int]:
+    def _prefix_hashes(self) -> list[int]:
         """Returns the hash of the conversation up to each turn.
 
         This is cheap, since bytes cache their own hash.
         """
         return list(accumulate(self._whole, lambda before, turn: hash((before, turn)), initial=0))
 
-    def _reducible(self, role: str) -> list[int]:
+    def _strippable(self, role: str) -> list[int]:
         indexes = [index for index, turn in enumerate(self._messages) if turn.role == role]
-        return [index for index in indexes if self._plain(index) != self.turns[index]]
+        return [index for index in indexes if self._stripped(index) != self.turns[index]]
 
-    def _plain(self, index: int) -> bytes:
-        return _plain_turns.encode([self._messages[index]], self._origin)[0]
+    def _stripped(self, index: int) -> bytes:
+        return _stripped_turns.encode([self._messages[index]], self._origin)[0]

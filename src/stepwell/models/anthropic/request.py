@@ -73,19 +73,19 @@ def encode_request(request: ModelRequest, model: str, origin: str, turns: Sequen
     tools = _tools.encode(request.tools, None)
     if tools:
         tools[-1] = tools[-1].removesuffix(b"}") + _BREAKPOINT + b"}"
-    samples = takes_sampling_settings(model, origin) and not thinking
+    sends_sampling = takes_sampling_settings(model, origin) and not thinking
     fields = {
         "model": model,
         "stream": settings.stream is not False,
         "max_tokens": max_tokens(request, model),
-        "temperature": settings.temperature if samples else None,
-        "top_p": settings.top_p if samples else None,
+        "temperature": settings.temperature if sends_sampling else None,
+        "top_p": settings.top_p if sends_sampling else None,
         "thinking": thinking,
         "output_config": output_config or None,
         "tools": [msgspec.Raw(tool) for tool in tools] or None,
         "system": [{"type": "text", "text": request.system, **_CACHED}] if request.system.strip() else None,
     }
-    return request_body(fields, b"messages", _with_ending(request.messages, turns))
+    return request_body(fields, b"messages", _with_breakpoints(request.messages, turns))
 
 
 def _encode_tool(tool: ToolSchema, _: None) -> bytes:
@@ -97,7 +97,7 @@ def _encode_tool(tool: ToolSchema, _: None) -> bytes:
 _tools = EncodedTurns(_encode_tool)
 
 
-def _with_ending(messages: Sequence[Message], encoded: Sequence[bytes]) -> list[bytes]:
+def _with_breakpoints(messages: Sequence[Message], encoded: Sequence[bytes]) -> list[bytes]:
     turns = list(encoded)
     # The breakpoint on the last user turn writes the cache. The one on the turn before reads what the last
     # request wrote, which the server would not find by itself if this step added more than 20 blocks.
@@ -137,10 +137,13 @@ def _began_without_thinking(request: ModelRequest, turns: Sequence[bytes]) -> bo
 
     The API treats a tool loop as one turn, and budgeted thinking cannot be turned on in the middle of a turn.
     """
-    opening = None
+    first_assistant_turn = None
     for index in reversed(range(len(turns))):
         if (message := request.messages[index]).role == "assistant":
-            opening = turns[index]
+            first_assistant_turn = turns[index]
         elif not message.results:
             break
-    return opening is not None and msgspec.json.decode(opening)["content"][0]["type"] not in THINKING_TYPES
+    return (
+        first_assistant_turn is not None
+        and msgspec.json.decode(first_assistant_turn)["content"][0]["type"] not in THINKING_TYPES
+    )

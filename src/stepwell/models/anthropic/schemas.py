@@ -15,7 +15,7 @@ _LEFT_OUT = ("$defs", "definitions", "$schema", "$id", "discriminator", "title")
 _INEXPRESSIBLE = ("allOf", "if", "patternProperties", "prefixItems", "$dynamicRef")
 
 
-def _listed(value: Json) -> list[Json]:
+def _as_list(value: Json) -> list[Json]:
     return list(value) if isinstance(value, list | tuple) else []
 
 
@@ -26,7 +26,7 @@ def _states_a_default(schema: Json) -> bool:
 def output_schema(schema: Schema) -> Schema | None:
     """Returns the schema for structured output, or None if the API cannot express it."""
     try:
-        strict = _Strict(schema).convert(schema, 0)
+        strict = _Converter(schema).convert(schema, 0)
     except _Inexpressible:
         return None
     return strict if strict.get("type") == "object" else None
@@ -36,7 +36,7 @@ class _Inexpressible(Exception):
     pass
 
 
-class _Strict:
+class _Converter:
     """Converts one schema, inlining its references.
 
     The API refuses a recursive schema, and inlining one runs into the limits on depth and size.
@@ -70,11 +70,11 @@ class _Strict:
         """Converts the keywords that the API can express, and removes them from `rest`."""
         kind = rest.pop("type", None)
         if "enum" in rest or "const" in rest:
-            values = _listed(rest.pop("enum")) if "enum" in rest else [rest.pop("const")]
+            values = _as_list(rest.pop("enum")) if "enum" in rest else [rest.pop("const")]
             if not values or any(isinstance(value, dict | list | tuple) for value in values):
                 raise _Inexpressible
             return {"enum": values}
-        branches = _listed(rest.pop("anyOf", None) or rest.pop("oneOf", None))
+        branches = _as_list(rest.pop("anyOf", None) or rest.pop("oneOf", None))
         if branches and (kind or "properties" in rest):
             raise _Inexpressible
         if isinstance(kind, list | tuple):
@@ -93,7 +93,7 @@ class _Strict:
         return {"type": kind, "format": rest.pop("format")} if is_known_format else {"type": kind}
 
     def _object(self, rest: Schema, depth: int) -> Schema:
-        properties, required = rest.pop("properties", None), _listed(rest.pop("required", None))
+        properties, required = rest.pop("properties", None), _as_list(rest.pop("required", None))
         # An object with arbitrary keys cannot be expressed, since the model could then write only `{}`.
         if not isinstance(properties, dict) or rest.pop("additionalProperties", False) is not False:
             raise _Inexpressible

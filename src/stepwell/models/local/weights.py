@@ -140,6 +140,6 @@ def _download(repository: str, path: Path) -> None:
     )
 
 
-def _tell(news: str) -> None:
+def _tell(message: str) -> None:
     # The newline is part of the text, so that another thread's output cannot split the line.
-    print(f"stepwell: {news}\n", end="", file=sys.stderr, flush=True)
+    print(f"stepwell: {message}\n", end="", file=sys.stderr, flush=True)

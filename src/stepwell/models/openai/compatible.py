@@ -91,22 +91,22 @@ class CompatibleModel(ServedModel, ABC):
         client = await self._client()
         target = Target(self._origin(client.endpoint), self._dialect)
         changed: set[str] = set()
-        has_begun = False
+        has_streamed = False
 
         def pass_on(delta: str | Delta) -> None:
-            nonlocal has_begun
-            has_begun = True
+            nonlocal has_streamed
+            has_streamed = True
             on_delta(delta)
 
         # This loop does not retry failures. It sends again only when the server refused the request and named
         # something that can be changed, and it makes each change once.
         while True:
             try:
-                return await self._ask(client, request, pass_on, target)
+                return await self._send(client, request, pass_on, target)
             except ModelError as error:
                 changes = self._changes(error.fault.message, request, target)
                 change = next((change for change in changes if change[0] not in changed), None)
-                if change is None or error.fault.kind != "fatal" or has_begun:
+                if change is None or error.fault.kind != "fatal" or has_streamed:
                     raise
             changed.add(change[0])
             target = change[1]
@@ -122,7 +122,7 @@ class CompatibleModel(ServedModel, ABC):
             for quirk, value in self._refused_quirks(message, request, target.dialect):
                 yield quirk, target._replace(dialect=replace(target.dialect, **{quirk: value}))
 
-    async def _ask(
+    async def _send(
         self, client: Client, request: ModelRequest, on_delta: OnDelta, target: Target
     ) -> ModelReply:
         body = self._encode(request, target)

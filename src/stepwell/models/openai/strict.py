@@ -18,7 +18,7 @@ LONG_ENUM_VALUES = 250
 MAX_LONG_ENUM_CHARACTERS = 15_000
 
 _IGNORED = {"$defs", "$schema", "default", "deprecated", "discriminator", "examples", "readOnly", "writeOnly"}
-_NOTES = {"title", "description"}
+_ANNOTATIONS = {"title", "description"}
 _CONSTRAINTS = {
     *("type", "enum", "const", "pattern", "format", "minItems", "maxItems"),
     *("minimum", "maximum", "exclusiveMinimum", "exclusiveMaximum", "multipleOf"),
@@ -74,13 +74,15 @@ class _Converter:
     def _convert(self, schema: Json) -> tuple[Schema, int]:
         """Returns the strict schema, and how deeply its objects and arrays nest."""
         _require(isinstance(schema, dict))
-        rest = {name: schema[name] for name in sorted(schema) if name not in _IGNORED | _NOTES}
-        notes = {name: schema[name] for name in sorted(_NOTES) if name in schema}
+        rest = {name: schema[name] for name in sorted(schema) if name not in _IGNORED | _ANNOTATIONS}
+        annotations = {name: schema[name] for name in sorted(_ANNOTATIONS) if name in schema}
         if "default" in schema:
-            notes["description"] = with_note(notes.get("description"), "default", schema["default"])
+            annotations["description"] = with_note(
+                annotations.get("description"), "default", schema["default"]
+            )
         if set(rest) == {"$ref"}:
             # OpenAI allows no other keyword beside a reference.
-            return ({"anyOf": [rest], **notes} if notes else rest), self._define(rest)
+            return ({"anyOf": [rest], **annotations} if annotations else rest), self._define(rest)
         # With a discriminator no value fits two choices, so the two keywords mean the same.
         if set(rest) == {"anyOf"} or (set(rest) == {"oneOf"} and "discriminator" in schema):
             strict, depth = self._union(*rest.values())
@@ -88,10 +90,10 @@ class _Converter:
             strict, depth = self._object(rest)
         elif rest.get("type") == "array":
             items, depth = self._convert(rest.pop("items", None))
-            strict, depth = {**self._plain(rest), "items": items}, depth + 1
+            strict, depth = {**self._checked_constraints(rest), "items": items}, depth + 1
         else:
-            strict, depth = self._plain(rest), 0
-        return {**strict, **notes}, depth
+            strict, depth = self._checked_constraints(rest), 0
+        return {**strict, **annotations}, depth
 
     def _define(self, reference: Schema) -> int:
         target, name = self._target(reference), reference["$ref"].rpartition("/")[2]
@@ -125,7 +127,7 @@ class _Converter:
         }
         return strict, 1 + max((depth for _, depth in converted.values()), default=0)
 
-    def _plain(self, schema: Schema) -> Schema:
+    def _checked_constraints(self, schema: Schema) -> Schema:
         _require(isinstance(schema.get("type"), str) and set(schema) <= _CONSTRAINTS)
         _require("format" not in schema or schema["format"] in _FORMATS)
         _require(not _UNUSUAL_PATTERN.search(schema.get("pattern", "")))

@@ -46,7 +46,7 @@ class _Pool:
         self._http: dict[tuple[Sdk, bool], AsyncClient] = {}
         self._opening = asyncio.Lock()
         self.process_id = os.getpid()
-        self.lifetime = self._live()
+        self.lifetime = self._close_with_loop()
 
     async def client(self, endpoint: Endpoint) -> Client:
         if client := self._clients.get(endpoint):
@@ -76,7 +76,7 @@ class _Pool:
                 ) from None
             return Client(sdks.sdk_client(endpoint, self._http[sdk, direct]), endpoint)
 
-    async def _live(self) -> AsyncGenerator[None, None]:
+    async def _close_with_loop(self) -> AsyncGenerator[None, None]:
         """Closes the pool when its loop ends.
 
         A loop has no hook for that, but it does close every async generator that is still suspended.

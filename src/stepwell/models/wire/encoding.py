@@ -40,12 +40,12 @@ def schema_json(schema: Json) -> msgspec.Raw:
 
     A model fills in the properties in the order in which it reads them.
     """
-    return msgspec.Raw(encode_json(_in_order(schema)))
+    return msgspec.Raw(encode_json(_sorted_schema(schema)))
 
 
-def _in_order(schema: Json) -> Json:
+def _sorted_schema(schema: Json) -> Json:
     if isinstance(schema, list | tuple):
-        return [_in_order(item) for item in schema]
+        return [_sorted_schema(item) for item in schema]
     if not isinstance(schema, dict):
         return schema
     ordered: dict[str, Json] = {}
@@ -54,9 +54,9 @@ def _in_order(schema: Json) -> Json:
             ordered[keyword] = sorted_json(value)
         elif keyword in NAMED_SCHEMAS and isinstance(value, dict):
             names = value if keyword == "properties" else sorted(value)
-            ordered[keyword] = {name: _in_order(value[name]) for name in names}
+            ordered[keyword] = {name: _sorted_schema(value[name]) for name in names}
         else:
-            ordered[keyword] = _in_order(value)
+            ordered[keyword] = _sorted_schema(value)
     return ordered
 
 

@@ -19,7 +19,7 @@ from stepwell.models.protocol import ModelError
 MAX_ERROR_BYTES = 64 * 1024
 MAX_QUOTE_CHARACTERS = 600
 MAX_RETRY_AFTER_SECONDS = 24 * 3600.0
-_MAX_ENVELOPES = 8
+_MAX_NESTING = 8
 
 Kind = Literal["transient", "throttled", "stale", "overflow", "fatal"]
 
@@ -76,7 +76,7 @@ def classify(error: ServerError, address: str, *keys: str) -> ModelError:
         reason = "the model wrote a tool call or an answer that the server could not parse."
         return failure("transient", f"The model server at {address} {what}: {reason}")
     words, inner_status = _unwrap(error.body)
-    kind, remedy = _judge(error.status or inner_status, error.body)
+    kind, remedy = _kind_and_remedy(error.status or inner_status, error.body)
     message = f"The model server at {address} {what}: {quote(words, *keys) or 'no reason given'}"
     if remedy:
         message = f"{message.rstrip('.')}. {remedy}"
@@ -96,7 +96,7 @@ def quote(words: str, *keys: str) -> str:
     return words if len(words) <= MAX_QUOTE_CHARACTERS else words[:MAX_QUOTE_CHARACTERS] + "…"
 
 
-def _judge(status: int | None, body: str) -> tuple[Kind, str]:
+def _kind_and_remedy(status: int | None, body: str) -> tuple[Kind, str]:
     if status == 402 or _NO_CREDIT.search(body):
         return "fatal", "Add credit to the account or raise its spending limit, then continue the run."
     # Throttling is worded much like overflow ("too many tokens"), and compacting would not help it.
@@ -112,17 +112,17 @@ def _judge(status: int | None, body: str) -> tuple[Kind, str]:
     if status in (404, 405):
         return "fatal", "Check the model's name and the base URL."
     if status is None:
-        lasting = bool(_BAD_REQUEST.search(body))
+        is_permanent = bool(_BAD_REQUEST.search(body))
     else:
-        lasting = status < 500 and status not in (408, 409, 425, 498, 499)
-    return ("fatal", "Check the model's name, settings and tools.") if lasting else ("transient", "")
+        is_permanent = status < 500 and status not in (408, 409, 425, 498, 499)
+    return ("fatal", "Check the model's name, settings and tools.") if is_permanent else ("transient", "")
 
 
 def _unwrap(body: str) -> tuple[str, int | None]:
     """Returns the innermost message of a nested JSON error, and any HTTP status named on the way to it."""
     value: Json = body
     status = None
-    for _ in range(_MAX_ENVELOPES):
+    for _ in range(_MAX_NESTING):
         if isinstance(value, str):
             try:
                 value = json.loads(value)

@@ -13,7 +13,7 @@ _COMBINATORS = ("allOf", "anyOf", "oneOf")
 NAMED_SCHEMAS = ("properties", "patternProperties", "$defs", "definitions")
 _NESTED_SCHEMAS = ("items", "prefixItems", "additionalProperties", *_COMBINATORS)
 _SIMPLE_KEYWORDS = {"type", "description", "nullable", "minimum", "maximum", "minItems", "maxItems"}
-_WORDED_KEYWORDS = (
+_KEYWORDS_MOVED_TO_DESCRIPTION = (
     *("default", "enum", "exclusiveMaximum", "exclusiveMinimum", "format"),
     *("maxLength", "minLength", "multipleOf", "pattern", "uniqueItems"),
 )
@@ -133,7 +133,7 @@ class _Simplifier:
         values = schema.get("enum")
         if isinstance(values, list) and all(isinstance(value, str) for value in values):
             simple.update(type="string", enum=schema.pop("enum"))
-        for name in _WORDED_KEYWORDS:
+        for name in _KEYWORDS_MOVED_TO_DESCRIPTION:
             if schema.get(name) is not None:
                 simple["description"] = with_note(simple.get("description"), name, schema[name])
         if properties := _properties(schema):

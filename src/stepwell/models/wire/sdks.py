@@ -52,10 +52,10 @@ def sdk_client(endpoint: Endpoint, http: httpx2.AsyncClient) -> Any:
 async def _limit_error_body(response: httpx2.Response) -> None:
     """Cuts an error's body short, because the SDK reads all of it before it raises."""
     if not response.is_success and isinstance(response.stream, httpx2.AsyncByteStream):
-        response.stream = _Beginning(response.stream)
+        response.stream = _TruncatedBody(response.stream)
 
 
-class _Beginning(httpx2.AsyncByteStream):
+class _TruncatedBody(httpx2.AsyncByteStream):
     def __init__(self, whole: httpx2.AsyncByteStream) -> None:
         self._whole = whole
 

@@ -134,7 +134,7 @@ async def _post(
         sent_keys += _credentials(error.response)
         raise ServerError(error.response.text, error.status_code, error.response.headers) from None
     except Exception as error:
-        raise _unanswered(client, error, reused, idle_seconds) from None
+        raise _no_response_error(client, error, reused, idle_seconds) from None
     sent_keys += _credentials(response)
     return response
 
@@ -201,9 +201,11 @@ async def _receive(client: Client, chunks: AsyncIterator[bytes], idle_seconds: f
     try:
         return await anext(chunks, None)
     except Exception as error:
-        if idle_seconds and "ReadTimeout" in _kinds(error):
-            raise _silent(client, idle_seconds) from None
-        raise failure("transient", f"{_server(client)} broke off its reply: {_why(client, error)}") from None
+        if idle_seconds and "ReadTimeout" in _class_names(error):
+            raise _idle_timeout_error(client, idle_seconds) from None
+        raise failure(
+            "transient", f"{_server(client)} broke off its reply: {_reason(client, error)}"
+        ) from None
 
 
 async def _drain(client: Client, events: AsyncIterator[Event]) -> None:
@@ -218,34 +220,40 @@ async def _drain(client: Client, events: AsyncIterator[Event]) -> None:
         client.idle_connections += 1
 
 
-def _unanswered(client: Client, error: Exception, reused: bool, idle_seconds: float | None) -> ModelError:
+def _no_response_error(
+    client: Client, error: Exception, reused: bool, idle_seconds: float | None
+) -> ModelError:
     """Explains why a request got no response at all."""
-    kinds, why = _kinds(error), _why(client, error)
-    if idle_seconds and "ReadTimeout" in kinds:
-        return _silent(client, idle_seconds)
+    class_names, reason = _class_names(error), _reason(client, error)
+    if idle_seconds and "ReadTimeout" in class_names:
+        return _idle_timeout_error(client, idle_seconds)
     if any(isinstance(cause, ssl.SSLCertVerificationError) for cause in _causes(error)):
         remedy = "If it has a private authority, name that authority's file in SSL_CERT_FILE."
-        return failure("fatal", f"{_server(client)} has a certificate that is not trusted: {why}. {remedy}")
-    if "RuntimeError" in kinds and "loop" in why:
+        return failure(
+            "fatal", f"{_server(client)} has a certificate that is not trusted: {reason}. {remedy}"
+        )
+    if "RuntimeError" in class_names and "loop" in reason:
         # Only a user's own client can hold a connection from another loop. The failure drops that connection,
         # so a retry may work.
         remedy = "Use a client of your own on one event loop only, or pass base_url and api_key instead."
-        return failure("stale" if reused else "fatal", f"The SDK client cannot be used: {why}. {remedy}")
+        return failure("stale" if reused else "fatal", f"The SDK client cannot be used: {reason}. {remedy}")
     # Anthropic's aiohttp transport calls every lost connection a `ConnectError`, so with aiohttp only its own
     # error shows whether we ever connected.
-    never_connected = ("ClientConnectorError" if "ClientError" in kinds else "ConnectError") in kinds
-    if kinds & _DISCONNECTS and not never_connected:
+    never_connected = (
+        "ClientConnectorError" if "ClientError" in class_names else "ConnectError"
+    ) in class_names
+    if class_names & _DISCONNECTS and not never_connected:
         return failure("stale" if reused else "transient", f"{_server(client)} hung up without answering.")
-    if kinds & {"APIConnectionError", "HTTPError", "ClientError", "OSError"}:
+    if class_names & {"APIConnectionError", "HTTPError", "ClientError", "OSError"}:
         return failure(
             "transient",
-            f"{_server(client)} cannot be reached: {why}. Check that it is running, "
+            f"{_server(client)} cannot be reached: {reason}. Check that it is running, "
             f"and that the base URL ({client.endpoint.provider.url_variable}) and any proxy are right.",
         )
-    return failure("fatal", f"The request to {client.endpoint.address} could not be made: {why}")
+    return failure("fatal", f"The request to {client.endpoint.address} could not be made: {reason}")
 
 
-def _silent(client: Client, idle_seconds: float) -> ModelError:
+def _idle_timeout_error(client: Client, idle_seconds: float) -> ModelError:
     return failure(
         "transient",
         f"{_server(client)} sent nothing for {idle_seconds:g} seconds. "
@@ -261,7 +269,7 @@ def _causes(error: BaseException | None) -> Iterator[BaseException]:
         error = error.__cause__
 
 
-def _kinds(error: Exception) -> set[str]:
+def _class_names(error: Exception) -> set[str]:
     """Returns the class names of an error and of its causes.
 
     Names are used because a user's client may be built on any of three HTTP libraries. The causes matter
@@ -270,7 +278,7 @@ def _kinds(error: Exception) -> set[str]:
     return {kind.__name__ for cause in _causes(error) for kind in type(cause).__mro__}
 
 
-def _why(client: Client, error: Exception) -> str:
+def _reason(client: Client, error: Exception) -> str:
     causes = list(_causes(error))
     if isinstance(causes[-1], ConnectionRefusedError):
         return "connection refused"

@@ -25,7 +25,7 @@ _REMEDY = "Give a smaller folder, or a retriever function of your own."
 _PICTURES = (".png", ".jpg", ".jpeg", ".gif", ".svg", ".webp", ".ico")
 # A passage's key is a binary number written in brackets. The store searches keys too, so a key must hold no
 # word or digit that a query could match.
-_WORDLESS = str.maketrans("01", "()")
+_BITS_TO_BRACKETS = str.maketrans("01", "()")
 
 
 class _Listing(NamedTuple):
@@ -76,7 +76,7 @@ class FolderIndex:
             )
         if not paths:
             problems.append(f"{self._folder} holds no documents. Add files that end in one of {kinds}.")
-        self._listing_warnings.now(problems)
+        self._listing_warnings.report(problems)
         self._listed = _Listing(root, paths)
 
     def search(self, query: str, limit: int) -> tuple[list[Passage], int]:
@@ -90,7 +90,7 @@ class FolderIndex:
                 await self._remove(name)
             for name, path in listing.paths.items():
                 await self._update(listing.root, name, path)
-            self._reading_warnings.now(each.problem for each in self._documents.values() if each.problem)
+            self._reading_warnings.report(each.problem for each in self._documents.values() if each.problem)
             self._indexed = listing
         found = await self._store.search_memories(_SCOPE, query, limit)
         set_aside = sum(bool(document.problem) for document in self._documents.values())
@@ -113,7 +113,7 @@ class FolderIndex:
             await self._remove(name)
             self._documents[name] = _Document(version, problem=f"A document is set aside. {error}")
             return
-        keyed = {f"{next(self._numbers):b}".translate(_WORDLESS): passage for passage in passages}
+        keyed = {f"{next(self._numbers):b}".translate(_BITS_TO_BRACKETS): passage for passage in passages}
         title = clean(name).rpartition(".")[0]
         memories = [Memory(_SCOPE, key, f"{title}\n{p.heading}\n{p.text}") for key, p in keyed.items()]
         await self._store.commit(Batch(remembered=memories))

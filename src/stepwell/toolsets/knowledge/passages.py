@@ -32,7 +32,7 @@ def render(quotes: Sequence[Quote], note: str = "") -> str:
 def render_retrieved(found: object) -> str:
     if found is None:
         return render([])
-    is_one = isinstance(found, str | bytes | Mapping) or _field([found], _TEXT_FIELDS) is not None
+    is_one = isinstance(found, str | bytes | Mapping) or _first_field([found], _TEXT_FIELDS) is not None
     items = list(islice(found, MAX_RETRIEVED + 1)) if isinstance(found, Iterable) and not is_one else [found]
     note = f"Only the first {MAX_RETRIEVED} passages are shown." if len(items) > MAX_RETRIEVED else ""
     return render([quote for quote in map(_quote, items[:MAX_RETRIEVED]) if quote.text.strip()], note)
@@ -42,8 +42,8 @@ def _quote(item: Any) -> Quote:
     if type(item) in (tuple, list) and len(item) == 2 and isinstance(item[1], str):
         text, source = item
     else:
-        text = _field([item], _TEXT_FIELDS)
-        source = _field([item, _field([item], ["metadata"])], _SOURCE_FIELDS)
+        text = _first_field([item], _TEXT_FIELDS)
+        source = _first_field([item, _first_field([item], ["metadata"])], _SOURCE_FIELDS)
     if not isinstance(text, str) or source is None or not str(source).strip():
         raise UsageError(
             f"The retriever returned a {type(item).__name__} with no "
@@ -55,7 +55,7 @@ def _quote(item: Any) -> Quote:
     return Quote(text, str(source))
 
 
-def _field(holders: list[Any], names: Sequence[str]) -> Any:
+def _first_field(holders: list[Any], names: Sequence[str]) -> Any:
     """Returns the first of `names` that any of `holders` has, as a key or as an attribute."""
     for name in names:
         for holder in holders:

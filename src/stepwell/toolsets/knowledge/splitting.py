@@ -1,4 +1,8 @@
-"""Splitting a document into passages, by its headings and paragraphs."""
+"""Splits a document into passages, by its headings and paragraphs.
+
+Only headings and code fences matter here, so the lines are scanned once. A Markdown parser would build all
+of a document's tokens before `MAX_PASSAGES` could stop it, which can take hundreds of bytes for each byte.
+"""
 
 import re
 from collections.abc import Iterator
@@ -14,13 +18,13 @@ _UNDERLINE = re.compile(r" {0,3}(={3,}|-{3,})\s*")
 _FENCE = re.compile(r"\s*(`{3,}(?=[^`]*$)|~{3,})")
 _LIST_OR_TABLE = re.compile(r"\s*(?:[-*+]\s|[>|])")
 _FRONT_MATTER = re.compile(r"\s*---[ \t]*\n[\w-]+:.*?\n---[ \t]*$", re.S | re.M)
-_BREAKS = (re.compile(r".*(?:[.!?]\s|[。\uff01\uff1f])", re.S), re.compile(r".*\s", re.S))
+_SENTENCE_THEN_WORD_END = (re.compile(r".*(?:[.!?]\s|[。\uff01\uff1f])", re.S), re.compile(r".*\s", re.S))
 
 
 class Passage(NamedTuple):
     file: str
     heading: str
-    """With those above it: `Refunds > Abroad`."""
+    """The passage's heading, after the headings above it, as in `Refunds > Abroad`."""
     first_line: int
     last_line: int
     text: str
@@ -33,23 +37,23 @@ class Passage(NamedTuple):
 
 
 class _Block(NamedTuple):
-    """A paragraph, a piece of fenced code or a heading: `lines[start:end]`."""
+    """A paragraph, a piece of fenced code or a heading, which takes up `lines[start:end]`."""
 
     start: int
     end: int
     level: int = 0
+    """A heading's level, from 1 to 6. It is 0 for any other block."""
     title: str = ""
 
 
 def split(file: str, text: str) -> Iterator[Passage]:
     lines = [line.rstrip() for line in text.split("\n")]
-    front = _FRONT_MATTER.match(text)
-    blocks = _blocks(
-        lines, front[0].count("\n") + 1 if front else 0, file.lower().endswith(MARKDOWN_SUFFIXES)
-    )
+    front_matter = _FRONT_MATTER.match(text)
+    body_start = front_matter[0].count("\n") + 1 if front_matter else 0
+    blocks = _blocks(lines, body_start, is_markdown=file.lower().endswith(MARKDOWN_SUFFIXES))
     for heading, section in _sections(blocks):
-        for start, end in _packed(lines, section):
-            for piece in _pieces("\n".join(lines[start:end])):
+        for start, end in _passage_ranges(lines, section):
+            for piece in _cut_long_line("\n".join(lines[start:end])):
                 yield Passage(file, heading, start + 1, end, piece)
 
 
@@ -94,8 +98,8 @@ def _sections(blocks: Iterator[_Block]) -> Iterator[tuple[str, list[_Block]]]:
     yield " > ".join(titles.values()), section
 
 
-def _packed(lines: list[str], section: list[_Block]) -> Iterator[tuple[int, int]]:
-    """Ranges of as many whole paragraphs as fit, or of whole lines where one paragraph does not."""
+def _passage_ranges(lines: list[str], section: list[_Block]) -> Iterator[tuple[int, int]]:
+    """Groups as many whole paragraphs as fit in a passage, or whole lines if a paragraph is too long."""
 
     def size(start: int, end: int) -> int:
         return sum(map(len, lines[start:end])) + end - start
@@ -106,24 +110,31 @@ def _packed(lines: list[str], section: list[_Block]) -> Iterator[tuple[int, int]
             spans.append((start, end))
         else:
             spans += [(number, number + 1) for number in range(start, end) if lines[number]]
-    first = last = used = 0
+    first = last = used_characters = 0
     for start, end in spans:
-        if used and used + size(last, end) > MAX_PASSAGE_CHARACTERS:
+        if used_characters and used_characters + size(last, end) > MAX_PASSAGE_CHARACTERS:
             yield first, last
-            used = 0
-        if not used:
+            used_characters = 0
+        if not used_characters:
             first = last = start
-        used, last = used + size(last, end), end
-    if used:
+        used_characters, last = used_characters + size(last, end), end
+    if used_characters:
         yield first, last
 
 
-def _pieces(text: str) -> Iterator[str]:
-    """Only a single line can still be too long. It is cut after a sentence, or else after a word."""
+def _cut_long_line(text: str) -> Iterator[str]:
+    """Cuts a line that is too long for one passage, after a sentence or else after a word."""
     start = 0
     while len(text) - start > MAX_PASSAGE_CHARACTERS:
         middle, end = start + MAX_PASSAGE_CHARACTERS // 2, start + MAX_PASSAGE_CHARACTERS
-        end = next((found.end() for pattern in _BREAKS if (found := pattern.match(text, middle, end))), end)
+        end = next(
+            (
+                found.end()
+                for pattern in _SENTENCE_THEN_WORD_END
+                if (found := pattern.match(text, middle, end))
+            ),
+            end,
+        )
         if piece := text[start:end].strip():
             yield piece
         start = end

@@ -44,7 +44,7 @@ class Listing:
         self._asked_at = -math.inf
         self._is_stale = True
         self._lock = asyncio.Lock()
-        self._named: list[str] = []
+        self._listed_names: list[str] = []
         self._warned: set[str] = set()
 
     def changed(self) -> None:
@@ -58,10 +58,12 @@ class Listing:
         oldest = time.monotonic() - (MAX_AGE_SECONDS if self.gets_notices else 0)
         async with self._lock:
             if self._is_stale or (for_a_run and self._asked_at <= oldest):
-                self._is_stale, self._asked_at, self._named = False, time.monotonic(), []
+                self._is_stale, self._asked_at, self._listed_names = False, time.monotonic(), []
                 try:
                     tools = await self._fetch(session)
-                    self.offers, self.problems = await asyncio.to_thread(self._judge, tools, self._named)
+                    self.offers, self.problems = await asyncio.to_thread(
+                        self._check_tools, tools, self._listed_names
+                    )
                 except BaseException:
                     self._is_stale = True
                     raise
@@ -74,20 +76,20 @@ class Listing:
     async def _fetch(self, session: ClientSession) -> list[types.Tool]:
         tools: list[types.Tool] = []
         cursors: list[str] = []
-        while len(cursors) < MAX_PAGES and len(self._named) < MAX_TOOLS:
-            place = types.PaginatedRequestParams(cursor=cursors[-1]) if cursors else None
-            page = await session.list_tools(params=place)
+        while len(cursors) < MAX_PAGES and len(self._listed_names) < MAX_TOOLS:
+            params = types.PaginatedRequestParams(cursor=cursors[-1]) if cursors else None
+            page = await session.list_tools(params=params)
             tools += page.tools
             if not page.next_cursor or page.next_cursor in cursors:
-                if len(self._named) <= MAX_TOOLS:
+                if len(self._listed_names) <= MAX_TOOLS:
                     return tools
                 break
             cursors.append(page.next_cursor)
         self.warn_once(f"lists more than {MAX_TOOLS:,} tools or {MAX_PAGES} pages. The rest are left out.")
-        del self._named[MAX_TOOLS:]
+        del self._listed_names[MAX_TOOLS:]
         return tools[:MAX_TOOLS]
 
-    def sift(self, page: dict[str, Json], version: str) -> dict[str, Json]:
+    def drop_malformed(self, page: dict[str, Json], version: str) -> dict[str, Json]:
         """Removes malformed tools from a page before the SDK sees it, since one would make it refuse the
         page.
         """
@@ -96,16 +98,20 @@ class Listing:
         kept = []
         for tool in listed[: MAX_TOOLS + 1]:
             if isinstance(tool, dict) and isinstance(tool.get("name"), str):
-                self._named.append(tool["name"])
+                self._listed_names.append(tool["name"])
                 used = _used_fields(tool)
                 if _is_valid({**page, "tools": [used]}, version):
                     kept.append(used)
         return {**page, "tools": kept}
 
-    def _judge(self, tools: list[types.Tool], named: list[str]) -> tuple[dict[str, Offer], dict[str, str]]:
+    def _check_tools(
+        self, tools: list[types.Tool], listed_names: list[str]
+    ) -> tuple[dict[str, Offer], dict[str, str]]:
         """Returns the tools that can be used, and the reason why each of the others cannot."""
         offers: dict[str, Offer] = {}
-        problems = dict.fromkeys(named, "it is not a valid MCP tool, whose input schema describes an object")
+        problems = dict.fromkeys(
+            listed_names, "it is not a valid MCP tool, whose input schema describes an object"
+        )
         # A list that changes between two pages can repeat a tool word for word. Only tools that differ count
         # as a clash of names.
         versions = Counter(name for name, _ in {(tool.name, tool.model_dump_json()) for tool in tools})

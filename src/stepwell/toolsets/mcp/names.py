@@ -7,7 +7,7 @@ from stepwell.kernel.format.model import TOOL_NAME
 
 MAX_PREFIX_CHARACTERS = 32
 PREFIX = re.compile(rf"[a-zA-Z0-9_-]{{0,{MAX_PREFIX_CHARACTERS}}}")
-_MADE_HERE = re.compile(r".*--[0-9a-f]{12}")
+_ALIAS = re.compile(r".*--[0-9a-f]{12}")
 
 
 def alias(prefix: str, name: str) -> str:
@@ -18,10 +18,10 @@ def alias(prefix: str, name: str) -> str:
     another tool's.
     """
     whole = prefix + name
-    if TOOL_NAME.fullmatch(whole) and not _MADE_HERE.fullmatch(whole):
+    if TOOL_NAME.fullmatch(whole) and not _ALIAS.fullmatch(whole):
         return whole
-    mark = hashlib.blake2b(whole.encode(errors="surrogatepass"), digest_size=6).hexdigest()
-    return f"{readable(whole)[:50]}--{mark}"
+    digest = hashlib.blake2b(whole.encode(errors="surrogatepass"), digest_size=6).hexdigest()
+    return f"{readable(whole)[:50]}--{digest}"
 
 
 def readable(name: str) -> str:

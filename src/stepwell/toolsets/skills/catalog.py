@@ -54,7 +54,7 @@ class Catalog:
                 except UsageError as error:
                     problems.append(f"A skill is set aside. {error}")
             found = _by_name(read, problems)
-            self._warnings.now(problems)
+            self._warnings.report(problems)
         return dict(sorted(found.items()))
 
     def _read(self, path: Path) -> Installed:
@@ -88,7 +88,7 @@ def _skill_files(top: Path, problems: list[str]) -> list[Path]:
     """
     found: list[Path] = []
     waiting, seen = deque([top]), set[str]()
-    empty: dict[Path, str] = {}
+    remedy_by_folder: dict[Path, str] = {}
     while waiting:
         if (real := os.path.realpath(folder := waiting.popleft())) in seen:
             continue
@@ -109,12 +109,14 @@ def _skill_files(top: Path, problems: list[str]) -> list[Path]:
         level = len(folder.relative_to(top).parts)
         if level < MAX_LEVELS:
             waiting += [folder / name for name in names if _may_be_a_folder(folder / name)]
-        near = [name for name in names if name.lower().startswith("skill.")]
-        if level == 1 or (level and near):
-            empty[folder] = f"Rename {near[0]}." if near else "Add one, or move the folder away."
-    holders = {parent for path in found for parent in path.parents}
-    for folder, remedy in empty.items():
-        if folder not in holders:
+        misnamed = [name for name in names if name.lower().startswith("skill.")]
+        if level == 1 or (level and misnamed):
+            remedy_by_folder[folder] = (
+                f"Rename {misnamed[0]}." if misnamed else "Add one, or move the folder away."
+            )
+    folders_with_skills = {parent for path in found for parent in path.parents}
+    for folder, remedy in remedy_by_folder.items():
+        if folder not in folders_with_skills:
             problems.append(f"A skill is set aside. {folder} has no {SKILL_FILE}. {remedy}")
     return found
 

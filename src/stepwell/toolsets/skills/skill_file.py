@@ -19,7 +19,7 @@ if TYPE_CHECKING:
 
 MAX_FRONT_MATTER_CHARACTERS = 20_000
 MAX_NAME_CHARACTERS = 200
-_MOST_CHARACTERS = {"name": MAX_NAME_CHARACTERS, "description": 4096, "compatibility": 4096}
+_MAX_CHARACTERS_BY_FIELD = {"name": MAX_NAME_CHARACTERS, "description": 4096, "compatibility": 4096}
 _OPENING = re.compile(r"\s*+(?:<!--(?:(?!-->).)*+-->\s*+)*+---[^\S\n]*\n", re.S)
 _CLOSING = re.compile(r"^---[^\S\n]*$", re.M)
 # Text that was copied from a web page or typed with an input method has these spaces, which YAML does not
@@ -27,7 +27,7 @@ _CLOSING = re.compile(r"^---[^\S\n]*$", re.M)
 _OTHER_SPACES = re.compile("[\xa0\u2000-\u200a\u202f\u3000]")
 _CONTROL = re.compile("[\x00-\x08\x0b\x0c\x0e-\x1f\x7f]")
 _FIELD = re.compile(
-    rf"""["']?({"|".join(_MOST_CHARACTERS)})["']? *[:\uff1a]|["']?([\w.$/-]+)["']? *:(?!\S)""", re.I
+    rf"""["']?({"|".join(_MAX_CHARACTERS_BY_FIELD)})["']? *[:\uff1a]|["']?([\w.$/-]+)["']? *:(?!\S)""", re.I
 )
 _COMMENT_LINE = re.compile(r"#|\s+#(?!\S)")
 _QUOTED = re.compile(r"\"([^\"]*)\"|'(.*)'|\u201c(.*)\u201d|[>|][+-]?\s(.*)", re.S)
@@ -59,11 +59,11 @@ def parse(text: str, path: Path) -> Skill:
             f"{path} has more than {MAX_FRONT_MATTER_CHARACTERS:,} characters of front matter. Shorten it."
         )
     front_matter = textwrap.dedent(_OTHER_SPACES.sub(" ", text[opening.end() : closing.start()]))
-    fields = _fields(front_matter, opening[0].count("\n") + 1)
-    scalars = _scalars(front_matter)
+    fields = _split_fields(front_matter, opening[0].count("\n") + 1)
+    scalars = _yaml_scalars(front_matter)
     name, description, compatibility = (
-        _text(key, fields.get(key) or fields.get(key.title(), []), scalars.get(key), path)
-        for key in _MOST_CHARACTERS
+        _checked_text(key, fields.get(key) or fields.get(key.title(), []), scalars.get(key), path)
+        for key in _MAX_CHARACTERS_BY_FIELD
     )
     if not description:
         raise UsageError(f"{path} has no `description`. Add a line `description: ...` to its front matter.")
@@ -79,7 +79,7 @@ def as_name(written: str) -> str:
     return "-".join("".join(kept).split())[:MAX_NAME_CHARACTERS]
 
 
-def _fields(front_matter: str, first_line: int) -> dict[str, list[_Field]]:
+def _split_fields(front_matter: str, first_line: int) -> dict[str, list[_Field]]:
     """Splits the front matter into fields. Each starts at the left margin and runs up to the next."""
     fields: dict[str, list[_Field]] = {}
     current: list[str] = []
@@ -92,7 +92,7 @@ def _fields(front_matter: str, first_line: int) -> dict[str, list[_Field]]:
     return fields
 
 
-def _scalars(source: str) -> dict[str, "ScalarNode"]:
+def _yaml_scalars(source: str) -> dict[str, "ScalarNode"]:
     """Returns the fields that YAML reads as single values, or none if the text is not valid YAML."""
     import yaml
 
@@ -106,28 +106,28 @@ def _scalars(source: str) -> dict[str, "ScalarNode"]:
     return {key.value: node for key, node in pairs if key.id == node.id == "scalar"}
 
 
-def _text(key: str, fields: list[_Field], scalar: "ScalarNode | None", path: Path) -> str:
+def _checked_text(key: str, fields: list[_Field], scalar: "ScalarNode | None", path: Path) -> str:
     """Returns a field's checked value on one line, so that it cannot pass for another entry in the list of
     skills.
     """
     if len(fields) > 1:
         raise UsageError(f"{path}, line {fields[1].line}: `{key}` is there twice. Keep one.")
     place = f"{path}, line {fields[0].line}" if fields else str(path)
-    text = _value(key, fields[0].lines, scalar) if fields else scalar.value if scalar else ""
+    text = _intended_text(key, fields[0].lines, scalar) if fields else scalar.value if scalar else ""
     if control := _CONTROL.search(text):
         raise UsageError(f"{place}: `{key}` holds the control character {control[0]!r}. Delete it.")
     text = " ".join(clean(text).split())
-    if len(text) > (limit := _MOST_CHARACTERS[key]):
+    if len(text) > (limit := _MAX_CHARACTERS_BY_FIELD[key]):
         raise UsageError(f"{place}: `{key}` has {len(text):,} characters. Shorten it to {limit:,}.")
     return text
 
 
-def _value(key: str, lines: list[str], scalar: "ScalarNode | None") -> str:
+def _intended_text(key: str, lines: list[str], scalar: "ScalarNode | None") -> str:
     """Chooses between YAML's reading of a field and the text as it is written.
 
     Unquoted prose is taken as it is written, because YAML would refuse a `: ` in it and cut it off at a ` #`.
     """
-    scalar = scalar or _scalars("field: " + "\n".join(lines)).get("field")
+    scalar = scalar or _yaml_scalars("field: " + "\n".join(lines)).get("field")
     written = "\n".join([lines[0], *(line for line in lines[1:] if not _COMMENT_LINE.match(line))]).strip()
     if written in ("null", "~") or (written.startswith("# ") and scalar and not scalar.value):
         return ""

@@ -16,7 +16,7 @@ from stepwell.models.wire.pieces import Pieces, ends_early
 
 @dataclass
 class _Draft:
-    passed_on: Pieces
+    streamed: Pieces
     id: str = ""
     name: str = ""
     pieces: list[str] = field(default_factory=list)
@@ -52,7 +52,7 @@ class CallCollector:
             piece = "" if piece is None else json.dumps(piece, ensure_ascii=False)
         if not (id or name or piece or delta.extra_content):
             return
-        draft = self._likeliest(delta.index, id, name)
+        draft = self._draft_to_continue(delta.index, id, name)
         if draft and id and (id, name, piece) == (draft.id, draft.name, draft.arguments) and draft.is_whole:
             # This repeats the call that was just streamed. Taking it for a new call would run the tool twice.
             return
@@ -65,13 +65,13 @@ class CallCollector:
             draft.id, self._by_id[id] = id, draft
         if name != draft.name:
             draft.name += name
-            draft.passed_on.tool = draft.name
+            draft.streamed.tool = draft.name
         if piece:
             draft.pieces.append(piece)
-            draft.passed_on.add(piece)
+            draft.streamed.add(piece)
         draft.extra_content = delta.extra_content or draft.extra_content
 
-    def _likeliest(self, index: int | None, id: str, name: str) -> _Draft | None:
+    def _draft_to_continue(self, index: int | None, id: str, name: str) -> _Draft | None:
         """Returns the call that a delta most likely continues, or None if it clearly starts a new one."""
         if index is not None and index not in self._by_index and (name or (id and id not in self._by_id)):
             return None
@@ -85,7 +85,7 @@ class CallCollector:
             ToolCall(
                 draft.id,
                 draft.name,
-                draft.passed_on.end(),
+                draft.streamed.end(),
                 origin if draft.extra_content else "",
                 draft.extra_content,
             )

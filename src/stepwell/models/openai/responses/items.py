@@ -185,8 +185,8 @@ class ItemCollector:
                 opaque = {"id": item.id, "encrypted_content": encrypted, "field": draft.reasoning_field}
                 parts.append(Reasoning(text, origin, opaque))
             elif item.type == CALL:
-                own = (origin, {"id": item.id}) if has_reasoning else ("", None)
-                parts.append(ToolCall(item.call_id or "", item.name or "", text, *own))
+                provider_data = (origin, {"id": item.id}) if has_reasoning else ("", None)
+                parts.append(ToolCall(item.call_id or "", item.name or "", text, *provider_data))
             elif text:
                 # The message's id and phase must be sent back later, and `Text` has no field for them.
                 if has_reasoning or item.phase:

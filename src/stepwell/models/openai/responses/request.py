@@ -63,37 +63,37 @@ def _assistant(turn: Message, target: Target) -> list[Item]:
     reasoning. So the two are sent together or not at all.
     """
     items: list[Item] = []
-    waiting: list[Item] = []
-    heading: Item | None = None
+    unsent_reasoning: list[Item] = []
+    message_data: Item | None = None
     has_reasoning = False
     for part in join_texts(turn.parts):
-        if isinstance(part, Reasoning) and (opaque := _own(part, target.origin)) is not None:
+        if isinstance(part, Reasoning) and (opaque := _provider_data(part, target.origin)) is not None:
             if "message" in opaque:
-                heading = opaque["message"]
+                message_data = opaque["message"]
             elif reasoning := _reasoning(part.text, opaque):
-                waiting.append(reasoning)
+                unsent_reasoning.append(reasoning)
             else:
                 has_reasoning = False
             continue
         if isinstance(part, ToolCall):
-            own, item = _own(part, target.origin), _call(part, target.dialect)
+            provider_data, item = _provider_data(part, target.origin), _call(part, target.dialect)
         elif isinstance(part, Text) and part.text.strip():
-            own, item = heading, {"type": "message", "role": "assistant", "content": part.text}
+            provider_data, item = message_data, {"type": "message", "role": "assistant", "content": part.text}
         else:
-            own, item = None, {}
+            provider_data, item = None, {}
             # This part cannot be sent. It may be reasoning that a stream rule has masked.
             has_reasoning = has_reasoning and not isinstance(part, Reasoning)
-        if own is not None:
-            has_reasoning = has_reasoning or bool(waiting)
-            items += waiting
-            item = _as_written(item, own, has_reasoning)
+        if provider_data is not None:
+            has_reasoning = has_reasoning or bool(unsent_reasoning)
+            items += unsent_reasoning
+            item = _with_provider_data(item, provider_data, has_reasoning)
         if item:
             items.append(item)
-        waiting, heading = [], None
+        unsent_reasoning, message_data = [], None
     return items or [{"type": "message", "role": "assistant", "content": NO_REPLY}]
 
 
-def _own(part: Reasoning | ToolCall, origin: str) -> Item | None:
+def _provider_data(part: Reasoning | ToolCall, origin: str) -> Item | None:
     """Returns the part's provider data, if it came from the model that this request goes to."""
     return part.opaque if part.origin == origin and isinstance(part.opaque, dict) else None
 
@@ -109,11 +109,11 @@ def _reasoning(text: str, opaque: Item) -> Item | None:
     return item if "encrypted_content" in item or "content" in item else None
 
 
-def _as_written(item: Item, own: Item, has_reasoning: bool) -> Item:
-    if own.get("phase"):
-        item["phase"] = own["phase"]
-    if has_reasoning and own.get("id"):
-        item["id"] = own["id"]
+def _with_provider_data(item: Item, provider_data: Item, has_reasoning: bool) -> Item:
+    if provider_data.get("phase"):
+        item["phase"] = provider_data["phase"]
+    if has_reasoning and provider_data.get("id"):
+        item["id"] = provider_data["id"]
         if item["type"] == "message":
             content = [{"type": "output_text", "text": item["content"], "annotations": []}]
             item.update(status="completed", content=content)

@@ -79,7 +79,7 @@ class Attempt:
     async def _advance(self) -> ActionResult:
         if self._ctx.memo:
             try:
-                self._take(self._ctx.answers[-1])
+                self._take_answer(self._ctx.answers[-1])
             except ValueError as error:
                 return self._ask(f"That answer cannot be used: {error}. ")
         for _ in range(MAX_ROUNDS):
@@ -87,19 +87,19 @@ class Attempt:
                 return self._ask()
             reply = await (self._resume() if self._memo.hold else self._send())
             if reply is None:
-                self._lose()
+                self._start_over()
             elif isinstance(reply, types.CallToolResult):
                 return self._finish(reply)
             else:
-                await self._note(reply)
-        self._abandon()
+                await self._record_questions(reply)
+        self._release_held_request()
         raise MCPFailure(f"{self._target.label} had not finished the call after {MAX_ROUNDS} requests.")
 
-    def _take(self, answer: Json) -> None:
+    def _take_answer(self, answer: Json) -> None:
         memo = self._memo
         if not memo.is_lost:
             self._respond(next(iter(memo.forms.values())).respond(answer))
-        elif forms.flag(answer):
+        elif forms.yes_or_no(answer):
             memo.is_lost = False
         else:
             raise MCPFailure(f"{self._target.label} lost the call, and a person chose not to start it again.")
@@ -121,24 +121,24 @@ class Attempt:
             self._respond(earlier[1])
         return memo.is_lost
 
-    def _ask(self, complaint: str = "") -> NeedClarification:
+    def _ask(self, preface: str = "") -> NeedClarification:
         memo, label = self._memo, self._target.label
         stored = msgspec.to_builtins(memo)
         if len(self._ctx.answers) >= MAX_ROUNDS or len(canonical(stored)) > MAX_MEMO_BYTES:
-            self._abandon()
+            self._release_held_request()
             raise MCPFailure(
                 f"{label} asked over {MAX_ROUNDS} questions, or {MAX_MEMO_BYTES:,} bytes of them."
             )
         if memo.is_lost:
             question = (
-                f"{complaint}{label} could not go on with this call from its question. It may have done part "
+                f"{preface}{label} could not go on with this call from its question. It may have done part "
                 "of the work. Start the call again, with the same answers? Say yes or no."
             )
             return NeedClarification(question, {"type": "boolean"}, stored)
         form = next(iter(memo.forms.values()))
-        return NeedClarification(f"{complaint}{label} asks: {form.message}", form.schema, stored)
+        return NeedClarification(f"{preface}{label} asks: {form.message}", form.schema, stored)
 
-    def _lose(self) -> None:
+    def _start_over(self) -> None:
         self._memo = Memo(spare=self._memo.given + self._memo.spare, is_lost=self._effect == "write")
 
     async def _send(self) -> Reply | Interruption | None:
@@ -154,7 +154,7 @@ class Attempt:
             return None
         self._exchange = connection.send(self._name, self._arguments, memo.responses, memo.state, self._ctx)
         try:
-            reply = await self._next(self._exchange)
+            reply = await self._wait_for_reply(self._exchange)
         except InvalidParameters:
             # The server has probably refused its own state. A state expires, and is often sealed with a key
             # that is lost when the server restarts.
@@ -168,17 +168,17 @@ class Attempt:
         """Gives the answer to the request that was held open. Returns None if that request is gone."""
         held = _held.get(self._memo.hold or "")
         if held is None or held.task.get_loop() is not asyncio.get_running_loop():
-            self._abandon()
+            self._release_held_request()
             return None
         del _held[self._memo.hold or ""]
         if held.interruption and held.is_asking:
             self._exchange, self._has_sent, held.on_progress = held, True, self._ctx.progress
             held.interruption.response.set_result(types.ElicitResult(**self._memo.responses[""]))
-            return await self._next(held)
+            return await self._wait_for_reply(held)
         # The server stopped waiting. If it then did the work all the same, that is the result.
         self._exchange = held
         try:
-            reply = await self._next(held)
+            reply = await self._wait_for_reply(held)
         except MCPFailure:
             return None
         if isinstance(reply, types.CallToolResult):
@@ -186,7 +186,7 @@ class Attempt:
             return None if reply.is_error else reply.model_copy(update={"content": [late, *reply.content]})
         return reply
 
-    async def _next(self, exchange: Exchange) -> Reply | Interruption:
+    async def _wait_for_reply(self, exchange: Exchange) -> Reply | Interruption:
         try:
             return await exchange.next()
         except asyncio.CancelledError:
@@ -194,7 +194,7 @@ class Attempt:
                 raise
             raise MCPFailure(f"The request to {self._target.label} was cancelled.") from None
 
-    async def _note(self, reply: types.InputRequiredResult | Interruption) -> None:
+    async def _record_questions(self, reply: types.InputRequiredResult | Interruption) -> None:
         memo = self._memo
         memo.responses, memo.state, memo.hold = {}, None, None
         if isinstance(reply, Interruption):
@@ -206,12 +206,12 @@ class Attempt:
         try:
             memo.forms = {key: forms.read(self._target, request) for key, request in requests.items()}
         except MCPFailure:
-            self._abandon()
+            self._release_held_request()
             raise
         if not requests:  # The server is not ready, and wants to be asked again.
             await asyncio.sleep(_PAUSE_SECONDS)
 
-    def _abandon(self) -> None:
+    def _release_held_request(self) -> None:
         _release(self._memo.hold or "")
 
     def _finish(self, result: types.CallToolResult) -> Success | Error:

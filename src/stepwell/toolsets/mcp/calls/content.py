@@ -80,15 +80,19 @@ def _is_repeated(result: types.CallToolResult) -> bool:
     """
     structured, blocks = result.structured_content, result.content
     texts = [block.text for block in blocks if isinstance(block, types.TextContent)]
-    forms = [structured]
+    candidates = [structured]
     if isinstance(structured, dict) and len(structured) == 1:
-        forms += structured.values()
-    said = [parse_if_json(text) for text in texts]
-    whole = [without_unused_fields(block.model_dump(by_alias=True, mode="json")) for block in blocks]
+        candidates += structured.values()
+    parsed_texts = [parse_if_json(text) for text in texts]
+    whole_blocks = [without_unused_fields(block.model_dump(by_alias=True, mode="json")) for block in blocks]
     return bool(blocks) and any(
-        form in (*texts, *said, texts, said)
-        or [without_unused_fields(item) for item in (form if isinstance(form, list) else [form])] == whole
-        for form in forms
+        candidate in (*texts, *parsed_texts, texts, parsed_texts)
+        or [
+            without_unused_fields(item)
+            for item in (candidate if isinstance(candidate, list) else [candidate])
+        ]
+        == whole_blocks
+        for candidate in candidates
     )
 
 
@@ -114,12 +118,12 @@ def _image(data: str) -> Image | str:
         raw = base64.b64decode(data.rpartition(",")[2] + "==")  # Some send a data URL, or no padding.
     except ValueError:
         raw = b""
-    signs = {
+    signatures = {
         "png": raw.startswith(b"\x89PNG\r\n\x1a\n"),
         "jpeg": raw.startswith(b"\xff\xd8\xff"),
         "gif": raw.startswith((b"GIF87a", b"GIF89a")),
         "webp": raw.startswith(b"RIFF") and raw[8:12] == b"WEBP",
     }
-    if kind := next((kind for kind, found in signs.items() if found), None):
+    if kind := next((kind for kind, found in signatures.items() if found), None):
         return Image(f"data:image/{kind};base64,{base64.b64encode(raw).decode()}")
     return "[An image was left out: it is not PNG, JPEG, GIF or WebP.]"

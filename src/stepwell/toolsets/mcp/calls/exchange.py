@@ -11,7 +11,7 @@ Reply = types.CallToolResult | types.InputRequiredResult
 current: ContextVar["Exchange | None"] = ContextVar("exchange", default=None)
 """Over HTTP, the SDK handles a server's question in the context of the request that it came with."""
 
-_UNWIND_SECONDS = 0.8
+_CANCEL_WAIT_SECONDS = 0.8
 
 
 @dataclass
@@ -28,7 +28,7 @@ class Exchange:
     def __init__(self, on_progress: Callable[[str], None]) -> None:
         self.on_progress = on_progress
         self.interruption: Interruption | None = None
-        self._news = asyncio.Event()
+        self._changed = asyncio.Event()
 
     @property
     def is_asking(self) -> bool:
@@ -43,7 +43,7 @@ class Exchange:
             task.exception()  # Fetch the exception, or asyncio logs it when nobody comes back for the result.
         if self.interruption:
             self.interruption.response.cancel()
-        self._news.set()
+        self._changed.set()
 
     async def ask(self, form: types.ElicitRequestFormParams) -> types.ElicitResult | None:
         """Passes a server's question to the caller and waits for the answer.
@@ -52,7 +52,7 @@ class Exchange:
         """
         response: asyncio.Future[types.ElicitResult] = asyncio.get_running_loop().create_future()
         self.interruption = Interruption(form, response)
-        self._news.set()
+        self._changed.set()
         try:
             await asyncio.wait([response])
         finally:
@@ -65,10 +65,10 @@ class Exchange:
             while not self.task.done():
                 if self.interruption and self.is_asking:
                     return self.interruption
-                self._news.clear()
-                await self._news.wait()
+                self._changed.clear()
+                await self._changed.wait()
         except asyncio.CancelledError:
             self.task.cancel()
-            await asyncio.wait([self.task], timeout=_UNWIND_SECONDS)
+            await asyncio.wait([self.task], timeout=_CANCEL_WAIT_SECONDS)
             raise
         return self.task.result()

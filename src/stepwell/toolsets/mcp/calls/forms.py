@@ -10,7 +10,7 @@ from stepwell.toolsets.mcp.secrets.masking import Mask
 from stepwell.toolsets.mcp.wire.target import Target
 
 MAX_QUESTION_CHARACTERS = 8000
-_FLAGS = {"yes": True, "y": True, "true": True, "no": False, "n": False, "false": False}
+_YES_OR_NO = {"yes": True, "y": True, "true": True, "no": False, "n": False, "false": False}
 
 
 class Form(Value, frozen=True):
@@ -23,7 +23,7 @@ class Form(Value, frozen=True):
         """Turns a person's answer into the server's response. Raises ValueError, in words for that person."""
         fields = self.schema["properties"]
         if not fields and not isinstance(answer, dict):
-            return {"action": "accept", "content": {}} if flag(answer) else {"action": "decline"}
+            return {"action": "accept", "content": {}} if yes_or_no(answer) else {"action": "decline"}
         content = Schema(self.schema, Mask(())).complete(self._by_field(answer))
         if unknown := sorted(content.keys() - fields.keys()):
             raise ValueError(f"there is no field {unknown[0]!r:.80}")
@@ -47,7 +47,7 @@ class Form(Value, frozen=True):
         field = fields.get(needed[0])
         kind = field.get("type") if isinstance(field, dict) else None
         if kind == "boolean":
-            answer = flag(answer)
+            answer = yes_or_no(answer)
         elif kind in ("number", "integer"):
             answer = parse_if_json(answer)
         elif kind == "array" and isinstance(answer := parse_if_json(answer), str):
@@ -67,7 +67,7 @@ def read(target: Target, request: object) -> Form:
     return Form(target.mask.text(request.message, MAX_QUESTION_CHARACTERS), storable(schema.shown))
 
 
-def flag(answer: Json) -> bool:
-    if (found := _FLAGS.get(as_text(answer).strip().lower())) is None:
+def yes_or_no(answer: Json) -> bool:
+    if (found := _YES_OR_NO.get(as_text(answer).strip().lower())) is None:
         raise ValueError("say yes or no")
     return found

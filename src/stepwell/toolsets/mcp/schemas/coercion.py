@@ -21,8 +21,8 @@ _MAX_ERRORS = 1000
 
 def corrected(validator: Any, arguments: dict[str, Json]) -> dict[str, Json]:
     """Returns a corrected copy of the arguments, which may still be invalid."""
-    made: dict[str, Json] = _Corrector().correct(validator, arguments)[0]
-    return arguments if is_too_deep(made) else made
+    result: dict[str, Json] = _Corrector().correct(validator, arguments)[0]
+    return arguments if is_too_deep(result) else result
 
 
 class _Corrector:
@@ -50,10 +50,10 @@ class _Corrector:
         return holder[0], False
 
     def _correct_one(self, validator: Any, holder: list[Json], error: ValidationError) -> bool:
-        *way, key = (0, *error.path)
+        *steps, key = (0, *error.path)
         parent: Json = holder
         try:
-            for step in way:
+            for step in steps:
                 parent = parent[step]
             if parent[key] is not error.instance:  # This value was already corrected for an earlier error.
                 return False
@@ -68,8 +68,8 @@ class _Corrector:
             self._nulls_left_out[id(parent), str(key)] = parent
             del parent[key]
             return True
-        with suppress(_NoReading):
-            parent[key] = self._reading(validator, error)
+        with suppress(_NoCorrection):
+            parent[key] = self._intended_value(validator, error)
             return True
         return False
 
@@ -81,19 +81,19 @@ class _Corrector:
         value.update(dict.fromkeys(keys))
         return bool(keys)
 
-    def _reading(self, validator: Any, error: ValidationError) -> Json:
+    def _intended_value(self, validator: Any, error: ValidationError) -> Json:
         value, wanted = error.instance, error.validator_value
         if error.validator in ("anyOf", "oneOf") and error.context and isinstance(wanted, list):
             for choice in wanted:
-                made, is_valid = self.correct(validator.evolve(schema=choice), value)
-                if is_valid and canonical(made) != canonical(value):
-                    return made
+                result, is_valid = self.correct(validator.evolve(schema=choice), value)
+                if is_valid and canonical(result) != canonical(value):
+                    return result
         elif error.validator in ("type", "enum", "const") and isinstance(value, str):
-            spelled = parse_if_json(value)
-            if spelled is not value and validator.evolve(schema={error.validator: wanted}).is_valid(spelled):
-                return spelled
-        raise _NoReading
+            parsed = parse_if_json(value)
+            if parsed is not value and validator.evolve(schema={error.validator: wanted}).is_valid(parsed):
+                return parsed
+        raise _NoCorrection
 
 
-class _NoReading(Exception):
+class _NoCorrection(Exception):
     pass

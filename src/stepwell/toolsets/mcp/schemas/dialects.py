@@ -27,10 +27,10 @@ _LIST_OF_SCHEMAS = ("allOf", "anyOf", "oneOf", "prefixItems")
 _SCHEMAS_BY_NAME = ("properties", "patternProperties", "dependentSchemas", "$defs", "definitions")
 SUBSCHEMA_KEYWORDS = frozenset((*_ONE_SCHEMA, *_LIST_OF_SCHEMAS, *_SCHEMAS_BY_NAME))
 
-_COUNTED = ("Length", "Items", "Properties", "Contains")
+_LIMIT_SUFFIXES = ("Length", "Items", "Properties", "Contains")
 _VALUE_TYPES: dict[str, Any] = {
     **dict.fromkeys(("minimum", "maximum", "exclusiveMinimum", "exclusiveMaximum"), int | float),
-    **{end + what: Annotated[int, msgspec.Meta(ge=0)] for end in ("min", "max") for what in _COUNTED},
+    **{end + what: Annotated[int, msgspec.Meta(ge=0)] for end in ("min", "max") for what in _LIMIT_SUFFIXES},
     **dict.fromkeys(("uniqueItems", "deprecated", "readOnly", "writeOnly"), bool),
     **dict.fromkeys(("title", "description", "format", "pattern", "$comment"), str),
     "multipleOf": Annotated[int, msgspec.Meta(gt=0)] | Annotated[float, msgspec.Meta(gt=0)],
@@ -60,20 +60,23 @@ def upgrade(schema: Node) -> Node:
     draft = re.search(r"draft-0(\d)", str(schema.get("$schema")))
     top = {key: item for key, item in schema.items() if key not in ("nullable", "x-nullable")}
     upgrader = _Upgrader(int(draft[1]) if draft else None)
-    made: Node = upgrader.schema(top, (), (), ())
-    upgrader.mend_references()
+    upgraded: Node = upgrader.schema(top, (), (), ())
+    upgrader.update_references()
 
     # Generators often put the whole object in a definition, and a model looks for `properties` at the top.
-    steps = _steps(made.get("$ref"))
-    if len(steps) == 2 and steps[0] in ("$defs", "definitions") and not made.get("properties"):
-        target = made.get(steps[0], {}).get(steps[1])
+    steps = _pointer_steps(upgraded.get("$ref"))
+    if len(steps) == 2 and steps[0] in ("$defs", "definitions") and not upgraded.get("properties"):
+        target = upgraded.get(steps[0], {}).get(steps[1])
         if isinstance(target, dict) and "$id" not in target:
-            made = {**target, **{key: made[key] for key in made if key not in ("$ref", "properties")}}
-    kind = made.get("type", "object")
+            upgraded = {
+                **target,
+                **{key: upgraded[key] for key in upgraded if key not in ("$ref", "properties")},
+            }
+    kind = upgraded.get("type", "object")
     if kind == "object" or (isinstance(kind, list) and "object" in kind):
-        made["type"] = "object"
-    made.setdefault("properties", {})
-    return made
+        upgraded["type"] = "object"
+    upgraded.setdefault("properties", {})
+    return upgraded
 
 
 class _Upgrader:
@@ -104,11 +107,11 @@ class _Upgrader:
         if self._draft and old and "$ref" in node:  # Up to draft 7, the keywords beside a `$ref` are ignored.
             checks = Draft202012Validator.VALIDATORS.keys() - {"$ref"}
             node = {key: item for key, item in node.items() if key not in checks or key == "required"}
-        self._identify(node)
+        self._upgrade_ids(node)
         document = old if "$id" in node else document
         sources = _move_subschemas(node)
         _gather_required(node)
-        _name_types(node)
+        _standardize_types(node)
         _convert_values(node)
 
         outer = _allow_null(node) if True in (given.get("nullable"), given.get("x-nullable")) else node
@@ -121,7 +124,7 @@ class _Upgrader:
             self._references.append((node, old, document))
         return outer
 
-    def _identify(self, node: Node) -> None:
+    def _upgrade_ids(self, node: Node) -> None:
         if self._draft in (3, 4) and isinstance(node.get("id"), str):
             node["$id"] = node.pop("id")
         if "$recursiveRef" in node:
@@ -146,9 +149,9 @@ class _Upgrader:
         else:
             del node[key]
 
-    def mend_references(self) -> None:
+    def update_references(self) -> None:
         for node, old, document in self._references:
-            if not (steps := _steps(node["$ref"])):
+            if not (steps := _pointer_steps(node["$ref"])):
                 continue
             # A schema that was pasted into another still looks for its definitions at its own top.
             tops = [document, *(old[:length] for length in range(len(old), len(document), -1))]
@@ -161,7 +164,7 @@ class _Upgrader:
                     node["$ref"] = "#/" + quote("/".join(escaped), safe="/$")
 
 
-def _steps(reference: Json) -> Place:
+def _pointer_steps(reference: Json) -> Place:
     if not isinstance(reference, str) or not reference.startswith("#/"):
         return ()
     return tuple(step.replace("~1", "/").replace("~0", "~") for step in unquote(reference[2:]).split("/"))
@@ -189,13 +192,13 @@ def _move_subschemas(node: Node) -> dict[str, Place]:
         put("$defs", node.pop("components").get("schemas"), "components", "schemas")
     # The next three forms come from draft 3.
     if isinstance(node.get("extends"), dict | list):
-        put("allOf", _listed(node.pop("extends")), "extends")
+        put("allOf", _as_list(node.pop("extends")), "extends")
     if node.get("disallow"):
         put("not", {"type": node.pop("disallow")}, "disallow")
     if isinstance(kinds := node.get("type"), dict | list) and any(
-        isinstance(x, dict) for x in _listed(kinds)
+        isinstance(x, dict) for x in _as_list(kinds)
     ):
-        put("anyOf", _listed(node.pop("type")), "type")
+        put("anyOf", _as_list(node.pop("type")), "type")
     for key in _DROPPED:
         node.pop(key, None)
     return sources
@@ -204,7 +207,7 @@ def _move_subschemas(node: Node) -> dict[str, Place]:
 def _gather_required(node: Node) -> None:
     """Collects each property's own `required: true` into the `required` list of its object."""
     listed, fields = node.get("required"), node.get("properties")
-    names = [name for name in _listed(listed) if isinstance(name, str) and name not in ("true", "false")]
+    names = [name for name in _as_list(listed) if isinstance(name, str) and name not in ("true", "false")]
     if isinstance(listed, list):
         names = [name for name in listed if isinstance(name, str)]
     for name, field in fields.items() if isinstance(fields, dict) else ():
@@ -216,10 +219,10 @@ def _gather_required(node: Node) -> None:
         node.pop("required", None)
 
 
-def _name_types(node: Node) -> None:
+def _standardize_types(node: Node) -> None:
     if "type" not in node:
         return
-    written = [str(kind).lower() for kind in _listed(node["type"])]
+    written = [str(kind).lower() for kind in _as_list(node["type"])]
     kinds = list(dict.fromkeys(_TYPE_NAMES.get(kind, kind) for kind in written))
     if not kinds or "any" in kinds or "" in kinds:
         del node["type"]
@@ -251,12 +254,12 @@ def _allow_null(node: Node) -> Node:
     if any(key in node for key in _CAN_REFUSE_NULL):
         outside = {key: node.pop(key) for key in _STAYS_OUTSIDE if key in node}
         return {**outside, "anyOf": [node, {"type": "null"}]}
-    if "type" in node and "null" not in _listed(node["type"]):
-        node["type"] = [*_listed(node["type"]), "null"]
+    if "type" in node and "null" not in _as_list(node["type"]):
+        node["type"] = [*_as_list(node["type"]), "null"]
     if "enum" in node and None not in node["enum"]:
         node["enum"] = [*node["enum"], None]
     return node
 
 
-def _listed(value: Json) -> list[Json]:
+def _as_list(value: Json) -> list[Json]:
     return value if isinstance(value, list) else [value]

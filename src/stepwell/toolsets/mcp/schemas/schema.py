@@ -71,11 +71,11 @@ class Schema:
 
         Raises ValueError if the schema cannot be applied.
         """
-        with _applying():
+        with _as_value_error():
             return coercion.corrected(self._validator, given)
 
     def _errors(self, value: Json) -> list[ValidationError]:
-        with _applying():
+        with _as_value_error():
             return list(islice(self._validator.iter_errors(value), 1000))
 
     def _describe(self, error: ValidationError) -> str:
@@ -87,7 +87,7 @@ class Schema:
 
 
 @contextmanager
-def _applying() -> Iterator[None]:
+def _as_value_error() -> Iterator[None]:
     try:
         yield
     except Exception as error:  # A `$ref` to itself, for example, raises RecursionError.
@@ -113,11 +113,11 @@ def _masked(body: dict[str, Json], mask: Mask) -> dict[str, Json]:
 
 def _compile(body: dict[str, Json], mask: Mask) -> Any:
     # An empty registry fetches nothing, where the default one would download a `$ref`.
-    nothing: Registry[Any] = Registry()
+    empty_registry: Registry[Any] = Registry()
     try:
         _Validator.check_schema(body, format_checker=None)
         resource = DRAFT202012.create_resource(body)
-        _follow_references(resource, nothing.resolver_with_root(resource))
+        _follow_references(resource, empty_registry.resolver_with_root(resource))
     except SchemaError as error:
         problem = f"at {error.json_path}, {error.message}"
     except Unresolvable as error:
@@ -125,8 +125,8 @@ def _compile(body: dict[str, Json], mask: Mask) -> Any:
     except Exception as error:  # `referencing` can fail on a shape that `check_schema` lets through.
         problem = type(error).__name__
     else:
-        kind = _PartialValidator if _drop_foreign_patterns(body) else _Validator
-        return kind(body, registry=nothing)
+        kind = _LenientValidator if _drop_foreign_patterns(body) else _Validator
+        return kind(body, registry=empty_registry)
     raise ValueError(f"its schema is invalid ({mask.text(problem, _MAX_PROBLEM_CHARACTERS)})")
 
 
@@ -176,6 +176,6 @@ _extend: Any = validators.extend
 _Validator = _extend(Draft202012Validator, {"multipleOf": _multiple_of})
 # A subschema that has lost a pattern accepts more values. Under `oneOf`, `not` or `if` that could refuse a
 # valid value, so this validator relaxes those three.
-_PartialValidator = _extend(
+_LenientValidator = _extend(
     _Validator, {"oneOf": _Validator.VALIDATORS["anyOf"], "not": lambda *_: (), "if": lambda *_: ()}
 )

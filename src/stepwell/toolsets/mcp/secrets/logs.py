@@ -9,7 +9,7 @@ from contextvars import ContextVar
 from stepwell.toolsets.mcp.wire.target import Target
 
 log = logging.getLogger("stepwell.mcp")
-speaking_to: ContextVar[Target | None] = ContextVar("speaking_to", default=None)
+current_server: ContextVar[Target | None] = ContextVar("current_server", default=None)
 """The server that this task talks to.
 
 Only our own tasks set it, so the application's other uses of the SDK log as usual.
@@ -25,7 +25,7 @@ def _divert(record: logging.LogRecord) -> bool:
 
     The SDK logs a traceback for each banner that a server prints, and quotes the line unmasked.
     """
-    if (target := speaking_to.get()) is None:
+    if (target := current_server.get()) is None:
         return True
     if log.isEnabledFor(logging.DEBUG):
         log.debug("%s: %s", target.label, target.mask.text(record.getMessage(), _MAX_LINE_CHARACTERS))
@@ -58,7 +58,7 @@ class StandardError:
                     log.debug("%s: %s", target.label, line)
                 at_start = piece.endswith(b"\n")
 
-    def last_words(self) -> str:
+    def last_lines(self) -> str:
         """Returns the last lines of output.
 
         It blocks for a moment, to read what a dead child left in the pipe.

@@ -25,7 +25,7 @@ _SECRET_NAME = re.compile(
     r"secret|passw|passphrase|passcode|credential|cookie|bearer|authoriz|mnemonic"
     r"|(?:key|token|pass|auth|pwd)\b|\b(?:keys|pw|pat|pin|otp|jwt|sig|signature|session|salt|creds?)\b"
 )
-_NO_SECRET = r"(?:project|space|sort|primary|partition|foreign) key|max token"
+_INNOCENT_NAMES = r"(?:project|space|sort|primary|partition|foreign) key|max token"
 _QUANTITY = re.compile(r"\b(?:bytes|size|limit|max|min|count|timeout|seconds|ms)\b")
 _SETTING_NAME = re.compile(
     r"\b(?:pg)?(?:env|environment|stage|mode|level|region|zone|location|tz|timezone|lang|language|locale|all|version"
@@ -33,11 +33,11 @@ _SETTING_NAME = re.compile(
     r"|user|username|email|owner|org|organization|team|tenant|account|workspace|project|repo|repository"
     r"|branch|bucket|database|db|schema|table|index|collection|namespace|cluster|context|channel|profile"
     r"|model|provider|type|method|format|encoding|accept|agent|scope|tool|toolset|option|timeout|id"
-    r"|queue|topic|sort|order|column|field|label|tag|prefix|tokenizer|" + _NO_SECRET + r")s?$"
+    r"|queue|topic|sort|order|column|field|label|tag|prefix|tokenizer|" + _INNOCENT_NAMES + r")s?$"
 )
 _ABOUT_A_SECRET = re.compile(
     r"\b(?:url|uri|endpoint|host|domain|path|file|dir|mode|type|method|provider|name|username|scope|client id"
-    r"|" + _NO_SECRET + r")s?$"
+    r"|" + _INNOCENT_NAMES + r")s?$"
 )
 _SWITCHES = ("enabled", "disabled", "required", "optional")
 
@@ -63,13 +63,13 @@ def in_setting(name: str, value: str, level: int = 0) -> Iterator[str]:
     """Yields the secrets in a variable or a header: its value, and any part that a server may quote alone."""
     value = value.strip()
     if level < _MAX_LEVELS and isinstance(parsed := parse_if_json(value), dict | list):
-        parts = [part for pair in _leaves(name, parsed) for part in in_setting(*pair, level + 1)]
+        parts = [part for pair in _strings_in(name, parsed) for part in in_setting(*pair, level + 1)]
         is_secret = bool(parts)
     else:
         if value.lower() in _SWITCHES or _is_local_path(value):
             return
         parts = list(in_text(value))
-        is_secret = any(_marked_parts(value)) or _names_a_secret(name) or not _is_plain(name, value)
+        is_secret = any(_marked_parts(value)) or _names_a_secret(name) or not _is_plainly_public(name, value)
     if is_secret:
         shortest = MIN_PASSWORD_CHARACTERS if _names_a_secret(name) else MIN_SECRET_CHARACTERS
         yield from (line for line in (value, *map(str.strip, value.splitlines())) if len(line) >= shortest)
@@ -114,7 +114,7 @@ def _marked_parts(text: str) -> Iterator[str]:
             continue
         if _names_a_secret(name):
             yield from (value, value.rpartition(" ")[2])
-        elif "://" not in value and _looks_random(value) and not _is_plain(name, value):
+        elif "://" not in value and _looks_random(value) and not _is_plainly_public(name, value):
             yield value
 
 
@@ -128,7 +128,7 @@ def _words_of(name: str) -> str:
     return " ".join(word.lower() for word in _WORD.findall(name) if not word.isdecimal())
 
 
-def _is_plain(name: str, value: str) -> bool:
+def _is_plainly_public(name: str, value: str) -> bool:
     """Says whether a value is plainly not a secret, as with an address, an id or a few words."""
     words = _words_of(name)
     if _ADDRESS.fullmatch(value) or _are_identifiers(words, value):
@@ -192,7 +192,7 @@ def _is_local_path(value: str) -> bool:
     )
 
 
-def _leaves(name: str, value: Json) -> Iterator[tuple[str, str]]:
+def _strings_in(name: str, value: Json) -> Iterator[tuple[str, str]]:
     """Yields each string in a JSON value, with the key that it is under.
 
     Inside a secret, the items of a list and the values of unknown keys take the secret's name.
@@ -200,9 +200,9 @@ def _leaves(name: str, value: Json) -> Iterator[tuple[str, str]]:
     if isinstance(value, dict):
         for key, item in value.items():
             inherits = _names_a_secret(name) and not _SETTING_NAME.search(_words_of(key))
-            yield from _leaves(name if inherits else key, item)
+            yield from _strings_in(name if inherits else key, item)
     elif isinstance(value, list):
         for item in value:
-            yield from _leaves(name, item)
+            yield from _strings_in(name, item)
     elif isinstance(value, str):
         yield name, value

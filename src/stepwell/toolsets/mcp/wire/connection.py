@@ -41,13 +41,13 @@ class Connection:
         self._session: ClientSession | None = None
         self._failure: MCPFailure = NotSent(f"The connection to {target.label} has closed.")
         self._exchanges: set[Exchange] = set()
-        self._settled, self._stopping = asyncio.Event(), asyncio.Event()
-        self.owner = self._spawn(self._own)
+        self._start_finished, self._stopping = asyncio.Event(), asyncio.Event()
+        self.owner = self._spawn(self._run)
 
     def _spawn(self, work: Callable[[], Any], serving: Exchange | None = None) -> asyncio.Task[Any]:
         # The owner outlasts the run that happened to start it, so it must not keep that run's context.
         context = contextvars.copy_context() if serving else contextvars.Context()
-        context.run(logs.speaking_to.set, self.target)
+        context.run(logs.current_server.set, self.target)
         context.run(exchange.current.set, serving)
         return asyncio.get_running_loop().create_task(work(), name="stepwell-mcp", context=context)
 
@@ -59,20 +59,20 @@ class Connection:
 
     async def prepare(self, *, for_a_run: bool) -> None:
         """Waits until the connection is open and its tools are listed. Raises `NotSent` or `Refused`."""
-        await self._settled.wait()
+        await self._start_finished.wait()
         if self._session is None or not self.is_usable:
-            raise _unsent(self._failure)
-        speaking = logs.speaking_to.set(self.target)
+            raise _copy_as_unsent(self._failure)
+        token = logs.current_server.set(self.target)
         try:
             async with asyncio.timeout(LIST_SECONDS):
                 await self.listing.refresh(self._session, for_a_run=for_a_run)
         except Exception as error:
             self.retire()
-            late = NotSent(f"{self.target.label} did not list its tools within {LIST_SECONDS} seconds.")
-            failure = late if isinstance(error, TimeoutError) else transports.explain(self.target, error)
-            raise _unsent(failure) from None
+            timed_out = NotSent(f"{self.target.label} did not list its tools within {LIST_SECONDS} seconds.")
+            failure = timed_out if isinstance(error, TimeoutError) else transports.explain(self.target, error)
+            raise _copy_as_unsent(failure) from None
         finally:
-            logs.speaking_to.reset(speaking)
+            logs.current_server.reset(token)
 
     @property
     def has_opened(self) -> bool:
@@ -86,16 +86,16 @@ class Connection:
         state: str | None,
         ctx: Context[Any],
     ) -> Exchange:
-        made = Exchange(ctx.progress)
+        started = Exchange(ctx.progress)
         meta: Any = {"stepwell/idempotency-key": ctx.idempotency_key}
 
         async def progress(progress: float, total: float | None, message: str | None) -> None:
             count = f"{progress:g}" if total is None else f"{progress:g}/{total:g}"
-            made.on_progress(self.target.mask.text(message or count, _MAX_PROGRESS_CHARACTERS))
+            started.on_progress(self.target.mask.text(message or count, _MAX_PROGRESS_CHARACTERS))
 
         async def request() -> Reply:
             if self._session is None or not self.is_usable:
-                raise _unsent(self._failure)
+                raise _copy_as_unsent(self._failure)
             answers = {key: types.ElicitResult(**response) for key, response in responses.items()}
             try:
                 return await self._session.call_tool(
@@ -112,10 +112,10 @@ class Connection:
                 self.listing.changed()  # The next call then checks the connection before it is sent.
                 raise failure from None
 
-        made.begin(self._spawn(request, made))
-        self._exchanges.add(made)
-        made.task.add_done_callback(lambda _: self._forget(made))
-        return made
+        started.begin(self._spawn(request, started))
+        self._exchanges.add(started)
+        started.task.add_done_callback(lambda _: self._forget(started))
+        return started
 
     def _forget(self, ended: Exchange) -> None:
         self._exchanges.discard(ended)
@@ -134,19 +134,19 @@ class Connection:
 
     def close_now(self) -> None:
         """Closes the connection even if it is still starting."""
-        if not self._settled.is_set():
+        if not self._start_finished.is_set():
             self.owner.cancel()
         self.close()
 
     # The following methods run in the owner task, or are called by the SDK.
 
-    async def _own(self) -> None:
+    async def _run(self) -> None:
         try:
             if await self._serve("auto"):
                 await self._serve("legacy")
         finally:
             self.close()
-            self._settled.set()
+            self._start_finished.set()
 
     async def _serve(self, mode: str) -> bool:
         """Opens the connection and keeps it open until it is told to stop.
@@ -162,7 +162,7 @@ class Connection:
                     await self._follow_changes(client, group)
                     starting.deadline = float("inf")
                     self._session = client.session
-                    self._settled.set()
+                    self._start_finished.set()
                     await self._stopping.wait()
                     group.cancel_scope.cancel()
         except Exception as error:
@@ -182,7 +182,7 @@ class Connection:
             message_handler=self._on_message,
             elicitation_callback=self._on_question,
             elicitation_capabilities=types.ElicitationCapability(form=types.FormElicitationCapability()),
-            middleware=[self._sift],
+            middleware=[self._repair_result],
             validate_tool_results=False,  # By then the tool has run, and the model should hear what it said.
             cache=None,
         )
@@ -200,17 +200,16 @@ class Connection:
             if isinstance(failure, NotSent | Refused):
                 return failure
             problem = f"{str(failure).rstrip('.')}. {remedy if stderr else 'Check its `url`.'}"
-        words = await asyncio.to_thread(stderr.last_words) if stderr else ""
-        return NotSent(f"{problem} It said: {words}" if words else problem)
+        output = await asyncio.to_thread(stderr.last_lines) if stderr else ""
+        return NotSent(f"{problem} It said: {output}" if output else problem)
 
     async def _follow_changes(self, client: Client, group: Any) -> None:
         tools = client.server_capabilities.tools
         if not (tools and tools.list_changed):
             return
         if client.protocol_version not in MODERN_PROTOCOL_VERSIONS:
-            self.listing.gets_notices = bool(
-                self.target.command
-            )  # Over HTTP they need a stream of their own.
+            # An older server's notices come only over stdio. Over HTTP they need a stream of their own.
+            self.listing.gets_notices = bool(self.target.command)
             return
         answered = anyio.Event()
 
@@ -229,10 +228,10 @@ class Connection:
         with anyio.move_on_after(_LISTEN_SECONDS):
             await answered.wait()
 
-    async def _sift(self, message: Any, call_next: Callable[[Any], Awaitable[Json]]) -> Json:
+    async def _repair_result(self, message: Any, call_next: Callable[[Any], Awaitable[Json]]) -> Json:
         result = await call_next(message)
         if message.method == "tools/list":
-            return self.listing.sift(result, message.context.protocol_version)
+            return self.listing.drop_malformed(result, message.context.protocol_version)
         if message.method == "tools/call":
             return replies.well_formed(result, message.context.protocol_version)
         return result
@@ -247,17 +246,21 @@ class Connection:
         # Over stdio nothing says which call a question belongs to. It is refused unless only one call fits,
         # because a guess could show it to the wrong person.
         known = exchange.current.get()
-        askers = [each for each in ([known] if known else self._exchanges) if not each.is_asking]
-        if len(askers) != 1 or askers[0].task.done() or not isinstance(params, types.ElicitRequestFormParams):
+        candidates = [each for each in ([known] if known else self._exchanges) if not each.is_asking]
+        if (
+            len(candidates) != 1
+            or candidates[0].task.done()
+            or not isinstance(params, types.ElicitRequestFormParams)
+        ):
             problem = "The question was not asked: the client cannot tell which call it belongs to."
-        elif response := await askers[0].ask(params):
+        elif response := await candidates[0].ask(params):
             return response
         else:
             problem = "The call was cancelled before anyone answered."
         return types.ErrorData(code=types.INVALID_REQUEST, message=problem)
 
 
-def _unsent(failure: MCPFailure) -> MCPFailure:
+def _copy_as_unsent(failure: MCPFailure) -> MCPFailure:
     """Copies a failure for one caller, since an exception collects the traceback of whoever raises it."""
     if isinstance(failure, Refused):
         return Refused(str(failure))

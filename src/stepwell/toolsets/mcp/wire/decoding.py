@@ -13,13 +13,15 @@ CODEC = "stepwell_mcp_json"
 """
 
 _HIGH, _LOW = r"\\u[dD][89abAB][0-9a-fA-F]{2}", r"\\u[dD][c-fC-F][0-9a-fA-F]{2}"
-_BEGUN = r"\\(?:u[0-9a-fA-F]{0,3})?"
+_PARTIAL_ESCAPE = r"\\(?:u[0-9a-fA-F]{0,3})?"
 # Escaped backslashes and whole pairs are matched only so that the search passes over them.
 _ESCAPE = re.compile(
-    rf"(?:\\\\|{_HIGH}{_LOW})++|(?P<cut>(?:{_HIGH}(?:{_BEGUN})?|{_BEGUN})\Z)|(?P<half>{_HIGH}|{_LOW})"
+    rf"(?:\\\\|{_HIGH}{_LOW})++"
+    rf"|(?P<cut>(?:{_HIGH}(?:{_PARTIAL_ESCAPE})?|{_PARTIAL_ESCAPE})\Z)"
+    rf"|(?P<half>{_HIGH}|{_LOW})"
 )
-_WORTH_A_SEARCH = re.compile(r"\\u[dD]")
-_LONGEST_BEGUN_CHARACTERS = 5
+_SURROGATE_START = re.compile(r"\\u[dD]")
+_MAX_PARTIAL_ESCAPE_CHARACTERS = 5
 
 
 class Decoder(codecs.IncrementalDecoder):
@@ -32,14 +34,14 @@ class Decoder(codecs.IncrementalDecoder):
     def decode(self, input: Any, final: bool = False) -> str:
         text, self._held = self._held + self._utf8.decode(input, final), ""
 
-        def mend(found: re.Match[str]) -> str:
+        def repair(found: re.Match[str]) -> str:
             if found["cut"] and not final:
                 self._held = found[0]
                 return ""
             return "\ufffd" if found["half"] else found[0]
 
-        if "\\" in text[-_LONGEST_BEGUN_CHARACTERS:] or _WORTH_A_SEARCH.search(text):
-            return _ESCAPE.sub(mend, text)
+        if "\\" in text[-_MAX_PARTIAL_ESCAPE_CHARACTERS:] or _SURROGATE_START.search(text):
+            return _ESCAPE.sub(repair, text)
         return text
 
 

@@ -29,7 +29,7 @@ _PARSER = json.JSONDecoder(strict=False)
 
 
 @asynccontextmanager
-async def with_buried_answers(lines: Any) -> AsyncIterator[Any]:
+async def with_recovered_answers(lines: Any) -> AsyncIterator[Any]:
     """Wraps the SDK's stream of messages, which has an error for each line that it could not parse.
 
     Where such a line holds an answer, the answer takes the error's place.

@@ -21,32 +21,32 @@ class _Pool:
     def __init__(self) -> None:
         self.latest: dict[Target, Connection] = {}
         """The current connection to each server, with the least recently used first."""
-        self.living: set[Connection] = set()
+        self.unclosed: set[Connection] = set()
         self.process_id = os.getpid()
 
     def get(self, target: Target) -> Connection:
         connection = self.latest.pop(target, None)
         if connection is None or not connection.is_usable:
-            connection = made = Connection(target)
-            self.living.add(made)
-            made.owner.add_done_callback(lambda _: self._forget(made))
+            connection = opened = Connection(target)
+            self.unclosed.add(opened)
+            opened.owner.add_done_callback(lambda _: self._forget(opened))
         self.latest[target] = connection
         if len(self.latest) > MAX_SERVERS_PER_LOOP:
             self.latest.pop(next(iter(self.latest))).retire()
         return connection
 
     def _forget(self, connection: Connection) -> None:
-        self.living.discard(connection)
+        self.unclosed.discard(connection)
         if self.latest.get(connection.target) is connection:
             del self.latest[connection.target]
-        if not self.living:
+        if not self.unclosed:
             _pools.pop(connection.owner.get_loop(), None)
 
     async def close(self) -> None:
-        for connection in self.living:
+        for connection in self.unclosed:
             connection.close_now()
-        if self.living:
-            await asyncio.wait([connection.owner for connection in self.living], timeout=_EXIT_SECONDS)
+        if self.unclosed:
+            await asyncio.wait([connection.owner for connection in self.unclosed], timeout=_EXIT_SECONDS)
 
 
 _pools: dict[asyncio.AbstractEventLoop, _Pool] = {}

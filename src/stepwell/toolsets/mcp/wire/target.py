@@ -47,32 +47,32 @@ def child(
     env: Mapping[str, str] | None,
     cwd: Pathlike | None,
 ) -> Target:
-    if not (program := _word("`command`", command)):
+    if not (program := _checked_text("`command`", command)):
         raise UsageError("An MCP server's `command` is empty. Name the program that starts it.")
     if not isinstance(args, list | tuple):
         raise UsageError("An MCP server's `args` must be a list, with one item for each argument.")
-    variables = _pairs("env", env)
+    variables = _checked_pairs("env", env)
     for key, value in variables:
         if not key or "=" in key or "\0" in key + value:
             raise UsageError("An MCP server's `env` has an empty name, a name with `=`, or a NUL. Remove it.")
     return Target(
         name or Path(program).stem,
         program,
-        tuple(_word("every item of `args`", item) for item in args),
+        tuple(_checked_text("every item of `args`", item) for item in args),
         variables,
-        None if cwd is None else str(Path(_word("`cwd`", cwd)).expanduser().absolute()),
+        None if cwd is None else str(Path(_checked_text("`cwd`", cwd)).expanduser().absolute()),
     )
 
 
 def remote(name: str | None, url: str, headers: Mapping[str, str] | None) -> Target:
     try:
-        parts = urlsplit(url := _word("`url`", url).strip())
+        parts = urlsplit(url := _checked_text("`url`", url).strip())
         host = parts.hostname if parts.scheme in ("http", "https") and parts.port != 0 else None
     except ValueError:
         host = None
     if not host:
         raise UsageError("An MCP server's `url` is not an HTTP address. Give one like https://host/mcp.")
-    lines = tuple((key, value.strip()) for key, value in _pairs("headers", headers))
+    lines = tuple((key, value.strip()) for key, value in _checked_pairs("headers", headers))
     for key, value in lines:
         if not _HEADER_NAME.fullmatch(key):
             raise UsageError("An MCP server's `headers` has a name that HTTP forbids. Give {name: value}.")
@@ -81,14 +81,14 @@ def remote(name: str | None, url: str, headers: Mapping[str, str] | None) -> Tar
     return Target(name or host, url=url, headers=lines)
 
 
-def _word(label: str, value: object) -> str:
+def _checked_text(label: str, value: object) -> str:
     text = os.fspath(value) if isinstance(value, os.PathLike) else value
     if not isinstance(text, str) or "\0" in text:
         raise UsageError(f"For an MCP server, {label} must be text with no NUL. Write a number in quotes.")
     return text
 
 
-def _pairs(label: str, given: Mapping[str, str] | None) -> tuple[tuple[str, str], ...]:
+def _checked_pairs(label: str, given: Mapping[str, str] | None) -> tuple[tuple[str, str], ...]:
     if given is None:
         return ()
     if not isinstance(given, Mapping) or not all(isinstance(key, str) for key in given):

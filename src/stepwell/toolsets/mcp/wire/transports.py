@@ -22,7 +22,7 @@ MAX_HTTP_MESSAGE_BYTES = 32_000_000
 MAX_RETRY_AFTER_SECONDS = 60
 _MAX_ERROR_CHARACTERS = 1500
 _CONNECT_SECONDS = 15
-_GOODBYE_SECONDS = 2
+_END_SESSION_SECONDS = 2
 
 
 @asynccontextmanager
@@ -40,7 +40,7 @@ async def connect(
             )
             with stderr.file:
                 reading, writing = await stack.enter_async_context(stdio_client(child, stderr.file))
-            reading = await stack.enter_async_context(noise.with_buried_answers(reading))
+            reading = await stack.enter_async_context(noise.with_recovered_answers(reading))
         else:
             http = await stack.enter_async_context(await asyncio.to_thread(_http_client, target))
             reading, writing = await stack.enter_async_context(
@@ -52,10 +52,10 @@ async def connect(
                     keep_open_on_network_error=True,
                 )
             )
-        yield _Watched(reading, on_end), writing
+        yield _EndReportingStream(reading, on_end), writing
 
 
-class _Watched:
+class _EndReportingStream:
     """A read stream that reports when it ends.
 
     The SDK would only fail the next request, which would then look as if it had been sent and lost.
@@ -86,16 +86,16 @@ def _http_client(target: Target) -> httpx2.AsyncClient:
         limits=httpx2.Limits(max_connections=1000, max_keepalive_connections=20),
         trust_env=not is_loopback(target.url),  # A proxy cannot reach this machine's loopback.
         verify=httpx2.create_ssl_context(),
-        event_hooks={"request": [_before], "response": [_after]},
+        event_hooks={"request": [_on_request], "response": [_on_response]},
     )
 
 
-async def _before(request: httpx2.Request) -> None:
+async def _on_request(request: httpx2.Request) -> None:
     if request.method == "DELETE":  # Ending the session must not hold up the end of the process.
-        request.extensions["timeout"] = httpx2.Timeout(_GOODBYE_SECONDS).as_dict()
+        request.extensions["timeout"] = httpx2.Timeout(_END_SESSION_SECONDS).as_dict()
 
 
-class _TurnedAway(httpx2.RequestError):
+class _RefusedStatus(httpx2.RequestError):
     def __init__(self, response: httpx2.Response) -> None:
         super().__init__(f"HTTP {response.status_code}", request=response.request)
         wait = response.headers.get("retry-after", "")
@@ -107,9 +107,9 @@ class _TooLarge(httpx2.RequestError):
     pass
 
 
-async def _after(response: httpx2.Response) -> None:
+async def _on_response(response: httpx2.Response) -> None:
     if response.request.method == "POST" and response.status_code in (401, 403, 429):
-        raise _TurnedAway(response)  # The SDK would drop the status.
+        raise _RefusedStatus(response)  # The SDK would drop the status.
     if isinstance(response.stream, httpx2.AsyncByteStream):
         response.stream = _CheckedBody(response.stream, response.headers)
 
@@ -148,9 +148,9 @@ def explain(target: Target, error: BaseException) -> MCPFailure:
         return error
     if isinstance(error, SessionNotFoundError):
         return NotSent(f"{label} has forgotten its session.")
-    if isinstance(cause, _TurnedAway) and cause.status == 429:
+    if isinstance(cause, _RefusedStatus) and cause.status == 429:
         return NotSent(f"{label} is getting too many requests (HTTP 429).", cause.wait_seconds)
-    if isinstance(cause, _TurnedAway):
+    if isinstance(cause, _RefusedStatus):
         return Refused(f"{label} refused the request (HTTP {cause.status}). Check its `headers`.")
     if isinstance(cause, _TooLarge):
         return MCPFailure(f"{label} sent a reply of more than {MAX_HTTP_MESSAGE_BYTES:,} bytes.")
