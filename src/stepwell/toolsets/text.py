@@ -13,7 +13,7 @@ _PDF_OR_RTF = ("%PDF-", "{\\rtf")
 class NotText(UsageError):
     def __init__(self, label: str) -> None:
         super().__init__(
-            f"{label} is not plain text, or is UTF-16 with no byte order mark. "
+            f"{label} is not plain text, holds a NUL byte, or is UTF-16 with no byte order mark. "
             "Save it as plain text, in UTF-8."
         )
 

@@ -28,7 +28,7 @@ SUFFIXES = (".toml", ".json", ".jsonc")
 DEFAULT_RULE: Verdict = "ask"
 """This is stricter than in code, because others wrote these tools and a server may add one at any time."""
 T = TypeVar("T")
-SettingsTable = TypeVar("Numbers", Limits, ModelSettings)
+SettingsTable = TypeVar("SettingsTable", Limits, ModelSettings)
 
 
 def load(path: Path, label: str) -> AgentSpec:
