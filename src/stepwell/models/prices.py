@@ -13,12 +13,12 @@ if TYPE_CHECKING:
     from genai_prices.types import MatchLogic, ModelInfo, Provider
 
 Price = Callable[[Usage, float], float]
-"""US dollars, from a call's usage and its time in seconds since the epoch."""
+"""Returns a call's cost in US dollars, given its usage and its time in seconds since the epoch."""
 
 MAX_REMEMBERED_NAMES = 256
 
 _FREE = ("local", "ollama")
-_SELLERS = {
+_TABLE_PROVIDER_IDS = {
     "anthropic": "anthropic",
     "azure": "azure",
     "deepseek": "deepseek",
@@ -30,30 +30,35 @@ _SELLERS = {
     "openai-responses": "openai",
     "openrouter": "openrouter",
 }
-# What follows a model's name to say which release of it is meant, or whose fine-tuning.
+# Matches the ending of a model's name that says which release is meant, such as a date.
 _RELEASE = re.compile(r"(-latest|-preview|[-@]\d{3,8}|(-\d{4})?-\d\d-(\d\d|\d{4}))*")
 _FINE_TUNED = "ft:"
 
 
 def price_of(model: Model) -> Price | None:
-    """None if the price is unknown, or the `prices` extra is missing."""
+    """Returns None if the price is unknown, or if the `prices` extra is not installed."""
     if callable(own := getattr(model, "price", None)):
         return lambda usage, _: float(own(usage))
     provider, _, name = model.name.partition(":")
     if provider in _FREE:
         return lambda _usage, _time: 0.0
-    return _listed_price(_SELLERS[provider], name.lower()) if provider in _SELLERS else None
+    return (
+        _listed_price(_TABLE_PROVIDER_IDS[provider], name.lower())
+        if provider in _TABLE_PROVIDER_IDS
+        else None
+    )
 
 
 def is_loaded() -> bool:
-    """False while `price_of` may have to import the table, which is too slow for an event loop."""
+    """Says whether the table is loaded. Until it is, `price_of` is too slow to call on an event loop."""
     return _table.cache_info().currsize > 0
 
 
 @cache
 def _table() -> "list[Provider]":
     try:
-        # Not `calc_price`, which reads whatever an updater elsewhere in the process has downloaded.
+        # The library's `calc_price` is avoided, because it uses whatever an updater elsewhere in the process
+        # has downloaded.
         from genai_prices.data import providers
     except ImportError:
         return []
@@ -61,9 +66,9 @@ def _table() -> "list[Provider]":
 
 
 @lru_cache(maxsize=MAX_REMEMBERED_NAMES)
-def _listed_price(seller: str, name: str) -> Price | None:
-    provider = next((provider for provider in _table() if provider.id == seller), None)
-    if seller == "google":
+def _listed_price(provider_id: str, name: str) -> Price | None:
+    provider = next((provider for provider in _table() if provider.id == provider_id), None)
+    if provider_id == "google":
         name = name.removeprefix("models/")
     entry = provider.find_model(name, all_providers=_table()) if provider else None
     if entry is None or not _is_priced(entry, name):
@@ -91,16 +96,19 @@ def _is_priced(entry: "ModelInfo", name: str) -> bool:
     rates = entry.get_prices(datetime.now(UTC))
     if rates.input_mtok is None or rates.output_mtok is None:
         return False
-    return name.startswith(_FINE_TUNED) or _is_release_of(entry.id, name) or _names(entry.match, name)
+    return name.startswith(_FINE_TUNED) or _is_release_of(entry.id, name) or _names_exactly(entry.match, name)
 
 
-def _names(clause: "MatchLogic", name: str) -> bool:
-    """The library also matches by prefix and substring, which would price `o4-mini-pro` as `o4-mini`."""
+def _names_exactly(clause: "MatchLogic", name: str) -> bool:
+    """Says whether a clause names this very model, or a release of it.
+
+    The library also matches by prefix and substring, which would price `o4-mini-pro` as `o4-mini`.
+    """
     from genai_prices import types
 
     match clause:
         case types.ClauseOr(clauses) | types.ClauseAnd(clauses):
-            return any(_names(inner, name) for inner in clauses)
+            return any(_names_exactly(inner, name) for inner in clauses)
         case types.ClauseRegex(pattern):
             found = re.match(pattern, name)
             return found is not None and _is_release_of(found[0], name)

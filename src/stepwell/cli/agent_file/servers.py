@@ -1,4 +1,4 @@
-"""From a server's keys to an `MCPServer`."""
+"""Builds an `MCPServer` from the keys that a file gives for it."""
 
 import os
 import re
@@ -20,11 +20,11 @@ from stepwell.toolsets.mcp.secrets.masking import Mask
 
 @dataclass
 class Declared:
-    """A server that is not yet built, so that one which is disabled needs none of its variables."""
+    """A server that is not built yet. Building comes later so that a disabled server needs no variables."""
 
     entry: Entry
     fields: dict[str, Entry]
-    """By the names in `keys.SERVER`."""
+    """The server's entries, under the names in `keys.SERVER` whatever the file called them."""
     folder: Path
 
     @property
@@ -34,7 +34,10 @@ class Declared:
 
 @dataclass
 class FileServer(Toolset):
-    """A server that cannot start tends to quote its command line, which may hold a variable's value."""
+    """A server whose errors are masked.
+
+    One that cannot start often quotes its command line, which may hold a variable's value.
+    """
 
     server: MCPServer
     mask: Mask
@@ -51,8 +54,8 @@ def build(declared: Declared) -> FileServer:
     entry, fields = declared.entry, declared.fields
     if ("command" in fields) == ("url" in fields):
         raise entry.error("needs either a `command` that starts it or a `url`. Give one of the two.")
-    kind, strays = ("url", ("args", "env", "cwd")) if "url" in fields else ("command", ("headers",))
-    for key in strays:
+    kind, unused_keys = ("url", ("args", "env", "cwd")) if "url" in fields else ("command", ("headers",))
+    for key in unused_keys:
         if key in fields and fields[key].value:
             raise fields[key].error(f"has no use in a server with a `{kind}`. Remove it.")
     options = {
@@ -64,7 +67,7 @@ def build(declared: Declared) -> FileServer:
         server = MCPServer(name=entry.name, **options)
     except UsageError as error:
         problem = str(error)
-        if "prefix" in fields:  # The one value that its errors quote.
+        if "prefix" in fields:  # The prefix is the only value that the errors of `MCPServer` quote.
             problem = problem.replace(f"prefix={options['prefix']!r}", f"The prefix {fields['prefix'].shown}")
         raise entry.error(f"cannot be used. {problem}") from None
     return FileServer(server, Mask(entry.variables.used.items()))
@@ -77,7 +80,7 @@ def _option(key: str, field: Entry, folder: Path) -> Any:
         case "args":
             return [_argument(item) for item in field.items()]
         case "env" | "headers":
-            return {name: _pair(item) for name, item in field.table().items()}
+            return {name: _variable_or_header(item) for name, item in field.table().items()}
         case "cwd":
             return field.path(folder)
         case "include" | "exclude":
@@ -100,24 +103,26 @@ def _command(field: Entry, folder: Path) -> str:
         return str(path)
     if not command or shutil.which(command):
         return command
-    # Where pip puts a server that is installed beside Stepwell, in an environment that is not activated.
+    # pip puts a server beside Stepwell's own program, and that folder is not on PATH unless its environment
+    # is activated.
     return shutil.which(command, path=sysconfig.get_path("scripts")) or command
 
 
 def _argument(item: Entry) -> str:
     if isinstance(item.value, str) and re.match("[\u2013\u2014]-?[a-z]", item.value):
         raise item.error("starts with a long dash, as a word processor makes it. Type - or -- in its place.")
-    return item.word()
+    return item.argument()
 
 
-def _pair(item: Entry) -> str:
-    # These tables take any key, so one that fell under their header would be passed on in silence.
-    line = item.source.line_of(item.keys) if item.name in keys.HOMES else None
-    if line and item.source.text.split("\n")[line - 1].lstrip().startswith(item.name):
-        table = item.keys[-2]
-        inline = f' If it is meant for `{table}`, write {table} = {{ {item.name} = "..." }}.'
-        raise item.misplaced(keys.HOMES[item.name], inline)
-    return item.word()
+def _variable_or_header(item: Entry) -> str:
+    # These tables take any key, so a setting that slipped below their header would be lost in silence.
+    table = str(item.keys[-2])
+    if item.name in keys.ALL and item.source.is_under_header(table, item.name):
+        raise item.error(
+            "is in the wrong place: a key belongs to the last [table] above it. Move it up. "
+            f'If it is meant for `{table}`, write {table} = {{ {item.name} = "..." }}.'
+        )
+    return item.argument()
 
 
 def _timeout_seconds(field: Entry) -> float | None:

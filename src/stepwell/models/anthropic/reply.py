@@ -10,10 +10,10 @@ from stepwell.kernel.format.messages import Message, Part, Reasoning, Text, Tool
 from stepwell.kernel.format.model import Finish, ModelReply, Usage
 from stepwell.kernel.format.values import MAX_JSON_DEPTH, Json, cleaned, is_too_deep, storable
 from stepwell.models.protocol import OnDelta
+from stepwell.models.wire.encoding import join_texts
 from stepwell.models.wire.faults import ServerError, failure
 from stepwell.models.wire.pieces import Pieces, ends_early
-from stepwell.models.wire.sse import Event
-from stepwell.models.wire.transport import UnusableReply
+from stepwell.models.wire.transport import Event, UnusableReply
 
 _WINDOW_EXCEEDED = "model_context_window_exceeded"
 _FINISHES: dict[str, Finish] = {
@@ -143,7 +143,7 @@ class MessagesReader:
                     block.fields[name] = before + value if grows else value
 
     def _stop(self, block: _Block) -> None:
-        """A call's input is in the block itself if none was streamed."""
+        """Takes a call's input from the block itself, if none was streamed."""
         if block.kind == "tool_use" and not block.pieces and (given := block.fields.get("input")):
             if is_too_deep(given, 2 * MAX_JSON_DEPTH):
                 raise UnusableReply(f"a tool call nested more than {2 * MAX_JSON_DEPTH} deep")
@@ -157,12 +157,7 @@ class MessagesReader:
         for block in self._blocks:
             self._stop(block)
         finish = self._finish()
-        parts: list[Part] = []
-        for part in filter(None, map(self._part, self._blocks)):
-            if isinstance(part, Text) and parts and isinstance(parts[-1], Text):
-                parts[-1] = Text(parts[-1].text + part.text)
-            else:
-                parts.append(part)
+        parts = join_texts(filter(None, map(self._part, self._blocks)))
         if self._stop_reason == _WINDOW_EXCEEDED and all(isinstance(part, Reasoning) for part in parts):
             raise failure("overflow", "The context window filled before the model could answer. Send less.")
         if not (parts or self._stop_reason):
@@ -195,7 +190,10 @@ class MessagesReader:
         return Reasoning(text if block.kind == "thinking" else "", self._origin, opaque)
 
     def _usage(self) -> Usage | None:
-        """No request has no tokens, so zero is a placeholder, which must not stop the kernel's estimate."""
+        """Returns None for zero input tokens.
+
+        That can only be a placeholder, and the kernel should use its own estimate instead.
+        """
         uncached, output, read, written = self._counts.values()
         total = uncached + read + written
         return Usage(total, output, read, written) if total else None
@@ -205,7 +203,7 @@ def _as_written(given: Json) -> str:
     text = _encode_exactly(cleaned(given)).decode()
     try:
         return msgspec.json.format(text, indent=0)
-    except msgspec.DecodeError:  # It holds NaN, which the model will be told of.
+    except msgspec.DecodeError:  # The arguments hold NaN. The model is told so when they are checked.
         return text
 
 
@@ -214,7 +212,7 @@ def _decode(data: str) -> Json:
         try:
             return _decode_exactly(data)
         except msgspec.DecodeError:
-            # Slower, but it takes half a surrogate pair.
+            # The standard library is slower, but it accepts half of a surrogate pair.
             return json.loads(data, parse_float=Decimal, parse_constant=Decimal)
     except (ValueError, ArithmeticError, RecursionError):
         raise UnusableReply("something that is not JSON") from None

@@ -1,4 +1,4 @@
-"""An output schema cut down to what the API takes. Replies are still validated against the original."""
+"""Cuts an output schema down to what Anthropic takes. Replies are still checked against the original."""
 
 from stepwell.kernel.format.values import Json, canonical, storable
 from stepwell.models.wire.schemas import Schema, referred_to
@@ -11,11 +11,11 @@ MAX_UNIONS = 16
 _FORMATS = ("date-time", "time", "date", "duration", "email", "hostname", "uri", "ipv4", "ipv6", "uuid")
 _SCALARS = ("string", "integer", "number", "boolean", "null")
 _LEFT_OUT = ("$defs", "definitions", "$schema", "$id", "discriminator", "title")
-# Without these, the shape that the model is held to could rule out a valid answer.
+# Dropping one of these keywords could leave a schema that rules out a valid answer.
 _INEXPRESSIBLE = ("allOf", "if", "patternProperties", "prefixItems", "$dynamicRef")
 
 
-def _listed(value: Json) -> list[Json]:
+def _as_list(value: Json) -> list[Json]:
     return list(value) if isinstance(value, list | tuple) else []
 
 
@@ -24,9 +24,9 @@ def _states_a_default(schema: Json) -> bool:
 
 
 def output_schema(schema: Schema) -> Schema | None:
-    """The schema for structured output, or None if the API cannot express it."""
+    """Returns the schema for structured output, or None if the API cannot express it."""
     try:
-        strict = _Strict(schema).convert(schema, 0)
+        strict = _Converter(schema).convert(schema, 0)
     except _Inexpressible:
         return None
     return strict if strict.get("type") == "object" else None
@@ -36,8 +36,11 @@ class _Inexpressible(Exception):
     pass
 
 
-class _Strict:
-    """References are written out, so a recursive schema, which the API refuses, meets the limits here."""
+class _Converter:
+    """Converts one schema, inlining its references.
+
+    The API refuses a recursive schema, and inlining one runs into the limits on depth and size.
+    """
 
     def __init__(self, root: Schema) -> None:
         self._root = root
@@ -64,14 +67,14 @@ class _Strict:
         return {**strict, "description": description} if description else strict
 
     def _shape(self, rest: Schema, depth: int) -> Schema:
-        """Takes out of `rest` the keywords that it expresses."""
+        """Converts the keywords that the API can express, and removes them from `rest`."""
         kind = rest.pop("type", None)
         if "enum" in rest or "const" in rest:
-            values = _listed(rest.pop("enum")) if "enum" in rest else [rest.pop("const")]
+            values = _as_list(rest.pop("enum")) if "enum" in rest else [rest.pop("const")]
             if not values or any(isinstance(value, dict | list | tuple) for value in values):
                 raise _Inexpressible
             return {"enum": values}
-        branches = _listed(rest.pop("anyOf", None) or rest.pop("oneOf", None))
+        branches = _as_list(rest.pop("anyOf", None) or rest.pop("oneOf", None))
         if branches and (kind or "properties" in rest):
             raise _Inexpressible
         if isinstance(kind, list | tuple):
@@ -90,14 +93,15 @@ class _Strict:
         return {"type": kind, "format": rest.pop("format")} if is_known_format else {"type": kind}
 
     def _object(self, rest: Schema, depth: int) -> Schema:
-        properties, required = rest.pop("properties", None), _listed(rest.pop("required", None))
-        # An object with free keys would be held to `{}`.
+        properties, required = rest.pop("properties", None), _as_list(rest.pop("required", None))
+        # An object with arbitrary keys cannot be expressed, since the model could then write only `{}`.
         if not isinstance(properties, dict) or rest.pop("additionalProperties", False) is not False:
             raise _Inexpressible
         if any(name not in properties for name in required):
             raise _Inexpressible
-        # Claude may skip an optional property that comes before a required one, as reasoning often does.
-        # One whose default is not stated, such as a drawn id, must not be left to it to make up.
+        # Claude may skip an optional property that comes before a required one, as a field for reasoning
+        # often does, so such a property is made required. That is done only if its default is stated, or
+        # Claude would have to make up a value such as a random id.
         names = list(properties)
         leading = names[: max(map(names.index, required), default=-1) + 1]
         required = [name for name in leading if name in required or _states_a_default(properties[name])]

@@ -1,4 +1,4 @@
-"""What the wire formats share in writing a request, above all a memory of each turn's bytes."""
+"""Helps every wire format to write a request, and caches the bytes of each turn."""
 
 import re
 from collections.abc import Callable, Hashable, Iterable
@@ -6,9 +6,13 @@ from typing import Generic, TypeVar
 
 import msgspec
 
-from stepwell.kernel.format.messages import ToolCall, parse_arguments
+from stepwell.kernel.format.messages import Part, Text, ToolCall, parse_arguments
 from stepwell.kernel.format.values import Json, canonical, storable
 from stepwell.models.wire.schemas import NAMED_SCHEMAS
+
+# Servers refuse a message with no content, so these stand in for it.
+NO_REPLY = "(no reply)"
+EMPTY_MESSAGE = "(empty message)"
 
 MAX_CACHED_BYTES = 128 * 1024 * 1024
 _ENTRY_OVERHEAD_BYTES = 512
@@ -27,18 +31,21 @@ def encode_json(value: Json) -> bytes:
 
 
 def sorted_json(value: Json) -> msgspec.Raw:
-    """The same bytes, whatever the order of a dict's keys."""
+    """Encodes a value with sorted keys, so that equal values give the same bytes."""
     return msgspec.Raw(canonical(storable(value)))
 
 
 def schema_json(schema: Json) -> msgspec.Raw:
-    """Sorted too, except for `properties`: a model fills them in the order in which it reads them."""
-    return msgspec.Raw(encode_json(_in_order(schema)))
+    """Encodes a schema with sorted keys, except that `properties` keep their order.
+
+    A model fills in the properties in the order in which it reads them.
+    """
+    return msgspec.Raw(encode_json(_sorted_schema(schema)))
 
 
-def _in_order(schema: Json) -> Json:
+def _sorted_schema(schema: Json) -> Json:
     if isinstance(schema, list | tuple):
-        return [_in_order(item) for item in schema]
+        return [_sorted_schema(item) for item in schema]
     if not isinstance(schema, dict):
         return schema
     ordered: dict[str, Json] = {}
@@ -47,14 +54,34 @@ def _in_order(schema: Json) -> Json:
             ordered[keyword] = sorted_json(value)
         elif keyword in NAMED_SCHEMAS and isinstance(value, dict):
             names = value if keyword == "properties" else sorted(value)
-            ordered[keyword] = {name: _in_order(value[name]) for name in names}
+            ordered[keyword] = {name: _sorted_schema(value[name]) for name in names}
         else:
-            ordered[keyword] = _in_order(value)
+            ordered[keyword] = _sorted_schema(value)
     return ordered
 
 
+def request_body(fields: dict[str, Json], list_name: bytes, items: list[bytes]) -> bytes:
+    """Joins `fields` and a list of encoded items into one JSON object, leaving out the fields that are None.
+
+    The list comes last, so that each request of a thread starts with the same bytes as the one before.
+    """
+    head = encode_json({name: value for name, value in fields.items() if value is not None})
+    return b"".join((head[:-1], b',"', list_name, b'":[', b",".join(items), b"]}"))
+
+
+def join_texts(parts: Iterable[Part]) -> list[Part]:
+    """Joins each run of neighbouring `Text` parts into one."""
+    joined: list[Part] = []
+    for part in parts:
+        if isinstance(part, Text) and joined and isinstance(joined[-1], Text):
+            joined[-1] = Text(joined[-1].text + part.text)
+        else:
+            joined.append(part)
+    return joined
+
+
 def sendable_call(call: ToolCall) -> tuple[str, str]:
-    """A valid name, and arguments that are a JSON object.
+    """Returns a valid name for a call, and arguments that are a JSON object.
 
     Servers check the history too, so one bad call sent back as written would fail every later request.
     """
@@ -66,11 +93,14 @@ def sendable_call(call: ToolCall) -> tuple[str, str]:
 
 
 class EncodedTurns(Generic[Turn, Target]):
-    """Turns, or tools, are known by identity, as comparing one costs as much as encoding it.
+    """Caches the bytes of turns or tools, so that a long thread is not encoded again for each request.
 
-    An entry holds on to its turn, so the `id` cannot pass to another. Entries live in two generations:
-    when the young one is half the limit, the old one is dropped. That needs no lock and no bookkeeping
-    on a hit, and a race between threads can only cause a turn to be encoded again.
+    A turn is looked up by its `id`, because comparing it would cost as much as encoding it. Each entry keeps
+    its turn alive, so the `id` cannot pass to another object.
+
+    Entries live in two generations. When the young one reaches half the limit, the old one is dropped. That
+    needs no lock and no bookkeeping on a hit, and a race between threads can only cause a turn to be encoded
+    again.
     """
 
     def __init__(self, encode: Callable[[Turn, Target], bytes], max_bytes: int = MAX_CACHED_BYTES) -> None:
@@ -86,7 +116,7 @@ class EncodedTurns(Generic[Turn, Target]):
     def _add(self, turn: Turn, target: Target) -> tuple[Turn, bytes]:
         key = id(turn), target
         entry = self._old.get(key) or (turn, self._encode(turn, target))
-        # Twice, to count the turn that the entry keeps alive.
+        # The size is doubled to count the turn that the entry keeps alive.
         size_bytes = 2 * len(entry[1]) + _ENTRY_OVERHEAD_BYTES
         if size_bytes <= self._generation_bytes:
             if self._young_bytes + size_bytes > self._generation_bytes:

@@ -1,4 +1,4 @@
-"""What a server's error means, whatever the wire format. The kernel decides what to do about it."""
+"""Works out what a server's error means, in any wire format. The kernel decides what to do about it."""
 
 import html
 import json
@@ -19,7 +19,7 @@ from stepwell.models.protocol import ModelError
 MAX_ERROR_BYTES = 64 * 1024
 MAX_QUOTE_CHARACTERS = 600
 MAX_RETRY_AFTER_SECONDS = 24 * 3600.0
-_MAX_ENVELOPES = 8
+_MAX_NESTING = 8
 
 Kind = Literal["transient", "throttled", "stale", "overflow", "fatal"]
 
@@ -36,7 +36,7 @@ _OVERFLOW = re.compile(
     r"|input token count.{0,60}exceeds|reduce the length of the messages|exceed context limit",
     re.I,
 )
-# Groq, llama.cpp and Ollama. These errors quote what the model wrote.
+# Groq, llama.cpp and Ollama send these when they cannot parse the model's output, and they quote it.
 _BAD_GENERATION = re.compile(
     r"tool_use_failed|failed_generation|failed to parse (input at pos|tool call)|error parsing tool call",
     re.I,
@@ -46,7 +46,8 @@ _BAD_REQUEST = re.compile(
     r'|_policy(_violation)?"|image_(too|parse|file)_|_image_(file|media)|data_residency'
 )
 _RETRY_DELAY = re.compile(r'retryDelay\\*"\s*:\s*\\*"([\d.]+)s')
-# The JSON web token is for a user's own client, which may fetch one for each request and never show it.
+# JSON web tokens are matched because a user's own client may fetch one for each request, so that we never
+# learn its value.
 _KEY_SHAPED = re.compile(r"\beyJ[\w-]{8,}\.[\w.-]+|\bsk-[\w*.-]{8,}|(?<=Bearer )[\w*.~+/=-]{8,}")
 
 
@@ -55,10 +56,10 @@ def failure(kind: Kind, message: str, retry_after: float | None = None) -> Model
 
 
 class ServerError(Exception):
-    """An error as the server put it. It may quote a key, so only `classify` may turn it into words.
+    """An error in the server's own words. It may quote a key, so only `classify` may make a message of it.
 
-    `status` is None for an error inside a reply that began well. `body` is then the error alone, without
-    the reply around it.
+    `status` is None for an error inside a reply that began well. `body` is then the error alone, without the
+    reply around it.
     """
 
     def __init__(self, body: str, status: int | None = None, headers: Mapping[str, str] | None = None):
@@ -75,7 +76,7 @@ def classify(error: ServerError, address: str, *keys: str) -> ModelError:
         reason = "the model wrote a tool call or an answer that the server could not parse."
         return failure("transient", f"The model server at {address} {what}: {reason}")
     words, inner_status = _unwrap(error.body)
-    kind, remedy = _judge(error.status or inner_status, error.body)
+    kind, remedy = _kind_and_remedy(error.status or inner_status, error.body)
     message = f"The model server at {address} {what}: {quote(words, *keys) or 'no reason given'}"
     if remedy:
         message = f"{message.rstrip('.')}. {remedy}"
@@ -85,7 +86,7 @@ def classify(error: ServerError, address: str, *keys: str) -> ModelError:
 
 
 def quote(words: str, *keys: str) -> str:
-    """Someone else's words, made fit to store and show: no key, one line, short."""
+    """Makes another program's text safe to store and show: keys are hidden, and it becomes one short line."""
     for key in sorted(filter(None, keys), key=len, reverse=True):
         # A placeholder such as "x" must not blank out letters in every word.
         pattern = re.escape(key) if len(key) >= 8 else rf"(?<!\w){re.escape(key)}(?!\w)"
@@ -95,7 +96,7 @@ def quote(words: str, *keys: str) -> str:
     return words if len(words) <= MAX_QUOTE_CHARACTERS else words[:MAX_QUOTE_CHARACTERS] + "…"
 
 
-def _judge(status: int | None, body: str) -> tuple[Kind, str]:
+def _kind_and_remedy(status: int | None, body: str) -> tuple[Kind, str]:
     if status == 402 or _NO_CREDIT.search(body):
         return "fatal", "Add credit to the account or raise its spending limit, then continue the run."
     # Throttling is worded much like overflow ("too many tokens"), and compacting would not help it.
@@ -111,17 +112,17 @@ def _judge(status: int | None, body: str) -> tuple[Kind, str]:
     if status in (404, 405):
         return "fatal", "Check the model's name and the base URL."
     if status is None:
-        lasting = bool(_BAD_REQUEST.search(body))
+        is_permanent = bool(_BAD_REQUEST.search(body))
     else:
-        lasting = status < 500 and status not in (408, 409, 425, 498, 499)
-    return ("fatal", "Check the model's name, settings and tools.") if lasting else ("transient", "")
+        is_permanent = status < 500 and status not in (408, 409, 425, 498, 499)
+    return ("fatal", "Check the model's name, settings and tools.") if is_permanent else ("transient", "")
 
 
 def _unwrap(body: str) -> tuple[str, int | None]:
-    """The innermost message, and the HTTP status that the envelopes name, if they do."""
+    """Returns the innermost message of a nested JSON error, and any HTTP status named on the way to it."""
     value: Json = body
     status = None
-    for _ in range(_MAX_ENVELOPES):
+    for _ in range(_MAX_NESTING):
         if isinstance(value, str):
             try:
                 value = json.loads(value)

@@ -1,4 +1,4 @@
-"""One request, in any wire format: bytes out, events in, and every failure a `ModelError`."""
+"""Sends one request in any wire format, reads its reply, and turns every failure into a `ModelError`."""
 
 import asyncio
 import re
@@ -12,12 +12,12 @@ from stepwell.kernel.format.model import ModelReply
 from stepwell.models.protocol import ModelError
 from stepwell.models.wire.clients import Client
 from stepwell.models.wire.faults import ServerError, classify, failure, quote
-from stepwell.models.wire.sse import Event, EventParser, EventTooLarge
 
 if TYPE_CHECKING:
     import httpx2
 
 MAX_REPLY_BYTES = 64 * 1024 * 1024
+MAX_EVENT_BYTES = 16 * 1024 * 1024
 CONNECT_TIMEOUT_SECONDS = 15.0
 DRAIN_TIMEOUT_SECONDS = 0.5
 _MAX_CAUSES = 8
@@ -38,20 +38,30 @@ class Timeouts(NamedTuple):
     overall_seconds: float = 1800.0
 
 
+class Event(NamedTuple):
+    """A server-sent event."""
+
+    type: str
+    data: str
+
+
 class ReplyReader(Protocol):
-    """A wire format's half of the work. Any method may raise `ServerError` or `UnusableReply`."""
+    """Builds a reply from one wire format. Any method may raise `ServerError` or `UnusableReply`."""
 
     def read_event(self, event: Event) -> bool:
-        """Returns whether the event ends the stream."""
+        """Reads one event, and returns whether it ends the stream."""
 
     def read_whole(self, body: str) -> None:
-        """Take a JSON reply from a server that did not stream."""
+        """Reads the JSON reply of a server that did not stream."""
 
     def reply(self) -> ModelReply: ...
 
 
 class UnusableReply(Exception):
-    """Completes the sentence "The model server sent …", and never quotes the reply. Worth a retry."""
+    """A reply that cannot be used, though a retry may work.
+
+    The message completes the sentence "The model server sent …", and never quotes the reply.
+    """
 
 
 async def exchange(
@@ -64,8 +74,11 @@ async def exchange(
     streamed: bool = True,
     headers: Mapping[str, str] | None = None,
 ) -> ModelReply:
-    """`streamed` says what `body` asks for. The reply is read either way, whichever it turns out to be."""
-    # Errors are raised `from None`: what they replace may hold the key, and tracebacks get logged.
+    """Posts `body` and returns the reply.
+
+    `streamed` says whether `body` asks for a stream, but either kind of reply is read.
+    """
+    # Errors are raised `from None`, because the originals may hold the key and tracebacks get logged.
     deadline = asyncio.timeout(timeouts.overall_seconds)
     # A server that does not stream is silent until it has finished.
     idle_seconds = timeouts.idle_seconds if streamed else None
@@ -82,8 +95,6 @@ async def exchange(
         raise classify(error, client.endpoint.address, *sent_keys, *_keys(client)) from None
     except UnusableReply as error:
         raise failure("transient", f"{_server(client)} sent {_quote(client, error)}.") from None
-    except EventTooLarge as error:
-        raise failure("fatal", f"{_server(client)} sent {error}. Set a lower max_tokens.") from None
     except TimeoutError:
         if not deadline.expired():
             raise
@@ -102,7 +113,7 @@ async def _post(
     idle_seconds: float | None,
     sent_keys: list[str],
 ) -> "httpx2.Response":
-    """Adds to `sent_keys` the credentials in the request's headers, as far as the SDK shows them."""
+    """Sends the request, and adds its credentials to `sent_keys` so that errors can hide them."""
     import httpx2
 
     reused = client.endpoint.keep_alive and client.idle_connections > 0
@@ -123,7 +134,7 @@ async def _post(
         sent_keys += _credentials(error.response)
         raise ServerError(error.response.text, error.status_code, error.response.headers) from None
     except Exception as error:
-        raise _unanswered(client, error, reused, idle_seconds) from None
+        raise _no_response_error(client, error, reused, idle_seconds) from None
     sent_keys += _credentials(response)
     return response
 
@@ -136,82 +147,113 @@ def _credentials(response: "httpx2.Response") -> list[str]:
 async def _read(
     client: Client, response: "httpx2.Response", reader: ReplyReader, idle_seconds: float | None
 ) -> None:
-    parser = EventParser()
-    chunks = response.aiter_bytes()
-    size_bytes = 0
-    # Servers mislabel their replies, so it is the first event that shows one to be a stream.
-    unparsed: bytearray | None = bytearray()
-    while (received := await _receive(client, chunks, idle_seconds)) is not None:
-        size_bytes += len(received)
-        if size_bytes > MAX_REPLY_BYTES:
-            raise failure(
-                "fatal",
-                f"{_server(client)} sent a reply of more than {MAX_REPLY_BYTES:,} bytes. "
-                "Set a lower max_tokens.",
-            )
-        if unparsed is not None:
-            unparsed += received
-        for event in parser.feed(received):
-            unparsed = None
-            if reader.read_event(event):
-                await _drain(client, chunks)
-                return
+    # Servers mislabel their replies, so the bytes are kept until an event shows the reply to be a stream.
+    is_stream, body = False, bytearray()
+
+    async def limited_chunks() -> AsyncIterator[bytes]:
+        chunks, size_bytes = response.aiter_bytes(), 0
+        while (received := await _receive(client, chunks, idle_seconds)) is not None:
+            size_bytes += len(received)
+            if size_bytes > MAX_REPLY_BYTES:
+                raise _too_large(client, "a reply", MAX_REPLY_BYTES)
+            if not is_stream:
+                body.extend(received)
+            yield received
+
+    events = _events(client, response.request, limited_chunks())
+    async for event in events:
+        is_stream = True
+        if reader.read_event(event):
+            await _drain(client, events)
+            return
     client.idle_connections += 1
-    if unparsed is None:
+    if is_stream:
         return
-    whole = unparsed.decode("utf-8-sig", errors="replace").lstrip()
+    whole = body.decode("utf-8-sig", errors="replace").lstrip()
     if whole.startswith(("{", "[")):
         reader.read_whole(whole)
     elif whole.startswith("<"):
-        raise failure(
-            "fatal",
-            f"{_server(client)} sent a web page, not a model's reply. Check the base URL.",
-        )
+        raise failure("fatal", f"{_server(client)} sent a web page, not a model's reply. Check the base URL.")
+
+
+async def _events(
+    client: Client, request: "httpx2.Request", chunks: AsyncIterator[bytes]
+) -> AsyncIterator[Event]:
+    import httpx2
+
+    # `EventSource` refuses any other content type. This charset drops a byte order mark.
+    headers = {"content-type": "text/event-stream; charset=utf-8-sig"}
+    stream = httpx2.Response(200, headers=headers, content=chunks, request=request)
+    try:
+        async for event in httpx2.EventSource(stream, max_event_size=MAX_EVENT_BYTES):
+            yield Event(event.event, event.data)
+    except httpx2.SSEError:
+        raise _too_large(client, "an event", MAX_EVENT_BYTES) from None
+
+
+def _too_large(client: Client, what: str, limit_bytes: int) -> ModelError:
+    return failure(
+        "fatal", f"{_server(client)} sent {what} of more than {limit_bytes:,} bytes. Set a lower max_tokens."
+    )
 
 
 async def _receive(client: Client, chunks: AsyncIterator[bytes], idle_seconds: float | None) -> bytes | None:
     try:
         return await anext(chunks, None)
     except Exception as error:
-        if idle_seconds and "ReadTimeout" in _kinds(error):
-            raise _silent(client, idle_seconds) from None
-        raise failure("transient", f"{_server(client)} broke off its reply: {_why(client, error)}") from None
+        if idle_seconds and "ReadTimeout" in _class_names(error):
+            raise _idle_timeout_error(client, idle_seconds) from None
+        raise failure(
+            "transient", f"{_server(client)} broke off its reply: {_reason(client, error)}"
+        ) from None
 
 
-async def _drain(client: Client, chunks: AsyncIterator[bytes]) -> None:
-    """Only a connection that was read to its end is used again. The reply is whole either way."""
+async def _drain(client: Client, events: AsyncIterator[Event]) -> None:
+    """Reads to the end of the stream, so that the connection can be reused.
+
+    A failure here does not matter, since the reply is already whole.
+    """
     with suppress(Exception):
         async with asyncio.timeout(DRAIN_TIMEOUT_SECONDS):
-            async for _ in chunks:
+            async for _ in events:
                 pass
         client.idle_connections += 1
 
 
-def _unanswered(client: Client, error: Exception, reused: bool, idle_seconds: float | None) -> ModelError:
-    kinds, why = _kinds(error), _why(client, error)
-    if idle_seconds and "ReadTimeout" in kinds:
-        return _silent(client, idle_seconds)
+def _no_response_error(
+    client: Client, error: Exception, reused: bool, idle_seconds: float | None
+) -> ModelError:
+    """Explains why a request got no response at all."""
+    class_names, reason = _class_names(error), _reason(client, error)
+    if idle_seconds and "ReadTimeout" in class_names:
+        return _idle_timeout_error(client, idle_seconds)
     if any(isinstance(cause, ssl.SSLCertVerificationError) for cause in _causes(error)):
         remedy = "If it has a private authority, name that authority's file in SSL_CERT_FILE."
-        return failure("fatal", f"{_server(client)} has a certificate that is not trusted: {why}. {remedy}")
-    if "RuntimeError" in kinds and "loop" in why:
-        # Only a user's own client can hold a connection from another loop. Failing drops that one.
+        return failure(
+            "fatal", f"{_server(client)} has a certificate that is not trusted: {reason}. {remedy}"
+        )
+    if "RuntimeError" in class_names and "loop" in reason:
+        # Only a user's own client can hold a connection from another loop. The failure drops that connection,
+        # so a retry may work.
         remedy = "Use a client of your own on one event loop only, or pass base_url and api_key instead."
-        return failure("stale" if reused else "fatal", f"The SDK client cannot be used: {why}. {remedy}")
-    # Anthropic's aiohttp transport calls every lost connection a `ConnectError`, so there aiohttp must say.
-    never_connected = ("ClientConnectorError" if "ClientError" in kinds else "ConnectError") in kinds
-    if kinds & _DISCONNECTS and not never_connected:
+        return failure("stale" if reused else "fatal", f"The SDK client cannot be used: {reason}. {remedy}")
+    # Anthropic's aiohttp transport calls every lost connection a `ConnectError`, so with aiohttp only its own
+    # error shows whether we ever connected.
+    never_connected = (
+        "ClientConnectorError" if "ClientError" in class_names else "ConnectError"
+    ) in class_names
+    if class_names & _DISCONNECTS and not never_connected:
         return failure("stale" if reused else "transient", f"{_server(client)} hung up without answering.")
-    if kinds & {"APIConnectionError", "HTTPError", "ClientError", "OSError"}:
+    if class_names & {"APIConnectionError", "HTTPError", "ClientError", "OSError"}:
         return failure(
             "transient",
-            f"{_server(client)} cannot be reached: {why}. Check that it is running, "
+            f"{_server(client)} cannot be reached: {reason}. Check that it is running, "
             f"and that the base URL ({client.endpoint.provider.url_variable}) and any proxy are right.",
         )
-    return failure("fatal", f"The request to {client.endpoint.address} could not be made: {why}")
+    return failure("fatal", f"The request to {client.endpoint.address} could not be made: {reason}")
 
 
-def _silent(client: Client, idle_seconds: float) -> ModelError:
+def _idle_timeout_error(client: Client, idle_seconds: float) -> ModelError:
     return failure(
         "transient",
         f"{_server(client)} sent nothing for {idle_seconds:g} seconds. "
@@ -227,15 +269,16 @@ def _causes(error: BaseException | None) -> Iterator[BaseException]:
         error = error.__cause__
 
 
-def _kinds(error: Exception) -> set[str]:
-    """Class names, because a user's client may be built on any of three HTTP libraries.
+def _class_names(error: Exception) -> set[str]:
+    """Returns the class names of an error and of its causes.
 
-    The causes matter too: the SDK's aiohttp transport reports a dropped connection as a timeout.
+    Names are used because a user's client may be built on any of three HTTP libraries. The causes matter
+    because the SDK's aiohttp transport reports a dropped connection as a timeout.
     """
     return {kind.__name__ for cause in _causes(error) for kind in type(cause).__mro__}
 
 
-def _why(client: Client, error: Exception) -> str:
+def _reason(client: Client, error: Exception) -> str:
     causes = list(_causes(error))
     if isinstance(causes[-1], ConnectionRefusedError):
         return "connection refused"

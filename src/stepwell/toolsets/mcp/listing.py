@@ -1,4 +1,4 @@
-"""What a server offers, read so that one bad tool does not cost the others."""
+"""Fetches the list of a server's tools, in such a way that one bad tool does not cost the others."""
 
 import asyncio
 import math
@@ -13,7 +13,7 @@ from mcp_types.methods import validate_server_result
 from pydantic import ValidationError
 
 from stepwell.kernel.format.values import Json, is_too_deep
-from stepwell.toolsets.mcp.calls.content import json_in
+from stepwell.toolsets.mcp.json_text import parse_if_json
 from stepwell.toolsets.mcp.schemas import dialects
 from stepwell.toolsets.mcp.schemas.schema import MAX_SCHEMA_DEPTH, Schema
 from stepwell.toolsets.mcp.secrets.logs import log
@@ -22,7 +22,10 @@ from stepwell.toolsets.mcp.wire.target import Target
 MAX_PAGES = 100
 MAX_TOOLS = 1000
 MAX_AGE_SECONDS = 30
-"""For a server that promises notices of change, since one can be lost. Any other is asked for each run."""
+"""How long a list is kept if the server sends notices of change, since a notice can be lost.
+
+A server that sends none is asked again for each run.
+"""
 
 
 @dataclass
@@ -35,27 +38,32 @@ class Listing:
     def __init__(self, target: Target) -> None:
         self.offers: dict[str, Offer] = {}
         self.problems: dict[str, str] = {}
-        """Why a tool was set aside, by its name."""
+        """The reason why each unusable tool was set aside, by the tool's name."""
         self.gets_notices = False
         self._target = target
         self._asked_at = -math.inf
         self._is_stale = True
         self._lock = asyncio.Lock()
-        self._named: list[str] = []
+        self._listed_names: list[str] = []
         self._warned: set[str] = set()
 
     def changed(self) -> None:
         self._is_stale = True
 
     async def refresh(self, session: ClientSession, *, for_a_run: bool) -> None:
-        """Runs that wait here together share the next answer. A call asks only after a notice."""
+        """Fetches the list again if it may be out of date.
+
+        Runs that wait here together share one answer. A tool call fetches it only after a notice of change.
+        """
         oldest = time.monotonic() - (MAX_AGE_SECONDS if self.gets_notices else 0)
         async with self._lock:
             if self._is_stale or (for_a_run and self._asked_at <= oldest):
-                self._is_stale, self._asked_at, self._named = False, time.monotonic(), []
+                self._is_stale, self._asked_at, self._listed_names = False, time.monotonic(), []
                 try:
                     tools = await self._fetch(session)
-                    self.offers, self.problems = await asyncio.to_thread(self._judge, tools, self._named)
+                    self.offers, self.problems = await asyncio.to_thread(
+                        self._check_tools, tools, self._listed_names
+                    )
                 except BaseException:
                     self._is_stale = True
                     raise
@@ -68,36 +76,44 @@ class Listing:
     async def _fetch(self, session: ClientSession) -> list[types.Tool]:
         tools: list[types.Tool] = []
         cursors: list[str] = []
-        while len(cursors) < MAX_PAGES and len(self._named) < MAX_TOOLS:
-            place = types.PaginatedRequestParams(cursor=cursors[-1]) if cursors else None
-            page = await session.list_tools(params=place)
+        while len(cursors) < MAX_PAGES and len(self._listed_names) < MAX_TOOLS:
+            params = types.PaginatedRequestParams(cursor=cursors[-1]) if cursors else None
+            page = await session.list_tools(params=params)
             tools += page.tools
             if not page.next_cursor or page.next_cursor in cursors:
-                if len(self._named) <= MAX_TOOLS:
+                if len(self._listed_names) <= MAX_TOOLS:
                     return tools
                 break
             cursors.append(page.next_cursor)
         self.warn_once(f"lists more than {MAX_TOOLS:,} tools or {MAX_PAGES} pages. The rest are left out.")
-        del self._named[MAX_TOOLS:]
+        del self._listed_names[MAX_TOOLS:]
         return tools[:MAX_TOOLS]
 
-    def sift(self, page: dict[str, Json], version: str) -> dict[str, Json]:
-        """Sees each page before the SDK does, which would refuse all of it for one malformed tool."""
+    def drop_malformed(self, page: dict[str, Json], version: str) -> dict[str, Json]:
+        """Removes malformed tools from a page before the SDK sees it, since one would make it refuse the
+        page.
+        """
         if not isinstance(listed := page.get("tools"), list):
             return page
         kept = []
         for tool in listed[: MAX_TOOLS + 1]:
             if isinstance(tool, dict) and isinstance(tool.get("name"), str):
-                self._named.append(tool["name"])
+                self._listed_names.append(tool["name"])
                 used = _used_fields(tool)
                 if _is_valid({**page, "tools": [used]}, version):
                     kept.append(used)
         return {**page, "tools": kept}
 
-    def _judge(self, tools: list[types.Tool], named: list[str]) -> tuple[dict[str, Offer], dict[str, str]]:
+    def _check_tools(
+        self, tools: list[types.Tool], listed_names: list[str]
+    ) -> tuple[dict[str, Offer], dict[str, str]]:
+        """Returns the tools that can be used, and the reason why each of the others cannot."""
         offers: dict[str, Offer] = {}
-        problems = dict.fromkeys(named, "it is not a valid MCP tool, whose input schema describes an object")
-        # A list that shifts between two pages repeats a tool, but does so word for word.
+        problems = dict.fromkeys(
+            listed_names, "it is not a valid MCP tool, whose input schema describes an object"
+        )
+        # A list that changes between two pages can repeat a tool word for word. Only tools that differ count
+        # as a clash of names.
         versions = Counter(name for name, _ in {(tool.name, tool.model_dump_json()) for tool in tools})
         for tool in tools:
             known = self.offers.get(tool.name)
@@ -117,14 +133,17 @@ class Listing:
 
 
 def _used_fields(tool: dict[str, Json]) -> dict[str, Json]:
-    """In the form that the SDK insists on. A malformed description or hint is not worth losing the tool."""
+    """Returns the fields that Stepwell uses, in the form that the SDK demands.
+
+    A malformed description or hint is dropped, so that the tool is not lost over it.
+    """
     kinds = {"name": str, "title": str, "description": str, "execution": dict}
     used = {key: tool[key] for key, kind in kinds.items() if isinstance(tool.get(key), kind)}
     if isinstance(hints := tool.get("annotations"), dict):
         used["annotations"] = {
-            key: json_in(hints.get(key)) is True for key in ("readOnlyHint", "idempotentHint")
+            key: parse_if_json(hints.get(key)) is True for key in ("readOnlyHint", "idempotentHint")
         }
-    schema = json_in(tool.get("inputSchema")) or {}
+    schema = parse_if_json(tool.get("inputSchema")) or {}
     is_readable = isinstance(schema, dict) and not is_too_deep(schema, MAX_SCHEMA_DEPTH)
     return {**used, "inputSchema": dialects.upgrade(schema) if is_readable else schema}
 

@@ -1,7 +1,8 @@
-"""Reading a `SKILL.md`.
+"""Reads a `SKILL.md`.
 
-Published skills bend the Agent Skills format in many ways, and its guide for clients asks for leniency. So
-only the three fields that are used are read, each by itself, and a fault in another field does not matter.
+Published skills bend the Agent Skills format in many ways, and its guide asks clients to be lenient. A YAML
+parser alone would refuse many of them. So each of the three fields that are used is read by itself, and a
+mistake in any other field does not matter.
 """
 
 import re
@@ -18,14 +19,15 @@ if TYPE_CHECKING:
 
 MAX_FRONT_MATTER_CHARACTERS = 20_000
 MAX_NAME_CHARACTERS = 200
-_MOST_CHARACTERS = {"name": MAX_NAME_CHARACTERS, "description": 4096, "compatibility": 4096}
+_MAX_CHARACTERS_BY_FIELD = {"name": MAX_NAME_CHARACTERS, "description": 4096, "compatibility": 4096}
 _OPENING = re.compile(r"\s*+(?:<!--(?:(?!-->).)*+-->\s*+)*+---[^\S\n]*\n", re.S)
 _CLOSING = re.compile(r"^---[^\S\n]*$", re.M)
-# Text from a web page or typed with an input method has these, which YAML does not take for spaces.
+# Text that was copied from a web page or typed with an input method has these spaces, which YAML does not
+# treat as spaces.
 _OTHER_SPACES = re.compile("[\xa0\u2000-\u200a\u202f\u3000]")
 _CONTROL = re.compile("[\x00-\x08\x0b\x0c\x0e-\x1f\x7f]")
 _FIELD = re.compile(
-    rf"""["']?({"|".join(_MOST_CHARACTERS)})["']? *[:\uff1a]|["']?([\w.$/-]+)["']? *:(?!\S)""", re.I
+    rf"""["']?({"|".join(_MAX_CHARACTERS_BY_FIELD)})["']? *[:\uff1a]|["']?([\w.$/-]+)["']? *:(?!\S)""", re.I
 )
 _COMMENT_LINE = re.compile(r"#|\s+#(?!\S)")
 _QUOTED = re.compile(r"\"([^\"]*)\"|'(.*)'|\u201c(.*)\u201d|[>|][+-]?\s(.*)", re.S)
@@ -41,7 +43,7 @@ class Skill(NamedTuple):
 class _Field(NamedTuple):
     line: int
     lines: list[str]
-    """As they are written, from the colon on."""
+    """The field's lines as they are written, starting after the colon."""
 
 
 def parse(text: str, path: Path) -> Skill:
@@ -57,11 +59,11 @@ def parse(text: str, path: Path) -> Skill:
             f"{path} has more than {MAX_FRONT_MATTER_CHARACTERS:,} characters of front matter. Shorten it."
         )
     front_matter = textwrap.dedent(_OTHER_SPACES.sub(" ", text[opening.end() : closing.start()]))
-    fields = _fields(front_matter, opening[0].count("\n") + 1)
-    scalars = _scalars(front_matter)
+    fields = _split_fields(front_matter, opening[0].count("\n") + 1)
+    scalars = _yaml_scalars(front_matter)
     name, description, compatibility = (
-        _text(key, fields.get(key) or fields.get(key.title(), []), scalars.get(key), path)
-        for key in _MOST_CHARACTERS
+        _checked_text(key, fields.get(key) or fields.get(key.title(), []), scalars.get(key), path)
+        for key in _MAX_CHARACTERS_BY_FIELD
     )
     if not description:
         raise UsageError(f"{path} has no `description`. Add a line `description: ...` to its front matter.")
@@ -77,8 +79,8 @@ def as_name(written: str) -> str:
     return "-".join("".join(kept).split())[:MAX_NAME_CHARACTERS]
 
 
-def _fields(front_matter: str, first_line: int) -> dict[str, list[_Field]]:
-    """A field starts at the left margin, and takes the lines up to the next one."""
+def _split_fields(front_matter: str, first_line: int) -> dict[str, list[_Field]]:
+    """Splits the front matter into fields. Each starts at the left margin and runs up to the next."""
     fields: dict[str, list[_Field]] = {}
     current: list[str] = []
     for number, line in enumerate(front_matter.split("\n"), first_line):
@@ -90,12 +92,13 @@ def _fields(front_matter: str, first_line: int) -> dict[str, list[_Field]]:
     return fields
 
 
-def _scalars(source: str) -> dict[str, "ScalarNode"]:
-    """The fields that YAML reads as single values. There are none if it is not YAML."""
+def _yaml_scalars(source: str) -> dict[str, "ScalarNode"]:
+    """Returns the fields that YAML reads as single values, or none if the text is not valid YAML."""
     import yaml
 
     try:
-        # Nodes, not objects: no tag is acted on, no alias is expanded, and `name: 007` stays as typed.
+        # `compose` builds no objects, so no tag is acted on, no alias is expanded, and `name: 007` stays as
+        # it was typed.
         top = yaml.compose(source, yaml.SafeLoader)
     except (yaml.YAMLError, RecursionError, ValueError):
         return {}
@@ -103,27 +106,33 @@ def _scalars(source: str) -> dict[str, "ScalarNode"]:
     return {key.value: node for key, node in pairs if key.id == node.id == "scalar"}
 
 
-def _text(key: str, fields: list[_Field], scalar: "ScalarNode | None", path: Path) -> str:
-    """On one line, so that no description can pass for another entry in the list of skills."""
+def _checked_text(key: str, fields: list[_Field], scalar: "ScalarNode | None", path: Path) -> str:
+    """Returns a field's checked value on one line, so that it cannot pass for another entry in the list of
+    skills.
+    """
     if len(fields) > 1:
         raise UsageError(f"{path}, line {fields[1].line}: `{key}` is there twice. Keep one.")
     place = f"{path}, line {fields[0].line}" if fields else str(path)
-    text = _value(key, fields[0].lines, scalar) if fields else scalar.value if scalar else ""
+    text = _intended_text(key, fields[0].lines, scalar) if fields else scalar.value if scalar else ""
     if control := _CONTROL.search(text):
         raise UsageError(f"{place}: `{key}` holds the control character {control[0]!r}. Delete it.")
     text = " ".join(clean(text).split())
-    if len(text) > (limit := _MOST_CHARACTERS[key]):
+    if len(text) > (limit := _MAX_CHARACTERS_BY_FIELD[key]):
         raise UsageError(f"{place}: `{key}` has {len(text):,} characters. Shorten it to {limit:,}.")
     return text
 
 
-def _value(key: str, lines: list[str], scalar: "ScalarNode | None") -> str:
-    """Without quotes, prose is taken as written. YAML would refuse a `: ` in it, and end it at a ` #`."""
-    scalar = scalar or _scalars("field: " + "\n".join(lines)).get("field")
+def _intended_text(key: str, lines: list[str], scalar: "ScalarNode | None") -> str:
+    """Chooses between YAML's reading of a field and the text as it is written.
+
+    Unquoted prose is taken as it is written, because YAML would refuse a `: ` in it and cut it off at a ` #`.
+    """
+    scalar = scalar or _yaml_scalars("field: " + "\n".join(lines)).get("field")
     written = "\n".join([lines[0], *(line for line in lines[1:] if not _COMMENT_LINE.match(line))]).strip()
     if written in ("null", "~") or (written.startswith("# ") and scalar and not scalar.value):
         return ""
-    # `"Ship" #1 orders` is valid YAML too, but a comment starts with `# `.
+    # YAML reads `"Ship" #1 orders` as a string and a comment, but people put a space after the # of a
+    # comment.
     is_prose = re.fullmatch(r"""(["'])[^"']*\1 +#\S.*""", written, re.S)
     if scalar and (key == "name" or (scalar.style and not is_prose) or written.startswith(("*", "&", "!!"))):
         return _CONTROL.sub(" ", scalar.value)  # An escape such as `\b` is most often part of a Windows path.

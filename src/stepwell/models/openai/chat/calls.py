@@ -16,7 +16,7 @@ from stepwell.models.wire.pieces import Pieces, ends_early
 
 @dataclass
 class _Draft:
-    passed_on: Pieces
+    streamed: Pieces
     id: str = ""
     name: str = ""
     pieces: list[str] = field(default_factory=list)
@@ -28,7 +28,7 @@ class _Draft:
 
     @property
     def is_whole(self) -> bool:
-        # The look at the last piece saves parsing a long call again for each delta.
+        # Checking the last piece first avoids parsing a long call again for each delta.
         if not self.pieces or self.pieces[-1].rstrip()[-1:] not in ("}", ""):
             return False
         try:
@@ -52,9 +52,10 @@ class CallCollector:
             piece = "" if piece is None else json.dumps(piece, ensure_ascii=False)
         if not (id or name or piece or delta.extra_content):
             return
-        draft = self._likeliest(delta.index, id, name)
+        draft = self._draft_to_continue(delta.index, id, name)
         if draft and id and (id, name, piece) == (draft.id, draft.name, draft.arguments) and draft.is_whole:
-            return  # A summary of the call just streamed. Taking it for another would run the tool twice.
+            # This repeats the call that was just streamed. Taking it for a new call would run the tool twice.
+            return
         if draft is None or _starts_another(draft, id, name, piece):
             draft = _Draft(Pieces(self._on_delta, "arguments", len(self._drafts)))
             self._drafts.append(draft)
@@ -64,13 +65,14 @@ class CallCollector:
             draft.id, self._by_id[id] = id, draft
         if name != draft.name:
             draft.name += name
-            draft.passed_on.tool = draft.name
+            draft.streamed.tool = draft.name
         if piece:
             draft.pieces.append(piece)
-            draft.passed_on.add(piece)
+            draft.streamed.add(piece)
         draft.extra_content = delta.extra_content or draft.extra_content
 
-    def _likeliest(self, index: int | None, id: str, name: str) -> _Draft | None:
+    def _draft_to_continue(self, index: int | None, id: str, name: str) -> _Draft | None:
+        """Returns the call that a delta most likely continues, or None if it clearly starts a new one."""
         if index is not None and index not in self._by_index and (name or (id and id not in self._by_id)):
             return None
         by_index = None if index is None else self._by_index.get(index)
@@ -83,7 +85,7 @@ class CallCollector:
             ToolCall(
                 draft.id,
                 draft.name,
-                draft.passed_on.end(),
+                draft.streamed.end(),
                 origin if draft.extra_content else "",
                 draft.extra_content,
             )

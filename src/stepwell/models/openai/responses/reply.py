@@ -10,8 +10,7 @@ from stepwell.models.openai.responses.events import InputDetails, Response, Stre
 from stepwell.models.openai.responses.items import CALL, MESSAGE, REASONING, ItemCollector
 from stepwell.models.protocol import OnDelta
 from stepwell.models.wire.faults import ServerError
-from stepwell.models.wire.sse import Event
-from stepwell.models.wire.transport import UnusableReply
+from stepwell.models.wire.transport import Event, UnusableReply
 
 # For each kind of delta: its item's type, and the field of a reasoning item that it adds to.
 _DELTAS = {
@@ -57,7 +56,7 @@ class ResponsesReader:
             self._items.finish(decoded.item, index)
         elif kind in _ENDINGS:
             response = decoded.response or Response()
-            # Either may be the one to say that all was not well.
+            # A failure may show in either the event's type or the response's status.
             self._end(
                 response, (response.status or "completed") if kind == "response.completed" else _ENDINGS[kind]
             )

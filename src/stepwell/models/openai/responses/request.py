@@ -1,14 +1,22 @@
-"""A request as Responses bytes. Nothing is stored on the server, so each one holds the whole thread."""
+"""Encodes a request in the Responses format. The server stores nothing, so each holds the whole thread."""
 
 import msgspec
 
-from stepwell.kernel.format.messages import Image, Message, Part, Reasoning, Text, ToolCall, ToolResult
+from stepwell.kernel.format.messages import Image, Message, Reasoning, Text, ToolCall, ToolResult
 from stepwell.kernel.format.model import ModelRequest, ToolSchema
 from stepwell.kernel.format.values import Json
 from stepwell.models.openai import writing
 from stepwell.models.openai.presets import Dialect
 from stepwell.models.openai.writing import Target
-from stepwell.models.wire.encoding import EncodedTurns, encode_json, sendable_call
+from stepwell.models.wire.encoding import (
+    EMPTY_MESSAGE,
+    NO_REPLY,
+    EncodedTurns,
+    encode_json,
+    join_texts,
+    request_body,
+    sendable_call,
+)
 
 Item = dict[str, Json]
 
@@ -31,7 +39,7 @@ def encode_request(request: ModelRequest, model: str, target: Target) -> bytes:
         fields["reasoning"] = {"effort": settings.reasoning_effort, **summary}
     if request.output_schema is not None:
         fields["text"] = {"format": {"type": "json_schema", **writing.output_format(request.output_schema)}}
-    return writing.body(fields, b"input", _turns.encode(request.messages, target))
+    return request_body(fields, b"input", _turns.encode(request.messages, target))
 
 
 def _encode_tool(tool: ToolSchema, dialect: Dialect) -> bytes:
@@ -40,9 +48,8 @@ def _encode_tool(tool: ToolSchema, dialect: Dialect) -> bytes:
 
 
 def _encode_turn(turn: Message, target: Target) -> bytes:
-    return encode_json(_assistant(turn, target) if turn.role == "assistant" else _user(turn, target.dialect))[
-        1:-1
-    ]
+    items = _assistant(turn, target) if turn.role == "assistant" else _user(turn, target.dialect)
+    return encode_json(items)[1:-1]  # The brackets go, since these items join those of the other turns.
 
 
 _tools = EncodedTurns(_encode_tool)
@@ -50,49 +57,44 @@ _turns = EncodedTurns(_encode_turn)
 
 
 def _assistant(turn: Message, target: Target) -> list[Item]:
-    """OpenAI refuses reasoning without the item after it, and that item's id without the reasoning."""
+    """Returns the items of an assistant's turn.
+
+    OpenAI refuses a reasoning item without the item that followed it, and refuses that item's id without the
+    reasoning. So the two are sent together or not at all.
+    """
     items: list[Item] = []
-    waiting: list[Item] = []
-    heading: Item | None = None
+    unsent_reasoning: list[Item] = []
+    message_data: Item | None = None
     has_reasoning = False
-    for part in _texts_joined(turn.parts):
-        if isinstance(part, Reasoning) and (opaque := _own(part, target.origin)) is not None:
+    for part in join_texts(turn.parts):
+        if isinstance(part, Reasoning) and (opaque := _provider_data(part, target.origin)) is not None:
             if "message" in opaque:
-                heading = opaque["message"]
+                message_data = opaque["message"]
             elif reasoning := _reasoning(part.text, opaque):
-                waiting.append(reasoning)
+                unsent_reasoning.append(reasoning)
             else:
                 has_reasoning = False
             continue
         if isinstance(part, ToolCall):
-            own, item = _own(part, target.origin), _call(part, target.dialect)
+            provider_data, item = _provider_data(part, target.origin), _call(part, target.dialect)
         elif isinstance(part, Text) and part.text.strip():
-            own, item = heading, {"type": "message", "role": "assistant", "content": part.text}
+            provider_data, item = message_data, {"type": "message", "role": "assistant", "content": part.text}
         else:
-            own, item = None, {}
-            # Such as reasoning that a stream rule has masked.
+            provider_data, item = None, {}
+            # This part cannot be sent. It may be reasoning that a stream rule has masked.
             has_reasoning = has_reasoning and not isinstance(part, Reasoning)
-        if own is not None:
-            has_reasoning = has_reasoning or bool(waiting)
-            items += waiting
-            item = _as_written(item, own, has_reasoning)
+        if provider_data is not None:
+            has_reasoning = has_reasoning or bool(unsent_reasoning)
+            items += unsent_reasoning
+            item = _with_provider_data(item, provider_data, has_reasoning)
         if item:
             items.append(item)
-        waiting, heading = [], None
-    return items or [{"type": "message", "role": "assistant", "content": writing.NO_REPLY}]
+        unsent_reasoning, message_data = [], None
+    return items or [{"type": "message", "role": "assistant", "content": NO_REPLY}]
 
 
-def _texts_joined(parts: tuple[Part, ...]) -> list[Part]:
-    joined: list[Part] = []
-    for part in parts:
-        if isinstance(part, Text) and joined and isinstance(joined[-1], Text):
-            joined[-1] = Text(joined[-1].text + part.text)
-        else:
-            joined.append(part)
-    return joined
-
-
-def _own(part: Reasoning | ToolCall, origin: str) -> Item | None:
+def _provider_data(part: Reasoning | ToolCall, origin: str) -> Item | None:
+    """Returns the part's provider data, if it came from the model that this request goes to."""
     return part.opaque if part.origin == origin and isinstance(part.opaque, dict) else None
 
 
@@ -107,11 +109,11 @@ def _reasoning(text: str, opaque: Item) -> Item | None:
     return item if "encrypted_content" in item or "content" in item else None
 
 
-def _as_written(item: Item, own: Item, has_reasoning: bool) -> Item:
-    if own.get("phase"):
-        item["phase"] = own["phase"]
-    if has_reasoning and own.get("id"):
-        item["id"] = own["id"]
+def _with_provider_data(item: Item, provider_data: Item, has_reasoning: bool) -> Item:
+    if provider_data.get("phase"):
+        item["phase"] = provider_data["phase"]
+    if has_reasoning and provider_data.get("id"):
+        item["id"] = provider_data["id"]
         if item["type"] == "message":
             content = [{"type": "output_text", "text": item["content"], "annotations": []}]
             item.update(status="completed", content=content)
@@ -132,7 +134,7 @@ def _user(turn: Message, dialect: Dialect) -> list[Item]:
         if isinstance(part, Image) or (isinstance(part, Text) and part.text.strip())
     ]
     if parts or not items:
-        items.append({"role": "user", "content": _content(parts) or writing.EMPTY_MESSAGE})
+        items.append({"role": "user", "content": _content(parts) or EMPTY_MESSAGE})
     return items
 
 

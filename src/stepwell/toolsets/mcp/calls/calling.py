@@ -1,8 +1,9 @@
-"""One attempt at a call: from where its last question left it, to its result or its next question.
+"""Makes one attempt at a tool call, which ends with the call's result or with a question for a person.
 
-On protocol 2026-07-28 a question ends the request, and the answer goes with a new one. An older server
-asks in mid-call, so the request is held open here. Either may be lost while a person thinks, and a
-`write` call then starts over only if a person says so: the server may have acted before it asked.
+On protocol 2026-07-28 a server's question ends the request, and the answer goes out in a new one. An older
+server asks in the middle of the request, so that request is held open here. Either way the server may lose
+the call while the person thinks. A `write` call then starts over only if a person agrees, because the server
+may have acted before it asked.
 """
 
 import asyncio
@@ -27,7 +28,7 @@ from stepwell.toolsets.mcp.wire.target import Target
 HOLD_SECONDS = 900
 MAX_HELD_CALLS = 100
 MAX_ROUNDS = 50
-"""Of requests in one attempt, and of questions in one call."""
+"""The most requests in one attempt, and also the most questions in one call."""
 MAX_MEMO_BYTES = 1_000_000
 _PAUSE_SECONDS = 0.25
 
@@ -36,20 +37,23 @@ _held: dict[str, Exchange] = {}
 
 @dataclass
 class Memo:
-    """Stored with each question."""
+    """How far a call has come. It is stored with each question, so its field names must not change."""
 
     forms: dict[str, Form] = field(default_factory=dict)
-    """Unanswered, by the server's key. The first is the one being asked."""
+    """The unanswered questions, under the server's key for each. The first is the one being asked."""
     responses: dict[str, Json] = field(default_factory=dict)
     state: str | None = None
     hold: str | None = None
-    """The key of the request that waits for the answer."""
+    """The key in `_held` of the open request that waits for the answer, if the server is an older one."""
     given: list[tuple[str, Json]] = field(default_factory=list)
-    """Every response since the call last started, with its form's digest."""
+    """Every response given since the call last started, each with the digest of its question."""
     spare: list[tuple[str, Json]] = field(default_factory=list)
-    """Those from before that. Each serves once more, if the very same question comes again."""
+    """Responses from before the call started over.
+
+    Each is used once more if the same question comes again.
+    """
     is_lost: bool = False
-    """The question being asked is ours: whether to start over."""
+    """True while the person is being asked whether to start over, which is not a question of the server's."""
 
 
 class Attempt:
@@ -75,7 +79,7 @@ class Attempt:
     async def _advance(self) -> ActionResult:
         if self._ctx.memo:
             try:
-                self._take(self._ctx.answers[-1])
+                self._take_answer(self._ctx.answers[-1])
             except ValueError as error:
                 return self._ask(f"That answer cannot be used: {error}. ")
         for _ in range(MAX_ROUNDS):
@@ -83,19 +87,19 @@ class Attempt:
                 return self._ask()
             reply = await (self._resume() if self._memo.hold else self._send())
             if reply is None:
-                self._lose()
+                self._start_over()
             elif isinstance(reply, types.CallToolResult):
                 return self._finish(reply)
             else:
-                await self._note(reply)
-        self._abandon()
+                await self._record_questions(reply)
+        self._release_held_request()
         raise MCPFailure(f"{self._target.label} had not finished the call after {MAX_ROUNDS} requests.")
 
-    def _take(self, answer: Json) -> None:
+    def _take_answer(self, answer: Json) -> None:
         memo = self._memo
         if not memo.is_lost:
             self._respond(next(iter(memo.forms.values())).respond(answer))
-        elif forms.flag(answer):
+        elif forms.yes_or_no(answer):
             memo.is_lost = False
         else:
             raise MCPFailure(f"{self._target.label} lost the call, and a person chose not to start it again.")
@@ -107,6 +111,7 @@ class Attempt:
         memo.responses[key] = response
 
     def _needs_a_person(self) -> bool:
+        """Answers what it can from earlier responses, and says whether a question is still open."""
         memo = self._memo
         while memo.forms:
             asked = digest(next(iter(memo.forms.values())))
@@ -116,28 +121,31 @@ class Attempt:
             self._respond(earlier[1])
         return memo.is_lost
 
-    def _ask(self, complaint: str = "") -> NeedClarification:
+    def _ask(self, preface: str = "") -> NeedClarification:
         memo, label = self._memo, self._target.label
         stored = msgspec.to_builtins(memo)
         if len(self._ctx.answers) >= MAX_ROUNDS or len(canonical(stored)) > MAX_MEMO_BYTES:
-            self._abandon()
+            self._release_held_request()
             raise MCPFailure(
                 f"{label} asked over {MAX_ROUNDS} questions, or {MAX_MEMO_BYTES:,} bytes of them."
             )
         if memo.is_lost:
             question = (
-                f"{complaint}{label} could not go on with this call from its question. It may have done part "
+                f"{preface}{label} could not go on with this call from its question. It may have done part "
                 "of the work. Start the call again, with the same answers? Say yes or no."
             )
             return NeedClarification(question, {"type": "boolean"}, stored)
         form = next(iter(memo.forms.values()))
-        return NeedClarification(f"{complaint}{label} asks: {form.message}", form.schema, stored)
+        return NeedClarification(f"{preface}{label} asks: {form.message}", form.schema, stored)
 
-    def _lose(self) -> None:
+    def _start_over(self) -> None:
         self._memo = Memo(spare=self._memo.given + self._memo.spare, is_lost=self._effect == "write")
 
     async def _send(self) -> Reply | Interruption | None:
-        """None if the server cannot go on from its question."""
+        """Sends the call with the answers so far.
+
+        Returns None if the server cannot go on from its question.
+        """
         memo = self._memo
         connection = await pool.connection_to(self._target)
         if self._name not in connection.listing.offers:
@@ -146,9 +154,10 @@ class Attempt:
             return None
         self._exchange = connection.send(self._name, self._arguments, memo.responses, memo.state, self._ctx)
         try:
-            reply = await self._next(self._exchange)
+            reply = await self._wait_for_reply(self._exchange)
         except InvalidParameters:
-            # A state expires, and is often sealed with a key that dies with the server's process.
+            # The server has probably refused its own state. A state expires, and is often sealed with a key
+            # that is lost when the server restarts.
             if memo.state is None or self._has_sent:
                 raise
             return None
@@ -156,20 +165,20 @@ class Attempt:
         return reply
 
     async def _resume(self) -> Reply | Interruption | None:
-        """None if the request is not held here."""
+        """Gives the answer to the request that was held open. Returns None if that request is gone."""
         held = _held.get(self._memo.hold or "")
         if held is None or held.task.get_loop() is not asyncio.get_running_loop():
-            self._abandon()
+            self._release_held_request()
             return None
         del _held[self._memo.hold or ""]
         if held.interruption and held.is_asking:
             self._exchange, self._has_sent, held.on_progress = held, True, self._ctx.progress
             held.interruption.response.set_result(types.ElicitResult(**self._memo.responses[""]))
-            return await self._next(held)
+            return await self._wait_for_reply(held)
         # The server stopped waiting. If it then did the work all the same, that is the result.
         self._exchange = held
         try:
-            reply = await self._next(held)
+            reply = await self._wait_for_reply(held)
         except MCPFailure:
             return None
         if isinstance(reply, types.CallToolResult):
@@ -177,7 +186,7 @@ class Attempt:
             return None if reply.is_error else reply.model_copy(update={"content": [late, *reply.content]})
         return reply
 
-    async def _next(self, exchange: Exchange) -> Reply | Interruption:
+    async def _wait_for_reply(self, exchange: Exchange) -> Reply | Interruption:
         try:
             return await exchange.next()
         except asyncio.CancelledError:
@@ -185,7 +194,7 @@ class Attempt:
                 raise
             raise MCPFailure(f"The request to {self._target.label} was cancelled.") from None
 
-    async def _note(self, reply: types.InputRequiredResult | Interruption) -> None:
+    async def _record_questions(self, reply: types.InputRequiredResult | Interruption) -> None:
         memo = self._memo
         memo.responses, memo.state, memo.hold = {}, None, None
         if isinstance(reply, Interruption):
@@ -197,12 +206,12 @@ class Attempt:
         try:
             memo.forms = {key: forms.read(self._target, request) for key, request in requests.items()}
         except MCPFailure:
-            self._abandon()
+            self._release_held_request()
             raise
-        if not requests:  # It is not ready, and wants to be asked again.
+        if not requests:  # The server is not ready, and wants to be asked again.
             await asyncio.sleep(_PAUSE_SECONDS)
 
-    def _abandon(self) -> None:
+    def _release_held_request(self) -> None:
         _release(self._memo.hold or "")
 
     def _finish(self, result: types.CallToolResult) -> Success | Error:
@@ -217,8 +226,11 @@ class Attempt:
 
 
 def _hold(exchange: Exchange | None) -> str:
-    """A `Deny` never reaches a tool, so only time and room end a hold that nobody comes back to."""
-    assert exchange is not None  # An interruption comes from one.
+    """Keeps a request open while a person answers, and returns its key.
+
+    A tool is never told that its question was denied, so held requests are bounded by age and by number.
+    """
+    assert exchange is not None  # Only an exchange can be interrupted.
     key = secrets.token_hex(16)
     _held[key] = exchange
     asyncio.get_running_loop().call_later(HOLD_SECONDS, _release, key)

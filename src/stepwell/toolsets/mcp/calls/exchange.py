@@ -11,7 +11,7 @@ Reply = types.CallToolResult | types.InputRequiredResult
 current: ContextVar["Exchange | None"] = ContextVar("exchange", default=None)
 """Over HTTP, the SDK handles a server's question in the context of the request that it came with."""
 
-_UNWIND_SECONDS = 0.8
+_CANCEL_WAIT_SECONDS = 0.8
 
 
 @dataclass
@@ -21,14 +21,14 @@ class Interruption:
 
 
 class Exchange:
-    """It runs as a task of its own, so that it can outlast the tool call that returned its question."""
+    """The request has its own task, so that it can stay open after the tool has returned a question."""
 
     task: asyncio.Task[Reply]
 
     def __init__(self, on_progress: Callable[[str], None]) -> None:
         self.on_progress = on_progress
         self.interruption: Interruption | None = None
-        self._news = asyncio.Event()
+        self._changed = asyncio.Event()
 
     @property
     def is_asking(self) -> bool:
@@ -40,16 +40,19 @@ class Exchange:
 
     def _ended(self, task: asyncio.Task[Reply]) -> None:
         if not task.cancelled():
-            task.exception()  # Nobody may come back for it, and asyncio would log that.
+            task.exception()  # Fetch the exception, or asyncio logs it when nobody comes back for the result.
         if self.interruption:
             self.interruption.response.cancel()
-        self._news.set()
+        self._changed.set()
 
     async def ask(self, form: types.ElicitRequestFormParams) -> types.ElicitResult | None:
-        """None if the call ended first."""
+        """Passes a server's question to the caller and waits for the answer.
+
+        Returns None if the call ends first.
+        """
         response: asyncio.Future[types.ElicitResult] = asyncio.get_running_loop().create_future()
         self.interruption = Interruption(form, response)
-        self._news.set()
+        self._changed.set()
         try:
             await asyncio.wait([response])
         finally:
@@ -57,15 +60,15 @@ class Exchange:
         return None if response.cancelled() else response.result()
 
     async def next(self) -> Reply | Interruption:
-        """If the caller is cancelled, so is the request, and the server is told."""
+        """Waits for the reply or for a question. Cancelling this cancels the request and tells the server."""
         try:
             while not self.task.done():
                 if self.interruption and self.is_asking:
                     return self.interruption
-                self._news.clear()
-                await self._news.wait()
+                self._changed.clear()
+                await self._changed.wait()
         except asyncio.CancelledError:
             self.task.cancel()
-            await asyncio.wait([self.task], timeout=_UNWIND_SECONDS)
+            await asyncio.wait([self.task], timeout=_CANCEL_WAIT_SECONDS)
             raise
         return self.task.result()

@@ -1,4 +1,4 @@
-"""From a schema in an older or looser dialect to one that means the same in JSON Schema 2020-12.
+"""Converts a schema in an older or looser dialect to one that means the same in JSON Schema 2020-12.
 
 A user cannot edit a server's schema, and both our validator and the providers expect the current dialect.
 Keywords and properties keep their order, and a schema that is already current comes back as it was.
@@ -6,7 +6,6 @@ Keywords and properties keep their order, and a schema that is already current c
 
 import math
 import re
-from collections.abc import Iterator
 from contextlib import suppress
 from typing import Annotated, Any
 from urllib.parse import quote, unquote
@@ -18,7 +17,7 @@ from stepwell.kernel.format.values import Json
 
 Node = dict[str, Json]
 Place = tuple[str, ...]
-"""The steps of a JSON pointer."""
+"""A position in a schema, as the steps of a JSON pointer."""
 
 _ONE_SCHEMA = (
     *("items", "contains", "additionalProperties", "propertyNames", "not", "if", "then", "else"),
@@ -28,10 +27,10 @@ _LIST_OF_SCHEMAS = ("allOf", "anyOf", "oneOf", "prefixItems")
 _SCHEMAS_BY_NAME = ("properties", "patternProperties", "dependentSchemas", "$defs", "definitions")
 SUBSCHEMA_KEYWORDS = frozenset((*_ONE_SCHEMA, *_LIST_OF_SCHEMAS, *_SCHEMAS_BY_NAME))
 
-_COUNTED = ("Length", "Items", "Properties", "Contains")
+_LIMIT_SUFFIXES = ("Length", "Items", "Properties", "Contains")
 _VALUE_TYPES: dict[str, Any] = {
     **dict.fromkeys(("minimum", "maximum", "exclusiveMinimum", "exclusiveMaximum"), int | float),
-    **{end + what: Annotated[int, msgspec.Meta(ge=0)] for end in ("min", "max") for what in _COUNTED},
+    **{end + what: Annotated[int, msgspec.Meta(ge=0)] for end in ("min", "max") for what in _LIMIT_SUFFIXES},
     **dict.fromkeys(("uniqueItems", "deprecated", "readOnly", "writeOnly"), bool),
     **dict.fromkeys(("title", "description", "format", "pattern", "$comment"), str),
     "multipleOf": Annotated[int, msgspec.Meta(gt=0)] | Annotated[float, msgspec.Meta(gt=0)],
@@ -54,48 +53,48 @@ _ANCHOR = re.compile(r"#[A-Za-z_][\w.-]*", re.A)
 
 
 def upgrade(schema: Node) -> Node:
-    """A copy of the schema of a tool or a form. It may still be invalid, as with an unknown type."""
+    """Returns a converted copy of a tool's or a form's schema.
+
+    It may still be invalid, for example if it names an unknown type.
+    """
     draft = re.search(r"draft-0(\d)", str(schema.get("$schema")))
     top = {key: item for key, item in schema.items() if key not in ("nullable", "x-nullable")}
     upgrader = _Upgrader(int(draft[1]) if draft else None)
-    made: Node = upgrader.schema(top, (), (), ())
-    upgrader.mend_references()
+    upgraded: Node = upgrader.schema(top, (), (), ())
+    upgrader.update_references()
 
     # Generators often put the whole object in a definition, and a model looks for `properties` at the top.
-    steps = _steps(made.get("$ref"))
-    if len(steps) == 2 and steps[0] in ("$defs", "definitions") and not made.get("properties"):
-        target = made.get(steps[0], {}).get(steps[1])
+    steps = _pointer_steps(upgraded.get("$ref"))
+    if len(steps) == 2 and steps[0] in ("$defs", "definitions") and not upgraded.get("properties"):
+        target = upgraded.get(steps[0], {}).get(steps[1])
         if isinstance(target, dict) and "$id" not in target:
-            made = {**target, **{key: made[key] for key in made if key not in ("$ref", "properties")}}
-    kind = made.get("type", "object")
+            upgraded = {
+                **target,
+                **{key: upgraded[key] for key in upgraded if key not in ("$ref", "properties")},
+            }
+    kind = upgraded.get("type", "object")
     if kind == "object" or (isinstance(kind, list) and "object" in kind):
-        made["type"] = "object"
-    made.setdefault("properties", {})
-    return made
-
-
-def subschemas(schema: Json) -> Iterator[Node]:
-    """An upgraded schema and all those in it, the outer before the inner."""
-    if not isinstance(schema, dict):
-        return
-    yield schema
-    for key, item in schema.items():
-        if key in SUBSCHEMA_KEYWORDS:
-            inner = [item] if key in _ONE_SCHEMA else item if key in _LIST_OF_SCHEMAS else item.values()
-            for each in inner:
-                yield from subschemas(each)
+        upgraded["type"] = "object"
+    upgraded.setdefault("properties", {})
+    return upgraded
 
 
 class _Upgrader:
-    """Some subschemas move, so it notes where each one went and then points the references there."""
+    """Converts one schema.
+
+    That moves some subschemas, so it notes where each went and then corrects the references to them.
+    """
 
     def __init__(self, draft: int | None) -> None:
         self._draft = draft
         self._moves: dict[Place, Place] = {}
         self._references: list[tuple[Node, Place, Place]] = []
-        """Each schema with a `$ref`, its old place, and that of the document that `#` means there."""
+        """For each `$ref`: the schema that holds it, that schema's old place, and the place that `#` means
+        there.
+        """
 
     def schema(self, given: Json, old: Place, new: Place, document: Place) -> Json:
+        """Converts the subschema that moves from `old` to `new`. In its references, `#` means `document`."""
         self._moves[old] = new
         if given is None or given == []:  # PHP writes an empty object as a list.
             return {}
@@ -105,14 +104,14 @@ class _Upgrader:
         if not isinstance(given, dict):
             return given
         node = {key: item for key, item in given.items() if item is not None or key in ("const", "default")}
-        if self._draft and old and "$ref" in node:  # Up to draft 7, what stands beside it is not checked.
+        if self._draft and old and "$ref" in node:  # Up to draft 7, the keywords beside a `$ref` are ignored.
             checks = Draft202012Validator.VALIDATORS.keys() - {"$ref"}
             node = {key: item for key, item in node.items() if key not in checks or key == "required"}
-        self._identify(node)
+        self._upgrade_ids(node)
         document = old if "$id" in node else document
         sources = _move_subschemas(node)
         _gather_required(node)
-        _name_types(node)
+        _standardize_types(node)
         _convert_values(node)
 
         outer = _allow_null(node) if True in (given.get("nullable"), given.get("x-nullable")) else node
@@ -125,7 +124,7 @@ class _Upgrader:
             self._references.append((node, old, document))
         return outer
 
-    def _identify(self, node: Node) -> None:
+    def _upgrade_ids(self, node: Node) -> None:
         if self._draft in (3, 4) and isinstance(node.get("id"), str):
             node["$id"] = node.pop("id")
         if "$recursiveRef" in node:
@@ -150,9 +149,9 @@ class _Upgrader:
         else:
             del node[key]
 
-    def mend_references(self) -> None:
+    def update_references(self) -> None:
         for node, old, document in self._references:
-            if not (steps := _steps(node["$ref"])):
+            if not (steps := _pointer_steps(node["$ref"])):
                 continue
             # A schema that was pasted into another still looks for its definitions at its own top.
             tops = [document, *(old[:length] for length in range(len(old), len(document), -1))]
@@ -165,14 +164,14 @@ class _Upgrader:
                     node["$ref"] = "#/" + quote("/".join(escaped), safe="/$")
 
 
-def _steps(reference: Json) -> Place:
+def _pointer_steps(reference: Json) -> Place:
     if not isinstance(reference, str) or not reference.startswith("#/"):
         return ()
     return tuple(step.replace("~1", "/").replace("~0", "~") for step in unquote(reference[2:]).split("/"))
 
 
 def _move_subschemas(node: Node) -> dict[str, Place]:
-    """Returns where each new keyword's subschemas came from."""
+    """Replaces old keywords with current ones, and returns where each new keyword's subschemas used to be."""
     sources: dict[str, Place] = {}
 
     def put(key: str, item: Json, *source: str) -> None:
@@ -188,26 +187,27 @@ def _move_subschemas(node: Node) -> dict[str, Place]:
         lists = {name: item for name, item in needs.items() if isinstance(item, list)}
         put("dependentRequired", lists)
         put("dependentSchemas", {name: needs[name] for name in needs if name not in lists}, "dependencies")
-    if isinstance(node.get("components"), dict) and "$defs" not in node:  # OpenAPI
+    # OpenAPI keeps its definitions here.
+    if isinstance(node.get("components"), dict) and "$defs" not in node:
         put("$defs", node.pop("components").get("schemas"), "components", "schemas")
-    # These three are draft 3.
+    # The next three forms come from draft 3.
     if isinstance(node.get("extends"), dict | list):
-        put("allOf", _listed(node.pop("extends")), "extends")
+        put("allOf", _as_list(node.pop("extends")), "extends")
     if node.get("disallow"):
         put("not", {"type": node.pop("disallow")}, "disallow")
     if isinstance(kinds := node.get("type"), dict | list) and any(
-        isinstance(x, dict) for x in _listed(kinds)
+        isinstance(x, dict) for x in _as_list(kinds)
     ):
-        put("anyOf", _listed(node.pop("type")), "type")
+        put("anyOf", _as_list(node.pop("type")), "type")
     for key in _DROPPED:
         node.pop(key, None)
     return sources
 
 
 def _gather_required(node: Node) -> None:
-    """A flag on a property goes to the list of the object that has the property."""
+    """Collects each property's own `required: true` into the `required` list of its object."""
     listed, fields = node.get("required"), node.get("properties")
-    names = [name for name in _listed(listed) if isinstance(name, str) and name not in ("true", "false")]
+    names = [name for name in _as_list(listed) if isinstance(name, str) and name not in ("true", "false")]
     if isinstance(listed, list):
         names = [name for name in listed if isinstance(name, str)]
     for name, field in fields.items() if isinstance(fields, dict) else ():
@@ -219,10 +219,10 @@ def _gather_required(node: Node) -> None:
         node.pop("required", None)
 
 
-def _name_types(node: Node) -> None:
+def _standardize_types(node: Node) -> None:
     if "type" not in node:
         return
-    written = [str(kind).lower() for kind in _listed(node["type"])]
+    written = [str(kind).lower() for kind in _as_list(node["type"])]
     kinds = list(dict.fromkeys(_TYPE_NAMES.get(kind, kind) for kind in written))
     if not kinds or "any" in kinds or "" in kinds:
         del node["type"]
@@ -231,7 +231,10 @@ def _name_types(node: Node) -> None:
 
 
 def _convert_values(node: Node) -> None:
-    """A number or a flag in quotes is read. A value that makes no sense is left to the server to check."""
+    """Converts numbers and flags that are in quotes.
+
+    A keyword whose value makes no sense is dropped, which leaves that check to the server.
+    """
     if "divisibleBy" in node:
         node["multipleOf"] = node.pop("divisibleBy")
     for bound, exclusive in (("minimum", "exclusiveMinimum"), ("maximum", "exclusiveMaximum")):
@@ -247,16 +250,16 @@ def _convert_values(node: Node) -> None:
 
 
 def _allow_null(node: Node) -> Node:
-    """Changes the schema, or returns a new one that holds it as its first choice."""
+    """Makes a schema accept null, either in place or by returning an `anyOf` with it as first choice."""
     if any(key in node for key in _CAN_REFUSE_NULL):
         outside = {key: node.pop(key) for key in _STAYS_OUTSIDE if key in node}
         return {**outside, "anyOf": [node, {"type": "null"}]}
-    if "type" in node and "null" not in _listed(node["type"]):
-        node["type"] = [*_listed(node["type"]), "null"]
+    if "type" in node and "null" not in _as_list(node["type"]):
+        node["type"] = [*_as_list(node["type"]), "null"]
     if "enum" in node and None not in node["enum"]:
         node["enum"] = [*node["enum"], None]
     return node
 
 
-def _listed(value: Json) -> list[Json]:
+def _as_list(value: Json) -> list[Json]:
     return value if isinstance(value, list) else [value]

@@ -1,7 +1,7 @@
-"""Which of a server's settings are secrets.
+"""Decides which of a server's settings are secrets.
 
-A value counts as one unless it is plainly something else, so a key is found under any name. The name
-decides only for values that could be either, such as a few words.
+A value counts as a secret unless it is plainly something else, so an API key is found under any name. The
+setting's name decides only for a value that could be either, such as a few words.
 """
 
 import base64
@@ -13,20 +13,19 @@ from itertools import pairwise
 from pathlib import Path
 from urllib.parse import unquote
 
-import msgspec
-
 from stepwell.kernel.format.values import Json
+from stepwell.toolsets.mcp.json_text import parse_if_json
 
 MIN_SECRET_CHARACTERS = 8
-"""A shorter value, such as `1` or `debug`, would be found in any text."""
+"""A shorter value, such as `1` or `debug`, would turn up in ordinary text."""
 MIN_PASSWORD_CHARACTERS = 6
-"""For a value whose name or place says that it is a secret."""
+"""This lower minimum applies when a value's name or position says that it is a secret."""
 
 _SECRET_NAME = re.compile(
     r"secret|passw|passphrase|passcode|credential|cookie|bearer|authoriz|mnemonic"
     r"|(?:key|token|pass|auth|pwd)\b|\b(?:keys|pw|pat|pin|otp|jwt|sig|signature|session|salt|creds?)\b"
 )
-_NO_SECRET = r"(?:project|space|sort|primary|partition|foreign) key|max token"
+_INNOCENT_NAMES = r"(?:project|space|sort|primary|partition|foreign) key|max token"
 _QUANTITY = re.compile(r"\b(?:bytes|size|limit|max|min|count|timeout|seconds|ms)\b")
 _SETTING_NAME = re.compile(
     r"\b(?:pg)?(?:env|environment|stage|mode|level|region|zone|location|tz|timezone|lang|language|locale|all|version"
@@ -34,17 +33,17 @@ _SETTING_NAME = re.compile(
     r"|user|username|email|owner|org|organization|team|tenant|account|workspace|project|repo|repository"
     r"|branch|bucket|database|db|schema|table|index|collection|namespace|cluster|context|channel|profile"
     r"|model|provider|type|method|format|encoding|accept|agent|scope|tool|toolset|option|timeout|id"
-    r"|queue|topic|sort|order|column|field|label|tag|prefix|tokenizer|" + _NO_SECRET + r")s?$"
+    r"|queue|topic|sort|order|column|field|label|tag|prefix|tokenizer|" + _INNOCENT_NAMES + r")s?$"
 )
 _ABOUT_A_SECRET = re.compile(
     r"\b(?:url|uri|endpoint|host|domain|path|file|dir|mode|type|method|provider|name|username|scope|client id"
-    r"|" + _NO_SECRET + r")s?$"
+    r"|" + _INNOCENT_NAMES + r")s?$"
 )
 _SWITCHES = ("enabled", "disabled", "required", "optional")
 
 _URL = re.compile(r"[a-z][a-z0-9+.:-]{0,30}://(?:(?P<login>[^/\s]*)@)?[^/?#\s;,]*(?P<path>[^?#\s;,]*)", re.I)
 _PASSWORD = re.compile(r"(?:^|://)[^/\s:@]*:(?!\d+/|//)([^\s@]+)@")
-"""Also one with a `/` in it, and one in a login that has no scheme before it."""
+"""Finds the password in a login, even if it holds a `/` or the login has no scheme before it."""
 _PAIR = re.compile(
     r"""(?<![\w.-])([\w.-]++)(?: ?=|: )\s*(?=("[^"]*"|'[^']*'|(?i:bearer |basic )?[^\s;&,]+))"""
 )
@@ -61,16 +60,16 @@ _MAX_LEVELS = 10
 
 
 def in_setting(name: str, value: str, level: int = 0) -> Iterator[str]:
-    """The secrets in a variable or a header: its value, and any part that a server may quote alone."""
+    """Yields the secrets in a variable or a header: its value, and any part that a server may quote alone."""
     value = value.strip()
-    if level < _MAX_LEVELS and isinstance(parsed := _json(value), dict | list):
-        parts = [part for pair in _leaves(name, parsed) for part in in_setting(*pair, level + 1)]
+    if level < _MAX_LEVELS and isinstance(parsed := parse_if_json(value), dict | list):
+        parts = [part for pair in _strings_in(name, parsed) for part in in_setting(*pair, level + 1)]
         is_secret = bool(parts)
     else:
         if value.lower() in _SWITCHES or _is_local_path(value):
             return
         parts = list(in_text(value))
-        is_secret = any(_marked_parts(value)) or _names_a_secret(name) or not _is_plain(name, value)
+        is_secret = any(_marked_parts(value)) or _names_a_secret(name) or not _is_plainly_public(name, value)
     if is_secret:
         shortest = MIN_PASSWORD_CHARACTERS if _names_a_secret(name) else MIN_SECRET_CHARACTERS
         yield from (line for line in (value, *map(str.strip, value.splitlines())) if len(line) >= shortest)
@@ -78,7 +77,10 @@ def in_setting(name: str, value: str, level: int = 0) -> Iterator[str]:
 
 
 def in_arguments(arguments: Sequence[str]) -> Iterator[str]:
-    """Most arguments are paths and names, so here only what is marked as a secret counts."""
+    """Yields the secrets in a command line.
+
+    Most arguments are paths and names, so only what is marked as a secret counts.
+    """
     for before, argument in pairwise(["", *arguments]):
         is_option = re.fullmatch(r"--?[\w-]+", before) and not argument.startswith("-")
         if is_option and _names_a_secret(before):
@@ -88,12 +90,13 @@ def in_arguments(arguments: Sequence[str]) -> Iterator[str]:
 
 
 def in_text(text: str) -> Iterator[str]:
-    """The secrets inside a longer text, such as a URL, a connection string or a list of cookies."""
+    """Yields the secrets inside a longer text, such as a URL, a connection string or a list of cookies."""
     for part in _marked_parts(text):
         yield from (form for form in (part, unquote(part)) if len(form) >= MIN_PASSWORD_CHARACTERS)
 
 
 def _marked_parts(text: str) -> Iterator[str]:
+    """Yields the parts that their position marks as secret, such as what follows `Bearer` or `token=`."""
     if scheme := _SCHEME.fullmatch(text):
         yield scheme[2]
         if scheme[1].lower() == "basic":
@@ -111,12 +114,12 @@ def _marked_parts(text: str) -> Iterator[str]:
             continue
         if _names_a_secret(name):
             yield from (value, value.rpartition(" ")[2])
-        elif "://" not in value and _looks_random(value) and not _is_plain(name, value):
+        elif "://" not in value and _looks_random(value) and not _is_plainly_public(name, value):
             yield value
 
 
 def _names_a_secret(name: str) -> bool:
-    """`API_TOKEN` does, and `TOKEN_URL` does not."""
+    """Says whether a setting of this name holds a secret. `API_TOKEN` does, and `TOKEN_URL` does not."""
     words = _words_of(name)
     return "webhook" in words or bool(_SECRET_NAME.search(words) and not _ABOUT_A_SECRET.search(words))
 
@@ -125,13 +128,14 @@ def _words_of(name: str) -> str:
     return " ".join(word.lower() for word in _WORD.findall(name) if not word.isdecimal())
 
 
-def _is_plain(name: str, value: str) -> bool:
+def _is_plainly_public(name: str, value: str) -> bool:
+    """Says whether a value is plainly not a secret, as with an address, an id or a few words."""
     words = _words_of(name)
     if _ADDRESS.fullmatch(value) or _are_identifiers(words, value):
         return True
     if value.isdecimal() and _QUANTITY.search(words):
         return True
-    if url := _URL.match(value):  # Its login and its path have been searched, and a host is public.
+    if url := _URL.match(value):  # The login and the path were already searched, and a host is not secret.
         return not _looks_random(value[url.end() :])
     if _looks_random(value) or re.search(r"[!#$%^&?]", value):
         return False
@@ -146,12 +150,12 @@ def _are_identifiers(words: str, value: str) -> bool:
 
 
 def _are_few_words(value: str) -> bool:
-    """More of them may be a passphrase."""
+    """Accepts one or two words in each item of a list. More words than that may be a passphrase."""
     return all(_FEW_WORDS.fullmatch(item.strip()) for item in value.split(","))
 
 
 def _looks_random(text: str) -> bool:
-    """Whether some run of letters and digits in it does not read as words and small numbers."""
+    """Says whether the text has a run of letters and digits that does not read as words and small numbers."""
     if any(map(_is_random_run, re.findall(r"[^\W_]+", text))):
         return True
     # Some keys come in short groups, each of which would pass alone.
@@ -177,31 +181,28 @@ def _is_random_run(run: str) -> bool:
 
 
 def _is_local_path(value: str) -> bool:
-    """A folder's name may look as random as any key."""
+    """Paths are recognised by looking at the disk, because a folder's name may look as random as any key."""
     paths = [Path(item) for item in value.split(os.pathsep) if item]
     return bool(paths) and all(
-        # The file may be one that the server will make. But a key may start with `/`, which always exists.
+        # The server may be about to create the file, so it is enough that its folder exists. The root folder
+        # does not count, since a key may start with `/`.
         path.is_absolute()
         and (os.path.lexists(path) or (len(path.parts) > 2 and os.path.lexists(path.parent)))
         for path in paths
     )
 
 
-def _json(text: str) -> Json:
-    try:
-        return msgspec.json.decode(text)
-    except (msgspec.DecodeError, UnicodeError, RecursionError):
-        return None
+def _strings_in(name: str, value: Json) -> Iterator[tuple[str, str]]:
+    """Yields each string in a JSON value, with the key that it is under.
 
-
-def _leaves(name: str, value: Json) -> Iterator[tuple[str, str]]:
-    """Each text, by its own key. Under a secret's name, a list or an unknown key keeps that name."""
+    Inside a secret, the items of a list and the values of unknown keys take the secret's name.
+    """
     if isinstance(value, dict):
         for key, item in value.items():
             inherits = _names_a_secret(name) and not _SETTING_NAME.search(_words_of(key))
-            yield from _leaves(name if inherits else key, item)
+            yield from _strings_in(name if inherits else key, item)
     elif isinstance(value, list):
         for item in value:
-            yield from _leaves(name, item)
+            yield from _strings_in(name, item)
     elif isinstance(value, str):
         yield name, value

@@ -1,4 +1,8 @@
-"""Connections belong to an event loop, so each loop has its own, which end when its tasks are cancelled."""
+"""Shares connections to servers.
+
+A connection belongs to one event loop, so each loop has its own pool, which closes when the loop's tasks are
+cancelled.
+"""
 
 import asyncio
 import atexit
@@ -16,40 +20,40 @@ _EXIT_SECONDS = 10
 class _Pool:
     def __init__(self) -> None:
         self.latest: dict[Target, Connection] = {}
-        """The longest unused comes first."""
-        self.living: set[Connection] = set()
+        """The current connection to each server, with the least recently used first."""
+        self.unclosed: set[Connection] = set()
         self.process_id = os.getpid()
 
     def get(self, target: Target) -> Connection:
         connection = self.latest.pop(target, None)
         if connection is None or not connection.is_usable:
-            connection = made = Connection(target)
-            self.living.add(made)
-            made.owner.add_done_callback(lambda _: self._forget(made))
+            connection = opened = Connection(target)
+            self.unclosed.add(opened)
+            opened.owner.add_done_callback(lambda _: self._forget(opened))
         self.latest[target] = connection
         if len(self.latest) > MAX_SERVERS_PER_LOOP:
             self.latest.pop(next(iter(self.latest))).retire()
         return connection
 
     def _forget(self, connection: Connection) -> None:
-        self.living.discard(connection)
+        self.unclosed.discard(connection)
         if self.latest.get(connection.target) is connection:
             del self.latest[connection.target]
-        if not self.living:
+        if not self.unclosed:
             _pools.pop(connection.owner.get_loop(), None)
 
     async def close(self) -> None:
-        for connection in self.living:
+        for connection in self.unclosed:
             connection.close_now()
-        if self.living:
-            await asyncio.wait([connection.owner for connection in self.living], timeout=_EXIT_SECONDS)
+        if self.unclosed:
+            await asyncio.wait([connection.owner for connection in self.unclosed], timeout=_EXIT_SECONDS)
 
 
 _pools: dict[asyncio.AbstractEventLoop, _Pool] = {}
 
 
 async def connection_to(target: Target, *, for_a_run: bool = False) -> Connection:
-    """Open, and with its tools listed. Raises `NotSent` or `Refused`."""
+    """Returns an open connection whose tools are listed. Raises `NotSent` or `Refused`."""
     loop = asyncio.get_running_loop()
     connection = _pools.setdefault(loop, _Pool()).get(target)
     was_open = connection.has_opened
@@ -58,7 +62,7 @@ async def connection_to(target: Target, *, for_a_run: bool = False) -> Connectio
     except NotSent as error:
         if not was_open or error.retry_after_seconds:
             raise
-        # It had gone bad while it was idle.
+        # The connection went bad while it was idle, so a new one may work.
         connection = _pools.setdefault(loop, _Pool()).get(target)
         await connection.prepare(for_a_run=for_a_run)
     return connection
@@ -66,7 +70,11 @@ async def connection_to(target: Target, *, for_a_run: bool = False) -> Connectio
 
 @atexit.register
 def _close_at_exit() -> None:
-    """Registered after the hook of `run_sync`'s loop, so it runs before that one, which waits less."""
+    """Closes every connection.
+
+    This is registered after the exit hook of `run_sync`'s loop so that it runs first, because that hook does
+    not wait as long.
+    """
     for loop, pool in _pools.copy().items():
         if pool.process_id != os.getpid() or loop.is_closed():
             continue

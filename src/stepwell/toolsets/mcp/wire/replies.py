@@ -1,4 +1,4 @@
-"""Putting a tool's result in the form that the SDK insists on.
+"""Puts a tool's result in the form that the SDK demands.
 
 By now the tool has run. If the SDK refused the result for one missing field, the model would not hear what
 the server said, and the outcome would count as unknown.
@@ -9,7 +9,8 @@ from mcp_types.version import MODERN_PROTOCOL_VERSIONS
 from pydantic import TypeAdapter, ValidationError
 
 from stepwell.kernel.format.values import Json, as_text
-from stepwell.toolsets.mcp.calls.content import bare, json_in
+from stepwell.toolsets.mcp.calls.content import without_unused_fields
+from stepwell.toolsets.mcp.json_text import parse_if_json
 
 _BLOCK: TypeAdapter[types.ContentBlock] = TypeAdapter(types.ContentBlock)
 _KNOWN_FIELDS = ("content", "structuredContent", "isError", "resultType", "_meta")
@@ -20,7 +21,7 @@ def well_formed(result: dict[str, Json], version: str) -> dict[str, Json]:
     if result.get("resultType") not in (None, "complete"):
         return result
     content, structured = result.get("content"), result.get("structuredContent")
-    if content is None and structured is None:  # Whatever else it holds is all that the server said.
+    if content is None and structured is None:  # The server put its answer in fields of its own.
         structured = {key: item for key, item in result.items() if key not in _KNOWN_FIELDS} or None
     if not isinstance(structured, dict | None) and version not in MODERN_PROTOCOL_VERSIONS:
         structured = {"result": structured}
@@ -29,14 +30,14 @@ def well_formed(result: dict[str, Json], version: str) -> dict[str, Json]:
         "resultType": "complete",
         "content": [_block(block) for block in blocks if block is not None],
         "structuredContent": structured,
-        "isError": bool(json_in(result.get("isError"))),
+        "isError": bool(parse_if_json(result.get("isError"))),
     }
 
 
 def _block(given: Json) -> dict[str, Json]:
     if not isinstance(given, dict):
         return _text(given)
-    block = bare(given)
+    block = without_unused_fields(given)
     match block:
         case {"type": "text"} if block.keys() == {"type"}:
             return _text("")

@@ -1,4 +1,4 @@
-"""The SDK's two transports, set up so that we can tell what became of a request."""
+"""Sets up the SDK's two transports so that we can tell whether a failed request reached the server."""
 
 import asyncio
 from collections.abc import AsyncIterator, Callable
@@ -22,7 +22,7 @@ MAX_HTTP_MESSAGE_BYTES = 32_000_000
 MAX_RETRY_AFTER_SECONDS = 60
 _MAX_ERROR_CHARACTERS = 1500
 _CONNECT_SECONDS = 15
-_GOODBYE_SECONDS = 2
+_END_SESSION_SECONDS = 2
 
 
 @asynccontextmanager
@@ -40,7 +40,7 @@ async def connect(
             )
             with stderr.file:
                 reading, writing = await stack.enter_async_context(stdio_client(child, stderr.file))
-            reading = await stack.enter_async_context(noise.with_buried_answers(reading))
+            reading = await stack.enter_async_context(noise.with_recovered_answers(reading))
         else:
             http = await stack.enter_async_context(await asyncio.to_thread(_http_client, target))
             reading, writing = await stack.enter_async_context(
@@ -48,14 +48,18 @@ async def connect(
                     target.url,
                     http_client=http,
                     max_sse_event_size=MAX_HTTP_MESSAGE_BYTES,
-                    keep_open_on_network_error=True,  # Or one failed request would cut off all the others.
+                    # Otherwise one failed request would cut off all the others.
+                    keep_open_on_network_error=True,
                 )
             )
-        yield _Watched(reading, on_end), writing
+        yield _EndReportingStream(reading, on_end), writing
 
 
-class _Watched:
-    """A read stream that reports its end. The SDK would tell only the next request, as if it were lost."""
+class _EndReportingStream:
+    """A read stream that reports when it ends.
+
+    The SDK would only fail the next request, which would then look as if it had been sent and lost.
+    """
 
     def __init__(self, stream: Any, on_end: Callable[[], None]) -> None:
         self._stream, self._on_end = stream, on_end
@@ -76,21 +80,22 @@ class _Watched:
 
 def _http_client(target: Target) -> httpx2.AsyncClient:
     return httpx2.AsyncClient(
-        headers=[("accept-encoding", "identity"), *target.headers],  # So that the size limit means something.
+        # The size limit counts bytes as they arrive, so they must not be compressed.
+        headers=[("accept-encoding", "identity"), *target.headers],
         timeout=httpx2.Timeout(_CONNECT_SECONDS, read=None),  # The tool's own timeout bounds a call.
         limits=httpx2.Limits(max_connections=1000, max_keepalive_connections=20),
         trust_env=not is_loopback(target.url),  # A proxy cannot reach this machine's loopback.
         verify=httpx2.create_ssl_context(),
-        event_hooks={"request": [_before], "response": [_after]},
+        event_hooks={"request": [_on_request], "response": [_on_response]},
     )
 
 
-async def _before(request: httpx2.Request) -> None:
+async def _on_request(request: httpx2.Request) -> None:
     if request.method == "DELETE":  # Ending the session must not hold up the end of the process.
-        request.extensions["timeout"] = httpx2.Timeout(_GOODBYE_SECONDS).as_dict()
+        request.extensions["timeout"] = httpx2.Timeout(_END_SESSION_SECONDS).as_dict()
 
 
-class _TurnedAway(httpx2.RequestError):
+class _RefusedStatus(httpx2.RequestError):
     def __init__(self, response: httpx2.Response) -> None:
         super().__init__(f"HTTP {response.status_code}", request=response.request)
         wait = response.headers.get("retry-after", "")
@@ -102,49 +107,40 @@ class _TooLarge(httpx2.RequestError):
     pass
 
 
-async def _after(response: httpx2.Response) -> None:
+async def _on_response(response: httpx2.Response) -> None:
     if response.request.method == "POST" and response.status_code in (401, 403, 429):
-        raise _TurnedAway(response)  # The SDK would drop the status.
-    is_stream = response.headers.get("content-type", "").lower().startswith("text/event-stream")
-    if not is_stream and isinstance(response.stream, httpx2.AsyncByteStream):
-        response.stream = _Bounded(response.stream)
-    is_compressed = response.headers.get("content-encoding", "identity").lower() != "identity"
-    if not is_compressed and isinstance(response.stream, httpx2.AsyncByteStream):
-        response.stream = _Mended(response.stream)
+        raise _RefusedStatus(response)  # The SDK would drop the status.
+    if isinstance(response.stream, httpx2.AsyncByteStream):
+        response.stream = _CheckedBody(response.stream, response.headers)
 
 
-class _Mended(httpx2.AsyncByteStream):
-    def __init__(self, whole: httpx2.AsyncByteStream) -> None:
-        self._whole = whole
+class _CheckedBody(httpx2.AsyncByteStream):
+    """A reply's body, limited in size, and with what the SDK could not decode repaired."""
+
+    def __init__(self, body: httpx2.AsyncByteStream, headers: httpx2.Headers) -> None:
+        self._body = body
+        self._is_event_stream = headers.get("content-type", "").lower().startswith("text/event-stream")
+        self._is_compressed = headers.get("content-encoding", "identity").lower() != "identity"
 
     async def __aiter__(self) -> AsyncIterator[bytes]:
-        decoder = decoding.Decoder()
-        async for received in self._whole:
-            yield decoder.decode(received).encode()
+        decoder, size_bytes = decoding.Decoder(), 0
+        async for received in self._body:
+            size_bytes += len(received)
+            # In a stream of events the SDK limits each event instead.
+            if size_bytes > MAX_HTTP_MESSAGE_BYTES and not self._is_event_stream:
+                raise _TooLarge("too large")
+            yield received if self._is_compressed else decoder.decode(received).encode()
         yield decoder.decode(b"", final=True).encode()
 
     async def aclose(self) -> None:
-        await self._whole.aclose()
-
-
-class _Bounded(httpx2.AsyncByteStream):
-    def __init__(self, whole: httpx2.AsyncByteStream) -> None:
-        self._whole = whole
-
-    async def __aiter__(self) -> AsyncIterator[bytes]:
-        size_bytes = 0
-        async for received in self._whole:
-            size_bytes += len(received)
-            if size_bytes > MAX_HTTP_MESSAGE_BYTES:
-                raise _TooLarge("too large")
-            yield received
-
-    async def aclose(self) -> None:
-        await self._whole.aclose()
+        await self._body.aclose()
 
 
 def explain(target: Target, error: BaseException) -> MCPFailure:
-    """Raise it `from None`: the SDK's own errors may quote a secret."""
+    """Turns an error of the SDK into an `MCPFailure`.
+
+    Raise the result `from None`, because the SDK's error may quote a secret.
+    """
     while isinstance(error, BaseExceptionGroup):
         error = error.exceptions[0]
     label, cause = target.label, error.__cause__
@@ -152,14 +148,15 @@ def explain(target: Target, error: BaseException) -> MCPFailure:
         return error
     if isinstance(error, SessionNotFoundError):
         return NotSent(f"{label} has forgotten its session.")
-    if isinstance(cause, _TurnedAway) and cause.status == 429:
+    if isinstance(cause, _RefusedStatus) and cause.status == 429:
         return NotSent(f"{label} is getting too many requests (HTTP 429).", cause.wait_seconds)
-    if isinstance(cause, _TurnedAway):
+    if isinstance(cause, _RefusedStatus):
         return Refused(f"{label} refused the request (HTTP {cause.status}). Check its `headers`.")
     if isinstance(cause, _TooLarge):
         return MCPFailure(f"{label} sent a reply of more than {MAX_HTTP_MESSAGE_BYTES:,} bytes.")
     is_unreached = isinstance(cause, httpx2.ConnectError | httpx2.ConnectTimeout | httpx2.PoolTimeout)
-    # A GET that fails so was trying to pick up the reply to a request that had arrived.
+    # Only a POST that failed to connect was never sent. A GET was trying to pick up the reply to a request
+    # that had already arrived.
     if is_unreached and isinstance(cause, httpx2.RequestError) and cause.request.method == "POST":
         why = target.mask.text(str(cause), _MAX_ERROR_CHARACTERS) or type(cause).__name__
         return NotSent(f"{label} cannot be reached ({why}). Check its `url`, and that it is running.")
