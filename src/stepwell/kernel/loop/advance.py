@@ -54,7 +54,7 @@ def _advance_run(scope: Scope, run: Run) -> Moves:
 
 
 def _next_step(scope: Scope, run: Run) -> Moves:
-    is_held_up = run.calls and any([call.waiting or call.fault for call in run.calls.values()])
+    is_held_up = run.calls and any(call.waiting or call.fault for call in run.calls.values())
     if is_held_up or run.held_item:
         yield from approvals.expire(scope, run)
     if run.held_item or run.ended or run.stopping:
