@@ -1,5 +1,7 @@
 import gc
 import os
+import shutil
+import tempfile
 from functools import cache
 from pathlib import Path
 
@@ -10,11 +12,16 @@ from stepwell import Runtime
 from stepwell.kernel.format.values import clean
 from stepwell.stores.postgres.store import PostgresStore
 from stepwell.stores.sqlite.store import SqliteStore
+from tests.support import speed
 from tests.support.postgres import Postgres, programs
 from tests.support.runs import Shop
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
+
+speed.keep_temporary_files_in_memory()
+speed.load_certificates_on_demand()
+speed.collect_garbage_less_often()
 
 if "PYTEST_XDIST_WORKER" in os.environ:
     # llama.cpp's threads wait for each other, so several are far slower than one when the cores are busy.
@@ -27,6 +34,14 @@ def _own_environment(monkeypatch, tmp_path):
     for name in ("STEPWELL_MODEL", "STEPWELL_APP", "STEPWELL_TOKEN", "OPENAI_API_KEY", "OPENAI_BASE_URL"):
         monkeypatch.delenv(name, raising=False)
     monkeypatch.setenv("STEPWELL_STORE", str(tmp_path / "default-store" / "stepwell.db"))
+
+
+@pytest.fixture(scope="session", autouse=True)
+def _memory_is_given_back(request, tmp_path_factory):
+    """pytest keeps the files of its last three runs. In memory, only those of a failed run are worth it."""
+    yield
+    if tempfile.gettempdir() != speed.DISK and not request.session.testsfailed:
+        shutil.rmtree(tmp_path_factory.getbasetemp(), ignore_errors=True)
 
 
 @pytest.fixture

@@ -4,6 +4,7 @@ import json
 import os
 import re
 import socket
+import ssl
 import subprocess
 import sys
 from contextlib import asynccontextmanager
@@ -16,6 +17,8 @@ from tests.support.runs import PATIENCE_SECONDS, until
 
 TOKEN = "test-token"
 SHOP = Path(__file__).with_name("shop.py")
+LOOPBACK = {"trust_env": False, "verify": ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)}
+"""Options for a client of plain HTTP: it takes no proxy, and loads no certificates, which is slow."""
 
 
 def ledger():
@@ -42,7 +45,7 @@ async def client_of(app, token=TOKEN, prefix=""):
         url = f"http://127.0.0.1:{listener.getsockname()[1]}{prefix}"
         try:
             async with httpx2.AsyncClient(
-                base_url=url, headers=bearer(token), timeout=PATIENCE_SECONDS, trust_env=False
+                base_url=url, headers=bearer(token), timeout=PATIENCE_SECONDS, **LOOPBACK
             ) as client:
                 yield client
         finally:

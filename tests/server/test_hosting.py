@@ -17,14 +17,26 @@ from starlette.testclient import TestClient
 from stepwell.server import Server
 from tests.server import shop
 from tests.server.protocols.test_text_as_input import a2a, ag_ui, ai_sdk, api
-from tests.server.serving import SHOP, TOKEN, Process, bearer, client_of, events, ledger, release, result, run
+from tests.server.serving import (
+    LOOPBACK,
+    SHOP,
+    TOKEN,
+    Process,
+    bearer,
+    client_of,
+    events,
+    ledger,
+    release,
+    result,
+    run,
+)
 from tests.support.runs import until
 
 
 def client_at(url, token=TOKEN):
     """It keeps no connection, so that requests spread over workers, and outlive a restart."""
     limits = httpx2.Limits(max_keepalive_connections=0)
-    return httpx2.AsyncClient(base_url=url, headers=bearer(token), limits=limits, timeout=30, trust_env=False)
+    return httpx2.AsyncClient(base_url=url, headers=bearer(token), limits=limits, timeout=30, **LOOPBACK)
 
 
 async def test_serve_makes_a_token_and_prints_it_as_a_link():

@@ -242,11 +242,11 @@ async def main() -> None:
 
 
 @pytest.mark.timeout(600)  # With no cache, mypy reads every library that the package imports.
-def test_mypy_infers_the_output():
-    command = [sys.executable, "-m", "mypy", "--follow-imports=silent", "-c", SNIPPET]
-    root = Path(__file__).parents[3]
-    options = ["--config-file=", f"--cache-dir={root / '.mypy_cache' / 'snippet'}"]
-    done = subprocess.run([*command, *options], capture_output=True, text=True, cwd=root)
+def test_mypy_infers_the_output(tmp_path):
+    """It runs with the project's settings, so that it can use the cache that `make lint` leaves."""
+    (snippet := tmp_path / "snippet.py").write_text(SNIPPET)
+    command = [sys.executable, "-m", "mypy", "src", snippet]
+    done = subprocess.run(command, capture_output=True, text=True, cwd=Path(__file__).parents[3])
     assert done.returncode == 0, done.stdout + done.stderr
 
 

@@ -31,7 +31,7 @@ async def test_one_model_serves_many_runs_at_once(server, model):
 def test_loops_end_without_noise_however_they_end(server_in_environment):
     finished = run_script("""
         import gc
-        from stepwell.models import clients
+        from stepwell.models.wire import clients
 
         for _ in range(2):
             asyncio.run(ask("openai:a"))

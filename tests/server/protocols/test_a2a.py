@@ -27,7 +27,7 @@ from stepwell.server import Server, sse
 from stepwell.server.protocols.a2a import handler
 from stepwell.testing import FunctionModel, ScriptedModel, call
 from tests.server import shop
-from tests.server.serving import TOKEN, bearer, client_of, ledger, release
+from tests.server.serving import LOOPBACK, TOKEN, bearer, client_of, ledger, release
 from tests.support.runs import PATIENCE_SECONDS, collect, until
 
 
@@ -64,7 +64,7 @@ class Peer:
 @asynccontextmanager
 async def peer_at(base, agent="shop", token=TOKEN):
     url = f"{str(base).rstrip('/')}/a2a/{agent}"
-    async with httpx2.AsyncClient(headers=bearer(token), timeout=PATIENCE_SECONDS, trust_env=False) as http:
+    async with httpx2.AsyncClient(headers=bearer(token), timeout=PATIENCE_SECONDS, **LOOPBACK) as http:
         yield Peer(
             *[await create_client(url, ClientConfig(streaming=x, httpx_client=http)) for x in (False, True)]
         )

@@ -3,6 +3,11 @@
 It lists the tools in FOLDER/tools.json, two to a page, and appends what it does to FOLDER/ledger.
 """
 
+# ruff: noqa: E402
+import gc
+
+gc.disable()  # Collections are half of the time that the SDK takes to import.
+
 import json
 import os
 import signal
@@ -163,3 +168,4 @@ else:
     anyio.run(serve_stdio)
 if "stubborn" in FLAGS:
     time.sleep(120)
+gc.freeze()  # So that the interpreter does not collect at exit either.
