@@ -14,7 +14,7 @@ jobs:
     # Debian, since the tests use its Chromium and Postgres. Ubuntu's Chromium is a snap.
     container:
       image: python:3.11-bookworm
-      options: --init
+      options: --init --tmpfs /dev/shm:exec,size=4g  # The tests keep their temporary files there.
     timeout-minutes: 30
     steps:
       - uses: actions/checkout@v4

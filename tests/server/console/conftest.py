@@ -22,8 +22,9 @@ REPORT_VIOLATIONS = (
 @pytest_asyncio.fixture(scope="module", loop_scope="module")
 async def context():
     """Tests can share it, since each has a port, and so a storage, of its own."""
-    if not (chromium := shutil.which("chromium")):
-        pytest.skip("The console's tests need `chromium` on the PATH.")
+    # The shell is the same engine without the browser's own windows, which are slow to draw with no GPU.
+    if not (chromium := shutil.which("chromium-headless-shell") or shutil.which("chromium")):
+        pytest.skip("The console's tests need `chromium-headless-shell` or `chromium` on the PATH.")
     expect.set_options(timeout=PATIENCE_MS)
     async with async_playwright() as playwright:
         browser = await playwright.chromium.launch(executable_path=chromium, args=[*FLAGS, "--disable-gpu"])
