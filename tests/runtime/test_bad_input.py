@@ -1,9 +1,7 @@
 """Bad input gets an error with a cause and a remedy, and loses nothing."""
 
 import socket
-import sqlite3
 import sys
-from contextlib import closing
 
 import pytest
 
@@ -179,22 +177,6 @@ async def test_a_dead_endpoint_fails_the_run_names_the_address_and_keeps_the_mes
         failed = await Agent(ChatCompletionsModel("small", base_url=f"http://{address}/v1")).run("Hi")
     assert (failed.reason, address in failed.error) == ("model_error", True)
     assert (await Agent(Script("Hello.")).run(continue_run_id=failed.run_id)).output == "Hello."
-
-
-@pytest.mark.parametrize("kind", ["text", "another database"])
-@pytest.mark.sqlite_only
-async def test_a_file_that_is_not_a_store_is_refused_and_left_untouched(kind, tmp_path):
-    path = tmp_path / "mine" / "notes"
-    path.parent.mkdir()
-    if kind == "text":
-        path.write_text("Buy milk.\n" * 100)
-    else:
-        with closing(sqlite3.connect(path)) as connection:
-            connection.execute("create table notes (text)")
-    before = path.read_bytes()
-    with pytest.raises(StoreError, match="notes"):
-        await Agent(Script("Hello.")).run("Hi", store=path)
-    assert (path.read_bytes(), list(path.parent.iterdir())) == (before, [path])
 
 
 @pytest.mark.sqlite_only

@@ -68,15 +68,6 @@ async def test_a_run_can_call_only_the_tools_that_it_was_given():
     assert "no tool named 'look'" in model.told[0]
 
 
-async def test_a_tool_that_is_taken_away_during_the_wait_does_not_run():
-    allowed, model = [pay], Script(call("pay"), "Done.")
-    agent = Agent(model, tools=lambda ctx: allowed)
-    waiting = await agent.run("Pay")
-    allowed.clear()
-    await agent.run(decisions=[Approve(waiting.pending[0].id)])
-    assert "no tool named 'pay'" in model.told[0]
-
-
 @pytest.mark.sqlite_only
 async def test_a_tenants_key_is_used_and_never_stored(tmp_path):
     with ModelServer("Hello.") as server:

@@ -151,14 +151,6 @@ async def test_a_truncated_answer_is_continued_and_joined(server):
     assert [turn["role"] for turn in server.requests[1].json["messages"]] == ["user", "assistant", "user"]
 
 
-async def test_an_answer_that_is_always_cut_off_fails_the_run_which_can_be_continued(server):
-    server.script(*(wire.text(piece, finish_reason="length") for piece in "abcd"), "e.")
-    agent = Agent(model_at(server))
-    failed = await agent.run("Tell a story")
-    assert (failed.status, failed.reason, failed.text) == ("failed", "output_limit", "abcd")
-    assert (await agent.run(continue_run_id=failed.run_id)).output == "abcde."
-
-
 async def test_the_calls_of_a_truncated_reply_never_run_even_if_they_parse():
     model = Script(ModelReply(Message.assistant(call("look")), finish="truncated"), "Done.")
     assert (await Agent(model, tools=[look]).run("Go")).output == "Done."

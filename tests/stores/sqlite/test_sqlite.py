@@ -71,7 +71,7 @@ async def test_a_file_that_is_not_a_store_is_refused_untouched(tmp_path, content
     path = tmp_path / "precious"
     path.write_bytes(content) if content else sql(path, "CREATE TABLE orders (id)")
     before = files(tmp_path)
-    with pytest.raises(StoreError, match="is not a Stepwell store"):
+    with pytest.raises(StoreError, match=r"precious.* is not a Stepwell store"):
         await hello().run("Hi.", store=path)
     assert files(tmp_path) == before
 
