@@ -8,11 +8,9 @@ from types import SimpleNamespace
 import pytest
 
 from stepwell import Agent, Approve, LoopState, Message, Pending, RetryableError, RunRequest, Runtime, Success
-from stepwell.cli.display.entries import Reader
+from stepwell.cli.display.record_lines import Reader
 from stepwell.cli.display.terminal import Stream
 from stepwell.cli.display.timeline import Timeline
-from stepwell.cli.display.tree import Node as TreeNode
-from stepwell.cli.display.tree import Tree
 from stepwell.kernel import inputs as i
 from stepwell.kernel import records as r
 from stepwell.kernel.format.config import Profile
@@ -22,6 +20,8 @@ from stepwell.kernel.format.model import ModelFault, Usage
 from stepwell.kernel.format.results import Fault, StateChange
 from stepwell.kernel.format.run_result import Output, Reason
 from stepwell.kernel.format.trees import Budget, BudgetRequest
+from stepwell.runtime.queries.tree import Node as TreeNode
+from stepwell.runtime.queries.tree import Tree
 from stepwell.stores.protocol import ThreadInfo
 from tests.cli.helpers import HOSTILE, assert_harmless, stepwell, waiting, words
 
@@ -79,9 +79,9 @@ def test_every_kind_of_record_and_mail_is_shown_as_harmless_text():
     item = Pending(id=x, kind="approval", reason=x, thread=x, root=x, agent=x, run_id=x, call_id="c", tool=x)
     plea, budget, node = BudgetRequest(("model", "tool")), Budget(1, 2, 3, 4, 5), Node(x, "map", x)
     report = i.Report(
-        x, x, NodeOutcome("failed", error=x), usage=Usage(1), doubts=(i.Doubt(x, x, "write", ()),)
+        x, x, NodeOutcome("failed", error=x), usage=Usage(1), doubts=(i.UnknownOutcome(x, x, "write", ()),)
     )
-    doubt = i.Doubt(x, x, "write", (x,))
+    doubt = i.UnknownOutcome(x, x, "write", (x,))
     mail = [
         *(
             i.Requested(x, request),

@@ -5,8 +5,7 @@ import pytest
 
 from stepwell.cli.display.live import Live
 from stepwell.cli.display.terminal import Terminal
-from stepwell.events import CallEnded, ChildEvent, TextDelta
-from stepwell.runtime.streams.accepted_text import AnswerFilter
+from stepwell.runtime.streams.presentation.updates import CallResult, FromChild, TextDelta
 from tests.cli.helpers import (
     HOSTILE,
     REFUND,
@@ -174,10 +173,10 @@ def test_what_children_say_stays_text():
 
 
 def test_a_child_in_the_background_does_not_break_up_its_parents_text(capsys):
-    live = Live(Terminal(wants_json=False), AnswerFilter({}, None))
+    live = Live(Terminal(wants_json=False))
     live.show(TextDelta("One ", 1, 0))
-    live.show(ChildEvent("c", "clerk", TextDelta("mine", 1, 0)))
-    live.show(ChildEvent("c", "clerk", CallEnded("c1", "look", "seen")))
+    live.show(FromChild("c", "clerk", TextDelta("mine", 1, 0)))
+    live.show(FromChild("c", "clerk", CallResult("c1", "look", "seen")))
     live.show(TextDelta("line.", 1, 4))
     live.end_text()
     assert capsys.readouterr() == ("One line.\n", "  [clerk] < look: seen\n")

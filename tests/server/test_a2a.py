@@ -402,7 +402,7 @@ async def test_streams_count_against_the_servers_limit(server, peer, monkeypatch
             await folded(stream)
     assert ids(await peer.list()) == [task.id]
     await subscription.aclose()
-    await until(lambda: server._site.open_streams == 0)
+    await until(lambda: server._state.open_streams == 0)
     release()
 
 
@@ -456,5 +456,5 @@ asyncio.run(main())
 
 def test_the_sdk_is_optional_and_is_imported_late_without_its_telemetry():
     environment = {name: value for name, value in os.environ.items() if not name.startswith("OTEL_")}
-    environment["PYTHONPATH"] = str(Path(__file__).parents[2])
+    environment["PYTHONPATH"] = os.pathsep.join([str(Path(__file__).parents[2]), *sys.path])
     subprocess.run([sys.executable, "-c", _FIRST_REQUESTS], env=environment, check=True)

@@ -257,9 +257,9 @@ async def test_naming_a_run_that_is_under_way_changes_none_of_its_terms(client, 
 
 async def test_a_client_that_has_gone_is_waited_for_no_longer(client, server):
     waiting = asyncio.create_task(run(client, "hold"))
-    await until(lambda: server._site.open_streams)
+    await until(lambda: server._state.open_streams)
     waiting.cancel()
-    await until(lambda: not server._site.open_streams)
+    await until(lambda: not server._state.open_streams)
     release()
     (found,) = (await get(client, "/v1/runs"))["items"]
     assert (await result(client, found["id"]))["output"] == "Done: let go"

@@ -116,7 +116,9 @@ def workers():
             "--fd",
             str(listener.fileno()),
         ]
-        environment = os.environ | {"PYTHONPATH": str(Path(__file__).parents[2])}
+        environment = os.environ | {
+            "PYTHONPATH": os.pathsep.join([str(Path(__file__).parents[2]), *sys.path])
+        }
         child = subprocess.Popen(
             [*command, "--log-level", "warning"],
             env=environment,

@@ -129,7 +129,7 @@ async def test_one_who_only_watches_changes_nothing_by_leaving(server, client, p
     await until(ledger)
     async with client.stream("GET", path.format(started["id"]), headers=bearer(token)) as response:
         assert response.status_code == 200
-        await until(lambda: server._site.open_streams)
-    await until(lambda: not server._site.open_streams)
+        await until(lambda: server._state.open_streams)
+    await until(lambda: not server._state.open_streams)
     await take_back(server, ask(client, api, "Never mind."))
     assert ledger() == ["thinking", "pay"]

@@ -13,7 +13,7 @@ from stepwell.api.agent import AgentSpec
 from stepwell.api.team import roster
 from stepwell.cli import agent_file
 from stepwell.cli.display.terminal import escape_logs
-from stepwell.cli.store_location import StoreLocation
+from stepwell.cli.invocation import Invocation
 from stepwell.credentials import hide
 from stepwell.errors import UsageError
 
@@ -48,20 +48,20 @@ class App:
         return self.agents[0] if current is None else names[current]
 
 
-def load(place: StoreLocation, spec: str, *, log_times: bool = False) -> App:
+def load(cli: Invocation, spec: str, *, log_times: bool = False) -> App:
     source, colon, name = spec.rpartition(":")
     if not colon or not name.isidentifier():  # The colon of a Windows drive is part of the path.
         source, name = spec, ""
-    place.terminal.reserve_stdout()
+    cli.terminal.reserve_stdout()
     if source.lower().endswith(agent_file.SUFFIXES):
         if name:
             raise UsageError(f"{source} declares one agent. Leave out :{name}.")
         escape_logs(with_times=log_times)
-        place.hints.app = spec
+        cli.hints.app = spec
         return App(spec, [agent_file.load(Path(source).expanduser(), source)], is_ordered=True)
     module = _import(source)
     escape_logs(with_times=log_times)
-    place.hints.app = spec
+    cli.hints.app = spec
     agents = _named(module, source, name) if name else _all_of(module, source)
     return App(spec, agents, is_ordered=bool(name))
 
@@ -77,7 +77,7 @@ def _import(source: str) -> ModuleType:
         )
     if not is_module and path.suffix.lower() != ".py":
         raise UsageError(f"{source!r} is not a Python file. {_FORMS}")
-    # As `python file.py` and `python -m module` do, so that it can import its siblings.
+    # `python file.py` and `python -m module` do the same, so that the app can import its siblings.
     sys.path.insert(0, str(Path.cwd() if is_module else path.resolve().parent))
     try:
         return importlib.import_module(source) if is_module else _import_file(path.resolve())
@@ -88,7 +88,7 @@ def _import(source: str) -> ModuleType:
 
 
 def _import_file(path: Path) -> ModuleType:
-    # Under its own name if that is free, so that a sibling which imports it gets this copy.
+    # It gets its own name if that is free, so that a sibling which imports it gets this copy.
     name = path.stem if path.stem.isidentifier() and path.stem not in sys.modules else "_stepwell_app"
     loader = SourceFileLoader(name, str(path))
     spec = importlib.util.spec_from_file_location(name, path, loader=loader)
@@ -99,7 +99,7 @@ def _import_file(path: Path) -> ModuleType:
 
 
 def _explain(error: BaseException) -> str:
-    """With the frames of the user's code, and none of ours."""
+    """The error with the frames of the user's code, and none of ours."""
     if isinstance(error, SystemExit):
         return 'It exits when it is imported. Put that code under `if __name__ == "__main__":`.'
     if isinstance(error, SyntaxError | ValueError) and any(
@@ -146,5 +146,5 @@ def _all_of(module: ModuleType, source: str) -> list[AgentSpec]:
             f"Give each a `name`, or choose one of: {choices}."
         )
     teams = {agent.name: roster([agent]) for agent in agents}
-    # Those that no other leads. Two that can reach each other are equals.
+    # Keep those that no other agent leads. Two that can reach each other are equals.
     return [a for a in agents if not any(a.name in teams[b] and b not in teams[a.name] for b in teams)]

@@ -9,33 +9,22 @@ from stepwell.cli.app import App
 from stepwell.cli.display import escaping, prompts, wording
 from stepwell.cli.display.live import Live
 from stepwell.cli.display.terminal import STATUS_STYLES
-from stepwell.cli.store_location import StoreLocation
+from stepwell.cli.invocation import Invocation
 from stepwell.errors import AlreadyDecided, UsageError
-from stepwell.kernel.core.state import State
-from stepwell.kernel.features.children import budgets
-from stepwell.kernel.features.children.state import spent
-from stepwell.kernel.features.workflows.state import nodes_of
 from stepwell.kernel.format.request import RunRequest
 from stepwell.kernel.format.run_result import Reason, RunResult
-from stepwell.runtime.runtime import Runtime
-from stepwell.runtime.streams.accepted_text import AnswerFilter
-from stepwell.runtime.streams.child_events import Event
+from stepwell.runtime.edge import EdgeRuntime
+from stepwell.runtime.streams.presentation.accepted_text import AcceptedText
+from stepwell.runtime.streams.presentation.presenter import Presenter
+from stepwell.runtime.streams.presentation.updates import End, Update
 
 EXIT_STATUS = {"completed": 0, "failed": 1, "cancelled": 1, "waiting": 3}
-_LIMITS = {
-    Reason.STEP_LIMIT: "steps",
-    Reason.TOKEN_LIMIT: "tokens",
-    Reason.COST_LIMIT: "cost",
-    Reason.TIME_LIMIT: "seconds",
-    Reason.REPEAT_LIMIT: "repeats",
-    Reason.NODE_LIMIT: "nodes",
-}
 
 
 class Driver:
     def __init__(
         self,
-        place: StoreLocation,
+        cli: Invocation,
         app: App,
         agent: AgentSpec,
         thread: str,
@@ -43,37 +32,39 @@ class Driver:
         **options: object,
     ) -> None:
         """`verb` and `options` are those of the command that resumes the thread."""
-        self._place, self._app, self._thread = place, app, thread
-        self._terminal, self._hints = place.terminal, place.hints
+        self._cli, self._app, self._thread = cli, app, thread
+        self._terminal, self._hints = cli.terminal, cli.hints
         self._terminal.thread, self._is_workflow = thread, agent.graph is not None
-        self._answers = AnswerFilter(roster(app.agents), agent.name)
+        self._text = AcceptedText(roster(app.agents), agent.name)
+        """It outlives each stream, since an answer may be held while a person decides."""
         self._shown: set[str] = set()
         """The pending items that the person has seen, at a prompt."""
-        self.resume_command = place.hints.command(verb, app.spec, thread=thread, **options)
-        place.loop.farewell = (
+        self.resume_command = cli.hints.command(verb, app.spec, thread=thread, **options)
+        cli.loop.farewell = (
             f"The thread is saved. Resume it with:\n  {self.resume_command}\n"
-            if place.is_durable
+            if cli.location.is_durable
             else "The store was in memory, so the thread is gone.\n"
         )
 
     def send(self, request: RunRequest) -> list[RunResult]:
         """The request's result. A decision also lets queued requests run, and then the last one's follows."""
 
-        async def work(runtime: Runtime) -> list[RunResult]:
-            live = Live(self._terminal, self._answers, is_workflow=self._is_workflow)
+        async def work(runtime: EdgeRuntime) -> list[RunResult]:
+            live, presenter = Live(self._terminal, is_workflow=self._is_workflow), Presenter(self._text)
             for decision in request.decisions:
-                live.expect(await self._place.item(decision.id), decision)
-            results = [await _watch(live, runtime.stream(request, children=True))]
-            if request.decisions and live.cursor and results[0].status != "waiting":
-                latest = await self._place.latest_run(self._thread)
-                if latest and latest.id != results[0].run_id:
-                    self._say_status(results[0])
-                    rest = runtime.events(self._thread, after=live.cursor, children=True)
-                    results.append(await _watch(live, rest))
+                presenter.expect(await runtime.pending_item(decision.id), decision)
+            end = await _watch(live, presenter.stream(runtime.stream(request, children=True)))
+            results = [end.result]
+            if request.decisions and end.cursor and end.result.status != "waiting":
+                latest = await runtime.queries.latest_run(await runtime.queries.thread(self._thread))
+                if latest and latest.id != end.result.run_id:
+                    self._say_status(end.result)
+                    rest = runtime.events(self._thread, after=end.cursor, children=True)
+                    results.append((await _watch(live, presenter.stream(rest))).result)
             await runtime.drain()  # Closing would cut off the agent's handlers.
             return results
 
-        return self._place.do(work, self._app.agents)
+        return self._cli.do(work, self._app.agents)
 
     def converse(self, request: RunRequest, by: str | None) -> RunResult:
         """`send`, and on a terminal, ask about each item that the run then waits for."""
@@ -92,13 +83,13 @@ class Driver:
         return result
 
     def report(self, result: RunResult) -> None:
-        """How the run stands, and what to do next."""
+        """Say the run's status, and what to do next."""
         terminal = self._terminal
         for item in result.pending:
             if item.id not in self._shown:
                 prompts.show_item(terminal.err, item)
         self._say_status(result)
-        if not self._place.is_durable:
+        if not self._cli.location.is_durable:
             if result.status == "waiting":
                 terminal.err.line(
                     "The store is in memory, so nothing can resume this run. Give --store a file."
@@ -109,7 +100,8 @@ class Driver:
             again = self._hints.run(thread=self._thread, retry_failed=True)
             terminal.suggest("Run again only what did not complete, with:", again)
         elif result.status == "failed" and result.reason not in (Reason.REJECTED, Reason.INVALID_INPUT):
-            higher = _higher_limit(self._place.do(lambda _: self._place.state(self._thread)), result)
+            limit = self._cli.do(lambda runtime: runtime.queries.reached_limit(result))
+            higher = {f"max_{limit.name}": 2 * limit.amount} if limit else {}
             more = ", with as many attempts again" if result.reason is Reason.MILESTONE_FAILED else " with"
             terminal.suggest(f"Continue it{more}:", self._hints.run(continue_=result.run_id, **higher))
 
@@ -126,7 +118,7 @@ class Driver:
             terminal.suggest(f"It can go on{when}, with either of:", self.resume_command, worker)
 
     def conclude(self, result: RunResult) -> int:
-        """The JSON document, if one is wanted, and the exit status."""
+        """Print the JSON document, if one is wanted, and return the exit status."""
         if self._terminal.wants_json:
             self._terminal.document(**result_fields(result))
         return EXIT_STATUS[result.status]
@@ -148,25 +140,12 @@ def result_fields(result: RunResult) -> dict[str, object]:
     return {name: value for name, value in result.to_dict().items() if name != "type"}
 
 
-async def _watch(live: Live, events: AsyncGenerator[Event, None]) -> RunResult:
+async def _watch(live: Live, updates: AsyncGenerator[Update, None]) -> End:
     try:
-        async with aclosing(events):
-            async for event in events:
-                live.show(event)
+        async with aclosing(updates):
+            async for update in updates:
+                live.show(update)
     finally:
         live.end_text()
-    assert isinstance(event, RunResult)  # Both kinds of stream end with one.
-    return event
-
-
-def _higher_limit(state: State, result: RunResult) -> dict[str, object]:
-    """The option that doubles the limit which the run met, if it met one. For nodes, it covers the maps."""
-    if not (result.reason and (name := _LIMITS.get(result.reason)) and (run := state.last)):
-        return {}
-    # A run has limits of its own, and a tree has larger ones. What was used tells which it met.
-    limit = getattr(state.profile.limits, name, None) or getattr(budgets.tree_limits(state, run), name)
-    items = sum(
-        len(at.over) for at in nodes_of(run).values() if at.node.kind == "map" and isinstance(at.over, list)
-    )
-    used = {"steps": spent(run).steps, "tokens": spent(run).tokens, "nodes": items}.get(name, 0)
-    return {f"max_{name}": 2 * max(limit, used)} if limit else {}
+    assert isinstance(update, End)  # Both kinds of stream end with a result.
+    return update

@@ -12,11 +12,11 @@ from typer.main import get_command
 from stepwell.cli.commands import deciding, maintenance, mcp, memory, reading, running, serving
 from stepwell.cli.display.terminal import OutputError, Terminal, escape_logs
 from stepwell.cli.filters import FilteringCommand
+from stepwell.cli.invocation import Process
 from stepwell.cli.loop import Interrupted, Loop
-from stepwell.cli.store_location import Process
 from stepwell.credentials import without_password
 from stepwell.errors import StepwellError, UsageError
-from stepwell.stores import is_url
+from stepwell.runtime.location import is_url
 from stepwell.version import __version__
 
 _COMMANDS = (
@@ -81,7 +81,7 @@ def _build() -> typer.Typer:
 def main(arguments: Sequence[str] | None = None) -> int:
     """Returns the exit status."""
     arguments = sys.argv[1:] if arguments is None else list(arguments)
-    # Read here too, so that an error in the other arguments is reported in the form that was asked for.
+    # `--json` is read here too, so that an error in the other arguments is reported as JSON.
     terminal = Terminal(wants_json="--json" in takewhile(lambda word: word != "--", arguments))
     escape_logs()
     try:
@@ -107,9 +107,8 @@ def main(arguments: Sequence[str] | None = None) -> int:
 
 def _fail(terminal: Terminal, error: Exception, arguments: Sequence[str]) -> int:
     message = str(error)
-    for word in filter(
-        is_url, arguments
-    ):  # A store's URL, given without --store, is quoted as a bad argument.
+    # A store's URL that is given without --store is quoted as a bad argument, with its password.
+    for word in filter(is_url, arguments):
         message = message.replace(word, without_password(word))
     with suppress(OutputError):
         if terminal.wants_json:

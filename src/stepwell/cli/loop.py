@@ -61,7 +61,7 @@ class Loop:
             os._exit(128 + number)
         self._signal, task = number, self._task
         patience = "Stopping. Running tools get a moment to finish; Ctrl-C again exits at once.\n"
-        with suppress(OSError):  # Unbuffered, since the signal may have come in the middle of a write.
+        with suppress(OSError):  # This is unbuffered, since the signal may have come during a write.
             os.write(2, f"\n{patience if task and self.farewell else ''}{self.farewell}".encode())
         if task is None:
             raise Interrupted(number)

@@ -64,17 +64,17 @@ class RunArguments:
         )
 
 
-def takes_terms(command: Callable[..., int]) -> Callable[..., int]:
-    """Typer has no groups of options. So it is shown the fields of `RunArguments` in the place of `terms`."""
+def takes_run_arguments(command: Callable[..., int]) -> Callable[..., int]:
+    """Typer has no groups of options. So it is shown the fields of `RunArguments` instead of `arguments`."""
     fields, signature = inspect.signature(RunArguments).parameters, inspect.signature(command)
     shown: list[inspect.Parameter] = []
     for name, parameter in signature.parameters.items():
-        shown += fields.values() if name == "terms" else [parameter]
+        shown += fields.values() if name == "arguments" else [parameter]
 
     @wraps(command)
     def gathered(**given: Any) -> int:
-        terms = RunArguments(**{name: given.pop(name) for name in fields})
-        return command(terms=terms, **given)
+        arguments = RunArguments(**{name: given.pop(name) for name in fields})
+        return command(arguments=arguments, **given)
 
     gathered.__signature__ = signature.replace(parameters=shown)  # type: ignore[attr-defined]
     gathered.__annotations__ = {x.name: x.annotation for x in shown}

@@ -29,7 +29,7 @@ from stepwell.toolsets.mcp.wire import decoding
 from stepwell.version import __version__
 
 OWNER = "mcp"
-"""Of every thread made here. The caller is a model, and must not read or join the store's other threads."""
+"""This owns every thread made here. The caller is a model, and must not reach the store's other threads."""
 
 MAX_LINE_BYTES = 32_000_000
 
@@ -53,7 +53,7 @@ class AgentServer:
     def __init__(
         self, runtime: Runtime, agents: Sequence[AgentSpec], commands: Callable[[Pending], list[str]]
     ) -> None:
-        """`commands` gives those with which a person decides an item."""
+        """`commands` gives the shell commands with which a person can decide an item."""
         self._runtime, self._commands = runtime, commands
         self._agents = {names.alias("", agent.name or "agent"): agent for agent in agents}
         # `input` is left to the run, which checks it against the type itself.
@@ -66,7 +66,7 @@ class AgentServer:
         )
 
     async def serve(self, reading: BinaryIO, writing: TextIO) -> None:
-        """Until the client closes its end."""
+        """Serve until the client closes its end."""
         self._serving = asyncio.current_task()
         lines: Any = self._lines(reading)
         try:
@@ -76,7 +76,7 @@ class AgentServer:
             pass  # The client has gone.
 
     async def _lines(self, reading: BinaryIO) -> AsyncIterator[str]:
-        """The SDK reads in a thread that a signal must wait for. This one is left behind."""
+        """The SDK's own reader thread would delay an exit on a signal. A daemon thread does not."""
         loop = asyncio.get_running_loop()
         queue: asyncio.Queue[bytes] = asyncio.Queue()
         taken = threading.Semaphore(0)
@@ -112,11 +112,10 @@ class AgentServer:
             given = {key: value for key, value in (params.arguments or {}).items() if value not in (None, "")}
             result = await self._run(agent, **self._checks[params.name].complete(given))
         except (StepwellError, ValueError) as error:
-            if is_ours := isinstance(
-                error, StoreError
-            ):  # It names the store, which is not the client's affair.
+            text = str(error)
+            if isinstance(error, StoreError):  # Its text names the store, which the client must not learn.
                 logging.getLogger("stepwell").error("A request failed: %s", error)
-            text = "The store cannot be reached. Try again later." if is_ours else str(error)
+                text = "The store cannot be reached. Try again later."
             return types.CallToolResult(content=[types.TextContent(text=text)], is_error=True)
         return self._report(result)
 
@@ -185,7 +184,7 @@ def _parameters(agent: AgentSpec, *, typed: bool = True) -> dict[str, Json]:
 
 
 def _describe(name: str, agent: AgentSpec) -> str:
-    """Never the instructions, which are the agent's own."""
+    """This never includes the instructions, which are private to the agent."""
     how = (
         f"Run the workflow {name} on an input and get its result."
         if agent.graph

@@ -125,7 +125,7 @@ class Runtime:
         return self
 
     async def __aexit__(self, *error: object) -> None:
-        # Shielded, so that a second cancel cannot let go of threads whose tools are still running.
+        # The shield keeps a second cancel from letting go of threads whose tools are still running.
         await asyncio.shield(keep(asyncio.create_task(self._close(self._host))))
 
     async def _close(self, host: Host) -> None:
@@ -137,7 +137,7 @@ class Runtime:
                 await self._store.close()
 
     async def _require_store(self) -> None:
-        """An empty listing would hide a mistyped name. But a runtime with agents may be new to its work."""
+        """An empty listing would hide a mistyped name. A runtime with agents may yet make its store."""
         if not self._agents:
             await self._host.store.require()
 
@@ -212,7 +212,8 @@ class Runtime:
             await request.run_inbox.attach(host, ticket.thread)
         # Even if its last run has ended, a thread may owe a handler.
         if visit and (ticket.is_new or await results.is_neglected(host, ticket.thread)):
-            host.loop.call_soon(host.wake, ticket.thread)  # So that a caller who streams misses no word.
+            # The wake is put off, so that a caller who streams can subscribe before the first word.
+            host.loop.call_soon(host.wake, ticket.thread)
         else:
             host.posted(ticket.thread)
         return ticket
@@ -370,7 +371,7 @@ class Runtime:
     async def snapshot(self, thread: str) -> ThreadContextSnapshot:
         return await snapshots.snapshot(self._host.store, thread)
 
-    # Care of data.
+    # Maintenance.
 
     def memory(self, scope: str) -> ScopeMemory:
         """The long-term memory of one scope, to read and write."""
@@ -416,7 +417,7 @@ class Runtime:
     async def erase(self, *, owner: str) -> list[str]:
         """Stop and delete every thread of an owner, with their memories. Returns the ids of the roots."""
         host = self._host
-        # Seen through, since its caller may be a tool in one of the runs that it stops.
+        # This must outlive its caller, which may be a tool in one of the runs that it stops.
         return await host.see_through(lambda: removal.erase(host, owner))
 
 

@@ -14,8 +14,8 @@ from stepwell.errors import UsageError
 from stepwell.kernel.format.pending import Pending
 from stepwell.kernel.format.validation import check_id, check_json
 from stepwell.kernel.format.values import Json
+from stepwell.runtime.queries import ThreadInfo
 from stepwell.server.problems import Problem
-from stepwell.stores.protocol import ThreadInfo
 
 Right = Literal[
     "read",

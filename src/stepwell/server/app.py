@@ -18,15 +18,16 @@ from starlette.types import ASGIApp, Receive, Scope, Send
 from stepwell.api.agent import AgentSpec
 from stepwell.errors import StepwellError, UsageError
 from stepwell.kernel.format.validation import check_value
-from stepwell.runtime.runtime import Runtime
+from stepwell.runtime.edge import EdgeRuntime
+from stepwell.runtime.location import Location
 from stepwell.server import api, problems, protocols
 from stepwell.server.access import Access, Authenticate, Authorize
 from stepwell.server.api.schemas import Health
-from stepwell.server.caller import Site, stored_id
+from stepwell.server.caller import stored_id
 from stepwell.server.gate import Gate
 from stepwell.server.problems import Problem
+from stepwell.server.state import ServerState
 from stepwell.server.submission import GUARDED_FIELDS
-from stepwell.stores import Location, store_at
 from stepwell.version import __version__
 
 _HANDLED = (HTTPException, RequestValidationError, StepwellError, Exception)
@@ -60,17 +61,17 @@ class Server:
         cors_origins: Sequence[str] = (),
         concurrency: int = 32,
     ) -> None:
-        given, opened = list(agents) if isinstance(agents, Iterable) else [agents], store_at(store)
-        self.runtime = Runtime(given, store=opened)
-        """For the host's own routes, while the server is running."""
+        given = list(agents) if isinstance(agents, Iterable) else [agents]
+        self.runtime = EdgeRuntime(given, store=store)
+        """The host's own routes can use this while the server is running."""
         _check(given, client_may_set, allowed_hosts, cors_origins, concurrency)
         access = Access(token or os.environ.get("STEPWELL_TOKEN") or None, authenticate, authorize)
-        self._site = Site(
-            self.runtime, opened, {agent.name: agent for agent in given}, access, client_may_set
+        self._state = ServerState(
+            self.runtime, {agent.name: agent for agent in given}, access, client_may_set
         )
         self._concurrency = concurrency
         self._worker: asyncio.Task[None] | None = None
-        self._app: ASGIApp = Gate(self._routes(), self._site, allowed_hosts, cors_origins)
+        self._app: ASGIApp = Gate(self._routes(), self._state, allowed_hosts, cors_origins)
         if cors_origins:
             self._app = CORSMiddleware(
                 self._app,
@@ -91,13 +92,13 @@ class Server:
     @asynccontextmanager
     async def lifespan(self, app: object = None) -> AsyncIterator[None]:
         async with self.runtime:
-            await self._site.store.prepare()  # A store that cannot be made or upgraded stops the start.
+            await self.runtime.prepare_store()  # A store that cannot be made or upgraded stops the start.
             worker = self._worker = asyncio.create_task(self.runtime.work(concurrency=self._concurrency))
-            self._site.is_open = True
+            self._state.is_open = True
             try:
                 yield
             finally:
-                self._site.is_open = False
+                self._state.is_open = False
                 worker.cancel()
                 with suppress(asyncio.CancelledError):
                     await worker
@@ -122,10 +123,10 @@ class Server:
 
     async def _health(self) -> Health:
         """Whether the worker runs and the store answers. It needs no token."""
-        self._site.require_open()
+        self._state.require_open()
         if self._worker is None or self._worker.done():
             raise Problem(503, "The worker has stopped. Restart the server.")
-        await self._site.store.mailed("")
+        await self.runtime.ping_store()
         return Health(status="ok")
 
 

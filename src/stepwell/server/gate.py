@@ -14,7 +14,7 @@ from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from stepwell.kernel.format.values import Json, digest, is_too_deep, storable
 from stepwell.server import problems
-from stepwell.server.caller import SLASH, Caller, Site
+from stepwell.server.caller import SLASH, Caller
 from stepwell.server.limits import (
     MAX_A2A_BODY_VALUES,
     MAX_BODY_BYTES,
@@ -24,9 +24,10 @@ from stepwell.server.limits import (
     has_more_values,
 )
 from stepwell.server.problems import Problem
+from stepwell.server.state import ServerState
 
 HAS_LONE_SURROGATE = "stepwell.has_lone_surrogate"
-"""A key of the scope, for a request that may have a body."""
+"""The gate sets this key of the scope for each request that may have a body."""
 _POLICY = (
     "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self' data:; connect-src 'self'; "
     "base-uri 'none'; form-action 'none'; frame-ancestors 'none'; require-trusted-types-for 'script'"
@@ -40,8 +41,10 @@ _HEADERS = [
 
 
 class Gate:
-    def __init__(self, app: ASGIApp, site: Site, hosts: Sequence[str], origins: Sequence[str]) -> None:
-        self._app, self._site, self._origins = app, site, origins
+    def __init__(
+        self, app: ASGIApp, state: ServerState, hosts: Sequence[str], origins: Sequence[str]
+    ) -> None:
+        self._app, self._state, self._origins = app, state, origins
         self._hosts = ["localhost", *(host.lower() for host in hosts)]
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
@@ -56,7 +59,8 @@ class Gate:
                 has_begun, given = True, message.get("headers", ())
                 names = {name for name, _ in given}
                 message["headers"] = [*given, *(header for header in _HEADERS if header[0] not in names)]
-                if caller := scope.get("stepwell.caller"):  # So the console sees when its user has changed.
+                # This header lets the console see when its user has changed.
+                if caller := scope.get("stepwell.caller"):
                     message["headers"].append((b"stepwell-viewer", digest([caller.owner]).encode()))
             await send(message)
 
@@ -68,7 +72,7 @@ class Gate:
             if has_begun:
                 raise
             await problems.of(error).response()(scope, receive, guarded)
-        finally:  # Here, because a stream whose client has gone already is never started.
+        finally:  # No route can do this, since a stream whose client has gone is never started.
             if caller := scope.get("stepwell.caller"):
                 caller.leave()
 
@@ -81,14 +85,14 @@ class Gate:
         # The console's files hold no data, and a browser cannot send a token when it opens a link.
         if path in ("", "/") or path.startswith("/console/"):
             return scope, receive
-        self._site.require_open()
-        scope["stepwell.caller"] = Caller(self._site, await self._site.access.principal(request), receive)
+        self._state.require_open()
+        scope["stepwell.caller"] = Caller(self._state, await self._state.access.principal(request), receive)
         if request.method in ("GET", "HEAD"):
             return scope, receive
         most_values = MAX_A2A_BODY_VALUES if path.startswith("/a2a/") else MAX_BODY_VALUES
         body = await _body(Request(scope, receive))
         value = _parsed(request, body, most_values) if body else None
-        # Not refused here: a message may hold one, and each protocol has its own words for a refusal.
+        # A lone surrogate is not refused here: a message may hold one, and protocols refuse differently.
         scope[HAS_LONE_SURROGATE] = storable(value) is not value
         waiting: list[Message] = [{"type": "http.request", "body": body}]
 

@@ -20,7 +20,7 @@ _STRING = re.compile(rb'"(?:[^"\\]++|\\.)*+"?', re.S)
 
 
 def has_more_values(text: bytes, most: int) -> bool:
-    """Of JSON. Counted before it is parsed, which for millions of values would itself hold up everyone."""
+    """JSON values are counted before parsing, since parsing millions would itself hold up everyone."""
     return _marks(text) > most and _marks(_STRING.sub(b"", text, 2 * most + 1)) > most
 
 

@@ -20,8 +20,8 @@ from stepwell.errors import (
     ThreadBusy,
     UsageError,
 )
-from stepwell.kernel.features.workflows.requests import WORKFLOW_IS_BUSY
 from stepwell.kernel.format.values import Json, clean
+from stepwell.runtime.queries.requests import is_busy_workflow
 
 log = logging.getLogger("stepwell")
 MEDIA_TYPE = "application/problem+json"
@@ -44,10 +44,6 @@ class Problem(StepwellError):
         return Response(msgspec.json.encode(self.body), self.status, self.headers, MEDIA_TYPE)
 
 
-def is_busy_workflow(error: BaseException) -> bool:
-    return isinstance(error, ThreadBusy) and error.args == (WORKFLOW_IS_BUSY,)
-
-
 def of(error: BaseException) -> Problem:
     """What is the server's own fault goes to its log, and not to the client."""
     if isinstance(error, Problem):
@@ -57,7 +53,7 @@ def of(error: BaseException) -> Problem:
     if isinstance(error, RequestValidationError):
         found = [f"{'.'.join(map(str, x['loc'])):.100}: {x['msg']:.200}" for x in error.errors()[:8]]
         return Problem(422, f"{'; '.join(found)}. See openapi.json.")
-    if is_busy_workflow(error):  # Not a 429, which clients send again until the workflow would run anew.
+    if is_busy_workflow(error):  # Clients would repeat after a 429, until the workflow ran anew.
         return Problem(409, str(error))
     for kind, status in _STATUS_OF:
         if isinstance(error, kind):

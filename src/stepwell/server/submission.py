@@ -7,16 +7,14 @@ from msgspec.structs import replace
 
 from stepwell.api.team import heirs
 from stepwell.errors import ThreadBusy, UsageError
-from stepwell.kernel.features.typed_input.reading import is_structured
-from stepwell.kernel.features.workflows.requests import WORKFLOW_IS_BUSY, is_chat
 from stepwell.kernel.format.messages import Image
 from stepwell.kernel.format.request import Origin, RunRequest
 from stepwell.kernel.format.validation import MAX_FRONTEND_TOOLS, check_id
 from stepwell.kernel.format.values import clean, content_digest, digest, storable
-from stepwell.runtime.queries import lookup
+from stepwell.runtime.queries import ThreadInfo, ThreadView
+from stepwell.runtime.queries.requests import busy_workflow, is_chat, is_structured
 from stepwell.server.limits import MAX_BODY_VALUES, MAX_NEW_MESSAGES, MAX_QUEUED_REQUESTS, has_more_values
 from stepwell.server.problems import Problem
-from stepwell.stores.protocol import ThreadInfo, ThreadView
 
 if TYPE_CHECKING:
     from stepwell.server.caller import Caller
@@ -35,7 +33,7 @@ _OF_A_RESUME = ("thread_id", "agent_id", "continue_run_id", "retry_failed", "lim
 _BLANK = RunRequest()
 
 
-async def submit(caller: "Caller", request: RunRequest, key: str | None, origin: Origin | None) -> str:
+async def submit(caller: "Caller", request: RunRequest, key: str | None, origin: Origin | None = None) -> str:
     check(caller, request)
     request = replace(request, origin=origin) if origin else request
     if key is None:
@@ -53,7 +51,7 @@ async def submit(caller: "Caller", request: RunRequest, key: str | None, origin:
 
 
 async def _was_sent(caller: "Caller", run_id: str, content: str) -> bool:
-    earlier = await lookup.find_run(caller.store, run_id)
+    earlier = await caller.queries.find_run(run_id)
     if earlier and earlier.transport_request_id != content:
         raise Problem(422, "This idempotency key was used for another request. Give each its own.")
     return earlier is not None
@@ -72,19 +70,19 @@ async def _send(caller: "Caller", request: RunRequest) -> str:
     )
     request = await _on_its_terms(caller, request, view)
     if agent is None and is_chat(request) and runs_workflow(caller, view):
-        raise ThreadBusy(WORKFLOW_IS_BUSY)  # Now, since text that is JSON is about to become an input.
+        raise busy_workflow()  # Now, since text that is JSON is about to become an input.
     request = _with_input(caller, request, agent or info.agent)
     if not (thread and request.has_task):
         return await caller.runtime.submit(request)
-    async with caller.site.turn_at(thread):
-        now = await caller.store.view(thread)
+    async with caller.server.sending_to(thread):
+        now = await caller.queries.find_thread(thread)
         if now and now.queued >= MAX_QUEUED_REQUESTS * (1 + (request.on_busy == "interrupt")):
             raise Problem(429, f"The thread has {now.queued} requests queued. Send this when it has fewer.")
         return await caller.runtime.submit(request)
 
 
 def runs_workflow(caller: "Caller", view: ThreadView | None) -> bool:
-    agent = view and caller.site.roster.get(view.info.agent or "")
+    agent = view and caller.server.roster.get(view.info.agent or "")
     return bool(view and agent and agent.graph and (view.queued or (view.run and not view.run.ended_seq)))
 
 
@@ -94,7 +92,7 @@ def check(caller: "Caller", request: RunRequest) -> None:
     if request.decisions:
         raise TypeError("Decisions go through `decide`, which checks the right to make them.")
     for name in GUARDED_FIELDS:
-        if getattr(request, name) != getattr(_BLANK, name) and name not in caller.site.client_may_set:
+        if getattr(request, name) != getattr(_BLANK, name) and name not in caller.server.client_may_set:
             raise Problem(
                 403, f"A client may not set `{name}` here. The host can allow it in `client_may_set`."
             )
@@ -124,7 +122,7 @@ def _addressee(caller: "Caller", name: str | None, view: ThreadView | None) -> s
     current = view.info.agent if view else None
     if current is None:
         return caller.agent(name).name
-    if current in heirs(caller.site.agents.values() if name is None else [caller.agent(name)]):
+    if current in heirs(caller.server.agents.values() if name is None else [caller.agent(name)]):
         return None
     if name is None:
         raise Problem(422, f"The thread's agent {current!r} is not served here. Name one that is.")
@@ -132,7 +130,7 @@ def _addressee(caller: "Caller", name: str | None, view: ThreadView | None) -> s
 
 
 def _with_input(caller: "Caller", request: RunRequest, name: str | None) -> RunRequest:
-    agent = caller.site.roster.get(name or "")
+    agent = caller.server.roster.get(name or "")
     if not (request.turns and agent and (agent.graph or agent.input_type)):
         return request
     text = request.turns[-1].text  # The gate counted it as one value.
@@ -160,14 +158,10 @@ async def _on_its_terms(caller: "Caller", request: RunRequest, view: ThreadView 
             metadata={**request.metadata, **ours},
         )
     if view and request.continue_run_id:
-        last = (await caller.state(view)).last
-        if not (await lookup.run(caller.store, request.continue_run_id)).ended_seq:
+        last = await caller.queries.latest_request(view, has_ended=True)
+        if not (await caller.queries.run(request.continue_run_id)).ended_seq:
             request = replace(request, continue_run_id=None, on_busy="steer")
-        elif (
-            caller.owner
-            and last
-            and (last.request.adapter, last.request.origin) != (request.adapter, request.origin)
-        ):
+        elif caller.owner and last and (last.adapter, last.origin) != (request.adapter, request.origin):
             raise Problem(403, "That run was started on other terms. Continue it with no input.")
     return replace(request, metadata=await _metadata(caller, request, view))
 
@@ -176,6 +170,5 @@ async def _metadata(caller: "Caller", request: RunRequest, view: ThreadView | No
     """Whoever writes in another's thread does so on its terms, or memories would cross between them."""
     if view is None or (caller.owner is not None and view.info.owner == caller.owner):
         return {**request.metadata, **caller.principal.metadata}
-    state = await caller.state(view)
-    latest = state.run or state.last
-    return {**(latest.request.metadata if latest else {}), **request.metadata}
+    latest = await caller.queries.latest_request(view)
+    return {**(latest.metadata if latest else {}), **request.metadata}

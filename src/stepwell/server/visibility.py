@@ -1,9 +1,11 @@
 """What a principal is shown, as JSON. Instructions, metadata and tracebacks need the right `inspect`."""
 
-from typing import NamedTuple
+import dataclasses
+from typing import Any, NamedTuple
 
 from msgspec.structs import replace
 
+from stepwell.api.agent import AgentSpec
 from stepwell.kernel import records as r
 from stepwell.kernel.format.codec import plain
 from stepwell.kernel.format.messages import Message, Reasoning, Text, ToolCall, ToolResult
@@ -12,10 +14,10 @@ from stepwell.kernel.format.pending import Pending
 from stepwell.kernel.format.request import RunRequest
 from stepwell.kernel.format.run_result import FINAL_TOOL, Reason, RunResult
 from stepwell.kernel.format.values import Json
-from stepwell.runtime.streams.accepted_text import without_text
 from stepwell.runtime.streams.child_events import ChildEvent, Event
+from stepwell.runtime.streams.presentation import updates as u
 
-_PUBLIC = (
+_PUBLIC_RECORDS = (
     r.RunStarted,
     r.RequestJoined,
     r.ModelRequested,
@@ -25,6 +27,19 @@ _PUBLIC = (
     r.HandedOver,
     r.NodeStarted,
     r.ChildrenSpawned,
+)
+_PUBLIC_UPDATES = (
+    u.RunBegan,
+    u.TurnBegan,
+    u.TextDelta,
+    u.PartialOutput,
+    u.Message,
+    u.TextDiscarded,
+    u.CallBegan,
+    u.CallDelegated,
+    u.ToolProgress,
+    u.CallResult,
+    u.ItemClosed,
 )
 _HARMLESS = (
     Reason.CANCELLED,
@@ -37,13 +52,17 @@ _HARMLESS = (
 _FAULT = "It failed. Whoever may inspect the thread can see why."
 
 
+def checks_answers(agent: AgentSpec[Any]) -> bool:
+    """Whether anything but its type may reject this agent's answer."""
+    return bool(agent.milestones)
+
+
 class Visibility(NamedTuple):
     """How much of a thread a principal is shown."""
 
     inspects: bool
     approves: bool
-    has_milestones: bool = False
-    """Of the thread's agent."""
+    are_answers_checked: bool = False
 
     @property
     def reviews(self) -> bool:
@@ -52,22 +71,22 @@ class Visibility(NamedTuple):
 
     @property
     def hides_outputs(self) -> bool:
-        """A typed answer is recorded before its milestone's verdict."""
-        return self.has_milestones and not self.reviews
+        """A typed answer is recorded before its verdict."""
+        return self.are_answers_checked and not self.reviews
 
     def item(self, item: Pending) -> Pending:
-        """A paused reply is not for the customer yet, nor is the rule or the milestone that holds it up."""
+        """A paused reply is not for the customer yet, nor is the rule or the check that holds it up."""
         if item.call_id or self.reviews:
             return item
         return replace(item, arguments={}, reason="The reply waits for a review.")
 
     def error(self, reason: Reason | None, error: str | None) -> str | None:
-        """Any other may quote a provider, a verifier, a rule or the host's code."""
+        """An error that is not known to be harmless may quote a provider, a check or the host's code."""
         return error if self.inspects or not error or reason in _HARMLESS else _FAULT
 
     def result(self, result: RunResult) -> RunResult:
         pending = tuple(map(self.item, result.pending))
-        is_unaccepted = self.has_milestones or result.reason is Reason.INVALID_OUTPUT
+        is_unaccepted = self.are_answers_checked or result.reason in (Reason.INVALID_OUTPUT, Reason.STOPPED)
         if result.status != "completed" and is_unaccepted and not self.reviews:
             result = replace(result, text="", answer=None)
         return replace(result, pending=pending, error=self.error(result.reason, result.error), typed=None)
@@ -89,11 +108,20 @@ class Visibility(NamedTuple):
         is_notice = request.run_mode == "internal_wake"
         return () if is_notice and not self.inspects else tuple(map(self.message, request.turns))
 
-    def censored(self, event: Event) -> Event:
-        """As it is shown, if its kind is."""
-        if isinstance(event, RunResult):
-            return self.result(event)
-        return event if self.inspects or not isinstance(event, r.BaseRecord) else self._public(event) or event
+    def update(self, update: u.Update) -> u.Update | None:
+        """None if it is not shown. As with records, a kind that is not named here is hidden."""
+        match update:
+            case u.End():
+                return u.End(self.result(update.result), update.cursor)
+            case _ if self.inspects:
+                return update
+            case u.ItemOpened():
+                return u.ItemOpened(self.item(update.item))
+            case u.CallResult() if update.status not in ("done", "denied"):
+                return dataclasses.replace(update, text=_FAULT)
+            case u.NodeChanged():
+                return dataclasses.replace(update, error=self.error(None, update.error))
+        return update if isinstance(update, _PUBLIC_UPDATES) else None
 
     def event(self, event: Event) -> Json:
         """None if it is not shown. A kind of record that is not named here is hidden."""
@@ -118,9 +146,13 @@ class Visibility(NamedTuple):
                 return replace(record, messages=tuple(map(self.message, record.messages)))
             case r.ModelReplied():
                 shown = replace(record, message=self.message(record.message))
-                return without_text(shown) if record.is_claim and not self.reviews else shown
+                return _without_text(shown) if record.is_claim and not self.reviews else shown
             case r.MilestoneJudged():
                 return r.MilestoneJudged("", record.passed, at=record.at, cursor=record.cursor)
+            case r.HooksRan(hook="on_answer"):
+                return r.HooksRan(
+                    record.hook, is_rejected=record.is_rejected, at=record.at, cursor=record.cursor
+                )
             case r.Noted(source="output"):
                 return replace(record, text="The answer was not accepted.")
             case r.OutputAccepted() if self.hides_outputs:
@@ -141,4 +173,9 @@ class Visibility(NamedTuple):
                 return r.PendingOpened(self.item(record.item), at=record.at, cursor=record.cursor)
             case r.RunEnded() | r.RunInterrupted():
                 return replace(record, error=self.error(record.reason, record.error) or record.error)
-        return record if isinstance(record, _PUBLIC) else None
+        return record if isinstance(record, _PUBLIC_RECORDS) else None
+
+
+def _without_text(reply: r.ModelReplied) -> r.ModelReplied:
+    parts = tuple(part for part in reply.message.parts if not isinstance(part, Text))
+    return replace(reply, message=replace(reply.message, parts=parts))

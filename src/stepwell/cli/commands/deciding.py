@@ -8,11 +8,12 @@ from stepwell.cli import app as apps
 from stepwell.cli import options
 from stepwell.cli.display import escaping, wording
 from stepwell.cli.driver import Driver, result_fields
+from stepwell.cli.invocation import Invocation
 from stepwell.cli.options import AsJson, By, Store
-from stepwell.cli.store_location import StoreLocation
 from stepwell.errors import UsageError
 from stepwell.kernel.format.pending import Answer, Approve, Decision, Deny, Retry
 from stepwell.kernel.format.request import RunRequest
+from stepwell.runtime.queries import status
 
 ItemId = Annotated[str, Argument(metavar="ID", help="From `stepwell pending`.")]
 IsJson = Annotated[bool, Option("--as-json", help="Read VALUE as JSON.")]
@@ -35,7 +36,7 @@ def approve(
 ) -> int:
     """Let a call run."""
     edited = None if arguments is None else options.json_object("--arguments", arguments)
-    return _decide(StoreLocation(ctx, store, as_json), Approve(item_id, edited, options.who(by)), app)
+    return _decide(Invocation(ctx, store, as_json), Approve(item_id, edited, options.who(by)), app)
 
 
 def deny(
@@ -48,7 +49,7 @@ def deny(
     as_json: AsJson = False,
 ) -> int:
     """Refuse a call or a question, or leave an uncertain call as it is."""
-    return _decide(StoreLocation(ctx, store, as_json), Deny(item_id, reason, options.who(by)), app)
+    return _decide(Invocation(ctx, store, as_json), Deny(item_id, reason, options.who(by)), app)
 
 
 def answer(
@@ -63,7 +64,7 @@ def answer(
 ) -> int:
     """Answer a question, or give the result of an uncertain call."""
     given = options.json_value("VALUE", value) if is_json else value
-    return _decide(StoreLocation(ctx, store, as_json), Answer(item_id, given, options.who(by)), app)
+    return _decide(Invocation(ctx, store, as_json), Answer(item_id, given, options.who(by)), app)
 
 
 def retry(
@@ -75,33 +76,33 @@ def retry(
     as_json: AsJson = False,
 ) -> int:
     """Run an uncertain call again. You vouch that this is safe."""
-    return _decide(StoreLocation(ctx, store, as_json), Retry(item_id, options.who(by)), app)
+    return _decide(Invocation(ctx, store, as_json), Retry(item_id, options.who(by)), app)
 
 
-def _decide(place: StoreLocation, decision: Decision, app: str | None) -> int:
-    terminal, item = place.terminal, place.do(lambda _: place.item(decision.id))
+def _decide(cli: Invocation, decision: Decision, app: str | None) -> int:
+    terminal, item = cli.terminal, cli.do(lambda runtime: runtime.pending_item(decision.id))
     request = RunRequest(item.root, decisions=[decision])
     if app:
-        driver = _driver(place, app, item.root, "Nothing was decided. To only record the decision")
+        driver = _driver(cli, app, item.root, "Nothing was decided. To only record the decision")
         results = driver.send(request)
         driver.report(results[-1])
         return driver.conclude(results[0])
-    run_id = place.do(lambda runtime: runtime.submit(request))
+    run_id = cli.do(lambda runtime: runtime.submit(request))
     if terminal.wants_json:
         terminal.document(status="recorded", decision=decision, thread=item.root, run_id=run_id)
     else:
         terminal.out.line(escaping.exact(f"Recorded: {item.subject} {wording.decision(decision)}"))
-        terminal.suggest("A worker continues the run. Without one:", place.hints.run(thread=item.root))
+        terminal.suggest("A worker continues the run. Without one:", cli.hints.run(thread=item.root))
     return 0
 
 
-def _driver(place: StoreLocation, app: str, root: str, otherwise: str) -> Driver:
+def _driver(cli: Invocation, app: str, root: str, otherwise: str) -> Driver:
     try:
-        loaded = apps.load(place, app)
-        agent = loaded.choose(None, place.do(lambda _: place.view(root)).info.agent)
+        loaded = apps.load(cli, app)
+        agent = loaded.choose(None, cli.thread(root).info.agent)
     except UsageError as error:
         raise UsageError(f"{error}\n{otherwise}, add --app=") from None
-    return Driver(place, loaded, agent, root)
+    return Driver(cli, loaded, agent, root)
 
 
 def signal(
@@ -116,11 +117,11 @@ def signal(
 ) -> int:
     """Tell a workflow of an outside event."""
     given = options.json_value("VALUE", value) if is_json and value is not None else value
-    place = StoreLocation(ctx, store, as_json)
-    terminal, root = place.terminal, place.do(lambda _: place.view(thread)).info.root or thread
-    driver = _driver(place, app, root, "Nothing was sent. To only record the signal") if app else None
-    awaited = place.do(lambda _: place.signals(root))
-    place.do(lambda runtime: runtime.signal(thread, event, given))
+    cli = Invocation(ctx, store, as_json)
+    terminal, root = cli.terminal, cli.thread(thread).info.root or thread
+    driver = _driver(cli, app, root, "Nothing was sent. To only record the signal") if app else None
+    awaited = status.awaited_signals(cli.thread(root))
+    cli.do(lambda runtime: runtime.signal(thread, event, given))
     if not (is_awaited := (thread, event) in awaited):
         terminal.err.line(("No node of this thread waits for that yet. It is kept until one does.", "yellow"))
     if driver:
@@ -132,9 +133,9 @@ def signal(
         return 0
     terminal.out.line(escaping.exact(f"Recorded: the signal {event}"))
     if is_awaited:
-        terminal.suggest("A worker continues the run. Without one:", place.hints.run(thread=root))
+        terminal.suggest("A worker continues the run. Without one:", cli.hints.run(thread=root))
     elif awaited:
-        terminal.suggest("These are waited for:", *place.hints.signals(awaited))
+        terminal.suggest("These are waited for:", *cli.hints.signals(awaited))
     return 0
 
 
@@ -152,22 +153,18 @@ def cancel(
     """Stop a run, in whichever process it is."""
     if thread is None and run_id is None:
         raise UsageError("Say what to cancel: a THREAD, or --run RUN_ID.")
-    place = StoreLocation(ctx, store, as_json)
-    result = place.do(
-        lambda runtime: runtime.cancel(thread, run_id=run_id, reason=reason, by=options.who(by))
-    )
+    cli = Invocation(ctx, store, as_json)
+    result = cli.do(lambda runtime: runtime.cancel(thread, run_id=run_id, reason=reason, by=options.who(by)))
     if result is None:
         raise UsageError(f"Thread {thread!r} has had no run, so there is nothing to cancel.")
     if as_json:
-        place.terminal.document(**result_fields(result))
+        cli.terminal.document(**result_fields(result))
     elif result.status == "cancelled":
-        place.terminal.out.line(
-            escaping.exact(f"Run {result.run_id} of thread {result.thread} is cancelled.")
-        )
-        if root := place.do(lambda _: place.view(result.thread)).info.root:
-            place.terminal.suggest("Its parent goes on, with a worker or:", place.hints.run(thread=root))
+        cli.terminal.out.line(escaping.exact(f"Run {result.run_id} of thread {result.thread} is cancelled."))
+        if root := cli.thread(result.thread).info.root:
+            cli.terminal.suggest("Its parent goes on, with a worker or:", cli.hints.run(thread=root))
     else:
-        place.terminal.out.line(
+        cli.terminal.out.line(
             escaping.exact(f"Run {result.run_id} was not cancelled: it is {result.status}.")
         )
     return 0

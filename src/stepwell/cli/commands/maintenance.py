@@ -7,12 +7,11 @@ from typer import Argument, Context, Option
 
 from stepwell.cli import files, options
 from stepwell.cli.display import escaping, prompts
+from stepwell.cli.invocation import Invocation
 from stepwell.cli.options import AsJson, Store, ThreadArgument, ThreadsArgument, Yes
-from stepwell.cli.store_location import StoreLocation
 from stepwell.errors import StepwellError, UnreadableRecord, UsageError
-from stepwell.runtime.maintenance import importing
+from stepwell.runtime.location import FORMAT_VERSION
 from stepwell.runtime.runtime import Runtime
-from stepwell.stores.sql.format import FORMAT_VERSION
 
 
 def fork(
@@ -26,15 +25,13 @@ def fork(
     as_json: AsJson = False,
 ) -> int:
     """Copy a conversation to a new thread, and print its id."""
-    place = StoreLocation(ctx, store, as_json)
-    made = place.do(lambda runtime: runtime.fork(thread, at=at, new_thread=new_thread))
+    cli = Invocation(ctx, store, as_json)
+    made = cli.do(lambda runtime: runtime.fork(thread, at=at, new_thread=new_thread))
     if as_json:
-        place.terminal.document(thread=made, source=thread)
+        cli.terminal.document(thread=made, source=thread)
     else:
-        place.terminal.out.line(escaping.exact(made))
-        place.terminal.suggest(
-            "Go on from there with:", place.hints.command("run", "APP", "PROMPT", thread=made)
-        )
+        cli.terminal.out.line(escaping.exact(made))
+        cli.terminal.suggest("Go on from there with:", cli.hints.command("run", "APP", "PROMPT", thread=made))
     return 0
 
 
@@ -51,8 +48,8 @@ def export(
     """Write threads, or the whole store, as JSON Lines."""
     if as_json and output == "-":
         raise UsageError("An export is many lines, not one JSON document. Drop --json, or add --output FILE.")
-    place, target = StoreLocation(ctx, store, as_json), files.path_of(output)
-    terminal, lines = place.terminal, 0
+    cli, target = Invocation(ctx, store, as_json), files.path_of(output)
+    terminal, lines = cli.terminal, 0
     repeat = "The store is retired, but its export is not whole. Run the same command again."
 
     async def counted(runtime: Runtime) -> AsyncIterator[str]:
@@ -60,7 +57,7 @@ def export(
         async for line in runtime.export(*threads or (), move=move):
             lines += 1
             if move:
-                place.loop.farewell = f"{repeat}\n"
+                cli.loop.farewell = f"{repeat}\n"
             yield line
 
     async def to_stdout(runtime: Runtime) -> None:
@@ -72,14 +69,15 @@ def export(
                 return
 
     async def to_file(runtime: Runtime) -> None:
-        with files.replacing(target) as file:  # Before the first line, so that a bad path retires nothing.
+        # The file is opened before the first line is read, so that a bad path retires nothing.
+        with files.replacing(target) as file:
             async for line in counted(runtime):
                 file.write(line)
 
     if output != "-":
-        files.check_target(target, place.path)
+        files.check_target(target, cli.location.path)
     try:
-        place.do(to_stdout if output == "-" else to_file)
+        cli.do(to_stdout if output == "-" else to_file)
     except StepwellError as error:
         if move and lines:
             raise type(error)(f"{error}\n{repeat}") from None
@@ -94,7 +92,9 @@ def export(
     if output != "-":
         terminal.err.line(f"Wrote {escaping.count(lines, 'line')} to {escaping.exact(output)}.")
     if move:
-        terminal.err.line(f"{escaping.exact(place.name)} is retired. Import the export into one other store.")
+        terminal.err.line(
+            f"{escaping.exact(cli.location.name)} is retired. Import the export into one other store."
+        )
     return 0
 
 
@@ -114,33 +114,33 @@ def import_(
     as_json: AsJson = False,
 ) -> int:
     """Bring in an export, and print the ids of its threads."""
-    place = StoreLocation(ctx, store, as_json, create=True)
+    cli = Invocation(ctx, store, as_json, create=True)
     if file != files.STDIN:
         files.check_source(files.path_of(file))
     with files.open_text(file) as lines:
-        done = place.do(lambda _: importing.import_(place.store, lines, moved))
+        done = cli.do(lambda runtime: runtime.import_with_report(lines, moved))
     if as_json:
-        place.terminal.document(imported=done.threads, will_ask=done.will_ask)
+        cli.terminal.document(imported=done.threads, will_ask=done.will_ask)
         return 0
-    _report(place, "imported", done.threads)
+    _report(cli, "imported", done.threads)
     if done.will_ask:
-        place.terminal.suggest(
+        cli.terminal.suggest(
             f"{escaping.count(len(done.will_ask), 'run')} may have gone on after this backup, and will ask "
             "before any call with effects. Start a worker, and look with:",
-            place.hints.command("pending"),
+            cli.hints.command("pending"),
         )
     return 0
 
 
 def migrate(ctx: Context, store: Store = None, as_json: AsJson = False) -> int:
     """Make or upgrade the store's tables ahead of time."""
-    place = StoreLocation(ctx, store, as_json, create=True)
-    place.do(lambda _: place.store.prepare())
+    cli = Invocation(ctx, store, as_json, create=True)
+    cli.do(lambda runtime: runtime.prepare_store())
     if as_json:
-        place.terminal.document(store=place.name, format=FORMAT_VERSION)
+        cli.terminal.document(store=cli.location.name, format=FORMAT_VERSION)
     else:
-        place.terminal.out.line(
-            f"The store at {escaping.exact(place.name)} is ready, in format {FORMAT_VERSION}."
+        cli.terminal.out.line(
+            f"The store at {escaping.exact(cli.location.name)} is ready, in format {FORMAT_VERSION}."
         )
     return 0
 
@@ -149,14 +149,14 @@ def verify(
     ctx: Context, threads: ThreadsArgument = None, store: Store = None, as_json: AsJson = False
 ) -> int:
     """Replay journals, and check that they keep the promises."""
-    place = StoreLocation(ctx, store, as_json)
-    problems = place.do(lambda runtime: runtime.verify(*dict.fromkeys(threads or ())))
+    cli = Invocation(ctx, store, as_json)
+    problems = cli.do(lambda runtime: runtime.verify(*dict.fromkeys(threads or ())))
     if as_json:
-        place.terminal.document(problems=problems)
+        cli.terminal.document(problems=problems)
     else:
         for problem in problems:
-            place.terminal.out.line(escaping.exact(problem))
-        place.terminal.err.line(
+            cli.terminal.out.line(escaping.exact(problem))
+        cli.terminal.err.line(
             f"Found {escaping.count(len(problems), 'problem') if problems else 'no problem'}."
         )
     return 1 if problems else 0
@@ -166,15 +166,13 @@ def delete(
     ctx: Context, thread: ThreadArgument, yes: Yes = False, store: Store = None, as_json: AsJson = False
 ) -> int:
     """Remove everything of a thread, and of its children."""
-    place = StoreLocation(ctx, store, as_json)
-    status = place.do(lambda _: place.view(thread)).info.status
-    below = (
-        " and all its children" if place.do(lambda runtime: runtime.threads(parent=thread, limit=1)) else ""
-    )
-    if not prompts.confirm_deletion(place.terminal, f"the {status} thread {thread!r}{below}", yes):
+    cli = Invocation(ctx, store, as_json)
+    status = cli.thread(thread).info.status
+    below = " and all its children" if cli.do(lambda runtime: runtime.threads(parent=thread, limit=1)) else ""
+    if not prompts.confirm_deletion(cli.terminal, f"the {status} thread {thread!r}{below}", yes):
         return 1
-    place.do(lambda runtime: runtime.delete(thread))
-    return _report(place, "deleted", [thread])
+    cli.do(lambda runtime: runtime.delete(thread))
+    return _report(cli, "deleted", [thread])
 
 
 def prune(
@@ -188,11 +186,11 @@ def prune(
     as_json: AsJson = False,
 ) -> int:
     """Delete old threads that have nothing left to do."""
-    seconds, place = options.age_seconds(older_than), StoreLocation(ctx, store, as_json)
+    seconds, cli = options.age_seconds(older_than), Invocation(ctx, store, as_json)
     what = f"all finished {'and waiting ' if waiting else ''}threads older than {older_than}"
-    if not prompts.confirm_deletion(place.terminal, what, yes):
+    if not prompts.confirm_deletion(cli.terminal, what, yes):
         return 1
-    return _report(place, "deleted", place.do(lambda runtime: runtime.prune(seconds, waiting=waiting)))
+    return _report(cli, "deleted", cli.do(lambda runtime: runtime.prune(seconds, waiting=waiting)))
 
 
 def erase(
@@ -203,19 +201,19 @@ def erase(
     as_json: AsJson = False,
 ) -> int:
     """Stop and delete every thread of an owner, with their memories."""
-    place = StoreLocation(ctx, store, as_json)
-    count = len(place.do(lambda runtime: runtime.threads(owner=owner)))
+    cli = Invocation(ctx, store, as_json)
+    count = len(cli.do(lambda runtime: runtime.threads(owner=owner)))
     what = f"the {escaping.count(count, 'thread')} and the memories of the owner {owner!r}"
-    if not prompts.confirm_deletion(place.terminal, what, yes):
+    if not prompts.confirm_deletion(cli.terminal, what, yes):
         return 1
-    return _report(place, "deleted", place.do(lambda runtime: runtime.erase(owner=owner)))
+    return _report(cli, "deleted", cli.do(lambda runtime: runtime.erase(owner=owner)))
 
 
-def _report(place: StoreLocation, done: str, threads: list[str]) -> int:
-    if place.terminal.wants_json:
-        place.terminal.document(**{done: threads})
+def _report(cli: Invocation, done: str, threads: list[str]) -> int:
+    if cli.terminal.wants_json:
+        cli.terminal.document(**{done: threads})
     else:
         for thread in threads:
-            place.terminal.out.line(escaping.exact(thread))
-        place.terminal.err.line(f"{done.capitalize()} {escaping.count(len(threads), 'thread')}.")
+            cli.terminal.out.line(escaping.exact(thread))
+        cli.terminal.err.line(f"{done.capitalize()} {escaping.count(len(threads), 'thread')}.")
     return 0

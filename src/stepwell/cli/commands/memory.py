@@ -9,8 +9,8 @@ from stepwell.cli import options
 from stepwell.cli.commands.reading import PAGE_ROWS
 from stepwell.cli.display import escaping, prompts
 from stepwell.cli.display.terminal import Stream
+from stepwell.cli.invocation import Invocation
 from stepwell.cli.options import AsJson, Store, Yes
-from stepwell.cli.store_location import StoreLocation
 from stepwell.errors import NotFound, UsageError
 from stepwell.kernel.format.memory import Memory
 from stepwell.memory.host import MAX_FOUND, MAX_LISTED
@@ -42,28 +42,28 @@ def remember(
         life = None if expires is None else timedelta(seconds=options.age_seconds(expires))
     except OverflowError:
         raise UsageError(f"--expires {expires} is too far off. Give less, or leave it out.") from None
-    place = StoreLocation(ctx, store, as_json, create=True)
-    memory = place.do(
+    cli = Invocation(ctx, store, as_json, create=True)
+    memory = cli.do(
         lambda runtime: runtime.memory(scope).remember(
             name, content, kind=kind, origin=origin, pinned=pinned, expires=life
         )
     )
     if as_json:
-        place.terminal.document(memory=memory)
+        cli.terminal.document(memory=memory)
     else:
-        place.terminal.err.line(f"Remembered {escaping.exact(name)}.")
+        cli.terminal.err.line(f"Remembered {escaping.exact(name)}.")
     return 0
 
 
 def get(ctx: Context, scope: Scope, name: Name, store: Store = None, as_json: AsJson = False) -> int:
     """Print one record."""
-    place = StoreLocation(ctx, store, as_json)
-    if (memory := place.do(lambda runtime: runtime.memory(scope).get(name))) is None:
-        raise _missing(place, scope, name)
+    cli = Invocation(ctx, store, as_json)
+    if (memory := cli.do(lambda runtime: runtime.memory(scope).get(name))) is None:
+        raise _missing(cli, scope, name)
     if as_json:
-        place.terminal.document(memory=memory)
+        cli.terminal.document(memory=memory)
     else:
-        _show(place.terminal.out, memory)
+        _show(cli.terminal.out, memory)
     return 0
 
 
@@ -77,14 +77,14 @@ def recall(
     as_json: AsJson = False,
 ) -> int:
     """Search a scope, best first."""
-    place = StoreLocation(ctx, store, as_json)
-    found = place.do(lambda runtime: runtime.memory(scope).recall(query, limit, semantic=semantic))
+    cli = Invocation(ctx, store, as_json)
+    found = cli.do(lambda runtime: runtime.memory(scope).recall(query, limit, semantic=semantic))
     if as_json:
-        place.terminal.document(memories=found)
+        cli.terminal.document(memories=found)
         return 0
-    _show_all(place, found)
+    _show_all(cli, found)
     if len(found) == limit:
-        place.terminal.err.line(f"These are the best {limit}, and more may match. See --limit.")
+        cli.terminal.err.line(f"These are the best {limit}, and more may match. See --limit.")
     return 0
 
 
@@ -102,7 +102,7 @@ def list_(
     as_json: AsJson = False,
 ) -> int:
     """List a scope's records, by name."""
-    place, only = StoreLocation(ctx, store, as_json), pinned or None
+    cli, only = Invocation(ctx, store, as_json), pinned or None
 
     async def page(runtime: Runtime) -> tuple[list[Memory], str | None]:
         memory = runtime.memory(scope)
@@ -110,56 +110,56 @@ def list_(
         is_cut = len(rows) == limit and await memory.list(pinned=only, after=rows[-1].name, limit=1)
         return rows, rows[-1].name if is_cut else None
 
-    rows, last = place.do(page)
+    rows, last = cli.do(page)
     if as_json:
-        place.terminal.document(memories=rows, next=last)
+        cli.terminal.document(memories=rows, next=last)
         return 0
-    _show_all(place, rows)
+    _show_all(cli, rows)
     if last:
         verb = "memory list --pinned" if pinned else "memory list"
-        command = place.hints.command(verb, scope, limit=None if limit == PAGE_ROWS else limit, after=last)
-        place.terminal.suggest(f"The list is cut at {limit}. For the next page:", command)
+        command = cli.hints.command(verb, scope, limit=None if limit == PAGE_ROWS else limit, after=last)
+        cli.terminal.suggest(f"The list is cut at {limit}. For the next page:", command)
     return 0
 
 
 def forget(ctx: Context, scope: Scope, name: Name, store: Store = None, as_json: AsJson = False) -> int:
     """Remove one record."""
-    place = StoreLocation(ctx, store, as_json)
-    if not place.do(lambda runtime: runtime.memory(scope).forget(name)):
-        raise _missing(place, scope, name)
+    cli = Invocation(ctx, store, as_json)
+    if not cli.do(lambda runtime: runtime.memory(scope).forget(name)):
+        raise _missing(cli, scope, name)
     if as_json:
-        place.terminal.document(forgotten=name)
+        cli.terminal.document(forgotten=name)
     else:
-        place.terminal.err.line(f"Forgot {escaping.exact(name)}.")
+        cli.terminal.err.line(f"Forgot {escaping.exact(name)}.")
     return 0
 
 
 def clear(ctx: Context, scope: Scope, yes: Yes = False, store: Store = None, as_json: AsJson = False) -> int:
     """Remove all of a scope's records."""
-    place = StoreLocation(ctx, store, as_json)
-    if not prompts.confirm_deletion(place.terminal, f"every memory of the scope {scope!r}", yes):
+    cli = Invocation(ctx, store, as_json)
+    if not prompts.confirm_deletion(cli.terminal, f"every memory of the scope {scope!r}", yes):
         return 1
-    place.do(lambda runtime: runtime.memory(scope).clear())
+    cli.do(lambda runtime: runtime.memory(scope).clear())
     if as_json:
-        place.terminal.document(cleared=scope)
+        cli.terminal.document(cleared=scope)
     else:
-        place.terminal.err.line(f"Cleared {escaping.exact(scope)}.")
+        cli.terminal.err.line(f"Cleared {escaping.exact(scope)}.")
     return 0
 
 
 COMMANDS = (remember, get, recall, list_, forget, clear)
 
 
-def _missing(place: StoreLocation, scope: str, name: str) -> NotFound:
-    listing = place.hints.command("memory list", scope)
+def _missing(cli: Invocation, scope: str, name: str) -> NotFound:
+    listing = cli.hints.command("memory list", scope)
     return NotFound(f"The scope {scope!r} has no memory named {name!r}. See what it has with: {listing}")
 
 
-def _show_all(place: StoreLocation, memories: list[Memory]) -> None:
+def _show_all(cli: Invocation, memories: list[Memory]) -> None:
     for memory in memories:
-        _show(place.terminal.out, memory)
+        _show(cli.terminal.out, memory)
     if not memories:
-        place.terminal.err.line("No memory was found.")
+        cli.terminal.err.line("No memory was found.")
 
 
 def _show(stream: Stream, memory: Memory) -> None:

@@ -9,14 +9,16 @@ from typer import Context, Option
 from stepwell.cli.display import escaping, prompts, wording
 from stepwell.cli.display.terminal import STATUS_STYLES, Stream
 from stepwell.cli.display.timeline import Timeline
+from stepwell.cli.invocation import Invocation
 from stepwell.cli.options import AsJson, Store, ThreadArgument
-from stepwell.cli.store_location import StoreLocation
 from stepwell.kernel.format.pending import Pending
 from stepwell.kernel.format.status import ThreadStatus
 from stepwell.kernel.records import Record
+from stepwell.runtime.edge import EdgeRuntime
+from stepwell.runtime.queries import RunInfo, RunStatus, ThreadInfo, ThreadView
 from stepwell.runtime.queries.listing import MAX_PAGE, Listing, Row
+from stepwell.runtime.queries.status import awaited_signals, lacks_a_process
 from stepwell.runtime.runtime import Runtime
-from stepwell.stores.protocol import RunInfo, RunStatus, ThreadInfo, ThreadView
 
 PAGE_ROWS = 50
 Limit = Annotated[int, Option("--limit", min=1, max=MAX_PAGE, metavar="N", help="How many to list.")]
@@ -39,19 +41,19 @@ def pending(
     as_json: AsJson = False,
 ) -> int:
     """List what waits for a person, oldest first."""
-    place = StoreLocation(ctx, store, as_json)
+    cli = Invocation(ctx, store, as_json)
     if thread is not None:
-        place.do(lambda _: place.view(thread))
+        cli.thread(thread)
 
     def show_items(items: list[Pending]) -> None:
         for number, item in enumerate(items):
             if number:
-                place.terminal.out.line()
-            prompts.show_item(place.terminal.out, item)
-            place.terminal.suggest("Decide with:", *place.hints.decisions(item))
+                cli.terminal.out.line()
+            prompts.show_item(cli.terminal.out, item)
+            cli.terminal.suggest("Decide with:", *cli.hints.decisions(item))
 
     where = {"thread": thread, "owner": owner, "agent": agent, "tool": tool}
-    return _list(place, "pending", Runtime.pending, show_items, limit, after, **where)
+    return _list(cli, "pending", Runtime.pending, show_items, limit, after, **where)
 
 
 def threads(
@@ -66,9 +68,9 @@ def threads(
     as_json: AsJson = False,
 ) -> int:
     """List threads, newest first."""
-    place = StoreLocation(ctx, store, as_json)
+    cli = Invocation(ctx, store, as_json)
     if parent is not None:
-        place.do(lambda _: place.view(parent))
+        cli.thread(parent)
 
     def show_threads(found: list[ThreadInfo]) -> None:
         rows = [
@@ -76,10 +78,10 @@ def threads(
             for x in found
         ]
         heading = ["THREAD", "STATUS", "AGENT", "UPDATED", "OWNER" if any(x.owner for x in found) else ""]
-        _table(place.terminal.out, [heading, *rows])
+        _table(cli.terminal.out, [heading, *rows])
 
     where = {"status": status, "agent": agent, "owner": owner, "parent": parent}
-    return _list(place, "threads", Runtime.threads, show_threads, limit, after, **where)
+    return _list(cli, "threads", Runtime.threads, show_threads, limit, after, **where)
 
 
 def runs(
@@ -101,19 +103,19 @@ def runs(
     as_json: AsJson = False,
 ) -> int:
     """List runs, newest first."""
-    place = StoreLocation(ctx, store, as_json)
+    cli = Invocation(ctx, store, as_json)
     if thread is not None:
-        place.do(lambda _: place.view(thread))
+        cli.thread(thread)
 
     def show_runs(found: list[RunInfo]) -> None:
         for run in found:
-            place.terminal.out.line(
+            cli.terminal.out.line(
                 (escaping.exact(run.id), "bold"),
                 f"  {escaping.local_time(run.created_at, _MINUTE)}  ",
                 (wording.status(run.status, run.reason), STATUS_STYLES.get(run.status, "")),
             )
             facts = wording.facts(run, "thread", "agent", "joined", *wording.TRACE_FIELDS)
-            place.terminal.out.paragraph(facts, indent=2)
+            cli.terminal.out.paragraph(facts, indent=2)
 
     async def fetch(
         runtime: Runtime, parent: str | None, parent_thread: str | None, **where: Any
@@ -124,7 +126,7 @@ def runs(
         )
 
     return _list(
-        place,
+        cli,
         "runs",
         fetch,
         show_runs,
@@ -143,7 +145,7 @@ def runs(
 
 
 def _list(
-    place: StoreLocation,
+    cli: Invocation,
     verb: str,
     fetch: Callable[..., Awaitable[Listing[Row]]],
     show_rows: Callable[[list[Row]], None],
@@ -152,8 +154,8 @@ def _list(
     **where: Any,
 ) -> int:
     """Each key of `where` is the name of both an argument of `fetch` and an option."""
-    rows = place.do(lambda runtime: fetch(runtime, after=after, limit=limit, **where))
-    terminal, last = place.terminal, rows.next
+    rows = cli.do(lambda runtime: fetch(runtime, after=after, limit=limit, **where))
+    terminal, last = cli.terminal, rows.next
     if terminal.wants_json:
         terminal.document(**{verb: rows, "next": last})
     elif not rows:
@@ -162,7 +164,7 @@ def _list(
     else:
         show_rows(rows)
         if last:
-            command = place.hints.command(
+            command = cli.hints.command(
                 verb, **where, limit=None if limit == PAGE_ROWS else limit, after=last
             )
             terminal.suggest(f"The list is cut at {limit}. For the next page:", command)
@@ -188,40 +190,35 @@ def show(
     as_json: AsJson = False,
 ) -> int:
     """Print a thread's timeline, and draw the tree of its children."""
-    place = StoreLocation(ctx, store, as_json)
-    terminal = place.terminal
+    cli = Invocation(ctx, store, as_json)
+    terminal = cli.terminal
 
-    async def document(runtime: Runtime) -> None:
-        view = await place.view(thread)
-        events = [record async for record in runtime.events(thread, follow=False)]
-        mail, tree = await place.mail(thread), await place.tree(view, full=full)
-        terminal.document(thread=view.info, events=events, mailbox=mail, pending=view.pending, tree=tree)
-
-    async def timeline(runtime: Runtime) -> None:
-        view = await place.view(thread)
-        lines = Timeline(terminal.out, view, full=full)
+    async def show_thread(runtime: EdgeRuntime) -> None:
+        view = await runtime.queries.thread(thread)
+        records: list[Record] = []
+        timeline = None if as_json else Timeline(terminal.out, view, full=full)
         async for record in runtime.events(thread, follow=False):
             if isinstance(record, Record):
-                lines.add(record)
+                (timeline.add if timeline else records.append)(record)
             if terminal.out.is_gone:
                 return
-        lines.end(await place.mail(thread), await place.tree(view, full=full))
-        await _suggest_next(place, view)
+        mail = await runtime.queries.mail(thread)
+        tree = await runtime.queries.tree(view, full=full, format_time=escaping.local_time)
+        if timeline:
+            timeline.end(mail, tree)
+            _suggest_next(cli, view)
+        else:
+            terminal.document(thread=view.info, events=records, mailbox=mail, pending=view.pending, tree=tree)
 
-    place.do(document if as_json else timeline)
+    cli.do(show_thread)
     return 0
 
 
-async def _suggest_next(place: StoreLocation, view: ThreadView) -> None:
+def _suggest_next(cli: Invocation, view: ThreadView) -> None:
     thread = view.info.root or view.info.id
-    unserved = [x for x in view.branches if x.hold != "held" and (x.mail or x.standing.status == "running")]
-    if view.info.status == "waiting" and (signals := await place.signals(view.info.id)):
-        place.terminal.suggest("It waits for a signal. Send it with:", *place.hints.signals(signals))
+    if view.info.status == "waiting" and (signals := awaited_signals(view)):
+        cli.terminal.suggest("It waits for a signal. Send it with:", *cli.hints.signals(signals))
     if view.pending:
-        place.terminal.suggest(
-            "See what it waits for, in full:", place.hints.command("pending", thread=thread)
-        )
-    elif view.hold != "held" and (view.mail or view.info.status == "running" or unserved):
-        place.terminal.suggest(
-            "No process is running it. Start a worker, or:", place.hints.run(thread=thread)
-        )
+        cli.terminal.suggest("See what it waits for, in full:", cli.hints.command("pending", thread=thread))
+    elif lacks_a_process(view):
+        cli.terminal.suggest("No process is running it. Start a worker, or:", cli.hints.run(thread=thread))

@@ -14,20 +14,19 @@ from stepwell.cli import files, options
 from stepwell.cli.display import escaping
 from stepwell.cli.display.terminal import Terminal
 from stepwell.cli.driver import EXIT_STATUS, Driver
+from stepwell.cli.invocation import Invocation
 from stepwell.cli.loop import Interrupted
 from stepwell.cli.options import AppArgument, AsJson, By, Store
-from stepwell.cli.run_arguments import RunArguments, takes_terms
-from stepwell.cli.store_location import StoreLocation
-from stepwell.errors import NotFound, ThreadBusy, UsageError
-from stepwell.kernel.features.workflows.requests import WORKFLOW_IS_BUSY, is_chat
+from stepwell.cli.run_arguments import RunArguments, takes_run_arguments
+from stepwell.errors import NotFound, UsageError
 from stepwell.kernel.format.request import RunRequest
 from stepwell.kernel.format.validation import check_request
-from stepwell.stores.protocol import ThreadView
+from stepwell.runtime.queries import ThreadView, requests, status
 
 log = logging.getLogger("stepwell")
 
 
-@takes_terms
+@takes_run_arguments
 def run(
     ctx: Context,
     app: AppArgument,
@@ -35,7 +34,7 @@ def run(
         str | None, Argument(metavar="PROMPT", help="- reads standard input. Omit it to resume a thread.")
     ] = None,
     *,
-    terms: RunArguments,
+    arguments: RunArguments,
     continue_run: Annotated[
         str | None, Option("--continue", metavar="RUN_ID", help="Continue a failed or waiting run.")
     ] = None,
@@ -50,70 +49,72 @@ def run(
     as_json: AsJson = False,
 ) -> int:
     """Start or resume a run."""
-    thread = run_id if terms.thread is None and continue_run is None else terms.thread
+    thread = run_id if arguments.thread is None and continue_run is None else arguments.thread
     if retry_failed and (prompt is not None or (thread is None and continue_run is None)):
         raise UsageError("--retry-failed works on a thread's last run. Give --thread, and no PROMPT.")
     is_bare = prompt is None and thread is None and continue_run is None
-    place = StoreLocation(ctx, store, as_json, create=continue_run is None and not retry_failed)
+    cli = Invocation(ctx, store, as_json, create=continue_run is None and not retry_failed)
     request = replace(
-        terms.request(), continue_run_id=continue_run, retry_failed=retry_failed, run_id_hint=run_id
+        arguments.request(), continue_run_id=continue_run, retry_failed=retry_failed, run_id_hint=run_id
     )
     if prompt is not None:
         request = request.with_messages(files.read_prompt() if prompt == files.STDIN else prompt)
     check_request(request)
-    loaded = apps.load(place, app)
+    loaded = apps.load(cli, app)
     if continue_run is not None and thread is None:
-        thread = place.do(lambda _: place.run(continue_run)).thread
+        thread = cli.run(continue_run).thread
     must_exist = prompt is None and not is_bare and all(agent.needs_input for agent in loaded.agents)
     if must_exist:
-        place.require_store()
-    view = _find(place, thread, must_exist=must_exist or retry_failed)
-    thread = thread or place.new_thread_id()
-    chosen = loaded.choose(terms.agent, view.info.agent if view else None)
+        cli.require_store()
+    view = _find(cli, thread, must_exist=must_exist or retry_failed)
+    thread = thread or cli.location.new_thread_id()
+    chosen = loaded.choose(arguments.agent, view.info.agent if view else None)
     if prompt is not None and continue_run is None and chosen.graph and view:
-        _refuse_if_unfinished(place, view, chosen.name, request)
+        _refuse_if_unfinished(cli, view, chosen.name, request)
     request = chosen.with_text_as_input(replace(request, thread_id=thread, agent_id=chosen.name))
     if run_id is not None and continue_run is None and not retry_failed:
         # The same command must be the same request: a new run, whoever has the thread by now.
-        request = replace(request, agent_id=terms.agent, input=request.input if request.has_task else {})
+        request = replace(request, agent_id=arguments.agent, input=request.input if request.has_task else {})
         is_bare = prompt is None
     if is_bare and chosen.needs_input:
         raise UsageError("There is nothing to run. Give a PROMPT, or --thread or --continue to resume.")
-    driver = Driver(place, loaded, chosen, thread)
+    driver = Driver(cli, loaded, chosen, thread)
     result = driver.converse(request, options.who(by))
-    if result.pending and place.do(lambda _: place.run(result.run_id)).status == "queued":
-        place.terminal.err.line("Your message is queued behind an earlier run, which waits for a decision.")
+    if result.pending and cli.run(result.run_id).status == "queued":
+        cli.terminal.err.line("Your message is queued behind an earlier run, which waits for a decision.")
     driver.report(result)
     return driver.conclude(result)
 
 
-@takes_terms
-def chat(ctx: Context, app: AppArgument, *, terms: RunArguments, by: By = None, store: Store = None) -> int:
+@takes_run_arguments
+def chat(
+    ctx: Context, app: AppArgument, *, arguments: RunArguments, by: By = None, store: Store = None
+) -> int:
     """Talk to an agent, one run for each line."""
-    place = StoreLocation(ctx, store, as_json=False, create=True)
-    check_request(blank := terms.request())
-    loaded, view = apps.load(place, app), _find(place, terms.thread)
-    thread = terms.thread or place.new_thread_id()
-    chosen = loaded.choose(terms.agent, view.info.agent if view else None)
+    cli = Invocation(ctx, store, as_json=False, create=True)
+    check_request(blank := arguments.request())
+    loaded, view = apps.load(cli, app), _find(cli, arguments.thread)
+    thread = arguments.thread or cli.location.new_thread_id()
+    chosen = loaded.choose(arguments.agent, view.info.agent if view else None)
     blank = replace(blank, thread_id=thread, agent_id=chosen.name)
-    driver = Driver(place, loaded, chosen, thread, "chat", model=terms.model, metadata=terms.metadata)
-    farewell, status, exists = place.loop.farewell, "completed", view is not None
-    place.terminal.err.line((f"Thread {escaping.exact(thread)}. Leave with /exit or Ctrl-D.", "dim"))
+    driver = Driver(cli, loaded, chosen, thread, "chat", model=arguments.model, metadata=arguments.metadata)
+    farewell, last_status, exists = cli.loop.farewell, "completed", view is not None
+    cli.terminal.err.line((f"Thread {escaping.exact(thread)}. Leave with /exit or Ctrl-D.", "dim"))
     if not exists:
-        place.loop.farewell = ""
+        cli.loop.farewell = ""
     unfinished = view is not None and view.info.status in ("running", "waiting")
-    for number, turn in enumerate(_turns(place.terminal, blank, resume_first=unfinished)):
-        place.loop.farewell, exists = farewell, True
+    for number, turn in enumerate(_turns(cli.terminal, blank, resume_first=unfinished)):
+        cli.loop.farewell, exists = farewell, True
         # To name the agent again would take the thread back from one that it was handed over to.
         request = chosen.with_text_as_input(replace(turn, agent_id=None) if number else turn)
         result = driver.converse(request, options.who(by))
-        if (status := result.status) != "completed":
+        if (last_status := result.status) != "completed":
             driver.report(result)
-        if status == "waiting":
+        if last_status == "waiting":
             break
-    if exists and place.is_durable:
-        place.terminal.suggest("Come back with:", driver.resume_command)
-    return EXIT_STATUS[status]
+    if exists and cli.location.is_durable:
+        cli.terminal.suggest("Come back with:", driver.resume_command)
+    return EXIT_STATUS[last_status]
 
 
 def worker(
@@ -124,15 +125,15 @@ def worker(
     store: Store = None,
 ) -> int:
     """Serve requests, decisions and timers, and recover orphaned runs."""
-    place = StoreLocation(ctx, store, as_json=False, create=True)
-    agents = apps.load(place, app, log_times=True).agents
+    cli = Invocation(ctx, store, as_json=False, create=True)
+    agents = apps.load(cli, app, log_times=True).agents
     if log.level == logging.NOTSET:
         log.setLevel(min(logging.INFO, log.getEffectiveLevel()))
-    place.loop.farewell = "Unfinished runs stay in the store, for the next worker.\n"
+    cli.loop.farewell = "Unfinished runs stay in the store, for the next worker.\n"
     try:
-        log.info("Serving %s from %s", ", ".join(repr(agent.name) for agent in agents), place.name)
-        place.do(lambda runtime: runtime.work(concurrency=concurrency, until_idle=until_idle), agents)
-        if place.do(lambda runtime: runtime.runs(status="running", limit=1)):
+        log.info("Serving %s from %s", ", ".join(repr(agent.name) for agent in agents), cli.location.name)
+        cli.do(lambda runtime: runtime.work(concurrency=concurrency, until_idle=until_idle), agents)
+        if cli.do(lambda runtime: runtime.runs(status="running", limit=1)):
             log.info("Stopped: the unfinished runs are for other agents, or other processes hold them")
         else:
             log.info("Stopped: nothing is left to do")
@@ -141,9 +142,9 @@ def worker(
     return 0
 
 
-def _find(place: StoreLocation, thread: str | None, *, must_exist: bool = False) -> ThreadView | None:
+def _find(cli: Invocation, thread: str | None, *, must_exist: bool = False) -> ThreadView | None:
     try:
-        view = None if thread is None else place.do(lambda _: place.view(thread))
+        view = None if thread is None else cli.thread(thread)
     except NotFound:
         if must_exist:
             raise
@@ -156,16 +157,15 @@ def _find(place: StoreLocation, thread: str | None, *, must_exist: bool = False)
     return view
 
 
-def _refuse_if_unfinished(place: StoreLocation, view: ThreadView, workflow: str, request: RunRequest) -> None:
-    """The runtime cannot, since the text has become an input by the time it is sent."""
-    is_unfinished = view.queued or (view.run and not view.run.ended_seq)
-    if not (is_unfinished and view.info.agent == workflow and is_chat(request)):
+def _refuse_if_unfinished(cli: Invocation, view: ThreadView, workflow: str, request: RunRequest) -> None:
+    """The runtime cannot do this, since the text has become an input by the time it is sent."""
+    if not (status.has_unfinished_run(view) and view.info.agent == workflow and requests.is_chat(request)):
         return
     if run_id := request.run_id_hint:
         with suppress(NotFound):
-            place.do(lambda _: place.run(run_id))
+            cli.run(run_id)
             return  # The same command again resumes its run.
-    raise ThreadBusy(WORKFLOW_IS_BUSY)
+    raise requests.busy_workflow()
 
 
 def _turns(terminal: Terminal, blank: RunRequest, *, resume_first: bool) -> Iterator[RunRequest]:

@@ -11,11 +11,10 @@ from urllib.parse import quote
 from typer import Context, Option
 
 from stepwell.cli import app as apps
+from stepwell.cli.invocation import Invocation
 from stepwell.cli.loop import Interrupted
 from stepwell.cli.options import AppArgument, Store
-from stepwell.cli.store_location import StoreLocation
 from stepwell.errors import StepwellError
-from stepwell.runtime.maintenance import exporting
 
 _BACKLOG = 4096
 _OPEN_FILES = 32_768
@@ -42,16 +41,16 @@ def serve(
     store: Store = None,
 ) -> int:
     """Serve the HTTP API and the console, and run a worker."""
-    from stepwell.server import Server  # First, since it says if the extra is missing.
+    from stepwell.server import Server  # This comes first, since it says if the extra is missing.
 
     import uvicorn  # isort: skip
 
-    place = StoreLocation(ctx, store, as_json=False, create=True)
+    cli = Invocation(ctx, store, as_json=False, create=True)
     given = os.environ.get("STEPWELL_TOKEN")
     token = given or secrets.token_urlsafe(24)
     server = Server(
-        apps.load(place, app, log_times=True).agents,
-        store=place.store,
+        apps.load(cli, app, log_times=True).agents,
+        store=cli.location.address,
         token=token,
         client_may_set=client_may_set or (),
         allowed_hosts=[host, *(allowed_host or ())],
@@ -70,27 +69,26 @@ def serve(
 
     async def run(listener: socket.socket) -> None:
         async with server.lifespan():
-            await place.store.prepare()
-            await exporting.require_in_service(place.store)
+            await server.runtime.require_store_in_service()
             shown = {"0.0.0.0": "127.0.0.1", "::": "::1"}.get(host, host)
             url = f"http://{f'[{shown}]' if ':' in shown else shown}:{listener.getsockname()[1]}/"
-            # After the #, which a browser sends to no server. One that was given is not put in a log.
+            # A browser sends no server what follows the #. A token that was given is kept out of logs.
             link = f"{url} (the token is STEPWELL_TOKEN)" if given else f"{url}#token={quote(token)}"
-            place.terminal.out.line(f"Console: {link}")
+            cli.terminal.out.line(f"Console: {link}")
             if not listener.getsockname()[0].startswith(("127.", "::1")):
-                place.terminal.err.line(
+                cli.terminal.err.line(
                     ("This is plain HTTP, open to the network. Put TLS in front of it.", "yellow")
                 )
             await uvicorn.Server(config).serve([listener])
 
     _allow_more_connections()
     with closing(_listen(host, port)) as listener, suppress(Interrupted):
-        place.loop.run(run(listener))
+        cli.loop.run(run(listener))
     return 0
 
 
 def _allow_more_connections() -> None:
-    """A process usually starts with leave to open 1,024 files, and may raise that itself."""
+    """A process usually starts with a limit of 1,024 open files, and may raise that itself."""
     if sys.platform != "win32":
         import resource
 

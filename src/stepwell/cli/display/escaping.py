@@ -6,7 +6,7 @@ from datetime import datetime
 
 from stepwell.kernel.format.values import Json
 
-# Controls but tab and newline, bidi overrides and isolates, line separators, surrogates and tags.
+# These are the controls other than tab and newline, bidi marks, line separators, surrogates and tags.
 _UNSAFE = re.compile(
     "[\x00-\x08\x0b-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff\U000e0000-\U000e007f]"
 )
@@ -19,7 +19,7 @@ _NOT_ASCII = re.compile("[^\n -~]")
 
 
 def _escape(found: re.Match[str]) -> str:
-    """As JSON spells it, so that escaped JSON still means the same."""
+    """Spell it as JSON does, so that escaped JSON still means the same."""
     return json.dumps(found[0])[1:-1]
 
 
@@ -28,12 +28,12 @@ def is_hidden(character: str) -> bool:
 
 
 def prose(text: str) -> str:
-    """For reading. Lines and tabs stay, and so do the joiners that emoji and many scripts need."""
+    """Text to be read. Lines and tabs stay, and so do the joiners that emoji and many scripts need."""
     return _UNSAFE.sub(_escape, text.replace("\r\n", "\n"))
 
 
 def exact(text: str) -> str:
-    """For checking: one line, on which every character can be seen."""
+    """Text to be checked: one line, on which every character can be seen."""
     return _NOT_PLAIN.sub(lambda found: _escape(found) if is_hidden(found[0]) else found[0], text)
 
 

@@ -13,7 +13,7 @@ from stepwell.kernel.format.pending import DECISIONS, Answer, Pending
 @dataclass
 class Hints:
     store: str | None
-    """With no password. None if a command finds it by itself."""
+    """The store's name without its password, or None if a command finds the store by itself."""
     app: str | None = None
 
     def command(self, verb: str, *arguments: str, **options: object) -> str:

@@ -18,7 +18,7 @@ _CHOICES: dict[PendingKind, tuple[str, ...]] = {
     "frontend_tool": ("answer", "deny", "later"),
     "uncertain": ("happened", "retry", "deny", "later"),
 }
-# Only for approvals: "yes" to an uncertain call could mean that it happened, or to run it again.
+# These hold only for approvals: "yes" to an uncertain call could mean that it happened, or to run it again.
 _YES_OR_NO = {"y": "approve", "yes": "approve", "n": "deny", "no": "deny"}
 _MARGIN = 13
 
@@ -49,7 +49,7 @@ def show_item(stream: Stream, item: Pending) -> None:
 
 
 def decide(terminal: Terminal, item: Pending, by: str | None) -> Decision | None:
-    """None means later."""
+    """Returns None if the person leaves it for later."""
     show_item(terminal.err, item)
     if item.kind == "uncertain":
         terminal.err.paragraph(
@@ -72,7 +72,7 @@ def _choose(terminal: Terminal, item: Pending) -> str:
     words |= _YES_OR_NO if item.kind == "approval" else {}
     prompt = " / ".join(f"[{choice[0]}]{choice[1:]}" for choice in choices) + "? "
     while True:
-        terminal.drop_typed_ahead()  # Each time, or a later line of a paste could pass for a choice.
+        terminal.drop_typed_ahead()  # Otherwise a later line of a paste could pass for a choice.
         if (typed := terminal.ask(prompt)) is None:
             return "later"
         if choice := words.get(typed.strip().lower()):
@@ -80,7 +80,7 @@ def _choose(terminal: Terminal, item: Pending) -> str:
 
 
 def _complete(terminal: Terminal, item: Pending, choice: str, by: str | None) -> Decision | None:
-    """None goes back to the choice."""
+    """Ask for the rest of the decision. None goes back to the choice."""
     match choice:
         case "approve":
             return Approve(item.id, by=by)
@@ -92,7 +92,7 @@ def _complete(terminal: Terminal, item: Pending, choice: str, by: str | None) ->
         case "edit":
             draft = escaping.as_json(item.arguments)
             text = terminal.ask("Approve with these arguments: ", draft)
-            if text == draft:  # Or an Enter that is held down after `edit` would approve.
+            if text == draft:  # Otherwise an Enter that is held down after `edit` would approve.
                 raise UsageError("Nothing was changed. Choose approve to allow the call as it is.")
             return Approve(item.id, options.json_object("That", text), by=by) if text else None
         case _:

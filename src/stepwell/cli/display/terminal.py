@@ -52,7 +52,7 @@ class Stream:
         except OSError as error:
             self.is_gone = True
             with suppress(OSError), Path(os.devnull).open("wb") as nowhere:
-                os.dup2(nowhere.fileno(), self.file.fileno())  # Or Python complains as it exits.
+                os.dup2(nowhere.fileno(), self.file.fileno())  # Otherwise Python complains as it exits.
             # Windows reports a closed pipe as an invalid argument.
             if not isinstance(error, BrokenPipeError) and (os.name != "nt" or error.errno != errno.EINVAL):
                 raise OutputError(f"Cannot write the output: {error}. Check where it goes.") from None
@@ -69,7 +69,7 @@ class Stream:
         """The lines of `text`, to fit beside a margin."""
         width = max(shutil.get_terminal_size().columns - indent, _MIN_TEXT_COLUMNS)
         text = escaping.prose(text)
-        if len(text) <= width and text.isascii() and text.isprintable():  # Most lines, and much quicker.
+        if len(text) <= width and text.isascii() and text.isprintable():  # Most lines need no more.
             return [text]
         return [line.plain.rstrip() for line in Text(text).wrap(self._console, width, tab_size=4)]
 
@@ -84,7 +84,7 @@ class Terminal:
         self.out, self.err = Stream(sys.stdout), Stream(sys.stderr)
         self.wants_json = wants_json
         self.thread: str | None = None
-        """The one being run, for the document that reports an error or a signal."""
+        """The thread that is being run, for the document that reports an error or a signal."""
         self._reserved = False
         if isinstance(sys.stdin, io.TextIOWrapper):
             sys.stdin.reconfigure(errors="surrogateescape")
@@ -94,7 +94,7 @@ class Terminal:
         return not self.wants_json and self.err.is_terminal and sys.stdin is not None and sys.stdin.isatty()
 
     def document(self, **fields: object) -> None:
-        """The one thing on standard output, with `--json`."""
+        """With `--json`, this is the only thing on standard output."""
         self.out.write(json.dumps(plain(fields, tag_field=None), indent=2) + "\n")
 
     def suggest(self, label: str, *commands: str) -> None:

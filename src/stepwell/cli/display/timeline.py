@@ -2,12 +2,13 @@
 
 from collections.abc import Iterable, Sequence
 
-from stepwell.cli.display import entries, escaping, tree, wording
+from stepwell.cli.display import escaping, record_lines, tree, wording
 from stepwell.cli.display.terminal import STATUS_STYLES, Stream
-from stepwell.cli.display.wording import Entry
+from stepwell.cli.display.wording import Line
 from stepwell.kernel import records as r
 from stepwell.kernel.inputs import MailItem
-from stepwell.stores.protocol import ThreadView
+from stepwell.runtime.queries import ThreadView
+from stepwell.runtime.queries.tree import Tree
 
 MAX_SHOWN_CHARACTERS = 400
 MAX_SHOWN_LINES = 8
@@ -18,7 +19,7 @@ _LABEL_COLUMNS = len("reconcile ")
 class Timeline:
     def __init__(self, stream: Stream, view: ThreadView, *, full: bool) -> None:
         self._stream, self._full = stream, full
-        self._reader = entries.Reader()
+        self._reader = record_lines.Reader()
         self._day, self._hidden = "", 0
         self._cursor_columns = max(len(str(view.head)) + len("00- "), len("cursor "))
         info = view.info
@@ -31,11 +32,13 @@ class Timeline:
             stream.line((escaping.exact(f"a child of thread {info.parent}{top}"), "dim"))
 
     def add(self, record: r.Record) -> None:
-        is_crowd = self._reader.crowd.hides(record) or (self._hidden and isinstance(record, r.Moved))
-        if is_crowd and not self._full:
+        is_only_counted = self._reader.children.hides(record) or (
+            self._hidden and isinstance(record, r.Moved)
+        )
+        if is_only_counted and not self._full:
             self._hidden += 1
             return
-        self._own_up()
+        self._say_what_was_hidden()
         if (day := escaping.local_time(record.at, "%Y-%m-%d %Z")) != self._day:
             self._stream.line()
             self._stream.line((self._margin("time", "" if self._day else "cursor") + day, "dim"))
@@ -46,8 +49,8 @@ class Timeline:
             self._margin(escaping.local_time(record.at, "%H:%M:%S"), record.cursor), self._reader.read(record)
         )
 
-    def end(self, mail: Sequence[MailItem], whole: tree.Tree) -> None:
-        self._own_up()
+    def end(self, mail: Sequence[MailItem], whole: Tree) -> None:
+        self._say_what_was_hidden()
         if mail:
             self._stream.line()
             self._stream.line(("Still unread in the mailbox:", "bold yellow"))
@@ -62,16 +65,16 @@ class Timeline:
             (f"{label}: {escaping.count(whole.steps, 'step')}, {wording.tokens(whole.usage)}", "dim")
         )
 
-    def _own_up(self) -> None:
+    def _say_what_was_hidden(self) -> None:
         if self._hidden:
             text = f"[{escaping.count(self._hidden, 'record')} about further items: see --full]"
-            self._print(self._margin("", ""), [Entry("", text, "dim")])
+            self._print(self._margin("", ""), [Line("", text, "dim")])
             self._hidden = 0
 
     def _margin(self, time: str, cursor: str) -> str:
         return time.ljust(_TIME_COLUMNS) + f"{cursor} ".ljust(self._cursor_columns)
 
-    def _print(self, margin: str, found: Iterable[Entry]) -> None:
+    def _print(self, margin: str, found: Iterable[Line]) -> None:
         for label, text, style in found:
             for line in self._lines(text, len(margin) + _LABEL_COLUMNS, is_traceback=label == "traceback"):
                 self._stream.line(

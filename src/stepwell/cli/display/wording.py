@@ -7,13 +7,12 @@ from stepwell.kernel.format.messages import ToolCall, parse_arguments
 from stepwell.kernel.format.model import Usage
 from stepwell.kernel.format.pending import Answer, Approve, Decision, Deny, Retry
 from stepwell.kernel.format.run_result import Reason
-from stepwell.kernel.records import PendingClosed
 
 TRACE_FIELDS = ("dispatch_id", "session_id", "transport_request_id", "parent_run_id", "parent_thread_id")
 MAX_BRIEF_CHARACTERS = 200
 
 
-class Entry(NamedTuple):
+class Line(NamedTuple):
     label: str
     text: str
     style: str = ""
@@ -58,8 +57,11 @@ def decision(given: Decision) -> str:
             return f"retry allowed{by(given.by)}"
 
 
-def closed(record: PendingClosed) -> str:
-    return decision(record.decision) if record.decision else record.how
+def node(name: str, status: str, error: str | None = None, deadline: float | None = None) -> str:
+    if status == "running":
+        until = f", and waits until {escaping.local_time(deadline)}" if deadline else ""
+        return f"{escaping.exact(name)} started{until}"
+    return f"{escaping.exact(name)} {status}" + (f": {error}" if error else "")
 
 
 def facts(source: object, *names: str) -> str:

@@ -26,7 +26,7 @@ from stepwell.stores.protocol import (
 
 Row = TypeVar("Row", Pending, ThreadInfo, RunInfo)
 Bookmarks = OrderedDict[str, int]
-"""Keys, by a digest of the id, so that an erased thread's id does not stay in memory."""
+"""Row keys by a digest of the row's id, so that an erased thread's id does not stay in memory."""
 MAX_PAGE = 10_000
 MAX_BOOKMARKS = 10_000
 _READ_AT_ONCE = 1000
@@ -58,7 +58,7 @@ def key_of_cursor(table: Table, after: str) -> int | None:
 
 
 class Lister:
-    """It notes where each page ended, so that the page's last id serves as `after` once its row is gone."""
+    """Notes where each page ended, so that the page's last id still serves as `after` once it is deleted."""
 
     def __init__(self, store: Store, bookmarks: Bookmarks) -> None:
         self._store, self._bookmarks = store, bookmarks

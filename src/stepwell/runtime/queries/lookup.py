@@ -45,7 +45,7 @@ async def find_run(store: Store, run_id: str) -> RunInfo | None:
 
 
 async def run(store: Store, run_id: str) -> RunInfo:
-    """A request that steered a run stands for that run."""
+    """For a request that steered a run, this is the run that it joined."""
     if (found := await find_run(store, run_id)) is None:
         raise NotFound(f"There is no run {run_id!r} in this store. List them with `stepwell runs`.")
     return await run(store, found.joined) if found.joined else found
@@ -85,7 +85,7 @@ async def thread_ids(store: Store | Moment, where: ThreadFilter) -> list[str]:
 
 
 async def with_children(store: Store | Moment, threads: Iterable[str]) -> list[str]:
-    """Each before those below it."""
+    """These threads and all below them. A parent comes before its children."""
     found = list(threads)
     for parent in found:
         check_id("A thread's id", parent)

@@ -5,7 +5,7 @@ from msgspec.structs import replace
 from stepwell.errors import NotFound
 from stepwell.kernel import records as r
 from stepwell.kernel.core.state import result_of
-from stepwell.kernel.format.run_result import RunResult
+from stepwell.kernel.format.run_result import Output, RunResult
 from stepwell.runtime.drive import journal
 from stepwell.runtime.drive.host import SHORT_TIMER_SECONDS, Host
 from stepwell.runtime.queries import lookup
@@ -30,23 +30,23 @@ async def wait(host: Host, thread: str, run_id: str) -> RunResult:
                 continue
             if run.ended_seq:
                 return _typed(host, await ended(host.store, run), run.agent)
-            now, stands = host.store.clock.now(), view.standing
+            now, details = host.store.clock.now(), view.standing
             is_stale = watch.signal.is_set  # The view is older than a session that has just ended.
             # The thread's own mail comes first, since a message in it may stop the children.
-            is_at_rest = _tend_branches(host, view, now, is_stale=is_stale or view.mail > 0)
+            is_at_rest = _wake_branches(host, view, now, is_stale=is_stale or view.mail > 0)
             if thread not in host.sessions and _needs_a_session(host, view, now):
                 if not is_stale:
                     host.wake(thread)
             elif view.info.status == "waiting" and is_at_rest and not _resumes_soon(host, view, now):
                 return waiting(view, run)
             pause = None if thread in host.sessions and not view.branches else host.watchers.poll_seconds
-            if pause and stands.resume_at and view.hold == "free" and stands.resume_at > now:
-                pause = min(stands.resume_at - now + 0.001, 1.0)
+            if pause and details.resume_at and view.hold == "free" and details.resume_at > now:
+                pause = min(details.resume_at - now + 0.001, 1.0)
             await watch.signal.wait(pause)
 
 
-def _tend_branches(host: Host, view: ThreadView, now: float, *, is_stale: bool) -> bool:
-    """Take up the children that nobody serves. Returns whether they all wait."""
+def _wake_branches(host: Host, view: ThreadView, now: float, *, is_stale: bool) -> bool:
+    """Wake the children that no process is running. Returns whether they all wait."""
     is_at_rest = True
     for branch in view.branches:
         if branch.id not in host.sessions and _needs_a_session(host, branch, now):
@@ -104,8 +104,8 @@ def _resumes_soon(host: Host, view: ThreadView, now: float) -> bool:
 
 
 def waiting(view: ThreadView, run: RunInfo) -> RunResult:
-    stands = view.standing
-    tree = {run.thread: stands} | {x.id: x.standing for x in view.branches if not view.info.root}
+    details = view.standing
+    tree = {run.thread: details} | {x.id: x.standing for x in view.branches if not view.info.root}
     times = [*(x.resume_at for x in tree.values()), *(item.expires_at for item in view.pending)]
     result = RunResult(
         status="waiting",
@@ -116,10 +116,10 @@ def waiting(view: ThreadView, run: RunInfo) -> RunResult:
         error=next((x.error for x in tree.values() if x.error), None),
         resume_at=min(filter(None, times), default=None),
     )
-    usage = sum([x.usage for x in tree.values()], stands.earlier_usage)
+    usage = sum([x.usage for x in tree.values()], details.earlier_usage)
     return (
-        replace(result, usage=usage, earlier_usage=stands.earlier_usage)
-        if stands.run_id == run.id
+        replace(result, usage=usage, earlier_usage=details.earlier_usage)
+        if details.run_id == run.id
         else result
     )
 
@@ -130,7 +130,15 @@ async def ended(store: Store, run: RunInfo) -> RunResult:
         raise journal.damaged(run.thread, run.ended_seq, f"it is not the end of run {run.id}")
     said = [await journal.record_at(store, run.thread, seq) for seq in end.text_seqs]
     text = "".join(x.message.text if isinstance(x, r.ModelReplied) else getattr(x, "text", "") for x in said)
-    accepted = await journal.record_at(store, run.thread, end.output_seq) if end.output_seq else None
-    return result_of(
-        run.thread, end, text, accepted.output if isinstance(accepted, r.OutputAccepted) else None
-    )
+    return result_of(run.thread, end, text, await accepted_output(store, run.thread, end))
+
+
+async def accepted_output(store: Store, thread: str, end: r.RunEnded) -> Output | None:
+    accepted = await journal.record_at(store, thread, end.output_seq) if end.output_seq else None
+    return accepted.output if isinstance(accepted, r.OutputAccepted) else None
+
+
+async def passed_replies(store: Store, thread: str, verdict: r.AnswerVerdict) -> list[r.ModelReplied]:
+    """The replies that were held for this verdict. They are read again, since it may have taken days."""
+    said = [await journal.record_at(store, thread, seq) for seq in verdict.text_seqs]
+    return [x for x in said if isinstance(x, r.ModelReplied) and x.is_claim and x.message.text]

@@ -43,7 +43,7 @@ class ThreadContextSnapshot:
     """All its runs, by id."""
     working_set: Mapping[str, Json]
     nodes: Mapping[str, NodeInfo]
-    """Of the current run's workflow, else the last one's."""
+    """The nodes of the current run's workflow, else of the last run's."""
 
     def to_openai(self) -> list[dict[str, Json]]:
         return formats.to_openai(self._answered())
@@ -52,7 +52,7 @@ class ThreadContextSnapshot:
         return formats.to_anthropic(self._answered())
 
     def _answered(self) -> tuple[Message, ...]:
-        """Without a last turn whose calls are still open, which no provider would take."""
+        """A last turn whose calls are still open is left out, since no provider would take it."""
         return self.messages[:-1] if self.messages and self.messages[-1].calls else self.messages
 
 

@@ -1,1 +1,1 @@
-"""Following a thread as it goes: events, live text, and word from other processes."""
+"""Following a thread as it goes: its events, its live text, and what a person should see of them."""

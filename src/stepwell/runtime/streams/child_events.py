@@ -1,4 +1,4 @@
-"""The events of a whole tree as one stream. A child's come between its spawn and its end."""
+"""The events of a whole tree as one stream. A child's events come between its start and its end."""
 
 import asyncio
 from collections.abc import AsyncGenerator, Coroutine, Iterable
@@ -23,7 +23,7 @@ class ChildEvent(Tagged, frozen=True, tag="child_event"):
 
     thread: str
     name: str
-    """Of the child's agent, or of its tool."""
+    """The name of the child's agent, or of its tool."""
     event: OwnEvent
 
 
@@ -91,7 +91,7 @@ class _Merger:
             self._readers[start.thread] = done, self.spawn(self._read_child(start, done))
 
     async def _finish(self, thread: str) -> None:
-        """It reads what is stored by now, and stops."""
+        """Have the child's reader pass on what is stored by now, and then stop."""
         if reader := self._readers.pop(thread, None):
             if not reader[0].done():
                 reader[0].set_result(None)

@@ -24,7 +24,7 @@ class TextDelta(Tagged, frozen=True, tag="text_delta"):
     """A piece of the model's text. The pieces of an attempt that gave a reply add up to its text.
 
     It has no cursor: after a reconnect an attempt starts again, and `offset` tells what is new.
-    An answer that a milestone must judge comes whole, once it has passed, and else not at all.
+    An answer that must first be checked comes whole, once it has passed, and else not at all.
     """
 
     text: str
@@ -50,9 +50,9 @@ async def stored(store: Store, thread: str, after: int) -> AsyncGenerator[r.Reco
 
 
 async def of_thread(host: Host, thread: str, after: int) -> AsyncGenerator[OwnEvent, None]:
-    """Until the thread has nothing more to do."""
+    """The thread's events, until it has nothing more to do."""
 
-    async def rest() -> RunResult | None:
+    async def last_result() -> RunResult | None:
         result = None
         while run := await results.latest_run(host, await lookup.thread(host.store, thread)):
             if result and (result.status == "waiting" or result.run_id == run.id):
@@ -60,7 +60,7 @@ async def of_thread(host: Host, thread: str, after: int) -> AsyncGenerator[OwnEv
             result = await results.wait(host, thread, run.id)
         return result
 
-    async with aclosing(follow(host, thread, after, asyncio.create_task(rest()))) as events:
+    async with aclosing(follow(host, thread, after, asyncio.create_task(last_result()))) as events:
         async for event in events:
             yield event
 
@@ -76,7 +76,7 @@ async def ticket_for(store: Store, run_id: str, after: str | None) -> Ticket:
 
 
 async def of_run(host: Host, ticket: Ticket) -> AsyncGenerator[OwnEvent, None]:
-    """Until this run ends or waits. What other runs of the thread do meanwhile is left out."""
+    """One run's events, until it ends or waits. What other runs of the thread do meanwhile is left out."""
     waiter = asyncio.create_task(results.wait(host, ticket.thread, ticket.run_id))
     run_id, ours = ticket.run_id, not ticket.is_new
     passed_over: deque[TextDelta] = deque()
@@ -100,7 +100,7 @@ async def of_run(host: Host, ticket: Ticket) -> AsyncGenerator[OwnEvent, None]:
 async def follow(
     host: Host, thread: str, seq: int, waiter: "asyncio.Future[Any]"
 ) -> AsyncGenerator[OwnEvent, None]:
-    """Until `waiter` is done, and then its result."""
+    """The events after record `seq` until `waiter` is done, and then its result."""
     try:
         with host.watchers.subscribe(thread) as subscription:
             waiter.add_done_callback(lambda _: subscription.signal.set())
@@ -115,8 +115,8 @@ async def follow(
                         for event in text.before(seq, record):
                             yield event
                         if isinstance(record, r.AnswerVerdict):
-                            for event in await _passed(host.store, thread, record):
-                                yield event
+                            for reply in await results.passed_replies(host.store, thread, record):
+                                yield TextDelta(reply.message.text, reply.attempt, 0)
                         seq += 1
                         yield record
                 if finished:
@@ -132,18 +132,11 @@ async def follow(
     finally:
         waiter.cancel()
         if waiter.done() and not waiter.cancelled():
-            waiter.exception()  # Retrieved, so that asyncio does not log it.
-
-
-async def _passed(store: Store, thread: str, verdict: r.AnswerVerdict) -> list[TextDelta]:
-    """The text that was held for this verdict. It is read again, since a person may have taken days."""
-    said = [await journal.record_at(store, thread, seq) for seq in verdict.text_seqs]
-    claims = [x for x in said if isinstance(x, r.ModelReplied) and x.is_claim and x.message.text]
-    return [TextDelta(claim.message.text, claim.attempt, 0) for claim in claims]
+            waiter.exception()  # asyncio logs an exception that nobody has retrieved.
 
 
 class _TextReader:
-    """Puts what is not journaled in its place among the records."""
+    """Puts live text and progress, which are not journaled, in order among the records."""
 
     def __init__(self, subscription: Subscription) -> None:
         self._subscription = subscription
@@ -170,7 +163,7 @@ class _TextReader:
         if isinstance(record, r.ModelRequested | r.ModelFailed | r.RunInterrupted | r.RunEnded):
             self._void_before = seq + 1  # Text from another process may come after the end of its attempt.
         if isinstance(record, r.ModelReplied):
-            # Text that was not seen live: the model does not stream, or runs in another process.
+            # Some text is not seen live, if the model does not stream or runs in another process.
             self._turn_to(record.attempt)
             if not record.is_claim and (rest := record.message.text[self._offset :]):
                 yield self._delta(rest)
@@ -185,7 +178,7 @@ class _TextReader:
             self._answer_pieces, self._value = 0, None
 
     def _partial(self, live: LiveText, pieces: list[str], count: int) -> Iterator[PartialOutput]:
-        # Each reading parses it all, so they thin out as it grows, which keeps the cost linear.
+        # Each reading parses the whole text. Reading less often as it grows keeps the cost linear.
         if live.read_partial and count % (1 << max(count.bit_length() - 6, 0)) == 0:
             value = live.read_partial("".join(pieces[:count]))
             if value and value != self._value:

@@ -1,4 +1,4 @@
-"""Tells the audience in other processes what happens here, and ours what happens there.
+"""Passes news of commits and live text between the watchers of processes that share a store.
 
 Everything that is stored is also found by polling, so a hint that is lost only delays. Live text is sent only
 for threads that someone has asked about.
@@ -78,12 +78,12 @@ class Relay(Watchers):
         self._hints, self._sessions, self._agents, self._on_wake = hints, sessions, agents, on_wake
         self._loop = asyncio.get_running_loop()
         self._sender: asyncio.Task[None] | None = None
-        # To be sent:
+        # These four wait to be sent.
         self._moved: dict[str, bool] = {}
         self._asks: dict[str, bool] = {}
         self._texts: set[str] = set()
         self._progress: deque[Progressed] = deque(maxlen=MAX_BUFFERED_PROGRESS)
-        # What others follow, until when, and how much of each live text they have been sent:
+        # These say what others follow, until when, and how much of each live text they have been sent.
         self._wanted: dict[str, float] = {}
         self._sent: dict[str, dict[tuple[int, bool], int]] = {}
         self._mirrors: dict[Subscription, LiveText] = {}
@@ -175,7 +175,7 @@ class Relay(Watchers):
                 await self._hints.send(self._name, map(encode, hints))
 
     def _unsent(self, thread: str) -> Iterator[Text]:
-        """Of an attempt that has ended, nothing: the rest of its text comes with its record."""
+        """An attempt that has ended needs no hints, since the rest of its text comes with its record."""
         if (
             not (session := self._sessions.get(thread))
             or not (live := session.in_flight.live)

@@ -32,16 +32,16 @@ class LiveText:
     attempt: int
     seq: int
     read_partial: Callable[[str], Any] | None = None
-    """For an agent with typed output."""
+    """Parses an unfinished answer. Only an agent with typed output has it."""
     pieces: list[str] = field(default_factory=list)
     answer: list[str] = field(default_factory=list)
     """The arguments of its call of the final tool."""
     is_held: bool = False
-    """Nobody is shown it, since a milestone may yet reject it."""
+    """Nobody is shown it, since a check may yet reject it."""
 
 
 class Signal:
-    """One waiter. Unlike `asyncio.Event`, waiting with a timeout needs no task and raises nothing."""
+    """Like `asyncio.Event`, but for one waiter, whose timeout needs no task and raises nothing."""
 
     __slots__ = ("_waiter", "is_set")
 

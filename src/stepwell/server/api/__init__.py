@@ -32,7 +32,7 @@ def add_to(app: FastAPI) -> None:
     router = APIRouter(
         prefix="/v1",
         dependencies=[
-            Depends(HTTPBearer(auto_error=False)),  # For OpenAPI. The gate is what checks it.
+            Depends(HTTPBearer(auto_error=False)),  # This only tells OpenAPI. The gate checks the token.
             Depends(common.refuse_stray_parameters),
         ],
         responses=problem_responses(*_MEANINGS),

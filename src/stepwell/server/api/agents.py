@@ -6,18 +6,18 @@ from fastapi import APIRouter
 
 from stepwell.api.agent import AgentSpec
 from stepwell.server.api.schemas import Agent, Page
-from stepwell.server.caller import Asker
+from stepwell.server.caller import CurrentCaller
 
 router = APIRouter(prefix="/agents", tags=["agents"])
 
 
 @router.get("")
-async def list_agents(caller: Asker) -> Page[Agent]:
-    return Page(items=[_shown(agent) for agent in caller.site.agents.values()], next=None)
+async def list_agents(caller: CurrentCaller) -> Page[Agent]:
+    return Page(items=[_shown(agent) for agent in caller.server.agents.values()], next=None)
 
 
 @router.get("/{agent}")
-async def get_agent(caller: Asker, agent: str) -> Agent:
+async def get_agent(caller: CurrentCaller, agent: str) -> Agent:
     return _shown(caller.agent(agent))
 
 

@@ -6,18 +6,13 @@ from typing import Annotated
 from fastapi import Query, Request
 from msgspec.structs import asdict
 
-from stepwell.errors import UnreadableRecord
-from stepwell.kernel import records as r
-from stepwell.kernel.format.status import ThreadStatus
 from stepwell.kernel.format.values import Json, as_text
-from stepwell.runtime.drive import journal
-from stepwell.runtime.queries import results
+from stepwell.runtime.queries import RunInfo, Table, ThreadView, status
 from stepwell.runtime.queries.listing import Listing, Row, key_of_cursor
 from stepwell.server.caller import Caller
 from stepwell.server.limits import MAX_PAGE
 from stepwell.server.problems import Problem
 from stepwell.server.visibility import Visibility
-from stepwell.stores.protocol import RunInfo, Table, ThreadView
 
 Limit = Annotated[int, Query(ge=1, le=MAX_PAGE)]
 TITLE_CHARACTERS = 120
@@ -50,7 +45,7 @@ async def id_to_check(caller: Caller, table: Table, after: str | None) -> str | 
 
 
 def no_rows() -> dict[str, Json]:
-    """For one who asks for another owner's, and may list only its own."""
+    """The page for a principal who asks for another owner's rows, and may list only its own."""
     return {"items": [], "next": None}
 
 
@@ -74,39 +69,22 @@ async def page(
 
 
 async def title(caller: Caller, view: ThreadView) -> str:
-    thread = view.info.id
-    try:
-        entries = await caller.store.read(thread, 1, 3)
-        records = [journal.to_record(thread, entry, entry.seq) for entry in entries]
-    except UnreadableRecord:
+    if (request := await caller.queries.opening(view.info.id)) is None:
         return ""
-    for record in records:
-        if isinstance(record, r.RequestAccepted) and not record.request.turns:
-            return f"{record.request.tool_to_run} {as_text(record.request.input)}".strip()[:TITLE_CHARACTERS]
-        if isinstance(record, r.RequestAccepted | r.MessagesAdded):
-            said = record.messages if isinstance(record, r.MessagesAdded) else record.request.turns
-            text = _ANYONE.message(said[0]).text if said else ""
-            return " ".join(text[: 2 * TITLE_CHARACTERS].split())[:TITLE_CHARACTERS]
-    return ""
-
-
-def status_of(view: ThreadView) -> ThreadStatus:
-    below = () if view.info.root and not view.standing.has_children else view.branches
-    return "running" if any(x.mail or x.standing.status == "running" for x in below) else view.info.status
+    if not request.turns:
+        return f"{request.tool_to_run} {as_text(request.input)}".strip()[:TITLE_CHARACTERS]
+    text = _ANYONE.message(request.turns[0]).text
+    return " ".join(text[: 2 * TITLE_CHARACTERS].split())[:TITLE_CHARACTERS]
 
 
 async def thread(caller: Caller, view: ThreadView) -> dict[str, Json]:
     counts = {"records": view.head, "pending": len(view.pending), "queued": view.queued}
-    return asdict(view.info) | counts | {"status": status_of(view), "title": await title(caller, view)}
+    return asdict(view.info) | counts | {"status": status.of_tree(view), "title": await title(caller, view)}
 
 
 async def run(caller: Caller, info: RunInfo, view: ThreadView) -> dict[str, Json]:
-    """With its result, if it has one now."""
-    result = None
-    if info.ended_seq:
-        result = await results.ended(caller.store, info)
-    elif status_of(view) == "waiting" and not info.joined:
-        result = results.waiting(view, info)
-    status = "running" if info.status == "waiting" and result is None else info.status
+    """The run, with its result if it has one now."""
+    result = await caller.queries.result(info, view)
     shown = result and (await caller.visibility(view.info)).result(result).to_dict()
-    return asdict(info) | {"status": status, "result": shown}
+    is_busy_below = info.status == "waiting" and result is None
+    return asdict(info) | {"status": "running" if is_busy_below else info.status, "result": shown}

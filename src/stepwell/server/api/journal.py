@@ -1,60 +1,49 @@
 """What is in a thread: its records and events, its messages, its graph, and what the model saw."""
 
-from collections import Counter
+from dataclasses import asdict
 from typing import Annotated
 
 from fastapi import APIRouter, Query
-from msgspec.structs import replace
 from starlette.responses import Response
 
-from stepwell.kernel.assembly import features_for
-from stepwell.kernel.core.state import Run
-from stepwell.kernel.features.children.state import Family
-from stepwell.kernel.features.workflows.state import NodeState, nodes_of
 from stepwell.kernel.format.codec import plain
-from stepwell.kernel.format.graph import GATE_SUFFIX
 from stepwell.kernel.format.values import Json
-from stepwell.kernel.loop import turns
-from stepwell.runtime.drive import journal
+from stepwell.runtime.queries.nodes import NodeStatus
 from stepwell.server.api import streams
 from stepwell.server.api.common import Limit
 from stepwell.server.api.schemas import Message, ModelRequest, Node, Page, Records
 from stepwell.server.api.streams import LastEventId
-from stepwell.server.caller import Asker, Caller
+from stepwell.server.caller import CurrentCaller
 from stepwell.server.problems import Problem
 from stepwell.server.visibility import Visibility
 
 router = APIRouter(prefix="/threads/{thread}", tags=["threads"])
-_SHOWN_CHILDREN = 20
 
 
 @router.get("/records", response_model=Records)
 async def list_records(
-    caller: Asker, thread: str, after: str | None = None, before: str | None = None, limit: Limit = 200
+    caller: CurrentCaller,
+    thread: str,
+    after: str | None = None,
+    before: str | None = None,
+    limit: Limit = 200,
 ) -> Json:
     """A page of the journal: after a cursor (`0-0` is the start), before one, or else the last page."""
     view = await caller.thread(thread)
     name, visibility = view.info.id, await caller.visibility(view.info)
-    end = view.head if before is None else max(await journal.seek(caller.store, name, before) - 1, 0)
-    start = max(end - limit, 0) if after is None else await journal.seek(caller.store, name, after)
-    entries = await caller.store.read(name, start, max(min(limit, end - start), 0))
-    records = [
-        replace(journal.to_record(name, x, seq), cursor=journal.cursor(x))
-        for seq, x in enumerate(entries, start + 1)
-    ]
+    page = await caller.queries.page(view, after, before, limit)
+    shown = [await streams.show(caller, visibility, name, record) for record in page.records]
     return {
-        "items": [
-            shown for record in records if (shown := await streams.show(caller, visibility, name, record))
-        ],
-        "before": records[0].cursor if records and start else None,
-        "after": records[-1].cursor if records else after,
-        "has_more": start + len(records) < view.head,
+        "items": [record for record in shown if record],
+        "before": page.records[0].cursor if page.has_earlier else None,
+        "after": page.records[-1].cursor if page.records else after,
+        "has_more": page.has_later,
     }
 
 
 @router.get("/events", response_class=Response, responses=streams.RESPONSES)
 async def follow_thread(
-    caller: Asker,
+    caller: CurrentCaller,
     thread: str,
     after: str | None = None,
     children: bool = False,
@@ -68,58 +57,38 @@ async def follow_thread(
 
 @router.get("/messages", response_model=Page[Message])
 async def list_messages(
-    caller: Asker, thread: str, after: Annotated[str, Query(pattern="^[0-9]{1,9}$")] = "0", limit: Limit = 200
+    caller: CurrentCaller,
+    thread: str,
+    after: Annotated[str, Query(pattern="^[0-9]{1,9}$")] = "0",
+    limit: Limit = 200,
 ) -> Json:
     """The conversation as the model has it, oldest first, with notices and before any compaction."""
     view = await caller.thread(thread, "inspect")
-    messages = await journal.conversation(caller.store, view.info.id, await caller.state(view))
+    messages = await caller.queries.conversation(view)
     end = int(after) + limit
     return {"items": plain(messages[int(after) : end]), "next": str(end) if end < len(messages) else None}
 
 
 @router.get("/request", response_model=ModelRequest)
-async def get_model_request(caller: Asker, thread: str, at: str) -> Json:
+async def get_model_request(caller: CurrentCaller, thread: str, at: str) -> Json:
     """What the model was sent, `at` the cursor of a `model_requested`."""
     name = (await caller.thread(thread, "inspect")).info.id
-    state, _ = await journal.restore(caller.store, name, await journal.seek(caller.store, name, at))
-    if state.run is None or state.run.model_call_id is None:
+    if (asked := await caller.queries.model_request(name, at)) is None:
         raise Problem(404, "No model was being asked then. Give the cursor of a `model_requested`.")
-    return plain(turns.render(state, state.run, features_for(state))) | {
-        "model": state.profile.model(state.run.model_index)
-    }
+    model, request = asked
+    return plain(request) | {"model": model}
 
 
 @router.get("/nodes", response_model=Page[Node])
-async def list_nodes(caller: Asker, thread: str) -> Json:
+async def list_nodes(caller: CurrentCaller, thread: str) -> Json:
     """The graph of its current run, else its last. Each node comes after those that it needs."""
     view = await caller.thread(thread)
-    state, visibility = await caller.state(view), await caller.visibility(view.info)
-    run = state.run or state.last
-    return {
-        "items": [await _node(caller, visibility, run, at) for at in nodes_of(run).values()] if run else [],
-        "next": None,
-    }
+    nodes, visibility = await caller.queries.nodes(view), await caller.visibility(view.info)
+    return {"items": [_node(node, visibility) for node in nodes], "next": None}
 
 
-async def _node(caller: Caller, visibility: Visibility, run: Run, at: NodeState) -> Json:
-    node, errors = at.node, [item and visibility.error(None, item.error) for item in at.items]
-    at_work = {
-        x.child.index: thread for thread, x in Family.of(run).children.items() if x.child.node == node.id
-    }
-    statuses = [x.status if x else "running" if n in at_work else "queued" for n, x in enumerate(at.items)]
-    shown = sorted(range(len(statuses)), key=lambda n: (n not in at_work, statuses[n] == "completed"))
-    children = []
-    for index in sorted(shown[:_SHOWN_CHILDREN]):
-        thread = at.thread(index)
-        if view := await caller.store.view(thread) or await caller.store.view(thread + GATE_SUFFIX):
-            statuses[index] = view.info.status if index in at_work else statuses[index]
-            children.append(
-                {"index": index, "thread": view.info.id, "status": statuses[index], "error": errors[index]}
-            )
-    unstarted = len(at.over) - len(at.items) if node.kind == "map" and isinstance(at.over, list) else 0
-    return {
-        **{"id": node.id, "kind": node.kind, "target": node.target, "needs": at.needs, "status": at.status},
-        "error": at.outcome and visibility.error(None, at.outcome.error),
-        "counts": Counter(statuses) + Counter(queued=unstarted),
-        "children": children,
-    }
+def _node(node: NodeStatus, visibility: Visibility) -> Json:
+    shown = asdict(node)
+    for part in (shown, *shown["children"]):
+        part["error"] = visibility.error(None, part["error"])
+    return shown

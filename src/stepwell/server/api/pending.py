@@ -8,19 +8,19 @@ from fastapi import APIRouter, Body
 from stepwell.kernel.format.codec import plain
 from stepwell.kernel.format.pending import Decision, Pending
 from stepwell.kernel.format.values import Json, storable
+from stepwell.runtime.queries import PendingRow, ThreadView
 from stepwell.runtime.queries.listing import Listing
 from stepwell.server.api import common
 from stepwell.server.api.common import Limit
 from stepwell.server.api.schemas import Answer, Approve, Deny, Item, Page, Retry
-from stepwell.server.caller import Asker, Caller
-from stepwell.stores.protocol import PendingRow, ThreadView
+from stepwell.server.caller import Caller, CurrentCaller
 
 router = APIRouter(prefix="/pending", tags=["pending"])
 
 
 @router.get("", response_model=Page[Item])
 async def list_pending(
-    caller: Asker,
+    caller: CurrentCaller,
     thread: str | None = None,
     owner: str | None = None,
     agent: str | None = None,
@@ -49,14 +49,16 @@ async def list_pending(
 
 
 @router.get("/{item}", response_model=Item)
-async def get_pending(caller: Asker, item: str) -> Json:
+async def get_pending(caller: CurrentCaller, item: str) -> Json:
     """Also once it is closed, with how and by whom."""
     return await _shown(caller, *await caller.item(item))
 
 
 @router.post("/{item}/decision", response_model=Item)
 async def decide(
-    caller: Asker, item: str, body: Annotated[Approve | Deny | Answer | Retry, Body(discriminator="type")]
+    caller: CurrentCaller,
+    item: str,
+    body: Annotated[Approve | Deny | Answer | Retry, Body(discriminator="type")],
 ) -> Json:
     """The decision is durable when this answers, and the run goes on. The same one again changes nothing."""
     await caller.decide([msgspec.convert(storable({**dict(body), "id": item}), Decision)])

@@ -12,15 +12,15 @@ from stepwell.kernel.format.messages import Image, Message
 from stepwell.kernel.format.model import ToolSchema
 from stepwell.kernel.format.request import RunRequest
 from stepwell.kernel.format.values import Json, Value
+from stepwell.runtime.queries import RunInfo, RunStatus
 from stepwell.runtime.queries.listing import Listing
-from stepwell.server import sse
+from stepwell.server import sse, submission
 from stepwell.server.api import common, streams
 from stepwell.server.api.common import Limit
 from stepwell.server.api.schemas import Cancel, NewRun, Page, Run
 from stepwell.server.api.streams import LastEventId
-from stepwell.server.caller import Asker
+from stepwell.server.caller import CurrentCaller
 from stepwell.server.problems import Problem
-from stepwell.stores.protocol import RunInfo, RunStatus
 
 router = APIRouter(prefix="/runs", tags=["runs"])
 V = TypeVar("V", bound=Value)
@@ -47,7 +47,7 @@ _AS_GIVEN = {
     },
 )
 async def create_run(
-    caller: Asker,
+    caller: CurrentCaller,
     body: NewRun,
     request: Request,
     response: Response,
@@ -56,12 +56,15 @@ async def create_run(
 ) -> Json:
     """The request is durable when this answers. With `Accept: text/event-stream`, it answers in events."""
     if (wants_events := sse.MEDIA_TYPE in request.headers.get("accept", "")) or body.wait_seconds:
-        sse.check_room(caller.site)
-    run_id = await caller.submit(_request(body), idempotency_key)
+        sse.check_room(caller.server)
+    run_id = await submission.submit(caller, _request(body), idempotency_key)
     if wants_events:
-        return await follow_run(caller, run_id, last_event_id=last_event_id)
+        (_, view), after = await caller.run(run_id), last_event_id or None
+        return await streams.respond(
+            caller, view, after, caller.runtime.follow(run_id, after=after), [run_id]
+        )
     if body.wait_seconds:
-        await caller.wait(caller.runtime.result(run_id), body.wait_seconds)
+        await caller.wait(run_id, body.wait_seconds)
     shown = await get_run(caller, run_id)
     response.status_code = 200 if shown["result"] else 202
     return shown
@@ -98,7 +101,7 @@ def _struct(label: str, given: dict[str, Json] | None, kind: type[V]) -> V | Non
 
 @router.get("", response_model=Page[Run])
 async def list_runs(
-    caller: Asker,
+    caller: CurrentCaller,
     thread: str | None = None,
     status: RunStatus | None = None,
     agent: str | None = None,
@@ -134,7 +137,7 @@ async def list_runs(
 
 
 @router.get("/{run}", response_model=Run)
-async def get_run(caller: Asker, run: str) -> Json:
+async def get_run(caller: CurrentCaller, run: str) -> Json:
     info, view = await caller.run(run)
     shown = await common.run(caller, info, view)
     return shown | {"result": (await get_run(caller, info.joined))["result"]} if info.joined else shown
@@ -142,7 +145,7 @@ async def get_run(caller: Asker, run: str) -> Json:
 
 @router.get("/{run}/events", response_class=Response, responses=streams.RESPONSES)
 async def follow_run(
-    caller: Asker,
+    caller: CurrentCaller,
     run: str,
     after: str | None = None,
     children: bool = False,
@@ -156,7 +159,7 @@ async def follow_run(
 
 
 @router.post("/{run}/cancel", response_model=Run)
-async def cancel_run(caller: Asker, run: str, body: Cancel | None = None) -> Json:
+async def cancel_run(caller: CurrentCaller, run: str, body: Cancel | None = None) -> Json:
     """Answers once it has stopped. A run that had ended keeps its result."""
     info, _ = await caller.run(run, "cancel")
     await caller.runtime.cancel(run_id=info.id, reason=body.reason if body else None, by=caller.principal.id)

@@ -9,9 +9,9 @@ from stepwell.kernel.format.pending import PendingKind
 from stepwell.kernel.format.request import OnBusy, Origin, RunMode
 from stepwell.kernel.format.run_result import Status
 from stepwell.kernel.format.status import ThreadStatus
+from stepwell.runtime.queries import RunStatus
 from stepwell.server.access import Right
 from stepwell.server.limits import MAX_WAIT_SECONDS
-from stepwell.stores.protocol import RunStatus
 
 T = TypeVar("T")
 Id = Annotated[str, Field(min_length=1, max_length=200)]

@@ -9,15 +9,14 @@ from starlette.responses import StreamingResponse
 from stepwell.errors import ThreadBusy
 from stepwell.kernel.format.status import ThreadStatus
 from stepwell.kernel.format.values import Json
-from stepwell.runtime.queries import lookup
+from stepwell.runtime.queries import ThreadInfo, ThreadView
 from stepwell.runtime.queries.listing import Listing
 from stepwell.server.access import Right
 from stepwell.server.api import common, runs
 from stepwell.server.api.common import Limit
 from stepwell.server.api.schemas import Cancel, Fork, Page, Run, Signal, Thread, ThreadDetail
-from stepwell.server.caller import Asker, Caller
+from stepwell.server.caller import Caller, CurrentCaller
 from stepwell.server.problems import Problem
-from stepwell.stores.protocol import ThreadInfo, ThreadView
 
 router = APIRouter(prefix="/threads", tags=["threads"])
 _JSON_LINES = "application/x-ndjson"
@@ -25,7 +24,7 @@ _JSON_LINES = "application/x-ndjson"
 
 @router.get("", response_model=Page[Thread])
 async def list_threads(
-    caller: Asker,
+    caller: CurrentCaller,
     status: ThreadStatus | None = None,
     agent: str | None = None,
     owner: str | None = None,
@@ -55,20 +54,20 @@ async def list_threads(
 
 
 @router.get("/{thread}", response_model=ThreadDetail)
-async def get_thread(caller: Asker, thread: str) -> Json:
+async def get_thread(caller: CurrentCaller, thread: str) -> Json:
     return await _detail(caller, await caller.thread(thread))
 
 
 async def _detail(caller: Caller, view: ThreadView) -> Json:
     return await common.thread(caller, view) | {
-        "cursor": await caller.cursor(view),
+        "cursor": await caller.queries.last_cursor(view),
         "run": view.run and await common.run(caller, view.run, view),
         "rights": [x for x in get_args(Right) if x != "list" and await caller.may(x, view.info)],
     }
 
 
 @router.delete("/{thread}", status_code=204)
-async def delete_thread(caller: Asker, thread: str) -> None:
+async def delete_thread(caller: CurrentCaller, thread: str) -> None:
     """With its children. One that is running must be cancelled first."""
     try:
         await caller.runtime.delete((await caller.thread(thread, "delete")).info.id)
@@ -77,25 +76,25 @@ async def delete_thread(caller: Asker, thread: str) -> None:
 
 
 @router.post("/{thread}/cancel", response_model=Run)
-async def cancel_thread(caller: Asker, thread: str, body: Cancel | None = None) -> Json:
+async def cancel_thread(caller: CurrentCaller, thread: str, body: Cancel | None = None) -> Json:
     """Cancels its current run, and answers once that has stopped."""
     view = await caller.thread(thread, "cancel")
-    if (run := await lookup.latest_run(caller.store, view)) is None:
+    if (run := await caller.queries.latest_run(view)) is None:
         raise Problem(404, "The thread has had no run, so there is nothing to cancel.")
     return await runs.cancel_run(caller, run.id, body)
 
 
 @router.post("/{thread}/fork", status_code=201, response_model=ThreadDetail)
-async def fork_thread(caller: Asker, thread: str, body: Fork | None = None) -> Json:
+async def fork_thread(caller: CurrentCaller, thread: str, body: Fork | None = None) -> Json:
     """A copy of the conversation as of a cursor. It has the same owner."""
     view, body = await caller.thread(thread, "fork"), body or Fork()
     chosen = None if body.thread is None else caller.scoped(body.thread)
     made = await caller.runtime.fork(view.info.id, at=body.at, new_thread=chosen)
-    return await _detail(caller, await lookup.thread(caller.store, made))
+    return await _detail(caller, await caller.queries.thread(made))
 
 
 @router.post("/{thread}/signals", status_code=204)
-async def signal_thread(caller: Asker, thread: str, body: Signal) -> None:
+async def signal_thread(caller: CurrentCaller, thread: str, body: Signal) -> None:
     """Tells its workflow of an outside event."""
     await caller.runtime.signal((await caller.thread(thread, "signal")).info.id, body.event, body.value)
 
@@ -103,10 +102,10 @@ async def signal_thread(caller: Asker, thread: str, body: Signal) -> None:
 @router.get(
     "/{thread}/export", response_class=StreamingResponse, responses={200: {"content": {_JSON_LINES: {}}}}
 )
-async def export_thread(caller: Asker, thread: str) -> StreamingResponse:
+async def export_thread(caller: CurrentCaller, thread: str) -> StreamingResponse:
     """With its children, as the JSON Lines that `stepwell import` reads."""
     lines = caller.runtime.export((await caller.thread(thread, "export")).info.id)
-    first = await anext(lines)  # So that a damaged thread is an error, and not an empty file.
+    first = await anext(lines)  # This makes a damaged thread an error, and not an empty file.
 
     async def whole() -> AsyncIterator[str]:
         yield first

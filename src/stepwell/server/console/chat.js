@@ -13,7 +13,7 @@ import { line } from "./text.js";
 const PAGE_ITEMS = 25;
 
 /** What a run waits for, beside people. No record tells it. */
-function standing(result) {
+function statusNote(result) {
   return [
     result?.awaited.slice(0, 5).map(([, event]) => h("p.note", null, "Waiting for the event ", line(event))),
     result?.resume_at && h("p.note", null, `Goes on by itself at ${moment(result.resume_at)}`),
@@ -45,7 +45,7 @@ export function chatPane(thread, signal, { cards, isWorkflow }) {
       // A child's item has no record here, and an old one's may be outside the window.
       for (const { isClosed, element } of cards.values())
         if (!isClosed && !element.isConnected) log.append(element);
-      redraw(result, [run?.result?.awaited, run?.result?.resume_at], () => standing(run?.result));
+      redraw(result, [run?.result?.awaited, run?.result?.resume_at], () => statusNote(run?.result));
     });
   }
 

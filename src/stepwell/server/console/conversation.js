@@ -26,7 +26,7 @@ export class Conversation {
   #cards;
   #agent;
   #calls = new Map();
-  #answer = []; // The bubbles of the latest answer, which a milestone or a type may yet reject.
+  #answer = []; // The bubbles of the latest answer, which a check or a type may yet reject.
   #isCutOff = false;
   #isInPhase = false;
   #draft = h("div.prose");
@@ -62,7 +62,8 @@ export class Conversation {
 
   draw(record) {
     const isVoid = record.type === "stream_rule_fired" && ["stop", "retry"].includes(record.match.action);
-    if (isVoid || record.type === "model_requested" || ENDS_DRAFT.includes(record.type)) {
+    const isVerdict = record.type === "hooks_ran" && record.hook === "on_answer";
+    if (isVoid || isVerdict || record.type === "model_requested" || ENDS_DRAFT.includes(record.type)) {
       put(this.#draft);
       this.tail.hidden = record.type !== "model_requested";
     }
@@ -98,6 +99,10 @@ export class Conversation {
         this.#isInPhase = !record.passed;
         this.#mark(record.passed ? null : "Not accepted");
         return [record.text && this.#bubble("assistant", record.at, prose(record.text)), this.#remark(record)];
+      case "hooks_ran":
+        if (record.hook !== "on_answer") return null;
+        this.#mark(record.is_rejected ? "Not accepted" : null);
+        return record.text && this.#bubble("assistant", record.at, prose(record.text));
       case "run_started":
         this.#isInPhase = false;
         this.#agent = record.agent || this.#agent;
@@ -172,11 +177,11 @@ export class Conversation {
     return this.#bubble("assistant", at, code(output.get("value")));
   }
 
-  #mark(standing) {
+  #mark(verdict) {
     for (const bubble of this.#answer) {
-      bubble.querySelector(".standing")?.remove();
-      bubble.classList.toggle("unaccepted", Boolean(standing));
-      if (standing) bubble.querySelector(".who").append(h("strong.standing", null, standing));
+      bubble.querySelector(".verdict")?.remove();
+      bubble.classList.toggle("unaccepted", Boolean(verdict));
+      if (verdict) bubble.querySelector(".who").append(h("strong.verdict", null, verdict));
     }
   }
 

@@ -1,7 +1,7 @@
 // Records as a timeline: one row each, with its states, duration, tokens and cost.
 
 import { h, redraw } from "./dom.js";
-import { entryOf } from "./entries.js";
+import { lineOf } from "./record-lines.js";
 import { clock, cost, count, duration, moment, number, sentence, tokens } from "./format.js";
 import { Log, numberOf } from "./log.js";
 import { showModelRequest } from "./model-request.js";
@@ -71,7 +71,7 @@ function row(thread, record, starts) {
   if (STARTS[record.type]) starts.set(STARTS[record.type](record), record);
   if (starts.size > MOST_STARTS_KNOWN) starts.delete(starts.keys().next().value);
   const tool = starts.get(`call ${record.call_id}`)?.tool ?? record.call_id;
-  const [label, text, tone] = entryOf(record, tool) ?? [sentence(record.type), ""];
+  const [label, text, tone] = lineOf(record, tool) ?? [sentence(record.type), ""];
   const usage = usageOf(record);
   const measures = [
     start && h("b", null, duration(record.at - start.at)),

@@ -1,4 +1,4 @@
-"""Others' wire formats. Each translates to a `RunRequest` and from a run's events, and keeps nothing."""
+"""Others' wire formats. Each translates to a `RunRequest` and from a run's updates, and keeps nothing."""
 
 from fastapi import FastAPI
 

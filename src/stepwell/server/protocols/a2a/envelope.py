@@ -9,11 +9,11 @@ from a2a.types import a2a_pb2 as wire
 from google.protobuf.json_format import MessageToDict, ParseDict  # type: ignore[import-untyped, unused-ignore]
 
 from stepwell.api.agent import AgentSpec
-from stepwell.kernel.features.spooling.previews import is_large
 from stepwell.kernel.format import notices
 from stepwell.kernel.format.messages import Image, Text
 from stepwell.kernel.format.request import RunRequest
 from stepwell.kernel.format.values import canonical
+from stepwell.runtime.queries.requests import is_stored_as_sent
 
 
 class Envelope(NamedTuple):
@@ -27,8 +27,8 @@ def of_opening(message: wire.Message, agent: AgentSpec[Any]) -> str:
     outline = wire.Message()
     outline.CopyFrom(message)
     for part in outline.parts:
-        may_be_replaced = agent.graph or agent.input_type or is_large(part.text)  # By an input, or a preview.
-        if (kind := part.WhichOneof("content")) in ("raw", "url") or (kind == "text" and not may_be_replaced):
+        kind = part.WhichOneof("content")
+        if kind in ("raw", "url") or (kind == "text" and is_stored_as_sent(agent, part.text)):
             setattr(part, kind, b"" if kind == "raw" else "")
     return of_reply(outline, ())
 

@@ -6,7 +6,6 @@ from contextlib import aclosing, contextmanager
 from typing import Any, NoReturn
 from urllib.parse import quote
 
-import msgspec
 from a2a.server.context import ServerCallContext as Context
 from a2a.server.events import Event
 from a2a.server.jsonrpc_models import JSONParseError
@@ -24,19 +23,20 @@ from starlette.responses import JSONResponse, Response
 
 from stepwell.api.agent import AgentSpec
 from stepwell.api.team import heirs
-from stepwell.kernel import records as r
 from stepwell.kernel.format.pending import Answer, Decision
 from stepwell.kernel.format.validation import check_id
 from stepwell.kernel.format.values import digest
-from stepwell.runtime.queries import lookup
+from stepwell.runtime.queries import RunInfo, RunStatus, ThreadView
 from stepwell.runtime.queries.listing import Listing
-from stepwell.server import problems, sse
+from stepwell.runtime.queries.requests import is_busy_workflow
+from stepwell.runtime.queries.status import open_items
+from stepwell.runtime.streams.presentation import updates as u
+from stepwell.server import problems, sse, submission
 from stepwell.server.api import common
 from stepwell.server.caller import Caller
 from stepwell.server.gate import HAS_LONE_SURROGATE
 from stepwell.server.problems import Problem
-from stepwell.server.protocols.a2a import envelope, incoming, outgoing
-from stepwell.stores.protocol import RunInfo, RunStatus, ThreadView
+from stepwell.server.protocols.a2a import envelope, history, incoming, outgoing
 
 WAITING_POLL_SECONDS = 1.0
 _RUN_STATUS: dict[int, RunStatus] = {
@@ -63,12 +63,12 @@ async def serve(request: Request, caller: Caller, agent: AgentSpec[Any]) -> Resp
     response: Response = await route.endpoint(request)
     if not isinstance(response, EventSourceResponse):
         return response
-    # Sent as the server's other streams are, so that it is counted and a slow reader is dropped.
+    # It is sent as the server's other streams are, so that it is counted and a slow reader is dropped.
     events: Any = response.body_iterator
     name = (await request.json()).get("id")
     return sse.respond(
-        caller.site,
-        (sse.frame(msgspec.Raw(x["data"]), event=x.get("event", "")) async for x in events),
+        caller.server,
+        (sse.text_frame(x["data"], event=x.get("event")) async for x in events),
         lambda problem: sse.frame(build_error_response(name, errors.InternalError(problem.detail))),
     )
 
@@ -83,7 +83,7 @@ def _checked(params: Any) -> Iterator[None]:
         raise
     except Exception as error:
         problem = problems.of(error)
-        if problems.is_busy_workflow(error):
+        if is_busy_workflow(error):
             raise errors.UnsupportedOperationError(problem.detail) from None
         if problem.status in (403, 429, 503):  # A2A has no error for these. The SDK lets this one through.
             raise HTTPException(problem.status, problem.detail, problem.headers) from None
@@ -106,14 +106,14 @@ class Handler(RequestHandler):
             length = _history_length(params.configuration)
             task_id = await self._send(params)
             if not params.configuration.return_immediately:
-                await self._caller.wait(self._caller.runtime.result(task_id))
+                await self._caller.wait(task_id)
             return await outgoing.task(self._caller, *await self._find(task_id), length, params.message)
 
     async def on_message_send_stream(
         self, params: wire.SendMessageRequest, context: Context
     ) -> AsyncGenerator[Event]:
         with _checked(params):
-            sse.check_room(self._caller.site)
+            sse.check_room(self._caller.server)
             length = _history_length(params.configuration)
             run, view = await self._find(await self._send(params))
             await self._caller.await_results([run.id])
@@ -197,7 +197,7 @@ class Handler(RequestHandler):
     on_list_task_push_notification_configs = on_delete_task_push_notification_config = _no_push
 
     async def _find(self, task_id: str) -> tuple[RunInfo, ThreadView]:
-        """One answer for what is absent, another principal's, another agent's, or a child's."""
+        """A task that is another principal's, another agent's or a child's looks the same as none."""
         try:
             run, view = await self._caller.run(task_id)
         except Problem as problem:
@@ -218,7 +218,7 @@ class Handler(RequestHandler):
             raise errors.InvalidParamsError("A client speaks only as ROLE_USER.")
         if not message.task_id:
             key = digest(["a2a", self._agent.name, message.message_id])
-            return await caller.submit(incoming.request(message, self._agent), key, origin="a2a")
+            return await submission.submit(caller, incoming.request(message, self._agent), key, origin="a2a")
         run, view = await self._find(message.task_id)
         if message.context_id not in ("", run.thread, outgoing.context_id(caller, run)):
             raise errors.InvalidParamsError("That task is not of that context. Leave out `contextId`.")
@@ -234,18 +234,19 @@ class Handler(RequestHandler):
 
     async def _check_item(self, decision: Decision, task: RunInfo) -> None:
         row, _ = await self._caller.item(decision.id)
-        run = await lookup.run_above(self._caller.store, row.item.run_id, row.item.root)
+        run = await self._caller.queries.root_run(row.item)
         if run.id != task.id:
             raise errors.InvalidParamsError(f"{decision.id} is an item of another task. Send it to that one.")
 
     async def _was_taken(self, message: wire.Message, run: RunInfo, view: ThreadView) -> bool:
         """Text names no item, so a repeat of it would answer the next question."""
-        last = run.ended_seq or view.head
-        async for record in outgoing.records(self._caller, run.thread, run.accepted_seq, last):
-            if not isinstance(record, r.RequestAccepted | r.RunAmended):
+        async for update in history.stored_updates(self._caller, run, view):
+            if not (
+                isinstance(update, u.Request) or (isinstance(update, u.Amendment) and not update.is_refused)
+            ):
                 continue
-            earlier = envelope.read(record.request)
-            if message.message_id != (earlier.message.message_id if earlier else record.request.dispatch_id):
+            earlier = envelope.read(update.request)
+            if message.message_id != (earlier.message.message_id if earlier else update.request.dispatch_id):
                 continue
             if earlier and list(earlier.message.parts) != list(message.parts):
                 raise errors.InvalidParamsError(
@@ -262,27 +263,26 @@ class Handler(RequestHandler):
         ends: Collection[int],
         sent: wire.Message | None = None,
     ) -> AsyncGenerator[Event]:
-        task, cursor = (
-            await outgoing.task(self._caller, run, view, history_length, sent),
-            await self._caller.cursor(view),
-        )
+        task = await outgoing.task(self._caller, run, view, history_length, sent)
+        cursor = await self._caller.queries.last_cursor(view)
         status, draft = task.status, outgoing.Draft(task)
         yield task
         while status.state not in ends:
-            async with aclosing(self._caller.events(run.id, cursor)) as events:
-                async for event in events:
-                    cursor = event.cursor if isinstance(event, r.BaseRecord) else cursor
-                    is_at_work = isinstance(event, r.RunStarted | r.ModelRequested | r.CallStarted)
+            async with aclosing(self._caller.updates(run.id, cursor)) as updates:
+                async for update in updates:
+                    if isinstance(update, u.End) and update.cursor:
+                        cursor = update.cursor
+                    is_at_work = isinstance(update, u.RunBegan | u.TurnBegan | u.CallBegan)
                     if is_at_work and status.state != wire.TASK_STATE_WORKING:
                         status = wire.TaskStatus(state=wire.TASK_STATE_WORKING)
                         yield wire.TaskStatusUpdateEvent(
                             task_id=task.id, context_id=task.context_id, status=status
                         )
-                    if update := draft.after(event):
-                        yield update
+                    if event := draft.after(update):
+                        yield event
             now = await self._task(run.id, 0)
-            if update := draft.settle(now):
-                yield update
+            if event := draft.settle(now):
+                yield event
             if (now.status.state, now.status.message) == (status.state, status.message):
                 await asyncio.sleep(WAITING_POLL_SECONDS)
             else:
@@ -291,7 +291,7 @@ class Handler(RequestHandler):
 
 
 def _answer(message: wire.Message, run: RunInfo, view: ThreadView) -> Answer:
-    items, text = outgoing.open_items(run, view), incoming.text(message)
+    items, text = open_items(run, view), incoming.text(message)
     if not items:
         raise errors.UnsupportedOperationError(
             "The task waits for no input. Send this without `taskId`, to start another in its context."

@@ -7,44 +7,44 @@ from ag_ui import core as ag
 from fastapi import FastAPI
 from starlette.responses import Response
 
-from stepwell.kernel.format.run_result import RunResult
 from stepwell.kernel.format.values import storable
+from stepwell.runtime.queries import ThreadView
+from stepwell.runtime.streams.presentation.updates import End
 from stepwell.server import sse
-from stepwell.server.caller import Asker, Caller
+from stepwell.server.caller import Caller, CurrentCaller
 from stepwell.server.problems import Problem
 from stepwell.server.protocols.ag_ui import intake
 from stepwell.server.protocols.ag_ui.stream import Stream
-from stepwell.stores.protocol import ThreadView
 
 
 def add_to(app: FastAPI) -> None:
     app.post("/ag-ui/{agent}", include_in_schema=False)(_run)
 
 
-async def _run(caller: Asker, agent: str, body: ag.RunAgentInput) -> Response:
-    sse.check_room(caller.site)
+async def _run(caller: CurrentCaller, agent: str, body: ag.RunAgentInput) -> Response:
+    sse.check_room(caller.server)
     view, run_ids = await intake.take(caller, caller.agent(agent), body)
     await caller.await_results(run_ids)
-    return sse.respond(caller.site, _frames(caller, body, view, run_ids), _error)
+    return sse.respond(caller.server, _frames(caller, body, view, run_ids), _error)
 
 
 async def _frames(
     caller: Caller, body: ag.RunAgentInput, view: ThreadView, run_ids: list[str]
 ) -> AsyncGenerator[bytes, None]:
-    agent = caller.site.roster.get(view.info.agent or "")
+    agent = caller.server.roster.get(view.info.agent or "")
     stream = Stream(body, view.nonce, is_workflow=bool(agent and agent.graph))
     yield _frame(stream.start())
     for run_id in run_ids:
-        async with aclosing(caller.events(run_id)) as events:
-            async for event in events:
-                for told in stream.tell(event):
-                    yield _frame(told)
-                if isinstance(event, RunResult) and (event.status == "waiting" or run_id == run_ids[-1]):
+        async with aclosing(caller.updates(run_id)) as updates:
+            async for update in updates:
+                for event in stream.translate(update):
+                    yield _frame(event)
+                if isinstance(update, End) and (update.result.status == "waiting" or run_id == run_ids[-1]):
                     caller.has_result()
-                    mine = [x for x in event.pending if await caller.decision_types(x, view.info)]
+                    mine = [x for x in update.result.pending if await caller.decision_types(x, view.info)]
                     may_edit = {x.id: await caller.may_edit(x, view.info) for x in mine}
-                    for told in stream.finish(event, may_edit):
-                        yield _frame(told)
+                    for event in stream.finish(update.result, may_edit):
+                        yield _frame(event)
                     return
 
 

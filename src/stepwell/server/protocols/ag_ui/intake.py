@@ -13,12 +13,11 @@ from stepwell.kernel.format.pending import Answer, Decision, Deny
 from stepwell.kernel.format.request import RunRequest
 from stepwell.kernel.format.validation import check_id
 from stepwell.kernel.format.values import digest
-from stepwell.runtime.queries import lookup
+from stepwell.runtime.queries import RunInfo, ThreadView
 from stepwell.server import submission
 from stepwell.server.caller import Caller, right_to
 from stepwell.server.problems import Problem
 from stepwell.server.protocols.ag_ui import interrupts
-from stepwell.stores.protocol import RunInfo, ThreadView
 
 RECENT_RUNS = 100
 
@@ -28,7 +27,7 @@ async def take(caller: Caller, agent: AgentSpec[Any], body: ag.RunAgentInput) ->
     view = await caller.find(body.thread_id)
     new = await _new_messages(caller, view, body.messages)
     request = _request(agent, body, new) if new else None
-    if request:  # Before anything is decided.
+    if request:  # A bad request must be refused before anything is decided.
         submission.check(caller, request)
     decisions, behind = await _resumed(caller, view, body.resume or [])
     decisions += _tool_answers(view, body.messages)
@@ -41,7 +40,7 @@ async def take(caller: Caller, agent: AgentSpec[Any], body: ag.RunAgentInput) ->
     if decisions:
         behind.add(await caller.decide(decisions))
     if request:
-        await caller.submit(request, f"ag-ui-{digest([body.thread_id, request.dispatch_id])}")
+        await submission.submit(caller, request, f"ag-ui-{digest([body.thread_id, request.dispatch_id])}")
     view = view or await caller.find(body.thread_id)
     if view is None or not (runs := await _recent_runs(caller, view)):
         raise Problem(422, "There is nothing to run. End `messages` with a new message from the user.")
@@ -118,7 +117,7 @@ def _request(agent: AgentSpec[Any], body: ag.RunAgentInput, new: list[Message]) 
         new,
         agent_id=agent.name,
         frontend_tools=[ToolSchema(x.name, x.description, x.parameters or {}) for x in body.tools or ()],
-        dispatch_id=new[-1].id,  # So that a request which is sent again finds its run.
+        dispatch_id=new[-1].id,  # By this, a request that is sent again finds its run.
         adapter="ag_ui",
     )
 
@@ -137,11 +136,10 @@ async def _resumed(
         row, root = await caller.item(entry.interrupt_id)
         if view is None or root.info.id != view.info.id:
             raise Problem(422, f"{row.item.id} is an interrupt of another thread. Check `threadId`.")
-        run_ids.add((await lookup.run_above(caller.store, row.item.run_id, root.info.id)).id)
+        run_ids.add((await caller.queries.root_run(row.item)).id)
         # A client sends nothing more until it has an entry for every interrupt. So it must be able to get
         # past one that is closed, or is not its to decide.
-        is_open = not row.closed and (row.item.expires_at or float("inf")) > caller.store.clock.now()
-        if is_open and (
+        if caller.queries.is_open(row) and (
             entry.status == "resolved" or await caller.may(right_to(row.item), root.info, row.item)
         ):
             decisions.append(interrupts.decision(row.item, entry))

@@ -1,6 +1,6 @@
-"""A run's events as AG-UI's. A run is read from its start, and what the client's history has is left out.
+"""A run's updates as AG-UI events. A run is read from its start, and what the client has is left out.
 
-So that history is the only cursor, and the same code serves a first request, a resume and a reconnect.
+So its history is the only cursor, and the same code serves a first request, a resume and a reconnect.
 """
 
 from collections.abc import Iterator
@@ -8,16 +8,13 @@ from collections.abc import Iterator
 import msgspec
 from ag_ui import core as ag
 
-from stepwell.kernel import records as r
 from stepwell.kernel.format.messages import parse_arguments
-from stepwell.kernel.format.run_result import FINAL_TOOL, RunResult
+from stepwell.kernel.format.run_result import RunResult
 from stepwell.kernel.format.values import Json
-from stepwell.runtime.streams.accepted_text import AcceptedText
-from stepwell.runtime.streams.child_events import Event
-from stepwell.runtime.streams.events import TextDelta
+from stepwell.runtime.streams.presentation import updates as u
 from stepwell.server.protocols.ag_ui import interrupts
 
-Told = Iterator[ag.BaseEvent]
+Events = Iterator[ag.BaseEvent]
 
 
 class Stream:
@@ -25,12 +22,9 @@ class Stream:
         self._is_workflow = is_workflow
         self._thread_id, self._run_id, self._nonce = body.thread_id, body.run_id, nonce
         self._messages = {message.id: message for message in body.messages}
-        """As the client has them by now."""
+        """These are the messages that the client has by now."""
         self._calls = {x.id: x for y in body.messages if y.role == "assistant" for x in y.tool_calls or ()}
         self._answered = {message.tool_call_id for message in body.messages if message.role == "tool"}
-        self._run_by_client: set[str] = set()
-        self._draft: str | None = None
-        """The message of a model attempt that has no reply yet."""
         self._open: str | None = None
         self._steps: set[str] = set()
         self._has_spoken = False
@@ -40,50 +34,36 @@ class Stream:
             thread_id=self._thread_id, run_id=self._run_id, protocol_version=ag.PROTOCOL_VERSION
         )
 
-    def tell(self, event: Event | AcceptedText) -> Told:
-        match event:
-            case r.ModelRequested():
-                yield from self._take_back()
-                self._draft = self._id(event.attempt)
-            case TextDelta():
-                self._draft = self._id(event.attempt)
-                yield from self._say(self._draft, event.text, event.offset)
-            case r.ModelReplied(message=message):
-                self._draft, self._has_spoken = None, bool(message.text)
-                yield from self._say(self._id(event.attempt), message.text)
+    def translate(self, update: u.Update) -> Events:
+        match update:
+            case u.TextDelta():
+                yield from self._say(self._id(update.attempt), update.text, update.offset)
+            case u.Message():
+                self._has_spoken = bool(update.text)
+                yield from self._say(self._id(update.attempt), update.text)
                 yield from self._close()
-                for call in message.calls:
+                for call in update.calls:
                     held = self._calls.get(call.id)
-                    if call.name != FINAL_TOOL and not (held and held.function.arguments):
-                        yield from self._call(self._id(event.attempt), call.id, call.name, call.arguments)
-            case AcceptedText():
-                self._has_spoken = True
-                yield from self._say(self._id(event.attempt), event.text)
-                yield from self._close()
-            case r.ModelFailed():
-                yield from self._take_back()
-            case r.StreamRuleFired() if event.match.action in ("stop", "retry"):
-                yield from self._take_back()
-            case r.RunInterrupted() if event.text:
-                self._draft = None
-            case r.PendingOpened() if event.item.kind == "frontend_tool":
-                self._run_by_client.add(event.item.call_id)
-            case r.CallEnded() if event.call_id in self._calls:
-                yield from self._result(event)
-            case r.NodeStarted() if event.node not in self._steps:
-                self._steps.add(event.node)
-                yield ag.StepStartedEvent(step_name=event.node)
-            case r.NodeEnded() if event.node in self._steps:
-                self._steps.remove(event.node)
-                yield ag.StepFinishedEvent(step_name=event.node)
-            case RunResult():
-                yield from self._take_back()
-                yield from self._say(f"{event.run_id}-output", self._last_words(event))
+                    if not (held and held.function.arguments):
+                        yield from self._call(self._id(update.attempt), call.id, call.name, call.arguments)
+            case u.TextDiscarded():
+                yield from self._take_back(self._id(update.attempt))
+            case u.CallResult() if update.call_id in self._calls:
+                yield from self._result(update)
+            case u.NodeChanged(status="running"):
+                if update.node not in self._steps:
+                    self._steps.add(update.node)
+                    yield ag.StepStartedEvent(step_name=update.node)
+            case u.NodeChanged() if update.node in self._steps:
+                self._steps.remove(update.node)
+                yield ag.StepFinishedEvent(step_name=update.node)
+            case u.End(result=result):
+                yield from self._say(f"{result.run_id}-output", self._last_words(result))
                 yield from self._close()
                 yield from (ag.StepFinishedEvent(step_name=name) for name in sorted(self._steps))
                 self._steps, self._has_spoken = set(), False
 
-    def finish(self, result: RunResult, may_edit: dict[str, bool]) -> Told:
+    def finish(self, result: RunResult, may_edit: dict[str, bool]) -> Events:
         """`may_edit` has the items that this principal may decide."""
         if result.status == "failed":
             yield ag.RunErrorEvent(message=result.error or "The run failed.", code=result.reason)
@@ -116,7 +96,7 @@ class Stream:
         )
 
     def _last_words(self, result: RunResult) -> str:
-        """A workflow always ends with some, so a client's history shows whether it has seen the end."""
+        """A workflow always ends with text, so a client's history shows whether it has seen the end."""
         if self._is_workflow and result.status != "waiting":
             output = _as_text(result.output) if result.status == "completed" else ""
             return output or f"The workflow has ended as {result.status}."
@@ -130,7 +110,7 @@ class Stream:
             message = self._messages[id] = ag.AssistantMessage(id=id)
         return message
 
-    def _say(self, id: str, text: str, offset: int = 0) -> Told:
+    def _say(self, id: str, text: str, offset: int = 0) -> Events:
         message = self._messages.get(id)
         held = (message.content or "") if isinstance(message, ag.AssistantMessage) else ""
         if offset <= len(held) and (rest := text[len(held) - offset :]):
@@ -141,19 +121,18 @@ class Stream:
             self._reply(id).content = held + rest
             yield ag.TextMessageContentEvent(message_id=id, delta=rest)
 
-    def _close(self) -> Told:
+    def _close(self) -> Events:
         if self._open:
             yield ag.TextMessageEndEvent(message_id=self._open)
         self._open = None
 
-    def _take_back(self) -> Told:
+    def _take_back(self, id: str) -> Events:
         """The protocol's one way to remove a message is to list all the others."""
         yield from self._close()
-        if self._draft and self._messages.pop(self._draft, None):
+        if self._messages.pop(id, None):
             yield ag.MessagesSnapshotEvent(messages=list(self._messages.values()))
-        self._draft = None
 
-    def _call(self, parent: str, id: str, name: str, arguments: str) -> Told:
+    def _call(self, parent: str, id: str, name: str, arguments: str) -> Events:
         function = ag.FunctionCall(name=name, arguments=arguments or "{}")
         if id not in self._calls:
             self._calls[id], message = ag.ToolCall(id=id, function=function), self._reply(parent)
@@ -163,9 +142,9 @@ class Stream:
         yield ag.ToolCallArgsEvent(tool_call_id=id, delta=function.arguments)
         yield ag.ToolCallEndEvent(tool_call_id=id)
 
-    def _result(self, ended: r.CallEnded) -> Told:
+    def _result(self, ended: u.CallResult) -> Events:
         call_id, id, facts = ended.call_id, f"{ended.call_id}-result", {"stepwell": {"status": ended.status}}
-        if id not in self._messages and not (call_id in self._run_by_client and call_id in self._answered):
+        if id not in self._messages and not (ended.is_from_client and call_id in self._answered):
             self._messages[id] = ag.ToolMessage(
                 id=id, tool_call_id=call_id, content=ended.text, metadata=facts
             )

@@ -6,19 +6,18 @@ from itertools import takewhile
 from fastapi import APIRouter, FastAPI
 from starlette.responses import Response
 
-from stepwell.errors import AlreadyDecided, ThreadBusy
-from stepwell.kernel.features.workflows.requests import WORKFLOW_IS_BUSY
+from stepwell.errors import AlreadyDecided
 from stepwell.kernel.format.model import ToolSchema
 from stepwell.kernel.format.request import RunRequest
 from stepwell.kernel.format.values import digest
-from stepwell.runtime.queries import lookup
+from stepwell.runtime.queries import RunInfo, ThreadView
+from stepwell.runtime.queries.requests import busy_workflow
 from stepwell.server import sse, submission
-from stepwell.server.caller import Asker, Caller
+from stepwell.server.caller import Caller, CurrentCaller
 from stepwell.server.limits import MAX_NEW_MESSAGES
 from stepwell.server.problems import Problem
 from stepwell.server.protocols.ai_sdk import chunks
 from stepwell.server.protocols.ai_sdk.history import Chat, UIMessage
-from stepwell.stores.protocol import RunInfo, ThreadView
 
 router = APIRouter(prefix="/ai-sdk", include_in_schema=False)
 
@@ -28,9 +27,9 @@ def add_to(app: FastAPI) -> None:
 
 
 @router.post("/{agent}")
-async def send(caller: Asker, agent: str, chat: Chat, reset_step: bool = False) -> Response:
+async def send(caller: CurrentCaller, agent: str, chat: Chat, reset_step: bool = False) -> Response:
     caller.agent(agent)
-    sse.check_room(caller.site)
+    sse.check_room(caller.server)
     view, continued = await caller.find(chat.id), chat.continued()
     for decision in chat.decisions(view.pending if view else ()):
         with suppress(AlreadyDecided):  # Someone else was first. The stream tells what came of that.
@@ -43,11 +42,11 @@ async def send(caller: Asker, agent: str, chat: Chat, reset_step: bool = False) 
 
 
 @router.get("/{agent}/{chat}/stream")
-async def reconnect(caller: Asker, agent: str, chat: str, reset_step: bool = False) -> Response:
-    """From the run's start, since the client builds the message anew."""
+async def reconnect(caller: CurrentCaller, agent: str, chat: str, reset_step: bool = False) -> Response:
+    """The stream begins at the run's start, since the client builds the message anew."""
     caller.agent(agent)
     view = await caller.find(chat)
-    run = await lookup.latest_run(caller.store, view) if view else None
+    run = await caller.queries.latest_run(view) if view else None
     if run is None or run.ended_seq:
         return Response(status_code=204)
     return await chunks.respond(caller, run.id, None, may_reset=reset_step)
@@ -56,8 +55,8 @@ async def reconnect(caller: Asker, agent: str, chat: str, reset_step: bool = Fal
 async def _run_of(caller: Caller, view: ThreadView | None, message: UIMessage) -> str:
     """A client that stores messages under ids of its own means the latest run."""
     if view:
-        run = await lookup.find_run(caller.store, message.id)
-        if run := run if run and run.thread == view.info.id else await lookup.latest_run(caller.store, view):
+        run = await caller.queries.find_run(message.id)
+        if run := run if run and run.thread == view.info.id else await caller.queries.latest_run(view):
             return run.id
     raise Problem(422, "This chat has no run to go on with. Send a user's message.")
 
@@ -80,14 +79,14 @@ async def _missed_workflow(caller: Caller, view: ThreadView | None, agent: str, 
 
 async def _submit(caller: Caller, view: ThreadView | None, agent: str, chat: Chat) -> str:
     spoken = [message for message in reversed(chat.messages) if message.role != "system"]
-    tail = list(takewhile(lambda message: message.role == "user", spoken))  # Newest first.
+    tail = list(takewhile(lambda message: message.role == "user", spoken))  # The newest comes first.
     if not tail or not tail[0].is_readable:
         raise Problem(422, "The last message must be a user's, of text and images (https or `data:` URLs).")
     if view and (run := await _answering(caller, view, tail[0])):
         is_last = view.run is not None and view.run.id == run.id
         if chat.trigger == "regenerate-message" and run.status == "failed" and is_last:
             again = RunRequest(continue_run_id=run.id, dispatch_id=run.dispatch_id, adapter="ai_sdk")
-            return await caller.submit(again, digest(["ai_sdk", run.id]))
+            return await submission.submit(caller, again, digest(["ai_sdk", run.id]))
         return run.id
     unsent = [tail[0]]
     for message in tail[1 : MAX_NEW_MESSAGES + 1]:  # With one too many, it is refused.
@@ -103,7 +102,7 @@ async def _submit(caller: Caller, view: ThreadView | None, agent: str, chat: Cha
         new, data = new[-1:], chat.input
         if view and view.info.agent == agent and submission.runs_workflow(caller, view):
             # A page sends its `input` and `onBusy` with every message, so they do not make this one a job.
-            raise ThreadBusy(WORKFLOW_IS_BUSY)
+            raise busy_workflow()
     request = RunRequest(
         chat.id,
         new if data is None else (),
@@ -114,7 +113,7 @@ async def _submit(caller: Caller, view: ThreadView | None, agent: str, chat: Cha
         dispatch_id=tail[0].fingerprint,
         adapter="ai_sdk",
     )
-    return await caller.submit(request, digest(["ai_sdk", caller.scoped(chat.id), tail[0].id]))
+    return await submission.submit(caller, request, digest(["ai_sdk", caller.scoped(chat.id), tail[0].id]))
 
 
 async def _answering(caller: Caller, view: ThreadView, message: UIMessage) -> RunInfo | None:

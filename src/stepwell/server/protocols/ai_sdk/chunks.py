@@ -1,4 +1,4 @@
-"""A run's events as chunks. The run is read from its start, and what the client has is not added again."""
+"""A run's updates as chunks. The run is read from its start, and what the client has is not added again."""
 
 from collections import Counter
 from collections.abc import AsyncGenerator, Iterator
@@ -8,20 +8,17 @@ import msgspec
 from starlette.responses import Response
 
 from stepwell.errors import StepwellError
-from stepwell.kernel import records as r
 from stepwell.kernel.format.messages import ToolCall, parse_arguments
 from stepwell.kernel.format.pending import Answer, Approve, Pending
-from stepwell.kernel.format.run_result import FINAL_TOOL, RunResult
+from stepwell.kernel.format.run_result import RunResult
 from stepwell.kernel.format.values import Json
-from stepwell.runtime.streams.accepted_text import AcceptedText
-from stepwell.runtime.streams.child_events import Event
-from stepwell.runtime.streams.events import PartialOutput, TextDelta
+from stepwell.runtime.streams.presentation import updates as u
 from stepwell.server import sse
 from stepwell.server.caller import Caller, right_to
 from stepwell.server.protocols.ai_sdk.history import ITEM_PREFIX, UIMessage, UIPart
 
 _HEADERS = {"x-vercel-ai-ui-message-stream": "v1"}
-_DONE = b"data: [DONE]\n\n"
+_DONE = sse.text_frame("[DONE]")
 _RESULT_FIELDS = ("status", "reason", "thread", "pending", "awaited", "resume_at", "output")
 Chunks = Iterator[bytes]
 
@@ -32,34 +29,36 @@ async def respond(caller: Caller, run_id: str, continued: UIMessage | None, *, m
     async def frames() -> AsyncGenerator[bytes, None]:
         message = _Message(continued.parts if continued else [], may_reset=may_reset)
         yield _chunk("start", messageId=continued.id if continued else run_id)
-        async with aclosing(caller.events(run_id)) as events:
-            async for event in events:
-                if isinstance(event, RunResult):
+        async with aclosing(caller.updates(run_id)) as updates:
+            async for update in updates:
+                if isinstance(update, u.End):
                     caller.has_result()
                     _, view = await caller.run(run_id)
-                    asks = [x for x in event.pending if await caller.may(right_to(x), view.info, x)]
-                    made = [*await _closings(caller, message), *message.end(event, asks)]
+                    asks = [x for x in update.result.pending if await caller.may(right_to(x), view.info, x)]
+                    made = [*await _item_outputs(caller, message), *message.end(update.result, asks)]
                 else:
-                    made = list(message.add(event))
+                    made = list(message.add(update))
                 if made:
                     yield b"".join(made)
         yield _DONE
 
-    return sse.respond(caller.site, frames(), lambda x: _chunk("error", errorText=x.detail) + _DONE, _HEADERS)
+    return sse.respond(
+        caller.server, frames(), lambda x: _chunk("error", errorText=x.detail) + _DONE, _HEADERS
+    )
 
 
-async def _closings(caller: Caller, message: "_Message") -> list[bytes]:
+async def _item_outputs(caller: Caller, message: "_Message") -> list[bytes]:
     """No call's result ends a part that stands for an item, so its decision does."""
     made = []
     for part_id in (x for x in message.tools if x.startswith(ITEM_PREFIX)):
         with suppress(StepwellError):
             row, _ = await caller.item(part_id.removeprefix(ITEM_PREFIX))
-            match row.closed:
-                case r.PendingClosed(decision=Approve()):
+            match row.closed and row.closed.decision:
+                case Approve():
                     made.append(_output(part_id, {"approved": True}))
-                case r.PendingClosed(decision=Answer(value=value)):
+                case Answer(value=value):
                     made.append(_output(part_id, value))
-                case r.PendingClosed():
+                case _ if row.closed:
                     made.append(message.failure(part_id, "It was not answered.", is_denied=True))
     return made
 
@@ -84,8 +83,10 @@ class _Message:
     def __init__(self, parts: list[UIPart], *, may_reset: bool) -> None:
         self.tools = {part.tool_call_id: part for part in parts if part.tool_call_id}
         self._may_reset = may_reset
-        self._said: Counter[str] = Counter()  # Characters, by attempt.
-        self._step: set[str] = set()  # The tool parts of the last step.
+        self._said: Counter[str] = Counter()
+        """How many characters of each attempt the client has."""
+        self._step: set[str] = set()
+        """The ids of the tool parts in the last step."""
         for part in parts:
             if part.type == "step-start":
                 self._step.clear()
@@ -94,49 +95,38 @@ class _Message:
             elif not (ours := part.provider_metadata.get("stepwell", {})).get("voided"):
                 self._said[str(ours.get("attempt"))] += len(part.text)
         self._calls: dict[str, ToolCall] = {}
-        self._frontend_calls: dict[str, str] = {}
-        self._answers: dict[str, Json] = {}
         self._open_text: str | None = None
         self._has_started = self._is_step_due = self._is_in_step = False
 
-    def add(self, event: Event | AcceptedText) -> Chunks:
-        match event:
-            case r.RunStarted():
+    def add(self, update: u.Update) -> Chunks:
+        match update:
+            case u.RunBegan():
                 self._has_started = True
-            case r.ModelRequested() | r.ModelFailed() | r.ReplyHeld():
-                yield from self._end_text(is_void=True)
+            case u.TurnBegan():
                 self._is_step_due = True
-            case r.StreamRuleFired() if event.match.action in ("stop", "retry"):
+            case u.TextDelta():
+                yield from self._say(str(update.attempt), update.text, update.offset)
+            case u.TextDiscarded():
                 yield from self._end_text(is_void=True)
-            case TextDelta():
-                yield from self._say(str(event.attempt), event.text, event.offset)
-            case r.ModelReplied():
-                yield from self._say(str(event.attempt), event.message.text)
+            case u.Message():
+                yield from self._say(str(update.attempt), update.text)
                 yield from self._end_text()
-                self._calls = {call.id: call for call in event.message.calls if call.name != FINAL_TOOL}
+                self._calls = {call.id: call for call in update.calls}
                 self._is_step_due &= self.tools.keys().isdisjoint(self._calls)
-            case AcceptedText():
-                yield from self._say(str(event.attempt), event.text)
-                yield from self._end_text()
-            case r.CallStarted():
-                yield from self._show(event.call_id, event.arguments)
-            case r.NodesAdded():  # This is how a sub-agent's call starts.
-                yield from self._show(event.call_id)
-            case r.CallEnded(call_id=call_id) if call_id in self._calls:
+            case u.CallBegan():
+                yield from self._show(update.call_id, update.arguments)
+            case u.CallDelegated():
+                yield from self._show(update.call_id)
+            case u.CallResult(call_id=call_id) if call_id in self._calls:
                 yield from self._show(call_id)
-                if event.status == "done":
-                    yield _output(call_id, self._answers.get(call_id, _parsed(event.text)))
+                if update.status == "done":
+                    yield _output(call_id, update.output.value if update.output else _parsed(update.text))
                 else:
-                    yield self.failure(call_id, event.text, is_denied=event.status == "denied")
-            case r.PendingOpened(item=item) if item.kind == "frontend_tool":
-                self._frontend_calls[item.id] = item.call_id
-            case r.PendingClosed(decision=Answer(value=value)) if event.item_id in self._frontend_calls:
-                self._answers[self._frontend_calls[event.item_id]] = value
-            case PartialOutput():
-                yield _chunk("data-output", data=event.value, transient=True)
-            case r.NodeStarted() | r.NodeEnded():
-                status = event.status if isinstance(event, r.NodeEnded) else "running"
-                yield _chunk("data-node", id=event.node, data={"node": event.node, "status": status})
+                    yield self.failure(call_id, update.text, is_denied=update.status == "denied")
+            case u.PartialOutput():
+                yield _chunk("data-output", data=update.value, transient=True)
+            case u.NodeChanged():
+                yield _chunk("data-node", id=update.node, data={"node": update.node, "status": update.status})
 
     def end(self, result: RunResult, decidable: list[Pending]) -> Chunks:
         yield from self._end_text()
@@ -211,7 +201,8 @@ class _Message:
     def _say(self, attempt: str, text: str, offset: int = 0) -> Chunks:
         if offset > self._said[attempt] or not (new := text[self._said[attempt] - offset :]):
             return
-        if self._open_text is None:
+        if self._open_text != attempt:
+            yield from self._end_text()
             yield from self._begin_step()
             self._open_text = attempt
             yield _chunk("text-start", id=attempt, providerMetadata={"stepwell": {"attempt": attempt}})
@@ -227,7 +218,6 @@ class _Message:
             return
         del self._said[attempt]
         yield _chunk("text-end", id=attempt, providerMetadata={"stepwell": {"voided": True}})
-        if (
-            self._may_reset
-        ):  # Version 6 fails on this chunk, and a request does not say which version sent it.
+        # Version 6 fails on this chunk, and a request does not say which version sent it.
+        if self._may_reset:
             yield _chunk("reset-step")

@@ -13,7 +13,7 @@ from stepwell.server.api.schemas import FrontendTool, Id
 from stepwell.server.submission import IMAGE_PREFIXES
 
 ITEM_PREFIX = "item:"
-"""Begins the `toolCallId` of a part that stands for a pending item, and not for a call of this run."""
+"""This begins the `toolCallId` of a part that stands for a pending item, and not for a call of this run."""
 
 
 class Sent(BaseModel):

@@ -39,7 +39,7 @@ function closed({ how, decision }) {
     : how;
 }
 
-function doubts(unknown, settled) {
+function outcomes(unknown, settled) {
   const news = [
     unknown && `the outcome of ${unknown} is unknown`,
     settled.length && `the outcome of ${count(settled.length, "call")} is known again`,
@@ -47,7 +47,7 @@ function doubts(unknown, settled) {
   return news.filter(Boolean).join("; ");
 }
 
-const ENTRIES = {
+const LINES = {
   thread_created: () => ["Thread created", ""],
   thread_forked: (r) => ["Forked", `from ${r.source}`],
   thread_restored: () => ["Restored", "from a backup; the original may have gone on from here", "warn"],
@@ -148,10 +148,10 @@ const ENTRIES = {
     toneOf(outcome.status),
   ],
   children_preempted: (r) => ["Stopping", `${r.nodes.join(", ")}: ${r.reason}`, "warn"],
-  doubts_shared: (r) => ["Doubts shared", doubts(r.added.length && count(r.added.length, "call"), r.settled)],
+  doubts_shared: (r) => ["Doubts shared", outcomes(r.added.length && count(r.added.length, "call"), r.settled)],
   doubts_heard: (r) => [
     "Doubts heard",
-    `from ${r.source}: ${doubts(r.doubts.map((doubt) => doubt.tool).join(", "), r.settled)}`,
+    `from ${r.source}: ${outcomes(r.doubts.map((doubt) => doubt.tool).join(", "), r.settled)}`,
     "warn",
   ],
   phase_begun: (r) => ["Milestone", `${r.phase} begun`],
@@ -167,4 +167,4 @@ const ENTRIES = {
 };
 
 /** Null for a kind that has no more to say than its name. */
-export const entryOf = (record, tool) => ENTRIES[record.type]?.(record, tool) ?? null;
+export const lineOf = (record, tool) => LINES[record.type]?.(record, tool) ?? null;

@@ -1,0 +1,166 @@
+"""`Queries`: everything that the command and the server read, so that neither holds a store or a state."""
+
+from collections.abc import AsyncGenerator, Callable
+from typing import NamedTuple
+
+from msgspec.structs import replace
+
+from stepwell.errors import UnreadableRecord
+from stepwell.kernel import records as r
+from stepwell.kernel.assembly import features_for
+from stepwell.kernel.core.state import State
+from stepwell.kernel.format.mail import MailItem
+from stepwell.kernel.format.messages import Message
+from stepwell.kernel.format.model import ModelRequest
+from stepwell.kernel.format.pending import Pending
+from stepwell.kernel.format.request import RunRequest
+from stepwell.kernel.format.run_result import Output, RunResult
+from stepwell.kernel.format.validation import check_id
+from stepwell.kernel.loop import turns
+from stepwell.runtime.drive import journal, mailbox
+from stepwell.runtime.queries import limits, lookup, nodes, results, status, tree
+from stepwell.stores.protocol import PendingRow, RunInfo, Store, ThreadView
+
+
+class RecordPage(NamedTuple):
+    records: list[r.Record]
+    has_earlier: bool
+    has_later: bool
+
+
+class Queries:
+    """A method named `find_...` gives None for what is not there. The others raise `NotFound`."""
+
+    def __init__(self, store: Store) -> None:
+        self._store = store
+
+    # Threads.
+
+    async def find_thread(self, thread: str) -> ThreadView | None:
+        return await self._store.view(thread)
+
+    async def thread(self, thread: str) -> ThreadView:
+        return await lookup.thread(self._store, thread)
+
+    async def mail(self, thread: str) -> list[MailItem]:
+        return mailbox.read(thread, await self._store.mail(thread))
+
+    async def opening(self, thread: str) -> RunRequest | None:
+        """The first request, or the first messages that were added. A damaged thread has none."""
+        try:
+            records = [record async for record in self.records(thread, 2, 4)]
+        except UnreadableRecord:
+            return None
+        for record in records:
+            if isinstance(record, r.RequestAccepted):
+                return record.request
+            if isinstance(record, r.MessagesAdded):
+                return RunRequest(thread, record.messages) if record.messages else None
+        return None
+
+    async def conversation(self, view: ThreadView) -> list[Message]:
+        return await journal.conversation(self._store, view.info.id, await self._state(view))
+
+    async def message_ids(self, view: ThreadView) -> set[str]:
+        return (await self._state(view)).message_ids
+
+    async def model_request(self, thread: str, cursor: str) -> tuple[str, ModelRequest] | None:
+        """The model that was being asked at this cursor, and what it was sent."""
+        state, _ = await journal.restore(self._store, thread, await journal.seek(self._store, thread, cursor))
+        if state.run is None or state.run.model_call_id is None:
+            return None
+        return state.profile.model(state.run.model_index), turns.render(state, state.run, features_for(state))
+
+    async def nodes(self, view: ThreadView) -> list[nodes.NodeStatus]:
+        state = await self._state(view)
+        return await nodes.read(self._store, run) if (run := state.run or state.last) else []
+
+    async def tree(self, view: ThreadView, *, full: bool, format_time: Callable[[float], str]) -> tree.Tree:
+        return await tree.TreeReader(self._store, full, format_time).read(view)
+
+    async def _state(self, view: ThreadView) -> State:
+        return (await journal.restore(self._store, view.info.id, view.head))[0]
+
+    # Runs.
+
+    async def find_run(self, run_id: str) -> RunInfo | None:
+        return await lookup.find_run(self._store, run_id)
+
+    async def run(self, run_id: str) -> RunInfo:
+        """For a request that steered a run, this is the run that it joined."""
+        return await lookup.run(self._store, run_id)
+
+    async def latest_run(self, view: ThreadView) -> RunInfo | None:
+        return await lookup.latest_run(self._store, view)
+
+    async def latest_request(self, view: ThreadView, *, has_ended: bool = False) -> RunRequest | None:
+        """The request of the current run, else of the last. With `has_ended`, always of the last."""
+        state = await self._state(view)
+        run = state.last if has_ended else state.run or state.last
+        return run.request if run else None
+
+    async def result(self, run: RunInfo, view: ThreadView) -> RunResult | None:
+        """The run's result if it has ended or waits. Nothing is run or waited for."""
+        if run.ended_seq:
+            return await results.ended(self._store, run)
+        return results.waiting(view, run) if status.of_tree(view) == "waiting" and not run.joined else None
+
+    async def changed_at(self, run: RunInfo, view: ThreadView) -> float:
+        seq = 0 if run.status == "queued" else run.ended_seq or view.head
+        return max([run.created_at, *[record.at async for record in self.records(run.thread, seq, seq)]])
+
+    async def reached_limit(self, result: RunResult) -> limits.ReachedLimit | None:
+        return limits.reached(await self._state(await self.thread(result.thread)), result.reason)
+
+    # Pending items.
+
+    async def find_item(self, item_id: str) -> PendingRow | None:
+        check_id("A pending item's id", item_id)
+        return await self._store.pending_row(item_id)
+
+    async def root_run(self, item: Pending) -> RunInfo:
+        """The run at the top of the tree in which this item was opened."""
+        return await lookup.run_above(self._store, item.run_id, item.root)
+
+    def is_open(self, row: PendingRow) -> bool:
+        return not row.closed and (row.item.expires_at or float("inf")) > self._store.clock.now()
+
+    # The journal.
+
+    async def last_cursor(self, view: ThreadView) -> str | None:
+        entries = await self._store.read(view.info.id, view.head - 1, 1) if view.head else []
+        return journal.cursor(entries[0]) if entries else None
+
+    async def check_cursor(self, thread: str, cursor: str | None) -> None:
+        await journal.seek(self._store, thread, cursor)
+
+    async def records(self, thread: str, first: int, last: int) -> AsyncGenerator[r.Record, None]:
+        """The records with these seqs. There are none if `first` is 0, as for a run that is still mail."""
+        if first:
+            async for page in journal.pages(self._store, thread, first - 1, last):
+                for entry in page:
+                    yield replace(journal.to_record(thread, entry, first), cursor=journal.cursor(entry))
+                    first += 1
+
+    async def records_since_request(
+        self, run: RunInfo, view: ThreadView, *, past_end: int = 0
+    ) -> AsyncGenerator[r.Record, None]:
+        """The thread's records from this run's request to its end. Other runs may have some among them."""
+        last = min(run.ended_seq + past_end, max(view.head, run.ended_seq)) if run.ended_seq else view.head
+        async for record in self.records(run.thread, run.accepted_seq, max(run.accepted_seq, last)):
+            yield record
+
+    async def page(self, view: ThreadView, after: str | None, before: str | None, limit: int) -> RecordPage:
+        """The records after a cursor, or before one, or else the last ones."""
+        store, thread = self._store, view.info.id
+        end = view.head if before is None else max(await journal.seek(store, thread, before) - 1, 0)
+        start = max(end - limit, 0) if after is None else await journal.seek(store, thread, after)
+        last = max(min(start + limit, end), start)
+        records = [record async for record in self.records(thread, start + 1, last)]
+        return RecordPage(records, bool(records and start), start + len(records) < view.head)
+
+    async def accepted_text(self, thread: str, verdict: r.AnswerVerdict) -> str:
+        return "".join(x.message.text for x in await results.passed_replies(self._store, thread, verdict))
+
+    async def accepted_output(self, thread: str, end: r.RunEnded) -> Output | None:
+        return await results.accepted_output(self._store, thread, end)

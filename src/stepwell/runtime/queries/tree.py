@@ -1,0 +1,153 @@
+"""A thread with all that is below it, read from their journals."""
+
+from collections import Counter, defaultdict
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from msgspec import Struct
+
+from stepwell.kernel import records as r
+from stepwell.kernel.core.state import State
+from stepwell.kernel.features.children.state import Family, spent
+from stepwell.kernel.features.workflows.state import NodeState, nodes_of
+from stepwell.kernel.format import graph
+from stepwell.kernel.format.model import Usage
+from stepwell.runtime.drive import journal
+from stepwell.runtime.streams.presentation.children import SHOWN_ITEMS
+from stepwell.stores.protocol import Store, ThreadView
+
+REPEATING = ("map", "loop", "best_of")
+_AWAITED = {
+    "approval": "approval of",
+    "question": "an answer to",
+    "frontend_tool": "the result of",
+    "uncertain": "word on the outcome of",
+}
+
+
+class Tree(Struct):
+    name: str
+    """The name of the agent, or of the tool if this is a tool run."""
+    thread: str | None
+    """None for an item that no child could be started for."""
+    status: str
+    index: int | None = None
+    error: str | None = None
+    steps: int = 0
+    usage: Usage = Usage()
+    """`steps` and `usage` count all its runs, and its children."""
+    waits_for: list[str] = []
+    nodes: list["Node"] = []
+
+
+class Node(Struct):
+    id: str
+    kind: str
+    """`call` for a model's call of a sub-agent."""
+    job: str
+    status: str
+    needs: tuple[str, ...]
+    error: str | None
+    counts: dict[str, int] = {}
+    """How many of its children have each status."""
+    children: list[Tree] = []
+    """If there are many, only the first few that did not complete."""
+
+
+def job(node: graph.Node) -> str:
+    """What the node does, as in "map of reader"."""
+    if node.kind == "ask":
+        return "a question"
+    targets = " or ".join(dict.fromkeys(step.target for step in node.steps())) or node.target
+    kinds = {"map": "map of", "loop": "loop of", "branch": "branch to", "best_of": f"best of {node.times} by"}
+    return f"{kinds.get(node.kind, node.kind)} {targets}"
+
+
+@dataclass
+class TreeReader:
+    store: Store
+    full: bool
+    """Whether to read every child of a node that has many."""
+    format_time: Callable[[float], str]
+
+    async def read(self, view: ThreadView) -> Tree:
+        thread, state = view.info.id, State()
+        nodes: dict[str, NodeState] = {}
+        spawned: dict[str, dict[int, r.Child]] = defaultdict(dict)
+        used: list[tuple[int, Usage]] = []
+        async for page in journal.pages(self.store, thread, 0, view.head):
+            for entry in page:
+                record, run = journal.fold(state, thread, entry), state.run
+                if isinstance(record, r.NodesAdded) and run:
+                    nodes |= {nodes_of(run)[node.id].key: nodes_of(run)[node.id] for node in record.nodes}
+                elif isinstance(record, r.ChildrenSpawned) and run:
+                    for child in record.children:
+                        spawned[nodes_of(run)[child.node].key][child.index] = child
+                elif isinstance(record, r.RunStarted) and run and run.continues_last:
+                    if not run.request.lineage:
+                        used.pop()  # A run that continues the last one starts with what that had used.
+                elif isinstance(record, r.RunEnded) and state.last and state.last.id == record.run_id:
+                    used.append((spent(state.last).steps, state.last.total_usage))
+        if state.run:
+            used += [(spent(state.run).steps, state.run.total_usage), *await self._unreported(state)]
+        latest = state.run or state.last
+        return Tree(
+            (latest and latest.request.tool_to_run) or view.info.agent or "",
+            thread,
+            view.info.status,
+            error=latest.ended.error if latest and latest.ended else None,
+            steps=sum(steps for steps, _ in used),
+            usage=sum((usage for _, usage in used), Usage()),
+            waits_for=self._waits(view, state),
+            nodes=[await self._node(at, spawned[key]) for key, at in nodes.items()],
+        )
+
+    async def _unreported(self, state: State) -> list[tuple[int, Usage]]:
+        """What has been used below this thread's run, and is not in its own figures yet."""
+        used = []
+        for thread, held in Family.of(state.run).children.items() if state.run else ():
+            if view := await self.store.view(thread):
+                child, _ = await journal.restore(self.store, thread, view.head)
+                if (run := child.run or child.last) and run.id == held.child.run_id:
+                    used += [(spent(run).steps, run.usage), *await self._unreported(child)]
+        return used
+
+    async def _node(self, at: NodeState, spawned: dict[int, r.Child]) -> Node:
+        statuses = [item.status if item else "not started" for item in at.items]
+        for index in set(spawned).difference(at.again):
+            is_at_work = index < len(at.items) and at.items[index] is None
+            if is_at_work and (view := await self.store.view(spawned[index].thread)):
+                statuses[index] = view.info.status
+        shown = [index for index, status in enumerate(statuses) if status != "not started"]
+        if len(statuses) > SHOWN_ITEMS and not self.full:
+            order = {"failed": 0, "waiting": 1}
+            shown = [index for index in shown if statuses[index] != "completed"]
+            shown = sorted(sorted(shown, key=lambda index: order.get(statuses[index], 2))[:SHOWN_ITEMS])
+        children = []
+        for index in shown:
+            child, item = spawned.get(index), at.items[index] or graph.NodeOutcome("cancelled")
+            view = await self.store.view(child.thread) if child else None
+            tree = await self.read(view) if view else Tree("", None, item.status, error=item.error)
+            tree.name = child.target if child else at.node.target
+            tree.index = index if at.node.kind in REPEATING else None
+            children.append(tree)
+        if at.node.kind == "map" and isinstance(at.over, list):
+            statuses += ["not started"] * (len(at.over) - len(statuses))
+        kind, error = "call" if at.is_call else at.node.kind, at.outcome.error if at.outcome else None
+        status: str = "not started" if at.status == "waiting" else at.status
+        if status == "running" and "running" not in statuses and ("waiting" in statuses or kind == "event"):
+            status = "waiting"
+        counts = dict(Counter(statuses))
+        return Node(at.node.id, kind, job(at.node), status, at.needs, error, counts, children)
+
+    def _waits(self, view: ThreadView, state: State) -> list[str]:
+        run, details = state.run, view.standing
+        own_items = [item for item in view.pending if item.thread == view.info.id]
+        waits = [f"{_AWAITED[item.kind]} {item.subject} ({item.id})" for item in own_items]
+        waits += [f"the signal {name}" for name in details.events]
+        waits += ["more budget"] if run and Family.of(run).asked else []
+        waits += [f"its agent to load: {details.error}"] if details.error else []
+        waits += [f"a timer, until {self.format_time(details.resume_at)}"] if details.resume_at else []
+        if run and run.parked and (children := len(Family.of(run).children)):
+            waits.append("its child" if children == 1 else f"{children:,} children")
+        return waits
