@@ -12,7 +12,7 @@ from typing import TextIO
 
 from stepwell.errors import UsageError
 from stepwell.kernel.format.validation import MAX_INPUT_BYTES
-from stepwell.stores import is_url
+from stepwell.runtime.location import is_url
 
 STDIN = "-"
 _UTF16_MARKS = (codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)
