@@ -19,7 +19,7 @@ from stepwell.kernel.format.messages import Image, Reasoning, ToolCall, ToolResu
 from stepwell.kernel.format.model import ModelFault, Usage
 from stepwell.kernel.format.results import Fault, StateChange
 from stepwell.kernel.format.run_result import Output, Reason
-from stepwell.kernel.format.trees import Budget, BudgetRequest
+from stepwell.kernel.format.trees import Budget, BudgetRequest, Want
 from stepwell.runtime.queries.tree import Node as TreeNode
 from stepwell.runtime.queries.tree import Tree
 from stepwell.stores.protocol import ThreadInfo
@@ -77,7 +77,7 @@ def test_every_kind_of_record_and_mail_is_shown_as_harmless_text():
     fault, request = Fault("raised", x, x), RunRequest(None, x, session_id=x, metadata={x: x}, start_at=1e18)
     said = Message.assistant(x, Reasoning(x), Image(x), ToolCall("c", x, x))
     item = Pending(id=x, kind="approval", reason=x, thread=x, root=x, agent=x, run_id=x, call_id="c", tool=x)
-    plea, budget, node = BudgetRequest(("model", "tool")), Budget(1, 2, 3, 4, 5), Node(x, "map", x)
+    plea, budget, node = BudgetRequest(typing.get_args(Want)), Budget(1, 2, 3, 4, 5), Node(x, "map", x)
     report = i.Report(
         x, x, NodeOutcome("failed", error=x), usage=Usage(1), doubts=(i.UnknownOutcome(x, x, "write", ()),)
     )

@@ -18,6 +18,7 @@ _WANTS = {
     "verdict": "have a milestone judged",
     "agent": "start an agent",
     "tool": "start a tool node",
+    "call": "make a call",
 }
 
 TeamRecord = (
