@@ -10,7 +10,7 @@ from typing import TextIO
 
 from stepwell.errors import UsageError
 from stepwell.kernel.format.validation import MAX_INPUT_BYTES
-from stepwell.stores import is_url
+from stepwell.runtime.location import is_url
 from stepwell.toolsets.text import text_reader
 
 STDIN = "-"

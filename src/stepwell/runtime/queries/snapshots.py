@@ -44,7 +44,7 @@ class ThreadContextSnapshot:
     """All its runs, by id."""
     working_set: Mapping[str, Json]
     nodes: Mapping[str, NodeInfo]
-    """Of the current run's workflow, else the last one's."""
+    """The nodes of the current run's workflow, else of the last run's."""
     capability_state: Mapping[str, Mapping[str, Json]]
     """What each capability keeps in the thread, by the capability's name."""
 
@@ -55,7 +55,7 @@ class ThreadContextSnapshot:
         return formats.to_anthropic(self._answered())
 
     def _answered(self) -> tuple[Message, ...]:
-        """Without a last turn whose calls are still open, which no provider would take."""
+        """A last turn whose calls are still open is left out, since no provider would take it."""
         return self.messages[:-1] if self.messages and self.messages[-1].calls else self.messages
 
 
