@@ -19,6 +19,7 @@ __all__ = [
     "ToolError",
     "UnreadableRecord",
     "UsageError",
+    "WorkflowBusy",
     "WrongOwner",
 ]
 
@@ -43,15 +44,19 @@ class ThreadBusy(StepwellError):
     """The thread cannot take this now, but may later."""
 
 
+class WorkflowBusy(ThreadBusy):
+    """The thread's workflow has not finished, and a message would run all of it again."""
+
+
 class StoreError(StepwellError):
     """The store cannot be opened, read or written. If a write raises this, it may still have happened."""
 
 
 def missing_extra(name: str, cause: object) -> UsageError:
     return UsageError(
-        f"This needs Stepwell's `{name}` extra, which cannot be loaded ({cause}). {adding(name)}."
+        f"This needs Stepwell's `{name}` extra, which cannot be loaded ({cause}). {install_hint(name)}."
     )
 
 
-def adding(extra: str) -> str:
+def install_hint(extra: str) -> str:
     return f"Install it with pip install 'PATH[{extra}]', or pip install 'stepwell[{extra}] @ git+URL'"

@@ -23,9 +23,9 @@ from stepwell.kernel.records import (
     RunStarted,
     StreamRuleFired,
 )
+from stepwell.runtime.drive.watch import ToolProgress
 from stepwell.runtime.streams.child_events import ChildEvent, Event
 from stepwell.runtime.streams.events import PartialOutput, TextDelta
-from stepwell.runtime.streams.watch import ToolProgress
 
 __all__ = [
     "CallEnded",

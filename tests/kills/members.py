@@ -117,6 +117,6 @@ async def closer(member: Member) -> None:
         for thread in {line["thread"] for line in member.ledger.find("submitted")}:
             while True:
                 view = await store.view(thread)
-                if (view.info.status, view.hold, view.standing.wake_at) == ("completed", "free", None):
+                if (view.info.status, view.hold, view.details.wake_at) == ("completed", "free", None):
                     break
                 await asyncio.sleep(IDLE_SECONDS)

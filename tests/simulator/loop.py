@@ -6,7 +6,7 @@ import heapq
 import itertools
 from collections import deque
 
-from stepwell.runtime.streams.watch import POLL_SECONDS
+from stepwell.runtime.drive.watch import POLL_SECONDS
 
 MAX_STEPS = 100_000
 """A seed takes a few thousand. One that takes this many is in a busy loop."""

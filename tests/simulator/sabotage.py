@@ -29,7 +29,8 @@ from stepwell.kernel.format.messages import Message
 from stepwell.kernel.format.run_result import Output
 from stepwell.kernel.loop import ending, handlers, limits, replies, timing
 from stepwell.memory import spool
-from stepwell.runtime.drive import callers, commit, in_flight, intake, journal, session
+from stepwell.runtime import intake
+from stepwell.runtime.drive import callers, commit, in_flight, journal, session
 from stepwell.runtime.performers import binding, loading
 from stepwell.runtime.performers.stream_rules import guard
 from stepwell.runtime.performers.tools import hold, wrapping
@@ -144,8 +145,8 @@ def cursor_skips_a_record(seek, *arguments):
 
 
 @_sabotage(session.Kernel, "_status", caught_by="everything_finishes")
-def timer_is_forgotten(standing, *arguments):
-    found = standing(*arguments)
+def timer_is_forgotten(details, *arguments):
+    found = details(*arguments)
     return replace(found, wake_at=None) if found.status == "waiting" else found
 
 

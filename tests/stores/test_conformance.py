@@ -177,10 +177,10 @@ async def test_release_checks_the_mailbox_in_the_same_transaction(store, holder)
     await store.commit(Batch(sent=[("t", b"second")]))
     assert await store.held(holder) == {"t": (1, True)}
 
-    assert not await append(taken=[first.id], standing=StatusDetails("waiting"), release="unless_mail")
+    assert not await append(taken=[first.id], details=StatusDetails("waiting"), release="unless_mail")
     view, (second,) = await store.view("t"), await store.mail("t")
     assert (view.hold, view.info.status, second.body) == ("held", "running", b"second")
-    assert await append(taken=[second.id], standing=StatusDetails("waiting"), release="unless_mail")
+    assert await append(taken=[second.id], details=StatusDetails("waiting"), release="unless_mail")
     view = await store.view("t")
     assert (view.hold, view.info.status, await store.held(holder)) == ("free", "waiting", {})
 
@@ -200,7 +200,7 @@ async def test_a_timer_is_due_at_its_time_to_a_worker_with_its_agent(store, hold
         await create(store, name)
         append = await hold(store, name, holder)
         agent = "b" if name == "other" else "a"
-        await append(standing=StatusDetails("waiting", agent=agent, wake_at=wake_at), release="always")
+        await append(details=StatusDetails("waiting", agent=agent, wake_at=wake_at), release="always")
     assert await store.due(holder, ["a"], 9, ()) == []
     store.clock.time = 5020
     assert await next_due(store, holder, ["a"], limit=1) == ["soon"]
@@ -223,7 +223,7 @@ async def test_mail_does_not_wait_behind_a_timer_or_an_agent_that_no_worker_has(
     for name, wake_at in (("timed", 1002), ("unserved", 0)):
         await create(store, name)
         append = await hold(store, name, holder)
-        await append(standing=StatusDetails("waiting", agent="gone", wake_at=wake_at), release="always")
+        await append(details=StatusDetails("waiting", agent="gone", wake_at=wake_at), release="always")
         await store.commit(Batch(sent=[(name, b"cancel")]))
     assert await store.due(holder, [], 9, ()) == ["timed", "unserved"]
 
@@ -314,7 +314,7 @@ async def test_a_run_id_is_taken_once_and_a_run_waits_when_its_thread_does(store
     await (await hold(store, "t", holder))(
         runs=[RunInfo(id="r", thread="t"), RunInfo(id="r2", thread="t")],
         run_changes=[("r", {"status": "running", "agent": "a"})],
-        standing=StatusDetails("waiting", "r"),
+        details=StatusDetails("waiting", "r"),
     )
     expected = RunInfo(id="r", thread="t", status="waiting", agent="a", session_id=ODD)
     assert (await store.view("t")).run == expected
@@ -338,7 +338,7 @@ async def fill(store, holder):
         opened=[item("p1"), item("p2")],
         runs=[RunInfo(id="r", thread="t", status="running")],
         closed=[decided(Approve("p1"))],
-        standing=StatusDetails("waiting", "r", "a", wake_at=2000.0),
+        details=StatusDetails("waiting", "r", "a", wake_at=2000.0),
         snapshot=Snapshot("0.0", b"old"),
     )
     await append(snapshot=Snapshot("0.1", b"\x00new"), sent=[("t", b"mail")])
@@ -371,9 +371,9 @@ async def test_only_a_thread_that_is_old_and_has_nothing_to_do_is_pruned(store, 
         "waits": StatusDetails("waiting"),
         "owes": StatusDetails("failed", wake_at=9),
     }
-    for name, standing in stands.items():
+    for name, details in stands.items():
         await create(store, name)
-        await (await hold(store, name, holder))(standing=standing, release="always")
+        await (await hold(store, name, holder))(details=details, release="always")
     for name, idle_before in (("done", 1000), ("waits", 2000), ("owes", 2000)):
         with pytest.raises(Conflict):
             await store.delete(name, Condition(idle_before=idle_before))

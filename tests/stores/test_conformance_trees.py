@@ -19,7 +19,7 @@ async def tree(store):
         append = await hold(store, name, holder)
         await append(
             entries=entries(1, 2),
-            standing=StatusDetails("completed") if name == "done" else stands,
+            details=StatusDetails("completed") if name == "done" else stands,
             opened=[replace(item("p", "leaf"), root="root")] if name == "leaf" else [],
             release="always",
         )
@@ -30,9 +30,7 @@ async def tree(store):
 async def test_a_view_has_the_unfinished_threads_of_its_tree(store, tree):
     await store.commit(Batch(sent=[("leaf", b"mail")]))
     await store.claim("child", tree)
-    branches = {
-        x.id: (x.hold, x.head, x.mail, x.standing.status) for x in (await store.view("root")).branches
-    }
+    branches = {x.id: (x.hold, x.head, x.mail, x.details.status) for x in (await store.view("root")).branches}
     assert branches == {"child": ("held", 2, 0, "waiting"), "leaf": ("free", 2, 1, "waiting")}
     assert {branch.id for branch in (await store.view("leaf")).branches} == {"root", "child"}
     assert (await store.view("done")).branches == ()
@@ -53,7 +51,7 @@ async def test_threads_are_filtered_by_parent(store, tree):
 async def test_a_child_is_due_for_whoever_has_the_top_agent(store, tree):
     append = await hold(store, "leaf", tree)
     await append(
-        standing=StatusDetails("running", agent="leaf", wake_at=0.0, top_agent="root"), release="always"
+        details=StatusDetails("running", agent="leaf", wake_at=0.0, top_agent="root"), release="always"
     )
     assert [await store.due(tree, [agent], 10, ()) for agent in ("leaf", "root")] == [[], ["leaf"]]
 

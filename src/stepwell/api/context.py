@@ -87,7 +87,7 @@ class Context(Generic[Deps]):
     cancelled: _Cancelled = _Cancelled()
     """Becomes true when the call should stop. A long sync tool checks it: nothing else can stop one."""
 
-    _terms: RunRequest = field(default=RunRequest(), repr=False)
+    _request: RunRequest = field(default=RunRequest(), repr=False)
     _exports: Mapping[str, Json] = field(default_factory=dict, repr=False)
     _withheld: tuple[str, ...] | None = field(default=None, repr=False)
     _is_for_a_rule: bool = field(default=False, repr=False)
@@ -100,12 +100,12 @@ class Context(Generic[Deps]):
     # These two are copies, made on first use, so that no tool can change the kernel's state.
     @cached_property
     def metadata(self) -> dict[str, Json]:
-        return deepcopy(dict(self._terms.metadata))
+        return deepcopy(dict(self._request.metadata))
 
     @cached_property
     def working_set(self) -> dict[str, Json]:
         """What this thread's tools have exported. A child starts with its parent's."""
-        values, lineage = deepcopy(dict(self._exports)), self._terms.lineage
+        values, lineage = deepcopy(dict(self._exports)), self._request.lineage
         inherited = lineage.withheld if lineage else ()
         withheld = tuple(
             x for x in (inherited if self._withheld is None else self._withheld) if x not in values
@@ -114,43 +114,43 @@ class Context(Generic[Deps]):
 
     @property
     def agent(self) -> str:
-        return self._terms.agent_id or ""
+        return self._request.agent_id or ""
 
     @property
     def owner(self) -> str | None:
-        return self._terms.owner
+        return self._request.owner
 
     @property
     def origin(self) -> Origin:
-        return self._terms.origin
+        return self._request.origin
 
     @property
     def run_mode(self) -> RunMode:
-        return self._terms.run_mode
+        return self._request.run_mode
 
     @property
     def adapter(self) -> str:
-        return self._terms.adapter
+        return self._request.adapter
 
     @property
     def parent_run_id(self) -> str | None:
-        return self._terms.parent_run_id
+        return self._request.parent_run_id
 
     @property
     def parent_thread_id(self) -> str | None:
-        return self._terms.parent_thread_id
+        return self._request.parent_thread_id
 
     @property
     def dispatch_id(self) -> str | None:
-        return self._terms.dispatch_id
+        return self._request.dispatch_id
 
     @property
     def session_id(self) -> str | None:
-        return self._terms.session_id
+        return self._request.session_id
 
     @property
     def transport_request_id(self) -> str | None:
-        return self._terms.transport_request_id
+        return self._request.transport_request_id
 
     def progress(self, message: str) -> None:
         """Tell subscribers in this process how the call is going. It is not stored."""

@@ -83,13 +83,13 @@ def _argument(child: AgentSpec[Any]) -> str:
     return "task" if child.input_type is None else "input" if child.input_type.is_wrapped else ""
 
 
-def tools(agent: AgentSpec[Any], terms: RunRequest) -> list[Tool[..., Any]]:
+def tools(agent: AgentSpec[Any], request: RunRequest) -> list[Tool[..., Any]]:
     children = [tool_for(child, "child") for child in _children(agent)]
-    if terms.tool_to_run or agent.graph:
-        return children + ([_own_tool("ask")] if terms.tool_to_run == ASK_TOOL else [])
+    if request.tool_to_run or agent.graph:
+        return children + ([_own_tool("ask")] if request.tool_to_run == ASK_TOOL else [])
     roles: list[Role] = ["plan"] if agent.plans_workflows else []
     roles += ["message", "cancel"] if agent.plans_workflows or agent.team("background_agents") else []
-    roles += ["tell"] if terms.lineage and terms.lineage.background else []
+    roles += ["tell"] if request.lineage and request.lineage.background else []
     return [*children, *(tool_for(x, "handoff") for x in agent.team("handoffs")), *map(_own_tool, roles)]
 
 

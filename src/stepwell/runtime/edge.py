@@ -2,6 +2,7 @@
 
 from functools import cached_property
 
+from stepwell.kernel.format.request import RunRequest
 from stepwell.runtime.maintenance import exporting, importing
 from stepwell.runtime.queries.reader import Queries
 from stepwell.runtime.runtime import Runtime
@@ -19,6 +20,10 @@ class EdgeRuntime(Runtime):
     def presenter(self, agent: str | None) -> Presenter:
         """`agent` is the one at work on the thread when the events begin."""
         return Presenter(AcceptedText(self._agents, agent))
+
+    async def submit_within(self, request: RunRequest, max_queued: int) -> str:
+        """`submit`, which raises `ThreadBusy` if the thread has this many requests queued."""
+        return (await self._send(request, None, {}, None, max_queued)).run_id
 
     def abandon(self, thread: str, run_id: str) -> None:
         """Record that the caller of this run has stopped waiting for it."""
@@ -40,4 +45,4 @@ class EdgeRuntime(Runtime):
         await exporting.require_in_service(self._store)
 
     async def ping_store(self) -> None:
-        await self._store.mailed("")
+        await self._store.held("")

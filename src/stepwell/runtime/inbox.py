@@ -42,7 +42,7 @@ class InboxSender:
             view = await lookup.thread(host.store, thread)
             if view.nonce != nonce:
                 raise Conflict("another thread has its id now")
-            if not admission.has_room_for_notice(view.mail + view.standing.unread + view.queued):
+            if not admission.has_room_for_notice(view.mail + view.details.unread + view.queued):
                 raise ThreadBusy(
                     f"Thread {thread!r} has {admission.MAX_INBOX_MESSAGES:,} messages that its model has not "
                     "read. Send this again when it has fewer."

@@ -27,8 +27,8 @@ from stepwell.kernel.format.values import Json
 from stepwell.kernel.inputs import Cancel, Signalled
 from stepwell.memory import search
 from stepwell.memory.host import ScopeMemory
-from stepwell.runtime import worker
-from stepwell.runtime.drive import intake, journal
+from stepwell.runtime import intake, worker
+from stepwell.runtime.drive import journal
 from stepwell.runtime.drive.callers import Visit
 from stepwell.runtime.drive.host import Host
 from stepwell.runtime.inbox import InboxReceiver
@@ -188,7 +188,12 @@ class Runtime:
         return (await self._send(input, agent, options, None)).run_id
 
     async def _send(
-        self, input: RunInput, agent: AgentSpec | str | None, options: Mapping[str, Any], visit: Visit | None
+        self,
+        input: RunInput,
+        agent: AgentSpec | str | None,
+        options: Mapping[str, Any],
+        visit: Visit | None,
+        max_queued: int | None = None,
     ) -> intake.Ticket:
         """With a `visit`, the caller will wait for the run, and run it here."""
         host = self._host
@@ -202,10 +207,12 @@ class Runtime:
             )
         if not isinstance(request.run_inbox, InboxReceiver | None):
             raise UsageError("`run_inbox` must be the receiver from `sender, receiver = open_inbox()`.")
-        return await host.see_through(lambda: self._post(host, request, visit))
+        return await host.see_through(lambda: self._post(host, request, visit, max_queued))
 
-    async def _post(self, host: Host, request: RunRequest, visit: Visit | None) -> intake.Ticket:
-        ticket = await intake.send(host, request, to_run=visit is not None)
+    async def _post(
+        self, host: Host, request: RunRequest, visit: Visit | None, max_queued: int | None
+    ) -> intake.Ticket:
+        ticket = await intake.send(host, request, intake.Sender(visit is not None, max_queued))
         if visit:
             visit.begin(ticket.thread, ticket.run_id)
         if request.run_inbox:
@@ -264,7 +271,7 @@ class Runtime:
         check_value("value", signalled := Signalled(event, value), Signalled, MAX_VALUE_BYTES)
         host = self._host
         view = await lookup.thread(host.store, thread)
-        if not has_room_for_signal(view.mail + view.standing.signals):
+        if not has_room_for_signal(view.mail + view.details.signals):
             raise ThreadBusy(
                 f"Thread {thread!r} has {MAX_WAITING_EVENTS:,} signals or other items that it has not used. "
                 "Start a worker, or send this again when it has fewer."

@@ -4,7 +4,7 @@ import logging
 
 from stepwell.errors import StoreError, UsageError
 from stepwell.runtime.drive.host import Host
-from stepwell.runtime.streams.watch import POLL_SECONDS, Signal
+from stepwell.runtime.drive.watch import POLL_SECONDS, Signal
 
 log = logging.getLogger("stepwell")
 

@@ -19,9 +19,9 @@ from stepwell.errors import (
     StoreMoved,
     ThreadBusy,
     UsageError,
+    WorkflowBusy,
 )
 from stepwell.kernel.format.values import Json, clean
-from stepwell.runtime.queries.requests import is_busy_workflow
 
 log = logging.getLogger("stepwell")
 MEDIA_TYPE = "application/problem+json"
@@ -53,7 +53,7 @@ def of(error: BaseException) -> Problem:
     if isinstance(error, RequestValidationError):
         found = [f"{'.'.join(map(str, x['loc'])):.100}: {x['msg']:.200}" for x in error.errors()[:8]]
         return Problem(422, f"{'; '.join(found)}. See openapi.json.")
-    if is_busy_workflow(error):  # Clients would repeat after a 429, until the workflow ran anew.
+    if isinstance(error, WorkflowBusy):  # Clients would repeat after a 429, until the workflow ran anew.
         return Problem(409, str(error))
     for kind, status in _STATUS_OF:
         if isinstance(error, kind):

@@ -1,11 +1,9 @@
 """What all requests to one server share."""
 
-import asyncio
 from collections.abc import Collection, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
-from weakref import WeakValueDictionary
 
 from stepwell.api.agent import AgentSpec
 from stepwell.api.team import roster
@@ -24,15 +22,11 @@ class ServerState:
     is_open: bool = False
     open_streams: int = 0
     """Requests that wait for a result count too."""
-    _locks: WeakValueDictionary[str, asyncio.Lock] = field(default_factory=WeakValueDictionary)
 
     @cached_property
     def roster(self) -> Mapping[str, AgentSpec[Any]]:
         """`agents`, with all the agents that they can start or hand over to."""
         return roster(self.agents.values())
-
-    def sending_to(self, thread: str) -> asyncio.Lock:
-        return self._locks.setdefault(thread, asyncio.Lock())
 
     def require_open(self) -> None:
         if not self.is_open:

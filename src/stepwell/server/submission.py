@@ -1,7 +1,7 @@
-"""From a request as a client gave it to one on the host's terms."""
+"""Turns a client's request into one that the host allows. The runtime decides whether the thread takes it."""
 
 from collections.abc import Mapping
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from msgspec.structs import replace
 
@@ -12,12 +12,10 @@ from stepwell.kernel.format.request import Origin, RunRequest
 from stepwell.kernel.format.validation import MAX_FRONTEND_TOOLS, check_id
 from stepwell.kernel.format.values import clean, content_digest, digest, storable
 from stepwell.runtime.queries import ThreadInfo, ThreadView
-from stepwell.runtime.queries.requests import busy_workflow, is_chat, is_structured
+from stepwell.runtime.queries.requests import is_structured
+from stepwell.server.caller import Caller
 from stepwell.server.limits import MAX_BODY_VALUES, MAX_NEW_MESSAGES, MAX_QUEUED_REQUESTS, has_more_values
 from stepwell.server.problems import Problem
-
-if TYPE_CHECKING:
-    from stepwell.server.caller import Caller
 
 GUARDED_FIELDS = (
     "metadata",
@@ -29,11 +27,11 @@ GUARDED_FIELDS = (
     "parent_thread_id",
 )
 IMAGE_PREFIXES = ("https://", "data:image/")
-_OF_A_RESUME = ("thread_id", "agent_id", "continue_run_id", "retry_failed", "limits", "overrides")
+_FIELDS_OF_A_RESUME = ("thread_id", "agent_id", "continue_run_id", "retry_failed", "limits", "overrides")
 _BLANK = RunRequest()
 
 
-async def submit(caller: "Caller", request: RunRequest, key: str | None, origin: Origin | None = None) -> str:
+async def submit(caller: Caller, request: RunRequest, key: str | None, origin: Origin | None = None) -> str:
     check(caller, request)
     request = replace(request, origin=origin) if origin else request
     if key is None:
@@ -50,14 +48,14 @@ async def submit(caller: "Caller", request: RunRequest, key: str | None, origin:
     return hint
 
 
-async def _was_sent(caller: "Caller", run_id: str, content: str) -> bool:
+async def _was_sent(caller: Caller, run_id: str, content: str) -> bool:
     earlier = await caller.queries.find_run(run_id)
     if earlier and earlier.transport_request_id != content:
         raise Problem(422, "This idempotency key was used for another request. Give each its own.")
     return earlier is not None
 
 
-async def _send(caller: "Caller", request: RunRequest) -> str:
+async def _send(caller: Caller, request: RunRequest) -> str:
     view = await _target(caller, request)
     agent = _addressee(caller, request.agent_id, view)
     thread = view.info.id if view else request.thread_id and caller.scoped(request.thread_id)
@@ -68,25 +66,17 @@ async def _send(caller: "Caller", request: RunRequest) -> str:
     request = replace(
         request, thread_id=thread, agent_id=agent, owner=info.owner, **await _lineage(caller, request)
     )
-    request = await _on_its_terms(caller, request, view)
-    if agent is None and is_chat(request) and runs_workflow(caller, view):
-        raise busy_workflow()  # Now, since text that is JSON is about to become an input.
+    request = await _fitted_to_run(caller, request, view)
     request = _with_input(caller, request, agent or info.agent)
-    if not (thread and request.has_task):
-        return await caller.runtime.submit(request)
-    async with caller.server.sending_to(thread):
-        now = await caller.queries.find_thread(thread)
-        if now and now.queued >= MAX_QUEUED_REQUESTS * (1 + (request.on_busy == "interrupt")):
-            raise Problem(429, f"The thread has {now.queued} requests queued. Send this when it has fewer.")
-        return await caller.runtime.submit(request)
+    return await caller.runtime.submit_within(request, MAX_QUEUED_REQUESTS)
 
 
-def runs_workflow(caller: "Caller", view: ThreadView | None) -> bool:
+def runs_workflow(caller: Caller, view: ThreadView | None) -> bool:
     agent = view and caller.server.roster.get(view.info.agent or "")
     return bool(view and agent and agent.graph and (view.queued or (view.run and not view.run.ended_seq)))
 
 
-def check(caller: "Caller", request: RunRequest) -> None:
+def check(caller: Caller, request: RunRequest) -> None:
     if len(request.turns) > MAX_NEW_MESSAGES:
         raise Problem(413, f"A request may have {MAX_NEW_MESSAGES} new messages. Send fewer.")
     if request.decisions:
@@ -105,7 +95,7 @@ def check(caller: "Caller", request: RunRequest) -> None:
             raise Problem(422, "An image must be an https address, or a `data:image/...` URL.")
 
 
-async def _target(caller: "Caller", request: RunRequest) -> ThreadView | None:
+async def _target(caller: Caller, request: RunRequest) -> ThreadView | None:
     view = await caller.find(request.thread_id) if request.thread_id is not None else None
     if request.continue_run_id is not None:
         _, its = await caller.run(request.continue_run_id)
@@ -117,7 +107,7 @@ async def _target(caller: "Caller", request: RunRequest) -> ThreadView | None:
     return view
 
 
-def _addressee(caller: "Caller", name: str | None, view: ThreadView | None) -> str | None:
+def _addressee(caller: Caller, name: str | None, view: ThreadView | None) -> str | None:
     """None leaves the thread with the agent that it has, which may be one that it was handed over to."""
     current = view.info.agent if view else None
     if current is None:
@@ -129,7 +119,7 @@ def _addressee(caller: "Caller", name: str | None, view: ThreadView | None) -> s
     return name
 
 
-def _with_input(caller: "Caller", request: RunRequest, name: str | None) -> RunRequest:
+def _with_input(caller: Caller, request: RunRequest, name: str | None) -> RunRequest:
     agent = caller.server.roster.get(name or "")
     if not (request.turns and agent and (agent.graph or agent.input_type)):
         return request
@@ -139,7 +129,7 @@ def _with_input(caller: "Caller", request: RunRequest, name: str | None) -> RunR
     return agent.with_text_as_input(request)
 
 
-async def _lineage(caller: "Caller", request: RunRequest) -> dict[str, str]:
+async def _lineage(caller: Caller, request: RunRequest) -> dict[str, str]:
     """A run's result goes to its parent as a message, so this needs the right to write there."""
     if request.parent_run_id:
         await caller.run(request.parent_run_id, "run")
@@ -147,11 +137,13 @@ async def _lineage(caller: "Caller", request: RunRequest) -> dict[str, str]:
     return {"parent_thread_id": parent.info.id} if parent else {}
 
 
-async def _on_its_terms(caller: "Caller", request: RunRequest, view: ThreadView | None) -> RunRequest:
-    """No client may change the terms of a run that exists, or put words into one on terms not its own."""
+async def _fitted_to_run(caller: Caller, request: RunRequest, view: ThreadView | None) -> RunRequest:
+    """No client may change how an existing run was set up, or put words into one that another set up."""
     if view and not request.has_task and (view.run or view.queued):
-        starts_one = view.standing.status not in ("running", "waiting") and not view.queued
-        names = _OF_A_RESUME + (("run_id_hint", "transport_request_id", "dispatch_id") if starts_one else ())
+        starts_one = view.details.status not in ("running", "waiting") and not view.queued
+        names = _FIELDS_OF_A_RESUME + (
+            ("run_id_hint", "transport_request_id", "dispatch_id") if starts_one else ()
+        )
         ours = {name: value for name, value in caller.principal.metadata.items() if name in request.metadata}
         return replace(
             RunRequest(**{name: getattr(request, name) for name in names}),
@@ -166,8 +158,8 @@ async def _on_its_terms(caller: "Caller", request: RunRequest, view: ThreadView 
     return replace(request, metadata=await _metadata(caller, request, view))
 
 
-async def _metadata(caller: "Caller", request: RunRequest, view: ThreadView | None) -> Mapping[str, Any]:
-    """Whoever writes in another's thread does so on its terms, or memories would cross between them."""
+async def _metadata(caller: Caller, request: RunRequest, view: ThreadView | None) -> Mapping[str, Any]:
+    """Whoever writes in another's thread takes its metadata, or memories would cross between them."""
     if view is None or (caller.owner is not None and view.info.owner == caller.owner):
         return {**request.metadata, **caller.principal.metadata}
     latest = await caller.queries.latest_request(view)

@@ -91,7 +91,7 @@ def test_every_kind_of_record_and_mail_is_shown_as_harmless_text():
         ),
         *(i.Notice(x, x), i.AddMessages((said,)), i.ToolReturned(x, Success(output=x)), i.Tick()),
         *(i.Signalled(x, x), i.ChildReported(report), i.ChildPleaded(x, x, plea), i.Granted(x, budget)),
-        *(i.Restored((x,)), i.Abandoned(x), i.Doubted(x, x, (doubt,), (x,))),
+        *(i.Restored((x,)), i.Abandoned(x), i.OutcomesShared(x, x, (doubt,), (x,))),
     ]
     records = [
         *(r.ThreadCreated(x, x), r.ThreadForked(x, x, {x: x}), r.Noted(x, x), r.Refused(mail[3], x)),
@@ -112,7 +112,7 @@ def test_every_kind_of_record_and_mail_is_shown_as_harmless_text():
         *(r.CallFaulted("c", fault), r.ReconcileStarted("c"), r.ReconcileFailed("c", fault)),
         *(r.CallEnded("c", x, x, "unknown", (Image(x),), {x: x}), r.LateResult("c", x)),
         *(r.PendingOpened(item), r.PendingClosed(x, "expired")),
-        *(r.InputAccepted(x), r.HandedOver(x, x), r.WorkflowBegun(x), r.ErrandBegun(x, x)),
+        *(r.InputAccepted(x), r.HandedOver(x, x), r.WorkflowBegun(x), r.ToolRunBegun(x, x)),
         *(r.NodesAdded((node,), {x: (1, 2)}, cautions={x: x}), r.NodeStarted(x, 5), r.ItemFailed(x, 0, x)),
         *(r.NodeEnded(x, "failed", x), r.EventReceived(x, x), r.ChildrenPreempted((x,), x)),
         *(r.ChildrenSpawned((r.Child(x, x, x, x),), budget), r.ChildEnded(report), r.ChildAsked(x, plea)),
@@ -121,7 +121,7 @@ def test_every_kind_of_record_and_mail_is_shown_as_harmless_text():
         *(r.ThreadRestored((x,)), r.TimeSpent(1.5), r.RunAbandoned(x), r.RunAbandoned(x, is_over=True)),
         *(r.HooksRan("before_tool", "c"), r.StateChanged({x: StateChange({x: x}, (x,))})),
         *(r.AttemptHeard(x), r.AttemptHeard(x, x, True)),
-        *(r.DoubtsShared((x,), (x,)), r.DoubtsHeard(x, x, (doubt,), (x,))),
+        *(r.UnknownOutcomesTold((x,), (x,)), r.UnknownOutcomesHeard(x, x, (doubt,), (x,))),
     ]
     assert {*map(type, records)} == {*typing.get_args(r.Record)}
     assert {*map(type, mail)} == {*typing.get_args(i.MailItem)}

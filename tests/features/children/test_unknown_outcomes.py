@@ -5,7 +5,7 @@ import asyncio
 import pytest
 
 from stepwell import Agent, Answer, Context, Deny, Retry, Runtime, ToolError, Workflow, tool
-from stepwell.kernel.records import DoubtsHeard
+from stepwell.kernel.records import UnknownOutcomesHeard
 from stepwell.testing import FunctionModel, call
 from tests.support.runs import Gate, records, until
 from tests.support.teams import scripted
@@ -64,7 +64,7 @@ async def test_a_sibling_that_is_already_at_work_does_not_repeat_the_call(path, 
     async with Runtime(scripted("desk", both, "Done.", subagents=[first, second]), store=path) as runtime:
         running = asyncio.create_task(runtime.run("Go."))
         await thinking.reached()
-        await until(lambda: records(runtime, threads[0], DoubtsHeard))
+        await until(lambda: records(runtime, threads[0], UnknownOutcomesHeard))
         thinking.open()
         assert ("second", "uncertain") in [(item.agent, item.kind) for item in (await running).pending]
     assert len(keys) == 1

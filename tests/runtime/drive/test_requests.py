@@ -22,6 +22,7 @@ from stepwell import (
     open_inbox,
 )
 from stepwell.errors import NotFound, UsageError
+from stepwell.kernel.features.workflows.requests import is_chat
 from stepwell.kernel.format.trees import Lineage
 from tests.support.model_server import ModelServer, error
 from tests.support.runs import Shop, approve, texts
@@ -191,6 +192,12 @@ async def _independent(runtime, shop, field):
 async def _lineage(runtime, shop, field):
     with pytest.raises(UsageError, match="only by a parent"):
         await runtime.run(RunRequest("t", "hi", _lineage=Lineage(root="other")))
+
+
+@shows("_was_text")
+async def _was_text(runtime, shop, field):
+    assert is_chat(RunRequest("t", input={}, _was_text=True))
+    assert not is_chat(RunRequest("t", input={}))
 
 
 @shows("_as_sent")

@@ -9,7 +9,7 @@ from stepwell import Agent, Context, Runtime
 from stepwell.events import TextDelta, ToolProgress
 from stepwell.kernel.format.codec import encode
 from stepwell.kernel.format.validation import MAX_ID_CHARACTERS
-from stepwell.runtime.streams import relay
+from stepwell.runtime.drive import relay
 from stepwell.stores import store_at
 from stepwell.stores.postgres.hints import Notifications
 from stepwell.stores.protocol import MAX_HINT_BYTES

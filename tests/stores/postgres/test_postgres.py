@@ -170,7 +170,7 @@ async def test_a_thread_has_one_job_at_most_and_none_for_a_far_timer(store, hold
     for name, seconds in (("near", 10), ("far", 1000), ("mailed", 10), ("deleted", 10)):
         await create(store, name)
         stands = StatusDetails("waiting", agent="a" * 200, wake_at=store.clock.now() + seconds)
-        await (await hold(store, name, holder))(standing=stands, release="always")
+        await (await hold(store, name, holder))(details=stands, release="always")
     for _ in range(3):
         await store.commit(Batch(sent=[("mailed", b"mail")]))
     await store.delete("deleted")
@@ -213,8 +213,9 @@ async def test_a_release_that_races_with_mail_leaves_none_without_a_wake(store, 
         return released
 
     released = await asyncio.gather(*map(race, names, appends))
-    assert sorted([*await store.due(holder, [], 99, ()), *await store.mailed(holder)]) == sorted(names)
-    assert len(await store.mailed(holder)) == released.count(False)
+    mailed = [thread for thread, held in (await store.held(holder)).items() if held.has_mail]
+    assert sorted([*await store.due(holder, [], 99, ()), *mailed]) == sorted(names)
+    assert len(mailed) == released.count(False)
 
 
 async def test_writers_of_one_scope_keep_its_index_whole(store, url):

@@ -4,7 +4,7 @@ import mcp_types as types
 import pytest
 
 from stepwell import Image
-from stepwell.toolsets.mcp.calls import content
+from stepwell.toolsets.mcp import content
 from stepwell.toolsets.mcp.secrets.masking import Mask
 
 PNG = base64.b64encode(b"\x89PNG\r\n\x1a\n....").decode()

@@ -3,7 +3,6 @@
 import logging
 import sys
 from collections.abc import Iterator
-from contextlib import suppress
 from typing import Annotated
 
 from msgspec.structs import replace
@@ -21,7 +20,7 @@ from stepwell.cli.run_arguments import RunArguments, takes_run_arguments
 from stepwell.errors import NotFound, UsageError
 from stepwell.kernel.format.request import RunRequest
 from stepwell.kernel.format.validation import check_request
-from stepwell.runtime.queries import ThreadView, requests, status
+from stepwell.runtime.queries import ThreadView
 
 log = logging.getLogger("stepwell")
 
@@ -69,8 +68,6 @@ def run(
     view = _find(cli, thread, must_exist=must_exist or retry_failed)
     thread = thread or cli.location.new_thread_id()
     chosen = loaded.choose(arguments.agent, view.info.agent if view else None)
-    if prompt is not None and continue_run is None and chosen.graph and view:
-        _refuse_if_unfinished(cli, view, chosen.name, request)
     request = chosen.with_text_as_input(replace(request, thread_id=thread, agent_id=chosen.name))
     if run_id is not None and continue_run is None and not retry_failed:
         # The same command must be the same request: a new run, whoever has the thread by now.
@@ -155,17 +152,6 @@ def _find(cli: Invocation, thread: str | None, *, must_exist: bool = False) -> T
             "or fork the child to talk to it."
         )
     return view
-
-
-def _refuse_if_unfinished(cli: Invocation, view: ThreadView, workflow: str, request: RunRequest) -> None:
-    """The runtime cannot do this, since the text has become an input by the time it is sent."""
-    if not (status.has_unfinished_run(view) and view.info.agent == workflow and requests.is_chat(request)):
-        return
-    if run_id := request.run_id_hint:
-        with suppress(NotFound):
-            cli.run(run_id)
-            return  # The same command again resumes its run.
-    raise requests.busy_workflow()
 
 
 def _turns(terminal: Terminal, blank: RunRequest, *, resume_first: bool) -> Iterator[RunRequest]:

@@ -31,7 +31,7 @@ class Reader:
         self._models: tuple[str, ...] = ()
 
     def read(self, record: r.Record) -> Iterator[Line]:
-        if isinstance(record, r.ErrandBegun):
+        if isinstance(record, r.ToolRunBegun):
             self._calls[record.call_id] = exact(record.tool)
         yield from self._describe(record)
         if record.states:
@@ -212,7 +212,7 @@ class Reader:
                 yield from self._describe(r.ThreadRestored(item.open_items))
             case i.Abandoned():
                 yield from self._describe(r.RunAbandoned(item.run_id))
-            case i.Signalled() | i.ChildReported() | i.ChildPleaded() | i.Granted() | i.Doubted():
+            case i.Signalled() | i.ChildReported() | i.ChildPleaded() | i.Granted() | i.OutcomesShared():
                 yield from self._team.describe_mail(item)
             case _:
                 assert_never(item)

@@ -25,7 +25,7 @@ TeamRecord = (
     r.InputAccepted
     | r.HandedOver
     | r.WorkflowBegun
-    | r.ErrandBegun
+    | r.ToolRunBegun
     | r.NodesAdded
     | r.NodeStarted
     | r.ItemFailed
@@ -36,8 +36,8 @@ TeamRecord = (
     | r.ChildrenPreempted
     | r.ChildAsked
     | r.BudgetGranted
-    | r.DoubtsShared
-    | r.DoubtsHeard
+    | r.UnknownOutcomesTold
+    | r.UnknownOutcomesHeard
     | r.BudgetAsked
     | r.BudgetReceived
     | r.ChoiceUnclear
@@ -61,7 +61,7 @@ class TeamLines:
                 yield Line("handoff", f"{exact(record.agent)} takes over the thread", "magenta")
             case r.WorkflowBegun():
                 yield Line("workflow", f"begun; its result will be {as_json(record.result)}", "magenta")
-            case r.ErrandBegun():
+            case r.ToolRunBegun():
                 yield Line("errand", f"one call of {exact(record.tool)}, with no model", "magenta")
             case r.NodesAdded():
                 where = ", in the background" if record.background else ""
@@ -100,12 +100,12 @@ class TeamLines:
                 yield Line("budget", f"{self._name(record.thread)} {_budget_request(record.plea)}", "dim")
             case r.BudgetGranted():
                 yield Line("budget", f"{self._name(record.thread)} gets {_amounts(record.budget)}", "dim")
-            case r.DoubtsShared():
+            case r.UnknownOutcomesTold():
                 news = _unknown_outcomes(
                     [count(len(record.added), "call")] if record.added else [], record.settled
                 )
                 yield Line("doubts", f"told to the tree: {news}", "dim")
-            case r.DoubtsHeard():
+            case r.UnknownOutcomesHeard():
                 news = _unknown_outcomes([exact(call.tool) for call in record.doubts], record.settled)
                 yield Line("doubts", f"from {self._name(record.source)}: {news}", "yellow")
             case r.BudgetAsked():
@@ -127,8 +127,10 @@ class TeamLines:
                 yield from self.describe(r.ChildAsked(item.thread, item.plea))
             case i.Granted():
                 yield from self.describe(r.BudgetReceived(item.budget))
-            case i.Doubted():
-                yield from self.describe(r.DoubtsHeard(item.run_id, item.source, item.doubts, item.settled))
+            case i.OutcomesShared():
+                yield from self.describe(
+                    r.UnknownOutcomesHeard(item.run_id, item.source, item.doubts, item.settled)
+                )
             case _:
                 assert_never(item)
 

@@ -125,10 +125,10 @@ def _count_repeats(run: Run) -> None:
 def late_result(state: State, record: LateResult) -> None:
     state.working_set.update(record.exports)
     state.inbox.append(Note(notices.message(record.text), settles=record.call_id))
-    for key, doubt in state.unknown_outcomes.items():
-        if doubt.call_id == record.call_id:
-            state.unheard.pop(doubt.action_id, None)
-            state.unknown_outcomes[key] = replace(doubt, action_id="")
+    for key, unknown in state.unknown_outcomes.items():
+        if unknown.call_id == record.call_id:
+            state.unheard.pop(unknown.action_id, None)
+            state.unknown_outcomes[key] = replace(unknown, action_id="")
 
 
 def attempt_heard(state: State, record: AttemptHeard) -> None:

@@ -144,17 +144,17 @@ def _still_running(call: Call) -> bool:
 def _after_the_end(scope: Scope, event: ToolReturned) -> Moves:
     """A result has come for a call that the model was told has an unknown outcome. Tell it the truth now."""
     state, outcome = scope.state, event.outcome
-    doubt = next(
-        (doubt for doubt in state.unknown_outcomes.values() if doubt.action_id == event.action_id), None
+    unknown = next(
+        (unknown for unknown in state.unknown_outcomes.values() if unknown.action_id == event.action_id), None
     )
-    if doubt is None or (isinstance(outcome, Fault) and not _acted(outcome)):
+    if unknown is None or (isinstance(outcome, Fault) and not _acted(outcome)):
         return
-    opening = f"[Notice] The call of {doubt.tool} whose outcome was unknown has ended."
+    opening = f"[Notice] The call of {unknown.tool} whose outcome was unknown has ended."
     if isinstance(outcome, Success):
         text, exports = settling.read_success(state, outcome, settling.shown(outcome))
         yield from [StateChanged(outcome._changes)] if outcome._changes else ()
-        yield LateResult(doubt.call_id, f"{opening} It succeeded: {text}", exports)
+        yield LateResult(unknown.call_id, f"{opening} It succeeded: {text}", exports)
     elif isinstance(outcome, Fault):
-        yield LateResult(doubt.call_id, f"{opening} {outcome.message}")
-    elif doubt.action_id.endswith(".1"):  # After a later attempt, an earlier one may still have acted.
-        yield LateResult(doubt.call_id, f"{opening} It had no effect.")
+        yield LateResult(unknown.call_id, f"{opening} {outcome.message}")
+    elif unknown.action_id.endswith(".1"):  # After a later attempt, an earlier one may still have acted.
+        yield LateResult(unknown.call_id, f"{opening} It had no effect.")

@@ -136,9 +136,9 @@ def _judge(scope: Scope, run: Run, call: Call, finding: Finding) -> Moves:
         )
     changed = call.arguments is not None and canonical(finding.arguments) != canonical(call.arguments)
     effect = settling.effect_of(scope, call)
-    repeats_a_doubt = call.unknown and not call.vouched and effect != "read"
+    repeats_unknown = call.unknown and not call.vouched and effect != "read"
 
-    if repeats_a_doubt and (effect == "write" or problem or changed or verdict == "deny"):
+    if repeats_unknown and (effect == "write" or problem or changed or verdict == "deny"):
         reason = f"{call.tool} was cut off, and has changed so that it cannot safely be called again."
         edited = call.edit is not None and not problem and _only_adds_defaults(call.edit, finding.arguments)
         yield from approvals.open_item(

@@ -89,7 +89,7 @@ def close(scope: Scope, run: Run, call: Call, status: CallStatus, text: str) -> 
     """End a call that its tool has not answered. If any attempt may have acted, the model is told so."""
     yield from withdraw(call)
     states = enter(run, LoopState.TOOL_DENIED) if status == "denied" else ()
-    effect, doubt = effect_of(scope, call), None
+    effect, unknown = effect_of(scope, call), None
     if call.unknown and effect != "read":
         status = "unknown"
         advice = (
@@ -98,8 +98,8 @@ def close(scope: Scope, run: Run, call: Call, status: CallStatus, text: str) -> 
             else "Do not repeat it"
         )
         text += f" The outcome is unknown: the call may or may not have taken effect. {advice}."
-        doubt = unknown_outcome_of(scope.state, call, effect)
-    yield CallEnded(call.id, call.tool, _with_edit(call, text), status, doubt=doubt, states=states)
+        unknown = unknown_outcome_of(scope.state, call, effect)
+    yield CallEnded(call.id, call.tool, _with_edit(call, text), status, doubt=unknown, states=states)
 
 
 def unknown_outcome_of(state: State, call: Call, effect: Effect) -> UnknownOutcome:

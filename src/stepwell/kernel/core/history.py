@@ -156,16 +156,16 @@ def flush_inbox(state: State) -> None:
     state.inbox.clear()
 
 
-def keep_unknown(state: State, doubts: tuple[UnknownOutcome, ...]) -> None:
-    for doubt in doubts:
-        for key in (doubt.call_id, *doubt.fingerprints):
-            if key not in state.unknown_outcomes or state.unknown_outcomes[key].call_id != doubt.call_id:
-                state.unknown_outcomes[key] = doubt
+def keep_unknown(state: State, unknown_calls: tuple[UnknownOutcome, ...]) -> None:
+    for unknown in unknown_calls:
+        for key in (unknown.call_id, *unknown.fingerprints):
+            if key not in state.unknown_outcomes or state.unknown_outcomes[key].call_id != unknown.call_id:
+                state.unknown_outcomes[key] = unknown
 
 
 def forget_unknown(state: State, call_id: str) -> None:
     state.unknown_outcomes = {
-        key: doubt for key, doubt in state.unknown_outcomes.items() if doubt.call_id != call_id
+        key: unknown for key, unknown in state.unknown_outcomes.items() if unknown.call_id != call_id
     }
 
 

@@ -135,7 +135,7 @@ class Granted(BaseInput, frozen=True, tag="granted"):
     allowance: Allowance | None = None
 
 
-class Doubted(BaseInput, frozen=True, tag="doubted"):
+class OutcomesShared(BaseInput, frozen=True, tag="doubted"):
     """A parent or a child has news of calls of unknown outcome, so that nobody in the tree repeats one."""
 
     run_id: str
@@ -150,7 +150,7 @@ class ToolReturned(BaseInput, frozen=True, tag="tool_returned"):
     outcome: Outcome
 
 
-TreeMail = ChildReported | ChildPleaded | Granted | Doubted
+TreeMail = ChildReported | ChildPleaded | Granted | OutcomesShared
 MailItem = (
     Requested
     | Amended

@@ -56,6 +56,8 @@ class RunRequest(_Positional, frozen=True, kw_only=True):
     transport_request_id: str | None = None
     _as_sent: str = field(default="", name="as_sent")
     """What a protocol needs to give its client's message back as it came. Only that protocol reads it."""
+    _was_text: bool = field(default=False, name="was_text")
+    """Its `input` was read from a client's message, so it is talk for the thread and not a job of its own."""
     run_inbox: Any = None
     """The receiver from `open_inbox()`. It lives in one process and is never stored."""
 
@@ -228,7 +230,7 @@ def fingerprint_of(request: RunRequest) -> str:
     content = replace(
         request, dispatch_id=None, session_id=None, transport_request_id=None, start_at=None, run_inbox=None
     )
-    return content_digest(storable(content))
+    return content_digest(storable(replace(content, _was_text=False)))
 
 
 def amendments(request: RunRequest) -> dict[str, Any]:
@@ -237,18 +239,18 @@ def amendments(request: RunRequest) -> dict[str, Any]:
     return {name: value for name, value in given.items() if value != getattr(_BLANK, name)}
 
 
-def amended(terms: RunRequest, request: RunRequest) -> RunRequest:
+def amended(run_request: RunRequest, request: RunRequest) -> RunRequest:
     """A run's request after another has continued it.
 
     A field that the new one leaves unset stays as it was.
     """
     changes = amendments(request)
     changes.pop("_as_sent", None)  # This field is about one message, and not about the run.
-    if terms.run_mode == "scheduled" and request.run_mode == "resume":
+    if run_request.run_mode == "scheduled" and request.run_mode == "resume":
         del changes["run_mode"]  # Resuming a run must not lift the rules that it was held to.
-    changes["metadata"] = {**terms.metadata, **request.metadata}
-    if terms.limits is not None:
-        changes["limits"] = overlay(terms.limits, request.limits)
-    if terms.overrides is not None:
-        changes["overrides"] = overlay(terms.overrides, request.overrides)
-    return replace(terms, **changes)
+    changes["metadata"] = {**run_request.metadata, **request.metadata}
+    if run_request.limits is not None:
+        changes["limits"] = overlay(run_request.limits, request.limits)
+    if run_request.overrides is not None:
+        changes["overrides"] = overlay(run_request.overrides, request.overrides)
+    return replace(run_request, **changes)

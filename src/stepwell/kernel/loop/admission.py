@@ -51,12 +51,12 @@ def on_requested(scope: Scope, event: Requested) -> Moves:
         yield from ending.end_queued(scope, accepted, Reason.REJECTED, problem)
 
 
-def has_room(queued: int, request: RunRequest) -> bool:
+def has_room(queued: int, request: RunRequest, max_queued: int | None = None) -> bool:
     """Whether a request may be queued.
 
     This is asked before it is acknowledged, and never after. One that interrupts gets into a full queue.
     """
-    return queued < MAX_QUEUED_REQUESTS * (2 if request.on_busy == "interrupt" else 1)
+    return queued < (max_queued or MAX_QUEUED_REQUESTS) * (2 if request.on_busy == "interrupt" else 1)
 
 
 def has_room_for_notice(unread: int) -> bool:

@@ -95,8 +95,13 @@ def end(scope: Scope, run: Run, reason: Reason, error: str | None, via: LoopStat
     notify = scope.state.has_handler(run.request.agent_id, "on_finished")
     output = run.output if reason is Reason.ANSWER else None
     output_seq = run.output_seq if output else 0
-    doubts = [] if run.request.lineage else list(scope.state.unknown_by_call.values())[-MAX_UNKNOWN_CALLS:]
-    unknown = tuple(UnknownCall(doubt.thread, doubt.call_id, doubt.tool) for doubt in doubts)
+    unknown_calls = (
+        [] if run.request.lineage else list(scope.state.unknown_by_call.values())[-MAX_UNKNOWN_CALLS:]
+    )
+    unknown = tuple(
+        UnknownCall(unknown_call.thread, unknown_call.call_id, unknown_call.tool)
+        for unknown_call in unknown_calls
+    )
     ended = RunEnded(
         run.id, reason, error, run.usage, run.text_seqs, notify, output_seq, unknown, states=states
     )

@@ -191,16 +191,16 @@ def run_ended(state: State, record: RunEnded) -> None:
         state.run, state.last = None, run
         history.flush_inbox(state)
         history.flush_added(state)
-        terms, text, output = run.request, run.text, run.output if record.output_seq else None
+        request, text, output = run.request, run.text, run.output if record.output_seq else None
     else:
         accepted = _dequeue(state, record.run_id)
-        terms = replace(accepted.request, messages=(), input=None, agent_id=state.agent_for(accepted))
+        request = replace(accepted.request, messages=(), input=None, agent_id=state.agent_for(accepted))
         text, output = "", None
     if record.notify:
         # A handler hears of every run, so what it is told must add up to what was spent.
         result = result_of(state.thread, replace(record, earlier_usage=Usage()), text, output)
         state.outbox.append(
-            Delivery(CallHandler(f"finished {record.run_id}", record.run_id, terms, result=result))
+            Delivery(CallHandler(f"finished {record.run_id}", record.run_id, request, result=result))
         )
 
 

@@ -20,8 +20,8 @@ def of(state: State, now: float, features: Feature[Scope]) -> StatusDetails:
 
 def _of_the_loop(state: State, now: float, features: Feature[Scope]) -> StatusDetails:
     run, agent, latest = state.run, state.agent, state.run or state.last
-    terms = latest.request if latest else state.queue[0].request if state.queue else None
-    top = terms.top_agent if terms and terms.lineage else None
+    request = latest.request if latest else state.queue[0].request if state.queue else None
+    top = request.top_agent if request and request.lineage else None
     if run and not run.parked:
         return StatusDetails("running", run.id, agent, 0.0, 0.0, top_agent=top)
     wakes = [accepted.request.start_time for accepted in state.queue]

@@ -8,7 +8,7 @@ import sys
 from pathlib import Path
 from typing import NamedTuple
 
-from stepwell.errors import adding
+from stepwell.errors import install_hint
 from stepwell.models.local.child import Child
 from stepwell.models.protocol import ModelError
 from stepwell.models.wire.faults import failure, quote
@@ -16,7 +16,7 @@ from stepwell.models.wire.faults import failure, quote
 DEFAULT_REPOSITORY = "Qwen/Qwen3-1.7B-GGUF"
 FALLBACK_REPOSITORY = "HuggingFaceTB/SmolLM2-360M-Instruct"
 SMOLLM2_TEMPLATE = Path(__file__).with_name("smollm2.jinja")
-INSTALL_EXTRA = f"It is in Stepwell's 'local' extra. {adding('local')}"
+INSTALL_EXTRA = f"It is in Stepwell's 'local' extra. {install_hint('local')}"
 _MAX_REPORT_BYTES = 64 * 1024
 
 

@@ -1,1 +1,1 @@
-"""Driving threads: taking requests in, feeding the kernel, and committing. Start with `session.py`."""
+"""Driving threads: feeding the kernel, committing, and telling watchers. Start with `session.py`."""

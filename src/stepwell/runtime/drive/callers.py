@@ -25,10 +25,10 @@ class Callers:
         self._workers: dict[object, Context] = {}
         self._nobody = Context()
 
-    def context(self, run_id: str, terms: RunRequest | None) -> Context:
+    def context(self, run_id: str, request: RunRequest | None) -> Context:
         """The context variables for a run's code: its caller's, or else its tree's caller's, or the worker's,
         or none."""
-        for each in (run_id, terms.lineage.root_run_id if terms and terms.lineage else ""):
+        for each in (run_id, request.lineage.root_run_id if request and request.lineage else ""):
             if each in self._present:
                 return self._present[each][0]
             if each in self._departed:

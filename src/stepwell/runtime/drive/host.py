@@ -16,9 +16,9 @@ from stepwell.kernel.inputs import Abandoned, MailItem
 from stepwell.runtime.drive import mailbox
 from stepwell.runtime.drive.callers import Callers
 from stepwell.runtime.drive.opening import Warm
+from stepwell.runtime.drive.relay import Relay
 from stepwell.runtime.drive.session import Session, Shared
-from stepwell.runtime.streams.relay import Relay
-from stepwell.runtime.streams.watch import POLL_SECONDS, Signal, Watchers
+from stepwell.runtime.drive.watch import POLL_SECONDS, Signal, Watchers
 from stepwell.stores.protocol import Conflict, Store, ThreadView
 
 log = logging.getLogger("stepwell")
@@ -148,7 +148,7 @@ class Host:
         thread, error = session.thread, None if task.cancelled() else task.exception()
         del self.sessions[thread], self._tasks[thread]
         self.watchers.changed(thread, error)
-        if session.root and (error or not session.standing or session.standing.status == "waiting"):
+        if session.root and (error or not session.details or session.details.status == "waiting"):
             self.watchers.changed(session.root, error)
         self.watchers.committed(thread)  # If it lost its claim, subscribers must now poll.
         self._nudge_workers()
@@ -160,16 +160,16 @@ class Host:
             self._after(session)
 
     def _after(self, session: Session) -> None:
-        thread, stands = session.thread, session.standing
+        thread, details = session.thread, session.details
         if session.warm and not (session.root and session.warm.state.run is None):  # An ended child is done.
             self._warm[thread] = session.warm
             if len(self._warm) > MAX_WARM_THREADS:
                 self._warm.popitem(last=False)
         if session.has_mail or session.reopen_after:
             self.wake(thread, passive=not session.in_flight.agents)
-        elif stands and stands.wake_at and stands.needs in session.in_flight.agents and not self.workers:
+        elif details and details.wake_at and details.needs in session.in_flight.agents and not self.workers:
             # This lets a run go on after its caller has detached. A worker finds its timers itself.
-            delay = stands.wake_at - self.store.clock.now()
+            delay = details.wake_at - self.store.clock.now()
             if delay <= SHORT_TIMER_SECONDS and not self.closed:
                 self._timers[thread] = asyncio.get_running_loop().call_later(delay + 0.001, self.wake, thread)
 
@@ -210,5 +210,5 @@ class Host:
 
 def _only_waits(view: ThreadView) -> bool:
     """Whether the tree waits only for people. Then its caller would have been told so a moment later."""
-    tree = [view.standing, *(branch.standing for branch in view.branches)]
+    tree = [view.details, *(branch.details for branch in view.branches)]
     return bool(view.pending) and not view.mail and all(x.status == "waiting" for x in tree)

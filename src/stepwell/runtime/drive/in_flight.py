@@ -18,6 +18,7 @@ from stepwell.kernel.format.values import clean
 from stepwell.memory.tools import StoredTexts
 from stepwell.runtime import tracing
 from stepwell.runtime.drive import late_results
+from stepwell.runtime.drive.watch import LiveText, ToolProgress, Watchers
 from stepwell.runtime.performers import handlers, loading, model
 from stepwell.runtime.performers import memory as remembering
 from stepwell.runtime.performers.binding import Binding, MakeContext
@@ -26,7 +27,6 @@ from stepwell.runtime.performers.tools import checking
 from stepwell.runtime.performers.tools.execution import Execution, unstarted
 from stepwell.runtime.performers.tools.hold import Hold
 from stepwell.runtime.performers.user_code import describe
-from stepwell.runtime.streams.watch import LiveText, ToolProgress, Watchers
 from stepwell.stores.protocol import Conflict, Store
 
 CANCEL_GRACE_SECONDS = 1.0

@@ -28,9 +28,9 @@ from stepwell.runtime.drive.callers import Callers
 from stepwell.runtime.drive.commit import Uncommitted, log_records
 from stepwell.runtime.drive.in_flight import InFlight
 from stepwell.runtime.drive.opening import Warm
+from stepwell.runtime.drive.watch import Signal, Watchers
 from stepwell.runtime.performers.tools.execution import unstarted
 from stepwell.runtime.performers.tools.hold import Hold
-from stepwell.runtime.streams.watch import Signal, Watchers
 from stepwell.stores.protocol import Append, Batch, Conflict, Fenced, Held, Mail, Store
 
 log = logging.getLogger("stepwell")
@@ -63,7 +63,7 @@ class Session:
         self.in_flight = InFlight(
             thread, shared.store, self.hold, shared.watchers, agents, self._deliver, shared.wake
         )
-        self.standing: StatusDetails | None = None
+        self.details: StatusDetails | None = None
         self.has_mail = self.reopen_after = False
         self._shared, self._store = shared, shared.store
         self._kernel = Kernel()
@@ -204,8 +204,8 @@ class Session:
         batch, relatives = await due.as_batch(
             self._store, append, state, self._kernel.now, is_first_of_epoch=self._must_sync
         )
-        if status != self.standing or due.mail_ids:
-            append.standing = status
+        if status != self.details or due.mail_ids:
+            append.details = status
         if release:
             append.release = "always" if self._stopping else "unless_mail"
         # A snapshot costs as much as the state is large, so a large state gets fewer.
@@ -218,13 +218,13 @@ class Session:
         records, self.hold.confirmed_at = due.records, began_at
         due.mark_committed(state)
         self._must_sync &= not batch.sync
-        self._crashed, self.standing = False, status
+        self._crashed, self.details = False, status
         if released:
             binding = self.in_flight.binding if state.run else None
             self.warm = Warm(state, self._incarnation, self.hold.epoch, self._snapshot_seq, binding)
         if self._quarantined and not (state.run and state.run.crashes):
             self._leave_quarantine()
-        self._announce(records, relatives, has_paused=bool(append.standing) and status.status != "running")
+        self._announce(records, relatives, has_paused=bool(append.details) and status.status != "running")
         return released
 
     def _announce(self, records: list[r.Record], relatives: list[str], *, has_paused: bool) -> None:
@@ -269,7 +269,7 @@ class Session:
         await self._report_never_started()
         if claim is None:
             return False
-        self._incarnation, self.standing = claim.incarnation, None
+        self._incarnation, self.details = claim.incarnation, None
         self.hold.nonce, self.hold.epoch = claim.nonce, claim.epoch
         # A crash that a failed commit did record after all must not be counted again.
         self._crashed = claim.crashed or (self._crashed and claim.head == self._head)

@@ -8,8 +8,8 @@ from stepwell.errors import ThreadBusy, UnreadableRecord, UsageError
 from stepwell.kernel.format.validation import check_id, check_value
 from stepwell.kernel.inputs import Cancel
 from stepwell.runtime.drive.host import Host
+from stepwell.runtime.drive.watch import POLL_SECONDS
 from stepwell.runtime.queries import lookup
-from stepwell.runtime.streams.watch import POLL_SECONDS
 from stepwell.stores.protocol import Condition, Conflict, RunFilter, RunStatus, ThreadFilter, ThreadInfo
 
 ERASE_TIMEOUT_SECONDS = 60

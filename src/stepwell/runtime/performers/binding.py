@@ -87,7 +87,7 @@ def contexts(
         Context,
         thread=state.thread,
         run_id=action.run_id,
-        _terms=action.terms,
+        _request=action.terms,
         _exports=state.working_set,
         _states=states,
     )

@@ -19,10 +19,12 @@ from stepwell.runtime.performers import user_code
 log = logging.getLogger("stepwell")
 
 
-def hosts(agents: Mapping[str, AgentSpec], terms: RunRequest, kind: Handler) -> list[AgentSpec]:
+def hosts(agents: Mapping[str, AgentSpec], request: RunRequest, kind: Handler) -> list[AgentSpec]:
     """The agents whose handlers hear of this run. All above it hear of an item. None hears a tool run end."""
-    above = terms.lineage.agents if terms.lineage and kind == "on_pending" else ()
-    names = [] if terms.tool_to_run and kind == "on_finished" else [terms.agent_id or "", *reversed(above)]
+    above = request.lineage.agents if request.lineage and kind == "on_pending" else ()
+    names = (
+        [] if request.tool_to_run and kind == "on_finished" else [request.agent_id or "", *reversed(above)]
+    )
     found = [agents[name] for name in names if name in agents and kind in agents[name].handlers]
     return [x for n, x in enumerate(found) if all(x.handlers[kind] != y.handlers[kind] for y in found[:n])]
 
@@ -40,7 +42,7 @@ async def _call(agent: AgentSpec, kind: Handler, action: CallHandler, thread: st
         subject = agent.output.attach(subject)
     key = action.item.id if action.item else action.run_id
     ctx: Context[Any] = Context(
-        thread=thread, run_id=action.run_id, idempotency_key=key, _terms=action.terms, _states=NO_STATES
+        thread=thread, run_id=action.run_id, idempotency_key=key, _request=action.terms, _states=NO_STATES
     )
     arguments = (subject,) if takes(handler, 1) else (ctx, subject)
     deps = agent.deps if len(arguments) == 2 else None

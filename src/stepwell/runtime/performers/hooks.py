@@ -111,7 +111,7 @@ class _Hook:
         """A plain value is refused, since `True` or `False` meant as a verdict would pass for a result."""
         if not isinstance(value, Success | Error):
             raise UsageError(f"it must return `Success`, `Error`, `Stop` or None, not {value!r:.80}")
-        result = await Reader(self._ctx.tool, is_node=bool(self._ctx._terms.tool_to_run)).read(value, None)
+        result = await Reader(self._ctx.tool, is_node=bool(self._ctx._request.tool_to_run)).read(value, None)
         if not isinstance(result, Success | Error):
             raise UsageError("the result that it returned is not JSON")
         return result

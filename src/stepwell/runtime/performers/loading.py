@@ -42,13 +42,13 @@ class _Found:
 
 class Loader:
     def __init__(self, agents: Agents, action: LoadAgent) -> None:
-        self._agents, self._action, terms = agents, action, action.terms
-        names = [terms.agent_id or "", *(terms.lineage.agents if terms.lineage else ())]
+        self._agents, self._action, request = agents, action, action.terms
+        names = [request.agent_id or "", *(request.lineage.agents if request.lineage else ())]
         self._missing = next((name for name in names if name not in agents), None)
         self._chain = [agents[name] for name in names] if self._missing is None else []
         self._capabilities = team.capabilities_of(self._chain)
         self._whole = [each for each in self._capabilities if each.is_whole]
-        self._has_model = bool(self._chain) and not (terms.tool_to_run or self._chain[0].graph)
+        self._has_model = bool(self._chain) and not (request.tool_to_run or self._chain[0].graph)
 
     def _dynamic_settings(self) -> dict[str, Any]:
         """The agent's settings that are functions, and that this run needs."""
@@ -111,10 +111,10 @@ class Loader:
         return await _with_toolsets_listed(given, ctx)
 
     def bind(self, found: _Found | None = None) -> Binding | AgentFailed:
-        action, terms, found = self._action, self._action.terms, found or _Found()
+        action, request, found = self._action, self._action.terms, found or _Found()
         if self._missing is not None:
             problem = (
-                f"The agent {self._missing!r} is no longer in the team of {terms.top_agent!r}. Put it back."
+                f"The agent {self._missing!r} is no longer in the team of {request.top_agent!r}. Put it back."
             )
             return AgentFailed(action.id, problem)
         agent, models = self._chain[0], dict[str, Model]()
@@ -126,12 +126,12 @@ class Loader:
                 may_change=bool(found.tools) or is_dynamic(agent.tools),
                 limits=agent.limits,
                 default_rule=agent.default_rule,
-                handlers=tuple(x for x in get_args(Handler) if handlers.hosts(self._agents, terms, x)),
+                handlers=tuple(x for x in get_args(Handler) if handlers.hosts(self._agents, request, x)),
                 inherited_rules=tuple(above.default_rule for above in self._chain[1:]),
                 team=team.of(self._chain),
                 hooks=self._hooks() if self._capabilities else (),
             )
-            if not terms.tool_to_run:
+            if not request.tool_to_run:
                 config = _with_task(agent, config, tools)
             if self._has_model:
                 config = replace(config, instructions=self._instructions(found))

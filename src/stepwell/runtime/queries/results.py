@@ -8,8 +8,8 @@ from stepwell.kernel.core.state import result_of
 from stepwell.kernel.format.run_result import Output, RunResult
 from stepwell.runtime.drive import journal
 from stepwell.runtime.drive.host import SHORT_TIMER_SECONDS, Host
+from stepwell.runtime.drive.watch import POLL_SECONDS
 from stepwell.runtime.queries import lookup
-from stepwell.runtime.streams.watch import POLL_SECONDS
 from stepwell.stores.protocol import Branch, RunInfo, Store, ThreadView
 
 
@@ -30,7 +30,7 @@ async def wait(host: Host, thread: str, run_id: str) -> RunResult:
                 continue
             if run.ended_seq:
                 return _typed(host, await ended(host.store, run), run.agent)
-            now, details = host.store.clock.now(), view.standing
+            now, details = host.store.clock.now(), view.details
             is_stale = watch.signal.is_set  # The view is older than a session that has just ended.
             # The thread's own mail comes first, since a message in it may stop the children.
             is_at_rest = _wake_branches(host, view, now, is_stale=is_stale or view.mail > 0)
@@ -53,7 +53,7 @@ def _wake_branches(host: Host, view: ThreadView, now: float, *, is_stale: bool) 
             is_at_rest = False
             if not is_stale:
                 host.wake(branch.id)
-        elif branch.mail or branch.standing.status != "waiting":
+        elif branch.mail or branch.details.status != "waiting":
             is_at_rest = False
     return is_at_rest
 
@@ -90,12 +90,12 @@ async def is_neglected(host: Host, thread: str) -> bool:
 def _needs_a_session(host: Host, view: ThreadView | Branch, now: float) -> bool:
     if view.hold != "free" or view.mail:
         return view.hold != "held"
-    wake_at = view.standing.wake_at
-    return wake_at is not None and wake_at <= now and view.standing.needs in host.agents
+    wake_at = view.details.wake_at
+    return wake_at is not None and wake_at <= now and view.details.needs in host.agents
 
 
 def _resumes_soon(host: Host, view: ThreadView, now: float) -> bool:
-    tree = [view.standing, *(branch.standing for branch in view.branches)]
+    tree = [view.details, *(branch.details for branch in view.branches)]
     if any(x.resume_at is not None and x.resume_at <= now + SHORT_TIMER_SECONDS for x in tree):
         return True
     # An item has expired, and a session is about to act on that.
@@ -104,8 +104,8 @@ def _resumes_soon(host: Host, view: ThreadView, now: float) -> bool:
 
 
 def waiting(view: ThreadView, run: RunInfo) -> RunResult:
-    details = view.standing
-    tree = {run.thread: details} | {x.id: x.standing for x in view.branches if not view.info.root}
+    details = view.details
+    tree = {run.thread: details} | {x.id: x.details for x in view.branches if not view.info.root}
     times = [*(x.resume_at for x in tree.values()), *(item.expires_at for item in view.pending)]
     result = RunResult(
         status="waiting",

@@ -7,18 +7,18 @@ from stepwell.stores.protocol import RunInfo, ThreadView
 
 def of_tree(view: ThreadView) -> ThreadStatus:
     """A thread that waits for its children is `running` while any of them is."""
-    below = () if view.info.root and not view.standing.has_children else view.branches
-    return "running" if any(x.mail or x.standing.status == "running" for x in below) else view.info.status
+    below = () if view.info.root and not view.details.has_children else view.branches
+    return "running" if any(x.mail or x.details.status == "running" for x in below) else view.info.status
 
 
 def open_items(run: RunInfo, view: ThreadView) -> tuple[Pending, ...]:
     """What this run waits for. A run that is queued behind a waiting one has no items of its own."""
-    return view.pending if view.standing.run_id == run.id and of_tree(view) == "waiting" else ()
+    return view.pending if view.details.run_id == run.id and of_tree(view) == "waiting" else ()
 
 
 def awaited_signals(view: ThreadView) -> list[tuple[str, str]]:
     """The thread and the name of each event that a node waits for, anywhere in the tree."""
-    by_thread = {view.info.id: view.standing} | {branch.id: branch.standing for branch in view.branches}
+    by_thread = {view.info.id: view.details} | {branch.id: branch.details for branch in view.branches}
     return [(thread, name) for thread, details in by_thread.items() for name in details.events]
 
 
@@ -28,5 +28,5 @@ def has_unfinished_run(view: ThreadView) -> bool:
 
 def lacks_a_process(view: ThreadView) -> bool:
     """Whether the tree has work to do that no process is doing."""
-    is_unserved = any(x.hold != "held" and (x.mail or x.standing.status == "running") for x in view.branches)
+    is_unserved = any(x.hold != "held" and (x.mail or x.details.status == "running") for x in view.branches)
     return view.hold != "held" and bool(view.mail or view.info.status == "running" or is_unserved)

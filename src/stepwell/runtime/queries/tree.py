@@ -13,8 +13,10 @@ from stepwell.kernel.features.workflows.state import NodeState, nodes_of
 from stepwell.kernel.format import graph
 from stepwell.kernel.format.model import Usage
 from stepwell.runtime.drive import journal
-from stepwell.runtime.streams.presentation.children import SHOWN_ITEMS
 from stepwell.stores.protocol import Store, ThreadView
+
+SHOWN_ITEMS = 5
+"""This many children of one node are shown. The others are only counted."""
 
 REPEATING = ("map", "loop", "best_of")
 _AWAITED = {
@@ -141,7 +143,7 @@ class TreeReader:
         return Node(at.node.id, kind, job(at.node), status, at.needs, error, counts, children)
 
     def _waits(self, view: ThreadView, state: State) -> list[str]:
-        run, details = state.run, view.standing
+        run, details = state.run, view.details
         own_items = [item for item in view.pending if item.thread == view.info.id]
         waits = [f"{_AWAITED[item.kind]} {item.subject} ({item.id})" for item in own_items]
         waits += [f"the signal {name}" for name in details.events]

@@ -39,7 +39,7 @@ class Start(NamedTuple):
 
 
 def heads(branches: Iterable[Branch]) -> list[Start]:
-    return [Start(branch.id, branch.standing.agent or "", branch.head) for branch in branches]
+    return [Start(branch.id, branch.details.agent or "", branch.head) for branch in branches]
 
 
 async def open_at(store: Store, thread: str, seq: int) -> list[Start]:

@@ -14,9 +14,9 @@ from stepwell.kernel.format.run_result import RunResult
 from stepwell.kernel.format.values import Json, Tagged
 from stepwell.runtime.drive import journal
 from stepwell.runtime.drive.host import Host
-from stepwell.runtime.drive.intake import Ticket
+from stepwell.runtime.drive.watch import LiveText, Subscription, ToolProgress
+from stepwell.runtime.intake import Ticket
 from stepwell.runtime.queries import lookup, results
-from stepwell.runtime.streams.watch import LiveText, Subscription, ToolProgress
 from stepwell.stores.protocol import Store
 
 

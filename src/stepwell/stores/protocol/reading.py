@@ -51,7 +51,7 @@ class Branch(Value, frozen=True):
     """Another thread in the tree of the thread that is being viewed."""
 
     id: str
-    standing: StatusDetails
+    details: StatusDetails
     hold: Hold
     head: int
     mail: int
@@ -62,7 +62,7 @@ class ThreadView(Value, frozen=True):
 
     info: ThreadInfo
     nonce: str
-    standing: StatusDetails
+    details: StatusDetails
     hold: Hold
     head: int
     """The `seq` of the journal's last record."""

@@ -104,9 +104,6 @@ class Store(Protocol):
 
     async def mail(self, thread: str) -> list[Mail]: ...
 
-    async def mailed(self, holder: str) -> list[str]:
-        """List the holder's threads that have mail."""
-
     async def held(self, holder: str) -> dict[str, Held]:
         """Return the threads that the holder still has, by id. Any other was released or taken over."""
 

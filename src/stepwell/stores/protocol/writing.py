@@ -58,7 +58,7 @@ class Append(Struct):
     runs: list[RunInfo] = []
     """These runs are inserted unless they exist already."""
     run_changes: list[tuple[str, dict[str, object]]] = []
-    standing: StatusDetails | None = None
+    details: StatusDetails | None = None
     snapshot: Snapshot | None = None
     release: Literal["no", "unless_mail", "always"] = "no"
 

@@ -115,11 +115,6 @@ def mail(db: Connection, thread: str) -> list[Mail]:
     return list(map(Mail._make, db.execute(query, (thread,))))
 
 
-def mailed(db: Connection, holder: str) -> list[str]:
-    query = "SELECT id FROM threads t WHERE holder = ? AND EXISTS (SELECT 1 FROM mail WHERE thread = t.key)"
-    return [row[0] for row in db.execute(query, (holder,))]
-
-
 def held(db: Connection, holder: str) -> dict[str, Held]:
     rows = db.execute(
         "SELECT id, epoch, EXISTS (SELECT 1 FROM mail WHERE thread = t.key) FROM threads t WHERE holder = ?",

@@ -112,9 +112,6 @@ class SqlStore:
     async def mail(self, thread: str) -> list[Mail]:
         return await self._database.read(lambda db: reads.mail(db, thread))
 
-    async def mailed(self, holder: str) -> list[str]:
-        return await self._database.read(lambda db: reads.mailed(db, holder))
-
     async def held(self, holder: str) -> dict[str, Held]:
         return await self._database.read(lambda db: reads.held(db, holder))
 

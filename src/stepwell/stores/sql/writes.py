@@ -148,8 +148,8 @@ def _append(db: Connection, append: Append, now: float) -> int:
         _insert_item(db, key, item, None)
     if append.runs or append.run_changes:
         _change_runs(db, key, append)
-    if append.standing:
-        _set_status(db, key, append.standing, now)
+    if append.details:
+        _set_status(db, key, append.details, now)
     if append.snapshot:
         db.execute(
             "INSERT INTO snapshots VALUES (?, ?, ?) "

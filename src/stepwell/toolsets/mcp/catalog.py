@@ -19,8 +19,8 @@ from stepwell.toolsets.mcp import names
 from stepwell.toolsets.mcp.calls.calling import Attempt
 from stepwell.toolsets.mcp.listing import Offer
 from stepwell.toolsets.mcp.policy import Policy
+from stepwell.toolsets.mcp.target import Target
 from stepwell.toolsets.mcp.wire import pool
-from stepwell.toolsets.mcp.wire.target import Target
 
 MAX_DESCRIPTION_CHARACTERS = 8000
 

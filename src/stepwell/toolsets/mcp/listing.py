@@ -14,10 +14,10 @@ from pydantic import ValidationError
 
 from stepwell.kernel.format.values import Json, is_too_deep
 from stepwell.toolsets.mcp.json_text import parse_if_json
+from stepwell.toolsets.mcp.logs import log
 from stepwell.toolsets.mcp.schemas import dialects
 from stepwell.toolsets.mcp.schemas.schema import MAX_SCHEMA_DEPTH, Schema
-from stepwell.toolsets.mcp.secrets.logs import log
-from stepwell.toolsets.mcp.wire.target import Target
+from stepwell.toolsets.mcp.target import Target
 
 MAX_PAGES = 100
 MAX_TOOLS = 1000

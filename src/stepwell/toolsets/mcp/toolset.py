@@ -9,11 +9,10 @@ from typing import Any
 from stepwell.api.capability import Toolset
 from stepwell.api.tool import Tool
 from stepwell.errors import UsageError
-from stepwell.toolsets.mcp import extra
+from stepwell.toolsets.mcp import extra, target
 from stepwell.toolsets.mcp.names import MAX_PREFIX_CHARACTERS, PREFIX
 from stepwell.toolsets.mcp.policy import Policy
-from stepwell.toolsets.mcp.wire import target
-from stepwell.toolsets.mcp.wire.target import Pathlike
+from stepwell.toolsets.mcp.target import Pathlike
 
 DEFAULT_TIMEOUT_SECONDS = 300.0
 

@@ -41,13 +41,13 @@ def answer_requests(scope: Scope, run: Run) -> Moves:
     family = Family.of(run)
     state = scope.state
     most, members = budgets.slots(state, run), state.profile.team.members if state.profile.team else {}
-    for thread, plea in list(family.requests.items()):
+    for thread, budget_request in list(family.requests.items()):
         held = family.children[thread]
         if not held.slots and family.slots_lent >= most:
             continue
         left = budgets.free(state, run)
-        if family.is_resting or not left.covers_any(plea.wants):
-            Shortage.of(scope).wants.update(plea.wants)
+        if family.is_resting or not left.covers_any(budget_request.wants):
+            Shortage.of(scope).wants.update(budget_request.wants)
             continue
         slots = 0 if held.slots else min(held.child.slots, most - family.slots_lent)
         budget = left.share(min(len(family.children), most) + 1) if held.child.target in members else Budget()

@@ -12,7 +12,7 @@ from stepwell.kernel.features.children import budgets, concurrency, inheritance,
 from stepwell.kernel.features.children.actions import ToolSpoke
 from stepwell.kernel.features.children.folds import CHILDREN_FOLDS, call_ending
 from stepwell.kernel.features.children.state import ChildExports, Expected, Family, Shortage
-from stepwell.kernel.format.mail import ChildPleaded, ChildReported, Doubted, Granted
+from stepwell.kernel.format.mail import ChildPleaded, ChildReported, Granted, OutcomesShared
 from stepwell.kernel.format.records import CallEnded, RequestAccepted, RunInterrupted
 from stepwell.kernel.format.run_result import RunResult
 from stepwell.kernel.format.status import StatusDetails
@@ -25,10 +25,10 @@ class Children(Feature[Scope]):
     early_folds = {CallEnded: call_ending}
     rules = {
         ChildReported: reports.on_reported,
-        ChildPleaded: reports.on_pleaded,
+        ChildPleaded: reports.on_budget_requested,
         Granted: reports.on_granted,
         ToolSpoke: reports.on_spoke,
-        Doubted: unknown_outcomes.on_doubted,
+        OutcomesShared: unknown_outcomes.on_shared,
     }
 
     def is_used(self, state: State) -> bool:

@@ -12,8 +12,8 @@ from stepwell.kernel.features.children.records import (
     ChildAsked,
     ChildEnded,
     ChildrenSpawned,
-    DoubtsHeard,
-    DoubtsShared,
+    UnknownOutcomesHeard,
+    UnknownOutcomesTold,
 )
 from stepwell.kernel.features.children.state import ChildExports, ChildState, Expected, Export, Family, spent
 from stepwell.kernel.format import notices
@@ -122,7 +122,7 @@ def child_ended(state: State, record: ChildEnded) -> None:
         if all(note.settles != call_id for note in state.inbox):
             forget_unknown(state, call_id)
     keep_unknown(state, report.doubts)
-    run.depends_on_unknown.update(doubt.call_id for doubt in report.doubts)
+    run.depends_on_unknown.update(unknown.call_id for unknown in report.doubts)
 
 
 def child_asked(state: State, record: ChildAsked) -> None:
@@ -167,28 +167,28 @@ def budget_received(state: State, record: BudgetReceived) -> None:
         family.allowance = replace(record.allowance, seconds=used + record.allowance.seconds)
 
 
-def doubts_shared(state: State, record: DoubtsShared) -> None:
+def unknown_outcomes_told(state: State, record: UnknownOutcomesTold) -> None:
     family = Family.of(state.active_run)
     family.shared_unknown = family.shared_unknown.union(record.added).difference(record.settled)
 
 
-def doubts_heard(state: State, record: DoubtsHeard) -> None:
+def unknown_outcomes_heard(state: State, record: UnknownOutcomesHeard) -> None:
     if accepted := Expected.of(state).requests.get(record.run_id):
-        kept = [doubt for doubt in accepted.doubts if doubt.call_id not in record.settled]
+        kept = [unknown for unknown in accepted.doubts if unknown.call_id not in record.settled]
         Expected.of(state).requests[record.run_id] = replace(accepted, doubts=(*kept, *record.doubts))
         return
-    run, added = state.active_run, [doubt.call_id for doubt in record.doubts]
+    run, added = state.active_run, [unknown.call_id for unknown in record.doubts]
     family = Family.of(run)
     keep_unknown(state, record.doubts)
     family.shared_unknown.update(added)
     for call_id in record.settled:
-        doubt = state.unknown_outcomes.get(call_id)
-        if doubt is None or doubt.thread != state.thread or run.request.tool_to_run:
+        unknown = state.unknown_outcomes.get(call_id)
+        if unknown is None or unknown.thread != state.thread or run.request.tool_to_run:
             forget_unknown(state, call_id)
             family.shared_unknown.discard(call_id)
         elif all(note.settles != call_id for note in state.inbox):
             # Until its model has read this, it may still repeat the call.
-            text = f"[Notice] The call of {doubt.tool} whose outcome was unknown has now taken effect."
+            text = f"[Notice] The call of {unknown.tool} whose outcome was unknown has now taken effect."
             state.inbox.append(Note(notices.message(text), settles=call_id))
     if record.source == run.request.parent_thread_id:
         family.inherited_unknown.update(added)
@@ -206,6 +206,6 @@ CHILDREN_FOLDS: dict[type, Fold] = {
     BudgetGranted: budget_granted,
     BudgetAsked: budget_asked,
     BudgetReceived: budget_received,
-    DoubtsShared: doubts_shared,
-    DoubtsHeard: doubts_heard,
+    UnknownOutcomesTold: unknown_outcomes_told,
+    UnknownOutcomesHeard: unknown_outcomes_heard,
 }

@@ -16,15 +16,15 @@ MAX_INHERITED_CHARACTERS = 32_000
 def request(
     scope: Scope, run: Run, target: str, slots: int, *, is_tool_run: bool, is_background: bool, caution: str
 ) -> RunRequest:
-    state, terms = scope.state, run.request
-    above = terms.lineage or Lineage(root=state.thread, root_run_id=run.id)
+    state, request = scope.state, run.request
+    above = request.lineage or Lineage(root=state.thread, root_run_id=run.id)
     own = _small(View(len(above.agents), state.working_set, above.withheld))
     passed_on = [*map(_small, views(state, run)), own]
     is_uniform = all((view.values, view.withheld) == (own.values, own.withheld) for view in passed_on[:-1])
     lineage = Lineage(
         root=above.root,
         root_run_id=above.root_run_id,
-        agents=above.agents if is_tool_run else (*above.agents, terms.agent_id or ""),
+        agents=above.agents if is_tool_run else (*above.agents, request.agent_id or ""),
         tool=target if is_tool_run else "",
         depth=budgets.depth(state, run) - (not is_tool_run),
         slots=slots,
@@ -39,17 +39,17 @@ def request(
         allowance=timing.allowance(scope, run),
     )
     return RunRequest(
-        agent_id=terms.agent_id if is_tool_run else target,
-        owner=terms.owner,
-        metadata=terms.metadata,
-        origin=terms.origin,
-        run_mode=terms.run_mode,
-        adapter=terms.adapter,
+        agent_id=request.agent_id if is_tool_run else target,
+        owner=request.owner,
+        metadata=request.metadata,
+        origin=request.origin,
+        run_mode=request.run_mode,
+        adapter=request.adapter,
         parent_run_id=run.id,
         parent_thread_id=state.thread,
         _lineage=scope.features.shape_lineage(lineage, state),
-        dispatch_id=terms.dispatch_id,
-        session_id=terms.session_id,
+        dispatch_id=request.dispatch_id,
+        session_id=request.session_id,
     )
 
 

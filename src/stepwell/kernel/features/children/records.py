@@ -46,7 +46,7 @@ class BudgetGranted(BaseRecord, frozen=True, tag="budget_granted"):
     """How many children it may have at work. It is given only to a child that was resting."""
 
 
-class DoubtsShared(BaseRecord, frozen=True, tag="doubts_shared"):
+class UnknownOutcomesTold(BaseRecord, frozen=True, tag="doubts_shared"):
     """The run told its parent and its children which calls now have an unknown outcome, and which no longer
     do."""
 
@@ -54,7 +54,7 @@ class DoubtsShared(BaseRecord, frozen=True, tag="doubts_shared"):
     settled: tuple[str, ...] = ()
 
 
-class DoubtsHeard(BaseRecord, frozen=True, tag="doubts_heard"):
+class UnknownOutcomesHeard(BaseRecord, frozen=True, tag="doubts_heard"):
     run_id: str
     source: str
     doubts: tuple[UnknownOutcome, ...] = ()
@@ -78,8 +78,8 @@ ChildrenRecord = (
     | ChildrenPreempted
     | ChildAsked
     | BudgetGranted
-    | DoubtsShared
-    | DoubtsHeard
+    | UnknownOutcomesTold
+    | UnknownOutcomesHeard
     | BudgetAsked
     | BudgetReceived
 )

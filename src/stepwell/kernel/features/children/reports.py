@@ -37,7 +37,7 @@ def on_reported(scope: Scope, event: ChildReported) -> Moves:
         yield ChildEnded(event.report)
 
 
-def on_pleaded(scope: Scope, event: ChildPleaded) -> Moves:
+def on_budget_requested(scope: Scope, event: ChildPleaded) -> Moves:
     if _is_running(scope, event.thread, event.run_id):
         yield ChildAsked(event.thread, event.plea)
 
@@ -66,18 +66,18 @@ def report(state: State, run: Run | None, result: RunResult, features: Feature[S
     if run is None:
         outcome = NodeOutcome("cancelled" if result.status == "cancelled" else "failed", error=result.error)
         return Report(state.thread, result.run_id, outcome)
-    doubts, family = state.unknown_by_call, Family.of(run)
+    unknown_calls, family = state.unknown_by_call, Family.of(run)
     new = tuple(
-        replace(x, action_id="") for x in doubts.values() if x.call_id not in family.inherited_unknown
+        replace(x, action_id="") for x in unknown_calls.values() if x.call_id not in family.inherited_unknown
     )
-    settled = tuple(sorted((family.inherited_unknown | family.shared_unknown) - doubts.keys()))
+    settled = tuple(sorted((family.inherited_unknown | family.shared_unknown) - unknown_calls.keys()))
     # A call that succeeded just as its run was stopped has succeeded all the same.
     if result.status == "completed" or (family.own_call and family.own_call.status == "done"):
         exports = {key: state.working_set[key] for key in sorted(run.exported)}
         kept = exports if len(canonical(exports)) <= MAX_EXPORT_BYTES else {}
         outcome = NodeOutcome("completed", run.output.value if run.output else run.text, kept)
     else:
-        error = _account(run, result.error or "", sorted({doubt.tool for doubt in new}))
+        error = _account(run, result.error or "", sorted({unknown.tool for unknown in new}))
         status: Ending = "cancelled" if result.status == "cancelled" else "failed"
         outcome = NodeOutcome(status, error=error, unknown=_is_unknown(state, run))
     said = Report(state.thread, run.id, outcome, spent(run), run.usage, family.acted, new, settled)
@@ -96,7 +96,7 @@ def _is_unknown(state: State, run: Run) -> bool:
     return is_unread or below or any(call_id in state.unknown_outcomes for call_id in run.depends_on_unknown)
 
 
-def _account(run: Run, error: str, in_doubt: list[str]) -> str:
+def _account(run: Run, error: str, unknown_tools: list[str]) -> str:
     """The error that the parent reads. It may try again, so it must know what has been done already."""
     family = Family.of(run)
     if family.own_call:
@@ -104,8 +104,8 @@ def _account(run: Run, error: str, in_doubt: list[str]) -> str:
     said = [error]
     if family.acted:
         said.append(f"These calls took effect: {', '.join(f'{x} ({n})' for x, n in family.acted.items())}.")
-    if in_doubt:
-        said.append(f"These may or may not have, so do not repeat them: {', '.join(in_doubt)}.")
+    if unknown_tools:
+        said.append(f"These may or may not have, so do not repeat them: {', '.join(unknown_tools)}.")
     if run.text.strip():
         said.append(f"Its last words: {run.text[-_LAST_WORDS_CHARACTERS:]}")
     return " ".join(said)

@@ -7,17 +7,17 @@ from stepwell.kernel.core.feature import Moves
 from stepwell.kernel.core.scope import Scope
 from stepwell.kernel.core.state import Run, State
 from stepwell.kernel.features.children.actions import SendMail
-from stepwell.kernel.features.children.records import Child, DoubtsHeard, DoubtsShared
+from stepwell.kernel.features.children.records import Child, UnknownOutcomesHeard, UnknownOutcomesTold
 from stepwell.kernel.features.children.state import Family
-from stepwell.kernel.format.mail import Doubted, UnknownOutcome
+from stepwell.kernel.format.mail import OutcomesShared, UnknownOutcome
 
 MAX_PASSED_DOWN = 1000
 
 
 def passed_down(state: State, tool: str | None) -> tuple[UnknownOutcome, ...]:
     """The calls of unknown outcome that a new child is told of: those of one tool, or all."""
-    found = [doubt for doubt in state.unknown_by_call.values() if tool in (None, doubt.tool)]
-    return tuple(replace(doubt, action_id="") for doubt in found[-MAX_PASSED_DOWN:])
+    found = [unknown for unknown in state.unknown_by_call.values() if tool in (None, unknown.tool)]
+    return tuple(replace(unknown, action_id="") for unknown in found[-MAX_PASSED_DOWN:])
 
 
 def share(state: State, run: Run) -> Moves:
@@ -32,14 +32,14 @@ def share(state: State, run: Run) -> Moves:
     added = tuple(replace(x, action_id="") for x in known.values() if x.call_id not in family.shared_unknown)
     settled = tuple(sorted(family.shared_unknown - known.keys()))
     if added or settled:
-        yield DoubtsShared(tuple(doubt.call_id for doubt in added), settled)
-        yield from _pass_on(state, run, Doubted("", state.thread, added, settled))
+        yield UnknownOutcomesTold(tuple(unknown.call_id for unknown in added), settled)
+        yield from _pass_on(state, run, OutcomesShared("", state.thread, added, settled))
 
 
-def on_doubted(scope: Scope, event: Doubted) -> Moves:
+def on_shared(scope: Scope, event: OutcomesShared) -> Moves:
     state, run = scope.state, scope.state.run
     if state.queued(event.run_id):
-        yield DoubtsHeard(event.run_id, event.source, event.doubts, event.settled)
+        yield UnknownOutcomesHeard(event.run_id, event.source, event.doubts, event.settled)
     elif run and run.id == event.run_id:
         added = tuple(
             x
@@ -48,11 +48,11 @@ def on_doubted(scope: Scope, event: Doubted) -> Moves:
         )
         settled = tuple(call_id for call_id in event.settled if call_id in state.unknown_outcomes)
         if added or settled:
-            yield DoubtsHeard(run.id, event.source, added, settled)
-            yield from _pass_on(state, run, Doubted("", event.source, added, settled))
+            yield UnknownOutcomesHeard(run.id, event.source, added, settled)
+            yield from _pass_on(state, run, OutcomesShared("", event.source, added, settled))
 
 
-def _pass_on(state: State, run: Run, news: Doubted) -> Moves:
+def _pass_on(state: State, run: Run, news: OutcomesShared) -> Moves:
     """Send news to the parent and each child, except its sender.
 
     A resting child is told before it goes on.
@@ -60,18 +60,18 @@ def _pass_on(state: State, run: Run, news: Doubted) -> Moves:
     parent = run.request.parent_thread_id if run.request.lineage else None
     if parent and parent != news.source:
         yield SendMail(
-            parent, Doubted(run.request.parent_run_id or "", state.thread, news.doubts, news.settled)
+            parent, OutcomesShared(run.request.parent_run_id or "", state.thread, news.doubts, news.settled)
         )
     for thread, held in Family.of(run).children.items():
         if held.slots and thread != news.source:
             added = tuple(x for x in news.doubts if _only_tool(state, held.child) in (None, x.tool))
             if added or news.settled:
-                yield SendMail(thread, Doubted(held.child.run_id, state.thread, added, news.settled))
+                yield SendMail(thread, OutcomesShared(held.child.run_id, state.thread, added, news.settled))
 
 
 def catch_up(state: State, child: Child) -> Moves:
     if found := passed_down(state, _only_tool(state, child)):
-        yield SendMail(child.thread, Doubted(child.run_id, state.thread, found))
+        yield SendMail(child.thread, OutcomesShared(child.run_id, state.thread, found))
 
 
 def _only_tool(state: State, child: Child) -> str | None:

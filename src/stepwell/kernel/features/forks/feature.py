@@ -26,7 +26,7 @@ from stepwell.kernel.format.results import StateChange
 
 def fork_of(state: State, whole: Sequence[Message]) -> Fork:
     """What a fork takes. Calls of unknown outcome come without their keys, so a repeat waits for a person."""
-    doubts = state.unknown_by_call.values()
+    unknown_calls = state.unknown_by_call.values()
     return Fork(
         state.thread,
         state.agent,
@@ -34,7 +34,9 @@ def fork_of(state: State, whole: Sequence[Message]) -> Fork:
         # With messages still queued, some of these ids would name messages that the fork lacks.
         () if state.added or state.queue else tuple(sorted(state.message_ids)),
         dict(state.working_set),
-        tuple(replace(doubt, effect="write", idempotency_key="", action_id="") for doubt in doubts),
+        tuple(
+            replace(unknown, effect="write", idempotency_key="", action_id="") for unknown in unknown_calls
+        ),
         dict(Spools.of(state).sizes),
         Compaction.of(state).summary,
         state.turns[0].parts if Compaction.of(state).summary else (),

@@ -43,5 +43,5 @@ def with_text_as_input(
     value = read_input(text, schema, is_wrapped=is_wrapped, any_json=is_workflow and bool(schema))
     is_json = value not in (text, None)
     if is_json or (value == text and is_workflow and len(request.turns) == 1):
-        return replace(request, messages=(), input=value)
+        return replace(request, messages=(), input=value, _was_text=True)
     return request

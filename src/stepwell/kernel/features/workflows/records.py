@@ -9,7 +9,7 @@ class WorkflowBegun(BaseRecord, frozen=True, tag="workflow_begun"):
     result: Json
 
 
-class ErrandBegun(BaseRecord, frozen=True, tag="errand_begun"):
+class ToolRunBegun(BaseRecord, frozen=True, tag="errand_begun"):
     """A tool run opens its one call."""
 
     call_id: str
@@ -66,7 +66,7 @@ class ChoiceUnclear(BaseRecord, frozen=True, tag="choice_unclear"):
 
 WorkflowRecord = (
     WorkflowBegun
-    | ErrandBegun
+    | ToolRunBegun
     | NodesAdded
     | NodeStarted
     | ItemFailed

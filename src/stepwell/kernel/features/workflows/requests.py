@@ -15,7 +15,7 @@ WORKFLOW_IS_BUSY = (
     "The thread's workflow has not finished, and a message would run all of it again. Decide what it waits "
     "for, cancel it, or start the new job on another thread."
 )
-_WORKFLOW_IS_IN_DOUBT = (
+_OUTCOME_IS_UNKNOWN = (
     "The thread's workflow stopped at a call of unknown outcome, and a message would run all of it again. "
     "Run the thread with `retry_failed=True`, or start the new job on another thread."
 )
@@ -26,12 +26,8 @@ def has_room_for_signal(unused: int) -> bool:
 
 
 def is_chat(request: RunRequest) -> bool:
-    """Whether a request is talk for whoever is at work, and not a job of its own.
-
-    A workflow would take talk for a new input. The command and the server turn a client's text into an input
-    before they send it.
-    """
-    is_text = bool(request.turns) or request.messages_already_persisted
+    """Whether a request is talk for whoever is at work. A workflow would take that for a new job."""
+    is_text = bool(request.turns) or request.messages_already_persisted or request._was_text
     is_text |= isinstance(request.input, str) and request.adapter != "internal"
     return is_text and request.on_busy != "interrupt" and not request.start_time
 
@@ -45,8 +41,8 @@ def why_refused(state: State, accepted: RequestAccepted) -> str | None:
     if latest is state.run:
         return WORKFLOW_IS_BUSY
     # One that failed on an unknown outcome needs a person, as one that waits does.
-    is_in_doubt = not latest.depends_on_unknown.isdisjoint(state.unknown_outcomes)
-    return _WORKFLOW_IS_IN_DOUBT if latest.state is LoopState.FAILED and is_in_doubt else None
+    is_unknown = not latest.depends_on_unknown.isdisjoint(state.unknown_outcomes)
+    return _OUTCOME_IS_UNKNOWN if latest.state is LoopState.FAILED and is_unknown else None
 
 
 def on_signalled(scope: Scope, event: Signalled) -> Moves:

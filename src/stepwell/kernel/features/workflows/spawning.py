@@ -117,13 +117,15 @@ def _spawn(
     budget: Budget | None,
 ) -> Moves:
     state, slots = scope.state, request.lineage.slots if request.lineage and target != ASK_TOOL else 0
-    doubts = unknown_outcomes.passed_down(state, None if budget else target)
+    unknown_calls = unknown_outcomes.passed_down(state, None if budget else target)
     children, spawns = [], []
     for index, value in inputs.items():
         thread = at.thread(index) + (GATE_SUFFIX if budget and request.tool_to_run else "")
         run_id = f"{state.nonce}-r{state.seq}-{index}"
         children.append(Child(thread, run_id, target, at.node.id, index, slots))
-        spawns.append(Spawn(thread, digest(thread)[:20], run_id, replace(request, input=value), doubts))
+        spawns.append(
+            Spawn(thread, digest(thread)[:20], run_id, replace(request, input=value), unknown_calls)
+        )
     yield ChildrenSpawned(tuple(children), budget or Budget())
     yield SpawnWorkflow(tuple(spawns), budget)
     for note in state.inbox if state.active_run.request.tool_to_run else ():

@@ -66,7 +66,7 @@ class Reader:
 
     @classmethod
     def of(cls, ctx: Context[Any]) -> "Reader":
-        return cls(ctx.tool, ctx.reconciling, bool(ctx._terms.tool_to_run), states=ctx._states)
+        return cls(ctx.tool, ctx.reconciling, bool(ctx._request.tool_to_run), states=ctx._states)
 
     async def read(self, value: Any, error: BaseException | None) -> Outcome | None:
         """Read the outcome, on a thread if it is large.

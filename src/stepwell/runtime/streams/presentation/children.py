@@ -3,9 +3,7 @@
 from collections import Counter
 
 from stepwell.kernel import records as r
-
-SHOWN_ITEMS = 5
-"""This many children of one node are shown. The others are only counted."""
+from stepwell.runtime.queries.tree import SHOWN_ITEMS
 
 
 class Children:

@@ -10,9 +10,9 @@ from stepwell.kernel.format.records import CallStatus
 from stepwell.kernel.format.request import RunRequest
 from stepwell.kernel.format.run_result import Output, RunResult
 from stepwell.kernel.format.values import Json
+from stepwell.runtime.drive.watch import ToolProgress as ToolProgress
 from stepwell.runtime.streams.events import PartialOutput as PartialOutput
 from stepwell.runtime.streams.events import TextDelta as TextDelta
-from stepwell.runtime.streams.watch import ToolProgress as ToolProgress
 
 
 @dataclass(frozen=True)

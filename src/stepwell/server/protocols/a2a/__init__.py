@@ -10,7 +10,7 @@ from fastapi import FastAPI
 from starlette.requests import Request
 from starlette.responses import Response
 
-from stepwell.errors import adding
+from stepwell.errors import install_hint
 from stepwell.server.caller import caller_of
 from stepwell.server.problems import Problem
 
@@ -35,5 +35,5 @@ def _handler() -> ModuleType:
     try:
         importlib.import_module("a2a.server.routes")
     except ImportError:
-        raise Problem(501, f"A2A needs Stepwell's `a2a` extra. {adding('a2a')}.") from None
+        raise Problem(501, f"A2A needs Stepwell's `a2a` extra. {install_hint('a2a')}.") from None
     return importlib.import_module(f"{__name__}.handler")

@@ -23,12 +23,12 @@ from starlette.responses import JSONResponse, Response
 
 from stepwell.api.agent import AgentSpec
 from stepwell.api.team import heirs
+from stepwell.errors import WorkflowBusy
 from stepwell.kernel.format.pending import Answer, Decision
 from stepwell.kernel.format.validation import check_id
 from stepwell.kernel.format.values import digest
 from stepwell.runtime.queries import RunInfo, RunStatus, ThreadView
 from stepwell.runtime.queries.listing import Listing
-from stepwell.runtime.queries.requests import is_busy_workflow
 from stepwell.runtime.queries.status import open_items
 from stepwell.runtime.streams.presentation import updates as u
 from stepwell.server import problems, sse, submission
@@ -83,7 +83,7 @@ def _checked(params: Any) -> Iterator[None]:
         raise
     except Exception as error:
         problem = problems.of(error)
-        if is_busy_workflow(error):
+        if isinstance(error, WorkflowBusy):
             raise errors.UnsupportedOperationError(problem.detail) from None
         if problem.status in (403, 429, 503):  # A2A has no error for these. The SDK lets this one through.
             raise HTTPException(problem.status, problem.detail, problem.headers) from None

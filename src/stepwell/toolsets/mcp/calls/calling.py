@@ -18,12 +18,13 @@ from stepwell.api.context import Context
 from stepwell.kernel.format.config import Effect
 from stepwell.kernel.format.results import ActionResult, Error, NeedClarification, RetryableError, Success
 from stepwell.kernel.format.values import Json, canonical, digest
-from stepwell.toolsets.mcp.calls import content, forms
-from stepwell.toolsets.mcp.calls.exchange import Exchange, Interruption, Reply
+from stepwell.toolsets.mcp import content
+from stepwell.toolsets.mcp.calls import forms
 from stepwell.toolsets.mcp.calls.forms import Form
 from stepwell.toolsets.mcp.failures import InvalidParameters, MCPFailure, NotSent, Refused
+from stepwell.toolsets.mcp.target import Target
 from stepwell.toolsets.mcp.wire import pool
-from stepwell.toolsets.mcp.wire.target import Target
+from stepwell.toolsets.mcp.wire.exchange import Exchange, Interruption, Reply
 
 HOLD_SECONDS = 900
 MAX_HELD_CALLS = 100

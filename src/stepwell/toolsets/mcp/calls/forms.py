@@ -7,7 +7,7 @@ from stepwell.toolsets.mcp.failures import MCPFailure
 from stepwell.toolsets.mcp.json_text import parse_if_json
 from stepwell.toolsets.mcp.schemas.schema import Schema
 from stepwell.toolsets.mcp.secrets.masking import Mask
-from stepwell.toolsets.mcp.wire.target import Target
+from stepwell.toolsets.mcp.target import Target
 
 MAX_QUESTION_CHARACTERS = 8000
 _YES_OR_NO = {"yes": True, "y": True, "true": True, "no": False, "n": False, "false": False}

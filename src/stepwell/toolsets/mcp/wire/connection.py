@@ -18,13 +18,12 @@ from mcp_types.version import MODERN_PROTOCOL_VERSIONS
 
 from stepwell.api.context import Context
 from stepwell.kernel.format.values import Json
-from stepwell.toolsets.mcp.calls import exchange
-from stepwell.toolsets.mcp.calls.exchange import Exchange, Reply
+from stepwell.toolsets.mcp import logs
 from stepwell.toolsets.mcp.failures import MCPFailure, NotSent, Refused
 from stepwell.toolsets.mcp.listing import Listing
-from stepwell.toolsets.mcp.secrets import logs
-from stepwell.toolsets.mcp.wire import replies, transports
-from stepwell.toolsets.mcp.wire.target import Target
+from stepwell.toolsets.mcp.target import Target
+from stepwell.toolsets.mcp.wire import exchange, replies, transports
+from stepwell.toolsets.mcp.wire.exchange import Exchange, Reply
 from stepwell.version import __version__
 
 START_SECONDS = 45

@@ -10,8 +10,8 @@ import os
 from contextlib import suppress
 
 from stepwell.toolsets.mcp.failures import NotSent
+from stepwell.toolsets.mcp.target import Target
 from stepwell.toolsets.mcp.wire.connection import Connection
-from stepwell.toolsets.mcp.wire.target import Target
 
 MAX_SERVERS_PER_LOOP = 64
 _EXIT_SECONDS = 10

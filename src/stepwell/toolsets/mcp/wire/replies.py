@@ -9,7 +9,7 @@ from mcp_types.version import MODERN_PROTOCOL_VERSIONS
 from pydantic import TypeAdapter, ValidationError
 
 from stepwell.kernel.format.values import Json, as_text
-from stepwell.toolsets.mcp.calls.content import without_unused_fields
+from stepwell.toolsets.mcp.content import without_unused_fields
 from stepwell.toolsets.mcp.json_text import parse_if_json
 
 _BLOCK: TypeAdapter[types.ContentBlock] = TypeAdapter(types.ContentBlock)

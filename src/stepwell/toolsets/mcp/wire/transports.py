@@ -14,9 +14,9 @@ from pydantic import ValidationError
 
 from stepwell.models.wire.endpoint import is_loopback
 from stepwell.toolsets.mcp.failures import InvalidParameters, MCPFailure, NotSent, Refused
-from stepwell.toolsets.mcp.secrets.logs import StandardError
+from stepwell.toolsets.mcp.logs import StandardError
+from stepwell.toolsets.mcp.target import Target
 from stepwell.toolsets.mcp.wire import decoding, noise
-from stepwell.toolsets.mcp.wire.target import Target
 
 MAX_HTTP_MESSAGE_BYTES = 32_000_000
 MAX_RETRY_AFTER_SECONDS = 60

@@ -1,4 +1,8 @@
-"""Turns a `RunRequest` into one durable batch: its decisions, its thread, its run and its mail."""
+"""Turns a `RunRequest` into one durable batch: its decisions, its thread, its run and its mail.
+
+Every request comes this way, from the library, the command or the server. The kernel's rules of admission
+are asked before it is acknowledged.
+"""
 
 import asyncio
 from contextlib import nullcontext
@@ -6,7 +10,7 @@ from typing import NamedTuple
 
 from msgspec.structs import replace
 
-from stepwell.errors import ThreadBusy, UsageError
+from stepwell.errors import ThreadBusy, UsageError, WorkflowBusy
 from stepwell.kernel import inputs as i
 from stepwell.kernel.calls.approvals import is_first
 from stepwell.kernel.features.spooling import long_messages
@@ -42,8 +46,14 @@ class Ticket(NamedTuple):
     """The children that were unfinished then."""
 
 
-async def send(host: Host, request: RunRequest, *, to_run: bool) -> Ticket:
-    """With `to_run`, the caller will run the request here, so this runtime must have its agent."""
+class Sender(NamedTuple):
+    will_run: bool
+    """It will run the request here, so this runtime must have its agent."""
+    max_queued: int | None = None
+    """A lower limit than the kernel's on the requests that may be queued on the thread."""
+
+
+async def send(host: Host, request: RunRequest, sender: Sender) -> Ticket:
     whole = request
     if long_messages.is_huge(request):
         request, texts = await asyncio.to_thread(long_messages.set_aside, request)
@@ -54,8 +64,8 @@ async def send(host: Host, request: RunRequest, *, to_run: bool) -> Ticket:
         host.sending_to(request.thread_id) if request.thread_id and request.has_task else nullcontext()
     ):
         for _ in range(_ATTEMPTS):
-            batch = Batch(not_before=host.store.clock.now() + _HEAD_START_SECONDS if to_run else 0.0)
-            ticket = await _plan(host, request, batch, to_run)
+            batch = Batch(not_before=host.store.clock.now() + _HEAD_START_SECONDS if sender.will_run else 0.0)
+            ticket = await _plan(host, request, batch, sender)
             try:
                 if texts and batch.new_runs:
                     await _with_long_texts(host, batch, whole, texts)
@@ -86,7 +96,7 @@ async def _with_long_texts(host: Host, batch: Batch, whole: RunRequest, texts: d
     batch.kept = [(thread, ref) for ref in texts]
 
 
-async def _plan(host: Host, request: RunRequest, batch: Batch, to_run: bool) -> Ticket:
+async def _plan(host: Host, request: RunRequest, batch: Batch, sender: Sender) -> Ticket:
     # The time is read before the rows, or an old row could seem expired.
     store, now = host.store, host.store.clock.now()
     rows = [await lookup.pending(store, decision.id) for decision in request.decisions]
@@ -99,7 +109,7 @@ async def _plan(host: Host, request: RunRequest, batch: Batch, to_run: bool) -> 
     if hint and (earlier := await lookup.find_run(store, hint)):
         if earlier.fingerprint == fingerprint:
             known = await lookup.thread(store, earlier.thread)
-            branches = known.branches if known.standing.run_id == (earlier.joined or hint) else ()
+            branches = known.branches if known.details.run_id == (earlier.joined or hint) else ()
             return Ticket(earlier.thread, earlier.joined or hint, known.head, branches=branches)
         if not (named and (_is_open(named) or named.id == hint)):
             raise UsageError(
@@ -122,7 +132,7 @@ async def _plan(host: Host, request: RunRequest, batch: Batch, to_run: bool) -> 
                 f"Run {target.id} is {target.status}, so it cannot be continued. Send a new message."
             )
         view = view or await lookup.thread(store, target.thread)
-        return _resume(host, request, target, view, batch, to_run, fingerprint)
+        return _resume(host, request, target, view, batch, sender, fingerprint)
     agent = host.agents.get(request.agent_id or next(iter(host.agents), ""))
     if view is None and not request.has_task and agent and not agent.needs_input:
         request = replace(request, input={})
@@ -131,9 +141,9 @@ async def _plan(host: Host, request: RunRequest, batch: Batch, to_run: bool) -> 
             raise UsageError("There is nothing to run. Give a message, or the `thread` to continue.")
         raise lookup.no_thread(thread)
     if target:
-        return _start(host, _as_successor(request, target), thread, view, batch, to_run, fingerprint)
+        return _start(host, _as_successor(request, target), thread, view, batch, sender, fingerprint)
     request, parent_nonce = await _with_lineage(host, request, view)
-    return _start(host, request, thread, view, batch, to_run, fingerprint, parent_nonce)
+    return _start(host, request, thread, view, batch, sender, fingerprint, parent_nonce)
 
 
 def _as_successor(request: RunRequest, failed: RunInfo) -> RunRequest:
@@ -165,15 +175,15 @@ def _resume(
     run: RunInfo,
     view: ThreadView,
     batch: Batch,
-    to_run: bool,
+    sender: Sender,
     fingerprint: str | None,
 ) -> Ticket:
     thread = run.thread
     if not _is_open(run):
         return Ticket(thread, run.id, view.head)
     agent = view.info.agent if run.agent is None else run.agent
-    top = view.standing.top_agent
-    if to_run and top is not None and top not in host.agents:
+    top = view.details.top_agent
+    if sender.will_run and top is not None and top not in host.agents:
         raise UsageError(
             f"Thread {thread!r} is a child. Run {_name(top)} on thread {view.info.root!r} instead."
         )
@@ -181,17 +191,17 @@ def _resume(
         raise UsageError(
             f"The unfinished run of thread {thread!r} belongs to {_name(agent)}. Resume it with that."
         )
-    _check_agent(host, agent, request, to_run)
+    _check_agent(host, agent, request, sender)
     if changes := amendments(request):
         batch.sent.append(
             mailbox.letter(thread, i.Amended(run.id, RunRequest(**changes), bool(request.decisions)))
         )
-    elif view.standing.error:
+    elif view.details.error:
         batch.sent.append(mailbox.letter(thread, i.Tick()))  # Try its agent again now.
-    batch.sent += [mailbox.letter(branch.id, i.Tick()) for branch in view.branches if branch.standing.error]
+    batch.sent += [mailbox.letter(branch.id, i.Tick()) for branch in view.branches if branch.details.error]
     if request.has_task:
         steering = replace(request, continue_run_id=None, agent_id=agent, on_busy="steer")
-        _start(host, steering, thread, view, batch, to_run, fingerprint)
+        _start(host, steering, thread, view, batch, sender, fingerprint)
     return Ticket(thread, run.id, view.head, branches=view.branches)
 
 
@@ -201,7 +211,7 @@ def _start(
     thread: str | None,
     view: ThreadView | None,
     batch: Batch,
-    to_run: bool,
+    sender: Sender,
     fingerprint: str | None,
     parent_nonce: str = "",
 ) -> Ticket:
@@ -218,13 +228,13 @@ def _start(
     agent = next((name for name in (request.agent_id, latest, default) if name is not None), None)
     if agent is None:
         raise UsageError("This runtime has no agent, and the thread has had none. Set `agent_id`.")
-    _check_agent(host, agent, request, to_run)
-    if view and (view.mail >= mailbox.MAX_MAIL or not has_room(view.queued, request)):
+    _check_agent(host, agent, request, sender)
+    if view and (view.mail >= mailbox.MAX_MAIL or not has_room(view.queued, request, sender.max_queued)):
         raise ThreadBusy(
             f"Thread {thread!r} has {view.queued} requests queued. Send this again when it has fewer."
         )
     if view and is_chat(request) and _runs_workflow(host, view, agent):
-        raise ThreadBusy(WORKFLOW_IS_BUSY)
+        raise WorkflowBusy(WORKFLOW_IS_BUSY)
     owner = view.info.owner if view else request.owner
     dispatch_id = request.dispatch_id or request.dispatch_id_hint
     request = replace(request, owner=owner, dispatch_id=dispatch_id, decisions=(), run_inbox=None)
@@ -246,9 +256,9 @@ def _name(agent: str | None) -> str:
     return f"the agent {agent!r}" if agent else "an agent with no name"
 
 
-def _check_agent(host: Host, agent: str | None, request: RunRequest, to_run: bool) -> None:
+def _check_agent(host: Host, agent: str | None, request: RunRequest, sender: Sender) -> None:
     if (spec := host.agents.get(agent or "")) is None:
-        if to_run:
+        if sender.will_run:
             have = ", ".join(map(_name, host.agents)) or "none"
             raise UsageError(
                 f"This needs {_name(agent)}, and the runtime has {have}. Add it, or use `submit`."

@@ -19,7 +19,7 @@ from stepwell.errors import StoreError
 from stepwell.kernel.format.codec import decoder, encode
 from stepwell.kernel.format.values import Tagged
 from stepwell.runtime.drive.session import Session
-from stepwell.runtime.streams.watch import (
+from stepwell.runtime.drive.watch import (
     MAX_BUFFERED_PROGRESS,
     LiveText,
     Subscription,

@@ -6,7 +6,7 @@ import threading
 from collections import deque
 from contextvars import ContextVar
 
-from stepwell.toolsets.mcp.wire.target import Target
+from stepwell.toolsets.mcp.target import Target
 
 log = logging.getLogger("stepwell.mcp")
 current_server: ContextVar[Target | None] = ContextVar("current_server", default=None)
