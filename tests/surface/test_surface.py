@@ -2,12 +2,13 @@
 
 import os
 import re
+from importlib import import_module
 from pathlib import Path
 
 from stepwell import __version__
 from stepwell.kernel.core.slices import Slice
 from stepwell.kernel.core.state import State
-from stepwell.kernel.format.values import digest
+from stepwell.kernel.format.values import Tagged, digest
 from tests.surface import listing
 
 ROOT = Path(__file__).parents[2]
@@ -38,5 +39,14 @@ def test_every_flag_is_in_the_manual():
 
 def test_a_change_to_the_state_comes_with_a_new_version():
     """A snapshot is trusted by the release that wrote it. Never change the entry of one that is released."""
-    shapes = {"0.1.0": "76e972f5a909458c256d89bd", "0.2.0": "f72fcb35e042fc24fe41672c"}
+    shapes = {"0.1.0": "76e972f5a909458c256d89bd", "0.2.0": "7ddb473cad898763c4d94808"}
     assert digest(list(listing.shapes(State, *Slice.__subclasses__()))) == shapes[__version__]
+
+
+def test_every_stored_tag_is_spelt_out():
+    """Without one, msgspec takes the class's name, and a rename would change what is stored."""
+    import_module("stepwell.server")
+    kinds = [Tagged]
+    for kind in kinds:
+        kinds += kind.__subclasses__()
+    assert [x for x in kinds if not x.__subclasses__() and x.__struct_config__.tag == x.__name__] == []

@@ -112,7 +112,7 @@ def test_every_kind_of_record_and_mail_is_shown_as_harmless_text():
         *(r.CallFaulted("c", fault), r.ReconcileStarted("c"), r.ReconcileFailed("c", fault)),
         *(r.CallEnded("c", x, x, "unknown", (Image(x),), {x: x}), r.LateResult("c", x)),
         *(r.PendingOpened(item), r.PendingClosed(x, "expired")),
-        *(r.InputAccepted(x), r.HandedOver(x, x), r.WorkflowBegun(x), r.ToolRunBegun(x, x)),
+        *(r.InputAccepted(x), r.HandedOver(x, x), r.WorkflowBegun(x), r.ErrandBegun(x, x)),
         *(r.NodesAdded((node,), {x: (1, 2)}, cautions={x: x}), r.NodeStarted(x, 5), r.ItemFailed(x, 0, x)),
         *(r.NodeEnded(x, "failed", x), r.EventReceived(x, x), r.ChildrenPreempted((x,), x)),
         *(r.ChildrenSpawned((r.Child(x, x, x, x),), budget), r.ChildEnded(report), r.ChildAsked(x, plea)),

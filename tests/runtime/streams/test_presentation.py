@@ -186,7 +186,7 @@ def test_a_clients_result_keeps_its_json():
 def test_a_tool_run_shows_its_input_and_its_output():
     request = RunRequest(input={"cents": 5}, _lineage=Lineage(root="t", tool="pay"))
     events = [
-        *(r.RequestAccepted("r", request), r.ToolRunBegun("c", "pay"), r.CallStarted("c", "pay")),
+        *(r.RequestAccepted("r", request), r.ErrandBegun("c", "pay"), r.CallStarted("c", "pay")),
         *(r.OutputAccepted(Output("paid")), r.CallEnded("c", "pay", "")),
     ]
     _, began, result = (x.update for x in shown(*(ChildEvent("k", "pay", event) for event in events)))

@@ -31,7 +31,7 @@ class Reader:
         self._models: tuple[str, ...] = ()
 
     def read(self, record: r.Record) -> Iterator[Line]:
-        if isinstance(record, r.ToolRunBegun):
+        if isinstance(record, r.ErrandBegun):
             self._calls[record.call_id] = exact(record.tool)
         yield from self._describe(record)
         if record.states:

@@ -25,7 +25,7 @@ TeamRecord = (
     r.InputAccepted
     | r.HandedOver
     | r.WorkflowBegun
-    | r.ToolRunBegun
+    | r.ErrandBegun
     | r.NodesAdded
     | r.NodeStarted
     | r.ItemFailed
@@ -61,7 +61,7 @@ class TeamLines:
                 yield Line("handoff", f"{exact(record.agent)} takes over the thread", "magenta")
             case r.WorkflowBegun():
                 yield Line("workflow", f"begun; its result will be {as_json(record.result)}", "magenta")
-            case r.ToolRunBegun():
+            case r.ErrandBegun():
                 yield Line("errand", f"one call of {exact(record.tool)}, with no model", "magenta")
             case r.NodesAdded():
                 where = ", in the background" if record.background else ""

@@ -15,12 +15,12 @@ from stepwell.kernel.features.workflows import bindings
 from stepwell.kernel.features.workflows.checking import dependencies
 from stepwell.kernel.features.workflows.records import (
     ChoiceUnclear,
+    ErrandBegun,
     EventReceived,
     ItemFailed,
     NodeEnded,
     NodesAdded,
     NodeStarted,
-    ToolRunBegun,
     WorkflowBegun,
 )
 from stepwell.kernel.features.workflows.state import Graph, NodeState, Signals, nodes_of
@@ -30,7 +30,7 @@ from stepwell.kernel.format.records import CallEnded, RunStarted
 from stepwell.kernel.format.values import Json, as_text, canonical
 
 
-def tool_run_begun(state: State, record: ToolRunBegun) -> None:
+def tool_run_begun(state: State, record: ErrandBegun) -> None:
     run = state.active_run
     history.append(state, Message.assistant(ToolCall(record.call_id, record.tool, as_text(run.input))))
     state.call_count += 1
@@ -201,7 +201,7 @@ def choice_unclear(state: State, record: ChoiceUnclear) -> None:
 
 GRAPH_FOLDS: dict[type, Fold] = {
     WorkflowBegun: workflow_begun,
-    ToolRunBegun: tool_run_begun,
+    ErrandBegun: tool_run_begun,
     NodesAdded: nodes_added,
     NodeStarted: node_started,
     ItemFailed: item_failed,

@@ -9,8 +9,8 @@ class WorkflowBegun(BaseRecord, frozen=True, tag="workflow_begun"):
     result: Json
 
 
-class ToolRunBegun(BaseRecord, frozen=True, tag="errand_begun"):
-    """A tool run opens its one call."""
+class ErrandBegun(BaseRecord, frozen=True, tag="errand_begun"):
+    """A tool run opens its one call. The class keeps the public name that it was released with."""
 
     call_id: str
     tool: str
@@ -66,7 +66,7 @@ class ChoiceUnclear(BaseRecord, frozen=True, tag="choice_unclear"):
 
 WorkflowRecord = (
     WorkflowBegun
-    | ToolRunBegun
+    | ErrandBegun
     | NodesAdded
     | NodeStarted
     | ItemFailed

@@ -8,7 +8,7 @@ from stepwell.kernel.core.state import Call, Run
 from stepwell.kernel.core.transitions import route
 from stepwell.kernel.features.children.actions import SendMail
 from stepwell.kernel.features.children.state import Family
-from stepwell.kernel.features.workflows.records import ToolRunBegun
+from stepwell.kernel.features.workflows.records import ErrandBegun
 from stepwell.kernel.format.graph import FROM_PARENT, MAX_VALUE_BYTES
 from stepwell.kernel.format.mail import Notice
 from stepwell.kernel.format.records import OutputAccepted
@@ -27,7 +27,7 @@ def take_step(scope: Scope, run: Run) -> Moves:
         yield from scope.load_agent(run)
     else:
         states = route(run, LoopState.TOOL_PLANNING)
-        yield ToolRunBegun(history.call_id(scope.state, 0), run.request.tool_to_run, states=states)
+        yield ErrandBegun(history.call_id(scope.state, 0), run.request.tool_to_run, states=states)
         yield from planning.plan(scope, run)
 
 

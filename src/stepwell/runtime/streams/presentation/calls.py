@@ -31,7 +31,7 @@ class Calls:
                         self._arguments[call.id] = parse_arguments(call.arguments)
             case r.RequestAccepted(request=request) if request.tool_to_run:
                 self._tool_run_input = request.input or {}
-            case r.ToolRunBegun() if self._tool_run_input is not None:
+            case r.ErrandBegun() if self._tool_run_input is not None:
                 self._arguments[event.call_id] = self._tool_run_input
             case r.OutputAccepted() if self._is_child:  # A tool run's result is not in its call's text.
                 self._child_output = event.output
