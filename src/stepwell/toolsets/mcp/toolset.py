@@ -35,6 +35,8 @@ class MCPServer(Toolset):
         timeout: Seconds for one call, after which its outcome counts as unknown. None for no limit.
     """
 
+    name: str = ""
+
     def __init__(
         self,
         command: Pathlike | None = None,
