@@ -5,13 +5,12 @@ import logging
 import math
 from collections.abc import Callable
 from contextlib import suppress
-from typing import cast
+from typing import Protocol, cast
 
 from msgspec.structs import replace
 
 from stepwell.credentials import hide
 from stepwell.errors import UnreadableRecord, UsageError
-from stepwell.kernel.actions import CompactMemory, EvaluateMilestone, RequestModel
 from stepwell.kernel.core import counting
 from stepwell.kernel.format.codec import decode, encode
 from stepwell.kernel.format.model import Delta, ModelFault, ModelReply, ModelRequest, Usage
@@ -34,6 +33,19 @@ from stepwell.runtime.performers.stream_rules.scanning import BLOCKING
 log = logging.getLogger("stepwell")
 
 
+class AsksModel(Protocol):
+    """`RequestModel`, or a feature's action that asks a model outside the run's turns."""
+
+    @property
+    def id(self) -> str: ...
+    @property
+    def model(self) -> str: ...
+    @property
+    def request(self) -> ModelRequest | None: ...
+    @property
+    def input_estimate(self) -> int: ...
+
+
 class Attempt:
     """`report` gets what happens on the way, and `on_answer` the pieces of a call of the final tool.
 
@@ -43,7 +55,7 @@ class Attempt:
     def __init__(
         self,
         binding: Binding,
-        action: RequestModel | CompactMemory | EvaluateMilestone,
+        action: AsksModel,
         now: float,
         report: Callable[[Input], None],
         on_answer: Callable[[str], None],
@@ -140,9 +152,7 @@ def _amount(dollars: float) -> float:
     return dollars
 
 
-async def ask_aside(
-    binding: Binding, action: CompactMemory | EvaluateMilestone, now: float
-) -> ModelReturned | ModelRaised:
+async def ask_aside(binding: Binding, action: AsksModel, now: float) -> ModelReturned | ModelRaised:
     """Ask for a summary or a verdict. Masks apply, and a stream rule that would block the text voids it."""
     heard: list[Input] = []
     attempt = Attempt(binding, action, now, heard.append, lambda text: None)
@@ -152,7 +162,7 @@ async def ask_aside(
     if isinstance(result, ModelRaised):
         log.warning(
             "A request for a %s failed: %s",
-            "summary" if type(action) is CompactMemory else "verdict",
+            action.request and action.request.purpose,
             result.fault.message,
         )
     return result
