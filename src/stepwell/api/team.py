@@ -46,6 +46,18 @@ def heirs(agents: Iterable[AgentSpec[Any]]) -> set[str]:
     return {agent.name for agent in found}
 
 
+def with_checked_answers(agents: Iterable[AgentSpec[Any]]) -> set[str]:
+    """The names of those whose answer something other than its type may reject."""
+    names = set()
+    for agent in agents:
+        checks = [each.capability for each in agent.capabilities if "on_answer" in each.hooks]
+        if checks or agent.milestones:
+            names.add(agent.name)
+        if any(check.inherit == "all" for check in checks):
+            names |= roster(_children(agent)).keys()
+    return names
+
+
 def _children(agent: AgentSpec[Any]) -> list[AgentSpec[Any]]:
     return [*agent.team("subagents"), *agent.team("background_agents")]
 

@@ -23,7 +23,7 @@ from stepwell.server.access import OPERATOR, Principal, Right
 from stepwell.server.limits import MAX_CLIENT_ID_CHARACTERS
 from stepwell.server.problems import Problem
 from stepwell.server.state import ServerState
-from stepwell.server.visibility import Visibility, checks_answers
+from stepwell.server.visibility import Visibility
 
 SLASH = "\x1f"
 """Stands for a slash in an id while a path is routed. No id can hold it."""
@@ -181,9 +181,8 @@ class Caller:
         return item.kind == "approval" and bool(item.call_id) and await self.may("edit", root, item)
 
     async def visibility(self, thread: ThreadInfo) -> Visibility:
-        agent = self.server.roster.get(thread.agent or "")
         inspects, approves = await self.may("inspect", thread), await self.may("approve", thread)
-        return Visibility(inspects, approves, agent is not None and checks_answers(agent))
+        return Visibility(inspects, approves, thread.agent in self.server.checked_agents)
 
 
 async def _until_exit() -> None:

@@ -6,7 +6,7 @@ from functools import cached_property
 from typing import Any
 
 from stepwell.api.agent import AgentSpec
-from stepwell.api.team import roster
+from stepwell.api.team import roster, with_checked_answers
 from stepwell.runtime.edge import EdgeRuntime
 from stepwell.server.access import Access
 from stepwell.server.problems import Problem
@@ -27,6 +27,10 @@ class ServerState:
     def roster(self) -> Mapping[str, AgentSpec[Any]]:
         """`agents`, with all the agents that they can start or hand over to."""
         return roster(self.agents.values())
+
+    @cached_property
+    def checked_agents(self) -> set[str]:
+        return with_checked_answers(self.roster.values())
 
     def require_open(self) -> None:
         if not self.is_open:

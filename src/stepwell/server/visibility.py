@@ -1,11 +1,10 @@
 """What a principal is shown, as JSON. Instructions, metadata and tracebacks need the right `inspect`."""
 
 import dataclasses
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from msgspec.structs import replace
 
-from stepwell.api.agent import AgentSpec
 from stepwell.kernel import records as r
 from stepwell.kernel.format.codec import plain
 from stepwell.kernel.format.messages import Message, Reasoning, Text, ToolCall, ToolResult
@@ -50,11 +49,6 @@ _HARMLESS = (
     *(reason for reason in Reason if reason.endswith("_limit")),
 )
 _FAULT = "It failed. Whoever may inspect the thread can see why."
-
-
-def checks_answers(agent: AgentSpec[Any]) -> bool:
-    """Whether anything but its type may reject this agent's answer."""
-    return bool(agent.milestones)
 
 
 class Visibility(NamedTuple):

@@ -1,11 +1,11 @@
-"""An answer that a milestone or an output type rejects is shown to no client, and the accepted one is."""
+"""An answer that a check or an output type rejects is shown to no client, and the accepted one is."""
 
 import json
 from dataclasses import dataclass
 
 import pytest
 
-from stepwell import Agent, Milestone, Verifier
+from stepwell import Agent, Capability, Milestone, Verifier
 from stepwell.server import Server
 from stepwell.testing import ScriptedModel, call
 from tests.cli.helpers import stepwell
@@ -28,6 +28,11 @@ def checked(attempts=3):
     return [Milestone("done", "It is right.", verifier, attempts=attempts)]
 
 
+class Check(Capability):
+    def on_answer(self, ctx, answer):
+        return "It is not right." if "WRONG" in str(answer) else None
+
+
 def final(text, words):
     return [text, call("final_answer", words=words)]
 
@@ -37,6 +42,15 @@ ACCEPTING = [
     agent("claim", "WRONG", "RIGHT", milestones=checked()),
     agent("typed_claim", '{"words": "WRONG"}', RIGHT, milestones=checked(), output_type=Report),
     agent("called_claim", final("", "WRONG"), final("", "RIGHT"), milestones=checked(), output_type=Report),
+    agent("hooked", "WRONG", "RIGHT", capabilities=[Check()]),
+    agent("hooked_call", final("", "WRONG"), final("", "RIGHT"), capabilities=[Check()], output_type=Report),
+    agent(
+        "hooked_claim",
+        "WRONG",
+        "RIGHT",
+        capabilities=[Check()],
+        milestones=[Milestone("x", "X.", lambda *_: True)],
+    ),
     agent("invalid_text", '{"WRONG": 1}', RIGHT, output_type=Report),
     agent("invalid_call", final("WRONG", ["no text"]), final("RIGHT", "RIGHT"), output_type=Report),
 ]
@@ -45,6 +59,7 @@ FAILING = [
     agent(
         "hopeless_text", call("final_answer", answer="WRONG"), milestones=checked(1), output_type=str | None
     ),
+    agent("never_passed", "WRONG", "WRONG", "WRONG", capabilities=[Check()]),
     agent("never_valid", "WRONG", "WRONG", "WRONG", output_type=Report),
 ]
 agents = [
