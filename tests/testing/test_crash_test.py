@@ -7,7 +7,9 @@ import pytest
 
 from stepwell import Agent, Answer, Context, Deny, NeedClarification, Retry, RetryableError, RunRequest, tool
 from stepwell.errors import UsageError
+from stepwell.runtime.drive import late_results
 from stepwell.testing import ScriptedModel, call, crash_test, crash_test_async, crashes
+from tests.support.runs import until
 
 
 class Bank:
@@ -51,6 +53,12 @@ def test_a_write_passes_and_waits_for_a_person_only_between_its_intent_and_its_r
     assert waiting == {"after intent charge #1": "uncertain", "before result charge #1": "uncertain"}
     assert {"no crash", "before request #1", "after request #1", "after end #1"} < report.results.keys()
     assert "before result charge #1: waiting on charge (uncertain)" in str(report)
+
+
+async def test_a_result_that_a_crash_lost_is_not_sent_for_ever(bank):
+    earlier = late_results._carried.copy()
+    bank.test(bank.agent())
+    await until(lambda: late_results._carried.copy() <= earlier)
 
 
 @pytest.mark.parametrize("effect", ["read", "idempotent"])

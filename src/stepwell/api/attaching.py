@@ -12,6 +12,7 @@ from stepwell.api.rules import check_rules
 from stepwell.api.stream_rules import check_stream_rules
 from stepwell.api.tool import as_tools, is_tool, toolsets_in
 from stepwell.errors import UsageError
+from stepwell.kernel.features.capabilities.children import inherited_key
 from stepwell.kernel.format.config import Hook
 
 log = logging.getLogger("stepwell")
@@ -105,25 +106,31 @@ class InEffect(NamedTuple):
 
     attached: Attached
     level: int
-    """How many agents above the run's own it was given to."""
+    """The place in the chain of the agent that it was given to. The run's own agent is 0."""
     state_key: str
-    is_whole: bool
-    """If not, only its tool hooks apply."""
+    scope: Inherit
+    """How much of it applies. With `none`, only its rules do, and they may read its state."""
+
+    @property
+    def is_whole(self) -> bool:
+        return self.scope == "all"
 
     def hook(self, name: str) -> Callable[..., Any] | None:
-        return self.attached.hooks.get(name) if self.is_whole or name in TOOL_HOOKS else None
+        applies = self.is_whole or (self.scope == "tool_hooks" and name in TOOL_HOOKS)
+        return self.attached.hooks.get(name) if applies else None
 
 
 def in_effect(chain: Sequence[tuple[str, Sequence[Attached]]]) -> list[InEffect]:
-    """`chain` has the name and capabilities of a run's agent, then of those above it.
+    """`chain` has the name and capabilities of a run's agent, then of those above it from the top.
 
-    The topmost goes first.
+    The topmost goes first. A capability that two agents share applies once, with the upper one's state.
     """
     found: dict[int, InEffect] = {}
-    for level, (agent, capabilities) in reversed(list(enumerate(chain))):
+    for level, (agent, capabilities) in [*enumerate(chain[1:], 1), *enumerate(chain[:1])]:
         for each in capabilities:
-            inherit = each.capability.inherit if level else "all"
-            key = f"{agent}/{each.name}" if level else each.name
-            if inherit != "none":  # One that two agents share applies once, as the lower one's.
-                found[id(each.capability)] = InEffect(each, level, key, inherit == "all")
+            above = found.get(id(each.capability))
+            key = above.state_key if above else inherited_key(agent, each.name) if level else each.name
+            found[id(each.capability)] = InEffect(
+                each, level, key, each.capability.inherit if level else "all"
+            )
     return list(found.values())

@@ -18,6 +18,7 @@ class ThreadState(MutableMapping[str, Any]):
     def __init__(self, stored: Mapping[str, Json], is_read_only: bool) -> None:
         self._stored, self._is_read_only = stored, is_read_only
         self._values: dict[str, Any] = dict.fromkeys(stored, _UNREAD)
+        self._removed: set[str] = set()
 
     def __getitem__(self, key: str) -> Any:
         if self._values[key] is _UNREAD:
@@ -33,6 +34,7 @@ class ThreadState(MutableMapping[str, Any]):
     def __delitem__(self, key: str) -> None:
         self._require_writable()
         del self._values[key]
+        self._removed.add(key)
 
     def __contains__(self, key: object) -> bool:
         return key in self._values
@@ -56,9 +58,11 @@ class ThreadState(MutableMapping[str, Any]):
         new = {
             key: value
             for key, value in used.items()
-            if key not in self._stored or canonical(value) != canonical(self._stored[key])
+            if key not in self._stored
+            or key in self._removed
+            or canonical(value) != canonical(self._stored[key])
         }
-        change = StateChange(new, tuple(key for key in self._stored if key not in self._values))
+        change = StateChange(new, tuple(key for key in self._stored if key in self._removed))
         if new and (size := len(canonical(change.applied_to(self._stored)))) > MAX_STATE_BYTES:
             raise ValueError(f"it would have {size:,} bytes, and the limit is {MAX_STATE_BYTES:,}")
         return change

@@ -138,6 +138,8 @@ class _Review:
             case r.Configured():
                 self._is_loaded = False  # Its functions were run again here, so they are again.
                 await self._load()
+            case r.StateChanged():
+                await self._load()  # Its instructions were made from the state before this.
             case r.StreamRuleFired():
                 self._fired.add((record.match.rule, record.match.action))
             case r.ReplyHeld():

@@ -33,7 +33,7 @@ def refusal(content, name="agent.toml"):
 
 
 def servers(agent):
-    return [each.server for each in agent.toolsets]
+    return [each.capability.server for each in agent.capabilities]
 
 
 def same(server, expected):
@@ -49,7 +49,7 @@ def test_each_file_in_the_manual_loads(block, monkeypatch, caplog):
     monkeypatch.setenv("TICKETS_TOKEN", "token")
     Path("mcp.json").write_text(re.search(r"^```json\n(.*?)^```", PAGE, re.S | re.M)[1])
     agent = declare(block)
-    assert agent.toolsets and agent.rules and not caplog.records
+    assert agent.capabilities and agent.rules and not caplog.records
 
 
 def test_every_key_reaches_the_agent(monkeypatch):
@@ -140,7 +140,7 @@ def test_no_error_shows_what_a_variable_holds(content, monkeypatch):
 
 
 def test_a_disabled_server_needs_no_variable():
-    assert not declare(SERVER + 'disabled = true\nargs = ["${UNSET}"]').toolsets
+    assert not declare(SERVER + 'disabled = true\nargs = ["${UNSET}"]').capabilities
 
 
 SAVINGS = {
@@ -299,7 +299,7 @@ def test_a_toml_file_adds_to_a_json_server_but_does_not_replace_it():
     start = 'mcp_files = ["mcp.json"]\n[servers.a]\n'
     expected = MCPServer(url=URL, name="a", exclude="drop", prefix="a_", trusted=True)
     assert same(*servers(declare(start + 'prefix = "a_"\ntrusted = true')), expected)
-    assert not declare(start + "disabled = true").toolsets
+    assert not declare(start + "disabled = true").capabilities
     assert "mcp.json declares this server" in refusal(start + 'command = "x"')
     assert "also set in mcp.json" in refusal(start + 'exclude = ["other"]')
     assert "as an earlier file does" in refusal('mcp_files = ["mcp.json", "mcp.json"]')

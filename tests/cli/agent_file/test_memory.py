@@ -16,7 +16,7 @@ def test_a_file_declares_its_window_memory_skills_and_knowledge(tmp_path, monkey
     folders = 'skills = "notes"\nknowledge = "notes"'
     agent = declared(tmp_path, 'context_window = 4096\nmemory = "${WHO}"\nsemantic_search = true\n' + folders)
     assert (agent.context_window, agent.memory, agent.semantic_search) == (4096, LongTermMemory("ann"), True)
-    assert [type(toolset) for toolset in agent.toolsets] == [Skills, Knowledge]
+    assert [type(each.capability) for each in agent.capabilities] == [Skills, Knowledge]
 
 
 @pytest.mark.parametrize(

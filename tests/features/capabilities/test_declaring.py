@@ -133,7 +133,7 @@ async def test_before_tool_is_asked_about_an_agent_node():
     assert model.requests == []
 
 
-async def test_what_is_inherited_keeps_its_own_deps_and_a_state_for_each_thread():
+async def test_what_is_inherited_keeps_its_own_deps_and_works_on_a_copy_of_the_state():
     class Signed(Notes):
         inherit = "all"
         instructions = "Sign your notes."
@@ -148,7 +148,7 @@ async def test_what_is_inherited_keeps_its_own_deps_and_a_state_for_each_thread(
     await Agent(parent, subagents=[child], deps=lambda: "the parent's", capabilities=[Signed()]).run(
         "Go.", thread="t"
     )
-    assert (model.requests[0].system, model.told) == ("Sign your notes.", ["the parent's", '["b"]'])
+    assert (model.requests[0].system, model.told) == ("Sign your notes.", ["the parent's", '["a","b"]'])
     assert (await snapshot("t")).capability_state == {"Signed": {"notes": ["a"]}}
 
 

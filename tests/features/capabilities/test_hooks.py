@@ -191,6 +191,15 @@ async def test_before_tool_can_answer_a_call(hook, told, is_error):
     assert ("spy", "call", "pay") not in seen
 
 
+async def test_a_wrapper_cannot_pass_a_stop_off_as_a_result():
+    async def stop(ctx, arguments, call):
+        return Stop("Halt.")
+
+    model = Script(call("pay"), "Done.")
+    await Agent(model, tools=[paying([])], around_tool=stop).run("Pay.")
+    assert "Return `Stop` from `before_tool`" in model.told[0]
+
+
 async def test_before_tool_comes_after_rules_and_people_and_sees_their_edit():
     shown, model = [], Script([call("pay", amount=n) for n in (1, 2, 3)], "Done.")
     agent = Agent(

@@ -54,6 +54,15 @@ async def test_a_value_that_cannot_be_stored_is_refused_with_its_cause(value, ca
     assert cause in told
 
 
+async def test_a_key_that_is_put_back_goes_to_the_end():
+    await kept_by(lambda state: state.update(a=1, b=2))
+    agent = Agent(
+        Script("", "", call("keep"), "Done."), capabilities=[Keeper(lambda x: x.update(a=x.pop("a")))]
+    )
+    await agent.run("Again.", thread="t")
+    assert list((await snapshot("t")).capability_state["Keeper"]) == ["b", "a"]
+
+
 async def test_redaction_reaches_the_state():
     async def redact(ctx, arguments, call):
         return await call(redact=lambda text: text.replace("4111", "*"))

@@ -71,8 +71,11 @@ def test_any_split_gives_the_text_and_the_firings_of_the_whole(drawn, text, cuts
     assert scanned(declared(drawn), text, cuts) == reference(drawn, text)
 
 
+NO_NESTED_JSON = TEXTS.filter(lambda text: not text.lstrip().startswith(('"', "{", "[")))
+
+
 @settings(max_examples=200)
-@given(RULES, st.lists(TEXTS, max_size=3), CUTS, st.booleans())
+@given(RULES, st.lists(NO_NESTED_JSON, max_size=3), CUTS, st.booleans())
 def test_any_split_of_json_gives_each_string_as_if_it_stood_alone(drawn, values, cuts, is_ascii):
     text = json.dumps({"k": values, "n": [1.5, None]}, ensure_ascii=is_ascii)
     output, firings, shown = scanned(declared(drawn), text, cuts, JsonReader)

@@ -89,6 +89,10 @@ class Reader:
             case r.HooksRan():
                 about = f" for {self._call(record.call_id)}" if record.call_id else ""
                 yield Line("hook", f"{record.hook}{about}{': not passed' * record.is_rejected}", "dim")
+            case r.HookHalted():
+                yield Line("hook", f"ended the run: {record.halt.error}", "yellow")
+            case r.HooksForked():
+                yield Line("hook", "took over what the source's hooks had seen", "dim")
             case r.StateChanged():
                 for name, change in record.changes.items():
                     keys = ", ".join(map(exact, [*change.values, *change.removed]))

@@ -29,6 +29,11 @@ def append(state: State, message: Message) -> None:
         state.turns.append(message)
 
 
+def end_of(state: State) -> tuple[int, int]:
+    """The number of the last turn, and how many parts it has."""
+    return (state.first_turn + len(state.turns) - 1, len(state.turns[-1].parts)) if state.turns else (0, 0)
+
+
 def call_id(state: State, offset: int) -> str:
     return f"{state.nonce}-c{state.call_count + offset + 1}"
 

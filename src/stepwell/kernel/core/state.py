@@ -231,6 +231,8 @@ class State(Struct, forbid_unknown_fields=True):
     """The window: the model's view of the conversation."""
     first_turn: int = 0
     """The number of `turns[0]` in the whole conversation. If it is not 0, that turn stands for all before."""
+    read_until: tuple[int, int] = (0, 0)
+    """The number of the last turn that a model has been sent, and how many parts that turn had."""
     window_changes: int = 0
     """How often turns were cut short or taken out. Until then, `turns` is the whole conversation."""
     pinned: str = ""

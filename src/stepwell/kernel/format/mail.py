@@ -7,6 +7,7 @@ from stepwell.kernel.format.model import Usage
 from stepwell.kernel.format.pending import Decision
 from stepwell.kernel.format.request import RunRequest
 from stepwell.kernel.format.results import Outcome, StateChange
+from stepwell.kernel.format.run_result import Reason
 from stepwell.kernel.format.trees import Allowance, Budget, BudgetRequest
 from stepwell.kernel.format.values import Json, Tagged, Value
 
@@ -100,6 +101,15 @@ class Restored(BaseInput, frozen=True, tag="restored"):
     """The pending items that were undecided in the backup. A decision on one was made after the restore."""
 
 
+class Halt(Value, frozen=True):
+    """A hook stopped a run, or failed. That ends each run up to that of the agent whose capability it is."""
+
+    reason: Reason
+    error: str
+    level: int = 0
+    """How many agents above the run's own that agent is."""
+
+
 class Report(Value, frozen=True):
     """How a child ended."""
 
@@ -115,6 +125,8 @@ class Report(Value, frozen=True):
     """The calls whose outcome was unknown when it started, and is known now."""
     changes: dict[str, StateChange] = {}
     """What a tool run did to the state of its parent's capabilities."""
+    halt: Halt | None = None
+    """It is set if the parent must end too."""
 
 
 class ChildReported(BaseInput, frozen=True, tag="child_reported"):

@@ -75,10 +75,9 @@ class StateChange(Value, frozen=True):
     removed: tuple[str, ...] = ()
 
     def applied_to(self, values: Mapping[str, Json]) -> dict[str, Json]:
-        merged = {**values, **self.values}
-        for key in self.removed:
-            merged.pop(key, None)
-        return merged
+        """A key that is in both `removed` and `values` moves to the end, as it did for whoever changed it."""
+        removed = set(self.removed)
+        return {key: value for key, value in values.items() if key not in removed} | self.values
 
 
 class Success(ActionResult, frozen=True, tag="success"):

@@ -109,4 +109,4 @@ class Lineage(Value, frozen=True, kw_only=True):
     """Why its calls with effects must ask a person first."""
     allowance: Allowance | None = None
     capability_state: dict[str, dict[str, Json]] = {}
-    """A tool run makes a call for its parent, so it starts with the state of the parent's capabilities."""
+    """The state of the capabilities above it, as that was when it started."""

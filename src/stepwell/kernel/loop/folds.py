@@ -217,6 +217,7 @@ def model_requested(state: State, record: ModelRequested) -> None:
     run.finish = run.output = None
     if state.inbox:
         history.flush_inbox(state)
+    state.read_until = history.end_of(state)
 
 
 def count_turn(state: State, run: Run, usage: Usage) -> None:

@@ -26,6 +26,7 @@ class LateResult:
     def __init__(self, store: Store, thread: str, nonce: str, result: ToolReturned) -> None:
         self.store, self.thread, self.nonce, self.result = store, thread, nonce, result
         self._task: asyncio.Task[None] | None = None
+        self._was_handed_over = False
 
     def send(self, then: Callable[[], None]) -> asyncio.Task[None]:
         """Deliver it on the running event loop, or on another if that ends first.
@@ -34,8 +35,18 @@ class LateResult:
         """
         _carried.add(self)
         self._task = asyncio.create_task(self._deliver(then))
-        self._task.add_done_callback(lambda task: hand_over(self) if task.cancelled() else None)
+        self._task.add_done_callback(self._ended)
         return self._task
+
+    def _ended(self, task: asyncio.Task[None]) -> None:
+        if not task.cancelled():
+            return
+        if self._was_handed_over:
+            # The background loop never ends, so this is a store that `crash_test` has crashed.
+            _carried.discard(self)
+        else:
+            self._was_handed_over = True
+            hand_over(self)
 
     async def _deliver(self, then: Callable[[], None]) -> None:
         for failures in count():

@@ -26,7 +26,7 @@ MakeContext = Callable[..., Context[Any]]
 @dataclass
 class Binding:
     chain: list[AgentSpec]
-    """The agent, then those above it in its tree."""
+    """The agent, then those above it in its tree, from the top."""
     capabilities: list[InEffect]
     action: LoadAgent
     config: Config

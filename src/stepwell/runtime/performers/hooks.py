@@ -16,36 +16,64 @@ from stepwell.api.values.json_values import to_json
 from stepwell.credentials import hide
 from stepwell.errors import ToolError, UsageError
 from stepwell.kernel.actions import CallHooks
+from stepwell.kernel.features.spooling.previews import is_large, preview
 from stepwell.kernel.format.results import Error, Success
-from stepwell.kernel.format.values import Json
+from stepwell.kernel.format.values import Json, clean, text_digest
 from stepwell.kernel.inputs import HooksReturned
+from stepwell.memory import spool
 from stepwell.runtime.performers import user_code
 from stepwell.runtime.performers.binding import Binding, MakeContext
 from stepwell.runtime.performers.tools.outcomes import Reader
+from stepwell.stores.protocol import Store
 
 log = logging.getLogger("stepwell")
 MAX_TEXT_CHARACTERS = 100_000
-"""Of a notice, an objection or a reason to stop."""
+"""The limit on a notice, an objection or a reason to stop."""
 _IN_REVERSE = ("after_model", "after_tool", "on_answer")
 """The first capability is the outermost: it sees first what goes in, and last what comes out."""
 
 
-async def call(binding: Binding, action: CallHooks, make_context: MakeContext) -> HooksReturned:
+async def call(binding: Binding, action: CallHooks, make_context: MakeContext, store: Store) -> HooksReturned:
+    if not action.stored:
+        return await _call_each(binding, action, make_context)
+    # A hook must see all of a long message, since the model can read all of it.
+    thread, inputs, ref_by_index = make_context().thread, list(action.inputs), {}
+    for ref, size in action.stored.items():
+        whole = await spool.read(store, thread, ref, 0, size)
+        for index in (n for n, text in enumerate(action.inputs) if text == preview(whole, ref)):
+            inputs[index], ref_by_index[index] = whole, ref
+    said = await _call_each(binding, replace(action, inputs=tuple(inputs)), make_context)
+    if said.error is not None or said.stop is not None:
+        return replace(said, inputs=(), replaced=tuple(ref_by_index.values()))
+    outputs, stored, replaced = list(said.inputs), {}, []
+    for index, ref in ref_by_index.items():
+        if (text := outputs[index]) == inputs[index]:
+            outputs[index] = action.inputs[index]
+            continue
+        replaced.append(ref)
+        if is_large(text):
+            await spool.write(store, thread, new_ref := f"message-{text_digest(text)}", text)
+            outputs[index], stored[new_ref] = preview(text, new_ref), len(text)
+    return replace(said, inputs=tuple(outputs), stored=stored, replaced=tuple(replaced))
+
+
+async def _call_each(binding: Binding, action: CallHooks, make_context: MakeContext) -> HooksReturned:
     about = {"tool": action.call.tool, "idempotency_key": action.call.id} if action.call else {}
     said, order = HooksReturned(action.id, inputs=action.inputs), -1 if action.hook in _IN_REVERSE else 1
     for each in binding.capabilities[::order]:
         if (hook := each.hook(action.hook)) is None:
             continue
         ctx: Context[Any] = make_context(**about)
+        level = each.level and len(binding.chain) - each.level
         try:
             said = await _Hook(binding, each, hook, ctx).add_to(said, action)
             said = replace(said, changes=(ctx._states or NO_STATES).changes())
         except Exception as error:
             where = f"{each.attached.name}.{action.hook}"
             log.exception("%s failed", where)
-            return HooksReturned(action.id, error=f"{where} failed: {user_code.describe(error)}")
+            return HooksReturned(action.id, error=f"{where} failed: {user_code.describe(error)}", level=level)
         if (said.stop, said.objection, said.result) != (None, None, None):
-            break
+            return replace(said, level=level)
     return said
 
 
@@ -104,8 +132,15 @@ class _Hook:
                 return _stopped(said, value)
             if not (self._binding.agent.graph or value is None or (isinstance(value, str) and value.strip())):
                 raise UsageError(f"it must return text that is not empty, `Stop` or None, not {value!r:.80}")
-            inputs.append(given if value is None else to_json(value))
+            inputs.append(given if value is None else self._as_input(to_json(value)))
         return replace(said, inputs=tuple(inputs))
+
+    def _as_input(self, value: Json) -> Json:
+        agent = self._binding.agent
+        if not (agent.graph and agent.input_type):
+            return clean(value) if isinstance(value, str) else value
+        is_wrapped = agent.input_type.is_wrapped or not isinstance(value, dict)
+        return agent.input_type.bind({"answer": value} if is_wrapped else value).json["answer"]
 
     async def _as_result(self, value: object) -> Success | Error:
         """A plain value is refused, since `True` or `False` meant as a verdict would pass for a result."""

@@ -23,7 +23,7 @@ def _check_calls(binding: Binding, action: a.CheckCalls, state: State, store: St
 
 
 def _call_hooks(binding: Binding, action: a.CallHooks, state: State, store: Store) -> Work:
-    return partial(hooks.call, binding, action, binding.contexts(state, may_write=True))
+    return partial(hooks.call, binding, action, binding.contexts(state, may_write=True), store)
 
 
 def _summarise(binding: Binding, action: a.CompactMemory, state: State, store: Store) -> Work:

@@ -158,6 +158,8 @@ const LINES = {
   verdict_unclear: (r) => ["Unclear verdict", `from a milestone's judge${because(r.text)}`, "warn"],
   choice_unclear: (r) => ["Unclear verdict", `from the judge of ${r.node}`, "warn"],
   hooks_ran: (r) => ["Hook", r.hook + (r.is_rejected ? ": not passed" : "")],
+  hook_halted: (r) => ["Hook", `ended the run${because(r.halt.error)}`, "warn"],
+  hooks_forked: () => ["Hook", "took over what the source's hooks had seen"],
   state_changed: (r) => ["State changed", Object.keys(r.changes).join(", ")],
   milestone_judged: (r) => [
     "Milestone",

@@ -22,6 +22,8 @@ class CallHooks(Tagged, frozen=True, tag="call_hooks"):
     id: str
     hook: Hook
     inputs: tuple[Json, ...] = ()
+    stored: dict[str, int] = {}
+    """For `on_input`: the size of each long message by its ref. An input may be the preview of one."""
     request: ModelRequest | None = None
     reply: Message | None = None
     call: HookedCall | None = None
@@ -41,5 +43,11 @@ class HooksReturned(BaseInput, frozen=True, tag="hooks_returned"):
     """For `on_answer`: why it does not stand."""
     stop: str | None = None
     """Why the run is to end."""
+    level: int = 0
+    """With `stop` or `error`: how many agents above the run's own the capability was given to."""
+    stored: dict[str, int] = {}
+    """For `on_input`: the size of each long replacement that the driver has stored, by its ref."""
+    replaced: tuple[str, ...] = ()
+    """For `on_input`: the refs of the long messages that the model must no longer be able to read."""
     error: str | None = None
     """A hook raised or timed out. Then nothing else here counts."""

@@ -6,24 +6,29 @@ from stepwell.kernel.core.feature import Feature, Moves
 from stepwell.kernel.core.scope import Scope
 from stepwell.kernel.core.state import Call, Run, State
 from stepwell.kernel.core.transitions import assemble_context, route
-from stepwell.kernel.features.capabilities import hooking, tool_runs
+from stepwell.kernel.features.capabilities import children, hooking
 from stepwell.kernel.features.capabilities.actions import HookedCall
-from stepwell.kernel.features.capabilities.records import HooksRan
+from stepwell.kernel.features.capabilities.records import HookHalted, HooksForked, HooksRan
 from stepwell.kernel.features.capabilities.state import (
     CapabilityState,
     Hooked,
     Unseen,
     has_hook,
+    hook_halted,
+    hooks_forked,
     hooks_ran,
     note_handoff,
+    note_interruption,
     note_reply,
     note_request,
     note_result,
+    note_steering,
     state_changed,
     take_up_input,
     unchecked_parts,
 )
 from stepwell.kernel.features.children.records import ChildEnded
+from stepwell.kernel.features.spooling.feature import Spools
 from stepwell.kernel.features.typed_input.feature import InputCheck
 from stepwell.kernel.format.mail import Report
 from stepwell.kernel.format.messages import Text
@@ -34,6 +39,8 @@ from stepwell.kernel.format.records import (
     ModelReplied,
     ModelRequested,
     Moved,
+    RequestJoined,
+    RunInterrupted,
     RunStarted,
     StateChanged,
 )
@@ -41,7 +48,7 @@ from stepwell.kernel.format.run_result import Output
 from stepwell.kernel.format.states import LoopState
 from stepwell.kernel.format.trees import Lineage
 from stepwell.kernel.format.values import Json, digest
-from stepwell.kernel.loop import turns
+from stepwell.kernel.loop import ending, turns
 
 
 def _leave_waiting(run: Run) -> Moves:
@@ -64,7 +71,8 @@ def _check_input(scope: Scope, run: Run) -> Moves:
         yield InboxRead()
     scope.lookup = None  # Any check of an answer is stale, since there is a new message.
     texts = [part.text for part in unchecked_parts(scope.state).values() if isinstance(part, Text)]
-    yield from hooking.ask(scope, run, "on_input", inputs=tuple(texts))
+    stored = {ref: size for ref, size in Spools.of(scope.state).sizes.items() if any(ref in x for x in texts)}
+    yield from hooking.ask(scope, run, "on_input", inputs=tuple(texts), stored=stored)
 
 
 def _show_request(scope: Scope, run: Run) -> Moves:
@@ -81,7 +89,7 @@ def _check_answer(scope: Scope, run: Run) -> Moves:
 
 def _run_started(state: State, record: RunStarted) -> None:
     take_up_input(state, record)
-    tool_runs.take_state(state, record)
+    children.begin(state, state.active_run)
 
 
 class Capabilities(Feature[Scope]):
@@ -92,20 +100,28 @@ class Capabilities(Feature[Scope]):
         ModelReplied: note_reply,
         HandedOver: note_handoff,
         RunStarted: _run_started,
-        ChildEnded: tool_runs.take_changes,
+        ChildEnded: children.child_ended,
+        HookHalted: hook_halted,
+        HooksForked: hooks_forked,
+        RunInterrupted: note_interruption,
+        RequestJoined: note_steering,
     }
     early_folds = {CallEnded: note_result}
 
     def is_used(self, state: State) -> bool:
-        return bool(state.profile.hooks or CapabilityState.peek(state))
+        return bool(
+            state.profile.hooks or CapabilityState.peek(state) or Hooked.peek(state.run or state.last)
+        )
 
     def shape_lineage(self, lineage: Lineage, state: State) -> Lineage:
-        return tool_runs.with_state(lineage, state)
+        return children.with_state(lineage, state)
 
     def shape_report(self, report: Report, state: State, run: Run) -> Report:
-        return tool_runs.with_changes(report, state, run)
+        return children.complete_report(report, state, run)
 
     def prepare(self, scope: Scope, run: Run) -> Moves:
+        if (halt := Hooked.of(run).halt) and not run.is_over:
+            yield from ending.stop(scope, run, halt.reason, halt.error)
         is_a_graph = scope.config and scope.config.team.is_workflow and not run.request.tool_to_run
         is_due = is_a_graph and run.has_model and InputCheck.of(run).is_done and not run.is_over
         if is_due and has_hook(scope.state, "on_input") and not Hooked.of(run).is_input_passed:

@@ -10,9 +10,11 @@ from stepwell.kernel.core.feature import Moves
 from stepwell.kernel.core.scope import Lookup, Scope
 from stepwell.kernel.core.state import Run, State
 from stepwell.kernel.features.capabilities.actions import CallHooks, HooksReturned
-from stepwell.kernel.features.capabilities.records import HooksRan
+from stepwell.kernel.features.capabilities.records import HookHalted, HooksRan
 from stepwell.kernel.features.capabilities.state import Hooked, unchecked_parts
+from stepwell.kernel.features.spooling.records import TextSpooled
 from stepwell.kernel.format.config import Hook
+from stepwell.kernel.format.mail import Halt
 from stepwell.kernel.format.messages import Text
 from stepwell.kernel.format.records import Noted, StateChanged
 from stepwell.kernel.format.results import Error, Success
@@ -31,9 +33,11 @@ class Hooking(Lookup[HooksReturned]):
     is_timed = True
 
     def answer(self, scope: Scope, run: Run, event: HooksReturned) -> Moves:
-        if event.error is not None:  # Nothing is recorded, so a run that continues this one asks again.
-            yield from ending.stop(scope, run, Reason.AGENT_ERROR, event.error)
+        if event.error is not None:  # No decision is recorded, so a run that continues this one asks again.
+            yield from _halt(scope, run, Halt(Reason.AGENT_ERROR, event.error, event.level))
             return
+        for ref, size in event.stored.items():
+            yield TextSpooled(ref, size)
         if event.changes:
             yield StateChanged(event.changes)
         yield _record(scope.state, run, self.action, event)
@@ -41,7 +45,7 @@ class Hooking(Lookup[HooksReturned]):
             yield Noted(f"[Notice from {name}] {text}", "capability")
         call = run.calls.get(self.action.call.id) if self.action.call else None
         if event.stop is not None:
-            yield from ending.stop(scope, run, Reason.STOPPED, event.stop)
+            yield from _halt(scope, run, Halt(Reason.STOPPED, event.stop, event.level))
         elif event.objection is not None:
             yield from _reject_answer(scope, run, event.objection)
         elif call and call.status == "queued" and isinstance(event.result, Success):
@@ -51,6 +55,11 @@ class Hooking(Lookup[HooksReturned]):
         elif call and self.action.call and self.action.hook == "before_tool":
             # It starts with just what the hooks saw. Another check could draw other defaults.
             yield from planning.start_cleared(scope, run, {call.id: self.action.call.arguments})
+
+
+def _halt(scope: Scope, run: Run, halt: Halt) -> Moves:
+    yield HookHalted(halt)
+    yield from ending.stop(scope, run, halt.reason, halt.error)
 
 
 def ask(scope: Scope, run: Run, hook: Hook, **shown: Any) -> Moves:
@@ -69,17 +78,19 @@ def _record(state: State, run: Run, asked: CallHooks, event: HooksReturned) -> H
     if asked.hook == "on_answer":
         is_rejected = event.objection is not None or event.stop is not None
         return replace(ran, is_rejected=is_rejected, text_seqs=() if is_rejected else run.text_seqs)
+    if asked.hook == "before_model":
+        return replace(ran, is_rejected=bool(state.inbox))
     if asked.hook != "on_input":
         return ran
     if state.profile.team and state.profile.team.is_workflow:
         is_same = canonical(event.inputs or asked.inputs) == canonical(asked.inputs)
         return replace(ran, is_rejected=event.stop is not None, input=None if is_same else event.inputs[0])
-    parts = unchecked_parts(state)
-    if event.stop is not None:  # Else the thread's next run would show the model what was stopped.
-        return replace(ran, texts=dict.fromkeys(parts, _WITHHELD))
-    texts = {index: part.text for index, part in parts.items() if isinstance(part, Text)}
-    given = dict(zip(texts, event.inputs, strict=False))
-    return replace(ran, texts={index: Text(text) for index, text in given.items() if text != texts[index]})
+    parts, ran = unchecked_parts(state), replace(ran, replaced=event.replaced)
+    if event.stop is not None:  # Otherwise the thread's next run would show the model what was stopped.
+        return replace(ran, texts=tuple((*place, _WITHHELD) for place in parts))
+    texts = {place: part.text for place, part in parts.items() if isinstance(part, Text)}
+    given = zip(texts, event.inputs, strict=False)
+    return replace(ran, texts=tuple((*place, Text(text)) for place, text in given if text != texts[place]))
 
 
 def _reject_answer(scope: Scope, run: Run, objection: str) -> Moves:

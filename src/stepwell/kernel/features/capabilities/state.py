@@ -2,32 +2,36 @@
 
 from msgspec.structs import replace
 
-from stepwell.kernel.core import counting
+from stepwell.kernel.core import counting, history
 from stepwell.kernel.core.slices import Slice
 from stepwell.kernel.core.state import Run, State
 from stepwell.kernel.features.capabilities.actions import HookedCall
-from stepwell.kernel.features.capabilities.records import HooksRan
+from stepwell.kernel.features.capabilities.records import HookHalted, HooksForked, HooksRan
+from stepwell.kernel.features.spooling.feature import Spools
 from stepwell.kernel.format.config import Hook
+from stepwell.kernel.format.mail import Halt
 from stepwell.kernel.format.messages import Image, Message, Text, ToolResult
 from stepwell.kernel.format.records import (
     CallEnded,
     HandedOver,
     ModelReplied,
     ModelRequested,
+    RequestJoined,
+    RunInterrupted,
     RunStarted,
     StateChanged,
 )
 from stepwell.kernel.format.results import StateChange
 from stepwell.kernel.format.run_result import FINAL_TOOL
-from stepwell.kernel.format.values import Json
+from stepwell.kernel.format.values import Json, as_text
 
 
 class CapabilityState(Slice):
     values: dict[str, dict[str, Json]] = {}
     """The state of each capability, by its name."""
-    checked_turn: int = -1
-    checked_parts: int = 0
-    """`on_input` has seen this many parts of that turn."""
+    checked_until: tuple[int, int] = (0, 0)
+    """The number of the last turn that `on_input` has seen, and how many parts that turn had."""
+    checked_in_window: int = 0
 
 
 class Unseen(Slice):
@@ -51,18 +55,31 @@ class Hooked(Slice):
     """For each open call that `before_tool` has seen, the digest of its arguments then."""
     is_answer_passed: bool = False
     objections: int = 0
+    halt: Halt | None = None
+    """Why the run must end, as one of its own hooks or a child has said."""
 
 
 def has_hook(state: State, hook: Hook) -> bool:
     return hook in (state.profile.hooks or ())
 
 
-def unchecked_parts(state: State) -> dict[int, Text | Image]:
-    """What users have said that neither `on_input` nor the model has seen, by index in the latest turn."""
-    kept, latest = CapabilityState.of(state), state.turns[-1]
-    start = kept.checked_parts if kept.checked_turn == state.first_turn + len(state.turns) else 0
-    parts = enumerate(latest.parts[start:] if latest.role == "user" else (), start)
-    return {n: x for n, x in parts if isinstance(x, Image) or (isinstance(x, Text) and not x.notice)}
+def checked_until(state: State) -> tuple[int, int]:
+    kept = CapabilityState.of(state)
+    is_current = kept.checked_in_window == state.window_changes  # A compaction may move parts.
+    return max(kept.checked_until, state.read_until) if is_current else state.read_until
+
+
+def unchecked_parts(state: State) -> dict[tuple[int, int], Text | Image]:
+    """What users have said that neither `on_input` nor the model has seen, by turn and index."""
+    since = checked_until(state)
+    first = max(since[0], state.first_turn)
+    return {
+        (number, index): part
+        for number, turn in enumerate(state.turns[first - state.first_turn :], first)
+        for index, part in enumerate(turn.parts if turn.role == "user" else ())
+        if (number, index) >= since
+        and (isinstance(part, Image) or (isinstance(part, Text) and not part.notice))
+    }
 
 
 def state_changed(state: State, record: StateChanged) -> None:
@@ -82,7 +99,7 @@ def hooks_ran(state: State, record: HooksRan) -> None:
         case "on_input":
             _take_input(state, run, record)
         case "before_model":
-            hooked.asked_before_turn = state.model_turns
+            hooked.asked_before_turn = -1 if record.is_rejected else state.model_turns
         case "after_model":
             Unseen.of(state).reply = None
         case "before_tool":
@@ -93,22 +110,53 @@ def hooks_ran(state: State, record: HooksRan) -> None:
         case "on_answer":
             hooked.is_answer_passed = not record.is_rejected
             hooked.objections += record.is_rejected
+            if record.is_rejected:
+                _forget_text(run)
 
 
 def _take_input(state: State, run: Run, record: HooksRan) -> None:
     Hooked.of(run).is_input_passed = not record.is_rejected
     if record.input is not None:
         run.input = record.input
-    if not state.turns:
-        return
-    latest, kept = state.turns[-1], CapabilityState.of(state)
-    kept.checked_turn, kept.checked_parts = state.first_turn + len(state.turns), len(latest.parts)
-    if record.texts:
-        swaps = [(latest.parts[index], text) for index, text in record.texts.items()]
-        run.task = [next((new for old, new in swaps if old == part), part) for part in run.task]
-        parts = tuple(record.texts.get(index, part) for index, part in enumerate(latest.parts))
-        state.turns[-1] = replace(latest, parts=parts)
-        state.turn_tokens += counting.of_message(state.turns[-1]) - counting.of_message(latest)
+    kept = CapabilityState.of(state)
+    kept.checked_until, kept.checked_in_window = history.end_of(state), state.window_changes
+    for ref in record.replaced:
+        Spools.of(state).sizes.pop(ref, None)
+    turns = list(state.turns) if record.texts else state.turns  # Earlier requests share the old list.
+    for number, index, text in record.texts:
+        turn = turns[number - state.first_turn]
+        old = turn.parts[index]
+        run.task = [text if part == old else part for part in run.task]
+        turns[number - state.first_turn] = replace(
+            turn, parts=(*turn.parts[:index], text, *turn.parts[index + 1 :])
+        )
+        state.turn_tokens += counting.of_part(text) - counting.of_part(old)
+    state.turns = turns
+
+
+def _forget_text(run: Run) -> None:
+    """Words that no hook has passed must not reach a caller or a parent as the run's last words."""
+    run.text, run.text_seqs = "", ()
+
+
+def hook_halted(state: State, record: HookHalted) -> None:
+    Hooked.of(state.active_run).halt = record.halt
+    _forget_text(state.active_run)
+
+
+def hooks_forked(state: State, record: HooksForked) -> None:
+    state.read_until = min(record.checked_until, history.end_of(state))
+    Unseen.of(state).calls = list(record.unseen_calls)
+
+
+def note_interruption(state: State, record: RunInterrupted) -> None:
+    if has_hook(state, "on_answer") and not Hooked.of(state.active_run).is_answer_passed:
+        _forget_text(state.active_run)
+
+
+def note_steering(state: State, record: RequestJoined) -> None:
+    if hooked := Hooked.peek(state.run):
+        hooked.asked_before_turn = -1
 
 
 def note_request(state: State, record: ModelRequested) -> None:
@@ -127,7 +175,9 @@ def note_result(state: State, record: CallEnded) -> None:
     hooked, call = Hooked.of(state.active_run), state.active_run.calls[record.call_id]
     hooked.cleared.pop(call.id, None)
     if has_hook(state, "after_tool") and call.tool != FINAL_TOOL:
-        result = ToolResult(call.id, record.text, record.images, record.status != "done")
+        run = state.active_run  # A tool run's result is its output, which no model reads as text.
+        text = as_text(run.output.value) if run.request.tool_to_run and run.output else record.text
+        result = ToolResult(call.id, text, record.images, record.status != "done")
         Unseen.of(state).calls.append(
             HookedCall(call.id, call.tool, call.arguments or call.written or {}, result)
         )

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from msgspec.structs import replace
 
-from stepwell.kernel.core import counting
+from stepwell.kernel.core import counting, history
 from stepwell.kernel.core.slices import Slice
 from stepwell.kernel.core.state import State
 from stepwell.kernel.features.compaction.records import Compacted, Trimmed
@@ -74,6 +74,7 @@ def _show(state: State, turns: list[Message]) -> None:
             turns[index] = replace(turn, parts=tuple(p for p in turn.parts if not isinstance(p, Reasoning)))
     state.turns, state.window_changes = turns, state.window_changes + 1
     state.turn_tokens = sum(map(counting.of_message, turns))
+    state.read_until = history.end_of(state)  # Any new input has been checked before room is made.
     # The provider's discount is only for what it counted. The first turn may be new, and the last longer.
     density, estimate = counting.density(state), state.prefix_tokens + state.turn_tokens
     uncounted = max(min(state.counted_until - state.first_turn, len(turns) - 1), 1)

@@ -1,5 +1,6 @@
 """The actions that this feature asks of a driver, and the inputs that it takes."""
 
+from stepwell.kernel.features.capabilities.records import HooksForked
 from stepwell.kernel.format.mail import BaseInput, UnknownOutcome
 from stepwell.kernel.format.messages import Message, Part
 from stepwell.kernel.format.values import Json
@@ -21,4 +22,5 @@ class Fork(BaseInput, frozen=True, tag="fork"):
     first_turn: int = 0
     head_parts: int = 0
     shadowed: dict[str, Json] = {}
+    hooks: HooksForked | None = None
     capability_state: dict[str, dict[str, Json]] = {}

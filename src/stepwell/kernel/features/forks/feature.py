@@ -10,7 +10,8 @@ from stepwell.kernel.core.history import keep_unknown
 from stepwell.kernel.core.scope import Scope
 from stepwell.kernel.core.state import State
 from stepwell.kernel.errors import IllegalInput
-from stepwell.kernel.features.capabilities.state import CapabilityState
+from stepwell.kernel.features.capabilities.records import HooksForked
+from stepwell.kernel.features.capabilities.state import CapabilityState, Unseen, unchecked_parts
 from stepwell.kernel.features.children.state import ChildExports, Export
 from stepwell.kernel.features.compaction.records import Compacted
 from stepwell.kernel.features.compaction.state import Compaction
@@ -19,6 +20,7 @@ from stepwell.kernel.features.forks.records import ThreadForked
 from stepwell.kernel.features.memory.state import ThreadMemory
 from stepwell.kernel.features.spooling.feature import Spools
 from stepwell.kernel.features.spooling.records import TextSpooled
+from stepwell.kernel.format import notices
 from stepwell.kernel.format.messages import Message
 from stepwell.kernel.format.records import MessagesAdded, StateChanged
 from stepwell.kernel.format.results import StateChange
@@ -43,8 +45,16 @@ def fork_of(state: State, whole: Sequence[Message]) -> Fork:
         state.first_turn,
         Compaction.of(state).head_parts,
         {key: export.value for key, export in ChildExports.of(state).shadowed.items()},
+        _seen_by_hooks(state, whole),
         {name: dict(values) for name, values in CapabilityState.of(state).values.items()},
     )
+
+
+def _seen_by_hooks(state: State, whole: Sequence[Message]) -> HooksForked | None:
+    if not state.profile.hooks:
+        return None
+    end = (len(whole) - 1, len(notices.disclaimed(whole[-1]).parts)) if whole else (0, 0)
+    return HooksForked(min(unchecked_parts(state), default=end), tuple(Unseen.of(state).calls))
 
 
 def on_fork(scope: Scope, event: Fork) -> Moves:
@@ -60,6 +70,8 @@ def on_fork(scope: Scope, event: Fork) -> Moves:
         opening = Message("user", event.head[:1]).text.removesuffix(event.summary)
         task, rest = event.head[1 : event.head_parts], event.head[event.head_parts :]
         yield Compacted("summarise", event.first_turn + 1, opening, event.summary, task, rest=rest)
+    if event.hooks:
+        yield event.hooks
 
 
 def thread_forked(state: State, record: ThreadForked) -> None:

@@ -7,6 +7,7 @@ from copy import deepcopy
 from dataclasses import replace
 from typing import Any
 
+from stepwell.api.capability import Stop
 from stepwell.api.context import Context
 from stepwell.api.functions.introspection import is_async_callable
 from stepwell.errors import ToolError, UsageError
@@ -82,9 +83,14 @@ class Wrapped:
             return await self._enter(depth + 1)
 
         try:
-            return await self._wrappers[depth](self._ctx, deepcopy(self._arguments), call)
+            value = await self._wrappers[depth](self._ctx, deepcopy(self._arguments), call)
         finally:
             is_spent = True
+        if isinstance(value, Stop):
+            raise UsageError(
+                "`around_tool` cannot stop a run. Return `Stop` from `before_tool` or `after_tool`."
+            )
+        return value
 
     async def _enter_tool(self) -> Any:
         self._is_entered = True
