@@ -312,6 +312,7 @@ async def test_after_a_handoff_the_work_is_the_other_agents(spans):
     assert parents(spans()) == [
         ("invoke_agent triage", None),
         ("chat scripted", "invoke_agent triage"),
+        ("execute_tool transfer_to_other", "invoke_agent triage"),
         ("invoke_agent other", "invoke_agent triage"),
         ("chat m", "invoke_agent other"),
     ]

@@ -28,7 +28,9 @@ def children_report_once(evidence):
         # A call that succeeded just as its errand was stopped has succeeded all the same.
         done = run.errand and any(record["status"] == "done" for record in run.all("call_ended"))
         if done and evidence.setup.hooked:  # Its result stands only once `after_tool` has passed it.
-            was_seen = any(record["hook"] == "after_tool" for record in run.all("hooks_ran"))
+            was_seen = (run.all("call_ended")[-1]["call_id"], "after_tool") in [
+                (record.get("call_id"), record["hook"]) for record in run.all("hooks_ran")
+            ]
             done, status = was_seen and not run.all("hook_halted"), "failed"
         if outcome["status"] != ("completed" if done else status):
             yield f"{run.id} ended as {status}, and is reported as {outcome['status']}"
