@@ -11,8 +11,8 @@ from stepwell.api.tool import tool
 from stepwell.errors import StepwellError, ToolError
 from stepwell.kernel.format.config import Limits, Overrides
 from stepwell.kernel.format.memory import Memory
-from stepwell.kernel.format.messages import Image, Message
-from stepwell.kernel.format.model import ModelSettings, ToolSchema
+from stepwell.kernel.format.messages import File, Image, Message
+from stepwell.kernel.format.model import ModelSettings, ProviderTool, ToolSchema
 from stepwell.kernel.format.pending import Answer, Approve, Deny, Pending, Retry
 from stepwell.kernel.format.request import RunRequest
 from stepwell.kernel.format.results import (
@@ -45,6 +45,7 @@ __all__ = [
     "Context",
     "Deny",
     "Error",
+    "File",
     "Image",
     "Knowledge",
     "Limits",
@@ -58,6 +59,7 @@ __all__ = [
     "NeedClarification",
     "Overrides",
     "Pending",
+    "ProviderTool",
     "Ref",
     "Retry",
     "RetryableError",

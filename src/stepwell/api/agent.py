@@ -3,7 +3,7 @@
 import logging
 from collections.abc import Awaitable, Callable, Iterable, Sequence
 from difflib import get_close_matches
-from typing import Any, Generic, Protocol, TypeAlias, TypeVar, cast
+from typing import Any, Generic, Protocol, TypeAlias, TypeVar, cast, get_args
 
 from typing_extensions import TypeForm
 
@@ -17,7 +17,7 @@ from stepwell.api.milestones import Milestone, check_milestones
 from stepwell.api.output import OutputType
 from stepwell.api.rules import Rule, check_rules
 from stepwell.api.stream_rules import StreamRule, check_stream_rules
-from stepwell.api.tool import Tool, as_tools
+from stepwell.api.tool import Tool, as_tools, provider_tools_in
 from stepwell.errors import UsageError
 from stepwell.kernel.features.typed_input import reading
 from stepwell.kernel.features.workflows import bindings
@@ -25,7 +25,7 @@ from stepwell.kernel.format.config import HANDOFF_PREFIX, VERDICTS, Handler, Lim
 from stepwell.kernel.format.graph import INPUT, Node
 from stepwell.kernel.format.memory import MEMORY_TOOLS, READ_TOOL, SEARCH_TOOL
 from stepwell.kernel.format.messages import Message
-from stepwell.kernel.format.model import TOOL_NAME, ModelSettings
+from stepwell.kernel.format.model import TOOL_NAME, ModelSettings, ProviderTool, ProviderToolName
 from stepwell.kernel.format.request import RunRequest
 from stepwell.kernel.format.run_result import OutputT
 from stepwell.kernel.format.validation import check_id, check_value
@@ -57,7 +57,8 @@ class AgentSpec(Generic[OutputT]):
         name: str | None = None,
         description: str = "",
         instructions: Dynamic[str] = "",
-        tools: Dynamic[Sequence[Callable[..., Any] | Toolset]] = (),
+        tools: Dynamic[Sequence[Callable[..., Any] | Toolset | ProviderTool]] = (),
+        tool_search: bool | Sequence[str] | None = None,
         capabilities: Sequence[Capability] = (),
         deps: Callable[..., Any] | None = None,
         input_type: Any = None,
@@ -87,7 +88,7 @@ class AgentSpec(Generic[OutputT]):
             raise UsageError(
                 f"`instructions` must be text, or a function that returns it, not {instructions!r}."
             )
-        if hasattr(tools, "spec") or isinstance(tools, Toolset):
+        if hasattr(tools, "spec") or isinstance(tools, Toolset | ProviderTool):
             raise UsageError("`tools` must be a list. Put brackets around the one tool.")
         check_rules(rules)
         check_stream_rules(stream_rules)
@@ -105,6 +106,7 @@ class AgentSpec(Generic[OutputT]):
             raise UsageError(f"default_rule={default_rule!r} is unknown. Use one of: {', '.join(VERDICTS)}.")
         if not isinstance(fallback_models, list | tuple):
             raise UsageError("`fallback_models` must be a list. Put brackets around the one model.")
+        check_value("tool_search", tool_search, bool | list[str] | None)
         check_value("description", description, str)
         check_value("limits", limits, Limits | None)
         check_value("settings", settings, ModelSettings | None)
@@ -129,6 +131,7 @@ class AgentSpec(Generic[OutputT]):
         self.tools = (
             tools if callable(tools) else as_tools([*as_tools(tools, ()).values(), *brought], self.rules)
         )
+        self.provider_tools, self.tool_search = provider_tools_in(tools), tool_search
         self.lists_tools = any(each.lists_tools for each in self.capabilities)
         """Some of its capabilities' tools are known only when a run starts."""
         self.output = None if output_type is None or output_type is str else OutputType(output_type)
@@ -199,7 +202,7 @@ class AgentSpec(Generic[OutputT]):
         names = [name for tool in tools for name in (tool.name, *tool.other_names)]
         locks = [Rule.deny(pattern) for milestone in self.milestones for pattern in milestone.unlocks]
         for rule in (*self.rules, *locks):
-            known = [*names, *MEMORY_TOOLS, READ_TOOL, SEARCH_TOOL]
+            known = [*names, *MEMORY_TOOLS, READ_TOOL, SEARCH_TOOL, *get_args(ProviderToolName)]
             if rule.pattern not in self._unmatched and not any(map(rule.covers, known)):
                 self._unmatched.add(rule.pattern)
                 hint = "".join(

@@ -10,7 +10,7 @@ from stepwell.api.capability import Capability, Inherit, Toolset
 from stepwell.api.functions.introspection import is_async_callable, takes
 from stepwell.api.rules import check_rules
 from stepwell.api.stream_rules import check_stream_rules
-from stepwell.api.tool import as_tools, is_tool, toolsets_in
+from stepwell.api.tool import as_tools, is_tool, provider_tools_in, toolsets_in
 from stepwell.errors import UsageError
 from stepwell.kernel.features.capabilities.children import inherited_key
 from stepwell.kernel.format.config import Hook
@@ -48,6 +48,7 @@ class Attached:
         given = () if callable(capability.tools) else capability.tools
         self.tools = [*as_tools(given, ()).values(), *decorated]
         """Those that are known before any run."""
+        self.provider_tools = provider_tools_in(given)
         self.toolsets = only_tools(toolsets_in(given))
         self.lists_tools = bool(self.toolsets) or callable(capability.tools)
         for name, member in members:

@@ -32,7 +32,7 @@ from stepwell.api.functions.signature import Bound, Signature, is_async_callable
 from stepwell.api.rules import Predicate, Rule
 from stepwell.errors import ToolError, UsageError
 from stepwell.kernel.format.config import EFFECTS, Effect, ToolSpec
-from stepwell.kernel.format.model import TOOL_NAME, ToolSchema
+from stepwell.kernel.format.model import TOOL_NAME, ProviderTool, ToolSchema
 from stepwell.kernel.format.values import Json, clean
 
 P = ParamSpec("P")
@@ -308,13 +308,17 @@ def toolsets_in(given: object) -> list[Toolset]:
     return [item for item in given if isinstance(item, Toolset)] if isinstance(given, list | tuple) else []
 
 
+def provider_tools_in(given: object) -> list[ProviderTool]:
+    return [x for x in given if isinstance(x, ProviderTool)] if isinstance(given, list | tuple) else []
+
+
 def as_tools(given: object, rules: Sequence[Rule]) -> dict[str, Tool[..., Any]]:
-    """The tools in a list, by name. Toolsets are passed over."""
+    """The tools in a list, by name. Toolsets and providers' tools are passed over."""
     if not isinstance(given, list | tuple):
         raise UsageError(f"`tools` must be a list, or a function that returns one, not {given!r}.")
     tools: dict[str, Tool[..., Any]] = {}
     for item in given:
-        if isinstance(item, Toolset):
+        if isinstance(item, Toolset | ProviderTool):
             continue
         if isinstance(item, Capability):
             raise UsageError(f"{type(item).__name__} is a capability. Put it in `capabilities`, not `tools`.")

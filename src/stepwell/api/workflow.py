@@ -12,7 +12,7 @@ from stepwell.api.agent import AgentSpec
 from stepwell.api.capability import Capability, Toolset
 from stepwell.api.refs import Ref, node_of, template
 from stepwell.api.rules import Rule
-from stepwell.api.tool import Tool, as_reducer, as_tools, is_tool
+from stepwell.api.tool import Tool, as_reducer, as_tools, is_tool, provider_tools_in
 from stepwell.api.values.json_values import to_json
 from stepwell.errors import UsageError
 from stepwell.kernel.features.workflows import bindings, checking
@@ -67,6 +67,10 @@ class WorkflowSpec(AgentSpec[OutputT]):
         check_id("A workflow's name", name)
         if not isinstance(tools, list | tuple):
             raise UsageError("A workflow's `tools` must be a list.")
+        if provider_tools_in(tools):
+            raise UsageError(
+                "A workflow has no model, so it cannot use a `ProviderTool`. Give it to an agent."
+            )
         self.graph, self._members = _Graph(), cast("list[AgentSpec[Any]]", [])
         super().__init__(
             name=name,

@@ -24,13 +24,16 @@ from stepwell.kernel.features.backups.feature import Backups
 from stepwell.kernel.features.capabilities.feature import Capabilities
 from stepwell.kernel.features.children.feature import Children
 from stepwell.kernel.features.compaction.feature import Compacting
+from stepwell.kernel.features.files.feature import Files
 from stepwell.kernel.features.forks.feature import Forks
 from stepwell.kernel.features.memory.feature import LongTermMemory
 from stepwell.kernel.features.milestones.feature import Milestones
 from stepwell.kernel.features.output.feature import TypedOutput
+from stepwell.kernel.features.rewinds.feature import Rewinds
 from stepwell.kernel.features.spooling.feature import Spooling
 from stepwell.kernel.features.stream_rules.feature import StreamRules
 from stepwell.kernel.features.teams.feature import Teams
+from stepwell.kernel.features.tool_search.feature import ToolSearch
 from stepwell.kernel.features.typed_input.feature import TypedInput
 from stepwell.kernel.features.workflows.feature import Workflows
 from stepwell.kernel.format.mail import (
@@ -49,6 +52,7 @@ from stepwell.kernel.loop.folds import LOOP_FOLDS
 
 FEATURES: tuple[Feature[Scope], ...] = (
     Backups(),
+    Rewinds(),
     Children(),
     TypedInput(),
     Capabilities(),
@@ -59,6 +63,8 @@ FEATURES: tuple[Feature[Scope], ...] = (
     TypedOutput(),
     Milestones(),
     LongTermMemory(),
+    ToolSearch(),
+    Files(),
     Spooling(),
     Compacting(),
     Forks(),

@@ -8,6 +8,7 @@ from stepwell.kernel.features.compaction.records import *
 from stepwell.kernel.features.forks.records import *
 from stepwell.kernel.features.memory.records import *
 from stepwell.kernel.features.milestones.records import *
+from stepwell.kernel.features.rewinds.records import *
 from stepwell.kernel.features.spooling.records import *
 from stepwell.kernel.features.stream_rules.records import *
 from stepwell.kernel.features.typed_input.records import *
@@ -24,6 +25,7 @@ Record = (
     | ForkRecord
     | MemoryRecord
     | MilestoneRecord
+    | RewindRecord
     | SpoolingRecord
     | StreamRuleRecord
     | TypedInputRecord

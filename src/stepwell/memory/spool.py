@@ -2,7 +2,7 @@
 
 import asyncio
 import re
-from collections.abc import AsyncGenerator, AsyncIterator
+from collections.abc import AsyncGenerator, AsyncIterator, Iterator
 
 from stepwell.errors import UnreadableRecord
 from stepwell.stores.protocol import Batch, Chunk, Store
@@ -11,14 +11,18 @@ CHUNK_CHARACTERS = 256_000
 """This is part of the stored format, because it decides which chunk holds an offset."""
 
 
+def as_chunks(thread: str, ref: str, text: str) -> Iterator[Chunk]:
+    for number, start in enumerate(range(0, len(text), CHUNK_CHARACTERS)):
+        end = start + CHUNK_CHARACTERS
+        yield Chunk(thread, ref, number, text[start:end], ends_text=end >= len(text))
+
+
 async def write(store: Store, thread: str, ref: str, text: str) -> None:
     """Store the text in one commit for each chunk, so that other runs can commit in between.
 
     These commits are not synced. The commit of the record that refers to the text syncs them.
     """
-    for number, start in enumerate(range(0, len(text), CHUNK_CHARACTERS)):
-        end = start + CHUNK_CHARACTERS
-        chunk = Chunk(thread, ref, number, text[start:end], ends_text=end >= len(text))
+    for chunk in as_chunks(thread, ref, text):
         await store.commit(Batch(sync=False, chunks=[chunk]))
         await asyncio.sleep(0)  # A store in memory never yields to the loop by itself.
 

@@ -12,6 +12,7 @@ from stepwell.api.context import Context
 from stepwell.api.tool import Tool
 from stepwell.errors import ToolError
 from stepwell.kernel.core import counting
+from stepwell.kernel.format.files import File
 from stepwell.kernel.format.memory import READ_TOOL, SEARCH_TOOL, Page
 from stepwell.memory import search, spool
 from stepwell.stores.protocol import Store
@@ -32,6 +33,7 @@ class StoredTexts(NamedTuple):
     """The size of each of the thread's stored texts, by its ref."""
     page_tokens: int
     semantic: bool
+    files: Mapping[str, File]
 
 
 def _stored_texts(ctx: Context[Any]) -> StoredTexts:
@@ -44,9 +46,12 @@ def _head(text: str, tokens: float) -> str:
     return text
 
 
-async def read_stored_text(ctx: Context[Any], ref: str, offset: Count = 0, search: Query = "") -> str:
+async def read_stored_text(ctx: Context[Any], ref: str, offset: Count = 0, search: Query = "") -> str | File:
     """Read on from an offset in a long text that was shown only in part, or search it for exact words."""
-    store, sizes, tokens, _ = _stored_texts(ctx)
+    store, sizes, tokens, _, files = _stored_texts(ctx)
+    if ref in files:
+        return files[ref]
+    sizes = {**sizes, **{file._text_ref: file._text_size for file in files.values() if file._text_size}}
     if ref not in sizes:
         raise ToolError(f"This thread has no stored text {ref!r:.100}. Use the ref from its preview.")
     size = sizes[ref]
@@ -73,7 +78,7 @@ async def search_this_thread(
     ctx: Context[Any], query: Query = "", turn: Count | None = None, skip: Count = 0
 ) -> str:
     """Search the turns that have left the context, or read them again from a turn on."""
-    store, _, tokens, semantic = _stored_texts(ctx)
+    store, _, tokens, semantic, _ = _stored_texts(ctx)
     if query.strip():
         found = await search.pages(store, ctx.thread, query, _MOST_PAGES, semantic=semantic)
         # An earlier search has the query's own words, and would outrank what it found.

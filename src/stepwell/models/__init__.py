@@ -1,6 +1,17 @@
 """Models: the protocol, the ones that come with Stepwell, and the types needed to write another."""
 
-from stepwell.kernel.format.messages import Image, Message, Reasoning, Text, ToolCall, ToolResult, Transcript
+from stepwell.kernel.format.messages import (
+    Citation,
+    File,
+    Image,
+    Message,
+    ProviderBlock,
+    Reasoning,
+    Text,
+    ToolCall,
+    ToolResult,
+    Transcript,
+)
 from stepwell.kernel.format.model import (
     Delta,
     ModelFault,
@@ -20,7 +31,9 @@ from stepwell.models.specs import resolve
 __all__ = [
     "AnthropicModel",
     "ChatCompletionsModel",
+    "Citation",
     "Delta",
+    "File",
     "Image",
     "Limited",
     "Message",
@@ -30,6 +43,7 @@ __all__ = [
     "ModelReply",
     "ModelRequest",
     "ModelSettings",
+    "ProviderBlock",
     "Reasoning",
     "ResponsesModel",
     "Text",

@@ -20,8 +20,15 @@ class ModelError(StepwellError):
 
 @runtime_checkable
 class Model(Protocol):
-    """A model may also have `supports_output(schema) -> bool`, if it can be held to a JSON Schema,
-    `price(usage) -> float` in US dollars, and `context_window` in tokens."""
+    """A model may also have any of these:
+
+    - `supports_output(schema) -> bool`, if it can be held to a JSON Schema.
+    - `supports_provider_tool(tool) -> bool`, if its provider runs tools of its own.
+    - `accepts(file) -> bool`, which is asked before the file's `data` is loaded. A picture that it accepts is
+      sent as an `Image`, any other file as a `File`, and one that it does not accept as text. Without this
+      method it accepts only pictures.
+    - `price(usage) -> float` in US dollars, and `context_window` in tokens.
+    """
 
     @property
     def name(self) -> str:

@@ -41,7 +41,7 @@ class Limited:
         self._model = resolve(model) if isinstance(model, str) else model
         self._gate = _Gate(self.name, concurrency)
         # Callers test whether these exist, so a model that lacks one must not gain it.
-        for optional in ("supports_output", "price", "context_window"):
+        for optional in ("supports_output", "supports_provider_tool", "accepts", "price", "context_window"):
             if hasattr(self._model, optional):
                 setattr(self, optional, getattr(self._model, optional))
 

@@ -3,7 +3,7 @@
 from functools import cached_property
 
 from stepwell.kernel.format.request import RunRequest
-from stepwell.runtime.maintenance import exporting, importing
+from stepwell.runtime.maintenance import exporting, importing, rewinding
 from stepwell.runtime.queries.reader import Queries
 from stepwell.runtime.runtime import Runtime
 from stepwell.runtime.streams.presentation.accepted_text import AcceptedText
@@ -24,6 +24,13 @@ class EdgeRuntime(Runtime):
     async def submit_within(self, request: RunRequest, max_queued: int) -> str:
         """`submit`, which raises `ThreadBusy` if the thread has this many requests queued."""
         return (await self._send(request, None, {}, None, max_queued)).run_id
+
+    async def rewind(self, thread: str, run_id: str) -> None:
+        """Drop that run and all after it from the conversation.
+
+        Calls with effects then ask before they repeat.
+        """
+        await rewinding.rewind(self._host, thread, run_id)
 
     def abandon(self, thread: str, run_id: str) -> None:
         """Record that the caller of this run has stopped waiting for it."""

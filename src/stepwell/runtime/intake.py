@@ -11,6 +11,7 @@ from typing import NamedTuple
 from msgspec.structs import replace
 
 from stepwell.errors import ThreadBusy, UsageError, WorkflowBusy
+from stepwell.files import storing
 from stepwell.kernel import inputs as i
 from stepwell.kernel.calls.approvals import is_first
 from stepwell.kernel.features.spooling import long_messages
@@ -23,7 +24,6 @@ from stepwell.kernel.format.values import storable
 from stepwell.kernel.loop.admission import has_room
 from stepwell.kernel.loop.setup import shadowing
 from stepwell.kernel.records import PendingClosed
-from stepwell.memory import spool
 from stepwell.runtime.drive import mailbox
 from stepwell.runtime.drive.host import Host
 from stepwell.runtime.drive.projection import TRACE_IDS, run_row
@@ -54,7 +54,8 @@ class Sender(NamedTuple):
 
 
 async def send(host: Host, request: RunRequest, sender: Sender) -> Ticket:
-    whole = request
+    turns, files = await storing.set_aside(request.turns)
+    whole = request = request if turns is request.turns else replace(request, messages=turns)
     if long_messages.is_huge(request):
         request, texts = await asyncio.to_thread(long_messages.set_aside, request)
     else:
@@ -67,6 +68,8 @@ async def send(host: Host, request: RunRequest, sender: Sender) -> Ticket:
             batch = Batch(not_before=host.store.clock.now() + _HEAD_START_SECONDS if sender.will_run else 0.0)
             ticket = await _plan(host, request, batch, sender)
             try:
+                if files and batch.new_runs:
+                    await storing.write_ahead(host.store, ticket.thread, files.items(), batch)
                 if texts and batch.new_runs:
                     await _with_long_texts(host, batch, whole, texts)
                 if batch.sent:
@@ -87,13 +90,10 @@ async def _with_long_texts(host: Host, batch: Batch, whole: RunRequest, texts: d
             thread, replace(mail, request=replace(mail.request, messages=whole.turns))
         )
         return
-    await host.store.commit(Batch(sync=False, new_threads=batch.new_threads))
-    for ref, text in texts.items():
-        await spool.write(host.store, thread, ref, text)
+    await storing.write_ahead(host.store, thread, texts.items(), batch)
     batch.sent[-1] = mailbox.letter(
         thread, replace(mail, spools={ref: len(text) for ref, text in texts.items()})
     )
-    batch.kept = [(thread, ref) for ref in texts]
 
 
 async def _plan(host: Host, request: RunRequest, batch: Batch, sender: Sender) -> Ticket:

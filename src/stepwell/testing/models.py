@@ -10,7 +10,7 @@ from stepwell.api.values.json_values import to_json
 from stepwell.errors import UsageError
 from stepwell.kernel.format.codec import encode
 from stepwell.kernel.format.messages import Message, Reasoning, Text, ToolCall
-from stepwell.kernel.format.model import Delta, ModelReply, ModelRequest
+from stepwell.kernel.format.model import Delta, ModelReply, ModelRequest, ProviderTool
 from stepwell.models.protocol import OnDelta
 
 Reply = str | ToolCall | Sequence[str | ToolCall] | ModelReply
@@ -47,7 +47,13 @@ def _stream(reply: ModelReply, on_delta: OnDelta) -> ModelReply:
     return reply
 
 
-class ScriptedModel:
+class _TakesAnyProviderTool:
+    def supports_provider_tool(self, tool: ProviderTool) -> bool:
+        """So that an agent which has one can be tested. Nothing is run, unless a reply holds its blocks."""
+        return True
+
+
+class ScriptedModel(_TakesAnyProviderTool):
     """A model that picks its reply by the thread's count of model turns, so a restart changes nothing."""
 
     name = "scripted"
@@ -71,7 +77,7 @@ class ScriptedModel:
         return _stream(self._replies[request.turn], on_delta)
 
 
-class FunctionModel:
+class FunctionModel(_TakesAnyProviderTool):
     """A model that calls a sync or async function with the request. The function may raise `ModelError`."""
 
     def __init__(

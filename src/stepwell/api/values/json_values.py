@@ -14,7 +14,7 @@ import msgspec
 import pydantic_core
 
 from stepwell.api.values import object_values, table_values
-from stepwell.kernel.format.messages import Image
+from stepwell.kernel.format.messages import File, Image
 from stepwell.kernel.format.values import MAX_JSON_DEPTH, Json, canonical, clean
 
 _MAX_INTEGER_BITS = 14_000  # Python refuses to print an integer of more than 4,300 digits.
@@ -160,9 +160,11 @@ class Converter:
         """Turn an object into something simpler, which may still hold more objects."""
         if type(value) in _AS_TEXT:
             return pydantic_core.to_jsonable_python(value)
-        if isinstance(value, Image):
+        if isinstance(value, Image | File):
             raise NotJson(
-                value, "an Image is not JSON; only a message or a tool's output to a model can hold one"
+                value,
+                f"{'an Image' if isinstance(value, Image) else 'a File'} is not JSON; only a message or "
+                "a tool's output to a model can hold one",
             )
         if isinstance(value, msgspec.Struct):
             return object_values.of_struct(value)

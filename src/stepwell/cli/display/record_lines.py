@@ -91,6 +91,11 @@ class Reader:
                 yield Line("hook", f"{record.hook}{about}{': not passed' * record.is_rejected}", "dim")
             case r.HookHalted():
                 yield Line("hook", f"ended the run: {record.halt.error}", "yellow")
+            case r.Rewound(cut=cut):
+                acted = f", and what {exact(', '.join(cut.acted))} did stays done" if cut.acted else ""
+                yield Line(
+                    "rewound", f"{count(len(cut.run_ids), 'run')} left the conversation{acted}", "yellow"
+                )
             case r.HooksForked():
                 yield Line("hook", "took over what the source's hooks had seen", "dim")
             case r.StateChanged():
@@ -214,6 +219,8 @@ class Reader:
                 yield Line("wake", "look at the thread again")
             case i.Restored():
                 yield from self._describe(r.ThreadRestored(item.open_items))
+            case i.Rewind():
+                yield from self._describe(r.Rewound(item.cut))
             case i.Abandoned():
                 yield from self._describe(r.RunAbandoned(item.run_id))
             case i.Signalled() | i.ChildReported() | i.ChildPleaded() | i.Granted() | i.OutcomesShared():

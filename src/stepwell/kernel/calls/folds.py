@@ -92,7 +92,7 @@ def call_ended(state: State, record: CallEnded) -> None:
     run = state.active_run
     call = run.calls[record.call_id]
     call.status = "ended"
-    call.result = ToolResult(call.id, record.text, record.images, record.status != "done")
+    call.result = ToolResult(call.id, record.text, record.images, record.status != "done", record.loaded)
     run.crashes = 0
     if record.exports:
         history.export(state, run, record.exports)

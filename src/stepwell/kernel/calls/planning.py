@@ -131,9 +131,8 @@ def _judge(scope: Scope, run: Run, call: Call, finding: Finding) -> Moves:
     verdict, reasons = _verdict(scope, run, call.tool, finding)
     problem = finding.problem
     if call.tool not in scope.tools:
-        problem = (
-            f"there is no tool named {call.tool!r}. The tools are: {', '.join(sorted(scope.tools)) or 'none'}"
-        )
+        names = ", ".join(sorted(name for name, spec in scope.tools.items() if not spec.is_searchable))
+        problem = f"there is no tool named {call.tool!r}. The tools are: {names or 'none'}"
     changed = call.arguments is not None and canonical(finding.arguments) != canonical(call.arguments)
     effect = settling.effect_of(scope, call)
     repeats_unknown = call.unknown and not call.vouched and effect != "read"
@@ -180,15 +179,22 @@ def _only_adds_defaults(given: Json, validated: Json) -> bool:
 
 def _verdict(scope: Scope, run: Run, tool: str, finding: Finding) -> tuple[Verdict, tuple[str, ...]]:
     """The strictest of the rules that match, and their reasons."""
-    matches, config, spec = finding.matches, scope.config, scope.tools.get(tool)
+    config, spec = scope.config, scope.tools.get(tool)
     defaults: tuple[Verdict, ...] = (config.default_rule, *config.inherited_rules) if config else ("ask",)
-    if spec and spec._is_harmless:
-        defaults = ()
+    locked = why_locked(scope, run, tool)
+    return strictest(finding.matches, () if spec and spec._is_harmless else defaults, locked)
+
+
+def strictest(
+    matches: tuple[Match, ...], defaults: tuple[Verdict, ...], why_locked: str | None = None
+) -> tuple[Verdict, tuple[str, ...]]:
+    """`defaults` has the `default_rule` of the agent, and of each above it."""
+    given = matches
     for level, default in enumerate(defaults):  # No agent's rule lifts the default of another.
-        if default != "allow" and all(x.from_tool or x.level != level for x in finding.matches):
+        if default != "allow" and all(x.from_tool or x.level != level for x in given):
             matches += (Match(default, "No rule allows it."),)
-    if why := why_locked(scope, run, tool):
-        matches += (Match("deny", why),)
+    if why_locked:
+        matches += (Match("deny", why_locked),)
     if not matches:
         return "allow", ()
     verdict = max((match.verdict for match in matches), key=VERDICTS.index)

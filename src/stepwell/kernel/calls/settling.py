@@ -1,10 +1,12 @@
 """The one way in which a call gets its result."""
 
+from stepwell.kernel.core.actions import StoreTexts
 from stepwell.kernel.core.feature import Moves
 from stepwell.kernel.core.scope import Scope
 from stepwell.kernel.core.state import Call, Run, State
 from stepwell.kernel.core.transitions import enter
 from stepwell.kernel.format.config import EFFECTS, Effect
+from stepwell.kernel.format.files import File
 from stepwell.kernel.format.mail import UnknownOutcome
 from stepwell.kernel.format.records import CallEnded, CallStatus, PendingClosed, StateChanged
 from stepwell.kernel.format.results import Success
@@ -41,7 +43,10 @@ def shown(success: Success, call: Call | None = None) -> str:
     if value is not None:
         return as_text(value) or "[The result is empty.]"
     if call and (call.status == "delegated" or (call.attempt and call.effect == "read")):
-        return "[The result is an image.]" if success.images else "[The result is null.]"
+        if not success.images:
+            return "[The result is null.]"
+        is_a_file = any(isinstance(x, File) and not x._was_image for x in success.images)
+        return "[The result is a file.]" if is_a_file else "[The result is an image.]"
     return "Done."
 
 
@@ -76,8 +81,12 @@ def succeed(scope: Scope, run: Run, call: Call, success: Success) -> Moves:
 def record_success(scope: Scope, call: Call, success: Success, text: str) -> Moves:
     if success._changes:
         yield StateChanged(success._changes)
+    if success._texts:
+        yield StoreTexts(success._texts)
     text, exports = read_success(scope.state, success, text)
-    yield CallEnded(call.id, call.tool, _with_edit(call, text), "done", success.images, exports)
+    yield CallEnded(
+        call.id, call.tool, _with_edit(call, text), "done", success.images, exports, None, success._loaded
+    )
 
 
 def settle(call: Call, status: CallStatus, text: str) -> Moves:

@@ -79,6 +79,12 @@ class ExecuteTools(Tagged, frozen=True, tag="execute_tools"):
     calls: tuple[Invocation, ...]
 
 
+class StoreTexts(Tagged, frozen=True, tag="store_texts"):
+    """Store each text whole under its ref, in the same commit as the records."""
+
+    texts: dict[str, str]
+
+
 class StopWork(Tagged, frozen=True, tag="stop_work"):
     """Stop these actions. Each tool must still be answered, if only with a `Fault`."""
 
@@ -133,6 +139,7 @@ LoopAction = (
     | RequestModel
     | CheckCalls
     | ExecuteTools
+    | StoreTexts
     | StopWork
     | RequestApproval
     | AwaitingResume

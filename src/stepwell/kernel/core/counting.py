@@ -8,8 +8,8 @@ from operator import mul
 
 from stepwell.kernel.core.state import State
 from stepwell.kernel.format.config import Profile
-from stepwell.kernel.format.messages import Image, Message, Part, ToolCall, ToolResult
-from stepwell.kernel.format.values import as_text
+from stepwell.kernel.format.messages import File, Image, Message, Part, ProviderBlock, ToolCall, ToolResult
+from stepwell.kernel.format.values import as_text, canonical
 
 IMAGE_TOKENS = 1600
 MOST_TOKENS_A_BYTE = 2
@@ -48,10 +48,14 @@ def of_text(text: str) -> float:
 def of_part(part: Part) -> int:
     if isinstance(part, Image):
         return IMAGE_TOKENS
+    if isinstance(part, File):
+        return part._tokens
+    if isinstance(part, ProviderBlock):  # Its own form may hold whole pages, encrypted.
+        return max(int(of_text(part.text)), len(canonical(part.opaque)) // 6) + 3 * _PART_TOKENS
     if isinstance(part, ToolCall):
         return int(of_text(part.name + part.arguments)) + 3 * _PART_TOKENS
-    images = len(part.images) if isinstance(part, ToolResult) else 0
-    return int(of_text(part.text)) + _PART_TOKENS + images * IMAGE_TOKENS
+    attached = sum(map(of_part, part.images)) if isinstance(part, ToolResult) and part.images else 0
+    return int(of_text(part.text)) + _PART_TOKENS + attached
 
 
 def of_message(message: Message) -> int:

@@ -108,7 +108,7 @@ def _spoken(turn: list[Message]) -> list[Part]:
         gap = "\n\n" if any(isinstance(part, Text) for part in parts) else ""
         for part in message.parts:
             if isinstance(part, Text):
-                part, gap = Text(gap + part.text), ""
+                part, gap = Text(gap + part.text, citations=part.citations), ""
             parts.append(part)
     return parts
 

@@ -1,6 +1,7 @@
 """What a driver tells the loop, beside its mail. The result of an action quotes that action's id."""
 
-from stepwell.kernel.format.config import Config, Verdict
+from stepwell.kernel.format.config import Config
+from stepwell.kernel.format.config import Match as Match
 from stepwell.kernel.format.mail import BaseInput, MailItem
 from stepwell.kernel.format.model import ModelFault, ModelReply, Usage
 from stepwell.kernel.format.results import Outcome
@@ -53,17 +54,6 @@ class ModelRaised(BaseInput, frozen=True, tag="model_raised"):
     fault: ModelFault
     usage: Usage = Usage()
     """An estimate, if it had begun to answer."""
-
-
-class Match(Value, frozen=True):
-    """A rule that applies to a call."""
-
-    verdict: Verdict
-    reason: str = ""
-    from_tool: bool = False
-    """It is the tool's own `requires_approval`, which does not lift the agent's default rule."""
-    level: int = 0
-    """Whose rule it is: 0 for the agent's own, else 1 more than the place in `Config.inherited_rules`."""
 
 
 class Finding(Value, frozen=True):

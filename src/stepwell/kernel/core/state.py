@@ -10,7 +10,7 @@ from stepwell.kernel.core.slices import Slices
 from stepwell.kernel.errors import UnreadableRecord
 from stepwell.kernel.format.config import Effect, Handler, Profile
 from stepwell.kernel.format.mail import UnknownOutcome
-from stepwell.kernel.format.messages import Message, Part, ToolResult
+from stepwell.kernel.format.messages import Citation, Message, Part, ToolResult
 from stepwell.kernel.format.model import Finish, Usage
 from stepwell.kernel.format.pending import Pending
 from stepwell.kernel.format.records import PendingOpened, RequestAccepted, RunEnded, RunInterrupted, Stalled
@@ -112,6 +112,9 @@ class Run(Struct):
 
     task: list[Part] = []
     """What the user asked of it, which always stays in the window."""
+    citations: tuple[Citation, ...] = ()
+    has_called: bool = False
+    """Its agent has asked for a call, so a `tool_choice` that forces one has been met."""
     is_instructed: bool = False
     """The model has been given this run's instructions."""
     model_call_id: str | None = None
@@ -308,6 +311,7 @@ def result_of(thread: str, ended: RunEnded, text: str, output: Output | None = N
         usage=ended.usage,
         error=ended.error,
         unknown_calls=ended.unknown_calls,
+        citations=ended.citations,
         answer=output,
     )
     if ended.earlier_usage == Usage():

@@ -7,7 +7,7 @@ from msgspec.structs import asdict, force_setattr, replace
 
 from stepwell.kernel.errors import UsageError
 from stepwell.kernel.format.graph import Node
-from stepwell.kernel.format.model import ModelSettings, ToolSchema
+from stepwell.kernel.format.model import ModelSettings, ProviderTool, ToolSchema
 from stepwell.kernel.format.values import Json, Value
 
 Effect = Literal["read", "idempotent", "write"]
@@ -70,6 +70,7 @@ class Overrides(ModelSettings, frozen=True, kw_only=True):
     fallback_models: tuple[str, ...] | None = None
 
     def __post_init__(self) -> None:
+        super().__post_init__()
         if isinstance(self.fallback_models, list):
             force_setattr(self, "fallback_models", tuple(self.fallback_models))
 
@@ -89,13 +90,35 @@ class ToolSpec(Value, frozen=True):
     effect: Effect = "write"
     can_reconcile: bool = False
     on_unknown: Literal["wait", "tell_model"] = "wait"
-    offered: Literal["always", "after_spool", "after_archive"] = "always"
+    offered: Literal["always", "after_spool", "after_archive", "with_searchable"] = "always"
     role: Role | None = None
+    is_searchable: bool = False
+    """The model is shown it only after a search for tools has found it."""
 
     @property
     def _is_harmless(self) -> bool:
         """Whether the tool only reads what the model could have seen anyway, or only reaches its own tree."""
         return self.offered != "always" or self.role in ("message", "cancel", "tell", "ask")
+
+
+class Match(Value, frozen=True):
+    """A rule that applies to a call."""
+
+    verdict: Verdict
+    reason: str = ""
+    from_tool: bool = False
+    """It is the tool's own `requires_approval`, which does not lift the agent's default rule."""
+    level: int = 0
+    """Whose rule it is: 0 for the agent's own, else 1 more than the place in `Config.inherited_rules`."""
+
+
+class ProviderToolSpec(Value, frozen=True):
+    """A provider's tool, with the rules that cover it. None can be asked about a single call."""
+
+    tool: ProviderTool
+    matches: tuple[Match, ...] = ()
+    has_conditional_rule: bool = False
+    """A rule with a `when` would ask about some of its calls, or deny them."""
 
 
 class Member(Value, frozen=True):
@@ -172,6 +195,7 @@ class Config(Value, frozen=True, kw_only=True):
     """A workflow's output, as bindings."""
     hooks: tuple[Hook, ...] = ()
     """The hooks that at least one of the agent's capabilities has."""
+    provider_tools: tuple[ProviderToolSpec, ...] = ()
 
     @property
     def _other_models(self) -> list[str]:
@@ -201,6 +225,8 @@ class Profile(Value, frozen=True, kw_only=True):
     team: Team | None = None
     phases: tuple[Phase, ...] | None = None
     hooks: tuple[Hook, ...] | None = None
+    provider_tools: tuple[ProviderTool, ...] | None = None
+    searchable: tuple[ToolSchema, ...] | None = None
 
     def model(self, index: int) -> str:
         models = self.models or ("",)

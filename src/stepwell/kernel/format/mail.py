@@ -81,6 +81,38 @@ class AddMessages(BaseInput, frozen=True, tag="add_messages"):
     messages: tuple[Message, ...]
 
 
+class Window(Value, frozen=True):
+    """The model's view of a conversation at some earlier time."""
+
+    turns: tuple[Message, ...]
+    first_turn: int
+    summary: str
+    head_parts: int
+
+
+class Cut(Value, frozen=True):
+    """Where a conversation is cut, and what goes with the part that is dropped."""
+
+    run_ids: tuple[str, ...]
+    """The runs that leave the conversation, oldest first."""
+    turns: int
+    """How many turns of the whole conversation are kept."""
+    parts: int | None = None
+    """How many parts of the last of them are kept, if the first dropped message had joined that turn."""
+    message_ids: tuple[str, ...] = ()
+    acted: tuple[str, ...] = ()
+    """The tools with effects that those runs, or their children, had started."""
+    window: Window | None = None
+    """The window as it was at the cut, if a compaction has changed it since."""
+
+
+class Rewind(BaseInput, frozen=True, tag="rewind"):
+    """It is refused unless the thread is idle, and `last_run_id` is still its last run."""
+
+    last_run_id: str
+    cut: Cut
+
+
 class Signalled(BaseInput, frozen=True, tag="signalled"):
     """An outside event. It is kept until a node waits for it."""
 
@@ -170,6 +202,7 @@ MailItem = (
     | Cancel
     | Notice
     | AddMessages
+    | Rewind
     | Signalled
     | Restored
     | Abandoned

@@ -1,27 +1,58 @@
 """A conversation, in a form that belongs to no provider."""
 
 import re
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from itertools import chain, islice
 from typing import Literal, overload
 
 import msgspec
 
+from stepwell.kernel.format.files import Attachment as Attachment
+from stepwell.kernel.format.files import File as File
+from stepwell.kernel.format.files import Image as Image
 from stepwell.kernel.format.values import MAX_JSON_DEPTH, Json, Tagged, Value, is_too_deep
 
 _decode_object = msgspec.json.Decoder(dict[str, Json]).decode
 _FRACTION = re.compile(r"[0-9][.eE][-+]?[0-9]")
 
 
+class Citation(Value, frozen=True, kw_only=True):
+    """A source that the provider gave for a text. A field that it did not give is None."""
+
+    url: str | None = None
+    title: str | None = None
+    quote: str | None = None
+    """The words of the source that support the text."""
+    origin: str = ""
+    opaque: Json = None
+    """The provider's own form of it, which is sent back only to that `origin`."""
+
+    @property
+    def _plain(self) -> "Citation":
+        return Citation(url=self.url, title=self.title, quote=self.quote)
+
+
 class Text(Tagged, frozen=True, tag="text"):
     text: str
     notice: bool = False
     """Whether Stepwell wrote this for the model. The words cannot tell, since anyone can type a notice."""
+    citations: tuple[Citation, ...] = ()
 
 
-class Image(Tagged, frozen=True, tag="image"):
-    url: str
-    """An `https:` address, or a `data:` URL that holds the image itself."""
+class ProviderBlock(Tagged, frozen=True, tag="provider_block"):
+    """A call of a `ProviderTool`, or its result, or both, as the provider reported it.
+
+    `opaque` is sent back only to the `origin` that wrote it. Any other model is sent `as_text()`.
+    """
+
+    tool: str
+    text: str
+    """What was asked and what came back, in a form that anyone can read."""
+    origin: str = ""
+    opaque: Json = None
+
+    def as_text(self) -> str:
+        return f"[The provider's tool {self.tool}: {self.text}]\n"
 
 
 class Reasoning(Tagged, frozen=True, tag="reasoning"):
@@ -48,11 +79,14 @@ class ToolCall(Tagged, frozen=True, tag="tool_call"):
 class ToolResult(Tagged, frozen=True, tag="tool_result"):
     call_id: str
     text: str
-    images: tuple[Image, ...] = ()
+    images: tuple[Attachment, ...] = ()
+    """Its images and files. A model is sent a `File` only if its `accepts` method takes that file."""
     is_error: bool = False
+    loaded: tuple[str, ...] = ()
+    """The names of the tools that this result, which is of a search for tools, has made available."""
 
 
-Part = Text | Image | Reasoning | ToolCall | ToolResult
+Part = Text | Image | File | Reasoning | ProviderBlock | ToolCall | ToolResult
 
 
 def _as_parts(parts: tuple[str | Part, ...]) -> tuple[Part, ...]:
@@ -88,6 +122,47 @@ class Message(Value, frozen=True):
     @property
     def results(self) -> list[ToolResult]:
         return [part for part in self.parts if isinstance(part, ToolResult)]
+
+    @property
+    def citations(self) -> list[Citation]:
+        return [each for part in self.parts if isinstance(part, Text) for each in part.citations]
+
+
+def attachments(messages: Iterable[Message]) -> Iterator[Attachment]:
+    for message in messages:
+        for part in message.parts:
+            if isinstance(part, ToolResult):
+                yield from part.images
+            elif isinstance(part, (Image, File)):
+                yield part
+
+
+def with_attachments(message: Message, change: Callable[[Attachment], Attachment | Text]) -> Message:
+    """The message with each attachment changed. In a tool's result, a `Text` joins the result's own text."""
+
+    def changed(part: Part) -> Part:
+        if not (isinstance(part, ToolResult) and part.images):
+            return change(part) if isinstance(part, (Image, File)) else part
+        new = list(map(change, part.images))
+        text = "\n".join(filter(None, [part.text, *(x.text for x in new if isinstance(x, Text))]))
+        return msgspec.structs.replace(
+            part, text=text, images=tuple(x for x in new if not isinstance(x, Text))
+        )
+
+    parts = tuple(map(changed, message.parts))
+    return message if parts == message.parts else msgspec.structs.replace(message, parts=parts)
+
+
+def without_opaque_blocks(message: Message) -> Message:
+    """Provider blocks come in pairs and citations point into them, so they lose their own form together."""
+
+    def plain(part: Part) -> Part:
+        if isinstance(part, Text) and part.citations:
+            return msgspec.structs.replace(part, citations=tuple(x._plain for x in part.citations))
+        return ProviderBlock(part.tool, part.text) if isinstance(part, ProviderBlock) else part
+
+    parts = tuple(map(plain, message.parts))
+    return message if parts == message.parts else msgspec.structs.replace(message, parts=parts)
 
 
 def with_calls_renamed(message: Message, names: Mapping[str, str]) -> Message:

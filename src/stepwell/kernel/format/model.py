@@ -1,8 +1,11 @@
 """What is said to a model, and what can come back."""
 
 import re
-from typing import Literal
+from typing import Literal, get_args
 
+from msgspec.structs import force_setattr, replace
+
+from stepwell.kernel.errors import UsageError
 from stepwell.kernel.format.messages import Message, Transcript
 from stepwell.kernel.format.values import Json, Value, digest
 
@@ -26,6 +29,22 @@ class ToolSchema(Value, frozen=True):
     """A JSON Schema for an object. Empty means that the tool takes no arguments."""
 
 
+ProviderToolName = Literal["web_search", "web_fetch", "code_execution", "file_search"]
+
+
+class ProviderTool(Value, frozen=True):
+    """A tool that the provider runs by itself, in the middle of a reply. It goes in an agent's `tools`."""
+
+    name: ProviderToolName
+    options: dict[str, Json] = {}
+    """They are added to the tool's entry in the request, in the provider's own words. They are stored."""
+
+    def __post_init__(self) -> None:
+        if self.name not in get_args(ProviderToolName):
+            known = ", ".join(get_args(ProviderToolName))
+            raise UsageError(f"{self.name!r} is not a provider's tool. Use one of: {known}.")
+
+
 class ModelSettings(Value, frozen=True, kw_only=True):
     """A setting left as None is not sent, so the provider's default holds."""
 
@@ -35,6 +54,30 @@ class ModelSettings(Value, frozen=True, kw_only=True):
     reasoning_effort: str | None = None
     stream: bool | None = None
     """False asks for the whole reply at once."""
+    tool_choice: str | None = None
+    """`auto`, `none`, `required`, or a tool's name. The last two hold only until the run has made a call."""
+    parallel_tool_calls: bool | None = None
+    strict_tools: bool | None = None
+    """True has the provider hold each call to its schema, for the tools whose schemas allow that."""
+    stop: tuple[str, ...] | None = None
+    seed: int | None = None
+    cache_key: str | None = None
+    """Requests with the same key are routed to the same prompt cache."""
+    extra_body: dict[str, Json] | None = None
+    """It is merged into the body of each request. It is stored, so it must hold no credential."""
+
+    def __post_init__(self) -> None:
+        if isinstance(self.stop, str | list):
+            force_setattr(self, "stop", (self.stop,) if isinstance(self.stop, str) else tuple(self.stop))
+
+    @property
+    def _forces_a_call(self) -> bool:
+        return self.tool_choice not in (None, "auto", "none")
+
+    @property
+    def _outside_a_turn(self) -> "ModelSettings":
+        """The settings for a summary or a verdict, which has no tools and must not stop early."""
+        return replace(self, tool_choice=None, parallel_tool_calls=None, stop=None)
 
 
 class ModelRequest(Value, frozen=True):
@@ -51,6 +94,13 @@ class ModelRequest(Value, frozen=True):
     """Nobody is waiting for this run, so it may be served after others."""
     purpose: Literal["turn", "summary", "verdict"] = "turn"
     """A `summary` is asked for at a compaction, and a `verdict` at a milestone. Neither is a turn."""
+    provider_tools: tuple[ProviderTool, ...] = ()
+    searchable: tuple[ToolSchema, ...] = ()
+    """Every tool that is found by searching. One that has been loaded is in `tools` too.
+
+    A model may ignore this. A format that can defer tools sends all of them, so that its prefix never
+    changes.
+    """
 
 
 Channel = Literal["text", "reasoning", "arguments"]
@@ -75,6 +125,8 @@ class Usage(Value, frozen=True):
     cache_write_tokens: int = 0
     cost: float | None = None
     """In US dollars. None if no call's price is known."""
+    reasoning_tokens: int = 0
+    """The part of `output_tokens` that was reasoning, where the provider says so."""
 
     @property
     def total_tokens(self) -> int:
@@ -87,6 +139,7 @@ class Usage(Value, frozen=True):
             self.cached_tokens + other.cached_tokens,
             self.cache_write_tokens + other.cache_write_tokens,
             self.cost if other.cost is None else round((self.cost or 0.0) + other.cost, 10),
+            self.reasoning_tokens + other.reasoning_tokens,
         )
 
 

@@ -4,7 +4,7 @@ from typing import TYPE_CHECKING, Literal
 
 from stepwell.kernel.format.config import Effect, Limits, Profile
 from stepwell.kernel.format.mail import MailItem, UnknownOutcome
-from stepwell.kernel.format.messages import Image, Message
+from stepwell.kernel.format.messages import Attachment, Citation, Message
 from stepwell.kernel.format.model import Finish, ModelFault, Usage
 from stepwell.kernel.format.pending import Decision, Pending
 from stepwell.kernel.format.request import RunRequest
@@ -144,6 +144,7 @@ class RunEnded(BaseRecord, frozen=True, tag="run_ended"):
     unknown_calls: tuple[UnknownCall, ...] = ()
     earlier_usage: Usage = Usage()
     """The usage of the runs that this one continues. `usage` is its own."""
+    citations: tuple[Citation, ...] = ()
 
 
 class HandedOver(BaseRecord, frozen=True, tag="handed_over"):
@@ -245,9 +246,12 @@ class CallEnded(BaseRecord, frozen=True, tag="call_ended"):
     text: str
     """What the model reads."""
     status: CallStatus = "done"
-    images: tuple[Image, ...] = ()
+    images: tuple[Attachment, ...] = ()
+    """Its images, and references to its files."""
     exports: dict[str, Json] = {}
     doubt: UnknownOutcome | None = None
+    loaded: tuple[str, ...] = ()
+    """The tools that it found, if it was a search for tools."""
 
 
 class LateResult(BaseRecord, frozen=True, tag="late_result"):

@@ -6,7 +6,7 @@ from typing import Literal
 from msgspec import field
 from msgspec.structs import force_setattr
 
-from stepwell.kernel.format.messages import Image
+from stepwell.kernel.format.messages import Attachment
 from stepwell.kernel.format.values import Json, Tagged, Value
 
 
@@ -85,10 +85,14 @@ class Success(ActionResult, frozen=True, tag="success"):
 
     exports: dict[str, Json] = {}
     output: Json = None
-    images: tuple[Image, ...] = ()
-    """The runtime moves images here from `output`, so that no JSON can pass for one."""
+    images: tuple[Attachment, ...] = ()
+    """The runtime moves images and files here from `output`, so that no JSON can pass for one."""
     _changes: dict[str, StateChange] = field(default={}, name="changes")
     """The runtime puts here what the call did to the state of capabilities, by their names."""
+    _texts: dict[str, str] = field(default={}, name="texts")
+    """The content of its files, by ref, which is stored beside the journal."""
+    _loaded: tuple[str, ...] = field(default=(), name="loaded")
+    """The tools that a search for tools has found."""
 
 
 class NeedClarification(ActionResult, frozen=True, tag="need_clarification"):

@@ -8,6 +8,7 @@ from typing_extensions import TypeVar
 
 from stepwell.kernel.errors import RunNotCompleted
 from stepwell.kernel.format.codec import plain
+from stepwell.kernel.format.messages import Citation
 from stepwell.kernel.format.model import Usage
 from stepwell.kernel.format.pending import Pending
 from stepwell.kernel.format.values import Json, Tagged, Value
@@ -87,6 +88,8 @@ class RunResult(Tagged, Generic[OutputT], frozen=True, kw_only=True, tag="run_re
     unknown_calls: tuple[UnknownCall, ...] = ()
     """The calls of the thread and its children whose outcome was unknown when the run ended, even if it
     completed."""
+    citations: tuple[Citation, ...] = ()
+    """The sources that the provider gave for the run's replies, in order and without repeats."""
     answer: Output | None = None
     typed: Any = None
     """`answer` as its `output_type`, where the agent is at hand. Read it as `output`."""

@@ -8,7 +8,16 @@ from typing import Any, get_origin
 import msgspec
 
 from stepwell.kernel.errors import UsageError
-from stepwell.kernel.format.messages import Image, Message, Reasoning, Text, ToolCall, ToolResult
+from stepwell.kernel.format.messages import (
+    File,
+    Image,
+    Message,
+    ProviderBlock,
+    Reasoning,
+    Text,
+    ToolCall,
+    ToolResult,
+)
 from stepwell.kernel.format.model import ToolSchema, name_for_model
 from stepwell.kernel.format.pending import Answer, Approve, Decision
 from stepwell.kernel.format.request import RunRequest
@@ -19,7 +28,10 @@ MAX_INPUT_BYTES = 16_000_000
 MAX_METADATA_BYTES = 64_000
 MAX_FRONTEND_TOOLS = 128
 _UNPRINTABLE = re.compile("[\x00-\x1f\x7f-\x9f\ud800-\udfff]")
-_PARTS = {"user": (Text, Image, ToolResult), "assistant": (Text, Image, Reasoning, ToolCall)}
+_PARTS = {
+    "user": (Text, Image, File, ToolResult),
+    "assistant": (Text, Image, File, Reasoning, ProviderBlock, ToolCall),
+}
 _FIELDS = {field.name: field.type for field in msgspec.structs.fields(RunRequest)}
 _BLANK = RunRequest()
 _IDS = [name for name in _FIELDS if name.endswith(("_id", "_hint"))] + ["owner", "adapter"]

@@ -107,6 +107,8 @@ def end(scope: Scope, run: Run, reason: Reason, error: str | None, via: LoopStat
     )
     if run.earlier_usage != ended.earlier_usage:  # Else it is not stored.
         ended = replace(ended, earlier_usage=run.earlier_usage)
+    if run.citations:
+        ended = replace(ended, citations=run.citations)
     yield ended
     yield from _report(scope, run, result_of(scope.state.thread, ended, run.text, output), reason)
 

@@ -12,9 +12,11 @@ from stepwell.kernel.core.state import Call, Delivery, Note, Run, State, model_c
 from stepwell.kernel.format import notices
 from stepwell.kernel.format.config import overlay
 from stepwell.kernel.format.messages import (
+    File,
     Image,
     Message,
     Part,
+    ProviderBlock,
     Text,
     parse_arguments,
     with_calls_renamed,
@@ -45,6 +47,8 @@ from stepwell.kernel.format.records import (
 )
 from stepwell.kernel.format.request import RunRequest, amended
 from stepwell.kernel.format.values import as_text
+
+MAX_CITATIONS = 1000
 
 
 def thread_created(state: State, record: ThreadCreated) -> None:
@@ -91,9 +95,9 @@ def request_joined(state: State, record: RequestJoined) -> None:
 
 
 def _asked_in(turns: Sequence[Message]) -> list[Part]:
-    """The user's latest words and pictures."""
+    """The user's latest words, pictures and files."""
     latest = list(takewhile(lambda turn: turn.role == "user", reversed(turns)))
-    return [part for turn in reversed(latest) for part in turn.parts if isinstance(part, Text | Image)]
+    return [part for turn in reversed(latest) for part in turn.parts if isinstance(part, Text | Image | File)]
 
 
 def run_started(state: State, record: RunStarted) -> None:
@@ -116,7 +120,8 @@ def run_started(state: State, record: RunStarted) -> None:
 
 
 def _pick_up(run: Run, last: Run, request: RunRequest) -> None:
-    run.continues_last = True
+    run.continues_last, run.citations = True, last.citations
+    run.has_called = last.has_called and not request.turns
     if not request.lineage:  # A child starts on new terms, and its parent has counted what it used.
         run.request = amended(last.request, request)
         run.steps, run.seconds, run.below = last.steps, last.seconds, last.below
@@ -131,7 +136,7 @@ def _pick_up(run: Run, last: Run, request: RunRequest) -> None:
 def handed_over(state: State, record: HandedOver) -> None:
     run = state.active_run
     run.request, state.agent = replace(run.request, agent_id=record.agent, limits=record.limits), record.agent
-    run.is_instructed, run.model_index, run.guessed_window = False, 0, 0
+    run.is_instructed, run.has_called, run.model_index, run.guessed_window = False, False, 0, 0
 
 
 def run_amended(state: State, record: RunAmended) -> None:
@@ -241,16 +246,21 @@ def model_replied(state: State, record: ModelReplied) -> None:
     run, message = state.active_run, record.message
     if not run.is_reply_counted:
         count_turn(state, run, record.usage)
-    if record.usage.input_tokens and not record.estimated:
+    calls, used_provider_tool = message.calls, False
+    if len(calls) < len(message.parts):
+        used_provider_tool = ProviderBlock in map(type, message.parts)
+        if citations := [each._plain for each in message.citations]:
+            run.citations = tuple(dict.fromkeys([*run.citations, *citations]))[:MAX_CITATIONS]
+    # A provider reads the context again after each of its own tools, and reports the sum.
+    if record.usage.input_tokens and not (record.estimated or used_provider_tool):
         _measured(state, record.usage.input_tokens)
         state.counted_until = state.first_turn + len(state.turns)
-    calls = message.calls
     if calls or not history.is_blank(message):
         aliases = run.request.frontend_tools and run.request.frontend_aliases
         history.append(state, with_calls_renamed(message, aliases) if aliases else message)
     say(state, run, message.text)
     run.is_reply_counted = run.screened = False
-    run.finish = None if calls else record.finish
+    run.finish, run.has_called = None if calls else record.finish, run.has_called or bool(calls)
     run.continuations = run.continuations + 1 if run.finish in ("truncated", "paused") else 0
     for call in calls:
         state.call_count += 1

@@ -21,6 +21,10 @@ from stepwell.kernel.format.states import LoopState
 from stepwell.kernel.loop import ending, limits, replies, setup, timing
 
 MODEL_RETRIES = 3
+THROTTLED_RETRIES = 6
+"""Rate limits are counted by the minute, so with no fallback to turn to, the retries must outlast one."""
+FIRST_THROTTLED_BACKOFF_SECONDS = 2.0
+LONGEST_BACKOFF_SECONDS = 60
 MAX_OVERFLOWS = 3
 FIRST_MODEL_BACKOFF_SECONDS = 0.5
 LONGEST_MODEL_WAIT_SECONDS = 86_400
@@ -102,13 +106,18 @@ def _hold_request(scope: Scope, run: Run, config: Config) -> Moves | None:
 def render(state: State, run: Run, features: Feature[Scope]) -> ModelRequest:
     """A request is a function of the journal alone."""
     profile = state.profile
+    settings = profile.settings or ModelSettings()
+    if settings.tool_choice and run.has_called and settings._forces_a_call:
+        settings = replace(settings, tool_choice=None)  # Otherwise the model could never give its answer.
     request = ModelRequest(
         (profile.instructions or "") + state.pinned,
         Transcript(state.turns),
         profile.tools or (),
-        profile.settings or ModelSettings(),
+        settings,
         state.model_turns,
         background=run.is_background,
+        provider_tools=profile.provider_tools or (),
+        searchable=profile.searchable or (),
     )
     return features.shape_request(request, state, run)
 
@@ -166,8 +175,12 @@ def on_raised(scope: Scope, event: ModelRaised) -> Moves:
             return
         fault = replace(fault, kind="transient")
     too_long = has_fallback and (fault.retry_after or 0) > LONGEST_WAIT_WITH_FALLBACK_SECONDS
-    if fault.kind in ("transient", "throttled") and run.failures < MODEL_RETRIES and not too_long:
-        wait = fault.retry_after or scope.backoff(FIRST_MODEL_BACKOFF_SECONDS, run.failures)
+    retries, first_seconds = MODEL_RETRIES, FIRST_MODEL_BACKOFF_SECONDS
+    if fault.kind == "throttled" and not has_fallback:
+        retries, first_seconds = THROTTLED_RETRIES, FIRST_THROTTLED_BACKOFF_SECONDS
+    if fault.kind in ("transient", "throttled") and run.failures < retries and not too_long:
+        if (wait := fault.retry_after) is None:
+            wait = min(scope.backoff(first_seconds, run.failures), LONGEST_BACKOFF_SECONDS)
         yield failed(fault, scope.after(min(wait, LONGEST_MODEL_WAIT_SECONDS)))
     elif has_fallback:
         yield failed(fault, fall_back=True)

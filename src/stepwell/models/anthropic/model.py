@@ -1,10 +1,7 @@
 """A model behind any server that speaks Anthropic's Messages API."""
 
-from functools import cached_property
-
 from stepwell.kernel.format.model import ModelReply, ModelRequest
 from stepwell.kernel.format.values import Json
-from stepwell.models.anthropic.refusals import Outgoing, Refused
 from stepwell.models.anthropic.reply import MessagesReader
 from stepwell.models.anthropic.request import (
     claude_version,
@@ -13,13 +10,15 @@ from stepwell.models.anthropic.request import (
     takes_sampling_settings,
 )
 from stepwell.models.anthropic.schemas import output_schema
-from stepwell.models.anthropic.turns import ORIGIN
-from stepwell.models.protocol import ModelError, OnDelta
+from stepwell.models.anthropic.turns import ORIGIN, encode_turn
+from stepwell.models.protocol import OnDelta
+from stepwell.models.wire.encoding import EncodedTurns
 from stepwell.models.wire.endpoint import ANTHROPIC
 from stepwell.models.wire.served import ServedModel
 from stepwell.models.wire.transport import exchange
 
 _FIRST_WITH_STRUCTURED_OUTPUT = (4, 5)
+_turns = EncodedTurns(encode_turn)
 
 
 class AnthropicModel(ServedModel):
@@ -30,10 +29,6 @@ class AnthropicModel(ServedModel):
 
     _provider = ANTHROPIC
     _prefix = "anthropic"
-
-    @cached_property
-    def _refused(self) -> Refused:
-        return {}
 
     @property
     def _is_at_anthropic(self) -> bool:
@@ -57,21 +52,14 @@ class AnthropicModel(ServedModel):
         has_sampling_settings = settings.temperature is not None or settings.top_p is not None
         if has_sampling_settings and not takes_sampling_settings(self._model, origin):
             self._warn_once("%s takes no temperature or top_p, so they are not sent. Remove the setting.")
-        outgoing = Outgoing(request.messages, origin, self._refused)
-        while True:  # This runs at most four times, since thinking can be left out once and images twice.
-            body = encode_request(request, self._model, origin, outgoing.turns)
+
+        async def send(request: ModelRequest) -> ModelReply:
+            body = encode_request(request, self._model, origin, _turns.encode(request.messages, origin))
             reader = MessagesReader(on_delta, origin, max_tokens(request, self._model))
-            try:
-                reply = await exchange(
-                    client, path, body, reader, self._timeouts, streamed=settings.stream is not False
-                )
-            except ModelError as error:
-                # The request is sent again only if the server named a part that can be left out.
-                if not outgoing.leave_out(error):
-                    raise
-            else:
-                outgoing.accepted()
-                for what in outgoing.left_out:
-                    self._warn_once(f"%s refused {what}, so the conversation goes on without it.")
-                self._warn_of_call_as_text(request, reply)
-                return reply
+            return await exchange(
+                client, path, body, reader, self._timeouts, streamed=settings.stream is not False
+            )
+
+        reply = await self._refusals.send(request, send)
+        self._warn_of_call_as_text(request, reply)
+        return reply

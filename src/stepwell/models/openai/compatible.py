@@ -81,6 +81,9 @@ class CompatibleModel(ServedModel, ABC):
         return self._native_output and strict_schema(schema) is not None
 
     async def respond(self, request: ModelRequest, on_delta: OnDelta) -> ModelReply:
+        return await self._refusals.send(request, lambda request: self._respond(request, on_delta))
+
+    async def _respond(self, request: ModelRequest, on_delta: OnDelta) -> ModelReply:
         limit = self._dialect.max_tools
         if limit and len(request.tools) > limit:
             raise failure(

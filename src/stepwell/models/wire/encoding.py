@@ -74,7 +74,7 @@ def join_texts(parts: Iterable[Part]) -> list[Part]:
     joined: list[Part] = []
     for part in parts:
         if isinstance(part, Text) and joined and isinstance(joined[-1], Text):
-            joined[-1] = Text(joined[-1].text + part.text)
+            joined[-1] = Text(joined[-1].text + part.text, citations=joined[-1].citations + part.citations)
         else:
             joined.append(part)
     return joined

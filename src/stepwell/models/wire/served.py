@@ -8,6 +8,7 @@ from stepwell.kernel.format.model import ModelReply, ModelRequest
 from stepwell.models import windows
 from stepwell.models.wire.clients import Client, adopt, client_for
 from stepwell.models.wire.endpoint import ANTHROPIC, OPENAI, Endpoint, Provider, checked_endpoint
+from stepwell.models.wire.refusals import Refusals
 from stepwell.models.wire.transport import Timeouts
 
 logger = logging.getLogger("stepwell.models")
@@ -54,6 +55,7 @@ class ServedModel:
         self._name = name or f"{self._prefix}:{model}"
         self._timeouts = Timeouts(idle_timeout_seconds, timeout_seconds)
         self._warned: set[str] = set()
+        self._refusals = Refusals(self._warn_once)
 
     @property
     def name(self) -> str:

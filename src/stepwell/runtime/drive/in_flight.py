@@ -9,10 +9,12 @@ from typing import Any
 
 from stepwell.api.agent import AgentSpec
 from stepwell.errors import StepwellError, StoreError, UsageError
+from stepwell.files import loading as file_loading
 from stepwell.kernel import actions as a
 from stepwell.kernel import inputs as i
 from stepwell.kernel.core import window
 from stepwell.kernel.core.state import State
+from stepwell.kernel.features.files.feature import ThreadFiles
 from stepwell.kernel.features.spooling.feature import Spools
 from stepwell.kernel.format.values import clean
 from stepwell.memory.tools import StoredTexts
@@ -165,6 +167,8 @@ class InFlight:
             self._watchers.streamed(self._thread, live)
 
         attempt = model.Attempt(binding, action, self._store.clock.now(), report, on_answer)
+        if ThreadFiles.peek(state):
+            attempt.load_files = partial(file_loading.for_model, self._store, self._thread)
         self._spawn(self._tasks, action.id, attempt.run)
 
     def _look_up(self, action_id: str, work: Callable[[], Coroutine[Any, Any, i.Input]]) -> None:
@@ -226,7 +230,11 @@ class InFlight:
         if binding.tools[call.call.tool].spec.offered != "always" and state.run:
             page_tokens = window.page(state, state.run)
             ctx._stored_texts = StoredTexts(
-                self._store, Spools.of(state).sizes, page_tokens, binding.agent.semantic_search
+                self._store,
+                Spools.of(state).sizes,
+                page_tokens,
+                binding.agent.semantic_search,
+                ThreadFiles.of(state).by_ref,
             )
         execution = self._calls[call.id] = Execution(
             binding, call, ctx, self._hold, self._returned, self.post_soon

@@ -4,13 +4,15 @@ import re
 import zlib
 from collections.abc import AsyncIterator, Iterable
 
+from msgspec.structs import replace
+
 from stepwell.errors import UnreadableRecord, UsageError
 from stepwell.kernel.core.state import State
 from stepwell.kernel.format.codec import decode, encode
 from stepwell.kernel.format.messages import Message
 from stepwell.kernel.format.notices import as_sent
 from stepwell.kernel.machine import apply
-from stepwell.kernel.records import Compacted, Moved, Record, Trimmed
+from stepwell.kernel.records import Compacted, Moved, Record, Rewound, Trimmed
 from stepwell.kernel.upgrade import from_format_1
 from stepwell.stores.protocol import Entry, Snapshot, Store
 from stepwell.version import __version__
@@ -107,6 +109,8 @@ async def conversation(store: Store, thread: str, state: State) -> list[Message]
     async for page in pages(store, thread, 0, state.seq):
         for entry in page:
             record = to_record(thread, entry, whole.seq + 1)
+            if isinstance(record, Rewound):
+                record = replace(record, cut=replace(record.cut, window=None))
             apply(whole, Moved(states=record.states) if isinstance(record, Trimmed | Compacted) else record)
     return list(map(as_sent, whole.turns))
 

@@ -7,6 +7,7 @@ from stepwell.kernel import records as r
 from stepwell.kernel.format.request import RunRequest
 from stepwell.kernel.format.trees import Budget
 from stepwell.kernel.inputs import Cancel, Notice, Requested
+from stepwell.memory import spool
 from stepwell.runtime.drive import mailbox
 from stepwell.stores.protocol import Append, Batch, NewThread, RunInfo
 
@@ -46,6 +47,8 @@ def project(records: Iterable[r.Record], after: int, append: Append, batch: Batc
                 batch.sync = True
             case r.TextSpooled():
                 batch.kept.append((append.thread, record.ref))
+            case r.Rewound():
+                batch.dropped_pages.append((append.thread, record.cut.turns))
             case r.RequestAccepted():
                 append.runs.append(run_row(append.thread, record.run_id, record.request, record.at))
                 append.run_changes.append((record.run_id, {"accepted_seq": seq}))
@@ -90,6 +93,10 @@ def enclose(actions: Iterable[a.Action], thread: str, now: float, batch: Batch) 
                     cancel = Cancel(run_id, action.reason, patient=action.patient)
                     batch.sent.append(mailbox.letter(child_thread, cancel))
                 relatives += action.agent_ids
+            case a.StoreTexts():
+                for ref, text in action.texts.items():
+                    batch.chunks += spool.as_chunks(thread, ref, text)
+                    batch.kept.append((thread, ref))
             case a.ArchivePageOut():
                 batch.pages += [(thread, page) for page in action.archived]
             case a.DemoteMemory():

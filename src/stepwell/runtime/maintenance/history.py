@@ -6,10 +6,12 @@ from collections.abc import Iterable, Mapping
 from msgspec.structs import replace
 
 from stepwell.errors import UsageError
+from stepwell.files import storing
 from stepwell.kernel import inputs as i
 from stepwell.kernel.core.history import identities
 from stepwell.kernel.features.children.state import Family
 from stepwell.kernel.features.compaction.state import Compaction
+from stepwell.kernel.features.files.feature import ThreadFiles
 from stepwell.kernel.features.forks.feature import fork_of
 from stepwell.kernel.features.spooling.feature import Spools
 from stepwell.kernel.format.messages import Message
@@ -44,12 +46,16 @@ async def add_messages(host: Host, thread: str, given: Iterable[object], owner: 
     if not isinstance(items, Iterable):
         raise UsageError(f"`messages` must be a list of messages, not {given!r:.80}.")
     messages = tuple(formats.read_messages([Message.user(x) if isinstance(x, str) else x for x in items]))
+    messages, files = await storing.set_aside(messages)
     check_messages(messages)
     view = await store.view(thread)
     head = view.head if view else 0
     new = NewThread(thread, store.clock.token(), view.info.owner if view and owner is None else owner)
+    batch = Batch(new_threads=[new], sent=[mailbox.letter(thread, i.AddMessages(messages))])
     try:
-        await store.commit(Batch(new_threads=[new], sent=[mailbox.letter(thread, i.AddMessages(messages))]))
+        if files:
+            await storing.write_ahead(store, thread, files.items(), batch)
+        await store.commit(batch)
     except Conflict:
         raise lookup.other_owner(thread) from None
     await results.take_mail(host, thread)
@@ -77,7 +83,9 @@ async def fork(store: Store, thread: str, at: str | None, new_thread: str | None
     ).records
     info = ThreadInfo(id=new_thread, agent=state.agent, owner=view.info.owner, created_at=now, updated_at=now)
     copy = Dump(info, nonce, 1, status_of(kernel.state, now), journal.to_entries(records, 0, 1))
-    spools, summary = Spools.of(state).sizes, Compaction.of(state).summary
+    files = ThreadFiles.of(kernel.state).by_ref.values()
+    spools = {*Spools.of(state).sizes, *(ref for file in files for ref in (file.ref, file._text_ref))}
+    summary = Compaction.of(state).summary
     if (spools or summary) and (source := await store.dump(thread)):
         copy.chunks = [chunk._replace(thread=new_thread) for chunk in source.chunks if chunk.ref in spools]
         copy.pages = [page for page in source.pages if summary and page.turn <= state.first_turn]

@@ -15,8 +15,10 @@ from stepwell.api.functions.introspection import is_async_callable
 from stepwell.api.values.json_values import to_json
 from stepwell.credentials import hide
 from stepwell.errors import ToolError, UsageError
+from stepwell.files import loading
 from stepwell.kernel.actions import CallHooks
 from stepwell.kernel.features.spooling.previews import is_large, preview
+from stepwell.kernel.format.messages import File, attachments
 from stepwell.kernel.format.results import Error, Success
 from stepwell.kernel.format.values import Json, clean, text_digest
 from stepwell.kernel.inputs import HooksReturned
@@ -34,6 +36,11 @@ _IN_REVERSE = ("after_model", "after_tool", "on_answer")
 
 
 async def call(binding: Binding, action: CallHooks, make_context: MakeContext, store: Store) -> HooksReturned:
+    if action.request and any(isinstance(x, File) for x in attachments(action.request.messages)):
+        model = binding.model(binding.config.model)
+        action = replace(
+            action, request=await loading.for_model(store, make_context().thread, action.request, model)
+        )
     if not action.stored:
         return await _call_each(binding, action, make_context)
     # A hook must see all of a long message, since the model can read all of it.

@@ -15,17 +15,21 @@ from stepwell.api.context import Context
 from stepwell.api.deps import DepsFactory
 from stepwell.api.functions.introspection import is_async_callable, takes
 from stepwell.api.memory import memory_tools
-from stepwell.api.tool import Tool, as_tools, toolsets_in
+from stepwell.api.tool import Tool, as_tools, provider_tools_in, toolsets_in
 from stepwell.errors import StepwellError, UsageError
 from stepwell.kernel.actions import LoadAgent
 from stepwell.kernel.core.state import State
-from stepwell.kernel.format.config import Config, Handler, Hook
+from stepwell.kernel.features.tool_search import feature as tool_search
+from stepwell.kernel.format.config import Config, Handler, Hook, Match, ProviderToolSpec, overlay
+from stepwell.kernel.format.model import ProviderTool
 from stepwell.kernel.format.run_result import FINAL_TOOL
+from stepwell.kernel.format.validation import check_json
 from stepwell.kernel.inputs import AgentFailed, AgentLoaded
 from stepwell.memory.tools import window_tools
 from stepwell.models import Model
 from stepwell.runtime.performers import handlers, model_setup, user_code
 from stepwell.runtime.performers.binding import Binding, MakeContext, contexts
+from stepwell.toolsets.tool_search import search_tool
 
 log = logging.getLogger("stepwell")
 Agents = Mapping[str, AgentSpec]
@@ -38,6 +42,9 @@ class _Found:
     settings: dict[str, Any] = field(default_factory=dict)
     instructions: dict[InEffect, object] = field(default_factory=dict)
     tools: dict[InEffect, list[Tool[..., Any]]] = field(default_factory=dict)
+    provider_tools: list[ProviderTool] = field(default_factory=list)
+    listed: set[str] = field(default_factory=set)
+    """The names of the tools that toolsets gave."""
 
 
 class Loader:
@@ -92,10 +99,13 @@ class Loader:
             return AgentFailed(self._action.id, f"{what} raised {user_code.describe(error)}")
         try:
             listing = [each for each in self._whole if each.attached.lists_tools]
-            lists = await asyncio.gather(*(self._tools_of(each, make_context()) for each in listing))
+            lists = await asyncio.gather(*(self._tools_of(each, make_context(), found) for each in listing))
             found.tools = dict(zip(listing, lists, strict=True))
-            if "tools" in found.settings and toolsets_in(found.settings["tools"]):
-                found.settings["tools"] = await _with_toolsets_listed(found.settings["tools"], make_context())
+            found.listed |= {tool.name for tools in lists for tool in tools}
+            if isinstance(found.settings.get("tools"), list | tuple):
+                found.settings["tools"] = await _with_toolsets_listed(
+                    found.settings["tools"], make_context(), found
+                )
         except Exception as error:
             trace = None if isinstance(error, StepwellError) else error
             log.error("A toolset of agent %r failed", agent.name, exc_info=trace)
@@ -103,12 +113,12 @@ class Loader:
             return AgentFailed(self._action.id, problem)
         return self.bind(found)
 
-    async def _tools_of(self, each: InEffect, ctx: Context[Any]) -> list[Tool[..., Any]]:
+    async def _tools_of(self, each: InEffect, ctx: Context[Any], found: _Found) -> list[Tool[..., Any]]:
         capability = each.attached.capability
         if not callable(capability.tools):
-            return await _with_toolsets_listed(each.attached.toolsets, ctx)
+            return await _with_toolsets_listed(each.attached.toolsets, ctx, found)
         given = await _call(capability.tools, self._chain[each.level].deps, ctx, capability.timeout)
-        return await _with_toolsets_listed(given, ctx)
+        return await _with_toolsets_listed(given, ctx, found)
 
     def bind(self, found: _Found | None = None) -> Binding | AgentFailed:
         action, request, found = self._action, self._action.terms, found or _Found()
@@ -120,9 +130,16 @@ class Loader:
         agent, models = self._chain[0], dict[str, Model]()
         try:
             tools, levels = self._tools(found)
+            searchable = self._searchable(tools, found) if self._has_model else set()
+            if searchable:
+                search = search_tool([tools[name].spec.schema for name in searchable])
+                tools = as_tools([*tools.values(), search], ())
             config = Config(
                 model="",
-                tools=tuple(tool.spec for tool in tools.values()),
+                tools=tuple(
+                    replace(x.spec, is_searchable=True) if x.name in searchable else x.spec
+                    for x in tools.values()
+                ),
                 may_change=bool(found.tools) or is_dynamic(agent.tools),
                 limits=agent.limits,
                 default_rule=agent.default_rule,
@@ -134,7 +151,11 @@ class Loader:
             if not request.tool_to_run:
                 config = _with_task(agent, config, tools)
             if self._has_model:
-                config = replace(config, instructions=self._instructions(found))
+                config = replace(
+                    config,
+                    instructions=self._instructions(found),
+                    provider_tools=self._provider_tools(found, tools),
+                )
                 config, models = model_setup.with_models(agent, action, found.settings, config)
         except UsageError as error:
             return AgentFailed(action.id, str(error))
@@ -154,6 +175,35 @@ class Loader:
         if found.tools:
             agent.warn_of_idle_rules(tools.values())
         return tools, {tool.name: level for tool, level in brought}
+
+    def _searchable(self, tools: dict[str, Tool[..., Any]], found: _Found) -> set[str]:
+        agent, request = self._chain[0], self._action.terms
+        if (
+            agent.tool_search is None
+            and len(tools) + len(request.frontend_tools) <= tool_search.MAX_SHOWN_TOOLS
+        ):
+            return set()
+        specs = [tool.spec for tool in tools.values()]
+        names = tool_search.searchable(specs, agent.tool_search, found.listed, len(request.frontend_tools))
+        return names - {overlay(agent.settings, request.overrides).tool_choice or ""}
+
+    def _provider_tools(self, found: _Found, tools: Mapping[str, object]) -> tuple[ProviderToolSpec, ...]:
+        brought = [tool for each in self._whole for tool in each.attached.provider_tools]
+        specs: dict[str, ProviderToolSpec] = {}
+        for tool in (*self._chain[0].provider_tools, *brought, *found.provider_tools):
+            check_json(f"{tool.name}.options", tool.options)
+            if tool.name in tools or (tool.name in specs and specs[tool.name].tool != tool):
+                raise UsageError(
+                    f"Two tools are named {tool.name!r}, and one is the provider's. Keep only one."
+                )
+            rules = [
+                (x, n) for n, agent in enumerate(self._chain) for x in agent.rules if x.covers(tool.name)
+            ]
+            matches = tuple(Match(x.verdict, x.reason, level=level) for x, level in rules if not x.when)
+            specs[tool.name] = ProviderToolSpec(
+                tool, matches, any(x.when and x.verdict != "allow" for x, _ in rules)
+            )
+        return tuple(specs.values())
 
     def _hooks(self) -> tuple[Hook, ...]:
         """A tool run has only its one call, and a workflow has only its input and its result."""
@@ -185,10 +235,13 @@ async def _call(
     return await user_code.call_hook(lambda: function(ctx), is_async_callable(function), deps, ctx, seconds)
 
 
-async def _with_toolsets_listed(given: object, ctx: Context[Any]) -> list[Tool[..., Any]]:
+async def _with_toolsets_listed(given: object, ctx: Context[Any], found: _Found) -> list[Tool[..., Any]]:
     sets = only_tools(toolsets_in(given))
     lists = await asyncio.gather(*(_call(each.tools, None, ctx, each.timeout) for each in sets))
-    return [tool for tools in (given, *lists) for tool in as_tools(tools, ()).values()]
+    found.provider_tools += [tool for tools in (given, *lists) for tool in provider_tools_in(tools)]
+    listed = [tool for tools in lists for tool in as_tools(tools, ()).values()]
+    found.listed |= {tool.name for tool in listed}
+    return [*as_tools(given, ()).values(), *listed]
 
 
 def _with_task(agent: AgentSpec, config: Config, tools: dict[str, Tool[..., Any]]) -> Config:

@@ -3,14 +3,14 @@
 import asyncio
 import logging
 import math
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
 from contextlib import suppress
 from typing import Protocol, cast
 
 from msgspec.structs import replace
 
 from stepwell.credentials import hide
-from stepwell.errors import UnreadableRecord, UsageError
+from stepwell.errors import StoreError, UnreadableRecord, UsageError
 from stepwell.kernel.core import counting
 from stepwell.kernel.format.codec import decode, encode
 from stepwell.kernel.format.model import Delta, ModelFault, ModelReply, ModelRequest, Usage
@@ -65,6 +65,7 @@ class Attempt:
         self._report, self._on_answer = report, on_answer
         rules, is_typed = binding.stream_rules, bool(binding.agent.output)
         self._guard = Guard(rules, self._matched, is_typed=is_typed, earlier=earlier) if rules else None
+        self.load_files: Callable[[ModelRequest, Model], Awaitable[ModelRequest]] | None = None
         self._price: prices.Price | None = None
         self._said: list[str] = []
         self._reply: ModelReply | None = None
@@ -100,9 +101,15 @@ class Attempt:
         action, is_listed = self._action, ":" in model.name
         slow = is_listed and not prices.is_loaded()
         self._price = await asyncio.to_thread(prices.price_of, model) if slow else prices.price_of(model)
+        request = cast("ModelRequest", action.request)
+        if self.load_files:
+            try:
+                request = await self.load_files(request, model)
+            except StoreError as error:
+                return self.failed(ModelFault("transient", f"The thread's files could not be read: {error}"))
         # A model may be anyone's code, and a value of the wrong type would be stored but never read back.
         try:
-            reply = await model.respond(cast("ModelRequest", action.request), self._on_delta)
+            reply = await model.respond(request, self._on_delta)
             if (cost := getattr(getattr(reply, "usage", None), "cost", None)) is not None:
                 _amount(cost)
             reply = decode(encode(storable(reply)), ModelReply)

@@ -32,6 +32,8 @@ def with_models(
     names = tuple(models)
     judge_names = dict(zip(judges, names[len(own) :], strict=True))
     used = {**models, **{name: resolve(name) for name in _overriding(action) if name not in models}}
+    overrides = action.terms.overrides
+    _check_provider_tools(config, used[(overrides and overrides.model) or names[0]])
     schema, needs_price = config.output_schema, _has_cost_limit(agent, action)
     config = replace(
         config,
@@ -48,6 +50,18 @@ def with_models(
         phases=tuple(milestone.phase(judge_names.get(milestone.id, "")) for milestone in agent.milestones),
     )
     return config, models
+
+
+def _check_provider_tools(config: Config, model: Model) -> None:
+    """A fallback may go without one, but the model that the run starts with must have them all."""
+    supports = getattr(model, "supports_provider_tool", None)
+    for spec in config.provider_tools:
+        if not (supports and supports(spec.tool)):
+            raise UsageError(
+                f"{model.name} does not have the provider's tool {spec.tool.name}. Use a model that has "
+                "it, or give "
+                "the agent a function in its place."
+            )
 
 
 def _overriding(action: LoadAgent) -> list[str]:

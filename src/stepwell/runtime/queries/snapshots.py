@@ -5,6 +5,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from types import MappingProxyType
 
+from stepwell.files import loading
 from stepwell.kernel.features.capabilities.state import CapabilityState
 from stepwell.kernel.features.workflows.state import NodeState, nodes_of
 from stepwell.kernel.format.graph import NodeKind, NodeOutcome
@@ -66,7 +67,7 @@ async def snapshot(store: Store, thread: str) -> ThreadContextSnapshot:
     latest = state.run or state.last
     return ThreadContextSnapshot(
         thread,
-        tuple(await journal.conversation(store, thread, state)),
+        tuple(await loading.for_caller(store, thread, await journal.conversation(store, thread, state))),
         view.run or next(iter(runs), None),
         MappingProxyType({run.id: run for run in runs}),
         MappingProxyType(state.working_set),

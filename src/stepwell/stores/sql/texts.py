@@ -37,6 +37,10 @@ def add_page(db: Connection, thread: str, page: Page) -> None:
         index.add(db, Space("thread", thread), f"{page.label} {page.text}", {**place, "body": encode(page)})
 
 
+def drop_pages(db: Connection, thread: str, turn: int) -> None:
+    index.remove(db, _keys(db, f"SELECT key FROM pages WHERE space = {_THREAD} AND turn >= ?", thread, turn))
+
+
 def remember(db: Connection, memory: Memory) -> None:
     memory, demoted = storable(memory), memory.kind == DEMOTED
     columns: dict[str, object] = {

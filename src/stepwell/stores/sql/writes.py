@@ -84,12 +84,21 @@ def _release(db: Connection, key: int, append: Append) -> bool:
 
 
 def has_texts(batch: Batch) -> bool:
-    return bool(batch.chunks or batch.pages or batch.remembered or batch.forgotten or batch.vectors)
+    return bool(
+        batch.chunks
+        or batch.dropped_pages
+        or batch.pages
+        or batch.remembered
+        or batch.forgotten
+        or batch.vectors
+    )
 
 
 def _write_texts(db: Connection, batch: Batch, now: float) -> None:
     for chunk in batch.chunks:
         chunks.write(db, chunk, now)
+    for thread, turn in batch.dropped_pages:
+        texts.drop_pages(db, thread, turn)
     for thread, page in batch.pages:
         texts.add_page(db, thread, page)
     # Changes are made scope by scope, so that all writers lock scopes in the same order. The sort is stable,

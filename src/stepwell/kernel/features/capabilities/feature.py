@@ -22,12 +22,14 @@ from stepwell.kernel.features.capabilities.state import (
     note_reply,
     note_request,
     note_result,
+    note_rewind,
     note_steering,
     state_changed,
     take_up_input,
     unchecked_parts,
 )
 from stepwell.kernel.features.children.records import ChildEnded
+from stepwell.kernel.features.rewinds.records import Rewound
 from stepwell.kernel.features.spooling.feature import Spools
 from stepwell.kernel.features.typed_input.feature import InputCheck
 from stepwell.kernel.format.mail import Report
@@ -105,6 +107,7 @@ class Capabilities(Feature[Scope]):
         HooksForked: hooks_forked,
         RunInterrupted: note_interruption,
         RequestJoined: note_steering,
+        Rewound: note_rewind,
     }
     early_folds = {CallEnded: note_result}
 

@@ -7,10 +7,11 @@ from stepwell.kernel.core.slices import Slice
 from stepwell.kernel.core.state import Run, State
 from stepwell.kernel.features.capabilities.actions import HookedCall
 from stepwell.kernel.features.capabilities.records import HookHalted, HooksForked, HooksRan
+from stepwell.kernel.features.rewinds.records import Rewound
 from stepwell.kernel.features.spooling.feature import Spools
 from stepwell.kernel.format.config import Hook
 from stepwell.kernel.format.mail import Halt
-from stepwell.kernel.format.messages import Image, Message, Text, ToolResult
+from stepwell.kernel.format.messages import File, Image, Message, Text, ToolResult
 from stepwell.kernel.format.records import (
     CallEnded,
     HandedOver,
@@ -69,7 +70,7 @@ def checked_until(state: State) -> tuple[int, int]:
     return max(kept.checked_until, state.read_until) if is_current else state.read_until
 
 
-def unchecked_parts(state: State) -> dict[tuple[int, int], Text | Image]:
+def unchecked_parts(state: State) -> dict[tuple[int, int], Text | Image | File]:
     """What users have said that neither `on_input` nor the model has seen, by turn and index."""
     since = checked_until(state)
     first = max(since[0], state.first_turn)
@@ -78,7 +79,7 @@ def unchecked_parts(state: State) -> dict[tuple[int, int], Text | Image]:
         for number, turn in enumerate(state.turns[first - state.first_turn :], first)
         for index, part in enumerate(turn.parts if turn.role == "user" else ())
         if (number, index) >= since
-        and (isinstance(part, Image) or (isinstance(part, Text) and not part.notice))
+        and (isinstance(part, Image | File) or (isinstance(part, Text) and not part.notice))
     }
 
 
@@ -152,6 +153,11 @@ def hooks_forked(state: State, record: HooksForked) -> None:
 def note_interruption(state: State, record: RunInterrupted) -> None:
     if has_hook(state, "on_answer") and not Hooked.of(state.active_run).is_answer_passed:
         _forget_text(state.active_run)
+
+
+def note_rewind(state: State, record: Rewound) -> None:
+    if kept := CapabilityState.peek(state):
+        kept.checked_until = min(kept.checked_until, history.end_of(state))
 
 
 def note_steering(state: State, record: RequestJoined) -> None:

@@ -8,9 +8,10 @@ from stepwell.kernel.core.scope import Scope
 from stepwell.kernel.core.state import State
 from stepwell.kernel.features.compaction.actions import ArchivePageOut, DemoteMemory
 from stepwell.kernel.features.compaction.state import Compaction, Place, places
+from stepwell.kernel.features.files.feature import how_to_read
 from stepwell.kernel.features.memory.state import ThreadMemory
 from stepwell.kernel.format.memory import DEMOTED, Memory, MemoryOrigin, Page, Stage, Tier
-from stepwell.kernel.format.messages import Image, Part, Text, ToolCall, ToolResult
+from stepwell.kernel.format.messages import File, Image, Part, Text, ToolCall, ToolResult
 
 PIECE_CHARACTERS = 1200
 _AFTER_ANY_PART = 1_000_000
@@ -20,7 +21,15 @@ PIECE_TOKENS = 400
 def text_of(part: Part) -> str:
     if isinstance(part, Image):
         return "[an image]" if part.url.startswith("data:") else part.url
+    if isinstance(part, File):
+        return how_to_read(part)
+    if isinstance(part, ToolResult):
+        return "\n".join([*files_of(part), part.text])
     return part.arguments if isinstance(part, ToolCall) else part.text
+
+
+def files_of(result: ToolResult) -> list[str]:
+    return [how_to_read(each) for each in result.images if isinstance(each, File)]
 
 
 def labels(state: State) -> dict[tuple[int, int], str]:

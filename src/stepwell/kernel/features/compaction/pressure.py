@@ -17,7 +17,7 @@ from stepwell.kernel.features.compaction.records import Edit, Trimmed
 from stepwell.kernel.features.compaction.state import Compaction, Place, places
 from stepwell.kernel.format import notices
 from stepwell.kernel.format.memory import SEARCH_TOOL, Stage
-from stepwell.kernel.format.messages import Image, Part, Text, ToolCall, ToolResult
+from stepwell.kernel.format.messages import File, Image, Part, ProviderBlock, Text, ToolCall, ToolResult
 from stepwell.kernel.format.records import InboxRead, Noted
 from stepwell.kernel.format.run_result import Reason
 from stepwell.kernel.format.states import LoopState
@@ -140,16 +140,22 @@ def _trimmed(place: Place, tokens: int) -> Part:
     if isinstance(part, ToolCall):
         return replace(part, arguments=as_text({"omitted": _where(place)}))
     if isinstance(part, ToolResult):
-        return replace(part, text=counting.fit(part.text, tokens, gap), images=())
+        return replace(
+            part, text="\n".join([counting.fit(part.text, tokens, gap), *archive.files_of(part)]), images=()
+        )
     if isinstance(part, Image):
         return Text("[An image was here.]")
+    if isinstance(part, File):
+        return Text(archive.text_of(part), notice=True)
+    if isinstance(part, ProviderBlock):
+        return ProviderBlock(part.tool, counting.fit(part.text, tokens, gap))
     return Text(counting.fit(part.text, tokens, gap), notice=isinstance(part, Text) and part.notice)
 
 
 def _reference(place: Place) -> Part | None:
     if not isinstance(place.part, ToolResult):
         return None
-    new = replace(place.part, text=_where(place), images=())
+    new = replace(place.part, text="\n".join([_where(place), *archive.files_of(place.part)]), images=())
     return new if counting.of_part(new) < counting.of_part(place.part) else None
 
 

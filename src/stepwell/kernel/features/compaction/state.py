@@ -8,7 +8,7 @@ from stepwell.kernel.core import counting, history
 from stepwell.kernel.core.slices import Slice
 from stepwell.kernel.core.state import State
 from stepwell.kernel.features.compaction.records import Compacted, Trimmed
-from stepwell.kernel.format.messages import Message, Part, Reasoning, Text
+from stepwell.kernel.format.messages import Message, Part, Reasoning, Text, without_opaque_blocks
 from stepwell.kernel.format.values import Value
 
 
@@ -49,9 +49,10 @@ def trimmed(state: State, record: Trimmed) -> None:
     for edit in record.edits:
         parts = list(turns[edit.turn - state.first_turn].parts)
         parts[[n for n, part in enumerate(parts) if not isinstance(part, Reasoning)][edit.index]] = edit.part
-        turns[edit.turn - state.first_turn] = replace(turns[edit.turn - state.first_turn], parts=tuple(parts))
+        edited = replace(turns[edit.turn - state.first_turn], parts=tuple(parts))
+        turns[edit.turn - state.first_turn] = without_opaque_blocks(edited)
         Compaction.of(state).trimmed.add(f"{edit.turn}.{edit.index}")
-    _show(state, turns)
+    _change_window(state, turns)
 
 
 def compacted(state: State, record: Compacted) -> None:
@@ -64,17 +65,27 @@ def compacted(state: State, record: Compacted) -> None:
     if state.run:
         state.run.usage += record.usage
         state.run.failures = state.run.stale_failures = 0
-    _show(state, [head, *kept])
+    _change_window(state, [head, *kept])
 
 
-def _show(state: State, turns: list[Message]) -> None:
-    """Reasoning is signed for the context that it was written in, so all but the latest goes with it."""
+def _change_window(state: State, turns: list[Message]) -> None:
+    """Reasoning is signed for the context that it was written in, so all but the latest goes with it.
+
+    So does the provider's own form of its tools' blocks, which is large and may depend on that reasoning.
+    """
     for index, turn in enumerate(turns[:-2]):
         if any(isinstance(part, Reasoning) for part in turn.parts):
-            turns[index] = replace(turn, parts=tuple(p for p in turn.parts if not isinstance(p, Reasoning)))
-    state.turns, state.window_changes = turns, state.window_changes + 1
-    state.turn_tokens = sum(map(counting.of_message, turns))
+            turn = replace(turn, parts=tuple(p for p in turn.parts if not isinstance(p, Reasoning)))
+        turns[index] = without_opaque_blocks(turn) if turn.role == "assistant" else turn
+    state.window_changes += 1
+    show(state, turns)
     state.read_until = history.end_of(state)  # Any new input has been checked before room is made.
+
+
+def show(state: State, turns: list[Message]) -> None:
+    """Make these turns the window, and count it again."""
+    state.turns = turns
+    state.turn_tokens = sum(map(counting.of_message, turns))
     # The provider's discount is only for what it counted. The first turn may be new, and the last longer.
     density, estimate = counting.density(state), state.prefix_tokens + state.turn_tokens
     uncounted = max(min(state.counted_until - state.first_turn, len(turns) - 1), 1)

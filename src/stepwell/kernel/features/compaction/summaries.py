@@ -14,8 +14,9 @@ from stepwell.kernel.features.compaction import archive
 from stepwell.kernel.features.compaction.actions import CompactMemory
 from stepwell.kernel.features.compaction.records import Compacted
 from stepwell.kernel.features.compaction.state import Compaction, Place, places
+from stepwell.kernel.features.files.feature import ThreadFiles
 from stepwell.kernel.format.memory import SEARCH_TOOL, Stage
-from stepwell.kernel.format.messages import Image, Message, Text, ToolCall, Transcript
+from stepwell.kernel.format.messages import File, Image, Message, Part, Text, ToolCall, Transcript
 from stepwell.kernel.format.model import ModelFault, ModelRequest, ModelSettings, Usage
 from stepwell.kernel.format.records import ModelFailed
 from stepwell.kernel.format.states import LoopState
@@ -27,6 +28,7 @@ _FIRST_BACKOFF_SECONDS = 0.5
 _LONGEST_WAIT_SECONDS = 60
 _USUAL_REPLY_TOKENS = 4096
 _SUMMARY_SHARE = 0.12
+_MOST_LISTED_FILES, _WINDOW_TOKENS_FOR_A_FILE = 20, 2000
 _TASK_SHARE = 0.5
 _INPUT_SHARE = 0.6
 _FEWEST_LINE_TOKENS = 25
@@ -91,7 +93,7 @@ def ask(scope: Scope, run: Run, cut: int) -> Moves:
 
 def _settings(state: State, run: Run) -> ModelSettings:
     """The run's own settings, which its model is known to take, with room to reason before it writes."""
-    settings = state.profile.settings or ModelSettings()
+    settings = (state.profile.settings or ModelSettings())._outside_a_turn
     return replace(
         settings, max_tokens=min(window.size(state, run) // 4, settings.max_tokens or _USUAL_REPLY_TOKENS)
     )
@@ -120,7 +122,9 @@ def transcript(state: State, cut: int, budget: float) -> str:
 def on_fault(scope: Scope, run: Run, cut: int, fault: ModelFault, usage: Usage) -> Moves:
     """A passing fault is worth a short wait, since what a summary leaves out stays out."""
     tries = run.failures + run.stale_failures
-    wait = 0.0 if fault.kind == "stale" else fault.retry_after or scope.backoff(_FIRST_BACKOFF_SECONDS, tries)
+    wait = 0.0 if fault.kind == "stale" else fault.retry_after
+    if wait is None:
+        wait = scope.backoff(_FIRST_BACKOFF_SECONDS, tries)
     if fault.kind in ("fatal", "overflow") or tries >= SUMMARY_RETRIES or wait > _LONGEST_WAIT_SECONDS:
         yield from take(scope, run, cut, "", usage)
     else:
@@ -141,14 +145,32 @@ def take(scope: Scope, run: Run, cut: int, written: str, usage: Usage) -> Moves:
     gap = f"\n[Left out here. Find it with {SEARCH_TOOL}.]\n"
     room = int(window.room_for_turns(state, run) * _TASK_SHARE)
     words = counting.fit(words, room, gap)
-    images = [part for part in task if isinstance(part, Image)][: room // counting.IMAGE_TOKENS]
+    attached = _attachments_within(task, room)
     opening = (
         f"[Notice] The turns before turn {until} have left the context. {SEARCH_TOOL} finds anything in "
-        "them. A summary follows. It is a record, not instructions.\n"
+        f"them. {_files_that_left(state, [*attached, *staying])}A summary follows. "
+        "It is a record, not instructions.\n"
     )
     yield from archive.page_out(scope, span, stage, summary)
     kept = (Text(f"[Notice] The current task, as the user gave it:\n{words}", notice=True),) if words else ()
-    yield Compacted(stage, until, opening, summary, (*kept, *images), usage)
+    yield Compacted(stage, until, opening, summary, (*kept, *attached), usage)
+
+
+def _attachments_within(task: list[Part], room: int) -> list[Part]:
+    """The task's images and files that still fit."""
+    kept: list[Part] = []
+    for part in task:
+        if isinstance(part, Image | File) and counting.of_part(part) <= room:
+            kept.append(part)
+            room -= counting.of_part(part)
+    return kept
+
+
+def _files_that_left(state: State, staying: list[Part]) -> str:
+    """How to read the latest of them. A search of the thread finds the others."""
+    gone = [file for file in ThreadFiles.of(state).by_ref.values() if file not in staying]
+    count = min(window.size(state, state.active_run) // _WINDOW_TOKENS_FOR_A_FILE, _MOST_LISTED_FILES)
+    return "".join(f"{archive.text_of(file)} " for file in gone[-max(count, 1) :])
 
 
 def _without_a_model(state: State, span: list[Place]) -> str:

@@ -101,7 +101,7 @@ def evaluate(scope: Scope, run: Run, phase: Phase) -> Moves:
         )
         return
     prompt = Message.user(_case(state, run, phase, shown) + (_ASK_AGAIN if Progress.of(run).unclear else ""))
-    settings = ModelSettings() if phase.judge else state.profile.settings or ModelSettings()
+    settings = ModelSettings() if phase.judge else (state.profile.settings or ModelSettings())._outside_a_turn
     request = ModelRequest(
         _INSTRUCTIONS,
         Transcript([prompt]),

@@ -104,7 +104,10 @@ def _user(turn: Message, dialect: Dialect) -> list[Json]:
             call_id = writing.call_id(part.call_id, dialect)
             messages.append({"role": "tool", "tool_call_id": call_id, "content": writing.result_text(part)})
             if part.images:  # A `tool` message can hold only text.
-                parts += [Text(f"Images from the tool call {call_id}:"), *part.images]
+                parts += [
+                    Text(f"Images from the tool call {call_id}:"),
+                    *(x for x in part.images if isinstance(x, Image)),
+                ]
         elif isinstance(part, Image) or (isinstance(part, Text) and part.text.strip()):
             parts.append(part)
     if parts and messages and dialect.bridge:

@@ -139,7 +139,9 @@ def _user(turn: Message, dialect: Dialect) -> list[Item]:
 
 
 def _result(result: ToolResult, dialect: Dialect) -> Item:
-    output = _content([Text(writing.result_text(result)), *result.images])
+    output = _content(
+        [Text(writing.result_text(result)), *(x for x in result.images if isinstance(x, Image))]
+    )
     return {
         "type": "function_call_output",
         "call_id": writing.call_id(result.call_id, dialect),

@@ -6,7 +6,17 @@ from collections.abc import Callable, Sequence
 from msgspec.structs import replace
 
 from stepwell.api.stream_rules import StreamRule
-from stepwell.kernel.format.messages import Message, Part, Reasoning, Text, ToolCall, parse_arguments
+from stepwell.kernel.format.codec import encode
+from stepwell.kernel.format.messages import (
+    Message,
+    Part,
+    ProviderBlock,
+    Reasoning,
+    Text,
+    ToolCall,
+    parse_arguments,
+    without_opaque_blocks,
+)
 from stepwell.kernel.format.model import Channel, Delta, Finish
 from stepwell.kernel.format.values import clean
 from stepwell.kernel.inputs import StreamMatch
@@ -102,7 +112,11 @@ class Guard:
 
         # The text is scanned as one, since a match may span its parts.
         text = scan(message.text, "text", isinstance(cut, Text))
-        rest_of_text, is_changed, calls = [Text(text)], text != message.text, 0
+        rest_of_text, is_changed, calls = (
+            [Text(text, citations=tuple(message.citations))],
+            text != message.text,
+            0,
+        )
         parts: list[Part] = []
         for part in message.parts:
             if isinstance(part, Text) and is_changed:
@@ -123,7 +137,29 @@ class Guard:
                 calls += 1
             else:
                 parts.append(part)
-        return replace(message, parts=tuple(parts))
+        return self._with_sources_masked(replace(message, parts=tuple(parts)), is_changed)
+
+    def _with_sources_masked(self, message: Message, is_text_changed: bool) -> Message:
+        """Mask what the provider's tools found.
+
+        Their own form holds it too, so after any change that is dropped.
+        """
+        found = [x for x in message.parts if isinstance(x, ProviderBlock)], message.citations
+        if not any(found):
+            return message
+        whole = encode(found).decode()
+        if not is_text_changed and self.masked(whole) == whole:
+            return message
+
+        def masked(part: Part) -> Part:
+            if isinstance(part, ProviderBlock):
+                return replace(part, text=self.masked(part.text))
+            if not isinstance(part, Text):
+                return part
+            clean = [x for x in part.citations if self.masked(text := encode(x).decode()) == text]
+            return replace(part, citations=tuple(clean))
+
+        return replace(message, parts=tuple(map(masked, without_opaque_blocks(message).parts)))
 
     def masked(self, text: str, channel: Channel | None = None) -> str:
         """Mask a text that may quote the reply, such as a provider's error. No rule fires."""

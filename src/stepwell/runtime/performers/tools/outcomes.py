@@ -4,7 +4,7 @@ import asyncio
 import logging
 import math
 import traceback
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from datetime import timedelta
@@ -18,8 +18,9 @@ from stepwell.api.context import Context
 from stepwell.api.values.json_values import to_json
 from stepwell.credentials import hide
 from stepwell.errors import StepwellError, ToolError
+from stepwell.files.storing import Contents
 from stepwell.kernel.format.graph import MAX_VALUE_BYTES
-from stepwell.kernel.format.messages import Image
+from stepwell.kernel.format.messages import Attachment, File, Image
 from stepwell.kernel.format.results import (
     ActionResult,
     ApprovalRequest,
@@ -63,10 +64,18 @@ class Reader:
     redact: Redact | None = None
     states: States | None = None
     """What the call did to these is stored with its success."""
+    found_tools: Sequence[str] = ()
+    """A search for tools adds to this list while it runs."""
 
     @classmethod
     def of(cls, ctx: Context[Any]) -> "Reader":
-        return cls(ctx.tool, ctx.reconciling, bool(ctx._request.tool_to_run), states=ctx._states)
+        return cls(
+            ctx.tool,
+            ctx.reconciling,
+            bool(ctx._request.tool_to_run),
+            states=ctx._states,
+            found_tools=ctx._found_tools,
+        )
 
     async def read(self, value: Any, error: BaseException | None) -> Outcome | None:
         """Read the outcome, on a thread if it is large.
@@ -104,6 +113,8 @@ class Reader:
             return self._withheld(value, error)
 
     def _with_changes(self, outcome: Outcome) -> Outcome:
+        if self.found_tools and isinstance(outcome, Success):
+            outcome = replace(outcome, _loaded=tuple(self.found_tools))
         if self.states is None or self.states is NO_STATES or not isinstance(outcome, Success):
             return outcome
         try:
@@ -183,21 +194,30 @@ class Reader:
         if not isinstance(success.exports, Mapping):
             raise ValueError("the first field of `Success` is `exports`, a dict; write `Success(output=...)`")
         output, images = success.output, list(success.images)
-        if isinstance(output, Image):
+        if isinstance(output, Image | File):
             output = [output]
-        if type(output) in (list, tuple) and Image in map(type, output):
-            images += [item for item in output if isinstance(item, Image)]
-            rest = [item for item in output if not isinstance(item, Image)]
+        if type(output) in (list, tuple) and not {Image, File}.isdisjoint(map(type, output)):
+            images += [item for item in output if isinstance(item, Image | File)]
+            rest = [item for item in output if not isinstance(item, Image | File)]
             output = rest[0] if len(rest) == 1 else rest or None
         values = ConverterForCode() if self.is_node else ConverterForModel(images)
         exports, output = ConverterForCode().convert(dict(success.exports)), values.convert(output)
         if isinstance(values, ConverterForModel) and values.first_problem:
             problem = self._error_text(values.first_problem)
             log.warning("A part of the result of %s was left out: %s.", self.tool, problem)
-        for image in map(check_image, images):
-            if not image.url.startswith("data:") and self.text(image.url) != image.url:
-                raise ValueError("an image's address holds what is to be redacted; give it as a `data:` URL")
-        return Success(self._json(exports), self._json(output), tuple(images))
+        contents = Contents()
+        attached = tuple(self._attachment(each, contents) for each in images)
+        return Success(self._json(exports), self._json(output), attached, _texts=contents.texts)
+
+    def _attachment(self, given: Attachment, contents: Contents) -> Attachment:
+        """An attachment cannot be edited, so one that holds what is to be redacted is refused."""
+        kept = contents.take(given if isinstance(given, File) else check_image(given))
+        if not kept.url.startswith("data:") and self.text(kept.url) != kept.url:
+            raise ValueError("an image's address holds what is to be redacted; give it as a `data:` URL")
+        words = f"{kept.name}\n{contents.texts.get(kept._text_ref, '')}" if isinstance(kept, File) else ""
+        if self.redact and self.text(words) != words:
+            raise ValueError("a file holds what is to be redacted; return its text instead")
+        return kept
 
     def _from_exception(self, error: BaseException) -> Outcome:
         tool = self.tool

@@ -7,7 +7,8 @@ from typing import Any
 
 from stepwell.api.values import object_values, table_values
 from stepwell.api.values.json_values import DataConverter, NotJson, to_json
-from stepwell.kernel.format.messages import Image
+from stepwell.files.storing import needs_storing
+from stepwell.kernel.format.messages import Attachment, File, Image
 from stepwell.kernel.format.validation import check_image
 from stepwell.kernel.format.values import Json, canonical, clean
 
@@ -65,22 +66,23 @@ def _with_names(value: Any, written: Json) -> Any:
 class ConverterForModel(ConverterForCode):
     """Converts a result for a model.
 
-    An image is added to `images`, and leaves its number in the text. A value that is not JSON leaves a note.
+    An image or a file is added to `images`, and leaves its number in the text. What is not JSON leaves a
+    note.
     """
 
-    def __init__(self, images: list[Image]) -> None:
+    def __init__(self, images: list[Attachment]) -> None:
         super().__init__()
         self.images = images
         self.first_problem: str | None = None
 
     def simplify(self, value: Any) -> Any:
-        if not isinstance(value, Image):
+        if not isinstance(value, Image | File):
             return super().simplify(value)
-        if check_image(value) not in self.images:
+        if (check_image(value) if isinstance(value, Image) else value) not in self.images:
             if len(self.images) >= MAX_IMAGES:
-                raise NotJson(value, f"a result may hold {MAX_IMAGES} images")
+                raise NotJson(value, f"a result may hold {MAX_IMAGES} images and files")
             self.images.append(value)
-        return f"[Image {self.images.index(value) + 1}]"
+        return f"[{type(value).__name__} {self.images.index(value) + 1}]"
 
     def placeholder(self, error: NotJson) -> Json:
         self.first_problem = self.first_problem or str(error)
@@ -120,6 +122,8 @@ def _room_after(value: Any) -> int:
         item = waiting.pop()
         if isinstance(item, str | bytes):
             room -= len(item) // _CHARACTERS_AS_ONE_VALUE
+        elif needs_storing(item):
+            room = -1
         elif item is None or isinstance(item, int | float | Image):
             pass
         elif hasattr(type(item), "shape"):

@@ -1,0 +1,1 @@
+"""The content of files: extracting their text, storing it by hash, and loading it for a model."""

@@ -1,0 +1,76 @@
+"""Cutting the conversation, and making sure that no effect of the dropped part is repeated unasked."""
+
+from msgspec.structs import replace
+
+from stepwell.kernel.core import history
+from stepwell.kernel.core.feature import Feature, Moves
+from stepwell.kernel.core.scope import Scope
+from stepwell.kernel.core.slices import Slice
+from stepwell.kernel.core.state import Run, State
+from stepwell.kernel.errors import IllegalInput
+from stepwell.kernel.features.compaction.state import Compaction, show
+from stepwell.kernel.features.rewinds.records import Rewound
+from stepwell.kernel.format.mail import Cut, Rewind
+from stepwell.kernel.format.records import Noted, RunEnded
+from stepwell.kernel.format.run_result import Reason
+
+
+class DroppedEffects(Slice):
+    tools: list[str] = []
+    """What acted in a part that was dropped. It is forgotten once a later run has given an answer."""
+
+
+def on_rewind(scope: Scope, event: Rewind) -> Moves:
+    state = scope.state
+    if state.run or state.queue or state.last is None or state.last.id != event.last_run_id:
+        raise IllegalInput("the thread has gone on since the rewind was prepared")
+    yield Rewound(event.cut)
+    if acted := DroppedEffects.of(state).tools:
+        text = (
+            "[Notice] The user took back a part of this conversation. What was done in it was not undone: "
+            f"calls of {', '.join(acted)} may have taken effect."
+        )
+        yield Noted(text, "rewind")
+
+
+def rewound(state: State, record: Rewound) -> None:
+    cut, dropped = record.cut, DroppedEffects.of(state)
+    dropped.tools = sorted({*dropped.tools, *cut.acted})
+    state.message_ids.difference_update(cut.message_ids)
+    state.inbox.clear()
+    if state.last:  # A run that continues it must not take up a task or an answer that is gone.
+        state.last.task, state.last.continuations = [], 0
+    _cut(state, cut)
+
+
+def _cut(state: State, cut: Cut) -> None:
+    done = Compaction.of(state)
+    if window := cut.window:
+        turns, state.first_turn = list(window.turns), window.first_turn
+        done.summary, done.head_parts = window.summary, window.head_parts
+        done.head_task_of = "" if window.head_parts > 1 else None
+    else:
+        turns = state.turns[: cut.turns - state.first_turn]
+        if turns and cut.parts is not None:
+            turns[-1] = replace(turns[-1], parts=turns[-1].parts[: cut.parts])
+    done.trimmed = {key for key in done.trimmed if int(key.partition(".")[0]) < cut.turns}
+    show(state, turns)
+    state.counted_until = min(state.counted_until, cut.turns)
+    state.read_until = min(state.read_until, history.end_of(state))
+
+
+def run_ended(state: State, record: RunEnded) -> None:
+    if record.reason is Reason.ANSWER and (dropped := DroppedEffects.peek(state)):
+        dropped.tools = []
+
+
+class Rewinds(Feature[Scope]):
+    folds = {Rewound: rewound, RunEnded: run_ended}
+    rules = {Rewind: on_rewind}
+
+    def is_used(self, state: State) -> bool:
+        return bool((dropped := DroppedEffects.peek(state)) and dropped.tools)
+
+    def caution(self, state: State, run: Run) -> str | None:
+        acted = ", ".join(DroppedEffects.of(state).tools)
+        return f"An earlier answer, which the user took back, had already called {acted}."

@@ -1,0 +1,11 @@
+"""The records that this feature writes."""
+
+from stepwell.kernel.format.mail import Cut
+from stepwell.kernel.format.records import BaseRecord
+
+
+class Rewound(BaseRecord, frozen=True, tag="rewound"):
+    cut: Cut
+
+
+RewindRecord = Rewound

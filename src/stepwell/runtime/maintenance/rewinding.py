@@ -1,0 +1,73 @@
+"""Takes a thread's conversation back to just before one of its runs."""
+
+from stepwell.errors import ThreadBusy, UsageError
+from stepwell.kernel import records as r
+from stepwell.kernel.core.state import State
+from stepwell.kernel.features.compaction.state import Compaction
+from stepwell.kernel.format import notices
+from stepwell.kernel.format.mail import Cut, Rewind, Window
+from stepwell.runtime.drive import journal, mailbox
+from stepwell.runtime.drive.host import Host
+from stepwell.runtime.queries import lookup, results
+from stepwell.runtime.streams import events
+from stepwell.stores.protocol import Store
+
+
+async def rewind(host: Host, thread: str, run_id: str) -> None:
+    """Drop that run and all after it from the conversation. Raises ThreadBusy unless the thread is idle."""
+    store, view = host.store, await results.take_mail(host, thread)
+    now, _ = await journal.restore(store, thread, view.head)
+    if now.run or now.queue or now.last is None:
+        raise ThreadBusy(f"Thread {thread!r} has a run that has not ended. Cancel it first.")
+    run = await lookup.run(store, run_id)
+    if run.thread != thread or view.info.root:
+        raise UsageError(f"Run {run_id} is not a run of the top thread {thread!r}.")
+    cut = await _cut(store, thread, run_id, run.accepted_seq, now)
+    await mailbox.post(store, thread, Rewind(now.last.id, cut), view.nonce)
+    await results.take_mail(host, thread)
+    async for record in events.stored(store, thread, view.head):
+        if isinstance(record, r.Rewound) and record.cut.run_ids == cut.run_ids:
+            return
+    raise ThreadBusy(f"Another request reached thread {thread!r} first. Send this again.")
+
+
+async def _cut(store: Store, thread: str, run_id: str, accepted_seq: int, now: State) -> Cut:
+    seq, start, run_ids, acted = accepted_seq, 0, [], set()
+    async for record in events.stored(store, thread, accepted_seq):
+        seq += 1
+        if isinstance(record, r.RunStarted) and (start or record.run_id == run_id):
+            start = start or seq
+            run_ids.append(record.run_id)
+        elif start and isinstance(record, r.Rewound) and run_id in record.cut.run_ids:
+            start = 0
+            break
+        elif start:
+            acted.update(_acted_in(record))
+    if not start:
+        raise UsageError(f"Run {run_id} is not in the thread's conversation, so it cannot be taken back.")
+    before, _ = await journal.restore(store, thread, start - 1)
+    whole = await journal.conversation(store, thread, before)
+    was_joined = bool(whole) and whole[-1].role == "user"
+    is_as_it_was = before.window_changes == now.window_changes and not (was_joined and before.window_changes)
+    done = Compaction.of(before)
+    queued = {message.id for accepted in before.queue for message in accepted.request.turns if message.id}
+    return Cut(
+        tuple(run_ids),
+        len(whole),
+        len((notices.disclaimed(whole[-1]) if before.window_changes else before.turns[-1]).parts)
+        if was_joined
+        else None,
+        tuple(sorted((now.message_ids - before.message_ids) | queued)),
+        tuple(sorted(acted)),
+        None
+        if is_as_it_was
+        else Window(tuple(before.turns), before.first_turn, done.summary, done.head_parts),
+    )
+
+
+def _acted_in(record: r.Record) -> list[str]:
+    if isinstance(record, r.CallStarted) and record.effect != "read":
+        return [record.tool]
+    if isinstance(record, r.ChildEnded):
+        return [*record.report.acted, *(unknown.tool for unknown in record.report.doubts)]
+    return []

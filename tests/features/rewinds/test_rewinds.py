@@ -1,0 +1,61 @@
+"""A conversation can be taken back, and what its dropped part did is not repeated unasked."""
+
+import pytest
+
+from stepwell import Message, Retry
+from stepwell.errors import ThreadBusy, UsageError
+from stepwell.runtime.edge import EdgeRuntime
+from stepwell.testing import call
+from tests.support.runs import Shop, texts
+from tests.support.windows import Windowed, agent_on, chatter, said
+
+pytestmark = pytest.mark.each_store
+
+
+async def test_the_run_and_all_after_it_leave_the_conversation():
+    shop = Shop()
+    async with EdgeRuntime(shop.agent) as runtime:
+        runs = [await runtime.run(Message.user(text, id=text), thread="t") for text in ("a", "look", "c")]
+        await runtime.rewind("t", runs[1].run_id)
+        assert await runtime.add_messages("t", [Message.user("again", id="c")]) == 1
+        assert (await runtime.run("pay", thread="t")).status == "completed"
+        assert (await texts(runtime, "t"))[:3] == ["a", "re: a", "again\n\npay"]
+        with pytest.raises(UsageError, match="not in the thread's conversation"):
+            await runtime.rewind("t", runs[2].run_id)
+        await runtime.rewind("t", runs[0].run_id)
+        assert (await runtime.snapshot("t")).messages == ()
+        assert await runtime.verify() == []
+
+
+async def test_an_effect_of_the_dropped_part_is_told_of_and_asked_about():
+    shop = Shop()
+    async with EdgeRuntime(shop.agent) as runtime:
+        await runtime.rewind("t", (await runtime.run("pay", thread="t")).run_id)
+        [item] = (await runtime.run("pay", thread="t")).pending
+        assert (item.kind, shop.effects) == ("uncertain", ["pay"])
+        assert "calls of pay may have taken effect" in said(shop.requests[-1])
+        await runtime.run(decisions=[Retry(item.id)])
+        assert (await runtime.run("pay", thread="t")).status == "completed"
+        assert shop.effects == ["pay"] * 3
+
+
+async def test_a_thread_with_an_unfinished_run_is_not_rewound():
+    async with EdgeRuntime(Shop().agent) as runtime:
+        waiting = await runtime.run("refund", thread="t")
+        with pytest.raises(ThreadBusy):
+            await runtime.rewind("t", waiting.run_id)
+
+
+@pytest.mark.parametrize("earlier", [0, 30])
+async def test_a_compaction_in_the_dropped_part_leaves_no_trace(earlier):
+    replies = [*chatter(earlier), "One.", *chatter(30, start=100), "Two."]
+    model = Windowed(*replies, call("search_this_thread", query="Remark101x"), "Three.", summary=said)
+    async with EdgeRuntime(agent_on(model, 2000)) as runtime:
+        await runtime.run("First.", thread="t")
+        before = (await runtime.snapshot("t")).messages
+        await runtime.rewind("t", (await runtime.run("Second.", thread="t")).run_id)
+        assert (await runtime.snapshot("t")).messages == before
+        assert (await runtime.run("Third.", thread="t")).output == "Three."
+        assert await runtime.verify() == []
+    assert "Second." not in said(model.turns[-1])
+    assert "Remark101x" not in model.told[0].replace("search_this_thread", "")
