@@ -136,8 +136,10 @@ async def test_after_a_compaction_the_model_can_read_it_again(suffix):
     def read_again(request):
         return call("read_stored_text", ref=re.search(r"'(file-\w+)'", said(request))[1] + suffix)
 
-    model = Windowed(*chatter(110), read_again, "Done.")
-    assert (await agent_on(model, 6000).run(Message.user("Count.", lease()))).output == "Done."
+    model = Windowed("Read.", *chatter(60), read_again, "Done.")
+    agent = agent_on(model, 6000)
+    await agent.run(Message.user("Read this.", lease()), thread="t")
+    assert (await agent.run("Count.", thread="t")).output == "Done."
     assert "900 euros" not in said(model.turns[-2])
     assert "900 euros" in model.told[0]
 

@@ -57,7 +57,13 @@ class AnthropicModel(ServedModel):
             body = encode_request(request, self._model, origin, _turns.encode(request.messages, origin))
             reader = MessagesReader(on_delta, origin, max_tokens(request, self._model))
             return await exchange(
-                client, path, body, reader, self._timeouts, streamed=settings.stream is not False
+                client,
+                path,
+                body,
+                reader,
+                self._timeouts,
+                streamed=settings.stream is not False,
+                headers=self._headers,
             )
 
         reply = await self._refusals.send(request, send)

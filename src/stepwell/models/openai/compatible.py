@@ -2,7 +2,7 @@
 
 import re
 from abc import ABC, abstractmethod
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from typing import TYPE_CHECKING
 
@@ -53,6 +53,7 @@ class CompatibleModel(ServedModel, ABC):
         base_url: str | None = None,
         api_key: str | None = None,
         client: "AsyncOpenAI | None" = None,
+        headers: Mapping[str, str] | None = None,
         native_output: bool | None = None,
         idle_timeout_seconds: float = DEFAULT_TIMEOUTS.idle_seconds,
         timeout_seconds: float = DEFAULT_TIMEOUTS.overall_seconds,
@@ -67,6 +68,7 @@ class CompatibleModel(ServedModel, ABC):
             base_url=base_url,
             api_key=api_key,
             client=client,
+            headers=headers,
             idle_timeout_seconds=idle_timeout_seconds,
             timeout_seconds=timeout_seconds,
         )
@@ -131,7 +133,9 @@ class CompatibleModel(ServedModel, ABC):
         body = self._encode(request, target)
         reader = self._reader(on_delta, self._origin(client.endpoint), request.settings.max_tokens)
         streamed = request.settings.stream is not False
-        reply = await exchange(client, self._path(), body, reader, self._timeouts, streamed=streamed)
+        reply = await exchange(
+            client, self._path(), body, reader, self._timeouts, streamed=streamed, headers=self._headers
+        )
         self._warn_of_call_as_text(request, reply)
         if reply.usage and _dropped_input(body, reply.usage.input_tokens):
             self._warn_once(

@@ -6,8 +6,9 @@ from typing import Generic, TypeVar
 
 import msgspec
 
-from stepwell.kernel.format.messages import Part, Text, ToolCall, parse_arguments
+from stepwell.kernel.format.messages import Part, ProviderBlock, Text, ToolCall, parse_arguments
 from stepwell.kernel.format.values import Json, canonical, storable
+from stepwell.models.wire.faults import failure
 from stepwell.models.wire.schemas import NAMED_SCHEMAS
 
 # Servers refuse a message with no content, so these stand in for it.
@@ -60,13 +61,39 @@ def _sorted_schema(schema: Json) -> Json:
     return ordered
 
 
-def request_body(fields: dict[str, Json], list_name: bytes, items: list[bytes]) -> bytes:
+def request_body(fields: dict[str, Json], list_name: bytes, items: list[bytes], extra: Json = None) -> bytes:
     """Joins `fields` and a list of encoded items into one JSON object, leaving out the fields that are None.
 
     The list comes last, so that each request of a thread starts with the same bytes as the one before.
+    `extra` is the request's `extra_body`.
     """
+    if extra:
+        if list_name.decode() in extra:
+            raise failure(
+                "fatal", f"`extra_body` may not set {list_name.decode()!r}, which is the conversation."
+            )
+        fields = _merged(msgspec.json.decode(encode_json(fields)), extra)
     head = encode_json({name: value for name, value in fields.items() if value is not None})
-    return b"".join((head[:-1], b',"', list_name, b'":[', b",".join(items), b"]}"))
+    return b"".join((head[:-1], b',"' if len(head) > 2 else b'"', list_name, b'":[', b",".join(items), b"]}"))
+
+
+def _merged(ours: Json, extra: Json) -> Json:
+    """Objects are merged key by key, and None removes a key. Anything else of `extra` replaces ours."""
+    if not (isinstance(ours, dict) and isinstance(extra, dict)):
+        return extra
+    merged = ours | {key: _merged(ours.get(key), value) for key, value in sorted(extra.items())}
+    return {key: value for key, value in merged.items() if value is not None or key not in extra}
+
+
+def readable_blocks(parts: Iterable[Part], origin: str) -> list[Part]:
+    """Turns each block of a provider's tool into text, unless it can go back to this origin in its own
+    form."""
+    return [
+        Text(part.as_text())
+        if isinstance(part, ProviderBlock) and (part.origin != origin or not part.opaque)
+        else part
+        for part in parts
+    ]
 
 
 def join_texts(parts: Iterable[Part]) -> list[Part]:

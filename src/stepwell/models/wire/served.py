@@ -2,6 +2,7 @@
 
 import logging
 import re
+from collections.abc import Mapping
 
 from stepwell.kernel.errors import UsageError
 from stepwell.kernel.format.model import ModelReply, ModelRequest
@@ -14,14 +15,28 @@ from stepwell.models.wire.transport import Timeouts
 logger = logging.getLogger("stepwell.models")
 
 DEFAULT_TIMEOUTS = Timeouts()
+_HEADER_NAME = re.compile(r"[A-Za-z0-9_.-]+")
 _CALL_AS_TEXT = re.compile(r"<tool_call>|\[TOOL_CALLS\]|<function=|<\|python_tag\|>")
+
+
+def _checked_headers(headers: object) -> dict[str, str]:
+    """No error quotes a value, since it may be a credential."""
+    if not isinstance(headers, Mapping):
+        raise UsageError("`headers` must be a dict of names and values.")
+    for name, value in headers.items():
+        if not (isinstance(name, str) and _HEADER_NAME.fullmatch(name)):
+            raise UsageError("A header's name must be letters, digits and `-`. Check the keys of `headers`.")
+        if not (isinstance(value, str) and value.strip().isascii() and value.strip().isprintable()):
+            raise UsageError(f"The value of the header {name} must be one line of ASCII text.")
+    return {name: value.strip() for name, value in headers.items()}
 
 
 class ServedModel:
     """`base_url` and `api_key` default to the provider's variables.
 
     The environment's key is meant for the environment's server, so it is never sent to a `base_url`
-    given here. A `client` replaces both, and stays yours to close.
+    given here. A `client` replaces both, and stays yours to close. `headers` go with every request,
+    and are never stored.
     """
 
     _provider: Provider = OPENAI
@@ -36,6 +51,7 @@ class ServedModel:
         base_url: str | None = None,
         api_key: str | None = None,
         client: object = None,
+        headers: Mapping[str, str] | None = None,
         idle_timeout_seconds: float = DEFAULT_TIMEOUTS.idle_seconds,
         timeout_seconds: float = DEFAULT_TIMEOUTS.overall_seconds,
     ) -> None:
@@ -43,6 +59,7 @@ class ServedModel:
             raise UsageError("idle_timeout_seconds and timeout_seconds must be more than 0.")
         if client is not None and (base_url is not None or api_key is not None):
             raise UsageError("A client has its own base_url and api_key. Pass the client, or those two.")
+        self._headers = _checked_headers(headers or {})
         provider = self._provider
         self._own_client = None if client is None else adopt(client, provider)
         usual_url, usual_key = provider.environment()

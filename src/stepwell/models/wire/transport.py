@@ -21,6 +21,7 @@ MAX_EVENT_BYTES = 16 * 1024 * 1024
 CONNECT_TIMEOUT_SECONDS = 15.0
 DRAIN_TIMEOUT_SECONDS = 0.5
 _MAX_CAUSES = 8
+_SHORTEST_SECRET = 16
 _CREDENTIAL_HEADER = re.compile(r"auth|key|token|secret")
 _DISCONNECTS = {
     "BrokenPipeError",
@@ -82,7 +83,10 @@ async def exchange(
     deadline = asyncio.timeout(timeouts.overall_seconds)
     # A server that does not stream is silent until it has finished.
     idle_seconds = timeouts.idle_seconds if streamed else None
-    sent_keys: list[str] = []
+    # Any long value of a user's own header may be a credential, whatever the header is called.
+    sent_keys = [
+        value.rpartition(" ")[2] for value in (headers or {}).values() if len(value) >= _SHORTEST_SECRET
+    ]
     try:
         async with deadline:
             response = await _post(client, path, body, headers or {}, idle_seconds, sent_keys)
