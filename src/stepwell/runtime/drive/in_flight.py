@@ -119,7 +119,8 @@ class InFlight:
                 loader = loading.Loader(self.agents, action)
                 self._look_up(action.id, partial(self._load, action, loader, loader.contexts(state)))
             case a.SpoolLargeResult():
-                self._spawn(self._spools, action.id, partial(self._spool, action))
+                spool = partial(remembering.store_whole, self._store, self._thread, action)
+                self._spawn(self._spools, action.id, spool)
             case a.CallHandler():
                 self._spawn(self._tasks, action.id, partial(handlers.call, self.agents, action, self._thread))
             case a.StopWork():
@@ -137,13 +138,6 @@ class InFlight:
 
     def _span(self, call_id: str) -> AbstractContextManager[Any]:
         return self.trace.inside(call_id) if self.trace else _NO_SPAN
-
-    async def _spool(self, action: a.SpoolLargeResult) -> i.Input:
-        try:
-            return await remembering.store_whole(self._store, self._thread, action)
-        except (StoreError, Conflict) as error:
-            self.failure = error
-            return i.Tick()
 
     async def _load(self, action: a.LoadAgent, loader: loading.Loader, make_context: MakeContext) -> i.Input:
         return self._loaded(action, await loader.evaluate(make_context))
@@ -188,10 +182,7 @@ class InFlight:
                 if tasks.get(action_id) is not task or isinstance(error, KeyboardInterrupt | GeneratorExit):
                     raise
                 # Nobody here stopped it, and with no answer the run would wait for ever.
-                self.failure = StepwellError(
-                    f"An action of this run ended in {describe(error)}. Run it again."
-                )
-                self.failure.__cause__, result = error, i.Tick()
+                self.failure, result = _as_failure(error), i.Tick()
             if tasks.get(action_id) is task:
                 del tasks[action_id]
                 self._deliver(result)
@@ -290,6 +281,15 @@ class InFlight:
         self._is_closed = True
         if self.trace:
             self.trace.close()
+
+
+def _as_failure(error: BaseException) -> Exception:
+    """The session waits out a store's failure and asks again. Any other error ends it."""
+    if isinstance(error, StoreError | Conflict):
+        return error
+    failure = StepwellError(f"An action of this run ended in {describe(error)}. Run it again.")
+    failure.__cause__ = error
+    return failure
 
 
 def _on_loop(loop: asyncio.AbstractEventLoop, callback: Callable[[], None]) -> None:
