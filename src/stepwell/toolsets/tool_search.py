@@ -60,7 +60,7 @@ class _Catalog:
 def search_tool(schemas: Sequence[ToolSchema]) -> Tool[..., Any]:
     catalog = _Catalog(sorted(schemas, key=lambda schema: schema.name))
 
-    def search_tools(ctx: Context[Any], query: Query) -> str:
+    async def search_tools(ctx: Context[Any], query: Query) -> str:
         if not (found := catalog.find(query)):
             return "No tool matches. Try other words."
         ctx._found_tools += [schema.name for schema in found]

@@ -2,7 +2,7 @@
 
 import pytest
 
-from stepwell import Message, Retry
+from stepwell import Limits, Message, Retry, RunRequest
 from stepwell.errors import ThreadBusy, UsageError
 from stepwell.runtime.edge import EdgeRuntime
 from stepwell.testing import call
@@ -37,6 +37,15 @@ async def test_an_effect_of_the_dropped_part_is_told_of_and_asked_about():
         await runtime.run(decisions=[Retry(item.id)])
         assert (await runtime.run("pay", thread="t")).status == "completed"
         assert shop.effects == ["pay"] * 3
+
+
+async def test_a_failed_run_that_was_taken_back_is_not_continued():
+    async with EdgeRuntime(Shop().agent) as runtime:
+        failed = await runtime.run("look", thread="t", limits=Limits(steps=1))
+        await runtime.rewind("t", failed.run_id)
+        again = await runtime.run(RunRequest(continue_run_id=failed.run_id, limits=Limits(steps=9)))
+        assert (again.reason, "was taken back" in again.error) == ("rejected", True)
+        assert (await runtime.run("look", thread="t")).status == "completed"
 
 
 async def test_a_thread_with_an_unfinished_run_is_not_rewound():

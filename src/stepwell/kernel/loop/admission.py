@@ -196,7 +196,7 @@ def _start(scope: Scope, accepted: RequestAccepted) -> Moves:
             yield from ending.end_queued(scope, accepted, Reason.REJECTED, problem)
             return
         states += (LoopState.RECOVERY,)
-    elif refusal := scope.features.refuse_request(state, accepted):
+    if refusal := scope.features.refuse_request(state, accepted):
         yield from ending.end_queued(scope, accepted, Reason.REJECTED, refusal)
         return
     given = accepted.request.input  # It becomes a message when the run starts.

@@ -11,13 +11,15 @@ from stepwell.kernel.errors import IllegalInput
 from stepwell.kernel.features.compaction.state import Compaction, show
 from stepwell.kernel.features.rewinds.records import Rewound
 from stepwell.kernel.format.mail import Cut, Rewind
-from stepwell.kernel.format.records import Noted, RunEnded
+from stepwell.kernel.format.records import Noted, RequestAccepted, RunEnded
 from stepwell.kernel.format.run_result import Reason
 
 
 class DroppedEffects(Slice):
     tools: list[str] = []
     """What acted in a part that was dropped. It is forgotten once a later run has given an answer."""
+    last_run_id: str = ""
+    """The thread's latest run, for as long as that is one that was dropped."""
 
 
 def on_rewind(scope: Scope, event: Rewind) -> Moves:
@@ -38,8 +40,7 @@ def rewound(state: State, record: Rewound) -> None:
     dropped.tools = sorted({*dropped.tools, *cut.acted})
     state.message_ids.difference_update(cut.message_ids)
     state.inbox.clear()
-    if state.last:  # A run that continues it must not take up a task or an answer that is gone.
-        state.last.task, state.last.continuations = [], 0
+    dropped.last_run_id = state.last.id if state.last else ""
     _cut(state, cut)
 
 
@@ -60,8 +61,9 @@ def _cut(state: State, cut: Cut) -> None:
 
 
 def run_ended(state: State, record: RunEnded) -> None:
-    if record.reason is Reason.ANSWER and (dropped := DroppedEffects.peek(state)):
-        dropped.tools = []
+    if dropped := DroppedEffects.peek(state):
+        dropped.tools = [] if record.reason is Reason.ANSWER else dropped.tools
+        dropped.last_run_id = "" if state.last and state.last.id == record.run_id else dropped.last_run_id
 
 
 class Rewinds(Feature[Scope]):
@@ -69,8 +71,13 @@ class Rewinds(Feature[Scope]):
     rules = {Rewind: on_rewind}
 
     def is_used(self, state: State) -> bool:
-        return bool((dropped := DroppedEffects.peek(state)) and dropped.tools)
+        return bool((dropped := DroppedEffects.peek(state)) and (dropped.tools or dropped.last_run_id))
+
+    def refuse_request(self, state: State, accepted: RequestAccepted) -> str | None:
+        if (run_id := accepted.request.continue_run_id) != DroppedEffects.of(state).last_run_id:
+            return None
+        return f"Run {run_id} was taken back, so it cannot be continued. Send a new message."
 
     def caution(self, state: State, run: Run) -> str | None:
         acted = ", ".join(DroppedEffects.of(state).tools)
-        return f"An earlier answer, which the user took back, had already called {acted}."
+        return f"An earlier answer, which the user took back, had already called {acted}." if acted else None

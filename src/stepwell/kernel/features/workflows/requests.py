@@ -40,6 +40,8 @@ def why_refused(state: State, accepted: RequestAccepted) -> str | None:
         return None
     if latest is state.run:
         return WORKFLOW_IS_BUSY
+    if accepted.request.continue_run_id:
+        return None
     # One that failed on an unknown outcome needs a person, as one that waits does.
     is_unknown = not latest.depends_on_unknown.isdisjoint(state.unknown_outcomes)
     return _OUTCOME_IS_UNKNOWN if latest.state is LoopState.FAILED and is_unknown else None
