@@ -4,7 +4,7 @@ import asyncio
 from dataclasses import dataclass, replace
 from functools import cached_property
 
-from stepwell import Agent, LongTermMemory, Rule, StreamRule
+from stepwell import Agent, LongTermMemory, ProviderTool, Rule, StreamRule
 from tests.simulator import graphs, teams, tools
 from tests.simulator.capability import Auditor
 from tests.simulator.evidence import CHILDREN, TRIGGERS, Setup
@@ -15,6 +15,7 @@ ASK_ABOVE, DENY_BELOW = 6, 3
 _THEMES_OF_EFFECTS = ("unknown outcomes", "late results", "power cuts", "takeovers", "crowded children")
 _THEMES_OF_EFFECTS += ("impatient callers", "siblings", "fallbacks")
 """These get tools that run at once, since an approval would often outlast the storm."""
+_NOT_THE_PROVIDERS = "[!w]*"
 _UNGATED = [plan for plan in tools.CATALOGUE if not plan.gated]
 _RECONCILING = [plan for plan in _UNGATED if plan.reconciles] * 2
 
@@ -48,6 +49,10 @@ def setup(dice):
         priced=dice.roll("priced model"),
         wrapped=dice.roll("around_tool"),
         hooked=dice.roll("capability"),
+        files=dice.roll("files"),
+        provider_tools=dice.roll("provider tools"),
+        tool_search=dice.roll("tool search"),
+        rewinds=dice.roll("rewinds"),
     )
 
 
@@ -78,6 +83,10 @@ class Release:
         asked = self.tools[name].gated or (self.asks and arguments["amount"] > ASK_ABOVE)
         return "ask" if asked or (self.ask_by_default and not name.startswith("s")) else "allow"
 
+    def built_tools(self, but=()):
+        own = [tools.build(plan) for plan in self.tools.values() if plan.name not in but]
+        return own + [ProviderTool("web_search")] * self.setup.provider_tools
+
     def agents(self, names):
         return [self._roster[name] if self.setup.team else self._agent(name) for name in names]
 
@@ -94,12 +103,14 @@ class Release:
 
     def _shared(self, name):
         """What agents and workflows both take."""
-        rules = [Rule.allow("s*")] if self.ask_by_default else []
-        rules += [Rule.ask(when=_is_large, reason="It is large.")] if self.asks else []
-        rules += [Rule.deny(when=_is_small)] if self.denies else []
+        rules = [Rule.allow("s*"), Rule.allow("web_search")] if self.ask_by_default else []
+        rules += [Rule.ask(_NOT_THE_PROVIDERS, when=_is_large, reason="It is large.")] if self.asks else []
+        rules += (
+            [Rule.deny(_NOT_THE_PROVIDERS, when=_is_small), Rule.deny("web_search")] if self.denies else []
+        )
         rules = rules if name in self.strict else [Rule.allow("*")]
         if name == "main" and self.setup.team and self.setup.team.weighs_risk:
-            rules += [Rule.ask(when=_is_risky, reason="It is risky.")]
+            rules += [Rule.ask(_NOT_THE_PROVIDERS, when=_is_risky, reason="It is risky.")]
         return {
             "rules": rules,
             "default_rule": "ask" if self.ask_by_default and name in self.strict else "allow",
@@ -115,7 +126,8 @@ class Release:
             model_for("primary", self.setup),
             name=name,
             instructions=_instructions if self.dynamic else f"You are {name}, release {self.number}.",
-            tools=_tools if self.dynamic else [tools.build(plan) for plan in self.tools.values()],
+            tools=_tools if self.dynamic else self.built_tools(),
+            tool_search=["p*", "look"] if self.setup.tool_search else None,
             fallback_models=[model_for("fallback", self.setup)] if self.fallback else [],
             context_window=self.setup.window,
             memory=LongTermMemory(_scope) if self.setup.memory and name not in CHILDREN else None,
@@ -207,8 +219,7 @@ async def _instructions(ctx):
 
 async def _tools(ctx):
     process = await _hook("crash in a rule or setting", "setting raises")
-    gone = process.world.evidence.taken_away
-    return [tools.build(plan) for plan in process.release.tools.values() if plan.name not in gone]
+    return process.release.built_tools(but=process.world.evidence.taken_away)
 
 
 async def _scope(ctx):

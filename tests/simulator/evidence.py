@@ -15,7 +15,7 @@ MARK = re.compile(r"<([\w-]+) \w+ \d+>")
 """Every message, answer and receipt carries a mark of its own: `<thread kind number>`."""
 TRIGGERS = {"stop": "qqhalt", "retry": "qqagain", "pause": "qqwait", "mask": "qqsecret", "report": "qqnote"}
 """The word that each stream rule matches."""
-BUILT_IN_READS = ("read_stored_text", "search_this_thread", "recall")
+BUILT_IN_READS = ("read_stored_text", "search_this_thread", "recall", "search_tools")
 BUILT_IN_TOOLS = (*BUILT_IN_READS, "remember", "forget", "final_answer")
 CHILDREN = ("helper", "scout", "lead", "inner", "flow")
 TEAM_TOOLS = (*CHILDREN, "run_workflow", "message_child", "cancel_child", "tell_parent")
@@ -60,6 +60,10 @@ class Setup:
     priced: bool = False
     wrapped: bool = False
     hooked: bool = False
+    files: bool = False
+    provider_tools: bool = False
+    tool_search: bool = False
+    rewinds: bool = False
     team: Team | None = None
 
 
@@ -140,7 +144,10 @@ class Journal:
         return [record for record in self.records[after:before] if record["kind"] in kinds]
 
     def changes_of_view(self, after=0, before=None):
-        return self.between(after, before, "trimmed", "compacted")
+        return self.between(after, before, "trimmed", "compacted", "rewound")
+
+    def dropped_runs(self, before=None):
+        return {run for record in self.between(0, before, "rewound") for run in record["cut"]["run_ids"]}
 
     def started_call(self, op, key, attempt):
         """The call that a tool is serving. The key is not enough: a repeat may inherit one."""
@@ -345,6 +352,10 @@ class Evidence:
     """The valid typed answers that the model gave."""
     wrapped: list[tuple[str, int, dict]] = field(default_factory=list)
     """The key, attempt and arguments of each call that `around_tool` let through."""
+    files: dict[str, str] = field(default_factory=dict)
+    """The content of each, by name."""
+    cited: dict[str, str] = field(default_factory=dict)
+    """The source that the provider gave for the words with this mark."""
     judgements: list[Judgement] = field(default_factory=list)
     signals: list[tuple[str, int]] = field(default_factory=list)
     """The thread and value of each that was acknowledged."""

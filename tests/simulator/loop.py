@@ -52,6 +52,14 @@ class Loop(asyncio.AbstractEventLoop):
         self._scheduler.set_poll(handle := Handle(self, callback, arguments, context))
         return handle
 
+    def run_in_executor(self, executor, function, *arguments):
+        """There are no threads, so that a seed always goes the same way."""
+
+        async def run():
+            return function(*arguments)
+
+        return self.create_task(run())
+
     def create_future(self):
         return asyncio.Future(loop=self)
 

@@ -3,20 +3,22 @@
 import asyncio
 import json
 import re
+from contextvars import ContextVar
 from unittest.mock import patch
 
 from stepwell import Message
-from stepwell.kernel.format.messages import ToolCall
+from stepwell.kernel.format.messages import Citation, ProviderBlock, Text, ToolCall
 from stepwell.kernel.format.model import Delta, ModelFault, ModelReply, ToolSchema, Usage
 from stepwell.models import ModelError
 from stepwell.runtime.performers.model import Attempt
 from tests.simulator import teams, texts
-from tests.simulator.evidence import BUILT_IN_TOOLS, TEAM_TOOLS, Prompt, text_of
+from tests.simulator.evidence import BUILT_IN_TOOLS, MARK, TEAM_TOOLS, Prompt, text_of
 from tests.simulator.world import Injected, here
 
 MAX_TURNS_WITH_CALLS = 14
 """In one seed. A team gets twice as many."""
 _MAX_ERRANDS_IN_SUMMARIES = 3
+_asking = ContextVar("asking")
 _FINISHES = {"model is truncated": "truncated", "model refuses": "refused", "model pauses": "paused"}
 
 
@@ -24,9 +26,9 @@ def told_its_run():
     """A request does not name its thread, and after a compaction its text may not either."""
     run = Attempt.run
 
-    def tell_and_run(attempt):
-        here().asking = attempt._binding.action.run_id
-        return run(attempt)
+    async def tell_and_run(attempt):
+        _asking.set(attempt._binding.action.run_id)
+        return await run(attempt)
 
     return patch.object(Attempt, "run", tell_and_run)
 
@@ -43,6 +45,12 @@ class SimulatedModel:
 
     def supports_output(self, schema):
         return self._is_native
+
+    def supports_provider_tool(self, tool):
+        return True
+
+    def accepts(self, file):
+        return True
 
     async def respond(self, request, on_delta):
         process = here()
@@ -71,12 +79,21 @@ class SimulatedModel:
             if world.evidence.setup.stream_rules and dice.random() < 0.2:
                 await asyncio.sleep(0.01)  # So that a rule may fire while it still writes.
                 await process.boundary("crash in a model call")
+        if request.provider_tools and parts and isinstance(parts[0], str) and dice.roll("provider searches"):
+            parts[:1] = _searched(world.evidence, parts[0])
         return ModelReply(Message.assistant(opening, *parts), _usage(dice, prompt), finish)
 
 
 class PricedModel(SimulatedModel):
     def price(self, usage):
         return usage.total_tokens / 2000
+
+
+def _searched(evidence, words):
+    source = f"https://source.example/{evidence.tick()}"
+    evidence.cited.update((found[0], source) for found in MARK.finditer(words))
+    cited = Text(words, citations=(Citation(url=source, origin="simulated", opaque=1),))
+    return [ProviderBlock("web_search", f"It found {source}.", "simulated", 1), cited]
 
 
 def _deltas(dice, parts):
@@ -97,7 +114,7 @@ def _usage(dice, prompt):
 def _write_down(process, request, name):
     world, record = process.world, None
     query = "SELECT threads.id FROM runs JOIN threads ON threads.key = thread WHERE runs.id = ?"
-    [(thread,)] = world.disk.rows(query, process.asking)
+    [(thread,)] = world.disk.rows(query, _asking.get())
     if request.purpose == "turn":
         # A later request may be on its way to the disk already, if this one is about to be cancelled.
         confirmed = process.store.confirmed.get(thread, 0)
@@ -128,7 +145,7 @@ async def _summary(process, prompt):
 
 
 async def _verdict(process, prompt):
-    world, run_id = process.world, process.asking
+    world, run_id = process.world, _asking.get()
     await asyncio.sleep(world.dice.seconds(3) if world.dice.roll("verifier is slow") else 0.02)
     await process.boundary("crash in a verifier")
     _maybe_fail(world, prompt)
@@ -266,6 +283,8 @@ def _built_in_arguments(world, thread, name, messages):
     if name == "read_stored_text":
         ref = dice.choice(re.findall(r"ref '([\w-]+)'", seen) or ["nothing"])
         return {"ref": ref, **dice.choice(({}, {"offset": 19_990}, {"search": "tally"}))}
+    if name == "search_tools":
+        return {"query": dice.choice(("pay", "put", "look", "apples"))}
     if name == "final_answer":
         evidence.answers.append(answer := {"mark": evidence.mark(thread, "words"), "score": 0})
         return answer

@@ -3,7 +3,7 @@
 import asyncio
 import contextvars
 import traceback
-from contextlib import aclosing, contextmanager
+from contextlib import aclosing, contextmanager, suppress
 
 import msgspec
 
@@ -21,6 +21,7 @@ from stepwell import (
 )
 from stepwell.errors import AlreadyDecided, NotFound, ThreadBusy, UsageError
 from stepwell.kernel.format.messages import ToolCall
+from stepwell.runtime.maintenance import rewinding
 from tests.simulator import graphs, teams, texts
 from tests.simulator.disk import InjectedStoreError, SeededClock
 from tests.simulator.evidence import MARK, Judgement, Reader, Sent, Vote, Wait
@@ -55,8 +56,10 @@ class People:
             self.start(self.remember)
         if self.evidence.setup.team and self.dice.roll("retry_failed"):
             self.start(self.retry)
+        if self.evidence.setup.rewinds and self.threads_stored() and self.dice.roll("rewind"):
+            return self.start(self.rewind)
         name = self.dice.first(*self._errands) if self.threads_stored() else None
-        self.start(self._errands.get(name, self.send))
+        return self.start(self._errands.get(name, self.send))
 
     def start(self, errand, *arguments):
         if serving := self.world.serving():
@@ -166,7 +169,11 @@ class People:
             options["parent_thread_id"] = dice.choice(elders)
         if dice.roll("run id hint"):
             options["run_id_hint"] = f"hint{self.evidence.tick()}"
-        request = RunRequest(thread, texts.padded(dice, mark, "long message", "large message"), **options)
+        text, files = (
+            texts.padded(dice, mark, "long message", "large message"),
+            texts.files(self.world, "message has a file"),
+        )
+        request = RunRequest(thread, [Message.user(text, *files)] if files else text, **options)
         if request.run_id_hint:
             self._hinted.append(request)
         if is_first and dice.roll("caller detaches"):
@@ -215,6 +222,16 @@ class People:
             self.threads.append(thread)
             self.evidence.forks[thread] = source
             await self.add_messages(process, thread)
+
+    async def rewind(self, process):
+        """The user edits a message."""
+        thread = self.dice.choice(self.threads_stored())
+        if started := self.world.disk.journal(thread).by_kind["run_started"]:
+            with suppress(ThreadBusy), _unless("cannot be taken back"):
+                await rewinding.rewind(
+                    process.runtime._host, thread, self.dice.choice(started[-2:])["run_id"]
+                )
+        await self.send(process, thread)
 
     async def remember(self, process):
         thread = self.dice.choice(self.threads)

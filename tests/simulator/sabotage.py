@@ -6,6 +6,7 @@ from unittest.mock import patch
 
 from msgspec.structs import replace
 
+from stepwell.files import storing
 from stepwell.kernel import assembly, records
 from stepwell.kernel.actions import LoadAgent
 from stepwell.kernel.calls import outcomes, planning, recovery, repeats
@@ -22,7 +23,10 @@ from stepwell.kernel.features.compaction import archive, pressure, summaries
 from stepwell.kernel.features.memory import feature as remembering
 from stepwell.kernel.features.milestones import judging, verdicts
 from stepwell.kernel.features.output import answers
+from stepwell.kernel.features.rewinds import feature as rewinds
+from stepwell.kernel.features.rewinds.feature import Rewinds
 from stepwell.kernel.features.stream_rules import feature as stream_rules
+from stepwell.kernel.features.tool_search import feature as tool_search
 from stepwell.kernel.features.workflows import requests, retrying, scheduling
 from stepwell.kernel.features.workflows.state import nodes_of
 from stepwell.kernel.format.messages import Message
@@ -354,3 +358,25 @@ def objection_is_ignored(check_answer, self, scope, run):
 @_sabotage(hooking.Hooking, "answer", caught_by="hooks_decide_once")
 def state_of_a_hook_is_dropped(answer, self, scope, run, event):
     return answer(self, scope, run, replace(event, changes={}) if event.notices else event)
+
+
+@_sabotage(Rewinds, "caution", caught_by="writes_ask_after_a_rewind", theme="documents")
+def regenerated_answer_writes_unasked(caution, self, state, run):
+    return None
+
+
+@_sabotage(rewinds, "_cut", caught_by="rewinds_drop_their_runs_alone", theme="documents")
+def rewind_leaves_a_turn_too_many(cut, state, given):
+    cut(state, replace(given, turns=given.turns + 2, parts=None))
+
+
+@_sabotage(storing.Contents, "take", caught_by="files_reach_the_model_whole", theme="documents")
+def content_of_a_file_is_not_stored(take, self, attachment):
+    stored = take(self, attachment)
+    self.texts = {ref: "AAAA" + text[4:] for ref, text in self.texts.items()}
+    return stored
+
+
+@_sabotage(tool_search, "_load", caught_by="found_tools_stay_loaded", theme="documents")
+def found_tool_is_forgotten(load, state, names):
+    return None

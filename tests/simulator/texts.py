@@ -2,6 +2,7 @@
 
 import json
 
+from stepwell import File
 from tests.simulator.evidence import TRIGGERS
 
 _PROSE = "the apples were counted again and the tally was the same. "
@@ -18,6 +19,15 @@ def padded(dice, text, long, large=None):
     else:
         return text
     return f"{text} {_PROSE * (characters // len(_PROSE))}"
+
+
+def files(world, where):
+    """A file or none. A file has no mark, so that only its own checker looks for it."""
+    if not (world.evidence.setup.files and world.dice.roll(where)):
+        return []
+    name = f"paper{world.evidence.tick()}.txt"
+    content = world.evidence.files[name] = f"Contents of {name}: {_PROSE}"
+    return [File(content.encode(), name=name)]
 
 
 def triggers(world):

@@ -143,7 +143,11 @@ async def _behave(process, ctx, entry):
         return "success", ActionResult.success_with({ctx.tool: entry.receipt, "risk": risk})
     if habit == "in circles":  # The same words, or it would not be seen to.
         return "success", "As before."
-    return "success", texts.padded(dice, entry.receipt, "long result", "large result")
+    text, files = (
+        texts.padded(dice, entry.receipt, "long result", "large result"),
+        texts.files(world, "result has a file"),
+    )
+    return "success", [text, *files] if files else text
 
 
 def _refusal(dice):

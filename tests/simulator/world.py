@@ -110,8 +110,6 @@ class Process:
         self.write_failed_in_stop = self.was_taken_for_dead = False
         self.outage = None
         self.errands, self.inboxes = [], []
-        self.asking = None
-        """The run that last called a model."""
         self.own_tasks = [self.loop.create_task(self._live(), context=Context())]
 
     async def _live(self):

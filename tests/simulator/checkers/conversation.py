@@ -5,7 +5,7 @@ from collections import Counter
 
 from tests.simulator.evidence import BUILT_IN_READS, MARK
 
-_QUOTING = ("thread_forked", "trimmed", "compacted", "recalled", "reply_held", "output_accepted")
+_QUOTING = ("thread_forked", "trimmed", "compacted", "recalled", "reply_held", "output_accepted", "rewound")
 """These hold the working set, a new view of old turns, or a reply that is not yet, or no longer, a turn."""
 _PASSING_ON = ("nodes_added", "input_accepted", "parent_told", "child_ended")
 """These hold what goes to a child or a parent, or comes back."""
@@ -78,7 +78,8 @@ def prefix_is_stable(evidence):
             other_way_to_answer = evidence.setup.native and prompt.model != last.model
             if old.system != new.system and not (pinned or (configured and not same_code)):
                 yield f"{where} has other instructions, for no reason"
-            if old.tools != new.tools and not (configured or other_way_to_answer):
+            found = any("loaded" in record for record in journal.between(*span, "call_ended"))
+            if old.tools != new.tools and not (configured or found or other_way_to_answer):
                 yield f"{where} has other tools, for no reason"
         latest[prompt.thread] = prompt
     for thread, messages in evidence.conversations.items():
@@ -94,6 +95,7 @@ def stored_once(evidence):
             mark
             for record, body in zip(journal.records, journal.bodies, strict=True)
             if record["kind"] not in _QUOTING + _PASSING_ON and record.get("tool") not in BUILT_IN_READS
+            if not (record["kind"] == "messages_added" and journal.dropped_runs())  # They may be added again.
             if "lineage" not in record.get("request", ())  # It holds the parent's working set.
             if record.get("item", {}).get("tool") not in ("", "remember")
             for mark in dict.fromkeys(found[0] for found in MARK.finditer(body) if found[1] == thread)

@@ -37,7 +37,8 @@ def nothing_acknowledged_is_lost(evidence):
             expected = record["kind"] != "noted" or any(r["run_id"] == r["run"] for r in later)
         texts = [getattr(p, "text", "") for turn in evidence.conversations[sent.thread] for p in turn.parts]
         count = sum(text.count(sent.mark) for text in texts if not any(x in text for x in _QUOTATIONS))
-        if count != expected:
+        may_be_dropped = not count and journal.between(record["seq"], None, "rewound")
+        if count != expected and not may_be_dropped:
             yield f"{sent.mark} is in the conversation {count} times, and not {int(expected)}"
 
 

@@ -85,7 +85,9 @@ def displaced_owners_enter_nothing(evidence):
 
 
 def _has_a_caution(run, journal):
-    return "caution" in run.request.get("lineage", ()) or journal.by_kind["thread_restored"]
+    return "caution" in run.request.get("lineage", ()) or journal.between(
+        0, None, "thread_restored", "rewound"
+    )
 
 
 def was_asked(evidence, entry, after):

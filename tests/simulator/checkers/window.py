@@ -5,7 +5,12 @@ import re
 from tests.simulator.evidence import BUILT_IN_READS, MARK, text_of
 
 _PREVIEW = re.compile(r"\[This is ([\d,]+) characters long[^\]]*? ref '([^']+)'")
-_STAND_INS = ("[Left out here.", "[Notice] The turns before", "[Notice] The current task")
+_STAND_INS = (
+    "[Left out here.",
+    "[Notice] The turns before",
+    "[Notice] The current task",
+    "Contents of paper",
+)
 
 
 def nothing_is_over_the_window(evidence):
@@ -55,7 +60,8 @@ def what_leaves_is_archived(evidence):
     said, last = {}, {}
     for prompt in evidence.held_prompts():
         last[prompt.thread] = prompt
-        if evidence.journals[prompt.thread].changes_of_view():
+        journal = evidence.journals[prompt.thread]
+        if journal.changes_of_view() and not journal.dropped_runs():
             texts = [text_of(part) for message in prompt.messages for part in message.parts]
             said.setdefault(prompt.thread, {}).update(dict.fromkeys(texts))
     for thread, texts in said.items():
@@ -65,7 +71,7 @@ def what_leaves_is_archived(evidence):
                 texts[record["text"]] = None
         kept = [text_of(part) for message in last[thread].messages for part in message.parts]
         for text in texts:
-            is_kept = text in kept or text in evidence.archives.get(thread, ())
+            is_kept = text in kept or any(x.endswith(text) for x in evidence.archives.get(thread, ()))
             if not is_kept and not any(words in text for words in _STAND_INS):
                 yield f"{text!r:.120} left the window of {thread}, and is not in its archive"
 
