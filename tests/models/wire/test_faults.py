@@ -38,6 +38,12 @@ PER_MINUTE = "on tokens per min (TPM): Limit 30000, Requested {}. Please reduce 
         (400, "The input token count (9) exceeds the maximum number of tokens allowed (8).", "overflow"),
         (400, "Please reduce the length of the messages or completion.", "overflow"),
         (500, "the request exceeds the available context size", "overflow"),
+        (400, "prompt too long; exceeded max context length by 9 tokens", "overflow"),
+        (400, {"error": {"type": "too_many_prompt_tokens", "message": "no"}}, "overflow"),
+        (400, "Number of input tokens exceeds maximum length.", "overflow"),
+        (400, "The number of tokens to keep is greater than the context length", "overflow"),
+        (400, "invalid params, context window exceeds limit (2013)", "overflow"),
+        (500, "tools param requires --jinja flag", "fatal"),
         (413, b"", "overflow"),
         (429, "try later", "throttled"),
         (429, PER_MINUTE.format(900), "throttled"),
@@ -96,6 +102,8 @@ async def test_the_servers_own_words_are_shown_whatever_their_envelope(server, m
     [
         ({"Retry-After": "7"}, "wait", 7),
         ({"Retry-After": "7", "retry-after-ms": "1500"}, "wait", 1.5),
+        ({"Retry-After": "7", "retry-after-ms": "0"}, "wait", 7),
+        ({"retry-after-ms": "0"}, "wait", None),
         ({"Retry-After": "Wed, 21 Oct 2015 07:28:00 GMT"}, "wait", 0),
         ({"Retry-After": "1e99"}, "wait", faults.MAX_RETRY_AFTER_SECONDS),
         ({"Retry-After": "nan"}, "wait", None),
@@ -108,6 +116,26 @@ async def test_the_wait_that_a_server_asks_for_is_passed_on(server, model, heade
     server.script(error(429, body, headers))
     fault = await fault_of(model)
     assert (fault.kind, fault.retry_after) == ("throttled", seconds)
+
+
+@pytest.mark.parametrize(
+    ("status", "advice", "kind"),
+    [
+        (500, "false", "fatal"),
+        (429, "false", "fatal"),
+        (413, "false", "overflow"),
+        (400, "true", "transient"),
+        (429, "true", "throttled"),
+    ],
+)
+async def test_a_server_may_say_whether_to_retry(server, model, status, advice, kind):
+    server.script(error(status, "no", {"x-should-retry": advice}))
+    assert (await fault_of(model)).kind == kind
+
+
+async def test_the_stand_in_for_a_missing_key_is_not_hidden(server):
+    server.script(error(400, "The effort must be 'none' or 'low'"))
+    assert "must be 'none' or" in (await fault_of(ChatCompletionsModel("a", base_url=server.url))).message
 
 
 def test_a_date_to_retry_at_becomes_seconds(monkeypatch):

@@ -33,9 +33,22 @@ _LIMIT_AND_REQUEST = re.compile(r"limit:? (\d{1,12})\b.{0,40}?requested:? ~?(\d{
 _OVERFLOW = re.compile(
     r"context_length_exceeded|exceed_context_size|context_window_exceeded|(prompt|input) is too long"
     r"|exceeds the (available )?context|maximum (context|prompt) length|context size has been exceeded"
-    r"|input token count.{0,60}exceeds|reduce the length of the messages|exceed context limit",
+    r"|input token count.{0,60}exceeds|reduce the length of the messages|exceed context limit"
+    r"|prompt too long|too_many_prompt_tokens|length of all messages is too long"  # Ollama Cloud, Perplexity
+    r"|input tokens exceed|too many input tokens"  # Bedrock
+    r"|(greater|longer) than the (model'?s )?context length|context length of only"  # LM Studio, Together
+    r"|max_prompt_tokens_exceeded|token count of \d+ exceeds"  # Copilot
+    r"|context window exceeds limit|exceeded model token limit"  # MiniMax, Kimi
+    r"|maximum allowed input length|range of input length",  # OpenRouter, DashScope
     re.I,
 )
+REFUSED_MEDIA = re.compile(
+    r"(image|audio) input is not supported|required for image input|(support|process) (input )?(image|audio)"
+    r"|not (a|support) multimodal|failed to (load|decode|process).{0,12} image|unknown image format"
+    r"|invalid_image|image_(too|parse|file)_|_image_(file|media)|download_image",
+    re.I,
+)
+"""Matches errors about an attachment that come with a status, such as 404 or 500, that does not show it."""
 # Groq, llama.cpp and Ollama send these when they cannot parse the model's output, and they quote it.
 _BAD_GENERATION = re.compile(
     r"tool_use_failed|failed_generation|failed to parse (input at pos|tool call)|error parsing tool call",
@@ -43,8 +56,10 @@ _BAD_GENERATION = re.compile(
 )
 _BAD_REQUEST = re.compile(
     r"invalid_(request|api_key|prompt|image|base64)|(authentication|permission|not_found)_error"
-    r'|_policy(_violation)?"|image_(too|parse|file)_|_image_(file|media)|data_residency'
+    r'|_policy(_violation)?"|data_residency'
 )
+# These stand in for the key of a server that takes none. They are also ordinary words of an error.
+_PLACEHOLDER_KEYS = ("", "none", "empty", "ollama")
 _RETRY_DELAY = re.compile(r'retryDelay\\*"\s*:\s*\\*"([\d.]+)s')
 # JSON web tokens are matched because a user's own client may fetch one for each request, so that we never
 # learn its value.
@@ -77,6 +92,8 @@ def classify(error: ServerError, address: str, *keys: str) -> ModelError:
         return failure("transient", f"The model server at {address} {what}: {reason}")
     words, inner_status = _unwrap(error.body)
     kind, remedy = _kind_and_remedy(error.status or inner_status, error.body)
+    if kind != "overflow":
+        kind = _as_the_server_advises(kind, error.headers.get("x-should-retry", ""))
     message = f"The model server at {address} {what}: {quote(words, *keys) or 'no reason given'}"
     if remedy:
         message = f"{message.rstrip('.')}. {remedy}"
@@ -87,7 +104,7 @@ def classify(error: ServerError, address: str, *keys: str) -> ModelError:
 
 def quote(words: str, *keys: str) -> str:
     """Makes another program's text safe to store and show: keys are hidden, and it becomes one short line."""
-    for key in sorted(filter(None, keys), key=len, reverse=True):
+    for key in sorted((x for x in keys if x.lower() not in _PLACEHOLDER_KEYS), key=len, reverse=True):
         # A placeholder such as "x" must not blank out letters in every word.
         pattern = re.escape(key) if len(key) >= 8 else rf"(?<!\w){re.escape(key)}(?!\w)"
         words = re.sub(pattern, "[key]", words)
@@ -107,6 +124,10 @@ def _kind_and_remedy(status: int | None, body: str) -> tuple[Kind, str]:
         return "throttled", ""
     if status == 413 or _OVERFLOW.search(body):
         return "overflow", "Send less, or use a model with a larger context window."
+    if "requires --jinja" in body:
+        return "fatal", "Start llama-server with --jinja."
+    if status in (None, 404, 500) and REFUSED_MEDIA.search(body):
+        return "fatal", "Check that the model takes this kind of file."
     if status in (401, 403):
         return "fatal", "Check the API key, and that it may use this model."
     if status in (404, 405):
@@ -116,6 +137,12 @@ def _kind_and_remedy(status: int | None, body: str) -> tuple[Kind, str]:
     else:
         is_permanent = status < 500 and status not in (408, 409, 425, 498, 499)
     return ("fatal", "Check the model's name, settings and tools.") if is_permanent else ("transient", "")
+
+
+def _as_the_server_advises(kind: Kind, should_retry: str) -> Kind:
+    if should_retry == "false":
+        return "fatal"
+    return "transient" if should_retry == "true" and kind == "fatal" else kind
 
 
 def _unwrap(body: str) -> tuple[str, int | None]:
@@ -149,8 +176,10 @@ def _without_markup(text: str) -> str:
 def _retry_after(error: ServerError) -> float | None:
     header = error.headers.get("retry-after", "")
     in_body = _RETRY_DELAY.search(error.body)
+    milliseconds = _number(error.headers.get("retry-after-ms", ""))
     for seconds in (
-        _number(error.headers.get("retry-after-ms", "")) / 1000,
+        # Servers send 0 here when they do not know, even beside a `Retry-After` that gives the real wait.
+        milliseconds / 1000 if milliseconds > 0 else math.nan,
         _number(header),
         _seconds_until(header),
         _number(in_body[1] if in_body else ""),

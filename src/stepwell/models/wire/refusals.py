@@ -26,7 +26,7 @@ from stepwell.kernel.format.model import ModelReply, ModelRequest
 from stepwell.kernel.format.values import storable
 from stepwell.models.protocol import ModelError
 from stepwell.models.wire.encoding import EncodedTurns
-from stepwell.models.wire.faults import ServerError
+from stepwell.models.wire.faults import REFUSED_MEDIA, ServerError
 
 MAX_REMEMBERED_REFUSALS = 10_000
 _MAX_STRIPPED_TURNS = 1000
@@ -34,9 +34,11 @@ _STATUSES = (400, 413, 415, 422)
 _SIGNED = re.compile(
     r"signature|thinking`? block|redacted_thinking|server_tool_use|encrypted[ _]content", re.I
 )
+# OpenAI says these of an earlier call of one of its own tools, at times with the status 404.
+_LOST_ITEM = re.compile(r"container.{0,80}(expired|not found)|item with id|without its required", re.I)
 _ATTACHMENT = re.compile(
     r"\bimage|_image|media_(download|processing)_failed|unable to download|https urls|\bpdf|document|audio"
-    r"|\bfiles?\b|_file\b|\bfile_|mime",
+    r"|\bfiles?\b|_file\b|\bfile_|mime|multimodal|while downloading|content.{0,3} must be a string",
     re.I,
 )
 _TURN_NUMBER = re.compile(r"messages\.(\d{1,6})\.content")
@@ -127,16 +129,28 @@ def _prefix_hashes(messages: Sequence[Message]) -> list[int]:
 def _blamed(error: ModelError, turns: Sequence[Message], *, has_guessed: bool) -> dict[int, str]:
     """Returns the turns to strip, each with what it loses."""
     cause = error.__context__
-    if not (error.fault.kind == "fatal" and isinstance(cause, ServerError) and cause.status in _STATUSES):
+    if not isinstance(cause, ServerError):
         return {}
+    is_fatal = error.fault.kind == "fatal"
+    is_bad_request = is_fatal and cause.status in _STATUSES
+    # A 413 that does not speak of tokens is about bytes, and compacting the text would hardly reduce those.
+    has_too_many_bytes = cause.status == 413 and "token" not in cause.body.lower()
+    blames_signed = (is_bad_request and _SIGNED.search(cause.body)) or (
+        is_fatal and cause.status and _LOST_ITEM.search(cause.body)
+    )
+    blames_attachment = (
+        has_too_many_bytes
+        or (is_bad_request and (cause.status == 415 or _ATTACHMENT.search(cause.body)))
+        or (is_fatal and REFUSED_MEDIA.search(cause.body))
+    )
 
     def strippable(role: str) -> list[int]:
         return [index for index, turn in enumerate(turns) if turn.role == role and _strip(turn) != turn]
 
     # All thinking must go, because each signature covers the thinking before it.
-    if _SIGNED.search(cause.body) and (indexes := strippable("assistant")):
+    if blames_signed and (indexes := strippable("assistant")):
         return dict.fromkeys(indexes, "earlier thinking")
-    if (cause.status in (413, 415) or _ATTACHMENT.search(cause.body)) and (indexes := strippable("user")):
+    if blames_attachment and (indexes := strippable("user")):
         # Unless the error names a turn, the newest is tried first, since the server has accepted the others.
         named = sorted({int(index) for index in _TURN_NUMBER.findall(cause.body)}.intersection(indexes))
         return dict.fromkeys(indexes if has_guessed else named or indexes[-1:], "an image or a file")
