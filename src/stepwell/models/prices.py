@@ -1,4 +1,4 @@
-"""What a call costs, from the table that ships inside genai-prices. Nothing is fetched."""
+"""Prices and context windows, from the table that ships inside genai-prices. Nothing is fetched."""
 
 import re
 from collections.abc import Callable
@@ -49,6 +49,14 @@ def price_of(model: Model) -> Price | None:
     )
 
 
+def listed_window(provider: str, name: str) -> int | None:
+    """Returns the window that the table gives for a model. `provider` is the prefix of its spec."""
+    if provider not in _TABLE_PROVIDER_IDS:
+        return None
+    entry = _listed(_TABLE_PROVIDER_IDS[provider], name.lower())
+    return entry.context_window if entry else None
+
+
 def is_loaded() -> bool:
     """Says whether the table is loaded. Until it is, `price_of` is too slow to call on an event loop."""
     return _table.cache_info().currsize > 0
@@ -66,12 +74,18 @@ def _table() -> "list[Provider]":
 
 
 @lru_cache(maxsize=MAX_REMEMBERED_NAMES)
-def _listed_price(provider_id: str, name: str) -> Price | None:
+def _listed(provider_id: str, name: str) -> "ModelInfo | None":
     provider = next((provider for provider in _table() if provider.id == provider_id), None)
     if provider_id == "google":
         name = name.removeprefix("models/")
     entry = provider.find_model(name, all_providers=_table()) if provider else None
-    if entry is None or not _is_priced(entry, name):
+    return entry if entry and _is_entry_for(entry, name) else None
+
+
+@lru_cache(maxsize=MAX_REMEMBERED_NAMES)
+def _listed_price(provider_id: str, name: str) -> Price | None:
+    entry = _listed(provider_id, name)
+    if entry is None or not _is_priced(entry):
         return None
     from genai_prices import Usage as Counts
 
@@ -89,13 +103,15 @@ def _listed_price(provider_id: str, name: str) -> Price | None:
     return price
 
 
-def _is_priced(entry: "ModelInfo", name: str) -> bool:
-    if name.endswith(":free"):
-        return entry.id.endswith(":free")
+def _is_priced(entry: "ModelInfo") -> bool:
     # An entry with no rate for tokens, such as one billed by the minute, would come out as free.
     rates = entry.get_prices(datetime.now(UTC))
-    if rates.input_mtok is None or rates.output_mtok is None:
-        return False
+    return entry.id.endswith(":free") or not (rates.input_mtok is None or rates.output_mtok is None)
+
+
+def _is_entry_for(entry: "ModelInfo", name: str) -> bool:
+    if name.endswith(":free"):
+        return entry.id.endswith(":free")
     return name.startswith(_FINE_TUNED) or _is_release_of(entry.id, name) or _names_exactly(entry.match, name)
 
 

@@ -2,6 +2,9 @@
 
 import re
 
+from stepwell.models import prices
+
+# These are for names that genai-prices does not list, and for when it is not installed.
 # Open models are not listed, because their window is whatever their server was given. The first match counts.
 # Too large a figure costs one overflow, and too small a figure causes early compactions.
 _FAMILIES = (
@@ -13,9 +16,12 @@ _FAMILIES = (
     (r"gpt-4(-0314|-0613)?$", 8192),
     (r"gpt-4(o|-turbo)|o1-(mini|preview)", 128_000),
     (r"gpt-4\.1", 1_000_000),
-    (r"gpt-[5-9]", 272_000),  # This is the smallest input limit in the family.
+    (r"gpt-(5\.[4-9]|[6-9])(?!.*(mini|nano))", 922_000),
+    (r"gpt-[5-9]", 272_000),
     (r"o[134](-|$)", 200_000),
 )
+# From GPT-5 on, this much of the listed window is kept for the reply, and the input may not use it.
+_GPT_REPLY_TOKENS = 128_000
 _NUMBER = r"(\d{1,3}(?:,\d{3}){1,2}|\d{1,9})(?![\d,]?\d)"
 _WINDOW_IN_ERROR = re.compile(
     "|".join(
@@ -29,11 +35,28 @@ _WINDOW_IN_ERROR = re.compile(
             r"context limit: \d+ \+ \d+ > #",
             r"maximum number of tokens allowed \(?#",  # Gemini
             r"configured limit of # tokens",  # OpenAI
+            r"token count of \d+ exceeds the limit of #",  # Copilot
+            r"model token limit: #",  # Kimi
+            r"context length of only #",  # LM Studio
+            r"model'?s context length \(#",  # Together
+            r"maximum allowed input length of #",  # OpenRouter
             r"context (?:window|length|size) (?:of |is |\()# tokens",
         )
     ),
     re.I,
 )
+
+
+def of_model(provider: str, model: str) -> int | None:
+    """Returns how many tokens of input a model takes. `provider` is the prefix of its spec."""
+    family = of_family(model)
+    # Any server may be behind these prefixes, so OpenAI's figure for an open model would mean nothing.
+    if family is None and provider.startswith("openai"):
+        return None
+    listed = prices.listed_window(provider, model)
+    if listed and listed > 2 * _GPT_REPLY_TOKENS and re.match(r"(.*/)?gpt-[5-9]", model.lower()):
+        return listed - _GPT_REPLY_TOKENS
+    return listed or family
 
 
 def of_family(model: str) -> int | None:

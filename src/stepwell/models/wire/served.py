@@ -80,7 +80,7 @@ class ServedModel:
 
     @property
     def context_window(self) -> int | None:
-        return windows.of_family(self._model)
+        return windows.of_model(self._prefix, self._model)
 
     @property
     def _url(self) -> str:
