@@ -2,6 +2,7 @@ import pytest
 
 from stepwell.kernel.errors import UsageError
 from stepwell.models import AnthropicModel, ChatCompletionsModel, Model, ResponsesModel, resolve
+from stepwell.models.openai.either_format import EitherFormatModel
 from tests.models.helpers import ask, fault_of, run_script
 from tests.support.model_server import API_KEY, ModelServer
 
@@ -54,8 +55,9 @@ def test_a_bad_spec_is_refused_with_the_valid_forms(spec):
         ("openai:a", "", ResponsesModel),
         ("openai:a", "https://api.openai.com/v1", ResponsesModel),
         ("openai:a", "https://eu.api.openai.com/v1", ResponsesModel),
-        ("openai:a", "https://api.openai.com.example/v1", ChatCompletionsModel),
-        ("openai:a", "http://localhost:1/v1", ChatCompletionsModel),
+        ("openai:a", "https://api.openai.com.example/v1", EitherFormatModel),
+        ("openai:a", "http://localhost:1/v1", EitherFormatModel),
+        ("openai:a", "https://api.groq.com/openai/v1", ChatCompletionsModel),
         ("openai-chat:a", "", ChatCompletionsModel),
         ("openai-responses:a", "http://localhost:1/v1", ResponsesModel),
         ("anthropic:a", "", AnthropicModel),

@@ -121,6 +121,8 @@ class ModelServer:
 
     def __init__(self, *replies: Any, default: Any = None) -> None:
         self.requests: list[Request] = []
+        self.pages: dict[str, Any] = {}
+        """The JSON that answers a GET of each path. A GET is not added to `requests`."""
         self.default = error(400, "the test's script has no reply left") if default is None else default
         self._script = deque(replies)
         self._arrival = threading.Condition()
@@ -184,6 +186,10 @@ class _Handler(BaseHTTPRequestHandler):
 
     def log_message(self, format: str, *args: Any) -> None:
         pass
+
+    def do_GET(self) -> None:
+        pages = self.server.owner.pages
+        self._play(whole(pages[self.path]) if self.path in pages else error(404))
 
     def do_POST(self) -> None:
         headers = {name.lower(): value for name, value in self.headers.items()}

@@ -7,6 +7,7 @@ from stepwell.models.anthropic.model import AnthropicModel
 from stepwell.models.local.model import LocalModel
 from stepwell.models.local.weights import is_path, is_repository
 from stepwell.models.openai.chat.model import ChatCompletionsModel
+from stepwell.models.openai.either_format import EitherFormatModel
 from stepwell.models.openai.presets import PRESETS, preset_at
 from stepwell.models.openai.responses.model import ResponsesModel
 from stepwell.models.protocol import Model
@@ -48,4 +49,7 @@ def _served_model(spec: str, base_url: str, _api_key: str) -> Model:
     at_openai = not base_url.strip() or preset_at(base_url) == "openai"
     if prefix == "openai-responses" or (prefix == "openai" and at_openai):
         return ResponsesModel(model, name=spec)
-    return ChatCompletionsModel(model, name=spec, provider=None if _PROVIDERS[prefix] is OPENAI else prefix)
+    provider = None if _PROVIDERS[prefix] is OPENAI else prefix
+    if prefix == "azure" or (prefix == "openai" and preset_at(base_url) in (None, "azure")):
+        return EitherFormatModel(model, name=spec, provider=provider)
+    return ChatCompletionsModel(model, name=spec, provider=provider)

@@ -141,13 +141,16 @@ def saying(block, role="user"):
 @pytest.mark.parametrize(
     ("item", "cause"),
     [
-        (saying({"type": "input_audio", "input_audio": {}}), "not 'input_audio'. Replace"),
-        (saying({"type": "file", "file": {}}), "not 'file'"),
+        (saying({"type": "input_audio", "input_audio": {}}), "lacks an `input_audio` with `data`"),
+        (saying({"type": "file", "file": {}}), "lacks a `file` with `file_data`"),
         (
             saying({"type": "tool_result", "tool_use_id": "c", "content": [{"type": "document"}]}),
             "'document'",
         ),
-        (saying({"type": "tool_result", "tool_use_id": "c", "content": [THINKING]}), "only text and images"),
+        (
+            saying({"type": "tool_result", "tool_use_id": "c", "content": [THINKING]}),
+            "only text, images and files",
+        ),
         (saying({"type": "input_image", "file_id": "f"}), "not a file id"),
         (saying({"type": "image", "source": {"type": "file", "file_id": "f"}}), "not a file"),
         (saying({"type": "text", "text": None}), "lacks `text`"),

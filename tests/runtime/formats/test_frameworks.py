@@ -113,7 +113,7 @@ def test_other_parts_of_pydantic_ai(part, read):
     [
         (request({"part_kind": "builtin-tool-call"}), "not 'builtin-tool-call'"),
         (request({"part_kind": "user-prompt", "content": [{"kind": "audio-url"}]}), "not 'audio-url'"),
-        (request(returned({"kind": "binary", "media_type": "text/csv", "data": ""})), "not 'text/csv'"),
+        (request(returned({"kind": "uploaded-file", "file_id": "f"})), "not 'uploaded-file'"),
         ({"type": "human", "content": "Hi"}, "convert_to_openai_messages"),
         ({"lc": 1, "type": "constructor", "kwargs": {}}, "convert_to_openai_messages"),
         ({"role": "assistant", "content": [{"type": "tool_call"}]}, "not 'tool_call'"),

@@ -33,14 +33,16 @@ class _Inexpressible(Exception):
     pass
 
 
-def strict_schema(schema: Schema) -> Schema | None:
+def strict_schema(schema: Schema, *, for_tool: bool = False) -> Schema | None:
     """Returns None if strict mode cannot express the schema.
 
-    The order of the keys does not affect the result, except within `properties`.
+    The order of the keys does not affect the result, except within `properties`. `for_tool` also rules out
+    an optional property with no stated default, since the model would have to invent a value for it.
     """
     try:
-        return _Converter(schema).convert()
-    except (_Inexpressible, RecursionError):
+        return _Converter(schema, for_tool).convert()
+    except (_Inexpressible, RecursionError, TypeError, AttributeError):
+        # The last two come from a toolset's schema that is malformed.
         return None
 
 
@@ -50,8 +52,9 @@ def _require(condition: object) -> None:
 
 
 class _Converter:
-    def __init__(self, root: Schema) -> None:
+    def __init__(self, root: Schema, for_tool: bool) -> None:
         self._root = root
+        self._for_tool = for_tool
         self._definitions: dict[str, Schema] = {}
         self._depths: dict[str, int] = {}
         self._properties = self._enum_values = self._characters = 0
@@ -117,6 +120,8 @@ class _Converter:
         _require("properties" in schema and schema.get("additionalProperties", False) is False)
         _require(set(schema.get("required", ())) <= set(schema["properties"]))
         converted = {name: self._convert(each) for name, each in schema["properties"].items()}
+        optional = set(converted).difference(schema.get("required", ())) if self._for_tool else ()
+        _require(all("default" in schema["properties"][name] for name in optional))
         self._properties += len(converted)
         self._characters += sum(map(len, converted))
         strict = {

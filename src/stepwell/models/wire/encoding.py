@@ -140,6 +140,9 @@ class EncodedTurns(Generic[Turn, Target]):
     def encode(self, turns: Iterable[Turn], target: Target) -> list[bytes]:
         return [(self._young.get((id(turn), target)) or self._add(turn, target))[1] for turn in turns]
 
+    def encode_one(self, turn: Turn, target: Target) -> bytes:
+        return (self._young.get((id(turn), target)) or self._add(turn, target))[1]
+
     def _add(self, turn: Turn, target: Target) -> tuple[Turn, bytes]:
         key = id(turn), target
         entry = self._old.get(key) or (turn, self._encode(turn, target))

@@ -20,6 +20,8 @@ def _message(part: Json) -> Json:
     match part:
         case {"part_kind": "text", "content": text}:
             return {"role": "assistant", "content": text}
+        case {"part_kind": "file", "content": file}:
+            return {"role": "assistant", "content": [_block(file)]}
         case {"part_kind": "thinking", "content": text}:
             return {"role": "assistant", "content": None, "reasoning_content": text}
         case {"part_kind": "tool-call", "tool_call_id": call_id, "tool_name": name}:
@@ -53,7 +55,11 @@ def _block(item: Json) -> Json:
         case {"kind": "binary", "media_type": str(media), "data": str(data)}:
             # Pydantic AI stores the data in the URL-safe alphabet of base64.
             url = f"data:{media};base64,{data.replace('-', '+').replace('_', '/')}"
-            return {"type": "image_url", "image_url": url} if media.startswith("image/") else {"type": media}
+            if media.startswith("image/"):
+                return {"type": "image_url", "image_url": url}
+            return {"type": "input_file", "file_data": url}
+        case {"kind": "audio-url" | "video-url" | "document-url", "url": url}:
+            return {"type": "input_file", "file_url": url, "media_type": item.get("media_type")}
         case {"kind": "audio-url" | "video-url" | "document-url" | "uploaded-file" as kind}:
             return {"type": kind}
         case {"kind": "text-content" | "cache-point"}:

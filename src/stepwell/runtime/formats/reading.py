@@ -10,9 +10,10 @@ from typing import Any
 import msgspec
 
 from stepwell.kernel.errors import UsageError
-from stepwell.kernel.format.messages import Image, Message, Part, Reasoning, Text, ToolCall, ToolResult
+from stepwell.kernel.format.messages import File, Image, Message, Part, Reasoning, Text, ToolCall, ToolResult
 from stepwell.kernel.format.values import Json, storable
 from stepwell.models.openai.chat.request import REASONING_FIELDS
+from stepwell.runtime.formats.files import read_file
 from stepwell.runtime.formats.pydantic_ai import to_chat_messages
 
 logger = logging.getLogger("stepwell")
@@ -32,6 +33,10 @@ _REQUIRED = {
     "image_url": "an `image_url` with a `url`",
     "input_image": "an `image_url`, not a file id",
     "image": "a `source` that is a URL or base64 text, not a file",
+    "file": "a `file` with `file_data`, not a file id",
+    "input_file": "`file_data` or a `file_url`, not a file id",
+    "input_audio": "an `input_audio` with `data` and a `format`",
+    "document": "a `source` that is a URL, base64 or text, not a file",
     "thinking": "`thinking`",
     "redacted_thinking": "`data`",
     "tool_use": "`id`, `name` and an object as `input`",
@@ -210,7 +215,13 @@ def _part(block: Json) -> Part:
         case {"type": "tool_result", "tool_use_id": str(call_id)}:
             return _result(call_id, block.get("content"), block.get("is_error"))
         case {"type": str(kind)}:
-            raise _refusal(kind)
+            try:
+                file = read_file(block)
+            except UsageError as error:
+                raise _Unreadable(f"its file is not valid. {error}") from None
+            if file is None:
+                raise _refusal(kind)
+            return file
     raise _Unreadable("its content is not text or a list of parts that each have a `type`. Make it text.")
 
 
@@ -223,9 +234,9 @@ def _call(call_id: str, name: str, arguments: Json) -> ToolCall:
 def _result(call_id: str, content: Json, is_error: Json = False) -> ToolResult:
     parts = _parts(content)
     texts = [part.text for part in parts if isinstance(part, Text)]
-    images = tuple(part for part in parts if isinstance(part, Image))
+    images = tuple(part for part in parts if isinstance(part, Image | File))
     if len(texts) + len(images) < len(parts):
-        raise _Unreadable("a tool's result can hold only text and images. Remove the rest.")
+        raise _Unreadable("a tool's result can hold only text, images and files. Remove the rest.")
     return ToolResult(call_id, "\n".join(texts), images, bool(is_error))
 
 
@@ -251,6 +262,6 @@ def _refusal(kind: str) -> _Unreadable:
             f"its {kind!r} is misplaced, or lacks {_REQUIRED[kind]}. Correct it or leave it out."
         )
     return _Unreadable(
-        f"a thread holds text, images, reasoning and function calls, but not {kind!r:.60}. "
+        f"a thread holds text, images, files, reasoning and function calls, but not {kind!r:.60}. "
         "Replace that with text, or leave it out."
     )

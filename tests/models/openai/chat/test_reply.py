@@ -152,7 +152,7 @@ async def test_every_part_of_a_chunk_is_optional(server, model):
         ),
         ({"prompt_tokens": 9, "completion_tokens": 2, "prompt_cache_hit_tokens": 4}, Usage(9, 2, 4)),
         ({"prompt_tokens": 0, "completion_tokens": 0}, None),
-        ({"prompt_tokens": 9, "completion_tokens": 2, "total_tokens": 20}, Usage(9, 11)),
+        ({"prompt_tokens": 9, "completion_tokens": 2, "total_tokens": 20}, Usage(9, 11, reasoning_tokens=9)),
         ({"prompt_tokens": 9, "prompt_tokens_details": {"cache_write_tokens": 4}}, Usage(9, 0, 0, 4)),
         (None, None),
     ],

@@ -213,7 +213,7 @@ async def test_a_whole_reply_that_is_no_answer(server, responses_model, body, ki
 
 
 async def test_unknown_events_and_items_are_passed_over(server, responses_model):
-    odd = [{}, event("audio.delta", delta={}), event("output_item.done", item={"type": "web_search_call"})]
+    odd = [{}, event("audio.delta", delta={}), event("output_item.done", item={"type": "future_call"})]
     noise = b": ping\n\nevent: ping\ndata: ping\n\ndata:\n\n"
     untyped = b'event: response.output_text.delta\ndata: {"delta": "Hi"}\n\n'
     server.script(stream(*odd, noise, untyped, completed(usage=None)))

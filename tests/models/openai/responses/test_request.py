@@ -2,8 +2,6 @@ import json
 
 import msgspec
 import pytest
-from openai.types.responses.response_create_params import ResponseCreateParamsStreaming
-from pydantic import TypeAdapter
 
 from stepwell.models import Image, Message, Reasoning, ResponsesModel, ToolCall, ToolResult, ToolSchema
 from stepwell.models.openai.presets import UNKNOWN_SERVER
@@ -11,6 +9,7 @@ from stepwell.models.openai.responses.request import encode_request
 from stepwell.models.openai.writing import Target
 from tests.models.helpers import ask, fault_of, request
 from tests.support.model_server import call_item, error, message_item, response_stream
+from tests.support.sdk_types.openai import check_responses
 
 PICTURE = Image("data:image/png;base64,AAAA")
 PICTURE_SENT = {"type": "input_image", "image_url": PICTURE.url, "detail": "auto"}
@@ -78,7 +77,7 @@ async def test_a_whole_request(server, responses_model):
             {"role": "user", "content": "Thanks."},
         ],
     }
-    TypeAdapter(ResponseCreateParamsStreaming).validate_python(sent.json)
+    check_responses(sent.json)
 
 
 def test_what_is_not_set_is_not_sent():

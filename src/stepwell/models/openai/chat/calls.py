@@ -10,6 +10,7 @@ from dataclasses import dataclass, field
 from stepwell.kernel.format.messages import ToolCall
 from stepwell.kernel.format.values import Json
 from stepwell.models.openai.chat.chunks import CallDelta, Function
+from stepwell.models.openai.writing import OWN_CALL_ID
 from stepwell.models.protocol import OnDelta
 from stepwell.models.wire.pieces import Pieces, ends_early
 
@@ -81,16 +82,15 @@ class CallCollector:
         return self._by_id.get(id) or by_index or (self._drafts[-1] if self._drafts else None)
 
     def calls(self, origin: str) -> list[ToolCall]:
-        return [
-            ToolCall(
-                draft.id,
-                draft.name,
-                draft.streamed.end(),
-                origin if draft.extra_content else "",
-                draft.extra_content,
+        calls = []
+        for draft in self._drafts:
+            opaque = dict(draft.extra_content) if isinstance(draft.extra_content, dict) else {}
+            if draft.id:
+                opaque[OWN_CALL_ID] = draft.id
+            calls.append(
+                ToolCall(draft.id, draft.name, draft.streamed.end(), origin if opaque else "", opaque or None)
             )
-            for draft in self._drafts
-        ]
+        return calls
 
     def ends_early(self, at_token_limit: bool) -> bool:
         return bool(self._drafts) and ends_early(self._drafts[-1].arguments, at_token_limit)

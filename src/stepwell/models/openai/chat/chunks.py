@@ -3,7 +3,7 @@
 import msgspec
 
 from stepwell.kernel.format.values import Json
-from stepwell.models.openai.reading import decoder
+from stepwell.models.openai.reading import Charges, TokenDetails, decoder
 
 
 class Function(msgspec.Struct):
@@ -25,6 +25,7 @@ class Delta(msgspec.Struct):
     reasoning: str | None = None
     reasoning_details: list[dict[str, Json]] | None = None
     tool_calls: list[CallDelta] | None = None
+    annotations: Json = None
 
 
 class Choice(msgspec.Struct):
@@ -34,17 +35,16 @@ class Choice(msgspec.Struct):
     error: Json = None
 
 
-class PromptDetails(msgspec.Struct):
-    cached_tokens: int | None = None
-    cache_write_tokens: int | None = None
-
-
-class TokenCounts(msgspec.Struct):
+class TokenCounts(Charges):
     prompt_tokens: int | None = None
     completion_tokens: int | None = None
     total_tokens: int | None = None
-    prompt_tokens_details: PromptDetails | None = None
+    prompt_tokens_details: TokenDetails | None = None
+    completion_tokens_details: TokenDetails | None = None
+    # DeepSeek, Mistral and Kimi each have their own name for the count of cached tokens.
     prompt_cache_hit_tokens: int | None = None
+    num_cached_tokens: int | None = None
+    cached_tokens: int | None = None
 
 
 class GroqExtras(msgspec.Struct):
@@ -58,6 +58,9 @@ class Chunk(msgspec.Struct):
     error: Json = None
     object: str | None = None
     x_groq: GroqExtras | None = None
+    # Perplexity repeats these two in every chunk.
+    citations: Json = None
+    search_results: Json = None
 
 
 decode_chunk = decoder(Chunk, "a Chat Completions chunk")

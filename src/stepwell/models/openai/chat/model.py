@@ -3,7 +3,8 @@
 from collections.abc import Iterator
 from urllib.parse import quote
 
-from stepwell.kernel.format.model import ModelRequest
+from stepwell.kernel.format.files import File
+from stepwell.kernel.format.model import ModelRequest, ProviderTool
 from stepwell.kernel.format.values import Json
 from stepwell.models.openai.chat.reply import ChatReader
 from stepwell.models.openai.chat.request import encode_request
@@ -18,6 +19,12 @@ _OTHER_FIELD = {"max_tokens": "max_completion_tokens", "max_completion_tokens": 
 class ChatCompletionsModel(CompatibleModel):
     _prefix = "openai-chat"
     _format = "chat"
+
+    def accepts(self, file: File) -> bool:
+        return file.media_type.startswith("image/") or self._dialect.chat_files.include(file)
+
+    def supports_provider_tool(self, tool: ProviderTool) -> bool:
+        return tool.name in self._dialect.openrouter_tools
 
     def _path(self) -> str:
         if self._has_azure_client and "/deployments" not in self._url:

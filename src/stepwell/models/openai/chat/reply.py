@@ -1,14 +1,16 @@
 """Reads a Chat Completions stream, or a whole completion, into a reply."""
 
 import json
+from functools import partial
 
-from stepwell.kernel.format.messages import Message, Part, Reasoning, Text
+from stepwell.kernel.format.messages import Citation, Message, Part, Reasoning, Text
 from stepwell.kernel.format.model import Finish, ModelReply, Usage
 from stepwell.kernel.format.values import Json, storable
 from stepwell.models.openai.chat.calls import CallCollector
-from stepwell.models.openai.chat.chunks import Delta, PromptDetails, TokenCounts, decode_chunk
-from stepwell.models.openai.chat.request import REASONING_FIELDS, THINKING_BLOCK
-from stepwell.models.openai.reading import error_in, usage
+from stepwell.models.openai.chat.chunks import Delta, TokenCounts, decode_chunk
+from stepwell.models.openai.chat.request import REASONING_FIELDS, THINK_TAGS, THINKING_BLOCK
+from stepwell.models.openai.chat.think_tags import ThinkSplitter
+from stepwell.models.openai.reading import TokenDetails, citation, error_in, is_at_limit, usage
 from stepwell.models.protocol import OnDelta
 from stepwell.models.wire.faults import ServerError
 from stepwell.models.wire.pieces import Pieces
@@ -27,6 +29,10 @@ class ChatReader:
         self._text = Pieces(on_delta)
         self._reasoning = Pieces(on_delta, "reasoning")
         self._reasoning_field = ""
+        self._content = ThinkSplitter(partial(self._add_reasoning, THINK_TAGS), self._text.add)
+        self._annotations: list[Json] = []
+        self._cited_urls: list[Json] = []
+        self._search_results: list[Json] = []
         self._details: list[dict[str, Json]] = []
         self._calls = CallCollector(on_delta)
         self._usage: Usage | None = None
@@ -58,6 +64,8 @@ class ChatReader:
             raise ServerError(json.dumps(chunk.x_groq.error))
         if counts := chunk.usage or (chunk.x_groq and chunk.x_groq.usage):
             self._usage = _usage(counts) or self._usage
+        self._cited_urls = _listed(chunk.citations) or self._cited_urls
+        self._search_results = _listed(chunk.search_results) or self._search_results
         if not chunk.choices:
             return
         choice = chunk.choices[0]
@@ -82,12 +90,15 @@ class ChatReader:
             words = detail.get("text") or detail.get("summary")
             self._add_reasoning("reasoning_details", words if isinstance(words, str) else None)
             self._add_detail(detail)
+        if self._reasoning_field not in ("", THINK_TAGS):
+            self._content.end()  # This server separates reasoning itself, so a tag is part of the answer.
         if isinstance(delta.content, list):
             for block in delta.content:
                 self._add_reasoning(THINKING_BLOCK, _text_in(block.get(THINKING_BLOCK)))
-                self._text.add(_text_in([block]))
+                self._content.add(_text_in([block]))
         elif delta.content:
-            self._text.add(delta.content)
+            self._content.add(delta.content)
+        self._annotations += _listed(delta.annotations)
         if delta.refusal:
             self._refused = True
             self._text.add(delta.refusal)
@@ -115,38 +126,58 @@ class ChatReader:
     def reply(self) -> ModelReply:
         if not (self._ended or self._finish_reason):
             raise UnusableReply("a reply that stopped before its end")
+        self._content.end()
         parts: list[Part] = []
         if self._reasoning or self._details:
             opaque = {"field": self._reasoning_field, "details": self._details}
             parts.append(Reasoning(self._reasoning.end(), self._origin, opaque))
         if self._text:
-            parts.append(Text(self._text.end()))
+            parts.append(Text(self._text.end(), citations=self._citations()))
         parts += self._calls.calls(self._origin)
         if not (parts or self._finish_reason):
             raise UnusableReply("a reply with nothing in it")
         return ModelReply(storable(Message("assistant", tuple(parts))), self._usage, self._finish())
 
+    def _citations(self) -> tuple[Citation, ...]:
+        """Perplexity's answer refers to its sources by number, so those keep their order."""
+        found = [each for each in map(citation, self._search_results) if each]
+        by_url = {each.url: each for each in found}
+        numbered = [by_url.get(url) or Citation(url=url) for url in self._cited_urls if isinstance(url, str)]
+        annotated = dict.fromkeys(each for each in map(citation, self._annotations) if each)
+        return tuple(numbered or annotated or found)
+
     def _finish(self) -> Finish:
         if self._refused or self._finish_reason in _REFUSED:
             return "refused"
-        at_limit = bool(self._max_tokens and self._usage and self._usage.output_tokens >= self._max_tokens)
+        at_limit = is_at_limit(self._usage, self._max_tokens)
         if self._finish_reason in _TRUNCATED or self._calls.ends_early(at_limit):
             return "truncated"
         return "complete"
 
 
+def _listed(value: Json) -> list[Json]:
+    return value if isinstance(value, list) else []
+
+
 def _text_in(blocks: Json) -> str:
-    found = [block for block in blocks if isinstance(block, dict)] if isinstance(blocks, list) else []
+    found = [block for block in _listed(blocks) if isinstance(block, dict)]
     return "".join(
         block["text"] for block in found if block.get("type") == "text" and isinstance(block.get("text"), str)
     )
 
 
 def _usage(counts: TokenCounts) -> Usage | None:
-    details = counts.prompt_tokens_details or PromptDetails()
-    # Gemini bills reasoning as output, but counts it only in the total.
-    output_tokens = max(
-        counts.completion_tokens or 0, (counts.total_tokens or 0) - (counts.prompt_tokens or 0)
+    prompt = counts.prompt_tokens_details or TokenDetails()
+    completion = counts.completion_tokens_details or TokenDetails()
+    # Gemini and xAI bill reasoning as output, but count it only in the total.
+    written_tokens = counts.completion_tokens or 0
+    output_tokens = max(written_tokens, (counts.total_tokens or 0) - (counts.prompt_tokens or 0))
+    details = TokenDetails(
+        prompt.cached_tokens
+        or counts.prompt_cache_hit_tokens
+        or counts.num_cached_tokens
+        or counts.cached_tokens,
+        prompt.cache_write_tokens,
+        completion.reasoning_tokens or (written_tokens and output_tokens - written_tokens),
     )
-    cached_tokens = details.cached_tokens or counts.prompt_cache_hit_tokens
-    return usage(counts.prompt_tokens, output_tokens, cached_tokens, details.cache_write_tokens)
+    return usage(counts.prompt_tokens, output_tokens, details, counts.dollars)

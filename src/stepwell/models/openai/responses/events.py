@@ -3,11 +3,13 @@
 import msgspec
 
 from stepwell.kernel.format.values import Json
+from stepwell.models.openai.reading import Charges, TokenDetails
 
 
 class Content(msgspec.Struct):
     text: str | None = None
     refusal: str | None = None
+    annotations: list[Json] | None = None
 
 
 class Item(msgspec.Struct):
@@ -20,18 +22,22 @@ class Item(msgspec.Struct):
     encrypted_content: str | None = None
     call_id: str | None = None
     name: str | None = None
+    namespace: str | None = None
     arguments: Json = None
+    # These belong to calls of the provider's own tools.
+    action: Json = None
+    code: Json = None
+    container_id: Json = None
+    outputs: Json = None
+    queries: Json = None
+    results: Json = None
 
 
-class InputDetails(msgspec.Struct):
-    cached_tokens: int | None = None
-    cache_write_tokens: int | None = None
-
-
-class TokenCounts(msgspec.Struct):
+class TokenCounts(Charges):
     input_tokens: int | None = None
     output_tokens: int | None = None
-    input_tokens_details: InputDetails | None = None
+    input_tokens_details: TokenDetails | None = None
+    output_tokens_details: TokenDetails | None = None
 
 
 class IncompleteDetails(msgspec.Struct):

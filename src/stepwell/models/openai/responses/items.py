@@ -7,14 +7,20 @@ any of the three, and also the ids or the `output_index` that tie them together.
 import json
 from dataclasses import dataclass, field
 
-from stepwell.kernel.format.messages import Part, Reasoning, Text, ToolCall
+from msgspec.structs import replace
+
+from stepwell.kernel.format.messages import Citation, Part, Reasoning, Text, ToolCall
 from stepwell.kernel.format.values import as_text
+from stepwell.models.openai.reading import citation
+from stepwell.models.openai.responses import provider_tools
 from stepwell.models.openai.responses.events import Item
+from stepwell.models.openai.writing import OWN_CALL_ID
 from stepwell.models.protocol import OnDelta
 from stepwell.models.wire.pieces import Pieces, ends_early
 from stepwell.models.wire.transport import UnusableReply
 
 MESSAGE, REASONING, CALL = "message", "reasoning", "function_call"
+_KEPT_TYPES = (MESSAGE, REASONING, CALL, *provider_tools.TOOLS_BY_ITEM_TYPE)
 _BREAK = "\n\n"
 
 
@@ -50,7 +56,7 @@ class ItemCollector:
         return bool(self._drafts)
 
     def begin(self, item: Item, index: int | None) -> None:
-        if item.type in (MESSAGE, REASONING, CALL):
+        if item.type in _KEPT_TYPES:
             self._begin(item, index)
 
     def add(
@@ -76,7 +82,7 @@ class ItemCollector:
         self._add(draft, piece)
 
     def finish(self, item: Item, index: int | None) -> None:
-        if item.type not in (MESSAGE, REASONING, CALL):
+        if item.type not in _KEPT_TYPES:
             return
         draft = _match([each for each in self._open if each.item.type == item.type], _ids(item), index)
         # A server may send a finished item twice. Taking it for a new one would run its tool twice.
@@ -97,7 +103,7 @@ class ItemCollector:
         listed = {id for item in output for id in _ids(item)}
         unclaimed = list(self._drafts)
         for item in output:
-            if item.type not in (MESSAGE, REASONING, CALL):
+            if item.type not in _KEPT_TYPES:
                 continue
             ids = _ids(item) & known
             same = (
@@ -109,6 +115,8 @@ class ItemCollector:
                 unclaimed.remove(draft)
             if draft and draft.is_done:
                 draft.item.encrypted_content = draft.item.encrypted_content or item.encrypted_content
+                if _citations(item, "") and not _citations(draft.item, ""):
+                    draft.item.content = item.content
             else:
                 self._finish(draft or self._begin(item, None), item)
 
@@ -152,6 +160,8 @@ class ItemCollector:
         item = draft.item
         if item.type == CALL:
             return "" if item.arguments is None else as_text(item.arguments)
+        if item.type not in (MESSAGE, REASONING):
+            return ""
         blocks = item.content if isinstance(item.content, list) else []
         self.refused = self.refused or any(block.refusal for block in blocks)
         if item.type == MESSAGE:
@@ -167,13 +177,16 @@ class ItemCollector:
 
     def ends_early(self, at_token_limit: bool) -> bool:
         """Says whether the output was cut off, whatever status the server gave the response."""
-        if any(draft.item.status == "incomplete" for draft in self._drafts):
+        written = [draft for draft in self._drafts if draft.item.type in (MESSAGE, REASONING, CALL)]
+        if any(draft.item.status == "incomplete" for draft in written):
             return True
+        # Around its own tools a server asks the model several times, and adds up the output.
+        at_token_limit = at_token_limit and len(written) == len(self._drafts)
         calls = [draft for draft in self._drafts if draft.item.type == CALL]
         return ends_early(calls[-1].pieces.so_far, at_token_limit) if calls else at_token_limit
 
     def parts(self, origin: str) -> list[Part]:
-        """Returns the message's parts. No text goes into `opaque`, where a stream rule could not mask it."""
+        """Returns the message's parts. The model's words stay out of `opaque`, so rules can mask them."""
         parts: list[Part] = []
         has_reasoning = False
         for draft in self._drafts:
@@ -185,14 +198,29 @@ class ItemCollector:
                 opaque = {"id": item.id, "encrypted_content": encrypted, "field": draft.reasoning_field}
                 parts.append(Reasoning(text, origin, opaque))
             elif item.type == CALL:
-                provider_data = (origin, {"id": item.id}) if has_reasoning else ("", None)
-                parts.append(ToolCall(item.call_id or "", item.name or "", text, *provider_data))
+                own = {
+                    "id": has_reasoning and item.id,
+                    OWN_CALL_ID: item.call_id,
+                    "namespace": item.namespace,
+                }
+                kept = {name: value for name, value in own.items() if value}
+                parts.append(
+                    ToolCall(item.call_id or "", item.name or "", text, origin if kept else "", kept or None)
+                )
+            elif item.type != MESSAGE:
+                parts.append(provider_tools.block(item, origin, draft.is_done))
             elif text:
                 # The message's id and phase must be sent back later, and `Text` has no field for them.
                 if has_reasoning or item.phase:
                     parts.append(Reasoning("", origin, {"message": {"id": item.id, "phase": item.phase}}))
-                parts.append(Text(text))
+                parts.append(Text(text, citations=_citations(item, origin)))
         return parts
+
+
+def _citations(item: Item, origin: str) -> tuple[Citation, ...]:
+    blocks = item.content if isinstance(item.content, list) else []
+    annotations = [each for block in blocks for each in block.annotations or ()]
+    return tuple(replace(found, origin=origin, opaque=x) for x in annotations if (found := citation(x)))
 
 
 def _match(candidates: list[_Draft], ids: set[str], index: int | None) -> _Draft | None:

@@ -2,7 +2,8 @@
 
 from collections.abc import Iterator
 
-from stepwell.kernel.format.model import ModelRequest
+from stepwell.kernel.format.files import File
+from stepwell.kernel.format.model import ModelRequest, ProviderTool
 from stepwell.kernel.format.values import Json
 from stepwell.models.openai.compatible import CompatibleModel
 from stepwell.models.openai.presets import Dialect
@@ -15,6 +16,13 @@ from stepwell.models.protocol import OnDelta
 class ResponsesModel(CompatibleModel):
     _prefix = "openai-responses"
     _format = "responses"
+    _absent_settings = ("seed", "stop")
+
+    def accepts(self, file: File) -> bool:
+        return file.media_type.startswith("image/") or self._dialect.responses_files.include(file)
+
+    def supports_provider_tool(self, tool: ProviderTool) -> bool:
+        return tool.name in self._dialect.provider_tools
 
     def _path(self) -> str:
         return "/responses"
@@ -29,6 +37,14 @@ class ResponsesModel(CompatibleModel):
         self, message: str, request: ModelRequest, dialect: Dialect
     ) -> Iterator[tuple[str, Json]]:
         words = message.lower()
+        if (
+            dialect.additional_tools
+            and request.searchable
+            and ("additional_tools" in words or "namespace" in words)
+        ):
+            yield "additional_tools", False
+        if dialect.provider_tool_results and ("_call.outputs" in words or "_call.results" in words):
+            yield "provider_tool_results", False
         if dialect.encrypted_reasoning and ("encrypted" in words or "include" in words):
             yield "encrypted_reasoning", False
         if dialect.reasoning_summary and request.settings.reasoning_effort and "summar" in words:

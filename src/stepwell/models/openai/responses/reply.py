@@ -5,8 +5,8 @@ import json
 from stepwell.kernel.format.messages import Message
 from stepwell.kernel.format.model import Finish, ModelReply, Usage
 from stepwell.kernel.format.values import storable
-from stepwell.models.openai.reading import decoder, error_in, usage
-from stepwell.models.openai.responses.events import InputDetails, Response, StreamEvent
+from stepwell.models.openai.reading import TokenDetails, decoder, error_in, is_at_limit, usage
+from stepwell.models.openai.responses.events import Response, StreamEvent
 from stepwell.models.openai.responses.items import CALL, MESSAGE, REASONING, ItemCollector
 from stepwell.models.protocol import OnDelta
 from stepwell.models.wire.faults import ServerError
@@ -76,12 +76,11 @@ class ResponsesReader:
             return
         self._items.finish_all(response.output or [])
         if counts := response.usage:
-            details = counts.input_tokens_details or InputDetails()
-            self._usage = usage(
-                counts.input_tokens, counts.output_tokens, details.cached_tokens, details.cache_write_tokens
-            )
+            details = counts.input_tokens_details or TokenDetails()
+            details.reasoning_tokens = (counts.output_tokens_details or TokenDetails()).reasoning_tokens
+            self._usage = usage(counts.input_tokens, counts.output_tokens, details, counts.dollars)
         reason = response.incomplete_details.reason if response.incomplete_details else None
-        at_limit = bool(self._max_tokens and self._usage and self._usage.output_tokens >= self._max_tokens)
+        at_limit = is_at_limit(self._usage, self._max_tokens)
         if self._items.refused or reason == "content_filter":
             self._finish = "refused"
         elif status == "incomplete" or reason or self._items.ends_early(at_limit):
