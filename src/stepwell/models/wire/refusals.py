@@ -32,7 +32,9 @@ MAX_REMEMBERED_REFUSALS = 10_000
 _MAX_STRIPPED_TURNS = 1000
 _STATUSES = (400, 413, 415, 422)
 _SIGNED = re.compile(
-    r"signature|thinking`? block|redacted_thinking|server_tool_use|encrypted[ _]content", re.I
+    r"signature|thinking`? block|redacted_thinking|server_tool_use|encrypted[ _]content"
+    r"|srvtoolu_|encrypted_index|\.citations\.\d",
+    re.I,
 )
 _ATTACHMENT = re.compile(
     r"\bimage|_image|media_(download|processing)_failed|unable to download|https urls|\bpdf|document|audio"
