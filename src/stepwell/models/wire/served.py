@@ -106,3 +106,5 @@ class ServedModel:
         if message not in self._warned:
             self._warned.add(message)
             logger.warning(message, self._name)
+        else:  # `stepwell check` needs to know each time.
+            logger.debug(message, self._name, extra={"is_repeated_warning": True})
