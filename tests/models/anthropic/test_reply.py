@@ -1,7 +1,7 @@
 import pytest
 
 from stepwell.kernel.format.model import Delta
-from stepwell.models import Message, Reasoning, Text, ToolCall, ToolSchema, Usage
+from stepwell.models import Message, ProviderBlock, Reasoning, Text, ToolCall, ToolSchema, Usage
 from tests.models.anthropic import wire
 from tests.models.anthropic.wire import REDACTED, SIGNED
 from tests.models.helpers import CAPTURES, ask, fault_of, request
@@ -38,7 +38,9 @@ async def test_every_kind_of_block_is_kept_in_order_and_passed_on(server, model,
     assert (reply.finish, reply.usage) == ("complete", Usage(10, 5))
     assert reply.message.parts == (
         Reasoning("Hm.", "anthropic", SIGNED),
-        *(Reasoning("", "anthropic", block) for block in (REDACTED, search, novel)),
+        Reasoning("", "anthropic", REDACTED),
+        ProviderBlock("search", 'was called with {"q":1}', "anthropic", search),
+        Reasoning("", "anthropic", novel),
         Text("One moment."),
         ToolCall("toolu_1", "weather", '{"city": "Köln"}'),
         ToolCall("toolu_1", "time", "{}"),

@@ -1,10 +1,9 @@
 import json
 from itertools import pairwise
 
-import anthropic
 import pytest
 from msgspec.structs import replace
-from pydantic import BaseModel, TypeAdapter
+from pydantic import BaseModel
 
 from stepwell.models import Image, Message, Reasoning, ToolCall, ToolResult, ToolSchema
 from stepwell.models.anthropic import turns
@@ -12,6 +11,7 @@ from stepwell.models.anthropic.model import AnthropicModel
 from tests.models.anthropic import wire
 from tests.models.anthropic.wire import REDACTED, SIGNED
 from tests.models.helpers import ask, fault_of, request
+from tests.support.sdk_types.anthropic import check
 
 HI = Message.user("Hi")
 THOUGHT = Reasoning("Hm.", "anthropic", SIGNED)
@@ -37,9 +37,7 @@ async def test_a_request_has_only_fields_and_shapes_that_the_sdk_declares(server
     asked = request(*history, system="Be brief.", tools=(ToolSchema("look"),), reasoning_effort="high")
     await model.respond(replace(asked, output_schema=Verdict.model_json_schema()), lambda _: None)
     body = server.requests[0].json
-    adapter = TypeAdapter(anthropic.types.message_create_params.MessageCreateParamsStreaming)
-    checked = adapter.validate_python(body)
-    assert json.loads(json.dumps(checked, default=list)) == body
+    check(body)
     assert body["output_config"]["format"]["schema"]["additionalProperties"] is False
     assert body["output_config"]["effort"] == "high"
 

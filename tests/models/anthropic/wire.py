@@ -63,3 +63,52 @@ def whole(*content, reason="end_turn"):
 def error(status, message, kind="invalid_request_error", headers=None, **details):
     body = {"type": "error", "error": {"type": kind, "message": message, "details": details}}
     return model_server.error(status, body, headers)
+
+
+def streamed(*content, reason="end_turn", **ending):
+    """These whole blocks as a stream, in which a call's input and a text's citations come as deltas."""
+    steps = []
+    for index, fields in enumerate(content):
+        if fields["type"] == "text":
+            cited = ({"type": "citations_delta", "citation": each} for each in fields.get("citations", ()))
+            words = {"type": "text_delta", "text": fields["text"]}
+            steps.append(block(index, {"type": "text", "text": "", "citations": None}, *cited, words))
+        elif "input" in fields:
+            given = {"type": "input_json_delta", "partial_json": json.dumps(fields["input"])}
+            steps.append(block(index, {**fields, "input": {}}, given))
+        else:
+            steps.append(block(index, fields))
+    last = event("message_delta", delta={"stop_reason": reason, **ending}, usage={"output_tokens": 5})
+    return model_server.stream(start(), *steps, last, event("message_stop"))
+
+
+def said(words, *citations):
+    return {"type": "text", "text": words, **({"citations": list(citations)} if citations else {})}
+
+
+def use(name, **given):
+    return {"type": "tool_use", "id": "toolu_1", "name": name, "input": given}
+
+
+def server_call(name, call_id="srvtoolu_1", **given):
+    return {"type": "server_tool_use", "id": call_id, "name": name, "input": given}
+
+
+def server_result(name, content, call_id="srvtoolu_1"):
+    return {"type": f"{name}_tool_result", "tool_use_id": call_id, "content": content}
+
+
+def document_citation(title, index=0):
+    place = {"document_index": index, "document_title": title, "start_char_index": 0, "end_char_index": 5}
+    return {"type": "char_location", "cited_text": "Nine.", **place}
+
+
+PAGE = {"url": "https://museum.example/hours", "title": "Hours"}
+SEARCH = server_call("web_search", query="museum hours")
+FOUND = server_result("web_search", [{"type": "web_search_result", "encrypted_content": "c2VjcmV0", **PAGE}])
+WEB_CITATION = {
+    "type": "web_search_result_location",
+    "cited_text": "Nine.",
+    "encrypted_index": "aQ==",
+    **PAGE,
+}

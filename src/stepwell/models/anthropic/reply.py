@@ -1,16 +1,27 @@
 """Reads a Messages API reply, streamed or whole."""
 
 import json
-from dataclasses import dataclass
+from collections.abc import Iterable
+from dataclasses import dataclass, field
 from decimal import Decimal
 
 import msgspec
+from msgspec.structs import replace
 
-from stepwell.kernel.format.messages import Message, Part, Reasoning, Text, ToolCall, parse_arguments
+from stepwell.kernel.format.messages import (
+    Message,
+    Part,
+    ProviderBlock,
+    Reasoning,
+    Text,
+    ToolCall,
+    parse_arguments,
+)
 from stepwell.kernel.format.model import Finish, ModelReply, Usage
 from stepwell.kernel.format.values import MAX_JSON_DEPTH, Json, cleaned, is_too_deep, storable
+from stepwell.models.anthropic import server_tools
+from stepwell.models.anthropic.citations import Sources
 from stepwell.models.protocol import OnDelta
-from stepwell.models.wire.encoding import join_texts
 from stepwell.models.wire.faults import ServerError, failure
 from stepwell.models.wire.pieces import Pieces, ends_early
 from stepwell.models.wire.transport import Event, UnusableReply
@@ -36,18 +47,24 @@ class _Block:
     kind: str
     fields: dict[str, Json]
     pieces: Pieces
+    citations: list[Json] = field(default_factory=list)
 
 
 class MessagesReader:
-    def __init__(self, on_delta: OnDelta, origin: str, max_tokens: int) -> None:
+    def __init__(self, on_delta: OnDelta, origin: str, max_tokens: int, sources: Sources) -> None:
+        """`sources` has those of the request, and gains those of the reply."""
         self._on_delta = on_delta
+        self._sources = sources
         self._origin = origin
         self._max_tokens = max_tokens
         self._blocks: list[_Block] = []
         self._by_index: dict[int, _Block] = {}
         self._call_count = 0
         self._counts = dict.fromkeys(_COUNTS, 0)
+        self._reasoning_tokens = 0
         self._stop_reason = ""
+        self._explanation = ""
+        self._container: Json = None
         self._ended = False
 
     def read_event(self, event: Event) -> bool:
@@ -98,6 +115,17 @@ class MessagesReader:
         match ending:
             case {"stop_reason": str(reason)} if reason:
                 self._stop_reason = reason
+        match ending:
+            case {"stop_details": {"explanation": str(explanation)}} if explanation:
+                self._explanation = explanation
+            case {"stop_details": {"category": str(category)}}:
+                self._explanation = f"The category of the refusal is {category}."
+        match ending:
+            case {"container": {"id": str(name)} as container}:
+                self._container = {"id": name, "expires_at": str(container.get("expires_at"))}
+        match usage:
+            case {"output_tokens_details": {"thinking_tokens": int(tokens)}} if tokens > 0:
+                self._reasoning_tokens = tokens
         for name in _COUNTS if isinstance(usage, dict) else ():
             # The counts are totals so far. Gateways fill in a zero for one that has not changed.
             if type(count := usage.get(name)) is int and count > 0:
@@ -119,6 +147,8 @@ class MessagesReader:
         block = _Block(fields["type"], fields, pieces)
         if block.kind in ("text", "thinking") and isinstance(text := fields.get(block.kind), str):
             pieces.add(text)
+        if block.kind == "text" and isinstance(citations := fields.get("citations"), list):
+            block.citations += citations
         self._blocks.append(block)
         return block
 
@@ -132,6 +162,8 @@ class MessagesReader:
     def _add(self, block: _Block, delta: dict[str, Json]) -> None:
         if isinstance(piece := delta.get(_STREAMED_FIELD.get(block.kind, "partial_json")), str):
             block.pieces.add(piece)
+        elif block.kind == "text":
+            block.citations.append(delta.get("citation"))
         elif block.kind == "thinking":
             if signature := delta.get("signature"):
                 block.fields["signature"] = signature
@@ -157,12 +189,22 @@ class MessagesReader:
         for block in self._blocks:
             self._stop(block)
         finish = self._finish()
-        parts = join_texts(filter(None, map(self._part, self._blocks)))
+        if finish == "refused" and self._explanation:
+            gap = "\n\n" if any(block.kind == "text" and block.pieces for block in self._blocks) else ""
+            self._start({"type": "text", "text": gap + self._explanation})
+        parts = _joined(filter(None, map(self._part, self._blocks)))
+        self._keep_container(parts)
         if self._stop_reason == _WINDOW_EXCEEDED and all(isinstance(part, Reasoning) for part in parts):
             raise failure("overflow", "The context window filled before the model could answer. Send less.")
         if not (parts or self._stop_reason):
             raise UnusableReply("a reply with nothing in it")
         return ModelReply(storable(Message("assistant", tuple(parts))), self._usage(), finish)
+
+    def _keep_container(self, parts: list[Part]) -> None:
+        """The container belongs to the whole reply, which has no place for it, so its last block keeps it."""
+        blocks = [part for part in parts if isinstance(part, ProviderBlock)]
+        if blocks and self._container:
+            blocks[-1].opaque[server_tools.CONTAINER] = self._container
 
     def _finish(self) -> Finish:
         if finish := _FINISHES.get(self._stop_reason):
@@ -174,7 +216,9 @@ class MessagesReader:
     def _part(self, block: _Block) -> Part | None:
         text, fields = block.pieces.end(), block.fields
         if block.kind == "text":
-            return Text(text) if text else None
+            cited = [_as_stored(each) for each in block.citations if isinstance(each, dict)]
+            citations = tuple(self._sources.read(each, self._origin) for each in cited)
+            return Text(text, citations=citations) if text or citations else None
         if block.kind == "tool_use":
             return ToolCall(str(fields.get("id") or ""), block.pieces.tool, text)
         if block.kind == "thinking":
@@ -184,9 +228,10 @@ class MessagesReader:
                 fields["input"] = parse_arguments(text)
             except ValueError:
                 return None  # It was cut off, and half a block cannot be sent back.
-        if is_too_deep(fields, _MAX_BLOCK_DEPTH):
-            raise UnusableReply(f"a content block nested more than {_MAX_BLOCK_DEPTH} deep")
-        opaque = json.loads(json.dumps(fields, default=float))
+        opaque = _as_stored(fields)
+        if server_tools.is_call(opaque) or server_tools.is_result(opaque):
+            self._sources.note_result(opaque)
+            return server_tools.provider_block(opaque, self._origin)
         return Reasoning(text if block.kind == "thinking" else "", self._origin, opaque)
 
     def _usage(self) -> Usage | None:
@@ -196,7 +241,33 @@ class MessagesReader:
         """
         uncached, output, read, written = self._counts.values()
         total = uncached + read + written
-        return Usage(total, output, read, written) if total else None
+        return Usage(total, output, read, written, reasoning_tokens=self._reasoning_tokens) if total else None
+
+
+def _joined(parts: Iterable[Part]) -> list[Part]:
+    """Joins neighbouring texts, but keeps a cited one apart, so that its citations say what they support.
+
+    White space joins any text before it, since the API refuses a block of nothing else.
+    """
+    joined: list[Part] = []
+    for part in parts:
+        last = joined[-1] if joined else None
+        if (
+            isinstance(part, Text)
+            and isinstance(last, Text)
+            and (not part.text.strip() or not (part.citations or last.citations))
+        ):
+            joined[-1] = replace(last, text=last.text + part.text, citations=last.citations + part.citations)
+        else:
+            joined.append(part)
+    return joined
+
+
+def _as_stored(fields: dict[str, Json]) -> dict[str, Json]:
+    if is_too_deep(fields, _MAX_BLOCK_DEPTH):
+        raise UnusableReply(f"a content block nested more than {_MAX_BLOCK_DEPTH} deep")
+    stored: dict[str, Json] = json.loads(json.dumps(fields, default=float))
+    return stored
 
 
 def _as_written(given: Json) -> str:

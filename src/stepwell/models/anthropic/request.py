@@ -6,13 +6,14 @@ from collections.abc import Sequence
 import msgspec
 
 from stepwell.kernel.format.messages import Message
-from stepwell.kernel.format.model import ModelRequest, ToolSchema
+from stepwell.kernel.format.model import ModelRequest
 from stepwell.kernel.format.values import Json
+from stepwell.models.anthropic import server_tools, tools
+from stepwell.models.anthropic.conversation import Conversation
 from stepwell.models.anthropic.schemas import output_schema
-from stepwell.models.anthropic.turns import ORIGIN, THINKING_TYPES
-from stepwell.models.wire.encoding import EncodedTurns, encode_json, request_body, schema_json
+from stepwell.models.anthropic.turns import ORIGIN, THINKING_TYPES, Form
+from stepwell.models.wire.encoding import encode_json, request_body, schema_json, sorted_json
 from stepwell.models.wire.faults import failure
-from stepwell.models.wire.schemas import object_schema
 
 Version = tuple[int, int]
 
@@ -60,41 +61,44 @@ def max_tokens(request: ModelRequest, model: str) -> int:
     return _UNSTREAMED_DEFAULT_TOKENS if request.settings.stream is False else 32_000
 
 
-def encode_request(request: ModelRequest, model: str, origin: str, turns: Sequence[bytes]) -> bytes:
-    """`turns` are the request's messages, already encoded."""
-    settings = request.settings
+def encode_request(
+    request: ModelRequest, model: str, form: Form, conversation: Conversation, container: str | None
+) -> bytes:
+    """`request.messages` must be the turns of `conversation`."""
+    settings, turns = request.settings, conversation.encoded()
+    shown = tools.shown_tools(request, conversation.referenced)
+    choice = tools.tool_choice(request, shown)
     thinking, output_config = _thinking(request, model, turns)
+    if thinking and thinking["type"] == "enabled" and choice and choice["type"] in ("any", "tool"):
+        thinking = None  # The API refuses a budget for thinking beside a forced call.
     if request.output_schema is not None:
         if (schema := output_schema(request.output_schema)) is None:
             raise failure(
                 "fatal", "Anthropic cannot hold a reply to this schema. Ask `supports_output` first."
             )
         output_config["format"] = {"type": "json_schema", "schema": schema_json(schema)}
-    tools = _tools.encode(request.tools, None)
-    if tools:
-        tools[-1] = tools[-1].removesuffix(b"}") + _BREAKPOINT + b"}"
-    sends_sampling = takes_sampling_settings(model, origin) and not thinking
+    functions = tools.encode_shown(request, shown)
+    if functions:
+        functions[-1] = functions[-1].removesuffix(b"}") + _BREAKPOINT + b"}"
+    if form.references:
+        functions += tools.encode_deferred(request, shown)
+    served = [sorted_json(server_tools.entry(tool, cites=form.cites)) for tool in request.provider_tools]
+    sends_sampling = takes_sampling_settings(model, form.origin) and not thinking
     fields = {
         "model": model,
         "stream": settings.stream is not False,
         "max_tokens": max_tokens(request, model),
         "temperature": settings.temperature if sends_sampling else None,
         "top_p": settings.top_p if sends_sampling else None,
+        "stop_sequences": settings.stop or None,
+        "container": container,
+        "tool_choice": choice,
         "thinking": thinking,
         "output_config": output_config or None,
-        "tools": [msgspec.Raw(tool) for tool in tools] or None,
+        "tools": [*served, *map(msgspec.Raw, functions)] or None,
         "system": [{"type": "text", "text": request.system, **_CACHED}] if request.system.strip() else None,
     }
-    return request_body(fields, b"messages", _with_breakpoints(request.messages, turns))
-
-
-def _encode_tool(tool: ToolSchema, _: None) -> bytes:
-    described = {"description": tool.description} if tool.description else {}
-    schema = schema_json(object_schema(tool.parameters))
-    return encode_json({"name": tool.name, **described, "input_schema": schema})
-
-
-_tools = EncodedTurns(_encode_tool)
+    return request_body(fields, b"messages", _with_breakpoints(request.messages, turns), settings.extra_body)
 
 
 def _with_breakpoints(messages: Sequence[Message], encoded: Sequence[bytes]) -> list[bytes]:

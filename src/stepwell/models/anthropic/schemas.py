@@ -1,4 +1,7 @@
-"""Cuts an output schema down to what Anthropic takes. Replies are still checked against the original."""
+"""Cuts a strict schema down to what Anthropic takes. Replies are still checked against the original."""
+
+from collections.abc import Iterable
+from contextlib import suppress
 
 from stepwell.kernel.format.values import Json, canonical, storable
 from stepwell.models.wire.schemas import Schema, referred_to
@@ -7,6 +10,7 @@ MAX_DEPTH = 32
 MAX_OUTPUT_NODES = 1000
 MAX_OPTIONAL_PROPERTIES = 24
 MAX_UNIONS = 16
+MAX_STRICT_TOOLS = 20
 
 _FORMATS = ("date-time", "time", "date", "duration", "email", "hostname", "uri", "ipv4", "ipv6", "uuid")
 _SCALARS = ("string", "integer", "number", "boolean", "null")
@@ -32,6 +36,25 @@ def output_schema(schema: Schema) -> Schema | None:
     return strict if strict.get("type") == "object" else None
 
 
+def strict_schemas(schemas: Iterable[Schema], output: Schema | None) -> dict[int, Schema]:
+    """Returns the strict form of as many tools' schemas as the API allows, by their positions.
+
+    Its limits on optional properties and unions are for all of them and the output schema together.
+    """
+    spent = _Converter(output or {})
+    with suppress(_Inexpressible):
+        spent.convert(output, 0)
+    strict: dict[int, Schema] = {}
+    for index, schema in enumerate(schemas):
+        if len(strict) == MAX_STRICT_TOOLS:
+            break
+        with suppress(_Inexpressible):
+            converter = _Converter(schema, after=spent)
+            strict[index] = converter.convert(schema, 0)
+            spent = converter
+    return strict
+
+
 class _Inexpressible(Exception):
     pass
 
@@ -42,11 +65,11 @@ class _Converter:
     The API refuses a recursive schema, and inlining one runs into the limits on depth and size.
     """
 
-    def __init__(self, root: Schema) -> None:
+    def __init__(self, root: Schema, after: "_Converter | None" = None) -> None:
         self._root = root
         self._nodes = 0
-        self._optional = 0
-        self._unions = 0
+        self._optional: int = after._optional if after else 0
+        self._unions: int = after._unions if after else 0
 
     def convert(self, node: Json, depth: int) -> Schema:
         self._nodes += 1

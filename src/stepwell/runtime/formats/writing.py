@@ -10,7 +10,7 @@ import msgspec
 from stepwell.kernel.format.messages import Message, Transcript
 from stepwell.kernel.format.model import ModelRequest
 from stepwell.kernel.format.values import Json
-from stepwell.models.anthropic.turns import ORIGIN, write_turn
+from stepwell.models.anthropic.conversation import write_conversation
 from stepwell.models.openai.chat.request import encode_request
 from stepwell.models.openai.presets import Dialect
 from stepwell.models.openai.writing import Target
@@ -29,4 +29,4 @@ def to_openai(messages: Iterable[Message]) -> list[dict[str, Json]]:
 
 def to_anthropic(messages: Iterable[Message]) -> list[dict[str, Json]]:
     """Return the messages that a model is sent through Anthropic's Messages API."""
-    return [write_turn(turn, ORIGIN) for turn in messages]
+    return write_conversation(list(messages))
