@@ -1,0 +1,1 @@
+"""What `stepwell check` tries with a model."""
