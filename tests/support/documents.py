@@ -1,6 +1,8 @@
 """Small documents that are made on the spot."""
 
+import io
 import struct
+import zipfile
 import zlib
 
 
@@ -38,3 +40,23 @@ def png(side=1):
     rows = zlib.compress((b"\0" + b"\xff\0\0" * side) * side, 0)
     head = struct.pack(">IIBBBBB", side, side, 8, 2, 0, 0, 0)
     return b"\x89PNG\r\n\x1a\n" + chunk(b"IHDR", head) + chunk(b"IDAT", rows) + chunk(b"IEND", b"")
+
+
+def zipped(members):
+    with zipfile.ZipFile(buffer := io.BytesIO(), "w", zipfile.ZIP_DEFLATED) as archive:
+        for name, content in members.items():
+            archive.writestr(name, content)
+    return buffer.getvalue()
+
+
+def docx(body, footnote=""):
+    """A Word file with this XML as its body. The footnote has the id 1."""
+    names = 'xmlns:w="http://schemas.openxmlformats.org/wordprocessingml/2006/main"'
+    note = f'<w:footnote w:id="1"><w:p><w:r><w:t>{footnote}</w:t></w:r></w:p></w:footnote>'
+    return zipped(
+        {
+            "[Content_Types].xml": "<Types/>",
+            "word/document.xml": f"<w:document {names}><w:body>{body}</w:body></w:document>",
+            "word/footnotes.xml": f"<w:footnotes {names}>{note}</w:footnotes>",
+        }
+    )

@@ -6,13 +6,15 @@ its hash, so the same file is stored once however often it is sent.
 
 import asyncio
 from collections.abc import Iterable
+from concurrent.futures import ThreadPoolExecutor
 from hashlib import sha256
 from threading import Lock
 
 from msgspec.structs import replace
 
 from stepwell.errors import UsageError
-from stepwell.files.extraction import Extracted, extract
+from stepwell.files.extraction.process import Allowance, Extracted
+from stepwell.files.extraction.text import extract
 from stepwell.kernel.core import counting
 from stepwell.kernel.format.files import UNKNOWN_TYPE, Attachment, File, Image
 from stepwell.kernel.format.messages import Message, attachments, with_attachments
@@ -45,6 +47,7 @@ class Contents:
     def __init__(self) -> None:
         self.texts: dict[str, str] = {}
         self._size_by_ref: dict[str, int] = {}
+        self._allowance = Allowance()
 
     def take(self, attachment: Attachment) -> Attachment:
         if not needs_storing(attachment):
@@ -58,16 +61,23 @@ class Contents:
             return file  # It is a reference already.
         ref = f"file-{sha256(file.data).hexdigest()[:32]}"
         self._count(ref, len(file.data))
-        found = _extracted(ref, file)
+        found = _extracted(ref, file, self._allowance)
         self.texts[ref] = file.base64
-        stored = replace(file, data=b"", text="", ref=ref, size=len(file.data), pages=found.pages)
+        stored = replace(
+            file,
+            data=b"",
+            text="",
+            ref=ref,
+            size=len(file.data),
+            pages=found.pages,
+            _text_size=len(found.text),
+        )
         self.texts[stored._text_ref] = found.text
         self.texts = {name: text for name, text in self.texts.items() if text}
         media_type = "text/plain" if file.media_type == UNKNOWN_TYPE and found.text else file.media_type
         return replace(
             stored,
             media_type=media_type,
-            _text_size=len(found.text),
             _tokens=_tokens(file, found),
             _problem=found.problem,
         )
@@ -92,10 +102,12 @@ _latest: dict[tuple[str, str], Extracted] = {}
 _latest_lock = Lock()
 
 
-def _extracted(ref: str, file: File) -> Extracted:
+def _extracted(ref: str, file: File, allowance: Allowance) -> Extracted:
     """The latest are remembered, since a chat client sends all of its files again with each message."""
     key = ref, file.media_type
-    found = _latest.get(key) or extract(file.data, file.media_type)
+    found = _latest.get(key) or extract(file.data, file.media_type, allowance)
+    if found.is_worth_retrying:
+        return found
     with _latest_lock:
         _latest[key] = found
         while len(_latest) > MAX_FILES or sum(len(x.text) for x in _latest.values()) > _REMEMBERED_CHARACTERS:
@@ -114,7 +126,14 @@ async def set_aside(messages: tuple[Message, ...]) -> tuple[tuple[Message, ...],
             "A `File` has no content. Make it from a `Path`, bytes or a URL, or take it from a snapshot."
         )
     contents = Contents()
-    taken = await asyncio.to_thread(lambda: tuple(with_attachments(x, contents.take) for x in messages))
+    # Slow documents must not fill the loop's own pool of threads, on which even opening a connection waits.
+    own_thread = ThreadPoolExecutor(1, "stepwell-files")
+    try:
+        taken = await asyncio.get_running_loop().run_in_executor(
+            own_thread, lambda: tuple(with_attachments(x, contents.take) for x in messages)
+        )
+    finally:
+        own_thread.shutdown(wait=False)
     return taken, contents.texts
 
 
