@@ -26,6 +26,7 @@ from stepwell.kernel.format.results import (
 )
 from stepwell.kernel.format.run_result import RunResult
 from stepwell.kernel.format.states import LoopState
+from stepwell.memory.reranking import CrossEncoder
 from stepwell.runtime.agent import Agent, Workflow
 from stepwell.runtime.inbox import open_inbox
 from stepwell.runtime.queries.snapshots import ThreadContextSnapshot
@@ -43,6 +44,7 @@ __all__ = [
     "Approve",
     "Capability",
     "Context",
+    "CrossEncoder",
     "Deny",
     "Error",
     "File",

@@ -11,7 +11,7 @@ import pytest
 from stepwell import Agent, LongTermMemory, Runtime
 from stepwell.errors import UsageError
 from stepwell.kernel.format.memory import Page
-from stepwell.memory import embeddings, embeddings_index, search
+from stepwell.memory import embeddings, embeddings_index, onnx_model, search
 from stepwell.stores.protocol import Batch, NewThread
 from stepwell.testing import call
 from tests.support.agents import Script, store_with_set_clock
@@ -167,8 +167,8 @@ async def test_an_agent_recalls_by_meaning_at_the_start_and_with_its_tool(ann, s
 
 
 async def test_a_folder_can_hold_the_model(ann, tmp_path, monkeypatch):
-    for names in (("tokenizer.json",), embeddings._MODEL_FILES):
-        shutil.copy(embeddings._find(embeddings.DEFAULT_MODEL, names), tmp_path / names[-1])
+    for names in (("tokenizer.json",), onnx_model.MODEL_FILES):
+        shutil.copy(onnx_model.find(embeddings.DEFAULT_MODEL, names), tmp_path / names[-1])
     monkeypatch.setenv(embeddings.MODEL_VARIABLE, str(tmp_path))
     assert await found(ann) == ["b"]
 

@@ -12,7 +12,7 @@ from stepwell.api.capability import Capability, Toolset
 from stepwell.api.context import Context
 from stepwell.api.deps import as_factory
 from stepwell.api.functions.introspection import takes
-from stepwell.api.memory import LongTermMemory
+from stepwell.api.memory import LongTermMemory, Reranker, check_reranker
 from stepwell.api.milestones import Milestone, check_milestones
 from stepwell.api.output import OutputType
 from stepwell.api.rules import Rule, check_rules
@@ -77,6 +77,7 @@ class AgentSpec(Generic[OutputT]):
         context_window: int | None = None,
         memory: LongTermMemory | None = None,
         semantic_search: bool = False,
+        reranker: Reranker | None = None,
         fallback_models: Sequence[str | Model] = (),
         on_pending: Callable[..., Any] | None = None,
         on_finished: Callable[..., Any] | None = None,
@@ -102,6 +103,7 @@ class AgentSpec(Generic[OutputT]):
             raise UsageError(
                 "`memory` must be `LongTermMemory(scope=...)`, which says whose memories they are."
             )
+        check_reranker(reranker)
         if default_rule not in VERDICTS:
             raise UsageError(f"default_rule={default_rule!r} is unknown. Use one of: {', '.join(VERDICTS)}.")
         if not isinstance(fallback_models, list | tuple):
@@ -137,6 +139,7 @@ class AgentSpec(Generic[OutputT]):
         self.output = None if output_type is None or output_type is str else OutputType(output_type)
         self.stream_rules, self.default_rule = tuple(stream_rules), default_rule
         self.context_window, self.memory, self.semantic_search = context_window, memory, semantic_search
+        self.reranker = reranker
         self.deps = as_factory(deps)
         self._unmatched: set[str] = set()
         # A rule may be meant for the tools of a child.

@@ -1,6 +1,6 @@
 """How an agent asks for long-term memory, and the tools that its model then has."""
 
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Iterable
 from dataclasses import KW_ONLY, dataclass
 from functools import cache
 from typing import Annotated, Any
@@ -14,6 +14,19 @@ from stepwell.api.tool import Tool
 from stepwell.errors import UsageError
 from stepwell.kernel.format.memory import MAX_RECALLED
 from stepwell.kernel.format.validation import check_id
+
+Reranker = Callable[[str, list[str]], Iterable[float] | Awaitable[Iterable[float]]]
+"""Takes a query and texts, and returns a score for each text. A higher one is a better match."""
+
+
+def check_reranker(reranker: object) -> None:
+    if reranker is not None and (
+        isinstance(reranker, type) or not callable(reranker) or not takes(reranker, 2)
+    ):
+        raise UsageError(
+            f"reranker={reranker!r:.80} cannot be used. Give `CrossEncoder()`, or a function that takes a "
+            "query and a list of texts, and returns their scores."
+        )
 
 
 @dataclass(frozen=True)

@@ -8,6 +8,7 @@ from datetime import datetime, timedelta
 from typing import Literal
 from weakref import WeakValueDictionary
 
+from stepwell.api.memory import Reranker, check_reranker
 from stepwell.errors import UsageError
 from stepwell.kernel.features.memory.feature import MAX_QUERY_CHARACTERS
 from stepwell.kernel.format.memory import MAX_PINNED, Memory, check_memory
@@ -71,7 +72,9 @@ class ScopeMemory:
         check_id("A memory's name", name)
         return await self._open_store().memory(self.scope, name)
 
-    async def recall(self, query: str, limit: int = 5, *, semantic: bool = False) -> builtins.list[Memory]:
+    async def recall(
+        self, query: str, limit: int = 5, *, semantic: bool = False, reranker: Reranker | None = None
+    ) -> builtins.list[Memory]:
         """Search the scope, and return the best matches first.
 
         The query is any text. If it is very long only its start counts, as with a model's query.
@@ -79,8 +82,11 @@ class ScopeMemory:
         if not isinstance(query, str):
             raise UsageError(f"A query must be text, not {query!r:.80}.")
         _check_limit(limit, MAX_FOUND)
+        check_reranker(reranker)
         query = query[:MAX_QUERY_CHARACTERS]
-        return await search.memories(self._open_store(), self.scope, query, limit, semantic=semantic)
+        return await search.memories(
+            self._open_store(), self.scope, query, limit, semantic=semantic, reranker=reranker
+        )
 
     async def list(
         self, *, pinned: bool | None = None, after: str | None = None, limit: int | None = None

@@ -7,8 +7,10 @@ from importlib import import_module
 from importlib.util import find_spec
 from typing import TypeVar
 
+from stepwell.api.memory import Reranker
 from stepwell.errors import missing_extra
-from stepwell.kernel.format.memory import Memory, Page
+from stepwell.kernel.format.memory import DEMOTED, Memory, Page
+from stepwell.memory.reranking import RERANKED_ROWS, rerank
 from stepwell.stores.protocol import Space, Store
 
 Row = TypeVar("Row", Page, Memory)
@@ -36,7 +38,20 @@ async def pages(store: Store, thread: str, query: str, limit: int, *, semantic: 
     return _fuse([by_words, by_meaning], lambda page: (page.turn, page.part, page.piece))[:limit]
 
 
-async def memories(store: Store, scope: str, query: str, limit: int, *, semantic: bool) -> list[Memory]:
+async def memories(
+    store: Store, scope: str, query: str, limit: int, *, semantic: bool, reranker: Reranker | None = None
+) -> list[Memory]:
+    depth = limit if reranker is None else max(limit, RERANKED_ROWS)
+    found = await _find_memories(store, scope, query, depth, semantic)
+    return (await rerank(reranker, query, found, _text_of))[:limit]
+
+
+def _text_of(memory: Memory) -> str:
+    """The content may make no sense without the name. A copy of an old message has only an id for a name."""
+    return memory.content if memory.kind == DEMOTED else f"{memory.name}: {memory.content}"
+
+
+async def _find_memories(store: Store, scope: str, query: str, limit: int, semantic: bool) -> list[Memory]:
     if not semantic:
         return await store.search_memories(scope, query, limit)
     depth = max(limit, _FUSED_ROWS)

@@ -9,12 +9,14 @@ from msgspec.structs import replace
 from pydantic import Field
 
 from stepwell.api.context import Context
+from stepwell.api.memory import Reranker
 from stepwell.api.tool import Tool
 from stepwell.errors import ToolError
 from stepwell.kernel.core import counting
 from stepwell.kernel.format.files import File
 from stepwell.kernel.format.memory import READ_TOOL, SEARCH_TOOL, Page
 from stepwell.memory import search, spool
+from stepwell.memory.reranking import rerank
 from stepwell.stores.protocol import Store
 
 MAX_HITS = 10
@@ -33,6 +35,7 @@ class StoredTexts(NamedTuple):
     """The size of each of the thread's stored texts, by its ref."""
     page_tokens: int
     semantic: bool
+    reranker: Reranker | None
     files: Mapping[str, File]
 
 
@@ -48,7 +51,7 @@ def _head(text: str, tokens: float) -> str:
 
 async def read_stored_text(ctx: Context[Any], ref: str, offset: Count = 0, search: Query = "") -> str | File:
     """Read on from an offset in a long text that was shown only in part, or search it for exact words."""
-    store, sizes, tokens, _, files = _stored_texts(ctx)
+    store, sizes, tokens, _, _, files = _stored_texts(ctx)
     if ref in files:
         return files[ref]
     sizes = {**sizes, **{file._text_ref: file._text_size for file in files.values() if file._text_size}}
@@ -78,11 +81,12 @@ async def search_this_thread(
     ctx: Context[Any], query: Query = "", turn: Count | None = None, skip: Count = 0
 ) -> str:
     """Search the turns that have left the context, or read them again from a turn on."""
-    store, _, tokens, semantic, _ = _stored_texts(ctx)
+    store, _, tokens, semantic, reranker, _ = _stored_texts(ctx)
     if query.strip():
         found = await search.pages(store, ctx.thread, query, _MOST_PAGES, semantic=semantic)
         # An earlier search has the query's own words, and would outrank what it found.
-        pages, most = [page for page in found if page.label not in _SEARCHES][skip:], MAX_HITS
+        found = [page for page in found if page.label not in _SEARCHES]
+        pages, most = (await rerank(reranker, query, found, lambda page: page.text))[skip:], MAX_HITS
     elif turn is not None:
         pages, most = await store.pages(ctx.thread, turn, skip, _MOST_PAGES + 1), _MOST_PAGES
     else:

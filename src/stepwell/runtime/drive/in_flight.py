@@ -234,6 +234,7 @@ class InFlight:
                 Spools.of(state).sizes,
                 page_tokens,
                 binding.agent.semantic_search,
+                binding.agent.reranker,
                 ThreadFiles.of(state).by_ref,
             )
         execution = self._calls[call.id] = Execution(

@@ -31,7 +31,7 @@ def _summarise(binding: Binding, action: a.CompactMemory, state: State, store: S
 
 
 def _query_memory(binding: Binding, action: a.QueryMemory, state: State, store: Store) -> Work:
-    return partial(memory.query, store, action, binding.agent.semantic_search)
+    return partial(memory.query, store, action, binding.agent.semantic_search, binding.agent.reranker)
 
 
 LOOKUPS: dict[type, Callable[[Binding, Any, State, Store], Work]] = {

@@ -2,6 +2,7 @@
 
 import logging
 
+from stepwell.api.memory import Reranker
 from stepwell.errors import StepwellError
 from stepwell.kernel.actions import QueryMemory, SpoolLargeResult
 from stepwell.kernel.format.memory import MAX_PINNED, Memory
@@ -14,7 +15,7 @@ from stepwell.stores.protocol import Store
 log = logging.getLogger("stepwell")
 
 
-async def query(store: Store, action: QueryMemory, semantic: bool) -> MemoryFound:
+async def query(store: Store, action: QueryMemory, semantic: bool, reranker: Reranker | None) -> MemoryFound:
     scope, count = action.scope, action.requested_k
     pinned: list[Memory] = []
     try:
@@ -23,7 +24,9 @@ async def query(store: Store, action: QueryMemory, semantic: bool) -> MemoryFoun
             return MemoryFound(action.id, (found,) if found else ())
         pinned = await store.memories(scope, True, None, MAX_PINNED) if action.with_pinned else []
         memories = (
-            await search.memories(store, scope, action.query, count, semantic=semantic) if count else []
+            await search.memories(store, scope, action.query, count, semantic=semantic, reranker=reranker)
+            if count
+            else []
         )
     except Exception as error:
         log.error("Memory cannot be read: %s", error, exc_info=not isinstance(error, StepwellError))
