@@ -42,6 +42,13 @@ def test_a_simple_schema_has_no_reference_and_few_keywords():
     assert simple["children"]["items"]["properties"]["children"]["items"] == {"type": "object"}
 
 
+def test_an_enum_never_changes_the_type_beside_it():
+    assert simple_schema({"enum": ["a"]}) == {"type": "string", "enum": ["a"]}
+    assert simple_schema({**NUMBER, "enum": ["1"]}) == {**NUMBER, "description": '(enum: ["1"])'}
+    assert simple_schema({**NUMBER, "enum": []})["type"] == "integer"
+    assert "type" not in simple_schema({"type": ["string", "integer"], "enum": ["1"]})
+
+
 def test_references_that_double_at_each_level_stay_small():
     definitions = {
         str(level): {

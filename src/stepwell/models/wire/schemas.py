@@ -124,14 +124,17 @@ class _Simplifier:
             schema["nullable"] = True
         if len(others) == 1:
             return self.simplify({**others[0], **schema}, within)
-        return {**self._plain(schema, within), "anyOf": [self.simplify(each, within) for each in others]}
+        branches = [self.simplify(each, within) for each in others]
+        return {**self._plain(schema, within, is_union=True), "anyOf": branches}
 
-    def _plain(self, schema: Schema, within: tuple[str, ...]) -> Schema:
+    def _plain(self, schema: Schema, within: tuple[str, ...], *, is_union: bool = False) -> Schema:
         simple = {name: value for name, value in schema.items() if name in _SIMPLE_KEYWORDS}
         if "const" in schema:
             schema["enum"] = [schema["const"]]
         values = schema.get("enum")
-        if isinstance(values, list) and all(isinstance(value, str) for value in values):
+        # Only a string may have an enum. Any other type stays as it is, and its choices are described.
+        may_be_string = not is_union and schema.get("type", "string") == "string"
+        if may_be_string and isinstance(values, list) and values and all(isinstance(x, str) for x in values):
             simple.update(type="string", enum=schema.pop("enum"))
         for name in _KEYWORDS_MOVED_TO_DESCRIPTION:
             if schema.get(name) is not None:
