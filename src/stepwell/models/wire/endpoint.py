@@ -30,6 +30,8 @@ class Provider:
 
     None means that it must be a URL.
     """
+    key_header: str = ""
+    """The header that carries the key, if the server refuses it as a bearer token."""
 
     def environment(self) -> tuple[str, str]:
         """Returns the address and the key that the environment holds now."""

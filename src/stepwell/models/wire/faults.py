@@ -32,6 +32,7 @@ _THROTTLED = re.compile(r"rate[_ -]?limit|throttl|too many requests|(tokens|requ
 _LIMIT_AND_REQUEST = re.compile(r"limit:? (\d{1,12})\b.{0,40}?requested:? ~?(\d{1,12})", re.I)
 _OVERFLOW = re.compile(
     r"context_length_exceeded|exceed_context_size|context_window_exceeded|(prompt|input) is too long"
+    r"|input token count is \d+ but model only supports|request payload size exceeds"  # Vertex, Gemini
     r"|exceeds the (available )?context|maximum (context|prompt) length|context size has been exceeded"
     r"|input token count.{0,60}exceeds|reduce the length of the messages|exceed context limit",
     re.I,
@@ -97,6 +98,8 @@ def quote(words: str, *keys: str) -> str:
 
 
 def _kind_and_remedy(status: int | None, body: str) -> tuple[Kind, str]:
+    if "API_KEY_INVALID" in body:  # Gemini sends this with the status 400.
+        status = 401
     if status == 402 or _NO_CREDIT.search(body):
         return "fatal", "Add credit to the account or raise its spending limit, then continue the run."
     # Throttling is worded much like overflow ("too many tokens"), and compacting would not help it.

@@ -18,6 +18,7 @@ from stepwell.kernel.format.messages import (
     Message,
     Reasoning,
     Text,
+    ToolCall,
     Transcript,
     with_attachments,
     without_opaque_blocks,
@@ -36,7 +37,7 @@ _SIGNED = re.compile(
 )
 _ATTACHMENT = re.compile(
     r"\bimage|_image|media_(download|processing)_failed|unable to download|https urls|\bpdf|document|audio"
-    r"|\bfiles?\b|_file\b|\bfile_|mime",
+    r"|\bfiles?\b|_file\b|\bfile_|mime|cannot fetch content",
     re.I,
 )
 _TURN_NUMBER = re.compile(r"messages\.(\d{1,6})\.content")
@@ -52,7 +53,8 @@ def _strip(turn: Message) -> Message:
     signed."""
     if turn.role == "user":
         return with_attachments(turn, _as_text)
-    parts = tuple(part for part in turn.parts if not isinstance(part, Reasoning))
+    unsigned = (ToolCall(x.id, x.name, x.arguments) if isinstance(x, ToolCall) else x for x in turn.parts)
+    parts = tuple(part for part in unsigned if not isinstance(part, Reasoning))
     return without_opaque_blocks(turn if parts == turn.parts else replace(turn, parts=parts))
 
 

@@ -128,6 +128,14 @@ async def _post(
     if not client.endpoint.keep_alive:
         headers["Connection"] = "close"
     options = {"max_retries": 0, "timeout": timeout, "headers": headers}
+    if key_header := client.endpoint.provider.key_header:
+        key = {key_header: client.endpoint.api_key} if client.endpoint.api_key else {}
+        options["headers"] = {
+            "Authorization": sys.modules[client.endpoint.provider.sdk].omit,
+            **key,
+            **headers,
+        }
+        options["follow_redirects"] = False  # A redirect would take this header along to any host.
     try:
         # `create()` would check and encode the whole history again, and build an object for each chunk.
         response: httpx2.Response = await client.sdk.post(
