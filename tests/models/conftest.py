@@ -14,7 +14,7 @@ PROVIDER_VARIABLES = (
     "AZURE_OPENAI_",
     "DEEPSEEK_",
     "GEMINI_",
-    "GOOGLE_API_KEY",
+    "GOOGLE_",
     "GROQ_",
     "MISTRAL_",
     "OLLAMA_",

@@ -22,6 +22,7 @@ from stepwell.kernel.format.model import (
     Usage,
 )
 from stepwell.models.anthropic.model import AnthropicModel
+from stepwell.models.gemini.model import GeminiModel
 from stepwell.models.openai.chat.model import ChatCompletionsModel
 from stepwell.models.openai.responses.model import ResponsesModel
 from stepwell.models.protocol import Model, ModelError
@@ -34,6 +35,7 @@ __all__ = [
     "Citation",
     "Delta",
     "File",
+    "GeminiModel",
     "Image",
     "Limited",
     "Message",

@@ -1,0 +1,1 @@
+"""Google's `generateContent` format, at the Gemini API and at Vertex AI."""
