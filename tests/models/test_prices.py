@@ -48,6 +48,7 @@ def test_the_price_is_the_one_in_force_at_the_time():
         "gemini:gemini-2.5-pro",
         "gemini:models/gemini-2.5-flash",
         "gemini:gemini-2.0-flash-001",
+        "vertex:gemini-2.5-pro",
         "groq:llama-3.3-70b-versatile",
         "mistral:mistral-large-latest",
         "openai:gpt-4o-2024-08-06",

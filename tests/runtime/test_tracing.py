@@ -139,7 +139,18 @@ async def test_names_and_attributes_follow_the_conventions(spans, monkeypatch):
 
 
 @pytest.mark.parametrize(
-    "prefix", ["openai", "openai-chat", "openai-responses", "anthropic", "azure", "gemini", "mistral", "groq"]
+    "prefix",
+    [
+        "openai",
+        "openai-chat",
+        "openai-responses",
+        "anthropic",
+        "azure",
+        "gemini",
+        "vertex",
+        "mistral",
+        "groq",
+    ],
 )
 async def test_providers_go_by_their_conventional_names(spans, prefix):
     await Agent(Streamer("Hi.", name=f"{prefix}:m")).run("Hi.")

@@ -29,6 +29,7 @@ _TABLE_PROVIDER_IDS = {
     "openai-chat": "openai",
     "openai-responses": "openai",
     "openrouter": "openrouter",
+    "vertex": "google",
 }
 # Matches the ending of a model's name that says which release is meant, such as a date.
 _RELEASE = re.compile(r"(-latest|-preview|[-@]\d{3,8}|(-\d{4})?-\d\d-(\d\d|\d{4}))*")

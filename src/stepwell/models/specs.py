@@ -4,6 +4,7 @@ from functools import lru_cache
 
 from stepwell.kernel.errors import UsageError
 from stepwell.models.anthropic.model import AnthropicModel
+from stepwell.models.gemini.model import gemini_for
 from stepwell.models.local.model import LocalModel
 from stepwell.models.local.weights import is_path, is_repository
 from stepwell.models.openai.chat.model import ChatCompletionsModel
@@ -29,13 +30,15 @@ def resolve(spec: str) -> Model:
     """
     prefix, _, rest = spec.partition(":")
     if spec.isprintable() and rest == rest.strip():
+        if gemini := gemini_for(spec):
+            return gemini
         if prefix in _PROVIDERS and rest:
             return _served_model(spec, *_PROVIDERS[prefix].environment())
         if spec == "local" or (prefix == "local" and (is_path(rest) or is_repository(rest))):
             return LocalModel(spec, rest)
     raise UsageError(
-        f"{spec!r} is not a model spec. Use {', '.join(f'{known}:NAME' for known in _PROVIDERS)}, local, "
-        "local:PATH (a .gguf file) or local:HUB_REPO (owner/name)."
+        f"{spec!r} is not a model spec. Use {', '.join(f'{known}:NAME' for known in _PROVIDERS)}, "
+        "vertex:NAME, local, local:PATH (a .gguf file) or local:HUB_REPO (owner/name)."
     )
 
 

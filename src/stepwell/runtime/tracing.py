@@ -35,6 +35,7 @@ _PROVIDERS = {
     "mistral": "mistral_ai",
     "openai-chat": "openai",
     "openai-responses": "openai",
+    "vertex": "gcp.vertex_ai",
 }
 _FINISH_REASONS = {"complete": "stop", "truncated": "length", "refused": "content_filter", "paused": "pause"}
 _INSTANT_ROLES = ("memory", "handoff", "message", "cancel", "tell")
