@@ -18,6 +18,7 @@ from stepwell.kernel.format.messages import (
     Message,
     Reasoning,
     Text,
+    ToolCall,
     Transcript,
     with_attachments,
     without_opaque_blocks,
@@ -40,7 +41,8 @@ _SIGNED = re.compile(
 _LOST_ITEM = re.compile(r"container.{0,80}(expired|not found)|item with id|without its required", re.I)
 _ATTACHMENT = re.compile(
     r"\bimage|_image|media_(download|processing)_failed|unable to download|https urls|\bpdf|document|audio"
-    r"|\bfiles?\b|_file\b|\bfile_|mime|multimodal|while downloading|content.{0,3} must be a string",
+    r"|\bfiles?\b|_file\b|\bfile_|mime|multimodal|while downloading|content.{0,3} must be a string"
+    r"|cannot fetch content",
     re.I,
 )
 _TURN_NUMBER = re.compile(r"messages\.(\d{1,6})\.content")
@@ -56,7 +58,8 @@ def _strip(turn: Message) -> Message:
     signed."""
     if turn.role == "user":
         return with_attachments(turn, _as_text)
-    parts = tuple(part for part in turn.parts if not isinstance(part, Reasoning))
+    unsigned = (ToolCall(x.id, x.name, x.arguments) if isinstance(x, ToolCall) else x for x in turn.parts)
+    parts = tuple(part for part in unsigned if not isinstance(part, Reasoning))
     return without_opaque_blocks(turn if parts == turn.parts else replace(turn, parts=parts))
 
 
