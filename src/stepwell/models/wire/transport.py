@@ -4,7 +4,7 @@ import asyncio
 import re
 import ssl
 import sys
-from collections.abc import AsyncIterator, Iterator, Mapping
+from collections.abc import AsyncIterator, Callable, Iterator, Mapping
 from contextlib import suppress
 from typing import TYPE_CHECKING, NamedTuple, Protocol
 
@@ -46,6 +46,10 @@ class Event(NamedTuple):
     data: str
 
 
+Framing = Callable[[AsyncIterator[bytes]], AsyncIterator[Event]]
+"""Splits a stream that is not made of server-sent events. It reads a whole reply too, and finds no event."""
+
+
 class ReplyReader(Protocol):
     """Builds a reply from one wire format. Any method may raise `ServerError` or `UnusableReply`."""
 
@@ -74,6 +78,7 @@ async def exchange(
     *,
     streamed: bool = True,
     headers: Mapping[str, str] | None = None,
+    framing: Framing | None = None,
 ) -> ModelReply:
     """Posts `body` and returns the reply.
 
@@ -91,7 +96,7 @@ async def exchange(
         async with deadline:
             response = await _post(client, path, body, headers or {}, idle_seconds, sent_keys)
             try:
-                await _read(client, response, reader, idle_seconds)
+                await _read(client, response, reader, idle_seconds, framing)
             finally:
                 await response.aclose()
         return reader.reply()
@@ -149,7 +154,11 @@ def _credentials(response: "httpx2.Response") -> list[str]:
 
 
 async def _read(
-    client: Client, response: "httpx2.Response", reader: ReplyReader, idle_seconds: float | None
+    client: Client,
+    response: "httpx2.Response",
+    reader: ReplyReader,
+    idle_seconds: float | None,
+    framing: Framing | None,
 ) -> None:
     # Servers mislabel their replies, so the bytes are kept until an event shows the reply to be a stream.
     is_stream, body = False, bytearray()
@@ -164,7 +173,7 @@ async def _read(
                 body.extend(received)
             yield received
 
-    events = _events(client, response.request, limited_chunks())
+    events = framing(limited_chunks()) if framing else _events(client, response.request, limited_chunks())
     async for event in events:
         is_stream = True
         if reader.read_event(event):
