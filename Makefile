@@ -32,5 +32,5 @@ bench: .venv/installed
 	@test -n "$(PYTHON)" || { echo "Stepwell needs Python 3.11 or later, and none is on PATH."; exit 1; }
 	test -x $(BIN)/pip || $(PYTHON) -m venv .venv
 	$(BIN)/python -m pip install --quiet 'pip>=25.1'
-	$(BIN)/python -m pip install --quiet --editable '.[a2a,anthropic,embeddings,local,mcp,otel,postgres,prices,server]' --group dev
+	$(BIN)/python -m pip install --quiet --editable '.[a2a,anthropic,bedrock,embeddings,local,mcp,otel,postgres,prices,server]' --group dev
 	touch $@

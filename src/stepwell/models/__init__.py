@@ -22,6 +22,7 @@ from stepwell.kernel.format.model import (
     Usage,
 )
 from stepwell.models.anthropic.model import AnthropicModel
+from stepwell.models.bedrock.model import BedrockModel
 from stepwell.models.openai.chat.model import ChatCompletionsModel
 from stepwell.models.openai.responses.model import ResponsesModel
 from stepwell.models.protocol import Model, ModelError
@@ -30,6 +31,7 @@ from stepwell.models.specs import resolve
 
 __all__ = [
     "AnthropicModel",
+    "BedrockModel",
     "ChatCompletionsModel",
     "Citation",
     "Delta",
