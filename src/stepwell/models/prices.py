@@ -7,6 +7,7 @@ from functools import cache, lru_cache
 from typing import TYPE_CHECKING
 
 from stepwell.kernel.format.model import Usage
+from stepwell.models.bedrock.names import spellings
 from stepwell.models.protocol import Model
 
 if TYPE_CHECKING:
@@ -21,6 +22,7 @@ _FREE = ("local", "ollama")
 _TABLE_PROVIDER_IDS = {
     "anthropic": "anthropic",
     "azure": "azure",
+    "bedrock": "aws",
     "deepseek": "deepseek",
     "gemini": "google",
     "groq": "groq",
@@ -70,8 +72,9 @@ def _listed_price(provider_id: str, name: str) -> Price | None:
     provider = next((provider for provider in _table() if provider.id == provider_id), None)
     if provider_id == "google":
         name = name.removeprefix("models/")
-    entry = provider.find_model(name, all_providers=_table()) if provider else None
-    if entry is None or not _is_priced(entry, name):
+    names = spellings(name) if provider_id == "aws" else [name]
+    entry = provider.find_model(names[0], all_providers=_table()) if provider else None
+    if entry is None or not any(_is_priced(entry, each) for each in names):
         return None
     from genai_prices import Usage as Counts
 

@@ -4,6 +4,7 @@ from functools import lru_cache
 
 from stepwell.kernel.errors import UsageError
 from stepwell.models.anthropic.model import AnthropicModel
+from stepwell.models.bedrock.model import BEDROCK, BedrockModel
 from stepwell.models.local.model import LocalModel
 from stepwell.models.local.weights import is_path, is_repository
 from stepwell.models.openai.chat.model import ChatCompletionsModel
@@ -18,6 +19,7 @@ _PROVIDERS = {
     "openai-chat": OPENAI,
     "openai-responses": OPENAI,
     "anthropic": ANTHROPIC,
+    "bedrock": BEDROCK,
     **{prefix: preset.provider for prefix, preset in PRESETS.items()},
 }
 
@@ -45,6 +47,8 @@ def _served_model(spec: str, base_url: str, _api_key: str) -> Model:
     prefix, _, model = spec.partition(":")
     if prefix == "anthropic":
         return AnthropicModel(model, name=spec)
+    if prefix == "bedrock":
+        return BedrockModel(model, name=spec)
     at_openai = not base_url.strip() or preset_at(base_url) == "openai"
     if prefix == "openai-responses" or (prefix == "openai" and at_openai):
         return ResponsesModel(model, name=spec)

@@ -31,6 +31,7 @@ MAX_CONTENT_CHARACTERS = 16_000
 """The limit on each text in an attribute. Cutting the attribute itself would break its JSON."""
 _PROVIDERS = {
     "azure": "azure.ai.openai",
+    "bedrock": "aws.bedrock",
     "gemini": "gcp.gemini",
     "mistral": "mistral_ai",
     "openai-chat": "openai",
