@@ -22,6 +22,7 @@ from stepwell.kernel.format.model import (
     Usage,
 )
 from stepwell.models.anthropic.model import AnthropicModel
+from stepwell.models.bedrock.model import BedrockModel
 from stepwell.models.gemini.model import GeminiModel
 from stepwell.models.openai.chat.model import ChatCompletionsModel
 from stepwell.models.openai.responses.model import ResponsesModel
@@ -31,6 +32,7 @@ from stepwell.models.specs import resolve
 
 __all__ = [
     "AnthropicModel",
+    "BedrockModel",
     "ChatCompletionsModel",
     "Citation",
     "Delta",
