@@ -7,7 +7,7 @@ from msgspec.structs import replace
 
 from stepwell.api.team import heirs
 from stepwell.errors import ThreadBusy, UsageError
-from stepwell.kernel.format.messages import Image
+from stepwell.kernel.format.messages import Attachment, File, Image, attachments
 from stepwell.kernel.format.request import Origin, RunRequest
 from stepwell.kernel.format.validation import MAX_FRONTEND_TOOLS, check_id
 from stepwell.kernel.format.values import clean, content_digest, digest, storable
@@ -90,9 +90,19 @@ def check(caller: Caller, request: RunRequest) -> None:
         raise Problem(403, "The run mode 'internal_wake' is the runtime's own. Choose another.")
     if len(request.frontend_tools) > MAX_FRONTEND_TOOLS:
         raise Problem(413, f"A request may have {MAX_FRONTEND_TOOLS} frontend tools. Send fewer.")
-    for part in (part for message in request.turns for part in message.parts):
-        if isinstance(part, Image) and not part.url.startswith(IMAGE_PREFIXES):
+    for attachment in attachments(request.turns):
+        _check_attachment(attachment)
+
+
+def _check_attachment(given: Attachment) -> None:
+    if isinstance(given, Image):
+        if not given.url.startswith(IMAGE_PREFIXES):
             raise Problem(422, "An image must be an https address, or a `data:image/...` URL.")
+        return
+    # Every other field is the store's to fill in, so a client cannot refer to what a thread has stored.
+    own = File(name=given.name, media_type=given.media_type, url=given.url, data=given.data)
+    if given != replace(own, size=len(given.data)) or (given.url and not given.url.startswith("https://")):
+        raise Problem(422, "A file must be an https address, or hold its own data.")
 
 
 async def _target(caller: Caller, request: RunRequest) -> ThreadView | None:

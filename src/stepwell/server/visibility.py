@@ -32,6 +32,7 @@ _PUBLIC_UPDATES = (
     u.TurnBegan,
     u.TextDelta,
     u.PartialOutput,
+    u.ProviderActivity,
     u.Message,
     u.TextDiscarded,
     u.CallBegan,

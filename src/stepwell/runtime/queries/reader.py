@@ -5,10 +5,13 @@ from typing import NamedTuple
 
 from msgspec.structs import replace
 
-from stepwell.errors import UnreadableRecord
+from stepwell.errors import NotFound, UnreadableRecord
+from stepwell.files import loading
 from stepwell.kernel import records as r
 from stepwell.kernel.assembly import features_for
 from stepwell.kernel.core.state import State
+from stepwell.kernel.features.files.feature import ThreadFiles
+from stepwell.kernel.format.files import File
 from stepwell.kernel.format.mail import MailItem
 from stepwell.kernel.format.messages import Message
 from stepwell.kernel.format.model import ModelRequest
@@ -63,6 +66,12 @@ class Queries:
 
     async def message_ids(self, view: ThreadView) -> set[str]:
         return (await self._state(view)).message_ids
+
+    async def file(self, view: ThreadView, ref: str) -> File:
+        """One of this thread's own files, with its `data`, or with its `url` if it was given as one."""
+        if (file := ThreadFiles.of(await self._state(view)).by_ref.get(ref)) is None:
+            raise NotFound(f"Thread {view.info.id!r} has no file {ref!r:.80}.")
+        return await loading.load(self._store, view.info.id, replace(file, _text_size=0))
 
     async def model_request(self, thread: str, cursor: str) -> tuple[str, ModelRequest] | None:
         """The model that was being asked at this cursor, and what it was sent."""

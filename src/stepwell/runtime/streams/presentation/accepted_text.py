@@ -9,18 +9,24 @@ from typing import Any
 
 from stepwell.api.agent import AgentSpec
 from stepwell.kernel.format import records as r
-from stepwell.kernel.format.messages import Reasoning
+from stepwell.kernel.format.messages import Citation, Message, ProviderBlock, Reasoning
 from stepwell.kernel.format.run_result import FINAL_TOOL, Reason, RunResult
 from stepwell.runtime.streams.events import OwnEvent
 from stepwell.runtime.streams.presentation import updates as u
 
 
+def sources(message: Message) -> tuple[Citation, ...]:
+    return tuple(dict.fromkeys(citation._plain for citation in message.citations))
+
+
 def whole_reply(reply: r.ModelReplied, text: str, *, is_unchecked: bool = False) -> Iterator[u.Update]:
-    for part in reply.message.parts:
+    for index, part in enumerate(reply.message.parts):
         if isinstance(part, Reasoning) and part.text:
             yield u.Reasoning(reply.attempt, part.text)
+        elif isinstance(part, ProviderBlock):
+            yield u.ProviderActivity(reply.attempt, index, part.tool, part.text)
     calls = tuple(call for call in reply.message.calls if call.name != FINAL_TOOL)
-    yield u.Message(reply.attempt, text, calls, is_unchecked)
+    yield u.Message(reply.attempt, text, calls, is_unchecked, sources(reply.message) if text else ())
 
 
 class AcceptedText:
@@ -29,7 +35,7 @@ class AcceptedText:
     def __init__(self, agents: Mapping[str, AgentSpec[Any]], agent: str | None) -> None:
         self._typed_agents = {name for name, spec in agents.items() if spec.output}
         self._is_typed = agent in self._typed_agents
-        self._held_by_attempt: dict[int, str] = {}
+        self._held_by_attempt: dict[int, u.Message] = {}
         self._is_cut_off = False
         self._open_attempt: int | None = None
         self._streamed: list[u.TextDelta] = []
@@ -77,15 +83,17 @@ class AcceptedText:
         self._is_cut_off = not calls and reply.finish != "complete"
         is_typed_answer = self._is_typed and (not calls or any(call.name == FINAL_TOOL for call in calls))
         if reply.is_claim or is_typed_answer:
-            self._held_by_attempt[reply.attempt], text = text, ""
+            held = u.Message(reply.attempt, text, citations=sources(reply.message))
+            self._held_by_attempt[reply.attempt], text = held, ""
         elif self._is_typed and text:
             yield u.TextDelta(text, reply.attempt, 0)
         yield from whole_reply(reply, text)
 
     def _release(self) -> Iterator[u.Update]:
-        held = [u.TextDelta(text, attempt, 0) for attempt, text in self._held_by_attempt.items() if text]
-        yield from held
+        held = [message for message in self._held_by_attempt.values() if message.text]
+        yield from (u.TextDelta(message.text, message.attempt, 0) for message in held)
         # A stream that began after the reply held nothing. It was sent the whole text ahead of the verdict.
-        yield from (u.Message(whole.attempt, whole.text) for whole in (*self._streamed, *held))
+        yield from (u.Message(whole.attempt, whole.text) for whole in self._streamed)
+        yield from held
         self._held_by_attempt = {}
         self._close_attempt()

@@ -56,4 +56,6 @@ class Calls:
         self._arguments.pop(ended.call_id, None)
         is_from_client = ended.call_id in self._client_output_by_call
         output, self._child_output = self._client_output_by_call.pop(ended.call_id, self._child_output), None
-        return u.CallResult(ended.call_id, ended.tool, ended.text, ended.status, is_from_client, output)
+        return u.CallResult(
+            ended.call_id, ended.tool, ended.text, ended.status, is_from_client, output, ended.images
+        )

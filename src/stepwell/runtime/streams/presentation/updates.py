@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from typing import Literal
 
 from stepwell.kernel.format.graph import Ending
-from stepwell.kernel.format.messages import ToolCall
+from stepwell.kernel.format.messages import Attachment, Citation, ToolCall
 from stepwell.kernel.format.pending import Decision, Pending
 from stepwell.kernel.format.records import CallStatus
 from stepwell.kernel.format.request import RunRequest
@@ -49,6 +49,17 @@ class Reasoning:
 
 
 @dataclass(frozen=True)
+class ProviderActivity:
+    """What one of the provider's own tools did during a reply. It comes ahead of that reply's `Message`."""
+
+    attempt: int
+    index: int
+    """Its place among the parts of the reply."""
+    tool: str
+    text: str
+
+
+@dataclass(frozen=True)
 class Message:
     """A whole reply, with any text that has come in pieces.
 
@@ -61,6 +72,8 @@ class Message:
     """The call that only delivers a typed answer is left out."""
     is_unchecked: bool = False
     """A child's answer is not held back, since nobody takes it for the run's. It is marked instead."""
+    citations: tuple[Citation, ...] = ()
+    """The sources of `text`, without repeats and without the provider's own form of them."""
 
 
 @dataclass(frozen=True)
@@ -102,6 +115,8 @@ class CallResult:
     is_from_client: bool = False
     output: Output | None = None
     """The result as JSON, if the client gave it or it is a child's output."""
+    files: tuple[Attachment, ...] = ()
+    """Its small images, and references to its files. `Queries.file` gives the content of one."""
 
 
 @dataclass(frozen=True)
@@ -166,6 +181,7 @@ Update = (
     | TextDelta
     | PartialOutput
     | Reasoning
+    | ProviderActivity
     | Message
     | TextDiscarded
     | ModelFailed
