@@ -93,6 +93,7 @@ class Context(Generic[Deps]):
     _is_for_a_rule: bool = field(default=False, repr=False)
     _states: States | None = field(default=None, repr=False)
     _found_tools: list[str] = field(default_factory=list, repr=False)
+    _store: object = field(default=None, repr=False)
     _stored_texts: object = field(default=None, repr=False)
     _is_displaced: Callable[[], bool] = field(default=bool, repr=False)
     _on_progress: Callable[[str], None] = field(default=_unheard, repr=False)

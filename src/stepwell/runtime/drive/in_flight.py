@@ -121,7 +121,7 @@ class InFlight:
             case a.SpoolLargeResult():
                 self._spawn(self._spools, action.id, partial(self._spool, action))
             case a.CallHandler():
-                self._spawn(self._tasks, action.id, partial(handlers.call, self.agents, action, self._thread))
+                self._spawn(self._tasks, action.id, partial(handlers.call, self.agents, action, state))
             case a.StopWork():
                 for action_id in action.action_ids:
                     self._stop(action_id, CANCEL_GRACE_SECONDS)
@@ -223,6 +223,7 @@ class InFlight:
             approved_by=call.approved_by,
             reconciling=call.reconcile,
             memo=None if call.memo is None else deepcopy(call.memo),
+            _store=self._store,
             _is_displaced=self._hold.is_lost,
             _on_progress=on_progress,
             _on_tell_parent=on_tell_parent,

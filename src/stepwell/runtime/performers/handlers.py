@@ -6,10 +6,12 @@ from copy import deepcopy
 from typing import Any
 
 from stepwell.api.agent import AgentSpec
-from stepwell.api.capability_state import NO_STATES
+from stepwell.api.capability_state import NO_STATES, States
 from stepwell.api.context import Context
 from stepwell.api.functions.introspection import is_async_callable, takes
 from stepwell.kernel.actions import CallHandler
+from stepwell.kernel.core.state import State
+from stepwell.kernel.features.capabilities.state import CapabilityState
 from stepwell.kernel.format.config import Handler
 from stepwell.kernel.format.request import RunRequest
 from stepwell.kernel.format.run_result import RunResult
@@ -29,20 +31,27 @@ def hosts(agents: Mapping[str, AgentSpec], request: RunRequest, kind: Handler) -
     return [x for n, x in enumerate(found) if all(x.handlers[kind] != y.handlers[kind] for y in found[:n])]
 
 
-async def call(agents: Mapping[str, AgentSpec], action: CallHandler, thread: str) -> HandlerReturned:
+async def call(agents: Mapping[str, AgentSpec], action: CallHandler, state: State) -> HandlerReturned:
     kind: Handler = "on_pending" if action.item else "on_finished"
-    errors = [await _call(agent, kind, action, thread) for agent in hosts(agents, action.terms, kind)]
+    errors = [await _call(agent, kind, action, state) for agent in hosts(agents, action.terms, kind)]
     return HandlerReturned(action.id, next(filter(None, errors), None))
 
 
-async def _call(agent: AgentSpec, kind: Handler, action: CallHandler, thread: str) -> str | None:
+def _states(agent: AgentSpec, state: State) -> States:
+    """`on_finished` may read the state of its agent's capabilities."""
+    keys = {id(each.capability): each.name for each in agent.capabilities}
+    return States((CapabilityState.peek(state) or CapabilityState()).values, keys, is_read_only=True)
+
+
+async def _call(agent: AgentSpec, kind: Handler, action: CallHandler, state: State) -> str | None:
     handler = agent.handlers[kind]
     subject = deepcopy(action.item or action.result)
     if agent.output and isinstance(subject, RunResult):
         subject = agent.output.attach(subject)
     key = action.item.id if action.item else action.run_id
+    states = NO_STATES if action.item else _states(agent, state)
     ctx: Context[Any] = Context(
-        thread=thread, run_id=action.run_id, idempotency_key=key, _request=action.terms, _states=NO_STATES
+        thread=state.thread, run_id=action.run_id, idempotency_key=key, _request=action.terms, _states=states
     )
     arguments = (subject,) if takes(handler, 1) else (ctx, subject)
     deps = agent.deps if len(arguments) == 2 else None
