@@ -49,6 +49,10 @@ class Graph(Protocol):
 class AgentSpec(Generic[OutputT]):
     graph: Graph | None = None
     """Only a workflow has one."""
+    is_remote = False
+    """Its graph only carries a task to an agent elsewhere. Rules judge starting it, and not those steps."""
+    tools_for_parent: Sequence[Tool[..., Any]] = ()
+    """A model that can start this agent is given these too."""
 
     def __init__(
         self,

@@ -84,11 +84,15 @@ def of(chain: Sequence[AgentSpec[Any]]) -> Team:
             child in agent.team("background_agents"),
             _leads(child) or bool(child.team("handoffs")),
             strict or any(rule.covers(child.name) for rule in rules),
-            child.graph is not None,
+            _takes_any_json(child),
         )
         for child in _children(agent)
     }
     return Team(members, agent.limits, agent.graph is not None)
+
+
+def _takes_any_json(child: AgentSpec[Any]) -> bool:
+    return child.graph is not None and not child.is_remote
 
 
 def _argument(child: AgentSpec[Any]) -> str:
@@ -102,7 +106,9 @@ def tools(agent: AgentSpec[Any], request: RunRequest) -> list[Tool[..., Any]]:
     roles: list[Role] = ["plan"] if agent.plans_workflows else []
     roles += ["message", "cancel"] if agent.plans_workflows or agent.team("background_agents") else []
     roles += ["tell"] if request.lineage and request.lineage.background else []
-    return [*children, *(tool_for(x, "handoff") for x in agent.team("handoffs")), *map(_own_tool, roles)]
+    handoffs = [tool_for(x, "handoff") for x in agent.team("handoffs")]
+    brought = [made for child in _children(agent) for made in child.tools_for_parent]
+    return [*children, *brought, *handoffs, *map(_own_tool, roles)]
 
 
 def tool_for(agent: AgentSpec[Any], role: Role) -> Tool[..., Any]:
@@ -114,10 +120,9 @@ def tool_for(agent: AgentSpec[Any], role: Role) -> Tool[..., Any]:
     elif role not in made:
         about = agent.description or f"Give a task to the agent {agent.name}, and get its answer."
         callee = _Typed(agent.input_type) if agent.input_type else None
+        function = _start if _takes_any_json(agent) else _delegate
         # Children work side by side, and behind any write that the model asked for first.
-        made[role] = _as_tool(
-            _start if agent.graph else _delegate, role, "read", callee, name=agent.name, description=about
-        )
+        made[role] = _as_tool(function, role, "read", callee, name=agent.name, description=about)
     return made[role]
 
 

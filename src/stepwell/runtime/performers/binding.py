@@ -52,7 +52,7 @@ class Binding:
 
     def rules(self, name: str) -> list[tuple[Rule, int]]:
         """The rules that cover a tool, each with the place of its agent in the chain."""
-        if name == INPUT_CHECK or (name == FINAL_TOOL and self.agent.output):
+        if name == INPUT_CHECK or (name == FINAL_TOOL and self.agent.output) or self.agent.is_remote:
             return []
         if name not in self._rules:
             own = self.tools[name].rules if name in self.tools else ()

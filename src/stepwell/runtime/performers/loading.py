@@ -144,7 +144,7 @@ class Loader:
                 limits=agent.limits,
                 default_rule=agent.default_rule,
                 handlers=tuple(x for x in get_args(Handler) if handlers.hosts(self._agents, request, x)),
-                inherited_rules=tuple(above.default_rule for above in self._chain[1:]),
+                inherited_rules=tuple(above.default_rule for above in self._chain[1:] if not agent.is_remote),
                 team=team.of(self._chain),
                 hooks=self._hooks() if self._capabilities else (),
             )
