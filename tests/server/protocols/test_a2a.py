@@ -181,11 +181,15 @@ async def test_a_message_starts_one_run_and_its_metadata_is_not_read(client):
         ]
         assert (await ann.get(task, history_length=1)).history == task.history[-1:]
         assert not (await ann.get(task, history_length=0)).history
-        with pytest.raises(errors.InvalidParamsError, match="another request"):
-            await ann.send("Other words.", **fields)
         with pytest.raises(errors.UnsupportedOperationError):
             await ann.send("More.", task_id=task.id)
         assert ids(await ann.list()) == [task.id]
+
+
+async def test_another_message_with_a_used_id_gets_a_task_of_its_own_once(peer):
+    tasks = [await peer.send(text, message_id="m1") for text in ("One.", "Two.", "Two.", "One.")]
+    assert [answer(task) for task in tasks] == ["One.", "Two.", "Two.", "One."]
+    assert ids(await peer.list()) == [tasks[2].id, tasks[3].id]
 
 
 async def test_a_subscriber_gets_the_text_so_far_and_then_the_rest(peer):
@@ -348,7 +352,7 @@ async def test_typed_input_and_output_are_data_parts():
             await peer.send(data({"cents": 2**53 + 1}))
 
 
-async def test_images_and_data_reach_the_model_and_other_files_are_refused():
+async def test_images_and_data_reach_the_model_and_an_empty_part_is_refused():
     def describe(request):
         return " ".join(x.url if isinstance(x, Image) else x.text for x in request.messages[-1].parts)
 
@@ -356,7 +360,7 @@ async def test_images_and_data_reach_the_model_and_other_files_are_refused():
         task = await peer.send(data({"n": 1}), wire.Part(raw=b"abc", media_type="image/png"))
         assert answer(task) == '{"n":1} data:image/png;base64,YWJj'
         with pytest.raises(errors.ContentTypeNotSupportedError):
-            await peer.send(wire.Part(raw=b"abc", media_type="application/pdf"))
+            await peer.send(wire.Part(media_type="application/pdf"))
 
 
 def broken(*arguments, **keywords):

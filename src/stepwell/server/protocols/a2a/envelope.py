@@ -1,6 +1,6 @@
 """What is stored with a client's message, so that a task's history can give it back as it was sent."""
 
-from base64 import b64decode
+from base64 import b64encode
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
@@ -10,10 +10,11 @@ from google.protobuf.json_format import MessageToDict, ParseDict  # type: ignore
 
 from stepwell.api.agent import AgentSpec
 from stepwell.kernel.format import notices
-from stepwell.kernel.format.messages import Image, Text
+from stepwell.kernel.format.messages import File, Image, Text
 from stepwell.kernel.format.request import RunRequest
 from stepwell.kernel.format.values import canonical
 from stepwell.runtime.queries.requests import is_stored_as_sent
+from stepwell.server.protocols.a2a.files import Loader
 
 
 class Envelope(NamedTuple):
@@ -37,7 +38,7 @@ def of_reply(message: wire.Message, decided: Sequence[str]) -> str:
     return canonical({"message": MessageToDict(message), "decided": decided}).decode()
 
 
-def read(request: RunRequest) -> Envelope | None:
+async def read(request: RunRequest, files: Loader) -> Envelope | None:
     if not request._as_sent:
         return None
     stored = msgspec.json.decode(request._as_sent)
@@ -49,6 +50,14 @@ def read(request: RunRequest) -> Envelope | None:
                 part.text = text
             case "url", Image(url=url):
                 part.url = url
-            case "raw", Image(url=url):
-                part.raw = b64decode(url.rpartition(",")[2])
+            case ("raw" | "url") as kind, (Image() | File()) as attachment:
+                loaded = await files.part(attachment)
+                if loaded.text:
+                    part.CopyFrom(loaded)
+                elif kind == "raw":
+                    part.raw = loaded.raw
+                else:
+                    part.url = (
+                        loaded.url or f"data:{loaded.media_type};base64,{b64encode(loaded.raw).decode()}"
+                    )
     return Envelope(message, stored["decided"])

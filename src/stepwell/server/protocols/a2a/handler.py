@@ -16,17 +16,19 @@ from a2a.utils import errors
 from a2a.utils.constants import DEFAULT_LIST_TASKS_PAGE_SIZE, INTERRUPTED_TASK_STATES, TERMINAL_TASK_STATES
 from a2a.utils.proto_utils import validate_proto_required_fields
 from a2a.utils.task import validate_history_length, validate_page_size
+from msgspec.structs import replace
 from sse_starlette import EventSourceResponse
 from starlette.exceptions import HTTPException
 from starlette.requests import Request
 from starlette.responses import JSONResponse, Response
 
+from stepwell.a2a import DirectReplies
 from stepwell.api.agent import AgentSpec
 from stepwell.api.team import heirs
 from stepwell.errors import WorkflowBusy
 from stepwell.kernel.format.pending import Answer, Decision
 from stepwell.kernel.format.validation import check_id
-from stepwell.kernel.format.values import digest
+from stepwell.kernel.format.values import content_digest, digest, storable
 from stepwell.runtime.queries import RunInfo, RunStatus, ThreadView
 from stepwell.runtime.queries.listing import Listing
 from stepwell.runtime.queries.status import open_items
@@ -36,7 +38,7 @@ from stepwell.server.api import common
 from stepwell.server.caller import Caller
 from stepwell.server.gate import HAS_LONE_SURROGATE
 from stepwell.server.problems import Problem
-from stepwell.server.protocols.a2a import envelope, history, incoming, outgoing
+from stepwell.server.protocols.a2a import envelope, files, history, incoming, outgoing
 
 WAITING_POLL_SECONDS = 1.0
 _RUN_STATUS: dict[int, RunStatus] = {
@@ -101,13 +103,20 @@ class Handler(RequestHandler):
         self._caller, self._agent = caller, agent
         self._names = heirs([agent])
 
-    async def on_message_send(self, params: wire.SendMessageRequest, context: Context) -> wire.Task:
+    async def on_message_send(
+        self, params: wire.SendMessageRequest, context: Context
+    ) -> wire.Task | wire.Message:
         with _checked(params):
             length = _history_length(params.configuration)
             task_id = await self._send(params)
             if not params.configuration.return_immediately:
                 await self._caller.wait(task_id)
-            return await outgoing.task(self._caller, *await self._find(task_id), length, params.message)
+            run, view = await self._find(task_id)
+            task = await outgoing.task(self._caller, run, view, length, params.message)
+            is_direct = any(isinstance(x.capability, DirectReplies) for x in self._agent.capabilities)
+            if is_direct and not (params.configuration.return_immediately or params.message.task_id):
+                return await outgoing.direct_reply(self._caller, run, view, task) or task
+            return task
 
     async def on_message_send_stream(
         self, params: wire.SendMessageRequest, context: Context
@@ -173,7 +182,7 @@ class Handler(RequestHandler):
                     or not (view := await caller.readable(run.thread))
                 ):
                     return None
-                task = await outgoing.task(caller, run, view, length)
+                task = await outgoing.task(caller, run, view, length, with_files=params.include_artifacts)
                 is_recent = task.status.timestamp.ToDatetime() >= params.status_timestamp_after.ToDatetime()
                 return (
                     task if is_recent and (not params.status or params.status == task.status.state) else None
@@ -217,8 +226,7 @@ class Handler(RequestHandler):
         if message.role != wire.ROLE_USER:
             raise errors.InvalidParamsError("A client speaks only as ROLE_USER.")
         if not message.task_id:
-            key = digest(["a2a", self._agent.name, message.message_id])
-            return await submission.submit(caller, incoming.request(message, self._agent), key, origin="a2a")
+            return await self._open(message)
         run, view = await self._find(message.task_id)
         if message.context_id not in ("", run.thread, outgoing.context_id(caller, run)):
             raise errors.InvalidParamsError("That task is not of that context. Leave out `contextId`.")
@@ -231,6 +239,19 @@ class Handler(RequestHandler):
             as_sent = envelope.of_reply(message, [decision.id for decision in decisions])
             await caller.decide(decisions, dispatch_id=dispatch_id, as_sent=as_sent)
         return run.id
+
+    async def _open(self, message: wire.Message) -> str:
+        """A repeat gets the same task. A message that only shares its id with another is a new one."""
+        request = incoming.request(message, self._agent)
+        key = digest(["a2a", self._agent.name, message.message_id])
+        try:
+            return await submission.submit(self._caller, request, key, origin="a2a")
+        except Problem as problem:
+            if problem.status != 422:
+                raise
+        # If it was refused for anything but its key, it is refused again.
+        key = digest([key, content_digest(storable(replace(request, _as_sent="")))])
+        return await submission.submit(self._caller, request, key, origin="a2a")
 
     async def _check_item(self, decision: Decision, task: RunInfo) -> None:
         row, _ = await self._caller.item(decision.id)
@@ -245,7 +266,7 @@ class Handler(RequestHandler):
                 isinstance(update, u.Request) or (isinstance(update, u.Amendment) and not update.is_refused)
             ):
                 continue
-            earlier = envelope.read(update.request)
+            earlier = await envelope.read(update.request, files.Loader(self._caller, view))
             if message.message_id != (earlier.message.message_id if earlier else update.request.dispatch_id):
                 continue
             if earlier and list(earlier.message.parts) != list(message.parts):
@@ -272,7 +293,7 @@ class Handler(RequestHandler):
                 async for update in updates:
                     if isinstance(update, u.End) and update.cursor:
                         cursor = update.cursor
-                    is_at_work = isinstance(update, u.RunBegan | u.TurnBegan | u.CallBegan)
+                    is_at_work = isinstance(update, u.RunBegan | u.TurnBegan | u.TextDelta | u.CallBegan)
                     if is_at_work and status.state != wire.TASK_STATE_WORKING:
                         status = wire.TaskStatus(state=wire.TASK_STATE_WORKING)
                         yield wire.TaskStatusUpdateEvent(
@@ -281,7 +302,7 @@ class Handler(RequestHandler):
                     if event := draft.after(update):
                         yield event
             now = await self._task(run.id, 0)
-            if event := draft.settle(now):
+            for event in draft.settle(now):
                 yield event
             if (now.status.state, now.status.message) == (status.state, status.message):
                 await asyncio.sleep(WAITING_POLL_SECONDS)

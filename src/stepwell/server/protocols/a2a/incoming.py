@@ -6,17 +6,14 @@ from typing import Any
 import msgspec
 from a2a.types import a2a_pb2 as wire
 from a2a.utils.errors import ContentTypeNotSupportedError, InvalidParamsError
-from google.protobuf.json_format import MessageToDict  # type: ignore[import-untyped, unused-ignore]
 
+from stepwell.a2a.data import MAX_EXACT_NUMBER, of_part
 from stepwell.api.agent import AgentSpec
-from stepwell.kernel.format.messages import Image, Message
+from stepwell.kernel.format.messages import Attachment, File, Image, Message
 from stepwell.kernel.format.pending import Decision
 from stepwell.kernel.format.request import RunRequest
 from stepwell.kernel.format.values import Json, as_text
 from stepwell.server.protocols.a2a import envelope
-
-MAX_EXACT_NUMBER = 2**53 - 1
-"""The SDK holds every number of a data part as a double."""
 
 
 def request(message: wire.Message, agent: AgentSpec[Any]) -> RunRequest:
@@ -58,30 +55,34 @@ def decisions(message: wire.Message) -> list[Decision]:
     return found
 
 
-def _content(part: wire.Part) -> str | Image:
+def _content(part: wire.Part) -> str | Attachment:
+    is_image = part.media_type.startswith("image/")
     match part.WhichOneof("content"):
         case "text":
             return part.text
         case "data":
             return as_text(_data(part))
-        case "url" if part.media_type.startswith("image/"):
+        case "url" if is_image:
             return Image(part.url)
-        case "raw" if part.media_type.startswith("image/"):
+        case "raw" if is_image:
             return Image(f"data:{part.media_type};base64,{b64encode(part.raw).decode()}")
-    raise ContentTypeNotSupportedError(
-        "A part must be text, data, or a file whose `mediaType` is an image's."
-    )
+        case "url" if part.url.startswith("https://"):
+            return File(part.url, name=part.filename, media_type=part.media_type)
+        case "url":
+            raise InvalidParamsError("A file's `url` must be an https address. Or send its bytes, as `raw`.")
+        case "raw":
+            return File(part.raw, name=part.filename, media_type=part.media_type)
+    raise ContentTypeNotSupportedError("A part must be text, data or a file.")
 
 
 def _data(part: wire.Part) -> Json:
-    return _with_integers(MessageToDict(part.data))
+    _check_numbers(value := of_part(part))
+    return value
 
 
-def _with_integers(value: Json) -> Json:
-    if isinstance(value, dict):
-        return {key: _with_integers(value[key]) for key in sorted(value)}  # A repeat may come in any order.
-    if isinstance(value, list):
-        return [_with_integers(item) for item in value]
-    if isinstance(value, int | float) and abs(value) > MAX_EXACT_NUMBER:
+def _check_numbers(value: Json) -> None:
+    if isinstance(value, dict | list):
+        for item in value.values() if isinstance(value, dict) else value:
+            _check_numbers(item)
+    elif isinstance(value, int | float) and abs(value) > MAX_EXACT_NUMBER:
         raise InvalidParamsError(f"A number near {value:.3g} may have been rounded. Send it as a string.")
-    return int(value) if isinstance(value, float) and value.is_integer() else value
