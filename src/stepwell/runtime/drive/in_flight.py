@@ -122,7 +122,7 @@ class InFlight:
                 spool = partial(remembering.store_whole, self._store, self._thread, action)
                 self._spawn(self._spools, action.id, spool)
             case a.CallHandler():
-                self._spawn(self._tasks, action.id, partial(handlers.call, self.agents, action, self._thread))
+                self._spawn(self._tasks, action.id, partial(handlers.call, self.agents, action, state))
             case a.StopWork():
                 for action_id in action.action_ids:
                     self._stop(action_id, CANCEL_GRACE_SECONDS)
@@ -214,6 +214,7 @@ class InFlight:
             approved_by=call.approved_by,
             reconciling=call.reconcile,
             memo=None if call.memo is None else deepcopy(call.memo),
+            _store=self._store,
             _is_displaced=self._hold.is_lost,
             _on_progress=on_progress,
             _on_tell_parent=on_tell_parent,
