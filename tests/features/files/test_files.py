@@ -131,10 +131,14 @@ async def test_a_reference_to_another_threads_file_is_refused():
         await Agent(Script()).run(Message.user(File(ref="file-1", size=5, media_type="text/plain")))
 
 
-@pytest.mark.parametrize("suffix", ["-text", ""])
+def test_a_name_with_no_suffix_does_not_hide_the_type_of_a_url():
+    assert File("https://papers.example/a.pdf?v=2", name="Paper").media_type == "application/pdf"
+
+
+@pytest.mark.parametrize("suffix", [r"-\d+-text", ""])
 async def test_after_a_compaction_the_model_can_read_it_again(suffix):
     def read_again(request):
-        return call("read_stored_text", ref=re.search(r"'(file-\w+)'", said(request))[1] + suffix)
+        return call("read_stored_text", ref=re.search(rf"'(file-\w+{suffix})'", said(request))[1])
 
     model = Windowed("Read.", *chatter(60), read_again, "Done.")
     agent = agent_on(model, 6000)
@@ -147,7 +151,7 @@ async def test_after_a_compaction_the_model_can_read_it_again(suffix):
 async def test_a_file_that_is_too_large_for_the_window_is_read_in_parts():
     def search(request):
         return call(
-            "read_stored_text", ref=re.search(r"'(file-\w+-text)'", said(request))[1], search="needle"
+            "read_stored_text", ref=re.search(r"'(file-[\w-]+-text)'", said(request))[1], search="needle"
         )
 
     model, text = Windowed(search, "Done."), "hay " * 50_000 + "needle 42"

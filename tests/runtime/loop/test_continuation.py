@@ -1,6 +1,6 @@
 """A reply that is cut off or paused goes on. Every model here is scripted."""
 
-from stepwell import Agent, Runtime
+from stepwell import Agent, Limits, Runtime
 from stepwell.testing import call
 from tests.support.streaming import Streamer, finished
 
@@ -36,7 +36,8 @@ async def test_a_paused_reply_is_sent_back_as_the_last_turn():
 
 async def test_endless_pausing_is_bounded():
     model = Streamer(finished("paused", "Wait. "))
-    assert ((await Agent(model).run("Find it.")).status, len(model.requests)) == ("failed", 4)
+    result = await Agent(model, limits=Limits(steps=9)).run("Find it.")
+    assert (result.reason, len(model.requests)) == ("step_limit", 9)
 
 
 async def test_a_typed_answer_may_span_a_continuation():

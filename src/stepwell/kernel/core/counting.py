@@ -14,6 +14,8 @@ from stepwell.kernel.format.values import as_text, canonical
 IMAGE_TOKENS = 1600
 MOST_TOKENS_A_BYTE = 2
 _PART_TOKENS = 4
+_MOST_HIDDEN_TOKENS = 20_000
+"""A larger block holds a file, whose bytes say little. The provider's next count corrects the guess."""
 _KINDS = {
     b"a": string.ascii_lowercase.encode(),
     b"A": string.ascii_uppercase.encode(),
@@ -51,7 +53,8 @@ def of_part(part: Part) -> int:
     if isinstance(part, File):
         return part._tokens
     if isinstance(part, ProviderBlock):  # Its own form may hold whole pages, encrypted.
-        return max(int(of_text(part.text)), len(canonical(part.opaque)) // 6) + 3 * _PART_TOKENS
+        hidden = min(len(canonical(part.opaque)) // 6, _MOST_HIDDEN_TOKENS)
+        return max(int(of_text(part.text)), hidden) + 3 * _PART_TOKENS
     if isinstance(part, ToolCall):
         return int(of_text(part.name + part.arguments)) + 3 * _PART_TOKENS
     attached = sum(map(of_part, part.images)) if isinstance(part, ToolResult) and part.images else 0

@@ -101,7 +101,8 @@ class File(Tagged, frozen=True, tag="file"):
 
     @property
     def _text_ref(self) -> str:
-        return f"{self.ref}-text"
+        """It holds the text's size, since the same bytes may give another text when they are sent again."""
+        return f"{self.ref}-{self._text_size}-text"
 
     @property
     def _label(self) -> str:
@@ -143,15 +144,15 @@ def _read(source: Any, name: object, media_type: object) -> dict[str, Any]:
     else:
         raise UsageError(
             f"File({source!r:.60}) takes a `Path`, bytes, or an https or `data:` URL. A `str` is never a "
-            "path, "
-            "so for a local file write `File(Path(...))`."
+            "path, so for a local file write `File(Path(...))`."
         )
     _check_size(len(data))
     name = "".join(x if x.isprintable() else " " for x in name)[-MAX_NAME_CHARACTERS:].strip()
     media_type = media_type.partition(";")[0].strip().lower()
     kind, _, subtype = media_type.partition("/")
     if media_type == UNKNOWN_TYPE or not (kind.isalpha() and _is_token(subtype)):
-        media_type = MEDIA_TYPES.get(name.rpartition(".")[2].lower(), UNKNOWN_TYPE)
+        suffixes = (x.rpartition(".")[2].lower() for x in (name, urlsplit(url).path))
+        media_type = next((MEDIA_TYPES[x] for x in suffixes if x in MEDIA_TYPES), UNKNOWN_TYPE)
     media_type = _type_by_content(data) or media_type
     return {"name": name, "media_type": media_type, "url": url, "data": data, "size": len(data)}
 

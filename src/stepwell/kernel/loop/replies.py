@@ -41,7 +41,7 @@ def take(
         error = f"The model refused to answer. {message.text}".strip()
         yield from ending.end(scope, run, Reason.REFUSAL, error, via=LoopState.CONTINUE)
     # With no text to go on from, the same request would only be cut off again.
-    elif run.continuations > MAX_CONTINUATIONS or (run.finish == "truncated" and not message.text):
+    elif run.finish == "truncated" and (run.continuations > MAX_CONTINUATIONS or not message.text):
         error = "The answer was cut off at the model's output limit. Raise `max_tokens`, or continue the run."
         yield from ending.end(scope, run, Reason.OUTPUT_LIMIT, error)
 

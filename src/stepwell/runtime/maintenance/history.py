@@ -11,10 +11,9 @@ from stepwell.kernel import inputs as i
 from stepwell.kernel.core.history import identities
 from stepwell.kernel.features.children.state import Family
 from stepwell.kernel.features.compaction.state import Compaction
-from stepwell.kernel.features.files.feature import ThreadFiles
 from stepwell.kernel.features.forks.feature import fork_of
 from stepwell.kernel.features.spooling.feature import Spools
-from stepwell.kernel.format.messages import Message
+from stepwell.kernel.format.messages import File, Message, attachments
 from stepwell.kernel.format.validation import check_id, check_messages
 from stepwell.kernel.machine import Kernel, status_of
 from stepwell.kernel.records import MessagesAdded
@@ -78,12 +77,11 @@ async def fork(store: Store, thread: str, at: str | None, new_thread: str | None
         )
     kernel, nonce = Kernel(), store.clock.token()
     records = kernel.feed(i.Opened(new_thread, nonce, at=now)).records
-    records += kernel.feed(
-        replace(fork_of(state, await journal.conversation(store, thread, state)), at=now)
-    ).records
+    whole = await journal.conversation(store, thread, state)
+    records += kernel.feed(replace(fork_of(state, whole), at=now)).records
     info = ThreadInfo(id=new_thread, agent=state.agent, owner=view.info.owner, created_at=now, updated_at=now)
     copy = Dump(info, nonce, 1, status_of(kernel.state, now), journal.to_entries(records, 0, 1))
-    files = ThreadFiles.of(kernel.state).by_ref.values()
+    files = [each for each in attachments(whole) if isinstance(each, File)]
     spools = {*Spools.of(state).sizes, *(ref for file in files for ref in (file.ref, file._text_ref))}
     summary = Compaction.of(state).summary
     if (spools or summary) and (source := await store.dump(thread)):
