@@ -4,6 +4,7 @@ from stepwell.errors import ThreadBusy, UsageError
 from stepwell.kernel import records as r
 from stepwell.kernel.core.state import State
 from stepwell.kernel.features.compaction.state import Compaction
+from stepwell.kernel.features.rewinds.feature import DroppedEffects
 from stepwell.kernel.format import notices
 from stepwell.kernel.format.mail import Cut, Rewind, Window
 from stepwell.runtime.drive import journal, mailbox
@@ -46,6 +47,7 @@ async def _cut(store: Store, thread: str, run_id: str, accepted_seq: int, now: S
     if not start:
         raise UsageError(f"Run {run_id} is not in the thread's conversation, so it cannot be taken back.")
     before, _ = await journal.restore(store, thread, start - 1)
+    acted.update(DroppedEffects.of(before).tools)  # The answer that settled these is dropped too.
     whole = await journal.conversation(store, thread, before)
     was_joined = bool(whole) and whole[-1].role == "user"
     is_as_it_was = before.window_changes == now.window_changes and not (was_joined and before.window_changes)
