@@ -38,7 +38,7 @@ def of_reply(message: wire.Message, decided: Sequence[str]) -> str:
 
 
 def read(request: RunRequest) -> Envelope | None:
-    if not request._as_sent:
+    if not request._as_sent or request.adapter in ("ag_ui", "ai_sdk"):
         return None
     stored = msgspec.json.decode(request._as_sent)
     message = ParseDict(stored["message"], wire.Message(), ignore_unknown_fields=True)
