@@ -7,8 +7,9 @@ console.warn = (...words) => warnings.push(words.join(" "));
 console.error = () => {};
 
 for await (const line of createInterface({ input: process.stdin })) {
-  const { connect, say, add = [], leaveAt, ...parameters } = JSON.parse(line);
+  const { connect, say, history, add = [], leaveAt, ...parameters } = JSON.parse(line);
   if (connect) agent = new HttpAgent(connect);
+  if (history) agent.setMessages(history);
   agent.addMessages(add);
   if (say) agent.addMessage({ id: randomUUID(), role: "user", content: say });
   const report = { events: [], warnings: (warnings = []) };

@@ -30,7 +30,8 @@ class EdgeRuntime(Runtime):
 
         Calls with effects then ask before they repeat.
         """
-        await rewinding.rewind(self._host, thread, run_id)
+        async with self._host.sending_to(thread):
+            await rewinding.rewind(self._host, thread, run_id)
 
     def abandon(self, thread: str, run_id: str) -> None:
         """Record that the caller of this run has stopped waiting for it."""

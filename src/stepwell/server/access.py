@@ -23,6 +23,7 @@ Right = Literal[
     "answer",
     "cancel",
     "fork",
+    "rewind",
     "delete",
     "approve",
     "edit",
@@ -31,7 +32,7 @@ Right = Literal[
     "export",
     "list",
 ]
-OWNERS_MAY: tuple[Right, ...] = ("read", "run", "answer", "cancel", "fork")
+OWNERS_MAY: tuple[Right, ...] = ("read", "run", "answer", "cancel", "fork", "rewind")
 
 
 @dataclass(frozen=True)

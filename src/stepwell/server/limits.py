@@ -2,7 +2,10 @@
 
 import re
 
-MAX_BODY_BYTES = 8_000_000
+MAX_BODY_BYTES = 32_000_000
+"""In base64, that holds files of nearly 24 MB."""
+MAX_INLINE_FILE_BYTES = 256_000
+"""A larger file of a call's result goes to a chat client as a link."""
 MAX_BODY_SECONDS = 60
 MAX_NESTING = 64
 MAX_BODY_VALUES = 50_000
@@ -14,6 +17,8 @@ MAX_CLIENT_ID_CHARACTERS = 128
 MAX_OPEN_STREAMS = 10_000
 MAX_PAGE = 1000
 MAX_WAIT_SECONDS = 300
+REPEAT_SECONDS = 60
+"""For this long after an answer that its client missed, the same request to regenerate gets that answer."""
 SLOW_READER_SECONDS = 60
 
 _STRING = re.compile(rb'"(?:[^"\\]++|\\.)*+"?', re.S)

@@ -7,7 +7,14 @@ from msgspec.structs import replace
 
 from stepwell.kernel import records as r
 from stepwell.kernel.format.codec import plain
-from stepwell.kernel.format.messages import Message, Reasoning, Text, ToolCall, ToolResult
+from stepwell.kernel.format.messages import (
+    Message,
+    Reasoning,
+    Text,
+    ToolCall,
+    ToolResult,
+    without_opaque_blocks,
+)
 from stepwell.kernel.format.model import ModelFault
 from stepwell.kernel.format.pending import Pending
 from stepwell.kernel.format.request import RunRequest
@@ -79,11 +86,14 @@ class Visibility(NamedTuple):
         """An error that is not known to be harmless may quote a provider, a check or the host's code."""
         return error if self.inspects or not error or reason in _HARMLESS else _FAULT
 
+    def _hides_last_words(self, reason: Reason | None) -> bool:
+        is_unaccepted = self.are_answers_checked or reason in (Reason.INVALID_OUTPUT, Reason.STOPPED)
+        return reason is not Reason.ANSWER and is_unaccepted and not self.reviews
+
     def result(self, result: RunResult) -> RunResult:
         pending = tuple(map(self.item, result.pending))
-        is_unaccepted = self.are_answers_checked or result.reason in (Reason.INVALID_OUTPUT, Reason.STOPPED)
-        if result.status != "completed" and is_unaccepted and not self.reviews:
-            result = replace(result, text="", answer=None)
+        if self._hides_last_words(result.reason):
+            result = replace(result, text="", answer=None, citations=())
         return replace(result, pending=pending, error=self.error(result.reason, result.error), typed=None)
 
     def message(self, message: Message) -> Message:
@@ -92,12 +102,13 @@ class Visibility(NamedTuple):
             return message
         parts = [
             replace(part, text=_FAULT) if isinstance(part, ToolResult) and part.is_error else part
-            for part in message.parts
+            for part in without_opaque_blocks(message).parts
             if not isinstance(part, Reasoning)
             and not (isinstance(part, Text) and part.notice)
             and not (self.hides_outputs and isinstance(part, ToolCall) and part.name == FINAL_TOOL)
         ]
-        return replace(message, parts=tuple(parts))
+        bare = [ToolCall(x.id, x.name, x.arguments) if isinstance(x, ToolCall) else x for x in parts]
+        return replace(message, parts=tuple(bare))
 
     def turns(self, request: RunRequest) -> tuple[Message, ...]:
         is_notice = request.run_mode == "internal_wake"
@@ -166,6 +177,10 @@ class Visibility(NamedTuple):
                 return replace(record, twin=None)
             case r.PendingOpened():
                 return r.PendingOpened(self.item(record.item), at=record.at, cursor=record.cursor)
+            case r.Rewound(cut=cut):  # Its window holds all that the model was told.
+                return replace(record, cut=replace(cut, window=None))
+            case r.RunEnded(citations=[_, *_]) if self._hides_last_words(record.reason):
+                return self._public(replace(record, citations=()))
             case r.RunEnded() | r.RunInterrupted():
                 return replace(record, error=self.error(record.reason, record.error) or record.error)
         return record if isinstance(record, _PUBLIC_RECORDS) else None

@@ -288,22 +288,16 @@ async def test_a_paused_reply_comes_whole_once_approved(chat):
 
 
 @newest
-async def test_regenerate_retries_a_failed_run_and_repeats_a_completed_one(chat, server):
+async def test_regenerate_retries_a_failed_run(chat, server):
     await chat.open("fickle", token="as-ann")
     release()
     await chat.say("fail")
     assert (chat.status, chat.run["status"]) == ("error", "failed")
     assert "secret" not in json.dumps([chat.error, chat.messages])
-    assert await chat.do("regenerate") == await chat.do("regenerate") == "Second try."
-    assert len(await server.runtime.runs()) == 2
-
-
-@newest
-async def test_an_edit_is_refused_and_the_chat_goes_on(chat):
-    await chat.say("one")
-    await chat.do("sendMessage", {"text": "two", "messageId": chat.messages[0]["id"]})
-    assert "cannot be edited" in chat.error
-    assert await chat.say("three") == "three"
+    assert await chat.do("regenerate") == "Second try."
+    assert (await server.runtime.queries.exchanges(chat.run["thread"]))[0].run_ids[1:] == [
+        chat.messages[1]["id"]
+    ]
 
 
 @newest
@@ -400,7 +394,7 @@ async def test_a_message_may_interrupt(client, server):
 
 async def test_images_and_ids_are_kept_and_a_refused_message_blocks_nothing(client, server):
     image = {"type": "file", "mediaType": "image/png", "url": "data:image/png;base64,AAAA"}
-    refused = user("read", "u0", image | {"mediaType": "application/pdf"})
+    refused = user("read", "u0", image | {"url": "lease.pdf"})
     await post(client, refused, status=422)
     assert said(await post(client, refused, user("look \ud800", "u1", image))).startswith("look")
     assert (await server.runtime.snapshot("c")).messages[0].parts[1:] == (Image(image["url"]),)

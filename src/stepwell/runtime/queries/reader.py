@@ -1,6 +1,6 @@
 """`Queries`: everything that the command and the server read, so that neither holds a store or a state."""
 
-from collections.abc import AsyncGenerator, Callable
+from collections.abc import AsyncGenerator, Callable, Iterable
 from typing import NamedTuple
 
 from msgspec.structs import replace
@@ -21,7 +21,7 @@ from stepwell.kernel.format.run_result import Output, RunResult
 from stepwell.kernel.format.validation import check_id
 from stepwell.kernel.loop import turns
 from stepwell.runtime.drive import journal, mailbox
-from stepwell.runtime.queries import limits, lookup, nodes, results, status, tree
+from stepwell.runtime.queries import exchanges, limits, lookup, nodes, results, status, tree
 from stepwell.stores.protocol import PendingRow, RunInfo, Store, ThreadView
 
 
@@ -36,6 +36,9 @@ class Queries:
 
     def __init__(self, store: Store) -> None:
         self._store = store
+
+    def now(self) -> float:
+        return self._store.clock.now()
 
     # Threads.
 
@@ -66,6 +69,17 @@ class Queries:
 
     async def message_ids(self, view: ThreadView) -> set[str]:
         return (await self._state(view)).message_ids
+
+    async def exchanges(self, thread: str) -> list[exchanges.Exchange]:
+        mail = await self.mail(thread)  # It is read first, so that none is missed on its way to the journal.
+        return await exchanges.read(self.records(thread, 1, (await self.thread(thread)).head), mail)
+
+    async def dropped(self, view: ThreadView, runs: Iterable[RunInfo]) -> set[str]:
+        """The ids of those among these runs of the thread that a rewind took out of the conversation."""
+        ends = {run.id: run.ended_seq for run in runs if 0 < run.ended_seq < view.head}
+        records = self.records(view.info.id, min(ends.values(), default=0), view.head)
+        cuts = [record.cut async for record in records if isinstance(record, r.Rewound)]
+        return {run_id for cut in cuts for run_id in cut.run_ids if run_id in ends}
 
     async def file(self, view: ThreadView, ref: str) -> File:
         """One of this thread's own files, with its `data`, or with its `url` if it was given as one."""
@@ -132,7 +146,7 @@ class Queries:
         return await lookup.run_above(self._store, item.run_id, item.root)
 
     def is_open(self, row: PendingRow) -> bool:
-        return not row.closed and (row.item.expires_at or float("inf")) > self._store.clock.now()
+        return not row.closed and (row.item.expires_at or float("inf")) > self.now()
 
     # The journal.
 

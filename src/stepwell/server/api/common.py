@@ -87,4 +87,8 @@ async def run(caller: Caller, info: RunInfo, view: ThreadView) -> dict[str, Json
     result = await caller.queries.result(info, view)
     shown = result and (await caller.visibility(view.info)).result(result).to_dict()
     is_busy_below = info.status == "waiting" and result is None
-    return asdict(info) | {"status": "running" if is_busy_below else info.status, "result": shown}
+    return asdict(info) | {
+        "status": "running" if is_busy_below else info.status,
+        "is_dropped": bool(await caller.queries.dropped(view, [info])),
+        "result": shown,
+    }

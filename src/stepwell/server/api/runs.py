@@ -14,7 +14,7 @@ from stepwell.kernel.format.request import RunRequest
 from stepwell.kernel.format.values import Json, Value
 from stepwell.runtime.queries import RunInfo, RunStatus
 from stepwell.runtime.queries.listing import Listing
-from stepwell.server import sse, submission
+from stepwell.server import attachments, sse, submission
 from stepwell.server.api import common, streams
 from stepwell.server.api.common import Limit
 from stepwell.server.api.schemas import Cancel, NewRun, Page, Run
@@ -71,10 +71,11 @@ async def create_run(
 
 
 def _request(body: NewRun) -> RunRequest:
-    if body.images and not isinstance(body.input, str | None):
-        raise Problem(422, "Images go with a message, so `input` must be text.")
+    if (body.images or body.files) and not isinstance(body.input, str | None):
+        raise Problem(422, "Images and files go with a message, so `input` must be text.")
     is_data = not isinstance(body.input, str)
-    parts = [*([] if is_data else [body.input]), *map(Image, body.images)]
+    files = [attachments.from_client(**file.model_dump()) for file in body.files]
+    parts = [*([] if is_data else [body.input]), *map(Image, body.images), *files]
     return RunRequest(
         body.thread,
         [Message.user(*parts)] if parts else (),
@@ -111,7 +112,9 @@ async def list_runs(
     limit: Limit = 50,
 ) -> Json:
     """Newest first. Children's runs are listed only by their `thread`."""
-    name = None if thread is None else (await caller.thread(thread)).info.id
+    view = None if thread is None else await caller.thread(thread)
+    name = view.info.id if view else None
+    dropped: set[str] = set()
     listed = owner if name else await common.owner_filter(caller, owner)
     if owner not in (None, listed):
         return common.no_rows()
@@ -119,7 +122,7 @@ async def list_runs(
         await caller.run(last)
 
     async def fetch(after: str | None) -> Listing[RunInfo]:
-        return await caller.runtime.runs(
+        runs = await caller.runtime.runs(
             thread=name,
             status=status,
             agent=agent,
@@ -129,9 +132,13 @@ async def list_runs(
             after=after,
             limit=limit,
         )
+        dropped.update(await caller.queries.dropped(view, runs) if view else ())
+        return runs
 
     async def show(run: RunInfo) -> Json:
-        return asdict(run) if name or await caller.readable(run.thread) else None
+        if view:
+            return asdict(run) | {"is_dropped": run.id in dropped}
+        return asdict(run) if await caller.readable(run.thread) else None
 
     return await common.page(fetch, show, after, limit)
 

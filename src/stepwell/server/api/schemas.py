@@ -29,6 +29,12 @@ class FrontendTool(Given):
     parameters: dict[str, Any] = {}
 
 
+class NewFile(Given):
+    url: str = Field(description="A `data:` URL that holds it, or an `https:` address.")
+    name: str = ""
+    media_type: str = Field(default="", description="By default what its URL, content or name says.")
+
+
 class NewRun(Given):
     input: Any = Field(
         default=None, description="A message, or JSON for an `input_type`. With none, the thread resumes."
@@ -36,6 +42,7 @@ class NewRun(Given):
     images: list[str] = Field(
         default=[], description="`https:` addresses or `data:` URLs, to go with the message."
     )
+    files: list[NewFile] = Field(default=[], description="Documents and recordings, to go with the message.")
     agent: Id | None = Field(default=None, description="By default the thread's, else the server's first.")
     thread: Id | None = Field(default=None, description="To continue or create. By default a new one.")
     on_busy: OnBusy = "queue"
@@ -121,6 +128,13 @@ class Usage(BaseModel):
     cached_tokens: int
     cache_write_tokens: int
     cost: float | None
+    reasoning_tokens: int = Field(description="A part of `output_tokens`.")
+
+
+class Citation(BaseModel):
+    url: str | None = Field(description="As the provider gave it. Check its scheme before you link to it.")
+    title: str | None
+    quote: str | None
 
 
 class Closed(BaseModel):
@@ -175,6 +189,7 @@ class Result(BaseModel):
     error: str | None
     resume_at: float | None
     unknown_calls: list[UnknownCall]
+    citations: list[Citation]
 
 
 class Run(BaseModel):
@@ -188,6 +203,10 @@ class Run(BaseModel):
     parent_thread_id: str | None
     session_id: str | None
     joined: str | None
+    is_dropped: bool | None = Field(
+        default=None,
+        description="Whether a rewind took it out of the conversation. Null in a listing with no `thread`.",
+    )
     result: Result | None = Field(
         default=None, description="Once it has ended or waits. A listing leaves it out."
     )
@@ -237,6 +256,8 @@ class ModelRequest(BaseModel):
     system: str
     messages: list[Message]
     tools: list[dict[str, Any]]
+    provider_tools: list[dict[str, Any]]
+    searchable: list[dict[str, Any]]
     settings: dict[str, Any]
     output_schema: dict[str, Any] | None
 

@@ -22,7 +22,7 @@ function statusNote(result) {
 
 export function chatPane(thread, signal, { cards, isWorkflow }) {
   const { id, parent, rights } = thread();
-  const log = new Log(id, signal, () => new Conversation(cards, thread().agent));
+  const log = new Log(id, signal, () => new Conversation(id, cards, thread().agent));
   const result = h("div.log");
   const writer = composer(id, () => log.showEnd().then(wakeAll));
   const closed =

@@ -1,14 +1,16 @@
 // Records as a conversation: what was said, the calls in between, and pending items in their places.
 
+import { attachment, sources } from "./attachments.js";
 import { Card } from "./card.js";
 import { h, put } from "./dom.js";
-import { clock, moment, sentence, words } from "./format.js";
+import { clock, count, moment, sentence, words } from "./format.js";
 import { parseIfJson, stringify } from "./json.js";
 import { threadLink } from "./routes.js";
-import { code, image, line, prose, spelled } from "./text.js";
+import { code, line, prose, spelled } from "./text.js";
 import { badge, disclosure } from "./widgets.js";
 
 const MOST_CALLS_KNOWN = 1000;
+const MOST_RECORDS_KNOWN = 1000;
 const SHOWN_CHILDREN = 5;
 const ENDS_DRAFT = [
   "model_replied",
@@ -23,9 +25,11 @@ const ENDS_DRAFT = [
 const note = (tone, ...content) => h("p.note", { "data-tone": tone }, content);
 
 export class Conversation {
+  #thread;
   #cards;
   #agent;
   #calls = new Map();
+  #drawn = []; // What each record drew, and the run that it began, so that a rewind can mark them.
   #answer = []; // The bubbles of the latest answer, which a check or a type may yet reject.
   #isCutOff = false;
   #isInPhase = false;
@@ -33,8 +37,8 @@ export class Conversation {
   tail = h("div.message.assistant.draft", { hidden: true }, this.#draft);
 
   /** `cards` outlives it, so that a half-written decision survives a change of page. */
-  constructor(cards, agent) {
-    [this.#cards, this.#agent] = [cards, agent];
+  constructor(thread, cards, agent) {
+    [this.#thread, this.#cards, this.#agent] = [thread, cards, agent];
   }
 
   isInUse(scroller) {
@@ -61,6 +65,27 @@ export class Conversation {
   }
 
   draw(record) {
+    const elements = [this.#draw(record)].flat(Infinity).filter(Boolean);
+    this.#drawn.push({ elements, type: record.type, run: record.run_id });
+    if (this.#drawn.length > MOST_RECORDS_KNOWN) this.#drawn.shift();
+    return elements;
+  }
+
+  /** If the first dropped run began before the records that are shown, all of those are dropped. */
+  #rewind({ run_ids, acted }) {
+    const began = this.#drawn.findIndex(({ type, run }) => type === "run_started" && run === run_ids[0]);
+    this.#drawn.forEach(({ elements, type, run }, n) => {
+      if (n < began && !(type === "request_accepted" && run_ids.includes(run))) return;
+      for (const element of elements.filter((each) => !each.matches(".dropped"))) {
+        element.classList.add("dropped");
+        element.querySelector(".who")?.append(h("strong", null, "Taken back"));
+      }
+    });
+    const done = acted.length > 0 && [". What ", line(acted.join(", ")), " did stays done"];
+    return note("warn", `${count(run_ids.length, "run")} left the conversation`, done);
+  }
+
+  #draw(record) {
     const isVoid = record.type === "stream_rule_fired" && ["stop", "retry"].includes(record.match.action);
     const isVerdict = record.type === "hooks_ran" && record.hook === "on_answer";
     if (isVoid || isVerdict || record.type === "model_requested" || ENDS_DRAFT.includes(record.type)) {
@@ -152,6 +177,8 @@ export class Conversation {
         return record.phase && note("", "Milestone ", line(record.phase), record.passed ? " passed" : " did not pass");
       case "model_failed":
         return note("warn", `The model gave no reply (${record.fault.kind})`);
+      case "rewound":
+        return this.#rewind(record.cut);
       case "compacted":
         return note("", "Earlier turns were summarised to make room");
       case "stalled":
@@ -191,18 +218,25 @@ export class Conversation {
     return h(`div.message.${role}`, null, h("p.who", null, who, time), content);
   }
 
+  #attachment = (part) => attachment(this.#thread, part);
+
   #message({ role, parts }, at) {
     const of = (type) => parts.filter((part) => part.type === type);
     const text = of("text")
       .filter((part) => !part.notice)
       .map((part) => part.text)
       .join(role === "user" ? "\n\n" : "");
+    const files = parts.filter((part) => ["image", "file"].includes(part.type)).map(this.#attachment);
+    const cited = sources(of("text").flatMap((part) => part.citations));
     return [
       of("text").map((part) => part.notice && disclosure("details.aside", "Notice", () => prose(part.text))),
       of("reasoning").map(
         (part) => part.text && disclosure("details.aside", "Thinking", () => prose(part.text)),
       ),
-      (text || of("image").length > 0) && this.#bubble(role, at, text && prose(text), of("image").map(image)),
+      of("provider_block").map((part) =>
+        disclosure("details.aside", `The provider ran ${spelled(part.tool)}`, () => prose(part.text)),
+      ),
+      (text || files.length > 0) && this.#bubble(role, at, text && prose(text), files, cited),
       of("tool_call").map((part) => this.#call(part.id, part.name, { given: parseIfJson(part.arguments) })),
       of("tool_result").map((part) =>
         this.#call(part.call_id, "Result", { status: part.is_error ? "error" : "done", result: part }),
@@ -218,7 +252,7 @@ export class Conversation {
       put(
         call.body,
         call.given != null && [h("h3", null, "Arguments"), code(call.given)],
-        call.result && [h("h3", null, "Result"), code(call.result.text), call.result.images.map(image)],
+        call.result && [h("h3", null, "Result"), code(call.result.text), call.result.images.map(this.#attachment)],
       );
     call.given = given ?? call.given;
     call.result = result ?? call.result;

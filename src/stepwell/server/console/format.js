@@ -28,7 +28,13 @@ export function cost(dollars) {
   return dollars > 0 && dollars < 0.0001 ? "<$0.0001" : `$${dollars.toFixed(dollars < 1 ? 4 : 2)}`;
 }
 
+export function bytes(size) {
+  if (size < 1000) return count(size, "byte");
+  return size < 1e6 ? `${Math.round(size / 1000)} kB` : `${(size / 1e6).toFixed(1)} MB`;
+}
+
 export function tokens(usage) {
   if (!usage?.input_tokens && !usage?.output_tokens) return "";
-  return `${number(usage.input_tokens)} in, ${number(usage.output_tokens)} out`;
+  const reasoning = usage.reasoning_tokens ? ` (${number(usage.reasoning_tokens)} reasoning)` : "";
+  return `${number(usage.input_tokens)} in, ${number(usage.output_tokens)} out${reasoning}`;
 }

@@ -1,25 +1,29 @@
 // What the model was sent at one step.
 
 import { get, threadPath } from "./api.js";
+import { attachment } from "./attachments.js";
 import { dialog } from "./dialog.js";
 import { h, put } from "./dom.js";
 import { count, sentence } from "./format.js";
-import { code, image, line, prose } from "./text.js";
+import { code, line, prose } from "./text.js";
 import { button, disclosure, failure, loading } from "./widgets.js";
 
 const PAGE_MESSAGES = 40;
 
-function part(each) {
+function part(thread, each) {
   switch (each.type) {
     case "image":
-      return image(each);
+    case "file":
+      return attachment(thread, each);
+    case "provider_block":
+      return [h("p.muted", null, "The provider ran ", h("code", null, line(each.tool))), code(each.text)];
     case "tool_call":
       return [h("p.muted", null, "Calls ", h("code", null, line(each.name))), code(each.arguments)];
     case "tool_result":
       return [
         h("p.muted", null, each.is_error ? "Error" : "Result"),
         code(each.text),
-        each.images.map(image),
+        each.images.map((file) => attachment(thread, file)),
       ];
     case "reasoning":
       return disclosure("details.aside", "Thinking", () => prose(each.text));
@@ -30,7 +34,8 @@ function part(each) {
 
 const turn = (label, content) => h("section.turn", null, h("h3", null, label), content);
 
-function messages(all) {
+function messages(thread, all) {
+  const draw = (each) => part(thread, each);
   const element = h("div.stack", { tabindex: -1 });
 
   function show(start) {
@@ -44,7 +49,7 @@ function messages(all) {
       element,
       start > 0 &&
         h("div.pager", null, move("First", 0), move("Earlier", Math.max(start - PAGE_MESSAGES, 0))),
-      all.slice(start, end).map((x, n) => turn(`${start + n + 1}. ${sentence(x.role)}`, x.parts.map(part))),
+      all.slice(start, end).map((x, n) => turn(`${start + n + 1}. ${sentence(x.role)}`, x.parts.map(draw))),
       end < all.length && h("div.pager", null, move("Later", end)),
     );
   }
@@ -62,7 +67,8 @@ export async function showModelRequest(thread, record) {
   } catch (error) {
     return put(body, failure(error, "step"));
   }
-  const { model, system, tools, settings, output_schema } = request;
+  const { model, system, searchable, settings, output_schema } = request;
+  const tools = [...request.tools, ...request.provider_tools];
   put(
     body,
     h(
@@ -72,8 +78,10 @@ export async function showModelRequest(thread, record) {
       ` · call ${record.attempt} · ${count(request.messages.length, "message")}`,
     ),
     disclosure("details.aside", count(tools.length, "tool"), () => code(tools)),
+    searchable.length > 0 &&
+      disclosure("details.aside", `${count(searchable.length, "tool")} to search for`, () => code(searchable)),
     disclosure("details.aside", "Settings", () => code({ ...settings, output_schema })),
     system && turn("Instructions", prose(system)),
-    messages(request.messages),
+    messages(thread, request.messages),
   );
 }

@@ -10,6 +10,8 @@ const toneOf = (status) => ({ completed: "good", failed: "bad" })[status] ?? "wa
 function said({ parts }) {
   const pieces = parts.map((part) => {
     if (part.type === "tool_call") return `${part.name} ${part.arguments}`;
+    if (part.type === "file") return `[file ${part.name || part.media_type}]`;
+    if (part.type === "provider_block") return `[${part.tool}]`;
     return part.type === "text" ? part.text : `[${words(part.type)}]`;
   });
   return pieces.join(" ");
@@ -51,6 +53,7 @@ const LINES = {
   thread_created: () => ["Thread created", ""],
   thread_forked: (r) => ["Forked", `from ${r.source}`],
   thread_restored: () => ["Restored", "from a backup; the original may have gone on from here", "warn"],
+  rewound: ({ cut }) => ["Rewound", `${cut.run_ids.join(", ")} left the conversation`, "warn"],
   messages_added: (r) => ["Messages added", count(r.messages.length, "message")],
   noted: (r) => ["Notice", r.text, "warn"],
   refused: (r) => ["Refused", r.reason, "bad"],

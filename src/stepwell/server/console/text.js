@@ -49,9 +49,3 @@ export function fields(values) {
   ]);
   return h("dl.fields", null, rows);
 }
-
-/** Only an image that is in the journal itself is drawn. An address would tell another host who reads. */
-export function image({ url }) {
-  if (/^data:image\/(png|jpeg|gif|webp);base64,/.test(url)) return h("img", { src: url, alt: "An image" });
-  return h("p.muted", null, "Image: ", line(url.split(";base64,")[0]));
-}

@@ -1,6 +1,7 @@
 // What can be done to a whole thread. All but an export ask first.
 
 import { download, post, remove, threadPath } from "./api.js";
+import { saveAs } from "./attachments.js";
 import { ask } from "./dialog.js";
 import { h } from "./dom.js";
 import { anyInput, textInput } from "./inputs.js";
@@ -41,10 +42,7 @@ export function erase(thread) {
 
 export async function save(thread) {
   const blob = await download(threadPath(thread.id, "/export")).catch((error) => toast(error.message));
-  if (!blob) return;
-  const href = URL.createObjectURL(blob);
-  h("a", { href, download: `${thread.id.replace(/[^\w.-]/g, "_")}.jsonl` }).click();
-  setTimeout(() => URL.revokeObjectURL(href), 60_000);
+  if (blob) saveAs(blob, `${thread.id.replace(/[^\w.-]/g, "_")}.jsonl`);
 }
 
 export function sendSignal(thread, event) {

@@ -4,13 +4,14 @@ from collections.abc import AsyncGenerator
 from contextlib import aclosing
 
 from ag_ui import core as ag
-from fastapi import FastAPI
+from fastapi import FastAPI, Request
 from starlette.responses import Response
 
 from stepwell.kernel.format.values import storable
 from stepwell.runtime.queries import ThreadView
 from stepwell.runtime.streams.presentation.updates import End
 from stepwell.server import sse
+from stepwell.server.attachments import Links
 from stepwell.server.caller import Caller, CurrentCaller
 from stepwell.server.problems import Problem
 from stepwell.server.protocols.ag_ui import intake
@@ -21,15 +22,22 @@ def add_to(app: FastAPI) -> None:
     app.post("/ag-ui/{agent}", include_in_schema=False)(_run)
 
 
-async def _run(caller: CurrentCaller, agent: str, body: ag.RunAgentInput) -> Response:
+async def _run(
+    caller: CurrentCaller,
+    request: Request,
+    agent: str,
+    body: ag.RunAgentInput,
+    regenerate_on_resend: bool = False,
+) -> Response:
     sse.check_room(caller.server)
-    view, run_ids = await intake.take(caller, caller.agent(agent), body)
+    view, run_ids = await intake.take(caller, caller.agent(agent), body, regenerate_on_resend)
     await caller.await_results(run_ids)
-    return sse.respond(caller.server, _frames(caller, body, view, run_ids), _error)
+    links = Links(caller, request, view.info.id)
+    return sse.respond(caller.server, _frames(caller, body, view, run_ids, links), _error)
 
 
 async def _frames(
-    caller: Caller, body: ag.RunAgentInput, view: ThreadView, run_ids: list[str]
+    caller: Caller, body: ag.RunAgentInput, view: ThreadView, run_ids: list[str], links: Links
 ) -> AsyncGenerator[bytes, None]:
     agent = caller.server.roster.get(view.info.agent or "")
     stream = Stream(body, view.nonce, is_workflow=bool(agent and agent.graph))
@@ -37,7 +45,7 @@ async def _frames(
     for run_id in run_ids:
         async with aclosing(caller.updates(run_id)) as updates:
             async for update in updates:
-                for event in stream.translate(update):
+                for event in stream.translate(await links.added_to(update)):
                     yield _frame(event)
                 if isinstance(update, End) and (update.result.status == "waiting" or run_id == run_ids[-1]):
                     caller.has_result()

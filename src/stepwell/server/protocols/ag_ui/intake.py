@@ -1,31 +1,41 @@
-"""What a request may change: it adds new user messages, and decides open items. The rest is only a claim."""
+"""What a request may change: it adds user messages, replaces its last one, and decides open items.
+
+The rest is only a claim.
+"""
 
 from collections.abc import Sequence
-from itertools import dropwhile
+from itertools import dropwhile, takewhile
 from typing import Any
 
 from ag_ui import core as ag
 
 from stepwell.api.agent import AgentSpec
-from stepwell.kernel.format.messages import Image, Message, Text
+from stepwell.kernel.format.messages import Attachment, Image, Message, Text
 from stepwell.kernel.format.model import ToolSchema
 from stepwell.kernel.format.pending import Answer, Decision, Deny
 from stepwell.kernel.format.request import RunRequest
 from stepwell.kernel.format.validation import check_id
-from stepwell.kernel.format.values import digest
+from stepwell.kernel.format.values import clean, digest
 from stepwell.runtime.queries import RunInfo, ThreadView
-from stepwell.server import submission
+from stepwell.server import attachments, revisions, submission
 from stepwell.server.caller import Caller, right_to
 from stepwell.server.problems import Problem
 from stepwell.server.protocols.ag_ui import interrupts
+from stepwell.server.revisions import Story
 
+ADAPTER = "ag_ui"
 RECENT_RUNS = 100
 
 
-async def take(caller: Caller, agent: AgentSpec[Any], body: ag.RunAgentInput) -> tuple[ThreadView, list[str]]:
+async def take(
+    caller: Caller, agent: AgentSpec[Any], body: ag.RunAgentInput, regenerate_on_resend: bool
+) -> tuple[ThreadView, list[str]]:
     """Returns the thread, and the runs to tell the client of, oldest first."""
     view = await caller.find(body.thread_id)
     new = await _new_messages(caller, view, body.messages)
+    may_revise = not (new or agent.graph)
+    if view and may_revise and (run_id := await _revised(caller, view, agent, body, regenerate_on_resend)):
+        return view, [run_id]  # Its `resume` can only be about runs that have now been dropped.
     request = _request(agent, body, new) if new else None
     if request:  # A bad request must be refused before anything is decided.
         submission.check(caller, request)
@@ -41,14 +51,49 @@ async def take(caller: Caller, agent: AgentSpec[Any], body: ag.RunAgentInput) ->
         behind.add(await caller.decide(decisions))
     if request:
         await submission.submit(caller, request, f"ag-ui-{digest([body.thread_id, request.dispatch_id])}")
-    view = view or await caller.find(body.thread_id)
+    view = await caller.find(body.thread_id)
     if view is None or not (runs := await _recent_runs(caller, view)):
         raise Problem(422, "There is nothing to run. End `messages` with a new message from the user.")
     said = {message.id for message in body.messages}
     behind |= _with_open_calls(runs, body.messages)
     ours = [run for run in runs if run.dispatch_id in said or run.id in behind] or runs[-1:]
     owed = list(dropwhile(lambda run: run.ended_seq and run.id not in behind, ours)) or ours[-1:]
-    return view, [run.id for run in owed]
+    dropped = await caller.queries.dropped(view, owed)
+    if owed[-1].id in dropped:
+        raise revisions.taken_back()
+    return view, [run.id for run in owed if run.id not in dropped]
+
+
+async def _revised(
+    caller: Caller, view: ThreadView, agent: AgentSpec[Any], body: ag.RunAgentInput, on_resend: bool
+) -> str | None:
+    """The run that takes the place of an earlier one, if the history's last message asks for that.
+
+    A client that reconnects also sends a history that lacks the answer, so that alone asks for nothing.
+    """
+    spoken = [x for x in reversed(body.messages) if x.role in ("user", "assistant", "tool")]
+    tail = [x for x in takewhile(lambda x: x.role == "user", spoken) if isinstance(x, ag.UserMessage)]
+    if not tail or not (story := await Story.read(caller, view.info, ADAPTER, tail[0].id)):
+        return None
+    said, current = revisions.fingerprint(_message(tail[0])), story.current
+    is_same = story.fingerprints[-1] in (said, "")
+    ours = body.forwarded_props.get("stepwell") if isinstance(body.forwarded_props, dict) else None
+    is_asked = isinstance(ours, dict) and ours.get("regenerate") is True
+    is_asked |= on_resend and is_same and current.has_ended and not (story.later or body.resume)
+    for version, fingerprint in zip(story.versions, story.fingerprints, strict=True):
+        if fingerprint == said and revisions.sent_in(version).attempt == _attempt(body):
+            is_asked = False  # This very request has been acted on.
+    if not is_asked and is_same and not current.is_dropped:
+        return None
+    if not is_asked and (is_same or said in story.fingerprints):
+        raise revisions.taken_back()
+    carried = revisions.sent_in(current).fingerprints
+    messages = story.messages({x.id: _message(x) for x in tail if x.id in carried})
+    return await story.send_anew(caller, _request(agent, body, messages))
+
+
+def _attempt(body: ag.RunAgentInput) -> str:
+    return digest(clean(body.run_id))
 
 
 def _lacks_end(run: RunInfo, history: Sequence[ag.Message]) -> bool:
@@ -100,7 +145,7 @@ def _message(message: ag.UserMessage) -> Message:
     return Message.user(*parts, id=message.id)
 
 
-def _part(part: ag.ContentPart) -> Text | Image:
+def _part(part: ag.ContentPart) -> Text | Attachment:
     match part:
         case ag.TextPart():
             return Text(part.text)
@@ -108,18 +153,27 @@ def _part(part: ag.ContentPart) -> Text | Image:
             return Image(source.value)
         case ag.ImagePart(source=ag.DataSource() as source):
             return Image(f"data:{source.mime_type};base64,{source.value}")
-    raise Problem(422, f"A message takes text, and images as data or by URL. Remove its {part.type} part.")
+    about = part.metadata if isinstance(part.metadata, dict) else {}
+    name = next((x for x in (about.get("filename"), about.get("name")) if isinstance(x, str)), "")
+    match part.source:
+        case ag.UrlSource(value=url, mime_type=kind):
+            return attachments.from_client(url, name, kind or "")
+        case ag.DataSource(value=data, mime_type=kind):
+            return attachments.from_client(f"data:;base64,{data}", name, kind)
+    # A provider's handle would reach any file of the host's account there.
+    raise Problem(422, f"A file is taken as data or by URL. Remove that {part.type} part.")
 
 
 def _request(agent: AgentSpec[Any], body: ag.RunAgentInput, new: list[Message]) -> RunRequest:
-    return RunRequest(
+    request = RunRequest(
         body.thread_id,
         new,
         agent_id=agent.name,
         frontend_tools=[ToolSchema(x.name, x.description, x.parameters or {}) for x in body.tools or ()],
         dispatch_id=new[-1].id,  # By this, a request that is sent again finds its run.
-        adapter="ag_ui",
+        adapter=ADAPTER,
     )
+    return revisions.noted(request, _attempt(body))
 
 
 async def _resumed(

@@ -8,10 +8,11 @@ from collections.abc import Iterator
 import msgspec
 from ag_ui import core as ag
 
-from stepwell.kernel.format.messages import parse_arguments
+from stepwell.kernel.format.messages import Citation, File, parse_arguments
 from stepwell.kernel.format.run_result import RunResult
 from stepwell.kernel.format.values import Json
 from stepwell.runtime.streams.presentation import updates as u
+from stepwell.server.attachments import is_web_address
 from stepwell.server.protocols.ag_ui import interrupts
 
 Events = Iterator[ag.BaseEvent]
@@ -38,10 +39,16 @@ class Stream:
         match update:
             case u.TextDelta():
                 yield from self._say(self._id(update.attempt), update.text, update.offset)
+            case u.ProviderActivity():
+                facts = {"tool": update.tool, "text": update.text}
+                yield _activity(f"{self._id(update.attempt)}-{update.index}", "provider_tool", facts)
             case u.Message():
                 self._has_spoken = bool(update.text)
                 yield from self._say(self._id(update.attempt), update.text)
                 yield from self._close()
+                if update.citations:
+                    id, sources = self._id(update.attempt), list(map(_source, update.citations))
+                    yield _activity(f"{id}-sources", "citations", {"messageId": id, "citations": sources})
                 for call in update.calls:
                     held = self._calls.get(call.id)
                     if not (held and held.function.arguments):
@@ -145,12 +152,31 @@ class Stream:
     def _result(self, ended: u.CallResult) -> Events:
         call_id, id, facts = ended.call_id, f"{ended.call_id}-result", {"stepwell": {"status": ended.status}}
         if id not in self._messages and not (ended.is_from_client and call_id in self._answered):
-            self._messages[id] = ag.ToolMessage(
-                id=id, tool_call_id=call_id, content=ended.text, metadata=facts
-            )
-            yield ag.ToolCallResultEvent(
-                message_id=id, tool_call_id=call_id, content=ended.text, metadata=facts
-            )
+            files = [_media(file) for file in ended.files if isinstance(file, File)]
+            content = [ag.TextPart(text=ended.text), *files] if files else ended.text
+            self._messages[id] = ag.ToolMessage(id=id, tool_call_id=call_id, content=content, metadata=facts)
+            yield ag.ToolCallResultEvent(message_id=id, tool_call_id=call_id, content=content, metadata=facts)
+
+
+def _activity(id: str, kind: str, content: dict[str, Json]) -> ag.BaseEvent:
+    """A client does not send its activities back. One that comes again replaces itself, by its id."""
+    return ag.ActivitySnapshotEvent(message_id=id, activity_type=f"stepwell:{kind}", content=content)
+
+
+def _source(citation: Citation) -> dict[str, Json]:
+    url = citation.url if is_web_address(citation.url) else None
+    return {"url": url, "title": citation.title, "quote": citation.quote}
+
+
+def _media(file: File) -> ag.ContentPart:
+    head, _, data = file.url.partition(";base64,")
+    source: ag.DataSource | ag.UrlSource = ag.UrlSource(value=file.url, mime_type=file.media_type)
+    if head.startswith("data:") and data:
+        source = ag.DataSource(value=data, mime_type=file.media_type)
+    kinds: dict[str, type[ag.ImagePart | ag.AudioPart | ag.VideoPart | ag.DocumentPart]]
+    kinds = {"image": ag.ImagePart, "audio": ag.AudioPart, "video": ag.VideoPart}
+    kind = kinds.get(file.media_type.partition("/")[0], ag.DocumentPart)
+    return kind(source=source, metadata={"filename": file.name} if file.name else None)
 
 
 def _as_text(value: Json) -> str:

@@ -5,15 +5,17 @@ from collections.abc import AsyncGenerator, Iterator
 from contextlib import aclosing, suppress
 
 import msgspec
+from starlette.requests import Request
 from starlette.responses import Response
 
 from stepwell.errors import StepwellError
-from stepwell.kernel.format.messages import ToolCall, parse_arguments
+from stepwell.kernel.format.messages import Citation, File, ToolCall, parse_arguments
 from stepwell.kernel.format.pending import Answer, Approve, Pending
 from stepwell.kernel.format.run_result import RunResult
-from stepwell.kernel.format.values import Json
+from stepwell.kernel.format.values import Json, digest
 from stepwell.runtime.streams.presentation import updates as u
 from stepwell.server import sse
+from stepwell.server.attachments import Links, is_web_address
 from stepwell.server.caller import Caller, right_to
 from stepwell.server.protocols.ai_sdk.history import ITEM_PREFIX, UIMessage, UIPart
 
@@ -23,8 +25,11 @@ _RESULT_FIELDS = ("status", "reason", "thread", "pending", "awaited", "resume_at
 Chunks = Iterator[bytes]
 
 
-async def respond(caller: Caller, run_id: str, continued: UIMessage | None, *, may_reset: bool) -> Response:
+async def respond(
+    caller: Caller, request: Request, run_id: str, continued: UIMessage | None, *, may_reset: bool
+) -> Response:
     await caller.await_results([run_id])
+    links = Links(caller, request, (await caller.queries.run(run_id)).thread)
 
     async def frames() -> AsyncGenerator[bytes, None]:
         message = _Message(continued.parts if continued else [], may_reset=may_reset)
@@ -37,7 +42,7 @@ async def respond(caller: Caller, run_id: str, continued: UIMessage | None, *, m
                     asks = [x for x in update.result.pending if await caller.may(right_to(x), view.info, x)]
                     made = [*await _item_outputs(caller, message), *message.end(update.result, asks)]
                 else:
-                    made = list(message.add(update))
+                    made = list(message.add(await links.added_to(update)))
                 if made:
                     yield b"".join(made)
         yield _DONE
@@ -87,6 +92,8 @@ class _Message:
         """How many characters of each attempt the client has."""
         self._step: set[str] = set()
         """The ids of the tool parts in the last step."""
+        self._extras = {str(part.provider_metadata.get("stepwell", {}).get("id")) for part in parts}
+        """The ids of the sources and the files that the client has."""
         for part in parts:
             if part.type == "step-start":
                 self._step.clear()
@@ -108,9 +115,15 @@ class _Message:
                 yield from self._say(str(update.attempt), update.text, update.offset)
             case u.TextDiscarded():
                 yield from self._end_text(is_void=True)
+            case u.ProviderActivity():
+                if (part_id := f"provider:{update.attempt}:{update.index}") not in self.tools:
+                    yield from self._input(part_id, update.tool, {})
+                yield _output(part_id, update.text)
             case u.Message():
                 yield from self._say(str(update.attempt), update.text)
                 yield from self._end_text()
+                for citation in update.citations:
+                    yield from self._source(citation)
                 self._calls = {call.id: call for call in update.calls}
                 self._is_step_due &= self.tools.keys().isdisjoint(self._calls)
             case u.CallBegan():
@@ -121,6 +134,7 @@ class _Message:
                 yield from self._show(call_id)
                 if update.status == "done":
                     yield _output(call_id, update.output.value if update.output else _parsed(update.text))
+                    yield from self._files(update)
                 else:
                     yield self.failure(call_id, update.text, is_denied=update.status == "denied")
             case u.PartialOutput():
@@ -170,6 +184,26 @@ class _Message:
                 yield _chunk(
                     "tool-approval-request", approvalId=item.id, toolCallId=part_id, approvalDescriptor=about
                 )
+
+    def _source(self, citation: Citation) -> Chunks:
+        id = digest(citation)
+        if is_web_address(citation.url):
+            fields = {"url": citation.url} | ({"title": citation.title} if citation.title else {})
+        else:
+            fields = {"mediaType": "text/plain", "title": citation.title or "A source"}
+        kind = "source-url" if "url" in fields else "source-document"
+        yield from self._extra(kind, {"id": id, "quote": citation.quote}, sourceId=id, **fields)
+
+    def _files(self, result: u.CallResult) -> Chunks:
+        for number, file in enumerate(result.files):
+            if isinstance(file, File):
+                about = {"id": f"{result.call_id}-{number}", "toolCallId": result.call_id, "name": file.name}
+                yield from self._extra("file", about, url=file.url, mediaType=file.media_type)
+
+    def _extra(self, kind: str, about: dict[str, Json], **fields: Json) -> Chunks:
+        if about["id"] not in self._extras:
+            self._extras.add(about["id"])
+            yield _chunk(kind, **fields, providerMetadata={"stepwell": about})
 
     def _show(self, call_id: str, arguments: Json = None) -> Chunks:
         """A call is shown only once it starts: until then it may yet become a request to the client."""

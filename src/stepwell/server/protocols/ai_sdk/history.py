@@ -1,17 +1,22 @@
 """What the client sends. All of it is a claim: only new user messages and answers to open items count."""
 
 from collections.abc import Iterator, Sequence
+from functools import cached_property
 from typing import Any, Literal
 
 from pydantic import BaseModel, ConfigDict, Field
 from pydantic.alias_generators import to_camel
 
-from stepwell.kernel.format.messages import Image, Message
+from stepwell.kernel.format.messages import Attachment, Image, Message
+from stepwell.kernel.format.model import ToolSchema
 from stepwell.kernel.format.pending import Answer, Approve, Decision, Deny, Pending
-from stepwell.kernel.format.values import content_digest, storable
+from stepwell.kernel.format.request import RunRequest
+from stepwell.server import attachments, revisions
 from stepwell.server.api.schemas import FrontendTool, Id
+from stepwell.server.problems import Problem
 from stepwell.server.submission import IMAGE_PREFIXES
 
+ADAPTER = "ai_sdk"
 ITEM_PREFIX = "item:"
 """This begins the `toolCallId` of a part that stands for a pending item, and not for a call of this run."""
 
@@ -32,6 +37,7 @@ class UIPart(Sent):
     text: str = ""
     url: str = ""
     media_type: str = ""
+    filename: str | None = None
     tool_call_id: str = ""
     provider_executed: bool | None = None
     approval: Approval | None = None
@@ -39,6 +45,11 @@ class UIPart(Sent):
     data: Any = None
     error_text: str = ""
     provider_metadata: dict[str, dict[str, Any]] = {}
+
+    def attachment(self) -> Attachment:
+        if self.media_type.startswith("image/") and self.url.startswith(IMAGE_PREFIXES):
+            return Image(self.url)
+        return attachments.from_client(self.url, self.filename or "", self.media_type)
 
     def asks(self, item: Pending) -> bool:
         if item.kind == "frontend_tool":
@@ -62,26 +73,22 @@ class UIMessage(Sent):
     role: Literal["system", "user", "assistant"]
     parts: list[UIPart]
 
-    def as_turn(self) -> Message:
-        parts = [
-            Image(part.url) if part.type == "file" else part.text
-            for part in self.parts
-            if part.type == "file" or (part.type == "text" and part.text.strip())
-        ]
-        return Message.user(*parts, id=self.id)
+    @cached_property
+    def turn(self) -> Message | None:
+        """None if it is empty, or has a file that is not taken."""
+        try:
+            parts = [
+                part.attachment() if part.type == "file" else part.text
+                for part in self.parts
+                if part.type == "file" or (part.type == "text" and part.text.strip())
+            ]
+        except Problem:
+            return None
+        return Message.user(*parts, id=self.id) if parts else None
 
-    @property
-    def is_readable(self) -> bool:
-        return bool(self.as_turn().parts) and all(
-            part.media_type.startswith("image/") and part.url.startswith(IMAGE_PREFIXES)
-            for part in self.parts
-            if part.type == "file"
-        )
-
-    @property
+    @cached_property
     def fingerprint(self) -> str:
-        """An edit keeps a message's id, so the id alone cannot tell it from a repeat."""
-        return content_digest(storable(self.as_turn()))
+        return revisions.fingerprint(self.turn or Message.user(id=self.id))
 
     @property
     def is_unfinished_workflow(self) -> bool:
@@ -108,10 +115,26 @@ class Chat(Sent):
         named = next((x for x in self.messages if x.id == self.message_id), self.messages[-1])
         return named if named.role == "assistant" and self.trigger == "submit-message" else None
 
+    def request(self, agent: str, messages: list[Message], last: UIMessage) -> RunRequest:
+        request = RunRequest(
+            self.id,
+            messages,
+            agent_id=agent,
+            frontend_tools=[ToolSchema(**tool.model_dump()) for tool in self.frontend_tools],
+            on_busy=self.on_busy,
+            dispatch_id=last.fingerprint,
+            adapter=ADAPTER,
+        )
+        return revisions.noted(request)
+
+    @property
+    def regenerates(self) -> bool:
+        return self.trigger == "regenerate-message"
+
     @property
     def is_resent(self) -> bool:
         """The client names no message when it sends one for the first time."""
-        return self.trigger == "regenerate-message" or self.message_id is not None
+        return self.regenerates or self.message_id is not None
 
     @property
     def lacks_workflows_end(self) -> bool:
