@@ -15,7 +15,9 @@ from opentelemetry.semconv.attributes.error_attributes import ERROR_TYPE
 from stepwell import (
     Agent,
     Approve,
+    File,
     Limits,
+    Message,
     Milestone,
     ModelSettings,
     Rule,
@@ -25,7 +27,7 @@ from stepwell import (
     Workflow,
     tool,
 )
-from stepwell.models import ModelError, ModelFault, Usage
+from stepwell.models import ModelError, ModelFault, ModelReply, ProviderBlock, Usage
 from stepwell.runtime import tracing
 from stepwell.testing import ScriptedModel, call
 from tests.support.runs import Gate
@@ -330,3 +332,15 @@ async def test_a_judge_has_a_chat_span_with_its_tokens(spans):
         ("anthropic", True),
     ]
     assert sum(chat["gen_ai.usage.input_tokens"] for chat in chats) == result.usage.input_tokens
+
+
+async def test_a_file_and_a_providers_block_are_described_without_their_content(spans, monkeypatch):
+    monkeypatch.setenv(tracing.CAPTURE_VARIABLE, "true")
+    block = ProviderBlock("web_search", "private", "private", "private")
+    model = ScriptedModel([ModelReply(Message.assistant(block, "Done."), Usage(5, 4, reasoning_tokens=3))])
+    await Agent(model).run(Message.user(File(b"private", name="a.txt"), File("https://a.example/b?private")))
+    chat = spans()[1].attributes
+    file = json.loads(chat["gen_ai.input.messages"])[0]["parts"][0]
+    assert (file["type"], file["name"], file["mime_type"], file["size"]) == ("file", "a.txt", "text/plain", 7)
+    assert ("web_search" in chat["gen_ai.output.messages"], "private" in str(dict(chat))) == (True, False)
+    assert chat[conventions.GEN_AI_USAGE_REASONING_OUTPUT_TOKENS] == 3

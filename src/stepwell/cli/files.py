@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import TextIO
 
 from stepwell.errors import UsageError
+from stepwell.kernel.format.files import File
 from stepwell.kernel.format.validation import MAX_INPUT_BYTES
 from stepwell.runtime.location import is_url
 from stepwell.toolsets.text import text_reader
@@ -42,6 +43,11 @@ def read_prompt() -> str:
     if len(text) > MAX_INPUT_BYTES:
         raise UsageError(f"Standard input holds more than {MAX_INPUT_BYTES:,} bytes. Send less.")
     return text.removesuffix("\n")
+
+
+def attachment(name: str) -> File:
+    """A file for a message, from a path or from a web address."""
+    return File(name if name.startswith(("https://", "http://")) else Path(name).expanduser())
 
 
 def path_of(name: str) -> Path:

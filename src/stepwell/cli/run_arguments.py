@@ -8,8 +8,9 @@ from typing import Annotated, Any
 
 from typer import Option
 
-from stepwell.cli import options
+from stepwell.cli import files, options
 from stepwell.kernel.format.config import Limits, Overrides
+from stepwell.kernel.format.files import File
 from stepwell.kernel.format.request import RunRequest
 from stepwell.models import resolve
 
@@ -22,6 +23,10 @@ class RunArguments:
     agent: Annotated[str | None, Option("--agent", metavar="NAME", help="Which of the app's agents.")] = None
     model: Annotated[
         str | None, Option("--model", metavar="SPEC", help="Instead of the agent's, as in openai:NAME.")
+    ] = None
+    file: Annotated[
+        list[str] | None,
+        Option("--file", metavar="PATH", help="A file or URL to go with the message. Repeat it for more."),
     ] = None
     metadata: Annotated[
         str | None, Option("--metadata", metavar="JSON", help="An object that tools can read.")
@@ -41,6 +46,9 @@ class RunArguments:
     max_concurrency: Annotated[
         int | None, Option(min=1, metavar="N", help="Limit on children at work at once.")
     ] = None
+
+    def attachments(self) -> list[File]:
+        return [files.attachment(name) for name in self.file or ()]
 
     def request(self) -> RunRequest:
         if self.model is not None:

@@ -17,7 +17,16 @@ from stepwell.kernel import records as r
 from stepwell.kernel.actions import CompactMemory, EvaluateMilestone
 from stepwell.kernel.core.state import Run, State, model_call_id
 from stepwell.kernel.format.config import ToolSpec
-from stepwell.kernel.format.messages import Message, Part, Reasoning, Text, ToolCall, ToolResult
+from stepwell.kernel.format.messages import (
+    File,
+    Message,
+    Part,
+    ProviderBlock,
+    Reasoning,
+    Text,
+    ToolCall,
+    ToolResult,
+)
 from stepwell.kernel.format.model import Usage
 from stepwell.kernel.format.values import as_text
 from stepwell.version import __version__
@@ -208,7 +217,7 @@ class Trace:
         name = _unnumbered(profile.model(record.model_index))
         model = name.partition(":")[2] or name
         facts: dict[str, Any] = {"gen_ai.request.model": model}
-        for setting in ("temperature", "max_tokens", "top_p"):
+        for setting in ("temperature", "max_tokens", "top_p", "seed"):
             facts[f"gen_ai.request.{setting}"] = getattr(profile.settings, setting, None)
         if self._captures:
             # Only the newest turn: the rest is in earlier spans, and would make each step dearer.
@@ -318,6 +327,7 @@ def _usage(usage: Usage) -> dict[str, Any]:
         "gen_ai.usage.output_tokens": usage.output_tokens,
         "gen_ai.usage.cache_read.input_tokens": usage.cached_tokens or None,
         "gen_ai.usage.cache_creation.input_tokens": usage.cache_write_tokens or None,
+        "gen_ai.usage.reasoning.output_tokens": usage.reasoning_tokens or None,
         "stepwell.usage.cost": usage.cost,
     }
 
@@ -337,4 +347,9 @@ def _part(part: Part) -> dict[str, Any]:
             return {"type": "tool_call_response", "id": part.call_id, "response": part.text}
         case Text() | Reasoning():
             return {"type": "text" if isinstance(part, Text) else "reasoning", "content": part.text}
+        case File():  # An address may be signed, so that is left out with the content.
+            facts = {"mime_type": part.media_type, "name": part.name, "size": part.size}
+            return {"type": "file", "file_id": part.ref, **facts}
+        case ProviderBlock():
+            return {"type": "provider_block", "name": part.tool}
     return {"type": "image"}

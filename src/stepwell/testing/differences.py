@@ -99,8 +99,23 @@ def of_named(kind: Kind, label: str, old: Mapping[str, Json], new: Mapping[str, 
 def of_profiles(before: Profile, after: Profile) -> Iterator[Part]:
     """Yield the parts of a configuration to compare, each as it was and as it is now."""
     yield "instructions", "the instructions", before.instructions or "", after.instructions or ""
-    old, new = ({tool.name: tool for tool in profile.tools or ()} for profile in (before, after))
+    old, new = (
+        {tool.name: tool for tool in (*(x.tools or ()), *(x.searchable or ()))} for x in (before, after)
+    )
     yield from of_named("tools", "the schema of", old, new)
+    # A tool that was added or removed has been shown already.
+    kept = old.keys() & new.keys()
+    hidden, hidden_now = (
+        [tool.name for tool in x.searchable or () if tool.name in kept] for x in (before, after)
+    )
+    yield (
+        "tools",
+        "the tools that are searched for",
+        ", ".join(hidden) or "none",
+        ", ".join(hidden_now) or "none",
+    )
+    theirs, theirs_now = ({tool.name: tool for tool in x.provider_tools or ()} for x in (before, after))
+    yield from of_named("tools", "the provider's tool", theirs, theirs_now)
     # Compare values and not JSON, because a stored 1 is read back as 1.0.
     if before.settings != after.settings:
         yield "settings", "the model's settings", as_json(before.settings), as_json(after.settings)

@@ -8,7 +8,7 @@ from pathlib import Path
 
 import pytest
 
-from stepwell import Limits, ModelSettings, Rule
+from stepwell import Limits, ModelSettings, ProviderTool, Rule
 from stepwell.cli.agent_file import keys, load
 from stepwell.errors import UsageError
 from stepwell.mcp import MCPServer
@@ -303,3 +303,31 @@ def test_a_toml_file_adds_to_a_json_server_but_does_not_replace_it():
     assert "mcp.json declares this server" in refusal(start + 'command = "x"')
     assert "also set in mcp.json" in refusal(start + 'exclude = ["other"]')
     assert "as an earlier file does" in refusal('mcp_files = ["mcp.json", "mcp.json"]')
+
+
+def test_it_declares_provider_tools_tool_search_and_every_setting():
+    agent = declare('provider_tools = ["web_fetch"]\ntool_search = true\n[settings]\nstop = "END"\n')
+    assert (list(agent.provider_tools), agent.tool_search) == ([ProviderTool("web_fetch")], True)
+    assert agent.settings.stop == ("END",)
+    agent = declare(
+        'tool_search = ["git_*"]\n[provider_tools.web_search]\nmax_uses = 3\n'
+        '[settings]\nseed = 0\nstop = ["a", "b"]\ntool_choice = "none"\nextra_body = { a = { b = [1] } }\n'
+    )
+    assert list(agent.provider_tools) == [ProviderTool("web_search", {"max_uses": 3})]
+    assert agent.tool_search == ["git_*"]
+    assert agent.settings == ModelSettings(
+        seed=0, stop=("a", "b"), tool_choice="none", extra_body={"a": {"b": [1]}}
+    )
+
+
+@pytest.mark.parametrize(
+    ("content", "words"),
+    [
+        ('provider_tools = ["search"]', "web_search"),
+        ("[provider_tools.search]", "web_search"),
+        ("[provider_tools.web_search]\nsince = 2020-01-01", "date in quotes"),
+        ('[settings.extra_body]\nkey = "${HOME}"', "takes no variable"),
+    ],
+)
+def test_what_goes_to_the_provider_is_checked(content, words):
+    assert words in refusal(content)

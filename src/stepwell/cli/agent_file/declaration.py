@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from pathlib import Path
-from typing import Any, TypeVar, get_args
+from typing import Any, TypeVar, cast, get_args, get_origin
 
 import msgspec
 
@@ -17,8 +17,9 @@ from stepwell.cli.agent_file.syntax import Source
 from stepwell.cli.agent_file.variables import Variables
 from stepwell.errors import UsageError
 from stepwell.kernel.format.config import VERDICTS, Limits, Verdict
-from stepwell.kernel.format.model import ModelSettings
-from stepwell.kernel.format.validation import MAX_ID_CHARACTERS, check_id
+from stepwell.kernel.format.model import ModelSettings, ProviderTool, ProviderToolName
+from stepwell.kernel.format.validation import MAX_ID_CHARACTERS, check_id, check_json
+from stepwell.kernel.format.values import Json, as_text
 from stepwell.models import resolve
 from stepwell.models.local.weights import is_path
 from stepwell.toolsets.knowledge.toolset import Knowledge
@@ -52,7 +53,9 @@ def load(path: Path, label: str) -> AgentSpec:
         tools=[
             *_build_enabled(_servers(top, source.path.parent)),
             *_folder_toolsets(top, source.path.parent),
+            *(_provider_tools(top["provider_tools"]) if "provider_tools" in top else ()),
         ],
+        tool_search=_tool_search(top["tool_search"]) if "tool_search" in top else None,
         context_window=_window(top["context_window"]) if "context_window" in top else None,
         memory=_construct(top["memory"], LongTermMemory, top["memory"].text()) if "memory" in top else None,
         semantic_search="semantic_search" in top and top["semantic_search"].scalar(bool),
@@ -70,6 +73,38 @@ def _construct(entry: Entry, kind: Callable[[Any], T], value: object) -> T:
 def _folder_toolsets(top: dict[str, Entry], home: Path) -> list[Toolset]:
     kinds = {"skills": Skills, "knowledge": Knowledge}
     return [_construct(top[key], kind, top[key].path(home)) for key, kind in kinds.items() if key in top]
+
+
+def _provider_tools(entry: Entry) -> list[ProviderTool]:
+    """They are a list of names, or a table of each name's options."""
+    if isinstance(entry.value, dict):
+        tables = entry.fields(get_args(ProviderToolName))
+        return [ProviderTool(cast("ProviderToolName", x), _stored_table(tables[x])) for x in tables]
+    return [_construct(item, ProviderTool, item.text()) for item in entry.items()]
+
+
+def _stored_table(entry: Entry) -> dict[str, Json]:
+    """A table that goes to the provider as it is, and is stored with each thread."""
+    table = {key: item.value for key, item in entry.table().items()}
+    try:
+        check_json("It", table)
+    except UsageError:
+        raise entry.error("must hold only what JSON can. Write a date in quotes.") from None
+    if "${" in as_text(table):
+        raise entry.error("is stored with each thread, so it takes no variable. Write the value itself.")
+    return table
+
+
+def _tool_search(entry: Entry) -> bool | list[str]:
+    return entry.patterns() if isinstance(entry.value, list) else bool(entry.scalar(bool))
+
+
+def _setting(entry: Entry, kind: Any) -> Any:
+    if get_origin(kind) is dict:
+        return _stored_table(entry)
+    if get_origin(kind) is tuple:
+        return tuple(item.text() for item in ([entry] if isinstance(entry.value, str) else entry.items()))
+    return entry.scalar(kind)
 
 
 def _window(entry: Entry) -> int:
@@ -112,7 +147,7 @@ def _settings_table(kind: type[SettingsTable], table: Entry | None) -> SettingsT
     types = {field.name: get_args(field.type)[0] for field in msgspec.structs.fields(kind)}
     values = {}
     for key, entry in (table.fields(types) if table else {}).items():
-        values[key] = value = entry.scalar(types[key])
+        values[key] = value = _setting(entry, types[key])
         try:
             kind(**{key: value})
         except UsageError:  # The original message would quote the value, which may come from a variable.

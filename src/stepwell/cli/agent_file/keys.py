@@ -15,6 +15,8 @@ TOP = (
     "semantic_search",
     "skills",
     "knowledge",
+    "provider_tools",
+    "tool_search",
     "settings",
     "limits",
     "servers",

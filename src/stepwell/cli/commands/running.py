@@ -10,7 +10,7 @@ from typer import Argument, Context, Option
 
 from stepwell.cli import app as apps
 from stepwell.cli import files, options
-from stepwell.cli.display import escaping
+from stepwell.cli.display import escaping, wording
 from stepwell.cli.display.terminal import Terminal
 from stepwell.cli.driver import EXIT_STATUS, Driver
 from stepwell.cli.invocation import Invocation
@@ -18,6 +18,7 @@ from stepwell.cli.loop import Interrupted
 from stepwell.cli.options import AppArgument, AsJson, By, Store
 from stepwell.cli.run_arguments import RunArguments, takes_run_arguments
 from stepwell.errors import NotFound, UsageError
+from stepwell.kernel.format.messages import File, Message
 from stepwell.kernel.format.request import RunRequest
 from stepwell.kernel.format.validation import check_request
 from stepwell.runtime.queries import ThreadView
@@ -48,6 +49,8 @@ def run(
     as_json: AsJson = False,
 ) -> int:
     """Start or resume a run."""
+    if arguments.file and prompt is None:
+        raise UsageError("--file goes with a message. Give a PROMPT too.")
     thread = run_id if arguments.thread is None and continue_run is None else arguments.thread
     if retry_failed and (prompt is not None or (thread is None and continue_run is None)):
         raise UsageError("--retry-failed works on a thread's last run. Give --thread, and no PROMPT.")
@@ -59,6 +62,8 @@ def run(
     if prompt is not None:
         request = request.with_messages(files.read_prompt() if prompt == files.STDIN else prompt)
     check_request(request)
+    if attached := arguments.attachments():
+        request = request.with_messages([Message.user(*request.turns[0].parts, *attached)])
     loaded = apps.load(cli, app)
     if continue_run is not None and thread is None:
         thread = cli.run(continue_run).thread
@@ -90,6 +95,7 @@ def chat(
     """Talk to an agent, one run for each line."""
     cli = Invocation(ctx, store, as_json=False, create=True)
     check_request(blank := arguments.request())
+    attached = arguments.attachments()
     loaded, view = apps.load(cli, app), _find(cli, arguments.thread)
     thread = arguments.thread or cli.location.new_thread_id()
     chosen = loaded.choose(arguments.agent, view.info.agent if view else None)
@@ -100,7 +106,7 @@ def chat(
     if not exists:
         cli.loop.farewell = ""
     unfinished = view is not None and view.info.status in ("running", "waiting")
-    for number, turn in enumerate(_turns(cli.terminal, blank, resume_first=unfinished)):
+    for number, turn in enumerate(_turns(cli.terminal, blank, attached, resume_first=unfinished)):
         cli.loop.farewell, exists = farewell, True
         # To name the agent again would take the thread back from one that it was handed over to.
         request = chosen.with_text_as_input(replace(turn, agent_id=None) if number else turn)
@@ -154,12 +160,30 @@ def _find(cli: Invocation, thread: str | None, *, must_exist: bool = False) -> T
     return view
 
 
-def _turns(terminal: Terminal, blank: RunRequest, *, resume_first: bool) -> Iterator[RunRequest]:
+def _turns(
+    terminal: Terminal, blank: RunRequest, attached: list[File], *, resume_first: bool
+) -> Iterator[RunRequest]:
     if resume_first:
         yield blank
     lines = iter(lambda: terminal.ask("you> "), None) if terminal.can_ask else sys.stdin or ()
     for line in lines:
         if line.strip() in ("/exit", "/quit"):
             return
-        if line.strip():
-            yield blank.with_messages(line.rstrip("\r\n"))
+        word, _, rest = line.strip().partition(" ")
+        if word == "/file" and terminal.can_ask:  # Lines from a pipe may be anyone's, so they name no file.
+            attached = [*attached, *_attach(terminal, rest.strip())]
+        elif word:
+            yield blank.with_messages([Message.user(line.rstrip("\r\n"), *attached)])
+            attached = []
+
+
+def _attach(terminal: Terminal, name: str) -> list[File]:
+    try:
+        file = files.attachment(
+            name.strip("'\"")
+        )  # A terminal quotes the path of a file that is dropped on it.
+    except UsageError as error:
+        terminal.err.line((escaping.exact(str(error)), "red"))
+        return []
+    terminal.err.line((f"{wording.attachment(file)} goes with your next message.", "dim"))
+    return [file]

@@ -36,6 +36,7 @@ class Live:
             case u.End():
                 self._answer(update.result)
                 self.end_text()
+                self._cite(update.result)
             case u.FromChild():
                 if note := _note(update.update):
                     self._print(f"  [{escaping.exact(update.label)}] ", note)
@@ -54,6 +55,11 @@ class Live:
             self._text(value if self._is_workflow and isinstance(value, str) else escaping.as_json(value))
         elif not self._has_spoken:
             self._text(result.text)  # The run had ended before we looked.
+
+    def _cite(self, result: RunResult) -> None:
+        sources = dict.fromkeys(map(wording.source, result.citations)) if result.status == "completed" else {}
+        for number, source in enumerate(sources, 1):
+            self._terminal.err.line((f"[{number}] {source}", "dim"))
 
     def _text(self, piece: str) -> None:
         if piece and not self._terminal.wants_json:
@@ -84,6 +90,8 @@ def _note(update: u.Update, *, is_speaking: bool = False) -> _Note | None:
             void = " The text that it had streamed is void." if is_speaking else ""
             again = " Trying again." if update.will_retry else ""
             return _Note("!", f"The model failed: {brief(update.error).rstrip('.')}.{void}{again}", "yellow")
+        case u.ProviderActivity():
+            return _Note("*", brief(f"the provider ran {update.tool}: {update.text}"))
         case u.CallBegan():
             arguments = "" if update.arguments is None else escaping.as_json(update.arguments)
             return _Note(">", brief(f"{update.tool} {arguments}"))
@@ -94,7 +102,8 @@ def _note(update: u.Update, *, is_speaking: bool = False) -> _Note | None:
         case u.CallResult(output=output):
             status = "" if update.status == "done" else f" ({update.status.replace('_', ' ')})"
             text = escaping.as_json(output.value) if output and not update.is_from_client else update.text
-            return _Note("<", brief(f"{update.tool}{status}: {text}"), "yellow" if status else "dim")
+            said = [brief(f"{update.tool}{status}: {text}"), *map(wording.attachment, update.files)]
+            return _Note("<", " ".join(said), "yellow" if status else "dim")
         case u.ItemClosed():
             return _Note("*", brief(wording.decision(update.decision) if update.decision else update.how))
         case u.NodeChanged() if not update.is_call:

@@ -93,9 +93,8 @@ class Reader:
                 yield Line("hook", f"ended the run: {record.halt.error}", "yellow")
             case r.Rewound(cut=cut):
                 acted = f", and what {exact(', '.join(cut.acted))} did stays done" if cut.acted else ""
-                yield Line(
-                    "rewound", f"{count(len(cut.run_ids), 'run')} left the conversation{acted}", "yellow"
-                )
+                gone = f"{count(len(cut.run_ids), 'run')} left the conversation"
+                yield Line("rewound", f"{gone}{acted}: {exact(', '.join(cut.run_ids))}", "yellow")
             case r.HooksForked():
                 yield Line("hook", "took over what the source's hooks had seen", "dim")
             case r.StateChanged():
@@ -175,9 +174,11 @@ class Reader:
                 yield from _fault("reconcile", record.fault) if record.fault else ()
             case r.CallEnded():
                 outcome = "" if record.status == "done" else f" ({record.status.replace('_', ' ')})"
-                images = f" [{count(len(record.images), 'image')}]" if record.images else ""
+                pictures = sum(isinstance(each, m.Image) for each in record.images)
+                images = f" [{count(pictures, 'image')}]" if pictures else ""
                 text = f"{self._call(record.call_id)}{outcome}{images}: {record.text}"
                 yield Line("result", text, "red" if outcome else "cyan")
+                yield from _files(record.images)
                 yield from _exports(record.exports)
             case r.LateResult():
                 yield Line("result", f"{self._call(record.call_id)} (late): {record.text}", "cyan")
@@ -261,8 +262,12 @@ class Reader:
                         yield Line(
                             label or message.role, part.text, "blue" if message.role == "user" else "green"
                         )
-                    case m.Image():
-                        yield Line(message.role, f"[image] {exact(part.url.partition(';base64,')[0])}")
+                        for source in dict.fromkeys(map(wording.source, part.citations)):
+                            yield Line("source", source, "dim")
+                    case m.Image() | m.File():
+                        yield Line(message.role, wording.attachment(part))
+                    case m.ProviderBlock():
+                        yield Line("provider", f"{exact(part.tool)}: {part.text}", "cyan")
                     case m.Reasoning():
                         yield Line("thinking", part.text or "[not readable]", "dim")
                     case m.ToolCall():
@@ -271,6 +276,11 @@ class Reader:
                         yield Line("call", f"{self._calls[part.id]} {wording.call_arguments(part)}", "cyan")
                     case m.ToolResult():
                         yield Line("result", f"{self._call(part.call_id)}: {part.text}", "cyan")
+                        yield from _files(part.images)
+
+
+def _files(attachments: Iterable[m.Attachment]) -> Iterator[Line]:
+    return (Line("", wording.attachment(each)) for each in attachments if isinstance(each, m.File))
 
 
 def _again(now: float, retry_at: float) -> str:
@@ -295,6 +305,10 @@ def _profile(changes: Profile) -> Iterator[Line]:
         lines.append(f"model {exact(', then '.join(changes.models))}")
     if changes.tools is not None:
         lines.append(f"tools {', '.join(tool.name for tool in changes.tools) or '(none)'}")
+    if changes.provider_tools is not None:
+        lines.append(f"the provider's tools {', '.join(x.name for x in changes.provider_tools) or '(none)'}")
+    if changes.searchable is not None:
+        lines.append(f"{count(len(changes.searchable), 'tool')} to search for")
     for name in ("settings", "limits"):
         if values := msgspec.to_builtins(getattr(changes, name)):
             lines.append(f"{name} " + ", ".join(f"{key}={value}" for key, value in values.items()))

@@ -11,6 +11,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import TextIO
 
+import msgspec
 from rich.console import Console
 from rich.style import Style
 from rich.text import Text
@@ -95,7 +96,8 @@ class Terminal:
 
     def document(self, **fields: object) -> None:
         """With `--json`, this is the only thing on standard output."""
-        self.out.write(json.dumps(plain(fields, tag_field=None), indent=2) + "\n")
+        shown = plain(fields, tag_field=None)
+        self.out.write(json.dumps(shown, indent=2, default=msgspec.to_builtins) + "\n")
 
     def suggest(self, label: str, *commands: str) -> None:
         self.err.line((label, "dim"))

@@ -3,7 +3,7 @@
 from typing import NamedTuple
 
 from stepwell.cli.display import escaping
-from stepwell.kernel.format.messages import ToolCall, parse_arguments
+from stepwell.kernel.format.messages import Attachment, Citation, Image, ToolCall, parse_arguments
 from stepwell.kernel.format.model import Usage
 from stepwell.kernel.format.pending import Answer, Approve, Decision, Deny, Retry
 from stepwell.kernel.format.run_result import Reason
@@ -26,7 +26,21 @@ def brief(text: str) -> str:
 def tokens(usage: Usage) -> str:
     cached = f" ({usage.cached_tokens:,} cached)" if usage.cached_tokens else ""
     cost = f", ${usage.cost:.4f}" if usage.cost else ""
-    return f"{usage.input_tokens:,} tokens in{cached}, {usage.output_tokens:,} out{cost}"
+    reasoning = f" ({usage.reasoning_tokens:,} reasoning)" if usage.reasoning_tokens else ""
+    return f"{usage.input_tokens:,} tokens in{cached}, {usage.output_tokens:,} out{reasoning}{cost}"
+
+
+def attachment(given: Attachment) -> str:
+    if isinstance(given, Image):
+        return f"[image] {escaping.exact(given.url.partition(';base64,')[0])}"
+    facts = [given.media_type, given.url or f"{given.size:,} bytes", "" if given.url else given.ref]
+    return escaping.exact(f"[file] {given.name or 'with no name'} ({', '.join(filter(None, facts))})")
+
+
+def source(citation: Citation) -> str:
+    """Its address is never cut, so that it can be copied."""
+    words = brief(citation.title or ("" if citation.url else citation.quote or "A source"))
+    return f"{words} {escaping.exact(citation.url or '')}".strip()
 
 
 def status(word: str, reason: Reason | None) -> str:
