@@ -41,7 +41,9 @@ async def test_nothing_of_anothers_thread_can_be_read_changed_or_found(client):
         if path.startswith("/v1") and any(f"{{{name}}}" in path for name in ids):
             body = BODIES.get(path.rpartition("/")[2])
             query = {"at": "1-1"} if path.endswith("request") else {}
-            response = await client.request(method, path.format(**ids), json=body, params=query, headers=BOB)
+            response = await client.request(
+                method, path.format(**ids, ref="file-0"), json=body, params=query, headers=BOB
+            )
             assert response.status_code == 404, (method, path)
     for kind in ("threads", "runs", "pending"):
         assert (await client.get(f"/v1/{kind}", params={"owner": "ann"}, headers=BOB)).json()["items"] == []
@@ -87,6 +89,7 @@ async def test_the_owner_answers_questions_but_has_only_some_rights(client):
         "answer",
         "cancel",
         "fork",
+        "rewind",
     ]
     assert (
         await client.post("/v1/threads/t/signals", json={"event": "paid"}, headers=ANN)

@@ -114,7 +114,7 @@ def of_profiles(before: Profile, after: Profile) -> Iterator[Part]:
         ", ".join(hidden) or "none",
         ", ".join(hidden_now) or "none",
     )
-    theirs, theirs_now = ({tool.name: tool for tool in x.provider_tools or ()} for x in (before, after))
+    theirs, theirs_now = ({str(tool.name): tool for tool in x.provider_tools or ()} for x in (before, after))
     yield from of_named("tools", "the provider's tool", theirs, theirs_now)
     # Compare values and not JSON, because a stored 1 is read back as 1.0.
     if before.settings != after.settings:

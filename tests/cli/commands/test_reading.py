@@ -15,7 +15,17 @@ from stepwell.kernel import inputs as i
 from stepwell.kernel import records as r
 from stepwell.kernel.format.config import Profile
 from stepwell.kernel.format.graph import Node, NodeOutcome
-from stepwell.kernel.format.messages import Image, Reasoning, ToolCall, ToolResult
+from stepwell.kernel.format.mail import Cut, Halt
+from stepwell.kernel.format.messages import (
+    Citation,
+    File,
+    Image,
+    ProviderBlock,
+    Reasoning,
+    Text,
+    ToolCall,
+    ToolResult,
+)
 from stepwell.kernel.format.model import ModelFault, Usage
 from stepwell.kernel.format.results import Fault, StateChange
 from stepwell.kernel.format.run_result import Output, Reason
@@ -91,6 +101,7 @@ def test_every_kind_of_record_and_mail_is_shown_as_harmless_text():
         ),
         *(i.Notice(x, x), i.AddMessages((said,)), i.ToolReturned(x, Success(output=x)), i.Tick()),
         *(i.Signalled(x, x), i.ChildReported(report), i.ChildPleaded(x, x, plea), i.Granted(x, budget)),
+        i.Rewind(x, cut := Cut((x,), 0, acted=(x,))),
         *(i.Restored((x,)), i.Abandoned(x), i.OutcomesShared(x, x, (doubt,), (x,))),
     ]
     records = [
@@ -120,6 +131,11 @@ def test_every_kind_of_record_and_mail_is_shown_as_harmless_text():
         *(r.PhaseBegun(x, x), r.MilestoneJudged(x, False, x), r.VerdictUnclear(x), r.ChoiceUnclear(x)),
         *(r.ThreadRestored((x,)), r.TimeSpent(1.5), r.RunAbandoned(x), r.RunAbandoned(x, is_over=True)),
         *(r.HooksRan("before_tool", "c"), r.StateChanged({x: StateChange({x: x}, (x,))})),
+        *(r.Rewound(cut), r.HookHalted(Halt(Reason.STOPPED, x)), r.HooksForked((0, 0))),
+        r.MessagesAdded((Message.assistant(ProviderBlock(x, x), File(name=x, media_type=x, url=x)),)),
+        r.MessagesAdded(
+            (Message.assistant(Text(x, citations=(Citation(url=x, title=x), Citation(quote=x)))),)
+        ),
         *(r.AttemptHeard(x), r.AttemptHeard(x, x, True)),
         *(r.UnknownOutcomesTold((x,), (x,)), r.UnknownOutcomesHeard(x, x, (doubt,), (x,))),
     ]

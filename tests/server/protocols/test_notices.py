@@ -20,7 +20,9 @@ async def test_a_user_is_shown_their_own_words_whole_and_no_more(client, door, t
     client.headers.update(bearer("as-ann"))
     await send(client, door, "shop", text, "t")
     (request, *_) = (await client.get("/v1/threads/t/records")).json()["items"]
-    assert request["request"]["messages"][0]["parts"] == [{"type": "text", "text": text, "notice": False}]
+    assert request["request"]["messages"][0]["parts"] == [
+        {"type": "text", "text": text, "notice": False, "citations": []}
+    ]
     assert (await client.get("/v1/threads/t")).json()["title"] == text
 
 

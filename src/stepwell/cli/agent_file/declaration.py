@@ -77,10 +77,14 @@ def _folder_toolsets(top: dict[str, Entry], home: Path) -> list[Toolset]:
 
 def _provider_tools(entry: Entry) -> list[ProviderTool]:
     """They are a list of names, or a table of each name's options."""
+    known = get_args(ProviderToolName)
     if isinstance(entry.value, dict):
-        tables = entry.fields(get_args(ProviderToolName))
+        tables = entry.fields(known)
         return [ProviderTool(cast("ProviderToolName", x), _stored_table(tables[x])) for x in tables]
-    return [_construct(item, ProviderTool, item.text()) for item in entry.items()]
+    for item in entry.items():
+        if item.text() not in known:
+            raise item.error(f"must be one of {', '.join(known)}, which {item.shown} is not. Correct it.")
+    return [ProviderTool(cast("ProviderToolName", item.text())) for item in entry.items()]
 
 
 def _stored_table(entry: Entry) -> dict[str, Json]:
