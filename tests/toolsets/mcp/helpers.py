@@ -17,7 +17,7 @@ def offer(name, schema=None, **hints):
 
 
 def raw_server(*tools, cursor=None, flags=(), **options):
-    page = json.dumps({"tools": tools, **({"nextCursor": cursor} if cursor else {})})
+    page = json.dumps({"tools": tools, **({"nextCursor": cursor} if cursor is not None else {})})
     return MCPServer(
         sys.executable, ["-I", Path(__file__).with_name("raw_server.py"), page, *flags], **options
     )

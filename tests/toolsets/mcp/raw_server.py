@@ -1,6 +1,7 @@
 """A server with no SDK, which can say what the SDK would refuse to: `python raw_server.py PAGE [fragile]`.
 
 It starts in a moment. Every page of its list is PAGE, in which the cursor "endless" is new each time.
+A reply in the place of `fragile` is what the empty cursor gets.
 A call's argument `raw` is written back as Latin-1 bytes, with the request's id in the place of ID.
 """
 
@@ -15,6 +16,8 @@ for line in sys.stdin:
         reply = {
             "result": {"protocolVersion": "2025-06-18", "capabilities": {"tools": {}}, "serverInfo": about}
         }
+    elif method == "tools/list" and params.get("cursor") == "" and len(sys.argv) > 2:
+        reply = json.loads(sys.argv[2])
     elif method == "tools/list":
         reply = {"result": json.loads(sys.argv[1].replace("endless", str(request["id"])))}
     elif method == "tools/call" and "raw" in params["arguments"]:

@@ -47,6 +47,16 @@ async def test_a_list_without_end_is_cut_off(caplog):
     assert await names(raw_server(offer("a"), cursor="same")) == ["a"]
 
 
+async def test_an_empty_cursor_is_followed(monkeypatch, caplog):
+    monkeypatch.setattr(listing, "MAX_TOOLS", 3)
+    more = json.dumps({"result": {"tools": [offer("c")]}})
+    assert await names(raw_server(offer("a"), offer("b"), cursor="", flags=[more])) == ["a", "b", "c"]
+    # These servers meant it as the end. One refuses it, and the other starts again.
+    for flags in ([json.dumps({"error": {"code": -32602, "message": "Bad cursor"}})], []):
+        assert await names(raw_server(offer("a"), offer("b"), cursor="", flags=flags)) == ["a", "b"]
+    assert not caplog.records
+
+
 async def test_too_many_tools_are_cut_off(monkeypatch, caplog):
     monkeypatch.setattr(listing, "MAX_TOOLS", 2)
     assert await names(raw_server(*map(offer, "abc"))) == ["a", "b"]

@@ -169,3 +169,12 @@ def test_a_models_slips_are_read_and_valid_values_are_left_alone(given, sent):
 def test_what_has_no_plain_reading_is_refused(given, words):
     with pytest.raises(ValueError, match=words):
         schema(properties=SLIPPERY, **{"$defs": {"point": POINT}}).complete(given)
+
+
+@pytest.mark.parametrize("dialect", ["https://json-schema.org/draft/2020-12/schema", DRAFTS[-1]["$schema"]])
+def test_a_schema_that_names_its_dialect_is_shown_with_the_current_one(dialect):
+    properties = {"price": {"multipleOf": 0.01}, "part": {"$ref": "#"}}
+    named = schema(**{"$schema": dialect}, properties=properties)
+    assert named.shown["$schema"] == "https://json-schema.org/draft/2020-12/schema"
+    assert named.complete({"part": {"price": 19.99}}) == {"part": {"price": 19.99}}
+    assert "$schema" not in schema(properties=properties).shown

@@ -9,6 +9,7 @@ from typing import Any
 
 import mcp_types as types
 from mcp import ClientSession
+from mcp.shared.exceptions import ConnectionClosedError, MCPError, SessionNotFoundError
 from mcp_types.methods import validate_server_result
 from pydantic import ValidationError
 
@@ -77,10 +78,9 @@ class Listing:
         tools: list[types.Tool] = []
         cursors: list[str] = []
         while len(cursors) < MAX_PAGES and len(self._listed_names) < MAX_TOOLS:
-            params = types.PaginatedRequestParams(cursor=cursors[-1]) if cursors else None
-            page = await session.list_tools(params=params)
+            page = await self._page(session, cursors[-1] if cursors else None, tools)
             tools += page.tools
-            if not page.next_cursor or page.next_cursor in cursors:
+            if page.next_cursor is None or page.next_cursor in cursors:
                 if len(self._listed_names) <= MAX_TOOLS:
                     return tools
                 break
@@ -88,6 +88,29 @@ class Listing:
         self.warn_once(f"lists more than {MAX_TOOLS:,} tools or {MAX_PAGES} pages. The rest are left out.")
         del self._listed_names[MAX_TOOLS:]
         return tools[:MAX_TOOLS]
+
+    async def _page(
+        self, session: ClientSession, cursor: str | None, earlier: list[types.Tool]
+    ) -> types.ListToolsResult:
+        """Fetches one page.
+
+        An empty cursor is a cursor like any other, but some servers send one on their last page. They then
+        refuse it or start again, and either ends the list.
+        """
+        params = None if cursor is None else types.PaginatedRequestParams(cursor=cursor)
+        if cursor != "":
+            return await session.list_tools(params=params)
+        count = len(self._listed_names)
+        try:
+            page = await session.list_tools(params=params)
+            if not page.tools or page.tools != earlier[: len(page.tools)]:
+                return page
+        except (ConnectionClosedError, SessionNotFoundError):
+            raise
+        except MCPError:
+            pass
+        del self._listed_names[count:]
+        return types.ListToolsResult(tools=[])
 
     def drop_malformed(self, page: dict[str, Json], version: str) -> dict[str, Json]:
         """Removes malformed tools from a page before the SDK sees it, since one would make it refuse the

@@ -18,6 +18,7 @@ from stepwell.kernel.format.values import Json
 Node = dict[str, Json]
 Place = tuple[str, ...]
 """A position in a schema, as the steps of a JSON pointer."""
+CURRENT_DIALECT = "https://json-schema.org/draft/2020-12/schema"
 
 _ONE_SCHEMA = (
     *("items", "contains", "additionalProperties", "propertyNames", "not", "if", "then", "else"),
@@ -76,7 +77,7 @@ def upgrade(schema: Node) -> Node:
     if kind == "object" or (isinstance(kind, list) and "object" in kind):
         upgraded["type"] = "object"
     upgraded.setdefault("properties", {})
-    return upgraded
+    return {"$schema": CURRENT_DIALECT, **upgraded} if "$schema" in schema else upgraded
 
 
 class _Upgrader:

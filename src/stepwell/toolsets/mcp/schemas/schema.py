@@ -23,7 +23,7 @@ MAX_SCHEMA_BYTES = 100_000
 MAX_SCHEMA_DEPTH = 50
 _MAX_PROBLEMS = 8
 _MAX_PROBLEM_CHARACTERS = 240
-_NEVER_MASKED = dialects.SUBSCHEMA_KEYWORDS | {"type", "required", "dependentRequired", "$ref"}
+_NEVER_MASKED = dialects.SUBSCHEMA_KEYWORDS | {"type", "required", "dependentRequired", "$ref", "$schema"}
 """These keywords are the schema's structure. Masking a password such as `password` in them would break it."""
 # Matches a nested character class, as in `[[:alpha:]]`, or an operation on sets. Python compiles these, but
 # with another meaning.
@@ -112,6 +112,8 @@ def _masked(body: dict[str, Json], mask: Mask) -> dict[str, Json]:
 
 
 def _compile(body: dict[str, Json], mask: Mask) -> Any:
+    # With a `$schema`, a reference to the top would be checked by the stock validator instead of ours.
+    body.pop("$schema", None)
     # An empty registry fetches nothing, where the default one would download a `$ref`.
     empty_registry: Registry[Any] = Registry()
     try:
