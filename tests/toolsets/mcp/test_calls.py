@@ -8,7 +8,7 @@ import pytest
 
 from stepwell import Agent, Context, RetryableError, Runtime, tool
 from stepwell.testing import call
-from stepwell.toolsets.mcp.wire import transports
+from stepwell.toolsets.mcp.wire import http_client, transports
 from tests.support.agents import Script, until
 from tests.toolsets.mcp.helpers import ROOT, is_alive, offer, raw_server, run
 
@@ -72,6 +72,7 @@ async def test_an_http_status_says_whether_the_call_may_have_run(site):
 @pytest.mark.parametrize("kind", ["http json", "http old"])
 async def test_a_huge_http_reply_is_dropped(site, kind, monkeypatch):
     monkeypatch.setattr(transports, "MAX_HTTP_MESSAGE_BYTES", 10_000)
+    monkeypatch.setattr(http_client, "MAX_HTTP_MESSAGE_BYTES", 10_000)
     _, model = await run(site.server(kind), call("flood", size=200_000), call("echo"))
     assert "outcome is unknown" in model.told[0] and "echo" in model.told[1]
 

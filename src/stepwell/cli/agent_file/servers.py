@@ -6,6 +6,7 @@ import shutil
 import sysconfig
 from collections.abc import Sequence
 from dataclasses import dataclass
+from dataclasses import fields as fields_of
 from pathlib import Path
 from typing import Any
 
@@ -14,7 +15,7 @@ from stepwell.api.tool import Tool
 from stepwell.cli.agent_file import keys
 from stepwell.cli.agent_file.entry import Entry
 from stepwell.errors import StepwellError, UsageError
-from stepwell.mcp import MCPServer
+from stepwell.mcp import MCPServer, OAuth
 from stepwell.toolsets.mcp.secrets.masking import Mask
 
 
@@ -54,7 +55,9 @@ def build(declared: Declared) -> FileServer:
     entry, fields = declared.entry, declared.fields
     if ("command" in fields) == ("url" in fields):
         raise entry.error("needs either a `command` that starts it or a `url`. Give one of the two.")
-    kind, unused_keys = ("url", ("args", "env", "cwd")) if "url" in fields else ("command", ("headers",))
+    kind, unused_keys = (
+        ("url", ("args", "env", "cwd")) if "url" in fields else ("command", ("headers", "oauth"))
+    )
     for key in unused_keys:
         if key in fields and fields[key].value:
             raise fields[key].error(f"has no use in a server with a `{kind}`. Remove it.")
@@ -81,6 +84,8 @@ def _option(key: str, field: Entry, folder: Path) -> Any:
             return [_argument(item) for item in field.items()]
         case "env" | "headers":
             return {name: _variable_or_header(item) for name, item in field.table().items()}
+        case "oauth":
+            return _oauth(field)
         case "cwd":
             return field.path(folder)
         case "include" | "exclude":
@@ -91,6 +96,17 @@ def _option(key: str, field: Entry, folder: Path) -> Any:
             return _timeout_seconds(field)
         case _:
             return field.text()
+
+
+def _oauth(table: Entry) -> OAuth:
+    options: dict[str, Any] = {
+        key: [item.text() for item in field.items()] if key == "scopes" else field.text()
+        for key, field in table.fields([each.name for each in fields_of(OAuth)]).items()
+    }
+    try:
+        return OAuth(**options)
+    except UsageError as error:
+        raise table.error(f"cannot be used. {error}") from None
 
 
 def _command(field: Entry, folder: Path) -> str:

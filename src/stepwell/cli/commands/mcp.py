@@ -1,17 +1,115 @@
-"""`stepwell mcp`: serve an app's agents to an MCP client."""
+"""`stepwell mcp`: serve an app's agents to an MCP client, or log in to a server that they use."""
 
 import io
 import os
+import sys
 from contextlib import suppress
+from importlib.machinery import PathFinder
 from pathlib import Path
+from typing import Annotated, Any
 
-from typer import Context
+from typer import Argument, Context, Option, Typer
+from typer.core import TyperCommand
+from typer.main import get_command
 
+from stepwell.api.team import roster
 from stepwell.cli import app as apps
+from stepwell.cli.agent_file.servers import FileServer
 from stepwell.cli.invocation import Invocation
 from stepwell.cli.loop import Interrupted
 from stepwell.cli.options import AppArgument, Store
+from stepwell.errors import UsageError
+from stepwell.mcp import MCPServer
 from stepwell.toolsets.mcp import extra
+
+Where = Annotated[
+    str,
+    Argument(metavar="URL|APP", help="The server's address, or an app or agent file that has the server."),
+]
+ServerName = Annotated[
+    str | None,
+    Argument(metavar="SERVER", help="The server's name, if the app has several that take a login."),
+]
+Scopes = Annotated[
+    list[str] | None, Option("--scope", metavar="SCOPE", help="Ask for this too. It may be repeated.")
+]
+NoBrowser = Annotated[bool, Option("--no-browser", help="Print the address to open, and open nothing.")]
+_LOGGED_OUT = {
+    "revoked": "Logged out of {}.",
+    "deleted": "Deleted the login to {}. The server did not confirm that it has revoked the tokens.",
+    "absent": "There is no login to {}.",
+}
+
+
+class Command(TyperCommand):
+    """Takes `login` or `logout` in the place of APP. A group of commands could not take an APP as well."""
+
+    def __init__(self, *arguments: Any, **options: Any) -> None:
+        super().__init__(*arguments, **options)
+        self.epilog = "For a server that needs OAuth, see `stepwell mcp login --help`, and `logout`."
+
+    def make_context(self, info_name: str | None, args: list[str], parent: Any = None, **extra: Any) -> Any:
+        verb = {"login": login, "logout": logout}.get(args[0]) if args else None
+        if verb is None or _serves_a_module(*args):
+            return super().make_context(info_name, args, parent, **extra)
+        command = Typer(add_completion=False, rich_markup_mode=None)
+        command.command()(verb)
+        return get_command(command).make_context(f"{info_name} {args[0]}", args[1:], parent, **extra)
+
+
+def _serves_a_module(name: str, *rest: str) -> bool:
+    """An app may be a module that is called `login`."""
+    if rest:
+        return rest[0].startswith("--store")
+    return PathFinder.find_spec(name, [str(Path.cwd()), *sys.path]) is not None
+
+
+def login(
+    ctx: Context, where: Where, name: ServerName = None, scope: Scopes = None, no_browser: NoBrowser = False
+) -> int:
+    """Log in to an MCP server with a browser. Every run of this user then uses that login."""
+    cli = Invocation(ctx, None, as_json=False, create=True)
+    server = _server(cli, where, name)
+
+    async def show(url: str) -> None:
+        cli.terminal.err.line(f"Open this address to log in: {url}")
+
+    granted = cli.loop.run(server.login(scope or (), open_url=show if no_browser else None))
+    cli.terminal.out.line(f"Logged in to {server.name}{', for: ' if granted else ''}{' '.join(granted)}.")
+    return 0
+
+
+def logout(ctx: Context, where: Where, name: ServerName = None) -> int:
+    """Delete the login to an MCP server, and ask the server to revoke its tokens."""
+    cli = Invocation(ctx, None, as_json=False, create=True)
+    server = _server(cli, where, name)
+    cli.terminal.out.line(_LOGGED_OUT[cli.loop.run(server.logout())].format(server.name))
+    return 0
+
+
+def _server(cli: Invocation, where: str, name: str | None) -> MCPServer:
+    if "://" in where:
+        return MCPServer(url=where, name=name)
+    toolsets = (
+        toolset.server if isinstance(toolset, FileServer) else toolset
+        for agent in roster(apps.load(cli, where).agents).values()
+        for attached in agent.capabilities
+        for toolset in (attached.capability, *attached.toolsets)
+    )
+    servers = {x._target: x for x in toolsets if isinstance(x, MCPServer)}.values()
+    with_login = [x for x in servers if not x._why_no_login]
+    found = with_login if name is None else [x for x in servers if x.name == name]
+    if len(found) == 1:
+        return found[0]
+    if found:
+        names = ", ".join(x.name for x in found)
+        raise UsageError(f"{where} has several such servers: {names}. Name one, by a `name` of its own.")
+    missing = "that takes a login" if name is None else f"named {name!r}"
+    others = f" These take a login: {', '.join(x.name for x in with_login)}." if with_login else ""
+    raise UsageError(
+        f"{where} has no MCP server {missing}.{others} For one that a `tools` function makes, give its URL, "
+        "or call `await server.login()`."
+    )
 
 
 def mcp(ctx: Context, app: AppArgument, store: Store = None) -> int:

@@ -19,6 +19,10 @@ class Refused(MCPFailure):
     """The request never reached a tool, and sending it again would change nothing."""
 
 
+class LoginNeeded(Refused):
+    """The request never reached a tool, and it will not until a person has logged in."""
+
+
 class InvalidParameters(MCPFailure):
     """The server refused the parameters.
 

@@ -32,7 +32,13 @@ def _divert(record: logging.LogRecord) -> bool:
     return False
 
 
-for _name in ("client", "mcp.client.stdio", "mcp.client.streamable_http", "mcp.shared.jsonrpc_dispatcher"):
+for _name in (
+    "client",
+    "mcp.client.oauth",
+    "mcp.client.stdio",
+    "mcp.client.streamable_http",
+    "mcp.shared.jsonrpc_dispatcher",
+):
     logging.getLogger(_name).addFilter(_divert)
 
 

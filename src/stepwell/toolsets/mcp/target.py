@@ -9,6 +9,7 @@ from pathlib import Path
 from urllib.parse import urlsplit
 
 from stepwell.errors import UsageError
+from stepwell.toolsets.mcp.oauth.options import OAuth
 from stepwell.toolsets.mcp.secrets.masking import Mask
 
 Pathlike = str | os.PathLike[str]
@@ -30,6 +31,14 @@ class Target:
     cwd: str | None = field(default=None, repr=False)
     url: str = field(default="", repr=False)
     headers: tuple[tuple[str, str], ...] = field(default=(), repr=False)
+    oauth: OAuth | None = field(default=None, repr=False)
+
+    @property
+    def has_own_authorization(self) -> bool:
+        """Whether its headers or its address fill the `Authorization` header, which a login would replace."""
+        return "@" in urlsplit(self.url).netloc or any(
+            key.lower() == "authorization" for key, _ in self.headers
+        )
 
     @property
     def label(self) -> str:
@@ -37,7 +46,9 @@ class Target:
 
     @cached_property
     def mask(self) -> Mask:
-        return Mask([*self.env, *self.headers], self.args, self.url)
+        secret = self.oauth and self.oauth.client_secret
+        settings = [*self.env, *self.headers, *([("client_secret", secret)] if secret else [])]
+        return Mask(settings, self.args, self.url)
 
 
 def child(
@@ -64,7 +75,7 @@ def child(
     )
 
 
-def remote(name: str | None, url: str, headers: Mapping[str, str] | None) -> Target:
+def remote(name: str | None, url: str, headers: Mapping[str, str] | None, oauth: OAuth | None) -> Target:
     try:
         parts = urlsplit(url := _checked_text("`url`", url).strip())
         host = parts.hostname if parts.scheme in ("http", "https") and parts.port != 0 else None
@@ -78,7 +89,14 @@ def remote(name: str | None, url: str, headers: Mapping[str, str] | None) -> Tar
             raise UsageError("An MCP server's `headers` has a name that HTTP forbids. Give {name: value}.")
         if not _HEADER_VALUE.fullmatch(value):
             raise UsageError(f"The header {key} holds a line break or a letter outside ASCII. Remove it.")
-    return Target(name or host, url=url, headers=lines)
+    if not isinstance(oauth, OAuth | None):
+        raise UsageError("An MCP server's `oauth` must be an `OAuth(...)`. Import it from stepwell.mcp.")
+    target = Target(name or host, url=url, headers=lines, oauth=oauth)
+    if oauth and target.has_own_authorization:
+        raise UsageError(
+            "An MCP server has `oauth`, and also an Authorization header or a user in its `url`. Give one."
+        )
+    return target
 
 
 def _checked_text(label: str, value: object) -> str:

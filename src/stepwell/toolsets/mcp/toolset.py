@@ -3,14 +3,16 @@
 import asyncio
 import math
 import sys
-from collections.abc import Mapping, Sequence
-from typing import Any
+from collections.abc import Awaitable, Callable, Mapping, Sequence
+from typing import Any, Literal
 
 from stepwell.api.capability import Toolset
 from stepwell.api.tool import Tool
 from stepwell.errors import UsageError
 from stepwell.toolsets.mcp import extra, target
 from stepwell.toolsets.mcp.names import MAX_PREFIX_CHARACTERS, PREFIX
+from stepwell.toolsets.mcp.oauth import logins
+from stepwell.toolsets.mcp.oauth.options import OAuth, checked_scopes
 from stepwell.toolsets.mcp.policy import Policy
 from stepwell.toolsets.mcp.target import Pathlike
 
@@ -27,6 +29,7 @@ class MCPServer(Toolset):
         cwd: The folder that it runs in.
         url: The address of a streamable HTTP server, instead of a `command`.
         headers: Sent with every HTTP request.
+        oauth: How to log in to it, if `stepwell mcp login` needs more than its address.
         name: For messages. Default: the program's or the host's name.
         trusted: Believe the server when it says that a tool is read-only or idempotent.
         prefix: Put before each tool's name as it is, such as "files_".
@@ -46,6 +49,7 @@ class MCPServer(Toolset):
         cwd: Pathlike | None = None,
         url: str | None = None,
         headers: Mapping[str, str] | None = None,
+        oauth: OAuth | None = None,
         name: str | None = None,
         trusted: bool = False,
         prefix: str = "",
@@ -55,14 +59,14 @@ class MCPServer(Toolset):
     ) -> None:
         if not isinstance(name, str | None):
             raise UsageError(f"An MCP server's `name` must be text, not {name!r}. Give it, or omit it.")
-        if command is not None and url is None and not headers:
+        if command is not None and url is None and not headers and oauth is None:
             self._target = target.child(name, command, args, env, cwd)
         elif url is not None and command is None and not (args or env or cwd):
-            self._target = target.remote(name, url, headers)
+            self._target = target.remote(name, url, headers, oauth)
         else:
             raise UsageError(
                 "An MCP server takes either a `command`, with `args`, `env` and `cwd`, "
-                "or a `url`, with `headers`. Give one kind."
+                "or a `url`, with `headers` and `oauth`. Give one kind."
             )
         if not isinstance(trusted, bool):
             raise UsageError(f"trusted={trusted!r} is not a flag. Give True or False.")
@@ -86,6 +90,42 @@ class MCPServer(Toolset):
         from stepwell.toolsets.mcp import catalog
 
         return await catalog.tools(self._target, self._policy)
+
+    async def login(
+        self, scopes: Sequence[str] = (), *, open_url: Callable[[str], Awaitable[object]] | None = None
+    ) -> tuple[str, ...]:
+        """Lets a person log in with a browser, keeps the tokens, and returns the scopes that were granted.
+
+        Args:
+            scopes: What to ask for, besides the scopes of the present login.
+            open_url: Shows the person an address. Default: it is printed, and opened in the system's browser.
+        """
+        if reason := self._why_no_login:
+            raise UsageError(f"{self._target.label} takes no login: {reason}.")
+        wanted = checked_scopes(scopes)
+        await asyncio.to_thread(extra.require)
+        from stepwell.toolsets.mcp.oauth import flows
+
+        return await flows.login(self._target, wanted, open_url)
+
+    async def logout(self) -> Literal["revoked", "deleted", "absent"]:
+        """Deletes the login. The result is "revoked" if the authorization server has ended it too."""
+        if not (self._target.url and logins.exists(self._target)):
+            return "absent"
+        await asyncio.to_thread(extra.require)
+        from stepwell.toolsets.mcp.oauth import flows
+
+        return "revoked" if await flows.logout(self._target) else "deleted"
+
+    @property
+    def _why_no_login(self) -> str | None:
+        if self._target.command:
+            return "it has a `command`, and gets its credentials from `env`"
+        if self._target.has_own_authorization:
+            return "its `headers` or its `url` hold its credentials"
+        if self._target.oauth and self._target.oauth.grant == "client_credentials":
+            return "it gets its own tokens, with the grant client_credentials"
+        return None
 
 
 def _patterns(label: str, given: str | Sequence[str]) -> tuple[str, ...]:

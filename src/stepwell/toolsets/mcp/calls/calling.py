@@ -21,7 +21,7 @@ from stepwell.kernel.format.values import Json, canonical, digest
 from stepwell.toolsets.mcp import content
 from stepwell.toolsets.mcp.calls import forms
 from stepwell.toolsets.mcp.calls.forms import Form
-from stepwell.toolsets.mcp.failures import InvalidParameters, MCPFailure, NotSent, Refused
+from stepwell.toolsets.mcp.failures import InvalidParameters, LoginNeeded, MCPFailure, NotSent, Refused
 from stepwell.toolsets.mcp.target import Target
 from stepwell.toolsets.mcp.wire import pool
 from stepwell.toolsets.mcp.wire.exchange import Exchange, Interruption, Reply
@@ -55,6 +55,8 @@ class Memo:
     """
     is_lost: bool = False
     """True while the person is being asked whether to start over, which is not a question of the server's."""
+    login: str = ""
+    """While the person is being asked to log in, this says why and how."""
 
 
 class Attempt:
@@ -75,6 +77,9 @@ class Attempt:
                 raise MCPFailure(str(error)) from None
             if isinstance(error, NotSent):
                 return RetryableError(str(error), error.retry_after_seconds)
+            if isinstance(error, LoginNeeded):
+                self._memo.login = str(error)
+                return self._ask()
             return Error(str(error))
 
     async def _advance(self) -> ActionResult:
@@ -98,7 +103,11 @@ class Attempt:
 
     def _take_answer(self, answer: Json) -> None:
         memo = self._memo
-        if not memo.is_lost:
+        if memo.login:
+            if not forms.yes_or_no(answer):
+                raise Refused(f"{self._target.label} needs a login, and a person chose not to log in.")
+            memo.login = ""
+        elif not memo.is_lost:
             self._respond(next(iter(memo.forms.values())).respond(answer))
         elif forms.yes_or_no(answer):
             memo.is_lost = False
@@ -130,6 +139,9 @@ class Attempt:
             raise MCPFailure(
                 f"{label} asked over {MAX_ROUNDS} questions, or {MAX_MEMO_BYTES:,} bytes of them."
             )
+        if memo.login:
+            question = f"{preface}{memo.login} Then say yes to go on with this call, or say no to give it up."
+            return NeedClarification(question, {"type": "boolean"}, stored)
         if memo.is_lost:
             question = (
                 f"{preface}{label} could not go on with this call from its question. It may have done part "

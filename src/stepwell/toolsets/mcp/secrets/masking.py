@@ -8,6 +8,10 @@ from urllib.parse import quote
 from stepwell.kernel.format.values import Json, clean
 from stepwell.toolsets.mcp.secrets import secret_values
 
+_TOKENS_REMEMBERED = 16
+_tokens_by_url: dict[str, tuple[str, ...]] = {}
+"""The latest access tokens that each server was sent. They change, and every mask of a server needs them."""
+
 
 class Mask:
     def __init__(
@@ -25,11 +29,26 @@ class Mask:
         self._names = {spelling: name for name, secret in secrets for spelling in _spellings(secret)}
         longest_first = sorted(self._names, key=len, reverse=True)
         self._pattern = re.compile("|".join(map(_pattern_for, longest_first))) if self._names else None
+        self._url = url
+
+    def add_token(self, token: str) -> None:
+        if token not in (known := _tokens_by_url.get(self._url, ())):
+            _tokens_by_url[self._url] = (*known, token)[-_TOKENS_REMEMBERED:]
+
+    def finds_a_secret(self, text: str) -> bool:
+        return self._hide(text) != text
+
+    def _hide(self, text: str) -> str:
+        for token in reversed(_tokens_by_url.get(self._url, ())):
+            for spelling in _spellings(token):
+                text = text.replace(spelling, "[token hidden]")
+        if self._pattern:
+            text = self._pattern.sub(lambda found: f"[{self._names[found[0]]} hidden]", text)
+        return text
 
     def text(self, text: str, limit_characters: int | None = None) -> str:
         """Hides the secrets, and then cuts the text. Cutting first could leave half of a secret showing."""
-        if self._pattern:
-            text = self._pattern.sub(lambda found: f"[{self._names[found[0]]} hidden]", text)
+        text = self._hide(text)
         if limit_characters is not None and len(text) > limit_characters:
             text = f"{text[:limit_characters]} [cut from {len(text):,} characters]"
         return clean(text)

@@ -262,5 +262,5 @@ class Connection:
 def _copy_as_unsent(failure: MCPFailure) -> MCPFailure:
     """Copies a failure for one caller, since an exception collects the traceback of whoever raises it."""
     if isinstance(failure, Refused):
-        return Refused(str(failure))
+        return type(failure)(str(failure))
     return NotSent(str(failure), getattr(failure, "retry_after_seconds", None))

@@ -12,17 +12,13 @@ from mcp.shared.exceptions import ConnectionClosedError, MCPError, SessionNotFou
 from mcp_types import INVALID_PARAMS
 from pydantic import ValidationError
 
-from stepwell.models.wire.endpoint import is_loopback
-from stepwell.toolsets.mcp.failures import InvalidParameters, MCPFailure, NotSent, Refused
+from stepwell.toolsets.mcp.failures import InvalidParameters, MCPFailure, NotSent
 from stepwell.toolsets.mcp.logs import StandardError
 from stepwell.toolsets.mcp.target import Target
 from stepwell.toolsets.mcp.wire import decoding, noise
+from stepwell.toolsets.mcp.wire.http_client import MAX_HTTP_MESSAGE_BYTES, Explained, HTTPClient
 
-MAX_HTTP_MESSAGE_BYTES = 32_000_000
-MAX_RETRY_AFTER_SECONDS = 60
 _MAX_ERROR_CHARACTERS = 1500
-_CONNECT_SECONDS = 15
-_END_SESSION_SECONDS = 2
 
 
 @asynccontextmanager
@@ -42,7 +38,7 @@ async def connect(
                 reading, writing = await stack.enter_async_context(stdio_client(child, stderr.file))
             reading = await stack.enter_async_context(noise.with_recovered_answers(reading))
         else:
-            http = await stack.enter_async_context(await asyncio.to_thread(_http_client, target))
+            http = await stack.enter_async_context(await asyncio.to_thread(HTTPClient, target))
             reading, writing = await stack.enter_async_context(
                 streamable_http_client(
                     target.url,
@@ -78,64 +74,6 @@ class _EndReportingStream:
         await self._stream.aclose()
 
 
-def _http_client(target: Target) -> httpx2.AsyncClient:
-    return httpx2.AsyncClient(
-        # The size limit counts bytes as they arrive, so they must not be compressed.
-        headers=[("accept-encoding", "identity"), *target.headers],
-        timeout=httpx2.Timeout(_CONNECT_SECONDS, read=None),  # The tool's own timeout bounds a call.
-        limits=httpx2.Limits(max_connections=1000, max_keepalive_connections=20),
-        trust_env=not is_loopback(target.url),  # A proxy cannot reach this machine's loopback.
-        verify=httpx2.create_ssl_context(),
-        event_hooks={"request": [_on_request], "response": [_on_response]},
-    )
-
-
-async def _on_request(request: httpx2.Request) -> None:
-    if request.method == "DELETE":  # Ending the session must not hold up the end of the process.
-        request.extensions["timeout"] = httpx2.Timeout(_END_SESSION_SECONDS).as_dict()
-
-
-class _RefusedStatus(httpx2.RequestError):
-    def __init__(self, response: httpx2.Response) -> None:
-        super().__init__(f"HTTP {response.status_code}", request=response.request)
-        wait = response.headers.get("retry-after", "")
-        self.status = response.status_code
-        self.wait_seconds = min(float(wait), MAX_RETRY_AFTER_SECONDS) if wait.isdecimal() else None
-
-
-class _TooLarge(httpx2.RequestError):
-    pass
-
-
-async def _on_response(response: httpx2.Response) -> None:
-    if response.request.method == "POST" and response.status_code in (401, 403, 429):
-        raise _RefusedStatus(response)  # The SDK would drop the status.
-    if isinstance(response.stream, httpx2.AsyncByteStream):
-        response.stream = _CheckedBody(response.stream, response.headers)
-
-
-class _CheckedBody(httpx2.AsyncByteStream):
-    """A reply's body, limited in size, and with what the SDK could not decode repaired."""
-
-    def __init__(self, body: httpx2.AsyncByteStream, headers: httpx2.Headers) -> None:
-        self._body = body
-        self._is_event_stream = headers.get("content-type", "").lower().startswith("text/event-stream")
-        self._is_compressed = headers.get("content-encoding", "identity").lower() != "identity"
-
-    async def __aiter__(self) -> AsyncIterator[bytes]:
-        decoder, size_bytes = decoding.Decoder(), 0
-        async for received in self._body:
-            size_bytes += len(received)
-            # In a stream of events the SDK limits each event instead.
-            if size_bytes > MAX_HTTP_MESSAGE_BYTES and not self._is_event_stream:
-                raise _TooLarge("too large")
-            yield received if self._is_compressed else decoder.decode(received).encode()
-        yield decoder.decode(b"", final=True).encode()
-
-    async def aclose(self) -> None:
-        await self._body.aclose()
-
-
 def explain(target: Target, error: BaseException) -> MCPFailure:
     """Turns an error of the SDK into an `MCPFailure`.
 
@@ -148,12 +86,8 @@ def explain(target: Target, error: BaseException) -> MCPFailure:
         return error
     if isinstance(error, SessionNotFoundError):
         return NotSent(f"{label} has forgotten its session.")
-    if isinstance(cause, _RefusedStatus) and cause.status == 429:
-        return NotSent(f"{label} is getting too many requests (HTTP 429).", cause.wait_seconds)
-    if isinstance(cause, _RefusedStatus):
-        return Refused(f"{label} refused the request (HTTP {cause.status}). Check its `headers`.")
-    if isinstance(cause, _TooLarge):
-        return MCPFailure(f"{label} sent a reply of more than {MAX_HTTP_MESSAGE_BYTES:,} bytes.")
+    if isinstance(cause, Explained):
+        return cause.failure
     is_unreached = isinstance(cause, httpx2.ConnectError | httpx2.ConnectTimeout | httpx2.PoolTimeout)
     # Only a POST that failed to connect was never sent. A GET was trying to pick up the reply to a request
     # that had already arrived.

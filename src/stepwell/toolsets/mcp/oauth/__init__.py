@@ -1,0 +1,1 @@
+"""Logging in to remote servers. The SDK runs the flows, and keeps and refreshes the tokens."""
