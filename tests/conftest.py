@@ -34,6 +34,7 @@ def _own_environment(monkeypatch, tmp_path):
     for name in ("STEPWELL_MODEL", "STEPWELL_APP", "STEPWELL_TOKEN", "OPENAI_API_KEY", "OPENAI_BASE_URL"):
         monkeypatch.delenv(name, raising=False)
     monkeypatch.setenv("STEPWELL_STORE", str(tmp_path / "default-store" / "stepwell.db"))
+    monkeypatch.setenv("STEPWELL_LOGINS", str(tmp_path / "logins"))
 
 
 @pytest.fixture(scope="session", autouse=True)

@@ -69,7 +69,7 @@ def _build() -> typer.Typer:
     )
     app.callback(invoke_without_command=True)(_stepwell)
     for command in _COMMANDS:
-        kind = FilteringCommand if command in _FILTERING else None
+        kind = FilteringCommand if command in _FILTERING else mcp.Command if command is mcp.mcp else None
         app.command(command.__name__.rstrip("_"), short_help=command.__doc__, cls=kind)(command)
     group = typer.Typer(rich_markup_mode=None, help=memory.HELP)
     for verb in memory.COMMANDS:

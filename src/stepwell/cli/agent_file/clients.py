@@ -15,7 +15,7 @@ from stepwell.cli.agent_file.variables import Variables
 _SERVER_SECTIONS = ("mcpServers", "servers")
 # Each key that some client uses, and the key of `agent.toml` that means the same.
 _OUR_KEY_FOR = {
-    **{key: key for key in keys.SERVER if key != "trusted"},
+    **{key: key for key in keys.SERVER if key not in ("trusted", "oauth")},
     "serverUrl": "url",
     "httpUrl": "url",
     "includeTools": "include",

@@ -22,6 +22,6 @@ TOP = (
 )
 TARGET = ("command", "args", "env", "cwd", "url", "headers")
 """The keys that say how to start or reach a server."""
-SERVER = (*TARGET, "trusted", "prefix", "include", "exclude", "timeout", "disabled")
+SERVER = (*TARGET, "oauth", "trusted", "prefix", "include", "exclude", "timeout", "disabled")
 RULE = (*VERDICTS, "reason")
 ALL = {*TOP, *SERVER, *RULE, *ModelSettings.__struct_fields__, *Limits.__struct_fields__}
