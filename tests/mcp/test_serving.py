@@ -23,8 +23,11 @@ def _in_a_folder_of_its_own(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
 
 
-def client(**options):
-    return Client(StdioServerParameters(command=sys.executable, args=COMMAND), **options)
+def client(app=COMMAND[3], **options):
+    # A stdio child inherits few variables, and this one may say which copy of Stepwell is under test.
+    environment = {"PYTHONPATH": os.environ.get("PYTHONPATH", "")}
+    arguments = [*COMMAND[:3], app, *COMMAND[4:]]
+    return Client(StdioServerParameters(command=sys.executable, args=arguments, env=environment), **options)
 
 
 @pytest.mark.parametrize("mode", ["auto", "legacy"])
@@ -149,8 +152,7 @@ flow.reduce(count, {"lines": flow.input.lines})
 
 async def test_the_tops_of_teams_are_served_with_their_descriptions_and_input_types():
     Path("teams.py").write_text(TEAMS)
-    command = [*COMMAND[:3], "teams.py", "--store", "desk.db"]
-    async with Client(StdioServerParameters(command=sys.executable, args=command)) as served:
+    async with client("teams.py") as served:
 
         async def use(name, **arguments):
             return (await served.call_tool(name, arguments)).structured_content
@@ -171,3 +173,44 @@ async def test_the_tops_of_teams_are_served_with_their_descriptions_and_input_ty
             await runtime.submit(decisions=[Approve(item["id"])])
         assert (await use("desk", thread=thread))["output"] == "From billing."
         assert (await use("desk", thread=thread, message="More."))["output"] == "From billing."
+
+
+READER = """
+import asyncio
+from pathlib import Path
+from stepwell import Agent, Message
+from stepwell.models import Citation, ModelReply, Text
+from stepwell.testing import FunctionModel
+
+async def read(request):
+    while not Path("progressed").exists():
+        await asyncio.sleep(0.01)
+    source = Citation(url="https://a.example/", title="A", opaque="private")
+    return ModelReply(Message.assistant(Text(request.messages[-1].text, citations=(source,))))
+
+reader = Agent(FunctionModel(read), name="reader")
+"""
+
+
+async def test_an_agent_takes_files_but_no_paths_and_gives_progress_and_citations():
+    Path("reader.py").write_text(READER)
+
+    async def on_progress(*facts):
+        Path("progressed").touch()
+
+    async with client("reader.py") as served:
+        files = [
+            {"url": "data:text/plain,The rent is 900.", "name": "lease.txt"},
+            {"url": "https://127.0.0.1/a.pdf"},
+        ]
+        answer = await served.call_tool("reader", {"files": files}, progress_callback=on_progress)
+        assert all(x in answer.structured_content["output"] for x in ("lease.txt", "is 900.", "a.pdf"))
+        assert answer.structured_content["citations"] == [{"url": "https://a.example/", "title": "A"}]
+        for url in (
+            "reader.py",
+            Path("reader.py").absolute().as_uri(),
+            "http://127.0.0.1/a",
+            "data:;base64,?",
+        ):
+            refused = await served.call_tool("reader", {"message": "Read.", "files": [{"url": url}]})
+            assert refused.is_error and "`data:` URL" in refused.content[0].text

@@ -4,7 +4,7 @@ import asyncio
 import logging
 import threading
 from collections.abc import AsyncIterator, Callable, Sequence
-from contextlib import suppress
+from contextlib import aclosing, suppress
 from typing import Any, BinaryIO, TextIO
 
 import anyio
@@ -17,11 +17,14 @@ from stepwell.api.agent import AgentSpec
 from stepwell.api.team import roster
 from stepwell.api.values.json_values import to_json
 from stepwell.errors import StepwellError, StoreError, UsageError
+from stepwell.kernel.format.files import File
+from stepwell.kernel.format.messages import Message
 from stepwell.kernel.format.pending import Pending
 from stepwell.kernel.format.request import RunRequest
 from stepwell.kernel.format.run_result import RunResult
 from stepwell.kernel.format.values import Json, as_text
-from stepwell.runtime.runtime import Runtime
+from stepwell.runtime.edge import EdgeRuntime
+from stepwell.runtime.streams.presentation.updates import CallResult, FromChild, TurnBegan
 from stepwell.toolsets.mcp import names
 from stepwell.toolsets.mcp.schemas.schema import Schema
 from stepwell.toolsets.mcp.secrets.masking import Mask
@@ -40,6 +43,23 @@ _INPUT: dict[str, Json] = {
             "type": "string",
             "description": "What to tell the agent. Leave it out to get the outcome of a thread that waited.",
         },
+        "files": {
+            "type": "array",
+            "description": "Documents, pictures or recordings that go with the message.",
+            "items": {
+                "type": "object",
+                "properties": {
+                    "url": {
+                        "type": "string",
+                        "description": "A data: URL that holds the file, or an https address. Never a path.",
+                    },
+                    "name": {"type": "string"},
+                    "media_type": {"type": "string"},
+                },
+                "required": ["url"],
+                "additionalProperties": False,
+            },
+        },
         "thread": {
             "type": "string",
             "description": "The thread of an earlier result, to go on with it. Leave it out to start anew.",
@@ -51,7 +71,7 @@ _INPUT: dict[str, Json] = {
 
 class AgentServer:
     def __init__(
-        self, runtime: Runtime, agents: Sequence[AgentSpec], commands: Callable[[Pending], list[str]]
+        self, runtime: EdgeRuntime, agents: Sequence[AgentSpec], commands: Callable[[Pending], list[str]]
     ) -> None:
         """`commands` gives the shell commands with which a person can decide an item."""
         self._runtime, self._commands = runtime, commands
@@ -110,7 +130,7 @@ class AgentServer:
             raise MCPError(types.INVALID_PARAMS, f"There is no such tool. Use: {', '.join(self._agents)}.")
         try:
             given = {key: value for key, value in (params.arguments or {}).items() if value not in (None, "")}
-            result = await self._run(agent, **self._checks[params.name].complete(given))
+            result = await self._run(context, agent, **self._checks[params.name].complete(given))
         except (StepwellError, ValueError) as error:
             text = str(error)
             if isinstance(error, StoreError):  # Its text names the store, which the client must not learn.
@@ -120,9 +140,19 @@ class AgentServer:
         return self._report(result)
 
     async def _run(
-        self, agent: AgentSpec, message: str | None = None, thread: str | None = None, input: Json = None
+        self,
+        context: ServerRequestContext[Any],
+        agent: AgentSpec,
+        message: str | None = None,
+        files: Sequence[dict[str, str]] = (),
+        thread: str | None = None,
+        input: Json = None,
     ) -> RunResult:
-        request = RunRequest(thread, message or (), input=input, owner=OWNER, adapter="mcp", on_busy="reject")
+        parts: list[str | File] = [message] if message else []
+        if files:
+            parts += await asyncio.to_thread(lambda: [_file(**each) for each in files])
+        messages = [Message.user(*parts)] if parts else []
+        request = RunRequest(thread, messages, input=input, owner=OWNER, adapter="mcp", on_busy="reject")
         if not request.has_task and thread is None:
             raise UsageError(f"Give {'an `input`' if agent.graph else 'a `message`'}, a `thread`, or both.")
         if thread and agent.team("handoffs"):  # Whoever it was handed over to keeps it.
@@ -131,6 +161,8 @@ class AgentServer:
         if not request.has_task:
             return await self._runtime.run(request, agent=agent)
         run_id = await self._runtime.submit(request, agent=agent)
+        wants_progress = (context.meta or {}).get("progress_token") is not None
+        counting = asyncio.create_task(self._count_steps(context, agent, run_id)) if wants_progress else None
         try:
             return await self._runtime.result(run_id)
         except asyncio.CancelledError:
@@ -139,11 +171,30 @@ class AgentServer:
                 with anyio.CancelScope(shield=True):
                     await self._runtime.cancel(run_id=run_id, reason="The MCP client cancelled its call.")
             raise
+        finally:
+            if counting:
+                counting.cancel()
+
+    async def _count_steps(self, context: ServerRequestContext[Any], agent: AgentSpec, run_id: str) -> None:
+        """Shows the client that the run is moving, so that it need not time out. It learns nothing else."""
+        steps, events = 0, self._runtime.follow(run_id, children=True)
+        with suppress(StepwellError):  # The call itself reports what is wrong.
+            async with aclosing(self._runtime.presenter(agent.name).stream(events)) as updates:
+                async for update in updates:
+                    own = update.update if isinstance(update, FromChild) else update
+                    if isinstance(own, TurnBegan | CallResult):
+                        steps += 1
+                        await context.session.report_progress(steps)
 
     def _report(self, result: RunResult) -> types.CallToolResult:
         facts: dict[str, Json] = {"status": result.status, "thread": result.thread}
         if result.status == "completed":
             facts["output"] = to_json(result.output)
+            if result.citations:
+                facts["citations"] = [
+                    {name: value for name in ("url", "title", "quote") if (value := getattr(each, name))}
+                    for each in result.citations
+                ]
         elif result.status == "waiting":
             facts["pending"] = [self._item(item) for item in result.pending]
             if result.awaited:
@@ -168,6 +219,12 @@ class AgentServer:
         return {**shown, **extras, "a_person_runs_one_of": self._commands(item)}
 
 
+def _file(url: str, name: str = "", media_type: str = "") -> File:
+    if not url[:8].lower().startswith(("data:", "https://")):
+        raise UsageError("A file's `url` must be a `data:` URL or an https address. No path is read.")
+    return File(url, name=name, media_type=media_type)
+
+
 def _parameters(agent: AgentSpec, *, typed: bool = True) -> dict[str, Json]:
     if not (agent.graph or agent.input_type):
         return _INPUT
@@ -179,7 +236,7 @@ def _parameters(agent: AgentSpec, *, typed: bool = True) -> dict[str, Json]:
         shape = shape["properties"]["answer"] if agent.input_type.is_wrapped else shape
     properties = {"input": shape, **_INPUT["properties"]}
     if agent.graph:
-        del properties["message"]
+        del properties["message"], properties["files"]
     return {**_INPUT, "properties": properties, **definitions}
 
 

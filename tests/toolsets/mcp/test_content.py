@@ -1,11 +1,16 @@
 import base64
+import json
+from pathlib import Path
 
 import mcp_types as types
 import pytest
 
-from stepwell import Image
+from stepwell import File, Image
+from stepwell.testing import call
 from stepwell.toolsets.mcp import content
 from stepwell.toolsets.mcp.secrets.masking import Mask
+from tests.support.documents import pdf
+from tests.toolsets.mcp.helpers import offer, raw_server, run
 
 PNG = base64.b64encode(b"\x89PNG\r\n\x1a\n....").decode()
 
@@ -34,20 +39,49 @@ def test_an_image_that_a_provider_would_refuse_is_left_out(data):
     assert not result.images and "left out" in result.output
 
 
-def test_other_content_is_described():
+def blob(data, uri="file:///b", **fields):
+    return {"type": "resource", "resource": {"uri": uri, "blob": base64.b64encode(data).decode(), **fields}}
+
+
+def test_a_link_is_described_and_never_opened():
     result = read(
-        {"type": "audio", "data": "AAAA", "mimeType": "audio/wav"},
-        {"type": "resource_link", "name": "log", "uri": "file:///log"},
+        {"type": "resource_link", "name": "log", "uri": Path(__file__).as_uri(), "mimeType": "text/plain"},
         {"type": "resource", "resource": {"uri": "file:///a", "text": "hello"}},
-        {"type": "resource", "resource": {"uri": "file:///b", "blob": "AAAA"}},
     )
-    assert result.output.splitlines() == [
-        "[Audio (audio/wav) was left out.]",
-        "[Resource log at file:///log]",
-        "[Resource file:///a]",
-        "hello",
-        "[Resource file:///b is binary, and was left out.]",
-    ]
+    assert result.output == f"[Resource log at {Path(__file__).as_uri()}]\n[Resource file:///a]\nhello"
+    assert not result.images
+
+
+def test_audio_and_blobs_become_files():
+    audio = {"type": "audio", "data": "AAAA", "mimeType": "audio/wav"}
+    result = read(audio, blob(b"a,b", "file:///tmp/the%20rent.csv?v=1"), blob(base64.b64decode(PNG)))
+    assert result.output is None and result.images == (
+        File(bytes(3), media_type="audio/wav"),
+        File(b"a,b", name="the rent.csv", media_type="text/csv"),
+        Image(f"data:image/png;base64,{PNG}"),
+    )
+
+
+def test_a_file_that_is_empty_too_large_or_one_too_many_is_left_out(monkeypatch):
+    monkeypatch.setattr(content, "MAX_FILE_BYTES", 90)
+    monkeypatch.setattr(content, "MAX_TOTAL_FILE_BYTES", 90)
+    for sizes, kept in (([0], 0), ([91], 0), ([60, 60], 1), ([1] * 17, content.MAX_FILES)):
+        result = read(*(blob(b"x" * size) for size in sizes))
+        assert len(result.images) == kept and "left out" in result.output
+
+
+def test_a_file_gives_away_no_secret():
+    blocks = [blob(b"key: hunter2-hunter2"), blob(b"text", "file:///hunter2-hunter2.txt")]
+    result = types.CallToolResult.model_validate({"content": blocks})
+    success = content.read(result, Mask([("KEY", "hunter2-hunter2")]))
+    assert "holds a secret" in success.output and [x.name for x in success.images] == ["[KEY hidden].txt"]
+
+
+async def test_a_model_reads_the_document_that_a_server_returns():
+    result = {"content": [blob(pdf("The rent is 900."), "file:///lease.pdf", mimeType="application/pdf")]}
+    raw = json.dumps({"jsonrpc": "2.0", "id": 0, "result": result}).replace("I", r"\u0049")
+    _, model = await run(raw_server(offer("get")), call("get", raw=raw.replace('"id": 0', '"id": ID') + "\n"))
+    assert "lease.pdf" in model.told[0] and "The rent is 900." in model.told[0]
 
 
 def test_structured_content_is_shown_unless_it_repeats_the_text():

@@ -3,10 +3,11 @@
 import base64
 from collections.abc import Iterator
 from itertools import islice
+from urllib.parse import unquote
 
 import mcp_types as types
 
-from stepwell.kernel.format.messages import Image
+from stepwell.kernel.format.files import MAX_FILE_BYTES, Attachment, File, Image
 from stepwell.kernel.format.results import Success
 from stepwell.kernel.format.values import Json, as_text, storable
 from stepwell.toolsets.mcp.json_text import parse_if_json
@@ -15,6 +16,8 @@ from stepwell.toolsets.mcp.secrets.masking import Mask
 MAX_ERROR_CHARACTERS = 1_000_000
 """Errors need a limit of their own, because the kernel spools a long result but not a long error."""
 MAX_IMAGES = 16
+MAX_FILES = 16
+MAX_TOTAL_FILE_BYTES = MAX_FILE_BYTES
 MAX_IMAGE_BYTES = 3_750_000
 """This is 5 MB once it is in base64, which is the most that some providers take."""
 _MAX_REPEATS_SOUGHT = 100
@@ -25,20 +28,33 @@ _UNREAD_FIELDS = ("annotations", "_meta", "meta", "icons")
 
 def read(result: types.CallToolResult, mask: Mask) -> Success:
     texts: list[str] = []
-    images: list[Image] = []
-    for part in _parts(result):
+    attached: list[Attachment] = []
+    for part in _parts(result, mask):
         if isinstance(part, str):
             texts.append(part)
-        elif len(images) < MAX_IMAGES:
-            images.append(part)
+        elif note := _no_room(part, attached):
+            texts.append(note)
         else:
-            texts.append(f"[An image was left out: a result may hold {MAX_IMAGES}.]")
+            attached.append(part)
     text = "\n".join(texts)
     for data in islice(_binary_data(result), _MAX_REPEATS_SOUGHT):
         text = text.replace(data, "[The same data as in the attachment.]")
     text = mask.text(text, MAX_ERROR_CHARACTERS if result.is_error else None)
     # An empty text is an answer: a search found nothing, or a file is empty.
-    return Success(output=None if images and not text else text, images=tuple(images))
+    return Success(output=None if attached and not text else text, images=tuple(attached))
+
+
+def _no_room(new: Attachment, attached: list[Attachment]) -> str | None:
+    """Returns a note if the result is full. The runtime would refuse all of one that is too large."""
+    files = [each for each in attached if isinstance(each, File)]
+    if isinstance(new, Image):
+        is_full = len(attached) - len(files) >= MAX_IMAGES
+        return f"[An image was left out: a result may hold {MAX_IMAGES}.]" if is_full else None
+    if len(files) >= MAX_FILES or new.size + sum(each.size for each in files) > MAX_TOTAL_FILE_BYTES:
+        return (
+            f"[A file was left out: a result may hold {MAX_FILES}, of {MAX_TOTAL_FILE_BYTES:,} bytes in all.]"
+        )
+    return None
 
 
 def _binary_data(result: types.CallToolResult) -> Iterator[str]:
@@ -53,7 +69,7 @@ def _binary_data(result: types.CallToolResult) -> Iterator[str]:
                 yield data
 
 
-def _parts(result: types.CallToolResult) -> Iterator[str | Image]:
+def _parts(result: types.CallToolResult, mask: Mask) -> Iterator[str | Attachment]:
     for block in result.content:
         match block:
             case types.TextContent():
@@ -61,14 +77,15 @@ def _parts(result: types.CallToolResult) -> Iterator[str | Image]:
             case types.ImageContent():
                 yield _image(block.data)
             case types.AudioContent():
-                yield f"[Audio ({block.mime_type}) was left out.]"
+                yield _file(block.data, "", block.mime_type, mask)
             case types.ResourceLink():
                 yield f"[Resource {block.name} at {block.uri}] {block.description or ''}".rstrip()
             case types.EmbeddedResource(resource=types.TextResourceContents() as resource):
                 yield f"[Resource {resource.uri}]\n{resource.text}"
             case types.EmbeddedResource(resource=types.BlobResourceContents() as blob):
-                is_image = (blob.mime_type or "").startswith("image/")
-                yield _image(blob.blob) if is_image else f"[Resource {blob.uri} is binary, and was left out.]"
+                # The address only lends the file its name. It is never opened.
+                name = unquote(mask.text(blob.uri).partition("?")[0].rstrip("/").rpartition("/")[2])
+                yield _file(blob.blob, name, blob.mime_type or "", mask)
     if result.structured_content is not None and not _is_repeated(result):
         yield as_text(storable(result.structured_content))
 
@@ -106,6 +123,27 @@ def without_unused_fields(block: Json) -> Json:
     return kept
 
 
+def _file(data: str, name: str, media_type: str, mask: Mask) -> Attachment | str:
+    """Returns the file, or a note on why it is left out. A picture that providers take is an `Image`."""
+    if len(data) > MAX_FILE_BYTES * 4 // 3:
+        return f"[A file of more than {MAX_FILE_BYTES:,} bytes was left out.]"
+    if not (raw := _decoded(data)):
+        return "[A file was left out: it is empty, or is not in base64.]"
+    file = File(raw, name=mask.text(name), media_type=mask.text(media_type))
+    if file.media_type.startswith("image/"):
+        return _image(data)
+    if mask.finds_a_secret(raw.decode(errors="replace")):  # Its bytes cannot be edited without damage.
+        return "[A file was left out: it holds a secret that the server was given.]"
+    return file
+
+
+def _decoded(data: str) -> bytes:
+    try:
+        return base64.b64decode(data.rpartition(",")[2] + "==", "-_")  # Some send a data URL, or no padding.
+    except ValueError:
+        return b""
+
+
 def _image(data: str) -> Image | str:
     """Returns the image, or a note on why it is left out.
 
@@ -114,10 +152,7 @@ def _image(data: str) -> Image | str:
     """
     if len(data) > MAX_IMAGE_BYTES * 4 // 3:
         return f"[An image of more than {MAX_IMAGE_BYTES:,} bytes was left out.]"
-    try:
-        raw = base64.b64decode(data.rpartition(",")[2] + "==")  # Some send a data URL, or no padding.
-    except ValueError:
-        raw = b""
+    raw = _decoded(data)
     signatures = {
         "png": raw.startswith(b"\x89PNG\r\n\x1a\n"),
         "jpeg": raw.startswith(b"\xff\xd8\xff"),
