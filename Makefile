@@ -3,7 +3,7 @@ PYTHON ?= $(shell for p in python3 python3.14 python3.13 python3.12 python3.11 p
 	$$p -c 'import sys; sys.exit(sys.version_info < (3, 11))' 2>/dev/null && echo $$p && break; done)
 BIN := .venv/bin
 
-.PHONY: demo test lint soak bench
+.PHONY: demo test lint soak bench conformance
 
 demo: .venv/installed
 	$(BIN)/python examples/support/demo.py
@@ -27,6 +27,9 @@ soak: .venv/installed
 bench: .venv/installed
 	$(BIN)/python -m compileall -q src  # As pip does for the peers.
 	$(BIN)/python -m benchmarks.compare $(ARGS)
+
+conformance: .venv/installed
+	$(BIN)/python -m tests.mcp.conformance 'npx --yes @modelcontextprotocol/conformance@0.2.0-alpha.12' $(ARGS)
 
 .venv/installed: pyproject.toml
 	@test -n "$(PYTHON)" || { echo "Stepwell needs Python 3.11 or later, and none is on PATH."; exit 1; }
