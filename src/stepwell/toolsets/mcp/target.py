@@ -9,7 +9,7 @@ from pathlib import Path
 from urllib.parse import urlsplit
 
 from stepwell.errors import UsageError
-from stepwell.toolsets.mcp.oauth.options import OAuth
+from stepwell.toolsets.mcp.oauth_options import OAuth
 from stepwell.toolsets.mcp.secrets.masking import Mask
 
 Pathlike = str | os.PathLike[str]

@@ -12,7 +12,7 @@ from stepwell.errors import UsageError
 from stepwell.toolsets.mcp import extra, target
 from stepwell.toolsets.mcp.names import MAX_PREFIX_CHARACTERS, PREFIX
 from stepwell.toolsets.mcp.oauth import logins
-from stepwell.toolsets.mcp.oauth.options import OAuth, checked_scopes
+from stepwell.toolsets.mcp.oauth_options import OAuth, checked_scopes
 from stepwell.toolsets.mcp.policy import Policy
 from stepwell.toolsets.mcp.target import Pathlike
 

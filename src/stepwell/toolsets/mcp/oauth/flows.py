@@ -16,7 +16,7 @@ from mcp.client import oauth as sdk
 from stepwell.errors import UsageError
 from stepwell.toolsets.mcp.failures import LoginNeeded, MCPFailure, NotSent, Refused
 from stepwell.toolsets.mcp.oauth import logins
-from stepwell.toolsets.mcp.oauth.options import OAuth
+from stepwell.toolsets.mcp.oauth_options import OAuth
 from stepwell.toolsets.mcp.target import Target
 
 LOGIN_SECONDS = 300
