@@ -1,5 +1,7 @@
 """A conversation can be taken back, and what its dropped part did is not repeated unasked."""
 
+import asyncio
+
 import pytest
 
 from stepwell import Limits, Message, Retry, RunRequest
@@ -46,6 +48,13 @@ async def test_a_failed_run_that_was_taken_back_is_not_continued():
         again = await runtime.run(RunRequest(continue_run_id=failed.run_id, limits=Limits(steps=9)))
         assert (again.reason, "was taken back" in again.error) == ("rejected", True)
         assert (await runtime.run("look", thread="t")).status == "completed"
+
+
+async def test_of_two_rewinds_at_once_the_second_cuts_nothing():
+    async with EdgeRuntime(Shop().agent) as runtime:
+        runs = [(await runtime.run(text, thread="t")).run_id for text in "abc"]
+        ends = await asyncio.gather(*(runtime.rewind("t", x) for x in runs[1:]), return_exceptions=True)
+        assert sorted(type(end).__name__ for end in ends) == ["NoneType", "ThreadBusy"]
 
 
 async def test_a_thread_with_an_unfinished_run_is_not_rewound():

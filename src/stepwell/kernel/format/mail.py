@@ -111,6 +111,8 @@ class Rewind(BaseInput, frozen=True, tag="rewind"):
 
     last_run_id: str
     cut: Cut
+    end: tuple[int, int] = (0, 0)
+    """Where the conversation ended when the cut was prepared. It must still end there."""
 
 
 class Signalled(BaseInput, frozen=True, tag="signalled"):

@@ -2,6 +2,7 @@
 
 from stepwell.errors import ThreadBusy, UsageError
 from stepwell.kernel import records as r
+from stepwell.kernel.core import history
 from stepwell.kernel.core.state import State
 from stepwell.kernel.features.compaction.state import Compaction
 from stepwell.kernel.features.rewinds.feature import DroppedEffects
@@ -24,7 +25,7 @@ async def rewind(host: Host, thread: str, run_id: str) -> None:
     if run.thread != thread or view.info.root:
         raise UsageError(f"Run {run_id} is not a run of the top thread {thread!r}.")
     cut = await _cut(store, thread, run_id, run.accepted_seq, now)
-    await mailbox.post(store, thread, Rewind(now.last.id, cut), view.nonce)
+    await mailbox.post(store, thread, Rewind(now.last.id, cut, history.end_of(now)), view.nonce)
     await results.take_mail(host, thread)
     async for record in events.stored(store, thread, view.head):
         if isinstance(record, r.Rewound) and record.cut.run_ids == cut.run_ids:

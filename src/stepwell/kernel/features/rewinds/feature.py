@@ -24,7 +24,8 @@ class DroppedEffects(Slice):
 
 def on_rewind(scope: Scope, event: Rewind) -> Moves:
     state = scope.state
-    if state.run or state.queue or state.last is None or state.last.id != event.last_run_id:
+    is_as_it_was = state.last and state.last.id == event.last_run_id and history.end_of(state) == event.end
+    if state.run or state.queue or not is_as_it_was:
         raise IllegalInput("the thread has gone on since the rewind was prepared")
     yield Rewound(event.cut)
     if acted := DroppedEffects.of(state).tools:
