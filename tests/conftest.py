@@ -9,6 +9,7 @@ import pytest
 from hypothesis import settings
 
 from stepwell import Runtime
+from stepwell.cache import cache_directory
 from stepwell.kernel.format.values import clean
 from stepwell.stores.postgres.store import PostgresStore
 from stepwell.stores.sqlite.store import SqliteStore
@@ -35,6 +36,16 @@ def _own_environment(monkeypatch, tmp_path):
         monkeypatch.delenv(name, raising=False)
     monkeypatch.setenv("STEPWELL_STORE", str(tmp_path / "default-store" / "stepwell.db"))
     monkeypatch.setenv("STEPWELL_LOGINS", str(tmp_path / "logins"))
+
+
+@pytest.fixture(scope="session", autouse=True)
+def _own_cache(tmp_path_factory):
+    """Only the models that have been downloaded are shared with the developer's cache."""
+    (models := cache_directory() / "models").mkdir(parents=True, exist_ok=True)
+    (own := tmp_path_factory.mktemp("cache")).joinpath("models").symlink_to(models)
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("STEPWELL_CACHE", str(own))
+        yield
 
 
 @pytest.fixture(scope="session", autouse=True)

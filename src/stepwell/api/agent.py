@@ -7,7 +7,7 @@ from typing import Any, Generic, Protocol, TypeAlias, TypeVar, cast, get_args
 
 from typing_extensions import TypeForm
 
-from stepwell.api.attaching import attach
+from stepwell.api.attaching import attach, workspace_in
 from stepwell.api.capability import Capability, Toolset
 from stepwell.api.context import Context
 from stepwell.api.deps import as_factory
@@ -132,6 +132,7 @@ class AgentSpec(Generic[OutputT]):
                 as_model(milestone.verifier.judge)
         self.model, self.instructions = model, instructions
         self.capabilities = attach(capabilities, tools, around_tool)
+        self.workspace = workspace_in(self.capabilities)
         self.rules = (*rules, *(rule for each in self.capabilities for rule in each.capability.rules))
         brought = [made for each in self.capabilities for made in each.tools]
         self.tools = (

@@ -3,7 +3,7 @@
 import inspect
 import logging
 import math
-from collections.abc import Awaitable, Callable, Sequence
+from collections.abc import Awaitable, Callable, Iterable, Sequence
 from typing import Any, NamedTuple, get_args
 
 from stepwell.api.capability import Capability, Inherit, Toolset
@@ -88,7 +88,10 @@ def attach(capabilities: object, tools: object, around_tool: Any) -> tuple[Attac
     if not isinstance(capabilities, list | tuple) or not all(isinstance(x, Capability) for x in capabilities):
         raise UsageError("`capabilities` must be a list of instances of `Capability`, such as `[Todos()]`.")
     given = [*capabilities, *toolsets_in(tools), *([] if around_tool is None else [AroundTool(around_tool)])]
-    return tuple(Attached(each) for each in {id(each): each for each in given}.values())
+    distinct = {id(each): each for each in given}.values()
+    if sum(each._files is not None for each in distinct) > 1:
+        raise UsageError("An agent can have only one `Workspace`. Remove the others.")
+    return tuple(map(Attached, distinct))
 
 
 def only_tools(toolsets: list[Toolset]) -> list[Toolset]:
@@ -134,4 +137,11 @@ def in_effect(chain: Sequence[tuple[str, Sequence[Attached]]]) -> list[InEffect]
             found[id(each.capability)] = InEffect(
                 each, level, key, each.capability.inherit if level else "all"
             )
-    return list(found.values())
+    spaces = sorted((x for x in found.values() if x.attached.capability._files), key=lambda x: x.level > 0)
+    shadowed = spaces[1:] if spaces and not spaces[0].level else spaces[:-1]
+    return [each for each in found.values() if each not in shadowed]
+
+
+def workspace_in(capabilities: Iterable[Attached]) -> Any:
+    """The settings of the workspace among them, or None."""
+    return next(filter(None, (each.capability._files for each in capabilities)), None)

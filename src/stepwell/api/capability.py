@@ -47,6 +47,8 @@ class Capability:
     """What the agents below get of it. Its `rules` hold for them in any case."""
     timeout: float = 60
     """How many seconds one call of a hook may take."""
+    _files: Any = None
+    """The settings of a workspace. Of those in effect for a run, only the nearest applies."""
 
     def state(self, ctx: Context[Any]) -> MutableMapping[str, Any]:
         """Its JSON values in this thread. Changes are stored with the result of the hook or the tool."""

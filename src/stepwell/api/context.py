@@ -1,15 +1,17 @@
 """What a tool, a rule or a dynamic setting knows about the run that it serves."""
 
 from collections.abc import Callable, Mapping
+from contextlib import suppress
 from copy import deepcopy
 from dataclasses import dataclass, field
 from functools import cached_property
+from pathlib import Path
 from typing import Any, Generic, NoReturn
 
 from typing_extensions import TypeVar
 
 from stepwell.api.capability_state import States
-from stepwell.kernel.errors import UsageError
+from stepwell.errors import ToolError, UsageError
 from stepwell.kernel.format.request import Origin, RunMode, RunRequest
 from stepwell.kernel.format.results import ApprovalRequest
 from stepwell.kernel.format.values import Json
@@ -86,17 +88,21 @@ class Context(Generic[Deps]):
     """True in `reconcile`, and in an `around_tool` around it."""
     cancelled: _Cancelled = _Cancelled()
     """Becomes true when the call should stop. A long sync tool checks it: nothing else can stop one."""
+    workspace: Path | None = None
+    """The folder of the thread's workspace, in a tool with `workspace=True`. Reach its files with `path`."""
 
     _request: RunRequest = field(default=RunRequest(), repr=False)
     _exports: Mapping[str, Json] = field(default_factory=dict, repr=False)
     _withheld: tuple[str, ...] | None = field(default=None, repr=False)
     _is_for_a_rule: bool = field(default=False, repr=False)
     _states: States | None = field(default=None, repr=False)
+    _files: Any = field(default=None, repr=False)
     _found_tools: list[str] = field(default_factory=list, repr=False)
     _store: object = field(default=None, repr=False)
     _stored_texts: object = field(default=None, repr=False)
     _is_displaced: Callable[[], bool] = field(default=bool, repr=False)
     _on_progress: Callable[[str], None] = field(default=_unheard, repr=False)
+    _on_cut_off: Callable[[str], None] = field(default=_unheard, repr=False)
     _on_tell_parent: Callable[[str], None] = field(default=_unheard, repr=False)
 
     # These two are copies, made on first use, so that no tool can change the kernel's state.
@@ -153,6 +159,16 @@ class Context(Generic[Deps]):
     @property
     def transport_request_id(self) -> str | None:
         return self._request.transport_request_id
+
+    def path(self, name: str) -> Path:
+        """Where a file of the workspace is. Raises `ToolError` if `..` or a link leads outside it."""
+        if self.workspace is None:
+            raise UsageError("This call has no workspace. Declare its tool with `workspace=True`.")
+        top = self.workspace.resolve()
+        with suppress(OSError, RuntimeError, ValueError):
+            if (place := (top / name.removeprefix("/workspace/")).resolve()).is_relative_to(top):
+                return place
+        raise ToolError(f"{name!r} leads outside the workspace. Give a path that is relative to its top.")
 
     def progress(self, message: str) -> None:
         """Tell subscribers in this process how the call is going. It is not stored."""

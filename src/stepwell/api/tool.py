@@ -52,6 +52,7 @@ class ToolOptions(TypedDict, total=False):
     on_unknown: Literal["wait", "tell_model"]
     name: str
     description: str
+    workspace: bool
 
 
 class Callee(Protocol):
@@ -123,7 +124,9 @@ class Tool(Generic[P, R]):
             options.get("effect", "write"),
             reconcile is not None,
             options.get("on_unknown", "wait"),
+            changes_files=options.get("workspace", False),
         )
+        self.needs_folder = self.uses_workspace = self.spec.changes_files
 
     def _companion(self, option: Literal["reconcile", "requires_approval"]) -> Companion:
         """An option's function, called as the tool is. One of a wrapped tool gets that tool's arguments."""
@@ -270,9 +273,15 @@ def _check(options: ToolOptions) -> None:
         raise UsageError(
             f"A tool has no option {unknown[0]!r}. It has: {', '.join(ToolOptions.__annotations__)}."
         )
-    for name, allowed in (("effect", EFFECTS), ("on_unknown", ("wait", "tell_model"))):
+    for name, allowed in (
+        ("effect", EFFECTS),
+        ("on_unknown", ("wait", "tell_model")),
+        ("workspace", (False, True)),
+    ):
         if name in options and options.get(name) not in allowed:
-            raise UsageError(f"{name}={options.get(name)!r} is unknown. Use one of: {', '.join(allowed)}.")
+            raise UsageError(
+                f"{name}={options.get(name)!r} is unknown. Use one of: {', '.join(map(str, allowed))}."
+            )
     for name in ("name", "description"):
         if not isinstance(options.get(name, ""), str):
             raise UsageError(
@@ -298,6 +307,8 @@ def tool(function: Callable[..., Any] | None = None, /, **options: Unpack[ToolOp
         reconcile: Takes the tool's arguments. Returns the result if the call took effect,
             `RetryableError` if it did not and now cannot, or None if it cannot tell.
         on_unknown: If nothing can tell, `wait` for a person, or `tell_model` and go on.
+        workspace: The tool works on the files in `ctx.workspace`, and its changes are stored with its result.
+            `effect` then speaks only of what it does elsewhere.
     """
     if is_tool(function):
         return Tool(function.function, function._callee, **(function._options | options))

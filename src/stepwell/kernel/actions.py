@@ -11,6 +11,7 @@ from stepwell.kernel.features.compaction.actions import *
 from stepwell.kernel.features.memory.actions import *
 from stepwell.kernel.features.milestones.actions import *
 from stepwell.kernel.features.spooling.actions import *
+from stepwell.kernel.features.workspace.actions import *
 
 Action = (
     LoopAction
@@ -23,4 +24,5 @@ Action = (
     | QueryMemory
     | EvaluateMilestone
     | SpoolLargeResult
+    | SettleFiles
 )

@@ -36,6 +36,7 @@ from stepwell.kernel.features.teams.feature import Teams
 from stepwell.kernel.features.tool_search.feature import ToolSearch
 from stepwell.kernel.features.typed_input.feature import TypedInput
 from stepwell.kernel.features.workflows.feature import Workflows
+from stepwell.kernel.features.workspace.feature import Workspaces
 from stepwell.kernel.format.mail import (
     AddMessages,
     Amended,
@@ -56,6 +57,7 @@ FEATURES: tuple[Feature[Scope], ...] = (
     Children(),
     TypedInput(),
     Capabilities(),
+    Workspaces(),
     Workflows(),
     Teams(),
     Abandonment(),

@@ -9,6 +9,17 @@ from stepwell.kernel.features.milestones.actions import *
 from stepwell.kernel.features.spooling.actions import *
 from stepwell.kernel.features.stream_rules.actions import *
 from stepwell.kernel.features.stream_rules.records import *
+from stepwell.kernel.features.workspace.actions import *
 from stepwell.kernel.format.mail import *
 
-Input = LoopInput | HooksReturned | ToolSpoke | Fork | MemoryFound | Verified | Spooled | StreamMatched
+Input = (
+    LoopInput
+    | HooksReturned
+    | ToolSpoke
+    | Fork
+    | MemoryFound
+    | Verified
+    | Spooled
+    | StreamMatched
+    | FilesSettled
+)

@@ -19,6 +19,7 @@ from stepwell.kernel.format.records import (
     BaseRecord,
     CallEnded,
     CallStarted,
+    FilesChanged,
     ModelReplied,
     ModelRequested,
     Moved,
@@ -34,7 +35,7 @@ from stepwell.kernel.records import Record
 
 _NOOP = Noop()
 _ACTIVE = frozenset({LoopState.MODEL_STREAMING, LoopState.TOOL_EXECUTION})
-_OF_ANY_STEP = frozenset({ModelRequested, ModelReplied, CallStarted, CallEnded, Moved})
+_OF_ANY_STEP = frozenset({ModelRequested, ModelReplied, CallStarted, CallEnded, Moved, FilesChanged})
 """These records never bring a feature into use, so the list of features need not be made again after them."""
 _MAY_ANSWER_A_LOOKUP = frozenset({ModelReturned, ModelRaised})
 

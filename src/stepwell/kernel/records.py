@@ -13,6 +13,7 @@ from stepwell.kernel.features.spooling.records import *
 from stepwell.kernel.features.stream_rules.records import *
 from stepwell.kernel.features.typed_input.records import *
 from stepwell.kernel.features.workflows.records import *
+from stepwell.kernel.features.workspace.records import *
 from stepwell.kernel.format.records import *
 
 Record = (
@@ -30,4 +31,5 @@ Record = (
     | StreamRuleRecord
     | TypedInputRecord
     | WorkflowRecord
+    | WorkspaceRecord
 )

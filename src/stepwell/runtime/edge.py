@@ -3,7 +3,7 @@
 from functools import cached_property
 
 from stepwell.kernel.format.request import RunRequest
-from stepwell.runtime.maintenance import exporting, importing, rewinding
+from stepwell.runtime.maintenance import exporting, importing, rewinding, workspaces
 from stepwell.runtime.queries.reader import Queries
 from stepwell.runtime.runtime import Runtime
 from stepwell.runtime.streams.presentation.accepted_text import AcceptedText
@@ -32,6 +32,10 @@ class EdgeRuntime(Runtime):
         """
         async with self._host.sending_to(thread):
             await rewinding.rewind(self._host, thread, run_id)
+
+    async def upload(self, thread: str, path: str, data: bytes) -> str:
+        """Put a file in the thread's workspace, and return its path there."""
+        return await workspaces.upload(self._host, thread, path, data)
 
     def abandon(self, thread: str, run_id: str) -> None:
         """Record that the caller of this run has stopped waiting for it."""

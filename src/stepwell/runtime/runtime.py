@@ -5,7 +5,7 @@ from collections import OrderedDict
 from collections.abc import AsyncGenerator, AsyncIterator, Iterable, Mapping, Sequence
 from contextlib import aclosing
 from datetime import datetime, timedelta
-from typing import Any, Self, TypedDict, Unpack
+from typing import TYPE_CHECKING, Any, Self, TypedDict, Unpack
 
 from msgspec.structs import replace
 
@@ -32,7 +32,7 @@ from stepwell.runtime.drive import journal
 from stepwell.runtime.drive.callers import Visit
 from stepwell.runtime.drive.host import Host
 from stepwell.runtime.inbox import InboxReceiver
-from stepwell.runtime.maintenance import exporting, history, importing, removal
+from stepwell.runtime.maintenance import exporting, history, importing, removal, workspaces
 from stepwell.runtime.performers.tools.execution import inside_tool, keep
 from stepwell.runtime.queries import lookup, results, snapshots
 from stepwell.runtime.queries.listing import Bookmarks, Lister, Listing
@@ -41,6 +41,9 @@ from stepwell.runtime.streams import child_events, events
 from stepwell.runtime.streams.child_events import Event
 from stepwell.stores import Location, store_at
 from stepwell.stores.protocol import Conflict, RunFilter, RunInfo, RunStatus, ThreadFilter, ThreadInfo
+
+if TYPE_CHECKING:
+    from stepwell.workspace import Files
 
 RunInput = RunRequest | Message | Messages | object
 """Any other object is the typed input of an agent or workflow that has an `input_type`."""
@@ -377,6 +380,10 @@ class Runtime:
 
     async def snapshot(self, thread: str) -> ThreadContextSnapshot:
         return await snapshots.snapshot(self._host.store, thread)
+
+    async def files(self, thread: str, at: str | None = None) -> "Files":
+        """The files of the thread's workspace, now or as of an event's cursor."""
+        return await workspaces.files(self._host.store, thread, at)
 
     # Maintenance.
 

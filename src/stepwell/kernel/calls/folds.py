@@ -49,6 +49,7 @@ def call_started(state: State, record: CallStarted) -> None:
     for action_id, attempt in state.unheard.items():
         attempt.was_repeated |= action_id.rpartition(".")[0] in (call.id, call.twin and call.twin.call_id)
     call.attempt += 1
+    call.changes_files = record.changes_files
     run.screened = True
 
 

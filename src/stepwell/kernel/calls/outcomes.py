@@ -15,6 +15,7 @@ from stepwell.kernel.format.records import (
     AttemptHeard,
     CallDeferred,
     CallFaulted,
+    FilesChanged,
     LateResult,
     ReconcileFailed,
     Recovered,
@@ -67,6 +68,8 @@ def _put_on_record(state: State, event: ToolReturned) -> Moves:
             yield AttemptHeard(event.action_id, f"{opening} It had no effect.")
         return
     said = settling.shown(outcome) if isinstance(outcome, Success) else getattr(outcome, "message", "")
+    if isinstance(outcome, Success) and outcome._files and outcome._files.version != outcome._files.base:
+        said = f"[Its changes to the workspace's files were rolled back.] {said}"
     twice = (
         " The call was also made again, so it may have taken effect twice." if attempt.was_repeated else ""
     )
@@ -153,6 +156,7 @@ def _after_the_end(scope: Scope, event: ToolReturned) -> Moves:
     if isinstance(outcome, Success):
         text, exports = settling.read_success(state, outcome, settling.shown(outcome))
         yield from [StateChanged(outcome._changes)] if outcome._changes else ()
+        yield from [FilesChanged(outcome._files)] if outcome._files else ()
         yield LateResult(unknown.call_id, f"{opening} It succeeded: {text}", exports)
     elif isinstance(outcome, Fault):
         yield LateResult(unknown.call_id, f"{opening} {outcome.message}")

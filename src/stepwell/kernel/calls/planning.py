@@ -232,4 +232,6 @@ def _start_function(scope: Scope, run: Run, call: Call, arguments: dict[str, Jso
         states: tuple[LoopState, ...] = ()
     else:
         states = enter(run, LoopState.TOOL_PLANNING, LoopState.TOOL_EXECUTION)
-    yield CallStarted(call.id, call.tool, effect, news, twin, states=states)
+    yield CallStarted(
+        call.id, call.tool, effect, news, twin, scope.tools[call.tool].changes_files, states=states
+    )

@@ -8,7 +8,7 @@ from stepwell.kernel.core.transitions import enter
 from stepwell.kernel.format.config import EFFECTS, Effect
 from stepwell.kernel.format.files import File
 from stepwell.kernel.format.mail import UnknownOutcome
-from stepwell.kernel.format.records import CallEnded, CallStatus, PendingClosed, StateChanged
+from stepwell.kernel.format.records import CallEnded, CallStatus, FilesChanged, PendingClosed, StateChanged
 from stepwell.kernel.format.results import Success
 from stepwell.kernel.format.states import LoopState
 from stepwell.kernel.format.values import Json, as_text, canonical, digest
@@ -81,6 +81,10 @@ def succeed(scope: Scope, run: Run, call: Call, success: Success) -> Moves:
 def record_success(scope: Scope, call: Call, success: Success, text: str) -> Moves:
     if success._changes:
         yield StateChanged(success._changes)
+    if success._files is None:  # A person or `reconcile` may have given the result.
+        text = _with_rollback(call, text)
+    elif success._files.version != success._files.base:
+        yield FilesChanged(success._files)
     if success._texts:
         yield StoreTexts(success._texts)
     text, exports = read_success(scope.state, success, text)
@@ -91,7 +95,9 @@ def record_success(scope: Scope, call: Call, success: Success, text: str) -> Mov
 
 def settle(call: Call, status: CallStatus, text: str) -> Moves:
     """End a call with what its tool said. The tool knows what every attempt did."""
-    yield CallEnded(call.id, call.tool, _with_edit(call, text[:MAX_RESULT_CHARACTERS]), status)
+    text = text[:MAX_RESULT_CHARACTERS]
+    text = _with_rollback(call, text) if status == "unreadable" else text
+    yield CallEnded(call.id, call.tool, _with_edit(call, text), status)
 
 
 def close(scope: Scope, run: Run, call: Call, status: CallStatus, text: str) -> Moves:
@@ -108,12 +114,18 @@ def close(scope: Scope, run: Run, call: Call, status: CallStatus, text: str) -> 
         )
         text += f" The outcome is unknown: the call may or may not have taken effect. {advice}."
         unknown = unknown_outcome_of(scope.state, call, effect)
-    yield CallEnded(call.id, call.tool, _with_edit(call, text), status, doubt=unknown, states=states)
+    yield CallEnded(
+        call.id, call.tool, _with_edit(call, _with_rollback(call, text)), status, doubt=unknown, states=states
+    )
 
 
 def unknown_outcome_of(state: State, call: Call, effect: Effect) -> UnknownOutcome:
     prints, attempt = fingerprints(call, call.arguments), f"{call.id}.{call.unknown[-1]}"
     return UnknownOutcome(call.id, call.tool, effect, prints, call.idempotency_key, attempt, state.thread)
+
+
+def _with_rollback(call: Call, text: str) -> str:
+    return f"{text}\n[Its changes to the workspace's files were rolled back.]" if call.changes_files else text
 
 
 def _with_edit(call: Call, text: str) -> str:

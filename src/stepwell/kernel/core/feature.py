@@ -232,6 +232,11 @@ class Feature(Generic[S]):
 
     # Children.
 
+    @_any
+    def holds_children(self, state: State, run: Run) -> bool:
+        """Whether children that are ready to start must wait."""
+        return False
+
     @_in_a_row
     def shape_lineage(self, lineage: Lineage, state: State) -> Lineage:
         """What a child that starts now is given."""

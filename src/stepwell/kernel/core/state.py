@@ -41,6 +41,7 @@ class Call(Struct):
     """The validated arguments, as the latest pending item or intent fixed them."""
     effect: Effect = "read"
     """The strictest effect that the call was ever started with."""
+    changes_files: bool = False
     attempt: int = 0
     retries: int = 0
     retry_at: float = 0.0

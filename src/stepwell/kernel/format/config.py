@@ -94,6 +94,8 @@ class ToolSpec(Value, frozen=True):
     role: Role | None = None
     is_searchable: bool = False
     """The model is shown it only after a search for tools has found it."""
+    changes_files: bool = False
+    """It may change the workspace, so it runs alone. `effect` speaks only of what it does elsewhere."""
 
     @property
     def _is_harmless(self) -> bool:
@@ -196,6 +198,7 @@ class Config(Value, frozen=True, kw_only=True):
     hooks: tuple[Hook, ...] = ()
     """The hooks that at least one of the agent's capabilities has."""
     provider_tools: tuple[ProviderToolSpec, ...] = ()
+    workspace: bool = False
 
     @property
     def _other_models(self) -> list[str]:
@@ -215,7 +218,7 @@ class Profile(Value, frozen=True, kw_only=True):
     models: tuple[str, ...] | None = None
     settings: ModelSettings | None = None
     reads: tuple[str, ...] | None = None
-    """The tools whose effect is `read`."""
+    """The tools whose effect is `read`, and that change no file."""
     limits: Limits | None = None
     handlers: tuple[Handler, ...] | None = None
     output_schema: dict[str, Json] | None = None
@@ -227,6 +230,7 @@ class Profile(Value, frozen=True, kw_only=True):
     hooks: tuple[Hook, ...] | None = None
     provider_tools: tuple[ProviderTool, ...] | None = None
     searchable: tuple[ToolSchema, ...] | None = None
+    workspace: bool | None = None
 
     def model(self, index: int) -> str:
         models = self.models or ("",)

@@ -10,6 +10,7 @@ from stepwell.kernel.format.results import Outcome, StateChange
 from stepwell.kernel.format.run_result import Reason
 from stepwell.kernel.format.trees import Allowance, Budget, BudgetRequest
 from stepwell.kernel.format.values import Json, Tagged, Value
+from stepwell.kernel.format.versions import FileChange, Versions
 
 
 class BaseInput(Tagged, frozen=True, kw_only=True):
@@ -104,6 +105,8 @@ class Cut(Value, frozen=True):
     """The tools with effects that those runs, or their children, had started."""
     window: Window | None = None
     """The window as it was at the cut, if a compaction has changed it since."""
+    workspace: Versions | None = None
+    """The workspace as it was at the cut, if there was one."""
 
 
 class Rewind(BaseInput, frozen=True, tag="rewind"):
@@ -113,6 +116,11 @@ class Rewind(BaseInput, frozen=True, tag="rewind"):
     cut: Cut
     end: tuple[int, int] = (0, 0)
     """Where the conversation ended when the cut was prepared. It must still end there."""
+
+
+class FilesUploaded(BaseInput, frozen=True, tag="files_uploaded"):
+    path: str
+    change: FileChange
 
 
 class Signalled(BaseInput, frozen=True, tag="signalled"):
@@ -161,6 +169,8 @@ class Report(Value, frozen=True):
     """What a tool run did to the state of its parent's capabilities."""
     halt: Halt | None = None
     """It is set if the parent must end too."""
+    files: tuple[FileChange, ...] = ()
+    """What it did to the workspace, if it completed."""
 
 
 class ChildReported(BaseInput, frozen=True, tag="child_reported"):
@@ -205,6 +215,7 @@ MailItem = (
     | Notice
     | AddMessages
     | Rewind
+    | FilesUploaded
     | Signalled
     | Restored
     | Abandoned

@@ -13,6 +13,7 @@ from stepwell.kernel.format.run_result import Output, Reason, UnknownCall
 from stepwell.kernel.format.states import LoopState
 from stepwell.kernel.format.trees import Budget
 from stepwell.kernel.format.values import Json, Tagged
+from stepwell.kernel.format.versions import FileChange
 
 CallStatus = Literal["done", "error", "denied", "not_started", "unknown", "unreadable"]
 
@@ -214,6 +215,7 @@ class CallStarted(BaseRecord, frozen=True, tag="call_started"):
     """None if they are the ones already on record: the approved ones, else the model's."""
     twin: UnknownOutcome | None = None
     """An earlier call of unknown outcome that this one repeats."""
+    changes_files: bool = False
 
 
 class CallDeferred(BaseRecord, frozen=True, tag="call_deferred"):
@@ -293,8 +295,15 @@ class StateChanged(BaseRecord, frozen=True, tag="state_changed"):
     """The change to each capability's state, by the capability's name."""
 
 
+class FilesChanged(BaseRecord, frozen=True, tag="files_changed"):
+    """A call's change to the workspace is in the same commit as its result, and just before it."""
+
+    change: FileChange
+
+
 LoopRecord = (
     StateChanged
+    | FilesChanged
     | ThreadCreated
     | MessagesAdded
     | Noted

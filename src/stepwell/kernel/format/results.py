@@ -8,6 +8,7 @@ from msgspec.structs import force_setattr
 
 from stepwell.kernel.format.messages import Attachment
 from stepwell.kernel.format.values import Json, Tagged, Value
+from stepwell.kernel.format.versions import FileChange
 
 
 class ApprovalRequest(Value, frozen=True):
@@ -93,6 +94,8 @@ class Success(ActionResult, frozen=True, tag="success"):
     """The content of its files, by ref, which is stored beside the journal."""
     _loaded: tuple[str, ...] = field(default=(), name="loaded")
     """The tools that a search for tools has found."""
+    _files: FileChange | None = field(default=None, name="files")
+    """What the call did to the workspace. That version is in the store already."""
 
 
 class NeedClarification(ActionResult, frozen=True, tag="need_clarification"):

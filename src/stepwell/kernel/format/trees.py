@@ -7,6 +7,7 @@ from typing import Literal
 from msgspec.structs import astuple
 
 from stepwell.kernel.format.values import Json, Value
+from stepwell.kernel.format.versions import Versions
 
 
 class Budget(Value, frozen=True):
@@ -110,3 +111,5 @@ class Lineage(Value, frozen=True, kw_only=True):
     allowance: Allowance | None = None
     capability_state: dict[str, dict[str, Json]] = {}
     """The state of the capabilities above it, as that was when it started."""
+    files: Versions | None = None
+    """Its parent's workspace, as that was when it started."""

@@ -87,6 +87,7 @@ def configure(scope: Scope, run: Run, config: Config) -> Moves:
     profile, old = _profile(scope, run, config), asdict(scope.state.profile)
     for name in ("hooks", "provider_tools", "searchable"):  # A thread with none needs no record that says so.
         old[name] = old[name] or ()
+    old["workspace"] = bool(old["workspace"])
     changes = {
         name: value
         for name, value in asdict(profile).items()
@@ -133,7 +134,7 @@ def _profile(scope: Scope, run: Run, config: Config) -> Profile:
         provider_tools=provider_tools.allowed(scope, run, config),
         models=_models(run, config),
         settings=overlay(config.settings, run.request.overrides),
-        reads=tuple(name for name in sorted(tools) if tools[name].effect == "read"),
+        reads=tuple(name for name, x in sorted(tools.items()) if x.effect == "read" and not x.changes_files),
         limits=_limits(run, config),
     )
 

@@ -8,6 +8,7 @@ import sys
 from pathlib import Path
 from typing import NamedTuple
 
+from stepwell.cache import cache_directory
 from stepwell.errors import install_hint
 from stepwell.models.local.child import Child
 from stepwell.models.protocol import ModelError
@@ -41,16 +42,6 @@ def is_repository(source: str) -> bool:
 
 def is_smollm2(repository: str) -> bool:
     return bool(re.fullmatch(r"HuggingFaceTB/SmolLM2-[\w.]+-Instruct", repository))
-
-
-def cache_directory() -> Path:
-    if chosen := os.environ.get("STEPWELL_CACHE"):
-        return Path(chosen).expanduser().absolute()
-    variable, usual = {
-        "win32": ("LOCALAPPDATA", "~/AppData/Local"),
-        "darwin": ("XDG_CACHE_HOME", "~/Library/Caches"),
-    }.get(sys.platform, ("XDG_CACHE_HOME", "~/.cache"))
-    return Path(os.environ.get(variable) or usual).expanduser().absolute() / "stepwell"
 
 
 def cached_path(repository: str) -> Path:

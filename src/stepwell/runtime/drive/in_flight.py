@@ -21,7 +21,7 @@ from stepwell.memory.tools import StoredTexts
 from stepwell.runtime import tracing
 from stepwell.runtime.drive import late_results
 from stepwell.runtime.drive.watch import LiveText, ToolProgress, Watchers
-from stepwell.runtime.performers import handlers, loading, model
+from stepwell.runtime.performers import handlers, loading, model, workspace
 from stepwell.runtime.performers import memory as remembering
 from stepwell.runtime.performers.binding import Binding, MakeContext
 from stepwell.runtime.performers.lookups import LOOKUPS
@@ -219,6 +219,8 @@ class InFlight:
             _on_progress=on_progress,
             _on_tell_parent=on_tell_parent,
         )
+        if binding.tools[call.call.tool].uses_workspace:
+            ctx._files = workspace.begin(binding, state, self._store)
         if binding.tools[call.call.tool].spec.offered != "always" and state.run:
             page_tokens = window.page(state, state.run)
             ctx._stored_texts = StoredTexts(

@@ -1,5 +1,6 @@
 """The format of an export, which is JSON Lines.
 
+The contents of workspaces come before the first tree that needs them, and are named by their hashes.
 A thread is a header, then its records, mail, rows and texts, then a checksum. The threads of a tree come one
 after another. A whole store is a header, then its memories, then its trees, then a checksum.
 
@@ -67,6 +68,14 @@ class Demoted(Tagged, frozen=True, tag="demoted"):
     memory: msgspec.Raw
 
 
+class Holds(Tagged, frozen=True, tag="holds"):
+    names: list[str]
+
+
+class Stored(Tagged, frozen=True, tag="content"):
+    body: bytes
+
+
 class End(Tagged, frozen=True, tag="end"):
     """Ends a thread. Without it, a cut-off file would pass for a thread that never made its last calls."""
 
@@ -91,8 +100,8 @@ class StoreEnd(Tagged, frozen=True, tag="store_end"):
     """The reason for each thing that was left out of the export."""
 
 
-_Content = Record | Mail | Run | Item | Spooled | Archived | Demoted
-_Line = Thread | _Content | End | Store | Remembered | StoreEnd
+_Content = Record | Mail | Run | Item | Spooled | Archived | Demoted | Holds
+_Line = Thread | _Content | End | Store | Remembered | StoreEnd | Stored
 _decode_line = msgspec.json.Decoder(_Line, strict=False).decode  # Some tools write 1 as 1.0.
 # Python's `splitlines` breaks at these three characters, though JSON allows them raw, so they are escaped.
 # Decoding the line restores them.
@@ -133,6 +142,9 @@ class Writer:
     def memory(self, memory: Memory) -> str:
         return self._counted(Remembered(_packed(memory), content_digest(memory)))
 
+    def content(self, body: bytes) -> str:
+        return encode(Stored(body)).decode() + "\n"
+
     def tree(self, dumps: Sequence[Dump]) -> Iterator[str]:
         for number, dump in enumerate(dumps, 1):
             following = len(dumps) - number
@@ -146,6 +158,7 @@ class Writer:
             lines += [Spooled(chunk.ref, chunk.number, _packed(chunk.text)) for chunk in dump.chunks]
             lines += [Archived(_packed(page)) for page in dump.pages]
             lines += [Demoted(_packed(copy)) for copy in dump.demoted]
+            lines += [Holds(dump.holds)] if dump.holds else []
             yield from map(_text, lines)
             yield self._counted(End(_checksum(dump, following)))
 
@@ -158,7 +171,7 @@ class Writer:
 
 
 class Reader:
-    """Reads an export a line at a time. `read` returns each memory, and each tree once it is complete."""
+    """Reads an export a line at a time. `read` returns each memory and content, and each whole tree."""
 
     def __init__(self) -> None:
         self.in_store = self.is_moved = False
@@ -169,7 +182,7 @@ class Reader:
         self._following = self._number = self._format = 0
         self._total = ""
 
-    def read(self, text: str | bytes) -> list[Dump] | Memory | None:
+    def read(self, text: str | bytes) -> list[Dump] | Memory | bytes | None:
         self._number += 1
         try:
             text = (text if isinstance(text, str) else text.decode()).lstrip("\ufeff").strip()
@@ -178,7 +191,7 @@ class Reader:
             hint = ": each line must be one whole object, as `jq -c` writes it" if text in ("{", "[") else ""
             raise self._refusal(f"is not part of a Stepwell export ({error}){hint}") from None
 
-    def _take(self, line: _Line) -> list[Dump] | Memory | None:
+    def _take(self, line: _Line) -> list[Dump] | Memory | bytes | None:
         if isinstance(line, Thread | Store):
             self._use_format(line.format)
         self.is_empty = False
@@ -190,6 +203,8 @@ class Reader:
                 memory = self._unpacked(line.memory, Memory)
                 self._check(line.checksum, content_digest(memory), "holds a memory")
                 return memory
+            case Stored() if is_between:
+                return line.body
             case StoreEnd() if is_between and self.in_store:
                 self._check(line.checksum, self._total, "ends the store")
                 self.in_store = self.is_moved = False
@@ -233,6 +248,8 @@ class Reader:
                 dump.chunks.append(Chunk(dump.info.id, line.ref, line.number, self._unpacked(line.text, str)))
             case Archived():
                 dump.pages.append(self._unpacked(line.page, Page))
+            case Holds():
+                dump.holds += line.names
             case Demoted():
                 dump.demoted.append(self._unpacked(line.memory, Memory))
 

@@ -6,7 +6,7 @@ from collections.abc import AsyncIterator
 from stepwell.errors import ThreadBusy, UnreadableRecord, UsageError
 from stepwell.kernel.format.memory import DEMOTED, Memory
 from stepwell.runtime.drive import journal, mailbox
-from stepwell.runtime.maintenance import export_format, verify
+from stepwell.runtime.maintenance import export_format, verify, workspaces
 from stepwell.runtime.maintenance.tree_check import TreeCheck
 from stepwell.runtime.queries import lookup
 from stepwell.stores.protocol import Batch, Conflict, Dump, Mail, Moment, Store, ThreadFilter
@@ -64,25 +64,43 @@ async def check(store: Store, threads: tuple[str, ...]) -> list[str]:
     if not threads and (damage := await store.check()):
         return damage  # Nothing that is read from a damaged file would prove anything.
     found: list[str] = []
+    seen: set[bytes] = set()
     async with store.moment() as moment:
         for tree in await _trees(moment, threads):
-            found += await _check_tree(moment, tree, is_named=bool(threads))
+            found += await _check_tree(store, moment, tree, seen, is_named=bool(threads))
         if not threads:
             async for _ in _memories(moment, found):
                 pass
     return found
 
 
-async def _check_tree(moment: Moment, tree: list[str], *, is_named: bool) -> list[str]:
+async def _check_tree(
+    store: Store, moment: Moment, tree: list[str], seen: set[bytes], *, is_named: bool
+) -> list[str]:
     found: list[str] = []
     tree_check = TreeCheck()
     async for dump in _dumps(moment, tree, found):
         found += verify.problems(dump, tree_check)
+        if not found:
+            found += await _check_workspace(store, dump, seen)
         if dump.info.id == tree[0] and dump.info.parent and not is_named:
             found.append(f"Thread {tree[0]!r} is a child, and its parent {dump.info.parent!r} is missing.")
     # Mismatches count only if nothing is damaged, since a damaged thread would seem to disagree with all of
     # its relatives.
     return found or [f"{mismatch.problem} {_HOW_TO_REPAIR}" for mismatch in tree_check.mismatches()]
+
+
+async def _check_workspace(store: Store, dump: Dump, seen: set[bytes]) -> list[str]:
+    try:
+        async for _ in workspaces.contents(store, [dump], seen):
+            pass
+    except UnreadableRecord as error:
+        return [str(error)] if await store.view(dump.info.id) else []
+    lost = sorted(name for name in workspaces.versions_named(dump) if bytes.fromhex(name) not in seen)
+    return [
+        f"Thread {dump.info.id!r} names the version {name:.16} of its files, which is not kept."
+        for name in lost
+    ]
 
 
 async def export(store: Store, threads: tuple[str, ...], move: bool) -> AsyncIterator[str]:
@@ -94,6 +112,7 @@ async def export(store: Store, threads: tuple[str, ...], move: bool) -> AsyncIte
     writer = export_format.Writer()
     damage: list[str] = []
     tree: list[Dump] = []
+    seen: set[bytes] = set()
     async with store.moment() as moment:
         if not threads:
             yield writer.start(moved=move)
@@ -104,15 +123,30 @@ async def export(store: Store, threads: tuple[str, ...], move: bool) -> AsyncIte
         # Each tree is yielded one turn late, and the last one after the moment has closed. So a slow reader
         # of a single tree keeps no transaction open.
         for ids in await _trees(moment, threads):
-            for line in writer.tree(tree):
+            async for line in _lines(store, writer, tree, seen, damage):
                 yield line
             tree = await _undamaged_tree(moment, ids, damage)
-    for line in writer.tree(tree):
+    async for line in _lines(store, writer, tree, seen, damage):
         yield line
     if not threads:
         yield writer.end(damage)
     if damage:
         raise UnreadableRecord(describe_omissions(damage))
+
+
+async def _lines(
+    store: Store, writer: export_format.Writer, tree: list[Dump], seen: set[bytes], damage: list[str]
+) -> AsyncIterator[str]:
+    """Contents never change, so they need not be read at the same moment as their threads."""
+    try:
+        async for body in workspaces.contents(store, tree, seen):
+            yield writer.content(body)
+    except UnreadableRecord as error:
+        if await store.view(tree[0].info.id):  # Otherwise it was deleted meanwhile.
+            damage.append(str(error))
+        return
+    for line in writer.tree(tree):
+        yield line
 
 
 async def _undamaged_tree(moment: Moment, ids: list[str], damage: list[str]) -> list[Dump]:

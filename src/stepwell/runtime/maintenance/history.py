@@ -13,6 +13,7 @@ from stepwell.kernel.features.children.state import Family
 from stepwell.kernel.features.compaction.state import Compaction
 from stepwell.kernel.features.forks.feature import fork_of
 from stepwell.kernel.features.spooling.feature import Spools
+from stepwell.kernel.features.workspace.state import versions_of
 from stepwell.kernel.format.messages import File, Message, attachments
 from stepwell.kernel.format.validation import check_id, check_messages
 from stepwell.kernel.machine import Kernel, status_of
@@ -81,6 +82,7 @@ async def fork(store: Store, thread: str, at: str | None, new_thread: str | None
     records += kernel.feed(replace(fork_of(state, whole), at=now)).records
     info = ThreadInfo(id=new_thread, agent=state.agent, owner=view.info.owner, created_at=now, updated_at=now)
     copy = Dump(info, nonce, 1, status_of(kernel.state, now), journal.to_entries(records, 0, 1))
+    copy.holds = versions_of(state).names
     files = [each for each in attachments(whole) if isinstance(each, File)]
     spools = {*Spools.of(state).sizes, *(ref for file in files for ref in (file.ref, file._text_ref))}
     summary = Compaction.of(state).summary
@@ -90,5 +92,6 @@ async def fork(store: Store, thread: str, at: str | None, new_thread: str | None
     try:
         await store.load(copy)
     except Conflict:
+        await lookup.thread(store, thread)  # It may have been deleted meanwhile, with its workspace.
         raise UsageError(f"Thread {new_thread!r} exists. Give the fork another id.") from None
     return new_thread

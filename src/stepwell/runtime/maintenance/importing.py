@@ -5,6 +5,7 @@ If the export is a backup, its runs are told that the originals may have advance
 
 import logging
 from collections.abc import AsyncIterable, AsyncIterator, Iterable
+from contextlib import aclosing
 from dataclasses import dataclass, field
 
 from stepwell.errors import UnreadableRecord, UsageError
@@ -13,7 +14,7 @@ from stepwell.kernel.format.memory import Memory
 from stepwell.kernel.format.validation import check_id, check_value
 from stepwell.kernel.inputs import MailItem, Restored
 from stepwell.runtime.drive import mailbox
-from stepwell.runtime.maintenance import export_format, exporting, verify
+from stepwell.runtime.maintenance import export_format, exporting, verify, workspaces
 from stepwell.runtime.maintenance.tree_check import TreeCheck
 from stepwell.stores.protocol import Batch, Conflict, Dump, Store
 
@@ -32,6 +33,13 @@ class Imported:
 async def import_(store: Store, lines: Lines, moved: bool | None) -> Imported:
     """Import each tree whole or not at all. What is here already is skipped, so this can be repeated."""
     check_value("moved", moved, bool | None)
+    async with aclosing(workspaces.ImportedContents(store)) as contents:
+        return await _import(store, lines, moved, contents)
+
+
+async def _import(
+    store: Store, lines: Lines, moved: bool | None, contents: workspaces.ImportedContents
+) -> Imported:
     reader, done = export_format.Reader(), Imported()
     memories: list[Memory] = []
     refused: list[str] = []
@@ -42,8 +50,11 @@ async def import_(store: Store, lines: Lines, moved: bool | None) -> Imported:
         if memories and (len(memories) == _MEMORIES_AT_ONCE or not isinstance(part, Memory)):
             await store.commit(Batch(remembered=memories))
             memories = []
+        if isinstance(part, bytes):
+            await contents.add(part)
         if not isinstance(part, list):
             continue
+        await contents.flush()
         if problems := _check_and_repair(part):
             refused.append(problems[0])  # One bad tree must not stop the restore of those after it.
             continue

@@ -4,11 +4,13 @@ import asyncio
 import sys
 from contextlib import suppress
 
+from stepwell.cache import workspaces_directory
 from stepwell.errors import ThreadBusy, UnreadableRecord, UsageError
 from stepwell.kernel.format.validation import check_id, check_value
 from stepwell.kernel.inputs import Cancel
 from stepwell.runtime.drive.host import Host
 from stepwell.runtime.drive.watch import POLL_SECONDS
+from stepwell.runtime.maintenance import workspaces
 from stepwell.runtime.queries import lookup
 from stepwell.stores.protocol import Condition, Conflict, RunFilter, RunStatus, ThreadFilter, ThreadInfo
 
@@ -19,7 +21,10 @@ _UNFINISHED: tuple[RunStatus, ...] = ("queued", "running", "waiting")
 
 
 async def _delete(host: Host, thread: str, only_if: Condition | None = None) -> list[str]:
+    view = await host.store.view(thread) if workspaces_directory().exists() else None
     deleted = await host.store.delete(thread, only_if)
+    if deleted and view:
+        await workspaces.forget_folders(view.nonce)
     for each in deleted:
         host.forget(each)
     return deleted

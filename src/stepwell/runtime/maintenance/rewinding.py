@@ -6,6 +6,7 @@ from stepwell.kernel.core import history
 from stepwell.kernel.core.state import State
 from stepwell.kernel.features.compaction.state import Compaction
 from stepwell.kernel.features.rewinds.feature import DroppedEffects
+from stepwell.kernel.features.workspace.state import versions_of
 from stepwell.kernel.format import notices
 from stepwell.kernel.format.mail import Cut, Rewind, Window
 from stepwell.runtime.drive import journal, mailbox
@@ -65,6 +66,7 @@ async def _cut(store: Store, thread: str, run_id: str, accepted_seq: int, now: S
         None
         if is_as_it_was
         else Window(tuple(before.turns), before.first_turn, done.summary, done.head_parts),
+        workspace=files if (files := versions_of(before)).current else None,
     )
 
 

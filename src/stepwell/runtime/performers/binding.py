@@ -6,7 +6,7 @@ from functools import partial
 from typing import Any
 
 from stepwell.api.agent import AgentSpec
-from stepwell.api.attaching import InEffect
+from stepwell.api.attaching import InEffect, workspace_in
 from stepwell.api.capability_state import NO_STATES, States
 from stepwell.api.context import Context
 from stepwell.api.deps import DepsFactory
@@ -42,6 +42,7 @@ class Binding:
         self.agent = self.chain[0]
         self.wrappers = [wrapper for each in self.capabilities if (wrapper := each.hook("around_tool"))]
         whole = [each.attached.capability for each in self.capabilities if each.is_whole]
+        self.workspace = workspace_in(each.attached for each in self.capabilities if each.is_whole)
         self.stream_rules = (*self.agent.stream_rules, *(rule for x in whole for rule in x.stream_rules))
 
     def model(self, name: str) -> Model:

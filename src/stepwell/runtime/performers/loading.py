@@ -10,7 +10,7 @@ from msgspec.structs import replace
 
 from stepwell.api import team
 from stepwell.api.agent import AgentSpec, is_dynamic
-from stepwell.api.attaching import TOOL_HOOKS, InEffect, only_tools
+from stepwell.api.attaching import TOOL_HOOKS, InEffect, only_tools, workspace_in
 from stepwell.api.context import Context
 from stepwell.api.deps import DepsFactory
 from stepwell.api.functions.introspection import is_async_callable, takes
@@ -147,6 +147,7 @@ class Loader:
                 inherited_rules=tuple(above.default_rule for above in self._chain[1:] if not agent.is_remote),
                 team=team.of(self._chain),
                 hooks=self._hooks() if self._capabilities else (),
+                workspace=self._has_workspace(tools),
             )
             if not request.tool_to_run:
                 config = _with_task(agent, config, tools)
@@ -175,6 +176,13 @@ class Loader:
         if found.tools:
             agent.warn_of_idle_rules(tools.values())
         return tools, {tool.name: level for tool, level in brought}
+
+    def _has_workspace(self, tools: dict[str, Tool[..., Any]]) -> bool:
+        if workspace_in(each.attached for each in self._whole):
+            return True
+        if needy := next((name for name, tool in tools.items() if tool.uses_workspace), None):
+            raise UsageError(f"The tool {needy} needs a workspace. Add `Workspace()` to the `capabilities`.")
+        return False
 
     def _searchable(self, tools: dict[str, Tool[..., Any]], found: _Found) -> set[str]:
         agent, request = self._chain[0], self._action.terms

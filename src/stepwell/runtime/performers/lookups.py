@@ -10,7 +10,7 @@ from typing import Any
 from stepwell.kernel import actions as a
 from stepwell.kernel.core.state import State
 from stepwell.kernel.inputs import Input
-from stepwell.runtime.performers import hooks, memory, milestones, model
+from stepwell.runtime.performers import hooks, memory, milestones, model, workspace
 from stepwell.runtime.performers.binding import Binding
 from stepwell.runtime.performers.tools import checking
 from stepwell.stores.protocol import Store
@@ -40,4 +40,5 @@ LOOKUPS: dict[type, Callable[[Binding, Any, State, Store], Work]] = {
     a.CompactMemory: _summarise,
     a.QueryMemory: _query_memory,
     a.EvaluateMilestone: milestones.prepare,
+    a.SettleFiles: workspace.settle,
 }

@@ -97,6 +97,10 @@ class PostgresConnection:
         else:
             self.execute("SELECT FROM threads WHERE id = ANY(?) ORDER BY id FOR UPDATE", ([*set(threads)],))
 
+    def lock_contents(self, *, to_delete: bool) -> None:
+        function = "pg_advisory_xact_lock" if to_delete else "pg_advisory_xact_lock_shared"
+        self.execute(f"SELECT {function}(hashtext('stepwell contents ' || current_schema())) IS NULL")
+
     def add_terms(self, key: int, hashes: bytes) -> None:
         self.execute("INSERT INTO postings SELECT unnest(?::bigint[]), ?", (_terms(hashes), key))
 

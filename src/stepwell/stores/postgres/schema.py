@@ -96,6 +96,18 @@ CREATE INDEX procrastinate_jobs_by_lock ON procrastinate_jobs (lock);
 -- Hints carry a model's text, and any role may listen to a channel whose name it knows.
 INSERT INTO meta VALUES ('channel', 'stepwell_' || replace(gen_random_uuid()::text, '-', ''));
 """
+_TABLES_SINCE_2 = """
+CREATE TABLE contents (key bigserial PRIMARY KEY, name bytea NOT NULL UNIQUE, body bytea NOT NULL);
+ALTER TABLE contents ALTER body SET STORAGE EXTERNAL; -- It is compressed already.
+
+CREATE TABLE links (source bigint NOT NULL, target bigint NOT NULL, PRIMARY KEY (source, target));
+CREATE INDEX links_by_target ON links (target);
+
+CREATE TABLE holds (
+    holder text COLLATE "C" NOT NULL, content bigint NOT NULL, lapses_at float8, PRIMARY KEY (holder, content));
+CREATE INDEX holds_by_content ON holds (content);
+CREATE INDEX holds_lapsing ON holds (lapses_at) WHERE lapses_at IS NOT NULL;
+"""
 HOLDER_BITS = 48
 """A holder's id is its format, shifted left by this, plus a random number. Format 1 counted ids up from 1."""
 _UPGRADES = {
@@ -107,7 +119,7 @@ CREATE FUNCTION refuse_holder() RETURNS trigger LANGUAGE plpgsql AS $$ BEGIN RAI
 CREATE TRIGGER outdated_holders BEFORE UPDATE OF holder ON threads FOR EACH ROW
     WHEN (NEW.holder::bigint < {2 << HOLDER_BITS} AND NEW.holder IS DISTINCT FROM OLD.holder)
     EXECUTE FUNCTION refuse_holder();
-"""
+{_TABLES_SINCE_2}"""
 }
 """For each old format, the statements that upgrade it to the next."""
 _OLDEST_SERVER = 140_000
@@ -163,4 +175,4 @@ def _create(connection: Connection[Any], address: Address) -> None:
         connection.execute(f'CREATE SCHEMA "{address.schema}"', prepare=False)
     connection.execute(f'SET LOCAL search_path = "{address.schema}"', prepare=False)
     connection.execute(SchemaManager.get_schema(), prepare=False)
-    connection.execute(_TABLES, prepare=False)
+    connection.execute(_TABLES + _TABLES_SINCE_2, prepare=False)

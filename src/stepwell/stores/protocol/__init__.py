@@ -14,6 +14,7 @@ from stepwell.stores.protocol.reading import (
 )
 from stepwell.stores.protocol.rows import (
     Chunk,
+    Content,
     Dump,
     Entry,
     Mail,
@@ -33,6 +34,7 @@ from stepwell.stores.protocol.writing import (
     Claim,
     Condition,
     Conflict,
+    Deposit,
     Fenced,
     NewThread,
 )
@@ -48,6 +50,8 @@ __all__ = [
     "Clock",
     "Condition",
     "Conflict",
+    "Content",
+    "Deposit",
     "Dump",
     "Entry",
     "Fenced",

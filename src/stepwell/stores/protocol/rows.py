@@ -85,6 +85,15 @@ class Chunk(NamedTuple):
     """If set, writing this chunk deletes the ref's later chunks, which a longer text may have left."""
 
 
+class Content(NamedTuple):
+    """A piece of a workspace's file, or a version of its tree. It is named by its hash, and never changes."""
+
+    name: bytes
+    body: bytes
+    links: tuple[bytes, ...] = ()
+    """The names of the contents that it needs. They are kept for as long as it is."""
+
+
 class Space(NamedTuple):
     """What one search covers: the pages of a thread, or the memories of a scope."""
 
@@ -118,3 +127,5 @@ class Dump(Struct):
     """Only the chunks whose ref is kept."""
     pages: list[Page] = []
     demoted: list[Memory] = []
+    holds: list[str] = []
+    """The names, in hex, of the contents that it keeps. What those link to is kept with them."""

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Collection, Iterable, Mapping
 from contextlib import AbstractAsyncContextManager, AbstractContextManager
+from pathlib import Path
 from typing import Protocol
 
 from stepwell.kernel.format.memory import Memory, Page
@@ -53,6 +54,8 @@ class Store(Protocol):
     """Any method may raise `StoreError`. One store serves many runtimes, on any event loop."""
 
     clock: Clock
+    path: Path | None
+    """The store's file, if it has one."""
     hints: Hints | None
     """If this is None, the runtime polls the store to learn what other processes have done."""
 
@@ -138,6 +141,9 @@ class Store(Protocol):
 
     async def chunk(self, thread: str, ref: str, number: int) -> str | None: ...
 
+    async def contents(self, names: Collection[bytes]) -> dict[bytes, bytes]:
+        """Return the body of each of these contents that is stored, by its name."""
+
     async def pages(self, thread: str, turn: int, skip: int, limit: int) -> list[Page]:
         """List a thread's pages in order from the start of `turn`, leaving out the first `skip`."""
 
@@ -179,7 +185,8 @@ class Store(Protocol):
     async def load(self, *dumps: Dump) -> None:
         """Add these threads, all or none, in a synced write.
 
-        Raise `Conflict` if a thread's id, its nonce or the id of one of its runs is taken.
+        Raise `Conflict` if a thread's id, its nonce or the id of one of its runs is taken, or if a content
+        that it holds is missing.
         """
 
     async def retire(self) -> None:

@@ -9,7 +9,7 @@ from stepwell.kernel.format.pending import Pending
 from stepwell.kernel.format.status import StatusDetails
 from stepwell.kernel.format.values import Value
 from stepwell.kernel.records import PendingClosed
-from stepwell.stores.protocol.rows import Chunk, Entry, Mail, RunInfo, Snapshot, Vector
+from stepwell.stores.protocol.rows import Chunk, Content, Entry, Mail, RunInfo, Snapshot, Vector
 
 LOOSE_CHUNK_SECONDS = 86_400
 """How long a chunk is kept if no record or mail refers to it."""
@@ -63,6 +63,15 @@ class Append(Struct):
     release: Literal["no", "unless_mail", "always"] = "no"
 
 
+class Deposit(NamedTuple):
+    """Contents to store and keep. Each comes after those that it links to, unless they are stored already."""
+
+    holder: str
+    """The nonce of the thread that keeps them. An import makes one up, and its hold lapses after a day."""
+    contents: list[Content]
+    is_import: bool = False
+
+
 class Batch(Struct):
     """A set of changes that is written whole or not at all, in the order of the fields below.
 
@@ -107,6 +116,10 @@ class Batch(Struct):
     """The memories to delete, each as a scope and a name. A name of None deletes the whole scope."""
     vectors: list[Vector] = []
     """A vector is dropped if its page or memory is gone, or already has a vector from that model."""
+    deposit: Deposit | None = None
+    """A holder that is gone is a `Conflict`, and so is a link to a content that is not stored."""
+    released: str = ""
+    """An import's holder. The contents that nothing else keeps are deleted."""
 
 
 class Condition(Value, frozen=True, kw_only=True):

@@ -46,6 +46,9 @@ class Connection(Protocol):
     def lock(self, threads: Iterable[str] | None) -> None:
         """Keep other writers from these threads and from their rows in every table. None locks all."""
 
+    def lock_contents(self, *, to_delete: bool) -> None:
+        """Keep those who add links or holds apart from those who delete what has none. Lock threads first."""
+
     # The methods below are the full-text index. `hashes` is the hashes of some terms, concatenated.
 
     def add_terms(self, key: int, hashes: bytes) -> None: ...

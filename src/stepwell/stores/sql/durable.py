@@ -145,7 +145,7 @@ class DurableStore(SqlStore):
         return await super().due(holder, agents, limit, skip)
 
     async def commit(self, batch: Batch) -> bool:
-        if batch.new_threads or batch.remembered:
+        if batch.new_threads or batch.remembered or (batch.deposit and batch.deposit.is_import):
             await self.prepare()
         return await super().commit(batch)
 

@@ -29,7 +29,7 @@ from stepwell.stores.protocol import (
     ThreadInfo,
     ThreadView,
 )
-from stepwell.stores.sql import chunks, texts
+from stepwell.stores.sql import chunks, contents, texts
 from stepwell.stores.sql.database import ALL, Connection, Cursor, IsAlive
 from stepwell.stores.sql.thread_keys import THREAD_KEY
 
@@ -265,16 +265,20 @@ def dump(db: Connection, thread: str, now: float) -> Dump | None:
         return None
     key, nonce, epoch, details, wake_at, *info = row
     found = runs(db, RunFilter(thread=thread), None, ALL)
+    journal = entries(db, thread, 0, ALL)
+    # Tables of format 1 have no holds to read, and only records of version 1.
+    is_upgraded = bool(journal) and journal[-1].version > 1
     return Dump(
         _thread_info(info),
         nonce,
         epoch,
         replace(_decode(details, StatusDetails, thread), wake_at=wake_at),
-        entries(db, thread, 0, ALL),
+        journal,
         [item.body for item in mail(db, thread)],
         [replace(run, status="running") if run.status == "waiting" else run for run in reversed(found)],
         pending_rows(db, "thread = ?", key),
         chunks.kept(db, thread),
         texts.pages(db, thread, None, 0, ALL),
         texts.demoted(db, thread, key, now),
+        contents.held_by(db, nonce) if is_upgraded else [],
     )

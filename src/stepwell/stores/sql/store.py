@@ -5,6 +5,7 @@ from collections.abc import AsyncIterator, Collection, Mapping
 from contextlib import AbstractContextManager, asynccontextmanager, nullcontext, suppress
 from functools import partial
 from operator import itemgetter
+from pathlib import Path
 from typing import Any, TypeVar
 
 from stepwell.errors import StoreError
@@ -33,18 +34,21 @@ from stepwell.stores.protocol import (
     ThreadView,
     Vectors,
 )
-from stepwell.stores.sql import chunks, deleting, index, reads, texts, vectors, writes
+from stepwell.stores.sql import chunks, contents, deleting, index, reads, texts, vectors, writes
 from stepwell.stores.sql.database import Connection, Database, Dispatch, Work
 from stepwell.stores.sql.moment import Read
 
 T = TypeVar("T")
 _MEMORIES_AT_ONCE = 1000
 _LARGE_BATCH_BYTES = 256_000
+_ROW_BYTES = 2000
+"""A row takes about as long to write as this many bytes."""
 _BODY = itemgetter(-1)
 
 
 class SqlStore:
     hints: Hints | None = None
+    path: Path | None = None
 
     def __init__(self, database: Database, dispatch: Dispatch, clock: Clock) -> None:
         self._database, self._dispatch, self.clock = database, dispatch, clock
@@ -91,10 +95,14 @@ class SqlStore:
         if append := batch.append:
             size += sum(map(len, map(_BODY, append.entries)))
             size += len(append.snapshot.body) if append.snapshot else 0
+        if batch.deposit:
+            size += sum(
+                [len(each.body) + _ROW_BYTES * (1 + len(each.links)) for each in batch.deposit.contents]
+            )
         released = await self._database.write(
             lambda db: writes.commit(db, batch, self.clock.now(), self._dispatch),
             sync=batch.sync,
-            large=size > _LARGE_BATCH_BYTES or writes.has_texts(batch),
+            large=size > _LARGE_BATCH_BYTES or writes.has_texts(batch) or bool(batch.released),
         )
         if batch.forgotten:
             await self._database.scrub()
@@ -143,6 +151,9 @@ class SqlStore:
 
     async def chunk(self, thread: str, ref: str, number: int) -> str | None:
         return await self._database.read(lambda db: chunks.read(db, thread, ref, number))
+
+    async def contents(self, names: Collection[bytes]) -> dict[bytes, bytes]:
+        return await self._database.read(lambda db: contents.read(db, names))
 
     async def pages(self, thread: str, turn: int, skip: int, limit: int) -> list[Page]:
         return await self._database.read(lambda db: texts.pages(db, thread, turn, skip, limit))

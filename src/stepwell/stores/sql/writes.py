@@ -12,7 +12,7 @@ from stepwell.kernel.format.pending import Pending
 from stepwell.kernel.format.status import StatusDetails
 from stepwell.kernel.records import PendingClosed
 from stepwell.stores.protocol import Append, Batch, Claim, Conflict, Dump, Entry, Fenced, NewThread, RunInfo
-from stepwell.stores.sql import chunks, reads, texts, vectors
+from stepwell.stores.sql import chunks, contents, reads, texts, vectors
 from stepwell.stores.sql.database import Connection, Dispatch
 
 _FENCE = f"SELECT key, {reads.HEAD} FROM threads t WHERE id = ? AND epoch = ? AND holder || '' = ? "
@@ -57,6 +57,10 @@ def commit(db: Connection, batch: Batch, now: float, dispatch: Dispatch) -> bool
         _write_texts(db, batch, now)
     for thread_id, ref in batch.kept:
         chunks.keep(db, thread_id, ref)
+    if batch.deposit:
+        contents.deposit(db, batch.deposit, now)
+    if batch.released:
+        contents.release(db, [batch.released], now)
     woken = [thread_id for thread_id, _ in batch.sent] if batch.sent else []
     released = False
     if batch.append and (released := _release(db, key, batch.append)):
@@ -290,6 +294,8 @@ def _load(db: Connection, dump: Dump) -> None:
     for chunk in dump.chunks:
         chunks.write(db, chunk._replace(thread=info.id), info.updated_at)
         chunks.keep(db, info.id, chunk.ref)
+    if dump.holds:
+        contents.hold(db, dump.nonce, dump.holds)
     for page in dump.pages:
         texts.add_page(db, info.id, page)
     for copy in dump.demoted:

@@ -91,6 +91,17 @@ CREATE INDEX vectors_by_space ON vectors (space, model);
 
 CREATE VIRTUAL TABLE search USING fts5(terms, content='', detail=none, columnsize=0, tokenize=ascii)
 """
+_TABLES_SINCE_2 = """
+CREATE TABLE contents (key INTEGER PRIMARY KEY, name BLOB NOT NULL UNIQUE, body BLOB NOT NULL);
+
+CREATE TABLE links (source INTEGER NOT NULL, target INTEGER NOT NULL, PRIMARY KEY (source, target)) WITHOUT ROWID;
+CREATE INDEX links_by_target ON links (target);
+
+CREATE TABLE holds (
+    holder TEXT NOT NULL, content INTEGER NOT NULL, lapses_at REAL, PRIMARY KEY (holder, content)) WITHOUT ROWID;
+CREATE INDEX holds_by_content ON holds (content);
+CREATE INDEX holds_lapsing ON holds (lapses_at) WHERE lapses_at IS NOT NULL
+"""
 _UPGRADES = {
     # A process checks the format only when it opens the store. An older process that has it open may finish
     # the threads that it holds, but must take no more, because it would ignore the fields that it does not
@@ -98,7 +109,8 @@ _UPGRADES = {
     1: [
         "CREATE TRIGGER outdated_holders BEFORE UPDATE OF holder ON threads "
         "WHEN NEW.holder NOT LIKE '%-%' AND NEW.holder IS NOT OLD.holder "
-        f"BEGIN SELECT RAISE(ABORT, '{OUTDATED}'); END"
+        f"BEGIN SELECT RAISE(ABORT, '{OUTDATED}'); END",
+        *_TABLES_SINCE_2.split(";"),
     ]
 }
 """For each old format, the statements that upgrade it to the next."""
@@ -119,7 +131,7 @@ def require_fts5() -> None:
 
 
 def create(connection: sqlite3.Connection) -> None:
-    for statement in _TABLES.split(";"):
+    for statement in f"{_TABLES};{_TABLES_SINCE_2}".split(";"):
         connection.execute(statement)
     connection.execute(f"PRAGMA application_id = {APPLICATION_ID}")
     _stamp(connection)
@@ -169,5 +181,6 @@ def inspect(connection: sqlite3.Connection, path: Path) -> int | None:
 
 def missing_tables(connection: sqlite3.Connection) -> list[str]:
     present = {name for (name,) in connection.execute("SELECT name FROM sqlite_master")}
-    named = re.findall(r"CREATE (?:VIRTUAL )?(TABLE|INDEX) (\w+)", _TABLES)
+    is_upgraded = connection.execute("PRAGMA user_version").fetchone()[0] > 1
+    named = re.findall(r"CREATE (?:VIRTUAL )?(TABLE|INDEX) (\w+)", _TABLES + _TABLES_SINCE_2 * is_upgraded)
     return [f"the {kind.lower()} {name} is missing" for kind, name in named if name not in present]

@@ -34,6 +34,7 @@ class SqliteStore(SqlStore):
 class FileStore(DurableStore):
     def __init__(self, path: Path, clock: Clock) -> None:
         self._file, self._presence = FileDatabase(path), FilePresence(Path(f"{path}-holders"))
+        self.path = path
         super().__init__(self._file, RowDispatch(self._file, self._presence, clock), clock)
 
     async def _register_holder(self, holder: str) -> None:

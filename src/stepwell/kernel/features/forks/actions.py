@@ -4,6 +4,7 @@ from stepwell.kernel.features.capabilities.records import HooksForked
 from stepwell.kernel.format.mail import BaseInput, UnknownOutcome
 from stepwell.kernel.format.messages import Message, Part
 from stepwell.kernel.format.values import Json
+from stepwell.kernel.format.versions import Versions
 
 
 class Fork(BaseInput, frozen=True, tag="fork"):
@@ -24,3 +25,4 @@ class Fork(BaseInput, frozen=True, tag="fork"):
     shadowed: dict[str, Json] = {}
     hooks: HooksForked | None = None
     capability_state: dict[str, dict[str, Json]] = {}
+    files: Versions = Versions()

@@ -20,6 +20,8 @@ from stepwell.kernel.features.forks.records import ThreadForked
 from stepwell.kernel.features.memory.state import ThreadMemory
 from stepwell.kernel.features.spooling.feature import Spools
 from stepwell.kernel.features.spooling.records import TextSpooled
+from stepwell.kernel.features.workspace.records import FilesSet
+from stepwell.kernel.features.workspace.state import WorkspaceState, versions_of
 from stepwell.kernel.format import notices
 from stepwell.kernel.format.messages import Message
 from stepwell.kernel.format.records import MessagesAdded, StateChanged
@@ -47,6 +49,7 @@ def fork_of(state: State, whole: Sequence[Message]) -> Fork:
         {key: export.value for key, export in ChildExports.of(state).shadowed.items()},
         _seen_by_hooks(state, whole),
         {name: dict(values) for name, values in CapabilityState.of(state).values.items()},
+        versions_of(state),
     )
 
 
@@ -72,6 +75,9 @@ def on_fork(scope: Scope, event: Fork) -> Moves:
         yield Compacted("summarise", event.first_turn + 1, opening, event.summary, task, rest=rest)
     if event.hooks:
         yield event.hooks
+    if event.files.names:
+        placed = len(WorkspaceState.of(scope.state).attachments) if event.files.current else 0
+        yield FilesSet(replace(event.files, tree=scope.state.nonce), placed)
 
 
 def thread_forked(state: State, record: ThreadForked) -> None:

@@ -29,7 +29,7 @@ def start_some(scope: Scope, run: Run, unended: Sequence[NodeState]) -> Moves:
     ready = [
         at for at in unended if at.status == "running" and at.stopped is None and node_kinds.remaining(at)
     ]
-    if not ready:
+    if not ready or scope.features.holds_children(scope.state, run):
         return
     behind = {at.node.id for at in ready}
     for at in unended:

@@ -120,6 +120,8 @@ class Execution:
         inside_tool.set(True)
         running_tool.set(self._tool)
         outcome = await self._invoke()
+        if self._ctx._files and not self._call.reconcile:
+            outcome = self._ctx._files.seal(outcome)
         if not self.reported:
             self._finish(outcome)
         elif outcome is not None and not self._call.reconcile:
@@ -161,11 +163,14 @@ class Execution:
             finally:
                 _on_threads.discard(self._call.id)
 
+        invoke = partial(user_code.call, enter, self._is_async, self._deps, ctx, self._orphaned)
+        if tool.needs_folder and not reconcile:
+            ctx._on_cut_off = self._add_last_words
+            invoke = partial(ctx._files.in_a_folder, ctx, invoke, self._call.effect != "read")
         try:
             if self._wrappers:
-                invoke = partial(user_code.call, enter, self._is_async, self._deps, ctx, self._orphaned)
                 return await wrapping.Wrapped(self._wrappers, ctx, bound.json, invoke).run(self._take_in_hand)
-            value = await user_code.call(enter, self._is_async, self._deps, ctx, self._orphaned)
+            value = await invoke()
         except BaseException as error:
             if not user_code.must_propagate(error):
                 return await self._read(None, error)
@@ -179,6 +184,10 @@ class Execution:
                 self._give_up(Fault("stopped", f"{tool.name} was cut off."))
             raise
         return await self._read(value, None)
+
+    def _add_last_words(self, text: str) -> None:
+        if self._given_up:
+            self._given_up = Fault(self._given_up.cause, f"{self._given_up.message} {text}")
 
     def _take_in_hand(self) -> None:
         """Reading a large result takes time. No timeout or cancel may give the call up meanwhile."""
@@ -194,8 +203,8 @@ class Execution:
         async def report(outcome: Outcome) -> None:
             await self._report_late(ToolReturned(self._call.id, outcome))
 
-        if self._call.reconcile:
-            return
+        if self._call.reconcile or (self._ctx._files and self._call.effect == "read"):
+            return  # It is made again, since what it did to the workspace is lost.
         if not self._wrappers:
             outcome = self._reader.read_now(value, error)
         elif error is None and (value.is_success if isinstance(value, ActionResult) else True):

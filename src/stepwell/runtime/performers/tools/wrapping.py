@@ -108,6 +108,7 @@ class Wrapped:
         ctx, outer, own = self._ctx, self._reader.redact, replace(self._reader, redact=redact)
         self._reader = replace(own, redact=lambda text: outer(redact(text))) if outer else own
         ctx._on_progress = _redacting(own, ctx._on_progress)
+        ctx._on_cut_off = _redacting(own, ctx._on_cut_off)
         ctx._on_tell_parent = _redacting(own, ctx._on_tell_parent)
 
     def _happened(self) -> wrapped.Happened:

@@ -1,0 +1,173 @@
+"""Writes an agent's changes into a folder of the user's, unless that would overwrite newer work.
+
+A note in the cache says what earlier applies of the thread and its forks wrote, so that this is not taken for
+the user's own work. If the note is lost, those paths count as conflicts.
+"""
+
+import asyncio
+import os
+from collections.abc import Sequence
+from contextlib import suppress
+from pathlib import Path
+
+import msgspec
+
+from stepwell.cache import cache_directory
+from stepwell.errors import StepwellError, UsageError
+from stepwell.kernel.format.values import digest
+from stepwell.workspace.diffing import is_in_git
+from stepwell.workspace.folders import reading
+from stepwell.workspace.versions import trees
+from stepwell.workspace.versions.repository import Repository
+from stepwell.workspace.versions.trees import REBUILT, Changes, Entries, Entry, is_folder
+
+Note = dict[str, list[Entry | None]]
+"""What each path may hold without that being the user's work. While an apply is under way, that is two things."""
+_PARTIAL = ".stepwell-partial"
+_SOMETHING_ELSE = Entry("link")
+
+
+class ApplyConflict(StepwellError):
+    """The folder has newer work at some of the paths that the agent changed. Nothing was written."""
+
+    def __init__(self, paths: Sequence[str]) -> None:
+        super().__init__(list(paths))
+        self.paths = list(paths)
+
+    def __str__(self) -> str:
+        return (
+            f"Nothing was written, since these have changed in the folder too: {', '.join(map(repr, self.paths))}. "
+            "Put them back as they were and apply again, or merge the diff by hand."
+        )
+
+
+def _is_same(a: Entry | None, b: Entry | None) -> bool:
+    """Of a mode, only whether a file can be run counts, since umasks and systems differ."""
+    if a is None or b is None or a.kind != b.kind:
+        return a is b
+    return a.data == b.data and (os.name != "posix" or a.mode & 0o100 == b.mode & 0o100)
+
+
+class _Target:
+    def __init__(self, folder: Path, origin: str, source: Entries, entries: Entries) -> None:
+        self.folder, self._source, self._entries = folder, source, entries
+        self._note_file = cache_directory() / "applied" / digest([origin, os.fsencode(folder).hex()])
+        self._note: Note = {}
+        self.found: Changes = {}
+        self.todo: Changes = {}
+
+    def _wanted(self, path: str) -> Entry | None:
+        return None if (entry := self._entries.get(path)) == REBUILT else entry
+
+    def _look(self, path: str, sizes: set[int] | None = None) -> Entry | None:
+        """It follows no link, and reads a file only if that has one of the sizes."""
+        for parent in reversed(list(trees.parents(path))):
+            if (self.folder / parent).is_symlink() or not (self.folder / parent).is_dir():
+                return None
+        try:
+            found = (place := self.folder / path).lstat()
+        except FileNotFoundError:
+            return None
+        if place.is_file() and not place.is_symlink() and found.st_size not in (sizes or ()):
+            return _SOMETHING_ELSE
+        return reading.finish(reading.entry_at(str(place), found)) or _SOMETHING_ELSE
+
+    def plan(self) -> None:
+        with suppress(FileNotFoundError, msgspec.DecodeError):
+            kept = msgspec.msgpack.decode(self._note_file.read_bytes(), type=dict[bytes, list[Entry | None]])
+            self._note = {trees.decoded(path): entries for path, entries in kept.items()}
+        conflicts = set()
+        for path in sorted({*trees.differences(self._source, self._entries), *self._note}):
+            wanted, known = self._wanted(path), self._note.get(path, [self._source.get(path)])
+            if is_in_git(path) or all(_is_same(wanted, each) for each in known):
+                continue
+            if os.name != "posix" and ("\\" in path or ":" in path):
+                raise UsageError(f"{path!r} cannot be a path on this system. Have the agent rename it.")
+            found = self.found[path] = self._look(path, {x.size for x in (wanted, *known) if x})
+            if not _is_same(found, wanted):
+                self.todo[path] = wanted
+                conflicts |= set() if any(_is_same(found, each) for each in known) else {path}
+        if conflicts := conflicts | self._in_the_way():
+            raise ApplyConflict(sorted(conflicts))
+
+    def _in_the_way(self) -> set[str]:
+        """What stands where a folder is needed, and what is left in a folder that a file is to replace."""
+        found = set()
+        for path in (path for path, entry in self.todo.items() if entry):
+            above = (parent for parent in trees.parents(path) if parent not in self.todo)
+            found |= {parent for parent in above if (there := self._look(parent)) and not is_folder(there)}
+            if is_folder(self.found[path]):
+                inside = (x.relative_to(self.folder).as_posix() for x in (self.folder / path).rglob("*"))
+                found |= {each for each in inside if each not in self.todo}
+        return found
+
+    def write_note(self, *, is_done: bool) -> None:
+        for path, found in self.found.items():
+            self._note[path] = [self._wanted(path), *([] if is_done else [found])]
+            if not is_done and is_folder(found) != is_folder(self._wanted(path)):
+                self._note[path].append(None)  # It is removed before its successor is made.
+        self._note_file.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+        partial = self._note_file.with_suffix(_PARTIAL)
+        partial.write_bytes(
+            msgspec.msgpack.encode({trees.encoded(x): kept for x, kept in self._note.items()})
+        )
+        partial.replace(self._note_file)
+
+    def clear_the_way(self) -> None:
+        for path in reversed(self.todo):
+            found, wanted = self.found[path], self.todo[path]
+            if is_folder(found):
+                with suppress(OSError):  # A folder stays if the user has put something in it.
+                    (self.folder / path).rmdir()
+            elif found and (wanted is None or is_folder(wanted)):
+                (self.folder / path).unlink()
+
+    def prepare(self, path: str) -> Path:
+        """Make the folders above a path, and return where its file is written before it takes its name."""
+        place = self.folder / path
+        if place.parent.resolve() != place.parent and self._has_a_link(path):
+            raise UsageError(f"{path!r} leads through a link in {self.folder}. Have the agent rename it.")
+        place.parent.mkdir(parents=True, exist_ok=True)
+        (partial := place.with_name(_PARTIAL)).unlink(missing_ok=True)
+        return partial
+
+    def _has_a_link(self, path: str) -> bool:
+        return any((self.folder / parent).is_symlink() for parent in trees.parents(path))
+
+
+async def apply(
+    repository: Repository, origin: str, source: Entries, entries: Entries, folder: Path
+) -> list[str]:
+    target = _Target(folder, origin, source, entries)
+    try:
+        await asyncio.to_thread(target.plan)
+        if not target.found:
+            return []
+        await asyncio.to_thread(target.write_note, is_done=False)
+        await asyncio.to_thread(target.clear_the_way)
+        for path, entry in target.todo.items():
+            if entry:
+                await _write(repository, entry, target.prepare(path), folder / path)
+        await asyncio.to_thread(target.write_note, is_done=True)
+    except OSError as error:
+        raise UsageError(
+            f"The changes cannot be applied at {error.filename or folder}: {error.strerror}. Some may have been. "
+            "Mend that, and apply again."
+        ) from None
+    return [x for x, entry in target.todo.items() if not is_folder(entry or target.found[x])]
+
+
+async def _write(repository: Repository, entry: Entry, partial: Path, place: Path) -> None:
+    """A file takes its name only once it is whole, so a kill leaves either the old one or the new one."""
+    if entry.kind == "folder":
+        place.mkdir(entry.mode & 0o777, exist_ok=True)
+        return
+    if entry.kind == "link":
+        partial.symlink_to(os.fsdecode(entry.data))
+    else:
+        with partial.open("xb") as file:
+            partial.chmod(entry.mode & 0o775)
+            async for piece in repository.stream(entry):
+                await asyncio.to_thread(file.write, piece)
+            await asyncio.to_thread(lambda: (file.flush(), os.fsync(file.fileno())))  # type: ignore[func-returns-value]
+    partial.replace(place)

@@ -1,0 +1,44 @@
+"""The limits on a workspace and on each of its commands."""
+
+import math
+from dataclasses import asdict, dataclass
+
+from stepwell.errors import StepwellError, UsageError
+
+MAX_PATH_BYTES = 1024
+MAX_NAME_BYTES = 255
+
+
+class OverLimit(StepwellError):
+    """A command or a workspace has passed one of its `Bounds`. The message is for the model."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Bounds:
+    seconds: float = 300
+    memory_bytes: int = 4_000_000_000
+    processes: int = 256
+    output_bytes: int = 10_000_000
+    """These four hold for each command."""
+    file_bytes: int = 1_000_000_000
+    tree_bytes: int = 2_000_000_000
+    paths: int = 200_000
+    """These three hold for the files that are versioned."""
+    disk_bytes: int = 10_000_000_000
+    """All that a running command may have on the disk, with its `/tmp` and the folders that can be rebuilt."""
+
+    def __post_init__(self) -> None:
+        for name, value in asdict(self).items():
+            if type(value) not in ((int, float) if name == "seconds" else (int,)) or not 0 < value < math.inf:
+                kind = "number" if name == "seconds" else "whole number"
+                raise UsageError(f"Bounds({name}={value!r}) is not a positive {kind}. Give one, or omit it.")
+
+    def check_file(self, path: str, size: int) -> None:
+        if size > self.file_bytes:
+            raise OverLimit(f"The file {path!r} is over the limit of {self.file_bytes:,} bytes.")
+
+    def check_tree(self, paths: int, size: int) -> None:
+        if paths > self.paths:
+            raise OverLimit(f"The workspace is over its limit of {self.paths:,} files and folders.")
+        if size > self.tree_bytes:
+            raise OverLimit(f"The workspace is over its limit of {self.tree_bytes:,} bytes.")

@@ -1,0 +1,247 @@
+"""The tools that read and change files. They work on the store, and need neither a folder nor a sandbox."""
+
+import codecs
+from collections.abc import AsyncIterator, Callable, Iterator
+from contextlib import contextmanager
+from fnmatch import fnmatchcase
+from typing import Annotated, Any
+
+from msgspec.structs import replace
+from pydantic import Field
+
+from stepwell.api.context import Context
+from stepwell.api.tool import Tool
+from stepwell.errors import ToolError, UsageError
+from stepwell.kernel.format.files import MAX_FILE_BYTES, MEDIA_TYPES, File
+from stepwell.workspace.bounds import OverLimit
+from stepwell.workspace.transaction import Transaction, transaction_of
+from stepwell.workspace.versions import trees
+from stepwell.workspace.versions.repository import Packer, off_the_loop
+from stepwell.workspace.versions.trees import REBUILT, Entries, Entry, is_folder
+
+MAX_READ_CHARACTERS = 40_000
+MAX_EDITED_BYTES = 20_000_000
+MAX_LISTED = 300
+MAX_MATCHES = 100
+_MATCH_CHARACTERS = 300
+_TEXT_TYPES = ("text/", "application/json", "application/xml")
+PathName = Annotated[str, Field(description="Relative to the top of the workspace.")]
+Pattern = Annotated[str, Field(max_length=200, description="Only files whose names match, as in *.py.")]
+
+
+@contextmanager
+def _refusals() -> Iterator[None]:
+    try:
+        yield
+    except (UsageError, OverLimit) as error:
+        raise ToolError(str(error)) from None
+
+
+async def _find(ctx: Context[Any], given: str, *, follows: bool = True) -> tuple[Transaction, Entries, str]:
+    transaction = transaction_of(ctx)
+    entries = (await transaction.tree()).entries
+    with _refusals():
+        path = trees.resolve(entries, given, follows_last_link=follows)
+    for parent in trees.parents(path):
+        is_named = parent.rpartition("/")[2] in transaction.settings.rebuilt
+        if entries.get(parent) == REBUILT or (is_named and parent not in entries):
+            raise ToolError(f"{parent!r} is a folder that is not versioned. Only a command can reach it.")
+    return transaction, entries, path
+
+
+def _file(entries: Entries, path: str) -> Entry:
+    if path and path not in entries:
+        raise ToolError(f"There is no file {path!r}. Use list_files to see what there is.")
+    if not path or entries[path].kind != "file":
+        raise ToolError(f"{path or '.'!r} is a folder. Use list_files.")
+    return entries[path]
+
+
+async def _lines(pieces: AsyncIterator[bytes]) -> AsyncIterator[list[str]]:
+    """Lines with their endings, a piece at a time. A line that is too long to show is cut."""
+    decoder, rest = codecs.getincrementaldecoder("utf-8-sig")("replace"), ""
+    async for piece in pieces:
+        *lines, rest = (rest + decoder.decode(piece)).split("\n")
+        rest = rest[: MAX_READ_CHARACTERS + 1]
+        yield [f"{line}\n" for line in lines]
+    yield list(filter(None, [rest + decoder.decode(b"", final=True)]))
+
+
+async def read_file(
+    ctx: Context[Any],
+    path: PathName,
+    first_line: Annotated[int, Field(ge=1)] = 1,
+    max_lines: Annotated[int, Field(ge=1)] = 2000,
+) -> str | File:
+    """Read a text file, or look at an image or a document."""
+    transaction, entries, path = await _find(ctx, path)
+    entry, name = _file(entries, path), path.rpartition("/")[2]
+    if not MEDIA_TYPES.get(name.rpartition(".")[2].lower(), "text/").startswith(_TEXT_TYPES):
+        if entry.size > MAX_FILE_BYTES:
+            raise ToolError(f"{path!r} has {entry.size:,} bytes, and only {MAX_FILE_BYTES:,} can be shown.")
+        return File(await transaction.repository.read(entry), name=name)
+    shown, room, number = list[str](), MAX_READ_CHARACTERS, 0
+    async for lines in _lines(transaction.repository.stream(entry)):
+        skipped = min(max(first_line - 1 - number, 0), len(lines))
+        number += skipped
+        for line in lines[skipped:]:
+            if "\0" in line:
+                raise ToolError(f"{path!r} is not text in UTF-8. It has {entry.size:,} bytes.")
+            if shown and (len(shown) == max_lines or len(line) > room):
+                return f"{''.join(shown)}[There is more. Read on with first_line={number + 1}.]"
+            shown.append(line if len(line) <= room else f"{line[:room]} [This line is cut here.]\n")
+            room, number = room - len(line), number + 1
+    return "".join(shown) or f"[The file has {number:,} lines.]"
+
+
+async def _save(transaction: Transaction, entries: Entries, path: str, data: bytes) -> None:
+    if (above := trees.missing_parents(entries, path)) is None:
+        raise ToolError(f"{path!r} cannot be made, since a part of that path is a file.")
+    packer, mode = Packer(), _file(entries, path).mode if not path or path in entries else 0o644
+    with _refusals():
+        transaction.settings.bounds.check_file(path, len(data))
+        entry = await off_the_loop(len(data), lambda: packer.add_file(data, mode))
+        await transaction.commit(above | {path: entry}, packer)
+
+
+async def write_file(ctx: Context[Any], path: PathName, content: str) -> str:
+    """Make a text file and any folders above it, or replace all of a file's text."""
+    transaction, entries, path = await _find(ctx, path)
+    await _save(transaction, entries, path, content.encode())
+    return f"{'Replaced' if path in entries else 'Wrote'} {path}."
+
+
+async def edit_file(
+    ctx: Context[Any],
+    path: PathName,
+    old_text: Annotated[str, Field(min_length=1, description="It must be in the file exactly once.")],
+    new_text: str,
+    replace_all: bool = False,
+) -> str:
+    """Replace a piece of a text file."""
+    transaction, entries, path = await _find(ctx, path)
+    if (entry := _file(entries, path)).size > MAX_EDITED_BYTES:
+        raise ToolError(f"{path!r} has over {MAX_EDITED_BYTES:,} bytes. Change it with a command.")
+    data, old, new = await transaction.repository.read(entry), old_text.encode(), new_text.encode()
+    if 0 < data.count(b"\r\n") == data.count(b"\n"):  # The file keeps its own line endings.
+        old, new = (text.replace(b"\r\n", b"\n").replace(b"\n", b"\r\n") for text in (old, new))
+    if not (count := data.count(old)):
+        raise ToolError(f"old_text is not in {path!r}. Read the file, and copy the text exactly.")
+    if not replace_all and data.find(old) != data.rfind(old):
+        raise ToolError(f"old_text is in {path!r} more than once. Give more of it, or set replace_all.")
+    if len(data) + count * (len(new) - len(old)) > MAX_EDITED_BYTES:
+        raise ToolError(f"{path!r} would have over {MAX_EDITED_BYTES:,} bytes. Change it with a command.")
+    await _save(transaction, entries, path, data.replace(old, new))
+    return f"Edited {path}{f' in {count} places' if count > 1 else ''}."
+
+
+async def delete_file(ctx: Context[Any], path: PathName) -> str:
+    """Delete a file, or a folder with all that is in it."""
+    transaction, entries, path = await _find(ctx, path, follows=False)
+    if path not in entries:
+        raise ToolError(f"There is no file or folder {path!r}.")
+    await transaction.commit(dict.fromkeys([path, *_below(entries, path, "")]), Packer())
+    return f"Deleted {path}."
+
+
+def _below(entries: Entries, folder: str, pattern: str) -> list[str]:
+    prefix, pattern = f"{folder}/".lstrip("/"), pattern.removeprefix("**/")
+    paths = [path for path in entries if path.startswith(prefix)]
+    if not pattern:
+        return sorted(paths)
+    return sorted(
+        x for x in paths if fnmatchcase(x[len(prefix) :], pattern) or fnmatchcase(x, f"*/{pattern}")
+    )
+
+
+def _require(entries: Entries, path: str) -> None:
+    if path and path not in entries:
+        raise ToolError(f"There is no file or folder {path!r}.")
+
+
+def _describe(path: str, entry: Entry) -> str:
+    if entry.kind == "link":
+        return f"{path} -> {trees.decoded(entry.data)}"
+    return path + {"file": "", "folder": "/", "rebuilt": "/ (not versioned)"}[entry.kind]
+
+
+async def list_files(ctx: Context[Any], path: PathName = ".", pattern: Pattern = "") -> str:
+    """List the files in a folder and below it."""
+    _, entries, path = await _find(ctx, path)
+    _require(entries, path)
+    paths = _below(entries, path, pattern) if not path or is_folder(entries[path]) else [path]
+    shown = paths
+    while len(shown) > MAX_LISTED and not pattern:  # The deepest level is left out first.
+        deepest = max(x.count("/") for x in shown)
+        if not (upper := [x for x in shown if x.count("/") < deepest]):
+            break
+        shown = upper
+    lines = [_describe(x, entries[x]) for x in shown[:MAX_LISTED]]
+    if more := len(paths) - len(lines):
+        lines.append(f"[There are {more:,} more. Give a deeper path or a pattern.]")
+    return "\n".join(lines) or "[There are no such files.]"
+
+
+async def search_files(
+    ctx: Context[Any],
+    text: Annotated[str, Field(min_length=1, max_length=1000, description="Plain text, in any case.")],
+    path: PathName = ".",
+    pattern: Pattern = "",
+) -> str:
+    """Find the lines of text files that hold a text."""
+    transaction, entries, path = await _find(ctx, path)
+    _require(entries, path)
+    paths = _below(entries, path, pattern) if not path or is_folder(entries[path]) else [path]
+    search = _Search(text, entries)
+    async for pieces in transaction.repository.pieces((x, entries[x]) for x in paths):
+        await off_the_loop(sum(len(data) for _, data in pieces), lambda: search.add(pieces))  # noqa: B023
+        if len(search.found) > MAX_MATCHES:
+            return "\n".join([*search.found[:MAX_MATCHES], "[There are more. Narrow the search.]"])
+    return "\n".join(search.found) or "[No line holds that text.]"
+
+
+class _Search:
+    def __init__(self, text: str, entries: Entries) -> None:
+        self.found: list[str] = []
+        self._text, self._entries = text.lower(), entries
+        self._path, self._rest, self._lines, self._unread, self._is_binary = "", b"", 0, 0, False
+
+    def add(self, pieces: list[tuple[str, bytes]]) -> None:
+        for path, data in pieces:
+            if path != self._path:
+                self._path, self._rest, self._lines = path, b"", 0
+                self._unread, self._is_binary = self._entries[path].size, b"\0" in data[:8000]
+            self._unread -= len(data)
+            if self._is_binary or len(self.found) > MAX_MATCHES:
+                continue
+            data = self._rest + data
+            end = data.rfind(b"\n") + 1 if self._unread else len(data)
+            if end:
+                self._look(data[:end].decode(errors="replace"))
+                self._rest, self._lines = data[end:], self._lines + data.count(b"\n", 0, end)
+            else:  # A line of over a megabyte is searched in pieces that overlap.
+                self._look(data.decode(errors="replace"))
+                self._rest = data[-4 * len(self._text) :]
+
+    def _look(self, text: str) -> None:
+        for number, line in enumerate(
+            text.split("\n") if self._text in text.lower() else (), self._lines + 1
+        ):
+            if (at := line.lower().find(self._text)) >= 0 and len(self.found) <= MAX_MATCHES:
+                start = max(at - _MATCH_CHARACTERS // 2, 0)
+                self.found.append(
+                    f"{self._path}:{number}: {line[start : start + _MATCH_CHARACTERS].rstrip()}"
+                )
+
+
+def _declare(function: Callable[..., Any], *, changes_files: bool = False) -> Tool[..., Any]:
+    """Their effect is `read`, since all that they change is rolled back unless their result is recorded."""
+    made = Tool(function, effect="read")
+    made.spec, made.uses_workspace = replace(made.spec, changes_files=changes_files), True
+    return made
+
+
+FILE_TOOLS = (
+    *map(_declare, (read_file, list_files, search_files)),
+    *(_declare(function, changes_files=True) for function in (write_file, edit_file, delete_file)),
+)

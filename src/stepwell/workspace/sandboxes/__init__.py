@@ -1,0 +1,1 @@
+"""Where a command runs, and what it can reach from there."""

@@ -1,0 +1,152 @@
+"""The file tools work on the store alone. Every model here is scripted."""
+
+import pytest
+
+from stepwell import File, Message, Rule, Runtime
+from stepwell.errors import NotFound, UsageError
+from stepwell.workspace import Bounds, Workspace
+from tests.support.documents import png
+from tests.support.workspaces import coder, contents, do, fill, on_disk, script, worker, write
+
+
+def read(path, **more):
+    return ["read_file", {"path": path, **more}]
+
+
+def edit(path, old, new, **more):
+    return ["edit_file", {"path": path, "old_text": old, "new_text": new, **more}]
+
+
+@pytest.mark.each_store
+async def test_changes_are_in_the_store_and_nowhere_else(source, cache):
+    async with Runtime(coder(source)) as runtime:
+        told = await do(
+            runtime,
+            write("new/c.txt", "three"),
+            edit("a.txt", "one", "uno"),
+            ["delete_file", {"path": "src"}],
+            read("/workspace/a.txt"),
+            ["list_files", {}],
+        )
+    assert told == ["Wrote new/c.txt.", "Edited a.txt.", "Deleted src.", "uno\n", "a.txt\nnew/\nnew/c.txt"]
+    async with Runtime() as runtime:
+        assert await contents(runtime) == {"a.txt": "uno\n", "new/c.txt": "three"}
+        changes = (await runtime.files("t")).changes()
+    assert changes == {"a.txt": "changed", "new/c.txt": "added", "src/b.py": "deleted"}
+    assert (on_disk(source), cache.exists()) == ({"a.txt": "one\n", "src/b.py": "print(2)\n"}, False)
+
+
+async def test_calls_of_one_step_see_those_before_them():
+    async with Runtime(coder()) as runtime:
+        told = await do(
+            runtime, [write("a", "1"), read("a"), edit("a", "1", "2"), write("b", "3"), read("a")]
+        )
+        assert (told[1], told[4], await contents(runtime)) == ("1", "2", {"a": "2", "b": "3"})
+
+
+async def test_the_source_is_read_once(source):
+    async with Runtime(coder(source)) as runtime:
+        await do(runtime, read("a.txt"))
+        (source / "a.txt").write_text("later")
+        assert await do(runtime, read("a.txt")) == ["one\n"]
+        assert await do(runtime, read("a.txt"), thread="other") == ["later"]
+
+
+async def test_no_path_leads_outside(source, tmp_path):
+    (tmp_path / "secret").write_text("hidden")
+    for name, target in {"up": "..", "out": tmp_path / "secret", "loop": "loop", "in": "src"}.items():
+        (source / name).symlink_to(target)
+    paths = ["../secret", str(tmp_path / "secret"), "up/secret", "out", "src/../../secret", "/workspace/../x"]
+    async with Runtime(coder(source)) as runtime:
+        told = await do(runtime, [*map(read, paths), *(write(path, "x") for path in paths)])
+        assert all("leads outside" in text for text in told)
+        told = await do(runtime, [read("in/b.py"), read("loop"), write("a.txt/x", ""), write("src", "")])
+        assert (told[0], "circle" in told[1], "is a file" in told[2], "folder" in told[3]) == (
+            "print(2)\n",
+            1,
+            1,
+            1,
+        )
+        with pytest.raises(UsageError, match="leads outside"):
+            await (await runtime.files("t")).read("out")
+
+
+async def test_an_edit_keeps_line_endings_and_bytes_that_are_not_utf8(tmp_path):
+    source = fill(tmp_path / "source", {"a": b"\xef\xbb\xbfone\r\ntwo\r\n\xe9\r\n", "b": "x x"})
+    async with Runtime(coder(source)) as runtime:
+        edits = edit("a", "one\ntwo", "1\n2"), edit("b", "x", "y"), edit("b", "z", "y")
+        told = await do(runtime, *edits, edit("b", "x", "y", replace_all=True))
+        assert await (await runtime.files("t")).read("a") == b"\xef\xbb\xbf1\r\n2\r\n\xe9\r\n"
+    assert ("more than once" in told[1], "is not in" in told[2], told[3]) == (1, 1, "Edited b in 2 places.")
+
+
+async def test_a_long_file_is_read_in_parts_and_searched_across_its_pieces(tmp_path):
+    text = "".join(f"line {n}\n" for n in range(1, 200_001))
+    source = fill(
+        tmp_path / "source", {"log": text, "bin": b"\0line 7\n", "wide": "x" * 3_000_000 + "Needle"}
+    )
+    boundary = text[: 1 << 20].count("\n") + 1
+    async with Runtime(coder(source)) as runtime:
+        told = await do(
+            runtime,
+            read("log", first_line=boundary, max_lines=2),
+            ["search_files", {"text": f"LINE {boundary}"}],
+            ["search_files", {"text": "line 7"}],
+            ["search_files", {"text": "needle"}],
+            read("bin"),
+        )
+    assert (
+        told[0]
+        == f"line {boundary}\nline {boundary + 1}\n[There is more. Read on with first_line={boundary + 2}.]"
+    )
+    assert told[1] == f"log:{boundary}: line {boundary}"
+    assert (told[2].startswith("log:7: line 7\n"), told[2].endswith("Narrow the search.]")) == (True, True)
+    assert (told[3][:8], told[3][-7:], "not text" in told[4]) == ("wide:1: ", "xNeedle", True)
+
+
+async def test_a_large_tree_is_listed_from_its_top(tmp_path):
+    source = fill(tmp_path / "source", {f"d{n % 2}/{n}.py": "" for n in range(400)})
+    async with Runtime(coder(source)) as runtime:
+        told = await do(runtime, ["list_files", {}], ["list_files", {"pattern": "7.py"}])
+    assert told == ["d0/\nd1/\n[There are 400 more. Give a deeper path or a pattern.]", "d1/7.py"]
+
+
+async def test_an_image_is_an_attachment(tmp_path):
+    async with Runtime(coder(fill(tmp_path / "source", {"chart.png": png()}))) as runtime:
+        await do(runtime, read("chart.png"))
+        [image] = (await runtime.snapshot("t")).messages[2].results[0].images
+    assert (image.name, image.data) == ("chart.png", png())
+
+
+async def test_attached_files_appear_and_overwrite_nothing(source):
+    files = File(b"mine", name="a.txt"), File(b"x,y", name="../../data.csv")
+    async with Runtime(coder(source)) as runtime:
+        result = await runtime.run(Message.user(script(read("data.csv")), *files), thread="t")
+        assert "in the workspace: 'a-2.txt', 'data.csv'" in result.output
+        await runtime.fork("t", new_thread="fork")
+        await do(runtime, read("a.txt"), thread="fork")
+        expected = {"a.txt": "one\n", "a-2.txt": "mine", "data.csv": "x,y", "src/b.py": "print(2)\n"}
+        assert await contents(runtime) == await contents(runtime, "fork") == expected
+
+
+async def test_rules_apply_as_to_any_tool():
+    agent = worker(capabilities=[Workspace()], rules=[Rule.ask("write_file"), Rule.deny("shell")])
+    async with Runtime(agent) as runtime:
+        [item] = (await runtime.run(script(write("a", "1")), thread="t")).pending
+        assert (item.tool, await contents(runtime)) == ("write_file", {})
+
+
+async def test_a_file_or_a_tree_over_its_limit_is_refused():
+    async with Runtime(coder(bounds=Bounds(file_bytes=10, tree_bytes=15, paths=3))) as runtime:
+        told = await do(
+            runtime, write("a", "x" * 11), write("a", "x" * 9), write("b", "x" * 9), write("c/d/e", "")
+        )
+        assert (await runtime.files("t")).paths == ["a"]
+    assert ("10 bytes" in told[0], "15 bytes" in told[2], "3 files" in told[3]) == (True, True, True)
+
+
+async def test_a_thread_with_no_workspace_says_so():
+    async with Runtime(worker()) as runtime:
+        await runtime.run("Hello.", thread="t")
+        with pytest.raises(NotFound, match="has no workspace"):
+            await runtime.files("t")
