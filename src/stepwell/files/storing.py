@@ -41,6 +41,14 @@ def needs_storing(attachment: object) -> bool:
     return isinstance(attachment, File)
 
 
+def _as_file(given: Attachment) -> File:
+    if isinstance(given, Image):
+        return replace(File(given.url), _was_image=True)
+    # One that was made by keyword, as in `File(data=...)`, has not been checked and may have no type.
+    source = given.url or given.data
+    return File(source, given.name, given.media_type) if source else given
+
+
 class Contents:
     """Gathers the content of files while it turns them into references. Its methods block."""
 
@@ -52,7 +60,7 @@ class Contents:
     def take(self, attachment: Attachment) -> Attachment:
         if not needs_storing(attachment):
             return attachment
-        file = attachment if isinstance(attachment, File) else replace(File(attachment.url), _was_image=True)
+        file = _as_file(attachment)
         if file.url:
             is_image = file.media_type.startswith("image/")
             tokens = counting.IMAGE_TOKENS if is_image else _UNSEEN_FILE_TOKENS

@@ -177,3 +177,14 @@ def test_no_crash_parts_a_result_from_its_file():
         assert "900 euros" in model.told[0]
 
     crash_test(Agent(model, tools=[tool(lease, effect="read")]), Message.user("Go.", lease()), check=check)
+
+
+async def test_a_file_that_is_made_by_keyword_is_read_like_any_other():
+    model = Script("Done.")
+    await Agent(model).run(
+        Message.user(File(data=LEASE, name="lease.pdf"), File(url="data:text/plain,Hello"))
+    )
+    assert "900 euros" in said(model.requests[0])
+    assert "follows.]\nHello" in said(model.requests[0])
+    with pytest.raises(UsageError, match="never a path"):
+        await Agent(model).run(Message.user(File(url="file:///lease.pdf")))
