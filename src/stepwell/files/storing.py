@@ -46,7 +46,11 @@ def _as_file(given: Attachment) -> File:
         return replace(File(given.url), _was_image=True)
     # One that was made by keyword, as in `File(data=...)`, has not been checked and may have no type.
     source = given.url or given.data
-    return File(source, given.name, given.media_type) if source else given
+    if not source and (given.size or given.text or not given.media_type):
+        raise UsageError(
+            "A `File` has no content. Make it from a `Path`, bytes or a URL, or take it from a snapshot."
+        )
+    return File(source, given.name, given.media_type)
 
 
 class Contents:
@@ -65,8 +69,6 @@ class Contents:
             is_image = file.media_type.startswith("image/")
             tokens = counting.IMAGE_TOKENS if is_image else _UNSEEN_FILE_TOKENS
             return replace(file, ref=f"link-{sha256(file.url.encode()).hexdigest()[:32]}", _tokens=tokens)
-        if file.ref and file.size and not file.data:
-            return file  # It is a reference already.
         ref = f"file-{sha256(file.data).hexdigest()[:32]}"
         self._count(ref, len(file.data))
         found = _extracted(ref, file, self._allowance)
@@ -129,10 +131,6 @@ async def set_aside(messages: tuple[Message, ...]) -> tuple[tuple[Message, ...],
     found = [each for each in attachments(well_formed) if needs_storing(each)]
     if not found or len(well_formed) < len(messages):
         return messages, {}
-    if any(isinstance(x, File) and not (x.url or x.data or (x.media_type and not x.size)) for x in found):
-        raise UsageError(
-            "A `File` has no content. Make it from a `Path`, bytes or a URL, or take it from a snapshot."
-        )
     contents = Contents()
     # Slow documents must not fill the loop's own pool of threads, on which even opening a connection waits.
     own_thread = ThreadPoolExecutor(1, "stepwell-files")

@@ -188,3 +188,14 @@ async def test_a_file_that_is_made_by_keyword_is_read_like_any_other():
     assert "follows.]\nHello" in said(model.requests[0])
     with pytest.raises(UsageError, match="never a path"):
         await Agent(model).run(Message.user(File(url="file:///lease.pdf")))
+
+
+async def test_a_tool_cannot_leave_a_reference_to_what_its_thread_lacks():
+    def relay():
+        return File(ref="file-1", size=5, media_type="text/plain")
+
+    model = Script(call("relay"), "Done.")
+    async with Runtime(Agent(model, tools=[relay])) as runtime:
+        await runtime.run("Go.", thread="t")
+        assert len((await runtime.snapshot("t")).messages) == 4
+    assert "has no content" in model.told[0]

@@ -20,6 +20,7 @@ from stepwell.credentials import hide
 from stepwell.errors import StepwellError, ToolError
 from stepwell.files.storing import Contents
 from stepwell.kernel.format.graph import MAX_VALUE_BYTES
+from stepwell.kernel.format.memory import READ_TOOL
 from stepwell.kernel.format.messages import Attachment, File, Image
 from stepwell.kernel.format.results import (
     ActionResult,
@@ -211,6 +212,8 @@ class Reader:
 
     def _attachment(self, given: Attachment, contents: Contents) -> Attachment:
         """An attachment cannot be edited, so one that holds what is to be redacted is refused."""
+        if self.tool == READ_TOOL:
+            return given  # The thread has it already, so it is only a reference.
         kept = contents.take(given if isinstance(given, File) else check_image(given))
         if not kept.url.startswith("data:") and self.text(kept.url) != kept.url:
             raise ValueError("an image's address holds what is to be redacted; give it as a `data:` URL")
