@@ -22,6 +22,8 @@ _MISSING = "Its content is not in this thread's store."
 
 async def load(store: Store, thread: str, file: File, *, with_data: bool = True) -> File:
     """The file with its text, and with its data. Raises UnreadableRecord if the thread does not have them."""
+    if not file.ref:
+        return file  # A model returned it, so it is whole in its record.
     text = await spool.read(store, thread, file._text_ref, 0, file._text_size) if file._text_size else ""
     if file.url or not (with_data and file.size):
         return replace(file, text=text)

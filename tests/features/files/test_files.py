@@ -9,6 +9,7 @@ import pytest
 from stepwell import Agent, File, Image, Message, Runtime, tool
 from stepwell.errors import UsageError
 from stepwell.kernel.format import files
+from stepwell.models import ModelReply, Text
 from stepwell.testing import call, crash_test
 from tests.support.agents import Script
 from tests.support.documents import pdf, png
@@ -199,3 +200,12 @@ async def test_a_tool_cannot_leave_a_reference_to_what_its_thread_lacks():
         await runtime.run("Go.", thread="t")
         assert len((await runtime.snapshot("t")).messages) == 4
     assert "has no content" in model.told[0]
+
+
+async def test_a_file_in_a_models_reply_is_kept():
+    model = Reader(ModelReply(Message("assistant", (lease(), Text("Here.")))), "Done.")
+    async with Runtime(Agent(model)) as runtime:
+        for text in ("Write.", "Again."):
+            await runtime.run(text, thread="t")
+        assert (await runtime.snapshot("t")).messages[1].parts[0].data == LEASE
+    assert model.requests[-1].messages[1].parts[0].data == LEASE
