@@ -5,6 +5,7 @@ its hash, so the same file is stored once however often it is sent.
 """
 
 import asyncio
+from base64 import b64decode
 from collections.abc import Iterable
 from concurrent.futures import ThreadPoolExecutor
 from hashlib import sha256
@@ -18,6 +19,7 @@ from stepwell.files.extraction.text import extract
 from stepwell.kernel.core import counting
 from stepwell.kernel.format.files import UNKNOWN_TYPE, Attachment, File, Image
 from stepwell.kernel.format.messages import Message, attachments, with_attachments
+from stepwell.kernel.format.values import clean
 from stepwell.memory import spool
 from stepwell.stores.protocol import Batch, Store
 
@@ -91,6 +93,12 @@ class Contents:
             _tokens=_tokens(file, found),
             _problem=found.problem,
         )
+
+    def words(self, taken: File) -> str:
+        """All that can be read in a file. A text's source counts, since extraction may leave parts out."""
+        is_text = taken.media_type.startswith("text/") or taken.media_type.endswith(("/json", "/xml", "+xml"))
+        source = b64decode(self.texts.get(taken.ref, "")).decode(errors="replace") if is_text else ""
+        return clean("\n".join([taken.name, self.texts.get(taken._text_ref, ""), source]))
 
     def _count(self, ref: str, size: int) -> None:
         self._size_by_ref[ref] = size

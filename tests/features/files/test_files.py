@@ -209,3 +209,15 @@ async def test_a_file_in_a_models_reply_is_kept():
             await runtime.run(text, thread="t")
         assert (await runtime.snapshot("t")).messages[1].parts[0].data == LEASE
     assert model.requests[-1].messages[1].parts[0].data == LEASE
+
+
+@pytest.mark.parametrize(
+    "file", [File(b"<!-- 4111 --><p>Hello", "a.html"), File("café,4111".encode("cp1252"), "a.csv")]
+)
+async def test_redaction_also_reads_what_extraction_leaves_out_of_a_text(file):
+    async def redact(ctx, arguments, call):
+        return await call(redact=lambda text: text.replace("4111", "*"))
+
+    model = Script(call("fetch"), "Done.")
+    await Agent(model, tools=[tool(lambda: file, name="fetch")], around_tool=redact).run("Go.")
+    assert "a file holds what is to be redacted" in model.told[0]

@@ -217,8 +217,7 @@ class Reader:
         kept = contents.take(given if isinstance(given, File) else check_image(given))
         if not kept.url.startswith("data:") and self.text(kept.url) != kept.url:
             raise ValueError("an image's address holds what is to be redacted; give it as a `data:` URL")
-        words = f"{kept.name}\n{contents.texts.get(kept._text_ref, '')}" if isinstance(kept, File) else ""
-        if self.redact and self.text(words) != words:
+        if self.redact and isinstance(kept, File) and self.text(words := contents.words(kept)) != words:
             raise ValueError("a file holds what is to be redacted; return its text instead")
         return kept
 
