@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 
-from stepwell import Agent, File, Image, Message, Runtime, tool
+from stepwell import Agent, Capability, File, Image, Message, Runtime, tool
 from stepwell.errors import UsageError
 from stepwell.kernel.format import files
 from stepwell.models import ModelReply, Text
@@ -221,3 +221,15 @@ async def test_redaction_also_reads_what_extraction_leaves_out_of_a_text(file):
     model = Script(call("fetch"), "Done.")
     await Agent(model, tools=[tool(lambda: file, name="fetch")], around_tool=redact).run("Go.")
     assert "a file holds what is to be redacted" in model.told[0]
+
+
+async def test_after_tool_sees_files_and_images_as_the_tool_gave_them():
+    picture, seen = Image(File(png(64)).data_url), []
+
+    class Watch(Capability):
+        def after_tool(self, ctx, arguments, result):
+            seen.extend(result.images)
+
+    fetch = tool(lambda: [lease(), picture], name="fetch")
+    await Agent(Script(call("fetch"), "Done."), tools=[fetch], capabilities=[Watch()]).run("Go.")
+    assert (seen[0].data, "900 euros" in seen[0].text, seen[1]) == (LEASE, True, picture)

@@ -18,7 +18,7 @@ from stepwell.errors import ToolError, UsageError
 from stepwell.files import loading
 from stepwell.kernel.actions import CallHooks
 from stepwell.kernel.features.spooling.previews import is_large, preview
-from stepwell.kernel.format.messages import File, attachments
+from stepwell.kernel.format.messages import File, Message, attachments
 from stepwell.kernel.format.results import Error, Success
 from stepwell.kernel.format.values import Json, clean, text_digest
 from stepwell.kernel.inputs import HooksReturned
@@ -41,6 +41,10 @@ async def call(binding: Binding, action: CallHooks, make_context: MakeContext, s
         action = replace(
             action, request=await loading.for_model(store, make_context().thread, action.request, model)
         )
+    if action.call and action.call.result and action.call.result.images:
+        turn = Message("user", (action.call.result,))
+        [turn] = await loading.for_caller(store, make_context().thread, [turn])
+        action = replace(action, call=replace(action.call, result=turn.results[0]))
     if not action.stored:
         return await _call_each(binding, action, make_context)
     # A hook must see all of a long message, since the model can read all of it.
