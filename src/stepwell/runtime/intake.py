@@ -17,6 +17,7 @@ from stepwell.kernel.calls.approvals import is_first
 from stepwell.kernel.features.spooling import long_messages
 from stepwell.kernel.features.workflows.requests import WORKFLOW_IS_BUSY, is_chat
 from stepwell.kernel.format.codec import decode
+from stepwell.kernel.format.messages import File, attachments
 from stepwell.kernel.format.pending import Decision
 from stepwell.kernel.format.request import RunRequest, amendments, fingerprint_of, retries
 from stepwell.kernel.format.validation import check_request
@@ -263,6 +264,10 @@ def _check_agent(host: Host, agent: str | None, request: RunRequest, sender: Sen
             raise UsageError(
                 f"This needs {_name(agent)}, and the runtime has {have}. Add it, or use `submit`."
             )
+    elif spec.graph and any(isinstance(x, File) and not x._was_image for x in attachments(request.turns)):
+        raise UsageError(
+            f"{agent!r} takes only text or JSON, so it would not see a file. Send the file's text."
+        )
     elif isinstance(spec.tools, dict):
         for schema in request.frontend_tools:
             if schema.name in spec.tools:

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 
-from stepwell import Agent, Capability, File, Image, Message, Runtime, tool
+from stepwell import Agent, Capability, File, Image, Message, Runtime, Workflow, tool
 from stepwell.errors import UsageError
 from stepwell.kernel.format import files
 from stepwell.models import ModelReply, Text
@@ -233,3 +233,11 @@ async def test_after_tool_sees_files_and_images_as_the_tool_gave_them():
     fetch = tool(lambda: [lease(), picture], name="fetch")
     await Agent(Script(call("fetch"), "Done."), tools=[fetch], capabilities=[Watch()]).run("Go.")
     assert (seen[0].data, "900 euros" in seen[0].text, seen[1]) == (LEASE, True, picture)
+
+
+async def test_a_workflow_says_that_it_cannot_pass_a_file_on():
+    (flow := Workflow("flow")).tool(lease)
+    with pytest.raises(UsageError, match="takes only text or JSON"):
+        await flow.run(Message.user("Read.", lease()))
+    result = await flow.run()
+    assert (result.status, "a File is not JSON" in result.error) == ("failed", True)

@@ -195,11 +195,13 @@ class Reader:
         if not isinstance(success.exports, Mapping):
             raise ValueError("the first field of `Success` is `exports`, a dict; write `Success(output=...)`")
         output, images = success.output, list(success.images)
-        if isinstance(output, Image | File):
+        # A node cannot pass a file on, so there it stays in the output, and is refused as not JSON.
+        kinds: tuple[type[Attachment], ...] = (Image,) if self.is_node else (Image, File)
+        if isinstance(output, kinds):
             output = [output]
-        if type(output) in (list, tuple) and not {Image, File}.isdisjoint(map(type, output)):
-            images += [item for item in output if isinstance(item, Image | File)]
-            rest = [item for item in output if not isinstance(item, Image | File)]
+        if type(output) in (list, tuple) and not set(kinds).isdisjoint(map(type, output)):
+            images += [item for item in output if isinstance(item, kinds)]
+            rest = [item for item in output if not isinstance(item, kinds)]
             output = rest[0] if len(rest) == 1 else rest or None
         values = ConverterForCode() if self.is_node else ConverterForModel(images)
         exports, output = ConverterForCode().convert(dict(success.exports)), values.convert(output)
