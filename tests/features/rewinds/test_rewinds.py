@@ -4,7 +4,7 @@ import asyncio
 
 import pytest
 
-from stepwell import Limits, Message, Retry, RunRequest
+from stepwell import Limits, LongTermMemory, Message, Retry, RunRequest
 from stepwell.errors import ThreadBusy, UsageError
 from stepwell.runtime.edge import EdgeRuntime
 from stepwell.testing import call
@@ -77,3 +77,12 @@ async def test_a_compaction_in_the_dropped_part_leaves_no_trace(earlier):
         assert await runtime.verify() == []
     assert "Second." not in said(model.turns[-1])
     assert "Remark101x" not in model.told[0].replace("search_this_thread", "")
+
+
+async def test_what_was_dropped_is_not_recalled_from_memory():
+    model = Windowed("One.", *chatter(30), "Two.")
+    async with EdgeRuntime(agent_on(model, 3000, memory=LongTermMemory(scope="ann", recall=5))) as runtime:
+        await runtime.run("The yak is called Ida.", thread="t")
+        await runtime.rewind("t", (await runtime.run("The zebra is called Otto.", thread="t")).run_id)
+        await runtime.run("What are the yak and the zebra called?", thread="other")
+    assert ("Ida" in said(model.turns[-1]), "Otto" in said(model.turns[-1])) == (True, False)

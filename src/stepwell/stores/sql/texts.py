@@ -38,7 +38,14 @@ def add_page(db: Connection, thread: str, page: Page) -> None:
 
 
 def drop_pages(db: Connection, thread: str, turn: int) -> None:
-    index.remove(db, _keys(db, f"SELECT key FROM pages WHERE space = {_THREAD} AND turn >= ?", thread, turn))
+    """Their demoted copies go too. The name of each ends with its page's place."""
+    query = f"SELECT key, turn, part, piece FROM pages WHERE space = {_THREAD} AND turn >= ?"
+    rows = db.execute(query, (thread, turn)).fetchall()
+    index.remove(db, [row[0] for row in rows])
+    places = {".".join(map(str, row[1:])) for row in rows}
+    query = "SELECT key, name FROM memories WHERE copy_of = ?"
+    copies = db.execute(query, (require_key(db, thread),)).fetchall()
+    index.remove(db, [key for key, name in copies if name.rpartition(":")[2] in places])
 
 
 def remember(db: Connection, memory: Memory) -> None:
