@@ -86,3 +86,12 @@ async def test_what_was_dropped_is_not_recalled_from_memory():
         await runtime.rewind("t", (await runtime.run("The zebra is called Otto.", thread="t")).run_id)
         await runtime.run("What are the yak and the zebra called?", thread="other")
     assert ("Ida" in said(model.turns[-1]), "Otto" in said(model.turns[-1])) == (True, False)
+
+
+async def test_a_dropped_message_that_had_joined_an_earlier_turn_is_not_found():
+    model = Windowed(*chatter(30), "Done.")
+    async with EdgeRuntime(agent_on(model, 2000)) as runtime:
+        await runtime.run("First.", thread="t", limits=Limits(steps=1))
+        await runtime.rewind("t", (await runtime.run("Second.", thread="t")).run_id)
+        pages = [page.text for page in await runtime._store.pages("t", None, 0, 100)]
+    assert ("First." in pages, "Second." in pages, any("Crate0x" in x for x in pages)) == (True, False, True)

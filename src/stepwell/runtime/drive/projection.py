@@ -4,6 +4,7 @@ from collections.abc import Iterable
 
 from stepwell.kernel import actions as a
 from stepwell.kernel import records as r
+from stepwell.kernel.format.mail import Cut
 from stepwell.kernel.format.request import RunRequest
 from stepwell.kernel.format.trees import Budget
 from stepwell.kernel.inputs import Cancel, Notice, Requested
@@ -48,7 +49,7 @@ def project(records: Iterable[r.Record], after: int, append: Append, batch: Batc
             case r.TextSpooled():
                 batch.kept.append((append.thread, record.ref))
             case r.Rewound():
-                batch.dropped_pages.append((append.thread, record.cut.turns))
+                batch.dropped_pages.append((append.thread, *_first_dropped(record.cut)))
             case r.RequestAccepted():
                 append.runs.append(run_row(append.thread, record.run_id, record.request, record.at))
                 append.run_changes.append((record.run_id, {"accepted_seq": seq}))
@@ -69,6 +70,12 @@ def project(records: Iterable[r.Record], after: int, append: Append, batch: Batc
                 }
                 append.run_changes.append((record.run_id, changes))
                 batch.sync = True
+
+
+def _first_dropped(cut: Cut) -> tuple[int, int]:
+    """Its turn and its part. Parts that joined a summary's own turn have other numbers, and are left."""
+    is_summarys_turn = cut.window and cut.window.summary and len(cut.window.turns) == 1
+    return (cut.turns, 0) if cut.parts is None or is_summarys_turn else (cut.turns - 1, cut.parts)
 
 
 def enclose(actions: Iterable[a.Action], thread: str, now: float, batch: Batch) -> list[str]:

@@ -94,8 +94,8 @@ class Batch(Struct):
     """
     kept: list[tuple[str, str]] = []
     """The stored texts that a record or mail now refers to, each as a thread's id and a ref."""
-    dropped_pages: list[tuple[str, int]] = []
-    """The pages to delete, each as a thread's id and the first turn whose pages go."""
+    dropped_pages: list[tuple[str, int, int]] = []
+    """The pages to delete, each as a thread's id and the turn and the part from which on they go."""
     pages: list[tuple[str, Page]] = []
     """Pages, each with the id of its thread.
 

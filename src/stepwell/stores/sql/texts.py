@@ -37,10 +37,10 @@ def add_page(db: Connection, thread: str, page: Page) -> None:
         index.add(db, Space("thread", thread), f"{page.label} {page.text}", {**place, "body": encode(page)})
 
 
-def drop_pages(db: Connection, thread: str, turn: int) -> None:
+def drop_pages(db: Connection, thread: str, turn: int, part: int) -> None:
     """Their demoted copies go too. The name of each ends with its page's place."""
-    query = f"SELECT key, turn, part, piece FROM pages WHERE space = {_THREAD} AND turn >= ?"
-    rows = db.execute(query, (thread, turn)).fetchall()
+    query = f"SELECT key, turn, part, piece FROM pages WHERE space = {_THREAD} AND (turn, part) >= (?, ?)"
+    rows = db.execute(query, (thread, turn, part)).fetchall()
     index.remove(db, [row[0] for row in rows])
     places = {".".join(map(str, row[1:])) for row in rows}
     query = "SELECT key, name FROM memories WHERE copy_of = ?"

@@ -97,8 +97,8 @@ def has_texts(batch: Batch) -> bool:
 def _write_texts(db: Connection, batch: Batch, now: float) -> None:
     for chunk in batch.chunks:
         chunks.write(db, chunk, now)
-    for thread, turn in batch.dropped_pages:
-        texts.drop_pages(db, thread, turn)
+    for thread, turn, part in batch.dropped_pages:
+        texts.drop_pages(db, thread, turn, part)
     for thread, page in batch.pages:
         texts.add_page(db, thread, page)
     # Changes are made scope by scope, so that all writers lock scopes in the same order. The sort is stable,
