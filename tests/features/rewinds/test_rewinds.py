@@ -7,6 +7,7 @@ import pytest
 from stepwell import Limits, LongTermMemory, Message, Retry, RunRequest
 from stepwell.errors import ThreadBusy, UsageError
 from stepwell.runtime.edge import EdgeRuntime
+from stepwell.runtime.maintenance import rewinding
 from stepwell.testing import call
 from tests.support.runs import Shop, texts
 from tests.support.windows import Windowed, agent_on, chatter, said
@@ -53,7 +54,9 @@ async def test_a_failed_run_that_was_taken_back_is_not_continued():
 async def test_of_two_rewinds_at_once_the_second_cuts_nothing():
     async with EdgeRuntime(Shop().agent) as runtime:
         runs = [(await runtime.run(text, thread="t")).run_id for text in "abc"]
-        ends = await asyncio.gather(*(runtime.rewind("t", x) for x in runs[1:]), return_exceptions=True)
+        # One runtime takes rewinds in turn. These race, as those of two processes do.
+        both = (rewinding.rewind(runtime._host, "t", x) for x in runs[1:])
+        ends = await asyncio.gather(*both, return_exceptions=True)
         assert sorted(type(end).__name__ for end in ends) == ["NoneType", "ThreadBusy"]
 
 
