@@ -2,7 +2,18 @@
 
 import pytest
 
-from stepwell import Agent, Message, Milestone, ProviderTool, Rule, Runtime, StreamRule, Workflow
+from stepwell import (
+    Agent,
+    Capability,
+    Message,
+    Milestone,
+    ProviderTool,
+    Rule,
+    Runtime,
+    Stop,
+    StreamRule,
+    Workflow,
+)
 from stepwell.errors import UsageError
 from stepwell.models import Citation, ModelReply, ProviderBlock, Text
 from stepwell.testing import call
@@ -89,3 +100,12 @@ async def test_a_mask_reaches_what_it_found():
     ) as runtime:
         assert (await runtime.run("Is it?", thread="t")).output == "It is so."
         assert "code 4111" not in "".join(await collect(runtime.export("t")))
+
+
+async def test_an_answer_that_a_hook_stops_leaves_no_citations():
+    class Refuse(Capability):
+        def on_answer(self, ctx, answer):
+            return Stop("No.")
+
+    result = await Agent(Script(FOUND), capabilities=[Refuse()]).run("Go.")
+    assert (result.text, result.citations) == ("", ())

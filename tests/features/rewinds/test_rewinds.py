@@ -4,7 +4,7 @@ import asyncio
 
 import pytest
 
-from stepwell import Limits, LongTermMemory, Message, Retry, RunRequest
+from stepwell import Approve, File, Limits, LongTermMemory, Message, Retry, RunRequest
 from stepwell.errors import ThreadBusy, UsageError
 from stepwell.runtime.edge import EdgeRuntime
 from stepwell.runtime.maintenance import rewinding
@@ -98,3 +98,31 @@ async def test_a_dropped_message_that_had_joined_an_earlier_turn_is_not_found():
         await runtime.rewind("t", (await runtime.run("Second.", thread="t")).run_id)
         pages = [page.text for page in await runtime._store.pages("t", None, 0, 100)]
     assert ("First." in pages, "Second." in pages, any("Crate0x" in x for x in pages)) == (True, False, True)
+
+
+async def test_a_fork_asks_about_an_effect_of_the_dropped_part_too():
+    shop = Shop()
+    async with EdgeRuntime(shop.agent) as runtime:
+        await runtime.rewind("t", (await runtime.run("pay", thread="t")).run_id)
+        [item] = (await runtime.run("pay", thread=await runtime.fork("t"))).pending
+        assert (item.kind, shop.effects) == ("uncertain", ["pay"])
+        assert "calls of pay may have taken effect" in said(shop.requests[-1])
+        assert await runtime.verify() == []
+
+
+async def test_an_approver_is_told_that_the_dropped_part_had_acted():
+    async with EdgeRuntime(Shop().agent) as runtime:
+        first = await runtime.run("refund", thread="t")
+        await runtime.run(decisions=[Approve(first.pending[0].id)])
+        await runtime.rewind("t", first.run_id)
+        [item] = (await runtime.run("refund", thread="t")).pending
+        assert "had already called refund" in item.reason
+
+
+async def test_a_summary_does_not_name_a_file_that_was_dropped():
+    model = Windowed("One.", *chatter(30), "Two.")
+    async with EdgeRuntime(agent_on(model, 3000)) as runtime:
+        wrong = await runtime.run(Message.user(File(b"Wages.", "wrong.txt")), thread="t")
+        await runtime.rewind("t", wrong.run_id)
+        await runtime.run("Count.", thread="t")
+    assert "wrong.txt" not in said(model.turns[-1])

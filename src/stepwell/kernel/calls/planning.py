@@ -163,7 +163,8 @@ def _judge(scope: Scope, run: Run, call: Call, finding: Finding) -> Moves:
         reason = " ".join(["The arguments have changed since they were approved.", *reasons])
         yield from approvals.open_item(scope, run, call, "approval", reason, finding.arguments, asked=reasons)
     elif verdict == "ask" and not call.edited and not set(reasons) <= set(call.granted):
-        reason = " ".join(reasons)
+        # An approval settles a caution too, so whoever gives it must be told of that.
+        reason = " ".join(filter(None, [*reasons, repeats.why_ask(scope, run, call, effect)]))
         yield from approvals.open_item(scope, run, call, "approval", reason, finding.arguments, asked=reasons)
 
 

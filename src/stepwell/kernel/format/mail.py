@@ -104,6 +104,8 @@ class Cut(Value, frozen=True):
     """The tools with effects that those runs, or their children, had started."""
     window: Window | None = None
     """The window as it was at the cut, if a compaction has changed it since."""
+    files: tuple[str, ...] = ()
+    """The refs of the files that only the dropped part has."""
 
 
 class Rewind(BaseInput, frozen=True, tag="rewind"):

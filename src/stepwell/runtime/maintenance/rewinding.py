@@ -5,9 +5,11 @@ from stepwell.kernel import records as r
 from stepwell.kernel.core import history
 from stepwell.kernel.core.state import State
 from stepwell.kernel.features.compaction.state import Compaction
+from stepwell.kernel.features.files.feature import ThreadFiles
 from stepwell.kernel.features.rewinds.feature import DroppedEffects
 from stepwell.kernel.format import notices
 from stepwell.kernel.format.mail import Cut, Rewind, Window
+from stepwell.kernel.format.messages import File, attachments
 from stepwell.runtime.drive import journal, mailbox
 from stepwell.runtime.drive.host import Host
 from stepwell.runtime.queries import lookup, results
@@ -54,6 +56,7 @@ async def _cut(store: Store, thread: str, run_id: str, accepted_seq: int, now: S
     is_as_it_was = before.window_changes == now.window_changes and not (was_joined and before.window_changes)
     done = Compaction.of(before)
     queued = {message.id for accepted in before.queue for message in accepted.request.turns if message.id}
+    kept_files = {x.ref for x in attachments(whole) if isinstance(x, File)}
     return Cut(
         tuple(run_ids),
         len(whole),
@@ -65,6 +68,7 @@ async def _cut(store: Store, thread: str, run_id: str, accepted_seq: int, now: S
         None
         if is_as_it_was
         else Window(tuple(before.turns), before.first_turn, done.summary, done.head_parts),
+        tuple(sorted(ThreadFiles.of(now).current.keys() - kept_files)),
     )
 
 

@@ -137,7 +137,7 @@ def _take_input(state: State, run: Run, record: HooksRan) -> None:
 
 def _forget_text(run: Run) -> None:
     """Words that no hook has passed must not reach a caller or a parent as the run's last words."""
-    run.text, run.text_seqs = "", ()
+    run.text, run.text_seqs, run.citations = "", (), ()
 
 
 def hook_halted(state: State, record: HookHalted) -> None:

@@ -168,7 +168,7 @@ def _attachments_within(task: list[Part], room: int) -> list[Part]:
 
 def _files_that_left(state: State, staying: list[Part]) -> str:
     """How to read the latest of them. A search of the thread finds the others."""
-    gone = [file for file in ThreadFiles.of(state).by_ref.values() if file not in staying]
+    gone = [file for file in ThreadFiles.of(state).current.values() if file not in staying]
     count = min(window.size(state, state.active_run) // _WINDOW_TOKENS_FOR_A_FILE, _MOST_LISTED_FILES)
     return "".join(f"{archive.text_of(file)} " for file in gone[-max(count, 1) :])
 

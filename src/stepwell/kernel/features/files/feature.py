@@ -6,6 +6,7 @@ from stepwell.kernel.core.feature import Feature
 from stepwell.kernel.core.scope import Scope
 from stepwell.kernel.core.slices import Slice
 from stepwell.kernel.core.state import State
+from stepwell.kernel.features.rewinds.records import Rewound
 from stepwell.kernel.format.files import Attachment, File
 from stepwell.kernel.format.memory import READ_TOOL
 from stepwell.kernel.format.messages import attachments
@@ -14,6 +15,12 @@ from stepwell.kernel.format.records import CallEnded, MessagesAdded, RequestAcce
 
 class ThreadFiles(Slice):
     by_ref: dict[str, File] = {}
+    dropped: set[str] = set()
+    """The refs of those that were taken back. Old records still name them, but the model is not told."""
+
+    @property
+    def current(self) -> dict[str, File]:
+        return {ref: file for ref, file in self.by_ref.items() if ref not in self.dropped}
 
 
 def how_to_read(file: File) -> str:
@@ -31,6 +38,7 @@ def _note(state: State, found: Iterable[Attachment]) -> None:
     for each in found:
         if isinstance(each, File):
             ThreadFiles.of(state).by_ref[each.ref] = each
+            ThreadFiles.of(state).dropped.discard(each.ref)
 
 
 def request_accepted(state: State, record: RequestAccepted) -> None:
@@ -46,8 +54,18 @@ def call_ended(state: State, record: CallEnded) -> None:
         _note(state, record.images)
 
 
+def rewound(state: State, record: Rewound) -> None:
+    if record.cut.files:
+        ThreadFiles.of(state).dropped.update(record.cut.files)
+
+
 class Files(Feature[Scope]):
-    folds = {RequestAccepted: request_accepted, MessagesAdded: messages_added, CallEnded: call_ended}
+    folds = {
+        RequestAccepted: request_accepted,
+        MessagesAdded: messages_added,
+        CallEnded: call_ended,
+        Rewound: rewound,
+    }
 
     def is_used(self, state: State) -> bool:
         """This is looked at again after each compaction, which is when it begins to matter."""

@@ -24,3 +24,4 @@ class Fork(BaseInput, frozen=True, tag="fork"):
     shadowed: dict[str, Json] = {}
     hooks: HooksForked | None = None
     capability_state: dict[str, dict[str, Json]] = {}
+    dropped_effects: tuple[str, ...] = ()

@@ -18,6 +18,7 @@ from stepwell.kernel.features.compaction.state import Compaction
 from stepwell.kernel.features.forks.actions import Fork
 from stepwell.kernel.features.forks.records import ThreadForked
 from stepwell.kernel.features.memory.state import ThreadMemory
+from stepwell.kernel.features.rewinds.feature import DroppedEffects, tell_of_effects
 from stepwell.kernel.features.spooling.feature import Spools
 from stepwell.kernel.features.spooling.records import TextSpooled
 from stepwell.kernel.format import notices
@@ -47,6 +48,7 @@ def fork_of(state: State, whole: Sequence[Message]) -> Fork:
         {key: export.value for key, export in ChildExports.of(state).shadowed.items()},
         _seen_by_hooks(state, whole),
         {name: dict(values) for name, values in CapabilityState.of(state).values.items()},
+        tuple(DroppedEffects.of(state).tools),
     )
 
 
@@ -60,7 +62,9 @@ def _seen_by_hooks(state: State, whole: Sequence[Message]) -> HooksForked | None
 def on_fork(scope: Scope, event: Fork) -> Moves:
     if scope.state.seq != 1:
         raise IllegalInput("only a new thread can be a fork")
-    yield ThreadForked(event.source, event.agent, event.working_set, event.doubts, event.shadowed)
+    yield ThreadForked(
+        event.source, event.agent, event.working_set, event.doubts, event.shadowed, event.dropped_effects
+    )
     if event.capability_state:
         yield StateChanged({name: StateChange(values) for name, values in event.capability_state.items()})
     for ref, size in event.spools.items():  # First, since this thread may be forked at its messages.
@@ -72,6 +76,7 @@ def on_fork(scope: Scope, event: Fork) -> Moves:
         yield Compacted("summarise", event.first_turn + 1, opening, event.summary, task, rest=rest)
     if event.hooks:
         yield event.hooks
+    yield from tell_of_effects(scope.state)
 
 
 def thread_forked(state: State, record: ThreadForked) -> None:
@@ -80,6 +85,8 @@ def thread_forked(state: State, record: ThreadForked) -> None:
     if record.shadowed:
         ChildExports.of(state).shadowed = {key: Export("", value) for key, value in record.shadowed.items()}
     keep_unknown(state, record.doubts)
+    if record.dropped_effects:
+        DroppedEffects.of(state).tools = list(record.dropped_effects)
 
 
 class Forks(Feature[Scope]):

@@ -12,6 +12,8 @@ class ThreadForked(BaseRecord, frozen=True, tag="thread_forked"):
     doubts: tuple[UnknownOutcome, ...] = ()
     shadowed: dict[str, Json] = {}
     """Values of the working set that a child's exports had replaced."""
+    dropped_effects: tuple[str, ...] = ()
+    """The tools that had acted in a part of the source that was taken back."""
 
 
 ForkRecord = ThreadForked

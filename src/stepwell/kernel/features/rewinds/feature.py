@@ -28,7 +28,11 @@ def on_rewind(scope: Scope, event: Rewind) -> Moves:
     if state.run or state.queue or not is_as_it_was:
         raise IllegalInput("the thread has gone on since the rewind was prepared")
     yield Rewound(event.cut)
-    if acted := DroppedEffects.of(state).tools:
+    yield from tell_of_effects(state)
+
+
+def tell_of_effects(state: State) -> Moves:
+    if (dropped := DroppedEffects.peek(state)) and (acted := dropped.tools):
         text = (
             "[Notice] The user took back a part of this conversation. What was done in it was not undone: "
             f"calls of {', '.join(acted)} may have taken effect."
@@ -55,7 +59,8 @@ def _cut(state: State, cut: Cut) -> None:
         turns = state.turns[: cut.turns - state.first_turn]
         if turns and cut.parts is not None:
             turns[-1] = replace(turns[-1], parts=turns[-1].parts[: cut.parts])
-    done.trimmed = {key for key in done.trimmed if int(key.partition(".")[0]) < cut.turns}
+    end = (cut.turns, 0) if cut.parts is None else (cut.turns - 1, cut.parts)
+    done.trimmed = {key for key in done.trimmed if tuple(map(int, key.split("."))) < end}
     show(state, turns)
     state.counted_until = min(state.counted_until, cut.turns)
     state.read_until = min(state.read_until, history.end_of(state))
