@@ -75,6 +75,8 @@ async def _cut(store: Store, thread: str, run_id: str, accepted_seq: int, now: S
 def _acted_in(record: r.Record) -> list[str]:
     if isinstance(record, r.CallStarted) and record.effect != "read":
         return [record.tool]
+    if isinstance(record, r.PendingOpened) and record.item.kind == "frontend_tool":
+        return [record.item.tool]  # Only the client knows whether its tool has effects.
     if isinstance(record, r.ChildEnded):
         return [*record.report.acted, *(unknown.tool for unknown in record.report.doubts)]
     return []

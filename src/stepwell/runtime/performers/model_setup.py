@@ -56,11 +56,11 @@ def _check_provider_tools(config: Config, model: Model) -> None:
     """A fallback may go without one, but the model that the run starts with must have them all."""
     supports = getattr(model, "supports_provider_tool", None)
     for spec in config.provider_tools:
-        if not (supports and supports(spec.tool)):
+        is_denied = any(match.verdict == "deny" for match in spec.matches)
+        if not (is_denied or (supports and supports(spec.tool))):
             raise UsageError(
                 f"{model.name} does not have the provider's tool {spec.tool.name}. Use a model that has "
-                "it, or give "
-                "the agent a function in its place."
+                "it, or give the agent a function in its place."
             )
 
 
