@@ -5,6 +5,7 @@ its hash, so the same file is stored once however often it is sent.
 """
 
 import asyncio
+from base64 import b64decode
 from collections.abc import Iterable
 from concurrent.futures import ThreadPoolExecutor
 from hashlib import sha256
@@ -18,6 +19,7 @@ from stepwell.files.extraction.text import extract
 from stepwell.kernel.core import counting
 from stepwell.kernel.format.files import UNKNOWN_TYPE, Attachment, File, Image
 from stepwell.kernel.format.messages import Message, attachments, with_attachments
+from stepwell.kernel.format.values import clean
 from stepwell.memory import spool
 from stepwell.stores.protocol import Batch, Store
 
@@ -41,6 +43,18 @@ def needs_storing(attachment: object) -> bool:
     return isinstance(attachment, File)
 
 
+def _as_file(given: Attachment) -> File:
+    if isinstance(given, Image):
+        return replace(File(given.url), _was_image=True)
+    # One that was made by keyword, as in `File(data=...)`, has not been checked and may have no type.
+    source = given.url or given.data
+    if not source and (given.size or given.text or not given.media_type):
+        raise UsageError(
+            "A `File` has no content. Make it from a `Path`, bytes or a URL, or take it from a snapshot."
+        )
+    return File(source, given.name, given.media_type)
+
+
 class Contents:
     """Gathers the content of files while it turns them into references. Its methods block."""
 
@@ -52,13 +66,11 @@ class Contents:
     def take(self, attachment: Attachment) -> Attachment:
         if not needs_storing(attachment):
             return attachment
-        file = attachment if isinstance(attachment, File) else replace(File(attachment.url), _was_image=True)
+        file = _as_file(attachment)
         if file.url:
             is_image = file.media_type.startswith("image/")
             tokens = counting.IMAGE_TOKENS if is_image else _UNSEEN_FILE_TOKENS
             return replace(file, ref=f"link-{sha256(file.url.encode()).hexdigest()[:32]}", _tokens=tokens)
-        if file.ref and file.size and not file.data:
-            return file  # It is a reference already.
         ref = f"file-{sha256(file.data).hexdigest()[:32]}"
         self._count(ref, len(file.data))
         found = _extracted(ref, file, self._allowance)
@@ -81,6 +93,12 @@ class Contents:
             _tokens=_tokens(file, found),
             _problem=found.problem,
         )
+
+    def words(self, taken: File) -> str:
+        """All that can be read in a file. A text's source counts, since extraction may leave parts out."""
+        is_text = taken.media_type.startswith("text/") or taken.media_type.endswith(("/json", "/xml", "+xml"))
+        source = b64decode(self.texts.get(taken.ref, "")).decode(errors="replace") if is_text else ""
+        return clean("\n".join([taken.name, self.texts.get(taken._text_ref, ""), source]))
 
     def _count(self, ref: str, size: int) -> None:
         self._size_by_ref[ref] = size
@@ -121,10 +139,6 @@ async def set_aside(messages: tuple[Message, ...]) -> tuple[tuple[Message, ...],
     found = [each for each in attachments(well_formed) if needs_storing(each)]
     if not found or len(well_formed) < len(messages):
         return messages, {}
-    if any(isinstance(x, File) and not (x.url or x.data or (x.media_type and not x.size)) for x in found):
-        raise UsageError(
-            "A `File` has no content. Make it from a `Path`, bytes or a URL, or take it from a snapshot."
-        )
     contents = Contents()
     # Slow documents must not fill the loop's own pool of threads, on which even opening a connection waits.
     own_thread = ThreadPoolExecutor(1, "stepwell-files")

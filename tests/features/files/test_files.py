@@ -6,9 +6,10 @@ from pathlib import Path
 
 import pytest
 
-from stepwell import Agent, File, Image, Message, Runtime, tool
+from stepwell import Agent, Capability, File, Image, Message, Runtime, Workflow, tool
 from stepwell.errors import UsageError
 from stepwell.kernel.format import files
+from stepwell.models import ModelReply, Text
 from stepwell.testing import call, crash_test
 from tests.support.agents import Script
 from tests.support.documents import pdf, png
@@ -177,3 +178,66 @@ def test_no_crash_parts_a_result_from_its_file():
         assert "900 euros" in model.told[0]
 
     crash_test(Agent(model, tools=[tool(lease, effect="read")]), Message.user("Go.", lease()), check=check)
+
+
+async def test_a_file_that_is_made_by_keyword_is_read_like_any_other():
+    model = Script("Done.")
+    await Agent(model).run(
+        Message.user(File(data=LEASE, name="lease.pdf"), File(url="data:text/plain,Hello"))
+    )
+    assert "900 euros" in said(model.requests[0])
+    assert "follows.]\nHello" in said(model.requests[0])
+    with pytest.raises(UsageError, match="never a path"):
+        await Agent(model).run(Message.user(File(url="file:///lease.pdf")))
+
+
+async def test_a_tool_cannot_leave_a_reference_to_what_its_thread_lacks():
+    def relay():
+        return File(ref="file-1", size=5, media_type="text/plain")
+
+    model = Script(call("relay"), "Done.")
+    async with Runtime(Agent(model, tools=[relay])) as runtime:
+        await runtime.run("Go.", thread="t")
+        assert len((await runtime.snapshot("t")).messages) == 4
+    assert "has no content" in model.told[0]
+
+
+async def test_a_file_in_a_models_reply_is_kept():
+    model = Reader(ModelReply(Message("assistant", (lease(), Text("Here.")))), "Done.")
+    async with Runtime(Agent(model)) as runtime:
+        for text in ("Write.", "Again."):
+            await runtime.run(text, thread="t")
+        assert (await runtime.snapshot("t")).messages[1].parts[0].data == LEASE
+    assert model.requests[-1].messages[1].parts[0].data == LEASE
+
+
+@pytest.mark.parametrize(
+    "file", [File(b"<!-- 4111 --><p>Hello", "a.html"), File("café,4111".encode("cp1252"), "a.csv")]
+)
+async def test_redaction_also_reads_what_extraction_leaves_out_of_a_text(file):
+    async def redact(ctx, arguments, call):
+        return await call(redact=lambda text: text.replace("4111", "*"))
+
+    model = Script(call("fetch"), "Done.")
+    await Agent(model, tools=[tool(lambda: file, name="fetch")], around_tool=redact).run("Go.")
+    assert "a file holds what is to be redacted" in model.told[0]
+
+
+async def test_after_tool_sees_files_and_images_as_the_tool_gave_them():
+    picture, seen = Image(File(png(64)).data_url), []
+
+    class Watch(Capability):
+        def after_tool(self, ctx, arguments, result):
+            seen.extend(result.images)
+
+    fetch = tool(lambda: [lease(), picture], name="fetch")
+    await Agent(Script(call("fetch"), "Done."), tools=[fetch], capabilities=[Watch()]).run("Go.")
+    assert (seen[0].data, "900 euros" in seen[0].text, seen[1]) == (LEASE, True, picture)
+
+
+async def test_a_workflow_says_that_it_cannot_pass_a_file_on():
+    (flow := Workflow("flow")).tool(lease)
+    with pytest.raises(UsageError, match="takes only text or JSON"):
+        await flow.run(Message.user("Read.", lease()))
+    result = await flow.run()
+    assert (result.status, "a File is not JSON" in result.error) == ("failed", True)

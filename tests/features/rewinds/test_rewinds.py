@@ -4,9 +4,10 @@ import asyncio
 
 import pytest
 
-from stepwell import Limits, Message, Retry, RunRequest
+from stepwell import Approve, File, Limits, LongTermMemory, Message, Retry, RunRequest
 from stepwell.errors import ThreadBusy, UsageError
 from stepwell.runtime.edge import EdgeRuntime
+from stepwell.runtime.maintenance import rewinding
 from stepwell.testing import call
 from tests.support.runs import Shop, texts
 from tests.support.windows import Windowed, agent_on, chatter, said
@@ -53,7 +54,9 @@ async def test_a_failed_run_that_was_taken_back_is_not_continued():
 async def test_of_two_rewinds_at_once_the_second_cuts_nothing():
     async with EdgeRuntime(Shop().agent) as runtime:
         runs = [(await runtime.run(text, thread="t")).run_id for text in "abc"]
-        ends = await asyncio.gather(*(runtime.rewind("t", x) for x in runs[1:]), return_exceptions=True)
+        # One runtime takes rewinds in turn. These race, as those of two processes do.
+        both = (rewinding.rewind(runtime._host, "t", x) for x in runs[1:])
+        ends = await asyncio.gather(*both, return_exceptions=True)
         assert sorted(type(end).__name__ for end in ends) == ["NoneType", "ThreadBusy"]
 
 
@@ -77,3 +80,49 @@ async def test_a_compaction_in_the_dropped_part_leaves_no_trace(earlier):
         assert await runtime.verify() == []
     assert "Second." not in said(model.turns[-1])
     assert "Remark101x" not in model.told[0].replace("search_this_thread", "")
+
+
+async def test_what_was_dropped_is_not_recalled_from_memory():
+    model = Windowed("One.", *chatter(30), "Two.")
+    async with EdgeRuntime(agent_on(model, 3000, memory=LongTermMemory(scope="ann", recall=5))) as runtime:
+        await runtime.run("The yak is called Ida.", thread="t")
+        await runtime.rewind("t", (await runtime.run("The zebra is called Otto.", thread="t")).run_id)
+        await runtime.run("What are the yak and the zebra called?", thread="other")
+    assert ("Ida" in said(model.turns[-1]), "Otto" in said(model.turns[-1])) == (True, False)
+
+
+async def test_a_dropped_message_that_had_joined_an_earlier_turn_is_not_found():
+    model = Windowed(*chatter(30), "Done.")
+    async with EdgeRuntime(agent_on(model, 2000)) as runtime:
+        await runtime.run("First.", thread="t", limits=Limits(steps=1))
+        await runtime.rewind("t", (await runtime.run("Second.", thread="t")).run_id)
+        pages = [page.text for page in await runtime._store.pages("t", None, 0, 100)]
+    assert ("First." in pages, "Second." in pages, any("Crate0x" in x for x in pages)) == (True, False, True)
+
+
+async def test_a_fork_asks_about_an_effect_of_the_dropped_part_too():
+    shop = Shop()
+    async with EdgeRuntime(shop.agent) as runtime:
+        await runtime.rewind("t", (await runtime.run("pay", thread="t")).run_id)
+        [item] = (await runtime.run("pay", thread=await runtime.fork("t"))).pending
+        assert (item.kind, shop.effects) == ("uncertain", ["pay"])
+        assert "calls of pay may have taken effect" in said(shop.requests[-1])
+        assert await runtime.verify() == []
+
+
+async def test_an_approver_is_told_that_the_dropped_part_had_acted():
+    async with EdgeRuntime(Shop().agent) as runtime:
+        first = await runtime.run("refund", thread="t")
+        await runtime.run(decisions=[Approve(first.pending[0].id)])
+        await runtime.rewind("t", first.run_id)
+        [item] = (await runtime.run("refund", thread="t")).pending
+        assert "had already called refund" in item.reason
+
+
+async def test_a_summary_does_not_name_a_file_that_was_dropped():
+    model = Windowed("One.", *chatter(30), "Two.")
+    async with EdgeRuntime(agent_on(model, 3000)) as runtime:
+        wrong = await runtime.run(Message.user(File(b"Wages.", "wrong.txt")), thread="t")
+        await runtime.rewind("t", wrong.run_id)
+        await runtime.run("Count.", thread="t")
+    assert "wrong.txt" not in said(model.turns[-1])

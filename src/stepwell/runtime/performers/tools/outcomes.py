@@ -20,6 +20,7 @@ from stepwell.credentials import hide
 from stepwell.errors import StepwellError, ToolError
 from stepwell.files.storing import Contents
 from stepwell.kernel.format.graph import MAX_VALUE_BYTES
+from stepwell.kernel.format.memory import READ_TOOL
 from stepwell.kernel.format.messages import Attachment, File, Image
 from stepwell.kernel.format.results import (
     ActionResult,
@@ -194,11 +195,13 @@ class Reader:
         if not isinstance(success.exports, Mapping):
             raise ValueError("the first field of `Success` is `exports`, a dict; write `Success(output=...)`")
         output, images = success.output, list(success.images)
-        if isinstance(output, Image | File):
+        # A node cannot pass a file on, so there it stays in the output, and is refused as not JSON.
+        kinds: tuple[type[Attachment], ...] = (Image,) if self.is_node else (Image, File)
+        if isinstance(output, kinds):
             output = [output]
-        if type(output) in (list, tuple) and not {Image, File}.isdisjoint(map(type, output)):
-            images += [item for item in output if isinstance(item, Image | File)]
-            rest = [item for item in output if not isinstance(item, Image | File)]
+        if type(output) in (list, tuple) and not set(kinds).isdisjoint(map(type, output)):
+            images += [item for item in output if isinstance(item, kinds)]
+            rest = [item for item in output if not isinstance(item, kinds)]
             output = rest[0] if len(rest) == 1 else rest or None
         values = ConverterForCode() if self.is_node else ConverterForModel(images)
         exports, output = ConverterForCode().convert(dict(success.exports)), values.convert(output)
@@ -211,11 +214,12 @@ class Reader:
 
     def _attachment(self, given: Attachment, contents: Contents) -> Attachment:
         """An attachment cannot be edited, so one that holds what is to be redacted is refused."""
+        if self.tool == READ_TOOL:
+            return given  # The thread has it already, so it is only a reference.
         kept = contents.take(given if isinstance(given, File) else check_image(given))
         if not kept.url.startswith("data:") and self.text(kept.url) != kept.url:
             raise ValueError("an image's address holds what is to be redacted; give it as a `data:` URL")
-        words = f"{kept.name}\n{contents.texts.get(kept._text_ref, '')}" if isinstance(kept, File) else ""
-        if self.redact and self.text(words) != words:
+        if self.redact and isinstance(kept, File) and self.text(words := contents.words(kept)) != words:
             raise ValueError("a file holds what is to be redacted; return its text instead")
         return kept
 
