@@ -101,7 +101,8 @@ async def test_nothing_is_written_through_a_link_or_into_git(runtime, source, tm
 async def test_git_takes_the_diff_and_makes_the_same_files(runtime, source, tmp_path):
     fill(source, {"long": "".join(f"{n}\n" for n in range(100)), "crlf": "a\r\nb\r\n", "was a file": "x\n"})
     command = (
-        "sed -i 's/^5$/five/; /^50$/d' long; printf 'a\\r\\nc' > crlf; chmod +x a.txt; rm src/b.py 'was a file'; "
+        "sed -i 's/^5$/five/; /^50$/d' long; printf 'a\\r\\nc' > crlf; chmod +x a.txt; rm src/b.py 'was "
+        "a file'; "
         "ln -s a.txt 'was a file'; touch empty; echo é > $'odd \"\\tname'; echo 1 > 'a space'"
     )
     await do(runtime, sh(command))

@@ -33,7 +33,8 @@ async def test_a_command_that_ends_commits_whatever_its_status(source):
 
 async def test_modes_links_empty_folders_binary_files_and_odd_names_survive_the_cache(cache):
     make = (
-        "mkdir -p empty/deep locked; printf '\\0\\377' > bin; chmod 751 bin; ln -s ../nowhere link; mkfifo pipe; "
+        "mkdir -p empty/deep locked; printf '\\0\\377' > bin; chmod 751 bin; ln -s ../nowhere link; "
+        "mkfifo pipe; "
         "touch $'new\\nline' $'\\xff' ' -x' locked/in; head -c 3000000 /dev/urandom > big; chmod 0 locked"
     )
     look = sh("find . -mindepth 1 -printf '%p %y %m %l\\n' | sort; cat big bin | md5sum")

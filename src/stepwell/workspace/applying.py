@@ -22,7 +22,10 @@ from stepwell.workspace.versions.repository import Repository
 from stepwell.workspace.versions.trees import REBUILT, Changes, Entries, Entry, is_folder
 
 Note = dict[str, list[Entry | None]]
-"""What each path may hold without that being the user's work. While an apply is under way, that is two things."""
+"""What each path may hold without that being the user's work.
+
+While an apply is under way, that is two things.
+"""
 _PARTIAL = ".stepwell-partial"
 _SOMETHING_ELSE = Entry("link")
 
@@ -36,7 +39,8 @@ class ApplyConflict(StepwellError):
 
     def __str__(self) -> str:
         return (
-            f"Nothing was written, since these have changed in the folder too: {', '.join(map(repr, self.paths))}. "
+            "Nothing was written, since these have changed in the folder too: "
+            f"{', '.join(map(repr, self.paths))}. "
             "Put them back as they were and apply again, or merge the diff by hand."
         )
 
@@ -151,7 +155,8 @@ async def apply(
         await asyncio.to_thread(target.write_note, is_done=True)
     except OSError as error:
         raise UsageError(
-            f"The changes cannot be applied at {error.filename or folder}: {error.strerror}. Some may have been. "
+            f"The changes cannot be applied at {error.filename or folder}: {error.strerror}. Some may "
+            "have been. "
             "Mend that, and apply again."
         ) from None
     return [x for x, entry in target.todo.items() if not is_folder(entry or target.found[x])]

@@ -25,7 +25,8 @@ class Bounds:
     paths: int = 200_000
     """These three hold for the files that are versioned."""
     disk_bytes: int = 10_000_000_000
-    """All that a running command may have on the disk, with its `/tmp` and the folders that can be rebuilt."""
+    """All that a running command may have on the disk, with its `/tmp` and the folders that can be
+    rebuilt."""
 
     def __post_init__(self) -> None:
         for name, value in asdict(self).items():

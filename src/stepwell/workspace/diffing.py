@@ -36,7 +36,7 @@ def _shown(entry: Entry | None) -> Entry | None:
 
 
 def _essence(entry: Entry | None) -> tuple[str, bytes] | None:
-    return entry and (_mode(entry), entry.data)
+    return (_mode(entry), entry.data) if entry else None
 
 
 def _mode(entry: Entry) -> str:

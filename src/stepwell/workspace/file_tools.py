@@ -242,6 +242,10 @@ def _declare(function: Callable[..., Any], *, changes_files: bool = False) -> To
 
 
 FILE_TOOLS = (
-    *map(_declare, (read_file, list_files, search_files)),
-    *(_declare(function, changes_files=True) for function in (write_file, edit_file, delete_file)),
+    _declare(read_file),
+    _declare(list_files),
+    _declare(search_files),
+    _declare(write_file, changes_files=True),
+    _declare(edit_file, changes_files=True),
+    _declare(delete_file, changes_files=True),
 )

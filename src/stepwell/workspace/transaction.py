@@ -1,6 +1,7 @@
 """One attempt at a call that uses the workspace.
 
-It starts from the thread's version, and may store a new one. That counts only if the call's result is recorded.
+It starts from the thread's version, and may store a new one. That counts only if the call's result is
+recorded.
 """
 
 import asyncio
@@ -73,7 +74,10 @@ class Transaction:
         return list(self._dropped)
 
     async def in_a_folder(self, ctx: Context[Any], call: Callable[[], Awaitable[Any]], acts: bool) -> Any:
-        """Make the call in a folder that holds the thread's version. `acts` is whether it may act elsewhere."""
+        """Make the call in a folder that holds the thread's version.
+
+        `acts` is whether it may act elsewhere.
+        """
         loan = None
         try:
             try:
@@ -87,7 +91,8 @@ class Transaction:
             try:
                 value = await call()
             except BaseException as error:
-                # An exception means that the function is over. After a cancel, a sync one may still be running.
+                # An exception means that the function is over. After a cancel, a sync one may still be
+                # running.
                 if isinstance(error, Exception) if self.is_reusable is None else self.is_reusable:
                     loan = None if loan.give_back() else loan
                 raise

@@ -30,6 +30,7 @@ from stepwell.kernel.format.model import ModelFault, Usage
 from stepwell.kernel.format.results import Fault, StateChange
 from stepwell.kernel.format.run_result import Output, Reason
 from stepwell.kernel.format.trees import Budget, BudgetRequest, Want
+from stepwell.kernel.format.versions import FileChange, Versions
 from stepwell.runtime.queries.tree import Node as TreeNode
 from stepwell.runtime.queries.tree import Tree
 from stepwell.stores.protocol import ThreadInfo
@@ -102,6 +103,7 @@ def test_every_kind_of_record_and_mail_is_shown_as_harmless_text():
         *(i.Notice(x, x), i.AddMessages((said,)), i.ToolReturned(x, Success(output=x)), i.Tick()),
         *(i.Signalled(x, x), i.ChildReported(report), i.ChildPleaded(x, x, plea), i.Granted(x, budget)),
         i.Rewind(x, cut := Cut((x,), 0, acted=(x,))),
+        i.FilesUploaded(x, change := FileChange(x, x, x)),
         *(i.Restored((x,)), i.Abandoned(x), i.OutcomesShared(x, x, (doubt,), (x,))),
     ]
     records = [
@@ -109,6 +111,7 @@ def test_every_kind_of_record_and_mail_is_shown_as_harmless_text():
         *(r.StreamRuleFired(1, i.StreamMatch(x, "retry", "text", x, x)), r.ReplyHeld(said, Usage())),
         *(r.ReplyDiscarded(), r.OutputAccepted(Output({x: x})), r.TextSpooled(x, 1), r.InboxRead()),
         *(r.Recalled(x, x, (x,), x, x), r.Recalled(x), r.Trimmed("trim", ()), r.Compacted("drop", 3, x, x)),
+        *(r.FilesChanged(change), r.FilesSet(Versions(x, x))),
         r.MessagesAdded((said, Message.user(ToolResult("c", x)))),
         *(r.HandlerRan(x, x, 5), r.RequestAccepted(x, request), r.RequestJoined(x, x), r.RunStarted(x, x)),
         *(r.RunAmended(x, request), r.Configured(x, Profile(instructions=x, models=(x, x)))),

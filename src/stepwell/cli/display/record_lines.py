@@ -97,6 +97,9 @@ class Reader:
                 yield Line("rewound", f"{gone}{acted}: {exact(', '.join(cut.run_ids))}", "yellow")
             case r.HooksForked():
                 yield Line("hook", "took over what the source's hooks had seen", "dim")
+            case r.FilesSet() | r.FilesChanged():
+                version = record.versions.current if isinstance(record, r.FilesSet) else record.change.version
+                yield Line("files", f"version {exact(version[:12])}", "dim")
             case r.StateChanged():
                 for name, change in record.changes.items():
                     keys = ", ".join(map(exact, [*change.values, *change.removed]))
@@ -222,6 +225,8 @@ class Reader:
                 yield from self._describe(r.ThreadRestored(item.open_items))
             case i.Rewind():
                 yield from self._describe(r.Rewound(item.cut))
+            case i.FilesUploaded():
+                yield from self._describe(r.FilesChanged(item.change))
             case i.Abandoned():
                 yield from self._describe(r.RunAbandoned(item.run_id))
             case i.Signalled() | i.ChildReported() | i.ChildPleaded() | i.Granted() | i.OutcomesShared():

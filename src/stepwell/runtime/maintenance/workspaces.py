@@ -1,4 +1,7 @@
-"""What the verbs on threads do about their workspaces. The package itself is imported only if a thread has one."""
+"""What the verbs on threads do about their workspaces.
+
+The package itself is imported only if a thread has one.
+"""
 
 import asyncio
 from collections.abc import AsyncIterator, Iterable
@@ -53,7 +56,7 @@ async def upload(host: Host, thread: str, path: str, data: bytes) -> str:
     above, old = trees.missing_parents(tree.entries, path), tree.entries.get(path)
     if not path or above is None or (old and old.kind != "file"):
         raise UsageError(f"{path!r} is a folder, or a part of it is not. Give the path of a file.")
-    workspace = host.agents[state.agent].workspace if state.agent in host.agents else None
+    workspace = agent.workspace if (agent := host.agents.get(state.agent or "")) else None
     bounds: Bounds = workspace.bounds if workspace else Bounds()
     try:
         bounds.check_file(path, len(data))

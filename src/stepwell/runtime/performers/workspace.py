@@ -1,4 +1,7 @@
-"""`SettleFiles`, and the transaction of a call. The workspace's package is imported only by an agent that has one."""
+"""`SettleFiles`, and the transaction of a call.
+
+The workspace's package is imported only by an agent that has one.
+"""
 
 from collections.abc import Callable, Coroutine
 from functools import partial

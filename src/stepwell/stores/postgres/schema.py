@@ -104,7 +104,8 @@ CREATE TABLE links (source bigint NOT NULL, target bigint NOT NULL, PRIMARY KEY 
 CREATE INDEX links_by_target ON links (target);
 
 CREATE TABLE holds (
-    holder text COLLATE "C" NOT NULL, content bigint NOT NULL, lapses_at float8, PRIMARY KEY (holder, content));
+    holder text COLLATE "C" NOT NULL, content bigint NOT NULL, lapses_at float8,
+    PRIMARY KEY (holder, content));
 CREATE INDEX holds_by_content ON holds (content);
 CREATE INDEX holds_lapsing ON holds (lapses_at) WHERE lapses_at IS NOT NULL;
 """

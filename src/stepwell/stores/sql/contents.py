@@ -1,7 +1,8 @@
 """Stores the contents of workspaces, once each, for as long as a thread holds them or a kept content links
 to them.
 
-A thread holds only what nothing else of its own links to. That is about one version, however many it has made.
+A thread holds only what nothing else of its own links to. That is about one version, however many it has
+made.
 """
 
 from collections.abc import Collection, Iterable, Iterator, Sequence

@@ -94,11 +94,13 @@ CREATE VIRTUAL TABLE search USING fts5(terms, content='', detail=none, columnsiz
 _TABLES_SINCE_2 = """
 CREATE TABLE contents (key INTEGER PRIMARY KEY, name BLOB NOT NULL UNIQUE, body BLOB NOT NULL);
 
-CREATE TABLE links (source INTEGER NOT NULL, target INTEGER NOT NULL, PRIMARY KEY (source, target)) WITHOUT ROWID;
+CREATE TABLE links (
+    source INTEGER NOT NULL, target INTEGER NOT NULL, PRIMARY KEY (source, target)) WITHOUT ROWID;
 CREATE INDEX links_by_target ON links (target);
 
 CREATE TABLE holds (
-    holder TEXT NOT NULL, content INTEGER NOT NULL, lapses_at REAL, PRIMARY KEY (holder, content)) WITHOUT ROWID;
+    holder TEXT NOT NULL, content INTEGER NOT NULL, lapses_at REAL,
+    PRIMARY KEY (holder, content)) WITHOUT ROWID;
 CREATE INDEX holds_by_content ON holds (content);
 CREATE INDEX holds_lapsing ON holds (lapses_at) WHERE lapses_at IS NOT NULL
 """

@@ -42,7 +42,10 @@ class Folder:
         return f"{self.path}/{path}"
 
     def hand_over(self) -> None:
-        """A call is about to work in it. A stamp as new as this moment could stay the same through a change."""
+        """A call is about to work in it.
+
+        A stamp as new as this moment could stay the same through a change.
+        """
         if self.scratch.exists():
             trash.remove(self.scratch)
         self.scratch.mkdir()
@@ -87,7 +90,10 @@ class Folder:
         self.version = "" if changes else self.version
 
     def _outermost(self, touched: set[str]) -> list[str]:
-        """A folder that was touched is walked whole. A watch may also be left from a folder that has moved."""
+        """A folder that was touched is walked whole.
+
+        A watch may also be left from a folder that has moved.
+        """
         return [
             path
             for path in touched

@@ -1,8 +1,9 @@
 """Lends the folders of the cache to calls, across processes and kills.
 
-The threads of a tree share a pool. Beside each folder is a token, `NAME.idle` or `NAME.busy-THREAD`, and whoever
-renames that has the folder. A thread makes one such call at a time. So a folder that is still busy in its name
-belongs to a process that died or froze, and is thrown away, where that process's commands can do no harm.
+The threads of a tree share a pool. Beside each folder is a token, `NAME.idle` or `NAME.busy-THREAD`, and
+whoever renames that has the folder. A thread makes one such call at a time. So a folder that is still busy in
+its name belongs to a process that died or froze, and is thrown away, where that process's commands can do no
+harm.
 """
 
 import secrets
@@ -30,7 +31,7 @@ class Loan:
     def __init__(self, token: Path) -> None:
         self._token, place = token, token.with_suffix("")
         with _lock:
-            self.folder = _remembered.pop(place, None) or Folder(place)
+            self.folder = _remembered.pop(place) if place in _remembered else Folder(place)
 
     def give_back(self) -> bool:
         """False if the folder was taken away meanwhile. Then nothing that was read from it can be trusted."""

@@ -25,7 +25,10 @@ def check_path(path: str) -> None:
 def entry_at(
     place: str, found: os.stat_result, packer: Packer | None = None, old: Entry | None = None
 ) -> Work[Entry | None]:
-    """None for a pipe, a socket or a device. The pieces that `old` lacks go to the packer, if there is one."""
+    """None for a pipe, a socket or a device.
+
+    The pieces that `old` lacks go to the packer, if there is one.
+    """
     if stat.S_ISDIR(found.st_mode):
         return Entry("folder", mode_of(found))
     if stat.S_ISLNK(found.st_mode):

@@ -4,6 +4,7 @@ import os
 from collections.abc import Collection, Sequence
 from contextlib import suppress
 from pathlib import Path
+from typing import Any
 
 from pathspec import GitIgnoreSpec
 
@@ -30,7 +31,7 @@ Rules = tuple[tuple[str, GitIgnoreSpec], ...]
 def _rules_in(folder: Path, name: str = ".gitignore") -> Rules:
     if not (file := folder / name).is_file():
         return ()
-    patterns = []
+    patterns: list[Any] = []
     for line in file.read_text("utf-8-sig", "surrogateescape").splitlines():
         with suppress(ValueError):  # Git passes over a pattern that is not valid.
             patterns += GitIgnoreSpec.from_lines([line]).patterns

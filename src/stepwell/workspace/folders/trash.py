@@ -15,8 +15,8 @@ def remove(folder: Path) -> None:
     with suppress(RecursionError):
         shutil.rmtree(folder, ignore_errors=True)
     if os.name == "posix" and folder.exists():  # It has folders that are read-only, or nested very deep.
-        for command in (["chmod", "-R", "u+rwx", folder], ["rm", "-rf", folder]):
-            subprocess.run(command, capture_output=True, check=False)
+        for command in (["chmod", "-R", "u+rwx"], ["rm", "-rf"]):
+            subprocess.run([*command, folder], capture_output=True, check=False)
 
 
 def _can() -> Path:

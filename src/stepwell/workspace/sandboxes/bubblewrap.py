@@ -48,7 +48,8 @@ def _shown(places: Sequence[Path]) -> list[str]:
 
 @cache
 def _system(network: bool) -> list[str]:
-    """Root has no user namespace and becomes another user, since root could change /dev even with no rights."""
+    """Root has no user namespace and becomes another user, since root could change /dev even with no
+    rights."""
     places = [Path(top, name) for top in ("/", "/usr", "/usr/local") for name in _PROGRAMS]
     places += [
         x for name in _SETTINGS + (_NETWORK_SETTINGS if network else ()) for x in Path("/etc").glob(name)

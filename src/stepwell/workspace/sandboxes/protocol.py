@@ -22,7 +22,10 @@ class Command:
     """Folders of the host to show read-only, each at its own path."""
     network: bool
     bounds: Bounds
-    """The sandbox holds the command to `memory_bytes`, `processes` and `file_bytes`. Its caller does the rest."""
+    """The sandbox holds the command to `memory_bytes`, `processes` and `file_bytes`.
+
+    Its caller does the rest.
+    """
 
 
 class Sandbox(Protocol):

@@ -10,7 +10,8 @@ from stepwell.errors import ToolError
 from stepwell.workspace.sandboxes import processes
 from stepwell.workspace.sandboxes.protocol import Command
 
-# The pipe to the inner `read` closes when the command ends or when we die, and the whole group is then killed.
+# The pipe to the inner `read` closes when the command ends or when we die, and the whole group is then
+# killed.
 _SUPERVISOR = 'exec 3<&0; (read _ <&3; kill -9 0) & exec 3<&-; sh -c "$1" sh "$2"; echo $? >"$3"; kill -9 0'
 _DRAIN_SECONDS = 0.2
 

@@ -1,7 +1,7 @@
 """The stored form of a content: a byte for its kind, then its data, compressed with zlib.
 
-Its name is the SHA-256 of that byte and the data, so no file can pass for a version. A version is MessagePack.
-It lists what changed since its parent, or every path if it has none.
+Its name is the SHA-256 of that byte and the data, so no file can pass for a version. A version is
+MessagePack. It lists what changed since its parent, or every path if it has none.
 """
 
 import zlib
