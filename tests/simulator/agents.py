@@ -9,11 +9,12 @@ from tests.simulator import graphs, teams, tools
 from tests.simulator.capability import Auditor
 from tests.simulator.evidence import CHILDREN, TRIGGERS, Setup
 from tests.simulator.model import model_for
+from tests.simulator.workspace import SimulatedWorkspace
 from tests.simulator.world import Injected, here
 
 ASK_ABOVE, DENY_BELOW = 6, 3
 _THEMES_OF_EFFECTS = ("unknown outcomes", "late results", "power cuts", "takeovers", "crowded children")
-_THEMES_OF_EFFECTS += ("impatient callers", "siblings", "fallbacks")
+_THEMES_OF_EFFECTS += ("impatient callers", "siblings", "fallbacks", "workspaces")
 """These get tools that run at once, since an approval would often outlast the storm."""
 _NOT_THE_PROVIDERS = "[!w]*"
 _UNGATED = [plan for plan in tools.CATALOGUE if not plan.gated]
@@ -53,6 +54,7 @@ def setup(dice):
         provider_tools=dice.roll("provider tools"),
         tool_search=dice.roll("tool search"),
         rewinds=dice.roll("rewinds"),
+        workspace=dice.roll("workspace"),
     )
 
 
@@ -115,7 +117,7 @@ class Release:
             "rules": rules,
             "default_rule": "ask" if self.ask_by_default and name in self.strict else "allow",
             "limits": teams.limits(name, self.setup.team, self.pending_seconds),
-            "capabilities": [Auditor()] if self.setup.hooked else [],
+            "capabilities": [Auditor()] * self.setup.hooked + [SimulatedWorkspace()] * self.setup.workspace,
             "around_tool": _around if self.setup.wrapped else None,
             "on_pending": _on_pending if self.handlers else None,
             "on_finished": _on_finished if self.handlers else None,
@@ -150,6 +152,7 @@ def release(world):
         if team:
             team.phases = teams.phases(dice, [plan.name for plan in plans])
     plans, flows = plans or tools.CATALOGUE[:1], teams.WORKFLOWS if team else ()
+    plans = [replace(plan, changes_files=world.evidence.setup.workspace) for plan in plans]
     world.releases.append(
         Release(
             number=len(world.releases),

@@ -64,6 +64,7 @@ class Setup:
     provider_tools: bool = False
     tool_search: bool = False
     rewinds: bool = False
+    workspace: bool = False
     team: Team | None = None
 
 
@@ -230,6 +231,8 @@ class Entry:
     caller: str | None
     """The mark of the message whose sender's context variables it had."""
     acted: bool = False
+    saw: set[str] | None = None
+    """The paths that it found in the workspace."""
     disturbed: bool = False
     """It was told to stop."""
     outcome: str | None = None
@@ -361,6 +364,7 @@ class Evidence:
     """The thread and value of each that was acknowledged."""
     forks: dict[str, str] = field(default_factory=dict)
     """The source of each."""
+    fork_points: dict[str, str | None] = field(default_factory=dict)
     waits: list[Wait] = field(default_factory=list)
     tree_streams: list[list[dict]] = field(default_factory=list)
     """The events of each new run that was streamed with its children's."""
@@ -378,6 +382,8 @@ class Evidence:
     orphaned_chunks: dict[str, dict] = field(default_factory=dict)
     """For each fork, all the chunks that are left when its source is deleted."""
     memories: dict[tuple[str, str], str] = field(default_factory=dict)
+    workspaces: dict[tuple[str, int], set[str]] = field(default_factory=dict)
+    """The paths of each thread at its last record, and those of a fork as it began."""
     stored_bytes: bytes = b""
     verify_problems: list[str] = field(default_factory=list)
     states: list[tuple[str, dict, dict]] = field(default_factory=list)

@@ -51,6 +51,12 @@ async def question(process, people):
     evidence.verify_problems = await runtime.verify()
     for thread in world.disk.threads():
         evidence.conversations[thread] = (await runtime.snapshot(thread)).messages
+        journal = world.disk.journal(thread)
+        first = journal.by_kind["files_set"][:1] if journal.by_kind["thread_forked"] else []
+        has_files = journal.by_kind["files_set"] or journal.by_kind["files_changed"]
+        for record in (*first, journal.records[-1]) if has_files else ():
+            files = await runtime.files(thread, record["cursor"])
+            evidence.workspaces[thread, record["seq"]] = set(files.paths)
     for run_id in dict.fromkeys(result.run_id for result in evidence.results):
         if world.disk.rows("SELECT 1 FROM runs WHERE id = ?", run_id):
             evidence.final_results[run_id] = await runtime.result(run_id)

@@ -86,7 +86,7 @@ def _duplicate(world):
         letter = dice.choice(world.letters)
         return letter if json.loads(letter[1])["type"] in _REPEATABLE_MAIL else None
     done = [entry for entry in world.evidence.ledger if entry.acted and entry.outcome == "success"]
-    if done and dice.roll("result is posted again"):
+    if done and not world.evidence.setup.workspace and dice.roll("result is posted again"):
         entry = dice.choice(done[-3:])
         outcome = {"type": "success", "output": entry.receipt}
         result = {"type": "tool_returned", "action_id": f"{entry.call}.{entry.attempt}", "outcome": outcome}

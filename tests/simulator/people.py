@@ -77,7 +77,8 @@ class People:
             self.world.say(f"{errand.__name__} raised {error!r}")
             closed = isinstance(error, UsageError) and "This runtime" in str(error) and not process.is_open
             is_busy = isinstance(error, ThreadBusy) and "would run all of it again" in str(error)
-            if not (closed or is_busy or isinstance(error, InjectedStoreError)):
+            takes_no_file = isinstance(error, UsageError) and "would not see a file" in str(error)
+            if not (closed or is_busy or takes_no_file or isinstance(error, InjectedStoreError)):
                 self.evidence.errors.append(f"{errand.__name__}: {traceback.format_exc(-4)}")
 
     def threads_stored(self):
@@ -217,6 +218,7 @@ class People:
         thread, self._named = f"t{self._named}", self._named + 1
         self.evidence.scopes[thread] = self.evidence.scopes[source]
         at = self.dice.choice((None, self.dice.choice(records)["cursor"]))
+        self.evidence.fork_points[thread] = at
         with _unless("has open calls"):
             await process.runtime.fork(source, at=at, new_thread=thread)
             self.threads.append(thread)

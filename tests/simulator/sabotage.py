@@ -9,7 +9,7 @@ from msgspec.structs import replace
 from stepwell.files import storing
 from stepwell.kernel import assembly, records
 from stepwell.kernel.actions import LoadAgent
-from stepwell.kernel.calls import outcomes, planning, recovery, repeats
+from stepwell.kernel.calls import outcomes, planning, recovery, repeats, settling
 from stepwell.kernel.core import history
 from stepwell.kernel.features.abandonment import feature as abandonment
 from stepwell.kernel.features.backups.feature import Backups
@@ -29,6 +29,8 @@ from stepwell.kernel.features.stream_rules import feature as stream_rules
 from stepwell.kernel.features.tool_search import feature as tool_search
 from stepwell.kernel.features.workflows import requests, retrying, scheduling
 from stepwell.kernel.features.workflows.state import nodes_of
+from stepwell.kernel.features.workspace.feature import Workspaces
+from stepwell.kernel.features.workspace.state import versions_of
 from stepwell.kernel.format.messages import Message
 from stepwell.kernel.format.run_result import Output
 from stepwell.kernel.loop import ending, handlers, limits, replies, timing
@@ -39,6 +41,7 @@ from stepwell.runtime.performers import binding, loading
 from stepwell.runtime.performers.stream_rules import guard
 from stepwell.runtime.performers.tools import hold, wrapping
 from stepwell.stores.sql import deleting, reads, writes
+from stepwell.workspace.versions import merging
 
 SABOTAGES = {}
 
@@ -380,3 +383,20 @@ def content_of_a_file_is_not_stored(take, self, attachment):
 @_sabotage(tool_search, "_load", caught_by="found_tools_stay_loaded", theme="documents")
 def found_tool_is_forgotten(load, state, names):
     return None
+
+
+@_sabotage(settling, "record_success", caught_by="files_match_the_conversation", theme="workspaces")
+def result_is_recorded_without_its_files(record_success, scope, call, success, text):
+    return record_success(scope, call, replace(success, _files=None) if call.attempt > 1 else success, text)
+
+
+@_sabotage(Workspaces, "holds_children", caught_by="files_match_the_conversation", theme="workspaces")
+def child_starts_before_the_files_are_merged(holds_children, self, state, run):
+    return holds_children(self, state, run) and not versions_of(state).current
+
+
+@_sabotage(merging, "merge", caught_by="files_match_the_conversation", theme="workspaces")
+def childs_files_overwrite_its_parents(merge, ours, base, theirs, by):
+    ours.clear()
+    ours.update(theirs)
+    return []

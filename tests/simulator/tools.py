@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from functools import cache
 
 from stepwell import ActionResult, Context, ToolError, tool
-from tests.simulator import texts
+from tests.simulator import texts, workspace
 from tests.simulator.evidence import Entry, Reconciliation
 from tests.simulator.world import MAX_CRASHES, Injected, here, sender
 
@@ -39,6 +39,7 @@ class ToolPlan:
     reconciles: bool = False
     on_unknown: str = "wait"
     function: object = plain
+    changes_files: bool = False
 
 
 CATALOGUE = (
@@ -56,7 +57,7 @@ CATALOGUE = (
 
 @cache
 def build(plan):
-    return tool(
+    made = tool(
         plan.function,
         name=plan.name,
         effect=plan.effect,
@@ -65,6 +66,7 @@ def build(plan):
         reconcile=_reconcile if plan.reconciles else None,
         on_unknown=plan.on_unknown,
     )
+    return workspace.changing_files(made) if plan.changes_files else made
 
 
 async def _enter(ctx, arguments):
@@ -127,6 +129,8 @@ async def _behave(process, ctx, entry):
     if refusal := _refusal(dice):
         return refusal
 
+    if world.evidence.setup.workspace and habit != "in circles":
+        await workspace.leave_a_file(ctx, entry, dice)
     entry.acted = entry.effect != "read"
     await process.boundary("crash after an effect")
     with suppress(asyncio.CancelledError if stubborn and not world.is_over else ()):

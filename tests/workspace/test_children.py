@@ -6,7 +6,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from stepwell import Context, Limits, Runtime, Workflow, tool
+from stepwell import Context, File, Limits, Message, Runtime, Workflow, tool
 from stepwell.workspace import Workspace
 from stepwell.workspace.versions import merging, trees
 from tests.support.workspaces import coder, contents, do, script, worker, write
@@ -53,6 +53,12 @@ async def test_a_node_sees_the_files_of_those_that_it_needs():
     async with Runtime(flow) as runtime:
         assert (await runtime.run({}, thread="t")).output == "a b c"
         assert await contents(runtime) == {"a": "xy", "b": "x", "c": "x"}
+
+
+async def test_a_file_that_is_sent_to_a_workflow_is_there_for_its_nodes():
+    flow = Workflow("flow", capabilities=[Workspace()])
+    flow.tool(append, {"name": "a"})
+    assert (await flow.run(Message.user("Go.", File(b"1", name="data.csv")))).output == "a data.csv"
 
 
 async def test_a_conflict_fails_a_workflow():

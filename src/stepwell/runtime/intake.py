@@ -264,9 +264,13 @@ def _check_agent(host: Host, agent: str | None, request: RunRequest, sender: Sen
             raise UsageError(
                 f"This needs {_name(agent)}, and the runtime has {have}. Add it, or use `submit`."
             )
-    elif spec.graph and any(isinstance(x, File) and not x._was_image for x in attachments(request.turns)):
+    elif (
+        spec.graph
+        and not spec.workspace
+        and any(isinstance(x, File) and not x._was_image for x in attachments(request.turns))
+    ):
         raise UsageError(
-            f"{agent!r} takes only text or JSON, so it would not see a file. Send the file's text."
+            f"{agent!r} takes only text or JSON, so it would not see a file. Send the file's text, or give it a `Workspace`."
         )
     elif isinstance(spec.tools, dict):
         for schema in request.frontend_tools:

@@ -17,6 +17,7 @@ from tests.simulator.checkers import (
     rewinds,
     trees,
     window,
+    workspaces,
 )
 
 PROMISES = {
@@ -45,6 +46,7 @@ PROMISES = {
     6: [effects.never_replayed, health.no_run_fails_without_cause, health.restore_equals_live],
     7: [conversation.prefix_is_stable],
     8: [conversation.stored_once],
+    9: [workspaces.files_match_the_conversation],
 }
 """By the number of the promise that they hold."""
 
@@ -109,6 +111,7 @@ _NEED_AN_ENDING = (
     approvals.one_decision_wins,
     trees.children_report_once,
     graphs.signals_are_used_once,
+    workspaces.files_match_the_conversation,
 )
 
 

@@ -78,29 +78,32 @@ async def _check_tree(
     store: Store, moment: Moment, tree: list[str], seen: set[bytes], *, is_named: bool
 ) -> list[str]:
     found: list[str] = []
-    tree_check = TreeCheck()
+    tree_check, named, is_whole = TreeCheck(), dict[str, str](), False
     async for dump in _dumps(moment, tree, found):
         found += verify.problems(dump, tree_check)
         if not found:
-            found += await _check_workspace(store, dump, seen)
+            found += await _check_contents(store, dump, seen)
+            named |= dict.fromkeys(workspaces.versions_named(dump), dump.info.id)
+        is_whole |= dump.info.parent is None
         if dump.info.id == tree[0] and dump.info.parent and not is_named:
             found.append(f"Thread {tree[0]!r} is a child, and its parent {dump.info.parent!r} is missing.")
+    lost = [name for name in named if bytes.fromhex(name) not in seen]  # Any of the tree may hold one.
+    if lost and is_whole and not found and await store.view(tree[0]):
+        found.append(
+            f"Thread {named[lost[0]]!r} names the version {lost[0]:.16} of its files, which is not kept."
+        )
     # Mismatches count only if nothing is damaged, since a damaged thread would seem to disagree with all of
     # its relatives.
     return found or [f"{mismatch.problem} {_HOW_TO_REPAIR}" for mismatch in tree_check.mismatches()]
 
 
-async def _check_workspace(store: Store, dump: Dump, seen: set[bytes]) -> list[str]:
+async def _check_contents(store: Store, dump: Dump, seen: set[bytes]) -> list[str]:
     try:
         async for _ in workspaces.contents(store, [dump], seen):
             pass
     except UnreadableRecord as error:
         return [str(error)] if await store.view(dump.info.id) else []
-    lost = sorted(name for name in workspaces.versions_named(dump) if bytes.fromhex(name) not in seen)
-    return [
-        f"Thread {dump.info.id!r} names the version {name:.16} of its files, which is not kept."
-        for name in lost
-    ]
+    return []
 
 
 async def export(store: Store, threads: tuple[str, ...], move: bool) -> AsyncIterator[str]:

@@ -25,7 +25,7 @@ class WorkspaceState(Slice):
     """In a child, the version of its parent that its own changes are made to."""
     attachments: list[File] = []
     """The files that came with messages, and are not in the workspace yet."""
-    candidates: dict[str, dict[int, tuple[FileChange, ...]]] = {}
+    candidates: dict[str, dict[str, tuple[FileChange, ...]]] = {}
     """What each candidate of a `best_of` node changed. Only the changes of the best one are taken."""
 
 
@@ -96,14 +96,14 @@ def child_ending(state: State, record: ChildEnded) -> None:
     child = Family.of(state.active_run).children[record.report.thread].child
     changes = tuple(replace(change, by=child.node) for change in record.report.files)
     if nodes_of(state.active_run)[child.node].node.kind == "best_of":
-        WorkspaceState.of(state).candidates.setdefault(child.node, {})[child.index] = changes
+        WorkspaceState.of(state).candidates.setdefault(child.node, {})[str(child.index)] = changes
     else:
         _take(state, changes)
 
 
 def node_ended(state: State, record: NodeEnded) -> None:
     if record.status == "completed" and record.pick is not None and (kept := WorkspaceState.peek(state)):
-        _take(state, kept.candidates.pop(record.node, {}).get(record.pick, ()))
+        _take(state, kept.candidates.pop(record.node, {}).get(str(record.pick), ()))
 
 
 def rewound(state: State, record: Rewound) -> None:
