@@ -149,7 +149,7 @@ async def _behave(process, ctx, entry):
         return "success", "As before."
     text, files = (
         texts.padded(dice, entry.receipt, "long result", "large result"),
-        texts.files(world, "result has a file"),
+        [] if ctx._request.tool_to_run else texts.files(world, "result has a file"),
     )
     return "success", [text, *files] if files else text
 
