@@ -32,7 +32,8 @@ async def sent(client, file, **fields):
 async def test_a_file_is_read_and_only_its_threads_readers_get_it_back(client):
     done, shown = await sent(client, {"url": LEASE.data_url, "name": LEASE.name})
     assert "The rent is 900." in done["result"]["text"]
-    assert (shown["name"], shown["size"], shown["data"]) == (LEASE.name, LEASE.size, "")
+    assert (shown["name"], shown["size"]) == (LEASE.name, LEASE.size)
+    assert not shown.keys() & {"source", "data", "text"}
     path = f"/v1/threads/{done['thread']}/files/{shown['ref']}"
     assert (await client.get(path, headers=ANN)).content == LEASE.data
     await run(client, "Hello.", bearer("as-bob"), thread="own")

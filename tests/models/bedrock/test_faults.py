@@ -15,6 +15,8 @@ from tests.models.helpers import ask, fault_of
         (wire.error(400, "Input is too long for requested model."), "overflow", "Send less"),
         (wire.error(400, "Input Tokens Exceeded: too many."), "overflow", "Send less"),
         (wire.error(400, "Too many input tokens. Max input tokens: 8192"), "overflow", "Send less"),
+        (wire.error(400, "Too many total text bytes: 9000001 > 9000000"), "overflow", "Send less"),
+        (wire.error(400, "Malformed input request: expected maxLength: 42000"), "overflow", "Send less"),
         (wire.error(400, "Invocation with on-demand throughput isn't supported."), "fatal", "`us.`"),
         (wire.error(403, "Bearer Token has expired", "AccessDeniedException"), "fatal", "Renew the API key"),
         (wire.error(403, "Signature expired: too early.", "InvalidSignatureException"), "fatal", "clock"),
@@ -71,6 +73,19 @@ async def test_what_the_model_lacks_is_left_out_from_then_on(server, model, capl
         await ask(model, tools=(ToolSchema("ping"),), **options)
     assert [gone in each.path + each.body.decode() for each in server.requests] == [True, False, False]
     assert sum("refused" in message for message in caplog.messages) == 1
+
+
+@pytest.mark.parametrize(
+    ("refusal", "setting"),
+    [("This model doesn't support toolChoice.", "tool_choice"), ("strict: not permitted", "strict_tools")],
+)
+async def test_a_refused_setting_is_logged_whenever_it_is_left_out(server, model, caplog, refusal, setting):
+    server.script(wire.error(400, refusal))
+    caplog.set_level("DEBUG", "stepwell.models")
+    for _ in range(2):
+        caplog.clear()
+        await ask(model, tools=(ToolSchema("ping"),), tool_choice="required", strict_tools=True)
+        assert f"does not take {setting}" in caplog.text
 
 
 async def test_reasoning_whose_signature_is_refused_is_left_out(server, model):

@@ -122,6 +122,24 @@ async def test_a_schema_goes_beside_tools_unless_a_call_is_forced(server, model,
     assert "generationConfig" not in forced
 
 
+async def test_a_setting_that_is_not_sent_is_warned_of_once(server, named, caplog):
+    model, tools = named("gemini-2.0-flash"), (ProviderTool("web_search"),)
+    for _ in range(2):
+        await body(
+            server,
+            model,
+            provider_tools=tools,
+            cache_key="k",
+            reasoning_effort="low",
+            tool_choice="web_search",
+        )
+    assert [message.split()[4] for message in caplog.messages] == [
+        "cache_key",
+        "reasoning_effort",
+        "tool_choice",
+    ]
+
+
 async def test_an_explicit_cache_replaces_the_instructions_and_tools(server, model, caplog):
     sent = await body(
         server, model, system="Hm.", tools=(LOOK,), extra_body={"cachedContent": "cachedContents/a"}

@@ -7,7 +7,8 @@ import pytest
 from stepwell import File, Message
 from stepwell.errors import UsageError
 from stepwell.models import ToolCall, ToolResult
-from stepwell.runtime.formats import read_messages, to_openai
+from stepwell.runtime.formats import read_messages, to_anthropic, to_openai
+from tests.models.anthropic import wire
 from tests.support.documents import pdf
 from tests.support.sdk_types.openai import check_chat
 
@@ -89,3 +90,29 @@ def test_files_go_to_openai_and_come_back():
     check_chat({"model": "a", "messages": written})
     first, *_, last = read_messages(written)
     assert (first, last.parts[-1]) == (Message.user(LEASE, SOUND, NOTES.as_text()), LEASE)
+
+
+def test_documents_server_tools_and_citations_go_to_anthropic_and_come_back():
+    question = to_anthropic([Message.user("When?", LEASE, NOTES)])[0]
+    cited = [
+        wire.said("At nine.", wire.WEB_CITATION),
+        wire.said("Or ten.", wire.document_citation("Notes", 1)),
+    ]
+    items = [question, {"role": "assistant", "content": [wire.SIGNED, wire.SEARCH, wire.FOUND, *cited]}]
+    asked, answered = read_messages(items)
+    assert asked == Message.user("When?", LEASE, NOTES)
+    assert [(each.url, each.title) for each in answered.citations] == [
+        (*wire.PAGE.values(),),
+        (None, "Notes"),
+    ]
+    assert to_anthropic([asked, answered]) == items
+    assert "searched for museum hours" in to_openai([asked, answered])[1]["content"]
+
+
+@pytest.mark.parametrize(
+    ("role", "block", "cause"),
+    [("user", wire.SEARCH, "role 'assistant'"), ("assistant", {"type": "server_tool_use"}, "lacks `id`")],
+)
+def test_a_server_tools_block_that_is_misplaced_or_incomplete_is_refused(role, block, cause):
+    with pytest.raises(UsageError, match=cause):
+        read_messages([{"role": role, "content": [block]}])

@@ -7,6 +7,7 @@ import pytest
 from stepwell import Message, Retry
 from stepwell.server import Server
 from tests.server import library, shop
+from tests.server.protocols import test_a2a as a2a
 from tests.server.protocols import test_ag_ui as ag_ui
 from tests.server.protocols import test_ai_sdk as ai_sdk
 from tests.server.protocols.test_ai_sdk import newest, said
@@ -223,3 +224,14 @@ async def test_a_host_may_take_a_resent_history_for_a_regenerate(client):
     assert [await answer(ag_ui.user("a"), run_id) for run_id in "xxyy"] == ["1: a", "1: a", "2: a", "2: a"]
     await answer(ag_ui.user("b", "u2"), "z")
     assert await answer(ag_ui.user("a"), "stale") == "2: a"
+
+
+async def test_a2a_reads_the_history_of_a_run_that_a_chat_client_started(client, agent):
+    """Both keep a note of their own in the field where A2A keeps its message."""
+    await ag_ui.post(client, {"id": "m1", "role": "user", "content": "a"}, agent=agent.name)
+    asked = {"id": "m1", "role": "user", "parts": [{"type": "text", "text": "b"}]}
+    await ai_sdk.post(client, asked, agent=agent.name)
+    async with a2a.peer_at(client.base_url, agent.name) as peer:
+        tasks = [await peer.get(task) for task in (await peer.list()).tasks]
+    histories = [[message.parts[0].text for message in task.history] for task in tasks]
+    assert sorted(histories) == [["a", "1: a"], ["b", "2: b"]]

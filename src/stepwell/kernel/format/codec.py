@@ -5,9 +5,10 @@ from typing import Any
 import msgspec
 
 from stepwell.kernel.errors import UnreadableRecord
-from stepwell.kernel.format.messages import Message, Transcript
+from stepwell.kernel.format.messages import File, Message, Transcript
 
 _INTERNAL = ("typed", "answer", "run_inbox", "opaque", "accepted_seq", "ended_seq", "fingerprint")
+_FILE_CONTENT = ("source", "data", "text")
 
 
 class SelfEncoding:
@@ -61,6 +62,8 @@ def plain(value: object, tag_field: str | None = "type") -> Any:
     """JSON for others, with every public field. With no `tag_field`, tags have their stored names."""
     if isinstance(value, msgspec.Struct):
         config, names = value.__struct_config__, value.__struct_fields__
+        if isinstance(value, File):  # A reference has no content, which is not the same as an empty file.
+            names = tuple(x for x in names if x not in _FILE_CONTENT or getattr(value, x))
         fields = {x: plain(getattr(value, x), tag_field) for x in names if x[0] != "_" and x not in _INTERNAL}
         return {tag_field or config.tag_field: config.tag, **fields} if config.tag else fields
     if isinstance(value, list | tuple | Transcript):

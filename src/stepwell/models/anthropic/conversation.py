@@ -30,9 +30,9 @@ from stepwell.models.anthropic.turns import (
     has_only_results,
     write_turn,
 )
-from stepwell.models.wire.encoding import EncodedTurns
+from stepwell.models.wire.encoding import GO_ON, EncodedTurns
 
-_GO_ON = Message.user("Go on.")
+_GO_ON = Message.user(GO_ON)
 _turns = EncodedTurns(encode_turn)
 
 

@@ -14,14 +14,10 @@ from stepwell.kernel.format.messages import Transcript
 from stepwell.kernel.format.model import ModelReply, ModelRequest, ProviderTool
 from stepwell.kernel.format.values import Json
 from stepwell.models.anthropic import documents, server_tools, tools
+from stepwell.models.anthropic.claude import claude_version
 from stepwell.models.anthropic.conversation import Conversation
 from stepwell.models.anthropic.reply import MessagesReader
-from stepwell.models.anthropic.request import (
-    claude_version,
-    encode_request,
-    max_tokens,
-    takes_sampling_settings,
-)
+from stepwell.models.anthropic.request import encode_request, max_tokens, takes_sampling_settings
 from stepwell.models.anthropic.schemas import output_schema
 from stepwell.models.anthropic.turns import ORIGIN, Form
 from stepwell.models.protocol import ModelError, OnDelta

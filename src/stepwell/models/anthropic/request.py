@@ -1,6 +1,5 @@
 """Encodes a request for the Messages API. From one request to the next, only the cache breakpoints move."""
 
-import re
 from collections.abc import Sequence
 
 import msgspec
@@ -8,35 +7,17 @@ import msgspec
 from stepwell.kernel.format.messages import Message
 from stepwell.kernel.format.model import ModelRequest
 from stepwell.kernel.format.values import Json
-from stepwell.models.anthropic import server_tools, tools
+from stepwell.models.anthropic import claude, server_tools, tools
+from stepwell.models.anthropic.claude import claude_version
 from stepwell.models.anthropic.conversation import Conversation
 from stepwell.models.anthropic.schemas import output_schema
 from stepwell.models.anthropic.turns import ORIGIN, THINKING_TYPES, Form
 from stepwell.models.wire.encoding import encode_json, request_body, schema_json, sorted_json
 from stepwell.models.wire.faults import failure
 
-Version = tuple[int, int]
-
-_CLAUDE = re.compile(r"claude-(?:[a-z]+-)?(?:(\d{1,2})(?:[-.](\d{1,2}))?(?!\d))?")
-_NEWEST = (99, 0)
-_FIRST_WITH_ADAPTIVE_THINKING = (4, 6)
-_LEAST_BUDGET_TOKENS = 1024
-_BUDGET_TOKENS = {"minimal": 1024, "low": 2048, "medium": 8192, "high": 16384, "xhigh": 24000, "max": 24000}
-# Anthropic may drop a connection that stays silent for as long as a larger reply would take.
-_UNSTREAMED_DEFAULT_TOKENS = 16_000
 _CACHED = {"cache_control": {"type": "ephemeral"}}
 _BREAKPOINT = b"," + encode_json(_CACHED)[1:-1]
 _END_OF_TURN = b"}]}"
-
-
-def claude_version(model: str) -> Version | None:
-    """Returns None for a model that is not Claude.
-
-    A Claude with no version in its name counts as the newest.
-    """
-    if not (found := _CLAUDE.search(model)):
-        return None
-    return (int(found[1]), int(found[2] or 0)) if found[1] else _NEWEST
 
 
 def takes_sampling_settings(model: str, origin: str) -> bool:
@@ -56,9 +37,9 @@ def max_tokens(request: ModelRequest, model: str) -> int:
     if request.settings.max_tokens is not None:
         return request.settings.max_tokens
     version = claude_version(model)
-    if version is None or version < (3, 7):
+    if version is None or version < claude.FIRST_WITH_THINKING:
         return 4096 if version and version < (3, 5) else 8192
-    return _UNSTREAMED_DEFAULT_TOKENS if request.settings.stream is False else 32_000
+    return claude.default_max_tokens(request.settings)
 
 
 def encode_request(
@@ -121,19 +102,13 @@ def _thinking(request: ModelRequest, model: str, turns: Sequence[bytes]) -> tupl
     effort = request.settings.reasoning_effort
     if effort is None:
         return None, {}
-    if (claude_version(model) or (0, 0)) >= _FIRST_WITH_ADAPTIVE_THINKING:
+    if (claude_version(model) or (0, 0)) >= claude.FIRST_WITH_ADAPTIVE_THINKING:
         if effort == "none":  # Most of these models refuse to have thinking turned off.
             return None, {"effort": "low"}
         effort = "low" if effort == "minimal" else effort
         return {"type": "adaptive", "display": "summarized"}, {"effort": effort}
-    if effort != "none" and effort not in _BUDGET_TOKENS:
-        raise failure("fatal", f"reasoning_effort is {effort!r}. Use none, {', '.join(_BUDGET_TOKENS)}.")
-    limit_tokens = max_tokens(request, model)
-    if effort == "none" or limit_tokens <= _LEAST_BUDGET_TOKENS or _began_without_thinking(request, turns):
-        return None, {}
-    # The budget is part of `max_tokens`, so some of that is kept for the answer.
-    budget_tokens = max(min(_BUDGET_TOKENS[effort], limit_tokens * 3 // 4), _LEAST_BUDGET_TOKENS)
-    return {"type": "enabled", "budget_tokens": budget_tokens}, {}
+    thinking = claude.budgeted_thinking(effort, max_tokens(request, model))
+    return None if _began_without_thinking(request, turns) else thinking, {}
 
 
 def _began_without_thinking(request: ModelRequest, turns: Sequence[bytes]) -> bool:

@@ -20,9 +20,16 @@ from stepwell.kernel.format.messages import (
     ToolResult,
     parse_arguments,
 )
-from stepwell.kernel.format.values import Json, canonical, digest, storable
+from stepwell.kernel.format.values import Json, canonical, storable
 from stepwell.models.anthropic import documents, server_tools
-from stepwell.models.wire.encoding import EMPTY_MESSAGE, NO_REPLY, encode_json, sendable_call
+from stepwell.models.wire.encoding import (
+    EMPTY_MESSAGE,
+    NO_OUTPUT,
+    NO_REPLY,
+    encode_json,
+    sendable_call,
+    sendable_id,
+)
 
 ORIGIN = "anthropic"
 """The origin of reasoning from Anthropic's own server.
@@ -36,7 +43,6 @@ MAX_IMAGE_BYTES = 5 * 1024 * 1024
 _DATA_URL = re.compile(r"data:([^;,]*)(?:;[^,]*)?;base64,")
 # How each type's first bytes read in base64. The API refuses an image whose label is wrong.
 _IMAGE_TYPES = {"image/jpeg": "/9j/", "image/png": "iVBORw0KGg", "image/gif": "R0lGOD", "image/webp": "UklGR"}
-_CALL_ID = re.compile(r"[a-zA-Z0-9_-]{1,64}")
 
 
 class Form(NamedTuple):
@@ -61,7 +67,7 @@ def encode_turn(turn: Message, form: Form) -> bytes:
     for result in turn.results:
         if result.is_error and result.images:
             what = "Images" if all(isinstance(each, Image) for each in result.images) else "Files"
-            moved += [Text(f"{what} from the tool call {_call_id(result.call_id)}:"), *result.images]
+            moved += [Text(f"{what} from the tool call {sendable_id(result.call_id)}:"), *result.images]
             result = replace(result, images=())
         results.append(result)
     others = [part for part in turn.parts if not isinstance(part, ToolResult)]
@@ -122,7 +128,7 @@ def _block(part: Part, form: Form) -> Json:
             name, arguments = sendable_call(part)
             return {
                 "type": "tool_use",
-                "id": _call_id(call_id),
+                "id": sendable_id(call_id),
                 "name": name,
                 "input": parse_arguments(arguments),
             }
@@ -130,9 +136,9 @@ def _block(part: Part, form: Form) -> Json:
             if form.references and part.loaded:
                 content = [{"type": "tool_reference", "tool_name": name} for name in part.loaded]
             else:
-                content = _blocks([Text(text), *images], form) or [_text("(no output)")]
+                content = _blocks([Text(text), *images], form) or [_text(NO_OUTPUT)]
             flag = {"is_error": True} if is_error else {}
-            return {"type": "tool_result", "tool_use_id": _call_id(call_id), "content": content, **flag}
+            return {"type": "tool_result", "tool_use_id": sendable_id(call_id), "content": content, **flag}
     return None
 
 
@@ -162,7 +168,3 @@ def _image(url: str) -> Json:
     if len(data) > MAX_IMAGE_BYTES:
         return _text("(an image that is over the limit of 5 MB)")
     return {"type": "image", "source": {"type": "base64", "media_type": media_type, "data": data}}
-
-
-def _call_id(call_id: str) -> str:
-    return call_id if _CALL_ID.fullmatch(call_id) else f"call_{digest(storable(call_id))}"

@@ -1,31 +1,29 @@
 """Writes a reasoning effort in the words of each family. Converse passes these fields on unread."""
 
 from stepwell.kernel.format.values import Json
+from stepwell.models.anthropic.claude import budgeted_thinking
 from stepwell.models.bedrock.traits import Traits
 from stepwell.models.wire.faults import failure
 
-_LEAST_BUDGET_TOKENS = 1024
-# For each effort, the nearest of the three levels that most families have, and a budget for Claude.
-_EFFORTS = {
-    "none": ("low", 0),
-    "minimal": ("low", _LEAST_BUDGET_TOKENS),
-    "low": ("low", 2048),
-    "medium": ("medium", 8192),
-    "high": ("high", 16_384),
-    "xhigh": ("high", 24_000),
-    "max": ("high", 24_000),
+# For each effort, the nearest of the three levels that most families have.
+_LEVELS = {
+    "none": "low",
+    "minimal": "low",
+    "low": "low",
+    "medium": "medium",
+    "high": "high",
+    "xhigh": "high",
+    "max": "high",
 }
 
 
 def effort_fields(effort: str, traits: Traits, max_tokens: int) -> dict[str, Json]:
-    if effort not in _EFFORTS:
-        raise failure("fatal", f"reasoning_effort is {effort!r}. Use one of: {', '.join(_EFFORTS)}.")
-    level, budget_tokens = _EFFORTS[effort]
+    if effort not in _LEVELS:
+        raise failure("fatal", f"reasoning_effort is {effort!r}. Use one of: {', '.join(_LEVELS)}.")
+    level = _LEVELS[effort]
     match traits.effort:
-        case "budget" if budget_tokens and max_tokens > _LEAST_BUDGET_TOKENS:
-            # The budget is part of `max_tokens`, so some of that is kept for the answer.
-            budget_tokens = max(min(budget_tokens, max_tokens * 3 // 4), _LEAST_BUDGET_TOKENS)
-            return {"thinking": {"type": "enabled", "budget_tokens": budget_tokens}}
+        case "budget" if thinking := budgeted_thinking(effort, max_tokens):
+            return {"thinking": thinking}
         case "adaptive" if effort == "none":  # Most of these models refuse to have thinking turned off.
             return {"output_config": {"effort": level}}
         case "adaptive":

@@ -6,12 +6,11 @@ from typing import Any
 
 from stepwell.models.bedrock.traits import Traits
 from stepwell.models.protocol import ModelError
-from stepwell.models.wire.faults import Kind, ServerError, failure
+from stepwell.models.wire.faults import SEND_LESS, Kind, ServerError, failure
 
 _STATUSES = {"validationexception": 400, "accessdeniedexception": 403, "throttlingexception": 429}
-_OVERFLOW = re.compile(
-    r"input tokens exceeded|too many input tokens|too many total text bytes|expected maxLength", re.I
-)
+# At other servers these words may be about any field, so the shared wordings of an overflow leave them out.
+_PROMPT_TOO_LONG = re.compile(r"expected maxLength", re.I)
 _EXPIRED = re.compile(r"ExpiredToken|(token|key)\b.{0,40}\bexpired", re.I)
 _LACKS = re.compile(r"support|not permitted|not allow|deprecated|may not be|must be either", re.I)
 # For each trait that the server can refuse: how its error names it, and what we call it.
@@ -67,8 +66,8 @@ def reclassified(error: ModelError, *, is_signed: bool) -> ModelError | None:
     kind: Kind = "fatal"
     if error.fault.kind != "fatal":
         return None
-    if _OVERFLOW.search(words):
-        kind, remedy = "overflow", "Send less, or use a model with a larger context window."
+    if _PROMPT_TOO_LONG.search(words):
+        kind, remedy = "overflow", SEND_LESS
     elif status == 424:  # The model itself failed, as when it writes a call that cannot be parsed.
         kind, remedy = "transient", ""
     elif "ServiceQuotaExceeded" in words:

@@ -159,7 +159,7 @@ class BedrockModel(ServedModel):
         for what in refused:
             self._warn_once(f"%s refused {what}, so its requests go without.")
         for setting in encoded.unsent:
-            self._warn_once(f"%s does not take {setting} here, so it is not sent. Remove the setting.")
+            self._warn_of_unsent(setting)
         return reply
 
     async def _exchange(self, client: Client, encoded: Encoded, origin: str, on_delta: OnDelta) -> ModelReply:

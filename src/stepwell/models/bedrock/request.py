@@ -9,6 +9,7 @@ import msgspec
 from stepwell.kernel.format.messages import Message
 from stepwell.kernel.format.model import ModelRequest, ModelSettings, ToolSchema
 from stepwell.kernel.format.values import Json
+from stepwell.models.anthropic import claude
 from stepwell.models.anthropic.schemas import output_schema
 from stepwell.models.bedrock.attachments import Share, allot
 from stepwell.models.bedrock.effort import effort_fields
@@ -16,6 +17,7 @@ from stepwell.models.bedrock.traits import SYSTEM_TOOLS, Traits
 from stepwell.models.bedrock.turns import Target, encode_turn, goes_back, text_message
 from stepwell.models.wire.encoding import (
     EMPTY_MESSAGE,
+    GO_ON,
     EncodedTurns,
     encode_json,
     request_body,
@@ -58,6 +60,10 @@ def encode_request(request: ModelRequest, traits: Traits, origin: str) -> Encode
     target = Target(traits, origin, tuple(tool.name for tool in provider_tools), calls_as_text)
 
     is_forced = bool(tools) and settings._forces_a_call and traits.forced_calls
+    if tools and settings._forces_a_call and not traits.forced_calls:
+        unsent.append("tool_choice")
+    if tools and settings.strict_tools and not traits.strict_tools:
+        unsent.append("strict_tools")
     choice, model_fields = _tool_choice(settings, traits, is_forced, unsent) if tools else (None, {})
     max_tokens = _max_tokens(settings, traits)
     if settings.reasoning_effort is not None and traits.effort is None:
@@ -120,9 +126,9 @@ def _tool_choice(
 
 def _max_tokens(settings: ModelSettings, traits: Traits) -> int | None:
     """Claude gets the limit that `anthropic:` gives it, since a budget for thinking has to fit within one."""
-    if settings.max_tokens is not None or traits.claude < (3, 7):
+    if settings.max_tokens is not None or traits.claude < claude.FIRST_WITH_THINKING:
         return settings.max_tokens
-    return 16_000 if settings.stream is False else 32_000
+    return claude.default_max_tokens(settings)
 
 
 def _may_think(turns: Sequence[Message], target: Target, is_forced: bool) -> bool:
@@ -193,5 +199,5 @@ def _messages(turns: Sequence[Message], target: Target, shares: dict[int, Share]
     if not turns or turns[0].role == "assistant":
         encoded.insert(0, text_message("user", EMPTY_MESSAGE))
     if turns and turns[-1].role == "assistant":
-        encoded.append(text_message("user", "Continue."))
+        encoded.append(text_message("user", GO_ON))
     return encoded

@@ -3,7 +3,7 @@
 import re
 from typing import Literal, NamedTuple
 
-from stepwell.models.anthropic.request import claude_version
+from stepwell.models.anthropic.claude import FIRST_WITH_ADAPTIVE_THINKING, FIRST_WITH_THINKING, claude_version
 
 Effort = Literal["budget", "adaptive", "nova", "flat", "nested", "qwen"]
 """The form in which a family takes a reasoning effort. `effort.py` writes each."""
@@ -70,9 +70,10 @@ def traits_of(model_id: str) -> Traits:
         return known
     if not (version := claude_version(model_id)):
         return Traits()
+    budget: Effort | None = "budget" if version >= FIRST_WITH_THINKING else None
     return Traits(
         claude=version,
-        effort="adaptive" if version >= (4, 6) else "budget" if version >= (3, 7) else None,
+        effort="adaptive" if version >= FIRST_WITH_ADAPTIVE_THINKING else budget,
         documents=True,
         images_in_results=True,
         result_status=True,

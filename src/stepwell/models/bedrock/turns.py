@@ -1,6 +1,5 @@
 """Encodes one turn as messages that Converse accepts, whatever it holds and whichever model wrote it."""
 
-import re
 from typing import NamedTuple
 
 from stepwell.kernel.format.messages import (
@@ -15,19 +14,20 @@ from stepwell.kernel.format.messages import (
     ToolResult,
     parse_arguments,
 )
-from stepwell.kernel.format.values import Json, digest, storable
+from stepwell.kernel.format.values import Json
 from stepwell.models.bedrock.attachments import AttachmentWriter, Share
 from stepwell.models.bedrock.traits import Traits
 from stepwell.models.wire.encoding import (
     EMPTY_MESSAGE,
+    NO_OUTPUT,
     NO_REPLY,
     encode_json,
     join_texts,
     sendable_call,
+    sendable_id,
     sorted_json,
 )
 
-_CALL_ID = re.compile(r"[a-zA-Z0-9_-]{1,64}")
 _AFTER_RESULTS = "I have the results."
 
 
@@ -91,7 +91,7 @@ def _readable(part: Part, target: Target) -> Part:
             return part if is_native else Text(part.as_text())
         case ToolCall() if target.calls_as_text:
             name, arguments = sendable_call(part)
-            return Text(f"\n[The call {_call_id(part.id)} of the tool {name}: {arguments}]\n")
+            return Text(f"\n[The call {sendable_id(part.id)} of the tool {name}: {arguments}]\n")
         case Image():
             return Text("(an image)")
         case File():
@@ -109,7 +109,7 @@ def _assistant_blocks(part: Part, target: Target) -> list[Json]:
             return [sorted_json(block) for block in opaque]
         case ToolCall(call_id):
             name, arguments = sendable_call(part)
-            call = {"toolUseId": _call_id(call_id), "name": name, "input": parse_arguments(arguments)}
+            call = {"toolUseId": sendable_id(call_id), "name": name, "input": parse_arguments(arguments)}
             return [{"toolUse": call}]
     return []
 
@@ -128,12 +128,14 @@ def _user(turn: Message, target: Target) -> tuple[list[Json], list[Json]]:
             attached = [block for each in part.images for block in writer.blocks(each)]
             if target.calls_as_text:
                 what = "error" if part.is_error else "result"
-                others += _text(f"[The {what} of the call {_call_id(part.call_id)}]\n{part.text}") + attached
+                others += (
+                    _text(f"[The {what} of the call {sendable_id(part.call_id)}]\n{part.text}") + attached
+                )
             elif not attached or _may_hold(part, attached, target.traits):
                 results.append(_result(part, attached, target.traits))
             else:
                 results.append(_result(part, _text("(Its files follow.)"), target.traits))
-                others += _text(f"Files from the tool call {_call_id(part.call_id)}:") + attached
+                others += _text(f"Files from the tool call {sendable_id(part.call_id)}:") + attached
     return results, others
 
 
@@ -146,11 +148,5 @@ def _may_hold(result: ToolResult, attached: list[Json], traits: Traits) -> bool:
 def _result(result: ToolResult, attached: list[Json], traits: Traits) -> Json:
     status = {"status": "error"} if result.is_error and traits.result_status else {}
     needs_label = result.is_error and not status and not result.text.startswith("Error")
-    content = _text(f"Error: {result.text}" if needs_label else result.text) + attached or _text(
-        "(no output)"
-    )
-    return {"toolResult": {"toolUseId": _call_id(result.call_id), "content": content, **status}}
-
-
-def _call_id(call_id: str) -> str:
-    return call_id if _CALL_ID.fullmatch(call_id) else f"call_{digest(storable(call_id))}"
+    content = _text(f"Error: {result.text}" if needs_label else result.text) + attached or _text(NO_OUTPUT)
+    return {"toolResult": {"toolUseId": sendable_id(result.call_id), "content": content, **status}}

@@ -15,7 +15,12 @@ from stepwell.models.gemini import media
 from stepwell.models.gemini import vertex as vertex_ai
 from stepwell.models.gemini.families import is_3_or_later
 from stepwell.models.gemini.reply import GeminiReader
-from stepwell.models.gemini.request import encode_request, names_a_cache, offered_provider_tools
+from stepwell.models.gemini.request import (
+    encode_request,
+    names_a_cache,
+    offered_provider_tools,
+    unsent_settings,
+)
 from stepwell.models.gemini.schemas import is_recursive
 from stepwell.models.gemini.turns import Target
 from stepwell.models.protocol import OnDelta
@@ -114,6 +119,8 @@ class GeminiModel(ServedModel):
             self._warn_once(
                 "%s is sent no instructions or tools beside `cachedContent`. The cache must hold them."
             )
+        for setting in unsent_settings(request, self._model):
+            self._warn_of_unsent(setting)
         return await self._refusals.send(request, lambda request: self._send(request, on_delta))
 
     async def _send(self, request: ModelRequest, on_delta: OnDelta) -> ModelReply:

@@ -28,6 +28,19 @@ def names_a_cache(request: ModelRequest) -> bool:
     return bool(extra.get("cachedContent") or extra.get("cached_content"))
 
 
+def unsent_settings(request: ModelRequest, model: str) -> list[str]:
+    """Returns the names of the settings that are set, and that `encode_request` has to leave out."""
+    settings, calling = request.settings, _calling_config(request)
+    has_tools, is_forced = request.tools or request.provider_tools, calling and calling["mode"] == "ANY"
+    is_unsent = {
+        "cache_key": settings.cache_key is not None,
+        "reasoning_effort": settings.reasoning_effort
+        and not thinking_config(model, settings.reasoning_effort),
+        "tool_choice": has_tools and settings._forces_a_call and (names_a_cache(request) or not is_forced),
+    }
+    return [name for name, unsent in is_unsent.items() if unsent]
+
+
 def encode_request(
     request: ModelRequest, model: str, target: Target, *, is_vertex: bool, continuation: str = ""
 ) -> bytes:

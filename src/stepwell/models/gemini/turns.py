@@ -19,6 +19,8 @@ from stepwell.kernel.format.values import Json, clean
 from stepwell.models.gemini.media import fits_in_result, media_parts
 from stepwell.models.wire.encoding import (
     EMPTY_MESSAGE,
+    GO_ON,
+    NO_OUTPUT,
     NO_REPLY,
     EncodedTurns,
     encode_json,
@@ -57,7 +59,7 @@ def encode_contents(messages: Sequence[Message], target: Target) -> list[bytes]:
     if not messages or messages[0].role == "assistant":
         contents.insert(0, _content("user", [{"text": EMPTY_MESSAGE}]))
     if messages and messages[-1].role == "assistant":
-        contents.append(_content("user", [{"text": "Go on."}]))
+        contents.append(_content("user", [{"text": GO_ON}]))
     return contents
 
 
@@ -181,6 +183,6 @@ def _response(result: ToolResult, target: Target) -> tuple[dict[str, Json], Part
             inside.append(part)
         else:
             moved += [*label, part]
-    text = "\n".join(lines) or ("(see the attachments)" if result.images else "(no output)")
+    text = "\n".join(lines) or ("(see the attachments)" if result.images else NO_OUTPUT)
     response = {"error" if result.is_error else "output": text}
     return {"response": response, **({"parts": inside} if inside else {})}, moved

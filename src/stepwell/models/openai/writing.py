@@ -12,7 +12,7 @@ from stepwell.kernel.format.model import ModelRequest, ToolSchema
 from stepwell.kernel.format.values import Json, clean
 from stepwell.models.openai.presets import Dialect, Files
 from stepwell.models.openai.strict import strict_schema
-from stepwell.models.wire.encoding import schema_json
+from stepwell.models.wire.encoding import NO_OUTPUT, schema_json
 from stepwell.models.wire.schemas import object_schema, simple_schema
 
 _VALID_CALL_ID = re.compile(r"[a-zA-Z0-9_-]{1,40}")
@@ -123,6 +123,6 @@ def attachments_word(result: ToolResult) -> str:
 def result_text(result: ToolResult) -> str:
     text = result.text
     if not text.strip():
-        text = f"(see the {attachments_word(result)})" if result.images else "(no output)"
+        text = f"(see the {attachments_word(result)})" if result.images else NO_OUTPUT
     # Neither format has a flag that marks a result as an error.
     return f"Error: {text}" if result.is_error and not text.startswith("Error") else text

@@ -7,17 +7,21 @@ from typing import Generic, TypeVar
 import msgspec
 
 from stepwell.kernel.format.messages import Part, ProviderBlock, Text, ToolCall, parse_arguments
-from stepwell.kernel.format.values import Json, canonical, storable
+from stepwell.kernel.format.values import Json, canonical, digest, storable
 from stepwell.models.wire.faults import failure
 from stepwell.models.wire.schemas import NAMED_SCHEMAS
 
 # Servers refuse a message with no content, so these stand in for it.
 NO_REPLY = "(no reply)"
 EMPTY_MESSAGE = "(empty message)"
+NO_OUTPUT = "(no output)"
+GO_ON = "Go on."
+"""It follows a paused turn, for a server that wants the user to speak last."""
 
 MAX_CACHED_BYTES = 128 * 1024 * 1024
 _ENTRY_OVERHEAD_BYTES = 512
 _MAX_NAME_CHARACTERS = 64
+_CALL_ID = re.compile(r"[a-zA-Z0-9_-]{1,64}")
 _DATA_KEYWORDS = ("const", "default", "enum", "examples")
 
 Turn = TypeVar("Turn")
@@ -117,6 +121,11 @@ def sendable_call(call: ToolCall) -> tuple[str, str]:
         return name, call.arguments.strip() if parse_arguments(call.arguments) else "{}"
     except ValueError:
         return name, "{}"
+
+
+def sendable_id(call_id: str) -> str:
+    """Returns a call's id in the form that Anthropic and Bedrock demand. An imported one may be any text."""
+    return call_id if _CALL_ID.fullmatch(call_id) else f"call_{digest(storable(call_id))}"
 
 
 class EncodedTurns(Generic[Turn, Target]):

@@ -19,6 +19,7 @@ from stepwell.models.protocol import ModelError
 MAX_ERROR_BYTES = 64 * 1024
 MAX_QUOTE_CHARACTERS = 600
 MAX_RETRY_AFTER_SECONDS = 24 * 3600.0
+SEND_LESS = "Send less, or use a model with a larger context window."
 _MAX_NESTING = 8
 
 Kind = Literal["transient", "throttled", "stale", "overflow", "fatal"]
@@ -36,7 +37,7 @@ _OVERFLOW = re.compile(
     r"|exceeds the (available )?context|maximum (context|prompt) length|context size has been exceeded"
     r"|input token count.{0,60}exceeds|reduce the length of the messages|exceed context limit"
     r"|prompt too long|too_many_prompt_tokens|length of all messages is too long"  # Ollama Cloud, Perplexity
-    r"|input tokens exceed|too many input tokens"  # Bedrock
+    r"|input tokens exceed|too many (input tokens|total text bytes)"  # Bedrock
     r"|(greater|longer) than the (model'?s )?context length|context length of only"  # LM Studio, Together
     r"|max_prompt_tokens_exceeded|token count of \d+ exceeds"  # Copilot
     r"|context window exceeds limit|exceeded model token limit"  # MiniMax, Kimi
@@ -126,7 +127,7 @@ def _kind_and_remedy(status: int | None, body: str) -> tuple[Kind, str]:
             return "fatal", "This one request is over the rate limit: raise the limit, or send less."
         return "throttled", ""
     if status == 413 or _OVERFLOW.search(body):
-        return "overflow", "Send less, or use a model with a larger context window."
+        return "overflow", SEND_LESS
     if "requires --jinja" in body:
         return "fatal", "Start llama-server with --jinja."
     if status in (None, 404, 500) and REFUSED_MEDIA.search(body):

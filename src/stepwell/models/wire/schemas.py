@@ -38,6 +38,7 @@ def object_schema(schema: Schema) -> Schema:
     """Makes the root a plain object and gives every array `items`, as providers demand."""
     flat = {**(referred_to(schema.get("$ref"), schema) or {}), **schema}
     flat.pop("$ref", None)
+    flat.pop("$schema", None)  # No provider needs it, and Gemini and Amazon's Nova do not take it.
     for combinator in _COMBINATORS:
         if isinstance(given := flat.pop(combinator, None), list):
             found = [

@@ -102,6 +102,9 @@ class ServedModel:
                 "and chat template."
             )
 
+    def _warn_of_unsent(self, setting: str) -> None:
+        self._warn_once(f"%s does not take {setting} here, so it is not sent. Remove the setting.")
+
     def _warn_once(self, message: str) -> None:
         if message not in self._warned:
             self._warned.add(message)

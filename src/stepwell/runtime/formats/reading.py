@@ -10,8 +10,21 @@ from typing import Any
 import msgspec
 
 from stepwell.kernel.errors import UsageError
-from stepwell.kernel.format.messages import File, Image, Message, Part, Reasoning, Text, ToolCall, ToolResult
-from stepwell.kernel.format.values import Json, storable
+from stepwell.kernel.format.messages import (
+    File,
+    Image,
+    Message,
+    Part,
+    ProviderBlock,
+    Reasoning,
+    Text,
+    ToolCall,
+    ToolResult,
+)
+from stepwell.kernel.format.values import Json, is_too_deep, storable
+from stepwell.models.anthropic import server_tools
+from stepwell.models.anthropic.citations import Sources
+from stepwell.models.anthropic.turns import ORIGIN as ANTHROPIC
 from stepwell.models.openai.chat.request import REASONING_FIELDS
 from stepwell.runtime.formats.files import read_file
 from stepwell.runtime.formats.pydantic_ai import to_chat_messages
@@ -21,7 +34,7 @@ logger = logging.getLogger("stepwell")
 # The OpenAI Agents SDK gives this id to every item from a Chat Completions model.
 _PLACEHOLDER_ID = "__fake_id__"
 
-_SIDES = {ToolCall: "assistant", Reasoning: "assistant", ToolResult: "user"}
+_SIDES = {ToolCall: "assistant", Reasoning: "assistant", ProviderBlock: "assistant", ToolResult: "user"}
 
 _ASSISTANT_FIELDS = {"content", "tool_calls", "function_call", "refusal", "audio"}
 
@@ -41,6 +54,7 @@ _REQUIRED = {
     "redacted_thinking": "`data`",
     "tool_use": "`id`, `name` and an object as `input`",
     "tool_result": "`tool_use_id`",
+    "server_tool_use": "`id`, `name` and an object as `input`",
     "function_call": "`call_id`, `name` and `arguments`",
     "function_call_output": "`call_id` and `output`",
 }
@@ -193,6 +207,9 @@ def _parts(content: Json) -> list[Part]:
 
 def _part(block: Json) -> Part:
     match block:
+        case {"type": "text", "text": str(text), "citations": list(cited)} if not is_too_deep(cited):
+            own = [each for each in cited if isinstance(each, dict) and "cited_text" in each]
+            return Text(text, citations=tuple(Sources().read(each, ANTHROPIC) for each in own))
         case (
             str(text)
             | {"type": "text" | "input_text" | "output_text", "text": str(text)}
@@ -207,13 +224,15 @@ def _part(block: Json) -> Part:
         case {"type": "image", "source": {"type": "base64", "media_type": str(media), "data": str(data)}}:
             return Image(f"data:{media};base64,{data}")
         case {"type": "thinking", "thinking": str(text)}:
-            return Reasoning(text, "anthropic", _without_nulls(block))
+            return Reasoning(text, ANTHROPIC, _without_nulls(block))
         case {"type": "redacted_thinking", "data": str()}:
-            return Reasoning("", "anthropic", _without_nulls(block))
+            return Reasoning("", ANTHROPIC, _without_nulls(block))
         case {"type": "tool_use", "id": str(call_id), "name": str(name), "input": dict(arguments)}:
             return _call(call_id, name, arguments)
         case {"type": "tool_result", "tool_use_id": str(call_id)}:
             return _result(call_id, block.get("content"), block.get("is_error"))
+        case {"type": str()} if _is_of_a_server_tool(block) and not is_too_deep(block):
+            return server_tools.provider_block(_without_nulls(block), ANTHROPIC)
         case {"type": str(kind)}:
             try:
                 file = read_file(block)
@@ -223,6 +242,15 @@ def _part(block: Json) -> Part:
                 raise _refusal(kind)
             return file
     raise _Unreadable("its content is not text or a list of parts that each have a `type`. Make it text.")
+
+
+def _is_of_a_server_tool(block: dict[str, Json]) -> bool:
+    match block:
+        case {"id": str(), "name": str(), "input": dict()}:
+            return server_tools.is_call(block)
+        case {"tool_use_id": str(), "content": _}:
+            return server_tools.is_result(block)
+    return False
 
 
 def _call(call_id: str, name: str, arguments: Json) -> ToolCall:
