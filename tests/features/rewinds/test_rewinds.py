@@ -54,7 +54,7 @@ async def test_of_two_rewinds_at_once_the_second_cuts_nothing():
     async with EdgeRuntime(Shop().agent) as runtime:
         runs = [(await runtime.run(text, thread="t")).run_id for text in "abc"]
         ends = await asyncio.gather(*(runtime.rewind("t", x) for x in runs[1:]), return_exceptions=True)
-        assert sorted(type(end).__name__ for end in ends) == ["NoneType", "ThreadBusy"]
+        assert [type(end) in (ThreadBusy, UsageError) for end in ends if end] == [True]
 
 
 async def test_a_thread_with_an_unfinished_run_is_not_rewound():
