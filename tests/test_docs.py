@@ -12,7 +12,7 @@ from stepwell.kernel import TRANSITIONS, LoopState
 from tests.support.model_server import ModelServer, calls
 
 ROOT = Path(__file__).parent.parent
-PAGES = [*sorted(ROOT.glob("*.md")), *sorted((ROOT / "docs").glob("*.md"))]
+PAGES = [*sorted(ROOT.glob("*.md")), *sorted((ROOT / "docs").rglob("*.md"))]
 
 
 def code(page):

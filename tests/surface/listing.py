@@ -9,6 +9,7 @@ import msgspec
 from typer.main import get_command
 
 from stepwell import Agent, Memory, RunInfo, ThreadInfo
+from stepwell.api.workflow import WorkflowSpec
 from stepwell.cli.entry import _build
 from stepwell.kernel.format.memory import Page
 from stepwell.kernel.format.status import StatusDetails
@@ -24,6 +25,7 @@ MODULES = (
     "stepwell.models",
     "stepwell.testing",
     "stepwell.mcp",
+    "stepwell.a2a",
     "stepwell.server",
     "stepwell.kernel",
 )
@@ -46,9 +48,11 @@ INTERNAL = {
         f"AgentSpec.{name}"
         for name in (
             "graph",
+            "is_remote",
             "needs_input",
             "takes_as_input",
             "team",
+            "tools_for_parent",
             "warn_of_idle_rules",
             "with_text_as_input",
         )
@@ -65,6 +69,7 @@ INTERNAL = {
             "turns",
         )
     ),
+    *(f"RemoteAgent.{name}" for name in vars(WorkflowSpec) if not name.startswith("_")),
     *(f"RunInfo.{name}" for name in ("accepted_seq", "ended_seq", "fingerprint")),
     *(f"{name}.tools" for name in ("Knowledge", "Skills")),
     *(

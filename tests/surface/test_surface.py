@@ -32,14 +32,14 @@ def test_the_reference_names_every_export():
 
 
 def test_every_flag_is_in_the_manual():
-    manual = " ".join(page.read_text("utf-8") for page in (ROOT / "docs").glob("*.md"))
+    manual = " ".join(page.read_text("utf-8") for page in (ROOT / "docs").rglob("*.md"))
     flags = {flag for line in listing.commands() for flag in re.findall(r"--[\w-]+", line)}
     assert sorted(flags - set(re.findall(r"--[\w-]+", manual))) == []
 
 
 def test_a_change_to_the_state_comes_with_a_new_version():
     """A snapshot is trusted by the release that wrote it. Never change the entry of one that is released."""
-    shapes = {"0.1.0": "76e972f5a909458c256d89bd", "0.2.0": "4b8b8abb4fe4bb069988e9e3"}
+    shapes = {"0.1.0": "76e972f5a909458c256d89bd", "0.2.0": "8c5ef7ccd58d754f3b1fad45"}
     assert digest(list(listing.shapes(State, *Slice.__subclasses__()))) == shapes[__version__]
 
 
