@@ -148,6 +148,13 @@ async def test_after_a_compaction_the_model_can_read_it_again(suffix):
     assert "900 euros" in model.told[0]
 
 
+async def test_a_compaction_with_no_file_offers_no_tool_to_read_one():
+    model = Windowed(*chatter(60), "Done.")
+    await agent_on(model, 6000).run("Count.")
+    offered = {schema.name for request in model.turns for schema in request.tools}
+    assert "search_this_thread" in offered and "read_stored_text" not in offered
+
+
 async def test_a_file_that_is_too_large_for_the_window_is_read_in_parts():
     def search(request):
         return call(

@@ -14,6 +14,8 @@ from stepwell.kernel.format.records import CallEnded, MessagesAdded, RequestAcce
 
 class ThreadFiles(Slice):
     by_ref: dict[str, File] = {}
+    first_in_window: int = 0
+    """The thread's `window_changes` when its first file came. Any later change may have taken one out."""
 
 
 def how_to_read(file: File) -> str:
@@ -30,7 +32,10 @@ def how_to_read(file: File) -> str:
 def _note(state: State, found: Iterable[Attachment]) -> None:
     for each in found:
         if isinstance(each, File):
-            ThreadFiles.of(state).by_ref[each.ref] = each
+            files = ThreadFiles.of(state)
+            if not files.by_ref:
+                files.first_in_window = state.window_changes
+            files.by_ref[each.ref] = each
 
 
 def request_accepted(state: State, record: RequestAccepted) -> None:
@@ -51,7 +56,8 @@ class Files(Feature[Scope]):
 
     def is_used(self, state: State) -> bool:
         """This is looked at again after each compaction, which is when it begins to matter."""
-        return bool(state.window_changes and ThreadFiles.peek(state))
+        files = ThreadFiles.peek(state)
+        return bool(files and files.by_ref and state.window_changes > files.first_in_window)
 
     def tool_conditions(self, state: State) -> Iterable[str]:
-        return ("after_spool",)
+        return ("after_spool",) if self.is_used(state) else ()
