@@ -7,7 +7,7 @@ from functools import cache, lru_cache
 from typing import TYPE_CHECKING
 
 from stepwell.kernel.format.model import Usage
-from stepwell.models.bedrock.names import spellings
+from stepwell.models.bedrock_names import spellings
 from stepwell.models.protocol import Model
 
 if TYPE_CHECKING:

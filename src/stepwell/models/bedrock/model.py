@@ -12,10 +12,11 @@ from stepwell.kernel.format.files import File
 from stepwell.kernel.format.model import ModelReply, ModelRequest, ProviderTool
 from stepwell.kernel.format.values import Json
 from stepwell.models.anthropic.schemas import output_schema
-from stepwell.models.bedrock import attachments, faults, names
+from stepwell.models.bedrock import attachments, faults
 from stepwell.models.bedrock.reply import ConverseReader
 from stepwell.models.bedrock.request import Encoded, encode_request
 from stepwell.models.bedrock.traits import traits_of
+from stepwell.models.bedrock_names import model_id, region_in
 from stepwell.models.protocol import ModelError, OnDelta
 from stepwell.models.wire.clients import Client
 from stepwell.models.wire.endpoint import Endpoint, Provider, checked_endpoint
@@ -83,10 +84,10 @@ class BedrockModel(ServedModel):
         )
         # aiohttp would decode an escaped colon, and the path that is sent must be the one that was signed.
         self._path = f"/model/{quote(model, safe=':')}/converse"
-        self._region = region or names.region_in(model)
+        self._region = region or region_in(model)
         self._session = session
         self._is_signed = session is not None or not (base_url or self._api_key.strip())
-        self._traits = traits_of(names.model_id(self._model))
+        self._traits = traits_of(model_id(self._model))
         self._native_output = native_output
         self._account: Account | None = None
         self._is_loaded = False
@@ -134,7 +135,7 @@ class BedrockModel(ServedModel):
 
     def _origin(self, endpoint: Endpoint) -> str:
         """Claude drops thinking that it cannot read, so all Claudes share an origin. No other models do."""
-        family = "claude" if any(self._traits.claude) else names.model_id(self._model)
+        family = "claude" if any(self._traits.claude) else model_id(self._model)
         is_at_aws = _AT_AWS.fullmatch(urlsplit(endpoint.url).hostname or "")
         return f"bedrock:{family}" if is_at_aws else f"bedrock:{family}@{endpoint.authority}"
 
