@@ -72,7 +72,7 @@ def write_runs_again_after_a_crash(resolve, scope, run, call, fault):
         yield from resolve(scope, run, call, fault)
 
 
-@_sabotage(repeats, "twin", caught_by="no_repeat_of_a_doubt", theme="unknown outcomes", seed=283)
+@_sabotage(repeats, "twin", caught_by="no_repeat_of_a_doubt", theme="unknown outcomes", seed=1077)
 def unknown_call_is_repeated_unasked(twin, *arguments):
     return None
 
@@ -222,7 +222,7 @@ def paused_reply_is_taken_unasked(hold, scope, run, reply, usage):
     yield from replies.take(scope, run, reply.message, reply.finish, usage)
 
 
-@_sabotage(answers, "judge_text", caught_by="typed_answers_are_valid", theme="stream rules", seed=1872)
+@_sabotage(answers, "judge_text", caught_by="typed_answers_are_valid", theme="stream rules", seed=3020)
 def invalid_answer_is_accepted(judge_text, scope, run, finding):
     if finding.problem:
         yield records.OutputAccepted(Output({"mark": "", "score": 0}))
@@ -255,7 +255,7 @@ def retry_runs_every_node(to_reopen, run, names):
     return dict.fromkeys(nodes_of(run))
 
 
-@_sabotage(judging, "lacks_evidence", caught_by="phases_are_passed", theme="milestones", seed=173)
+@_sabotage(judging, "lacks_evidence", caught_by="phases_are_passed", theme="milestones", seed=204)
 def evidence_is_taken_on_trust(lacks_evidence, scope, run, phase):
     scope.state.working_set |= dict.fromkeys(phase.evidence)
     return ()
@@ -314,7 +314,7 @@ def warm_thread_keeps_its_tools(answer_at_once, self, action):
     return answer_at_once(self, action)
 
 
-@_sabotage(inheritance, "views", caught_by="exports_lift_no_rule", theme="siblings", seed=1473)
+@_sabotage(inheritance, "views", caught_by="exports_lift_no_rule", theme="siblings", seed=2892)
 def rules_read_only_the_latest_export(views, state, run):
     return ()
 
@@ -345,22 +345,22 @@ def verdict_is_guessed(of_a_milestone, reply):
     return verdicts.Judgement(reply.startswith("PASS"), "")
 
 
-@_sabotage(Capabilities, "hold_call", caught_by="nothing_gets_past_a_hook")
+@_sabotage(Capabilities, "hold_call", caught_by="nothing_gets_past_a_hook", seed=21)
 def call_is_not_shown_to_hooks(hold_call, *arguments):
     return None
 
 
-@_sabotage(Capabilities, "check_answer", caught_by="answers_are_passed_by_hooks")
+@_sabotage(Capabilities, "check_answer", caught_by="answers_are_passed_by_hooks", seed=410)
 def objection_is_ignored(check_answer, self, scope, run):
     return None if Hooked.of(run).objections else check_answer(self, scope, run)
 
 
-@_sabotage(hooking.Hooking, "answer", caught_by="hooks_decide_once")
+@_sabotage(hooking.Hooking, "answer", caught_by="hooks_decide_once", seed=72)
 def state_of_a_hook_is_dropped(answer, self, scope, run, event):
     return answer(self, scope, run, replace(event, changes={}) if event.notices else event)
 
 
-@_sabotage(Rewinds, "caution", caught_by="writes_ask_after_a_rewind", theme="documents")
+@_sabotage(Rewinds, "caution", caught_by="writes_ask_after_a_rewind", theme="documents", seed=2475)
 def regenerated_answer_writes_unasked(caution, self, state, run):
     return None
 
@@ -377,6 +377,6 @@ def content_of_a_file_is_not_stored(take, self, attachment):
     return stored
 
 
-@_sabotage(tool_search, "_load", caught_by="found_tools_stay_loaded", theme="documents")
+@_sabotage(tool_search, "_load", caught_by="found_tools_stay_loaded", theme="documents", seed=176)
 def found_tool_is_forgotten(load, state, names):
     return None
