@@ -6,7 +6,6 @@ from stepwell.kernel.core.feature import Feature
 from stepwell.kernel.core.scope import Scope
 from stepwell.kernel.core.slices import Slice
 from stepwell.kernel.core.state import State
-from stepwell.kernel.features.rewinds.records import Rewound
 from stepwell.kernel.format.files import Attachment, File
 from stepwell.kernel.format.memory import READ_TOOL
 from stepwell.kernel.format.messages import attachments
@@ -59,17 +58,11 @@ def call_ended(state: State, record: CallEnded) -> None:
         _note(state, record.images)
 
 
-def rewound(state: State, record: Rewound) -> None:
-    if record.cut.files:
-        ThreadFiles.of(state).dropped.update(record.cut.files)
-
-
 class Files(Feature[Scope]):
     folds = {
         RequestAccepted: request_accepted,
         MessagesAdded: messages_added,
         CallEnded: call_ended,
-        Rewound: rewound,
     }
 
     def is_used(self, state: State) -> bool:

@@ -9,6 +9,7 @@ from stepwell.kernel.core.slices import Slice
 from stepwell.kernel.core.state import Run, State
 from stepwell.kernel.errors import IllegalInput
 from stepwell.kernel.features.compaction.state import Compaction, show
+from stepwell.kernel.features.files.feature import ThreadFiles
 from stepwell.kernel.features.rewinds.records import Rewound
 from stepwell.kernel.format.mail import Cut, Rewind
 from stepwell.kernel.format.records import Noted, RequestAccepted, RunEnded
@@ -45,6 +46,8 @@ def rewound(state: State, record: Rewound) -> None:
     dropped.tools = sorted({*dropped.tools, *cut.acted})
     state.message_ids.difference_update(cut.message_ids)
     state.inbox.clear()
+    if cut.files:
+        ThreadFiles.of(state).dropped.update(cut.files)
     dropped.last_run_id = state.last.id if state.last else ""
     _cut(state, cut)
 
