@@ -12,6 +12,7 @@ import pytest
 
 from stepwell import Agent, Limits, Runtime, tool
 from stepwell.errors import StoreError, UsageError
+from stepwell.stores.sqlite import file
 from stepwell.stores.sqlite.database import FileDatabase
 from stepwell.testing import ScriptedModel, call
 
@@ -26,7 +27,7 @@ def hello():
 
 
 def files(folder):
-    return {file.name: file.read_bytes() for file in folder.iterdir() if file.is_file()}
+    return {each.name: each.read_bytes() for each in folder.iterdir() if each.is_file()}
 
 
 def sql(path, *statements):
@@ -200,3 +201,29 @@ async def test_a_commit_of_a_step_is_a_fence_and_its_rows(store):
         await looping(steps).run("Go.", store=store)
         counts.append(Counter(statements))
     assert counts[1] - counts[0] == {"BEGIN": 100, "SELECT": 100, "INSERT": 200, "COMMIT": 100}
+
+
+async def test_a_store_that_is_being_opened_for_writing_does_not_seem_absent(path, monkeypatch):
+    await hello().run("Hi", store=path)
+    database, is_reconnecting, may_finish = FileDatabase(path), threading.Event(), threading.Event()
+    locks = file.FileLocks.__init__
+
+    def slowly(self, path):
+        is_reconnecting.set()
+        may_finish.wait(10)
+        locks(self, path)
+
+    await database.open()
+    monkeypatch.setattr(file.FileLocks, "__init__", slowly)
+    exists, writable = (
+        asyncio.create_task(database.exists()),
+        asyncio.create_task(database.prepare(create=True)),
+    )
+    await asyncio.sleep(0)
+    assert is_reconnecting.wait(10)
+    try:
+        assert await exists
+    finally:
+        may_finish.set()
+        await writable
+        await database.close()

@@ -71,8 +71,14 @@ class DurableDatabase(ReferenceCounted):
 
     async def exists(self) -> bool:
         self._require_open()
-        if self.stage is not Stage.WRITABLE:
-            await asyncio.get_running_loop().run_in_executor(self._threads, self._refresh_stage)
+        if self.stage is Stage.WRITABLE:
+            return True
+        return await asyncio.get_running_loop().run_in_executor(self._threads, self._exists_now)
+
+    def _exists_now(self) -> bool:
+        """`stage` is read on the thread that changes it, since it is `ABSENT` while that thread
+        reconnects."""
+        self._refresh_stage()
         return self.stage is not Stage.ABSENT
 
     async def require(self) -> None:
