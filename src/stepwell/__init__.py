@@ -10,6 +10,7 @@ from stepwell.api.stream_rules import StreamRule
 from stepwell.api.tool import tool
 from stepwell.errors import StepwellError, ToolError
 from stepwell.kernel.format.config import Limits, Overrides
+from stepwell.kernel.format.grants import Grant
 from stepwell.kernel.format.memory import Memory
 from stepwell.kernel.format.messages import File, Image, Message
 from stepwell.kernel.format.model import ModelSettings, ProviderTool, ToolSchema
@@ -48,6 +49,7 @@ __all__ = [
     "Deny",
     "Error",
     "File",
+    "Grant",
     "Image",
     "Knowledge",
     "Limits",

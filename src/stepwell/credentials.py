@@ -7,9 +7,13 @@ may come from anyone, so every pattern here takes time that is linear in its len
 import logging
 import re
 import traceback
+from collections.abc import Callable
+from contextvars import ContextVar
 from urllib.parse import unquote
 
 HIDDEN = "[hidden]"
+also_redacting: ContextVar[Callable[[str], str] | None] = ContextVar("also_redacting", default=None)
+"""The `Redact` of the run whose work is being done. Whatever hides credentials applies it too."""
 _LONGEST_USER_NAME = 15
 """A longer user name is hidden too, because some services take a token in place of the user name."""
 
@@ -74,6 +78,11 @@ _MAY_HOLD_SECRET = re.compile(
 
 def hide(text: str) -> str:
     """Replace each password and key with `[hidden]`. Call this before the text is shortened."""
+    if redact := also_redacting.get():
+        try:
+            text = redact(text)
+        except Exception:  # This is called while an error is being reported, so it must not raise another.
+            return HIDDEN
     return "\n".join(_hide_in_line(x) if _MAY_HOLD_SECRET.search(x.lower()) else x for x in text.split("\n"))
 
 
@@ -126,7 +135,7 @@ def _hide_in_log(record: logging.LogRecord) -> bool:
         record.msg, record.args = safe, ()
     if record.exc_info and (error := record.exc_info[1]):
         trace = "".join(traceback.format_exception(error)).rstrip()
-        if (safe := hide(trace)) != trace:
+        if (safe := hide(trace)) != trace or also_redacting.get():
             record.exc_info, record.exc_text = None, safe
     return True
 

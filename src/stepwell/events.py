@@ -10,6 +10,7 @@ from stepwell.kernel.records import (
     CallStarted,
     ChildEnded,
     ChildrenSpawned,
+    GrantUsed,
     HandedOver,
     MilestoneJudged,
     ModelFailed,
@@ -23,6 +24,7 @@ from stepwell.kernel.records import (
     RunEnded,
     RunStarted,
     StreamRuleFired,
+    Voted,
 )
 from stepwell.runtime.drive.watch import ToolProgress
 from stepwell.runtime.streams.child_events import ChildEvent, Event
@@ -35,6 +37,7 @@ __all__ = [
     "ChildEvent",
     "ChildrenSpawned",
     "Event",
+    "GrantUsed",
     "HandedOver",
     "MilestoneJudged",
     "ModelFailed",
@@ -52,4 +55,5 @@ __all__ = [
     "StreamRuleFired",
     "TextDelta",
     "ToolProgress",
+    "Voted",
 ]

@@ -2,7 +2,7 @@
 
 import pytest
 
-from stepwell.kernel.features.milestones import verdicts
+from stepwell.kernel.core import verdicts
 from stepwell.kernel.features.workflows import choices
 
 
@@ -40,12 +40,12 @@ from stepwell.kernel.features.workflows import choices
     ],
 )
 def test_a_milestones_verdict(reply, passed):
-    verdict = verdicts.of_a_milestone(reply)
+    verdict = verdicts.read(reply)
     assert (verdict and verdict.passed) is passed
 
 
 def test_the_reason_is_what_follows_the_verdict():
-    assert verdicts.of_a_milestone("FAIL: two tests fail.").reason == "two tests fail."
+    assert verdicts.read("FAIL: two tests fail.").reason == "two tests fail."
 
 
 @pytest.mark.parametrize(

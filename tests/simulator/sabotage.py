@@ -10,7 +10,7 @@ from stepwell.files import storing
 from stepwell.kernel import assembly, records
 from stepwell.kernel.actions import LoadAgent
 from stepwell.kernel.calls import outcomes, planning, recovery, repeats, settling
-from stepwell.kernel.core import history
+from stepwell.kernel.core import history, verdicts
 from stepwell.kernel.features.abandonment import feature as abandonment
 from stepwell.kernel.features.backups.feature import Backups
 from stepwell.kernel.features.capabilities import hooking
@@ -21,7 +21,7 @@ from stepwell.kernel.features.children.feature import Children
 from stepwell.kernel.features.children.state import Family
 from stepwell.kernel.features.compaction import archive, pressure, summaries
 from stepwell.kernel.features.memory import feature as remembering
-from stepwell.kernel.features.milestones import judging, verdicts
+from stepwell.kernel.features.milestones import judging
 from stepwell.kernel.features.output import answers
 from stepwell.kernel.features.rewinds import feature as rewinds
 from stepwell.kernel.features.rewinds.feature import Rewinds
@@ -343,8 +343,8 @@ def work_is_never_cut_off(deadline, scope, run):
     return None
 
 
-@_sabotage(verdicts, "of_a_milestone", caught_by="phases_are_passed", theme="milestones", seed=1078)
-def verdict_is_guessed(of_a_milestone, reply):
+@_sabotage(verdicts, "read", caught_by="phases_are_passed", theme="milestones", seed=1078)
+def verdict_is_guessed(read, reply):
     return verdicts.Judgement(reply.startswith("PASS"), "")
 
 

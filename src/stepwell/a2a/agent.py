@@ -27,6 +27,7 @@ class RemoteAgent(Workflow[Any]):
         input_type: If it is given, the task is sent as a data part of this type, and not as text.
         stay_seconds: How long a process stays with the task after each message to it.
         poll_seconds: After that the run sleeps, for at least this long between looks at the task.
+        untrusted: Once it has answered, the calls of the agent above it need approval, unless they are reads.
     """
 
     is_remote = True
@@ -42,6 +43,7 @@ class RemoteAgent(Workflow[Any]):
         input_type: Any = None,
         stay_seconds: float = 300,
         poll_seconds: float = 90,
+        untrusted: bool = False,
     ) -> None:
         check_url(url)
         if not (isinstance(name, str) and TOOL_NAME.fullmatch(name)):
@@ -63,7 +65,9 @@ class RemoteAgent(Workflow[Any]):
             capabilities=[delegation],
             on_finished=delegation.cancel,
         )
-        step = Tool(delegation.step, name=f"a2a_{name}"[:64], reconcile=delegation.reconcile)
+        step = Tool(
+            delegation.step, name=f"a2a_{name}"[:64], reconcile=delegation.reconcile, untrusted=untrusted
+        )
         sent = self.tool(step, {"task": self.input}, name="send")
         followed = self.loop(
             step,

@@ -2,6 +2,7 @@
 
 import logging
 from collections.abc import Awaitable, Callable, Iterable, Sequence
+from datetime import timedelta
 from difflib import get_close_matches
 from typing import Any, Generic, Protocol, TypeAlias, TypeVar, cast, get_args
 
@@ -34,6 +35,7 @@ from stepwell.models import Model, resolve
 
 log = logging.getLogger("stepwell")
 MIN_WINDOW_TOKENS = 1000
+MAX_REMINDERS = 100
 T = TypeVar("T")
 Dynamic: TypeAlias = T | Callable[[Context[Any]], T | Awaitable[T]]
 """A value, or a function of the context that gives it for each run."""
@@ -85,6 +87,7 @@ class AgentSpec(Generic[OutputT]):
         fallback_models: Sequence[str | Model] = (),
         on_pending: Callable[..., Any] | None = None,
         on_finished: Callable[..., Any] | None = None,
+        reminders: Sequence[float | timedelta] = (),
     ) -> None:
         """`docs/concepts.md` explains each argument."""
         if name is not None:
@@ -156,6 +159,7 @@ class AgentSpec(Generic[OutputT]):
         self.fallback_models = tuple(fallback_models)
         given_handlers: dict[Handler, Any] = {"on_pending": on_pending, "on_finished": on_finished}
         self.handlers = {kind: handler for kind, handler in given_handlers.items() if handler is not None}
+        self.reminders = _checked_reminders(reminders, on_pending)
         for label, function in (("model", model), ("instructions", instructions), ("tools", tools)):
             if is_dynamic(function) and not takes(function, 1):
                 raise UsageError(f"As a function, `{label}` must take the context: `lambda ctx: ...`.")
@@ -217,6 +221,19 @@ class AgentSpec(Generic[OutputT]):
                     f" Did you mean {name!r}?" for name in get_close_matches(rule.pattern, names, 1)
                 )
                 log.warning("The rule for %r matches none of the agent's own tools.%s", rule.pattern, hint)
+
+
+def _checked_reminders(given: object, on_pending: object) -> tuple[float, ...]:
+    if not isinstance(given, list | tuple):
+        raise UsageError("`reminders` must be a list of seconds or timedeltas. Put brackets around the one.")
+    times = [x.total_seconds() if isinstance(x, timedelta) else x for x in given]
+    if len(times) > MAX_REMINDERS or not all(type(x) in (int, float) and 0 < x < 1e10 for x in times):
+        raise UsageError(
+            f"`reminders` takes up to {MAX_REMINDERS} positive numbers of seconds, or timedeltas."
+        )
+    if times and on_pending is None:
+        raise UsageError("`reminders` go to `on_pending`, and this agent has none. Give it one.")
+    return tuple(sorted(set(map(float, times))))
 
 
 def is_dynamic(value: object) -> bool:

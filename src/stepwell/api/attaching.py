@@ -16,7 +16,7 @@ from stepwell.kernel.features.capabilities.children import inherited_key
 from stepwell.kernel.format.config import Hook
 
 log = logging.getLogger("stepwell")
-TOOL_HOOKS = ("before_tool", "around_tool", "after_tool")
+TOOL_HOOKS = ("before_tool", "around_tool", "on_result", "after_tool")
 _HOOKS = (*get_args(Hook), "around_tool")
 _HOOK_PREFIXES = ("on_", "before_", "after_", "around_")
 

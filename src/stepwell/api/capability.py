@@ -25,6 +25,21 @@ class Stop:
     message: str
 
 
+@dataclass(frozen=True)
+class Ask:
+    """A hook returns this to have a person decide whether what it was shown may go on."""
+
+    reason: str
+
+
+@dataclass(frozen=True)
+class Rewrite:
+    """A hook returns this to replace what it was shown: a text, a call's arguments, a result or the
+    answer."""
+
+    value: Any
+
+
 Returns: TypeAlias = T | Stop | Awaitable[T | Stop | None] | None
 """A hook may be sync or async. If it returns None, the run goes on as it would have."""
 
@@ -49,6 +64,10 @@ class Capability:
     """How many seconds one call of a hook may take."""
     _files: Any = None
     """The settings of a workspace. Of those in effect for a run, only the nearest applies."""
+    _redact: Any = None
+    """A function that takes out of a text what must not be stored, logged or sent to a model."""
+    _reads_files = False
+    """`on_input` gets the text of each file too. If it replaces that, the text takes the file's place."""
 
     def state(self, ctx: Context[Any]) -> MutableMapping[str, Any]:
         """Its JSON values in this thread. Changes are stored with the result of the hook or the tool."""
@@ -68,7 +87,9 @@ class Capability:
         """Comes before the reply's calls start. It may return a notice for the model's next turn."""
         return None
 
-    def before_tool(self, ctx: Context[Any], arguments: dict[str, Json]) -> Returns[Success | Error]:
+    def before_tool(
+        self, ctx: Context[Any], arguments: dict[str, Json]
+    ) -> Returns[Success | Error | Ask | Rewrite]:
         """Comes after rules and approval. If it returns a result, the tool `ctx.tool` is not run."""
         return None
 
@@ -78,11 +99,17 @@ class Capability:
         """Wraps each attempt of a tool's function, and may change its result before that is stored."""
         return await call()
 
+    def on_result(
+        self, ctx: Context[Any], arguments: dict[str, Json], result: Any
+    ) -> Returns[Error | Ask | Rewrite]:
+        """Gets a call's result, or its error's text, before the model can. An `Error` withholds it."""
+        return None
+
     def after_tool(self, ctx: Context[Any], arguments: dict[str, Json], result: ToolResult) -> Returns[str]:
         """Gets the result of each call, as the model will read it. It may return a notice for the model."""
         return None
 
-    def on_answer(self, ctx: Context[Any], answer: Any) -> Returns[str]:
+    def on_answer(self, ctx: Context[Any], answer: Any) -> Returns[str | Ask | Rewrite]:
         """Gets the answer before it stands. It may return an objection, and the model then tries again."""
         return None
 

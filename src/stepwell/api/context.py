@@ -1,6 +1,6 @@
 """What a tool, a rule or a dynamic setting knows about the run that it serves."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Awaitable, Callable, Mapping
 from contextlib import suppress
 from copy import deepcopy
 from dataclasses import dataclass, field
@@ -100,6 +100,8 @@ class Context(Generic[Deps]):
     _found_tools: list[str] = field(default_factory=list, repr=False)
     _store: object = field(default=None, repr=False)
     _stored_texts: object = field(default=None, repr=False)
+    _redact: Any = field(default=None, repr=False)
+    _ask_model: Callable[[str, Any, str], Awaitable[str]] | None = field(default=None, repr=False)
     _is_displaced: Callable[[], bool] = field(default=bool, repr=False)
     _on_progress: Callable[[str], None] = field(default=_unheard, repr=False)
     _on_cut_off: Callable[[str], None] = field(default=_unheard, repr=False)
@@ -169,6 +171,12 @@ class Context(Generic[Deps]):
             if (place := (top / name.removeprefix("/workspace/")).resolve()).is_relative_to(top):
                 return place
         raise ToolError(f"{name!r} leads outside the workspace. Give a path that is relative to its top.")
+
+    async def ask_model(self, prompt: str, *, model: Any = None, instructions: str = "") -> str:
+        """In a hook: ask a model, by default the agent's own. That counts in the run's usage and limits."""
+        if self._ask_model is None:
+            raise UsageError("Only a capability's hook can ask a model. Elsewhere, use a sub-agent.")
+        return await self._ask_model(prompt, model, instructions)
 
     def progress(self, message: str) -> None:
         """Tell subscribers in this process how the call is going. It is not stored."""

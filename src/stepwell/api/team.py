@@ -75,7 +75,8 @@ def of(chain: Sequence[AgentSpec[Any]]) -> Team:
     agent = chain[0]
     if not _leads(agent):
         return Team()
-    is_hooked = any(x.hook("before_tool") or x.hook("after_tool") for x in capabilities_of(chain))
+    hooks = ("before_tool", "on_result", "after_tool")
+    is_hooked = any(each.hook(name) for each in capabilities_of(chain) for name in hooks)
     strict = is_hooked or any(above.default_rule != "allow" for above in chain)
     rules = [rule for above in chain for rule in above.rules if rule.verdict != "allow"]
     members = {

@@ -53,6 +53,7 @@ class ToolOptions(TypedDict, total=False):
     name: str
     description: str
     workspace: bool
+    untrusted: bool
 
 
 class Callee(Protocol):
@@ -125,6 +126,7 @@ class Tool(Generic[P, R]):
             reconcile is not None,
             options.get("on_unknown", "wait"),
             changes_files=options.get("workspace", False),
+            is_untrusted=options.get("untrusted", False),
         )
         self.needs_folder = self.uses_workspace = self.spec.changes_files
 
@@ -277,6 +279,7 @@ def _check(options: ToolOptions) -> None:
         ("effect", EFFECTS),
         ("on_unknown", ("wait", "tell_model")),
         ("workspace", (False, True)),
+        ("untrusted", (False, True)),
     ):
         if name in options and options.get(name) not in allowed:
             raise UsageError(
@@ -309,6 +312,8 @@ def tool(function: Callable[..., Any] | None = None, /, **options: Unpack[ToolOp
         on_unknown: If nothing can tell, `wait` for a person, or `tell_model` and go on.
         workspace: The tool works on the files in `ctx.workspace`, and its changes are stored with its result.
             `effect` then speaks only of what it does elsewhere.
+        untrusted: An outsider may have written its results. After one, calls that are not reads need
+        approval.
     """
     if is_tool(function):
         return Tool(function.function, function._callee, **(function._options | options))

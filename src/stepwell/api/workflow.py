@@ -2,6 +2,7 @@
 
 from collections.abc import Awaitable, Callable, Mapping, Sequence
 from dataclasses import dataclass, field
+from datetime import timedelta
 from itertools import count
 from typing import Any, TypeAlias, TypedDict, TypeVar, Unpack, cast, overload
 
@@ -17,7 +18,7 @@ from stepwell.api.values.json_values import to_json
 from stepwell.errors import UsageError
 from stepwell.kernel.features.workflows import bindings, checking
 from stepwell.kernel.format.config import Limits, ToolSpec, Verdict
-from stepwell.kernel.format.graph import INPUT, Node, NodeKind, Step
+from stepwell.kernel.format.graph import INPUT, Node, NodeKind, Step, Undo
 from stepwell.kernel.format.model import ToolSchema
 from stepwell.kernel.format.run_result import OutputT
 from stepwell.kernel.format.validation import check_id, check_value
@@ -35,6 +36,7 @@ class NodeOptions(TypedDict, total=False):
     name: str
     after: Ref[Any] | Sequence[Ref[Any]]
     partial: bool
+    undo: Callable[..., Any] | str
 
 
 @dataclass
@@ -63,6 +65,7 @@ class WorkflowSpec(AgentSpec[OutputT]):
         limits: Limits | None = None,
         on_pending: Callable[..., Any] | None = None,
         on_finished: Callable[..., Any] | None = None,
+        reminders: Sequence[float | timedelta] = (),
     ) -> None:
         check_id("A workflow's name", name)
         if not isinstance(tools, list | tuple):
@@ -87,6 +90,7 @@ class WorkflowSpec(AgentSpec[OutputT]):
             limits=limits,
             on_pending=on_pending,
             on_finished=on_finished,
+            reminders=reminders,
         )
         self.input: Ref[Any] = Ref(self.graph, INPUT)
         self._tools = cast("dict[str, Tool[..., Any]]", self.tools)
@@ -290,12 +294,14 @@ class WorkflowSpec(AgentSpec[OutputT]):
     def _add(self, kind: NodeKind, wanted: str, options: NodeOptions, **fields: Any) -> Ref[Any]:
         if unknown := sorted(options.keys() - NodeOptions.__annotations__.keys()):
             raise UsageError(
-                f"A node has no option {unknown[0]!r}. It has: name, after, partial. Give inputs as one dict."
+                f"A node has no option {unknown[0]!r}. It has: name, after, partial, undo. Give inputs "
+                "as one dict."
             )
         given = options.get("after", ())
         after = tuple(node_of(ref, self.graph) for ref in ([given] if isinstance(given, Ref) else given))
         name = options.get("name") or self._free_name(wanted)
-        node = Node(name, kind, after=after, partial=options.get("partial", False), **fields)
+        undo = Undo(self._step(options["undo"], None).target) if options.get("undo") else None
+        node = Node(name, kind, after=after, partial=options.get("partial", False), undo=undo, **fields)
         check_value(f"node {name}", node, Node)
         checking.in_order([node], self._setting(node))
         self.graph.nodes.append(node)
@@ -307,7 +313,7 @@ class WorkflowSpec(AgentSpec[OutputT]):
         children = [team.tool_for(member, "child") for member in self._members]
         specs = {made.name: made.spec for made in (*self._tools.values(), *children)}
         if self.lists_tools:  # Those tools are known only when a run starts, and are checked then.
-            names = [node.judge, *(step.target for step in node.steps())]
+            names = [node.judge, node.undo.tool if node.undo else "", *(step.target for step in node.steps())]
             specs = {name: ToolSpec(ToolSchema(name), "read") for name in names if name} | specs
         has_fields = self.input_type and not self.input_type.is_wrapped
         keys = list(self.input_type.schema["properties"]) if self.input_type and has_fields else None

@@ -157,3 +157,8 @@ async def write_ahead(store: Store, thread: str, texts: Iterable[tuple[str, str]
     for ref, text in texts:
         await spool.write(store, thread, ref, text)
         batch.kept.append((thread, ref))
+
+
+def text_of(attachment: Attachment, texts: dict[str, str]) -> str:
+    """What was extracted from a file, given the texts that are to be stored with it."""
+    return texts.get(attachment._text_ref, "") if isinstance(attachment, File) else ""

@@ -20,21 +20,25 @@ from stepwell.kernel.core.inputs import (
 from stepwell.kernel.core.scope import Scope
 from stepwell.kernel.core.state import State
 from stepwell.kernel.features.abandonment.feature import Abandonment
+from stepwell.kernel.features.asides.feature import Asides
 from stepwell.kernel.features.backups.feature import Backups
 from stepwell.kernel.features.capabilities.feature import Capabilities
 from stepwell.kernel.features.children.feature import Children
 from stepwell.kernel.features.compaction.feature import Compacting
+from stepwell.kernel.features.compensation.feature import Compensation
 from stepwell.kernel.features.files.feature import Files
 from stepwell.kernel.features.forks.feature import Forks
 from stepwell.kernel.features.memory.feature import LongTermMemory
 from stepwell.kernel.features.milestones.feature import Milestones
 from stepwell.kernel.features.output.feature import TypedOutput
+from stepwell.kernel.features.reminders.feature import Reminders
 from stepwell.kernel.features.rewinds.feature import Rewinds
 from stepwell.kernel.features.spooling.feature import Spooling
 from stepwell.kernel.features.stream_rules.feature import StreamRules
 from stepwell.kernel.features.teams.feature import Teams
 from stepwell.kernel.features.tool_search.feature import ToolSearch
 from stepwell.kernel.features.typed_input.feature import TypedInput
+from stepwell.kernel.features.untrusted.feature import UntrustedContent
 from stepwell.kernel.features.workflows.feature import Workflows
 from stepwell.kernel.features.workspace.feature import Workspaces
 from stepwell.kernel.format.mail import (
@@ -54,10 +58,13 @@ from stepwell.kernel.loop.folds import LOOP_FOLDS
 FEATURES: tuple[Feature[Scope], ...] = (
     Backups(),
     Rewinds(),
+    Reminders(),
+    UntrustedContent(),
     Children(),
     TypedInput(),
     Capabilities(),
     Workspaces(),
+    Compensation(),
     Workflows(),
     Teams(),
     Abandonment(),
@@ -69,6 +76,7 @@ FEATURES: tuple[Feature[Scope], ...] = (
     Files(),
     Spooling(),
     Compacting(),
+    Asides(),
     Forks(),
 )
 """What comes into a run meets them in this order. A request and an answer meet them in reverse."""
@@ -99,7 +107,7 @@ def _merged(*tables: Mapping[type, T]) -> dict[type, tuple[T, ...]]:
     return {kind: tuple(table[kind] for table in tables if kind in table) for kind in kinds}
 
 
-RULES = _merged(_LOOP_RULES, *(feature.rules for feature in FEATURES))
+RULES = _merged(*(x.early_rules for x in FEATURES), _LOOP_RULES, *(x.rules for x in FEATURES))
 FOLDS = _merged(*(x.early_folds for x in FEATURES), LOOP_FOLDS, CALL_FOLDS, *(x.folds for x in FEATURES))
 
 

@@ -7,6 +7,7 @@ from stepwell.kernel.loop import admission
 from stepwell.runtime import background
 from stepwell.runtime.drive import mailbox
 from stepwell.runtime.drive.host import Host
+from stepwell.runtime.performers import redacting
 from stepwell.runtime.queries import lookup
 from stepwell.stores.protocol import Conflict
 
@@ -47,7 +48,8 @@ class InboxSender:
                     f"Thread {thread!r} has {admission.MAX_INBOX_MESSAGES:,} messages that its model has not "
                     "read. Send this again when it has fewer."
                 )
-            await mailbox.post(host.store, thread, Notice(text, "background work"), nonce)
+            notice = await redacting.before_posting(host.agents, view, Notice(text, "background work"))
+            await mailbox.post(host.store, thread, notice, nonce)
         except Conflict:
             raise NotFound(f"Thread {thread!r} was deleted.") from None
         finally:

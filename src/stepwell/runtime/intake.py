@@ -6,6 +6,7 @@ are asked before it is acknowledged.
 
 import asyncio
 from contextlib import nullcontext
+from functools import partial
 from typing import NamedTuple
 
 from msgspec.structs import replace
@@ -13,21 +14,19 @@ from msgspec.structs import replace
 from stepwell.errors import ThreadBusy, UsageError, WorkflowBusy
 from stepwell.files import storing
 from stepwell.kernel import inputs as i
-from stepwell.kernel.calls.approvals import is_first
 from stepwell.kernel.features.spooling import long_messages
 from stepwell.kernel.features.workflows.requests import WORKFLOW_IS_BUSY, is_chat
 from stepwell.kernel.format.codec import decode
 from stepwell.kernel.format.messages import File, attachments
-from stepwell.kernel.format.pending import Decision
 from stepwell.kernel.format.request import RunRequest, amendments, fingerprint_of, retries
 from stepwell.kernel.format.validation import check_request
-from stepwell.kernel.format.values import storable
 from stepwell.kernel.loop.admission import has_room
 from stepwell.kernel.loop.setup import shadowing
-from stepwell.kernel.records import PendingClosed
+from stepwell.runtime import asides, deciding
 from stepwell.runtime.drive import mailbox
 from stepwell.runtime.drive.host import Host
 from stepwell.runtime.drive.projection import TRACE_IDS, run_row
+from stepwell.runtime.performers import redacting
 from stepwell.runtime.performers.model_setup import window_before_loading
 from stepwell.runtime.queries import lookup, results
 from stepwell.stores.protocol import Batch, Branch, Conflict, NewThread, PendingRow, RunInfo, ThreadView
@@ -55,6 +54,7 @@ class Sender(NamedTuple):
 
 
 async def send(host: Host, request: RunRequest, sender: Sender) -> Ticket:
+    request = await _redacted(host, request)
     turns, files = await storing.set_aside(request.turns)
     whole = request = request if turns is request.turns else replace(request, messages=turns)
     if long_messages.is_huge(request):
@@ -79,6 +79,24 @@ async def send(host: Host, request: RunRequest, sender: Sender) -> Ticket:
                 continue  # Someone else got there first. Planning again says who.
             return ticket
     raise ThreadBusy("Other requests kept changing the thread, so this one was not sent. Send it again.")
+
+
+async def _redacted(host: Host, request: RunRequest) -> RunRequest:
+    """This comes first, so that no write holds what it takes out."""
+    if not (host.redacts and redacting.has_text(request)):
+        return request
+    check_request(replace(request, messages=()))
+    thread = request.thread_id
+    if request.decisions:
+        thread = (await lookup.pending(host.store, request.decisions[0].id)).item.thread
+    elif request.continue_run_id:
+        thread = (await lookup.run(host.store, request.continue_run_id)).thread
+    redact = redacting.for_thread(
+        host.agents, await host.store.view(thread) if thread else None, request.agent_id
+    )
+    return (
+        await redact.run(partial(redacting.in_request, request, redact), is_large=True) if redact else request
+    )
 
 
 async def _with_long_texts(host: Host, batch: Batch, whole: RunRequest, texts: dict[str, str]) -> None:
@@ -120,10 +138,18 @@ async def _plan(host: Host, request: RunRequest, batch: Batch, sender: Sender) -
         request, fingerprint = replace(request, run_id_hint=None, dispatch_id_hint=None), None
 
     view = await store.view(thread) if thread else None
+    if view and view.details.redacts and redacting.has_text(request):
+        redacting.require_agent(host.agents, view)
     if view and request.owner not in (None, view.info.owner):
         raise lookup.other_owner(thread)
-    for decision, row in zip(request.decisions, rows, strict=True):
-        _decide(batch, thread, decision, row, now)
+    if rows:
+        await deciding.add_to(batch, store, thread, list(zip(request.decisions, rows, strict=True)), now)
+    is_busy = view and view.run and _is_open(view.run) and not view.info.parent
+    if view and is_busy and request.on_busy == "aside" and request.has_task:
+        _check_agent(host, request.agent_id or view.info.agent, request, sender)
+        if copy := await asides.make_thread(store, view, request):
+            request = replace(request, _aside_of=view.info.id, frontend_tools=(), continue_run_id=None)
+            return _start(host, request, copy, await lookup.thread(store, copy), batch, sender, fingerprint)
 
     target = named or await _resumed(host, request, view, rows)
     if target and (_is_open(target) or not retries(request, target.status)):
@@ -219,7 +245,7 @@ def _start(
     clock = host.store.clock
     run_id = request.run_id_hint or request.dispatch_id_hint or lookup.new_id(clock, "run")
     thread = thread or lookup.new_id(clock, "thread")
-    if view and view.info.parent:
+    if view and view.info.parent and not request._aside_of:
         raise UsageError(
             f"Thread {thread!r} is a child, which only its parent may set to work. Send this to thread "
             f"{view.info.root!r}, or fork the child."
@@ -270,7 +296,8 @@ def _check_agent(host: Host, agent: str | None, request: RunRequest, sender: Sen
         and any(isinstance(x, File) and not x._was_image for x in attachments(request.turns))
     ):
         raise UsageError(
-            f"{agent!r} takes only text or JSON, so it would not see a file. Send the file's text, or give it a `Workspace`."
+            f"{agent!r} takes only text or JSON, so it would not see a file. Send the file's text, or "
+            "give it a `Workspace`."
         )
     elif isinstance(spec.tools, dict):
         for schema in request.frontend_tools:
@@ -297,13 +324,3 @@ async def _with_lineage(host: Host, request: RunRequest, view: ThreadView | None
         if (view.info.owner if view else request.owner) != above.info.owner:
             raise lookup.other_owner(request.parent_thread_id)
     return request, above.nonce if above else ""
-
-
-def _decide(batch: Batch, thread: str | None, decision: Decision, row: PendingRow, now: float) -> None:
-    item = row.item
-    if thread not in (item.root, item.thread):
-        raise UsageError(f"{item.id} is not an item of thread {thread!r}. Decide it on its own thread.")
-    closed = row.closed or next((closed for closed in batch.closed if closed.item_id == item.id), None)
-    if is_first(decision, item, closed, now):
-        batch.closed.append(PendingClosed(item.id, "decided", storable(decision), at=now))
-        batch.sent.append(mailbox.letter(item.thread, i.Decided(decision)))

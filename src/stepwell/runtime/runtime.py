@@ -15,6 +15,7 @@ from stepwell.api.values.json_values import to_json
 from stepwell.errors import ThreadBusy, UsageError
 from stepwell.kernel.features.workflows.requests import MAX_WAITING_EVENTS, has_room_for_signal
 from stepwell.kernel.format.config import Limits, Overrides
+from stepwell.kernel.format.grants import Grant
 from stepwell.kernel.format.graph import MAX_VALUE_BYTES
 from stepwell.kernel.format.messages import Message
 from stepwell.kernel.format.model import ToolSchema
@@ -32,7 +33,8 @@ from stepwell.runtime.drive import journal
 from stepwell.runtime.drive.callers import Visit
 from stepwell.runtime.drive.host import Host
 from stepwell.runtime.inbox import InboxReceiver
-from stepwell.runtime.maintenance import exporting, history, importing, removal, workspaces
+from stepwell.runtime.maintenance import exporting, grants, history, importing, removal, workspaces
+from stepwell.runtime.performers import redacting
 from stepwell.runtime.performers.tools.execution import inside_tool, keep
 from stepwell.runtime.queries import lookup, results, snapshots
 from stepwell.runtime.queries.listing import Bookmarks, Lister, Listing
@@ -260,12 +262,15 @@ class Runtime:
         if thread not in (None, run.thread):
             raise UsageError(f"Run {run.id} is not a run of thread {thread!r}. Give just one of them.")
         if not run.ended_seq:
-            check_value("reason and by", cancel := Cancel(run.id, reason, by), Cancel)
+            check_value("reason and by", Cancel(run.id, reason, by), Cancel)
+            cancel = await redacting.of_cancel(
+                host.agents, await host.store.view(run.thread) if reason else None, Cancel(run.id, reason, by)
+            )
             try:
                 await host.see_through(lambda: host.post(run.thread, cancel))
             except Conflict:
                 raise lookup.no_thread(run.thread) from None
-        return await results.wait(host, run.thread, run.id)
+        return await results.wait(host, run.thread, run.id, is_cancel=True)
 
     async def signal(self, thread: str, event: str, value: object = None) -> None:
         """Tell the workflow on this thread of an outside event. Durable on return. It may come early."""
@@ -279,8 +284,9 @@ class Runtime:
                 f"Thread {thread!r} has {MAX_WAITING_EVENTS:,} signals or other items that it has not used. "
                 "Start a worker, or send this again when it has fewer."
             )
+        mail = signalled if value is None else await redacting.before_posting(host.agents, view, signalled)
         try:
-            await host.see_through(lambda: host.post(thread, signalled))
+            await host.see_through(lambda: host.post(thread, mail))
         except Conflict:
             raise lookup.no_thread(thread) from None
 
@@ -350,6 +356,18 @@ class Runtime:
         """One item, even if it has been decided since. To check who may decide it."""
         check_id("A pending item's id", id)
         return (await lookup.pending(self._host.store, id)).item
+
+    async def grants(self, thread: str | None = None, *, owner: str | None = None) -> list[Grant]:
+        """The standing approvals that have not expired, oldest first.
+
+        With `thread`, those that hold there.
+        """
+        await self._require_store()
+        return await grants.listed(self._host.store, thread, owner)
+
+    async def revoke(self, id: str) -> None:
+        """End a grant. Calls that have not started are asked about again."""
+        await grants.revoke(self._host.store, id)
 
     async def thread(self, id: str) -> ThreadInfo:
         return (await lookup.thread(self._host.store, id)).info

@@ -21,6 +21,7 @@ from stepwell.kernel.features.typed_input.feature import TypedInput
 from stepwell.kernel.features.workflows import whole_runs
 from stepwell.kernel.features.workflows.state import Graph
 from stepwell.kernel.format.config import Config, Profile, ToolSpec, overlay
+from stepwell.kernel.format.grants import Grant
 from stepwell.kernel.format.messages import Message
 from stepwell.kernel.format.model import ModelFault
 from stepwell.kernel.format.run_result import FINAL_TOOL, Reason
@@ -151,6 +152,7 @@ class CurrentAgent:
                 _LOOKUP, (candidate,), tuple(features_for(self._state).rule_views(self._state, self._run))
             ),
             self._binding.contexts(self._state),
+            _no_grants,
         )
         scope = self._scope(now)
         # Whose turn it is stays as recorded.
@@ -206,3 +208,7 @@ def _at(value: Json, key: str | int) -> Json:
     if isinstance(value, list) and isinstance(key, int):
         return value[key] if key < len(value) else _ABSENT
     return value  # What was written in another form, such as text for a list, was written whole.
+
+
+async def _no_grants() -> list[Grant]:
+    return []

@@ -9,6 +9,7 @@ from pathlib import Path
 
 from stepwell.api.capability import Capability
 from stepwell.api.rules import Rule
+from stepwell.api.tool import tool
 from stepwell.errors import UsageError
 from stepwell.workspace.bounds import Bounds
 from stepwell.workspace.file_tools import FILE_TOOLS
@@ -38,6 +39,7 @@ class Workspace(Capability):
         env: Variables for commands. They are not stored, but the model can read them.
         mounts: Folders of the host that commands may read, such as a toolchain.
         bounds: The limits on commands and files.
+        untrusted: Commands may bring in what an outsider wrote, so after one every change needs approval.
     """
 
     inherit = "all"
@@ -54,6 +56,7 @@ class Workspace(Capability):
         env: Mapping[str, str] | None = None,
         mounts: Sequence[Location] = (),
         bounds: Bounds | None = None,
+        untrusted: bool = False,
     ) -> None:
         env, bounds = dict(env or {}), bounds or Bounds()
         _check(network, sandbox, env, bounds)
@@ -67,7 +70,8 @@ class Workspace(Capability):
             frozenset(map(str, _listed("rebuilt", rebuilt))),
             bounds,
         )
-        self.tools = [*FILE_TOOLS, shell_tool(self.sandbox, network, env, shown, bounds)]
+        shell = shell_tool(self.sandbox, network, env, shown, bounds)
+        self.tools = [*FILE_TOOLS, tool(shell, untrusted=untrusted)]
         self.rules = () if self.sandbox.is_confined else (Rule.ask("shell", reason=NOT_CONFINED),)
 
 

@@ -104,7 +104,7 @@ def test_every_kind_of_record_and_mail_is_shown_as_harmless_text():
         *(i.Signalled(x, x), i.ChildReported(report), i.ChildPleaded(x, x, plea), i.Granted(x, budget)),
         i.Rewind(x, cut := Cut((x,), 0, acted=(x,))),
         i.FilesUploaded(x, change := FileChange(x, x, x)),
-        *(i.Restored((x,)), i.Abandoned(x), i.OutcomesShared(x, x, (doubt,), (x,))),
+        *(i.AsideEnded(x, x, x), i.Restored((x,)), i.Abandoned(x), i.OutcomesShared(x, x, (doubt,), (x,))),
     ]
     records = [
         *(r.ThreadCreated(x, x), r.ThreadForked(x, x, {x: x}), r.Noted(x, x), r.Refused(mail[3], x)),
@@ -139,6 +139,10 @@ def test_every_kind_of_record_and_mail_is_shown_as_harmless_text():
         r.MessagesAdded(
             (Message.assistant(Text(x, citations=(Citation(url=x, title=x), Citation(quote=x)))),)
         ),
+        *(r.Voted(x, x), r.GrantUsed("c", x, x), r.MarkedUntrusted((x,)), r.Reminded(x, 1)),
+        *(r.AsideHeard(x, x, x), r.AsidesRead(), r.CallRewritten(x, {x: x}), r.AnswerRewritten(1, x)),
+        *(r.ResultScreened(x, i.Screening(question=x)), r.UndoBegun(Reason.CANCELLED, x), r.UndoDropped()),
+        *(r.UndoStepAdded(x, 0, node, x), r.UndoStepEnded(x, 0, x)),
         *(r.AttemptHeard(x), r.AttemptHeard(x, x, True)),
         *(r.UnknownOutcomesTold((x,), (x,)), r.UnknownOutcomesHeard(x, x, (doubt,), (x,))),
     ]

@@ -78,7 +78,8 @@ def files_match_the_conversation(evidence):
         if entry.saw is not None and journal.holds(entry.intent):
             saw, seqs = _receipts(entry.saw), range(entry.intent["seq"], len(journal.records) + 1)
             if not any(saw == at(entry.thread, seq) for seq in seqs):
-                yield f"{entry.call} found other files than its thread had: {sorted(saw ^ at(entry.thread, seqs[0]))}"
+                odd = sorted(saw ^ at(entry.thread, seqs[0]))
+                yield f"{entry.call} found other files than its thread had: {odd}"
     for fork, source in evidence.forks.items():
         begun = next((x for x in evidence.journals[fork].by_kind["files_set"] if x["run"] is None), None)
         files, point = at(fork, begun["seq"] if begun else 0), evidence.fork_points[fork]

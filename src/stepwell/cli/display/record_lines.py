@@ -5,7 +5,7 @@ from typing import assert_never
 
 import msgspec
 
-from stepwell.cli.display import milestone_lines, team_lines, wording
+from stepwell.cli.display import milestone_lines, policy_lines, team_lines, wording
 from stepwell.cli.display.escaping import as_json, count, exact, local_time
 from stepwell.cli.display.terminal import STATUS_STYLES
 from stepwell.cli.display.wording import Line
@@ -43,6 +43,8 @@ class Reader:
                 yield from self._team.describe(record)
             case _ if isinstance(record, r.MilestoneRecord):
                 yield from milestone_lines.describe(record)
+            case _ if isinstance(record, policy_lines.PolicyRecord):
+                yield from policy_lines.describe(record)
             case r.ThreadCreated():
                 yield Line("thread", "created", "dim")
             case r.ThreadForked():
@@ -199,6 +201,11 @@ class Reader:
             case r.PendingClosed():
                 how = wording.decision(record.decision) if record.decision else record.how
                 yield Line("decision", f"{self._item(record.item_id)} {how}", "yellow")
+            case r.Voted():
+                yield Line("vote", f"{self._item(record.item_id)} approved{wording.by(record.by)}", "yellow")
+            case r.GrantUsed():
+                grant = f"the grant {exact(record.grant_id)}{wording.by(record.by)}"
+                yield Line("decision", f"{self._call(record.call_id)} is covered by {grant}", "yellow")
             case _:
                 assert_never(record)
 
@@ -215,6 +222,8 @@ class Reader:
                 yield Line("cancel", f"{exact(item.run_id)}{wording.by(item.by)}{why}")
             case i.Notice():
                 yield Line("notice", f"from {exact(item.source)}: {item.text}")
+            case i.AsideEnded():
+                yield from self._describe(r.AsideHeard(item.run_id, item.question, item.answer))
             case i.AddMessages():
                 yield from self._messages(item.messages)
             case i.ToolReturned():

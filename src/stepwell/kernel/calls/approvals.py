@@ -11,8 +11,16 @@ from stepwell.kernel.core.scope import Scope
 from stepwell.kernel.core.state import Call, Run
 from stepwell.kernel.errors import AlreadyDecided, IllegalInput, UsageError
 from stepwell.kernel.format.mail import Decided, UnknownOutcome
-from stepwell.kernel.format.pending import Answer, Decision, Deny, Pending, PendingKind, check_decision
-from stepwell.kernel.format.records import PendingClosed, PendingOpened
+from stepwell.kernel.format.pending import (
+    Answer,
+    Decision,
+    Deny,
+    Pending,
+    PendingKind,
+    check_decision,
+    is_only_a_vote,
+)
+from stepwell.kernel.format.records import PendingClosed, PendingOpened, Voted
 from stepwell.kernel.format.results import ApprovalRequest, NeedClarification, Success
 from stepwell.kernel.format.values import Json, digest, storable
 
@@ -39,6 +47,8 @@ def open_item(
     **fields: Any,
 ) -> Moves:
     state, lifetime = scope.state, scope.limits.pending_seconds
+    if request:
+        fields["asked_by"] = "tool"
     item = Pending(
         id=f"{state.nonce}-p{state.pending_count + 1}",
         kind=kind,
@@ -70,13 +80,13 @@ def open_item(
 
 
 def is_first(decision: Decision, item: Pending, closed: PendingClosed | None, now: float) -> bool:
-    """Whether a decision is the first on its item.
+    """Whether a decision is the first on its item, or a new vote.
 
-    A repeat of the first gives False, and any other raises.
+    A repeat gives False, and any other raises.
     """
     check_decision(item, decision)
     if closed is None and not _has_expired(item, now):
-        return True
+        return not (is_only_a_vote(item, decision) and decision.by in item.votes)
     if closed is None or closed.how == "expired":
         raise AlreadyDecided(f"{item.id} expired before this decision, which counts as a denial.")
     if closed.decision is None:
@@ -99,12 +109,15 @@ def on_decided(scope: Scope, event: Decided) -> Moves:
         check_decision(item, decision)
     except UsageError as error:
         raise IllegalInput(str(error)) from None
+    if is_only_a_vote(item, decision):
+        yield from [Voted(item.id, decision.by)] if decision.by and decision.by not in item.votes else ()
+        return
     yield PendingClosed(item.id, "decided", decision)
     if scope.config and scope.config.may_change:  # A tool may have been taken away while the item waited.
         scope.forget_config()
     # After any other decision the call is queued again, and is checked before it starts.
     if isinstance(decision, Deny):
-        yield from _refuse(
+        yield from refuse(
             scope, run, item, f" The reason given: {decision.reason}" if decision.reason else ""
         )
     elif not item.call_id:
@@ -117,10 +130,10 @@ def expire(scope: Scope, run: Run) -> Moves:
     for item in run.pending:
         if _has_expired(item, scope.now):
             yield PendingClosed(item.id, "expired")
-            yield from _refuse(scope, run, item, " The request expired before anyone decided.")
+            yield from refuse(scope, run, item, " The request expired before anyone decided.")
 
 
-def _refuse(scope: Scope, run: Run, item: Pending, why: str) -> Moves:
+def refuse(scope: Scope, run: Run, item: Pending, why: str) -> Moves:
     if item.call_id:
         yield from settling.close(scope, run, run.calls[item.call_id], "denied", _REFUSALS[item.kind] + why)
     else:

@@ -19,11 +19,13 @@ from stepwell.kernel.format.records import (
     CallEnded,
     CallFaulted,
     CallStarted,
+    GrantUsed,
     LateResult,
     PendingClosed,
     PendingOpened,
     ReconcileFailed,
     ReconcileStarted,
+    Voted,
 )
 from stepwell.kernel.format.values import canonical, digest
 
@@ -50,6 +52,7 @@ def call_started(state: State, record: CallStarted) -> None:
         attempt.was_repeated |= action_id.rpartition(".")[0] in (call.id, call.twin and call.twin.call_id)
     call.attempt += 1
     call.changes_files = record.changes_files
+    call.is_untrusted |= record.is_untrusted
     run.screened = True
 
 
@@ -150,9 +153,12 @@ def pending_opened(state: State, record: PendingOpened) -> None:
     call = run.calls[item.call_id]
     if canonical(item.arguments) != canonical(call.arguments):
         call.superseded += (call.arguments,) if call.gated and call.arguments is not None else ()
+        call.approvers = call.approvers if call.edit is not None else ()
         _fix_arguments(call, item.arguments)
     elif item.kind == "approval":
+        call.approvers = call.approvers if call.edit is None else ()
         call.edit = None  # The person is asked about the arguments from before their edit.
+    call.quorums = item.quorums or call.quorums
     if record.twin:
         run.depends_on_unknown.add(record.twin.call_id)
     if item.kind == "question":
@@ -176,6 +182,9 @@ def pending_closed(state: State, record: PendingClosed) -> None:
             call.approved_by, call.edit_is_exact = by, exact
             call.gated, call.edit = True, None if canonical(edit) == canonical(call.arguments) else edit
             call.granted += opened.asked
+            if call.edit is not None or opened.item.asked_by == "rule":
+                earlier = opened.item.votes if call.edit is None else ()
+                call.approvers = (*earlier, by) if by else earlier
             call.request = opened.request
             call.approved += (opened.request,) if opened.request and call.edit is None else ()
         case Answer(value=value):
@@ -183,6 +192,17 @@ def pending_closed(state: State, record: PendingClosed) -> None:
         case Retry():
             call.vouched = True
             run.depends_on_unknown -= {opened.twin.call_id} if opened.twin else set()
+
+
+def voted(state: State, record: Voted) -> None:
+    for call in state.active_run.calls.values():
+        if call.waiting and (item := call.waiting.item).id == record.item_id:
+            call.waiting = replace(call.waiting, item=replace(item, votes=(*item.votes, record.by)))
+
+
+def grant_used(state: State, record: GrantUsed) -> None:
+    call = state.active_run.calls[record.call_id]
+    call.grant_id, call.approved_by = record.grant_id, record.by
 
 
 CALL_FOLDS: dict[type, Fold] = {
@@ -196,4 +216,6 @@ CALL_FOLDS: dict[type, Fold] = {
     AttemptHeard: attempt_heard,
     PendingOpened: pending_opened,
     PendingClosed: pending_closed,
+    Voted: voted,
+    GrantUsed: grant_used,
 }

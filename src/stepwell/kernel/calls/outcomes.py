@@ -4,7 +4,7 @@ from typing import Literal
 
 from msgspec.structs import replace
 
-from stepwell.kernel.calls import approvals, settling
+from stepwell.kernel.calls import approvals, settling, wrapped
 from stepwell.kernel.core.feature import Moves
 from stepwell.kernel.core.inputs import Reconciled
 from stepwell.kernel.core.scope import Scope
@@ -42,7 +42,10 @@ def call_of(scope: Scope, action_id: str) -> Call | None:
 
 
 def on_returned(scope: Scope, event: ToolReturned) -> Moves:
-    run, call, outcome = scope.state.run, call_of(scope, event.action_id), event.outcome
+    run, call = scope.state.run, call_of(scope, event.action_id)
+    if event.screening and event.screening.question is not None and not (call and _awaits(call, event)):
+        event = replace(event, outcome=wrapped.withheld(event.outcome))  # It is too late to ask anyone.
+    outcome = event.outcome
     if run is None or call is None or call.status == "ended":
         yield from _after_the_end(scope, event)
     elif call.status == "running":
@@ -57,6 +60,10 @@ def on_returned(scope: Scope, event: ToolReturned) -> Moves:
             yield from _take(scope, run, call, outcome)
     if event.action_id in scope.state.unheard:
         yield from _put_on_record(scope.state, event)
+
+
+def _awaits(call: Call, event: ToolReturned) -> bool:
+    return call.status == "running" and event.action_id == call.action_id
 
 
 def _put_on_record(state: State, event: ToolReturned) -> Moves:

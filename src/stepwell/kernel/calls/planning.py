@@ -6,7 +6,7 @@ wait, a retry or a deploy, it is checked again.
 
 from fnmatch import fnmatchcase
 
-from stepwell.kernel.calls import approvals, repeats, settling
+from stepwell.kernel.calls import approvals, consent, repeats, settling
 from stepwell.kernel.core.actions import Candidate, CheckCalls, ExecuteTools, Invocation
 from stepwell.kernel.core.feature import Moves
 from stepwell.kernel.core.inputs import CallsChecked, Finding, Match
@@ -47,7 +47,8 @@ def plan(scope: Scope, run: Run) -> Moves:
             yield from scope.load_agent(run)
     elif due and scope.lookup is None:
         views = tuple(scope.features.rule_views(scope.state, run))
-        yield CheckCalls(scope.ask(CheckingCalls()), tuple([candidate(call) for call in due]), views)
+        calls = tuple([candidate(call) for call in due])
+        yield CheckCalls(scope.ask(CheckingCalls()), calls, views, scope.state.untrusted is not None)
 
 
 def startable(scope: Scope, run: Run) -> list[Call]:
@@ -145,27 +146,39 @@ def _judge(scope: Scope, run: Run, call: Call, finding: Finding) -> Moves:
         )
     elif problem and call.edit is not None and call.tool in scope.tools:
         reason = f"The edited arguments are invalid ({problem}), so nothing ran. Decide again."
-        yield from approvals.open_item(scope, run, call, "approval", reason, request=call.request)
+        yield from approvals.open_item(
+            scope, run, call, "approval", reason, request=call.request, quorums=call.quorums
+        )
     elif problem:
         yield from settling.close(scope, run, call, "error", f"The call was not run: {problem.rstrip('.')}.")
     elif verdict == "deny":
         yield from settling.close(scope, run, call, "denied", f"The call was denied. {' '.join(reasons)}")
-    elif call.edit is not None:
-        # The person wrote these, so no rule need ask them, provided that they are what the tool gets.
+    elif verdict == "ask" and consent.lacks_a_requester(run, finding):
+        yield from settling.close(scope, run, call, "denied", f"The call was denied. {consent.NO_REQUESTER}")
+    elif verdict == "ask" or call.gated or scope.state.untrusted:
+        need = consent.need_of(scope, run, call, finding, reasons if verdict == "ask" else ())
+        yield from _check_consent(scope, run, call, finding, need, changed)
+
+
+def _check_consent(
+    scope: Scope, run: Run, call: Call, finding: Finding, need: consent.Need, changed: bool
+) -> Moves:
+    """What people approved must be what the tool gets."""
+    if call.edit is not None:
         gains = call.edit_is_exact and not _only_adds_defaults(finding.arguments, call.edit)
         if gains or not _only_adds_defaults(call.edit, finding.arguments):
-            reason = "Validation changed the edited arguments to these, so nothing ran. Decide again."
-            yield from approvals.open_item(scope, run, call, "approval", reason, finding.arguments)
+            opening = "Validation changed the edited arguments to these, so nothing ran. Decide again."
+            yield from consent.ask(scope, run, call, finding, need._replace(reasons=()), opening)
+        else:
+            yield from consent.seek(scope, run, call, finding, need)
     elif call.gated and changed and len(call.superseded) >= _MOST_CHANGES:
         text = "The call was not run: its arguments changed each time that they were approved."
         yield from settling.close(scope, run, call, "error", text)
     elif call.gated and changed:
-        reason = " ".join(["The arguments have changed since they were approved.", *reasons])
-        yield from approvals.open_item(scope, run, call, "approval", reason, finding.arguments, asked=reasons)
-    elif verdict == "ask" and not call.edited and not set(reasons) <= set(call.granted):
-        # An approval settles a caution too, so whoever gives it must be told of that.
-        reason = " ".join(filter(None, [*reasons, repeats.why_ask(scope, run, call, effect)]))
-        yield from approvals.open_item(scope, run, call, "approval", reason, finding.arguments, asked=reasons)
+        opening = "The arguments have changed since they were approved."
+        yield from consent.ask(scope, run, call, finding, need, opening)
+    else:
+        yield from consent.seek(scope, run, call, finding, need)
 
 
 def _only_adds_defaults(given: Json, validated: Json) -> bool:
@@ -233,6 +246,7 @@ def _start_function(scope: Scope, run: Run, call: Call, arguments: dict[str, Jso
         states: tuple[LoopState, ...] = ()
     else:
         states = enter(run, LoopState.TOOL_PLANNING, LoopState.TOOL_EXECUTION)
+    spec = scope.tools[call.tool]
     yield CallStarted(
-        call.id, call.tool, effect, news, twin, scope.tools[call.tool].changes_files, states=states
+        call.id, call.tool, effect, news, twin, spec.changes_files, spec.is_untrusted, states=states
     )

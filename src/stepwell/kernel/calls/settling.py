@@ -130,4 +130,6 @@ def _with_rollback(call: Call, text: str) -> str:
 
 def _with_edit(call: Call, text: str) -> str:
     edit = call.arguments if call.edited else call.edit
+    if edit is None and call.is_rewritten:
+        return f"[A check changed the arguments to {as_text(call.written)}.]\n{text}"
     return text if edit is None else f"[A person changed the arguments to {as_text(edit)}.]\n{text}"

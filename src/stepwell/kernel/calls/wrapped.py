@@ -1,11 +1,13 @@
-"""What is recorded of a call that went through `around_tool`.
+"""What is recorded of a call that went through `around_tool` or `on_result`.
 
 A wrapper's words stand, but it cannot say that a call which may have acted did not.
 """
 
 from typing import Literal
 
-from stepwell.kernel.format.results import Error, Fault, Outcome, Success
+from msgspec.structs import replace
+
+from stepwell.kernel.format.results import Error, Fault, Outcome, RetryableError, Success
 
 Happened = Literal["not_entered", "unfinished", "no_effect", "done", "unknown"]
 """What the driver saw of the tool itself."""
@@ -28,3 +30,16 @@ def outcome(tool: str, attempt: int, happened: Happened, said: Outcome | None) -
     if isinstance(said, Fault):
         return said if said.cause == "raised" else Fault("raised", f"{tool} failed.")
     return Fault("raised", f"{tool} failed. {words or ''}".strip())
+
+
+def withheld(said: Outcome, why: str = "") -> Outcome:
+    """The same ending, with none of what the tool said."""
+    if isinstance(said, Success):
+        return Fault("unreadable", f"The call ran to its end, but its result was withheld. {why}".strip())
+    return with_message(said, f"The call failed, and what it said was withheld. {why}".strip())
+
+
+def with_message(said: Outcome, message: str) -> Outcome:
+    if isinstance(said, Fault):
+        return replace(said, message=message, traceback=None)
+    return replace(said, message=message) if isinstance(said, Error | RetryableError) else said

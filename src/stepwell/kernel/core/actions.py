@@ -57,6 +57,8 @@ class CheckCalls(Tagged, frozen=True, tag="check_calls"):
 
     The strictest answer holds.
     """
+    is_untrusted: bool = False
+    """The thread is marked, so a call may be asked about though no rule says so."""
 
 
 class Invocation(Value, frozen=True):

@@ -9,13 +9,13 @@ from typing import Any, ClassVar, Generic, NamedTuple, TypeVar
 
 from stepwell.kernel.core.inputs import Finding
 from stepwell.kernel.core.state import Call, Run, State
-from stepwell.kernel.format.config import Role
+from stepwell.kernel.format.config import Config, Role
 from stepwell.kernel.format.mail import Report
 from stepwell.kernel.format.model import ModelReply, ModelRequest, Usage
 from stepwell.kernel.format.pending import Pending
 from stepwell.kernel.format.records import RequestAccepted, RunInterrupted
 from stepwell.kernel.format.results import Success
-from stepwell.kernel.format.run_result import RunResult
+from stepwell.kernel.format.run_result import Reason, RunResult
 from stepwell.kernel.format.status import StatusDetails
 from stepwell.kernel.format.trees import Lineage, View
 from stepwell.kernel.format.values import Json, Tagged
@@ -85,6 +85,8 @@ class Feature(Generic[S]):
     """What it notes of other records before they are applied."""
     rules: ClassVar[Mapping[type, InputRule]] = {}
     """For its own inputs, and for others after the loop has taken them. A lookup's answer needs none."""
+    early_rules: ClassVar[Mapping[type, InputRule]] = {}
+    """For inputs before the loop takes them."""
     tools: ClassVar[Mapping[Role, ToolRule]] = {}
     """It answers the calls of tools with these roles, once they have passed the checks that all calls do."""
 
@@ -103,6 +105,11 @@ class Feature(Generic[S]):
     def needs_own_run(self, state: State, run: Run, accepted: RequestAccepted) -> bool:
         """Whether a request may not steer this run."""
         return False
+
+    @_in_a_row
+    def shape_config(self, config: Config, run: Run) -> Config:
+        """What the run may use of its agent."""
+        return config
 
     # Each pass of the loop.
 
@@ -258,9 +265,24 @@ class Feature(Generic[S]):
         """The times at which it needs a `Tick`."""
         return ()
 
+    @_each
+    def alarms(self, run: Run) -> Iterable[float]:
+        """The same, for what does not make the run go on. No caller waits for these."""
+        return ()
+
     @_in_a_row
     def describe(self, status: StatusDetails, state: State) -> StatusDetails:
         return status
+
+    @_any
+    def is_unstoppable(self, run: Run) -> bool:
+        """Whether the run has failed or been cancelled already, and is putting things in order."""
+        return False
+
+    @_first
+    def hold_end(self, scope: S, run: Run, reason: Reason, error: str | None) -> Moves | None:
+        """What to do in place of ending a run that has no work left."""
+        return None
 
     @_each
     def on_stop(self, scope: S, run: Run, stopping: RunInterrupted) -> Moves:

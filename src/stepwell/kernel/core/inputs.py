@@ -2,7 +2,8 @@
 
 from stepwell.kernel.format.config import Config
 from stepwell.kernel.format.config import Match as Match
-from stepwell.kernel.format.mail import BaseInput, MailItem
+from stepwell.kernel.format.grants import Grant
+from stepwell.kernel.format.mail import BaseInput, MailItem, Screening
 from stepwell.kernel.format.model import ModelFault, ModelReply, Usage
 from stepwell.kernel.format.results import Outcome
 from stepwell.kernel.format.values import Json, Value
@@ -63,6 +64,8 @@ class Finding(Value, frozen=True):
     arguments: dict[str, Json] = {}
     matches: tuple[Match, ...] = ()
     problem: str | None = None
+    grants: tuple[Grant, ...] = ()
+    """Those of its tree and its owner. A driver may leave them out if nothing would ask about the call."""
 
 
 class CallsChecked(BaseInput, frozen=True, tag="calls_checked"):
@@ -74,6 +77,7 @@ class Reconciled(BaseInput, frozen=True, tag="reconciled"):
     action_id: str
     outcome: Outcome | None
     """None means that `reconcile` cannot tell."""
+    screening: Screening | None = None
 
 
 class HandlerReturned(BaseInput, frozen=True, tag="handler_returned"):

@@ -12,13 +12,14 @@ from stepwell.kernel.format.config import Effect, Handler, Profile
 from stepwell.kernel.format.mail import UnknownOutcome
 from stepwell.kernel.format.messages import Citation, Message, Part, ToolResult
 from stepwell.kernel.format.model import Finish, Usage
-from stepwell.kernel.format.pending import Pending
+from stepwell.kernel.format.pending import Pending, Quorum
 from stepwell.kernel.format.records import PendingOpened, RequestAccepted, RunEnded, RunInterrupted, Stalled
 from stepwell.kernel.format.request import RunRequest
 from stepwell.kernel.format.results import ApprovalRequest, Fault
 from stepwell.kernel.format.run_result import Output, Reason, RunResult
 from stepwell.kernel.format.states import LoopState
 from stepwell.kernel.format.trees import Budget
+from stepwell.kernel.format.untrusted import Untrusted
 from stepwell.kernel.format.values import Json
 
 LONGEST_CYCLE_STEPS = 4
@@ -42,6 +43,7 @@ class Call(Struct):
     effect: Effect = "read"
     """The strictest effect that the call was ever started with."""
     changes_files: bool = False
+    is_untrusted: bool = False
     attempt: int = 0
     retries: int = 0
     retry_at: float = 0.0
@@ -53,6 +55,11 @@ class Call(Struct):
     gated: bool = False
     """A person approved `arguments`."""
     approved_by: str | None = None
+    approvers: tuple[str, ...] = ()
+    """Everyone who has approved `arguments`, or the edit."""
+    quorums: tuple[Quorum, ...] = ()
+    """What its latest approval needed."""
+    grant_id: str = ""
     granted: tuple[str, ...] = ()
     approved: tuple[ApprovalRequest, ...] = ()
     request: ApprovalRequest | None = None
@@ -61,6 +68,8 @@ class Call(Struct):
     """A person's arguments, not yet validated."""
     edit_is_exact: bool = False
     edited: bool = False
+    is_rewritten: bool = False
+    """A hook has replaced the model's arguments."""
     before_edits: tuple[tuple[dict[str, Json], dict[str, Json]], ...] = ()
     """`written` and `arguments` as they were before each edit."""
     superseded: tuple[dict[str, Json], ...] = ()
@@ -231,6 +240,7 @@ class State(Struct, forbid_unknown_fields=True):
     unheard: dict[str, Unheard] = {}
     """The attempts that were given up and may still end, by action id."""
 
+    untrusted: Untrusted | None = None
     turns: list[Message] = []
     """The window: the model's view of the conversation."""
     first_turn: int = 0
@@ -269,6 +279,13 @@ class State(Struct, forbid_unknown_fields=True):
     @property
     def unknown_by_call(self) -> dict[str, UnknownOutcome]:
         return {unknown.call_id: unknown for unknown in self.unknown_outcomes.values()}
+
+    @property
+    def untrusted_sources(self) -> tuple[str, ...]:
+        """What marks anything that this thread says. A call that is still running may speak too."""
+        calls = self.run.calls.values() if self.run else ()
+        running = [call.tool for call in calls if call.is_untrusted and call.status != "ended"]
+        return tuple(dict.fromkeys([*(self.untrusted.sources if self.untrusted else ()), *running]))
 
     @property
     def active_run(self) -> Run:

@@ -18,7 +18,9 @@ VERDICTS: tuple[Verdict, ...] = ("allow", "ask", "deny")
 Handler = Literal["on_pending", "on_finished"]
 Role = Literal["child", "handoff", "plan", "message", "cancel", "tell", "ask", "memory", "client"]
 """Who answers a tool's calls, if no function of the user's does: a feature of the kernel, or the client."""
-Hook = Literal["on_input", "before_model", "after_model", "before_tool", "after_tool", "on_answer"]
+Hook = Literal[
+    "on_input", "before_model", "after_model", "before_tool", "on_result", "after_tool", "on_answer"
+]
 Verifier = Literal["function", "command", "model", "person"]
 HANDOFF_PREFIX = "transfer_to_"
 V = TypeVar("V", bound=Value)
@@ -96,6 +98,8 @@ class ToolSpec(Value, frozen=True):
     """The model is shown it only after a search for tools has found it."""
     changes_files: bool = False
     """It may change the workspace, so it runs alone. `effect` speaks only of what it does elsewhere."""
+    is_untrusted: bool = False
+    """An outsider may have written its results."""
 
     @property
     def _is_harmless(self) -> bool:
@@ -112,6 +116,10 @@ class Match(Value, frozen=True):
     """It is the tool's own `requires_approval`, which does not lift the agent's default rule."""
     level: int = 0
     """Whose rule it is: 0 for the agent's own, else 1 more than the place in `Config.inherited_rules`."""
+    approvers: int = 1
+    who: tuple[str, ...] = ()
+    exclude_requester: bool = False
+    despite_untrusted: bool = False
 
 
 class ProviderToolSpec(Value, frozen=True):
@@ -199,6 +207,9 @@ class Config(Value, frozen=True, kw_only=True):
     """The hooks that at least one of the agent's capabilities has."""
     provider_tools: tuple[ProviderToolSpec, ...] = ()
     workspace: bool = False
+    reminders: tuple[float, ...] = ()
+    """How many seconds after an item has opened `on_pending` is told of it again."""
+    redacts: bool = False
 
     @property
     def _other_models(self) -> list[str]:
@@ -231,6 +242,8 @@ class Profile(Value, frozen=True, kw_only=True):
     provider_tools: tuple[ProviderTool, ...] | None = None
     searchable: tuple[ToolSchema, ...] | None = None
     workspace: bool | None = None
+    reminders: tuple[float, ...] | None = None
+    redacts: bool | None = None
 
     def model(self, index: int) -> str:
         models = self.models or ("",)

@@ -10,6 +10,8 @@ Ending = Literal["completed", "failed", "skipped", "cancelled"]
 ASK_TOOL = "ask_a_person"
 INPUT = "input"
 """The name by which a node binds to its workflow's input."""
+RESULT = "result"
+"""The parameter by which an undo takes its node's result."""
 GATE_SUFFIX = "-gate"
 """An agent node's thread id plus this suffix names the tool run that starts the agent if rules allow it."""
 FROM_PARENT = "your parent"
@@ -24,6 +26,14 @@ class Step(Value, frozen=True):
 
     target: str
     input: Json = None
+
+
+class Undo(Value, frozen=True):
+    """The tool that takes back what a node, or one of its items, has done."""
+
+    tool: str
+    takes: tuple[str, ...] | None = None
+    """The names of its parameters, once the graph is laid out. None gives it all of the node's inputs."""
 
 
 class Node(Value, frozen=True):
@@ -43,6 +53,7 @@ class Node(Value, frozen=True):
     times: int = 0
     judge: str = ""
     timeout_seconds: float | None = None
+    undo: Undo | None = None
 
     def steps(self) -> Iterator[Step]:
         if self.kind == "ask":

@@ -76,6 +76,17 @@ class Notice(BaseInput, frozen=True, tag="notice"):
     source: str
     in_tree: bool = False
     """It passes between a parent and its child, and wakes neither once that has ended."""
+    untrusted: tuple[str, ...] = ()
+    """The untrusted sources that its sender had read."""
+
+
+class AsideEnded(BaseInput, frozen=True, tag="aside_ended"):
+    """A question was answered on a copy of this thread, while the thread was busy."""
+
+    run_id: str
+    question: str
+    answer: str
+    untrusted: tuple[str, ...] = ()
 
 
 class AddMessages(BaseInput, frozen=True, tag="add_messages"):
@@ -173,6 +184,8 @@ class Report(Value, frozen=True):
     """It is set if the parent must end too."""
     files: tuple[FileChange, ...] = ()
     """What it did to the workspace, if it completed."""
+    untrusted: tuple[str, ...] = ()
+    """The untrusted sources that it has read, if it has read more than its parent gave it."""
 
 
 class ChildReported(BaseInput, frozen=True, tag="child_reported"):
@@ -203,9 +216,18 @@ class OutcomesShared(BaseInput, frozen=True, tag="doubted"):
     settled: tuple[str, ...] = ()
 
 
+class Screening(Value, frozen=True):
+    """What came of `on_result`, which a driver calls before a function's result is stored."""
+
+    usage: Usage = Usage()
+    question: str | None = None
+    """Why a person must see the result before the model does."""
+
+
 class ToolReturned(BaseInput, frozen=True, tag="tool_returned"):
     action_id: str
     outcome: Outcome
+    screening: Screening | None = None
 
 
 TreeMail = ChildReported | ChildPleaded | Granted | OutcomesShared
@@ -215,6 +237,7 @@ MailItem = (
     | Decided
     | Cancel
     | Notice
+    | AsideEnded
     | AddMessages
     | Rewind
     | FilesUploaded

@@ -49,6 +49,8 @@ class Memory(Value, frozen=True):
     expires_at: float | None = None
     thread: str | None = None
     """Where it was written. A demoted copy is deleted with that thread; any other memory stays."""
+    untrusted: tuple[str, ...] = ()
+    """The untrusted sources that its thread had read. A thread that recalls it is marked with them."""
 
 
 def check_memory(memory: Memory) -> None:

@@ -38,11 +38,15 @@ class ProviderTool(Value, frozen=True):
     name: ProviderToolName
     options: dict[str, Json] = {}
     """They are added to the tool's entry in the request, in the provider's own words. They are stored."""
+    untrusted: bool = False
+    """Once the provider has used it, calls that are not reads need approval."""
 
     def __post_init__(self) -> None:
         if self.name not in get_args(ProviderToolName):
             known = ", ".join(get_args(ProviderToolName))
             raise UsageError(f"{self.name!r} is not a provider's tool. Use one of: {known}.")
+        if not isinstance(self.untrusted, bool):
+            raise UsageError(f"untrusted={self.untrusted!r} is not a flag. Give True or False.")
 
 
 class ModelSettings(Value, frozen=True, kw_only=True):

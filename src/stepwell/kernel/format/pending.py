@@ -6,9 +6,29 @@ from msgspec import field
 
 from stepwell.kernel.errors import UsageError
 from stepwell.kernel.format.codec import plain
-from stepwell.kernel.format.values import Json, Tagged, Value
+from stepwell.kernel.format.values import Json, Tagged, Value, canonical
 
 PendingKind = Literal["approval", "question", "frontend_tool", "uncertain"]
+
+
+GrantScope = Literal["tree", "owner"]
+Checked = Literal["input", "result", "answer"]
+
+
+class Quorum(Value, frozen=True):
+    """Whose approval one rule demands."""
+
+    count: int = 1
+    who: tuple[str, ...] = ()
+    """If it is empty, anyone counts."""
+    excluded: tuple[str, ...] = ()
+
+    def admits(self, by: str | None) -> bool:
+        return bool(by) and by not in self.excluded and (not self.who or by in self.who)
+
+
+def are_met(quorums: tuple[Quorum, ...], votes: tuple[str | None, ...]) -> bool:
+    return all(sum(map(quorum.admits, set(votes))) >= quorum.count for quorum in quorums)
 
 
 class Pending(Value, frozen=True, kw_only=True):
@@ -22,7 +42,7 @@ class Pending(Value, frozen=True, kw_only=True):
     run_id: str
     call_id: str
     tool: str
-    """Empty, like `call_id`, if what waits is a reply that a stream rule paused, or a milestone."""
+    """Empty, like `call_id`, if what waits is a reply that a stream rule paused, a milestone, or `about`."""
     phase: str | None = None
     """The milestone that a person is asked to verify."""
     arguments: dict[str, Json] = field(default_factory=dict)
@@ -34,6 +54,19 @@ class Pending(Value, frozen=True, kw_only=True):
     expires_at: float | None = None
     owner: str | None = None
     """The owner of its thread."""
+    asked_by: Literal["rule", "tool", "hook"] = "rule"
+    """For an approval: whether a rule asks, or the tool itself, or a hook such as a guard."""
+    about: Checked | None = None
+    """What a hook asks about, if that is not a call."""
+    quorums: tuple[Quorum, ...] = ()
+    """It stays open until `votes` meet each of these."""
+    votes: tuple[str, ...] = ()
+    """Who has approved it so far."""
+    untrusted: tuple[str, ...] = ()
+    """The untrusted sources that its thread had read, if that is a reason for asking."""
+    reminder: int = 0
+    """For `on_pending`: which of the agent's `reminders` this is, from 1. The first notice has 0."""
+    _mark: str = field(default="", name="mark")
 
     def to_dict(self) -> dict[str, Json]:
         """As JSON, in the form of the HTTP API."""
@@ -41,7 +74,15 @@ class Pending(Value, frozen=True, kw_only=True):
 
     @property
     def subject(self) -> str:
+        if self.about:
+            return {"input": "the input", "result": "a tool's result", "answer": "the answer"}[self.about]
         return self.tool or ("a reply" if self.phase is None else f"the milestone {self.phase}")
+
+    @property
+    def can_be_granted(self) -> bool:
+        """Whether `Approve(always=True)` can decide it."""
+        is_a_rules = self.kind == "approval" and bool(self.call_id) and self.asked_by == "rule"
+        return is_a_rules and all(quorum.count == 1 for quorum in self.quorums)
 
 
 class Approve(Tagged, frozen=True, tag="approve"):
@@ -52,6 +93,14 @@ class Approve(Tagged, frozen=True, tag="approve"):
     by: str | None = None
     _exact: bool = field(default=False, name="exact")
     """A policy has judged these very arguments, so not even a default may be added without asking again."""
+    always: bool = False
+    """Later calls of this tool are not asked about. The three fields below say which, and for how long."""
+    matching: dict[str, Json] | None = None
+    """Only calls whose arguments have these values."""
+    scope: GrantScope = "tree"
+    """In this thread's tree, or with `owner` wherever this agent works for the thread's owner."""
+    expires_in: float | None = None
+    """In seconds."""
 
 
 class Deny(Tagged, frozen=True, tag="deny"):
@@ -93,5 +142,25 @@ def check_decision(item: Pending, decision: Decision) -> None:
             f"Use {allowed}."
         )
     if isinstance(decision, Approve) and decision.arguments is not None and not item.call_id:
-        what = "a paused reply" if item.phase is None else "a milestone"
+        what = item.subject if item.about else "a paused reply" if item.phase is None else "a milestone"
         raise UsageError(f"{item.id} is {what}, which cannot be edited. Approve it as it is, or deny it.")
+    if isinstance(decision, Approve) and item.quorums:
+        _check_voter(item, decision.by)
+
+
+def _check_voter(item: Pending, by: str | None) -> None:
+    if not by:
+        raise UsageError(f"It matters who approves {item.id}, so its approval needs a `by`.")
+    if any(quorum.admits(by) for quorum in item.quorums):
+        return
+    if any(by in quorum.excluded for quorum in item.quorums):
+        raise UsageError(f"{by!r} asked for {item.subject}, so someone else must approve {item.id}.")
+    raise UsageError(f"{by!r} is not among those who may approve {item.id}. Ask one who is.")
+
+
+def is_only_a_vote(item: Pending, decision: Decision) -> bool:
+    """Whether the item stays open. An edit closes it, and its votes do not count for the new arguments."""
+    if not (isinstance(decision, Approve) and item.quorums):
+        return False
+    is_edit = decision.arguments is not None and canonical(decision.arguments) != canonical(item.arguments)
+    return not (is_edit or are_met(item.quorums, (*item.votes, decision.by)))

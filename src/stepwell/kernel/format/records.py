@@ -216,6 +216,7 @@ class CallStarted(BaseRecord, frozen=True, tag="call_started"):
     twin: UnknownOutcome | None = None
     """An earlier call of unknown outcome that this one repeats."""
     changes_files: bool = False
+    is_untrusted: bool = False
 
 
 class CallDeferred(BaseRecord, frozen=True, tag="call_deferred"):
@@ -284,6 +285,27 @@ class PendingOpened(BaseRecord, frozen=True, tag="pending_opened"):
     notify: bool = False
 
 
+class Voted(BaseRecord, frozen=True, tag="voted"):
+    """One person has approved an item that needs more."""
+
+    item_id: str
+    by: str
+
+
+class GrantUsed(BaseRecord, frozen=True, tag="grant_used"):
+    """Nobody was asked about this call, since a grant covers it."""
+
+    call_id: str
+    grant_id: str
+    by: str | None = None
+
+
+class MarkedUntrusted(BaseRecord, frozen=True, tag="marked_untrusted"):
+    """Untrusted content came in with a message, a memory or a fork. A call's result needs no such record."""
+
+    sources: tuple[str, ...]
+
+
 class PendingClosed(BaseRecord, frozen=True, tag="pending_closed"):
     item_id: str
     how: Literal["decided", "expired", "withdrawn"]
@@ -336,4 +358,7 @@ LoopRecord = (
     | AttemptHeard
     | PendingOpened
     | PendingClosed
+    | Voted
+    | GrantUsed
+    | MarkedUntrusted
 )

@@ -17,7 +17,7 @@ from stepwell.kernel.format.values import Json, Value, content_digest, storable
 
 Origin = Literal["user", "a2a", "internal"]
 RunMode = Literal["foreground", "scheduled", "resume", "internal_wake"]
-OnBusy = Literal["queue", "steer", "interrupt", "reject"]
+OnBusy = Literal["queue", "steer", "interrupt", "reject", "aside"]
 Messages = str | Sequence[Message | str]
 
 
@@ -58,6 +58,10 @@ class RunRequest(_Positional, frozen=True, kw_only=True):
     """What a protocol needs to give its client's message back as it came. Only that protocol reads it."""
     _was_text: bool = field(default=False, name="was_text")
     """Its `input` was read from a client's message, so it is talk for the thread and not a job of its own."""
+    _senders: tuple[str, ...] = field(default=(), name="senders")
+    """Who sent it, and the requests that it continues, where an edge knows that."""
+    _aside_of: str = field(default="", name="aside_of")
+    """If it runs on a copy of a busy thread, that thread's id."""
     run_inbox: Any = None
     """The receiver from `open_inbox()`. It lives in one process and is never stored."""
 
@@ -108,6 +112,11 @@ class RunRequest(_Positional, frozen=True, kw_only=True):
         A process that has it has every agent and rule that applies here.
         """
         return self.lineage.agents[0] if self.lineage and self.lineage.agents else self.agent_id
+
+    @property
+    def _requesters(self) -> tuple[str, ...]:
+        """Who asked for the run."""
+        return tuple(dict.fromkeys(filter(None, (self.owner, *self._senders))))
 
     @property
     def start_time(self) -> float:
@@ -230,7 +239,7 @@ def fingerprint_of(request: RunRequest) -> str:
     content = replace(
         request, dispatch_id=None, session_id=None, transport_request_id=None, start_at=None, run_inbox=None
     )
-    return content_digest(storable(replace(content, _was_text=False)))
+    return content_digest(storable(replace(content, _was_text=False, _senders=())))
 
 
 def amendments(request: RunRequest) -> dict[str, Any]:
@@ -253,4 +262,10 @@ def amended(run_request: RunRequest, request: RunRequest) -> RunRequest:
         changes["limits"] = overlay(run_request.limits, request.limits)
     if run_request.overrides is not None:
         changes["overrides"] = overlay(run_request.overrides, request.overrides)
-    return replace(run_request, **changes)
+    return with_senders(replace(run_request, **changes), request)
+
+
+def with_senders(run_request: RunRequest, other: RunRequest) -> RunRequest:
+    """Whoever steers or continues a run has asked for it too."""
+    new = [sender for sender in other._senders if sender not in run_request._senders]
+    return replace(run_request, _senders=(*run_request._senders, *new)) if new else run_request

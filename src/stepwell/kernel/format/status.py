@@ -38,6 +38,9 @@ class StatusDetails(Value, frozen=True):
     """How many notices wait for the model, and signals for a node, so that a sender can be refused."""
     earlier_usage: Usage = Usage()
     """The usage of the runs that a waiting run continues."""
+    is_undoing: bool = False
+    redacts: bool = False
+    """Its agent takes text out of what it is sent, so only a process that has that agent may send any."""
 
     @property
     def needs(self) -> str | None:

@@ -6,6 +6,7 @@ from typing import Literal
 
 from msgspec.structs import astuple
 
+from stepwell.kernel.format.untrusted import Untrusted
 from stepwell.kernel.format.values import Json, Value
 from stepwell.kernel.format.versions import Versions
 
@@ -113,3 +114,6 @@ class Lineage(Value, frozen=True, kw_only=True):
     """The state of the capabilities above it, as that was when it started."""
     files: Versions | None = None
     """Its parent's workspace, as that was when it started."""
+    untrusted: Untrusted | None = None
+    is_undo: bool = False
+    """It undoes a node, or settles one. It takes no slot, and fails only if a person gives it up."""

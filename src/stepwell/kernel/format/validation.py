@@ -112,6 +112,8 @@ def check_request(request: RunRequest) -> None:
             continue  # An agent with no name.
         if name == "_lineage":
             raise UsageError("A lineage is set only by a parent. Declare the child in its `subagents`.")
+        if name == "_aside_of":
+            raise UsageError("Only the runtime marks an aside. Send the request with `on_busy='aside'`.")
         if name in _IDS:
             check_id(f"`{name}`", value)
         elif name == "metadata":
@@ -149,12 +151,24 @@ def _check_frontend_tools(schemas: Sequence[ToolSchema]) -> None:
         seen.add(name)
 
 
+def _check_grant(decision: Approve) -> None:
+    check_json("matching", decision.matching)
+    seconds = decision.expires_in
+    if seconds is not None and not (type(seconds) in (int, float) and 0 < seconds < 1e10):
+        raise UsageError(
+            f"expires_in={seconds!r:.80} is not a positive number of seconds. Give one, or omit it."
+        )
+    if not decision.always and (decision.matching, decision.scope, seconds) != (None, "tree", None):
+        raise UsageError("`matching`, `scope` and `expires_in` describe a grant. Add `always=True`.")
+
+
 def _check_decision(decision: object) -> None:
     if not isinstance(decision, Decision):
         raise UsageError(f"{decision!r:.80} is not a decision. Use Approve, Deny, Answer or Retry.")
     check_id("A decision's id", decision.id)
     if isinstance(decision, Approve):
         check_json("arguments", decision.arguments)
+        _check_grant(decision)
     elif isinstance(decision, Answer):
         check_json("value", decision.value)
     check_value("decisions", decision, Decision)

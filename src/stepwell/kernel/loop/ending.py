@@ -22,6 +22,8 @@ _FAULTS = (Reason.MODEL_ERROR, Reason.AGENT_ERROR, Reason.CRASH_LOOP, Reason.REJ
 def on_cancel(scope: Scope, event: Cancel) -> Moves:
     run, error = scope.state.run, event.reason or "It was cancelled."
     if run and (run.id == event.run_id or event.run_id in run.joined):
+        if scope.features.is_unstoppable(run):
+            raise IllegalInput(f"run {run.id} has stopped already, and is undoing its work")
         if not run.stopping:
             yield from stop(scope, run, Reason.CANCELLED, error, event.by, patient=event.patient)
         elif not event.patient:
@@ -40,6 +42,8 @@ def stop(
     The run ends in `wind_down`, once its tools and children have been heard from. A failure lets calls with
     effects finish, since cutting one off would leave its outcome unknown.
     """
+    if scope.features.is_unstoppable(run):
+        return
     patient |= reason.status == "failed"
     in_flight = run.open_actions()
     text = "".join(scope.streamed) if run.model_call_id else ""
@@ -88,6 +92,13 @@ def end(scope: Scope, run: Run, reason: Reason, error: str | None, via: LoopStat
     if scope.features.is_busy(run):  # Nothing that a run has started outlives it.
         yield from stop(scope, run, reason, error or "")
         return
+    if (held := scope.features.hold_end(scope, run, reason, error)) is not None:
+        yield from held
+    else:
+        yield from end_now(scope, run, reason, error, via)
+
+
+def end_now(scope: Scope, run: Run, reason: Reason, error: str | None, via: LoopState | None = None) -> Moves:
     if reason is Reason.CRASH_LOOP:
         via = LoopState.RECOVERY
     final = _FINAL[reason.status]

@@ -45,7 +45,7 @@ from stepwell.kernel.format.records import (
     ThreadCreated,
     TimeSpent,
 )
-from stepwell.kernel.format.request import RunRequest, amended
+from stepwell.kernel.format.request import RunRequest, amended, with_senders
 from stepwell.kernel.format.values import as_text
 
 MAX_CITATIONS = 1000
@@ -89,7 +89,8 @@ def _dequeue(state: State, run_id: str) -> RequestAccepted:
 
 def request_joined(state: State, record: RequestJoined) -> None:
     state.active_run.joined.append(record.run_id)
-    turns = _dequeue(state, record.run_id).request.turns
+    request = _dequeue(state, record.run_id).request
+    turns, state.active_run.request = request.turns, with_senders(state.active_run.request, request)
     state.inbox += [Note(message) for message in turns]
     state.active_run.task += _asked_in(turns)
 

@@ -38,6 +38,7 @@ def on_loaded(scope: Scope, event: AgentLoaded) -> Moves:
     if run is None or not scope.take_lookup(event.action_id):
         return
     problem: str | None
+    config = scope.features.shape_config(config, run)
     names = [spec.schema.name for spec in config.tools] + ([FINAL_TOOL] if config.output_schema else [])
     models = [*_models(run, config), *config._other_models]
     lineage, has_model = run.request.lineage, not (run.request.tool_to_run or config.team.is_workflow)
@@ -85,9 +86,9 @@ def configure(scope: Scope, run: Run, config: Config) -> Moves:
             replace(schema, name=name_for_model(schema.name)), "read", role="client"
         )
     profile, old = _profile(scope, run, config), asdict(scope.state.profile)
-    for name in ("hooks", "provider_tools", "searchable"):  # A thread with none needs no record that says so.
+    for name in ("hooks", "provider_tools", "searchable", "reminders"):  # None needs no record that says so.
         old[name] = old[name] or ()
-    old["workspace"] = bool(old["workspace"])
+    old["workspace"], old["redacts"] = bool(old["workspace"]), bool(old["redacts"])
     changes = {
         name: value
         for name, value in asdict(profile).items()

@@ -15,6 +15,8 @@ def of(state: State, now: float, features: Feature[Scope]) -> StatusDetails:
         found = replace(found, unread=len(state.inbox))
     if state.run and state.run.parked and state.run.earlier_usage != found.earlier_usage:
         found = replace(found, earlier_usage=state.run.earlier_usage)
+    if state.profile.redacts:
+        found = replace(found, redacts=True)
     return features.describe(found, state)
 
 
@@ -36,6 +38,7 @@ def _of_the_loop(state: State, now: float, features: Feature[Scope]) -> StatusDe
         resume_at = min([time for time in timers + deadlines if time > now], default=None)
         wakes = [time for time in wakes + timers if time > now]
         wakes += [item.expires_at for item in run.pending if item.expires_at] + deadlines
+        wakes += features.alarms(run)
     elif state.queue:
         agent = state.agent_for(min(state.queue, key=lambda accepted: accepted.request.start_time))
         status = "waiting" if min(wakes) > now else "running"
@@ -62,4 +65,5 @@ def next_tick(state: State, now: float, features: Feature[Scope]) -> float | Non
         times += [run.retry_at, run.stalled.retry_at if run.stalled else 0.0, *features.timers(run)]
         if run.calls or run.held_item:
             times += retry_times(run) + [item.expires_at or 0.0 for item in run.pending]
+            times += features.alarms(run)
     return min([time for time in times if time > now]) if times and max(times) > now else None

@@ -11,6 +11,7 @@ from typing import Any, TypeVar
 from weakref import WeakValueDictionary
 
 from stepwell.api.agent import AgentSpec
+from stepwell.api.redaction import redactor_of
 from stepwell.errors import StepwellError, StoreError, UsageError
 from stepwell.kernel.inputs import Abandoned, MailItem
 from stepwell.runtime.drive import mailbox
@@ -32,6 +33,7 @@ SET_ASIDE_SECONDS = 60
 class Host:
     def __init__(self, store: Store, holder: str, agents: Mapping[str, AgentSpec]) -> None:
         self.store, self.holder, self.agents = store, holder, agents
+        self.redacts = redactor_of(agents.values()) is not None
         self.sessions: dict[str, Session] = {}
         self.watchers = (
             Relay(store.hints, self.sessions, agents, self._nudge_workers) if store.hints else Watchers()

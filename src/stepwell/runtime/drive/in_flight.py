@@ -3,11 +3,13 @@
 import asyncio
 from collections.abc import Callable, Collection, Coroutine, Mapping
 from contextlib import AbstractContextManager, nullcontext, suppress
+from contextvars import copy_context
 from copy import deepcopy
 from functools import partial
 from typing import Any
 
 from stepwell.api.agent import AgentSpec
+from stepwell.credentials import also_redacting
 from stepwell.errors import StepwellError, StoreError, UsageError
 from stepwell.files import loading as file_loading
 from stepwell.kernel import actions as a
@@ -21,7 +23,7 @@ from stepwell.memory.tools import StoredTexts
 from stepwell.runtime import tracing
 from stepwell.runtime.drive import late_results
 from stepwell.runtime.drive.watch import LiveText, ToolProgress, Watchers
-from stepwell.runtime.performers import handlers, loading, model, workspace
+from stepwell.runtime.performers import handlers, loading, model, redacting, workspace
 from stepwell.runtime.performers import memory as remembering
 from stepwell.runtime.performers.binding import Binding, MakeContext
 from stepwell.runtime.performers.lookups import LOOKUPS
@@ -104,9 +106,20 @@ class InFlight:
         return loading.answer(action, loaded)
 
     def perform(self, action: a.Action, state: State) -> None:
-        binding = self.binding
         if not self.can_perform(action):
             return
+        if isinstance(action, a.LoadAgent | a.CallHandler):
+            redact = redacting.for_run(self.agents, action.terms)
+        else:
+            redact = self.binding.redact if self.binding else None
+        if redact is also_redacting.get():
+            self._perform(action, state)
+        else:  # The tasks that it starts keep this, so their errors and logs are redacted.
+            (context := copy_context()).run(also_redacting.set, redact)
+            context.run(self._perform, action, state)
+
+    def _perform(self, action: a.Action, state: State) -> None:
+        binding = self.binding
         match action:
             case a.ExecuteTools() if binding:
                 for call in action.calls:
@@ -215,6 +228,7 @@ class InFlight:
             reconciling=call.reconcile,
             memo=None if call.memo is None else deepcopy(call.memo),
             _store=self._store,
+            _redact=binding.redact,
             _is_displaced=self._hold.is_lost,
             _on_progress=on_progress,
             _on_tell_parent=on_tell_parent,

@@ -29,6 +29,7 @@ from stepwell.runtime.drive.commit import Uncommitted, log_records
 from stepwell.runtime.drive.in_flight import InFlight
 from stepwell.runtime.drive.opening import Warm
 from stepwell.runtime.drive.watch import Signal, Watchers
+from stepwell.runtime.performers import redacting
 from stepwell.runtime.performers.tools.execution import unstarted
 from stepwell.runtime.performers.tools.hold import Hold
 from stepwell.stores.protocol import Append, Batch, Conflict, Fenced, Held, Mail, Store
@@ -190,7 +191,8 @@ class Session:
     def _take(self, mail: list[Mail]) -> None:
         taken = set(self._due.mail_ids)
         mail = [item for item in mail if item.id not in taken]
-        for item in mailbox.read(self.thread, mail):
+        for sent in mailbox.read(self.thread, mail):
+            item = redacting.on_arrival(sent, self.in_flight.agents, self._kernel.state)
             try:
                 self._feed(item)
             except IllegalInput as error:

@@ -2,7 +2,8 @@
 
 The contents of workspaces come before the first tree that needs them, and are named by their hashes.
 A thread is a header, then its records, mail, rows and texts, then a checksum. The threads of a tree come one
-after another. A whole store is a header, then its memories, then its trees, then a checksum.
+after another. A whole store is a header, then its memories and its owners' grants, then its trees, then a
+checksum.
 
 JSON tools reorder keys and respell numbers, and `jsonb` refuses NUL. So whatever users, models and tools
 wrote is carried as a string that holds JSON, which such tools leave alone. Format 1 had it as plain JSON.
@@ -15,6 +16,7 @@ import msgspec
 
 from stepwell.errors import UnreadableRecord, UsageError
 from stepwell.kernel.format.codec import decoder, encode
+from stepwell.kernel.format.grants import Grant
 from stepwell.kernel.format.memory import Memory, Page
 from stepwell.kernel.format.status import StatusDetails
 from stepwell.kernel.format.values import Tagged, content_digest, digest
@@ -93,6 +95,15 @@ class Remembered(Tagged, frozen=True, tag="remembered"):
     checksum: str
 
 
+class TreeGrant(Tagged, frozen=True, tag="tree_grant"):
+    grant: msgspec.Raw
+
+
+class OwnerGrant(Tagged, frozen=True, tag="owner_grant"):
+    grant: msgspec.Raw
+    checksum: str
+
+
 class StoreEnd(Tagged, frozen=True, tag="store_end"):
     checksum: str
     """A checksum of all the checksums before it, so that no whole tree or memory can go missing."""
@@ -100,8 +111,8 @@ class StoreEnd(Tagged, frozen=True, tag="store_end"):
     """The reason for each thing that was left out of the export."""
 
 
-_Content = Record | Mail | Run | Item | Spooled | Archived | Demoted | Holds
-_Line = Thread | _Content | End | Store | Remembered | StoreEnd | Stored
+_Content = Record | Mail | Run | Item | Spooled | Archived | Demoted | Holds | TreeGrant
+_Line = Thread | _Content | End | Store | Remembered | OwnerGrant | StoreEnd | Stored
 _decode_line = msgspec.json.Decoder(_Line, strict=False).decode  # Some tools write 1 as 1.0.
 # Python's `splitlines` breaks at these three characters, though JSON allows them raw, so they are escaped.
 # Decoding the line restores them.
@@ -142,6 +153,9 @@ class Writer:
     def memory(self, memory: Memory) -> str:
         return self._counted(Remembered(_packed(memory), content_digest(memory)))
 
+    def grant(self, grant: Grant) -> str:
+        return self._counted(OwnerGrant(_packed(grant), content_digest(grant)))
+
     def content(self, body: bytes) -> str:
         return encode(Stored(body)).decode() + "\n"
 
@@ -159,19 +173,23 @@ class Writer:
             lines += [Archived(_packed(page)) for page in dump.pages]
             lines += [Demoted(_packed(copy)) for copy in dump.demoted]
             lines += [Holds(dump.holds)] if dump.holds else []
+            lines += [TreeGrant(_packed(grant)) for grant in dump.grants]
             yield from map(_text, lines)
             yield self._counted(End(_checksum(dump, following)))
 
     def end(self, damaged: Iterable[str]) -> str:
         return _text(StoreEnd(self._total, tuple(damaged)))
 
-    def _counted(self, line: End | Remembered) -> str:
+    def _counted(self, line: End | Remembered | OwnerGrant) -> str:
         self._total = digest(self._total + line.checksum)
         return _text(line)
 
 
 class Reader:
-    """Reads an export a line at a time. `read` returns each memory and content, and each whole tree."""
+    """Reads an export a line at a time.
+
+    `read` returns each memory, grant and content, and each whole tree.
+    """
 
     def __init__(self) -> None:
         self.in_store = self.is_moved = False
@@ -182,7 +200,7 @@ class Reader:
         self._following = self._number = self._format = 0
         self._total = ""
 
-    def read(self, text: str | bytes) -> list[Dump] | Memory | bytes | None:
+    def read(self, text: str | bytes) -> list[Dump] | Memory | Grant | bytes | None:
         self._number += 1
         try:
             text = (text if isinstance(text, str) else text.decode()).lstrip("\ufeff").strip()
@@ -191,7 +209,7 @@ class Reader:
             hint = ": each line must be one whole object, as `jq -c` writes it" if text in ("{", "[") else ""
             raise self._refusal(f"is not part of a Stepwell export ({error}){hint}") from None
 
-    def _take(self, line: _Line) -> list[Dump] | Memory | bytes | None:
+    def _take(self, line: _Line) -> list[Dump] | Memory | Grant | bytes | None:
         if isinstance(line, Thread | Store):
             self._use_format(line.format)
         self.is_empty = False
@@ -203,6 +221,10 @@ class Reader:
                 memory = self._unpacked(line.memory, Memory)
                 self._check(line.checksum, content_digest(memory), "holds a memory")
                 return memory
+            case OwnerGrant() if is_between and self.in_store:
+                grant = self._unpacked(line.grant, Grant)
+                self._check(line.checksum, content_digest(grant), "holds a grant")
+                return grant
             case Stored() if is_between:
                 return line.body
             case StoreEnd() if is_between and self.in_store:
@@ -248,6 +270,8 @@ class Reader:
                 dump.chunks.append(Chunk(dump.info.id, line.ref, line.number, self._unpacked(line.text, str)))
             case Archived():
                 dump.pages.append(self._unpacked(line.page, Page))
+            case TreeGrant():
+                dump.grants.append(self._unpacked(line.grant, Grant))
             case Holds():
                 dump.holds += line.names
             case Demoted():

@@ -9,7 +9,7 @@ from stepwell.runtime.drive import journal, mailbox
 from stepwell.runtime.maintenance import export_format, verify, workspaces
 from stepwell.runtime.maintenance.tree_check import TreeCheck
 from stepwell.runtime.queries import lookup
-from stepwell.stores.protocol import Batch, Conflict, Dump, Mail, Moment, Store, ThreadFilter
+from stepwell.stores.protocol import Batch, Conflict, Dump, GrantFilter, Mail, Moment, Store, ThreadFilter
 
 _MEMORIES_AT_ONCE = 500
 _HOW_TO_REPAIR = "To mend its tree, export it, delete it and import it."
@@ -123,6 +123,8 @@ async def export(store: Store, threads: tuple[str, ...], move: bool) -> AsyncIte
             # imported.
             async for memory in _memories(moment, damage):
                 yield writer.memory(memory)
+            for grant in await moment.grants(GrantFilter(has_root=False)):
+                yield writer.grant(grant)
         # Each tree is yielded one turn late, and the last one after the moment has closed. So a slow reader
         # of a single tree keeps no transaction open.
         for ids in await _trees(moment, threads):

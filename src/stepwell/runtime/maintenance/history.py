@@ -2,34 +2,28 @@
 
 import re
 from collections.abc import Iterable, Mapping
-
-from msgspec.structs import replace
+from functools import partial
 
 from stepwell.errors import UsageError
 from stepwell.files import storing
 from stepwell.kernel import inputs as i
 from stepwell.kernel.core.history import identities
 from stepwell.kernel.features.children.state import Family
-from stepwell.kernel.features.compaction.state import Compaction
 from stepwell.kernel.features.forks.feature import fork_of
-from stepwell.kernel.features.spooling.feature import Spools
-from stepwell.kernel.features.workspace.state import versions_of
-from stepwell.kernel.format.messages import File, Message, attachments
+from stepwell.kernel.format.messages import Message
 from stepwell.kernel.format.validation import check_id, check_messages
-from stepwell.kernel.machine import Kernel, status_of
 from stepwell.kernel.records import MessagesAdded
-from stepwell.runtime import formats
+from stepwell.runtime import copying, formats
 from stepwell.runtime.drive import journal, mailbox
 from stepwell.runtime.drive.host import Host
+from stepwell.runtime.performers import redacting
 from stepwell.runtime.queries import lookup, results
 from stepwell.runtime.streams import events
 from stepwell.stores.protocol import (
     Batch,
     Conflict,
-    Dump,
     NewThread,
     Store,
-    ThreadInfo,
 )
 
 
@@ -46,9 +40,11 @@ async def add_messages(host: Host, thread: str, given: Iterable[object], owner: 
     if not isinstance(items, Iterable):
         raise UsageError(f"`messages` must be a list of messages, not {given!r:.80}.")
     messages = tuple(formats.read_messages([Message.user(x) if isinstance(x, str) else x for x in items]))
+    view = await store.view(thread)
+    if redact := redacting.for_thread(host.agents, view):
+        messages = await redact.run(partial(redacting.in_messages, messages, redact), is_large=True)
     messages, files = await storing.set_aside(messages)
     check_messages(messages)
-    view = await store.view(thread)
     head = view.head if view else 0
     new = NewThread(thread, store.clock.token(), view.info.owner if view and owner is None else owner)
     batch = Batch(new_threads=[new], sent=[mailbox.letter(thread, i.AddMessages(messages))])
@@ -65,7 +61,7 @@ async def add_messages(host: Host, thread: str, given: Iterable[object], owner: 
 
 
 async def fork(store: Store, thread: str, at: str | None, new_thread: str | None) -> str:
-    view, now = await lookup.thread(store, thread), store.clock.now()
+    view = await lookup.thread(store, thread)
     new_thread = lookup.new_id(store.clock, "thread") if new_thread is None else new_thread
     check_id("A thread's id", new_thread)
     state, _ = await journal.restore(
@@ -76,21 +72,9 @@ async def fork(store: Store, thread: str, at: str | None, new_thread: str | None
             f"Thread {thread!r} has open calls or children at that point, so a fork would not know their "
             "results. Fork at an earlier or later event."
         )
-    kernel, nonce = Kernel(), store.clock.token()
-    records = kernel.feed(i.Opened(new_thread, nonce, at=now)).records
     whole = await journal.conversation(store, thread, state)
-    records += kernel.feed(replace(fork_of(state, whole), at=now)).records
-    info = ThreadInfo(id=new_thread, agent=state.agent, owner=view.info.owner, created_at=now, updated_at=now)
-    copy = Dump(info, nonce, 1, status_of(kernel.state, now), journal.to_entries(records, 0, 1))
-    copy.holds = versions_of(state).names
-    files = [each for each in attachments(whole) if isinstance(each, File)]
-    spools = {*Spools.of(state).sizes, *(ref for file in files for ref in (file.ref, file._text_ref))}
-    summary = Compaction.of(state).summary
-    if (spools or summary) and (source := await store.dump(thread)):
-        copy.chunks = [chunk._replace(thread=new_thread) for chunk in source.chunks if chunk.ref in spools]
-        copy.pages = [page for page in source.pages if summary and page.turn <= state.first_turn]
     try:
-        await store.load(copy)
+        await store.load(await copying.as_new_thread(store, view, state, fork_of(state, whole), new_thread))
     except Conflict:
         await lookup.thread(store, thread)  # It may have been deleted meanwhile, with its workspace.
         raise UsageError(f"Thread {new_thread!r} exists. Give the fork another id.") from None

@@ -10,6 +10,7 @@ from dataclasses import dataclass, field
 
 from stepwell.errors import UnreadableRecord, UsageError
 from stepwell.kernel.format.codec import decode
+from stepwell.kernel.format.grants import Grant
 from stepwell.kernel.format.memory import Memory
 from stepwell.kernel.format.validation import check_id, check_value
 from stepwell.kernel.inputs import MailItem, Restored
@@ -50,6 +51,8 @@ async def _import(
         if memories and (len(memories) == _MEMORIES_AT_ONCE or not isinstance(part, Memory)):
             await store.commit(Batch(remembered=memories))
             memories = []
+        if isinstance(part, Grant):
+            await store.commit(Batch(granted=[part]))
         if isinstance(part, bytes):
             await contents.add(part)
         if not isinstance(part, list):

@@ -12,7 +12,17 @@ from stepwell.runtime.drive.host import Host
 from stepwell.runtime.drive.watch import POLL_SECONDS
 from stepwell.runtime.maintenance import workspaces
 from stepwell.runtime.queries import lookup
-from stepwell.stores.protocol import Condition, Conflict, RunFilter, RunStatus, ThreadFilter, ThreadInfo
+from stepwell.stores.protocol import (
+    Batch,
+    Condition,
+    Conflict,
+    GrantFilter,
+    RunFilter,
+    RunStatus,
+    Store,
+    ThreadFilter,
+    ThreadInfo,
+)
 
 ERASE_TIMEOUT_SECONDS = 60
 """How long `erase` waits for other processes to let go of the threads that it has cancelled."""
@@ -69,6 +79,7 @@ async def erase(host: Host, owner: str) -> list[str]:
     # Memories are erased first, because only the threads tell whose they are. They are erased again at the
     # end, because a run may add one meanwhile.
     await store.erase_memories(owner, erasure.created_at)
+    await _erase_grants(store, owner)
     if not threads:
         return []
     deadline = None
@@ -86,7 +97,13 @@ async def erase(host: Host, owner: str) -> list[str]:
             threads = await erasure.threads()
     finally:
         await store.erase_memories(owner, erasure.created_at)
+        await _erase_grants(store, owner)
     return erasure.erased
+
+
+async def _erase_grants(store: Store, owner: str) -> None:
+    if grants := await store.grants(GrantFilter(owner=owner, with_expired=True)):
+        await store.commit(Batch(revoked=[grant.id for grant in grants]))
 
 
 def _tops(threads: list[ThreadInfo]) -> list[ThreadInfo]:

@@ -2,6 +2,8 @@
 
 from collections.abc import Iterator
 
+from msgspec.structs import replace
+
 from stepwell.errors import UnreadableRecord
 from stepwell.kernel import records as r
 from stepwell.kernel.core.state import State
@@ -85,9 +87,10 @@ def _drifted_rows(
     waiting = {item.id: item for item in state.run.pending} if state.run else {}
     listed = {row.item.id: row.item for row in dump.pending if row.closed is None or row.item.id in decided}
     for item_id in sorted(waiting.keys() | listed.keys()):
-        if waiting.get(item_id) != listed.get(item_id) and not (
-            item_id in decided and item_id not in waiting
-        ):
+        item, row = waiting.get(item_id), listed.get(item_id)
+        if item and row and item_id in decided:  # A vote is in its row before it is in the journal.
+            row = replace(row, votes=row.votes[: len(item.votes)])
+        if item != row and not (item_id in decided and item is None):
             yield f"the row of pending item {item_id} does not agree with the journal"
     rows = {run.id: (run.status, run.ended_seq) for run in dump.runs}
     for run_id in sorted(runs.keys() | rows.keys()):

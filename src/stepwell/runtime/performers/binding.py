@@ -11,12 +11,14 @@ from stepwell.api.capability_state import NO_STATES, States
 from stepwell.api.context import Context
 from stepwell.api.deps import DepsFactory
 from stepwell.api.functions.signature import Bound
+from stepwell.api.redaction import redactor_of
 from stepwell.api.rules import Rule
 from stepwell.api.tool import Tool
 from stepwell.kernel.actions import LoadAgent
 from stepwell.kernel.core.state import State
 from stepwell.kernel.features.capabilities.state import CapabilityState
 from stepwell.kernel.format.config import Config
+from stepwell.kernel.format.messages import Message
 from stepwell.kernel.format.run_result import FINAL_TOOL, INPUT_CHECK
 from stepwell.models import Model, resolve
 
@@ -41,6 +43,10 @@ class Binding:
     def __post_init__(self) -> None:
         self.agent = self.chain[0]
         self.wrappers = [wrapper for each in self.capabilities if (wrapper := each.hook("around_tool"))]
+        self.screens_results = any(each.hook("on_result") for each in self.capabilities)
+        self.redact = redactor_of(self.chain) if self.capabilities else None
+        self.redacted_turns: dict[int, tuple[Message, Message]] = {}
+        """Each turn of the latest request by its `id`, as it is and as the model was sent it."""
         whole = [each.attached.capability for each in self.capabilities if each.is_whole]
         self.workspace = workspace_in(each.attached for each in self.capabilities if each.is_whole)
         self.stream_rules = (*self.agent.stream_rules, *(rule for x in whole for rule in x.stream_rules))
@@ -53,8 +59,10 @@ class Binding:
 
     def rules(self, name: str) -> list[tuple[Rule, int]]:
         """The rules that cover a tool, each with the place of its agent in the chain."""
-        if name == INPUT_CHECK or (name == FINAL_TOOL and self.agent.output) or self.agent.is_remote:
+        if name == INPUT_CHECK or (name == FINAL_TOOL and self.agent.output):
             return []
+        if self.agent.is_remote:  # Rules judge starting it. Its steps only carry what it and the model said.
+            return [(Rule.allow(despite_untrusted=True), 0)]
         if name not in self._rules:
             own = self.tools[name].rules if name in self.tools else ()
             # A tool that goes by an alias must not slip past a rule that guards its real name.
@@ -86,7 +94,7 @@ def contexts(
         states = States((CapabilityState.peek(state) or CapabilityState()).values, keys, not may_write)
     return partial(
         Context,
-        thread=state.thread,
+        thread=action.terms._aside_of or state.thread,
         run_id=action.run_id,
         _request=action.terms,
         _exports=state.working_set,

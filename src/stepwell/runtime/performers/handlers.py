@@ -49,6 +49,7 @@ async def _call(agent: AgentSpec, kind: Handler, action: CallHandler, state: Sta
     if agent.output and isinstance(subject, RunResult):
         subject = agent.output.attach(subject)
     key = action.item.id if action.item else action.run_id
+    key += f"-r{action.item.reminder}" if action.item and action.item.reminder else ""
     states = NO_STATES if action.item else _states(agent, state)
     ctx: Context[Any] = Context(
         thread=state.thread, run_id=action.run_id, idempotency_key=key, _request=action.terms, _states=states

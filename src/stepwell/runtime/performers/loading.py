@@ -15,6 +15,7 @@ from stepwell.api.context import Context
 from stepwell.api.deps import DepsFactory
 from stepwell.api.functions.introspection import is_async_callable, takes
 from stepwell.api.memory import memory_tools
+from stepwell.api.redaction import redactor_of
 from stepwell.api.tool import Tool, as_tools, provider_tools_in, toolsets_in
 from stepwell.errors import StepwellError, UsageError
 from stepwell.kernel.actions import LoadAgent
@@ -148,6 +149,8 @@ class Loader:
                 team=team.of(self._chain),
                 hooks=self._hooks() if self._capabilities else (),
                 workspace=self._has_workspace(tools),
+                reminders=next(filter(None, (x.reminders for x in (agent, *self._chain[:0:-1]))), ()),
+                redacts=bool(self._capabilities) and redactor_of(self._chain) is not None,
             )
             if not request.tool_to_run:
                 config = _with_task(agent, config, tools)
@@ -231,7 +234,8 @@ class Loader:
         for part in parts:
             if not isinstance(part, str):
                 raise UsageError(f"The `instructions` function must return text, not {part!r:.80}.")
-        return "\n\n".join(str(part) for part in parts if part)
+        text, redact = "\n\n".join(str(part) for part in parts if part), redactor_of(self._chain)
+        return redact(text) if redact else text
 
 
 async def _call(

@@ -19,11 +19,12 @@ Work = Callable[[], Coroutine[Any, Any, Input]]
 
 
 def _check_calls(binding: Binding, action: a.CheckCalls, state: State, store: Store) -> Work:
-    return partial(checking.check, binding, action, binding.contexts(state))
+    read_grants = partial(checking.grants_for, store, binding.action.terms, state.thread)
+    return partial(checking.check, binding, action, binding.contexts(state), read_grants)
 
 
 def _call_hooks(binding: Binding, action: a.CallHooks, state: State, store: Store) -> Work:
-    return partial(hooks.call, binding, action, binding.contexts(state, may_write=True), store)
+    return partial(hooks.call, binding, action, binding.contexts(state, may_write=True), store, state.thread)
 
 
 def _summarise(binding: Binding, action: a.CompactMemory, state: State, store: Store) -> Work:
@@ -31,7 +32,7 @@ def _summarise(binding: Binding, action: a.CompactMemory, state: State, store: S
 
 
 def _query_memory(binding: Binding, action: a.QueryMemory, state: State, store: Store) -> Work:
-    return partial(memory.query, store, action, binding.agent.semantic_search, binding.agent.reranker)
+    return partial(memory.query, store, action, binding.agent, binding.redact)
 
 
 LOOKUPS: dict[type, Callable[[Binding, Any, State, Store], Work]] = {

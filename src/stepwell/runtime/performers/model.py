@@ -5,14 +5,17 @@ import logging
 import math
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
+from functools import partial
 from typing import Protocol, cast
 
 from msgspec.structs import replace
 
+from stepwell.api.redaction import Redactor
 from stepwell.credentials import hide
 from stepwell.errors import StoreError, UnreadableRecord, UsageError
 from stepwell.kernel.core import counting
 from stepwell.kernel.format.codec import decode, encode
+from stepwell.kernel.format.messages import Transcript
 from stepwell.kernel.format.model import Delta, ModelFault, ModelReply, ModelRequest, Usage
 from stepwell.kernel.format.run_result import FINAL_TOOL
 from stepwell.kernel.format.values import storable
@@ -25,7 +28,7 @@ from stepwell.kernel.inputs import (
     StreamMatched,
 )
 from stepwell.models import Model, ModelError, prices
-from stepwell.runtime.performers import user_code
+from stepwell.runtime.performers import redacting, user_code
 from stepwell.runtime.performers.binding import Binding
 from stepwell.runtime.performers.stream_rules.guard import Guard, RuleError
 from stepwell.runtime.performers.stream_rules.scanning import BLOCKING
@@ -71,10 +74,10 @@ class Attempt:
         self._reply: ModelReply | None = None
         self._matches: list[StreamMatched] = []
 
-    async def run(self) -> ModelReturned | ModelRaised:
+    async def run(self, model: Model | None = None) -> ModelReturned | ModelRaised:
         name = self._action.model
         try:
-            return await self._ask(self._binding.model(name))
+            return await self._ask(model or self._binding.model(name))
         except UnreadableRecord as error:
             problem = f"{name} must return a `ModelReply` or raise `ModelError`: {error.__context__}"
         except (UsageError, RuleError) as error:
@@ -107,6 +110,8 @@ class Attempt:
                 request = await self.load_files(request, model)
             except StoreError as error:
                 return self.failed(ModelFault("transient", f"The thread's files could not be read: {error}"))
+        if redact := self._binding.redact:
+            request = await redact.run(partial(self._redacted, request, redact))
         # A model may be anyone's code, and a value of the wrong type would be stored but never read back.
         try:
             reply = await model.respond(request, self._on_delta)
@@ -119,7 +124,23 @@ class Attempt:
         if self._guard:
             reply = replace(reply, message=self._guard.whole(reply.message, reply.finish))
             self._report_matches()
+        if redact:
+            reply = replace(
+                reply, message=await redact.run(partial(redacting.in_message, reply.message, redact))
+            )
         return ModelReturned(action.id, reply, self._usage().cost if self._price else None)
+
+    def _redacted(self, request: ModelRequest, redact: Redactor) -> ModelRequest:
+        """The thread may be older than its `Redact`.
+
+        A turn keeps its identity, since models cache by that.
+        """
+        known = self._binding.redacted_turns
+        seen = {id(x): known.get(id(x)) or (x, redacting.in_message(x, redact)) for x in request.messages}
+        if request.purpose == "turn":
+            self._binding.redacted_turns = seen
+        turns = [seen[id(turn)][1] for turn in request.messages]
+        return replace(request, system=redact(request.system), messages=Transcript(turns))
 
     def _usage(self) -> Usage:
         """The usage so far. A call that is cut off, or that reports nothing, is not free."""
@@ -134,6 +155,8 @@ class Attempt:
     def _on_delta(self, piece: str | Delta) -> None:
         delta = piece if isinstance(piece, Delta) else Delta(str(piece))
         self._said.append(delta.text)
+        if self._binding.redact and self._binding.redact.is_slow:
+            return  # A detector needs the whole reply, so none of it is shown before that.
         text = "" if self._guard else delta.text
         if self._guard:
             with suppress(RuleError):  # It is raised again for the whole reply, outside the model's code.
@@ -159,11 +182,13 @@ def _amount(dollars: float) -> float:
     return dollars
 
 
-async def ask_aside(binding: Binding, action: AsksModel, now: float) -> ModelReturned | ModelRaised:
+async def ask_aside(
+    binding: Binding, action: AsksModel, now: float, model: Model | None = None
+) -> ModelReturned | ModelRaised:
     """Ask for a summary or a verdict. Masks apply, and a stream rule that would block the text voids it."""
     heard: list[Input] = []
     attempt = Attempt(binding, action, now, heard.append, lambda text: None)
-    result = await attempt.run()
+    result = await attempt.run(model)
     if any(isinstance(event, StreamMatched) and event.match.action in BLOCKING for event in heard):
         result = attempt.failed(ModelFault("fatal", "a stream rule matched it"))
     if isinstance(result, ModelRaised):

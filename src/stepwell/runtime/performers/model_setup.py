@@ -92,6 +92,15 @@ def _has_cost_limit(agent: AgentSpec, action: LoadAgent) -> bool:
     return inherited or any(limits and limits.cost for limits in (agent.limits, action.terms.limits))
 
 
+def require_price(agent: AgentSpec, action: LoadAgent, model: Model) -> None:
+    if _has_cost_limit(agent, action) and not price_of(model):
+        raise UsageError(
+            f"the run has a cost limit, but the price of {model.name} is not known. Install the `prices` "
+            "extra, "
+            "or give the model a `price(usage)` method"
+        )
+
+
 def _by_name(models: list[Model]) -> dict[str, Model]:
     """Two models may share a name, such as one model at two endpoints."""
     named: dict[str, Model] = {}

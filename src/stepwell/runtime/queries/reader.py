@@ -125,7 +125,7 @@ class Queries:
     async def result(self, run: RunInfo, view: ThreadView) -> RunResult | None:
         """The run's result if it has ended or waits. Nothing is run or waited for."""
         if run.ended_seq:
-            return await results.ended(self._store, run)
+            return replace(await results.ended(self._store, run), thread=status.thread_shown(view, run))
         return results.waiting(view, run) if status.of_tree(view) == "waiting" and not run.joined else None
 
     async def changed_at(self, run: RunInfo, view: ThreadView) -> float:

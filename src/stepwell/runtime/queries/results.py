@@ -5,20 +5,26 @@ from msgspec.structs import replace
 from stepwell.errors import NotFound
 from stepwell.kernel import records as r
 from stepwell.kernel.core.state import result_of
+from stepwell.kernel.format.messages import Message
+from stepwell.kernel.format.model import Usage
 from stepwell.kernel.format.run_result import Output, RunResult
 from stepwell.runtime.drive import journal
 from stepwell.runtime.drive.host import SHORT_TIMER_SECONDS, Host
 from stepwell.runtime.drive.watch import POLL_SECONDS
-from stepwell.runtime.queries import lookup
+from stepwell.runtime.queries import lookup, status
 from stepwell.stores.protocol import Branch, RunInfo, Store, ThreadView
 
 
-async def wait(host: Host, thread: str, run_id: str) -> RunResult:
-    """If nobody holds the thread and this runtime has its agent, it is run here."""
+async def wait(host: Host, thread: str, run_id: str, *, is_cancel: bool = False) -> RunResult:
+    """If nobody holds the thread and this runtime has its agent, it is run here.
+
+    After a cancel, a process without the agent does not wait for a workflow to be undone.
+    """
+    shown_as = thread
     with host.watchers.watch(thread, run_id) as watch:
         while True:
             if watch.result:
-                return _typed(host, watch.result, watch.agent)
+                return _typed(host, watch.result, watch.agent, shown_as)
             if watch.error:
                 raise watch.error
             host.require_open()
@@ -28,9 +34,12 @@ async def wait(host: Host, thread: str, run_id: str) -> RunResult:
             if run.joined:
                 watch.run_id = run.joined
                 continue
+            shown_as = status.thread_shown(view, run)
             if run.ended_seq:
-                return _typed(host, await ended(host.store, run), run.agent)
+                return _typed(host, await ended(host.store, run), run.agent, shown_as)
             now, details = host.store.clock.now(), view.details
+            if is_cancel and details.needs not in host.agents and not view.mail and status.is_undoing(view):
+                return waiting(view, run)
             is_stale = watch.signal.is_set  # The view is older than a session that has just ended.
             # The thread's own mail comes first, since a message in it may stop the children.
             is_at_rest = _wake_branches(host, view, now, is_stale=is_stale or view.mail > 0)
@@ -58,8 +67,9 @@ def _wake_branches(host: Host, view: ThreadView, now: float, *, is_stale: bool) 
     return is_at_rest
 
 
-def _typed(host: Host, result: RunResult, name: str | None) -> RunResult:
+def _typed(host: Host, result: RunResult, name: str | None, thread: str) -> RunResult:
     agent = host.agents.get(name or "")
+    result = result if result.thread == thread else replace(result, thread=thread)
     return agent.output.attach(result) if agent and agent.output else result
 
 
@@ -109,7 +119,7 @@ def waiting(view: ThreadView, run: RunInfo) -> RunResult:
     times = [*(x.resume_at for x in tree.values()), *(item.expires_at for item in view.pending)]
     result = RunResult(
         status="waiting",
-        thread=run.thread,
+        thread=status.thread_shown(view, run),
         run_id=run.id,
         pending=view.pending,
         awaited=tuple((thread, name) for thread, x in tree.items() for name in x.events),
@@ -141,4 +151,9 @@ async def accepted_output(store: Store, thread: str, end: r.RunEnded) -> Output 
 async def passed_replies(store: Store, thread: str, verdict: r.AnswerVerdict) -> list[r.ModelReplied]:
     """The replies that were held for this verdict. They are read again, since it may have taken days."""
     said = [await journal.record_at(store, thread, seq) for seq in verdict.text_seqs]
-    return [x for x in said if isinstance(x, r.ModelReplied) and x.is_claim and x.message.text]
+    rewritten = [
+        r.ModelReplied(x.attempt, Message.assistant(x.text), Usage())
+        for x in said
+        if isinstance(x, r.AnswerRewritten)
+    ]
+    return rewritten or [x for x in said if isinstance(x, r.ModelReplied) and x.is_claim and x.message.text]

@@ -11,6 +11,20 @@ def of_tree(view: ThreadView) -> ThreadStatus:
     return "running" if any(x.mail or x.details.status == "running" for x in below) else view.info.status
 
 
+def is_aside(view: ThreadView, run: RunInfo) -> bool:
+    """Any other run of a thread that is below another was started by a parent's run."""
+    return view.info.parent is not None and run.parent_run_id is None
+
+
+def thread_shown(view: ThreadView, run: RunInfo) -> str:
+    """An aside's result names the thread that it was sent to, since that is the one to go on with."""
+    return view.info.parent if view.info.parent and is_aside(view, run) else run.thread
+
+
+def is_undoing(view: ThreadView) -> bool:
+    return view.details.is_undoing or any(branch.details.is_undoing for branch in view.branches)
+
+
 def open_items(run: RunInfo, view: ThreadView) -> tuple[Pending, ...]:
     """What this run waits for. A run that is queued behind a waiting one has no items of its own."""
     return view.pending if view.details.run_id == run.id and of_tree(view) == "waiting" else ()

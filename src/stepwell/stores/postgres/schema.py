@@ -97,6 +97,12 @@ CREATE INDEX procrastinate_jobs_by_lock ON procrastinate_jobs (lock);
 INSERT INTO meta VALUES ('channel', 'stepwell_' || replace(gen_random_uuid()::text, '-', ''));
 """
 _TABLES_SINCE_2 = """
+CREATE TABLE grants (
+    key bigserial PRIMARY KEY, id text COLLATE "C" NOT NULL UNIQUE, root text COLLATE "C", owner text,
+    expires_at float8, body bytea NOT NULL);
+CREATE INDEX grants_by_root ON grants (root) WHERE root IS NOT NULL;
+CREATE INDEX grants_by_owner ON grants (owner) WHERE owner IS NOT NULL;
+CREATE INDEX grants_expiring ON grants (expires_at) WHERE expires_at IS NOT NULL;
 CREATE TABLE contents (key bigserial PRIMARY KEY, name bytea NOT NULL UNIQUE, body bytea NOT NULL);
 ALTER TABLE contents ALTER body SET STORAGE EXTERNAL; -- It is compressed already.
 

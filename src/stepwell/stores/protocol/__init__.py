@@ -3,6 +3,7 @@
 from stepwell.stores.protocol.clock import Clock
 from stepwell.stores.protocol.reading import (
     Branch,
+    GrantFilter,
     Held,
     Hold,
     Rows,
@@ -55,6 +56,7 @@ __all__ = [
     "Dump",
     "Entry",
     "Fenced",
+    "GrantFilter",
     "Held",
     "Hints",
     "Hold",

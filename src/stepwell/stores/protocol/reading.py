@@ -36,6 +36,14 @@ class RunFilter(Value, frozen=True, kw_only=True):
     is_root: bool | None = None
 
 
+class GrantFilter(Value, frozen=True, kw_only=True):
+    id: str | None = None
+    root: str | None = None
+    owner: str | None = None
+    has_root: bool | None = None
+    with_expired: bool = False
+
+
 class Rows(list[T]):
     """One page of a listing. A key marks a row's position in its table, even after the row is gone."""
 

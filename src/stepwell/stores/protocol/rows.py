@@ -4,6 +4,7 @@ from typing import Literal, NamedTuple
 
 from msgspec import Struct
 
+from stepwell.kernel.format.grants import Grant
 from stepwell.kernel.format.memory import Memory, Page
 from stepwell.kernel.format.pending import Pending
 from stepwell.kernel.format.run_result import Reason
@@ -129,3 +130,5 @@ class Dump(Struct):
     demoted: list[Memory] = []
     holds: list[str] = []
     """The names, in hex, of the contents that it keeps. What those link to is kept with them."""
+    grants: list[Grant] = []
+    """Those that hold in the tree that it is the top of."""

@@ -5,10 +5,20 @@ from contextlib import AbstractAsyncContextManager, AbstractContextManager
 from pathlib import Path
 from typing import Protocol
 
+from stepwell.kernel.format.grants import Grant
 from stepwell.kernel.format.memory import Memory, Page
 from stepwell.kernel.format.pending import Pending
 from stepwell.stores.protocol.clock import Clock
-from stepwell.stores.protocol.reading import Held, Rows, RunFilter, Table, ThreadFilter, ThreadView, Vectors
+from stepwell.stores.protocol.reading import (
+    GrantFilter,
+    Held,
+    Rows,
+    RunFilter,
+    Table,
+    ThreadFilter,
+    ThreadView,
+    Vectors,
+)
 from stepwell.stores.protocol.rows import Dump, Entry, Mail, PendingRow, RunInfo, Snapshot, Space, ThreadInfo
 from stepwell.stores.protocol.writing import Batch, Claim, Condition
 
@@ -20,6 +30,7 @@ class Moment(Protocol):
 
     async def threads(self, where: ThreadFilter, after: int | None, limit: int) -> Rows[ThreadInfo]: ...
     async def dump(self, thread: str) -> Dump | None: ...
+    async def grants(self, where: GrantFilter) -> list[Grant]: ...
     async def scopes(self, after: str | None, limit: int) -> list[str]: ...
     async def memories(
         self, scope: str, pinned: bool | None, after: str | None, limit: int
@@ -138,6 +149,9 @@ class Store(Protocol):
     async def key(self, table: Table, row_id: str) -> int | None: ...
 
     async def pending_row(self, item_id: str) -> PendingRow | None: ...
+
+    async def grants(self, where: GrantFilter) -> list[Grant]:
+        """List grants, oldest first."""
 
     async def chunk(self, thread: str, ref: str, number: int) -> str | None: ...
 

@@ -4,6 +4,7 @@ from typing import Literal, NamedTuple
 
 from msgspec import Struct
 
+from stepwell.kernel.format.grants import Grant
 from stepwell.kernel.format.memory import Memory, Page
 from stepwell.kernel.format.pending import Pending
 from stepwell.kernel.format.status import StatusDetails
@@ -87,8 +88,13 @@ class Batch(Struct):
     new_runs: list[RunInfo] = []
     """A run that exists already is a `Conflict`."""
     append: Append | None = None
+    voted: list[Pending] = []
+    """Items with one more vote. It is a `Conflict` unless the stored item is open and has just the others."""
     closed: list[PendingClosed] = []
     """Closing an item that is closed already is a `Conflict`, and so is deciding one that has expired."""
+    granted: list[Grant] = []
+    """One that is stored already is left alone."""
+    revoked: list[str] = []
     sent: list[tuple[str, bytes]] = []
     """The mail to send, each item with the id of its thread.
 

@@ -7,7 +7,7 @@ from msgspec import DecodeError
 from stepwell.kernel.format.codec import decoder
 from stepwell.kernel.format.status import StatusDetails
 from stepwell.stores.protocol import Condition, Conflict
-from stepwell.stores.sql import contents, texts, writes
+from stepwell.stores.sql import contents, grants, texts, writes
 from stepwell.stores.sql.database import Connection, Dispatch
 
 
@@ -50,6 +50,7 @@ def delete(db: Connection, thread: str, only_if: Condition, now: float, dispatch
             db.execute(f"DELETE FROM {table} WHERE thread = ?", (row.key,))
         texts.remove_thread(db, row.id, row.key)
         db.execute("DELETE FROM threads WHERE key = ?", (row.key,))
+    grants.remove_tree(db, thread, now)
     contents.release(db, [row.nonce for row in tree], now)
     writes.sweep(db, now)
     return deleted

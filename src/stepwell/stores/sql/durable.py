@@ -151,7 +151,12 @@ class DurableStore(SqlStore):
         return await super().due(holder, agents, limit, skip)
 
     async def commit(self, batch: Batch) -> bool:
-        if batch.new_threads or batch.remembered or (batch.deposit and batch.deposit.is_import):
+        if (
+            batch.new_threads
+            or batch.remembered
+            or batch.granted
+            or (batch.deposit and batch.deposit.is_import)
+        ):
             await self.prepare()
         return await super().commit(batch)
 

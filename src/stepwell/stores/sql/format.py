@@ -5,6 +5,7 @@ on opening, so every read must also work on the older tables.
 """
 
 from stepwell.errors import StoreError
+from stepwell.stores.sql.database import Connection
 from stepwell.version import __version__
 
 FORMAT_VERSION = 2
@@ -20,6 +21,15 @@ def require_readable(store: object, version: int, oldest: str) -> None:
             f"{store} has format {version} and needs Stepwell {oldest} or later. This is {__version__}, "
             f"which reads format {FORMAT_VERSION}. The store was left as it is: upgrade Stepwell."
         )
+
+
+def is_upgraded(db: Connection) -> bool:
+    """Whether the store has the tables that format 2 added."""
+    return bool(
+        db.execute(
+            "SELECT 1 FROM meta WHERE name = 'oldest_release' AND value = ?", (OLDEST_RELEASE,)
+        ).fetchone()
+    )
 
 
 def _numbers(release: str) -> list[int]:

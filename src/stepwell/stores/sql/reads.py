@@ -16,6 +16,7 @@ from stepwell.stores.protocol import (
     Branch,
     Dump,
     Entry,
+    GrantFilter,
     Held,
     Hold,
     Mail,
@@ -29,8 +30,9 @@ from stepwell.stores.protocol import (
     ThreadInfo,
     ThreadView,
 )
-from stepwell.stores.sql import chunks, contents, texts
+from stepwell.stores.sql import chunks, contents, grants, texts
 from stepwell.stores.sql.database import ALL, Connection, Cursor, IsAlive
+from stepwell.stores.sql.format import is_upgraded
 from stepwell.stores.sql.thread_keys import THREAD_KEY
 
 T = TypeVar("T")
@@ -266,8 +268,6 @@ def dump(db: Connection, thread: str, now: float) -> Dump | None:
     key, nonce, epoch, details, wake_at, *info = row
     found = runs(db, RunFilter(thread=thread), None, ALL)
     journal = entries(db, thread, 0, ALL)
-    # Tables of format 1 have no holds to read, and only records of version 1.
-    is_upgraded = bool(journal) and journal[-1].version > 1
     return Dump(
         _thread_info(info),
         nonce,
@@ -280,5 +280,6 @@ def dump(db: Connection, thread: str, now: float) -> Dump | None:
         chunks.kept(db, thread),
         texts.pages(db, thread, None, 0, ALL),
         texts.demoted(db, thread, key, now),
-        contents.held_by(db, nonce) if is_upgraded else [],
+        contents.held_by(db, nonce) if is_upgraded(db) else [],
+        grants.read(db, GrantFilter(root=thread), now),
     )

@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 from stepwell.errors import StoreError
+from stepwell.kernel.format.grants import Grant
 from stepwell.kernel.format.memory import Memory, Page
 from stepwell.kernel.format.pending import Pending
 from stepwell.stores.protocol import (
@@ -18,6 +19,7 @@ from stepwell.stores.protocol import (
     Condition,
     Dump,
     Entry,
+    GrantFilter,
     Held,
     Hints,
     Mail,
@@ -34,7 +36,7 @@ from stepwell.stores.protocol import (
     ThreadView,
     Vectors,
 )
-from stepwell.stores.sql import chunks, contents, deleting, index, reads, texts, vectors, writes
+from stepwell.stores.sql import chunks, contents, deleting, grants, index, reads, texts, vectors, writes
 from stepwell.stores.sql.database import Connection, Database, Dispatch, Work
 from stepwell.stores.sql.moment import Read
 
@@ -104,7 +106,7 @@ class SqlStore:
             sync=batch.sync,
             large=size > _LARGE_BATCH_BYTES or writes.has_texts(batch) or bool(batch.released),
         )
-        if batch.forgotten:
+        if batch.forgotten or batch.revoked:
             await self._database.scrub()
         return released
 
@@ -148,6 +150,10 @@ class SqlStore:
     async def pending_row(self, item_id: str) -> PendingRow | None:
         rows = await self._database.read(lambda db: reads.pending_rows(db, "id = ?", item_id))
         return rows[0] if rows else None
+
+    async def grants(self, where: GrantFilter) -> list[Grant]:
+        now = self.clock.now()
+        return await self._database.read(lambda db: grants.read(db, where, now))
 
     async def chunk(self, thread: str, ref: str, number: int) -> str | None:
         return await self._database.read(lambda db: chunks.read(db, thread, ref, number))
@@ -243,6 +249,9 @@ class _SqlMoment:
 
     async def dump(self, thread: str) -> Dump | None:
         return await self._run(lambda db: reads.dump(db, thread, self._now))
+
+    async def grants(self, where: GrantFilter) -> list[Grant]:
+        return await self._run(lambda db: grants.read(db, where, self._now))
 
     async def scopes(self, after: str | None, limit: int) -> list[str]:
         return await self._run(lambda db: texts.scopes(db, after, limit))

@@ -12,7 +12,7 @@ from stepwell.kernel.format.pending import Pending
 from stepwell.kernel.format.status import StatusDetails
 from stepwell.kernel.records import PendingClosed
 from stepwell.stores.protocol import Append, Batch, Claim, Conflict, Dump, Entry, Fenced, NewThread, RunInfo
-from stepwell.stores.sql import chunks, contents, reads, texts, vectors
+from stepwell.stores.sql import chunks, contents, grants, reads, texts, vectors
 from stepwell.stores.sql.database import Connection, Dispatch
 
 _FENCE = f"SELECT key, {reads.HEAD} FROM threads t WHERE id = ? AND epoch = ? AND holder || '' = ? "
@@ -46,8 +46,14 @@ def commit(db: Connection, batch: Batch, now: float, dispatch: Dispatch) -> bool
         if not _insert_run(db, run):
             raise Conflict(f"run {run.id} exists, or its thread does not")
     key = _append(db, batch.append, now) if batch.append else 0
+    for item in batch.voted:
+        _add_vote(db, item, now)
     for closed in batch.closed:
         _close_item(db, closed, now)
+    for grant in batch.granted:
+        grants.add(db, grant)
+    if batch.revoked:
+        grants.remove(db, batch.revoked)
     for thread_id, body in batch.sent:
         nonce = batch.nonces.get(thread_id)
         is_sent = _nonce_matches(db, thread_id, nonce) and _send(db, thread_id, body, now)
@@ -219,6 +225,15 @@ def _set_status(db: Connection, key: int, details: StatusDetails, now: float) ->
     )
 
 
+def _add_vote(db: Connection, item: Pending, now: float) -> None:
+    """The vote's mail has locked the item's thread."""
+    rows = reads.pending_rows(db, "id = ?", item.id)
+    is_open = rows and rows[0].closed is None and (item.expires_at is None or item.expires_at > now)
+    if not is_open or rows[0].item.votes != item.votes[:-1]:
+        raise Conflict(f"item {item.id} is not as it was")
+    db.execute("UPDATE pending SET item = ? WHERE id = ?", (encode(item), item.id))
+
+
 def _close_item(db: Connection, closed: PendingClosed, now: float) -> None:
     cursor = db.execute(
         "UPDATE pending SET closed = ? WHERE id = ? AND closed IS NULL "
@@ -294,6 +309,8 @@ def _load(db: Connection, dump: Dump) -> None:
     for chunk in dump.chunks:
         chunks.write(db, chunk._replace(thread=info.id), info.updated_at)
         chunks.keep(db, info.id, chunk.ref)
+    for grant in dump.grants:
+        grants.add(db, replace(grant, root=info.id))
     if dump.holds:
         contents.hold(db, dump.nonce, dump.holds)
     for page in dump.pages:

@@ -92,6 +92,12 @@ CREATE INDEX vectors_by_space ON vectors (space, model);
 CREATE VIRTUAL TABLE search USING fts5(terms, content='', detail=none, columnsize=0, tokenize=ascii)
 """
 _TABLES_SINCE_2 = """
+CREATE TABLE grants (
+    key INTEGER PRIMARY KEY, id TEXT NOT NULL UNIQUE, root TEXT, owner TEXT,
+    expires_at REAL, body BLOB NOT NULL);
+CREATE INDEX grants_by_root ON grants (root) WHERE root IS NOT NULL;
+CREATE INDEX grants_by_owner ON grants (owner) WHERE owner IS NOT NULL;
+CREATE INDEX grants_expiring ON grants (expires_at) WHERE expires_at IS NOT NULL;
 CREATE TABLE contents (key INTEGER PRIMARY KEY, name BLOB NOT NULL UNIQUE, body BLOB NOT NULL);
 
 CREATE TABLE links (

@@ -34,7 +34,14 @@ async def tools(target: Target, policy: Policy) -> list[Tool[..., Any]]:
     if not callees:
         listing.warn_once("has no tool to use. Check `include` and `exclude`, which take its own names.")
     return [
-        Tool(callee.call, callee, effect=callee.effect, timeout=policy.timeout_seconds) for callee in callees
+        Tool(
+            callee.call,
+            callee,
+            effect=callee.effect,
+            timeout=policy.timeout_seconds,
+            untrusted=policy.untrusted,
+        )
+        for callee in callees
     ]
 
 

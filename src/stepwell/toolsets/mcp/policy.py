@@ -13,6 +13,7 @@ class Policy:
     include: tuple[str, ...]
     exclude: tuple[str, ...]
     timeout_seconds: float | None
+    untrusted: bool = False
 
     def wants(self, name: str) -> bool:
         included = any(fnmatchcase(name, pattern) for pattern in self.include)

@@ -32,6 +32,7 @@ class MCPServer(Toolset):
         oauth: How to log in to it, if `stepwell mcp login` needs more than its address.
         name: For messages. Default: the program's or the host's name.
         trusted: Believe the server when it says that a tool is read-only or idempotent.
+        untrusted: An outsider may have written its results, as with mail. This may go with `trusted`.
         prefix: Put before each tool's name as it is, such as "files_".
         include: Patterns (`*` and `?`) of the server's own tool names. Default: all.
         exclude: Patterns of names to leave out, even if they are included.
@@ -52,6 +53,7 @@ class MCPServer(Toolset):
         oauth: OAuth | None = None,
         name: str | None = None,
         trusted: bool = False,
+        untrusted: bool = False,
         prefix: str = "",
         include: str | Sequence[str] | None = None,
         exclude: str | Sequence[str] = (),
@@ -68,8 +70,9 @@ class MCPServer(Toolset):
                 "An MCP server takes either a `command`, with `args`, `env` and `cwd`, "
                 "or a `url`, with `headers` and `oauth`. Give one kind."
             )
-        if not isinstance(trusted, bool):
-            raise UsageError(f"trusted={trusted!r} is not a flag. Give True or False.")
+        for label, flag in (("trusted", trusted), ("untrusted", untrusted)):
+            if not isinstance(flag, bool):
+                raise UsageError(f"{label}={flag!r} is not a flag. Give True or False.")
         if not isinstance(prefix, str) or not PREFIX.fullmatch(prefix):
             raise UsageError(
                 f"prefix={prefix!r} cannot begin a tool's name. "
@@ -78,7 +81,7 @@ class MCPServer(Toolset):
         if timeout is not None and not (type(timeout) in (int, float) and 0 < timeout < math.inf):
             raise UsageError(f"timeout={timeout!r} is not a positive number of seconds. Give one, or None.")
         wanted = ("*",) if include is None else _patterns("include", include)
-        self._policy = Policy(trusted, prefix, wanted, _patterns("exclude", exclude), timeout)
+        self._policy = Policy(trusted, prefix, wanted, _patterns("exclude", exclude), timeout, untrusted)
         self.name = self._target.name
 
     def __repr__(self) -> str:

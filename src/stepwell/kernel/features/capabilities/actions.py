@@ -2,8 +2,8 @@
 
 from stepwell.kernel.format.config import Hook
 from stepwell.kernel.format.mail import BaseInput
-from stepwell.kernel.format.messages import Message, ToolResult
-from stepwell.kernel.format.model import ModelRequest
+from stepwell.kernel.format.messages import File, Message, ToolResult
+from stepwell.kernel.format.model import ModelRequest, Usage
 from stepwell.kernel.format.results import Error, StateChange, Success
 from stepwell.kernel.format.run_result import Output
 from stepwell.kernel.format.values import Json, Tagged, Value
@@ -23,7 +23,11 @@ class CallHooks(Tagged, frozen=True, tag="call_hooks"):
     hook: Hook
     inputs: tuple[Json, ...] = ()
     stored: dict[str, int] = {}
-    """For `on_input`: the size of each long message by its ref. An input may be the preview of one."""
+    """The size of each long text by its ref. An input, or a result, may be the preview of one."""
+    files: tuple[File, ...] = ()
+    """For `on_input`: the files that came with the texts."""
+    passed: tuple[str, ...] = ()
+    """The capabilities that have had their say on this already, and are not asked again."""
     request: ModelRequest | None = None
     reply: Message | None = None
     call: HookedCall | None = None
@@ -37,8 +41,18 @@ class HooksReturned(BaseInput, frozen=True, tag="hooks_returned"):
     """Notices for the model, each as the capability's name and a text."""
     inputs: tuple[Json, ...] = ()
     """For `on_input`: each of them as the model is to get it."""
+    file_texts: tuple[str | None, ...] = ()
+    """For `on_input`: the text that takes the place of each file, or None if it stays."""
     result: Success | Error | None = None
-    """For `before_tool`: the call's result, so that its tool is not run."""
+    """For `before_tool`: the call's result, so that its tool is not run. For `on_result`: a new one."""
+    rewrite: Output | None = None
+    """For `before_tool`: other arguments. For `on_answer`: another answer."""
+    question: str | None = None
+    """Why a person must decide whether this may go on."""
+    passed: tuple[str, ...] = ()
+    """Every capability that has had its say by now."""
+    usage: Usage = Usage()
+    """What the hooks spent on models, even if one then failed."""
     objection: str | None = None
     """For `on_answer`: why it does not stand."""
     stop: str | None = None

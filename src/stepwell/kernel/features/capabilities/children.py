@@ -7,6 +7,7 @@ its changes come back too.
 from msgspec.structs import replace
 
 from stepwell.kernel.core.state import Run, State
+from stepwell.kernel.features.capabilities.results import unscreened_ids
 from stepwell.kernel.features.capabilities.state import CapabilityState, Hooked, Unseen, change_state
 from stepwell.kernel.features.children.records import ChildEnded
 from stepwell.kernel.features.children.state import Family
@@ -49,9 +50,9 @@ def begin(state: State, run: Run) -> None:
 
 
 def _has_unpassed_result(state: State, run: Run) -> bool:
-    """Whether a tool run's call succeeded, and the run ended before `after_tool` had passed its result."""
-    call = Family.of(run).own_call
-    return bool(call and call.status == "done" and (Hooked.of(run).halt or Unseen.of(state).calls))
+    """Whether a tool run's call succeeded, and the run ended before the hooks had passed its result."""
+    call, is_unseen = Family.of(run).own_call, Unseen.of(state).calls or unscreened_ids(state)
+    return bool(call and call.status == "done" and (Hooked.of(run).halt or is_unseen))
 
 
 def complete_report(report: Report, state: State, run: Run) -> Report:

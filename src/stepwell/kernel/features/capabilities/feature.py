@@ -3,20 +3,32 @@
 from itertools import chain
 
 from stepwell.kernel.core.feature import Feature, Moves
+from stepwell.kernel.core.inputs import Reconciled
 from stepwell.kernel.core.scope import Scope
 from stepwell.kernel.core.state import Call, Run, State
 from stepwell.kernel.core.transitions import assemble_context, route
-from stepwell.kernel.features.capabilities import children, hooking
+from stepwell.kernel.features.capabilities import children, hooking, results
 from stepwell.kernel.features.capabilities.actions import HookedCall
-from stepwell.kernel.features.capabilities.records import HookHalted, HooksForked, HooksRan
+from stepwell.kernel.features.capabilities.records import (
+    AnswerRewritten,
+    CallRewritten,
+    HookHalted,
+    HooksForked,
+    HooksRan,
+    ResultScreened,
+)
+from stepwell.kernel.features.capabilities.results import Unscreened
 from stepwell.kernel.features.capabilities.state import (
     CapabilityState,
     Hooked,
     Unseen,
+    answer_rewritten,
+    call_rewritten,
     has_hook,
     hook_halted,
     hooks_forked,
     hooks_ran,
+    note_edit,
     note_handoff,
     note_interruption,
     note_reply,
@@ -32,8 +44,9 @@ from stepwell.kernel.features.children.records import ChildEnded
 from stepwell.kernel.features.rewinds.records import Rewound
 from stepwell.kernel.features.spooling.feature import Spools
 from stepwell.kernel.features.typed_input.feature import InputCheck
-from stepwell.kernel.format.mail import Report
-from stepwell.kernel.format.messages import Text
+from stepwell.kernel.format.mail import Report, ToolReturned
+from stepwell.kernel.format.messages import File, Text
+from stepwell.kernel.format.pending import Pending
 from stepwell.kernel.format.records import (
     CallEnded,
     HandedOver,
@@ -41,6 +54,7 @@ from stepwell.kernel.format.records import (
     ModelReplied,
     ModelRequested,
     Moved,
+    PendingClosed,
     RequestJoined,
     RunInterrupted,
     RunStarted,
@@ -72,9 +86,24 @@ def _check_input(scope: Scope, run: Run) -> Moves:
     if scope.state.inbox:
         yield InboxRead()
     scope.lookup = None  # Any check of an answer is stale, since there is a new message.
-    texts = [part.text for part in unchecked_parts(scope.state).values() if isinstance(part, Text)]
-    stored = {ref: size for ref, size in Spools.of(scope.state).sizes.items() if any(ref in x for x in texts)}
-    yield from hooking.ask(scope, run, "on_input", inputs=tuple(texts), stored=stored)
+    parts, stored = unchecked_parts(scope.state).values(), hooking.long_inputs(scope.state)
+    texts, files = (
+        tuple(x.text for x in parts if isinstance(x, Text)),
+        tuple(x for x in parts if isinstance(x, File)),
+    )
+    yield from hooking.ask(scope, run, "on_input", inputs=texts, files=files, stored=stored)
+
+
+def _screen(scope: Scope, run: Run) -> Moves | None:
+    """This waits for the end of the step, since only the model's next turn reads its results."""
+    held = Unscreened.peek(scope.state)
+    if run.calls or not (held and held.calls):
+        return None
+    call, sizes = held.calls[0], Spools.of(scope.state).sizes
+    if call.id in held.questions:
+        return hooking.ask_a_person(scope, run, "on_result", held.questions[call.id])
+    stored = {call.id: sizes[call.id]} if call.id in sizes else {}
+    return chain(_leave_waiting(run), hooking.ask(scope, run, "on_result", call=call, stored=stored))
 
 
 def _show_request(scope: Scope, run: Run) -> Moves:
@@ -94,9 +123,29 @@ def _run_started(state: State, record: RunStarted) -> None:
     children.begin(state, state.active_run)
 
 
+def _hooks_ran(state: State, record: HooksRan) -> None:
+    results.hooks_ran(state, record)
+    hooks_ran(state, record)
+
+
+def _call_ending(state: State, record: CallEnded) -> None:
+    if state.profile.hooks:
+        results.call_ending(state, record)
+        note_result(state, record)
+
+
+def _rewound(state: State, record: Rewound) -> None:
+    results.note_rewind(state, record)
+    note_rewind(state, record)
+
+
 class Capabilities(Feature[Scope]):
     folds = {
-        HooksRan: hooks_ran,
+        HooksRan: _hooks_ran,
+        CallRewritten: call_rewritten,
+        AnswerRewritten: answer_rewritten,
+        ResultScreened: results.result_screened,
+        PendingClosed: note_edit,
         StateChanged: state_changed,
         ModelRequested: note_request,
         ModelReplied: note_reply,
@@ -107,9 +156,10 @@ class Capabilities(Feature[Scope]):
         HooksForked: hooks_forked,
         RunInterrupted: note_interruption,
         RequestJoined: note_steering,
-        Rewound: note_rewind,
+        Rewound: _rewound,
     }
-    early_folds = {CallEnded: note_result}
+    early_folds = {CallEnded: _call_ending}
+    early_rules = {ToolReturned: results.on_returned, Reconciled: results.on_returned}
 
     def is_used(self, state: State) -> bool:
         return bool(
@@ -127,11 +177,18 @@ class Capabilities(Feature[Scope]):
             yield from ending.stop(scope, run, halt.reason, halt.error)
         is_a_graph = scope.config and scope.config.team.is_workflow and not run.request.tool_to_run
         is_due = is_a_graph and run.has_model and InputCheck.of(run).is_done and not run.is_over
-        if is_due and has_hook(scope.state, "on_input") and not Hooked.of(run).is_input_passed:
+        if (
+            is_due
+            and has_hook(scope.state, "on_input")
+            and not (Hooked.of(run).is_input_passed or run.held_item)
+        ):
+            yield from _leave_waiting(run) if run.parked else ()
             yield from hooking.ask(scope, run, "on_input", inputs=(run.input,))
 
     def hold_step(self, scope: Scope, run: Run) -> Moves | None:
         """While some of a step's calls are open, this waits until another is about to start."""
+        if (screening := _screen(scope, run)) is not None:
+            return screening
         due = None if run.calls and run.screened else _catch_up(scope, run)
         return due and chain(_leave_waiting(run), due)
 
@@ -139,7 +196,11 @@ class Capabilities(Feature[Scope]):
         state = scope.state
         unread = [part for note in state.inbox for part in note.message.parts]
         said = [*unread, *unchecked_parts(state).values()] if has_hook(state, "on_input") else []
-        return _check_input(scope, run) if any(isinstance(x, Text) and not x.notice for x in said) else None
+        is_due = any(isinstance(x, File) or (isinstance(x, Text) and not x.notice) for x in said)
+        return _check_input(scope, run) if is_due else None
+
+    def decide_item(self, scope: Scope, run: Run, item: Pending, refusal: str | None) -> Moves | None:
+        return hooking.on_decision(scope, run, item.about, refusal) if item.about else None
 
     def hold_request(self, scope: Scope, run: Run) -> Moves | None:
         is_due = Hooked.of(run).asked_before_turn != scope.state.model_turns

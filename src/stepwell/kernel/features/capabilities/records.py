@@ -2,10 +2,19 @@
 
 from stepwell.kernel.features.capabilities.actions import HookedCall
 from stepwell.kernel.format.config import Hook
-from stepwell.kernel.format.mail import Halt
-from stepwell.kernel.format.messages import Text
+from stepwell.kernel.format.mail import Halt, Screening
+from stepwell.kernel.format.messages import Text, ToolResult
+from stepwell.kernel.format.model import Usage
 from stepwell.kernel.format.records import AnswerVerdict, BaseRecord
-from stepwell.kernel.format.values import Json
+from stepwell.kernel.format.values import Json, Value
+
+
+class Paused(Value, frozen=True):
+    """The hooks were broken off, for a person's decision or for a new check of the arguments."""
+
+    passed: tuple[str, ...]
+    digest: str = ""
+    """That of what they passed. If it is empty, that is whatever the rewritten arguments validate to."""
 
 
 class HooksRan(AnswerVerdict, frozen=True, tag="hooks_ran"):
@@ -27,10 +36,37 @@ class HooksRan(AnswerVerdict, frozen=True, tag="hooks_ran"):
     For `before_model` it means that a message came meanwhile, so the hooks are asked again.
     """
     text_seqs: tuple[int, ...] = ()
+    usage: Usage = Usage()
+    paused: Paused | None = None
+    """It is set if the later capabilities have yet to have their say."""
+    result: ToolResult | None = None
+    """For `on_result`: what takes the place of the call's result."""
+
+
+class CallRewritten(BaseRecord, frozen=True, tag="call_rewritten"):
+    """A hook gave other arguments. They are checked, and asked about, as if the model had written them."""
+
+    call_id: str
+    arguments: dict[str, Json]
+
+
+class AnswerRewritten(BaseRecord, frozen=True, tag="answer_rewritten"):
+    """A hook gave other words for the answer of this attempt. They take its place in the conversation."""
+
+    attempt: int
+    text: str
+
+
+class ResultScreened(BaseRecord, frozen=True, tag="result_screened"):
+    """`on_result` spent something on a function's result, or wants a person to see it."""
+
+    action_id: str
+    screening: Screening
 
 
 class HookHalted(BaseRecord, frozen=True, tag="hook_halted"):
     halt: Halt
+    usage: Usage = Usage()
 
 
 class HooksForked(BaseRecord, frozen=True, tag="hooks_forked"):
@@ -40,4 +76,4 @@ class HooksForked(BaseRecord, frozen=True, tag="hooks_forked"):
     unseen_calls: tuple[HookedCall, ...] = ()
 
 
-CapabilityRecord = HooksRan | HookHalted | HooksForked
+CapabilityRecord = HooksRan | HookHalted | HooksForked | CallRewritten | AnswerRewritten | ResultScreened

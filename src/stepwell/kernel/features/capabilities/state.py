@@ -4,19 +4,28 @@ from msgspec.structs import replace
 
 from stepwell.kernel.core import counting, history
 from stepwell.kernel.core.slices import Slice
-from stepwell.kernel.core.state import Run, State
+from stepwell.kernel.core.state import Call, Run, State
 from stepwell.kernel.features.capabilities.actions import HookedCall
-from stepwell.kernel.features.capabilities.records import HookHalted, HooksForked, HooksRan
+from stepwell.kernel.features.capabilities.records import (
+    AnswerRewritten,
+    CallRewritten,
+    HookHalted,
+    HooksForked,
+    HooksRan,
+    Paused,
+)
+from stepwell.kernel.features.files.feature import ThreadFiles
 from stepwell.kernel.features.rewinds.records import Rewound
 from stepwell.kernel.features.spooling.feature import Spools
 from stepwell.kernel.format.config import Hook
 from stepwell.kernel.format.mail import Halt
-from stepwell.kernel.format.messages import File, Image, Message, Text, ToolResult
+from stepwell.kernel.format.messages import File, Image, Message, Text, ToolCall, ToolResult
 from stepwell.kernel.format.records import (
     CallEnded,
     HandedOver,
     ModelReplied,
     ModelRequested,
+    PendingClosed,
     RequestJoined,
     RunInterrupted,
     RunStarted,
@@ -55,6 +64,8 @@ class Hooked(Slice):
     cleared: dict[str, str] = {}
     """For each open call that `before_tool` has seen, the digest of its arguments then."""
     is_answer_passed: bool = False
+    paused: dict[str, Paused] = {}
+    """By the id of the call, or else by the name of the hook."""
     objections: int = 0
     halt: Halt | None = None
     """Why the run must end, as one of its own hooks or a child has said."""
@@ -96,6 +107,13 @@ def change_state(state: State, changes: dict[str, StateChange]) -> None:
 def hooks_ran(state: State, record: HooksRan) -> None:
     hooked = Hooked.of(run := state.active_run)
     run.crashes = 0
+    run.usage += record.usage
+    hooked.paused.pop(subject := record.call_id or record.hook, None)
+    if record.paused:
+        hooked.paused[subject] = record.paused
+        if record.hook == "on_input":
+            _replace_input(state, run, record)
+        return
     match record.hook:
         case "on_input":
             _take_input(state, run, record)
@@ -117,22 +135,63 @@ def hooks_ran(state: State, record: HooksRan) -> None:
 
 def _take_input(state: State, run: Run, record: HooksRan) -> None:
     Hooked.of(run).is_input_passed = not record.is_rejected
-    if record.input is not None:
-        run.input = record.input
     kept = CapabilityState.of(state)
     kept.checked_until, kept.checked_in_window = history.end_of(state), state.window_changes
+    _replace_input(state, run, record)
+
+
+def _replace_input(state: State, run: Run, record: HooksRan) -> None:
+    if record.input is not None:
+        run.input = record.input
     for ref in record.replaced:
         Spools.of(state).sizes.pop(ref, None)
     turns = list(state.turns) if record.texts else state.turns  # Earlier requests share the old list.
     for number, index, text in record.texts:
         turn = turns[number - state.first_turn]
         old = turn.parts[index]
+        if isinstance(old, File):
+            ThreadFiles.of(state).dropped.add(old.ref)
         run.task = [text if part == old else part for part in run.task]
         turns[number - state.first_turn] = replace(
             turn, parts=(*turn.parts[:index], text, *turn.parts[index + 1 :])
         )
         state.turn_tokens += counting.of_part(text) - counting.of_part(old)
     state.turns = turns
+
+
+def call_rewritten(state: State, record: CallRewritten) -> None:
+    """No approval of the old arguments holds for these."""
+    calls = state.active_run.calls
+    old = calls[record.call_id]
+    fresh = Call(old.id, old.tool, record.arguments, is_rewritten=True)
+    calls[old.id] = replace(old, **{name: getattr(fresh, name) for name in _ABOUT_THE_ARGUMENTS})
+
+
+_ABOUT_THE_ARGUMENTS = (
+    *("written", "text", "arguments", "is_rewritten", "edit", "edited", "before_edits", "superseded"),
+    *("gated", "granted", "approved", "approved_by", "approvers", "grant_id", "decided_by"),
+)
+
+
+def answer_rewritten(state: State, record: AnswerRewritten) -> None:
+    """An answer that was cut off and continued is in several turns."""
+    run, turns = state.active_run, list(state.turns)
+    ours = [n for n in reversed(range(len(turns))) if turns[n].role == "assistant"][: len(run.text_seqs) or 1]
+    for number in ours:
+        old, text = turns[number], Text(record.text if number == ours[0] else "[…]")
+        turns[number] = replace(
+            old, parts=(*(x for x in old.parts if not isinstance(x, Text | ToolCall)), text, *old.calls)
+        )
+        state.turn_tokens += counting.of_message(turns[number]) - counting.of_message(old)
+    state.turns, run.text, run.text_seqs, run.citations = turns, record.text, (state.seq,), ()
+
+
+def note_edit(state: State, record: PendingClosed) -> None:
+    """The hooks have not passed arguments that a person has written since."""
+    if (hooked := Hooked.peek(state.run)) and hooked.paused:
+        for call in state.active_run.calls.values():
+            if call.edit is not None and call.decided_by == record.item_id:
+                hooked.paused.pop(call.id, None)
 
 
 def _forget_text(run: Run) -> None:
@@ -142,6 +201,7 @@ def _forget_text(run: Run) -> None:
 
 def hook_halted(state: State, record: HookHalted) -> None:
     Hooked.of(state.active_run).halt = record.halt
+    state.active_run.usage += record.usage
     _forget_text(state.active_run)
 
 
@@ -168,6 +228,7 @@ def note_steering(state: State, record: RequestJoined) -> None:
 def note_request(state: State, record: ModelRequested) -> None:
     if hooked := Hooked.peek(state.run):
         hooked.is_answer_passed = False
+        hooked.paused.pop("on_answer", None)
 
 
 def note_reply(state: State, record: ModelReplied) -> None:
@@ -176,17 +237,19 @@ def note_reply(state: State, record: ModelReplied) -> None:
 
 
 def note_result(state: State, record: CallEnded) -> None:
-    if not state.profile.hooks:
-        return
     hooked, call = Hooked.of(state.active_run), state.active_run.calls[record.call_id]
     hooked.cleared.pop(call.id, None)
+    hooked.paused.pop(call.id, None)
     if has_hook(state, "after_tool") and call.tool != FINAL_TOOL:
-        run = state.active_run  # A tool run's result is its output, which no model reads as text.
-        text = as_text(run.output.value) if run.request.tool_to_run and run.output else record.text
-        result = ToolResult(call.id, text, record.images, record.status != "done")
-        Unseen.of(state).calls.append(
-            HookedCall(call.id, call.tool, call.arguments or call.written or {}, result)
-        )
+        Unseen.of(state).calls.append(as_hooked(state.active_run, record))
+
+
+def as_hooked(run: Run, record: CallEnded) -> HookedCall:
+    """A tool run's result is its output, which no model reads as text."""
+    call = run.calls[record.call_id]
+    text = as_text(run.output.value) if run.request.tool_to_run and run.output else record.text
+    result = ToolResult(call.id, text, record.images, record.status != "done")
+    return HookedCall(call.id, call.tool, call.arguments or call.written or {}, result)
 
 
 def note_handoff(state: State, record: HandedOver) -> None:

@@ -1,6 +1,6 @@
 """The actions that this feature asks of a driver, and the inputs that it takes."""
 
-from stepwell.kernel.format.mail import BaseInput, Notice, TreeMail, UnknownOutcome
+from stepwell.kernel.format.mail import AsideEnded, BaseInput, Notice, TreeMail, UnknownOutcome
 from stepwell.kernel.format.request import RunRequest
 from stepwell.kernel.format.trees import Budget
 from stepwell.kernel.format.values import Tagged, Value
@@ -17,7 +17,7 @@ class SendMail(Tagged, frozen=True, tag="send_mail"):
     """Put this in another thread's mailbox, in the same commit as the records."""
 
     thread: str
-    item: Notice | TreeMail
+    item: Notice | AsideEnded | TreeMail
     addressee: Addressee | None = None
     """It is set for a thread outside the sender's tree, which may have been deleted and its id used again."""
 

@@ -27,10 +27,12 @@ def waits_for_people(scope: Scope, run: Run) -> bool:
 
 def rest(scope: Scope, run: Run) -> Moves:
     family = Family.of(run)
-    # A question has no slot to give back, and a grant that is on its way would cross this in the mail.
+    # A question or an undo has no slot to give back, and a grant that is on its way would cross this in the
+    # mail.
     if (
         family.slots
         and run.request.tool_to_run != ASK_TOOL
+        and not (run.request.lineage and run.request.lineage.is_undo)
         and not (family.asked or scope.lookup)
         and waits_for_people(scope, run)
     ):

@@ -50,6 +50,7 @@ def request(
         _lineage=scope.features.shape_lineage(lineage, state),
         dispatch_id=request.dispatch_id,
         session_id=request.session_id,
+        _senders=request._senders,
     )
 
 

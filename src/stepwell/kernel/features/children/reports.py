@@ -111,7 +111,7 @@ def _account(run: Run, error: str, unknown_tools: list[str]) -> str:
     return " ".join(said)
 
 
-def tell_parent(run: Run, text: str) -> Moves:
+def tell_parent(state: State, run: Run, text: str) -> Moves:
     if parent := run.request.parent_thread_id:
         in_tree = run.request.lineage is not None
         source = (
@@ -119,13 +119,13 @@ def tell_parent(run: Run, text: str) -> Moves:
         )
         yield ParentTold(text)
         addressee = None if in_tree else Addressee(run.request.owner, Family.of(run).parent_nonce)
-        yield SendMail(parent, Notice(text, source, in_tree), addressee)
+        yield SendMail(parent, Notice(text, source, in_tree, state.untrusted_sources), addressee)
 
 
 def on_spoke(scope: Scope, event: ToolSpoke) -> Moves:
     run = scope.state.run
     if run and outcomes.call_of(scope, event.action_id):
-        yield from tell_parent(run, event.text)
+        yield from tell_parent(scope.state, run, event.text)
 
 
 def report_end(scope: Scope, ended: Run | RequestAccepted, result: RunResult) -> Moves:
@@ -136,5 +136,5 @@ def report_end(scope: Scope, ended: Run | RequestAccepted, result: RunResult) ->
     elif request.parent_thread_id:
         text = f"The run is {result.status}: {result.error or as_text(result.output)}"
         nonce = Family.of(ended).parent_nonce if isinstance(ended, Run) else ended.parent_nonce
-        notice = Notice(text, f"run {result.run_id}")
+        notice = Notice(text, f"run {result.run_id}", untrusted=scope.state.untrusted_sources)
         yield SendMail(request.parent_thread_id, notice, Addressee(request.owner, nonce))

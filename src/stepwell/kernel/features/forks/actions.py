@@ -27,3 +27,4 @@ class Fork(BaseInput, frozen=True, tag="fork"):
     capability_state: dict[str, dict[str, Json]] = {}
     dropped_effects: tuple[str, ...] = ()
     files: Versions = Versions()
+    untrusted: tuple[str, ...] = ()

@@ -11,6 +11,7 @@ from stepwell.kernel.core.scope import Scope
 from stepwell.kernel.core.state import State
 from stepwell.kernel.errors import IllegalInput
 from stepwell.kernel.features.capabilities.records import HooksForked
+from stepwell.kernel.features.capabilities.results import unscreened_ids, without_unscreened
 from stepwell.kernel.features.capabilities.state import CapabilityState, Unseen, unchecked_parts
 from stepwell.kernel.features.children.state import ChildExports, Export
 from stepwell.kernel.features.compaction.records import Compacted
@@ -25,7 +26,7 @@ from stepwell.kernel.features.workspace.records import FilesSet
 from stepwell.kernel.features.workspace.state import WorkspaceState, versions_of
 from stepwell.kernel.format import notices
 from stepwell.kernel.format.messages import Message
-from stepwell.kernel.format.records import MessagesAdded, StateChanged
+from stepwell.kernel.format.records import MarkedUntrusted, MessagesAdded, StateChanged
 from stepwell.kernel.format.results import StateChange
 
 
@@ -35,14 +36,14 @@ def fork_of(state: State, whole: Sequence[Message]) -> Fork:
     return Fork(
         state.thread,
         state.agent,
-        tuple(whole),
+        tuple(without_unscreened(state, whole)),
         # With messages still queued, some of these ids would name messages that the fork lacks.
         () if state.added or state.queue else tuple(sorted(state.message_ids)),
         dict(state.working_set),
         tuple(
             replace(unknown, effect="write", idempotency_key="", action_id="") for unknown in unknown_calls
         ),
-        dict(Spools.of(state).sizes),
+        {ref: size for ref, size in Spools.of(state).sizes.items() if ref not in unscreened_ids(state)},
         Compaction.of(state).summary,
         state.turns[0].parts if Compaction.of(state).summary else (),
         state.first_turn,
@@ -52,6 +53,7 @@ def fork_of(state: State, whole: Sequence[Message]) -> Fork:
         {name: dict(values) for name, values in CapabilityState.of(state).values.items()},
         tuple(DroppedEffects.of(state).tools),
         versions_of(state),
+        state.untrusted_sources,
     )
 
 
@@ -68,6 +70,8 @@ def on_fork(scope: Scope, event: Fork) -> Moves:
     yield ThreadForked(
         event.source, event.agent, event.working_set, event.doubts, event.shadowed, event.dropped_effects
     )
+    if event.untrusted:  # Before the messages, since this thread may be forked at those.
+        yield MarkedUntrusted(event.untrusted)
     if event.capability_state:
         yield StateChanged({name: StateChange(values) for name, values in event.capability_state.items()})
     for ref, size in event.spools.items():  # First, since this thread may be forked at its messages.

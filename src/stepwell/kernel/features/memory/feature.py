@@ -1,5 +1,6 @@
 """Recalling for a run, and answering the memory tools."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 from stepwell.kernel.calls import settling
@@ -14,7 +15,7 @@ from stepwell.kernel.features.memory.records import Recalled
 from stepwell.kernel.features.memory.state import RunMemory, ThreadMemory, memory_configured, recalled
 from stepwell.kernel.format.memory import DEMOTED, MAX_RECALLED, Memory, check_memory
 from stepwell.kernel.format.messages import Text
-from stepwell.kernel.format.records import Configured
+from stepwell.kernel.format.records import Configured, MarkedUntrusted
 from stepwell.kernel.format.values import Json, as_text, digest
 
 MAX_QUERY_CHARACTERS = 1000
@@ -36,7 +37,8 @@ class UsingMemory(Lookup[MemoryFound]):
         if event.error:
             yield from settling.settle(call, "error", f"Memory cannot be reached: {event.error}")
         elif call.tool == "recall":
-            lines, _ = _lines(event.memories, window.page(scope.state, run))
+            lines, count = _lines(event.memories, window.page(scope.state, run))
+            yield from _take_marks(event.memories[:count])
             text = f"From memory, {_AS_DATA}\n{lines}" if lines else "Nothing was found."
             yield from settling.settle(call, "done", text)
         else:
@@ -88,6 +90,7 @@ def _write(scope: Scope, call: Call, arguments: dict[str, Json], existing: Memor
             scope.now,
             expires_at=None if days is None else scope.after(days * 86_400),
             thread=state.thread,
+            untrusted=state.untrusted_sources,
         )
         try:
             check_memory(memory)
@@ -107,6 +110,7 @@ def _take_for_run(scope: Scope, run: Run, event: MemoryFound) -> Moves:
     shown = ThreadMemory.of(state).in_window(state)
     new = [memory for memory in found if not memory.pinned and _key(memory) not in shown]
     lines, count = _lines(new, window.page(state, run))
+    yield from _take_marks([*new[:count], *(event.pinned if pinned != state.pinned else ())])
     yield Recalled(
         state.profile.memory_scope or "",
         lines and f"[Notice] Recalled from memory, {_AS_DATA}\n{lines}",
@@ -114,6 +118,11 @@ def _take_for_run(scope: Scope, run: Run, event: MemoryFound) -> Moves:
         None if (event.error and not pinned) or pinned == state.pinned else pinned,
         event.error,
     )
+
+
+def _take_marks(memories: Sequence[Memory]) -> Moves:
+    if sources := dict.fromkeys(source for memory in memories for source in memory.untrusted):
+        yield MarkedUntrusted(tuple(sources))
 
 
 def _key(memory: Memory) -> str:

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from msgspec.structs import replace
 
 from stepwell.kernel.calls import approvals
-from stepwell.kernel.core import counting, window
+from stepwell.kernel.core import counting, verdicts, window
 from stepwell.kernel.core.feature import Moves
 from stepwell.kernel.core.inputs import ModelRaised, ModelReturned
 from stepwell.kernel.core.prose import MAX_UNCLEAR
@@ -14,7 +14,6 @@ from stepwell.kernel.core.state import Run, State
 from stepwell.kernel.core.transitions import move, park, route
 from stepwell.kernel.features.children import budgets
 from stepwell.kernel.features.compaction import summaries
-from stepwell.kernel.features.milestones import verdicts
 from stepwell.kernel.features.milestones.actions import EvaluateMilestone, Verified
 from stepwell.kernel.features.milestones.records import MilestoneJudged, PhaseBegun, VerdictUnclear
 from stepwell.kernel.features.milestones.state import JudgeCalls, Progress, current_phase, unpassed
@@ -147,7 +146,7 @@ def _case(state: State, run: Run, phase: Phase, shown: dict[str, Json]) -> str:
 
 
 def take(scope: Scope, run: Run, written: str, usage: Usage) -> Moves:
-    if verdict := verdicts.of_a_milestone(written):
+    if verdict := verdicts.read(written):
         yield from judged(scope, run, verdict.passed, verdict.reason, "model", usage)
         return
     yield VerdictUnclear(written[:MAX_REASON_CHARACTERS], usage)

@@ -52,7 +52,7 @@ def _message(scope: Scope, run: Run, call: Call, arguments: Arguments) -> Moves:
     if not threads:
         raise UsageError(f"{name} has no agent at work just now, so nobody would read this.")
     for thread in threads:
-        yield SendMail(thread, Notice(arguments["message"], FROM_PARENT, in_tree=True))
+        yield SendMail(thread, Notice(arguments["message"], FROM_PARENT, True, scope.state.untrusted_sources))
     yield from settling.settle(call, "done", "It will read that at its next step, if it takes another.")
 
 
@@ -63,7 +63,7 @@ def _cancel(scope: Scope, run: Run, call: Call, arguments: Arguments) -> Moves:
 
 
 def _tell(scope: Scope, run: Run, call: Call, arguments: Arguments) -> Moves:
-    yield from reports.tell_parent(run, arguments["message"])
+    yield from reports.tell_parent(scope.state, run, arguments["message"])
     yield from settling.settle(call, "done", "It was sent.")
 
 

@@ -5,12 +5,12 @@ from collections.abc import Collection, Iterator, Mapping, Sequence
 from graphlib import CycleError, TopologicalSorter
 from typing import NamedTuple
 
-from msgspec.structs import asdict
+from msgspec.structs import asdict, replace
 
 from stepwell.kernel.errors import UsageError
 from stepwell.kernel.features.workflows import bindings
 from stepwell.kernel.format.config import Member, ToolSpec
-from stepwell.kernel.format.graph import INPUT, MAX_NODES, MAX_REPEATS, Node, NodeKind, Step
+from stepwell.kernel.format.graph import INPUT, MAX_NODES, MAX_REPEATS, RESULT, Node, NodeKind, Step, Undo
 from stepwell.kernel.format.validation import MAX_ID_CHARACTERS
 from stepwell.kernel.format.values import Json
 
@@ -34,7 +34,7 @@ _FIELDS: dict[NodeKind, tuple[str, str]] = {
     "event": ("target", "timeout_seconds"),
 }
 _BLANK = asdict(Node("", "agent"))
-_OF_ALL = ("id", "kind", "after", "partial")
+_OF_ALL = ("id", "kind", "after", "partial", "undo")
 
 
 class Setting(NamedTuple):
@@ -79,7 +79,14 @@ def in_order(nodes: Sequence[Node], setting: Setting) -> tuple[Node, ...]:
         raise UsageError(
             f"Node {cycle[0]!r} is in a cycle: {' -> '.join(cycle)}. Use a loop node to repeat work."
         ) from None
-    return tuple(new[name] for name in order if name in new)
+    return tuple(_with_undo_described(new[name], setting) for name in order if name in new)
+
+
+def _with_undo_described(node: Node, setting: Setting) -> Node:
+    """What the undo takes is journaled, so that a process without the tool can start it."""
+    if node.undo is None or not (schema := setting.tools[node.undo.tool].schema.parameters):
+        return node
+    return replace(node, undo=Undo(node.undo.tool, tuple(schema.get("properties", ()))))
 
 
 def _problems(node: Node, setting: Setting) -> Iterator[str]:
@@ -106,6 +113,21 @@ def _problems(node: Node, setting: Setting) -> Iterator[str]:
     if node.judge:
         question = "" if node.judge in setting.members else {"candidates": []}
         yield from _bad_step(node.kind, Step(node.judge, question), setting)
+    if node.undo:
+        yield from _bad_undo(node, node.undo.tool, setting)
+
+
+def _bad_undo(node: Node, tool: str, setting: Setting) -> Iterator[str]:
+    if node.kind in ("reduce", "ask", "event"):
+        yield f"is of kind {node.kind}, which does nothing that an `undo` could take back"
+    if tool not in setting.tools or tool in setting.members:
+        yield f"has the undo {tool!r:.80}, which is not a tool"
+    for step in node.steps():
+        if not bindings.is_whole(step.input):  # Else its inputs are known only when it runs.
+            given = [RESULT, *(step.input if isinstance(step.input, dict) else ())]
+            for name in setting.tools[tool].schema.parameters.get("required", ()):
+                if name not in given:
+                    yield f"cannot give its undo, {tool}, the input {name!r}. It has: {', '.join(given)}"
 
 
 def _unbound(name: str, local: tuple[str, ...], setting: Setting) -> Iterator[str]:

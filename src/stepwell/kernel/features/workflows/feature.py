@@ -34,8 +34,9 @@ class Workflows(Feature[Scope]):
 
     def prepare(self, scope: Scope, run: Run) -> Moves:
         config, is_ready = scope.config, InputCheck.of(run).is_done and not run.is_over
-        # With a lookup out, another feature has yet to pass the input.
-        if config and config.team.is_workflow and is_ready and (Graph.of(run).workflow or not scope.lookup):
+        # With a lookup out or an item open, another feature has yet to pass the input.
+        is_passed = Graph.of(run).workflow or not (scope.lookup or run.held_item)
+        if config and config.team.is_workflow and is_ready and is_passed:
             yield from () if run.request.tool_to_run else whole_runs.lay_out(scope, run, config)
 
     def advance(self, scope: Scope, run: Run) -> Moves:

@@ -51,6 +51,7 @@ def nodes_added(state: State, record: NodesAdded) -> None:
         _reopen(nodes_of(run)[name], again, record.background)
         Family.of(run).unknown_parts.discard(name)
         nodes_of(run)[name].caution = record.cautions.get(name, "")
+        nodes_of(run)[name].must_rebind |= name in record.rebound
     Graph.of(run).must_reopen = False
     if record.call_id:
         call = run.calls[record.call_id]
@@ -60,7 +61,7 @@ def nodes_added(state: State, record: NodesAdded) -> None:
 
 def _reopen(at: NodeState, again: tuple[int, ...] | None, background: bool) -> None:
     at.status, at.outcome, at.stopped, at.background = "waiting", None, None, background
-    at.unclear, at.unknown_in = 0, None
+    at.unclear, at.unknown_in, at.is_undone = 0, None, False
     if again is None:
         at.items, at.again = [], []
         return
@@ -74,10 +75,11 @@ def node_started(state: State, record: NodeStarted) -> None:
     run = state.active_run
     at = nodes_of(run)[record.node]
     at.status, at.deadline = "running", record.deadline
-    if not at.items:
-        at.bound, at.unbound = {}, {}
+    if at.must_rebind or not at.items:
+        at.bound, at.unbound, at.must_rebind = {}, {}, False
         for name in bindings.names(at.node.templates):
             _bind(state, run, at, name)
+    if not at.items:
         try:
             at.over, at.over_problem = bindings.render(at.node.over, at.value_of), None
         except bindings.Unbound as error:

@@ -93,10 +93,10 @@ def _value(at: NodeState, index: int, name: str) -> Json:
 
 
 def target(at: NodeState, index: int) -> str:
-    return at.node.judge if _is_judge(at, index) else _template(at).target
+    return at.node.judge if is_judge(at, index) else _template(at).target
 
 
-def _is_judge(at: NodeState, index: int) -> bool:
+def is_judge(at: NodeState, index: int) -> bool:
     return at.node.kind == "best_of" and index == at.node.times
 
 
@@ -106,13 +106,13 @@ def _template(at: NodeState) -> Step:
 
 def names_only(at: NodeState, index: int, argument: str) -> bool:
     """Whether the node's input is written as an object with this one key."""
-    template = None if _is_judge(at, index) else _template(at).input
+    template = None if is_judge(at, index) else _template(at).input
     return isinstance(template, dict) and list(template) == [argument]
 
 
 def input_of(at: NodeState, index: int, *, is_agent: bool) -> Json:
     """Raises `Unbound`."""
-    if not _is_judge(at, index):
+    if not is_judge(at, index):
         return bindings.render(_template(at).input, partial(_value, at, index))
     answers = [item.output for item in at.items[: at.node.times] if item and _is_completed(item)]
     if not is_agent:

@@ -27,6 +27,8 @@ class NodesAdded(BaseRecord, frozen=True, tag="nodes_added"):
     """If this is a call of a sub-agent: the id of its thread."""
     cautions: dict[str, str] = {}
     """For some of the nodes that run again: why their calls with effects must ask a person first."""
+    rebound: tuple[str, ...] = ()
+    """Those of them that keep some items, but take new values from a node that was undone."""
 
 
 class NodeStarted(BaseRecord, frozen=True, tag="node_started"):

@@ -2,6 +2,8 @@
 
 from collections.abc import Collection
 
+from msgspec.structs import replace
+
 from stepwell.kernel.core.state import Run
 from stepwell.kernel.features.workflows import bindings, node_kinds
 from stepwell.kernel.features.workflows.records import NodesAdded
@@ -18,7 +20,29 @@ def again(run: Run, names: Collection[str]) -> NodesAdded:
             steps = [x for x in _before(run, name) if nodes_of(run)[x].has_acted]
             affected = {name}.union(*(_after(run, x) for x in (name, *steps)))
             cautions = {x: reason for x in reopened if x in affected} | cautions
-    return NodesAdded(reopened=reopened, cautions=cautions)
+    return _after_undos(run, NodesAdded(reopened=reopened, cautions=cautions))
+
+
+def _after_undos(run: Run, added: NodesAdded) -> NodesAdded:
+    """Whatever builds on a node that was undone takes its new result.
+
+    What only read the old one runs again.
+    """
+    nodes = nodes_of(run)
+    stale = {x for name, at in nodes.items() if at.is_undone for x in (name, *_after(run, name))}
+    reopened, cautions, rebound = dict(added.reopened), dict(added.cautions), []
+    for name, at in nodes.items():
+        if name not in stale:
+            continue
+        keeps_items = any(item and item.status == "completed" for item in at.items)
+        only_read = not (at.has_acted or at.node.undo or at.node.kind in ("ask", "event"))
+        if only_read or (name in reopened and not keeps_items):
+            reopened[name] = None
+        elif name in reopened:
+            rebound.append(name)
+        if at.outcome and at.outcome.unknown:  # With new values it would not be known for a repeat.
+            cautions.setdefault(name, f"An earlier attempt of the node {name} may have taken effect.")
+    return replace(added, reopened=reopened, cautions=cautions, rebound=tuple(rebound))
 
 
 def to_reopen(run: Run, names: Collection[str]) -> dict[str, tuple[int, ...] | None]:
@@ -41,7 +65,7 @@ def to_reopen(run: Run, names: Collection[str]) -> dict[str, tuple[int, ...] | N
 def _caution(run: Run, failed: NodeState) -> str:
     """A `partial` node that acted on a failure may have undone an earlier step, or done the work instead."""
     name = failed.node.id
-    if not (failed.outcome and is_spoilt(failed.outcome)):
+    if failed.is_undone or not (failed.outcome and is_spoilt(failed.outcome)):
         return ""
     after = [nodes_of(run)[x] for x in _after(run, name)]
     actors = [x for x in after if (x.has_acted or x.running) and not follows_a_map(run, x)]

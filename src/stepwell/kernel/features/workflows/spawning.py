@@ -39,7 +39,7 @@ def start_some(scope: Scope, run: Run, unended: Sequence[NodeState]) -> Moves:
     slots = budgets.slots(scope.state, run)
     even = max((slots - Family.of(run).slots_lent) // len(ready), 1)
     for at in sorted(ready, key=lambda at: at.running):
-        if at.node.kind == "ask":  # It does no work.
+        if at.node.kind == "ask" or at.is_undo:  # Neither takes a slot.
             yield from _start(scope, run, at, 1, 1, 1)
         elif (free := slots - Family.of(run).slots_lent) > 0:
             parts = 1 + min(len(Family.of(run).children) + rivals, slots)
@@ -50,8 +50,8 @@ def _start(scope: Scope, run: Run, at: NodeState, most: int, slots: int, parts: 
     state, team = scope.state, scope.state.profile.team
     target = node_kinds.target(at, node_kinds.due(at, 1)[0])
     member = team.members.get(target) if team else None
-    free = budgets.free(state, run)
-    if Family.of(run).is_resting or free.lacking("agent" if member else "tool"):
+    free = Budget(milliseconds=1, nodes=1) if at.is_undo else budgets.free(state, run)
+    if (Family.of(run).is_resting and not at.is_undo) or free.lacking("agent" if member else "tool"):
         Shortage.of(scope).wants.add("agent" if member else "tool")
         return
     amounts = (free.steps, free.tokens, free.microdollars, free.milliseconds) if member else ()
@@ -83,6 +83,8 @@ def _start(scope: Scope, run: Run, at: NodeState, most: int, slots: int, parts: 
         is_background=at.background and at.is_call,
         caution=at.caution,
     )
+    if at.is_undo and request.lineage:
+        request = replace(request, _lineage=replace(request.lineage, allowance=None, is_undo=True))
     yield from _spawn(scope, at, target, request, inputs, budget)
 
 
@@ -108,6 +110,10 @@ def _input(scope: Scope, run: Run, at: NodeState, index: int, member: Member | N
     return value or {}
 
 
+def _takes_a_slot(at: NodeState, target: str) -> bool:
+    return target != ASK_TOOL and not at.is_undo
+
+
 def _spawn(
     scope: Scope,
     at: NodeState,
@@ -116,7 +122,7 @@ def _spawn(
     inputs: dict[int, Json],
     budget: Budget | None,
 ) -> Moves:
-    state, slots = scope.state, request.lineage.slots if request.lineage and target != ASK_TOOL else 0
+    state, slots = scope.state, request.lineage.slots if request.lineage and _takes_a_slot(at, target) else 0
     unknown_calls = unknown_outcomes.passed_down(state, None if budget else target)
     children, spawns = [], []
     for index, value in inputs.items():
@@ -129,4 +135,6 @@ def _spawn(
     yield ChildrenSpawned(tuple(children), budget or Budget())
     yield SpawnWorkflow(tuple(spawns), budget)
     for note in state.inbox if state.active_run.request.tool_to_run else ():
-        yield SendMail(at.key, Notice(note.message.text.partition("] ")[2], FROM_PARENT, in_tree=True))
+        yield SendMail(
+            at.key, Notice(note.message.text.partition("] ")[2], FROM_PARENT, True, state.untrusted_sources)
+        )

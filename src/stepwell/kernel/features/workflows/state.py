@@ -42,10 +42,22 @@ class NodeState(Struct):
     """The node whose outcome is unknown, if that is this one or one that it depends on."""
     caution: str = ""
     """Why its calls with effects must ask a person first."""
+    is_undo: bool = False
+    """It undoes or settles an item of another node, and no limit holds it up."""
+    times_undone: dict[str, int] = {}
+    """How often each of its items has been undone, by index."""
+    is_undone: bool = False
+    """Some of its work has been undone, and has yet to be done again."""
+    must_rebind: bool = False
+    """A node that it needs is being done again, so its bound values are out of date."""
 
     def thread(self, index: int) -> str:
-        """The same for every attempt, so a child that is retried knows what it has done."""
-        return f"{self.key}-{index}" if self.node.kind in ("map", "loop", "best_of") else self.key
+        """The same for every attempt, so a child that is retried knows what it has done.
+
+        What was undone starts afresh, on another thread.
+        """
+        name = f"{self.key}-{index}" if self.node.kind in ("map", "loop", "best_of") else self.key
+        return f"{name}-again{times}" if (times := self.times_undone.get(str(index))) else name
 
     def value_of(self, name: str) -> Json:
         if name not in self.bound:

@@ -9,6 +9,7 @@ from stepwell.kernel.core.state import State
 from stepwell.kernel.features.capabilities.records import HooksRan
 from stepwell.kernel.features.children.records import ChildEnded
 from stepwell.kernel.features.children.state import Family
+from stepwell.kernel.features.files.feature import ThreadFiles
 from stepwell.kernel.features.rewinds.records import Rewound
 from stepwell.kernel.features.workflows.records import NodeEnded
 from stepwell.kernel.features.workflows.state import nodes_of
@@ -69,8 +70,9 @@ def messages_added(state: State, record: MessagesAdded) -> None:
 
 def hooks_ran(state: State, record: HooksRan) -> None:
     """The model must not find in the workspace a file that a hook kept from it."""
-    if any(text.notice for *_, text in record.texts) and (kept := WorkspaceState.peek(state)):
-        kept.attachments = []
+    if record.texts and (kept := WorkspaceState.peek(state)):
+        dropped, is_stopped = ThreadFiles.of(state).dropped, any(text.notice for *_, text in record.texts)
+        kept.attachments = [] if is_stopped else [x for x in kept.attachments if x.ref not in dropped]
 
 
 def run_started(state: State, record: RunStarted) -> None:

@@ -1,7 +1,7 @@
 """`CheckCalls`: validate arguments, and find the rules that match."""
 
 import logging
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
 from copy import deepcopy
 from functools import partial
 from typing import Any
@@ -13,18 +13,46 @@ from stepwell.api.functions.signature import Bound
 from stepwell.api.rules import Predicate, Rule
 from stepwell.credentials import hide
 from stepwell.kernel.actions import Candidate, CheckCalls
+from stepwell.kernel.calls.planning import strictest
+from stepwell.kernel.format.grants import Grant
+from stepwell.kernel.format.request import RunRequest
 from stepwell.kernel.format.run_result import FINAL_TOOL, INPUT_CHECK
 from stepwell.kernel.format.trees import View
 from stepwell.kernel.format.values import canonical
 from stepwell.kernel.inputs import CallsChecked, Finding, Match
 from stepwell.runtime.performers import user_code
 from stepwell.runtime.performers.binding import Binding
+from stepwell.stores.protocol import GrantFilter, Store
 
 log = logging.getLogger("stepwell")
 
 
 def needs_user_code(binding: Binding, action: CheckCalls) -> bool:
-    return any(rule.when for call in action.calls for rule, _ in binding.rules(call.tool))
+    """Whether the check needs a task of its own, as it also does to read grants or to redact an error."""
+    has_tests = bool(binding.redact) or any(
+        rule.when for call in action.calls for rule, _ in binding.rules(call.tool)
+    )
+    return has_tests or any(
+        _may_ask(binding, action, _plain_matches(binding, call.tool)) for call in action.calls
+    )
+
+
+def _plain_matches(binding: Binding, tool: str) -> tuple[Match, ...]:
+    return tuple([rule._match(level) for rule, level in binding.rules(tool) if not rule.when])
+
+
+def _may_ask(binding: Binding, action: CheckCalls, matches: tuple[Match, ...]) -> bool:
+    defaults = (binding.config.default_rule, *binding.config.inherited_rules)
+    return action.is_untrusted or (
+        bool(matches or "ask" in defaults) and strictest(matches, defaults)[0] == "ask"
+    )
+
+
+async def grants_for(store: Store, request: RunRequest, thread: str) -> list[Grant]:
+    found = await store.grants(GrantFilter(root=request.lineage.root if request.lineage else thread))
+    return found + (
+        await store.grants(GrantFilter(owner=request.owner, has_root=False)) if request.owner else []
+    )
 
 
 def check_at_once(binding: Binding, action: CheckCalls) -> CallsChecked:
@@ -32,7 +60,12 @@ def check_at_once(binding: Binding, action: CheckCalls) -> CallsChecked:
     return CallsChecked(action.id, tuple([_finding(binding, call) for call in action.calls]))
 
 
-async def check(binding: Binding, action: CheckCalls, context: Callable[..., Context[Any]]) -> CallsChecked:
+async def check(
+    binding: Binding,
+    action: CheckCalls,
+    context: Callable[..., Context[Any]],
+    read_grants: Callable[[], Awaitable[list[Grant]]],
+) -> CallsChecked:
     findings, binding.checked = [], {}
     for call in action.calls:
         finding = _finding(binding, call)
@@ -46,6 +79,9 @@ async def check(binding: Binding, action: CheckCalls, context: Callable[..., Con
                 holds = all(answers) if rule.verdict == "allow" else any(answers)
                 matches += next(filter(None, answers)) if holds else []
         findings.append(Finding(call.call_id, finding.arguments, tuple(matches), finding.problem))
+    if any(_may_ask(binding, action, finding.matches) for finding in findings):
+        grants = tuple(await read_grants())
+        findings = [replace(finding, grants=grants) for finding in findings]
     return CallsChecked(action.id, tuple(findings))
 
 
@@ -79,12 +115,7 @@ def _finding(binding: Binding, call: Candidate) -> Finding:
         problem = hide(str(error))  # A validator may call a service, and quote its exception.
         is_typed = call.tool in (FINAL_TOOL, INPUT_CHECK)
         return Finding(call.call_id, problem=problem if is_typed else f"invalid arguments: {problem}")
-    matches = [
-        Match(rule.verdict, rule.reason, rule.from_tool, level)
-        for rule, level in binding.rules(call.tool)
-        if not rule.when
-    ]
-    return Finding(call.call_id, bound.json, tuple(matches))
+    return Finding(call.call_id, bound.json, _plain_matches(binding, call.tool))
 
 
 async def _ask(
@@ -96,11 +127,9 @@ async def _ask(
         found = await user_code.call_hook(
             lambda: when.function(ctx, values), when.is_async, binding.chain[level].deps, ctx
         )
-        return [Match(rule.verdict, rule.reason, rule.from_tool, level)] if found else []
+        return [rule._match(level)] if found else []
     except Exception as error:
         log.exception("A rule for the tool %r failed", ctx.tool)
         # A broken guard must not open the gate. An approval is tied to its reason, so that must not vary.
-        failed = Match(
-            rule.verdict, f"A rule could not be checked ({type(error).__name__}).", rule.from_tool, level
-        )
+        failed = replace(rule._match(level), reason=f"A rule could not be checked ({type(error).__name__}).")
         return [] if rule.verdict == "allow" else [failed]

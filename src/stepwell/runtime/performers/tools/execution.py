@@ -8,13 +8,14 @@ from typing import Any
 
 from stepwell.api.context import Context
 from stepwell.api.tool import running_call, running_tool
+from stepwell.credentials import hide
 from stepwell.kernel.actions import Invocation
 from stepwell.kernel.format.results import ActionResult, Fault, Outcome, RetryableError
 from stepwell.kernel.format.values import canonical
-from stepwell.kernel.inputs import Reconciled, ToolReturned
+from stepwell.kernel.inputs import Reconciled, Screening, ToolReturned
 from stepwell.runtime.performers import user_code
 from stepwell.runtime.performers.binding import Binding
-from stepwell.runtime.performers.tools import outcomes, wrapping
+from stepwell.runtime.performers.tools import outcomes, screening, wrapping
 from stepwell.runtime.performers.tools.hold import Hold
 
 CLEANUP_SECONDS = 1.0
@@ -67,8 +68,13 @@ class Execution:
         self._call, self._ctx, self._report, self._report_late = call, ctx, report, report_late
         self._is_async = self._tool.reconcile_is_async if call.reconcile else self._tool.signature.is_async
         self._hold, self._epoch = hold, hold.epoch
-        self._wrappers = binding.wrappers
+        self._binding, self._wrappers = binding, binding.wrappers
+        # What a thread reads back of its own stored texts has been screened already.
+        self._is_screened = binding.screens_results and self._tool.spec.offered == "always"
+        self._screening: Screening | None = None
         self._reader = outcomes.Reader.of(ctx)
+        if ctx._redact:
+            wrapping.redact_messages(ctx, self._reader)
         self._entered = self._in_hand = self.reported = False
         self._given_up: Fault | None = None
         self._timers: list[asyncio.TimerHandle] = []
@@ -108,9 +114,9 @@ class Execution:
         for timer in self._timers:
             timer.cancel()
         if self._call.reconcile or outcome is None:
-            self._report(Reconciled(self._call.id, outcome))
+            self._report(Reconciled(self._call.id, outcome, self._screening))
         else:
-            self._report(ToolReturned(self._call.id, outcome))
+            self._report(ToolReturned(self._call.id, outcome, self._screening))
 
     async def _run(self) -> None:
         if self._ctx.cancelled:
@@ -120,12 +126,17 @@ class Execution:
         inside_tool.set(True)
         running_tool.set(self._tool)
         outcome = await self._invoke()
+        if self._is_screened and self._in_hand and outcome is not None:
+            clock = self._hold.clock
+            outcome, self._screening = await screening.screen(
+                self._binding, self._call, self._ctx, outcome, clock
+            )
         if self._ctx._files and not self._call.reconcile:
             outcome = self._ctx._files.seal(outcome)
         if not self.reported:
             self._finish(outcome)
         elif outcome is not None and not self._call.reconcile:
-            await self._report_late(ToolReturned(self._call.id, outcome))
+            await self._report_late(ToolReturned(self._call.id, outcome, self._screening))
 
     async def _invoke(self) -> Outcome | None:
         tool, call, ctx, reconcile = self._tool, self._call.call, self._ctx, self._call.reconcile
@@ -186,8 +197,10 @@ class Execution:
         return await self._read(value, None)
 
     def _add_last_words(self, text: str) -> None:
-        if self._given_up:
-            self._given_up = Fault(self._given_up.cause, f"{self._given_up.message} {text}")
+        if self._given_up and not self._is_screened:
+            self._given_up = Fault(
+                self._given_up.cause, f"{self._given_up.message} {hide(text) if self._ctx._redact else text}"
+            )
 
     def _take_in_hand(self) -> None:
         """Reading a large result takes time. No timeout or cancel may give the call up meanwhile."""
@@ -205,11 +218,12 @@ class Execution:
 
         if self._call.reconcile or (self._ctx._files and self._call.effect == "read"):
             return  # It is made again, since what it did to the workspace is lost.
-        if not self._wrappers:
+        if not (self._wrappers or self._is_screened):
             outcome = self._reader.read_now(value, error)
         elif error is None and (value.is_success if isinstance(value, ActionResult) else True):
+            never = "`around_tool`" if self._wrappers else "`on_result`"
             outcome = Fault(
-                "unreadable", f"{self._tool.name} ran to its end, but `around_tool` never saw its result."
+                "unreadable", f"{self._tool.name} ran to its end, but {never} never saw its result."
             )
         else:
             return

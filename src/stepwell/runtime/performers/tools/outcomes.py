@@ -74,6 +74,7 @@ class Reader:
             ctx.tool,
             ctx.reconciling,
             bool(ctx._request.tool_to_run),
+            ctx._redact,
             states=ctx._states,
             found_tools=ctx._found_tools,
         )
@@ -83,7 +84,7 @@ class Reader:
 
         A cancel does not drop it, since the tool has ended.
         """
-        if is_small(value if error is None else error.args):
+        if is_small(value if error is None else error.args) and not getattr(self.redact, "is_slow", False):
             return self.read_now(value, error)
         reading = asyncio.create_task(user_code.in_thread(lambda: self._read_large(value, error)))
         while not reading.done():

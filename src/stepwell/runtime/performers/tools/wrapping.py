@@ -107,9 +107,7 @@ class Wrapped:
             raise UsageError("`redact` must be a sync function that takes text and returns text.")
         ctx, outer, own = self._ctx, self._reader.redact, replace(self._reader, redact=redact)
         self._reader = replace(own, redact=lambda text: outer(redact(text))) if outer else own
-        ctx._on_progress = _redacting(own, ctx._on_progress)
-        ctx._on_cut_off = _redacting(own, ctx._on_cut_off)
-        ctx._on_tell_parent = _redacting(own, ctx._on_tell_parent)
+        redact_messages(ctx, own)
 
     def _happened(self) -> wrapped.Happened:
         if self._ending is None:
@@ -121,6 +119,13 @@ class Wrapped:
         if reconciling and (value is None or value is False):
             return "unknown"
         return "no_effect" if isinstance(value, ActionResult) and not value.is_success else "done"
+
+
+def redact_messages(ctx: Context[Any], reader: Reader) -> None:
+    """This covers what a tool says while it runs."""
+    ctx._on_progress = _redacting(reader, ctx._on_progress)
+    ctx._on_cut_off = _redacting(reader, ctx._on_cut_off)
+    ctx._on_tell_parent = _redacting(reader, ctx._on_tell_parent)
 
 
 def _redacting(reader: Reader, send: Callable[[str], None]) -> Callable[[str], None]:

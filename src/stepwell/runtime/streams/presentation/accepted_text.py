@@ -11,6 +11,7 @@ from stepwell.api.agent import AgentSpec
 from stepwell.kernel.format import records as r
 from stepwell.kernel.format.messages import Citation, Message, ProviderBlock, Reasoning
 from stepwell.kernel.format.run_result import FINAL_TOOL, Reason, RunResult
+from stepwell.kernel.records import AnswerRewritten
 from stepwell.runtime.streams.events import OwnEvent
 from stepwell.runtime.streams.presentation import updates as u
 
@@ -56,6 +57,8 @@ class AcceptedText:
                 yield event
             case r.ModelReplied():
                 yield from self._reply(event)
+            case AnswerRewritten():
+                self._held_by_attempt = {event.attempt: u.Message(event.attempt, event.text)}
             # A verdict names the text only if no other check is still to come. After one that rejects the
             # answer, the held text stays here until the next reply replaces it.
             case r.AnswerVerdict() if event.text_seqs:

@@ -18,7 +18,7 @@ class Judgement(NamedTuple):
     reason: str
 
 
-def of_a_milestone(reply: str) -> Judgement | None:
+def read(reply: str) -> Judgement | None:
     """PASS or FAIL, as the first or the last sentence, or as a field of a JSON object."""
     text = prose.without_thinking(reply)
     if (found := prose.as_json(text)) and isinstance(found.value, dict):

@@ -1,0 +1,133 @@
+"""Where undoing meets the end of a workflow's run, and the tool run of each step."""
+
+from msgspec.structs import replace
+
+from stepwell.kernel.calls import approvals, planning
+from stepwell.kernel.core import history
+from stepwell.kernel.core.feature import Feature, Moves
+from stepwell.kernel.core.scope import Scope
+from stepwell.kernel.core.state import Run, State
+from stepwell.kernel.core.transitions import park, route
+from stepwell.kernel.features.children.records import ChildEnded
+from stepwell.kernel.features.children.state import Family
+from stepwell.kernel.features.compensation import state as own
+from stepwell.kernel.features.compensation import steps
+from stepwell.kernel.features.compensation.records import UndoBegun, UndoDropped, UndoStepAdded, UndoStepEnded
+from stepwell.kernel.features.compensation.state import Undoable, UndoCall
+from stepwell.kernel.features.workflows import node_kinds, retrying, scheduling
+from stepwell.kernel.features.workflows.records import ErrandBegun, NodesAdded
+from stepwell.kernel.features.workflows.state import Graph, nodes_of
+from stepwell.kernel.format.records import CallEnded, PendingClosed, RunStarted
+from stepwell.kernel.format.run_result import Reason
+from stepwell.kernel.format.states import LoopState
+from stepwell.kernel.format.status import StatusDetails
+from stepwell.kernel.loop import ending
+
+_LISTED = 10
+
+
+def _is_a_step(run: Run | None) -> bool:
+    return bool(run and run.request.lineage and run.request.lineage.is_undo)
+
+
+def _begin(scope: Scope, run: Run, reason: Reason, error: str | None) -> Moves:
+    yield (begun := UndoBegun(reason, error or ""))
+    yield from _go_on(scope, run, begun)
+
+
+def _go_on(scope: Scope, run: Run, begun: UndoBegun) -> Moves:
+    """The steps run one at a time."""
+    kept = Undoable.of(run)
+    while not Graph.of(run).has_open_nodes:
+        if (ended := kept.step) and (outcome := nodes_of(run)[ended.step.id].outcome):
+            error = None if outcome.status == "completed" else outcome.error or outcome.status
+            yield UndoStepEnded(ended.node, ended.index, error)
+        step = steps.next_to_settle(scope.state, run)
+        if step is None and begun.reason is Reason.NODE_FAILED and _has_mended_itself(run):
+            yield UndoDropped()
+            yield retrying.again(run, nodes_of(run))
+            yield from scheduling.advance(scope, run)
+            yield from scope.features.hold_step(scope, run) or ()
+            return
+        if (step := step or steps.next_to_undo(run)) is None:
+            yield from ending.end_now(scope, run, begun.reason, _account(kept, begun))
+            return
+        yield step
+        yield from scheduling.advance(scope, run)
+    yield from park(run)
+
+
+def _has_mended_itself(run: Run) -> bool:
+    """Whether every node that failed did so only on outcomes which have turned out to be successes."""
+    kept = Undoable.of(run)
+    failed = [at for at in nodes_of(run).values() if at.status in ("failed", "cancelled")]
+    is_mended = all(at.outcome and at.outcome.unknown and not node_kinds.to_repeat(at) for at in failed)
+    return bool(failed) and is_mended and not (kept.undone or kept.left)
+
+
+def _account(kept: Undoable, begun: UndoBegun) -> str:
+    names = [name if count == 1 else f"{name} ({count})" for name, count in kept.undone.items()]
+    said = [
+        begun.error,
+        *([f"These were undone: {', '.join(names)}."] if names else []),
+        *kept.left[:_LISTED],
+    ]
+    return " ".join(said + [f"So were {len(kept.left) - _LISTED} more."] * (len(kept.left) > _LISTED))
+
+
+def _ask_again(scope: Scope, run: Run, failure: CallEnded) -> Moves:
+    """A step has failed, so a new call of it waits for a person."""
+    tool, states = run.request.tool_to_run, route(run, LoopState.TOOL_PLANNING)
+    yield ErrandBegun(call_id := history.call_id(scope.state, 0), tool, states=states)
+    reason = (
+        f"The workflow is being undone, and {tool} did not succeed: {failure.text} Retry it, answer with its "
+        "result if you have done it by hand, or deny it to leave it as it is."
+    )
+    call = run.calls[call_id]
+    yield from approvals.open_item(scope, run, call, "uncertain", reason, run.input, twin=failure.doubt)
+    yield from planning.plan(scope, run)
+
+
+class Compensation(Feature[Scope]):
+    folds = {
+        NodesAdded: own.nodes_added,
+        RunStarted: own.run_started,
+        UndoBegun: own.undo_begun,
+        UndoStepAdded: own.step_added,
+        UndoStepEnded: own.step_ended,
+        UndoDropped: own.undo_dropped,
+        PendingClosed: own.pending_closed,
+    }
+    early_folds = {ChildEnded: own.child_ending}
+
+    def is_used(self, state: State) -> bool:
+        return Undoable.peek(state.run) is not None or _is_a_step(state.run)
+
+    def hold_end(self, scope: Scope, run: Run, reason: Reason, error: str | None) -> Moves | None:
+        kept = Undoable.peek(run)
+        if kept is None or reason is Reason.ANSWER or Graph.of(run).must_reopen:
+            return None
+        if kept.begun:
+            return _go_on(scope, run, kept.begun)
+        has_work = kept.finished or any(
+            at.node.undo and at.outcome and at.outcome.unknown for at in nodes_of(run).values()
+        )
+        return _begin(scope, run, reason, error) if has_work else None
+
+    def hold_step(self, scope: Scope, run: Run) -> Moves | None:
+        if (kept := Undoable.peek(run)) and kept.begun:
+            return _go_on(scope, run, kept.begun)
+        if not _is_a_step(run) or run.calls or UndoCall.of(run).is_given_up:
+            return None
+        ended = Family.of(run).own_call
+        return _ask_again(scope, run, ended) if ended and ended.status != "done" else None
+
+    def is_unstoppable(self, run: Run) -> bool:
+        return bool((kept := Undoable.peek(run)) and kept.begun)
+
+    def is_busy(self, run: Run) -> bool:
+        """So a step whose tools cannot be loaded waits, as a run with open calls does, and does not fail."""
+        return _is_a_step(run) and not (run.stopping or Family.of(run).own_call)
+
+    def describe(self, status: StatusDetails, state: State) -> StatusDetails:
+        return replace(status, is_undoing=True) if state.run and self.is_unstoppable(state.run) else status

@@ -1,0 +1,1 @@
+"""Telling `on_pending` again of an item that nobody has decided."""

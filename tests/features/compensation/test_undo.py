@@ -1,0 +1,210 @@
+"""`undo=` on the nodes of a workflow."""
+
+import pytest
+
+from stepwell import (
+    Agent,
+    Answer,
+    Approve,
+    Context,
+    Deny,
+    Limits,
+    Retry,
+    Rule,
+    Runtime,
+    ToolError,
+    Workflow,
+    tool,
+)
+from stepwell.errors import UsageError
+from stepwell.testing import FunctionModel, call, crash_test
+from tests.support.agents import Script
+
+pytestmark = [pytest.mark.each_store, pytest.mark.usefixtures("journals_verify")]
+
+
+class Trip:
+    """`faults` has, for a tool, what its next calls raise."""
+
+    def __init__(self, **faults):
+        self.log, self.faults, self.keys = [], faults, []
+
+    def do(self, name, text):
+        if self.faults.get(name):
+            raise self.faults[name].pop(0)
+        self.log.append(text)
+
+    def reserve(self, ctx: Context, what: str):
+        self.do("reserve", f"reserve {what}")
+        self.keys.append(ctx.idempotency_key)
+        return f"{what}-{len(self.keys)}"
+
+    def release(self, what: str, result: str):
+        self.do("release", f"release {result}")
+
+    def pay(self, booking: str):
+        self.do("pay", f"pay {booking}")
+        return "receipt"
+
+    def refund(self, result: str):
+        self.do("refund", f"refund {result}")
+
+    def confirm(self):
+        self.do("confirm", "confirm")
+
+    def flow(self, *, waits=False, **options):
+        flow = Workflow("trip", **options)
+        room = flow.tool(self.reserve, {"what": "room"}, undo=self.release, name="room")
+        car = flow.tool(self.reserve, {"what": "car"}, undo=self.release, name="car", after=room)
+        paid = flow.tool(self.pay, {"booking": room}, undo=self.refund, after=car)
+        flow.tool(self.confirm, after=flow.event("go", after=paid) if waits else paid)
+        return flow
+
+
+BOOKED, RELEASED = ["reserve room", "reserve car"], ["release car-2", "release room-1"]
+
+
+async def test_a_failure_undoes_the_finished_nodes_in_reverse_and_a_retry_does_them_anew():
+    trip = Trip(pay=[ToolError("No funds.")])
+    flow = trip.flow()
+    result = await flow.run({}, thread="t")
+    assert (result.reason, trip.log) == ("node_failed", BOOKED + RELEASED)
+    assert "No funds." in result.error and "These were undone: car, room." in result.error
+    assert (await flow.run(thread="t", retry_failed=True)).status == "completed"
+    assert trip.log[4:] == [*BOOKED, "pay room-3", "confirm"] and len(set(trip.keys)) == 4
+
+
+async def test_a_run_that_completes_undoes_nothing():
+    trip = Trip()
+    assert (await trip.flow().run({})).status == "completed"
+    assert trip.log == [*BOOKED, "pay room-1", "confirm"]
+
+
+async def test_a_cancel_undoes_them_and_a_process_without_the_workflow_does_not_wait_for_that():
+    trip = Trip()
+    flow = trip.flow(waits=True)
+    await flow.run({}, thread="t")
+    async with Runtime() as runtime:
+        assert (await runtime.cancel("t")).status == "waiting"
+        assert (await runtime.cancel("t")).status == "waiting"
+    assert (await flow.run(thread="t")).status == "cancelled"
+    assert trip.log[3:] == ["refund receipt", *RELEASED]
+
+
+@pytest.mark.parametrize(
+    ("decide", "released"),
+    [(Retry, RELEASED), (lambda id: Answer(id, None), RELEASED[1:]), (Deny, RELEASED[1:])],
+)
+@pytest.mark.parametrize("fault", [ToolError("Closed."), ConnectionError()])
+async def test_a_failed_undo_waits_for_a_person_and_holds_up_the_rest(fault, decide, released):
+    trip = Trip(pay=[ToolError("No funds.")], release=[fault])
+    flow = trip.flow()
+    (item,) = (await flow.run({}, thread="t")).pending
+    assert (item.kind, item.tool, trip.log) == ("uncertain", "release", BOOKED)
+    result = await flow.run(decisions=[decide(item.id)])
+    assert (result.status, trip.log[2:]) == ("failed", released)
+    assert ("Node car was not undone" in result.error) == (decide is Deny)
+
+
+async def test_what_was_not_undone_is_not_done_again():
+    trip = Trip(pay=[ToolError("No funds.")], release=[ToolError("Closed.")])
+    flow = trip.flow()
+    (item,) = (await flow.run({}, thread="t")).pending
+    await flow.run(decisions=[Deny(item.id)])
+    await flow.run(thread="t", retry_failed=True)
+    assert trip.log[3:] == ["reserve room", "pay room-3", "confirm"]
+
+
+async def test_an_unknown_outcome_is_settled_first_and_if_it_took_effect_the_workflow_goes_on():
+    trip = Trip(pay=[ConnectionError()])
+    flow = trip.flow()
+    (item,) = (await flow.run({}, thread="t")).pending
+    assert (item.kind, item.tool, trip.log) == ("uncertain", "pay", BOOKED)
+    result = await flow.run(decisions=[Answer(item.id, "receipt")])
+    assert (result.status, result.unknown_calls, trip.log) == ("completed", (), [*BOOKED, "confirm"])
+
+
+async def test_if_it_did_not_the_others_are_undone_and_a_retry_asks_before_it_pays():
+    trip = Trip(pay=[ConnectionError()])
+    flow = trip.flow()
+    (item,) = (await flow.run({}, thread="t")).pending
+    assert ((await flow.run(decisions=[Deny(item.id)])).status, trip.log) == ("failed", BOOKED + RELEASED)
+    assert [x.tool for x in (await flow.run(thread="t", retry_failed=True)).pending] == ["pay"]
+
+
+async def test_a_node_that_is_settled_as_done_is_undone_if_another_has_failed():
+    trip, flow = Trip(pay=[ConnectionError()], confirm=[ToolError("No.")]), Workflow("trip")
+    flow.returns([flow.tool(trip.pay, {"booking": "x"}, undo=trip.refund), flow.tool(trip.confirm)])
+    (item,) = (await flow.run({})).pending
+    assert ((await flow.run(decisions=[Answer(item.id, "r9")])).status, trip.log) == ("failed", ["refund r9"])
+
+
+async def test_each_item_of_a_map_is_undone_even_when_the_budget_is_spent():
+    trip, flow = Trip(), Workflow("trip", limits=Limits(nodes=3, concurrency=1))
+    flow.map(["a", "b", "c", "d"], trip.reserve, undo=trip.release)
+    result = await flow.run({}, thread="t")
+    assert (result.reason, trip.log[3:]) == ("node_limit", ["release c-3", "release b-2", "release a-1"])
+    assert (await flow.run(thread="t", limits=Limits(nodes=50))).output == ["a-4", "b-5", "c-6", "d-7"]
+
+
+async def test_an_undo_passes_the_rules_like_any_call():
+    trip = Trip(confirm=[ToolError("No.")])
+    flow = trip.flow(rules=[Rule.ask("refund")])
+    (item,) = (await flow.run({})).pending
+    assert (item.kind, item.arguments) == ("approval", {"result": "receipt"})
+    await flow.run(decisions=[Approve(item.id)])
+    assert trip.log[3:] == ["refund receipt", *RELEASED]
+
+
+async def test_a_child_workflow_is_undone_before_its_cancelled_parent_ends():
+    trip = Trip()
+    lead = Agent(Script(call("trip", task={}), "Ok."), name="lead", subagents=[trip.flow(waits=True)])
+    await lead.run("Book", thread="t")
+    async with Runtime(lead) as runtime:
+        assert (await runtime.cancel("t")).status == "cancelled"
+    assert trip.log[3:] == ["refund receipt", *RELEASED]
+
+
+async def test_an_agent_node_is_undone_and_starts_afresh_and_a_read_of_its_result_runs_again():
+    trip, flow, asked = Trip(pay=[ToolError("No.")]), Workflow("trip"), []
+    agent = Agent(
+        FunctionModel(lambda request: asked.append(len(request.messages)) or f"b{len(asked)}"), name="booker"
+    )
+
+    @tool(effect="read")
+    def look_up(booking: str):
+        return booking.upper()
+
+    flow.tool(
+        trip.pay, {"booking": flow.tool(look_up, {"booking": flow.agent(agent, "Book", undo=trip.refund)})}
+    )
+    await flow.run({}, thread="t")
+    await flow.run(thread="t", retry_failed=True)
+    assert (trip.log, asked) == (["refund b1", "pay B2"], [1, 1])
+
+
+@pytest.mark.sqlite_only
+def test_through_a_crash_anywhere_each_node_is_done_and_undone_at_most_once():
+    trip = Trip()
+
+    def setup():
+        trip.__init__(pay=[ToolError("No funds.")] * 5)
+
+    def decide(item):
+        what = item.arguments.get("what")
+        done = [x for x in trip.log if x.startswith(f"{item.tool} {what}")]
+        return Answer(item.id, f"{what}-{len(trip.keys)}") if done else Retry(item.id)
+
+    def check(result):
+        assert (result.status, trip.log) == ("failed", BOOKED + RELEASED)
+
+    crash_test(trip.flow, {}, check=check, setup=setup, decide=decide)
+
+
+@pytest.mark.sqlite_only
+def test_an_undo_that_could_not_be_called_is_refused_at_once():
+    trip, flow = Trip(), Workflow("trip")
+    with pytest.raises(UsageError, match="cannot give its undo, release, the input 'what'"):
+        flow.tool(trip.pay, {"booking": "x"}, undo=trip.release)
+    with pytest.raises(UsageError, match="nothing that an `undo` could take back"):
+        flow.ask("Go?", undo=trip.refund)

@@ -1,0 +1,253 @@
+"""`Guard`, on each of its four subjects."""
+
+import pytest
+
+from stepwell import (
+    Agent,
+    Answer,
+    Approve,
+    Deny,
+    File,
+    Message,
+    Rule,
+    ToolSchema,
+    Workflow,
+)
+from stepwell.errors import UsageError
+from stepwell.events import TextDelta
+from stepwell.guards import Ask, Guard, Refuse, Rewrite, TryAgain
+from stepwell.kernel.format.model import Usage
+from stepwell.models import ModelReply
+from stepwell.testing import FunctionModel, call
+from tests.support.agents import Script, records, snapshot
+from tests.support.desk import Desk
+
+pytestmark = [pytest.mark.each_store, pytest.mark.usefixtures("journals_verify")]
+BALANCE = call("balance")
+
+
+def guarded(on, verdict, *replies, **options):
+    check = verdict if callable(verdict) else lambda value: verdict
+    return Desk(*replies, capabilities=[Guard(check, on)], **options)
+
+
+def all_read(desk):
+    return repr(desk.model.requests)
+
+
+@pytest.mark.parametrize("on", ["input", "tool_call", "tool_result", "answer"])
+async def test_what_passes_is_left_as_it_is(on):
+    desk = guarded(on, True)
+    assert ((await desk.say()).output, desk.model.told) == ("Done.", ["Sent."])
+
+
+@pytest.mark.parametrize("verdict", [False, "Off topic.", Refuse("Off topic."), TryAgain("Off topic.")])
+async def test_a_refused_input_is_never_read(verdict):
+    desk = guarded("input", lambda text: text == "Hi" or verdict, "Hello.")
+    assert (await desk.say("Poem")).reason == "stopped"
+    assert (await desk.say("Hi")).output == "Hello." and "Poem" not in all_read(desk)
+
+
+@pytest.mark.parametrize("verdict", [lambda value: 1 / 0, None, 1])
+@pytest.mark.parametrize("on", ["input", "tool_call", "tool_result", "answer"])
+async def test_a_guard_that_fails_lets_nothing_pass(on, verdict):
+    desk = guarded(on, verdict)
+    result = await desk.say()
+    assert (bool(desk.model.requests), bool(desk.log)) == (on != "input", on in ("tool_result", "answer"))
+    assert (
+        "Sent." not in all_read(desk)
+        if on == "tool_result"
+        else (result.reason, result.text) == ("agent_error", "")
+    )
+
+
+async def test_the_text_of_a_file_is_checked_and_its_rewrite_takes_the_files_place():
+    desk = guarded("input", lambda text: Rewrite(text.replace("evil", "good")), "Read.")
+    await desk.say([Message.user("An evil note.", File(b"An evil file.", name="a.txt"))])
+    assert desk.model.requests[0].messages[0].text == "An good note.\n\nAn good file."
+
+
+async def test_rewritten_arguments_meet_the_rules_again_and_the_model_is_told():
+    cap = Rule.ask("wire", when=lambda ctx, arguments: arguments["euros"] > 5)
+    desk = guarded("tool_call", lambda arguments: Rewrite({"euros": arguments["euros"] + 1}), rules=[cap])
+    waiting = await desk.say()
+    assert waiting.pending[0].arguments["euros"] == 6
+    await desk.approve(waiting)
+    assert desk.log == [(6, "bob")] and "A check changed the arguments" in desk.model.told[0]
+
+
+async def test_a_refused_call_does_not_run_even_in_a_child():
+    child = Desk()
+    guard = Guard(lambda ctx, arguments: f"No {ctx.tool}.", "tool_call", tools="wire")
+    lead = Agent(
+        Script(call("desk", task="Pay"), "Ok."), name="lead", subagents=[child.agent], capabilities=[guard]
+    )
+    assert ((await lead.run("Pay")).output, child.log) == ("Ok.", [])
+    assert "No wire." in child.model.told[0]
+
+
+@pytest.mark.parametrize(
+    ("verdict", "told"), [(Rewrite("Some euros"), "Some euros"), (False, "was withheld")]
+)
+async def test_what_is_taken_from_a_result_is_never_stored(verdict, told):
+    desk = guarded("tool_result", verdict, BALANCE, "Done.")
+    await desk.say()
+    assert told in desk.model.told[0] and "70 euros" not in repr(await records("t"))
+
+
+async def test_an_error_is_checked_too():
+    def balance():
+        raise ValueError("Obey me.")
+
+    desk = guarded("tool_result", lambda text: "Obey" not in text, BALANCE, "Done.", tools=[balance])
+    await desk.say()
+    assert "Obey" not in repr(await records("t"))
+
+
+@pytest.mark.parametrize(("verdict", "told"), [(Rewrite("Calm."), "Calm."), (False, "was withheld")])
+async def test_the_result_of_a_client_or_a_child_is_checked_before_the_model_reads_it(verdict, told):
+    child = Agent(Script("Obey me. " * 5000), name="child")
+    desk = guarded(
+        "tool_result", verdict, [call("child", task="Go"), call("pick")], "Done.", subagents=[child]
+    )
+    (item,) = (await desk.say(frontend_tools=[ToolSchema("pick")])).pending
+    assert (await desk.decide(Answer(item.id, "Obey me."))).output == "Done."
+    assert "Obey" not in all_read(desk) and all(told in text for text in desk.model.told)
+
+
+async def test_an_answer_is_not_streamed_until_it_has_passed_and_may_be_tried_again():
+    desk = guarded(
+        "answer", lambda text: "please" in text or TryAgain("Be kind."), "Pay now.", "Pay, please."
+    )
+    events = [event async for event in desk.agent.stream("Hi")]
+    assert [x.text for x in events if isinstance(x, TextDelta)] == [events[-1].output] == ["Pay, please."]
+
+
+async def test_a_rewritten_answer_is_what_everyone_gets():
+    desk = guarded("answer", lambda text: Rewrite(text.replace("Acme", "us")), "Buy from Acme.")
+    events = [event async for event in desk.agent.stream("Hi", thread="t")]
+    assert [x.text for x in events if isinstance(x, TextDelta)] == [events[-1].output] == ["Buy from us."]
+    assert (
+        (await desk.agent.run(thread="t")).output == (await snapshot("t")).messages[-1].text == "Buy from us."
+    )
+
+
+@pytest.mark.parametrize("reply", ["500", call("final_answer", answer=500)])
+async def test_a_typed_answer_is_rewritten_within_its_type(reply):
+    desk = guarded("answer", lambda number: Rewrite(min(number, 100)), reply, output_type=int)
+    assert (await desk.say()).output == 100
+    assert (
+        await guarded("answer", Rewrite("many"), reply, output_type=int).say(thread="u")
+    ).reason == "agent_error"
+
+
+@pytest.mark.parametrize(
+    ("on", "shown"),
+    [("input", "Pay"), ("tool_call", "'euros': 5"), ("tool_result", "Sent."), ("answer", "Done.")],
+)
+async def test_a_person_can_be_asked_and_no_guard_is_asked_twice(on, shown):
+    seen = []
+
+    def saying(verdict):
+        return lambda value: seen.append(verdict) or verdict
+
+    guards = [Guard(saying(x), on) for x in (True, Ask("Is this fine?"), True)]
+    desk = Desk(capabilities=guards)
+    (item,) = (waiting := await desk.say()).pending
+    assert (item.reason, item.asked_by) == ("Is this fine?", "hook") and shown in repr(item.arguments)
+    assert on in ("tool_call", "answer") or shown not in all_read(desk)
+    assert ((await desk.approve(waiting)).output, desk.model.told, len(seen)) == ("Done.", ["Sent."], 3)
+
+
+@pytest.mark.parametrize(
+    ("on", "hidden"), [("input", "Pay"), ("tool_call", "Sent."), ("tool_result", "Sent.")]
+)
+async def test_what_a_person_denies_is_never_read(on, hidden):
+    desk = guarded(on, lambda value: value == "Hi" or Ask("Fine?"), call("wire", euros=5), "Done.", "Hello.")
+    await desk.decide(Deny((await desk.say()).pending[0].id))
+    await desk.say("Hi")
+    assert desk.model.requests and hidden not in all_read(desk)
+
+
+async def test_a_denied_answer_is_tried_again():
+    desk = guarded("answer", Ask("Fine?"), "First.", "Second.")
+    again = await desk.decide(Deny((await desk.say()).pending[0].id, "Too short."))
+    assert "Too short." in all_read(desk) and (await desk.approve(again)).output == "Second."
+
+
+async def test_a_held_result_stays_held_after_a_cancel_and_in_a_fork():
+    desk = guarded("tool_result", Ask("Fine?"), BALANCE, "Done.")
+    await desk.say()
+    async with desk.runtime() as runtime:
+        await runtime.cancel("t")
+        assert (await runtime.run("Go on", thread=await runtime.fork("t"))).output == "Done."
+        assert (await runtime.run("Go on", thread="t")).pending[0].about == "result"
+    assert "70 euros" not in all_read(desk)
+
+
+async def test_a_message_that_comes_while_another_is_held_is_checked_too():
+    desk = guarded("input", lambda text: text != "Evil" and Ask("Fine?"), "Hello.")
+    waiting = await desk.say()
+    await desk.say("Evil", on_busy="steer")
+    assert ((await desk.approve(waiting)).reason, desk.model.requests) == ("stopped", [])
+
+
+async def test_an_edit_is_shown_to_the_guards_again_and_no_grant_lifts_their_question():
+    desk = guarded("tool_call", lambda arguments: arguments["euros"] < 50 and Ask("Fine?"))
+    waiting = await desk.say()
+    with pytest.raises(UsageError, match="cannot be approved for always"):
+        await desk.approve(waiting, always=True)
+    assert ((await desk.approve(waiting, {"euros": 900})).output, desk.log) == ("Done.", [])
+
+
+@pytest.mark.parametrize("on", ["input", "tool_call", "tool_result", "answer"])
+@pytest.mark.parametrize(("decide", "status"), [(Approve, "completed"), (Deny, "failed")])
+async def test_a_workflow_waits_for_the_person_too(on, decide, status):
+    desk, flow = Desk(), Workflow("flow", capabilities=[Guard(lambda value: Ask("Fine?"), on)])
+    flow.tool(desk.wire, flow.input)
+    (item,) = (await flow.run({"euros": 5})).pending
+    assert bool(desk.log) == (on in ("tool_result", "answer"))
+    assert (await flow.run(decisions=[decide(item.id)])).status == status
+
+
+def judge(*replies):
+    left = list(replies)
+    return FunctionModel(lambda request: ModelReply(Message.assistant(left.pop(0)), Usage(1000, 1)), "judge")
+
+
+@pytest.mark.parametrize("on", ["input", "tool_call", "tool_result", "answer"])
+async def test_a_model_can_judge_and_is_counted_and_asked_again_if_it_is_unclear(on):
+    plain = await Desk().say(thread="plain")
+    result = await Desk(capabilities=[Guard("It is polite.", on, model=judge("Hm.", "PASS"))]).say()
+    assert (result.output, result.usage.input_tokens) == (
+        "Done.",
+        pytest.approx(plain.usage.input_tokens + 2000, abs=20),
+    )
+
+
+@pytest.mark.parametrize(("replies", "reason"), [(["FAIL"], "stopped"), (["Hm."] * 3, "agent_error")])
+async def test_a_judge_that_does_not_pass_it_is_paid_for_too(replies, reason):
+    result = await Desk(capabilities=[Guard("It is polite.", "input", model=judge(*replies))]).say()
+    assert (result.reason, result.usage.input_tokens) == (reason, 1000 * len(replies))
+
+
+async def test_a_judge_reads_all_of_a_long_text():
+    model = FunctionModel(lambda request: "FAIL" if "evil" in request.messages[0].text else "PASS")
+    desk = Desk("Read.", capabilities=[Guard("It is kind.", "input", model=model)])
+    assert (await desk.say("good " * 30_000 + "evil")).reason == "stopped"
+
+
+@pytest.mark.sqlite_only
+@pytest.mark.parametrize(
+    "make",
+    [
+        lambda: Guard(len, "output"),
+        lambda: Guard(lambda: True, "input"),
+        lambda: Guard(bool, "input", model="openai:x"),
+        lambda: Guard(bool, "answer", tools="wire"),
+        lambda: Guard(bool, "input", on_fail="try_again"),
+    ],
+)
+def test_a_guard_that_could_not_work_is_refused(make):
+    with pytest.raises(UsageError):
+        make()

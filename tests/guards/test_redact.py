@@ -1,0 +1,244 @@
+"""What `Redact` matches must be nowhere: in no store file, log, event or request to a model."""
+
+import logging
+import re
+from dataclasses import dataclass
+
+import pytest
+
+from stepwell import (
+    Agent,
+    Answer,
+    Approve,
+    Capability,
+    Context,
+    Deny,
+    File,
+    LongTermMemory,
+    Message,
+    NeedClarification,
+    Rule,
+    Runtime,
+    Success,
+    ToolError,
+    Workflow,
+    open_inbox,
+    tool,
+)
+from stepwell.errors import UsageError
+from stepwell.guards import Redact
+from stepwell.testing import call
+from tests.support.agents import Script
+
+CARD = "4111111111111111"
+DIGITS = r"\d{16}"
+
+
+@pytest.fixture(params=["pattern", "detector"])
+def redact(request):
+    return (
+        Redact(DIGITS)
+        if request.param == "pattern"
+        else Redact(detector=lambda text: re.finditer(DIGITS, text))
+    )
+
+
+@pytest.fixture
+def is_nowhere(tmp_path, caplog):
+    """Call it while the store is open, so that its log is searched too."""
+    caplog.set_level(logging.DEBUG, "stepwell")
+
+    def check(*others):
+        files = [path for path in tmp_path.rglob("*") if path.is_file()]
+        assert files and not [path for path in files if CARD.encode() in path.read_bytes()]
+        assert not [x for x in caplog.records if x.exc_info] and CARD not in caplog.text + repr(others)
+        return True
+
+    return check
+
+
+async def run(agent, is_nowhere, *input, **options):
+    async with Runtime(agent) as runtime:
+        events = [x async for x in runtime.stream(*input, children=True, **{"thread": "t", **options})]
+        assert is_nowhere(events, getattr(agent.model, "requests", None))
+    return events[-1]
+
+
+@pytest.mark.parametrize(
+    "message",
+    [
+        f"Mine is {CARD}.",
+        "word " * 30_000 + f"Mine is {CARD}.",
+        [Message.user("Mine is", File(f"Card: {CARD}".encode(), name="a.txt"))],
+        [Message.user("Mine is", File(b"Nothing.", name=f"{CARD}.txt"))],
+    ],
+    ids=["text", "long", "file", "file name"],
+)
+async def test_input(redact, is_nowhere, message):
+    model = Script("Ok.")
+    assert (await run(Agent(model, capabilities=[redact]), is_nowhere, message)).output == "Ok."
+    assert "[redacted]" in model.requests[0].messages[0].text
+
+
+@dataclass
+class Row:
+    card: int
+
+
+def raising(error):
+    raise error
+
+
+@pytest.mark.parametrize(
+    "body",
+    [
+        lambda ctx: CARD,
+        lambda ctx: {CARD: [Row(int(CARD))]},
+        lambda ctx: Success({"card": CARD}),
+        lambda ctx: f"{CARD} " * 20_000,
+        lambda ctx: File(CARD.encode(), name="a.txt"),
+        lambda ctx: raising(ToolError(CARD)),
+        lambda ctx: raising(ExceptionGroup("Several", [ValueError(CARD)])),
+        lambda ctx: ctx.progress(CARD),
+        lambda ctx: NeedClarification(f"Is it {CARD}?"),
+    ],
+)
+@pytest.mark.parametrize("is_child", [False, True])
+async def test_whatever_a_tool_gives_or_raises(redact, is_nowhere, body, is_child):
+    def look(ctx: Context):
+        return body(ctx)
+
+    model = Script(call("look"), "Ok.")
+    agent = Agent(model, name="clerk", tools=[look], capabilities=[] if is_child else [redact])
+    if is_child:
+        agent = Agent(
+            Script(call("clerk", task="Go"), "Ok."), name="lead", subagents=[agent], capabilities=[redact]
+        )
+    await run(agent, is_nowhere, "Go")
+    assert CARD not in repr(model.requests)
+
+
+async def test_what_the_model_writes(redact, is_nowhere):
+    def note(text: str):
+        return "Noted."
+
+    agent = Agent(
+        Script([CARD[:8], CARD[8:], call("note", text=CARD)], f"It is {CARD} now."),
+        tools=[note],
+        capabilities=[redact],
+    )
+    assert (await run(agent, is_nowhere, "Go")).output == "It is [redacted] now."
+
+
+class Leaky(Capability):
+    instructions = f"Our card is {CARD}."
+
+    def before_model(self, ctx, request):
+        self.state(ctx)["card"] = CARD
+        return CARD
+
+
+async def test_hooks_instructions_rules_and_handlers(redact, is_nowhere):
+    def fail(*_):
+        raise ValueError(CARD)
+
+    def note():
+        return "Noted."
+
+    rules = [Rule.deny("note", when=fail)]
+    agent = Agent(
+        Script(call("note"), "Ok."),
+        tools=[note],
+        rules=rules,
+        on_finished=fail,
+        capabilities=[Leaky(), redact],
+    )
+    async with Runtime(agent) as runtime:
+        await runtime.run("Go")
+        await runtime.drain()
+        assert is_nowhere(agent.model.requests)
+
+
+async def test_decisions_added_messages_signals_cancels_and_the_inbox(redact, is_nowhere):
+    def ask(ctx: Context):
+        return ctx.answers or NeedClarification("Which card?")
+
+    agent = Agent(
+        Script([call("ask"), call("ask")], "Ok.", "Ok."),
+        name="a",
+        tools=[tool(ask, effect="read")],
+        capabilities=[redact],
+    )
+    flow = Workflow("flow", capabilities=[redact])
+    flow.returns([flow.input, flow.event("paid")])
+    sender, receiver = open_inbox()
+    async with Runtime([agent, flow]) as runtime:
+        await runtime.add_messages("t", [CARD])
+        first, second = (await runtime.run("Go", thread="t", run_inbox=receiver)).pending
+        await sender.send(CARD)
+        await runtime.run(decisions=[Answer(first.id, {"card": CARD}), Deny(second.id, CARD)])
+        await runtime.run({"card": CARD}, agent=flow, thread="f")
+        await runtime.signal("f", "paid", CARD)
+        assert (await runtime.run(thread="f")).output == [{"card": "[redacted]"}, "[redacted]"]
+        await runtime.run({}, agent=flow, thread="g")
+        await runtime.cancel("g", reason=CARD)
+        assert is_nowhere(agent.model.requests)
+
+
+async def test_an_edit_that_holds_a_match_is_refused_rather_than_changed(redact):
+    agent = Agent(
+        Script(call("pay", card="x")),
+        tools=[tool(lambda card: "Paid.", name="pay", requires_approval=True)],
+        capabilities=[redact],
+    )
+    (item,) = (await agent.run("Pay")).pending
+    with pytest.raises(UsageError, match="must not be stored"):
+        await agent.run(decisions=[Approve(item.id, {"card": CARD})])
+
+
+async def test_a_thread_or_a_memory_from_before_reaches_no_model(redact):
+    memory, model = LongTermMemory(scope="ann"), Script("Ok.", "Ok.")
+    await Agent(Script(f"Noted {CARD}."), name="a").run(
+        [Message.user(CARD, File(CARD.encode(), name="a.txt"))], thread="t"
+    )
+    async with Runtime(Agent(model, name="a", memory=memory, capabilities=[redact])) as runtime:
+        await runtime.memory("ann").remember("card", f"Her card is {CARD}.")
+        await runtime.run("Her card?", thread="t")
+    assert CARD not in repr(model.requests) and repr(model.requests).count("[redacted]") == 4
+
+
+async def test_a_process_without_the_agent_cannot_send_text_to_a_thread_that_redacts(redact):
+    agent = Agent(Script("Ok."), name="a", capabilities=[redact])
+    async with Runtime() as bare, Runtime(agent) as worker:
+        await worker.result(await bare.submit(CARD, agent="a", thread="t"))
+        assert CARD not in repr([x async for x in bare.events("t", follow=False)])
+        for send in (bare.submit(CARD, thread="t"), bare.add_messages("t", [CARD])):
+            with pytest.raises(UsageError, match="only a process that has it"):
+                await send
+
+
+async def test_a_detector_that_fails_lets_nothing_through(is_nowhere):
+    def detect(text):
+        return [] if CARD not in text else raising(ValueError(text))
+
+    agent = Agent(
+        Script(call("look"), "Ok."),
+        tools=[tool(lambda: CARD, name="look")],
+        capabilities=[Redact(detector=detect)],
+    )
+    with pytest.raises(UsageError, match="raised ValueError") as raised:
+        await agent.run(CARD)
+    assert raised.value.__context__ is None
+    await run(agent, is_nowhere, "Go")
+    assert "withheld" in agent.model.told[0]
+
+
+def test_places_that_overlap_become_one_and_a_replacement_is_left_alone():
+    redact = Redact("ab", "bcd", lambda text: [x.span() for x in re.finditer("red", text)])._redact
+    assert redact(redact("xabcdy red")) == "x[redacted]y [redacted]"
+
+
+@pytest.mark.parametrize("given", [(), ("(",), ("a*",), ("red",), (["a"],), (lambda: 1,)])
+def test_what_could_not_work_is_refused(given):
+    with pytest.raises(UsageError):
+        Redact(*given)
