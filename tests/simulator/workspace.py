@@ -1,4 +1,7 @@
-"""A workspace with no disk. Each of the ledger's tools leaves in it a file that is named after its receipt."""
+"""A workspace with no disk.
+
+Each of the ledger's tools leaves in it a file that is named after its receipt.
+"""
 
 from msgspec.structs import replace
 

@@ -26,6 +26,7 @@ MODULES = (
     "stepwell.testing",
     "stepwell.mcp",
     "stepwell.a2a",
+    "stepwell.workspace",
     "stepwell.server",
     "stepwell.kernel",
 )

@@ -270,7 +270,8 @@ def _check_agent(host: Host, agent: str | None, request: RunRequest, sender: Sen
         and any(isinstance(x, File) and not x._was_image for x in attachments(request.turns))
     ):
         raise UsageError(
-            f"{agent!r} takes only text or JSON, so it would not see a file. Send the file's text, or give it a `Workspace`."
+            f"{agent!r} takes only text or JSON, so it would not see a file. Send the file's text, or "
+            "give it a `Workspace`."
         )
     elif isinstance(spec.tools, dict):
         for schema in request.frontend_tools:
