@@ -1,89 +1,57 @@
-"""What a command cannot reach, and the limits that it meets."""
+"""What is particular to the default sandbox. `test_confinement.py` has what all must do."""
 
 import socket
 from pathlib import Path
-from uuid import uuid4
 
 import pytest
 
-from stepwell import Runtime
+from stepwell.errors import UsageError
 from stepwell.workspace import Bounds, Workspace, capability
-from stepwell.workspace.sandboxes import bubblewrap
-from tests.support.workspaces import coder, contents, do, needs_bubblewrap, sh
+from stepwell.workspace.sandboxes import bubblewrap, mounts
+from tests.support.sandboxes import told_of
+from tests.support.workspaces import fill, needs_bubblewrap
 
 pytestmark = needs_bubblewrap
 
 
-async def told_of(command, source=None, **options):
-    async with Runtime(coder(source, **options)) as runtime:
-        [told] = await do(runtime, sh(command), thread=(thread := uuid4().hex))
-        return told, await contents(runtime, thread)
-
-
-async def test_it_sees_no_variable_file_or_store_of_the_host(source, tmp_path, monkeypatch):
-    monkeypatch.setenv("HOST_SECRET", "hidden")
-    (tmp_path / "beside").write_text("hidden")
-    places = f"{tmp_path}/beside {tmp_path}/default-store/* ../beside {Path.home()} /etc/passwd /usr/src"
+async def test_of_the_system_it_sees_only_programs_and_owns_no_device():
     told, _ = await told_of(
-        f"env; cat /proc/*/environ 2>&-; ls -d {places} 2>&-; ls -A /tmp", source, env={"A": "b"}
+        f"ls -d {Path.home()} /usr/src /etc/shadow 2>&-; touch /dev/x 2>&- || [ -O /dev/null ]"
     )
-    assert ("hidden" in told, "\nA=b\n" in f"\n{told}") == (False, True)
-    assert not any(word in told for word in ("beside", "stepwell.db", "passwd", "/usr/src"))
+    assert told == "[Exit status 1.]"
 
 
-async def test_it_can_change_only_the_workspace_and_its_tmp(source):
-    places = f"/x /usr/bin/x /dev/x {source}/x /tmp/x /workspace/x"
-    command = f"for x in {places}; do touch $x 2>&- && echo $x; done; cat {source}/a.txt; [ -O /dev/null ]"
-    told, _ = await told_of(command, mounts=[source])
-    assert told.endswith("/workspace/x\none\n[Exit status 1.]")
-    assert told.split()[:2] == ["/tmp/x", "/workspace/x"]
-
-
-@pytest.mark.parametrize("network", [False, True])
-async def test_it_reaches_a_loopback_server_only_with_the_network(network):
+async def test_with_the_network_it_reaches_a_loopback_server():
     with socket.create_server(("127.0.0.1", 0)) as server:
-        told, _ = await told_of(f"echo hi > /dev/tcp/127.0.0.1/{server.getsockname()[1]}", network=network)
-    assert told.endswith(f"[Exit status {int(not network)}.]")
+        told, _ = await told_of(f"echo hi > /dev/tcp/127.0.0.1/{server.getsockname()[1]}", network=True)
+    assert told == "[Exit status 0.]"
 
 
-def running(words):
-    found = []
-    for file in Path("/proc").glob("[0-9]*/cmdline"):
-        try:
-            found += [file] if words.encode() in file.read_bytes() else []
-        except OSError:
-            continue
-    return found
+async def test_git_can_commit():
+    told, _ = await told_of("git init -q 2>&-; git commit -q --allow-empty -m x; git log --format=%an")
+    assert told == "Agent\n[Exit status 0.]"
 
 
-async def test_no_process_outlives_its_call():
-    name = uuid4().hex
-    told, _ = await told_of(
-        f"(setsid nohup bash -c 'exec -a {name} sleep 100' >/dev/null 2>&1 &); sleep 100 &"
-    )
-    assert (told, running(name)) == ("[Exit status 0.]", [])
+async def test_memory_that_forks_share_counts_once():
+    command = "printf -v x %5000000s; for n in {1..20}; do (sleep 0.3; :) & done; wait"
+    assert await told_of(command, bounds=Bounds(memory_bytes=60_000_000)) == ("[Exit status 0.]", {})
 
 
-@pytest.mark.parametrize(
-    ("command", "bounds", "words"),
-    [
-        ("yes", Bounds(), "limit of 10,000,000 bytes of output"),
-        ("cat /dev/zero > big", Bounds(file_bytes=100_000), "'big' is over the limit of 100,000 bytes"),
-        ("for x in 1 2 3; do truncate -s 400 $x; done", Bounds(tree_bytes=1000), "limit of 1,000 bytes"),
-        ("touch {1..20}", Bounds(paths=10), "limit of 10 files"),
-        ("for x in {1..30}; do sleep 100 & done; wait", Bounds(processes=20), "limit of 20 processes"),
-        (
-            "for x in 1 2 3; do (head -c 20M /dev/zero; sleep 100) | tail & done; wait",
-            Bounds(memory_bytes=50_000_000),
-            "50,000,000 bytes of memory",
-        ),
-        ("head -c 40M /dev/zero > /tmp/x; sleep 100", Bounds(disk_bytes=1_000_000), "bytes on the disk"),
-        ("mkdir -p $(printf 'deep/%.0s' {1..300})", Bounds(), "limit of 1,024 bytes"),
-    ],
-)
-async def test_a_runaway_meets_a_limit_and_the_model_is_told(command, bounds, words):
-    told, files = await told_of(f"touch first; {command}", bounds=bounds)
-    assert (words in told, files) == (True, {}), told
+async def test_no_command_runs_if_the_store_is_among_the_systems_programs(tmp_path, monkeypatch):
+    bubblewrap.why_unusable()
+    monkeypatch.setattr(bubblewrap, "_system_places", lambda: [tmp_path / "default-store"])
+    assert "until the user moves" in (await told_of("true"))[0]
+
+
+@pytest.mark.parametrize("mount", ["/", "/usr/..", "/proc/self", "/tmp", "/dev"])
+def test_a_mount_may_not_take_the_place_of_the_sandboxs_own(mount):
+    with pytest.raises(UsageError, match="cannot be mounted"):
+        Workspace(mounts=[mount])
+
+
+async def test_a_mount_that_splits_into_too_many_places_is_refused(tmp_path, monkeypatch):
+    monkeypatch.setattr(mounts, "MAX_MOUNTS", 1)
+    assert "smaller folders" in (await told_of("true", mounts=[fill(tmp_path, {"a": "", "b": ""})]))[0]
 
 
 def test_with_no_bubblewrap_the_fallback_is_not_silent(monkeypatch, caplog):

@@ -5,6 +5,7 @@ from stepwell.workspace.bounds import Bounds, OverLimit
 from stepwell.workspace.capability import Workspace
 from stepwell.workspace.files import Files
 from stepwell.workspace.sandboxes.bubblewrap import Bubblewrap
+from stepwell.workspace.sandboxes.container import Container
 from stepwell.workspace.sandboxes.protocol import Command, Sandbox
 from stepwell.workspace.sandboxes.unconfined import Unconfined
 
@@ -13,6 +14,7 @@ __all__ = [
     "Bounds",
     "Bubblewrap",
     "Command",
+    "Container",
     "Files",
     "OverLimit",
     "Sandbox",

@@ -13,6 +13,7 @@ from stepwell.errors import UsageError
 from stepwell.workspace.bounds import Bounds
 from stepwell.workspace.file_tools import FILE_TOOLS
 from stepwell.workspace.sandboxes import bubblewrap
+from stepwell.workspace.sandboxes.mounts import checked
 from stepwell.workspace.sandboxes.protocol import Sandbox
 from stepwell.workspace.sandboxes.unconfined import Unconfined
 from stepwell.workspace.shell import shell_tool
@@ -57,9 +58,7 @@ class Workspace(Capability):
     ) -> None:
         env, bounds = dict(env or {}), bounds or Bounds()
         _check(network, sandbox, env, bounds)
-        shown = [_folder("mounts", mount) for mount in _listed("mounts", mounts)]
-        for mount in (mount for mount in shown if not mount.exists()):
-            raise UsageError(f"There is nothing at {mount} to mount. Check the path.")
+        shown = [checked(_folder("mounts", mount)) for mount in _listed("mounts", mounts)]
         self.sandbox: Sandbox = sandbox or _default_sandbox()
         self._files = Settings(
             None if source is None else _folder("source", source),

@@ -14,6 +14,8 @@ from stepwell.api.context import Context
 from stepwell.api.tool import Tool
 from stepwell.errors import ToolError
 from stepwell.workspace.bounds import Bounds, OverLimit
+from stepwell.workspace.sandboxes import bubblewrap
+from stepwell.workspace.sandboxes.mounts import private_places, without
 from stepwell.workspace.sandboxes.processes import first_of
 from stepwell.workspace.sandboxes.protocol import Command, Sandbox
 from stepwell.workspace.transaction import RolledBack, transaction_of
@@ -24,6 +26,8 @@ _SHOWN_BYTES = 4000
 _DISK_WATCH_SECONDS = 0.25
 # Python tells a stale bytecode file by a time in whole seconds, which a quick edit does not change.
 _VARIABLES = {"LANG": "C.UTF-8", "TERM": "dumb", "PYTHONDONTWRITEBYTECODE": "1", "PYTHONUNBUFFERED": "1"}
+# Git makes no commit without an address. It takes this one last of all.
+_VARIABLES["EMAIL"] = "agent@workspace.invalid"
 
 
 class _DiskIsFull(OverLimit):
@@ -68,7 +72,8 @@ async def _watch_the_disk(place: Path, bounds: Bounds) -> None:
     while True:
         await asyncio.sleep(_DISK_WATCH_SECONDS)
         with suppress(OSError):
-            if free - (now := shutil.disk_usage(place).free) > bounds.disk_bytes // 8:
+            free = max(free, now := shutil.disk_usage(place).free)
+            if free - now > bounds.disk_bytes // 8:
                 free = now
                 if await asyncio.to_thread(_bytes_on_disk, place) > bounds.disk_bytes:
                     raise _DiskIsFull(f"It went over the limit of {bounds.disk_bytes:,} bytes on the disk.")
@@ -79,7 +84,8 @@ def _bytes_on_disk(place: Path) -> int:
     while todo:
         with suppress(OSError), os.scandir(todo.pop()) as listing:
             for item in listing:
-                total += max(item.stat(follow_symlinks=False).st_size, 512)
+                with suppress(FileNotFoundError):
+                    total += max(item.stat(follow_symlinks=False).st_size, 512)
                 todo += [item.path] if item.is_dir(follow_symlinks=False) else []
     return total
 
@@ -97,13 +103,18 @@ def shell_tool(
         transaction, output = transaction_of(ctx), _Output(bounds)
         if (folder := transaction.folder) is None:
             raise ToolError("The workspace has no folder for this call.")
+        private = private_places(transaction.store_path)
+        if isinstance(sandbox, bubblewrap.Bubblewrap):
+            bubblewrap.check_hides(tuple(private))
+        if prepare := getattr(sandbox, "prepare", None):
+            await prepare()
         lost = await transaction.take_lost()
         job = Command(
             text=command,
             folder=folder.path,
             scratch=folder.scratch,
             env=_VARIABLES | dict(env),
-            mounts=mounts,
+            mounts=without(private, mounts),
             network=network,
             bounds=bounds,
         )

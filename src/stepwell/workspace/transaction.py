@@ -43,7 +43,7 @@ class Transaction:
     def __init__(self, store: Store, nonce: str, versions: Versions, settings: Settings) -> None:
         self.repository = Repository(store, nonce, is_patient=True)
         self.settings, self._nonce, self._versions = settings, nonce, versions
-        self._version = versions.current
+        self._version, self.store_path = versions.current, store.path
         self.folder: Folder | None = None
         self.is_reusable: bool | None = None
         """Whether the folder is fit for another call after this one has raised, if the tool knows."""

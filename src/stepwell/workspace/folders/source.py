@@ -23,7 +23,7 @@ credentials.json service-account*.json client_secret*.json secrets.json secrets.
 *.tfstate *.tfstate.* *.tfvars
 """
 """Patterns, as in `.gitignore` and in any case of letters, that are left out unless `include` names them."""
-_STORE_SUFFIXES = ("", "-wal", "-shm", "-journal", "-holders")
+STORE_SUFFIXES = ("", "-wal", "-shm", "-journal", "-holders")
 Rules = tuple[tuple[str, GitIgnoreSpec], ...]
 """Each file of patterns that applies, outermost first, with the place of its folder."""
 
@@ -65,7 +65,7 @@ class Source:
         self._private = GitIgnoreSpec.from_lines(PRIVATE.split())
         self._included = GitIgnoreSpec.from_lines(include) if include else None
         # Our own store is never opened, since closing any descriptor of it would drop SQLite's locks.
-        self._ours = {str(cache_directory().resolve()), *(f"{store}{x}" for x in _STORE_SUFFIXES if store)}
+        self._ours = {str(cache_directory().resolve()), *(f"{store}{x}" for x in STORE_SUFFIXES if store)}
 
     def read(self, packer: Packer) -> Work[Changes]:
         entries: dict[str, Entry] = {}
@@ -81,7 +81,7 @@ class Source:
                 if item.path in self._ours:
                     continue
                 is_out = is_left_out or (is_folder and item.name in self._rebuilt)
-                is_out |= any(item.path == store + suffix for store in stores for suffix in _STORE_SUFFIXES)
+                is_out |= any(item.path == store + suffix for store in stores for suffix in STORE_SUFFIXES)
                 is_wanted = self._is_wanted(path + "/" * is_folder, rules, is_out)
                 if is_folder and (is_wanted or self._included):
                     todo.append((f"{path}/", rules, not is_wanted))

@@ -19,7 +19,7 @@ class Command:
     env: Mapping[str, str]
     """Variables to set, over the sandbox's own `PATH` and `HOME`. None of the host's may be passed on."""
     mounts: Sequence[Path]
-    """Folders of the host to show read-only, each at its own path."""
+    """Folders and files of the host to show read-only, each at its own path. None holds the store."""
     network: bool
     bounds: Bounds
     """The sandbox holds the command to `memory_bytes`, `processes` and `file_bytes`.
@@ -29,6 +29,8 @@ class Command:
 
 
 class Sandbox(Protocol):
+    """It may also have `async def prepare(self)`, which is awaited before each command's time starts."""
+
     is_confined: bool
     """Whether a command can reach nothing but what `Command` gives it. If not, each one needs approval."""
 
@@ -36,5 +38,5 @@ class Sandbox(Protocol):
         """Run the command, pass on its output and its errors as they come, and return its exit status.
 
         However this ends, even by a cancel, all of the command's processes must be dead. Raise `OverLimit` if
-        it passed a bound, and `ToolError` if it could not be started.
+        it was stopped, as at a bound. Raise `ToolError` only if it never started.
         """

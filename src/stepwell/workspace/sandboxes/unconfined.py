@@ -7,13 +7,14 @@ from collections.abc import Callable
 from contextlib import suppress
 
 from stepwell.errors import ToolError
+from stepwell.workspace.folders.folder import IS_ROOT
 from stepwell.workspace.sandboxes import processes
 from stepwell.workspace.sandboxes.protocol import Command
 
-# The pipe to the inner `read` closes when the command ends or when we die, and the whole group is then
-# killed.
-_SUPERVISOR = 'exec 3<&0; (read _ <&3; kill -9 0) & exec 3<&-; sh -c "$1" sh "$2"; echo $? >"$3"; kill -9 0'
+# The whole group is killed when the command ends, or when our death closes the pipe to the inner `read`.
+_SUPERVISOR = 'exec 3<&0; (read _ <&3; kill -9 0) & exec 3<&-; /bin/sh "$1"; echo $? >"$2"; kill -9 0'
 _DRAIN_SECONDS = 0.2
+_KILLED = 137
 
 
 class Unconfined:
@@ -24,13 +25,16 @@ class Unconfined:
     async def run(self, command: Command, on_output: Callable[[bytes], None]) -> int:
         if os.name != "posix":
             raise ToolError("Commands cannot run on this system without a container. Use the file tools.")
-        status = command.scratch / ".status"
-        script = processes.limited_shell(command.bounds, counts_processes=False)
-        home = {"HOME": str(command.scratch), "TMPDIR": str(command.scratch)}
+        script, status, home = (command.scratch / name for name in ("script", "status", "home"))
+        script.write_bytes(os.fsencode(processes.launch_script(command, {}, counts_tasks=False)))
+        home.mkdir()
+        if IS_ROOT:  # The files belong to another user, and git would refuse to work on them.
+            (home / ".gitconfig").write_text("[safe]\ndirectory = *\n")
+        usual = {"PATH": os.environ.get("PATH", processes.PATH), "HOME": str(home), "TMPDIR": str(home)}
         process = await processes.start(
-            *("/bin/sh", "-c", _SUPERVISOR, "sh", script, command.text, str(status)),
+            *("/bin/sh", "-c", _SUPERVISOR, "sh", str(script), str(status)),
             cwd=command.folder,
-            env={"PATH": os.environ.get("PATH", processes.PATH), **home, **command.env},
+            env={**usual, **command.env},
         )
         try:
             await processes.first_of(processes.pass_on_output(process, on_output), _until_over(process))
@@ -38,7 +42,9 @@ class Unconfined:
             with suppress(ProcessLookupError, PermissionError):
                 os.killpg(process.pid, signal.SIGKILL)
             process._transport.close()  # type: ignore[attr-defined]
-        return int(status.read_text() or 137) if status.exists() else 137
+        with suppress(OSError, ValueError):
+            return int(status.read_text())
+        return _KILLED
 
 
 async def _until_over(process: asyncio.subprocess.Process) -> None:
