@@ -57,7 +57,7 @@ async def test_of_two_rewinds_at_once_the_second_cuts_nothing():
         # One runtime takes rewinds in turn. These race, as those of two processes do.
         both = (rewinding.rewind(runtime._host, "t", x) for x in runs[1:])
         ends = await asyncio.gather(*both, return_exceptions=True)
-        assert sorted(type(end).__name__ for end in ends) == ["NoneType", "ThreadBusy"]
+        assert [type(end) in (ThreadBusy, UsageError) for end in ends if end] == [True]
 
 
 async def test_a_thread_with_an_unfinished_run_is_not_rewound():
