@@ -76,7 +76,8 @@ async def runtime(shop, path):
 async def journals_verify(store_kind, tmp_path):
     """After the test, every store that it made passes `verify`."""
     yield
-    for path in tmp_path.rglob("*.db"):
+    # Unlike `rglob`, `os.walk` passes over a folder that a workspace is removing meanwhile.
+    for path in [Path(top, x) for top, _, names in os.walk(tmp_path) for x in names if x.endswith(".db")]:
         async with Runtime(store=path) as runtime:
             assert await runtime.verify() == []
 
