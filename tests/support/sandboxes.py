@@ -35,7 +35,8 @@ class StandIn:
         self.set(**settings)
 
     def set(self, **settings):
-        bwrap = [shutil.which("bwrap"), *bubblewrap._system(False)]
+        # A real container outlives the process that asked for it.
+        bwrap = [shutil.which("bwrap"), *(x for x in bubblewrap._system(False) if x != "--die-with-parent")]
         usual = {"info": PODMAN, "bwrap": bwrap, "as": bubblewrap._shell()[:-2]}
         (self.folder / "settings").write_text(json.dumps(usual | settings))
 

@@ -6,6 +6,7 @@ Its settings are `info`, `is_missing` for the image, and `fails`, which maps a v
 import csv
 import json
 import os
+import signal
 import sys
 from contextlib import suppress
 from pathlib import Path
@@ -38,6 +39,8 @@ def run(arguments):
     info = os.open(HERE / f"{named['--name']}.json", os.O_CREAT | os.O_WRONLY)
     os.set_inheritable(info, True)
     command[1:1] = ["--info-fd", str(info)]
+    for ignored_by_python in (signal.SIGPIPE, signal.SIGXFSZ):
+        signal.signal(ignored_by_python, signal.SIG_DFL)
     os.execve(command[0], command, variables | {"PATH": "/usr/bin:/bin"})
 
 

@@ -28,7 +28,8 @@ async def test_with_the_network_it_reaches_a_loopback_server():
 
 
 async def test_git_can_commit():
-    told, _ = await told_of("git init -q 2>&-; git commit -q --allow-empty -m x; git log --format=%an")
+    command = "git init -q 2>/dev/null; git commit -q --allow-empty -m x; git log --format=%an; rm -rf .git"
+    told, _ = await told_of(command)
     assert told == "Agent\n[Exit status 0.]"
 
 

@@ -129,7 +129,8 @@ async def test_nothing_is_left_when_our_process_is_killed(recipe, tmp_path):
     name, folder, scratch = uuid4().hex, fill(tmp_path / "files", {}), fill(tmp_path / "tmp", {})
     folder.chmod(0o777)
     ours = await asyncio.create_subprocess_exec(sys.executable, "-c", KILLED, stdin=subprocess.PIPE)
-    text = f"touch begun; setsid bash -c 'exec -a {name} sleep 100' & wait"
+    # It first ends the other processes of its sandbox, among them a container's watcher.
+    text = f"kill -9 -1; touch begun; setsid bash -c 'exec -a {name} sleep 100' & wait"
     ours.stdin.write("\n".join([text, str(folder), str(scratch), *recipe]).encode())
     ours.stdin.close()
     await until((folder / "begun").exists)
@@ -143,16 +144,12 @@ async def test_nothing_is_left_when_our_process_is_killed(recipe, tmp_path):
     [
         ("yes", Bounds(), "limit of 10,000,000 bytes of output"),
         ("cat /dev/zero > big", Bounds(file_bytes=100_000), "'big' is over the limit of 100,000 bytes"),
-        ("for x in 1 2 3; do truncate -s 400 $x; done", Bounds(tree_bytes=1000), "limit of 1,000 bytes"),
-        ("touch {1..20}", Bounds(paths=10), "limit of 10 files"),
         ("for x in {1..30}; do sleep 100 & done; wait", Bounds(processes=20), "limit of 20 processes"),
         (
             "for x in 1 2 3; do (head -c 20M /dev/zero; sleep 100) | tail & done; wait",
             Bounds(memory_bytes=50_000_000),
             "50,000,000 bytes of memory",
         ),
-        ("head -c 40M /dev/zero > /tmp/x; sleep 100", Bounds(disk_bytes=1_000_000), "bytes on the disk"),
-        ("mkdir -p $(printf 'deep/%.0s' {1..300})", Bounds(), "limit of 1,024 bytes"),
     ],
 )
 async def test_a_runaway_meets_a_limit_and_the_model_is_told(sandbox, command, bounds, words):
@@ -160,7 +157,31 @@ async def test_a_runaway_meets_a_limit_and_the_model_is_told(sandbox, command, b
     assert (words in told, files) == (True, {}), told
 
 
-async def test_a_timeout_ends_it(sandbox):
+@pytest.mark.parametrize(
+    ("command", "bounds", "words"),
+    [
+        ("for x in 1 2 3; do truncate -s 400 $x; done", Bounds(tree_bytes=1000), "limit of 1,000 bytes"),
+        ("touch {1..20}", Bounds(paths=10), "limit of 10 files"),
+        (
+            "for x in {1..200}; do head -c 1M /dev/zero >/tmp/$x; sleep .02; done",
+            Bounds(disk_bytes=1_000_000),
+            "1,000,000 bytes on the disk",
+        ),
+        ("mkdir -p $(printf 'deep/%.0s' {1..300})", Bounds(), "limit of 1,024 bytes"),
+    ],
+)
+async def test_the_limits_that_no_sandbox_has_to_keep_are_met_too(command, bounds, words):
+    told, files = await told_of(f"touch first; {command}", bounds=bounds)
+    assert (words in told, files) == (True, {}), told
+
+
+async def test_an_oversized_file_that_is_not_versioned_is_explained(sandbox):
+    told, _ = await told_of("dd if=/dev/zero of=/tmp/big", sandbox=sandbox, bounds=Bounds(file_bytes=1000))
+    assert told.endswith("a file reached the limit of 1,000 bytes.]")
+
+
+async def test_an_endless_loop_is_ended(sandbox):
     name = uuid4().hex
-    told, _ = await told_of(f"exec -a {name} sleep 100", sandbox=sandbox, bounds=Bounds(seconds=0.3))
+    command = f"exec -a {name} bash -c 'trap \"\" TERM HUP; while :; do :; done'"
+    told, _ = await told_of(command, sandbox=sandbox, bounds=Bounds(seconds=0.3))
     assert ("limit of 0.3 seconds" in told, running(name)) == (True, [])

@@ -24,6 +24,8 @@ MAX_COMMAND_BYTES = 100_000
 _SHOWN_BYTES = 4000
 """Of each end of the output of a command that was stopped."""
 _DISK_WATCH_SECONDS = 0.25
+_FILE_TOO_LARGE = 153
+"""The status of a program that the kernel has ended with SIGXFSZ."""
 # Python tells a stale bytecode file by a time in whole seconds, which a quick edit does not change.
 _VARIABLES = {"LANG": "C.UTF-8", "TERM": "dumb", "PYTHONDONTWRITEBYTECODE": "1", "PYTHONUNBUFFERED": "1"}
 # Git makes no commit without an address. It takes this one last of all.
@@ -131,6 +133,8 @@ def shell_tool(
             ctx._on_cut_off(output.so_far())
             raise
         ending = f"[Exit status {status}.]"
+        if status == _FILE_TOO_LARGE:  # The commit cannot tell of a file in `/tmp` or in `node_modules`.
+            ending += f"\n[That status means that a file reached the limit of {bounds.file_bytes:,} bytes.]"
         if lost:
             names = ", ".join(lost[:20])
             ending += (
