@@ -3,7 +3,7 @@
 from functools import cached_property
 
 from stepwell.kernel.format.request import RunRequest
-from stepwell.runtime.maintenance import exporting, importing, rewinding, workspaces
+from stepwell.runtime.maintenance import exporting, importing, rewinding
 from stepwell.runtime.queries.reader import Queries
 from stepwell.runtime.runtime import Runtime
 from stepwell.runtime.streams.presentation.accepted_text import AcceptedText
@@ -33,9 +33,17 @@ class EdgeRuntime(Runtime):
         async with self._host.sending_to(thread):
             await rewinding.rewind(self._host, thread, run_id)
 
-    async def upload(self, thread: str, path: str, data: bytes) -> str:
-        """Put a file in the thread's workspace, and return its path there."""
-        return await workspaces.upload(self._host, thread, path, data)
+    async def upload(
+        self, thread: str, path: str, data: bytes, *, agent: str | None = None, owner: str | None = None
+    ) -> str:
+        """Put a file in the thread's workspace, and return its path there. The model is told.
+
+        If `agent` is given and there is no such thread, one is made for that agent and this `owner`.
+        """
+        from stepwell.runtime.maintenance import uploading
+
+        async with self._host.sending_to(thread):
+            return await uploading.upload(self._host, thread, path, data, agent, owner)
 
     def abandon(self, thread: str, run_id: str) -> None:
         """Record that the caller of this run has stopped waiting for it."""

@@ -1,5 +1,7 @@
 """Takes a thread's conversation back to just before one of its runs."""
 
+from msgspec.structs import replace
+
 from stepwell.errors import ThreadBusy, UsageError
 from stepwell.kernel import records as r
 from stepwell.kernel.core import history
@@ -11,6 +13,7 @@ from stepwell.kernel.features.workspace.state import versions_of
 from stepwell.kernel.format import notices
 from stepwell.kernel.format.mail import Cut, Rewind, Window
 from stepwell.kernel.format.messages import File, attachments
+from stepwell.kernel.format.versions import Versions
 from stepwell.runtime.drive import journal, mailbox
 from stepwell.runtime.drive.host import Host
 from stepwell.runtime.queries import lookup, results
@@ -70,8 +73,15 @@ async def _cut(store: Store, thread: str, run_id: str, accepted_seq: int, now: S
         if is_as_it_was
         else Window(tuple(before.turns), before.first_turn, done.summary, done.head_parts),
         tuple(sorted(ThreadFiles.of(now).current.keys() - kept_files)),
-        workspace=files if (files := versions_of(before)).current else None,
+        workspace=_files_at_the_cut(versions_of(before), versions_of(now)),
     )
+
+
+def _files_at_the_cut(before: Versions, now: Versions) -> Versions | None:
+    """Files that were uploaded before the first run go back onto the source, which is not read again."""
+    if before.current:
+        return before
+    return replace(now, current=now.source, incoming=before.incoming) if before.incoming else None
 
 
 def _acted_in(record: r.Record) -> list[str]:

@@ -11,11 +11,9 @@ from stepwell.cache import pool_directory
 from stepwell.errors import NotFound, UnreadableRecord, UsageError
 from stepwell.kernel import records as r
 from stepwell.kernel.features.workspace.state import versions_of
-from stepwell.kernel.format.mail import FilesUploaded
-from stepwell.kernel.format.versions import FileChange, Versions
-from stepwell.runtime.drive import journal, mailbox
-from stepwell.runtime.drive.host import Host
-from stepwell.runtime.queries import lookup, results
+from stepwell.kernel.format.versions import Versions
+from stepwell.runtime.drive import journal
+from stepwell.runtime.queries import lookup
 from stepwell.stores.protocol import Batch, Conflict, Content, Deposit, Dump, Store
 
 if TYPE_CHECKING:
@@ -32,47 +30,12 @@ async def files(store: Store, thread: str, at: str | None) -> "Files":
         store, thread, view.head if at is None else await journal.seek(store, thread, at)
     )
     versions = versions_of(state)
-    if not versions.names and at is not None:  # Before it was read, the workspace was its source.
+    if not versions.current and at is not None:  # Before it was read, the workspace was its source.
         first = versions_of((await journal.restore(store, thread, view.head))[0])
-        versions = Versions(first.source, first.source, origin=first.origin)
+        versions = Versions(first.source, first.source, versions.incoming, first.origin)
     if not versions.names:
         raise NotFound(f"Thread {thread!r} has no workspace. Give its agent a `Workspace`, and run it.")
     return await Files._of(store, versions)
-
-
-async def upload(host: Host, thread: str, path: str, data: bytes) -> str:
-    """Put a file in the thread's workspace, and return its path there. The model is told."""
-    from stepwell.workspace.bounds import Bounds, OverLimit
-    from stepwell.workspace.versions import trees
-    from stepwell.workspace.versions.repository import Packer, Repository
-
-    store, view = host.store, await results.take_mail(host, thread)
-    state, _ = await journal.restore(store, thread, view.head)
-    versions, repository, packer = versions_of(state), Repository(store, view.nonce), Packer()
-    if not versions.current or view.info.root:
-        raise NotFound(f"Thread {thread!r} has no workspace of its own yet. Send the file with a message.")
-    tree = await repository.tree(versions.current)
-    path = trees.resolve(tree.entries, path)
-    above, old = trees.missing_parents(tree.entries, path), tree.entries.get(path)
-    if not path or above is None or (old and old.kind != "file"):
-        raise UsageError(f"{path!r} is a folder, or a part of it is not. Give the path of a file.")
-    workspace = agent.workspace if (agent := host.agents.get(state.agent or "")) else None
-    bounds: Bounds = workspace.bounds if workspace else Bounds()
-    try:
-        bounds.check_file(path, len(data))
-        bounds.check_tree(
-            len(tree.entries) + len(above) + 1, tree.size - (old.size if old else 0) + len(data)
-        )
-        entry = await asyncio.to_thread(packer.add_file, data, old.mode if old else 0o644)
-        new = await repository.commit(tree, above | {path: entry}, packer)
-        uploaded = FilesUploaded(path, FileChange(tree.version, new.version, "the user's upload"))
-        await mailbox.post(store, thread, uploaded, view.nonce)
-    except OverLimit as error:
-        raise UsageError(f"{error} Upload less.") from None
-    except Conflict:
-        raise lookup.no_thread(thread) from None
-    await results.take_mail(host, thread)
-    return path
 
 
 async def forget_folders(nonce: str) -> None:

@@ -24,6 +24,9 @@ from stepwell.runtime.drive import journal, mailbox
 from stepwell.runtime.queries import exchanges, limits, lookup, nodes, results, status, tree
 from stepwell.stores.protocol import PendingRow, RunInfo, Store, ThreadView
 
+_AFTER_ALL_UPLOADS = 500
+"""The first request is among this many records, even if the most uploads that may wait came before it."""
+
 
 class RecordPage(NamedTuple):
     records: list[r.Record]
@@ -55,6 +58,8 @@ class Queries:
         """The first request, or the first messages that were added. A damaged thread has none."""
         try:
             records = [record async for record in self.records(thread, 2, 4)]
+            if records and isinstance(records[0], r.FilesChanged):
+                records = [record async for record in self.records(thread, 2, _AFTER_ALL_UPLOADS)]
         except UnreadableRecord:
             return None
         for record in records:

@@ -2,6 +2,8 @@
 
 from collections.abc import Iterable
 
+from msgspec.structs import replace
+
 from stepwell.kernel.features.workspace.actions import FileConflict
 from stepwell.kernel.format.versions import FileChange
 from stepwell.workspace.bounds import MAX_NAME_BYTES
@@ -18,9 +20,18 @@ async def merged(
     entries, conflicts = dict(ours), []
     for change in incoming:
         base, theirs = [(await repository.tree(x)).entries for x in (change.base, change.version)]
+        if not change.base:
+            base, theirs = _as_replacement(entries, theirs)
         by = change.by or "an earlier call"
         conflicts += await off_the_loop(50 * len(theirs), lambda: merge(entries, base, theirs, by))  # noqa: B023
     return entries, conflicts
+
+
+def _as_replacement(ours: Entries, uploaded: Entries) -> tuple[Entries, Entries]:
+    """An upload that was made to no version replaces the file at its path, and keeps that file's mode."""
+    files = (path for path, entry in uploaded.items() if entry.kind == "file")
+    base = {path: ours[path] for path in files if path in ours and ours[path].kind == "file"}
+    return base, {**uploaded, **{path: replace(uploaded[path], mode=old.mode) for path, old in base.items()}}
 
 
 def merge(ours: dict[str, Entry], base: Entries, theirs: Entries, by: str) -> list[FileConflict]:
