@@ -161,9 +161,9 @@ class Reader:
             case r.CallStarted():
                 arguments = "" if record.arguments is None else f" {as_json(record.arguments)}"
                 twin = ", repeating a call of unknown outcome" if record.twin else ""
-                yield Line(
-                    "started", f"{self._call(record.call_id)} ({record.effect}{twin}){arguments}", "cyan"
-                )
+                is_an_edit = record.changes_files and record.effect == "read"
+                effect = "may change files" if is_an_edit else record.effect
+                yield Line("started", f"{self._call(record.call_id)} ({effect}{twin}){arguments}", "cyan")
             case r.CallDeferred():
                 why = f": {record.error.message}" if record.error else ""
                 again = f"will be made again, says the {record.source}{_again(record.at, record.retry_at)}"
