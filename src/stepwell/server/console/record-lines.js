@@ -49,11 +49,33 @@ function outcomes(unknown, settled) {
   return news.filter(Boolean).join("; ");
 }
 
+// A tool that changes only the workspace has the effect "read", since it is safe to repeat.
+function effectOf({ effect, changes_files }) {
+  if (!changes_files) return effect;
+  return effect === "read" ? "may change files" : `${effect}, may change files`;
+}
+
+const versionOf = (name) => `version ${name.slice(0, 12)}`;
+const filesChanged = ({ version, by }) => versionOf(version) + (by ? `, by ${by}` : "");
+
+function filesSet({ current, source, incoming }, placed) {
+  const news = [
+    current && versionOf(current) + (current === source ? ", the source" : ""),
+    placed && `${count(placed, "attachment")} put in`,
+    incoming.length && `${count(incoming.length, "change")} to merge`,
+  ];
+  return news.filter(Boolean).join("; ");
+}
+
 const LINES = {
   thread_created: () => ["Thread created", ""],
   thread_forked: (r) => ["Forked", `from ${r.source}`],
   thread_restored: () => ["Restored", "from a backup; the original may have gone on from here", "warn"],
-  rewound: ({ cut }) => ["Rewound", `${cut.run_ids.join(", ")} left the conversation`, "warn"],
+  rewound: ({ cut }) => [
+    "Rewound",
+    `${cut.run_ids.join(", ")} left the conversation${cut.workspace ? ", and the files went back" : ""}`,
+    "warn",
+  ],
   messages_added: (r) => ["Messages added", count(r.messages.length, "message")],
   noted: (r) => ["Notice", r.text, "warn"],
   refused: (r) => ["Refused", r.reason, "bad"],
@@ -111,7 +133,9 @@ const LINES = {
     `turns before ${r.until} archived (${r.stage})${because(r.summary)}`,
     "warn",
   ],
-  call_started: (r) => ["Call started", `${r.tool} (${r.effect}${r.twin ? ", a repeat" : ""})`, "tool"],
+  call_started: (r) => ["Call started", `${r.tool} (${effectOf(r)}${r.twin ? ", a repeat" : ""})`, "tool"],
+  files_changed: ({ change }) => ["Files changed", filesChanged(change), "tool"],
+  files_set: ({ versions, placed }) => ["Files", filesSet(versions, placed)],
   call_deferred: (r, tool) => [
     "Retry",
     `${tool}, says the ${r.source}${again(r)}${because(r.error?.message)}`,
@@ -145,9 +169,9 @@ const LINES = {
   node_ended: (r) => ["Node ended", `${r.node} ${r.status}${because(r.error)}`, toneOf(r.status)],
   event_received: (r) => ["Signal", `${r.name} ${stringify(r.value)}`],
   children_spawned: (r) => ["Children started", r.children.map((child) => child.target).join(", "), "tool"],
-  child_ended: ({ report: { thread, outcome } }) => [
+  child_ended: ({ report: { thread, outcome, files } }) => [
     "Child ended",
-    `${thread} ${outcome.status}${because(outcome.error)}`,
+    `${thread} ${outcome.status}${files.length ? ", with changes to files" : ""}${because(outcome.error)}`,
     toneOf(outcome.status),
   ],
   children_preempted: (r) => ["Stopping", `${r.nodes.join(", ")}: ${r.reason}`, "warn"],
