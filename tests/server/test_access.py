@@ -10,6 +10,7 @@ from tests.server.serving import TOKEN, bearer, client_of, ledger, result, run
 
 ANN, BOB, MANAGER = bearer("as-ann"), bearer("as-bob"), bearer("as-manager")
 BODIES = {"decision": {"type": "deny"}, "signals": {"event": "paid"}}
+QUERIES = {"request": {"at": "1-1"}, "file": {"path": "a.txt"}}
 
 
 async def routes(client):
@@ -40,7 +41,7 @@ async def test_nothing_of_anothers_thread_can_be_read_changed_or_found(client):
     for method, path in await routes(client):
         if path.startswith("/v1") and any(f"{{{name}}}" in path for name in ids):
             body = BODIES.get(path.rpartition("/")[2])
-            query = {"at": "1-1"} if path.endswith("request") else {}
+            query = QUERIES.get(path.rpartition("/")[2])
             response = await client.request(
                 method, path.format(**ids, ref="file-0"), json=body, params=query, headers=BOB
             )

@@ -29,6 +29,8 @@ Right = Literal[
     "edit",
     "signal",
     "inspect",
+    "download",
+    "upload",
     "export",
     "list",
 ]

@@ -76,7 +76,7 @@ class Server:
             self._app = CORSMiddleware(
                 self._app,
                 cors_origins,
-                ["GET", "POST", "DELETE"],
+                problems.METHODS,
                 ["*"],
                 allow_credentials=True,
                 expose_headers=["Retry-After", "Location"],

@@ -4,6 +4,7 @@ import asyncio
 import ipaddress
 import json
 import math
+import re
 from collections.abc import Sequence
 from contextlib import suppress
 from fnmatch import fnmatchcase
@@ -28,6 +29,7 @@ from stepwell.server.state import ServerState
 
 HAS_LONE_SURROGATE = "stepwell.has_lone_surrogate"
 """The gate sets this key of the scope for each request that may have a body."""
+_UPLOAD = re.compile(r"/v1/threads/[^/]+/workspace/file")
 _POLICY = (
     "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self' data:; connect-src 'self'; "
     "base-uri 'none'; form-action 'none'; frame-ancestors 'none'; require-trusted-types-for 'script'"
@@ -87,10 +89,11 @@ class Gate:
             return scope, receive
         self._state.require_open()
         scope["stepwell.caller"] = Caller(self._state, await self._state.access.principal(request), receive)
-        if request.method in ("GET", "HEAD"):
+        # An upload is not JSON. Its route reads it, and only once the principal is known to have the right.
+        if request.method in ("GET", "HEAD") or (request.method == "PUT" and _UPLOAD.fullmatch(path)):
             return scope, receive
         most_values = MAX_A2A_BODY_VALUES if path.startswith("/a2a/") else MAX_BODY_VALUES
-        body = await _body(Request(scope, receive))
+        body = await read_body(Request(scope, receive))
         value = _parsed(request, body, most_values) if body else None
         # A lone surrogate is not refused here: a message may hold one, and protocols refuse differently.
         scope[HAS_LONE_SURROGATE] = storable(value) is not value
@@ -144,7 +147,7 @@ def _drop_spare_slashes(scope: Scope) -> str:
     return path
 
 
-async def _body(request: Request) -> bytes:
+async def read_body(request: Request) -> bytes:
     too_large = Problem(413, f"A body may have {MAX_BODY_BYTES:,} bytes. Send less.", {"Connection": "close"})
     declared, body = request.headers.get("content-length", ""), bytearray()
     if declared.isdecimal() and (len(declared) > 18 or int(declared) > MAX_BODY_BYTES):

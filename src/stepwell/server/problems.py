@@ -25,6 +25,7 @@ from stepwell.kernel.format.values import Json, clean
 
 log = logging.getLogger("stepwell")
 MEDIA_TYPE = "application/problem+json"
+METHODS = ("GET", "POST", "PUT", "DELETE")
 _STATUS_OF = ((StoreMoved, 503), (NotFound, 404), (UsageError, 422), (AlreadyDecided, 409), (ThreadBusy, 429))
 
 
@@ -67,7 +68,7 @@ def of(error: BaseException) -> Problem:
 async def handle(request: Request, error: Exception) -> Response:
     problem = of(error)
     if problem.status == 405:  # The router names the methods of only the first route with that path.
-        allowed = ", ".join(method for method in ("GET", "POST", "DELETE") if _is_routed(request, method))
+        allowed = ", ".join(method for method in METHODS if _is_routed(request, method))
         problem = Problem(405, f"This path takes {allowed}.", {"Allow": allowed})
     return problem.response()
 

@@ -178,7 +178,7 @@ class Visibility(NamedTuple):
             case r.PendingOpened():
                 return r.PendingOpened(self.item(record.item), at=record.at, cursor=record.cursor)
             case r.Rewound(cut=cut):  # Its window holds all that the model was told.
-                return replace(record, cut=replace(cut, window=None))
+                return replace(record, cut=replace(cut, window=None, workspace=None))
             case r.RunEnded(citations=[_, *_]) if self._hides_last_words(record.reason):
                 return self._public(replace(record, citations=()))
             case r.RunEnded() | r.RunInterrupted():

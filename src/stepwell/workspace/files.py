@@ -50,6 +50,11 @@ class Files:
             raise NotFound(f"The workspace has no file {path!r}. See `paths` for those that it has.")
         return entry
 
+    def link_target(self, path: str) -> str | None:
+        """What one of `paths` points to if it is a link, which may be nothing or lie outside. Else None."""
+        entry = self._entries.get(path)
+        return trees.decoded(entry.data) if entry and entry.kind == "link" else None
+
     def size(self, path: str) -> int:
         return self._file(path).size
 

@@ -262,6 +262,25 @@ class ModelRequest(BaseModel):
     output_schema: dict[str, Any] | None
 
 
+class WorkspaceFile(BaseModel):
+    path: str = Field(description="Relative, with `/`. U+FFFD stands for bytes that are not UTF-8.")
+    change: Literal["added", "changed", "deleted"] | None = Field(
+        description="Against the source or `since`."
+    )
+    size: int | None = Field(description="In bytes. Null for a link, and for a file that was deleted.")
+    link_target: str | None = Field(description="What it points to, if it is a link.")
+    url: str | None = Field(description="Downloads exactly this file from this server. Null if `size` is.")
+
+
+class WorkspaceFiles(Page[WorkspaceFile]):
+    at: str = Field(description="Pass it as `at`, so that further pages are of the same moment.")
+
+
+class Uploaded(BaseModel):
+    thread: str
+    path: str = Field(description="Where the file is, once `.`, `..` and links have been followed.")
+
+
 class NodeChild(BaseModel):
     index: int
     thread: str
