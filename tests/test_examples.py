@@ -3,10 +3,12 @@ import subprocess
 import sys
 from importlib.util import find_spec
 from pathlib import Path
+from xml.etree import ElementTree
 
 import pytest
 
 from tests.support.model_server import ModelServer, calls, error
+from tests.support.workspaces import needs_bubblewrap, on_disk
 
 EXAMPLES = Path(__file__).parent.parent / "examples"
 
@@ -106,3 +108,73 @@ def test_the_fixer_fails_if_nobody_approves_whatever_its_model_claims(tmp_path):
     with ModelServer(DELEGATE, edit("*"), default="It is fixed.") as server:
         done = run_scripted("fix_tests/fix.py", server, tmp_path)
     assert (done.returncode, "AssertionError: 7 != 12" in done.stdout) == (1, True)
+
+
+DRAW = """
+import collections, csv
+totals = collections.Counter()
+for row in csv.DictReader(open("sales.csv")):
+    totals[row["month"]] += int(row["euros"])
+bars = [f'<rect y="{20 * n}" height="15" width="{x // 100}"/>' for n, x in enumerate(totals.values())]
+open("chart.svg", "w").write(f'<svg xmlns="http://www.w3.org/2000/svg">{"".join(bars)}</svg>')
+"""
+
+
+@needs_bubblewrap
+def test_the_analyst_draws_the_table_that_it_was_sent_in_the_real_sandbox(tmp_path):
+    write = calls(("write_file", {"path": "draw.py", "content": DRAW}))
+    with ModelServer(write, calls(("shell", {"command": "python3 draw.py"})), "Sales rise.") as server:
+        done = run_scripted("analyst/analyst.py", server, tmp_path)
+    assert done.returncode == 0, done.stdout
+    bars = ElementTree.parse(tmp_path / "chart.svg").getroot()
+    assert [bar.get("width") for bar in bars] == ["73", "75", "95", "104"]
+    assert not (tmp_path / "draw.py").exists()
+
+
+def replacing(path, old, new):
+    return "edit_file", {"path": path, "old_text": old, "new_text": new}
+
+
+def adding(line):
+    return replacing("CHANGES.md", "opened.\n", f"opened.\n- {line}\n")
+
+
+EDITS = {
+    "Tax.": calls(replacing("prices.py", "1.20", "1.25"), adding("Tax.")),
+    "Postage.": calls(replacing("shipping.py", "5000", "4000"), adding("Postage.")),
+}
+
+
+def edit_in_parallel(tmp_path, *, resolves):
+    """The lead learns the line that it lacks by reading the copy, since either editor may finish first."""
+
+    def reply(request):
+        messages = request.json["messages"]
+        task, last = messages[1]["content"], str(messages[-1]["content"])
+        if len(messages) == 2:
+            return EDITS.get(task) or calls(*(("editor", {"task": each}) for each in EDITS))
+        if resolves and "is in 'CHANGES.md.conflict'" in last:
+            return calls(("read_file", {"path": "CHANGES.md.conflict"}))
+        if last.startswith("# Changes"):
+            lacking = last.splitlines()[-1].removeprefix("- ")
+            return calls(adding(lacking), ("delete_file", {"path": "CHANGES.md.conflict"}))
+        return "Done."
+
+    with ModelServer(default=reply) as server:
+        done = run_scripted("parallel_edits/team.py", server, tmp_path, typed="y\n")
+    return done, on_disk(next(tmp_path.glob(".stepwell/shop-*")))
+
+
+def test_parallel_edits_are_merged_their_conflict_is_resolved_and_all_is_applied(tmp_path):
+    done, files = edit_in_parallel(tmp_path, resolves=True)
+    assert done.returncode == 0, done.stdout
+    assert sorted(files) == ["CHANGES.md", "prices.py", "shipping.py"]
+    assert ("1.25" in files["prices.py"], "4000" in files["shipping.py"]) == (True, True)
+    assert sorted(files["CHANGES.md"].splitlines()[2:]) == ["- Postage.", "- Tax.", "- The shop opened."]
+    assert "+    return round(cents * 1.25)" in done.stdout
+
+
+def test_parallel_edits_are_not_applied_while_a_conflict_is_left(tmp_path):
+    done, files = edit_in_parallel(tmp_path, resolves=False)
+    assert (done.returncode, "left conflicts: ['CHANGES.md.conflict']" in done.stdout) == (1, True)
+    assert files == on_disk(EXAMPLES / "parallel_edits/project")

@@ -1,0 +1,2 @@
+def with_tax(cents):
+    return round(cents * 1.20)
