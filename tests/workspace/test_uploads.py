@@ -60,6 +60,27 @@ async def test_a_call_that_changes_a_file_while_it_is_uploaded_loses_nothing():
     assert "'a.conflict'" in told[-1]
 
 
+@pytest.mark.each_store
+async def test_a_rewind_takes_back_the_runs_changes_but_no_upload_and_the_model_is_told_again():
+    async with EdgeRuntime(coder()) as runtime:
+        await runtime.upload("t", "known", b"0", agent="coder")
+        await runtime.run("Hello.", thread="t")
+        await runtime.upload("t", "before", b"1")
+        steps = [write(name, "the run's") for name in ("known", "before", "same", "in/after", "own")]
+        result = await runtime.run(script(*steps), thread="t")
+        await runtime.upload("t", "same", b"the run's")
+        await runtime.upload("t", "in/after", b"2")
+        kept = {"known": "0", "before": "1", "same": "the run's", "in/after": "2"}
+        for _ in range(2):
+            await runtime.rewind("t", result.run_id)
+            assert await contents(runtime) == kept
+            result = await runtime.run(script(write("before", "again")), thread="t")
+            assert await contents(runtime) == kept | {"before": "again"}
+            said = "".join(message.text for message in (await runtime.snapshot("t")).messages)
+            assert [said.count(f"The user put {path!r}") for path in kept] == [1, 1, 1, 1]
+        assert await runtime.verify() == []
+
+
 async def test_a_workflow_can_be_given_a_file():
     @tool(workspace=True, effect="read")
     def read(ctx: Context) -> str:
@@ -79,6 +100,7 @@ async def test_a_workflow_can_be_given_a_file():
         ("worker", "a", b"", "has no workspace"),
         ("coder", "../a", b"", "leads outside"),
         ("coder", ".", b"", "is a folder"),
+        ("coder", "new/", b"", "is a folder"),
         ("coder", "node_modules/a", b"", "not versioned"),
         ("coder", "a", b"123", "limit of 2 bytes"),
     ],

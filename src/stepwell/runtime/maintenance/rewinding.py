@@ -11,14 +11,14 @@ from stepwell.kernel.features.files.feature import ThreadFiles
 from stepwell.kernel.features.rewinds.feature import DroppedEffects
 from stepwell.kernel.features.workspace.state import versions_of
 from stepwell.kernel.format import notices
-from stepwell.kernel.format.mail import Cut, Rewind, Window
+from stepwell.kernel.format.mail import Cut, FilesUploaded, Rewind, Window
 from stepwell.kernel.format.messages import File, attachments
 from stepwell.kernel.format.versions import Versions
 from stepwell.runtime.drive import journal, mailbox
 from stepwell.runtime.drive.host import Host
 from stepwell.runtime.queries import lookup, results
 from stepwell.runtime.streams import events
-from stepwell.stores.protocol import Store
+from stepwell.stores.protocol import Batch, Store, ThreadView
 
 
 async def rewind(host: Host, thread: str, run_id: str) -> None:
@@ -30,16 +30,26 @@ async def rewind(host: Host, thread: str, run_id: str) -> None:
     run = await lookup.run(store, run_id)
     if run.thread != thread or view.info.root:
         raise UsageError(f"Run {run_id} is not a run of the top thread {thread!r}.")
-    cut = await _cut(store, thread, run_id, run.accepted_seq, now)
+    cut, uploads = await _cut(store, view, run_id, run.accepted_seq, now)
     await mailbox.post(store, thread, Rewind(now.last.id, cut, history.end_of(now)), view.nonce)
     await results.take_mail(host, thread)
     async for record in events.stored(store, thread, view.head):
         if isinstance(record, r.Rewound) and record.cut.run_ids == cut.run_ids:
-            return
+            return await _tell_again(host, view, uploads)
     raise ThreadBusy(f"Another request reached thread {thread!r} first. Send this again.")
 
 
-async def _cut(store: Store, thread: str, run_id: str, accepted_seq: int, now: State) -> Cut:
+async def _tell_again(host: Host, view: ThreadView, uploads: list[FilesUploaded]) -> None:
+    """The cut has kept these files, but has dropped the model's notices of them."""
+    if letters := [mailbox.letter(view.info.id, upload) for upload in uploads]:
+        await host.store.commit(Batch(sent=letters, nonces={view.info.id: view.nonce}))
+        await results.take_mail(host, view.info.id)
+
+
+async def _cut(
+    store: Store, view: ThreadView, run_id: str, accepted_seq: int, now: State
+) -> tuple[Cut, list[FilesUploaded]]:
+    thread = view.info.id
     seq, start, run_ids, acted = accepted_seq, 0, [], set()
     async for record in events.stored(store, thread, accepted_seq):
         seq += 1
@@ -61,7 +71,12 @@ async def _cut(store: Store, thread: str, run_id: str, accepted_seq: int, now: S
     done = Compaction.of(before)
     queued = {message.id for accepted in before.queue for message in accepted.request.turns if message.id}
     kept_files = {x.ref for x in attachments(whole) if isinstance(x, File)}
-    return Cut(
+    uploads = []
+    if versions_of(now).names:
+        from stepwell.runtime.maintenance import uploading
+
+        uploads = await uploading.told_from(store, view, start)
+    cut = Cut(
         tuple(run_ids),
         len(whole),
         len((notices.disclaimed(whole[-1]) if before.window_changes else before.turns[-1]).parts)
@@ -73,15 +88,17 @@ async def _cut(store: Store, thread: str, run_id: str, accepted_seq: int, now: S
         if is_as_it_was
         else Window(tuple(before.turns), before.first_turn, done.summary, done.head_parts),
         tuple(sorted(ThreadFiles.of(now).current.keys() - kept_files)),
-        workspace=_files_at_the_cut(versions_of(before), versions_of(now)),
+        workspace=_files_at_the_cut(versions_of(before), versions_of(now), uploads),
     )
+    return cut, uploads
 
 
-def _files_at_the_cut(before: Versions, now: Versions) -> Versions | None:
-    """Files that were uploaded before the first run go back onto the source, which is not read again."""
+def _files_at_the_cut(before: Versions, now: Versions, uploads: list[FilesUploaded]) -> Versions | None:
+    """Only the runs' changes are taken back. An upload was acknowledged to its sender, so it stays."""
+    incoming = (*before.incoming, *(upload.change for upload in uploads))
     if before.current:
-        return before
-    return replace(now, current=now.source, incoming=before.incoming) if before.incoming else None
+        return replace(before, incoming=incoming)
+    return replace(now, current=now.source, incoming=incoming) if incoming else None
 
 
 def _acted_in(record: r.Record) -> list[str]:

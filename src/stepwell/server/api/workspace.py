@@ -128,9 +128,8 @@ async def _destination(caller: Caller, thread: str, agent: str | None) -> tuple[
 async def _versions(
     caller: Caller, thread: str, at: str | None, since: str | None
 ) -> tuple["Files", "Files | None"]:
-    return await caller.runtime.files(thread, at), await caller.runtime.files(
-        thread, since
-    ) if since else None
+    earlier = await caller.runtime.files(thread, since) if since else None
+    return await caller.runtime.files(thread, at), earlier
 
 
 def _exact_path(request: Request) -> str:
