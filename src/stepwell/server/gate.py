@@ -90,7 +90,7 @@ class Gate:
         self._state.require_open()
         scope["stepwell.caller"] = Caller(self._state, await self._state.access.principal(request), receive)
         # An upload is not JSON. Its route reads it, and only once the principal is known to have the right.
-        if request.method in ("GET", "HEAD") or (request.method == "PUT" and _UPLOAD.fullmatch(path)):
+        if request.method in ("GET", "HEAD") or _UPLOAD.fullmatch(path):
             return scope, receive
         most_values = MAX_A2A_BODY_VALUES if path.startswith("/a2a/") else MAX_BODY_VALUES
         body = await read_body(Request(scope, receive))

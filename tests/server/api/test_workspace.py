@@ -197,7 +197,7 @@ async def test_an_upload_is_refused_before_its_body_is_sent(client):
             assert int((await reader.readline()).split()[1]) == status, headers
     asked = {"Origin": "https://other.test", "Access-Control-Request-Method": "PUT"}
     assert "access-control-allow-origin" not in (await client.options(f"{W}/file", headers=asked)).headers
-    assert (await client.post(f"{W}/file?path=x")).headers["allow"] == "GET, PUT"
+    assert (await client.post(f"{W}/file?path=x", content="x")).headers["allow"] == "GET, PUT"
 
 
 async def test_a_large_file_comes_back_whole_and_a_reader_that_stops_is_cut_off(client, monkeypatch, caplog):

@@ -134,8 +134,10 @@ async def _versions(
 
 def _exact_path(request: Request) -> str:
     """The framework's own reading of the query loses the bytes that are not UTF-8."""
-    query = dict(parse_qsl(request.scope["query_string"].decode("latin-1"), encoding="latin-1"))
-    return query["path"].encode("latin-1").decode(errors="surrogateescape")
+    query: str = request.scope["query_string"].decode("latin-1")
+    return (
+        dict(parse_qsl(query, encoding="latin-1"))["path"].encode("latin-1").decode(errors="surrogateescape")
+    )
 
 
 def _quoted(path: str) -> str:
