@@ -9,7 +9,7 @@ from typing import Annotated
 import typer
 from typer.main import get_command
 
-from stepwell.cli.commands import checking, deciding, maintenance, mcp, memory, reading, running, serving
+from stepwell.cli.commands import acp, checking, deciding, maintenance, mcp, memory, reading, running, serving
 from stepwell.cli.display.terminal import OutputError, Terminal, escape_logs
 from stepwell.cli.filters import FilteringCommand
 from stepwell.cli.invocation import Process
@@ -25,6 +25,7 @@ _COMMANDS = (
     running.worker,
     serving.serve,
     mcp.mcp,
+    acp.acp,
     checking.check,
     reading.pending,
     deciding.approve,

@@ -1,13 +1,22 @@
 """`EdgeRuntime`: a runtime with the few more things that the command and the server need of it."""
 
+from collections.abc import AsyncGenerator
+from contextlib import aclosing
 from functools import cached_property
+from typing import TYPE_CHECKING
 
 from stepwell.kernel.format.request import RunRequest
+from stepwell.kernel.format.versions import FileChange
+from stepwell.runtime.drive import journal
 from stepwell.runtime.maintenance import exporting, importing, rewinding, workspaces
 from stepwell.runtime.queries.reader import Queries
 from stepwell.runtime.runtime import Runtime
+from stepwell.runtime.streams import child_events, events
 from stepwell.runtime.streams.presentation.accepted_text import AcceptedText
 from stepwell.runtime.streams.presentation.presenter import Presenter
+
+if TYPE_CHECKING:
+    from stepwell.workspace import Files
 
 
 class EdgeRuntime(Runtime):
@@ -25,6 +34,22 @@ class EdgeRuntime(Runtime):
         """`submit`, which raises `ThreadBusy` if the thread has this many requests queued."""
         return (await self._send(request, None, {}, None, max_queued)).run_id
 
+    async def start(self, request: RunRequest) -> str:
+        """`submit`, but the run is taken up here, ahead of any worker."""
+        with self._host.callers.visit() as visit:
+            return (await self._send(request, None, {}, visit)).run_id
+
+    async def events_with_reasoning(
+        self, thread: str, after: str | None
+    ) -> AsyncGenerator[child_events.Event, None]:
+        """`events` with those of children, and with the reasoning of the thread's model as it arrives."""
+        host, seq = self._host, await journal.seek(self._store, thread, after)
+        starts = await child_events.open_at(host.store, thread, seq)
+        own = events.of_thread(host, thread, seq, reasoning=True)
+        async with aclosing(child_events.among(host, own, starts)) as stream:
+            async for event in stream:
+                yield event
+
     async def rewind(self, thread: str, run_id: str) -> None:
         """Drop that run and all after it from the conversation.
 
@@ -36,6 +61,10 @@ class EdgeRuntime(Runtime):
     async def upload(self, thread: str, path: str, data: bytes) -> str:
         """Put a file in the thread's workspace, and return its path there."""
         return await workspaces.upload(self._host, thread, path, data)
+
+    async def files_after(self, change: FileChange) -> "Files":
+        """The files as a call left them, with those that it found as their source. No journal is read."""
+        return await workspaces.files_after(self._store, change)
 
     def abandon(self, thread: str, run_id: str) -> None:
         """Record that the caller of this run has stopped waiting for it."""

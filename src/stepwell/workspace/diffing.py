@@ -26,12 +26,12 @@ def is_in_git(path: str) -> bool:
 def pairs(old: Entries, new: Entries) -> list[tuple[str, Entry | None, Entry | None]]:
     """Each file or link that differs, as it was and as it is."""
     found = [
-        (path, _shown(old.get(path)), _shown(x)) for path, x in sorted(trees.differences(old, new).items())
+        (path, shown(old.get(path)), shown(x)) for path, x in sorted(trees.differences(old, new).items())
     ]
     return [(path, a, b) for path, a, b in found if _essence(a) != _essence(b) and not is_in_git(path)]
 
 
-def _shown(entry: Entry | None) -> Entry | None:
+def shown(entry: Entry | None) -> Entry | None:
     return entry if entry and entry.kind in ("file", "link") else None
 
 
@@ -58,7 +58,7 @@ async def unified(repository: Repository, old: Entries, new: Entries) -> str:
     return "".join(parts)
 
 
-async def _text(repository: Repository, entry: Entry | None, most: int) -> str | None:
+async def text_of(repository: Repository, entry: Entry | None, most: int) -> str | None:
     if entry is None:
         return ""
     if entry.size > most:
@@ -83,7 +83,7 @@ async def _of_a_path(
         return head
     tab = "\t" if " " in path else ""
     a, b = a if old else "/dev/null", b if new else "/dev/null"
-    before, after = await _text(repository, old, most), await _text(repository, new, most)
+    before, after = await text_of(repository, old, most), await text_of(repository, new, most)
     if before is None or after is None:
         return f"{head}Binary files {a} and {b} differ\n"
     hunks = await off_the_loop(10 * len(before + after), lambda: _hunks(before, after))

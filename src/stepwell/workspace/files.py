@@ -1,7 +1,7 @@
 """`Files`: a thread's workspace at one point of its conversation."""
 
 import os
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Collection
 from functools import cached_property
 from pathlib import Path
 from typing import Literal
@@ -66,6 +66,16 @@ class Files:
         return await diffing.unified(
             self._repository, since._entries if since else self._source, self._entries
         )
+
+    async def _texts(self, path: str, most_bytes: int) -> tuple[str, str] | None:
+        """A changed path as it is in the source and here. None if either is too large, or is not text."""
+        entries = (diffing.shown(tree.get(path)) for tree in (self._source, self._entries))
+        old, new = [await diffing.text_of(self._repository, entry, most_bytes) for entry in entries]
+        return None if old is None or new is None else (old, new)
+
+    def _without(self, paths: Collection[str]) -> "Files":
+        entries = {path: entry for path, entry in self._entries.items() if path not in paths}
+        return Files(self._repository, self._versions, self._source, entries)
 
     async def apply(self, folder: str | os.PathLike[str]) -> list[str]:
         """Write the agent's changes into a folder, and return the paths that this changed.

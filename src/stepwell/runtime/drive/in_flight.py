@@ -160,7 +160,12 @@ class InFlight:
             live.answer.append(clean(text))
             self._watchers.streamed(self._thread, live)
 
+        def on_reasoning(text: str) -> None:
+            live.reasoning.append(clean(text))
+            self._watchers.streamed(self._thread, live)
+
         attempt = model.Attempt(binding, action, self._store.clock.now(), report, on_answer)
+        attempt.on_reasoning = on_reasoning
         if ThreadFiles.peek(state):
             attempt.load_files = partial(file_loading.for_model, self._store, self._thread)
         self._spawn(self._tasks, action.id, attempt.run)

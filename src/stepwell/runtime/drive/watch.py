@@ -36,6 +36,8 @@ class LiveText:
     pieces: list[str] = field(default_factory=list)
     answer: list[str] = field(default_factory=list)
     """The arguments of its call of the final tool."""
+    reasoning: list[str] = field(default_factory=list)
+    """Only readers in this process get it, and only if they ask."""
     is_held: bool = False
     """Nobody is shown it, since a check may yet reject it."""
 

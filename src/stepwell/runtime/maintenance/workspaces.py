@@ -40,6 +40,12 @@ async def files(store: Store, thread: str, at: str | None) -> "Files":
     return await Files._of(store, versions)
 
 
+async def files_after(store: Store, change: FileChange) -> "Files":
+    from stepwell.workspace import Files
+
+    return await Files._of(store, Versions(change.version, change.base))
+
+
 async def upload(host: Host, thread: str, path: str, data: bytes) -> str:
     """Put a file in the thread's workspace, and return its path there. The model is told."""
     from stepwell.workspace.bounds import Bounds, OverLimit

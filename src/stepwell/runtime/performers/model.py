@@ -66,6 +66,7 @@ class Attempt:
         rules, is_typed = binding.stream_rules, bool(binding.agent.output)
         self._guard = Guard(rules, self._matched, is_typed=is_typed, earlier=earlier) if rules else None
         self.load_files: Callable[[ModelRequest, Model], Awaitable[ModelRequest]] | None = None
+        self.on_reasoning: Callable[[str], None] | None = None
         self._price: prices.Price | None = None
         self._said: list[str] = []
         self._reply: ModelReply | None = None
@@ -142,6 +143,8 @@ class Attempt:
             self._report(ModelStreamed(self._action.id, text))
         elif text and delta.channel == "arguments" and delta.tool == FINAL_TOOL:
             self._on_answer(text)
+        elif text and delta.channel == "reasoning" and self.on_reasoning:
+            self.on_reasoning(text)
         self._report_matches()
 
     def _report_matches(self) -> None:

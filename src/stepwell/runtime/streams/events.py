@@ -39,7 +39,16 @@ class PartialOutput(Tagged, frozen=True, tag="partial_output"):
     attempt: int
 
 
-OwnEvent = r.Record | TextDelta | PartialOutput | ToolProgress | RunResult
+class ReasoningDelta(Tagged, frozen=True, tag="reasoning_delta"):
+    """A piece of the model's reasoning. Only an edge that asks for these gets them."""
+
+    text: str
+    attempt: int
+    offset: int
+
+
+Live = TextDelta | ReasoningDelta | PartialOutput | ToolProgress
+OwnEvent = r.Record | Live | RunResult
 
 
 async def stored(store: Store, thread: str, after: int) -> AsyncGenerator[r.Record, None]:
@@ -49,7 +58,9 @@ async def stored(store: Store, thread: str, after: int) -> AsyncGenerator[r.Reco
             yield replace(journal.to_record(thread, entry, after), cursor=journal.cursor(entry))
 
 
-async def of_thread(host: Host, thread: str, after: int) -> AsyncGenerator[OwnEvent, None]:
+async def of_thread(
+    host: Host, thread: str, after: int, *, reasoning: bool = False
+) -> AsyncGenerator[OwnEvent, None]:
     """The thread's events, until it has nothing more to do."""
 
     async def last_result() -> RunResult | None:
@@ -60,7 +71,8 @@ async def of_thread(host: Host, thread: str, after: int) -> AsyncGenerator[OwnEv
             result = await results.wait(host, thread, run.id)
         return result
 
-    async with aclosing(follow(host, thread, after, asyncio.create_task(last_result()))) as events:
+    waiter = asyncio.create_task(last_result())
+    async with aclosing(follow(host, thread, after, waiter, reasoning=reasoning)) as events:
         async for event in events:
             yield event
 
@@ -98,7 +110,7 @@ async def of_run(host: Host, ticket: Ticket) -> AsyncGenerator[OwnEvent, None]:
 
 
 async def follow(
-    host: Host, thread: str, seq: int, waiter: "asyncio.Future[Any]"
+    host: Host, thread: str, seq: int, waiter: "asyncio.Future[Any]", *, reasoning: bool = False
 ) -> AsyncGenerator[OwnEvent, None]:
     """The events after record `seq` until `waiter` is done, and then its result."""
     try:
@@ -106,7 +118,7 @@ async def follow(
             waiter.add_done_callback(lambda _: subscription.signal.set())
             if (session := host.sessions.get(thread)) and session.in_flight.live:
                 subscription.texts.append(session.in_flight.live)
-            text = _TextReader(subscription)
+            text = _TextReader(subscription, reasoning)
             while True:
                 finished = waiter.done()
                 if subscription.committed or finished:
@@ -138,12 +150,13 @@ async def follow(
 class _TextReader:
     """Puts live text and progress, which are not journaled, in order among the records."""
 
-    def __init__(self, subscription: Subscription) -> None:
-        self._subscription = subscription
+    def __init__(self, subscription: Subscription, wants_reasoning: bool) -> None:
+        self._subscription, self._wants_reasoning = subscription, wants_reasoning
+        self._reasoning_pieces = self._reasoning_offset = 0
         self._attempt = self._pieces = self._answer_pieces = self._offset = self._void_before = 0
         self._value: Json = None
 
-    def before(self, seq: int, record: r.Record | None) -> Iterator[TextDelta | PartialOutput | ToolProgress]:
+    def before(self, seq: int, record: r.Record | None) -> Iterator[Live]:
         """What belongs after record number `seq`, and before `record`."""
         texts = self._subscription.texts
         while texts and texts[0].seq <= seq:
@@ -151,6 +164,8 @@ class _TextReader:
                 texts.popleft()
                 continue
             self._turn_to(live.attempt)
+            if self._wants_reasoning:
+                yield from self._reasoning(live)
             while live.attempt == self._attempt and self._pieces < len(live.pieces):
                 yield self._delta(live.pieces[self._pieces])
                 yield from self._partial(live, live.pieces, self._pieces)
@@ -176,6 +191,14 @@ class _TextReader:
         if attempt > self._attempt:
             self._attempt, self._pieces, self._offset = attempt, 0, 0
             self._answer_pieces, self._value = 0, None
+            self._reasoning_pieces = self._reasoning_offset = 0
+
+    def _reasoning(self, live: LiveText) -> Iterator[ReasoningDelta]:
+        while live.attempt == self._attempt and self._reasoning_pieces < len(live.reasoning):
+            piece = live.reasoning[self._reasoning_pieces]
+            yield ReasoningDelta(piece, live.attempt, self._reasoning_offset)
+            self._reasoning_pieces += 1
+            self._reasoning_offset += len(piece)
 
     def _partial(self, live: LiveText, pieces: list[str], count: int) -> Iterator[PartialOutput]:
         # Each reading parses the whole text. Reading less often as it grows keeps the cost linear.

@@ -8,6 +8,7 @@ from stepwell.kernel.format.messages import parse_arguments
 from stepwell.kernel.format.pending import Answer
 from stepwell.kernel.format.run_result import Output
 from stepwell.kernel.format.values import Json
+from stepwell.kernel.format.versions import FileChange
 from stepwell.runtime.streams.events import OwnEvent
 from stepwell.runtime.streams.presentation import updates as u
 
@@ -19,6 +20,7 @@ class Calls:
         self._arguments, self._is_child = arguments_by_call, is_child
         self._tool_run_input: dict[str, Json] | None = None
         self._child_output: Output | None = None
+        self._change: FileChange | None = None
         self._client_call_by_item: dict[str, str] = {}
         self._client_output_by_call: dict[str, Output | None] = {}
 
@@ -49,6 +51,10 @@ class Calls:
                 yield u.CallDelegated(event.call_id, event.nodes[0].target, event.nodes[0].input)
             case r.NodesAdded() if event.call_id:
                 yield u.CallDelegated(event.call_id)
+            case r.FilesChanged() if not event.change.by:  # An upload is no call's change.
+                self._change = event.change
+            case r.LateResult():
+                self._change = None
             case r.CallEnded():
                 yield self._result(event)
 
@@ -56,6 +62,7 @@ class Calls:
         self._arguments.pop(ended.call_id, None)
         is_from_client = ended.call_id in self._client_output_by_call
         output, self._child_output = self._client_output_by_call.pop(ended.call_id, self._child_output), None
+        change, self._change = self._change, None
         return u.CallResult(
-            ended.call_id, ended.tool, ended.text, ended.status, is_from_client, output, ended.images
+            ended.call_id, ended.tool, ended.text, ended.status, is_from_client, output, ended.images, change
         )

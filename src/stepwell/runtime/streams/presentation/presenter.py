@@ -37,7 +37,8 @@ class Presenter:
         self._root = _Thread("", Calls(self._arguments_by_call, is_child=False))
         self._children: dict[str, _Thread] = {}
         self._counted = 0
-        self._cursor: str | None = None
+        self.cursor: str | None = None
+        """That of the last record of the root that it was given."""
 
     def expect(self, item: Pending, decision: Decision) -> None:
         """Tell it of a decision that the stream begins with, since the call's start lacks the arguments."""
@@ -61,9 +62,9 @@ class Presenter:
             yield from self._activity(self._root, event)
             yield from self._text.discard() if progress.voids_reply(event) else self._text.updates(event)
         if isinstance(event, r.BaseRecord):
-            self._cursor = event.cursor
+            self.cursor = event.cursor
         elif isinstance(event, RunResult):
-            yield u.End(event, self._cursor)
+            yield u.End(event, self.cursor)
 
     def _from_child(self, child: ChildEvent) -> Iterator[u.Update]:
         if child.thread not in self._children:  # It was at work before the stream began.

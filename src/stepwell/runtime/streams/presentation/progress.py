@@ -16,7 +16,7 @@ def voids_reply(event: OwnEvent) -> bool:
 
 def updates(event: OwnEvent) -> Iterator[u.Update]:
     match event:
-        case u.ToolProgress() | u.PartialOutput():
+        case u.ToolProgress() | u.PartialOutput() | u.ReasoningDelta():
             yield event
         case r.RequestAccepted():
             yield u.Request(event.run_id, event.request)

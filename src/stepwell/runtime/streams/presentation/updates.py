@@ -10,8 +10,10 @@ from stepwell.kernel.format.records import CallStatus
 from stepwell.kernel.format.request import RunRequest
 from stepwell.kernel.format.run_result import Output, RunResult
 from stepwell.kernel.format.values import Json
+from stepwell.kernel.format.versions import FileChange
 from stepwell.runtime.drive.watch import ToolProgress as ToolProgress
 from stepwell.runtime.streams.events import PartialOutput as PartialOutput
+from stepwell.runtime.streams.events import ReasoningDelta as ReasoningDelta
 from stepwell.runtime.streams.events import TextDelta as TextDelta
 
 
@@ -117,6 +119,8 @@ class CallResult:
     """The result as JSON, if the client gave it or it is a child's output."""
     files: tuple[Attachment, ...] = ()
     """Its small images, and references to its files. `Queries.file` gives the content of one."""
+    change: FileChange | None = None
+    """What it did to the workspace. `EdgeRuntime.files_after` gives the files."""
 
 
 @dataclass(frozen=True)
@@ -180,6 +184,7 @@ Update = (
     | TurnBegan
     | TextDelta
     | PartialOutput
+    | ReasoningDelta
     | Reasoning
     | ProviderActivity
     | Message
