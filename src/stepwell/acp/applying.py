@@ -28,7 +28,8 @@ _NO_CHANGES = "The agent has changed no files."
 async def show_diff(runtime: EdgeRuntime, editor: Editor, folders: Folders) -> None:
     files, _ = await _work_of_the_agent(runtime, editor.thread)
     if not (files and files.changes()):
-        return await editor.say(_NO_CHANGES)
+        await editor.say(_NO_CHANGES)
+        return
     card = s.ToolCallStart(
         tool_call_id=editor.new_id(),
         title=f"{len(files.changes()):,} file(s) changed in the agent's copy",

@@ -39,7 +39,8 @@ class Asker:
     def _options(self, item: Pending) -> list[tuple[str, s.PermissionOptionKind, Decision]]:
         deny = Deny(item.id, by=self.by)
         if item.kind == "approval":
-            return [("Approve", "allow_once", Approve(item.id, by=self.by)), ("Deny", "reject_once", deny)]
+            approve = Approve(item.id, by=self.by)
+            return [("Allow once", "allow_once", approve), ("Reject", "reject_once", deny)]
         # An editor may be set to allow everything, which must not repeat a call or vouch for it. So no option
         # here allows, and the harmless one is first.
         return [
@@ -73,10 +74,17 @@ class Asker:
             if is_extra:
                 await cards.close(id, is_success=not isinstance(decision, Deny | None))
 
+    def needs_a_message(self, item: Pending) -> bool:
+        """Whether the editor has no other way to ask for it."""
+        return takes_words(item) and self._form_for(item)[0] is None
+
+    def _form_for(self, item: Pending) -> tuple[s.ElicitationSchema | None, str | None]:
+        return _form(item.schema) if self._editor.has_forms and item.kind == "question" else (None, None)
+
     async def _with_a_form(self, item: Pending) -> Decision | Undecided:
         editor = self._editor
-        form, field = _form(item.schema)
-        if form is None or not editor.has_forms or item.kind != "question":
+        form, field = self._form_for(item)
+        if form is None:
             return "unanswered"
         call_id = item.call_id if item.call_id in self._cards.unfinished else None
         mode = s.ElicitationFormSessionMode(

@@ -17,7 +17,7 @@ from stepwell.acp.folders import Folders
 from stepwell.acp.transcript import Transcript
 from stepwell.api.agent import AgentSpec
 from stepwell.api.team import roster
-from stepwell.errors import AlreadyDecided, NotFound, UsageError
+from stepwell.errors import AlreadyDecided, NotFound, StepwellError, UsageError
 from stepwell.kernel.format.pending import Decision, Deny, Pending
 from stepwell.kernel.format.request import RunRequest
 from stepwell.kernel.format.run_result import Reason, RunResult
@@ -96,10 +96,14 @@ class Session:
         await self._show(self._presenter.stream(stored))
         await self._transcript.conclude()
         self._transcript.has_changed_files = False
+        # The editor may send the answer as soon as it has loaded, so this cannot be left to `take_up`.
+        pending = await self._runtime.pending(self._thread)
+        if pending and self._asker.needs_a_message(item := _next_to_ask(pending)):
+            await self._ask_in_words(item)
 
     async def take_up(self) -> None:
         """Finish what was cut off, and ask again for what is pending, unless a prompt is doing that."""
-        if await self._is_unfinished() and not self._turns:
+        if await self._is_unfinished() and not (self._turns or self._question):
             self._turns.append(turn := _Turn())
             await self._take(turn, None)
 
@@ -141,7 +145,13 @@ class Session:
             self._turns.remove(turn)
 
     async def _answer(self, turn: _Turn, blocks: Sequence[prompts.Block]) -> s.StopReason:
-        result = await self._take(turn, blocks)
+        try:
+            result = await self._take(turn, blocks)
+        except StepwellError as error:
+            if not turn.is_cancelled:
+                raise
+            await self._editor.say(markdown.block(str(error)))  # A cancelled prompt must not get an error.
+            return "cancelled"
         if turn.is_cancelled:
             return "cancelled"
         if result and result.reason not in _STOP_REASONS:
@@ -244,19 +254,22 @@ class Session:
         if not waiting.pending:
             await self._editor.say(_why_it_waits(waiting))
             return False
-        item = min(waiting.pending, key=takes_words)  # A question may end the turn, so it comes last.
+        item = _next_to_ask(waiting.pending)
         outcome = await self._ask(turn, item)
         if outcome == "cancelled":
             # The run is left as it is, since an editor that closes may say this too. A cancel comes apart.
             turn.is_cancelled = True
         elif outcome == "unanswered" and takes_words(item):
-            self._question = item
-            await self._asker.ask_in_words(item)
+            await self._ask_in_words(item)
         elif outcome == "unanswered":
             await self._editor.say("The run still waits for a decision. Send `/continue` to be asked again.")
         elif not isinstance(outcome, str | None):
             await self._decide(turn, outcome)
         return outcome != "unanswered"
+
+    async def _ask_in_words(self, item: Pending) -> None:
+        self._question = item
+        await self._asker.ask_in_words(item)
 
     async def _ask(self, turn: _Turn, item: Pending) -> Decision | Undecided | None:
         """None if the request was withdrawn: the turn gave way, or the item expired or was decided."""
@@ -279,6 +292,11 @@ class Session:
     async def _is_unfinished(self) -> bool:
         view = await self._runtime.queries.find_thread(self._thread)
         return bool(view and has_unfinished_run(view))
+
+
+def _next_to_ask(pending: Sequence[Pending]) -> Pending:
+    """A question may end the turn, so it comes last."""
+    return min(pending, key=takes_words)
 
 
 def _why_it_waits(result: RunResult) -> str:

@@ -29,7 +29,7 @@ class _Blocking:
 
     def __init__(self, name: str) -> None:
         self._loop = asyncio.get_running_loop()
-        self._calls: SimpleQueue[tuple[Callable[[], Any], asyncio.Future[Any]]] = SimpleQueue()
+        self._calls: SimpleQueue[tuple[Callable[[], Any], asyncio.Future[Any]] | None] = SimpleQueue()
         threading.Thread(target=self._work, name=name, daemon=True).start()
 
     async def call(self, function: Callable[[], T]) -> T:
@@ -37,10 +37,12 @@ class _Blocking:
         self._calls.put((function, outcome))
         return await outcome
 
+    def stop(self) -> None:
+        self._calls.put(None)
+
     def _work(self) -> None:
         with suppress(RuntimeError):  # The loop has closed.
-            while True:
-                function, outcome = self._calls.get()
+            for function, outcome in iter(self._calls.get, None):
                 try:
                     settle, value = outcome.set_result, function()
                 except OSError as error:
@@ -78,6 +80,8 @@ class Lines:
 
     async def close(self) -> None:
         """The files stay open, since a thread may be blocked on them."""
+        self._reader.stop()
+        self._writer.stop()
 
     def _read_line(self) -> bytes:
         """Of a line that is too long, it keeps one byte more than the limit."""
