@@ -28,7 +28,7 @@ def booker(schema=None):
     def book(ctx: Context) -> str | NeedClarification:
         return f"Booked {ctx.answers[0]!r}." if ctx.answers else NeedClarification("How many?", schema)
 
-    return Agent(ScriptedModel([call("book"), "Done."]), tools=[book])
+    return Agent(ScriptedModel([call("book"), "Done."]), name="booker", tools=[book])
 
 
 @pytest.mark.parametrize(
@@ -145,9 +145,10 @@ async def test_else_the_next_message_answers_a_question(tmp_path, schema, words,
 
 
 async def test_an_answer_right_after_loading_is_not_taken_for_a_new_message(tmp_path):
-    async with editing(booker(), tmp_path) as editor:
+    desk = Agent(ScriptedModel([call("booker", task="Book."), "Done."]), name="desk", subagents=[booker()])
+    async with editing(desk, tmp_path) as editor:
         await editor.ask("Book.")
-    async with editing(booker(), tmp_path, editor.session) as editor:
+    async with editing(desk, tmp_path, editor.session) as editor:
         await editor.ask("Monday")
         assert editor.said.count("How many?") == 1
-        assert "Booked 'Monday'." in texts(editor.cards[0])
+        assert "Booked 'Monday'." in texts(editor.cards[1])

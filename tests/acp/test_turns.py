@@ -10,7 +10,8 @@ from pydantic import BaseModel
 from stepwell import Agent, Context, Limits, Message, StreamRule, Workflow, tool
 from stepwell.acp import stdio
 from stepwell.kernel.format.messages import Reasoning, attachments
-from stepwell.kernel.format.model import Delta, ModelReply
+from stepwell.kernel.format.model import Delta, ModelFault, ModelReply
+from stepwell.models.protocol import ModelError
 from stepwell.testing import FunctionModel, ScriptedModel, call
 from tests.acp.editor import editing, served, texts
 
@@ -114,6 +115,32 @@ async def test_a_limit_is_a_stop_reason_and_a_failure_is_an_error(tmp_path):
         with pytest.raises(RequestError, match="asked for one more") as raised:
             await editor.send("Again.")
         assert raised.value.data == {"reason": "model_error"}
+
+
+async def test_the_text_of_a_failed_attempt_is_marked_as_discarded(tmp_path):
+    class Flaky:
+        name, has_failed = "flaky", False
+
+        async def respond(self, request, on_delta):
+            if self.has_failed:
+                return ModelReply(Message.assistant("Whole."))
+            self.has_failed = True
+            on_delta("Half")
+            await editor.until(lambda: editor.said)
+            raise ModelError(ModelFault("stale", "The line dropped."))
+
+    async with editing(Agent(Flaky()), tmp_path) as editor:
+        first, *_, remark, last = (await editor.ask("Hello.")).split("\n\n")
+        assert (first, last) == ("Half", "Whole.") and "discarded" in remark
+
+
+async def test_a_wait_for_a_signal_ends_the_turn_and_continue_looks_again(tmp_path):
+    flow = Workflow("patient")
+    flow.event("go")
+    async with editing(flow, tmp_path) as editor:
+        assert "waits for a signal" in await editor.ask("Begin.")
+        await editor.runtime.signal(editor.session, "go", "Gone.")
+        assert (await editor.ask("/continue")).endswith("Gone.")
 
 
 async def test_a_typed_answer_is_shown_as_json(tmp_path):
