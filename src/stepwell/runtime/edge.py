@@ -1,13 +1,22 @@
 """`EdgeRuntime`: a runtime with the few more things that the command and the server need of it."""
 
+from collections.abc import AsyncGenerator
+from contextlib import aclosing
 from functools import cached_property
+from typing import TYPE_CHECKING
 
 from stepwell.kernel.format.request import RunRequest
-from stepwell.runtime.maintenance import exporting, importing, rewinding
+from stepwell.kernel.format.versions import FileChange
+from stepwell.runtime.drive import journal
+from stepwell.runtime.maintenance import exporting, importing, rewinding, workspaces
 from stepwell.runtime.queries.reader import Queries
 from stepwell.runtime.runtime import Runtime
+from stepwell.runtime.streams import child_events, events
 from stepwell.runtime.streams.presentation.accepted_text import AcceptedText
 from stepwell.runtime.streams.presentation.presenter import Presenter
+
+if TYPE_CHECKING:
+    from stepwell.workspace import Files
 
 
 class EdgeRuntime(Runtime):
@@ -24,6 +33,22 @@ class EdgeRuntime(Runtime):
     async def submit_within(self, request: RunRequest, max_queued: int) -> str:
         """`submit`, which raises `ThreadBusy` if the thread has this many requests queued."""
         return (await self._send(request, None, {}, None, max_queued)).run_id
+
+    async def start(self, request: RunRequest) -> str:
+        """`submit`, but the run is taken up here, ahead of any worker."""
+        with self._host.callers.visit() as visit:
+            return (await self._send(request, None, {}, visit)).run_id
+
+    async def events_with_reasoning(
+        self, thread: str, after: str | None
+    ) -> AsyncGenerator[child_events.Event, None]:
+        """`events` with those of children, and with the reasoning of the thread's model as it arrives."""
+        host, seq = self._host, await journal.seek(self._store, thread, after)
+        starts = await child_events.open_at(host.store, thread, seq)
+        own = events.of_thread(host, thread, seq, reasoning=True)
+        async with aclosing(child_events.among(host, own, starts)) as stream:
+            async for event in stream:
+                yield event
 
     async def rewind(self, thread: str, run_id: str) -> None:
         """Drop that run and all after it from the conversation.
@@ -44,6 +69,10 @@ class EdgeRuntime(Runtime):
 
         async with self._host.sending_to(thread):
             return await uploading.upload(self._host, thread, path, data, agent, owner)
+
+    async def files_after(self, change: FileChange) -> "Files":
+        """The files as a call left them, with those that it found as their source. No journal is read."""
+        return await workspaces.files_after(self._store, change)
 
     def abandon(self, thread: str, run_id: str) -> None:
         """Record that the caller of this run has stopped waiting for it."""

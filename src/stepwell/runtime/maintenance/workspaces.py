@@ -11,7 +11,7 @@ from stepwell.cache import pool_directory
 from stepwell.errors import NotFound, UnreadableRecord, UsageError
 from stepwell.kernel import records as r
 from stepwell.kernel.features.workspace.state import versions_of
-from stepwell.kernel.format.versions import Versions
+from stepwell.kernel.format.versions import FileChange, Versions
 from stepwell.runtime.drive import journal
 from stepwell.runtime.queries import lookup
 from stepwell.stores.protocol import Batch, Conflict, Content, Deposit, Dump, Store
@@ -36,6 +36,12 @@ async def files(store: Store, thread: str, at: str | None) -> "Files":
     if not versions.names:
         raise NotFound(f"Thread {thread!r} has no workspace. Give its agent a `Workspace`, and run it.")
     return await Files._of(store, versions)
+
+
+async def files_after(store: Store, change: FileChange) -> "Files":
+    from stepwell.workspace import Files
+
+    return await Files._of(store, Versions(change.version, change.base))
 
 
 async def forget_folders(nonce: str) -> None:
