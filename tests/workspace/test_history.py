@@ -45,6 +45,17 @@ async def test_files_are_those_of_any_moment_and_a_fork_copies_no_contents(sourc
         assert await runtime.verify() == []
 
 
+async def test_a_fork_from_before_the_first_message_has_the_source_as_it_was_read(source):
+    async with Runtime(coder(source)) as runtime:
+        await do(runtime, write("a.txt", "the agent's"))
+        first = [event async for event in runtime.events("t", follow=False)][0]
+        (source / "a.txt").write_text("newer")
+        await runtime.fork("t", at=first.cursor, new_thread="fork")
+        await runtime.delete("t")
+        assert await do(runtime, ["read_file", {"path": "a.txt"}], thread="fork") == ["one\n"]
+        assert await runtime.verify() == []
+
+
 async def test_taking_a_message_back_takes_its_files_back():
     async with EdgeRuntime(coder()) as runtime:
         runs = [(await runtime.run(script(write(name, "")), thread="t")).run_id for name in "abc"]

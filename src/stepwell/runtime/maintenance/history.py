@@ -21,6 +21,7 @@ from stepwell.kernel.records import MessagesAdded
 from stepwell.runtime import formats
 from stepwell.runtime.drive import journal, mailbox
 from stepwell.runtime.drive.host import Host
+from stepwell.runtime.maintenance import workspaces
 from stepwell.runtime.queries import lookup, results
 from stepwell.runtime.streams import events
 from stepwell.stores.protocol import (
@@ -79,11 +80,13 @@ async def fork(store: Store, thread: str, at: str | None, new_thread: str | None
     kernel, nonce = Kernel(), store.clock.token()
     records = kernel.feed(i.Opened(new_thread, nonce, at=now)).records
     whole = await journal.conversation(store, thread, state)
-    records += kernel.feed(replace(fork_of(state, whole), at=now)).records
+    files = [each for each in attachments(whole) if isinstance(each, File)]
+    # A fork that has a version counts its attachments as placed, which they are not before the source is read.
+    versions = versions_of(state) if files else await workspaces.versions_at(store, thread, state, view.head)
+    records += kernel.feed(replace(fork_of(state, whole), files=versions, at=now)).records
     info = ThreadInfo(id=new_thread, agent=state.agent, owner=view.info.owner, created_at=now, updated_at=now)
     copy = Dump(info, nonce, 1, status_of(kernel.state, now), journal.to_entries(records, 0, 1))
-    copy.holds = versions_of(state).names
-    files = [each for each in attachments(whole) if isinstance(each, File)]
+    copy.holds = versions.names
     spools = {*Spools.of(state).sizes, *(ref for file in files for ref in (file.ref, file._text_ref))}
     summary = Compaction.of(state).summary
     if (spools or summary) and (source := await store.dump(thread)):

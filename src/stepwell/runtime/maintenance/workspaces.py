@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING
 from stepwell.cache import pool_directory
 from stepwell.errors import NotFound, UnreadableRecord, UsageError
 from stepwell.kernel import records as r
+from stepwell.kernel.core.state import State
 from stepwell.kernel.features.workspace.state import versions_of
 from stepwell.kernel.format.mail import FilesUploaded
 from stepwell.kernel.format.versions import FileChange, Versions
@@ -31,13 +32,17 @@ async def files(store: Store, thread: str, at: str | None) -> "Files":
     state, _ = await journal.restore(
         store, thread, view.head if at is None else await journal.seek(store, thread, at)
     )
-    versions = versions_of(state)
-    if not versions.names and at is not None:  # Before it was read, the workspace was its source.
-        first = versions_of((await journal.restore(store, thread, view.head))[0])
-        versions = Versions(first.source, first.source, origin=first.origin)
-    if not versions.names:
+    if not (versions := await versions_at(store, thread, state, view.head)).names:
         raise NotFound(f"Thread {thread!r} has no workspace. Give its agent a `Workspace`, and run it.")
     return await Files._of(store, versions)
+
+
+async def versions_at(store: Store, thread: str, state: State, head: int) -> Versions:
+    """Before the source was read, the workspace was that source."""
+    if (versions := versions_of(state)).names or state.seq == head:
+        return versions
+    later = versions_of((await journal.restore(store, thread, head))[0])
+    return Versions(later.source, later.source, origin=later.origin)
 
 
 async def upload(host: Host, thread: str, path: str, data: bytes) -> str:
