@@ -1,4 +1,4 @@
-"""Where this machine keeps what can be made again: local models, and the folders of workspaces."""
+"""Where this machine keeps what can be made again, such as local models, and the user's own state."""
 
 import os
 import sys
@@ -15,6 +15,15 @@ def cache_directory() -> Path:
         "darwin": ("XDG_CACHE_HOME", "~/Library/Caches"),
     }.get(sys.platform, ("XDG_CACHE_HOME", "~/.cache"))
     return Path(os.environ.get(variable) or usual).expanduser().absolute() / "stepwell"
+
+
+def state_directory() -> Path:
+    """For what must last, unlike a cache. If there is no home folder, the path still starts with `~`."""
+    variable, usual = {
+        "win32": ("LOCALAPPDATA", "~/AppData/Local"),
+        "darwin": ("XDG_STATE_HOME", "~/Library/Application Support"),
+    }.get(sys.platform, ("XDG_STATE_HOME", "~/.local/state"))
+    return Path(os.path.expanduser(os.environ.get(variable) or usual), "stepwell")  # noqa: PTH111
 
 
 def workspaces_directory() -> Path:

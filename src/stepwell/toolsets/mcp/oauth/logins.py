@@ -3,11 +3,11 @@
 import os
 import re
 import shlex
-import sys
 from collections.abc import Sequence
 from hashlib import sha256
 from pathlib import Path
 
+from stepwell.cache import state_directory
 from stepwell.errors import UsageError
 from stepwell.toolsets.mcp.target import Target
 
@@ -20,11 +20,7 @@ _PLAIN_URL = re.compile(r"https?://[\w.:\[\]-]+(/[a-z._-]{1,15}|/v?\d{1,2}){0,5}
 
 def folder(target: Target) -> Path:
     """Each server has a folder of its own, so one that has no login costs a request only a `stat`."""
-    variable, usual = {
-        "win32": ("LOCALAPPDATA", "~/AppData/Local"),
-        "darwin": ("XDG_STATE_HOME", "~/Library/Application Support"),
-    }.get(sys.platform, ("XDG_STATE_HOME", "~/.local/state"))
-    root = os.environ.get("STEPWELL_LOGINS") or Path(os.environ.get(variable) or usual, "stepwell", "logins")
+    root = os.environ.get("STEPWELL_LOGINS") or state_directory() / "logins"
     try:
         return Path(root).expanduser().absolute() / sha256(target.url.encode()).hexdigest()[:32]
     except RuntimeError:
