@@ -1,7 +1,11 @@
 """Writes the difference between two trees as a unified diff that `git apply` takes."""
 
+import base64
 import difflib
+import hashlib
 import re
+import string
+import zlib
 
 from stepwell.workspace.versions import trees
 from stepwell.workspace.versions.repository import Repository, off_the_loop
@@ -10,6 +14,8 @@ from stepwell.workspace.versions.trees import Entries, Entry
 MAX_COMPARED_BYTES = 1_000_000
 MAX_DIFF_CHARACTERS = 20_000_000
 """Past either, a diff says only that the files differ."""
+MAX_BINARY_BYTES = 10_000_000
+"""A diff that is asked to hold binary files holds those up to this size, and long texts as such."""
 _MAX_MATCHED_LINES = 10_000
 """Matching takes up to the square of this. A longer change is shown as one replacement."""
 _CONTEXT = 3
@@ -48,12 +54,12 @@ def _quoted(path: str) -> str:
     return path if escaped == path else f'"{escaped}"'
 
 
-async def unified(repository: Repository, old: Entries, new: Entries) -> str:
+async def unified(repository: Repository, old: Entries, new: Entries, binary: bool = False) -> str:
     parts, room = [], MAX_DIFF_CHARACTERS
     for path, before, after in pairs(old, new):
         is_recast = before and after and before.kind != after.kind
         for a, b in [(before, None), (None, after)] if is_recast else [(before, after)]:
-            parts.append(await _of_a_path(repository, path, a, b, min(room, MAX_COMPARED_BYTES)))
+            parts.append(await _of_a_path(repository, path, a, b, room, binary))
             room -= len(parts[-1])
     return "".join(parts)
 
@@ -71,7 +77,7 @@ async def _text(repository: Repository, entry: Entry | None, most: int) -> str |
 
 
 async def _of_a_path(
-    repository: Repository, path: str, old: Entry | None, new: Entry | None, most: int
+    repository: Repository, path: str, old: Entry | None, new: Entry | None, room: int, binary: bool
 ) -> str:
     a, b = _quoted(f"a/{path}"), _quoted(f"b/{path}")
     head = f"diff --git {a} {b}\n"
@@ -83,11 +89,29 @@ async def _of_a_path(
         return head
     tab = "\t" if " " in path else ""
     a, b = a if old else "/dev/null", b if new else "/dev/null"
+    most = min(room, MAX_COMPARED_BYTES)
     before, after = await _text(repository, old, most), await _text(repository, new, most)
     if before is None or after is None:
+        if binary and (size := max(x.size for x in (old, new) if x)) <= min(room, MAX_BINARY_BYTES):
+            data = [x and (x.data if x.kind == "link" else await repository.read(x)) for x in (old, new)]
+            return head + await off_the_loop(10 * size, lambda: _binary_patch(*data))
         return f"{head}Binary files {a} and {b} differ\n"
     hunks = await off_the_loop(10 * len(before + after), lambda: _hunks(before, after))
     return f"{head}--- {a}{tab * bool(old)}\n+++ {b}{tab * bool(new)}\n{hunks}"
+
+
+def _binary_patch(old: bytes | None, new: bytes | None) -> str:
+    """Git's form: the ids of both contents, then the new one deflated, in base 85 with 52 bytes to a line."""
+    ids = [
+        "0" * 40
+        if x is None
+        else hashlib.sha1(b"blob %d\0%b" % (len(x), x), usedforsecurity=False).hexdigest()
+        for x in (old, new)
+    ]
+    packed, lengths = zlib.compress(new or b""), string.ascii_uppercase + string.ascii_lowercase
+    pieces = (packed[at : at + len(lengths)] for at in range(0, len(packed), len(lengths)))
+    lines = "".join(f"{lengths[len(x) - 1]}{base64.b85encode(x, pad=True).decode()}\n" for x in pieces)
+    return f"index {ids[0]}..{ids[1]}\nGIT binary patch\nliteral {len(new or b'')}\n{lines}\n"
 
 
 class _Matcher(difflib.SequenceMatcher[str]):

@@ -61,10 +61,13 @@ class Files:
         """The file in pieces of a megabyte."""
         return self._repository.stream(self._file(path))
 
-    async def diff(self, since: "Files | None" = None) -> str:
-        """A unified diff, as git writes one, against the source or against other files."""
+    async def diff(self, since: "Files | None" = None, *, binary: bool = False) -> str:
+        """A unified diff, as git writes one, against the source or against other files.
+
+        With `binary`, it also holds the files that are not UTF-8 text, as `git apply` needs them.
+        """
         return await diffing.unified(
-            self._repository, since._entries if since else self._source, self._entries
+            self._repository, since._entries if since else self._source, self._entries, binary
         )
 
     async def apply(self, folder: str | os.PathLike[str]) -> list[str]:
