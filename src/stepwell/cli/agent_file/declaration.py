@@ -7,7 +7,7 @@ from typing import Any, TypeVar, cast, get_args, get_origin
 import msgspec
 
 from stepwell.api.agent import MIN_WINDOW_TOKENS, AgentSpec
-from stepwell.api.capability import Toolset
+from stepwell.api.capability import Capability, Toolset
 from stepwell.api.memory import LongTermMemory
 from stepwell.api.rules import Rule
 from stepwell.cli.agent_file import clients, keys, servers
@@ -55,6 +55,7 @@ def load(path: Path, label: str) -> AgentSpec:
             *_folder_toolsets(top, source.path.parent),
             *(_provider_tools(top["provider_tools"]) if "provider_tools" in top else ()),
         ],
+        capabilities=[_workspace(top["workspace"])] if "workspace" in top else (),
         tool_search=_tool_search(top["tool_search"]) if "tool_search" in top else None,
         context_window=_window(top["context_window"]) if "context_window" in top else None,
         memory=_construct(top["memory"], LongTermMemory, top["memory"].text()) if "memory" in top else None,
@@ -73,6 +74,12 @@ def _construct(entry: Entry, kind: Callable[[Any], T], value: object) -> T:
 def _folder_toolsets(top: dict[str, Entry], home: Path) -> list[Toolset]:
     kinds = {"skills": Skills, "knowledge": Knowledge}
     return [_construct(top[key], kind, top[key].path(home)) for key, kind in kinds.items() if key in top]
+
+
+def _workspace(table: Entry) -> Capability:
+    from stepwell.cli.agent_file import workspace
+
+    return workspace.build(table, table.source.path.parent)
 
 
 def _provider_tools(entry: Entry) -> list[ProviderTool]:
