@@ -82,13 +82,17 @@ class Driver:
                     self._shown.remove(items[0].id)
         return result
 
+    def summarise(self, result: RunResult) -> None:
+        """Say the run's status, after any items of it that the person has not seen."""
+        for item in result.pending:
+            if item.id not in self._shown:
+                prompts.show_item(self._terminal.err, item)
+        self._say_status(result)
+
     def report(self, result: RunResult) -> None:
         """Say the run's status, and what to do next."""
         terminal = self._terminal
-        for item in result.pending:
-            if item.id not in self._shown:
-                prompts.show_item(terminal.err, item)
-        self._say_status(result)
+        self.summarise(result)
         if not self._cli.location.is_durable:
             if result.status == "waiting":
                 terminal.err.line(

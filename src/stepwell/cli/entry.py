@@ -9,7 +9,18 @@ from typing import Annotated
 import typer
 from typer.main import get_command
 
-from stepwell.cli.commands import checking, deciding, maintenance, mcp, memory, reading, running, serving
+from stepwell.cli.commands import (
+    checking,
+    coding,
+    deciding,
+    maintenance,
+    mcp,
+    memory,
+    reading,
+    running,
+    serving,
+    workspaces,
+)
 from stepwell.cli.display.terminal import OutputError, Terminal, escape_logs
 from stepwell.cli.filters import FilteringCommand
 from stepwell.cli.invocation import Process
@@ -22,6 +33,7 @@ from stepwell.version import __version__
 _COMMANDS = (
     running.run,
     running.chat,
+    coding.code,
     running.worker,
     serving.serve,
     mcp.mcp,
@@ -36,6 +48,10 @@ _COMMANDS = (
     reading.threads,
     reading.runs,
     reading.show,
+    workspaces.files,
+    workspaces.diff,
+    workspaces.apply,
+    workspaces.rewind,
     maintenance.fork,
     maintenance.export,
     maintenance.import_,

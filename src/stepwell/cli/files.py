@@ -56,15 +56,22 @@ def path_of(name: str) -> Path:
     return Path(name).expanduser()
 
 
+def folder(name: str) -> Path:
+    """A folder that must be there already, so that a mistyped name is noticed."""
+    if not (name and (path := Path(os.path.expanduser(name))).is_dir()):  # noqa: PTH111 - This never raises.
+        raise UsageError(f"{name!r} is not a folder. Check the path, or make it first.")
+    return path.resolve()
+
+
 def check_target(target: Path, store: Path | None) -> None:
-    """Refuses an export that would overwrite a database.
+    """Refuses an output file that would overwrite a database.
 
     Call it before the store is opened, because closing any descriptor of a file drops SQLite's locks on it.
     """
     target, suffixes = target.resolve(), ("wal", "shm", "journal", "holders")
     companions = [Path(f"{store.resolve()}-{suffix}") for suffix in suffixes] if store else []
     if target in companions or target.parent in companions or _is_database(target):
-        raise UsageError(f"{target} is a database or part of one, and would be lost. Export to another file.")
+        raise UsageError(f"{target} is a database or part of one, and would be lost. Write to another file.")
     if target.exists() and not target.is_file():
         raise UsageError(f"{target} is not a file. Give a file's path, or omit --output for standard output.")
 

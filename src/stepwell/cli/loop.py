@@ -56,6 +56,10 @@ class Loop:
             raise Interrupted(self._signal)
         return task.result()
 
+    def carry_on(self) -> None:
+        """The command has dealt with an `Interrupted` and goes on, so the next signal counts as the first."""
+        self._signal = 0
+
     def _on_signal(self, number: int, frame: FrameType | None) -> None:
         if self._signal:
             os._exit(128 + number)

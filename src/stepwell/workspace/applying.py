@@ -45,17 +45,28 @@ class ApplyConflict(StepwellError):
         )
 
 
-def _is_same(a: Entry | None, b: Entry | None) -> bool:
+def is_same(a: Entry | None, b: Entry | None) -> bool:
     """Of a mode, only whether a file can be run counts, since umasks and systems differ."""
     if a is None or b is None or a.kind != b.kind:
         return a is b
     return a.data == b.data and (os.name != "posix" or a.mode & 0o100 == b.mode & 0o100)
 
 
+def note_file(origin: str, folder: Path) -> Path:
+    return cache_directory() / "applied" / digest([origin, os.fsencode(folder).hex()])
+
+
+def read_note(file: Path) -> Note:
+    with suppress(FileNotFoundError, msgspec.DecodeError):
+        kept = msgspec.msgpack.decode(file.read_bytes(), type=dict[bytes, list[Entry | None]])
+        return {trees.decoded(path): entries for path, entries in kept.items()}
+    return {}
+
+
 class _Target:
     def __init__(self, folder: Path, origin: str, source: Entries, entries: Entries) -> None:
         self.folder, self._source, self._entries = folder, source, entries
-        self._note_file = cache_directory() / "applied" / digest([origin, os.fsencode(folder).hex()])
+        self._note_file = note_file(origin, folder)
         self._note: Note = {}
         self.found: Changes = {}
         self.todo: Changes = {}
@@ -77,20 +88,18 @@ class _Target:
         return reading.finish(reading.entry_at(str(place), found)) or _SOMETHING_ELSE
 
     def plan(self) -> None:
-        with suppress(FileNotFoundError, msgspec.DecodeError):
-            kept = msgspec.msgpack.decode(self._note_file.read_bytes(), type=dict[bytes, list[Entry | None]])
-            self._note = {trees.decoded(path): entries for path, entries in kept.items()}
+        self._note = read_note(self._note_file)
         conflicts = set()
         for path in sorted({*trees.differences(self._source, self._entries), *self._note}):
             wanted, known = self._wanted(path), self._note.get(path, [self._source.get(path)])
-            if is_in_git(path) or all(_is_same(wanted, each) for each in known):
+            if is_in_git(path) or all(is_same(wanted, each) for each in known):
                 continue
             if os.name != "posix" and ("\\" in path or ":" in path):
                 raise UsageError(f"{path!r} cannot be a path on this system. Have the agent rename it.")
             found = self.found[path] = self._look(path, {x.size for x in (wanted, *known) if x})
-            if not _is_same(found, wanted):
+            if not is_same(found, wanted):
                 self.todo[path] = wanted
-                conflicts |= set() if any(_is_same(found, each) for each in known) else {path}
+                conflicts |= set() if any(is_same(found, each) for each in known) else {path}
         if conflicts := conflicts | self._in_the_way():
             raise ApplyConflict(sorted(conflicts))
 

@@ -1,25 +1,22 @@
 """`run`, `chat` and `worker`: the commands that start with an app."""
 
 import logging
-import sys
-from collections.abc import Iterator
+from itertools import chain
 from typing import Annotated
 
 from msgspec.structs import replace
 from typer import Argument, Context, Option
 
 from stepwell.cli import app as apps
-from stepwell.cli import files, options
-from stepwell.cli.display import escaping, wording
-from stepwell.cli.display.terminal import Terminal
+from stepwell.cli import chat_input, files, options
+from stepwell.cli.display import escaping
 from stepwell.cli.driver import EXIT_STATUS, Driver
 from stepwell.cli.invocation import Invocation
 from stepwell.cli.loop import Interrupted
 from stepwell.cli.options import AppArgument, AsJson, By, Store
 from stepwell.cli.run_arguments import RunArguments, takes_run_arguments
 from stepwell.errors import NotFound, UsageError
-from stepwell.kernel.format.messages import File, Message
-from stepwell.kernel.format.request import RunRequest
+from stepwell.kernel.format.messages import Message
 from stepwell.kernel.format.validation import check_request
 from stepwell.runtime.queries import ThreadView
 
@@ -106,7 +103,8 @@ def chat(
     if not exists:
         cli.loop.farewell = ""
     unfinished = view is not None and view.info.status in ("running", "waiting")
-    for number, turn in enumerate(_turns(cli.terminal, blank, attached, resume_first=unfinished)):
+    typed = (blank.with_messages([message]) for message in chat_input.messages(cli.terminal, attached))
+    for number, turn in enumerate(chain([blank] if unfinished else [], typed)):
         cli.loop.farewell, exists = farewell, True
         # To name the agent again would take the thread back from one that it was handed over to.
         request = chosen.with_text_as_input(replace(turn, agent_id=None) if number else turn)
@@ -158,32 +156,3 @@ def _find(cli: Invocation, thread: str | None, *, must_exist: bool = False) -> T
             "or fork the child to talk to it."
         )
     return view
-
-
-def _turns(
-    terminal: Terminal, blank: RunRequest, attached: list[File], *, resume_first: bool
-) -> Iterator[RunRequest]:
-    if resume_first:
-        yield blank
-    lines = iter(lambda: terminal.ask("you> "), None) if terminal.can_ask else sys.stdin or ()
-    for line in lines:
-        if line.strip() in ("/exit", "/quit"):
-            return
-        word, _, rest = line.strip().partition(" ")
-        if word == "/file" and terminal.can_ask:  # Lines from a pipe may be anyone's, so they name no file.
-            attached = [*attached, *_attach(terminal, rest.strip())]
-        elif word:
-            yield blank.with_messages([Message.user(line.rstrip("\r\n"), *attached)])
-            attached = []
-
-
-def _attach(terminal: Terminal, name: str) -> list[File]:
-    try:
-        file = files.attachment(
-            name.strip("'\"")
-        )  # A terminal quotes the path of a file that is dropped on it.
-    except UsageError as error:
-        terminal.err.line((escaping.exact(str(error)), "red"))
-        return []
-    terminal.err.line((f"{wording.attachment(file)} goes with your next message.", "dim"))
-    return [file]

@@ -20,7 +20,8 @@ class Hints:
         given = {name: value for name, value in {**options, "store": self.store}.items() if value is not None}
         flags = [
             word
-            for name, value in given.items()
+            for name, values in given.items()
+            for value in (values if isinstance(values, list) else [values])
             for word in (f"--{name.strip('_').replace('_', '-')}", *([] if value is True else [str(value)]))
         ]
         dashed = any(argument.startswith("-") for argument in arguments)

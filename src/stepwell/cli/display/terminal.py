@@ -9,7 +9,7 @@ import shutil
 import sys
 from contextlib import suppress
 from pathlib import Path
-from typing import TextIO
+from typing import IO, AnyStr, TextIO
 
 import msgspec
 from rich.console import Console
@@ -45,11 +45,21 @@ class Stream:
 
     def write(self, text: str) -> None:
         """`text` must be safe to print already."""
+        self._send(self.file, text)
+
+    def write_bytes(self, data: bytes) -> None:
+        """For a pipe or a file, which gets exactly these bytes on any system."""
+        if buffer := getattr(self.file, "buffer", None):
+            self._send(buffer, data)
+        else:
+            self.write(data.decode(errors="surrogateescape"))
+
+    def _send(self, file: IO[AnyStr], data: AnyStr) -> None:
         if self.is_gone:
             return
         try:
-            self.file.write(text)
-            self.file.flush()
+            file.write(data)
+            file.flush()
         except OSError as error:
             self.is_gone = True
             with suppress(OSError), Path(os.devnull).open("wb") as nowhere:
@@ -132,6 +142,15 @@ class Terminal:
         except EOFError:
             self.err.line()
             return None
+
+    def keep_pastes_whole(self) -> None:
+        """With GNU readline, a paste of several lines is then one answer. Python turns that off."""
+        if self.can_ask and sys.platform != "win32":
+            with suppress(ImportError):
+                import readline
+
+                if "GNU" in (readline.__doc__ or ""):
+                    readline.parse_and_bind("set enable-bracketed-paste on")
 
     def drop_typed_ahead(self) -> None:
         """What was typed before a question appeared is no answer to it."""

@@ -81,7 +81,7 @@ async def fork(store: Store, thread: str, at: str | None, new_thread: str | None
     records = kernel.feed(i.Opened(new_thread, nonce, at=now)).records
     whole = await journal.conversation(store, thread, state)
     files = [each for each in attachments(whole) if isinstance(each, File)]
-    # A fork that has a version counts its attachments as placed, which they are not before the source is read.
+    # A fork with a version counts its attachments as placed, which they are not before the source is read.
     versions = versions_of(state) if files else await workspaces.versions_at(store, thread, state, view.head)
     records += kernel.feed(replace(fork_of(state, whole), files=versions, at=now)).records
     info = ThreadInfo(id=new_thread, agent=state.agent, owner=view.info.owner, created_at=now, updated_at=now)

@@ -1,6 +1,7 @@
 """`Queries`: everything that the command and the server read, so that neither holds a store or a state."""
 
 from collections.abc import AsyncGenerator, Callable, Iterable
+from contextlib import aclosing
 from typing import NamedTuple
 
 from msgspec.structs import replace
@@ -21,7 +22,7 @@ from stepwell.kernel.format.run_result import Output, RunResult
 from stepwell.kernel.format.validation import check_id
 from stepwell.kernel.loop import turns
 from stepwell.runtime.drive import journal, mailbox
-from stepwell.runtime.queries import exchanges, limits, lookup, nodes, results, status, tree
+from stepwell.runtime.queries import exchanges, limits, lookup, nodes, results, rewind_points, status, tree
 from stepwell.stores.protocol import PendingRow, RunInfo, Store, ThreadView
 
 
@@ -73,6 +74,17 @@ class Queries:
     async def exchanges(self, thread: str) -> list[exchanges.Exchange]:
         mail = await self.mail(thread)  # It is read first, so that none is missed on its way to the journal.
         return await exchanges.read(self.records(thread, 1, (await self.thread(thread)).head), mail)
+
+    async def rewind_points(self, thread: str, count: int) -> list[rewind_points.RewindPoint]:
+        """The points before the last `count` messages, latest first."""
+        await self.thread(thread)
+        found = []
+        async with aclosing(rewind_points.latest_first(self._store, thread)) as points:
+            async for point in points:
+                found.append(point)
+                if len(found) == count:
+                    break
+        return found
 
     async def dropped(self, view: ThreadView, runs: Iterable[RunInfo]) -> set[str]:
         """The ids of those among these runs of the thread that a rewind took out of the conversation."""

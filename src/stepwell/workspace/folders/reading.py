@@ -2,11 +2,10 @@
 
 import os
 import stat
-from collections.abc import Generator
 
 from stepwell.workspace.bounds import MAX_PATH_BYTES, OverLimit
 from stepwell.workspace.versions import codec, trees
-from stepwell.workspace.versions.repository import Packer, Work
+from stepwell.workspace.versions.repository import Packer, T, Work
 from stepwell.workspace.versions.trees import PIECE_BYTES, Entry
 
 _FLAGS = os.O_RDONLY | sum(getattr(os, name, 0) for name in ("O_NOFOLLOW", "O_NONBLOCK", "O_BINARY"))
@@ -45,10 +44,10 @@ def entry_at(
     return Entry("file", mode_of(found), size, b"".join(names))
 
 
-def finish(work: Generator[None, None, Entry | None]) -> Entry | None:
+def finish(work: Work[T]) -> T:
     """Work that has no packer never yields."""
     try:
         next(work)
     except StopIteration as stop:
-        entry: Entry | None = stop.value
-    return entry
+        result: T = stop.value
+    return result

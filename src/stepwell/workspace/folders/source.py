@@ -67,7 +67,7 @@ class Source:
         # Our own store is never opened, since closing any descriptor of it would drop SQLite's locks.
         self._ours = {str(cache_directory().resolve()), *(f"{store}{x}" for x in _STORE_SUFFIXES if store)}
 
-    def read(self, packer: Packer) -> Work[Changes]:
+    def read(self, packer: Packer | None) -> Work[Changes]:
         entries: dict[str, Entry] = {}
         size, todo = 0, [("", _rules_above(self._top), False)]
         while todo:
