@@ -161,3 +161,8 @@ async def test_with_no_sandbox_each_command_asks_and_says_why(monkeypatch):
     assert made["b"].strip().isdecimal()
     while os.path.exists(stat := f"/proc/{made['c'].strip()}/stat") and " Z " not in open(stat).read():  # noqa: PTH110, PTH123, SIM115
         await asyncio.sleep(0.01)
+
+
+async def test_the_setup_runs_before_each_command_in_its_shell(source):
+    async with Runtime(coder(source, setup="cd src # A comment ends with its line.")) as runtime:
+        assert await do(runtime, sh("ls"), sh("ls")) == ["b.py\n[Exit status 0.]"] * 2

@@ -16,7 +16,7 @@ from stepwell.workspace.sandboxes import bubblewrap
 from stepwell.workspace.sandboxes.mounts import checked
 from stepwell.workspace.sandboxes.protocol import Sandbox
 from stepwell.workspace.sandboxes.unconfined import Unconfined
-from stepwell.workspace.shell import shell_tool
+from stepwell.workspace.shell import MAX_SETUP_BYTES, shell_tool
 from stepwell.workspace.transaction import Settings
 
 log = logging.getLogger("stepwell")
@@ -38,6 +38,7 @@ class Workspace(Capability):
         rebuilt: The names of folders that are not versioned, since they can be made again.
         env: Variables for commands. They are not stored, but the model can read them.
         mounts: Folders of the host that commands may read, such as a toolchain.
+        setup: Shell text that runs before each command, in the same shell. It can extend `PATH`, for one.
         bounds: The limits on commands and files.
     """
 
@@ -54,10 +55,15 @@ class Workspace(Capability):
         rebuilt: Sequence[str] = REBUILT,
         env: Mapping[str, str] | None = None,
         mounts: Sequence[Location] = (),
+        setup: str = "",
         bounds: Bounds | None = None,
     ) -> None:
         env, bounds = dict(env or {}), bounds or Bounds()
         _check(network, sandbox, env, bounds)
+        if not isinstance(setup, str) or "\0" in setup or len(os.fsencode(setup)) > MAX_SETUP_BYTES:
+            raise UsageError(
+                f"A workspace's `setup` must be text of up to {MAX_SETUP_BYTES:,} bytes, with no NUL."
+            )
         shown = [checked(_folder("mounts", mount)) for mount in _listed("mounts", mounts)]
         self.sandbox: Sandbox = sandbox or _default_sandbox()
         self._files = Settings(
@@ -66,7 +72,7 @@ class Workspace(Capability):
             frozenset(map(str, _listed("rebuilt", rebuilt))),
             bounds,
         )
-        self.tools = [*FILE_TOOLS, shell_tool(self.sandbox, network, env, shown, bounds)]
+        self.tools = [*FILE_TOOLS, shell_tool(self.sandbox, network, env, shown, bounds, setup)]
         self.rules = () if self.sandbox.is_confined else (Rule.ask("shell", reason=NOT_CONFINED),)
 
 

@@ -21,6 +21,8 @@ from stepwell.workspace.sandboxes.protocol import Command, Sandbox
 from stepwell.workspace.transaction import RolledBack, transaction_of
 
 MAX_COMMAND_BYTES = 100_000
+MAX_SETUP_BYTES = 30_000
+"""With the command, it is one argument of a program, and Linux holds that to 128 KiB."""
 _SHOWN_BYTES = 4000
 """Of each end of the output of a command that was stopped."""
 _DISK_WATCH_SECONDS = 0.25
@@ -91,7 +93,12 @@ def _bytes_on_disk(place: Path) -> int:
 
 
 def shell_tool(
-    sandbox: Sandbox, network: bool, env: Mapping[str, str], mounts: Sequence[Path], bounds: Bounds
+    sandbox: Sandbox,
+    network: bool,
+    env: Mapping[str, str],
+    mounts: Sequence[Path],
+    bounds: Bounds,
+    setup: str,
 ) -> Tool[..., Any]:
     acts = network or not sandbox.is_confined
 
@@ -110,7 +117,7 @@ def shell_tool(
             await prepare()
         lost = await transaction.take_lost()
         job = Command(
-            text=command,
+            text=f"{setup}\n{command}" if setup else command,
             folder=folder.path,
             scratch=folder.scratch,
             env=_VARIABLES | dict(env),
