@@ -27,10 +27,9 @@ def messages(
 
 
 def _attach(terminal: Terminal, name: str) -> list[File]:
+    name = name.strip("'\"")  # A terminal quotes the path of a file that is dropped on it.
     try:
-        file = files.attachment(
-            name.strip("'\"")
-        )  # A terminal quotes the path of a file that is dropped on it.
+        file = files.attachment(name)
     except UsageError as error:
         terminal.err.line((escaping.exact(str(error)), "red"))
         return []

@@ -29,10 +29,5 @@ def show(stream: Stream, found: list[RewindPoint]) -> None:
         stream.line((f"{back:>3}  ", "bold"), (f"{sent_at}  ", "dim"), wording.brief(each.text))
 
 
-def describe(made: str, thread: str, moment: str) -> str:
-    made, thread = escaping.exact(made), escaping.exact(thread)
-    return f"The new thread {made} is as {thread} was {moment}. Thread {thread} is unchanged."
-
-
 def before(chosen: RewindPoint) -> str:
     return f'before "{wording.brief(chosen.text)}"'

@@ -26,6 +26,6 @@ TOP = (
 TARGET = ("command", "args", "env", "cwd", "url", "headers")
 """The keys that say how to start or reach a server."""
 SERVER = (*TARGET, "oauth", "trusted", "prefix", "include", "exclude", "timeout", "disabled")
-WORKSPACE = ("source", "network", "image", "include", "rebuilt", "mounts", "env", "bounds")
+WORKSPACE = ("source", "network", "image", "include", "rebuilt", "mounts", "setup", "env", "bounds")
 RULE = (*VERDICTS, "reason")
 ALL = {*TOP, *SERVER, *RULE, *ModelSettings.__struct_fields__, *Limits.__struct_fields__}

@@ -1,6 +1,5 @@
 """Builds the `[workspace]` table. It is imported only for a file that has one."""
 
-import os
 from dataclasses import fields
 from pathlib import Path
 from typing import Any
@@ -8,7 +7,8 @@ from typing import Any
 from stepwell.cli.agent_file import keys
 from stepwell.cli.agent_file.entry import Entry
 from stepwell.errors import UsageError
-from stepwell.workspace import Bounds, Sandbox, Workspace
+from stepwell.workspace import Bounds, Container, Sandbox, Workspace
+from stepwell.workspace.sandboxes import mounts
 
 
 def build(table: Entry, home: Path) -> Workspace:
@@ -26,6 +26,8 @@ def build(table: Entry, home: Path) -> Workspace:
                 options[key] = [item.text() for item in entry.items()]
             case "mounts":
                 options[key] = [_mount(item, home) for item in entry.items()]
+            case "setup":
+                options[key] = entry.text()
             case "env":
                 options[key] = _variables(entry)
             case "bounds":
@@ -50,16 +52,18 @@ def _source(entry: Entry, home: Path) -> Path:
 
 
 def _mount(entry: Entry, home: Path) -> Path:
-    if not (path := _path(entry, home)).exists():
-        raise entry.error(f"names nothing that could be mounted. Check {entry.shown}.")
-    return Path(os.path.normpath(path))  # A mount is shown at its own path, which must not go through `..`.
+    path = _path(entry, home)
+    try:
+        return mounts.checked(path)
+    except UsageError:  # Its message would show what a variable holds.
+        raise entry.error(
+            f"is missing, or is a place that a sandbox has its own of. Check {entry.shown}."
+        ) from None
 
 
 def _container(entry: Entry) -> Sandbox | None:
     if not (image := entry.text()):
         return None
-    from stepwell.workspace import Container
-
     try:
         return Container(image)
     except UsageError as error:

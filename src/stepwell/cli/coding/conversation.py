@@ -55,7 +55,7 @@ class Conversation:
         self._thread, self._told_of = thread, []
         self._comparison = Comparison(self._project.folder, agent.workspace, self._cli.location.path)
         self._driver = Driver(self._cli, app, agent, thread)
-        self._cli.loop.farewell = ""
+        self._set_farewell(self._command(), is_saved=view is not None)
         if self._cli.location.is_durable:
             self._project.remember(Last(thread, self._model))
 
@@ -87,7 +87,9 @@ class Conversation:
         if self._cli.location.is_durable and self._find(self._thread):
             self._offer_to_apply()
             self._terminal.suggest("Come back with:", self._command())
-        return EXIT_STATUS[last.status] if last else 0
+        if last is None or (self._terminal.can_ask and last.status != "waiting"):
+            return 0  # A person has seen how each turn ended, and has chosen to leave.
+        return EXIT_STATUS[last.status]
 
     def once(self, prompt: str | None, *, applies: bool) -> int:
         """With no prompt, it only finishes what was cut off. Only the work of a completed run is applied."""
@@ -128,8 +130,8 @@ class Conversation:
         return self._turn(RunRequest(self._thread))
 
     def _turn(self, request: RunRequest) -> RunResult:
-        if self._cli.location.is_durable:
-            self._cli.loop.farewell = "The thread is saved.\n"
+        # On a terminal, Ctrl-C stops only the turn, so there is nothing to come back to.
+        self._set_farewell(None if self._terminal.can_ask else self._command(thread=self._thread))
         try:
             result = self._driver.converse(request, options.who(None))
         except Interrupted as interruption:
@@ -140,7 +142,7 @@ class Conversation:
             if (cancelled := self._cli.do(self._cancel)) is None:
                 raise
             result = cancelled
-        self._cli.loop.farewell = ""
+        self._set_farewell(self._command())
         self._cli.do(lambda runtime: self._show_changes(runtime, result.run_id))
         if result.status != "completed":
             self._driver.summarise(result)
@@ -168,6 +170,8 @@ class Conversation:
             left_out = diffs.show(self._terminal.err, await now.diff(before), MAX_TURN_DIFF_LINES)
             more = f" The diff has {escaping.count(left_out, 'more line')}: see /diff." if left_out else ""
             self._say(f"In this turn: {diffs.summary(changes)}.{more}")
+        else:  # A model may say that it has made a change that it has not.
+            self._say("In this turn: no file changed.")
 
     # The folder.
 
@@ -235,7 +239,7 @@ class Conversation:
         try:
             match word, rest:
                 case "/diff", "":
-                    self._cli.do(self._show_diff) if self._files() else self._say("No file has changed.")
+                    self._show_diff()
                 case "/apply", "":
                     self._apply()
                 case "/rewind", _:
@@ -250,26 +254,29 @@ class Conversation:
             self._say(str(error), "red")
         return True
 
-    async def _show_diff(self, runtime: EdgeRuntime) -> None:
-        files = await runtime.files(self._thread)
-        diffs.show(self._terminal.out, await files.diff())
-        changes = files.changes()
-        self._say(f"Since the thread began: {diffs.summary(changes)}." if changes else "No file has changed.")
+    def _show_diff(self) -> None:
+        async def work(runtime: EdgeRuntime) -> str:
+            return await (await runtime.files(self._thread)).diff()
+
+        if (files := self._files()) and (changes := files.changes()):
+            diffs.show(self._terminal.out, self._cli.do(work))
+            self._say(f"Since the thread began: {diffs.summary(changes)}.")
+        else:
+            self._say("No file has changed.")
 
     def _rewind(self, back: str) -> None:
         if not (self._find(self._thread) and (found := rewinding.points(self._cli, self._thread))):
             raise UsageError("There is no message to go back to.")
         if not back:
             rewinding.show(self._terminal.err, found)
-            if not (
-                back := (self._terminal.ask("Go back to before which one? (Enter stays here) ") or "").strip()
-            ):
+            answer = self._terminal.ask("Go back to before which one? (Enter stays here) ") or ""
+            if not (back := answer.strip()):
                 return
         if not re.fullmatch(r"[1-9][0-9]{0,8}", back):
             raise UsageError("Give the number of a message: 1 is your last.")
         left, point = self._thread, rewinding.point(self._cli, self._thread, int(back))
         self.open(self._cli.do(lambda runtime: runtime.fork(point.thread, at=point.cursor)))
-        self._say(rewinding.describe(self._thread, left, rewinding.before(point)))
+        self._say(f"Back to {rewinding.before(point)}. Undo that with --thread {left}.")
         if paths := self._unapplied():
             self._say(f"Your folder is as it was. /apply brings these to that point: {diffs.some_of(paths)}.")
 
@@ -282,6 +289,12 @@ class Conversation:
                 f"The last thread has changes that were not applied: {diffs.some_of(paths)}. Go back with:",
                 self._command(thread=left),
             )
+
+    def _set_farewell(self, command: str | None, *, is_saved: bool = True) -> None:
+        """What is said if a signal comes."""
+        way_back = f" Come back with:\n  {command}" if command else ""
+        is_saved = is_saved and self._cli.location.is_durable
+        self._cli.loop.farewell = f"The thread is saved.{way_back}\n" if is_saved else ""
 
     def _say(self, text: str, style: str = "dim") -> None:
         self._terminal.err.line((escaping.exact(text), style))

@@ -9,11 +9,9 @@ import re
 import shlex
 import shutil
 import subprocess
-from collections.abc import Callable, Iterator
-from dataclasses import dataclass, field, replace
+from collections.abc import Iterator
+from dataclasses import dataclass, field
 from pathlib import Path
-
-from stepwell.workspace import Command, Sandbox
 
 _SYSTEM = (Path("/"), Path("/usr"), Path("/usr/local"))
 # The rest of an installation holds its settings, such as a pip.conf or an npmrc with a registry's password.
@@ -30,8 +28,8 @@ class Toolchain:
     mounts: list[Path] = field(default_factory=list)
     path: list[Path] = field(default_factory=list)
     """The folders that go ahead of the sandbox's own `PATH`."""
-    setup: list[str] = field(default_factory=list)
-    """What the shell does before each command."""
+    steps: list[str] = field(default_factory=list)
+    """Shell commands that finish the setup."""
     places: list[Path] = field(default_factory=list)
     """What a person is told of: the installations that `mounts` are parts of."""
     warnings: list[str] = field(default_factory=list)
@@ -51,18 +49,10 @@ class Toolchain:
         self.path.append(prefix / "bin")
         self.places.append(prefix)
 
-    def around(self, sandbox: Sandbox) -> Sandbox:
+    def setup(self) -> str:
+        """What the shell does before each command."""
         folders = shlex.quote(":".join(map(str, self.path)))
-        steps = [*([f'export PATH={folders}:"$PATH"'] if self.path else []), *self.setup]
-        return _WithSetup(sandbox, "; ".join(steps)) if steps else sandbox
-
-
-class _WithSetup:
-    def __init__(self, inner: Sandbox, setup: str) -> None:
-        self._inner, self._setup, self.is_confined = inner, setup, inner.is_confined
-
-    async def run(self, command: Command, on_output: Callable[[bytes], None]) -> int:
-        return await self._inner.run(replace(command, text=f"{self._setup}\n{command.text}"), on_output)
+        return "; ".join([*([f'export PATH={folders}:"$PATH"'] if self.path else []), *self.steps])
 
 
 def find(folder: Path) -> Toolchain:
@@ -73,13 +63,16 @@ def find(folder: Path) -> Toolchain:
 
 
 def _ask(folder: Path, program: str, *arguments: str) -> Path | None:
-    """A version manager puts a shim on `PATH`, and only running that in the folder tells its target."""
+    """A version manager puts a shim on `PATH`, and only running that tells its target.
+
+    It runs outside the folder, since a file such as `.tool-versions` can point a shim at the project's code.
+    """
     if (path := shutil.which(program)) is None or Path(path).absolute().is_relative_to(folder):
         return None
     try:
         said = subprocess.check_output(
             [path, *arguments],
-            cwd=folder,
+            cwd=folder.anchor,
             stdin=subprocess.DEVNULL,
             stderr=subprocess.DEVNULL,
             timeout=_ASKING_SECONDS,
@@ -112,11 +105,11 @@ def _add_python(found: Toolchain, folder: Path) -> None:
         for base in _bases(prefix, settings):
             found.add_installation(base)
     if sources := [f'"$PWD"/{shlex.quote(str(x))}' for x in _editable_sources(prefix, folder)]:
-        found.setup.append(
+        found.steps.append(
             f'export PYTHONPATH={":".join(dict.fromkeys(sources))}"${{PYTHONPATH:+:$PYTHONPATH}}"'
         )
     if prefix == folder / ".venv":  # The project's own scripts and notes often say `.venv/bin/pytest`.
-        found.setup.append(f"[ -e .venv ] || {{ mkdir .venv && ln -s {shlex.quote(str(prefix))}/* .venv; }}")
+        found.steps.append(f"[ -e .venv ] || {{ mkdir .venv && ln -s {shlex.quote(str(prefix))}/* .venv; }}")
 
 
 def _script_with_variables(venv: Path) -> Path | None:
@@ -164,9 +157,9 @@ def _add_node(found: Toolchain, folder: Path) -> None:
         if modules.is_dir() and modules.resolve() == modules:
             found.mounts.append(modules)
             found.places.append(modules)
-            found.setup.append(_copy_once(modules, package))
+            found.steps.append(_copy_once(modules, package))
     if (folder / "node_modules") in found.mounts:
-        found.setup.append('export PATH="$PWD/node_modules/.bin:$PATH"')
+        found.steps.append('export PATH="$PWD/node_modules/.bin:$PATH"')
 
 
 def _copy_once(modules: Path, package: Path) -> str:

@@ -4,7 +4,7 @@ import os
 import re
 from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import TYPE_CHECKING, Annotated
 
 from typer import Argument, Context, Option
 
@@ -64,6 +64,7 @@ def code(
     from stepwell.cli.coding.agent import coder
     from stepwell.cli.coding.conversation import Conversation
     from stepwell.cli.coding.project import Project
+    from stepwell.workspace import Container, Workspace
 
     if new and thread is not None:
         raise UsageError("Give either --new or --thread.")
@@ -73,13 +74,18 @@ def code(
     check_request(RunRequest(thread, () if prompt is None else prompt))
     project = Project(folder)
     is_chosen = store is not None or bool(os.environ.get("STEPWELL_STORE"))
-    cli, last = (
-        Invocation(ctx, store if is_chosen else str(project.store), as_json, create=True),
-        project.last(),
-    )
+    cli = Invocation(ctx, store if is_chosen else str(project.store), as_json, create=True)
+    last = project.last()
     tools = toolchain.Toolchain() if no_toolchain or image is not None else toolchain.find(project.folder)
     _add_given(tools, mount or [], path or [])
-    workspace = {"network": network, "env": _variables(env or []), **_sandbox_options(tools, image)}
+    sandbox = Workspace().sandbox if image is None else Container(image)
+    workspace = {
+        "network": network,
+        "sandbox": sandbox,
+        "env": _variables(env or []),
+        "mounts": sorted(set(tools.mounts)),
+        "setup": tools.setup(),
+    }
     command = partial(
         Hints(None if store is None else cli.location.name).command,
         "code",
@@ -100,7 +106,7 @@ def code(
             raise UsageError(f"There is no thread for {project.folder} yet. Add --prompt TEXT.")
         cli.thread(thread)
     talk.open(thread)
-    _introduce(cli, tools, model, network=network, is_confined=workspace["sandbox"].is_confined)
+    _introduce(cli, tools, model, network=network, is_confined=sandbox.is_confined)
     return talk.once(prompt, applies=apply) if apply or prompt is not None else talk.chat()
 
 
@@ -123,18 +129,6 @@ def _variables(given: list[str]) -> dict[str, str]:
             )
         variables[name] = value if equals else os.environ[name]
     return variables
-
-
-def _sandbox_options(tools: "Toolchain", image: str | None) -> dict[str, Any]:
-    from stepwell.workspace import Workspace
-
-    if image is None:
-        sandbox = Workspace().sandbox
-    else:
-        from stepwell.workspace import Container
-
-        sandbox = Container(image)
-    return {"sandbox": tools.around(sandbox), "mounts": sorted(set(tools.mounts))}
 
 
 def _introduce(

@@ -208,7 +208,9 @@ def rewind(
         cli.terminal.document(thread=made, source=source, at=at)
         return 0
     cli.terminal.out.line(escaping.exact(made))
-    cli.terminal.err.line(rewinding.describe(made, thread, moment))
+    cli.terminal.err.line(
+        f"That new thread is as {escaping.exact(thread)} was {moment}. The old one is unchanged."
+    )
     cli.terminal.suggest("Go on from there with:", cli.hints.command("run", "APP", "PROMPT", thread=made))
     return 0
 
