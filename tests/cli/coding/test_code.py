@@ -5,6 +5,7 @@ import codecs
 import importlib
 import inspect
 import json
+import os
 from pathlib import Path
 
 import pytest
@@ -14,6 +15,7 @@ from stepwell.errors import UsageError
 from stepwell.workspace import Unconfined, capability
 from tests.cli.helpers import posix_only, stepwell, words
 from tests.support.model_server import HANG, calls, error, stream
+from tests.support.sandboxes import StandIn
 from tests.support.workspaces import needs_bubblewrap, on_disk
 
 
@@ -129,6 +131,16 @@ def test_the_value_of_a_variable_reaches_commands_and_no_hint(model, repo):
     model.script(shell("echo ${#TOKEN} > a.txt"), "Done.")
     done = stepwell("code", "repo", "-p", "Go.", "--env", "TOKEN=hunter2")
     assert "\n+7\n" in done.err and "hunter2" not in done.err
+
+
+@needs_bubblewrap
+def test_an_image_runs_commands_in_a_container(model, repo, tmp_path, monkeypatch):
+    engine = StandIn(tmp_path)
+    (engine.folder / "podman").symlink_to(engine.program)
+    monkeypatch.setenv("PATH", f"{engine.folder}:{os.environ['PATH']}")
+    model.script(shell("echo two > a.txt"), "Done.")
+    assert "\n+two\n" in stepwell("code", "repo", "-p", "Go.", "--image", "tools:1").err
+    assert "tools:1" in engine.calls("run")[0]
 
 
 def test_each_slip_is_told_what_to_do(model, repo, monkeypatch):

@@ -177,7 +177,7 @@ def apply(
     for path in applied:
         terminal.out.line(escaping.exact(path))
     done = f"Applied {escaping.count(len(applied), 'file')}" if applied else "There was nothing to apply"
-    terminal.err.line(f"{done} to {escaping.exact(folder)}.")
+    terminal.err.line(f"{done} to {escaping.exact(str(target))}.")
     return 0
 
 
