@@ -93,7 +93,10 @@ async def _of_a_path(
     before, after = await _text(repository, old, most), await _text(repository, new, most)
     if before is None or after is None:
         if binary and (size := max(x.size for x in (old, new) if x)) <= min(room, MAX_BINARY_BYTES):
-            data = [x and (x.data if x.kind == "link" else await repository.read(x)) for x in (old, new)]
+            data = [
+                None if x is None else x.data if x.kind == "link" else await repository.read(x)
+                for x in (old, new)
+            ]
             return head + await off_the_loop(10 * size, lambda: _binary_patch(*data))
         return f"{head}Binary files {a} and {b} differ\n"
     hunks = await off_the_loop(10 * len(before + after), lambda: _hunks(before, after))

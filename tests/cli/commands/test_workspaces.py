@@ -71,11 +71,14 @@ def test_each_slip_is_told_what_to_do():
 
 @pytest.mark.skipif(not shutil.which("git"), reason="git is not installed")
 def test_git_applies_a_piped_diff_with_its_binary_files(source):
-    run(write("a.txt", "é\r\nno end"), ["draw", {"name": "x y.bin"}], ["delete_file", {"path": "src/b.py"}])
+    fill(source, {"changed.bin": b"\0", "gone.bin": b"\0"})
+    drawn = [["draw", {"name": name}] for name in ("x y.bin", "changed.bin")]
+    run(write("a.txt", "é\r\nno end"), *drawn, ["delete_file", {"path": "gone.bin"}])
     patch = process("diff", "t", PYTHONIOENCODING="ascii").out.encode()
     subprocess.run(["git", "apply"], input=patch, cwd=source, check=True, capture_output=True)
     assert (source / "a.txt").read_bytes() == "é\r\nno end".encode()
-    assert (source / "x y.bin").read_bytes() == BYTES and not (source / "src/b.py").exists()
+    assert (source / "x y.bin").read_bytes() == (source / "changed.bin").read_bytes() == BYTES
+    assert not (source / "gone.bin").exists()
 
 
 @posix_only
