@@ -26,6 +26,8 @@ MODULES = (
     "stepwell.testing",
     "stepwell.mcp",
     "stepwell.a2a",
+    "stepwell.workspace",
+    "stepwell.guards",
     "stepwell.server",
     "stepwell.kernel",
 )

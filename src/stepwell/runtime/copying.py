@@ -4,7 +4,6 @@ from msgspec.structs import replace
 
 from stepwell.kernel import inputs as i
 from stepwell.kernel.core.state import State
-from stepwell.kernel.features.workspace.state import versions_of
 from stepwell.kernel.format.messages import File, attachments
 from stepwell.kernel.machine import Kernel, status_of
 from stepwell.runtime.drive import journal
@@ -24,7 +23,7 @@ async def as_new_thread(store: Store, view: ThreadView, state: State, taken: i.F
     info = ThreadInfo(id=new_thread, agent=state.agent, owner=view.info.owner, created_at=now, updated_at=now)
     details = replace(status_of(kernel.state, now), redacts=view.details.redacts)
     copy = Dump(info, nonce, 1, details, journal.to_entries(records, 0, 1))
-    copy.holds = versions_of(state).names
+    copy.holds = taken.files.names
     files = [each for each in attachments(taken.messages) if isinstance(each, File)]
     spools = {*taken.spools, *(ref for file in files for ref in (file.ref, file._text_ref))}
     if (spools or taken.summary) and (source := await store.dump(view.info.id)):

@@ -14,9 +14,10 @@ from stepwell.errors import UsageError
 from stepwell.workspace.bounds import Bounds
 from stepwell.workspace.file_tools import FILE_TOOLS
 from stepwell.workspace.sandboxes import bubblewrap
+from stepwell.workspace.sandboxes.mounts import checked
 from stepwell.workspace.sandboxes.protocol import Sandbox
 from stepwell.workspace.sandboxes.unconfined import Unconfined
-from stepwell.workspace.shell import shell_tool
+from stepwell.workspace.shell import MAX_SETUP_BYTES, shell_tool
 from stepwell.workspace.transaction import Settings
 
 log = logging.getLogger("stepwell")
@@ -38,6 +39,7 @@ class Workspace(Capability):
         rebuilt: The names of folders that are not versioned, since they can be made again.
         env: Variables for commands. They are not stored, but the model can read them.
         mounts: Folders of the host that commands may read, such as a toolchain.
+        setup: Shell text that runs before each command, in the same shell. It can extend `PATH`, for one.
         bounds: The limits on commands and files.
         untrusted: Commands may bring in what an outsider wrote, so after one every change needs approval.
     """
@@ -55,14 +57,17 @@ class Workspace(Capability):
         rebuilt: Sequence[str] = REBUILT,
         env: Mapping[str, str] | None = None,
         mounts: Sequence[Location] = (),
+        setup: str = "",
         bounds: Bounds | None = None,
         untrusted: bool = False,
     ) -> None:
         env, bounds = dict(env or {}), bounds or Bounds()
         _check(network, sandbox, env, bounds)
-        shown = [_folder("mounts", mount) for mount in _listed("mounts", mounts)]
-        for mount in (mount for mount in shown if not mount.exists()):
-            raise UsageError(f"There is nothing at {mount} to mount. Check the path.")
+        if not isinstance(setup, str) or "\0" in setup or len(os.fsencode(setup)) > MAX_SETUP_BYTES:
+            raise UsageError(
+                f"A workspace's `setup` must be text of up to {MAX_SETUP_BYTES:,} bytes, with no NUL."
+            )
+        shown = [checked(_folder("mounts", mount)) for mount in _listed("mounts", mounts)]
         self.sandbox: Sandbox = sandbox or _default_sandbox()
         self._files = Settings(
             None if source is None else _folder("source", source),
@@ -70,7 +75,7 @@ class Workspace(Capability):
             frozenset(map(str, _listed("rebuilt", rebuilt))),
             bounds,
         )
-        shell = shell_tool(self.sandbox, network, env, shown, bounds)
+        shell = shell_tool(self.sandbox, network, env, shown, bounds, setup)
         self.tools = [*FILE_TOOLS, tool(shell, untrusted=untrusted)]
         self.rules = () if self.sandbox.is_confined else (Rule.ask("shell", reason=NOT_CONFINED),)
 

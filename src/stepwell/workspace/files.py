@@ -1,7 +1,7 @@
 """`Files`: a thread's workspace at one point of its conversation."""
 
 import os
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Collection
 from functools import cached_property
 from pathlib import Path
 from typing import Literal
@@ -50,6 +50,11 @@ class Files:
             raise NotFound(f"The workspace has no file {path!r}. See `paths` for those that it has.")
         return entry
 
+    def link_target(self, path: str) -> str | None:
+        """What one of `paths` points to if it is a link, which may be nothing or lie outside. Else None."""
+        entry = self._entries.get(path)
+        return trees.decoded(entry.data) if entry and entry.kind == "link" else None
+
     def size(self, path: str) -> int:
         return self._file(path).size
 
@@ -61,11 +66,24 @@ class Files:
         """The file in pieces of a megabyte."""
         return self._repository.stream(self._file(path))
 
-    async def diff(self, since: "Files | None" = None) -> str:
-        """A unified diff, as git writes one, against the source or against other files."""
+    async def diff(self, since: "Files | None" = None, *, binary: bool = False) -> str:
+        """A unified diff, as git writes one, against the source or against other files.
+
+        With `binary`, it also holds the files that are not UTF-8 text, as `git apply` needs them.
+        """
         return await diffing.unified(
-            self._repository, since._entries if since else self._source, self._entries
+            self._repository, since._entries if since else self._source, self._entries, binary
         )
+
+    async def _texts(self, path: str, most_bytes: int) -> tuple[str, str] | None:
+        """A changed path as it is in the source and here. None if either is too large, or is not text."""
+        entries = (diffing.shown(tree.get(path)) for tree in (self._source, self._entries))
+        old, new = [await diffing.text_of(self._repository, entry, most_bytes) for entry in entries]
+        return None if old is None or new is None else (old, new)
+
+    def _without(self, paths: Collection[str]) -> "Files":
+        entries = {path: entry for path, entry in self._entries.items() if path not in paths}
+        return Files(self._repository, self._versions, self._source, entries)
 
     async def apply(self, folder: str | os.PathLike[str]) -> list[str]:
         """Write the agent's changes into a folder, and return the paths that this changed.

@@ -129,6 +129,8 @@ class Rewind(BaseInput, frozen=True, tag="rewind"):
     cut: Cut
     end: tuple[int, int] = (0, 0)
     """Where the conversation ended when the cut was prepared. It must still end there."""
+    files: Versions = Versions()
+    """The workspace as it was then. An upload that has come since would be lost."""
 
 
 class FilesUploaded(BaseInput, frozen=True, tag="files_uploaded"):

@@ -4,18 +4,21 @@ import re
 from collections.abc import Iterable, Mapping
 from functools import partial
 
+from msgspec.structs import replace
+
 from stepwell.errors import UsageError
 from stepwell.files import storing
 from stepwell.kernel import inputs as i
 from stepwell.kernel.core.history import identities
 from stepwell.kernel.features.children.state import Family
 from stepwell.kernel.features.forks.feature import fork_of
-from stepwell.kernel.format.messages import Message
+from stepwell.kernel.format.messages import File, Message, attachments
 from stepwell.kernel.format.validation import check_id, check_messages
 from stepwell.kernel.records import MessagesAdded
 from stepwell.runtime import copying, formats
 from stepwell.runtime.drive import journal, mailbox
 from stepwell.runtime.drive.host import Host
+from stepwell.runtime.maintenance import workspaces
 from stepwell.runtime.performers import redacting
 from stepwell.runtime.queries import lookup, results
 from stepwell.runtime.streams import events
@@ -73,8 +76,12 @@ async def fork(store: Store, thread: str, at: str | None, new_thread: str | None
             "results. Fork at an earlier or later event."
         )
     whole = await journal.conversation(store, thread, state)
+    taken = fork_of(state, whole)
+    # A fork with a version counts its attachments as placed, which they are not before the source is read.
+    if not any(isinstance(each, File) for each in attachments(whole)):
+        taken = replace(taken, files=await workspaces.versions_at(store, thread, state, view.head))
     try:
-        await store.load(await copying.as_new_thread(store, view, state, fork_of(state, whole), new_thread))
+        await store.load(await copying.as_new_thread(store, view, state, taken, new_thread))
     except Conflict:
         await lookup.thread(store, thread)  # It may have been deleted meanwhile, with its workspace.
         raise UsageError(f"Thread {new_thread!r} exists. Give the fork another id.") from None

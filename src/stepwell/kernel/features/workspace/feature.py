@@ -9,6 +9,7 @@ from stepwell.kernel.core.feature import Feature, Moves
 from stepwell.kernel.core.scope import Lookup, Scope
 from stepwell.kernel.core.state import Call, Run, State
 from stepwell.kernel.core.transitions import assemble_context
+from stepwell.kernel.errors import IllegalInput
 from stepwell.kernel.features.capabilities.records import HooksRan
 from stepwell.kernel.features.children.records import ChildEnded
 from stepwell.kernel.features.rewinds.records import Rewound
@@ -17,7 +18,7 @@ from stepwell.kernel.features.workspace import state as own
 from stepwell.kernel.features.workspace.actions import FileConflict, FilesSettled, SettleFiles
 from stepwell.kernel.features.workspace.records import FilesSet
 from stepwell.kernel.features.workspace.state import WorkspaceState, versions_of
-from stepwell.kernel.format.mail import FilesUploaded, Report
+from stepwell.kernel.format.mail import FilesUploaded, Report, Rewind
 from stepwell.kernel.format.records import (
     FilesChanged,
     MessagesAdded,
@@ -97,6 +98,12 @@ def on_uploaded(scope: Scope, event: FilesUploaded) -> Moves:
     yield Noted(f"[Notice] The user put {event.path!r} in the workspace.", "workspace")
 
 
+def on_rewind(scope: Scope, event: Rewind) -> Moves:
+    if versions_of(scope.state) != event.files:
+        raise IllegalInput("the thread's files have changed since the rewind was prepared")
+    return ()
+
+
 class Workspaces(Feature[Scope]):
     folds = {
         FilesChanged: own.files_changed,
@@ -113,6 +120,7 @@ class Workspaces(Feature[Scope]):
         RequestJoined: own.request_taken_up,
         ChildEnded: own.child_ending,
     }
+    early_rules = {Rewind: on_rewind}
     rules = {FilesUploaded: on_uploaded}
 
     def is_used(self, state: State) -> bool:
