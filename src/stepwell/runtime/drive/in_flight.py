@@ -23,7 +23,7 @@ from stepwell.memory.tools import StoredTexts
 from stepwell.runtime import tracing
 from stepwell.runtime.drive import late_results
 from stepwell.runtime.drive.watch import LiveText, ToolProgress, Watchers
-from stepwell.runtime.performers import handlers, loading, model, redacting, workspace
+from stepwell.runtime.performers import handlers, loading, model, redacting, screening, workspace
 from stepwell.runtime.performers import memory as remembering
 from stepwell.runtime.performers.binding import Binding, MakeContext
 from stepwell.runtime.performers.lookups import LOOKUPS
@@ -250,8 +250,11 @@ class InFlight:
                 binding.agent.reranker,
                 ThreadFiles.of(state).by_ref,
             )
+        # What a thread reads back of its own stored texts has been screened already.
+        is_screened = binding.screens_results and binding.tools[call.call.tool].spec.offered == "always"
+        screen = partial(screening.screen, binding, call, ctx, self._store.clock) if is_screened else None
         execution = self._calls[call.id] = Execution(
-            binding, call, ctx, self._hold, self._returned, self.post_soon
+            binding, call, ctx, self._hold, self._returned, self.post_soon, screen
         )
 
     def _returned(self, result: i.ToolReturned | i.Reconciled) -> None:

@@ -15,7 +15,7 @@ from stepwell.kernel.format.values import canonical
 from stepwell.kernel.inputs import Reconciled, Screening, ToolReturned
 from stepwell.runtime.performers import user_code
 from stepwell.runtime.performers.binding import Binding
-from stepwell.runtime.performers.tools import outcomes, screening, wrapping
+from stepwell.runtime.performers.tools import outcomes, wrapping
 from stepwell.runtime.performers.tools.hold import Hold
 
 CLEANUP_SECONDS = 1.0
@@ -59,6 +59,7 @@ class Execution:
         hold: Hold,
         report: Callable[[ToolReturned | Reconciled], None],
         report_late: Callable[[ToolReturned], Awaitable[None]],
+        screen: Callable[[Outcome], Awaitable[tuple[Outcome, Screening | None]]] | None,
     ) -> None:
         self._tool = binding.tools[call.call.tool]
         self._deps, self._checked = (
@@ -68,9 +69,7 @@ class Execution:
         self._call, self._ctx, self._report, self._report_late = call, ctx, report, report_late
         self._is_async = self._tool.reconcile_is_async if call.reconcile else self._tool.signature.is_async
         self._hold, self._epoch = hold, hold.epoch
-        self._binding, self._wrappers = binding, binding.wrappers
-        # What a thread reads back of its own stored texts has been screened already.
-        self._is_screened = binding.screens_results and self._tool.spec.offered == "always"
+        self._wrappers, self._screen = binding.wrappers, screen
         self._screening: Screening | None = None
         self._reader = outcomes.Reader.of(ctx)
         if ctx._redact:
@@ -126,11 +125,8 @@ class Execution:
         inside_tool.set(True)
         running_tool.set(self._tool)
         outcome = await self._invoke()
-        if self._is_screened and self._in_hand and outcome is not None:
-            clock = self._hold.clock
-            outcome, self._screening = await screening.screen(
-                self._binding, self._call, self._ctx, outcome, clock
-            )
+        if self._screen and self._in_hand and outcome is not None:
+            outcome, self._screening = await self._screen(outcome)
         if self._ctx._files and not self._call.reconcile:
             outcome = self._ctx._files.seal(outcome)
         if not self.reported:
@@ -197,7 +193,7 @@ class Execution:
         return await self._read(value, None)
 
     def _add_last_words(self, text: str) -> None:
-        if self._given_up and not self._is_screened:
+        if self._given_up and not self._screen:
             self._given_up = Fault(
                 self._given_up.cause, f"{self._given_up.message} {hide(text) if self._ctx._redact else text}"
             )
@@ -218,7 +214,7 @@ class Execution:
 
         if self._call.reconcile or (self._ctx._files and self._call.effect == "read"):
             return  # It is made again, since what it did to the workspace is lost.
-        if not (self._wrappers or self._is_screened):
+        if not (self._wrappers or self._screen):
             outcome = self._reader.read_now(value, error)
         elif error is None and (value.is_success if isinstance(value, ActionResult) else True):
             never = "`around_tool`" if self._wrappers else "`on_result`"

@@ -20,7 +20,7 @@ class Hold:
     def __init__(self, store: Store, holder: str, thread: str) -> None:
         self._store, self._holder, self._thread = store, holder, thread
         self._loop = asyncio.get_running_loop()
-        self.clock, self.nonce, self.epoch = store.clock, "", 0
+        self.nonce, self.epoch = "", 0
         self.confirmed_at = 0.0
         """When the latest commit or reading began that found the thread to be ours."""
         self._checked = 0.0, False

@@ -17,7 +17,7 @@ from stepwell.stores.protocol import Clock
 
 
 async def screen(
-    binding: Binding, call: Invocation, ctx: Context[Any], outcome: Outcome, clock: Clock
+    binding: Binding, call: Invocation, ctx: Context[Any], clock: Clock, outcome: Outcome
 ) -> tuple[Outcome, Screening | None]:
     """A question goes to a person and not to the model, so it passes."""
     if isinstance(outcome, NeedApproval | NeedClarification):
