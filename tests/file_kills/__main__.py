@@ -38,8 +38,10 @@ def main() -> int:
         # A command's processes are known by how long one of them sleeps, which is over an hour.
         marker = f"4000.{random.SystemRandom().randrange(10**12)}"
         setting = Setting(folder, store, options.seed, marker, keeps_source=not options.postgres)
-        setting.agent()  # What this imports and probes on first use, no worker has to.
-        import_module("inotify_simple")
+        # Whatever is imported or probed here, no worker has to do again.
+        setting.agent()
+        for module in ("griffe", "inotify_simple"):
+            import_module(module)
         gc.freeze()
         storm = Storm(setting, shares_cache=options.share_cache or not options.postgres)
         storm.run(options.kills, options.freezes)

@@ -8,7 +8,7 @@ from tests.support.workspaces import script, sh, write
 
 SOURCE = {"a.log": "first\n", "deep/b.log": "first\n", "list.txt": "END\n", "kept.txt": "never changed\n"}
 LOGS = ("a.log", "deep/b.log", "c.log")
-PAUSE_SECONDS = 0.01
+PAUSE_SECONDS = 0.03
 WROTE, WROTE_ALL = "wrote", "wrote all"
 
 

@@ -20,7 +20,7 @@ from tests.file_kills.jobs import Job
 from tests.support.workspaces import coder, fill, worker
 
 PARTWAY = "in a command, between two of its writes"
-OPEN_JOBS = 6
+OPEN_JOBS = 12
 
 
 @dataclass(frozen=True)

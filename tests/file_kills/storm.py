@@ -70,18 +70,21 @@ class Storm:
                 os.waitpid(member.pid, 0)
             _signal(audit.marked_processes(self._setting.marker), signal.SIGKILL)
 
-    def _await_a_moment(self, victim: Member) -> None:
-        """It is paced by the victim's steps, so that short ones are hit as well as long ones."""
-        due = victim.events + self._dice.randint(1, 24)
-        self._wait(lambda: victim.events >= due, seconds=0.3)
+    def _await_a_moment(self, victim: Member) -> bool:
+        """Wait for some of the victim's steps, and then a little, so that short and long steps are both hit.
+
+        Returns False if the victim is idle.
+        """
+        due = victim.events + self._dice.randint(1, 20)
+        self._wait(lambda: victim.events >= due, seconds=1)
         self._wait(lambda: False, seconds=self._dice.choice([0, 0.002, 0.03]) * self._dice.random())
+        return victim.events >= due
 
     def _may_lose(self, victim: Member) -> bool:
         return bool(victim.places) and all(self._crashes[x] < MOST_CRASHES for x in victim.places)
 
     def _kill(self, victim: Member) -> bool:
-        self._await_a_moment(victim)
-        if not self._may_lose(victim):
+        if not (self._await_a_moment(victim) and self._may_lose(victim)):
             return False
         os.kill(victim.pid, signal.SIGKILL)
         os.waitpid(victim.pid, 0)
@@ -99,8 +102,7 @@ class Storm:
         return self._freeze(victim, "freezes between two writes of a command", members.PARTWAY)
 
     def _freeze_anywhere(self, victim: Member) -> bool:
-        self._await_a_moment(victim)
-        return self._freeze(victim, "freezes at any moment", None)
+        return self._await_a_moment(victim) and self._freeze(victim, "freezes at any moment", None)
 
     def _freeze(self, victim: Member, name: str, place: str | None) -> bool:
         """It is thawed while its successor is in a command of that thread, or has gone on from there."""
