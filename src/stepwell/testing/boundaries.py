@@ -14,6 +14,7 @@ from stepwell.stores.protocol import Batch, Claim, Clock
 from stepwell.stores.sqlite.database import MemoryDatabase
 from stepwell.stores.sqlite.presence import Presence
 from stepwell.stores.sqlite.store import SqliteStore
+from stepwell.testing.workspaces import Histories
 
 Side = Literal["before", "after"]
 
@@ -58,6 +59,10 @@ class TrialState:
     seen: Counter[tuple[str, str]] = field(default_factory=Counter)
     children: dict[str, str] = field(default_factory=dict)
     """Each child's name, by thread: a path such as `notes[2]/clerk-1`, which is the same in every trial."""
+    threads: dict[str, str] = field(default_factory=dict)
+    """Each thread's id, by the nonce under which it stores files."""
+    has_files: bool = False
+    histories: Histories = field(default_factory=dict)
 
 
 class CrashingStore(SqliteStore):
@@ -74,7 +79,11 @@ class CrashingStore(SqliteStore):
 
     async def commit(self, batch: Batch) -> bool:
         self._require_alive()
-        child = self._state.children.get(batch.append.thread, "") if batch.append else ""
+        self._state.threads |= {new.nonce: new.id for new in batch.new_threads}
+        thread = batch.append.thread if batch.append else ""
+        if batch.deposit:
+            thread, self._state.has_files = self._state.threads.get(batch.deposit.holder, ""), True
+        child = self._state.children.get(thread, "")
         facts = [self._numbered(fact, child) for fact in _facts(batch, self._state.children)]
         named = facts or [self._numbered(_BOOKKEEPING, child)]
         self._crash_if_target("before", named)
@@ -119,6 +128,9 @@ def _facts(batch: Batch, children: dict[str, str]) -> Iterator[Fact]:
             yield from filter(None, [_fact(record)])
     elif batch.new_runs:
         yield Fact("request", "the request", after="the request was stored, but its sender was not told")
+    elif batch.deposit:
+        after = "files were stored, but the record that makes them count was not"
+        yield Fact("files", "files of the workspace, which no record names yet", after=after)
     elif batch.closed:
         yield Fact("decision", "a decision", after="a decision was stored, but its sender was not told")
 

@@ -3,7 +3,7 @@
 import asyncio
 import inspect
 import threading
-from collections.abc import Awaitable, Callable, Mapping
+from collections.abc import Awaitable, Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Unpack
 
@@ -16,6 +16,7 @@ from stepwell.runtime import background
 from stepwell.runtime.performers.user_code import describe
 from stepwell.runtime.runtime import RunInput, RunOptions, Runtime
 from stepwell.testing.boundaries import CrashingStore, TrialState
+from stepwell.testing.workspaces import FileCheck, Histories, read_histories
 
 MAX_CRASHES = 500
 MAX_DECISIONS = 200
@@ -32,6 +33,7 @@ class CrashOptions(RunOptions, total=False):
     setup: Callable[[], object] | None
     decide: Decide | None
     only: str | None
+    varying: Sequence[str]
 
 
 @dataclass(frozen=True)
@@ -59,6 +61,8 @@ def crash_test(
         decide: Gets each pending item, and returns a decision or None to leave it waiting. By
             default approvals are approved and all else is left.
         only: The name of one boundary, to run just that trial.
+        varying: Patterns, as in `logs/*`, of a workspace's files that may differ after a crash. The others
+            must be as they are after the same calls with no crash.
     """
     __tracebackhide__ = True
     return background.run(crash_test_async(agent, input, check=check, **options))
@@ -73,15 +77,32 @@ async def crash_test_async(
     setup, decide, only = (run_options.pop(name, None) for name in ("setup", "decide", "only"))
     if not all(callable(function) for function in (check, setup or check, decide or check)):
         raise UsageError("`check`, `setup` and `decide` must be functions. Give them without calling them.")
+    varying = run_options.pop("varying", ())
+    if not (isinstance(varying, list | tuple) and all(isinstance(pattern, str) for pattern in varying)):
+        raise UsageError("`varying` must be a list of patterns, such as ['logs/*'].")
     results: dict[str, RunResult] = {}
 
-    async def trial(is_target: Callable[[frozenset[str]], bool]) -> TrialState:
-        __tracebackhide__ = True
+    async def play(is_target: Callable[[frozenset[str]], bool]) -> tuple[TrialState, RunResult]:
         state = TrialState(is_target)
         if setup:
             await _resolved(setup())
-        result = await _Application(state, agent, decide or _approve, input, run_options).finish()
+        return state, await _Application(state, agent, decide or _approve, input, run_options).finish()
+
+    async def run_calmly() -> Histories:
+        return (await play(lambda names: False))[0].histories
+
+    files = FileCheck(run_calmly, varying)
+
+    async def trial(is_target: Callable[[frozenset[str]], bool]) -> TrialState:
+        __tracebackhide__ = True
+        state, result = await play(is_target)
+        if state.histories and not files.expected:
+            files.expected = await run_calmly() if state.crash else state.histories
+            if state.crash:  # The files that are expected must be the older ones, in case they hold a time.
+                state, result = await play(is_target)
         await _run_check(state, check, result)
+        if state.crash and (problem := await files.problem(state.histories)):
+            raise AssertionError(_failure_report(state, problem))
         results[state.crash.name if state.crash else NO_CRASH] = result
         return state
 
@@ -159,6 +180,10 @@ class _Application:
             if problems := await runtime.verify():
                 raise AssertionError(
                     _failure_report(self._state, f"This is a bug in Stepwell. {problems[0]}")
+                )
+            if (state := self._state).has_files:
+                state.histories = await read_histories(
+                    runtime, result.thread, state.children, at_each_step=not state.crash
                 )
             return result
 
