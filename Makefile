@@ -22,6 +22,8 @@ lint: .venv/installed
 soak: .venv/installed
 	$(BIN)/python -m tests.kills --kills 1000
 	$(BIN)/python -m tests.pool --seconds 300
+	$(BIN)/python -m tests.file_kills --kills 500
+	$(BIN)/python -m tests.file_kills --kills 500 --postgres --freezes 10
 	$(BIN)/python -m tests.simulator --seeds 100000
 
 bench: .venv/installed

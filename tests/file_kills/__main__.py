@@ -1,6 +1,7 @@
 """Kill workers whose commands append to files, then check that each line is there exactly once."""
 
 import argparse
+import asyncio
 import gc
 import random
 import shutil
@@ -10,7 +11,7 @@ from contextlib import ExitStack
 from importlib import import_module
 from pathlib import Path
 
-from tests.file_kills.members import Setting
+from tests.file_kills.members import Setting, warm_up
 from tests.file_kills.storm import Storm
 
 MAX_SHOWN_PROBLEMS = 30
@@ -21,7 +22,7 @@ def main() -> int:
     parser.add_argument("--kills", type=int, default=500, help="how many must hit a worker with a thread")
     parser.add_argument("--seed", type=int, default=random.randrange(10**6), help="timing is not seeded")
     parser.add_argument("--postgres", action="store_true", help="with no source, and a cache for each worker")
-    parser.add_argument("--share-cache", action="store_true", help="give the workers on Postgres one cache")
+    parser.add_argument("--jobs", type=int, default=8, help="how many runs are open at a time")
     parser.add_argument("--freezes", type=int, default=0, help="in a command, and as many at any moment")
     options = parser.parse_args()
     if options.freezes and not options.postgres:
@@ -37,13 +38,10 @@ def main() -> int:
             import_module("stepwell.stores.postgres.store")
         # A command's processes are known by how long one of them sleeps, which is over an hour.
         marker = f"4000.{random.SystemRandom().randrange(10**12)}"
-        setting = Setting(folder, store, options.seed, marker, keeps_source=not options.postgres)
-        # Whatever is imported or probed here, no worker has to do again.
-        setting.agent()
-        for module in ("griffe", "inotify_simple"):
-            import_module(module)
+        setting = Setting(folder, store, options.seed, marker, options.jobs, not options.postgres)
+        asyncio.run(warm_up(setting))
         gc.freeze()
-        storm = Storm(setting, shares_cache=options.share_cache or not options.postgres)
+        storm = Storm(setting, shares_cache=not options.postgres)
         storm.run(options.kills, options.freezes)
 
     for name, figure in storm.figures.items():

@@ -17,10 +17,9 @@ from stepwell.workspace.folders import watching
 from stepwell.workspace.transaction import Transaction
 from tests.file_kills import audit, jobs
 from tests.file_kills.jobs import Job
-from tests.support.workspaces import coder, fill, worker
+from tests.support.workspaces import coder, do, fill, script, sh, worker, write
 
 PARTWAY = "in a command, between two of its writes"
-OPEN_JOBS = 12
 
 
 @dataclass(frozen=True)
@@ -29,6 +28,7 @@ class Setting:
     store: str
     seed: int
     marker: str
+    open_jobs: int
     keeps_source: bool
 
     def agent(self, sandbox=None):
@@ -102,6 +102,13 @@ class _Reporter:
             self._tell("at", thread, "finding what a command changed")
 
 
+async def warm_up(setting: Setting) -> None:
+    """One run before the forks, so that no worker pays for imports, schemas or the sandbox's probe."""
+    os.environ["STEPWELL_CACHE"] = str(setting.folder / "caches" / "warm-up")
+    async with Runtime(coder(subagents=[worker()]), store=":memory:") as runtime:
+        await do(runtime, write("warm", "up"), ["worker", {"task": script(sh("rm warm"))}])
+
+
 async def work(setting: Setting, pipe: int, cache: Path, scans: bool) -> None:
     os.environ["STEPWELL_CACHE"] = str(cache)
     if scans:
@@ -120,12 +127,12 @@ async def feed(setting: Setting, pipe: int, calm) -> None:
             shutil.rmtree(source)
         tell(pipe, "ready")
         while (waiting or not calm[0]) and not await runtime.pending():
-            while len(waiting) < OPEN_JOBS and not calm[0]:
+            while len(waiting) < setting.open_jobs and not calm[0]:
                 sent.append(job := Job.draw(f"j{len(sent)}", setting.seed, setting.marker))
                 if not setting.keeps_source:
                     await runtime.fork("origin", new_thread=job.name)
                 waiting.add(await runtime.submit(job.message, thread=job.name))
-            await asyncio.sleep(0.1)
+            await asyncio.sleep(0.5)
             waiting -= {run for run in waiting if (await runtime.runs(id=run))[0].ended_seq}
         figures, problems = Counter(), await runtime.verify()
         for job in sent:

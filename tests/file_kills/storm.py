@@ -1,4 +1,4 @@
-"""Kills and freezes the workers. This process forks them, so it never opens the store."""
+"""Kills and freezes the workers. This process forks them, so it never opens their store."""
 
 import asyncio
 import json
@@ -18,6 +18,7 @@ from pathlib import Path
 from tests.file_kills import audit, members
 
 WORKERS = 2
+MOST_STEPS = 20
 STUCK_SECONDS = 60
 MOST_CRASHES = 3
 """Of one thread, with no progress between them. Five would fail its run, by design."""
@@ -30,7 +31,8 @@ class Member:
     unread: bytes = b""
     places: dict[str, str] = field(default_factory=dict)
     """Where each thread that it holds is."""
-    events: int = 0
+    steps_left: int = 0
+    """It is due to be killed once it has reported this many more steps."""
 
 
 class Storm:
@@ -55,7 +57,7 @@ class Storm:
             for _ in range(WORKERS):
                 self._start_worker()
             for fault in faults:
-                while not fault(self._dice.choice(self._workers)):
+                while not fault():
                     pass
             self._calm[0] = 1
             self._wait(lambda: self._is_audited)
@@ -70,21 +72,19 @@ class Storm:
                 os.waitpid(member.pid, 0)
             _signal(audit.marked_processes(self._setting.marker), signal.SIGKILL)
 
-    def _await_a_moment(self, victim: Member) -> bool:
-        """Wait for some of the victim's steps, and then a little, so that short and long steps are both hit.
-
-        Returns False if the victim is idle.
-        """
-        due = victim.events + self._dice.randint(1, 20)
-        self._wait(lambda: victim.events >= due, seconds=1)
+    def _await_a_victim(self) -> Member:
+        """Wait for a worker's last step, and then a little, so that short and long steps are both hit."""
+        self._wait(lambda: any(worker.steps_left <= 0 for worker in self._workers))
         self._wait(lambda: False, seconds=self._dice.choice([0, 0.002, 0.03]) * self._dice.random())
-        return victim.events >= due
+        victim = min(self._workers, key=lambda worker: worker.steps_left)
+        victim.steps_left = self._dice.randint(1, MOST_STEPS)  # In case it is spared.
+        return victim
 
     def _may_lose(self, victim: Member) -> bool:
         return bool(victim.places) and all(self._crashes[x] < MOST_CRASHES for x in victim.places)
 
-    def _kill(self, victim: Member) -> bool:
-        if not (self._await_a_moment(victim) and self._may_lose(victim)):
+    def _kill(self) -> bool:
+        if not self._may_lose(victim := self._await_a_victim()):
             return False
         os.kill(victim.pid, signal.SIGKILL)
         os.waitpid(victim.pid, 0)
@@ -97,21 +97,23 @@ class Storm:
         self.figures["kills of a worker that held a thread"] += bool(held)
         return bool(held)
 
-    def _freeze_in_a_command(self, victim: Member) -> bool:
-        self._wait(lambda: members.PARTWAY in victim.places.values(), seconds=0.3)
-        return self._freeze(victim, "freezes between two writes of a command", members.PARTWAY)
+    def _freeze_in_a_command(self) -> bool:
+        def partway() -> list[Member]:
+            return [x for x in self._workers if members.PARTWAY in x.places.values() and self._may_lose(x)]
 
-    def _freeze_anywhere(self, victim: Member) -> bool:
-        return self._await_a_moment(victim) and self._freeze(victim, "freezes at any moment", None)
+        self._wait(partway)
+        return self._freeze(partway()[0], "freezes between two writes of a command", members.PARTWAY)
+
+    def _freeze_anywhere(self) -> bool:
+        victim = self._await_a_victim()
+        return self._may_lose(victim) and self._freeze(victim, "freezes at any moment", None)
 
     def _freeze(self, victim: Member, name: str, place: str | None) -> bool:
         """It is thawed while its successor is in a command of that thread, or has gone on from there."""
-        if not self._may_lose(victim) or place not in (None, *victim.places.values()):
-            return False
         frozen = _stop_tree(victim.pid)
         try:
             self._drain(victim)
-            ours = [x for x, at in victim.places.items() if self._holders[x] is victim and place in (None, at)]
+            ours = [thread for thread, at in victim.places.items() if place in (None, at)]
             if not ours:
                 return False
             thread, goal = ours[0], self._progress[ours[0]] + self._dice.choice([1, 3])
@@ -128,6 +130,8 @@ class Storm:
             _signal(frozen[::-1], signal.SIGCONT)
         self._wait(lambda: False, seconds=0.5)  # It gets the time to do harm with what it had in hand.
         self.figures[name] += 1
+        for worker in self._workers:  # Or each kill that follows a freeze would come at once.
+            worker.steps_left = self._dice.randint(1, MOST_STEPS)
         return True
 
     def _wait(self, condition, seconds: float | None = None) -> None:
@@ -154,7 +158,7 @@ class Storm:
         return True
 
     def _note(self, member: Member, event: str, thread: str, detail) -> None:
-        member.events += 1
+        member.steps_left -= 1
         if event == "claimed":
             member.places[thread], self._holders[thread] = "restoring a thread", member
             self._crashes[thread] += detail
@@ -187,7 +191,7 @@ class Storm:
         if pid := os.fork():
             os.close(writer)
             os.set_blocking(reader, False)
-            self._members.append(Member(pid, reader))
+            self._members.append(Member(pid, reader, steps_left=self._dice.randint(1, MOST_STEPS)))
             return
         try:
             logging.basicConfig(filename=self._setting.folder / "log", format="%(process)d %(message)s")
