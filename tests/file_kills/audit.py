@@ -1,5 +1,6 @@
 """Holds a job's thread against what the job must leave, and looks for processes that outlived a command."""
 
+import os
 from collections import Counter
 from contextlib import suppress
 from pathlib import Path
@@ -29,10 +30,12 @@ async def problems(runtime, job, figures: Counter) -> list[str]:
     return found
 
 
-def marked_processes(marker: str) -> list[int]:
-    found = []
+def processes_of(marker: str, folder: Path) -> dict[int, str]:
+    """The programs of this storm's commands, and of the sandboxes around them, by their ids."""
+    found, signs = {}, (f"sleep {marker}".encode(), os.fsencode(f"--bind {folder}/caches/"))
     for entry in Path("/proc").glob("[0-9]*"):
         with suppress(OSError):
-            if f"sleep {marker}".encode() in (entry / "cmdline").read_bytes().replace(b"\0", b" "):
-                found.append(int(entry.name))
+            arguments = (entry / "cmdline").read_bytes().replace(b"\0", b" ")
+            if any(sign in arguments for sign in signs):
+                found[int(entry.name)] = (entry / "comm").read_text().strip()
     return found

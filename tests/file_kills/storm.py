@@ -64,13 +64,19 @@ class Storm:
         except RuntimeError as error:
             self.problems.append(str(error))
         else:
-            self.figures["processes left"] = left = len(audit.marked_processes(self._setting.marker))
-            self.problems += [f"{left} processes outlived their commands."] if left else []
+            deadline = time.monotonic() + 10  # The last sandbox may still be on its way out.
+            while (left := self._leftovers()) and time.monotonic() < deadline:
+                time.sleep(0.1)
+            self.figures["processes left"] = len(left)
+            self.problems += [f"A process of {name} outlived its command." for name in left.values()]
         finally:
             _signal([member.pid for member in self._members], signal.SIGKILL)
             for member in self._members:
                 os.waitpid(member.pid, 0)
-            _signal(audit.marked_processes(self._setting.marker), signal.SIGKILL)
+            _signal(list(self._leftovers()), signal.SIGKILL)
+
+    def _leftovers(self) -> dict[int, str]:
+        return audit.processes_of(self._setting.marker, self._setting.folder)
 
     def _await_a_victim(self) -> Member:
         """Wait for a worker's last step, and then a little, so that short and long steps are both hit."""
