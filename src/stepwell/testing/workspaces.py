@@ -48,7 +48,7 @@ async def read_histories(
 
 
 def _steps(
-    records: Sequence[r.Record], children: Mapping[str, str], *, is_child: bool
+    records: Sequence[object], children: Mapping[str, str], *, is_child: bool
 ) -> Iterator[tuple[object, str]]:
     """Each step with its cursor. A result's text is left out, since it often holds a time."""
     arguments: dict[str, object] = {}
@@ -77,13 +77,13 @@ def _steps(
                 step = ()
             case r.RunEnded() if is_child:  # A child that ends after fewer steps reports other files.
                 step = ()
-        if step is not None:
+        if step is not None and isinstance(record, r.BaseRecord):
             yield (type(record), step), record.cursor
 
 
 def _differences(expected: Histories, found: Histories) -> dict[tuple[str, str], str] | None:
     """How each path differs, by child and path. None if `found` took a step that `expected` did not."""
-    differences = {}
+    differences: dict[tuple[str, str], str] = {}
     for name, history in found.items():
         if name not in expected or history.steps != expected[name].steps[: len(history.steps)]:
             return None
