@@ -31,7 +31,7 @@ from stepwell.workspace.folders import watching
 GIT = "`git add -A` and `git commit`"
 SHELL = "A `shell` call that changes one file"
 SHELL_AFTER_WRITE = "The same, just after a `write_file`"
-SCANNING = "The same, with no inotify"
+SCANNING = "The `shell` call, with no inotify"
 PLAIN = "An ordinary durable step"
 WRITE = "`write_file`"
 Times = dict[str, list[float]]
@@ -150,7 +150,7 @@ async def measure_steps(folder: Path, count: int, rounds: int) -> None:
 
 
 def report(times: Times, sizes: list[tuple[int, int]]) -> None:
-    print("| Step | Median, ms | Mean, ms | Fastest, ms | Median, to the row it follows | Goal |")
+    print("| Step | Median, ms | Mean, ms | Fastest, ms | Ratio of medians | Goal |")
     print("|---|---|---|---|---|---|")
     groups = {GIT: [SHELL, SHELL_AFTER_WRITE], f"{GIT}, again": [SCANNING], PLAIN: [WRITE]}
     for base, labels in groups.items():
