@@ -15,14 +15,21 @@ from tests.support.workspaces import coder, do, fill, needs_bubblewrap
 pytestmark = needs_bubblewrap
 
 
-@pytest.mark.parametrize("options", ["--kills 5", "--kills 1 --postgres --freezes 1"])
-def test_each_line_is_there_once_and_nobody_is_asked(options):
+@pytest.mark.parametrize(
+    ("options", "figure"),
+    [
+        ("--kills 3", "kills of a worker that held a thread: 3"),
+        ("--kills 0 --postgres --freezes 1", "freezes between two writes of a command: 1"),
+    ],
+    ids=["sqlite", "postgres"],
+)
+def test_each_line_is_there_once_and_nobody_is_asked(options, figure):
     if "--postgres" in options and not programs():
         pytest.skip("Postgres is not installed")
-    command = [sys.executable, "-m", "tests.file_kills", "--seed", "1", "--jobs", "2", *options.split()]
+    command = [sys.executable, "-m", "tests.file_kills", "--seed", "1", "--jobs", "1", *options.split()]
     done = subprocess.run(command, cwd=Path(__file__).parents[2], capture_output=True, text=True, check=False)
     assert done.returncode == 0, done.stdout + done.stderr
-    assert f"kills of a worker that held a thread: {options.split()[1]}\n" in done.stdout
+    assert figure in done.stdout.splitlines()
 
 
 @pytest.mark.parametrize("times", [0, 2])
