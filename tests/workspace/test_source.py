@@ -1,5 +1,7 @@
 """What is copied from the source folder, and what is left out."""
 
+import os
+
 import pytest
 
 from stepwell import Agent, Runtime
@@ -74,3 +76,48 @@ def test_a_mistaken_option_is_refused_at_once(options):
 def test_an_agent_has_one_workspace():
     with pytest.raises(UsageError, match="only one"):
         Agent(capabilities=[Workspace(), Workspace()])
+
+
+@pytest.mark.parametrize(
+    ("rules", "kept", "ignored"),
+    [
+        ({"": "*\n!*/\n!*.py"}, ["a.py", "d/b.py"], ["a.txt", "d/b.txt"]),
+        ({"": "d/**\n!d/keep"}, ["d/keep"], ["d/x"]),
+        ({"": "d/**\n!d/**/\n!*.md"}, ["d/e/a.md"], ["d/e/x", "d/y"]),
+        ({"": "*.log", "s/": "!logs/"}, ["s/logs/b"], ["s/logs/a.log"]),
+        ({"": "d/**/\n[[:digit:]]q\n[!x-z]r\n[bad"}, ["d/f", "aq", "yr", "[bad"], ["d/e/f", "1q", "ar"]),
+        ({"": "Icon\r\r\na \nb\\ \n\\#c\n#d"}, ["Icon", "b", "#d"], ["Icon\r", "a", "b ", "#c"]),
+    ],
+)
+async def test_a_pattern_means_what_it_does_to_git(tmp_path, rules, kept, ignored):
+    files = dict.fromkeys([*kept, *ignored], "") | {f"{x}.gitignore": text for x, text in rules.items()}
+    paths = await paths_of(fill(tmp_path / "source", files))
+    assert [path for path in paths if not path.endswith(".gitignore")] == sorted(kept)
+
+
+async def test_include_brings_a_secret_or_a_rebuilt_folder_only_if_it_names_that(tmp_path):
+    names = [".aws/config", ".git/config", ".ssh/id_rsa", "dist/.env", "dist/a", "node_modules/p/dist/b"]
+    source = fill(tmp_path / "source", dict.fromkeys(names, ""))
+    fill(source, {".git/info/exclude": "dist"})
+    assert await paths_of(source, include=["dist", "config"]) == ["dist/a"]
+    assert await paths_of(source, include=["*"]) == ["dist/a"]
+    named = await paths_of(source, include=[".aws/config", ".ssh", ".env*", "node_modules/p"])
+    assert named == [".aws/config", ".ssh/id_rsa", "dist/.env", "node_modules/p/dist/b"]
+
+
+async def test_include_passes_over_an_ignored_folder_that_cannot_be_read(source, monkeypatch):
+    fill(source, {".gitignore": "database", "database/x": "", ".env": ""})
+    real = os.scandir
+
+    def scandir(place):
+        if place == source / "database":
+            raise PermissionError(13, "Permission denied", place)
+        return real(place)
+
+    monkeypatch.setattr(os, "scandir", scandir)
+    assert ".env" in await paths_of(source, include=["/.env"])
+
+
+async def test_the_folder_of_logins_is_not_copied(source, monkeypatch):
+    monkeypatch.setenv("XDG_STATE_HOME", str(fill(source / "state", {"stepwell/logins/x/token": ""})))
+    assert await paths_of(source) == ["a.txt", "src/b.py"]

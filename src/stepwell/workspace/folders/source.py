@@ -1,16 +1,14 @@
 """Reads the source folder, without what git ignores, what holds secrets, and any store."""
 
 import os
-from collections.abc import Collection, Sequence
-from contextlib import suppress
+from collections.abc import Collection, Iterable, Sequence
 from pathlib import Path
-from typing import Any
+from typing import NamedTuple
 
-from pathspec import GitIgnoreSpec
-
-from stepwell.cache import cache_directory
+from stepwell.cache import cache_directory, state_directory
 from stepwell.workspace.bounds import Bounds
 from stepwell.workspace.folders import reading
+from stepwell.workspace.folders.patterns import Patterns
 from stepwell.workspace.versions import trees
 from stepwell.workspace.versions.repository import Packer, Work
 from stepwell.workspace.versions.trees import Changes, Entry
@@ -24,18 +22,20 @@ credentials.json service-account*.json client_secret*.json secrets.json secrets.
 """
 """Patterns, as in `.gitignore` and in any case of letters, that are left out unless `include` names them."""
 STORE_SUFFIXES = ("", "-wal", "-shm", "-journal", "-holders")
-Rules = tuple[tuple[str, GitIgnoreSpec], ...]
+Rules = tuple[tuple[str, Patterns], ...]
 """Each file of patterns that applies, outermost first, with the place of its folder."""
+
+
+def places_of(store: Path | None) -> set[str]:
+    """Our own store is never opened, since closing any descriptor of it would drop SQLite's locks."""
+    return {f"{store}{suffix}" for suffix in STORE_SUFFIXES if store}
 
 
 def _rules_in(folder: Path, name: str = ".gitignore") -> Rules:
     if not (file := folder / name).is_file():
         return ()
-    patterns: list[Any] = []
-    for line in file.read_text("utf-8-sig", "surrogateescape").splitlines():
-        with suppress(ValueError):  # Git passes over a pattern that is not valid.
-            patterns += GitIgnoreSpec.from_lines([line]).patterns
-    return ((folder.as_posix().rstrip("/") + "/", GitIgnoreSpec(patterns)),)
+    lines = file.read_bytes().decode("utf-8-sig", "surrogateescape").split("\n")
+    return ((folder.as_posix().rstrip("/") + "/", Patterns(line.removesuffix("\r") for line in lines)),)
 
 
 def _rules_above(source: Path) -> Rules:
@@ -48,8 +48,24 @@ def _rules_above(source: Path) -> Rules:
 
 
 def _is_ignored(rules: Rules, place: str) -> bool:
-    found = (spec.check_file(place[len(folder) :]).include for folder, spec in rules[::-1] if place > folder)
-    return bool(next((verdict for verdict in found if verdict is not None), False))
+    return _first(patterns.verdict(place[len(top) :]) for top, patterns in rules[::-1] if place > top)
+
+
+def _first(verdicts: Iterable[bool | None]) -> bool:
+    return next((verdict for verdict in verdicts if verdict is not None), False)
+
+
+class _Terms(NamedTuple):
+    """What holds for a path, and for all that is below it."""
+
+    include: Patterns
+    is_left_out: bool = False
+    """It is copied only if `include` matches it."""
+    is_private: bool = False
+
+    def wants(self, path: str) -> bool:
+        above = (f"{parent}/" for parent in trees.parents(path.removesuffix("/")))
+        return not self.is_left_out or _first(map(self.include.verdict, (path, *above)))
 
 
 class Source:
@@ -62,50 +78,55 @@ class Source:
         store: Path | None,
     ) -> None:
         self._top, self._rebuilt, self._bounds = folder.resolve(), rebuilt, bounds
-        self._private = GitIgnoreSpec.from_lines(PRIVATE.split())
-        self._included = GitIgnoreSpec.from_lines(include) if include else None
-        # Our own store is never opened, since closing any descriptor of it would drop SQLite's locks.
-        self._ours = {str(cache_directory().resolve()), *(f"{store}{x}" for x in STORE_SUFFIXES if store)}
+        self._private, self._include = Patterns(PRIVATE.split()), Patterns(include)
+        self._ours = {str(cache_directory().resolve()), str(state_directory().resolve()), *places_of(store)}
 
     def read(self, packer: Packer | None) -> Work[Changes]:
         entries: dict[str, Entry] = {}
-        size, todo = 0, [("", _rules_above(self._top), False)]
+        size, todo = 0, [("", _rules_above(self._top), _Terms(self._include))]
         while todo:
-            folder, rules, is_left_out = todo.pop()
-            rules += _rules_in(self._top / folder)
-            with os.scandir(self._top / folder) as listing:
-                items = list(listing)
-            stores = [x.path.removesuffix("-holders") for x in items if _is_beside_a_store(x)]
+            folder, rules, outer = todo.pop()
+            items = self._list(folder, outer)
+            rules += () if outer.is_left_out else _rules_in(self._top / folder)
+            stores = {place for item in items for place in places_of(_store_beside(item))}
             for item in items:
                 path, is_folder = folder + item.name, item.is_dir(follow_symlinks=False)
-                if item.path in self._ours:
-                    continue
-                is_out = is_left_out or (is_folder and item.name in self._rebuilt)
-                is_out |= any(item.path == store + suffix for store in stores for suffix in STORE_SUFFIXES)
-                is_wanted = self._is_wanted(path + "/" * is_folder, rules, is_out)
-                if is_folder and (is_wanted or self._included):
-                    todo.append((f"{path}/", rules, not is_wanted))
-                if not is_wanted:
+                is_special = item.path in stores or (is_folder and item.name in self._rebuilt)
+                terms = self._terms(outer, path + "/" * is_folder, rules, is_special)
+                if is_folder and (terms.include or not terms.is_left_out):
+                    todo.append((f"{path}/", rules, terms))
+                if not terms.wants(path + "/" * is_folder):
                     continue
                 reading.check_path(path)
                 found = item.stat(follow_symlinks=False)
                 self._bounds.check_file(path, found.st_size)
                 self._bounds.check_tree(len(entries) + 1, size := size + found.st_size * (not is_folder))
                 if entry := (yield from reading.entry_at(item.path, found, packer)):
-                    above = trees.missing_parents(entries, path) if is_left_out else None
+                    above = trees.missing_parents(entries, path) if outer.is_left_out else None
                     trees.change(entries, (above or {}) | {path: entry})
         return dict(entries)
 
-    def _is_wanted(self, path: str, rules: Rules, is_left_out: bool) -> bool:
-        if self._included and self._included.match_file(path):
-            return True
+    def _list(self, folder: str, terms: _Terms) -> list[os.DirEntry[str]]:
+        try:
+            with os.scandir(self._top / folder) as listing:
+                return [item for item in listing if item.path not in self._ours]
+        except PermissionError:
+            if terms.wants(folder):
+                raise
+            return []  # It was only being searched for what `include` names.
+
+    def _terms(self, outer: _Terms, path: str, rules: Rules, is_special: bool) -> _Terms:
+        """Including `config` or `dist` must not bring `.aws/config`, `dist/.env` or `node_modules/x/dist`."""
+        is_private = not outer.is_private and bool(self._private.verdict(path.lower()))
+        if is_private or is_special:
+            name = path.removesuffix("/").rpartition("/")[2]
+            return _Terms(outer.include.naming(name), True, is_private or outer.is_private)
         place = f"{self._top.as_posix().rstrip('/')}/{path}"
-        return not (is_left_out or self._private.match_file(path.lower()) or _is_ignored(rules, place))
+        return outer._replace(is_left_out=True) if _is_ignored(rules, place) else outer
 
 
-def _is_beside_a_store(item: os.DirEntry[str]) -> bool:
-    return (
-        item.name.endswith("-holders")
-        and item.is_dir()
-        and Path(item.path.removesuffix("-holders")).is_file()
-    )
+def _store_beside(item: os.DirEntry[str]) -> Path | None:
+    """An SQLite store is known by its folder of holders."""
+    if item.name.endswith("-holders") and item.is_dir():
+        return store if (store := Path(item.path.removesuffix("-holders"))).is_file() else None
+    return None
