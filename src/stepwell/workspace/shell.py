@@ -117,7 +117,7 @@ def shell_tool(
             bubblewrap.check_hides(tuple(private))
         if prepare := getattr(sandbox, "prepare", None):
             await prepare()
-        lost = await transaction.take_lost()
+        lost = transaction.take_lost()
         job = Command(
             text=f"{setup}\n{command}" if setup else command,
             folder=folder.path,

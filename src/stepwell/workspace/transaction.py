@@ -9,6 +9,7 @@ from collections.abc import Awaitable, Callable, Collection
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
+from posixpath import dirname
 from typing import Any
 
 from msgspec.structs import replace
@@ -22,7 +23,7 @@ from stepwell.workspace.bounds import Bounds, OverLimit
 from stepwell.workspace.folders import pool
 from stepwell.workspace.folders.folder import Folder
 from stepwell.workspace.versions.repository import Packer, Repository, size_after
-from stepwell.workspace.versions.trees import REBUILT, Changes, Tree
+from stepwell.workspace.versions.trees import REBUILT, Changes, Tree, is_folder
 
 
 @dataclass(frozen=True)
@@ -47,6 +48,7 @@ class Transaction:
         self.folder: Folder | None = None
         self.is_reusable: bool | None = None
         """Whether the folder is fit for another call after this one has raised, if the tool knows."""
+        self._lost: list[str] = []
         self._dropped: Changes = {}
 
     async def tree(self) -> Tree:
@@ -66,12 +68,15 @@ class Transaction:
             return outcome
         return replace(outcome, _files=FileChange(self._versions.current, self._version))
 
-    async def take_lost(self) -> list[str]:
+    def take_lost(self) -> list[str]:
         """The folders that can be rebuilt which the cache has lost. The next version no longer lists them."""
-        entries, here = (await self.tree()).entries, self.folder.entries if self.folder else {}
-        lost = [] if len(entries) == len(here) else sorted(entries.keys() - here.keys())
-        self._dropped = dict.fromkeys(path for path in lost if entries[path] == REBUILT)
-        return list(self._dropped)
+        self._dropped = dict.fromkeys(self._lost)
+        return self._lost
+
+    async def _find_lost(self, folder: Folder) -> None:
+        entries, here = (await self.tree()).entries, folder.entries
+        lacking = [] if len(entries) == len(here) else sorted(entries.keys() - here.keys())
+        self._lost = [path for path in lacking if entries[path] == REBUILT]
 
     async def in_a_folder(self, ctx: Context[Any], call: Callable[[], Awaitable[Any]], acts: bool) -> Any:
         """Make the call in a folder that holds the thread's version.
@@ -84,6 +89,7 @@ class Transaction:
                 versions = self._versions
                 loan = await asyncio.to_thread(pool.borrow, versions.tree, self._nonce, versions.current)
                 await loan.folder.check_out(await self.tree(), self.repository, self.settings.rebuilt)
+                await self._find_lost(loan.folder)
                 await asyncio.to_thread(loan.folder.hand_over)
             except (OSError, OverLimit) as error:
                 return RetryableError(f"the workspace's folder could not be prepared: {error}")
@@ -114,7 +120,9 @@ class Transaction:
     async def _commit_folder(self, folder: Folder) -> None:
         packer, settings = Packer(), self.settings
         changes = await self.repository.pack(folder.survey(settings.rebuilt, settings.bounds, packer), packer)
-        await self.commit(self._dropped | changes, packer)
+        # A folder that the cache has lost goes with the one above it, where no survey can see it go.
+        orphans = [x for x in self._lost if "/" in x and not is_folder(folder.entries.get(dirname(x)))]
+        await self.commit(self._dropped | dict.fromkeys(orphans) | changes, packer)
         folder.version = self._version
 
 

@@ -18,6 +18,8 @@ NOBODY = 65534
 IS_ROOT = hasattr(os, "geteuid") and os.geteuid() == 0
 """Under root, commands run as `NOBODY`, who is therefore given the files."""
 Stamp = tuple[int, ...]
+_OUT_OF_DATE = Entry("file")
+"""No file of a version equals it, since each has a mode."""
 
 
 def _stamp(found: os.stat_result) -> Stamp:
@@ -36,6 +38,7 @@ class Folder:
         """The version that `entries` is known to be, apart from any folders that were lost."""
         self.watcher = Watcher()
         self._stamps: dict[str, Stamp] = {}
+        self._hard_links: set[str] = set()
         self._is_surveyed, self._racy_since = False, math.inf
 
     def _place(self, path: str) -> str:
@@ -141,12 +144,15 @@ class Folder:
             Path(place).chmod(reading.mode_of(found))
         if not is_link:
             self.watcher.watch(path, place)
+        if found.st_nlink > 1 and stat.S_ISREG(found.st_mode):
+            self._hard_links.add(path)
         self._stamps[path] = _stamp(found := os.lstat(place))
         return found
 
     async def check_out(self, tree: Tree, repository: Repository, rebuilt: Collection[str]) -> None:
         """Make it hold this tree, whatever an earlier call left in it."""
         await repository.pack(self.survey(rebuilt, None, None), Packer())
+        self._part_hard_links()
         if self.version == tree.version:
             return
         changes = await asyncio.to_thread(self._clear_the_way, tree)
@@ -155,6 +161,13 @@ class Folder:
             await asyncio.to_thread(self._append, pieces)
         await asyncio.to_thread(self._finish, changes)
         self.version = tree.version
+
+    def _part_hard_links(self) -> None:
+        """Have each written anew, or a command would do one thing here and another on the next machine."""
+        linked, self._hard_links = self._hard_links, set()
+        self._take(
+            {x: _OUT_OF_DATE for x in linked if (entry := self.entries.get(x)) and entry.kind == "file"}
+        )
 
     def _clear_the_way(self, tree: Tree) -> Changes:
         """Remove what differs, and make the folders, the links and the empty files that take its place."""
