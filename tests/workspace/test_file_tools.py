@@ -150,3 +150,32 @@ async def test_a_thread_with_no_workspace_says_so():
         await runtime.run("Hello.", thread="t")
         with pytest.raises(NotFound, match="has no workspace"):
             await runtime.files("t")
+
+
+async def test_an_edit_follows_the_endings_at_its_place_in_a_file_that_has_both(tmp_path):
+    async with Runtime(coder(fill(tmp_path / "source", {"f": "a\r\nb\r\nc\r\nd\ne"}))) as runtime:
+        await do(runtime, edit("f", "a\nb", "1\n2"), edit("f", "c", "3\n4"), edit("f", "d\ne", "5\n6"))
+        assert await contents(runtime) == {"f": "1\r\n2\r\n3\r\n4\r\n5\n6"}
+
+
+async def test_an_edit_that_would_mix_encodings_is_refused(tmp_path):
+    source = fill(tmp_path / "source", {"wide": "a=1".encode("utf-16"), "latin": b"caf\xe9 x"})
+    async with Runtime(coder(source)) as runtime:
+        told = await do(runtime, [edit("wide", "1", "22"), edit("latin", "x", "é"), write("folder/", "")])
+        assert (await runtime.files("t")).changes() == {}
+    assert ("UTF-8" in told[0], "UTF-8" in told[1], "names a folder" in told[2]) == (True, True, True)
+
+
+async def test_text_is_read_as_text_whatever_its_name(tmp_path):
+    async with Runtime(coder(fill(tmp_path / "source", {"logo.png": "version 1", "pdf": "2"}))) as runtime:
+        assert await do(runtime, [read("logo.png"), read("pdf")]) == ["version 1", "2"]
+
+
+async def test_two_stars_match_no_folder_as_well(source):
+    async with Runtime(coder(fill(source, {"src/deep/c.py": ""}))) as runtime:
+        told = await do(
+            runtime,
+            ["list_files", {"pattern": "./src/**/*.py"}],
+            ["search_files", {"text": "print", "pattern": "*.rs"}],
+        )
+    assert told == ["src/b.py\nsrc/deep/c.py", "[There are no such files.]"]

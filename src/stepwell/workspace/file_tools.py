@@ -4,6 +4,7 @@ import codecs
 from collections.abc import AsyncIterator, Callable, Iterator
 from contextlib import contextmanager
 from fnmatch import fnmatchcase
+from posixpath import splitext
 from typing import Annotated, Any
 
 from msgspec.structs import replace
@@ -57,6 +58,14 @@ def _file(entries: Entries, path: str) -> Entry:
     return entries[path]
 
 
+def _is_utf8(data: bytes) -> bool:
+    try:
+        data.decode()
+    except UnicodeDecodeError:
+        return False
+    return True
+
+
 async def _lines(pieces: AsyncIterator[bytes]) -> AsyncIterator[list[str]]:
     """Lines with their endings, a piece at a time. A line that is too long to show is cut."""
     decoder, rest = codecs.getincrementaldecoder("utf-8-sig")("replace"), ""
@@ -76,10 +85,13 @@ async def read_file(
     """Read a text file, or look at an image or a document."""
     transaction, entries, path = await _find(ctx, path)
     entry, name = _file(entries, path), path.rpartition("/")[2]
-    if not MEDIA_TYPES.get(name.rpartition(".")[2].lower(), "text/").startswith(_TEXT_TYPES):
+    if not MEDIA_TYPES.get(splitext(name)[1][1:].lower(), "text/").startswith(_TEXT_TYPES):
         if entry.size > MAX_FILE_BYTES:
             raise ToolError(f"{path!r} has {entry.size:,} bytes, and only {MAX_FILE_BYTES:,} can be shown.")
-        return File(await transaction.repository.read(entry), name=name)
+        data = await transaction.repository.read(entry)
+        # Text under such a name, as Git LFS leaves, would be sent to the provider as an image.
+        if data.startswith(b"%PDF-") or b"\0" in data or not _is_utf8(data):
+            return File(data, name=name)
     shown, room, number = list[str](), MAX_READ_CHARACTERS, 0
     async for lines in _lines(transaction.repository.stream(entry)):
         skipped = min(max(first_line - 1 - number, 0), len(lines))
@@ -106,9 +118,23 @@ async def _save(transaction: Transaction, entries: Entries, path: str, data: byt
 
 async def write_file(ctx: Context[Any], path: PathName, content: str) -> str:
     """Make a text file and any folders above it, or replace all of a file's text."""
+    if path.endswith("/"):
+        raise ToolError(f"{path!r} names a folder. Write a file in it, and the folder is made too.")
     transaction, entries, path = await _find(ctx, path)
     await _save(transaction, entries, path, content.encode())
     return f"{'Replaced' if path in entries else 'Wrote'} {path}."
+
+
+def _with_endings_of(data: bytes, old: bytes, new: bytes) -> tuple[bytes, bytes]:
+    """A file keeps its own line endings. If it has both kinds, those at the place of the edit count."""
+    bare = old.replace(b"\r\n", b"\n"), new.replace(b"\r\n", b"\n")
+    full = bare[0].replace(b"\n", b"\r\n"), bare[1].replace(b"\n", b"\r\n")
+    if 0 < data.count(b"\r\n") == data.count(b"\n"):
+        return full
+    if b"\n" not in old:
+        end = data.find(b"\n", max(data.find(old), 0))
+        return full if end > 0 and data[end - 1 : end] == b"\r" else (old, new)
+    return (old, new) if old in data else full if full[0] in data else bare
 
 
 async def edit_file(
@@ -122,9 +148,10 @@ async def edit_file(
     transaction, entries, path = await _find(ctx, path)
     if (entry := _file(entries, path)).size > MAX_EDITED_BYTES:
         raise ToolError(f"{path!r} has over {MAX_EDITED_BYTES:,} bytes. Change it with a command.")
-    data, old, new = await transaction.repository.read(entry), old_text.encode(), new_text.encode()
-    if 0 < data.count(b"\r\n") == data.count(b"\n"):  # The file keeps its own line endings.
-        old, new = (text.replace(b"\r\n", b"\n").replace(b"\n", b"\r\n") for text in (old, new))
+    data = await transaction.repository.read(entry)
+    if b"\0" in data or not (new_text.isascii() or _is_utf8(data)):
+        raise ToolError(f"{path!r} is not text in UTF-8, so this would damage it. Change it with a command.")
+    old, new = _with_endings_of(data, old_text.encode(), new_text.encode())
     if not (count := data.count(old)):
         raise ToolError(f"old_text is not in {path!r}. Read the file, and copy the text exactly.")
     if not replace_all and data.find(old) != data.rfind(old):
@@ -145,12 +172,14 @@ async def delete_file(ctx: Context[Any], path: PathName) -> str:
 
 
 def _below(entries: Entries, folder: str, pattern: str) -> list[str]:
-    prefix, pattern = f"{folder}/".lstrip("/"), pattern.removeprefix("**/")
+    prefix, pattern = f"{folder}/".lstrip("/"), pattern.removeprefix("./").removeprefix("**/")
     paths = [path for path in entries if path.startswith(prefix)]
     if not pattern:
         return sorted(paths)
+    # A star matches `/` as well, so `**/` needs only to be able to match nothing.
+    forms = {pattern, pattern.replace("/**/", "/")}
     return sorted(
-        x for x in paths if fnmatchcase(x[len(prefix) :], pattern) or fnmatchcase(x, f"*/{pattern}")
+        x for x in paths if any(fnmatchcase(x[len(prefix) :], y) or fnmatchcase(x, f"*/{y}") for y in forms)
     )
 
 
@@ -192,6 +221,8 @@ async def search_files(
     transaction, entries, path = await _find(ctx, path)
     _require(entries, path)
     paths = _below(entries, path, pattern) if not path or is_folder(entries[path]) else [path]
+    if not paths:
+        return "[There are no such files.]"
     search = _Search(text, entries)
     async for pieces in transaction.repository.pieces((x, entries[x]) for x in paths):
         await off_the_loop(sum(len(data) for _, data in pieces), lambda: search.add(pieces))  # noqa: B023
