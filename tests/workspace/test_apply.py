@@ -1,11 +1,13 @@
 """`diff` and `apply`."""
 
+import os
 import shutil
 import subprocess
 
 import pytest
 
 from stepwell import Runtime
+from stepwell.errors import UsageError
 from stepwell.workspace import ApplyConflict, applying
 from tests.support.workspaces import coder, do, fill, needs_bubblewrap, on_disk, sh, write
 
@@ -115,3 +117,20 @@ async def test_git_takes_the_diff_and_makes_the_same_files(runtime, source, tmp_
         ((x / "a.txt").stat().st_mode & 0o100, (x / "was a file").is_symlink()) for x in (patched, source)
     } == {(64, 1)}
     assert "@@ -3,7 +3,7 @@\n 2\n 3\n 4\n-5\n+five\n" in diff
+
+
+async def test_a_file_keeps_its_owner_and_the_permissions_that_the_user_gave_it(runtime, source):
+    await do(runtime, write("a.txt", "two"))
+    (source / "a.txt").chmod(0o600)
+    os.chown(source / "a.txt", owner := os.getuid() or 1000, -1)
+    assert await apply(runtime, source) == ["a.txt"]
+    found = (source / "a.txt").stat()
+    assert (found.st_mode & 0o777, found.st_uid) == (0o600, owner)
+
+
+async def test_nothing_is_written_over_the_store(source):
+    async with Runtime(coder(source), store=source / "ours.db") as runtime:
+        await do(runtime, write("ours.db-journal", "x"), write("a.txt", "two"))
+        with pytest.raises(UsageError, match="a file of the store"):
+            await apply(runtime, source)
+    assert (source / "a.txt").read_text() == "one\n"

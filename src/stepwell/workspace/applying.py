@@ -11,12 +11,14 @@ from contextlib import suppress
 from pathlib import Path
 
 import msgspec
+from msgspec.structs import replace
 
 from stepwell.cache import cache_directory
 from stepwell.errors import StepwellError, UsageError
 from stepwell.kernel.format.values import digest
 from stepwell.workspace.diffing import is_in_git
 from stepwell.workspace.folders import reading
+from stepwell.workspace.folders.source import places_of
 from stepwell.workspace.versions import trees
 from stepwell.workspace.versions.repository import Repository
 from stepwell.workspace.versions.trees import REBUILT, Changes, Entries, Entry, is_folder
@@ -64,8 +66,10 @@ def read_note(file: Path) -> Note:
 
 
 class _Target:
-    def __init__(self, folder: Path, origin: str, source: Entries, entries: Entries) -> None:
-        self.folder, self._source, self._entries = folder, source, entries
+    def __init__(
+        self, folder: Path, origin: str, source: Entries, entries: Entries, store: Path | None
+    ) -> None:
+        self.folder, self._source, self._entries, self._store = folder, source, entries, places_of(store)
         self._note_file = note_file(origin, folder)
         self._note: Note = {}
         self.found: Changes = {}
@@ -96,6 +100,8 @@ class _Target:
                 continue
             if os.name != "posix" and ("\\" in path or ":" in path):
                 raise UsageError(f"{path!r} cannot be a path on this system. Have the agent rename it.")
+            if str(self.folder / path) in self._store:
+                raise UsageError(f"{path!r} is a file of the store. Have the agent delete or rename its own.")
             found = self.found[path] = self._look(path, {x.size for x in (wanted, *known) if x})
             if not is_same(found, wanted):
                 self.todo[path] = wanted
@@ -144,6 +150,15 @@ class _Target:
         (partial := place.with_name(_PARTIAL)).unlink(missing_ok=True)
         return partial
 
+    def with_users_mode(self, path: str, entry: Entry) -> Entry:
+        """A file that the user has made private meanwhile stays so."""
+        found, was = self.found[path], self._source.get(path, entry)
+        if not (found and found.kind == was.kind == entry.kind == "file"):
+            return entry
+        changed = (found.mode ^ was.mode) & 0o666
+        mode = entry.mode & ~changed | found.mode & changed
+        return replace(entry, mode=mode & ~((was.mode & ~found.mode & 0o044) >> 2))  # Nor may they run it.
+
     def _has_a_link(self, path: str) -> bool:
         return any((self.folder / parent).is_symlink() for parent in trees.parents(path))
 
@@ -151,7 +166,7 @@ class _Target:
 async def apply(
     repository: Repository, origin: str, source: Entries, entries: Entries, folder: Path
 ) -> list[str]:
-    target = _Target(folder, origin, source, entries)
+    target = _Target(folder, origin, source, entries, repository.store_path)
     try:
         await asyncio.to_thread(target.plan)
         if not target.found:
@@ -160,7 +175,9 @@ async def apply(
         await asyncio.to_thread(target.clear_the_way)
         for path, entry in target.todo.items():
             if entry:
-                await _write(repository, entry, target.prepare(path), folder / path)
+                await _write(
+                    repository, target.with_users_mode(path, entry), target.prepare(path), folder / path
+                )
         await asyncio.to_thread(target.write_note, is_done=True)
     except OSError as error:
         raise UsageError(
@@ -180,6 +197,8 @@ async def _write(repository: Repository, entry: Entry, partial: Path, place: Pat
         partial.symlink_to(os.fsdecode(entry.data))
     else:
         with partial.open("xb") as file:
+            with suppress(OSError, AttributeError):  # The file may be new, and Windows has no `fchown`.
+                os.fchown(file.fileno(), (old := place.lstat()).st_uid, old.st_gid)
             partial.chmod(entry.mode & 0o775)
             async for piece in repository.stream(entry):
                 await asyncio.to_thread(file.write, piece)

@@ -96,6 +96,7 @@ class Repository:
 
     def __init__(self, store: Store, holder: str = "", *, is_patient: bool = False) -> None:
         self._store, self._holder, self._is_patient = store, holder, is_patient
+        self.store_path = store.path
 
     async def _ask(self, request: Callable[[], Awaitable[T]]) -> T:
         seconds = 0.05
