@@ -6,7 +6,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from stepwell import Context, File, Limits, Message, Runtime, Workflow, tool
+from stepwell import Context, File, Limits, Message, Runtime, ToolError, Workflow, tool
 from stepwell.workspace import Workspace
 from stepwell.workspace.versions import merging, trees
 from tests.support.workspaces import coder, contents, do, script, worker, write
@@ -110,3 +110,25 @@ def test_a_merge_is_a_tree_and_loses_nobodys_change(base, ours, theirs):
         assert entry is None or entry.kind == "folder" or merged[conflicts.get(path, path)] == entry
     if ours == base:
         assert (merged, conflicts) == (theirs, {})
+
+
+async def test_a_candidate_of_an_earlier_run_changes_no_files():
+    flow, judged = Workflow("flow", capabilities=[Workspace()]), []
+
+    @tool(workspace=True, effect="read")
+    def attempt(ctx: Context) -> str:
+        if not judged:
+            ctx.path("a").write_text("rejected")
+        return "Done."
+
+    @tool(effect="read")
+    def judge(candidates: list) -> int:
+        judged.append(candidates)
+        if len(judged) == 1:
+            raise ToolError("None will do.")
+        return 1
+
+    flow.best_of(attempt, {}, times=2, judge=judge)
+    async with Runtime(flow) as runtime:
+        assert [(await runtime.run({}, thread="t")).status for _ in "12"] == ["failed", "completed"]
+        assert await contents(runtime) == {}

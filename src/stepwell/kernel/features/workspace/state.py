@@ -93,7 +93,9 @@ def run_ended(state: State, record: RunEnded) -> None:
 
 
 def child_ending(state: State, record: ChildEnded) -> None:
-    if not record.report.files:
+    kept = WorkspaceState.peek(state)
+    # A candidate that changed nothing still takes the place of one that an earlier run left unpicked.
+    if not (record.report.files or (kept and kept.candidates)):
         return
     child = Family.of(state.active_run).children[record.report.thread].child
     changes = tuple(replace(change, by=child.node) for change in record.report.files)
