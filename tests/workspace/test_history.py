@@ -48,7 +48,7 @@ async def test_files_are_those_of_any_moment_and_a_fork_copies_no_contents(sourc
 async def test_a_fork_from_before_the_first_message_has_the_source_as_it_was_read(source):
     async with Runtime(coder(source)) as runtime:
         await do(runtime, write("a.txt", "the agent's"))
-        first = next(event async for event in runtime.events("t", follow=False))
+        first, *_ = [event async for event in runtime.events("t", follow=False)]
         (source / "a.txt").write_text("newer")
         await runtime.fork("t", at=first.cursor, new_thread="fork")
         await runtime.delete("t")
