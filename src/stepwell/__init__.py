@@ -9,6 +9,7 @@ from stepwell.api.rules import Rule
 from stepwell.api.stream_rules import StreamRule
 from stepwell.api.tool import tool
 from stepwell.errors import StepwellError, ToolError
+from stepwell.kernel.features.spending.budgets import Budget
 from stepwell.kernel.format.config import Limits, Overrides
 from stepwell.kernel.format.grants import Grant
 from stepwell.kernel.format.memory import Memory
@@ -30,9 +31,11 @@ from stepwell.kernel.format.states import LoopState
 from stepwell.memory.reranking import CrossEncoder
 from stepwell.runtime.agent import Agent, Workflow
 from stepwell.runtime.inbox import open_inbox
+from stepwell.runtime.owners.usage import UsageRow
 from stepwell.runtime.queries.snapshots import ThreadContextSnapshot
 from stepwell.runtime.runtime import Runtime
-from stepwell.stores.protocol import RunInfo, ThreadInfo
+from stepwell.runtime.schedules.follow_ups import schedule_follow_up
+from stepwell.stores.protocol import Caps, RunInfo, Schedule, ThreadInfo
 from stepwell.toolsets.knowledge.toolset import Knowledge
 from stepwell.toolsets.skills.toolset import Skills
 from stepwell.version import __version__
@@ -43,7 +46,9 @@ __all__ = [
     "Answer",
     "ApprovalRequest",
     "Approve",
+    "Budget",
     "Capability",
+    "Caps",
     "Context",
     "CrossEncoder",
     "Deny",
@@ -72,6 +77,7 @@ __all__ = [
     "RunRequest",
     "RunResult",
     "Runtime",
+    "Schedule",
     "Skills",
     "StepwellError",
     "Stop",
@@ -82,9 +88,11 @@ __all__ = [
     "ToolError",
     "ToolSchema",
     "Toolset",
+    "UsageRow",
     "Verifier",
     "Workflow",
     "__version__",
     "open_inbox",
+    "schedule_follow_up",
     "tool",
 ]

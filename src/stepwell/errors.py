@@ -11,6 +11,7 @@ from stepwell.kernel.errors import (
 __all__ = [
     "AlreadyDecided",
     "NotFound",
+    "OwnerBusy",
     "RunNotCompleted",
     "StepwellError",
     "StoreError",
@@ -42,6 +43,14 @@ class StoreMoved(UsageError):
 
 class ThreadBusy(StepwellError):
     """The thread cannot take this now, but may later."""
+
+
+class OwnerBusy(ThreadBusy):
+    """The owner has as much work as their caps allow. `retry_after` is in seconds."""
+
+    def __init__(self, message: str, retry_after: int = 5) -> None:
+        super().__init__(message)
+        self.retry_after = retry_after
 
 
 class WorkflowBusy(ThreadBusy):

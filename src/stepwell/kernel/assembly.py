@@ -33,6 +33,7 @@ from stepwell.kernel.features.milestones.feature import Milestones
 from stepwell.kernel.features.output.feature import TypedOutput
 from stepwell.kernel.features.reminders.feature import Reminders
 from stepwell.kernel.features.rewinds.feature import Rewinds
+from stepwell.kernel.features.spending.feature import Spending
 from stepwell.kernel.features.spooling.feature import Spooling
 from stepwell.kernel.features.stream_rules.feature import StreamRules
 from stepwell.kernel.features.teams.feature import Teams
@@ -61,6 +62,7 @@ FEATURES: tuple[Feature[Scope], ...] = (
     Reminders(),
     UntrustedContent(),
     Children(),
+    Spending(),
     TypedInput(),
     Capabilities(),
     Workspaces(),

@@ -6,6 +6,7 @@ from stepwell.kernel.features.children.actions import *
 from stepwell.kernel.features.forks.actions import *
 from stepwell.kernel.features.memory.actions import *
 from stepwell.kernel.features.milestones.actions import *
+from stepwell.kernel.features.spending.actions import *
 from stepwell.kernel.features.spooling.actions import *
 from stepwell.kernel.features.stream_rules.actions import *
 from stepwell.kernel.features.stream_rules.records import *
@@ -22,4 +23,5 @@ Input = (
     | Spooled
     | StreamMatched
     | FilesSettled
+    | CallRefused
 )

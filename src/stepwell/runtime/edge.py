@@ -8,12 +8,14 @@ from typing import TYPE_CHECKING
 from stepwell.kernel.format.request import RunRequest
 from stepwell.kernel.format.versions import FileChange
 from stepwell.runtime.drive import journal
+from stepwell.runtime.intake import Sender
 from stepwell.runtime.maintenance import exporting, importing, rewinding, workspaces
 from stepwell.runtime.queries.reader import Queries
 from stepwell.runtime.runtime import Runtime
 from stepwell.runtime.streams import child_events, events
 from stepwell.runtime.streams.presentation.accepted_text import AcceptedText
 from stepwell.runtime.streams.presentation.presenter import Presenter
+from stepwell.stores.protocol import Caps
 
 if TYPE_CHECKING:
     from stepwell.workspace import Files
@@ -30,9 +32,12 @@ class EdgeRuntime(Runtime):
         """`agent` is the one at work on the thread when the events begin."""
         return Presenter(AcceptedText(self._agents, agent))
 
-    async def submit_within(self, request: RunRequest, max_queued: int) -> str:
-        """`submit`, which raises `ThreadBusy` if the thread has this many requests queued."""
-        return (await self._send(request, None, {}, None, max_queued)).run_id
+    async def submit_within(self, request: RunRequest, max_queued: int, caps: Caps) -> str:
+        """`submit`, which raises `ThreadBusy` if the thread has this many requests queued.
+
+        `caps` hold for the owner where the store has none.
+        """
+        return (await self._send(request, None, {}, None, Sender(False, max_queued, caps))).run_id
 
     async def start(self, request: RunRequest) -> str:
         """`submit`, but the run is taken up here, ahead of any worker."""

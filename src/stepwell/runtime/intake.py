@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 from msgspec.structs import replace
 
-from stepwell.errors import ThreadBusy, UsageError, WorkflowBusy
+from stepwell.errors import OwnerBusy, ThreadBusy, UsageError, WorkflowBusy
 from stepwell.files import storing
 from stepwell.kernel import inputs as i
 from stepwell.kernel.features.spooling import long_messages
@@ -29,7 +29,18 @@ from stepwell.runtime.drive.projection import TRACE_IDS, run_row
 from stepwell.runtime.performers import redacting
 from stepwell.runtime.performers.model_setup import window_before_loading
 from stepwell.runtime.queries import lookup, results
-from stepwell.stores.protocol import Batch, Branch, Conflict, NewThread, PendingRow, RunInfo, ThreadView
+from stepwell.stores.protocol import (
+    Batch,
+    Branch,
+    Caps,
+    Conflict,
+    NewThread,
+    OverCap,
+    PendingRow,
+    Rescheduling,
+    RunInfo,
+    ThreadView,
+)
 
 _ATTEMPTS = 20
 _HEAD_START_SECONDS = 1.0
@@ -51,10 +62,14 @@ class Sender(NamedTuple):
     """It will run the request here, so this runtime must have its agent."""
     max_queued: int | None = None
     """A lower limit than the kernel's on the requests that may be queued on the thread."""
+    caps: Caps = Caps()
+    """The caps on the request's owner where the store has none."""
+    rescheduled: Rescheduling | None = None
+    """If the request is a schedule's tick, the change to the schedule. They share a commit."""
 
 
 async def send(host: Host, request: RunRequest, sender: Sender) -> Ticket:
-    request = await _redacted(host, request)
+    request = await redacted(host, request)
     turns, files = await storing.set_aside(request.turns)
     whole = request = request if turns is request.turns else replace(request, messages=turns)
     if long_messages.is_huge(request):
@@ -68,20 +83,36 @@ async def send(host: Host, request: RunRequest, sender: Sender) -> Ticket:
         for _ in range(_ATTEMPTS):
             batch = Batch(not_before=host.store.clock.now() + _HEAD_START_SECONDS if sender.will_run else 0.0)
             ticket = await _plan(host, request, batch, sender)
+            batch.rescheduled = sender.rescheduled
             try:
                 if files and batch.new_runs:
                     await storing.write_ahead(host.store, ticket.thread, files.items(), batch)
                 if texts and batch.new_runs:
                     await _with_long_texts(host, batch, whole, texts)
-                if batch.sent:
+                if batch.sent or batch.rescheduled:
                     await host.store.commit(batch)
             except Conflict:
                 continue  # Someone else got there first. Planning again says who.
+            except OverCap as over:
+                raise _over_cap(batch.capped and batch.capped.owner, over) from None
             return ticket
     raise ThreadBusy("Other requests kept changing the thread, so this one was not sent. Send it again.")
 
 
-async def _redacted(host: Host, request: RunRequest) -> RunRequest:
+def _over_cap(owner: str | None, over: OverCap) -> OwnerBusy:
+    if over.name == "backlog":
+        return OwnerBusy(
+            f"{owner!r} has {over.cap:,} requests queued or running, which is their cap. Send this again "
+            "when "
+            "they have fewer."
+        )
+    return OwnerBusy(
+        f"{owner!r} has started {over.cap:,} threads in a minute, which is their cap. Send this again later.",
+        30,
+    )
+
+
+async def redacted(host: Host, request: RunRequest) -> RunRequest:
     """This comes first, so that no write holds what it takes out."""
     if not (host.redacts and redacting.has_text(request)):
         return request
@@ -265,6 +296,7 @@ def _start(
     owner = view.info.owner if view else request.owner
     dispatch_id = request.dispatch_id or request.dispatch_id_hint
     request = replace(request, owner=owner, dispatch_id=dispatch_id, decisions=(), run_inbox=None)
+    batch.capped = replace(sender.caps, owner=owner) if owner else None
     if view is None:
         batch.new_threads.append(NewThread(thread, clock.token(), owner, agent))
     batch.new_runs.append(run_row(thread, run_id, replace(request, agent_id=agent), clock.now(), fingerprint))

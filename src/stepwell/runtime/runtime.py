@@ -2,29 +2,22 @@
 
 import asyncio
 from collections import OrderedDict
-from collections.abc import AsyncGenerator, AsyncIterator, Iterable, Mapping, Sequence
+from collections.abc import AsyncGenerator, AsyncIterator, Iterable, Mapping
 from contextlib import aclosing
-from datetime import datetime, timedelta
+from datetime import timedelta
 from typing import TYPE_CHECKING, Any, Self, TypedDict, Unpack
-
-from msgspec.structs import replace
 
 from stepwell.api import team
 from stepwell.api.agent import AgentSpec
-from stepwell.api.values.json_values import to_json
 from stepwell.errors import ThreadBusy, UsageError
 from stepwell.kernel.features.workflows.requests import MAX_WAITING_EVENTS, has_room_for_signal
-from stepwell.kernel.format.config import Limits, Overrides
 from stepwell.kernel.format.grants import Grant
 from stepwell.kernel.format.graph import MAX_VALUE_BYTES
-from stepwell.kernel.format.messages import Message
-from stepwell.kernel.format.model import ToolSchema
-from stepwell.kernel.format.pending import Decision, Pending
-from stepwell.kernel.format.request import Messages, OnBusy, Origin, RunMode, RunRequest
+from stepwell.kernel.format.pending import Pending
+from stepwell.kernel.format.request import RunRequest
 from stepwell.kernel.format.run_result import RunResult
 from stepwell.kernel.format.status import ThreadStatus
 from stepwell.kernel.format.validation import check_id, check_json, check_value
-from stepwell.kernel.format.values import Json
 from stepwell.kernel.inputs import Cancel, Signalled
 from stepwell.memory import search
 from stepwell.memory.host import ScopeMemory
@@ -34,11 +27,14 @@ from stepwell.runtime.drive.callers import Visit
 from stepwell.runtime.drive.host import Host
 from stepwell.runtime.inbox import InboxReceiver
 from stepwell.runtime.maintenance import exporting, grants, history, importing, removal, workspaces
+from stepwell.runtime.owners.verbs import OwnerVerbs
 from stepwell.runtime.performers import redacting
 from stepwell.runtime.performers.tools.execution import inside_tool, keep
 from stepwell.runtime.queries import lookup, results, snapshots
 from stepwell.runtime.queries.listing import Bookmarks, Lister, Listing
 from stepwell.runtime.queries.snapshots import ThreadContextSnapshot
+from stepwell.runtime.requests import RunInput, RunOptions, as_request
+from stepwell.runtime.schedules.verbs import ScheduleVerbs
 from stepwell.runtime.streams import child_events, events
 from stepwell.runtime.streams.child_events import Event
 from stepwell.stores import Location, store_at
@@ -46,38 +42,6 @@ from stepwell.stores.protocol import Conflict, RunFilter, RunInfo, RunStatus, Th
 
 if TYPE_CHECKING:
     from stepwell.workspace import Files
-
-RunInput = RunRequest | Message | Messages | object
-"""Any other object is the typed input of an agent or workflow that has an `input_type`."""
-
-
-class RunOptions(TypedDict, total=False):
-    """The fields of a `RunRequest`, less those that `input` and `agent` give."""
-
-    thread: str | None
-    decisions: Sequence[Decision]
-    metadata: Mapping[str, Json] | None
-    owner: str | None
-    limits: Limits | None
-    overrides: Overrides | None
-    on_busy: OnBusy
-    start_at: float | datetime | None
-    continue_run_id: str | None
-    run_id_hint: str | None
-    retry_failed: bool
-    independent: bool
-    messages_already_persisted: bool
-    frontend_tools: Sequence[ToolSchema]
-    origin: Origin
-    run_mode: RunMode
-    adapter: str
-    parent_run_id: str | None
-    parent_thread_id: str | None
-    dispatch_id_hint: str | None
-    dispatch_id: str | None
-    session_id: str | None
-    transport_request_id: str | None
-    run_inbox: InboxReceiver | None
 
 
 class RunQuery(TypedDict, total=False):
@@ -94,7 +58,7 @@ class RunQuery(TypedDict, total=False):
     is_root: bool | None
 
 
-class Runtime:
+class Runtime(OwnerVerbs, ScheduleVerbs):
     """Use it as `async with Runtime(agents, store=...) as runtime`. The first agent is the default.
 
     On leaving, running tools get `grace_seconds` to finish, and unfinished runs stay in the store.
@@ -198,12 +162,11 @@ class Runtime:
         agent: AgentSpec | str | None,
         options: Mapping[str, Any],
         visit: Visit | None,
-        max_queued: int | None = None,
+        sender: intake.Sender | None = None,
     ) -> intake.Ticket:
         """With a `visit`, the caller will wait for the run, and run it here."""
         host = self._host
-        named = self._agents.get(agent) if isinstance(agent, str) else agent
-        request = _request(input, agent, options, named or next(iter(self._agents.values()), None))
+        request = as_request(input, agent, options, self._agents)
         if inside_tool.get() and not request.independent:
             raise UsageError(
                 "A run that a tool starts would escape its caller's budget and rules, and a crash could "
@@ -212,12 +175,12 @@ class Runtime:
             )
         if not isinstance(request.run_inbox, InboxReceiver | None):
             raise UsageError("`run_inbox` must be the receiver from `sender, receiver = open_inbox()`.")
-        return await host.see_through(lambda: self._post(host, request, visit, max_queued))
+        return await host.see_through(lambda: self._post(host, request, visit, sender))
 
     async def _post(
-        self, host: Host, request: RunRequest, visit: Visit | None, max_queued: int | None
+        self, host: Host, request: RunRequest, visit: Visit | None, sender: intake.Sender | None
     ) -> intake.Ticket:
-        ticket = await intake.send(host, request, intake.Sender(visit is not None, max_queued))
+        ticket = await intake.send(host, request, sender or intake.Sender(visit is not None))
         if visit:
             visit.begin(ticket.thread, ticket.run_id)
         if request.run_inbox:
@@ -451,24 +414,3 @@ class Runtime:
         host = self._host
         # This must outlive its caller, which may be a tool in one of the runs that it stops.
         return await host.see_through(lambda: removal.erase(host, owner))
-
-
-def _request(
-    input: RunInput, agent: AgentSpec | str | None, options: Mapping[str, Any], likely: AgentSpec | None
-) -> RunRequest:
-    fields = {"thread_id" if name == "thread" else name: value for name, value in options.items()}
-    if unknown := sorted(fields.keys() - set(RunRequest.__struct_fields__)):
-        raise UsageError(f"A run has no option {unknown[0]!r}. See the fields of `RunRequest`.")
-    fields = {name: value for name, value in fields.items() if value is not None and value != ()}
-    if agent is not None:
-        fields["agent_id"] = agent if isinstance(agent, str) else agent.name
-    if isinstance(input, RunRequest):
-        return replace(input, **fields)
-    if input is not None and likely and likely.takes_as_input(input):
-        try:
-            fields["input"] = to_json(input)
-        except ValueError as error:
-            raise UsageError(f"The input is not JSON: {error}. Give JSON, a dataclass or a model.") from None
-    elif input is not None:
-        fields["messages"] = input
-    return RunRequest(**fields)

@@ -1,10 +1,12 @@
-"""Serves a store: its mail, its timers, and the runs whose process has died."""
+"""Serves a store: its mail, its timers, its schedules, and the runs whose process has died."""
 
 import logging
+import time
 
 from stepwell.errors import StoreError, UsageError
 from stepwell.runtime.drive.host import Host
 from stepwell.runtime.drive.watch import POLL_SECONDS, Signal
+from stepwell.runtime.schedules import ticking
 
 log = logging.getLogger("stepwell")
 
@@ -18,16 +20,22 @@ async def work(host: Host, concurrency: int, until_idle: bool) -> None:
     leave = host.callers.add_worker()
     # A thread that a caller in this process waits for does not count towards `concurrency`.
     serving: set[str] = set()
+    next_look = 0.0
     try:
         while not host.closed:
             was_busy = bool(host.sessions)
             try:
                 found = await _start_due(host, serving, concurrency)
+                # A busy worker goes round far more often than it polls.
+                if time.monotonic() >= next_look or (until_idle and not (found or host.sessions)):
+                    next_look = time.monotonic() + POLL_SECONDS
+                    if await ticking.start_due(host):
+                        found, next_look = True, 0.0
             except StoreError as error:
                 log.warning("The worker waits for its store: %s", error)
                 await signal.wait(1.0)
                 continue
-            if until_idle and not (found or was_busy or host.sessions):
+            if until_idle and not (found or was_busy or host.sessions or host.waiting_room.owner_by_thread):
                 return
             await signal.wait(POLL_SECONDS)
     finally:
@@ -41,7 +49,7 @@ async def _start_due(host: Host, serving: set[str], concurrency: int) -> bool:
     serving.difference_update([x for x in serving if x not in host.sessions or host.watchers.is_watched(x)])
     if len(serving) >= concurrency:
         return False
-    skip = {*host.sessions, *host.set_aside}
+    skip = {*host.sessions, *host.set_aside, *host.waiting_room.owner_by_thread}
     due = await host.store.due(host.holder, host.agents, concurrency - len(serving), skip)
     for thread in due:
         serving.add(thread)

@@ -14,6 +14,7 @@ from starlette.routing import Match
 from stepwell.errors import (
     AlreadyDecided,
     NotFound,
+    OwnerBusy,
     StepwellError,
     StoreError,
     StoreMoved,
@@ -34,7 +35,7 @@ class Problem(StepwellError):
         super().__init__(detail)
         self.status, self.detail, self.headers = status, clean(detail), dict(headers or {})
         if status in (429, 503):
-            self.headers["Retry-After"] = "1"
+            self.headers.setdefault("Retry-After", "1")
 
     @property
     def body(self) -> dict[str, Json]:
@@ -56,6 +57,8 @@ def of(error: BaseException) -> Problem:
         return Problem(422, f"{'; '.join(found)}. See openapi.json.")
     if isinstance(error, WorkflowBusy):  # Clients would repeat after a 429, until the workflow ran anew.
         return Problem(409, str(error))
+    if isinstance(error, OwnerBusy):
+        return Problem(429, str(error), {"Retry-After": str(error.retry_after)})
     for kind, status in _STATUS_OF:
         if isinstance(error, kind):
             return Problem(status, str(error))

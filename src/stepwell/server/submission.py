@@ -11,10 +11,17 @@ from stepwell.kernel.format.messages import Attachment, File, Image, attachments
 from stepwell.kernel.format.request import Origin, RunRequest
 from stepwell.kernel.format.validation import MAX_FRONTEND_TOOLS, check_id
 from stepwell.kernel.format.values import clean, content_digest, digest, storable
-from stepwell.runtime.queries import ThreadInfo, ThreadView
+from stepwell.runtime.queries import Caps, ThreadInfo, ThreadView
 from stepwell.runtime.queries.requests import is_structured
 from stepwell.server.caller import Caller
-from stepwell.server.limits import MAX_BODY_VALUES, MAX_NEW_MESSAGES, MAX_QUEUED_REQUESTS, has_more_values
+from stepwell.server.limits import (
+    MAX_BACKLOG,
+    MAX_BODY_VALUES,
+    MAX_NEW_MESSAGES,
+    MAX_QUEUED_REQUESTS,
+    MAX_THREADS_PER_MINUTE,
+    has_more_values,
+)
 from stepwell.server.problems import Problem
 
 GUARDED_FIELDS = (
@@ -29,6 +36,7 @@ GUARDED_FIELDS = (
 IMAGE_PREFIXES = ("https://", "data:image/")
 _FIELDS_OF_A_RESUME = ("thread_id", "agent_id", "continue_run_id", "retry_failed", "limits", "overrides")
 _BLANK = RunRequest()
+_CAPS = Caps(backlog=MAX_BACKLOG, threads_per_minute=MAX_THREADS_PER_MINUTE)
 
 
 async def submit(caller: Caller, request: RunRequest, key: str | None, origin: Origin | None = None) -> str:
@@ -68,7 +76,7 @@ async def _send(caller: Caller, request: RunRequest) -> str:
     )
     request = await _fitted_to_run(caller, request, view)
     request = _with_input(caller, request, agent or info.agent)
-    return await caller.runtime.submit_within(request, MAX_QUEUED_REQUESTS)
+    return await caller.runtime.submit_within(request, MAX_QUEUED_REQUESTS, _CAPS)
 
 
 def runs_workflow(caller: Caller, view: ThreadView | None) -> bool:

@@ -183,6 +183,8 @@ class Report(Value, frozen=True):
     changes: dict[str, StateChange] = {}
     """What a tool run did to the state of its parent's capabilities."""
     halt: Halt | None = None
+    over_budget: str = ""
+    """If it met its owner's budget, the error that says so."""
     """It is set if the parent must end too."""
     files: tuple[FileChange, ...] = ()
     """What it did to the workspace, if it completed."""
@@ -221,7 +223,7 @@ class OutcomesShared(BaseInput, frozen=True, tag="doubted"):
 class Screening(Value, frozen=True):
     """What came of `on_result`, which a driver calls before a function's result is stored."""
 
-    usage: Usage = Usage()
+    by_model: dict[str, Usage] = {}
     question: str | None = None
     """Why a person must see the result before the model does."""
 

@@ -147,6 +147,10 @@ class Usage(Value, frozen=True):
         )
 
 
+def total(by_model: dict[str, Usage]) -> Usage:
+    return sum(by_model.values(), Usage())
+
+
 Finish = Literal["complete", "truncated", "refused", "paused"]
 
 

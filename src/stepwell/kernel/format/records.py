@@ -195,6 +195,8 @@ class ModelFailed(BaseRecord, frozen=True, tag="model_failed"):
     window: int | None = None
     """After an overflow: the window to keep to. It holds for the thread if the server named it."""
     usage: Usage = Usage()
+    judge: str = ""
+    """The model that failed, if that was a milestone's own judge."""
 
 
 class InboxRead(BaseRecord, frozen=True, tag="inbox_read"):

@@ -29,6 +29,7 @@ class Reason(StrEnum):
     REPEAT_LIMIT = "repeat_limit"
     OUTPUT_LIMIT = "output_limit"
     COST_LIMIT = "cost_limit"
+    BUDGET_LIMIT = "budget_limit"
     CONTEXT_LIMIT = "context_limit"
     NODE_LIMIT = "node_limit"
     NODE_FAILED = "node_failed"

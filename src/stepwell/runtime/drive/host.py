@@ -19,6 +19,7 @@ from stepwell.runtime.drive.callers import Callers
 from stepwell.runtime.drive.opening import Warm
 from stepwell.runtime.drive.relay import Relay
 from stepwell.runtime.drive.session import Session, Shared
+from stepwell.runtime.drive.waiting_room import WaitingRoom
 from stepwell.runtime.drive.watch import POLL_SECONDS, Signal, Watchers
 from stepwell.stores.protocol import Conflict, Store, ThreadView
 
@@ -53,6 +54,8 @@ class Host:
         self._timers: dict[str, asyncio.TimerHandle] = {}
         self._warm: OrderedDict[str, Warm] = OrderedDict()
         self._poller: asyncio.Task[None] | None = None
+        self.waiting_room = WaitingRoom(self.wake, self._is_at_work)
+        self._usher: asyncio.Task[None] | None = None
 
     def require_open(self) -> None:
         if self.closed:
@@ -154,12 +157,30 @@ class Host:
             self.watchers.changed(session.root, error)
         self.watchers.committed(thread)  # If it lost its claim, subscribers must now poll.
         self._nudge_workers()
+        if session.owner or self.waiting_room.owner_by_thread:
+            self._make_room(session, has_failed=bool(error) or task.cancelled())
         if error:
             self.set_aside[thread] = self.store.clock.now() + SET_ASIDE_SECONDS
             trace = None if isinstance(error, StepwellError) else error
             log.error("Thread %r cannot run: %s", thread, error, exc_info=trace)
         elif not task.cancelled():
             self._after(session)
+
+    def _is_at_work(self, thread: str) -> bool:
+        session = self.sessions.get(thread)
+        return bool(session and session.details and not session.in_flight.is_capped)
+
+    def _make_room(self, session: Session, *, has_failed: bool) -> None:
+        details, in_flight = session.details, session.in_flight
+        is_due = details and details.wake_at is not None and details.wake_at <= self.store.clock.now()
+        can_run = details and details.needs in in_flight.agents and not (has_failed or self.closed)
+        if session.owner and in_flight.is_capped and is_due and can_run:
+            self.waiting_room.add(session.thread, session.owner)
+            if self._usher is None or self._usher.done():
+                self._usher = contextvars.Context().run(self._start_job, self.waiting_room.serve())
+        else:
+            self.waiting_room.remove(session.thread)
+            self.waiting_room.try_next(session.owner)
 
     def _after(self, session: Session) -> None:
         thread, details = session.thread, session.details
@@ -169,6 +190,8 @@ class Host:
                 self._warm.popitem(last=False)
         if session.has_mail or session.reopen_after:
             self.wake(thread, passive=not session.in_flight.agents)
+        elif thread in self.waiting_room.owner_by_thread:
+            pass
         elif details and details.wake_at and details.needs in session.in_flight.agents and not self.workers:
             # This lets a run go on after its caller has detached. A worker finds its timers itself.
             delay = details.wake_at - self.store.clock.now()
@@ -196,6 +219,7 @@ class Host:
 
     async def close(self, grace_seconds: float) -> None:
         self.closed = True
+        self.waiting_room.clear()
         for timer in self._timers.values():
             timer.cancel()
         for session in self.sessions.values():

@@ -27,6 +27,7 @@ from stepwell.runtime.performers import handlers, loading, model, redacting, scr
 from stepwell.runtime.performers import memory as remembering
 from stepwell.runtime.performers.binding import Binding, MakeContext
 from stepwell.runtime.performers.lookups import LOOKUPS
+from stepwell.runtime.performers.metering import Meter, Refusal
 from stepwell.runtime.performers.tools import checking
 from stepwell.runtime.performers.tools.execution import Execution, unstarted
 from stepwell.runtime.performers.tools.hold import Hold
@@ -54,6 +55,9 @@ class InFlight:
         self.agents = agents
         self.binding: Binding | None = None
         self.live: LiveText | None = None
+        self.meter: Meter | None = None
+        self.is_capped = False
+        """The thread's owner has no room for it, so it runs no agent for now."""
         self.trace = tracing.start(thread)
         self._thread, self._store, self._watchers, self._deliver = thread, store, watchers, deliver
         self._hold, self._wake, self._loop = hold, wake, asyncio.get_running_loop()
@@ -78,7 +82,7 @@ class InFlight:
         if type(action) in _EVEN_WHEN_STOPPING:
             return True
         if type(action) is a.LoadAgent or type(action) is a.CallHandler:
-            return not self._is_stopping and action.terms.top_agent in self.agents
+            return not (self._is_stopping or self.is_capped) and action.terms.top_agent in self.agents
         return not self._is_stopping and (type(action) is a.RequestModel or type(action) in LOOKUPS)
 
     def answer_at_once(self, action: a.Action) -> i.Input | None:
@@ -119,7 +123,8 @@ class InFlight:
             context.run(self._perform, action, state)
 
     def _perform(self, action: a.Action, state: State) -> None:
-        binding = self.binding
+        if binding := self.binding:
+            binding.meter = self.meter
         match action:
             case a.ExecuteTools() if binding:
                 for call in action.calls:
@@ -196,6 +201,8 @@ class InFlight:
         async def run() -> None:
             try:
                 result = await work()
+            except Refusal as refusal:
+                result = i.CallRefused(action_id, refusal.reason, str(refusal))
             except BaseException as error:
                 if tasks.get(action_id) is not task or isinstance(error, KeyboardInterrupt | GeneratorExit):
                     raise
@@ -305,6 +312,8 @@ class InFlight:
         self.stop_starting(CANCEL_GRACE_SECONDS)
         self.start_over()
         self._is_closed = True
+        if self.meter:
+            self.meter.is_closed = True
         if self.trace:
             self.trace.close()
 

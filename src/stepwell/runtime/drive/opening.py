@@ -10,7 +10,7 @@ from stepwell.runtime.performers.binding import Binding
 from stepwell.runtime.performers.tools.execution import left_running
 from stepwell.stores.protocol import Claim, Store
 
-RESULTS = (i.ModelReturned, i.ModelRaised, i.ToolReturned, i.Reconciled, i.HandlerReturned)
+RESULTS = (i.ModelReturned, i.ModelRaised, i.CallRefused, i.ToolReturned, i.Reconciled, i.HandlerReturned)
 """The inputs that end an action."""
 KEPT_UNTIL_COMMITTED = (*RESULTS, i.StreamMatched, i.ToolSpoke)
 _ANSWERS = (*KEPT_UNTIL_COMMITTED, i.ModelStreamed)

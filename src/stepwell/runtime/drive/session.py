@@ -18,21 +18,22 @@ from stepwell.errors import StoreError
 from stepwell.kernel import actions as a
 from stepwell.kernel import inputs as i
 from stepwell.kernel import records as r
-from stepwell.kernel.core.state import model_call_id
+from stepwell.kernel.core.state import State, model_call_id
 from stepwell.kernel.errors import IllegalInput
 from stepwell.kernel.format.status import StatusDetails
 from stepwell.kernel.format.values import clean
 from stepwell.kernel.machine import Kernel
-from stepwell.runtime.drive import journal, mailbox, opening
+from stepwell.runtime.drive import counting, journal, mailbox, opening
 from stepwell.runtime.drive.callers import Callers
 from stepwell.runtime.drive.commit import Uncommitted, log_records
 from stepwell.runtime.drive.in_flight import InFlight
 from stepwell.runtime.drive.opening import Warm
 from stepwell.runtime.drive.watch import Signal, Watchers
 from stepwell.runtime.performers import redacting
+from stepwell.runtime.performers.metering import Meter
 from stepwell.runtime.performers.tools.execution import unstarted
 from stepwell.runtime.performers.tools.hold import Hold
-from stepwell.stores.protocol import Append, Batch, Conflict, Fenced, Held, Mail, Store
+from stepwell.stores.protocol import Append, Batch, Claim, Conflict, Fenced, Held, Mail, Store
 
 log = logging.getLogger("stepwell")
 _QUIET_STORE_FAILURES = 3
@@ -74,6 +75,8 @@ class Session:
         self._inputs: deque[i.Input] = deque()
         self._never_started: list[i.Input] = []
         self._due = Uncommitted()
+        self._counter: counting.Counter
+        self.owner: str | None = None
 
     @property
     def root(self) -> str | None:
@@ -214,6 +217,7 @@ class Session:
         if (unsaved := state.seq - self._snapshot_seq) >= journal.SNAPSHOT_RECORDS and unsaved >= state.bulk:
             append.snapshot, self._snapshot_seq = journal.to_snapshot(state), state.seq
 
+        self._counter.add_to(append, due.records)
         began_at = self._store.clock.now()
         released = await self._store.commit(batch)
 
@@ -279,6 +283,7 @@ class Session:
         warm, self.warm = self.warm, None
         state, self._snapshot_seq, binding = await opening.restore(self._store, self.thread, claim, warm)
         self._kernel, self.in_flight.binding = Kernel(state), binding or self.in_flight.binding
+        await self._take_account(claim, state)
         if self._crashed and state.run and state.run.crashes >= _SUSPECT_CRASHES and not self._quarantined:
             # One at a time, so that a thread that kills its worker is not blamed on those beside it.
             await self._shared.quarantine.acquire()
@@ -303,6 +308,14 @@ class Session:
         # A crash is put on record before any of the user's code runs, in case that code is its cause.
         self._feed(i.Tick(), at_once=not self._crashed)
         return True
+
+    async def _take_account(self, claim: Claim, state: State) -> None:
+        store, thread, is_behind = self._store, self.thread, claim.counted < claim.head
+        behind = await counting.spent_between(store, thread, claim.counted, claim.head) if is_behind else []
+        self._counter = counting.Counter(claim, state, behind)
+        self.owner, self.in_flight.is_capped = claim.owner, claim.is_capped
+        if claim.owner and not self.in_flight.meter:
+            self.in_flight.meter = Meter(store, self._shared.holder, thread, claim.owner)
 
     def _drop_uncommitted(self) -> None:
         """Drop what was not committed. Its results are fed again, and its calls were never started."""

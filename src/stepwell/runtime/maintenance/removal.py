@@ -11,6 +11,7 @@ from stepwell.kernel.inputs import Cancel
 from stepwell.runtime.drive.host import Host
 from stepwell.runtime.drive.watch import POLL_SECONDS
 from stepwell.runtime.maintenance import workspaces
+from stepwell.runtime.owners import usage
 from stepwell.runtime.queries import lookup
 from stepwell.stores.protocol import (
     Batch,
@@ -32,6 +33,7 @@ _UNFINISHED: tuple[RunStatus, ...] = ("queued", "running", "waiting")
 
 async def _delete(host: Host, thread: str, only_if: Condition | None = None) -> list[str]:
     view = await host.store.view(thread) if workspaces_directory().exists() else None
+    await usage.count_tree(host.store, thread)
     deleted = await host.store.delete(thread, only_if)
     if deleted and view:
         await workspaces.forget_folders(view.nonce)

@@ -13,6 +13,7 @@ from stepwell.kernel.loop.turns import usage_of
 from stepwell.models import Model
 from stepwell.runtime.performers import model, model_setup
 from stepwell.runtime.performers.binding import Binding
+from stepwell.runtime.performers.metering import Refusal
 from stepwell.stores.protocol import Clock
 
 _WAITS_SECONDS = (0.5, 2.0)
@@ -31,7 +32,8 @@ class Asker:
 
     def __init__(self, binding: Binding, clock: Clock) -> None:
         self._binding, self._clock = binding, clock
-        self.usage = Usage()
+        self.by_model: dict[str, Usage] = {}
+        self.refusal: Refusal | None = None
 
     async def ask(self, prompt: str, given: object, instructions: str) -> str:
         binding, message = self._binding, Message.user(prompt)
@@ -44,14 +46,21 @@ class Asker:
         question = _Question("", chosen.name, request, counting.of_message(message))
         waits = iter(_WAITS_SECONDS)
         while True:
-            result = await model.ask_aside(binding, question, self._clock.now(), chosen)
+            try:
+                result = await model.ask_aside(binding, question, self._clock.now(), chosen)
+            except Refusal as refusal:
+                self.refusal = refusal
+                raise
             if isinstance(result, ModelReturned):
-                self.usage += usage_of(result, question.input_estimate)
+                self._add(chosen, usage_of(result, question.input_estimate))
                 return result.reply.message.text
-            self.usage += result.usage
+            self._add(chosen, result.usage)
             if (wait := next(waits, None)) is None or result.fault.kind in ("fatal", "overflow"):
                 raise UsageError(f"{chosen.name} gave no reply: {result.fault.message}")
             await asyncio.sleep(result.fault.retry_after or wait)
+
+    def _add(self, asked: Model, usage: Usage) -> None:
+        self.by_model = self.by_model | {asked.name: self.by_model.get(asked.name, Usage()) + usage}
 
     def _choose(self, given: object) -> tuple[Model, ModelSettings]:
         binding = self._binding

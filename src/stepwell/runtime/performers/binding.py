@@ -21,6 +21,7 @@ from stepwell.kernel.format.config import Config
 from stepwell.kernel.format.messages import Message
 from stepwell.kernel.format.run_result import FINAL_TOOL, INPUT_CHECK
 from stepwell.models import Model, resolve
+from stepwell.runtime.performers.metering import Meter
 
 MakeContext = Callable[..., Context[Any]]
 
@@ -38,6 +39,8 @@ class Binding:
     models: dict[str, Model]
     checked: dict[str, Bound] = field(default_factory=dict)
     """The arguments that the latest check made, by call, for the one attempt that follows it."""
+    meter: Meter | None = None
+    """It is set while a session holds a thread that has an owner."""
     _rules: dict[str, list[tuple[Rule, int]]] = field(default_factory=dict)
 
     def __post_init__(self) -> None:

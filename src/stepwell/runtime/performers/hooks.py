@@ -128,13 +128,17 @@ async def call_each(
             if (redact := binding.redact) and said != HooksReturned(action.id, passed=said.passed):
                 said = await redact.run(partial(_redacted, said, redact))
         except Exception as error:
+            if refusal := asker.refusal:
+                return HooksReturned(
+                    action.id, error=str(refusal), reason=refusal.reason, by_model=asker.by_model
+                )
             where = f"{each.attached.name}.{action.hook}"
             log.exception("%s failed", where)
             problem = f"{where} failed: {user_code.describe(error)}"
-            return HooksReturned(action.id, error=problem, level=level, usage=asker.usage)
+            return HooksReturned(action.id, error=problem, level=level, by_model=asker.by_model)
         if _is_last(said, action):
             break
-    return replace(said, usage=asker.usage)
+    return replace(said, by_model=asker.by_model)
 
 
 def _is_last(said: HooksReturned, action: CallHooks) -> bool:

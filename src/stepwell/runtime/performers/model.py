@@ -14,8 +14,9 @@ from stepwell.api.redaction import Redactor
 from stepwell.credentials import hide
 from stepwell.errors import StoreError, UnreadableRecord, UsageError
 from stepwell.kernel.core import counting
+from stepwell.kernel.features.spending.budgets import Quote
 from stepwell.kernel.format.codec import decode, encode
-from stepwell.kernel.format.messages import Transcript
+from stepwell.kernel.format.messages import Transcript, attachments
 from stepwell.kernel.format.model import Delta, ModelFault, ModelReply, ModelRequest, Usage
 from stepwell.kernel.format.run_result import FINAL_TOOL
 from stepwell.kernel.format.values import storable
@@ -28,7 +29,7 @@ from stepwell.kernel.inputs import (
     StreamMatched,
 )
 from stepwell.models import Model, ModelError, prices
-from stepwell.runtime.performers import redacting, user_code
+from stepwell.runtime.performers import metering, model_setup, redacting, user_code
 from stepwell.runtime.performers.binding import Binding
 from stepwell.runtime.performers.stream_rules.guard import Guard, RuleError
 from stepwell.runtime.performers.stream_rules.scanning import BLOCKING
@@ -76,9 +77,12 @@ class Attempt:
         self._matches: list[StreamMatched] = []
 
     async def run(self, model: Model | None = None) -> ModelReturned | ModelRaised:
+        """It raises `Refusal` if the owner's budget does not allow the call."""
         name = self._action.model
         try:
             return await self._ask(model or self._binding.model(name))
+        except metering.Refusal:
+            raise
         except UnreadableRecord as error:
             problem = f"{name} must return a `ModelReply` or raise `ModelError`: {error.__context__}"
         except (UsageError, RuleError) as error:
@@ -113,9 +117,18 @@ class Attempt:
                 return self.failed(ModelFault("transient", f"The thread's files could not be read: {error}"))
         if redact := self._binding.redact:
             request = await redact.run(partial(self._redacted, request, redact))
+        try:
+            meter = self._binding.meter
+            charge = meter and await meter.reserve(
+                model.name, bool(self._price), partial(self._quote, model, request)
+            )
+        except StoreError as error:
+            return self.failed(ModelFault("transient", f"The owner's budget could not be read: {error}"))
         # A model may be anyone's code, and a value of the wrong type would be stored but never read back.
         try:
-            reply = await model.respond(request, self._on_delta)
+            reply = await (
+                self._metered(model, request, charge) if charge else model.respond(request, self._on_delta)
+            )
             if (cost := getattr(getattr(reply, "usage", None), "cost", None)) is not None:
                 _amount(cost)
             reply = decode(encode(storable(reply)), ModelReply)
@@ -130,6 +143,34 @@ class Attempt:
                 reply, message=await redact.run(partial(redacting.in_message, reply.message, redact))
             )
         return ModelReturned(action.id, reply, self._usage().cost if self._price else None)
+
+    def _quote(self, model: Model, request: ModelRequest) -> Quote:
+        def price(usage: Usage) -> float:
+            return _amount(self._price(usage, self._now)) if self._price else 0.0
+
+        window, has_files = model_setup.window_of(model), any(True for _ in attachments(request.messages))
+        return metering.quote(request, self._action.input_estimate, window, has_files, price)
+
+    async def _metered(self, model: Model, request: ModelRequest, charge: metering.Charge) -> ModelReply:
+        """A call that is cancelled is charged for its input and for what it has said."""
+        try:
+            reply = await model.respond(request, self._on_delta)
+        except BaseException as error:
+            is_free = isinstance(error, Exception) and not any(self._said)
+            charge.settle(Usage() if is_free else self._usage_or_estimate())
+            raise
+        with suppress(Exception):
+            self._reply = decode(encode(storable(reply)), ModelReply)
+        await charge.settle(self._usage_or_estimate())
+        return reply
+
+    def _usage_or_estimate(self) -> Usage:
+        try:
+            usage = self._usage()
+            _amount(usage.cost or 0.0)
+        except Exception:  # The attempt fails for that, and says why.
+            return Usage(self._action.input_estimate)
+        return usage
 
     def _redacted(self, request: ModelRequest, redact: Redactor) -> ModelRequest:
         """The thread may be older than its `Redact`.

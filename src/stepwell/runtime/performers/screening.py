@@ -37,7 +37,7 @@ async def screen(
         outcome, question = wrapped.withheld(outcome), None
     if isinstance(outcome, Success) and said.changes:
         outcome = replace(outcome, _changes=said.changes)
-    screening = Screening(said.usage, question)
+    screening = Screening(said.by_model, question)
     return outcome, None if screening == Screening() else screening
 
 

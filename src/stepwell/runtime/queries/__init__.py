@@ -3,6 +3,6 @@
 The command and the server read through `reader.Queries`. They take the types of its answers from here.
 """
 
-from stepwell.stores.protocol import PendingRow, RunInfo, RunStatus, Table, ThreadInfo, ThreadView
+from stepwell.stores.protocol import Caps, PendingRow, RunInfo, RunStatus, Table, ThreadInfo, ThreadView
 
-__all__ = ["PendingRow", "RunInfo", "RunStatus", "Table", "ThreadInfo", "ThreadView"]
+__all__ = ["Caps", "PendingRow", "RunInfo", "RunStatus", "Table", "ThreadInfo", "ThreadView"]

@@ -101,6 +101,8 @@ def _needs_a_session(host: Host, view: ThreadView | Branch, now: float) -> bool:
     if view.hold != "free" or view.mail:
         return view.hold != "held"
     wake_at = view.details.wake_at
+    if (view.id if isinstance(view, Branch) else view.info.id) in host.waiting_room.owner_by_thread:
+        return False
     return wake_at is not None and wake_at <= now and view.details.needs in host.agents
 
 

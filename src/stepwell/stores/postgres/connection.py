@@ -56,6 +56,8 @@ class PostgresConnection:
     A read of one query needs no transaction, so a read has none until it calls `begin_consistent_read`.
     """
 
+    day_of_usage = "floor(at / 86400)::bigint"
+
     def __init__(self, raw: psycopg.Connection[Any], *, is_writing: bool) -> None:
         self.raw = raw
         self.for_update = "FOR UPDATE" if is_writing else ""
@@ -82,6 +84,13 @@ class PostgresConnection:
             many = f"{start} VALUES {', '.join([row] * len(group))}" if row else query
             self.execute(many, [value for values in group for value in values])
 
+    def insert_new(self, table: str, rows: Sequence[Sequence[Any]]) -> None:
+        for at in range(0, len(rows), _ROWS_AT_ONCE):
+            group = rows[at : at + _ROWS_AT_ONCE]
+            marks = ", ".join([f"(?{', ?' * (len(group[0]) - 1)})"] * len(group))
+            values = [value for row in group for value in row]
+            self.execute(f"INSERT INTO {table} VALUES {marks} ON CONFLICT DO NOTHING", values)
+
     def begin_consistent_read(self) -> None:
         if not self.in_transaction:
             self.raw.execute("BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY", prepare=False)
@@ -96,6 +105,10 @@ class PostgresConnection:
         # Every writer locks in the same order, or a parent and a child that mail each other could deadlock.
         else:
             self.execute("SELECT FROM threads WHERE id = ANY(?) ORDER BY id FOR UPDATE", ([*set(threads)],))
+
+    def lock_owner(self, owner: str) -> None:
+        owners = "hashtext('stepwell owners ' || current_schema())"
+        self.execute(f"SELECT pg_advisory_xact_lock({owners}, hashtext(?)) IS NULL", (owner,))
 
     def lock_contents(self, *, to_delete: bool) -> None:
         function = "pg_advisory_xact_lock" if to_delete else "pg_advisory_xact_lock_shared"

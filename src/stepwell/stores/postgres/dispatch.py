@@ -5,7 +5,7 @@ is replaced under the row's lock. So a job in the future never blocks a newer on
 needed. A claim finishes the job: from then on the epoch says who owns the thread, and the holder watches the
 mailbox itself.
 
-procrastinate reads past every future job on each fetch. So a timer gets its job only when it is near. Until
+Each fetch reads past every future job. So a timer gets its job only when it is near. Until
 then it is only the `wake_at` of its thread.
 """
 
@@ -24,10 +24,10 @@ from stepwell.stores.postgres.database import PostgresDatabase
 from stepwell.stores.postgres.heartbeats import Heartbeats
 from stepwell.stores.protocol import Clock
 from stepwell.stores.sql.database import Connection, IsAlive
+from stepwell.stores.sql.fairness import OWNER, Turns
 
 _ANY_WORKER = "any"
 _REPAIRED_AT_ONCE = 500
-_SKIPPED_SECONDS = 0.5
 _NEEDS = (
     "SELECT id, holder, needs, wake_at, job_for, EXISTS (SELECT 1 FROM mail WHERE thread = t.key), now() "
     "FROM threads t WHERE id = ANY(?) ORDER BY wake_at, key"
@@ -42,6 +42,20 @@ _REMEMBER = (
     "UPDATE threads t SET job = n.job, job_for = n.need "
     "FROM unnest(?::text[], ?::bigint[], ?::text[]) AS n (id, job, need) WHERE t.id = n.id"
 )
+_OWNER = f'{OWNER} COLLATE "C"'
+# These two take the place of procrastinate's `fetch_job`, which serves jobs strictly in order.
+_DUE = f"""
+SELECT name, due.id FROM unnest(?::text[]) AS name, LATERAL (
+    SELECT t.id, t.job FROM threads t JOIN procrastinate_jobs j ON j.id = t.job
+    WHERE t.job IS NOT NULL AND {_OWNER} = name AND j.status = 'todo' AND j.queue_name = ANY(?::text[])
+        AND (j.scheduled_at IS NULL OR j.scheduled_at <= now()) AND t.id <> ALL(?::text[])
+    ORDER BY t.job LIMIT ? FOR UPDATE OF j SKIP LOCKED
+) due ORDER BY due.job
+"""
+_TAKE = (
+    "UPDATE procrastinate_jobs SET status = 'doing', worker_id = ? "
+    "WHERE id IN (SELECT job FROM threads WHERE id = ANY(?))"
+)
 
 
 def _queue(agent: str | None) -> str:
@@ -55,6 +69,7 @@ class JobDispatch:
         self._heartbeats = Heartbeats(database, self._requeue_unclaimed)
         self._repaired_at = float("-inf")
         self._unclaimed: set[int] = set()
+        self._turns = Turns(_OWNER, "job IS NOT NULL")
 
     async def join(self) -> str:
         return self._heartbeats.join()
@@ -113,16 +128,12 @@ class JobDispatch:
     def _fetch(
         self, db: Connection, worker: int, queues: list[str], limit: int, skip: Collection[str]
     ) -> list[str]:
-        manager, found = jobs.manager(db), list[str]()
-        while len(found) < limit and (job := jobs.call(manager.fetch_job(queues, worker))):
-            if job.lock in skip:
-                (later,) = db.execute(
-                    "SELECT now() + make_interval(secs => ?)", (_SKIPPED_SECONDS,)
-                ).fetchone()
-                jobs.call(manager.retry_job(job, retry_at=later))
-            else:
-                found.append(job.lock or "")
-        return found
+        def due_of(owners: list[str]) -> list[tuple[str, str]]:
+            return db.execute(_DUE, (owners, queues, [*skip], limit)).fetchall()
+
+        if chosen := self._turns.choose(db, limit, self.liveness(db), due_of):
+            db.execute(_TAKE, (worker, chosen))
+        return chosen
 
     async def _repair_wakes(self) -> None:
         """Create the wakes that no commit could create.

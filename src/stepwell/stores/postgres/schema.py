@@ -97,6 +97,32 @@ CREATE INDEX procrastinate_jobs_by_lock ON procrastinate_jobs (lock);
 INSERT INTO meta VALUES ('channel', 'stepwell_' || replace(gen_random_uuid()::text, '-', ''));
 """
 _TABLES_SINCE_2 = """
+ALTER TABLE threads ADD COLUMN counted bigint;
+ALTER TABLE threads ADD COLUMN is_capped boolean NOT NULL DEFAULT FALSE;
+CREATE INDEX threads_uncounted ON threads (id) WHERE counted IS NULL;
+CREATE INDEX threads_open ON threads (owner) WHERE owner IS NOT NULL AND status IN ('running', 'waiting');
+CREATE INDEX threads_ready ON threads ((coalesce(owner, '') COLLATE "C"), job) WHERE job IS NOT NULL;
+CREATE TABLE usage (
+    at float8 NOT NULL, nonce text COLLATE "C" NOT NULL, seq bigint NOT NULL, model text NOT NULL,
+    owner text, agent text NOT NULL, input_tokens bigint NOT NULL, output_tokens bigint NOT NULL,
+    cached_tokens bigint NOT NULL, cache_write_tokens bigint NOT NULL, reasoning_tokens bigint NOT NULL,
+    cost float8, PRIMARY KEY (at, nonce, seq, model));
+CREATE INDEX usage_by_owner ON usage (owner, at) WHERE owner IS NOT NULL;
+CREATE TABLE budgets (owner text PRIMARY KEY, body bytea NOT NULL);
+CREATE TABLE spends (
+    owner text PRIMARY KEY, since float8 NOT NULL, compared_at float8 NOT NULL, tokens float8 NOT NULL,
+    cost float8 NOT NULL, most_tokens float8 NOT NULL, most_cost float8 NOT NULL);
+CREATE TABLE reservations (
+    id text PRIMARY KEY, owner text NOT NULL, thread text COLLATE "C" NOT NULL, holder text NOT NULL,
+    session text NOT NULL, tokens float8 NOT NULL, cost float8 NOT NULL,
+    lost_tokens float8 NOT NULL, lost_cost float8 NOT NULL);
+CREATE INDEX reservations_by_owner ON reservations (owner);
+CREATE TABLE caps (
+    owner text PRIMARY KEY, concurrency bigint, backlog bigint, threads_per_minute bigint);
+CREATE TABLE schedules (
+    owner text NOT NULL, name text COLLATE "C" NOT NULL, agent text NOT NULL, due_at float8,
+    behind text COLLATE "C", body bytea NOT NULL, PRIMARY KEY (owner, name));
+CREATE INDEX schedules_due ON schedules (due_at) WHERE due_at IS NOT NULL;
 CREATE TABLE grants (
     key bigserial PRIMARY KEY, id text COLLATE "C" NOT NULL UNIQUE, root text COLLATE "C", owner text,
     expires_at float8, body bytea NOT NULL);

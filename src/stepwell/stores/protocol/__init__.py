@@ -1,6 +1,15 @@
 """What the runtime needs from a store. `tests/stores/test_conformance.py` holds every store to it."""
 
 from stepwell.stores.protocol.clock import Clock
+from stepwell.stores.protocol.owners import (
+    Caps,
+    Grouping,
+    OverCap,
+    Owners,
+    Reservation,
+    Uncounted,
+    UsageFilter,
+)
 from stepwell.stores.protocol.reading import (
     Branch,
     GrantFilter,
@@ -27,6 +36,7 @@ from stepwell.stores.protocol.rows import (
     ThreadInfo,
     Vector,
 )
+from stepwell.stores.protocol.schedules import Missed, Overlap, Rescheduled, Rescheduling, Schedule, Schedules
 from stepwell.stores.protocol.store import MAX_HINT_BYTES, Hints, Moment, Store
 from stepwell.stores.protocol.writing import (
     LOOSE_CHUNK_SECONDS,
@@ -46,6 +56,7 @@ __all__ = [
     "Append",
     "Batch",
     "Branch",
+    "Caps",
     "Chunk",
     "Claim",
     "Clock",
@@ -57,17 +68,27 @@ __all__ = [
     "Entry",
     "Fenced",
     "GrantFilter",
+    "Grouping",
     "Held",
     "Hints",
     "Hold",
     "Mail",
+    "Missed",
     "Moment",
     "NewThread",
+    "OverCap",
+    "Overlap",
+    "Owners",
     "PendingRow",
+    "Rescheduled",
+    "Rescheduling",
+    "Reservation",
     "Rows",
     "RunFilter",
     "RunInfo",
     "RunStatus",
+    "Schedule",
+    "Schedules",
     "Snapshot",
     "Space",
     "Store",
@@ -75,6 +96,8 @@ __all__ = [
     "ThreadFilter",
     "ThreadInfo",
     "ThreadView",
+    "Uncounted",
+    "UsageFilter",
     "Vector",
     "Vectors",
 ]

@@ -9,6 +9,7 @@ from stepwell.kernel.format.grants import Grant
 from stepwell.kernel.format.memory import Memory, Page
 from stepwell.kernel.format.pending import Pending
 from stepwell.stores.protocol.clock import Clock
+from stepwell.stores.protocol.owners import Owners
 from stepwell.stores.protocol.reading import (
     GrantFilter,
     Held,
@@ -20,6 +21,7 @@ from stepwell.stores.protocol.reading import (
     Vectors,
 )
 from stepwell.stores.protocol.rows import Dump, Entry, Mail, PendingRow, RunInfo, Snapshot, Space, ThreadInfo
+from stepwell.stores.protocol.schedules import Schedules
 from stepwell.stores.protocol.writing import Batch, Claim, Condition
 
 MAX_HINT_BYTES = 7900
@@ -65,6 +67,8 @@ class Store(Protocol):
     """Any method may raise `StoreError`. One store serves many runtimes, on any event loop."""
 
     clock: Clock
+    owners: Owners
+    schedules: Schedules
     path: Path | None
     """The store's file, if it has one."""
     hints: Hints | None
@@ -126,7 +130,8 @@ class Store(Protocol):
 
         These are orphaned threads, free threads with mail, and free threads whose wake is due and needs one
         of these agents. The holder should claim them. A thread that nobody claims is listed again, though
-        maybe not at once.
+        maybe not at once. The owner with the fewest threads at work comes first, and owners that are level
+        take turns. An owner who is at their cap on concurrency gets none.
         """
 
     async def view(self, thread: str, run_id: str | None = None) -> ThreadView | None:

@@ -4,13 +4,16 @@ from typing import Literal, NamedTuple
 
 from msgspec import Struct
 
+from stepwell.kernel.features.spending.tally import Spent
 from stepwell.kernel.format.grants import Grant
 from stepwell.kernel.format.memory import Memory, Page
 from stepwell.kernel.format.pending import Pending
 from stepwell.kernel.format.status import StatusDetails
 from stepwell.kernel.format.values import Value
 from stepwell.kernel.records import PendingClosed
+from stepwell.stores.protocol.owners import Caps
 from stepwell.stores.protocol.rows import Chunk, Content, Entry, Mail, RunInfo, Snapshot, Vector
+from stepwell.stores.protocol.schedules import Rescheduling
 
 LOOSE_CHUNK_SECONDS = 86_400
 """How long a chunk is kept if no record or mail refers to it."""
@@ -35,6 +38,11 @@ class Claim(NamedTuple):
     crashed: bool
     """Whether the thread was taken from a holder that has died."""
     mail: list[Mail]
+    owner: str | None = None
+    counted: int = 0
+    """The seq up to which the thread's usage has been counted."""
+    is_capped: bool = False
+    """Its owner has as many threads at work as they may. The holder may read its mail, and no more."""
 
 
 class NewThread(NamedTuple):
@@ -61,6 +69,9 @@ class Append(Struct):
     run_changes: list[tuple[str, dict[str, object]]] = []
     details: StatusDetails | None = None
     snapshot: Snapshot | None = None
+    spent: list[Spent] = []
+    counted: int = 0
+    """If set, all the usage up to this seq is in `spent` or was counted before."""
     release: Literal["no", "unless_mail", "always"] = "no"
 
 
@@ -83,6 +94,10 @@ class Batch(Struct):
     """Whether the batch must survive a power cut. Every batch survives the death of its process."""
     not_before: float = 0.0
     """No worker need be woken before this time for the mailed threads, as the sender will run them."""
+    rescheduled: Rescheduling | None = None
+    """It raises `Rescheduled` if the schedule is not as it was."""
+    capped: Caps | None = None
+    """The owner of `new_runs`, with the caps that hold where none is stored. It may raise `OverCap`."""
     new_threads: list[NewThread] = []
     """A thread that exists already is left alone. If it has another owner, that is a `Conflict`."""
     new_runs: list[RunInfo] = []

@@ -31,6 +31,12 @@ class Connection(Protocol):
     for_update: str
     """Append this to a SELECT to keep other writers from changing its rows until the transaction ends."""
 
+    day_of_usage: str
+    """An expression for the number of whole days from 1970 to the column `at`."""
+
+    def insert_new(self, table: str, rows: Sequence[Sequence[Any]]) -> None:
+        """Insert the rows, except for those whose key is taken."""
+
     def execute(self, query: str, values: Values = (), /) -> Cursor: ...
     def executemany(self, query: str, rows: Iterable[Sequence[Any]], /) -> object: ...
 
@@ -45,6 +51,9 @@ class Connection(Protocol):
 
     def lock(self, threads: Iterable[str] | None) -> None:
         """Keep other writers from these threads and from their rows in every table. None locks all."""
+
+    def lock_owner(self, owner: str) -> None:
+        """Keep apart the writers that check this owner's budget or caps. Lock threads first."""
 
     def lock_contents(self, *, to_delete: bool) -> None:
         """Keep those who add links or holds apart from those who delete what has none. Lock threads first."""

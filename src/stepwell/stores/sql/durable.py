@@ -155,6 +155,7 @@ class DurableStore(SqlStore):
             batch.new_threads
             or batch.remembered
             or batch.granted
+            or batch.rescheduled
             or (batch.deposit and batch.deposit.is_import)
         ):
             await self.prepare()

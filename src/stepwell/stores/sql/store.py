@@ -24,10 +24,12 @@ from stepwell.stores.protocol import (
     Hints,
     Mail,
     Moment,
+    Owners,
     PendingRow,
     Rows,
     RunFilter,
     RunInfo,
+    Schedules,
     Snapshot,
     Space,
     Table,
@@ -39,6 +41,8 @@ from stepwell.stores.protocol import (
 from stepwell.stores.sql import chunks, contents, deleting, grants, index, reads, texts, vectors, writes
 from stepwell.stores.sql.database import Connection, Database, Dispatch, Work
 from stepwell.stores.sql.moment import Read
+from stepwell.stores.sql.owners import SqlOwners
+from stepwell.stores.sql.schedules import SqlSchedules
 
 T = TypeVar("T")
 _MEMORIES_AT_ONCE = 1000
@@ -54,6 +58,8 @@ class SqlStore:
 
     def __init__(self, database: Database, dispatch: Dispatch, clock: Clock) -> None:
         self._database, self._dispatch, self.clock = database, dispatch, clock
+        self.owners: Owners = SqlOwners(database, dispatch, clock, self.prepare)
+        self.schedules: Schedules = SqlSchedules(database, clock)
 
     async def open(self) -> None:
         await self._database.open()
@@ -106,7 +112,7 @@ class SqlStore:
             sync=batch.sync,
             large=size > _LARGE_BATCH_BYTES or writes.has_texts(batch) or bool(batch.released),
         )
-        if batch.forgotten or batch.revoked:
+        if batch.forgotten or batch.revoked or (batch.rescheduled and not batch.rescheduled.after):
             await self._database.scrub()
         return released
 

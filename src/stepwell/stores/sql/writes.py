@@ -12,26 +12,41 @@ from stepwell.kernel.format.pending import Pending
 from stepwell.kernel.format.status import StatusDetails
 from stepwell.kernel.records import PendingClosed
 from stepwell.stores.protocol import Append, Batch, Claim, Conflict, Dump, Entry, Fenced, NewThread, RunInfo
-from stepwell.stores.sql import chunks, contents, grants, reads, texts, vectors
+from stepwell.stores.sql import chunks, contents, fairness, grants, reads, schedules, texts, usage, vectors
 from stepwell.stores.sql.database import Connection, Dispatch
 
-_FENCE = f"SELECT key, {reads.HEAD} FROM threads t WHERE id = ? AND epoch = ? AND holder || '' = ? "
+_FENCE = (
+    f"SELECT key, {reads.HEAD}, nonce, owner FROM threads t WHERE id = ? AND epoch = ? AND holder || '' = ? "
+)
 
 
 def claim(db: Connection, thread: str, holder: str, dispatch: Dispatch) -> Claim | None:
-    query = f"SELECT key, nonce, epoch, holder FROM threads WHERE id = ? {db.for_update}"
-    if (row := db.execute(query, (thread,)).fetchone()) is None:
+    query = "SELECT key, nonce, epoch, holder, owner, counted, is_capped FROM threads WHERE id = ? "
+    if (row := db.execute(query + db.for_update, (thread,)).fetchone()) is None:
         return None
-    _require_not_retired(db)
-    key, nonce, epoch, last = row
+    require_not_retired(db)
+    key, nonce, epoch, last, owner, counted, was_capped = row
     foreign = last is not None and last != holder
     if foreign and dispatch.liveness(db)(last):
         # Drop the wake that the thread got if its holder seemed dead for a while.
         dispatch.wake(db, [thread])
         return None
-    db.execute("UPDATE threads SET holder = ?, epoch = ? WHERE key = ?", (holder, epoch + 1, key))
+    is_at_work = last == holder and not was_capped  # It claims again after a commit that failed.
+    is_capped = bool(owner) and not is_at_work and fairness.is_at_cap(db, owner, thread, dispatch.liveness)
+    query = "UPDATE threads SET holder = ?, epoch = ?, is_capped = ? WHERE key = ?"
+    db.execute(query, (holder, epoch + 1, is_capped, key))
     dispatch.forget(db, [thread])
-    return Claim(nonce, key, epoch + 1, reads.head(db, key), foreign, reads.mail(db, thread))
+    return Claim(
+        nonce,
+        key,
+        epoch + 1,
+        reads.head(db, key),
+        foreign,
+        reads.mail(db, thread),
+        owner,
+        counted or 0,
+        is_capped,
+    )
 
 
 def commit(db: Connection, batch: Batch, now: float, dispatch: Dispatch) -> bool:
@@ -39,7 +54,11 @@ def commit(db: Connection, batch: Batch, now: float, dispatch: Dispatch) -> bool
     if batch.new_runs or batch.sent or batch.kept or with_texts:  # An append locks its own thread.
         db.lock(_threads_of(batch))
     if not batch.append:
-        _require_not_retired(db)
+        require_not_retired(db)
+    if batch.rescheduled:
+        schedules.change(db, batch.rescheduled)
+    if batch.capped and batch.capped.owner:
+        fairness.require_room(db, batch, batch.capped.owner, batch.capped, now)
     for thread in batch.new_threads:
         _create_thread(db, thread, now)
     for run in batch.new_runs:
@@ -133,8 +152,8 @@ def sweep(db: Connection, now: float) -> None:
 
 def _create_thread(db: Connection, thread: NewThread, now: float) -> None:
     cursor = db.execute(
-        "INSERT INTO threads (id, nonce, owner, agent, parent, root, created_at, updated_at) "
-        "VALUES (?, ?, ?, ?, ?, ?, ?, ?) ON CONFLICT DO NOTHING",
+        "INSERT INTO threads (id, nonce, owner, agent, parent, root, created_at, updated_at, counted) "
+        "VALUES (?, ?, ?, ?, ?, ?, ?, ?, 0) ON CONFLICT DO NOTHING",
         (*thread, now, now),
     )
     query = f"SELECT owner FROM threads WHERE id = ? {db.for_update}"
@@ -169,6 +188,9 @@ def _append(db: Connection, append: Append, now: float) -> int:
         _change_runs(db, key, append)
     if append.details:
         _set_status(db, key, append.details, now)
+    if append.counted:
+        usage.add(db, row[2], row[3], append.spent)
+        db.execute("UPDATE threads SET counted = ? WHERE key = ?", (append.counted, key))
     if append.snapshot:
         db.execute(
             "INSERT INTO snapshots VALUES (?, ?, ?) "
@@ -256,7 +278,7 @@ def _send(db: Connection, thread: str, body: bytes, now: float) -> bool:
     return cursor.rowcount == 1
 
 
-def _require_not_retired(db: Connection) -> None:
+def require_not_retired(db: Connection) -> None:
     if db.execute("SELECT 1 FROM meta WHERE name = 'retired'").fetchone():
         raise StoreMoved(
             "This store's threads were moved to another, so it can only be read. Use the store that the "
@@ -277,7 +299,7 @@ def retire(db: Connection, dispatch: Dispatch) -> None:
 def load(db: Connection, dumps: Sequence[Dump], dispatch: Dispatch) -> None:
     threads = [dump.info.id for dump in dumps]
     db.lock(threads)
-    _require_not_retired(db)
+    require_not_retired(db)
     for dump in dumps:
         _load(db, dump)
     dispatch.wake(db, threads)

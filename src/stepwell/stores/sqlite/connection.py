@@ -1,8 +1,8 @@
 """The SQLite side of the shared statements. SQLite has one writer at a time, and FTS5 for search."""
 
 import sqlite3
-from collections.abc import Callable, Collection, Iterable
-from typing import TypeVar
+from collections.abc import Callable, Collection, Iterable, Sequence
+from typing import Any, TypeVar
 
 from stepwell.stores.sql.database import HASH_BYTES, KEY_BITS
 
@@ -11,6 +11,15 @@ T = TypeVar("T")
 
 class SqliteConnection(sqlite3.Connection):
     for_update = ""
+    day_of_usage = "CAST(at / 86400 AS INTEGER)"
+
+    def insert_new(self, table: str, rows: Sequence[Sequence[Any]]) -> None:
+        if rows:
+            self.executemany(
+                f"INSERT INTO {table} VALUES (?{', ?' * (len(rows[0]) - 1)}) ON CONFLICT DO NOTHING", rows
+            )
+
+    def lock_owner(self, owner: str) -> None: ...
 
     def begin_consistent_read(self) -> None: ...
     def plan_for_values(self) -> None: ...

@@ -1,16 +1,23 @@
 """Wakes threads on one machine. There is no separate queue: a worker polls the indexes of the tables."""
 
 from collections.abc import Collection, Iterable
+from itertools import islice
 
 from stepwell.stores.protocol import Clock
 from stepwell.stores.sql.database import Connection, Database, IsAlive
+from stepwell.stores.sql.fairness import OWNER, Turns
 from stepwell.stores.sql.format import FORMAT_VERSION
 from stepwell.stores.sqlite.presence import Presence
+
+_IS_READY = "holder IS NULL AND status = 'running'"
+_WOKEN = "threads INDEXED BY threads_due WHERE needs = ? AND wake_at <= ? AND holder IS NULL"
+_MOST_OWNERS = 500
 
 
 class RowDispatch:
     def __init__(self, database: Database, presence: Presence, clock: Clock) -> None:
         self._database, self._presence, self._clock = database, presence, clock
+        self._turns = Turns(OWNER, _IS_READY)
 
     async def join(self) -> str:
         # The id starts with the format, so that an upgraded store can refuse older holders.
@@ -29,25 +36,33 @@ class RowDispatch:
 
     async def due(self, holder: str, agents: Collection[str], limit: int, skip: Collection[str]) -> list[str]:
         now = self._clock.now()
-        found = await self._database.read(lambda db: self._due(db, agents, limit + len(skip), now))
-        return [thread for thread in found if thread not in skip][:limit]
+        return await self._database.read(lambda db: self._due(db, agents, limit, skip, now))
 
-    def _due(self, db: Connection, agents: Collection[str], limit: int, now: float) -> list[str]:
-        rows: list[tuple[str]] = []
+    def _due(
+        self, db: Connection, agents: Collection[str], limit: int, skip: Collection[str], now: float
+    ) -> list[str]:
+        def first(query: str, *values: object) -> list[tuple[str, str]]:
+            rows = db.execute(f"SELECT {OWNER}, id FROM {query} LIMIT ?", (*values, limit + len(skip)))
+            return list(islice((row for row in rows if row[1] not in skip), limit))
+
+        def with_mail(owners: list[str]) -> list[tuple[str, str]]:
+            query = (
+                f"threads t INDEXED BY threads_ready WHERE {_IS_READY} AND {OWNER} = ? "
+                "AND EXISTS (SELECT 1 FROM mail WHERE thread = t.key) ORDER BY updated_at"
+            )
+            return [row for owner in owners for row in first(query, owner)]
+
+        others: list[tuple[str, str]] = []
         for (holder,) in db.execute(
             "SELECT DISTINCT holder FROM threads WHERE holder IS NOT NULL"
         ).fetchall():
             if not self._presence.is_alive(holder):
-                rows += db.execute("SELECT id FROM threads WHERE holder = ? LIMIT ?", (holder, limit))
+                others += first("threads WHERE holder = ?", holder)
         for agent in agents:
-            rows += db.execute(
-                "SELECT id FROM threads WHERE needs = ? AND wake_at <= ? AND holder IS NULL "
-                "ORDER BY wake_at LIMIT ?",
-                (agent, now, limit),
-            )
-        rows += db.execute(
-            "SELECT DISTINCT t.id FROM mail m CROSS JOIN threads t ON t.key = m.thread "
-            "WHERE t.holder IS NULL ORDER BY m.key LIMIT ?",
-            (limit,),
-        )
-        return list(dict.fromkeys(row[0] for row in rows))
+            others += (oldest := first(f"{_WOKEN} ORDER BY wake_at", agent, now))
+            if len(oldest) == limit:  # There may be more, and other owners' among them.
+                query = f"SELECT {OWNER}, id, min(wake_at) FROM {_WOKEN} GROUP BY 1 ORDER BY 3 LIMIT ?"
+                others += [
+                    row[:2] for row in db.execute(query, (agent, now, _MOST_OWNERS)) if row[1] not in skip
+                ]
+        return self._turns.choose(db, limit, self._presence.is_alive, with_mail, others)

@@ -92,6 +92,33 @@ CREATE INDEX vectors_by_space ON vectors (space, model);
 CREATE VIRTUAL TABLE search USING fts5(terms, content='', detail=none, columnsize=0, tokenize=ascii)
 """
 _TABLES_SINCE_2 = """
+ALTER TABLE threads ADD COLUMN counted INTEGER;
+ALTER TABLE threads ADD COLUMN is_capped BOOLEAN NOT NULL DEFAULT FALSE;
+CREATE INDEX threads_uncounted ON threads (id) WHERE counted IS NULL;
+CREATE INDEX threads_open ON threads (owner) WHERE owner IS NOT NULL AND status IN ('running', 'waiting');
+CREATE INDEX threads_ready ON threads (coalesce(owner, ''), updated_at)
+    WHERE holder IS NULL AND status = 'running';
+CREATE TABLE usage (
+    at REAL NOT NULL, nonce TEXT NOT NULL, seq INTEGER NOT NULL, model TEXT NOT NULL,
+    owner TEXT, agent TEXT NOT NULL, input_tokens INTEGER NOT NULL, output_tokens INTEGER NOT NULL,
+    cached_tokens INTEGER NOT NULL, cache_write_tokens INTEGER NOT NULL, reasoning_tokens INTEGER NOT NULL,
+    cost REAL, PRIMARY KEY (at, nonce, seq, model)) WITHOUT ROWID;
+CREATE INDEX usage_by_owner ON usage (owner, at) WHERE owner IS NOT NULL;
+CREATE TABLE budgets (owner TEXT PRIMARY KEY, body BLOB NOT NULL) WITHOUT ROWID;
+CREATE TABLE spends (
+    owner TEXT PRIMARY KEY, since REAL NOT NULL, compared_at REAL NOT NULL, tokens REAL NOT NULL,
+    cost REAL NOT NULL, most_tokens REAL NOT NULL, most_cost REAL NOT NULL) WITHOUT ROWID;
+CREATE TABLE reservations (
+    id TEXT PRIMARY KEY, owner TEXT NOT NULL, thread TEXT NOT NULL, holder TEXT NOT NULL,
+    session TEXT NOT NULL, tokens REAL NOT NULL, cost REAL NOT NULL,
+    lost_tokens REAL NOT NULL, lost_cost REAL NOT NULL) WITHOUT ROWID;
+CREATE INDEX reservations_by_owner ON reservations (owner);
+CREATE TABLE caps (
+    owner TEXT PRIMARY KEY, concurrency INTEGER, backlog INTEGER, threads_per_minute INTEGER) WITHOUT ROWID;
+CREATE TABLE schedules (
+    owner TEXT NOT NULL, name TEXT NOT NULL, agent TEXT NOT NULL, due_at REAL, behind TEXT,
+    body BLOB NOT NULL, PRIMARY KEY (owner, name));
+CREATE INDEX schedules_due ON schedules (due_at) WHERE due_at IS NOT NULL;
 CREATE TABLE grants (
     key INTEGER PRIMARY KEY, id TEXT NOT NULL UNIQUE, root TEXT, owner TEXT,
     expires_at REAL, body BLOB NOT NULL);

@@ -5,7 +5,7 @@ from stepwell.kernel.format.mail import BaseInput
 from stepwell.kernel.format.messages import File, Message, ToolResult
 from stepwell.kernel.format.model import ModelRequest, Usage
 from stepwell.kernel.format.results import Error, StateChange, Success
-from stepwell.kernel.format.run_result import Output
+from stepwell.kernel.format.run_result import Output, Reason
 from stepwell.kernel.format.values import Json, Tagged, Value
 
 
@@ -51,7 +51,7 @@ class HooksReturned(BaseInput, frozen=True, tag="hooks_returned"):
     """Why a person must decide whether this may go on."""
     passed: tuple[str, ...] = ()
     """Every capability that has had its say by now."""
-    usage: Usage = Usage()
+    by_model: dict[str, Usage] = {}
     """What the hooks spent on models, even if one then failed."""
     objection: str | None = None
     """For `on_answer`: why it does not stand."""
@@ -65,3 +65,5 @@ class HooksReturned(BaseInput, frozen=True, tag="hooks_returned"):
     """For `on_input`: the refs of the long messages that the model must no longer be able to read."""
     error: str | None = None
     """A hook raised or timed out. Then nothing else here counts."""
+    reason: Reason = Reason.AGENT_ERROR
+    """With `error`: why the run ends."""

@@ -46,7 +46,7 @@ class Hooking(Lookup[HooksReturned]):
     def answer(self, scope: Scope, run: Run, event: HooksReturned) -> Moves:
         asked = self.action
         if event.error is not None:  # No decision is recorded, so a run that continues this one asks again.
-            yield from _halt(scope, run, Halt(Reason.AGENT_ERROR, event.error, event.level), event.usage)
+            yield from _halt(scope, run, Halt(event.reason, event.error, event.level), event.by_model)
             return
         for ref, size in event.stored.items():
             yield TextSpooled(ref, size)
@@ -54,11 +54,11 @@ class Hooking(Lookup[HooksReturned]):
             yield StateChanged(event.changes)
         if event.rewrite and asked.hook == "on_answer":
             yield from _rewrite_answer(scope.state, run, event.rewrite)
-        yield replace(_record(scope.state, run, asked, event), usage=event.usage)
+        yield replace(_record(scope.state, run, asked, event), by_model=event.by_model)
         for name, text in event.notices:
             yield Noted(f"[Notice from {name}] {text}", "capability")
         if event.stop is not None:
-            yield from _halt(scope, run, Halt(Reason.STOPPED, event.stop, event.level), Usage())
+            yield from _halt(scope, run, Halt(Reason.STOPPED, event.stop, event.level), {})
         elif event.objection is not None:
             yield from _reject_answer(scope, run, event.objection)
         elif asked.hook == "before_tool" and asked.call:
@@ -92,8 +92,8 @@ def _rewrite_answer(state: State, run: Run, answer: Output) -> Moves:
         yield OutputAccepted(answer)
 
 
-def _halt(scope: Scope, run: Run, halt: Halt, usage: Usage) -> Moves:
-    yield HookHalted(halt, usage)
+def _halt(scope: Scope, run: Run, halt: Halt, by_model: dict[str, Usage]) -> Moves:
+    yield HookHalted(halt, by_model)
     yield from ending.stop(scope, run, halt.reason, halt.error)
 
 
@@ -223,4 +223,4 @@ def on_decision(scope: Scope, run: Run, about: Checked, refusal: str | None) -> 
         yield from _reject_answer(scope, run, why)
     elif refusal is not None:
         yield _input_withheld(state, HooksRan("on_input", replaced=tuple(long_inputs(state))))
-        yield from _halt(scope, run, Halt(Reason.STOPPED, f"The input was not approved.{refusal}"), Usage())
+        yield from _halt(scope, run, Halt(Reason.STOPPED, f"The input was not approved.{refusal}"), {})

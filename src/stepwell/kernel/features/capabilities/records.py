@@ -36,7 +36,7 @@ class HooksRan(AnswerVerdict, frozen=True, tag="hooks_ran"):
     For `before_model` it means that a message came meanwhile, so the hooks are asked again.
     """
     text_seqs: tuple[int, ...] = ()
-    usage: Usage = Usage()
+    by_model: dict[str, Usage] = {}
     paused: Paused | None = None
     """It is set if the later capabilities have yet to have their say."""
     result: ToolResult | None = None
@@ -66,7 +66,7 @@ class ResultScreened(BaseRecord, frozen=True, tag="result_screened"):
 
 class HookHalted(BaseRecord, frozen=True, tag="hook_halted"):
     halt: Halt
-    usage: Usage = Usage()
+    by_model: dict[str, Usage] = {}
 
 
 class HooksForked(BaseRecord, frozen=True, tag="hooks_forked"):

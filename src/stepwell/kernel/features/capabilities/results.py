@@ -25,6 +25,7 @@ from stepwell.kernel.format.config import HANDOFF_PREFIX
 from stepwell.kernel.format.graph import ASK_TOOL
 from stepwell.kernel.format.mail import Screening, ToolReturned
 from stepwell.kernel.format.messages import File, Message, ToolResult
+from stepwell.kernel.format.model import total
 from stepwell.kernel.format.records import CallEnded
 from stepwell.kernel.format.run_result import FINAL_TOOL, Output
 
@@ -51,13 +52,13 @@ def on_returned(scope: Scope, event: ToolReturned | Reconciled) -> Moves:
         call = run.calls.get(event.action_id.rpartition(".")[0])
         is_awaited = call and call.status == "running" and call.action_id == event.action_id
         yield ResultScreened(
-            event.action_id, event.screening if is_awaited else Screening(event.screening.usage)
+            event.action_id, event.screening if is_awaited else Screening(event.screening.by_model)
         )
 
 
 def result_screened(state: State, record: ResultScreened) -> None:
     run = state.active_run
-    run.usage += record.screening.usage
+    run.usage += total(record.screening.by_model)
     Screened.of(run).action_ids.add(record.action_id)
     if record.screening.question is not None:
         Unscreened.of(state).questions[record.action_id.rpartition(".")[0]] = record.screening.question

@@ -20,6 +20,7 @@ from stepwell.kernel.features.spooling.feature import Spools
 from stepwell.kernel.format.config import Hook
 from stepwell.kernel.format.mail import Halt
 from stepwell.kernel.format.messages import File, Image, Message, Text, ToolCall, ToolResult
+from stepwell.kernel.format.model import total
 from stepwell.kernel.format.records import (
     CallEnded,
     HandedOver,
@@ -107,7 +108,7 @@ def change_state(state: State, changes: dict[str, StateChange]) -> None:
 def hooks_ran(state: State, record: HooksRan) -> None:
     hooked = Hooked.of(run := state.active_run)
     run.crashes = 0
-    run.usage += record.usage
+    run.usage += total(record.by_model)
     hooked.paused.pop(subject := record.call_id or record.hook, None)
     if record.paused:
         hooked.paused[subject] = record.paused
@@ -201,7 +202,7 @@ def _forget_text(run: Run) -> None:
 
 def hook_halted(state: State, record: HookHalted) -> None:
     Hooked.of(state.active_run).halt = record.halt
-    state.active_run.usage += record.usage
+    state.active_run.usage += total(record.by_model)
     _forget_text(state.active_run)
 
 

@@ -145,11 +145,15 @@ def _case(state: State, run: Run, phase: Phase, shown: dict[str, Json]) -> str:
     return "\n\n".join(f"{label}:\n{text}" for label, text in parts.items() if text)
 
 
+def _judge(scope: Scope, run: Run) -> str:
+    return phase.judge if (phase := current_phase(scope.state, run)) else ""
+
+
 def take(scope: Scope, run: Run, written: str, usage: Usage) -> Moves:
     if verdict := verdicts.read(written):
         yield from judged(scope, run, verdict.passed, verdict.reason, "model", usage)
         return
-    yield VerdictUnclear(written[:MAX_REASON_CHARACTERS], usage)
+    yield VerdictUnclear(written[:MAX_REASON_CHARACTERS], usage, _judge(scope, run))
     if Progress.of(run).unclear >= MAX_UNCLEAR:
         error = (
             f"The milestone's judge said neither PASS nor FAIL, {Progress.of(run).unclear} times. "
@@ -165,7 +169,12 @@ def on_fault(scope: Scope, run: Run, fault: ModelFault, usage: Usage) -> Moves:
     gives_up = fault.kind in ("fatal", "overflow") or tries >= JUDGE_RETRIES
     wait = min(fault.retry_after or scope.backoff(_FIRST_BACKOFF_SECONDS, tries), _LONGEST_WAIT_SECONDS)
     yield ModelFailed(
-        0, fault, 0.0 if gives_up else scope.after(wait), usage=usage, states=(LoopState.RECOVERY,)
+        0,
+        fault,
+        0.0 if gives_up else scope.after(wait),
+        usage=usage,
+        judge=_judge(scope, run),
+        states=(LoopState.RECOVERY,),
     )
     if gives_up:
         yield from ending.end(

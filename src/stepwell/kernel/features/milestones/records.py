@@ -16,6 +16,7 @@ class VerdictUnclear(BaseRecord, frozen=True, tag="verdict_unclear"):
 
     text: str = ""
     usage: Usage = Usage()
+    judge: str = ""
 
 
 class MilestoneJudged(AnswerVerdict, frozen=True, tag="milestone_judged"):

@@ -1,0 +1,1 @@
+"""Serving many owners: their usage, budgets and caps."""

@@ -1,0 +1,68 @@
+"""A tool with which an agent arranges to be woken later, on its own thread.
+
+A follow-up is an ordinary request with a time to start. So it is listed and cancelled as a run is, keeps its
+thread from being pruned, and goes with the thread when that is deleted or exported.
+"""
+
+from contextlib import suppress
+from datetime import UTC, datetime
+from typing import Any, cast
+
+from stepwell.api.context import Context
+from stepwell.api.tool import tool
+from stepwell.errors import ToolError
+from stepwell.kernel.format import notices
+from stepwell.kernel.format.request import RunRequest
+from stepwell.kernel.format.values import digest
+from stepwell.kernel.inputs import Requested
+from stepwell.runtime.drive import mailbox
+from stepwell.runtime.drive.projection import run_row
+from stepwell.runtime.queries import lookup
+from stepwell.stores.protocol import Batch, Conflict, Store
+
+SHORTEST_MINUTES = 1
+LONGEST_MINUTES = 366 * 24 * 60
+MAX_WAITING = 10
+MAX_NOTE_CHARACTERS = 4000
+
+
+@tool(effect="idempotent")
+async def schedule_follow_up(ctx: Context[Any], note: str, in_minutes: float) -> str:
+    """Arrange to come back to this conversation later, once. You will then be shown the note.
+
+    Args:
+        note: What to do then.
+        in_minutes: How long from now.
+    """
+    store, terms = cast(Store, ctx._store), ctx._request
+    if terms.lineage or terms._aside_of:
+        raise ToolError("Only the agent at the top of a conversation can schedule a follow-up.")
+    if not SHORTEST_MINUTES <= in_minutes <= LONGEST_MINUTES:
+        raise ToolError(f"Give from {SHORTEST_MINUTES} to {LONGEST_MINUTES:,} minutes.")
+    if not 0 < len(note.strip()) <= MAX_NOTE_CHARACTERS:
+        raise ToolError(f"Give a note of 1 to {MAX_NOTE_CHARACTERS:,} characters.")
+    # The id is the same for every attempt at this call, so a crash cannot schedule it twice.
+    run_id, now = f"run_{digest(['follow-up', ctx.idempotency_key])}", store.clock.now()
+    if earlier := await lookup.find_run(store, run_id):
+        now = earlier.created_at
+    elif (view := await lookup.thread(store, ctx.thread)).queued >= MAX_WAITING:
+        raise ToolError(f"This conversation has {view.queued} follow-ups or messages waiting already.")
+    else:
+        request = RunRequest(
+            messages=[notices.message(f"[Notice] You asked for a follow-up now. Your own note was: {note}")],
+            owner=terms.owner,
+            metadata=terms.metadata,
+            limits=terms.limits,
+            overrides=terms.overrides,
+            session_id=terms.session_id,
+            adapter=terms.adapter,
+            origin=terms.origin,
+            run_mode="scheduled",
+            start_at=now + in_minutes * 60,
+            _senders=terms._senders,
+        )
+        letter = mailbox.letter(ctx.thread, Requested(run_id, request, terms.agent_id or ""))
+        run = run_row(ctx.thread, run_id, request, now)
+        with suppress(Conflict):
+            await store.commit(Batch(new_runs=[run], sent=[letter], nonces={ctx.thread: view.nonce}))
+    return f"It is scheduled for {datetime.fromtimestamp(now + in_minutes * 60, UTC):%Y-%m-%d %H:%M} UTC."

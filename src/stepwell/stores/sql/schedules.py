@@ -1,0 +1,68 @@
+"""Stores schedules."""
+
+from collections.abc import Collection
+
+from stepwell.kernel.format.codec import decode, encode
+from stepwell.stores.protocol import Clock, Rescheduled, Rescheduling, Schedule
+from stepwell.stores.sql.database import Connection, Database
+from stepwell.stores.sql.format import is_upgraded
+
+_IS_CLEAR = """NOT EXISTS (
+    SELECT 1 FROM runs r JOIN threads t ON t.key = r.thread
+    WHERE r.id = s.behind AND r.status IN ('queued', 'running')
+        AND NOT EXISTS (SELECT 1 FROM pending WHERE root = t.id AND closed IS NULL))"""
+
+
+class SqlSchedules:
+    def __init__(self, database: Database, clock: Clock) -> None:
+        self._database, self._clock = database, clock
+
+    async def listed(self, owner: str | None) -> list[Schedule]:
+        return await self._database.read(lambda db: listed(db, owner))
+
+    async def find(self, owner: str | None, name: str) -> Schedule | None:
+        return await self._database.read(lambda db: _find(db, owner, name) if is_upgraded(db) else None)
+
+    async def due(self, agents: Collection[str], limit: int) -> list[Schedule]:
+        """A worker has upgraded the store before it asks."""
+        clause = f"due_at <= ? AND agent IN (''{', ?' * len(agents)}) AND {_IS_CLEAR} ORDER BY due_at LIMIT ?"
+        values = (self._clock.now(), *agents, limit)
+        return await self._database.read(lambda db: _read(db, clause, *values))
+
+
+def _read(db: Connection, clause: str, *values: object) -> list[Schedule]:
+    rows = db.execute(f"SELECT body FROM schedules s WHERE {clause}", values).fetchall()
+    return [decode(body, Schedule) for (body,) in rows]
+
+
+def listed(db: Connection, owner: str | None) -> list[Schedule]:
+    if not is_upgraded(db):
+        return []
+    return _read(db, "owner = ? ORDER BY name", owner) if owner else _read(db, "TRUE ORDER BY owner, name")
+
+
+def _find(db: Connection, owner: str | None, name: str) -> Schedule | None:
+    return next(iter(_read(db, f"owner = ? AND name = ? {db.for_update}", owner or "", name)), None)
+
+
+def change(db: Connection, wanted: Rescheduling) -> None:
+    before, after = wanted
+    if before:
+        if _find(db, before.owner, before.name) != before:
+            raise Rescheduled(before.name)
+        if after is None:
+            db.execute(
+                "DELETE FROM schedules WHERE owner = ? AND name = ?", (before.owner or "", before.name)
+            )
+    if after:
+        due_at = None if after.is_paused else after.retry_at or after.next_at
+        behind = after.last_run_id if after.overlap == "wait" else None
+        update = (
+            "agent = excluded.agent, due_at = excluded.due_at, behind = excluded.behind, body = excluded.body"
+        )
+        if not db.execute(
+            "INSERT INTO schedules VALUES (?, ?, ?, ?, ?, ?) ON CONFLICT (owner, name) "
+            f"DO {f'UPDATE SET {update}' if before else 'NOTHING'}",
+            (after.owner or "", after.name, after.request.agent_id, due_at, behind, encode(after)),
+        ).rowcount:
+            raise Rescheduled(after.name)

@@ -1,0 +1,87 @@
+"""The table of usage. It has one row for each model call, which outlives the call's thread."""
+
+from collections.abc import Sequence
+
+from stepwell.kernel.features.spending.tally import Spent
+from stepwell.kernel.format.model import Usage
+from stepwell.stores.protocol import Grouping, Uncounted, UsageFilter
+from stepwell.stores.sql.database import Connection
+from stepwell.stores.sql.format import is_upgraded
+
+_MOST_TOKENS = 10**12
+"""A model may report any number, and a sum must fit in 64 bits."""
+_SUMS = ", ".join(
+    "sum(cost)" if name == "cost" else f"CAST(sum({name}) AS BIGINT)" for name in Usage.__struct_fields__
+)
+_HEAD = "(SELECT coalesce(max(seq), 0) FROM journal WHERE thread = t.key)"
+
+
+def add(db: Connection, nonce: str, owner: str | None, calls: Sequence[Spent]) -> None:
+    """A row's key comes from its record, so a thread that is deleted and imported again is not counted
+    twice."""
+    rows = [(at, nonce, seq, model, owner, agent, *_columns(usage)) for seq, at, agent, model, usage in calls]
+    db.insert_new("usage", rows)
+
+
+def _columns(usage: Usage) -> tuple[float | None, ...]:
+    x = usage
+    counts = (x.input_tokens, x.output_tokens, x.cached_tokens, x.cache_write_tokens, x.reasoning_tokens)
+    if not 0 <= min(counts) <= max(counts) <= _MOST_TOKENS:
+        return (*(min(max(count, 0), _MOST_TOKENS) for count in counts), x.cost)
+    return (*counts, x.cost)
+
+
+def sums(
+    db: Connection, where: UsageFilter, by: Sequence[Grouping]
+) -> list[tuple[tuple[object, ...], Usage]]:
+    conditions = {
+        "owner = ?": where.owner,
+        "agent = ?": where.agent,
+        "model = ?": where.model,
+        "at >= ?": where.since,
+        "at < ?": where.until,
+    }
+    given = {clause: value for clause, value in conditions.items() if value is not None}
+    keys = [db.day_of_usage if name in ("day", "month") else name for name in by]
+    rows = db.execute(
+        f"SELECT {', '.join([*keys, _SUMS])} FROM usage WHERE {' AND '.join(given) or 'TRUE'} "
+        f"{'GROUP BY ' + ', '.join(keys) if keys else ''}",
+        list(given.values()),
+    )
+    # Adding rounds the cost, as everywhere else.
+    return [
+        (tuple(row[: len(by)]), Usage() + Usage(*row[len(by) :]))
+        for row in rows.fetchall()
+        if row[len(by)] is not None
+    ]
+
+
+def uncounted(db: Connection, after: str, limit: int) -> list[Uncounted]:
+    condition = "counted IS NULL" if is_upgraded(db) else "TRUE"
+    query = (
+        f"SELECT id, nonce, owner, 0, {_HEAD} FROM threads t WHERE {condition} AND id > ? ORDER BY id LIMIT ?"
+    )
+    return list(map(Uncounted._make, db.execute(query, (after, limit)).fetchall()))
+
+
+def uncounted_in(db: Connection, root: str) -> list[Uncounted]:
+    counted = "coalesce(counted, 0)" if is_upgraded(db) else "0"
+    rows = db.execute(
+        "WITH RECURSIVE tree (id) AS (SELECT id FROM threads WHERE id = ? "
+        "UNION SELECT t.id FROM threads t JOIN tree ON t.parent = tree.id) "
+        f"SELECT id, nonce, owner, {counted}, {_HEAD} FROM tree JOIN threads t USING (id)",
+        (root,),
+    )
+    return [each for each in map(Uncounted._make, rows.fetchall()) if each.counted < each.head]
+
+
+def catch_up(db: Connection, counts: Sequence[tuple[Uncounted, list[Spent]]]) -> None:
+    db.lock(each.thread for each, _ in counts)
+    for each, calls in counts:
+        add(db, each.nonce, each.owner, calls)
+        # A holder of the older format does not count what it goes on to write, so its thread stays listed.
+        db.execute(
+            "UPDATE threads AS t SET counted = :head WHERE nonce = :nonce AND holder IS NULL AND "
+            f"{_HEAD} = :head",
+            {"head": each.head, "nonce": each.nonce},
+        )
