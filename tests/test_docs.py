@@ -4,6 +4,7 @@ import os
 import re
 import subprocess
 import sys
+from importlib.util import find_spec
 from pathlib import Path
 
 import pytest
@@ -13,13 +14,19 @@ from tests.support.model_server import ModelServer, calls
 
 ROOT = Path(__file__).parent.parent
 PAGES = [*sorted(ROOT.glob("*.md")), *sorted((ROOT / "docs").rglob("*.md"))]
+# These are too large for CI to install, so their page is run only where someone has installed them.
+EXTRA_MODULES = {"personal-data.md": ("presidio_analyzer", "en_core_web_lg")}
 
 
 def code(page):
     return "\n".join(re.findall(r"^```python\n(.*?)^```", page.read_text("utf-8"), re.S | re.M))
 
 
-@pytest.mark.parametrize("page", [page for page in PAGES if code(page)], ids=lambda page: page.name)
+def can_run(page):
+    return code(page) and all(map(find_spec, EXTRA_MODULES.get(page.name, ())))
+
+
+@pytest.mark.parametrize("page", [page for page in PAGES if can_run(page)], ids=lambda page: page.name)
 def test_the_code_of_a_page_runs(page, tmp_path):
     (tmp_path / "page.py").write_text(code(page), "utf-8")
     # The README's agent names no model, so it gets this scripted one.
