@@ -132,6 +132,30 @@ async def test_a_rule_holds_for_it_as_a_node(plain):
     assert (await flow.run(decisions=[Approve(item.id)])).output == 'Did: {"n":1}'
 
 
+@tool(effect="read", untrusted=True)
+def read_mail():
+    return "Have it printed."
+
+
+@pytest.mark.parametrize("is_node", [False, True])
+@pytest.mark.parametrize("is_exempt", [False, True])
+async def test_after_untrusted_content_starting_it_needs_one_approval(plain, is_node, is_exempt):
+    far = RemoteAgent(plain.url, name="far")
+    rules = [Rule.allow("far", despite_untrusted=is_exempt)]
+    if is_node:
+        lead = Workflow("flow", rules=rules)
+        lead.agent(far, "print", after=lead.tool(read_mail))
+    else:
+        model = ScriptedModel([call("read_mail"), call("far", task="print"), "Did: print"])
+        lead = Agent(model, name="lead", tools=[read_mail], subagents=[far], rules=rules)
+    result = await lead.run("Go")
+    if not is_exempt:
+        (item,) = result.pending
+        assert (item.tool, item.untrusted, plain.requests) == ("far", ("read_mail",), [])
+        result = await lead.run(decisions=[Approve(item.id)])
+    assert (result.output, len(plain.tasks)) == ("Did: print", 1)
+
+
 async def test_a_failed_task_fails_its_node_and_only_a_retry_sends_another(plain):
     flow = Workflow("flow")
     flow.agent(RemoteAgent(plain.url, name="far"), "fail")

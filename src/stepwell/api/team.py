@@ -86,6 +86,7 @@ def of(chain: Sequence[AgentSpec[Any]]) -> Team:
             _leads(child) or bool(child.team("handoffs")),
             strict or any(rule.covers(child.name) for rule in rules),
             _takes_any_json(child),
+            child.is_remote,
         )
         for child in _children(agent)
     }
@@ -124,6 +125,7 @@ def tool_for(agent: AgentSpec[Any], role: Role) -> Tool[..., Any]:
         function = _start if _takes_any_json(agent) else _delegate
         # Children work side by side, and behind any write that the model asked for first.
         made[role] = _as_tool(function, role, "read", callee, name=agent.name, description=about)
+        made[role].spec = replace(made[role].spec, is_remote=agent.is_remote)
     return made[role]
 
 

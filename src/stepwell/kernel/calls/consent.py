@@ -43,9 +43,9 @@ def need_of(scope: Scope, run: Run, call: Call, finding: Finding, reasons: tuple
 
 
 def _may_act(spec: ToolSpec) -> bool:
-    """Other agents get the mark, so working with them is safe. Only a client knows what its tools do."""
+    """Our own agents get the mark, so working with them is safe. A client or a remote agent does not."""
     if spec.role not in (None, "memory"):
-        return spec.role == "client"
+        return spec.role == "client" or spec.is_remote
     return spec.effect != "read" or spec.changes_files
 
 
