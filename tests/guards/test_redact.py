@@ -118,6 +118,12 @@ async def test_whatever_a_tool_gives_or_raises(redact, is_nowhere, body, is_chil
     assert CARD not in repr(model.requests)
 
 
+async def test_a_result_whose_file_has_a_match_is_said_to_be_withheld():
+    model, look = Script(call("look"), "Ok."), tool(lambda: File(CARD.encode(), name="a.txt"), name="look")
+    await Agent(model, tools=[look], capabilities=[Redact(DIGITS)]).run("Go")
+    assert "its result was withheld: a file holds" in model.told[0]
+
+
 async def test_what_the_model_writes(redact, is_nowhere):
     def note(text: str):
         return "Noted."

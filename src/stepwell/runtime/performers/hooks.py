@@ -198,6 +198,8 @@ class _Hook:
         if action.hook in _ABOUT_A_CALL:
             result = await self._as_result(value, action)
             return replace(said, result=result, question=None if isinstance(result, Error) else said.question)
+        if action.hook == "on_answer" and not isinstance(value, str):
+            raise UsageError(f"it must return text, `Rewrite`, `Ask`, `Stop` or None, not {value!r:.80}")
         if not (text := _as_text(value)):
             return said
         if action.hook == "on_answer":
@@ -248,7 +250,9 @@ class _Hook:
     def _as_input(self, given: object) -> Json:
         agent = self._binding.agent
         if not (agent.graph or (isinstance(given, str) and given.strip())):
-            raise UsageError(f"it must return text that is not empty, `Stop` or None, not {given!r:.80}")
+            raise UsageError(
+                f"it must return text that is not empty, `Ask`, `Stop` or None, not {given!r:.80}"
+            )
         value = to_json(given)
         if not (agent.graph and agent.input_type):
             return clean(value) if isinstance(value, str) else value
@@ -260,7 +264,9 @@ class _Hook:
             raise UsageError(f"it must return `Rewrite`, `Ask`, `Error` or None, not {value!r:.80}")
         value = Success(output=value.value) if isinstance(value, Rewrite) else value
         if not isinstance(value, Success | Error):
-            raise UsageError(f"it must return `Success`, `Error`, `Stop` or None, not {value!r:.80}")
+            raise UsageError(
+                f"it must return `Success`, `Error`, `Rewrite`, `Ask`, `Stop` or None, not {value!r:.80}"
+            )
         reader = Reader(
             self._ctx.tool, is_node=bool(self._ctx._request.tool_to_run), redact=self._binding.redact
         )

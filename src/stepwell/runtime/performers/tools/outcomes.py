@@ -50,6 +50,10 @@ MAX_TRACEBACK_CHARACTERS = 8000
 MAX_QUESTION_CHARACTERS = 100_000
 
 
+class _HoldsAMatch(ValueError):
+    """An attachment holds what is to be redacted."""
+
+
 class RedactionFailed(Exception):
     """The user's `redact` function raised, or returned no text."""
 
@@ -166,6 +170,10 @@ class Reader:
             return Success({}, clean(self.text(value))) if type(value) is str else self._outcome(value)
         except RedactionFailed:
             raise
+        except _HoldsAMatch as error:
+            log.error("The result of %s was withheld: %s.", self.tool, error)
+            words = f"{self.tool} ran to its end, but its result was withheld: {error}. Do not repeat it."
+            return Fault("unreadable", words)
         except Exception as error:
             is_ours = isinstance(error, ValueError)
             cause = self._error_text(str(error)) if is_ours else describe(error, self.text)
@@ -219,9 +227,9 @@ class Reader:
             return given  # The thread has it already, so it is only a reference.
         kept = contents.take(given if isinstance(given, File) else check_image(given))
         if not kept.url.startswith("data:") and self.text(kept.url) != kept.url:
-            raise ValueError("an image's address holds what is to be redacted; give it as a `data:` URL")
+            raise _HoldsAMatch("an image's address holds what is to be redacted; give it as a `data:` URL")
         if self.redact and isinstance(kept, File) and self.text(words := contents.words(kept)) != words:
-            raise ValueError("a file holds what is to be redacted; return its text instead")
+            raise _HoldsAMatch("a file holds what is to be redacted; return its text instead")
         return kept
 
     def _from_exception(self, error: BaseException) -> Outcome:
