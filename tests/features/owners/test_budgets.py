@@ -109,6 +109,20 @@ async def test_a_new_day_brings_a_new_allowance():
         assert (await runtime.run("Go.", owner="ann")).reason == "budget_limit"
 
 
+@pytest.mark.sqlite_only
+async def test_an_owner_who_goes_back_to_a_longer_default_is_charged_for_all_of_its_period():
+    store = store_with_set_clock()
+    async with Runtime(Agent(Priced()), store=store) as runtime:
+        await runtime.set_budget(None, Limits(cost=3), per="month")
+        await runtime.set_budget("ann", Limits(cost=1), per="day")
+        for _ in range(3):
+            store.clock.seconds += 86_400
+            await runtime.run("Go.", owner="ann")
+        await runtime.set_budget("ann", None)
+        assert (await runtime.budget("ann")).spent_cost == 3
+        assert (await runtime.run("Go.", owner="ann")).reason == "budget_limit"
+
+
 async def test_a_model_with_no_price_is_not_called_under_a_budget_of_cost():
     async with Runtime(Agent(model := Script("Hello."))) as runtime:
         await runtime.set_budget("ann", Limits(cost=1))

@@ -102,9 +102,7 @@ def _current(db: Connection, owner: str, budget: Budget, now: float) -> _Spend:
     since, _ = policy.period(budget.per, now)
     spend = _stored(db, owner)
     # Around midnight, a machine whose clock is behind must not take the spend back to the day before.
-    is_ahead = (
-        spend and spend.since > since and spend.compared_at >= budget.set_at and spend.since - now < 3600
-    )
+    is_ahead = spend and now < spend.since < now + 3600 and spend.compared_at >= budget.set_at
     if spend is None or (spend.since != since and not is_ahead):
         spend = _Spend(since, 0.0, Amount(), Amount())
     if spend.compared_at < budget.set_at + _LONGEST_CALL_SECONDS:
