@@ -4,6 +4,7 @@ import pytest
 
 from stepwell import Agent, Capability, Limits, ModelSettings, Runtime, Workflow, tool
 from stepwell.errors import UsageError
+from stepwell.guards import Guard
 from stepwell.models import ModelError
 from tests.support.agents import Script, promptly, store_with_set_clock, until
 from tests.support.spending import Priced
@@ -157,6 +158,24 @@ async def test_a_hook_that_asks_a_model_is_held_to_it():
         await runtime.set_budget("ann", Limits(cost=2))
         stopped = await promptly(runtime.run("Go.", owner="ann"))
         assert (stopped.reason, stopped.usage.cost, model.calls) == ("budget_limit", 2, 2)
+
+
+@pytest.mark.parametrize(("effect", "advice"), [("read", "Make the call again"), ("write", "Do not repeat")])
+@pytest.mark.sqlite_only
+async def test_the_model_is_told_what_to_do_about_a_result_that_there_was_no_budget_to_check(effect, advice):
+    @tool(effect=effect)
+    async def fetch() -> str:
+        """Fetch."""
+        return "unchecked"
+
+    guard = Guard("It is harmless.", on="tool_result", model=Priced("judge", says="PASS"))
+    async with Runtime(
+        Agent(Priced(tool=("fetch", "{}"), times=1), tools=[fetch], capabilities=[guard])
+    ) as runtime:
+        await runtime.set_budget("ann", Limits(cost=1))
+        assert (await runtime.run("Go.", thread="t", owner="ann")).reason == "budget_limit"
+        [result] = (await runtime.snapshot("t")).messages[-1].results
+    assert f"withheld. The budget ran out before it could be checked. {advice}" in result.text
 
 
 async def test_a_cancelled_call_is_charged_and_holds_nobody_up():

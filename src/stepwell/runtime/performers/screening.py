@@ -10,7 +10,9 @@ from stepwell.kernel.actions import CallHooks, HookedCall, Invocation
 from stepwell.kernel.calls import wrapped
 from stepwell.kernel.format.mail import Screening
 from stepwell.kernel.format.results import Error, NeedApproval, NeedClarification, Outcome, Success
+from stepwell.kernel.format.run_result import Reason
 from stepwell.kernel.format.values import as_text
+from stepwell.kernel.inputs import HooksReturned
 from stepwell.runtime.performers import hooks
 from stepwell.runtime.performers.binding import Binding
 from stepwell.stores.protocol import Clock
@@ -27,8 +29,7 @@ async def screen(
     said = await hooks.call_each(binding, action, lambda **_: ctx, clock, result=_shown(outcome))
     question = said.question
     if said.error is not None or isinstance(said.result, Error):
-        why = said.result.message if isinstance(said.result, Error) else "A check of it failed."
-        outcome, question = wrapped.withheld(outcome, why), None
+        outcome, question = wrapped.withheld(outcome, _why_withheld(binding, call, said)), None
     elif said.result and isinstance(outcome, Success):  # Its exports and its files may hold the same.
         outcome = replace(outcome, output=said.result.output, exports={}, images=(), _texts={})
     elif said.result:
@@ -39,6 +40,17 @@ async def screen(
         outcome = replace(outcome, _changes=said.changes)
     screening = Screening(said.by_model, question)
     return outcome, None if screening == Screening() else screening
+
+
+def _why_withheld(binding: Binding, call: Invocation, said: HooksReturned) -> str:
+    if isinstance(said.result, Error):
+        return said.result.message
+    if said.reason is not Reason.BUDGET_LIMIT:
+        return "A check of it failed."
+    # The result cannot be kept for a later check, since that would store what the hook may remove.
+    is_read = binding.tools[call.call.tool].spec.effect == "read"
+    advice = "Make the call again if you still need it." if is_read else "Do not repeat the call to see it."
+    return f"The budget ran out before it could be checked. {advice}"
 
 
 def _shown(outcome: Outcome) -> Any:
