@@ -114,6 +114,19 @@ async def test_a_backlog_is_capped_even_for_a_burst_and_a_wait_for_a_person_does
         assert (await runtime.run("Go.", owner="ann")).status == "waiting"
 
 
+async def test_a_running_request_and_those_queued_behind_it_all_count_in_the_backlog():
+    async with Runtime(Agent(model := Noting())) as runtime:
+        await runtime.set_caps("ann", backlog=2)
+        model.is_open = False
+        running = asyncio.create_task(runtime.run("One.", thread="t", owner="ann"))
+        await until(lambda: model.asked)
+        await runtime.submit("Two.", thread="t")
+        with pytest.raises(OwnerBusy):
+            await runtime.submit("Three.", thread="t")
+        model.is_open = True
+        await running
+
+
 @pytest.mark.sqlite_only
 async def test_new_threads_are_capped_by_the_minute():
     store = store_with_set_clock()

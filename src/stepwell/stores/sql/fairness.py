@@ -17,11 +17,13 @@ _OWNERS_AT_ONCE = 32
 _FIELDS = Caps.__struct_fields__
 _BACKLOG = """
 SELECT CAST(coalesce(sum(size), 0) AS BIGINT) FROM (
-    SELECT max(CASE WHEN queued > 0 AND root IS NULL THEN queued WHEN status = 'running' THEN 1 ELSE 0 END)
-        AS size
-    FROM (
-        SELECT id, root, status,
-            (SELECT count(*) FROM runs WHERE thread = t.key AND status = 'queued') AS queued
+    SELECT sum(queued) + max(is_running) AS size FROM (
+        SELECT id, root,
+            CASE WHEN root IS NULL THEN (SELECT count(*) FROM runs WHERE thread = t.key AND status = 'queued')
+                ELSE 0 END AS queued,
+            CASE WHEN status = 'running' AND (root IS NOT NULL
+                OR EXISTS (SELECT 1 FROM runs WHERE thread = t.key AND status = 'running'))
+                THEN 1 ELSE 0 END AS is_running
         FROM threads t INDEXED BY threads_open WHERE owner = ? AND status IN ('running', 'waiting')
     ) AS unfinished GROUP BY coalesce(root, id)
 ) AS trees
