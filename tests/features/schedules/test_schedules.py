@@ -128,6 +128,17 @@ async def test_a_tick_waits_for_the_run_before_it_unless_that_waits_for_a_person
         worker.cancel()
 
 
+async def test_ticks_do_not_pile_up_on_a_named_thread_that_waits_for_a_person():
+    @tool(requires_approval=True)
+    def pay() -> None:
+        """Pay."""
+
+    agent = Agent(Priced(tool=("pay", "{}"), times=1), name="asking", tools=[pay])
+    async with Runtime(agent, store=store_with_set_clock()) as runtime:
+        await runtime.schedule("s", every=10, thread="t", input="Go.")
+        assert [await runs_after(runtime, 10) for _ in range(4)] == [1, 2, 2, 2]
+
+
 async def test_a_tick_that_cannot_start_says_why_and_is_tried_again(runtime):
     await runtime.set_caps("ann", backlog=1)
     later = await runtime.submit("Later.", owner="ann", start_at=runtime._store.clock.seconds + 10**6)

@@ -50,5 +50,6 @@ class Schedules(Protocol):
     async def due(self, agents: Collection[str], limit: int) -> list[Schedule]:
         """List the schedules of these agents whose tick has come, longest overdue first.
 
-        One that may not overlap is left out while its last run is unfinished and has no item for a person.
+        One that may not overlap is left out while its last run is queued, or is under way with no item for a
+        person.
         """

@@ -9,8 +9,8 @@ from stepwell.stores.sql.format import is_upgraded
 
 _IS_CLEAR = """NOT EXISTS (
     SELECT 1 FROM runs r JOIN threads t ON t.key = r.thread
-    WHERE r.id = s.behind AND r.status IN ('queued', 'running')
-        AND NOT EXISTS (SELECT 1 FROM pending WHERE root = t.id AND closed IS NULL))"""
+    WHERE r.id = s.behind AND (r.status = 'queued' OR r.status = 'running'
+        AND NOT EXISTS (SELECT 1 FROM pending WHERE root = t.id AND closed IS NULL)))"""
 
 
 class SqlSchedules:
