@@ -150,6 +150,14 @@ async def test_a_tick_that_cannot_start_says_why_and_is_tried_again(runtime):
     assert (await runtime.schedules())[0].error is None
 
 
+async def test_a_time_zone_that_a_worker_lacks_stops_only_that_schedule(runtime, monkeypatch):
+    await runtime.schedule("far", cron="* * * * *", timezone="Europe/Oslo", input="Go.")
+    await runtime.schedule("near", every=60, input="Go.")
+    monkeypatch.setattr("stepwell.runtime.schedules.times.ZoneInfo", lambda name: ZoneInfo("No/Where"))
+    assert await runs_after(runtime, 60) == 1
+    assert "not a time zone" in (await runtime.schedules())[0].error
+
+
 async def test_a_worker_without_the_agent_leaves_the_tick_to_one_that_has_it(runtime):
     await runtime.schedule("s", every=10, input="Go.")
     async with Runtime(Agent(Priced(), name="other"), store=runtime._store) as other:

@@ -45,10 +45,18 @@ def check(cron: Any, timezone: Any, every: Any) -> None:
             f"cron={cron!r:.80} does not have five fields. Give the minute, hour, day, month and weekday, as "
             "in '0 7 * * 1-5'."
         )
+    _zone(timezone)
+
+
+def _zone(name: Any) -> ZoneInfo:
+    """A worker's machine may lack a zone that the machine which declared the schedule has."""
     try:
-        ZoneInfo(timezone)
+        return ZoneInfo(name)
     except (ZoneInfoNotFoundError, ValueError, TypeError, OSError):
-        raise UsageError(f"{timezone!r:.80} is not a time zone. Give a name such as 'Europe/Oslo'.") from None
+        raise UsageError(
+            f"{name!r:.80} is not a time zone that this machine knows. Give a name such as 'Europe/Oslo', or "
+            "upgrade `tzdata`."
+        ) from None
 
 
 def _spelled_out(cron: str) -> str:
@@ -66,7 +74,7 @@ def after(schedule: Schedule, moment: float) -> float | None:
 
     try:
         ticks = CronSim(
-            _spelled_out(schedule.cron or ""), datetime.fromtimestamp(moment, ZoneInfo(schedule.timezone))
+            _spelled_out(schedule.cron or ""), datetime.fromtimestamp(moment, _zone(schedule.timezone))
         )
         # From within a repeated hour, the first match may be the one in its earlier half.
         return next((at for tick in ticks if (at := tick.timestamp()) > moment), None)
