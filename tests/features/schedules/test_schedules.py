@@ -6,6 +6,7 @@ import pytest
 
 from stepwell import Agent, Runtime, schedule_follow_up, tool
 from stepwell.errors import NotFound, UsageError
+from stepwell.runtime.edge import EdgeRuntime
 from stepwell.testing import call
 from tests.support.agents import Script, promptly, store_with_set_clock, until
 from tests.support.spending import Priced
@@ -201,6 +202,22 @@ async def test_an_agent_schedules_its_own_follow_up():
         [said] = (await runtime.snapshot("t")).messages[-2].parts
         assert (said.notice, said.text.endswith("Check the parcel.")) == (True, True)
         assert (await runtime.usage(owner="ann")).cost == 3
+        assert await runtime.verify() == []
+
+
+async def test_until_a_follow_up_is_due_its_thread_is_used_as_any_other():
+    store = store_with_set_clock()
+    model = Priced(tool=("schedule_follow_up", '{"note": "Look again.", "in_minutes": 90}'), times=1)
+    async with EdgeRuntime(Agent(model, name="a", tools=[schedule_follow_up]), store=store) as runtime:
+        first = await runtime.run("Tell me later.", thread="t")
+        assert await runtime.run(thread="t") == await runtime.cancel("t") == first
+        unwanted = await runtime.submit("And another thing.", thread="t")
+        assert (await runtime.cancel("t")).run_id == unwanted
+        await runtime.rewind("t", (await runtime.run("A slip.", thread="t")).run_id)
+        [follow_up] = await runtime.runs(thread="t", status="queued")
+        store.clock.seconds += 90 * 60
+        result = await runtime.run(thread="t")
+        assert (result.run_id, result.status) == (follow_up.id, "completed")
         assert await runtime.verify() == []
 
 

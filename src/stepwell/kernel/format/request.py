@@ -62,6 +62,8 @@ class RunRequest(_Positional, frozen=True, kw_only=True):
     """Who sent it, and the requests that it continues, where an edge knows that."""
     _aside_of: str = field(default="", name="aside_of")
     """If it runs on a copy of a busy thread, that thread's id."""
+    _is_follow_up: bool = field(default=False, name="is_follow_up")
+    """The thread's agent asked for it, and nobody waits for it."""
     run_inbox: Any = None
     """The receiver from `open_inbox()`. It lives in one process and is never stored."""
 

@@ -8,7 +8,7 @@ from stepwell.kernel.core import history
 from stepwell.kernel.core.state import State
 from stepwell.kernel.features.compaction.state import Compaction
 from stepwell.kernel.features.files.feature import ThreadFiles
-from stepwell.kernel.features.rewinds.feature import DroppedEffects
+from stepwell.kernel.features.rewinds.feature import DroppedEffects, is_busy
 from stepwell.kernel.features.workspace.state import versions_of
 from stepwell.kernel.format import notices
 from stepwell.kernel.format.mail import Cut, FilesUploaded, Rewind, Window
@@ -25,7 +25,7 @@ async def rewind(host: Host, thread: str, run_id: str) -> None:
     """Drop that run and all after it from the conversation. Raises ThreadBusy unless the thread is idle."""
     store, view = host.store, await results.take_mail(host, thread)
     now, _ = await journal.restore(store, thread, view.head)
-    if now.run or now.queue or now.last is None:
+    if is_busy(now) or now.last is None:
         raise ThreadBusy(f"Thread {thread!r} has a run that has not ended. Cancel it first.")
     run = await lookup.run(store, run_id)
     if run.thread != thread or view.info.root:

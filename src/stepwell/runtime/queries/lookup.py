@@ -60,11 +60,14 @@ async def run_above(store: Store, run_id: str, thread: str) -> RunInfo:
 
 
 async def latest_run(store: Store, view: ThreadView) -> RunInfo | None:
-    """The one under way, else the next in the queue, else the last."""
+    """The one under way, else the next in the queue, else the last. A follow-up counts only once it is due."""
     if view.queued and not (view.run and view.run.status in ("running", "waiting")):
         where = RunFilter(thread=view.info.id, status="queued")
-        if queued := await store.runs(where, None, view.queued):
-            return queued[-1]
+        queued = await store.runs(where, None, view.queued)
+        # A request that someone sent has its agent from the start. One that the thread made has none yet.
+        sent, due_at = [each for each in queued if each.agent is not None], view.details.resume_at
+        if sent or (queued and due_at is not None and due_at <= store.clock.now()):
+            return (sent or queued)[-1]
         return (await thread(store, view.info.id)).run
     if view.run is None:  # None has started, but one may have been cancelled before it could.
         return next(iter(await store.runs(RunFilter(thread=view.info.id, status="cancelled"), None, 1)), None)

@@ -1,7 +1,8 @@
 """A tool with which an agent arranges to be woken later, on its own thread.
 
 A follow-up is an ordinary request with a time to start. So it is listed and cancelled as a run is, keeps its
-thread from being pruned, and goes with the thread when that is deleted or exported.
+thread from being pruned, and goes with the thread when that is deleted or exported. Until it is due,
+the verbs that take only a thread pass over it.
 """
 
 from contextlib import suppress
@@ -60,6 +61,7 @@ async def schedule_follow_up(ctx: Context[Any], note: str, in_minutes: float) ->
             run_mode="scheduled",
             start_at=now + in_minutes * 60,
             _senders=terms._senders,
+            _is_follow_up=True,
         )
         letter = mailbox.letter(ctx.thread, Requested(run_id, request, terms.agent_id or ""))
         run = run_row(ctx.thread, run_id, request, now)

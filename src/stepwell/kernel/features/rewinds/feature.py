@@ -23,10 +23,15 @@ class DroppedEffects(Slice):
     """The thread's latest run, for as long as that is one that was dropped."""
 
 
+def is_busy(state: State) -> bool:
+    """A follow-up may be a year away, so it does not count. Like any other effect, it is not undone."""
+    return bool(state.run) or any(not accepted.request._is_follow_up for accepted in state.queue)
+
+
 def on_rewind(scope: Scope, event: Rewind) -> Moves:
     state = scope.state
     is_as_it_was = state.last and state.last.id == event.last_run_id and history.end_of(state) == event.end
-    if state.run or state.queue or not is_as_it_was:
+    if is_busy(state) or not is_as_it_was:
         raise IllegalInput("the thread has gone on since the rewind was prepared")
     yield Rewound(event.cut)
     yield from tell_of_effects(state)
