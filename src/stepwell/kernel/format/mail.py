@@ -183,9 +183,9 @@ class Report(Value, frozen=True):
     changes: dict[str, StateChange] = {}
     """What a tool run did to the state of its parent's capabilities."""
     halt: Halt | None = None
+    """It is set if the parent must end too."""
     over_budget: str = ""
     """If it met its owner's budget, the error that says so."""
-    """It is set if the parent must end too."""
     files: tuple[FileChange, ...] = ()
     """What it did to the workspace, if it completed."""
     untrusted: tuple[str, ...] = ()
