@@ -60,7 +60,7 @@ async def run_above(store: Store, run_id: str, thread: str) -> RunInfo:
 
 
 async def latest_run(store: Store, view: ThreadView) -> RunInfo | None:
-    """The one under way, else the next in the queue, else the last. A follow-up counts only once it is due."""
+    """The one under way, else the next in the queue, else the last. A follow-up counts once it is due."""
     if view.queued and not (view.run and view.run.status in ("running", "waiting")):
         where = RunFilter(thread=view.info.id, status="queued")
         queued = await store.runs(where, None, view.queued)
