@@ -24,7 +24,9 @@ class Noting(Priced):
 
 
 @pytest.mark.parametrize("light", ["bob", "aaron", None])
-async def test_a_backlog_does_not_hold_up_another_owner(light):
+async def test_a_backlog_does_not_hold_up_another_owner(light, monkeypatch):
+    # On Postgres a long queue is read in another way than a short one, and this one becomes short.
+    monkeypatch.setattr("stepwell.stores.postgres.dispatch._FEW_JOBS", 10)
     async with Runtime(Agent(model := Noting(), name="a")) as runtime:
         for _ in range(20):
             await runtime.submit("heavy", owner="ann")

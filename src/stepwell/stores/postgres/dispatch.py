@@ -52,6 +52,15 @@ SELECT name, due.id FROM unnest(?::text[]) AS name, LATERAL (
     ORDER BY t.job LIMIT ? FOR UPDATE OF j SKIP LOCKED
 ) due ORDER BY due.job
 """
+_FEW_JOBS = 200
+_OURS = """
+SELECT id FROM procrastinate_jobs WHERE status = 'todo' AND queue_name = ANY(?::text[])
+    AND (scheduled_at IS NULL OR scheduled_at <= now()) AND lock <> ALL(?::text[]) LIMIT ?
+"""
+_DUE_AMONG = f"""
+SELECT {OWNER}, t.id FROM procrastinate_jobs j JOIN threads t ON t.id = j.lock AND t.job = j.id
+WHERE j.id = ANY(?::bigint[]) AND j.status = 'todo' ORDER BY j.id FOR UPDATE OF j SKIP LOCKED
+"""
 _TAKE = (
     "UPDATE procrastinate_jobs SET status = 'doing', worker_id = ? "
     "WHERE id IN (SELECT job FROM threads WHERE id = ANY(?))"
@@ -131,7 +140,15 @@ class JobDispatch:
         def due_of(owners: list[str]) -> list[tuple[str, str]]:
             return db.execute(_DUE, (owners, queues, [*skip], limit)).fetchall()
 
-        if chosen := self._turns.choose(db, limit, self.liveness(db), due_of):
+        # Going through the owners also reads the jobs of other workers' agents, so it needs a reason.
+        if not (ours := [job for (job,) in db.execute(_OURS, (queues, [*skip], _FEW_JOBS))]):
+            return []
+        if len(ours) < _FEW_JOBS:
+            due = db.execute(_DUE_AMONG, (ours,)).fetchall()
+            chosen = self._turns.among(db, due, limit, self.liveness(db))
+        else:
+            chosen = self._turns.choose(db, limit, self.liveness(db), due_of)
+        if chosen:
             db.execute(_TAKE, (worker, chosen))
         return chosen
 

@@ -129,10 +129,11 @@ class Turns:
                     page, start = [name for name in page if name <= end], None
                 chosen += _with_room(db, due_of(page), is_alive) if page else []
                 if len({owner for owner, _ in chosen}) >= max(limit, _OWNERS_AT_ONCE):
-                    return self._first(db, [*others, *chosen], limit, is_alive)
-        return self._first(db, [*others, *chosen], limit, is_alive)
+                    return self.among(db, [*others, *chosen], limit, is_alive)
+        return self.among(db, [*others, *chosen], limit, is_alive)
 
-    def _first(self, db: Connection, due: list[tuple[str, str]], limit: int, is_alive: IsAlive) -> list[str]:
+    def among(self, db: Connection, due: list[tuple[str, str]], limit: int, is_alive: IsAlive) -> list[str]:
+        """Choose from these threads, each of which comes after its owner."""
         due = list(dict.fromkeys(due))
         if not (owners := {owner for owner, _ in due} - {""}):
             return [thread for _, thread in due[:limit]]
