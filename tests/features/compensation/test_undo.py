@@ -124,6 +124,15 @@ async def test_an_unknown_outcome_is_settled_first_and_if_it_took_effect_the_wor
     assert (result.status, result.unknown_calls, trip.log) == ("completed", (), [*BOOKED, "confirm"])
 
 
+async def test_a_cancel_while_an_outcome_is_being_settled_keeps_the_workflow_from_going_on():
+    trip = Trip(pay=[ConnectionError()])
+    async with Runtime(trip.flow()) as runtime:
+        (item,) = (await runtime.run({}, thread="t")).pending
+        assert (await runtime.cancel("t")).pending == (item,)
+        result = await runtime.run(decisions=[Answer(item.id, "receipt")])
+    assert (result.status, trip.log) == ("cancelled", [*BOOKED, "refund receipt", *RELEASED])
+
+
 async def test_if_it_did_not_the_others_are_undone_and_a_retry_asks_before_it_pays():
     trip = Trip(pay=[ConnectionError()])
     flow = trip.flow()

@@ -280,6 +280,11 @@ class Feature(Generic[S]):
         return False
 
     @_first
+    def take_late_cancel(self, run: Run, error: str) -> Moves | None:
+        """What a cancel still changes about a run that is unstoppable."""
+        return None
+
+    @_first
     def hold_end(self, scope: S, run: Run, reason: Reason, error: str | None) -> Moves | None:
         """What to do in place of ending a run that has no work left."""
         return None

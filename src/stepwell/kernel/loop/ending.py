@@ -23,8 +23,10 @@ def on_cancel(scope: Scope, event: Cancel) -> Moves:
     run, error = scope.state.run, event.reason or "It was cancelled."
     if run and (run.id == event.run_id or event.run_id in run.joined):
         if scope.features.is_unstoppable(run):
-            raise IllegalInput(f"run {run.id} has stopped already, and is undoing its work")
-        if not run.stopping:
+            if (moves := scope.features.take_late_cancel(run, error)) is None:
+                raise IllegalInput(f"run {run.id} has stopped already, and is undoing its work")
+            yield from moves
+        elif not run.stopping:
             yield from stop(scope, run, Reason.CANCELLED, error, event.by, patient=event.patient)
         elif not event.patient:
             yield from hurry(scope, run, event.by)

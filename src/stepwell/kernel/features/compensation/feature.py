@@ -125,6 +125,12 @@ class Compensation(Feature[Scope]):
     def is_unstoppable(self, run: Run) -> bool:
         return bool((kept := Undoable.peek(run)) and kept.begun)
 
+    def take_late_cancel(self, run: Run, error: str) -> Moves | None:
+        """A failure may yet be settled as a success, and the workflow would then go on."""
+        kept = Undoable.of(run)
+        may_go_on = kept.begun and kept.begun.reason is Reason.NODE_FAILED and kept.step and kept.step.settles
+        return [UndoBegun(Reason.CANCELLED, error)] if may_go_on else None
+
     def is_busy(self, run: Run) -> bool:
         """So a step whose tools cannot be loaded waits, as a run with open calls does, and does not fail."""
         return _is_a_step(run) and not (run.stopping or Family.of(run).own_call)
