@@ -217,6 +217,17 @@ async def test_a_process_without_the_agent_cannot_send_text_to_a_thread_that_red
                 await send
 
 
+async def test_nor_can_it_answer_a_child_that_redacts_when_its_parent_does_not(redact):
+    ask = tool(lambda: NeedClarification("Which card?"), name="ask")
+    child = Agent(Script(call("ask"), "Ok."), name="child", tools=[ask], capabilities=[redact])
+    flow = Workflow("flow")
+    flow.agent(child, "Go")
+    (item,) = (await flow.run({})).pending
+    async with Runtime() as bare:
+        with pytest.raises(UsageError, match="only a process that has it"):
+            await bare.submit(decisions=[Answer(item.id, CARD)])
+
+
 async def test_a_detector_that_fails_lets_nothing_through(is_nowhere):
     def detect(text):
         return [] if CARD not in text else raising(ValueError(text))

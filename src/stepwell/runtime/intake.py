@@ -140,6 +140,8 @@ async def _plan(host: Host, request: RunRequest, batch: Batch, sender: Sender) -
     view = await store.view(thread) if thread else None
     if view and view.details.redacts and redacting.has_text(request):
         redacting.require_agent(host.agents, view)
+    for child in {row.item.thread for row in rows} - {thread} if redacting.has_text(request) else ():
+        redacting.require_agent(host.agents, await lookup.thread(store, child))
     if view and request.owner not in (None, view.info.owner):
         raise lookup.other_owner(thread)
     if rows:
