@@ -14,7 +14,7 @@ from stepwell.runtime.streams.presentation import progress
 from stepwell.runtime.streams.presentation import updates as u
 from stepwell.runtime.streams.presentation.accepted_text import AcceptedText, whole_reply
 from stepwell.runtime.streams.presentation.calls import Calls
-from stepwell.runtime.streams.presentation.children import Children
+from stepwell.runtime.streams.presentation.children import Children, step_begun
 
 ITEMS_PER_COUNT = 100
 
@@ -68,7 +68,7 @@ class Presenter:
 
     def _from_child(self, child: ChildEvent) -> Iterator[u.Update]:
         if child.thread not in self._children:  # It was at work before the stream began.
-            self._add_child(child.thread, child.name)
+            self._add_child(child.thread, child.name or "child")  # One that has not begun has no name yet.
         thread, event = self._children[child.thread], child.event
         updates = list(self._activity(thread, event))
         if isinstance(event, r.ModelReplied):  # Children work side by side, so their text comes whole.
@@ -87,9 +87,11 @@ class Presenter:
         match event:
             case r.NodesAdded() if event.key and not event.background:
                 thread.call_nodes.add(event.nodes[0].id)
-            case r.NodeStarted(node=node):
+            case r.UndoStepAdded() if not is_hidden:
+                yield u.Remark(step_begun(event))
+            case r.NodeStarted(node=node) if not is_hidden:
                 yield u.NodeChanged(node, "running", None, event.deadline, node in thread.call_nodes)
-            case r.NodeEnded(node=node):
+            case r.NodeEnded(node=node) if not is_hidden:
                 yield u.NodeChanged(node, event.status, event.error, None, node in thread.call_nodes)
             case r.ChildrenSpawned():
                 for child in event.children:

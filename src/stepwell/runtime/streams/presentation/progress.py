@@ -24,6 +24,8 @@ def updates(event: OwnEvent) -> Iterator[u.Update]:
             yield u.Amendment(event.run_id, event.request)
         case r.Refused(item=Amended() as item):
             yield u.Amendment(item.run_id, item.request, is_refused=True)
+        case r.AsideHeard():
+            yield u.Aside(event.run_id, event.question, event.answer)
         case r.RunStarted():
             yield u.RunBegan(event.run_id)
         case r.PendingOpened():
@@ -53,4 +55,15 @@ def updates(event: OwnEvent) -> Iterator[u.Update]:
             yield u.Remark(f"signal {event.name} {json.dumps(event.value, ensure_ascii=False)}")
         case r.ChildrenPreempted():
             yield u.Remark(f"stopping {', '.join(event.nodes)}: {event.reason}", is_warning=True)
+        case r.Voted():
+            yield u.Remark(f"{event.by} has approved, and it needs more approvals")
+        case r.GrantUsed():
+            giver = f", which {event.by} gave" if event.by else ""
+            yield u.Remark(f"allowed by the grant {event.grant_id}{giver}")
+        case r.UndoBegun():
+            yield u.Remark(f"undoing the workflow: {event.error or event.reason}", is_warning=True)
+        case r.UndoStepEnded(error=str(error)):
+            yield u.Remark(f"node {event.node} is left as it is: {error}", is_warning=True)
+        case r.UndoDropped():
+            yield u.Remark("what seemed to fail had taken effect, so the workflow goes on")
     yield from milestones.updates(event)

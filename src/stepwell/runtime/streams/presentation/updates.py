@@ -33,6 +33,15 @@ class Amendment:
 
 
 @dataclass(frozen=True)
+class Aside:
+    """A message was answered on the side, while the thread was busy."""
+
+    run_id: str
+    question: str
+    answer: str
+
+
+@dataclass(frozen=True)
 class RunBegan:
     run_id: str
 
@@ -180,6 +189,7 @@ class End:
 Update = (
     Request
     | Amendment
+    | Aside
     | RunBegan
     | TurnBegan
     | TextDelta
