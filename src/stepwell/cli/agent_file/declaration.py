@@ -1,6 +1,7 @@
 """Builds the agent that a file declares."""
 
 from collections.abc import Callable
+from dataclasses import replace
 from pathlib import Path
 from typing import Any, TypeVar, cast, get_args, get_origin
 
@@ -9,8 +10,7 @@ import msgspec
 from stepwell.api.agent import MIN_WINDOW_TOKENS, AgentSpec
 from stepwell.api.capability import Capability, Toolset
 from stepwell.api.memory import LongTermMemory
-from stepwell.api.rules import Rule
-from stepwell.cli.agent_file import clients, keys, servers
+from stepwell.cli.agent_file import clients, keys, rules, servers
 from stepwell.cli.agent_file.entry import Entry
 from stepwell.cli.agent_file.servers import Declared, FileServer
 from stepwell.cli.agent_file.syntax import Source
@@ -48,14 +48,14 @@ def load(path: Path, label: str) -> AgentSpec:
         fallback_models=[spec for entry in fallbacks if (spec := _model(entry))],
         settings=_settings_table(ModelSettings, top.get("settings")),
         limits=_settings_table(Limits, top.get("limits")),
-        rules=_rules(top["rules"]) if "rules" in top else (),
+        rules=rules.build(top["rules"]) if "rules" in top else (),
         default_rule=_verdict(top["default_rule"]) if "default_rule" in top else DEFAULT_RULE,
         tools=[
             *_build_enabled(_servers(top, source.path.parent)),
             *_folder_toolsets(top, source.path.parent),
             *(_provider_tools(top["provider_tools"]) if "provider_tools" in top else ()),
         ],
-        capabilities=[_workspace(top["workspace"])] if "workspace" in top else (),
+        capabilities=[*_guards(top), *([_workspace(top["workspace"])] if "workspace" in top else ())],
         tool_search=_tool_search(top["tool_search"]) if "tool_search" in top else None,
         context_window=_window(top["context_window"]) if "context_window" in top else None,
         memory=_construct(top["memory"], LongTermMemory, top["memory"].text()) if "memory" in top else None,
@@ -76,6 +76,15 @@ def _folder_toolsets(top: dict[str, Entry], home: Path) -> list[Toolset]:
     return [_construct(top[key], kind, top[key].path(home)) for key, kind in kinds.items() if key in top]
 
 
+def _guards(top: dict[str, Entry]) -> list[Capability]:
+    if "redact" not in top and "guards" not in top:
+        return []
+    from stepwell.cli.agent_file import guards
+
+    redact = [guards.redact(top["redact"])] if "redact" in top else []
+    return [*redact, *(guards.guards(top["guards"], _model) if "guards" in top else ())]
+
+
 def _workspace(table: Entry) -> Capability:
     from stepwell.cli.agent_file import workspace
 
@@ -86,12 +95,19 @@ def _provider_tools(entry: Entry) -> list[ProviderTool]:
     """They are a list of names, or a table of each name's options."""
     known = get_args(ProviderToolName)
     if isinstance(entry.value, dict):
-        tables = entry.fields(known)
-        return [ProviderTool(cast("ProviderToolName", x), _stored_table(tables[x])) for x in tables]
+        return [_provider_tool(table) for table in entry.fields(known).values()]
     for item in entry.items():
         if item.text() not in known:
             raise item.error(f"must be one of {', '.join(known)}, which {item.shown} is not. Correct it.")
     return [ProviderTool(cast("ProviderToolName", item.text())) for item in entry.items()]
+
+
+def _provider_tool(table: Entry) -> ProviderTool:
+    """`untrusted` is our own key. All others are the provider's."""
+    fields = table.table()
+    is_untrusted = "untrusted" in fields and fields.pop("untrusted").scalar(bool)
+    options = _stored_table(replace(table, value={key: field.value for key, field in fields.items()}))
+    return ProviderTool(cast("ProviderToolName", table.name), options, untrusted=is_untrusted)
 
 
 def _stored_table(entry: Entry) -> dict[str, Json]:
@@ -172,26 +188,6 @@ def _verdict(entry: Entry) -> Verdict:
         if entry.text().strip().lower() == verdict:
             return verdict
     raise entry.error(f'must be "allow", "ask" or "deny", which {entry.shown} is not. Correct it.')
-
-
-def _rules(listed: Entry) -> list[Rule]:
-    if not isinstance(listed.value, list) or not all(isinstance(item, dict) for item in listed.value):
-        raise listed.error("must be a list of rules. Start each rule with [[rules]], in double brackets.")
-    rules = []
-    for entry in listed.items():
-        fields = entry.fields(keys.RULE)
-        reason = fields.pop("reason", None)
-        if len(fields) != 1:
-            raise entry.error(
-                'needs exactly one of `allow`, `ask` and `deny`, as in ask = ["git_commit"]. '
-                "Start each rule with a [[rules]] line of its own."
-            )
-        ((verdict, tools),) = fields.items()
-        if reason and verdict == "allow":
-            raise reason.error("is shown only for `ask` and `deny`. Make it a # comment.")
-        options = {"reason": reason.text()} if reason else {}
-        rules += [getattr(Rule, verdict)(pattern, **options) for pattern in tools.patterns()]
-    return rules
 
 
 def _servers(top: dict[str, Entry], folder: Path) -> dict[str, Declared]:

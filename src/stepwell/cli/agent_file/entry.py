@@ -61,6 +61,13 @@ class Entry:
             raise self.error('must be a list, in brackets, with each item in its own quotes: ["one", "two"].')
         return [self._child(index, item) for index, item in enumerate(self.value)]
 
+    def tables(self, noun: str) -> list["Entry"]:
+        if not isinstance(self.value, list) or not all(isinstance(item, dict) for item in self.value):
+            raise self.error(
+                f"must be a list of {noun}s. Start each {noun} with [[{self.name}]], in double brackets."
+            )
+        return self.items()
+
     def text(self) -> str:
         if self.value is None:
             raise self.error("is null. Give it text in quotes, or remove it.")

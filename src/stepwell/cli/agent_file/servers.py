@@ -90,7 +90,7 @@ def _option(key: str, field: Entry, folder: Path) -> Any:
             return field.path(folder)
         case "include" | "exclude":
             return field.patterns()
-        case "trusted":
+        case "trusted" | "untrusted":
             return field.scalar(bool)
         case "timeout":
             return _timeout_seconds(field)

@@ -18,7 +18,7 @@ def build(table: Entry, home: Path) -> Workspace:
         match key:
             case "source":
                 options[key] = _source(entry, home)
-            case "network":
+            case "network" | "untrusted":
                 options[key] = entry.scalar(bool)
             case "image":
                 options["sandbox"] = _container(entry)
