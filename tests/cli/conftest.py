@@ -12,7 +12,7 @@ from tests.cli.helpers import COMMAND, Screen
 @pytest.fixture(autouse=True)
 def _project(monkeypatch, tmp_path):
     """A folder with some apps in it, and no store yet."""
-    for name in ("shop.py", "firm.py", "flows.py"):
+    for name in ("shop.py", "firm.py", "flows.py", "bank.py"):
         shutil.copy(Path(__file__).with_name(name), tmp_path)
     monkeypatch.chdir(tmp_path)
     monkeypatch.delenv("STEPWELL_STORE")

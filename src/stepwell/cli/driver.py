@@ -11,9 +11,12 @@ from stepwell.cli.display.live import Live
 from stepwell.cli.display.terminal import STATUS_STYLES
 from stepwell.cli.invocation import Invocation
 from stepwell.errors import AlreadyDecided, UsageError
+from stepwell.kernel.format.grants import Grant
+from stepwell.kernel.format.pending import Approve, Pending
 from stepwell.kernel.format.request import RunRequest
 from stepwell.kernel.format.run_result import Reason, RunResult
 from stepwell.runtime.edge import EdgeRuntime
+from stepwell.runtime.queries import votes
 from stepwell.runtime.streams.presentation.accepted_text import AcceptedText
 from stepwell.runtime.streams.presentation.presenter import Presenter
 from stepwell.runtime.streams.presentation.updates import End, Update
@@ -35,10 +38,12 @@ class Driver:
         self._cli, self._app, self._thread = cli, app, thread
         self._terminal, self._hints = cli.terminal, cli.hints
         self._terminal.thread, self._is_workflow = thread, agent.graph is not None
+        self.agents, self._agent = app.agents, agent.name
         self._text = AcceptedText(roster(app.agents), agent.name)
         """It outlives each stream, since an answer may be held while a person decides."""
-        self._shown: set[str] = set()
-        """The pending items that the person has seen, at a prompt."""
+        self._shown: dict[str, tuple[str, ...]] = {}
+        """The pending items that the person has seen at a prompt, each with the votes that it had then."""
+        self._is_waiting = False
         self.resume_command = cli.hints.command(verb, app.spec, thread=thread, **options)
         cli.loop.farewell = (
             f"The thread is saved. Resume it with:\n  {self.resume_command}\n"
@@ -50,7 +55,10 @@ class Driver:
         """The request's result. A decision also lets queued requests run, and then the last one's follows."""
 
         async def work(runtime: EdgeRuntime) -> list[RunResult]:
-            live, presenter = Live(self._terminal, is_workflow=self._is_workflow), Presenter(self._text)
+            # An aside must not make the stream of the waiting run forget the answer that it holds.
+            is_apart = request.on_busy == "aside" and request.has_task and self._is_waiting
+            text = AcceptedText(roster(self._app.agents), self._agent) if is_apart else self._text
+            live, presenter = Live(self._terminal, is_workflow=self._is_workflow), Presenter(text)
             for decision in request.decisions:
                 presenter.expect(await runtime.pending_item(decision.id), decision)
             end = await _watch(live, presenter.stream(runtime.stream(request, children=True)))
@@ -61,33 +69,68 @@ class Driver:
                     self._say_status(end.result)
                     rest = runtime.events(self._thread, after=end.cursor, children=True)
                     results.append((await _watch(live, presenter.stream(rest))).result)
+            self._is_waiting = is_apart or results[-1].status == "waiting"
             await runtime.drain()  # Closing would cut off the agent's handlers.
             return results
 
         return self._cli.do(work, self._app.agents)
 
+    def follow(self, cursor: str | None) -> RunResult:
+        """Show what the thread has done since this cursor, and take it on until it ends or waits."""
+
+        async def work(runtime: EdgeRuntime) -> RunResult:
+            events = runtime.events(self._thread, after=cursor, children=True)
+            live = Live(self._terminal, is_workflow=self._is_workflow)
+            end = await _watch(live, Presenter(self._text).stream(events))
+            await runtime.drain()
+            return end.result
+
+        return self._cli.do(work, self.agents)
+
     def converse(self, request: RunRequest, by: str | None) -> RunResult:
-        """`send`, and on a terminal, ask about each item that the run then waits for."""
-        result = self.send(request)[-1]
-        while self._terminal.can_ask and (items := [x for x in result.pending if x.id not in self._shown]):
-            self._shown.add(items[0].id)
-            if decision := prompts.decide(self._terminal, items[0], by):
+        return self.ask(self.send(request)[-1], by)
+
+    def ask(self, result: RunResult, by: str | None) -> RunResult:
+        """On a terminal, ask about each item that the run waits for from this person."""
+        while self._terminal.can_ask and (item := self._next_to_ask(result, by)):
+            self._shown[item.id] = item.votes
+            if decision := prompts.decide(self._terminal, item, by):
                 try:
                     result = self.send(RunRequest(self._thread, decisions=[decision]))[-1]
+                    if isinstance(decision, Approve) and decision.always:
+                        announce_grant(self._cli, item)
                 except AlreadyDecided as error:
                     self._terminal.err.line((str(error), "yellow"))
                     result = self.send(RunRequest(self._thread))[-1]
                 except UsageError as error:
                     self._terminal.err.line((str(error), "red"))
-                    self._shown.remove(items[0].id)
+                    del self._shown[item.id]
         return result
 
+    def _next_to_ask(self, result: RunResult, by: str | None) -> Pending | None:
+        return next((x for x in result.pending if x.id not in self._shown and votes.is_for(x, by)), None)
+
+    def forget_what_was_put_off(self) -> None:
+        self._shown.clear()
+
+    def is_aside(self, result: RunResult) -> bool:
+        return self._cli.run(result.run_id).thread != result.thread
+
     def summarise(self, result: RunResult) -> None:
-        """Say the run's status, after any items of it that the person has not seen."""
+        """Say the run's status, after any items of it that the person has not seen as they are now."""
         for item in result.pending:
-            if item.id not in self._shown:
+            if self._shown.get(item.id) != item.votes:
                 prompts.show_item(self._terminal.err, item)
         self._say_status(result)
+
+    def report_aside(self, result: RunResult) -> None:
+        """Nothing is suggested, since an aside cannot be continued."""
+        if result.status == "completed":
+            self._terminal.err.line(
+                ("That was answered on the side, and the thread's run is untouched.", "dim")
+            )
+        else:
+            self._say_status(result)
 
     def report(self, result: RunResult) -> None:
         """Say the run's status, and what to do next."""
@@ -138,6 +181,16 @@ class Driver:
         for x in result.unknown_calls:
             said = f"{escaping.exact(x.tool)} may or may not have acted, in thread {escaping.exact(x.thread)}"
             self._terminal.err.line((f"  Unknown outcome: {said}", "yellow"))
+
+
+def announce_grant(cli: Invocation, item: Pending) -> Grant | None:
+    """Say what was granted on this item, if anything, and how to take that back."""
+    found = cli.do(lambda runtime: runtime.grants(item.root))
+    grant = next((grant for grant in found if grant.id == item.id), None)
+    if grant:
+        revoke = cli.hints.command("revoke", grant.id)
+        cli.terminal.suggest(f"Allowed from now on: {wording.grant(grant)}. End that with:", revoke)
+    return grant
 
 
 def result_fields(result: RunResult) -> dict[str, object]:

@@ -14,6 +14,7 @@ from stepwell.cli.commands import (
     checking,
     coding,
     deciding,
+    grants,
     maintenance,
     mcp,
     memory,
@@ -47,6 +48,8 @@ _COMMANDS = (
     deciding.retry,
     deciding.signal,
     deciding.cancel,
+    grants.grants,
+    grants.revoke,
     reading.threads,
     reading.runs,
     reading.show,
@@ -63,7 +66,14 @@ _COMMANDS = (
     maintenance.prune,
     maintenance.erase,
 )
-_FILTERING = (reading.pending, reading.threads, reading.runs, maintenance.prune, maintenance.erase)
+_FILTERING = (
+    reading.pending,
+    reading.threads,
+    reading.runs,
+    grants.grants,
+    maintenance.prune,
+    maintenance.erase,
+)
 
 
 def _stepwell(

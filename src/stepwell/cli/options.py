@@ -25,7 +25,7 @@ Store = Annotated[
     ),
 ]
 AsJson = Annotated[bool, Option("--json", help="Print one JSON document, and ask nothing.")]
-By = Annotated[str | None, Option("--by", metavar="NAME", help="Who decides. Default: your user name.")]
+By = Annotated[str | None, Option("--by", metavar="NAME", help="Who you are. Default: your user name.")]
 Yes = Annotated[bool, Option("--yes", "-y", help="Do not ask.")]
 
 _UNIT_SECONDS = {"s": 1, "m": 60, "h": 3600, "d": 86_400, "w": 604_800}
@@ -53,7 +53,7 @@ def json_object(label: str, text: str) -> dict[str, Json]:
     return value
 
 
-def age_seconds(text: str) -> float:
+def age_seconds(text: str, what: str = "an age") -> float:
     if not (found := re.fullmatch(r"([0-9]{1,12}(?:\.[0-9]+)?) ?([smhdw])", text.strip())):
-        raise UsageError(f"{text!r} is not an age. Give a number and a unit: 45s, 90m, 12h, 30d or 2w.")
+        raise UsageError(f"{text!r} is not {what}. Give a number and a unit: 45s, 90m, 12h, 30d or 2w.")
     return float(found[1]) * _UNIT_SECONDS[found[2]]

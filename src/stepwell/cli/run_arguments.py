@@ -11,7 +11,7 @@ from typer import Option
 from stepwell.cli import files, options
 from stepwell.kernel.format.config import Limits, Overrides
 from stepwell.kernel.format.files import File
-from stepwell.kernel.format.request import RunRequest
+from stepwell.kernel.format.request import OnBusy, RunRequest
 from stepwell.models import resolve
 
 
@@ -32,6 +32,9 @@ class RunArguments:
         str | None, Option("--metadata", metavar="JSON", help="An object that tools can read.")
     ] = None
     owner: Annotated[str | None, Option("--owner", metavar="NAME", help="Whose thread it is.")] = None
+    on_busy: Annotated[
+        OnBusy, Option("--on-busy", help="What becomes of a message if the thread has an unfinished run.")
+    ] = "queue"
     max_steps: Annotated[int | None, Option(min=1, metavar="N", help="Limit on model turns.")] = None
     max_tokens: Annotated[int | None, Option(min=1, metavar="N", help="Limit on tokens.")] = None
     max_cost: Annotated[float | None, Option(metavar="DOLLARS", help="Limit on cost.")] = None
@@ -50,7 +53,7 @@ class RunArguments:
     def attachments(self) -> list[File]:
         return [files.attachment(name) for name in self.file or ()]
 
-    def request(self) -> RunRequest:
+    def request(self, by: str | None) -> RunRequest:
         if self.model is not None:
             resolve(self.model)  # A misspelt one is then a usage error, and not a failed run.
         limits = Limits(
@@ -66,6 +69,8 @@ class RunArguments:
         return RunRequest(
             self.thread,
             owner=self.owner,
+            on_busy=self.on_busy,
+            _senders=(by,) if by else (),
             metadata={} if self.metadata is None else options.json_object("--metadata", self.metadata),
             limits=None if limits == Limits() else limits,
             overrides=None if self.model is None else Overrides(model=self.model),

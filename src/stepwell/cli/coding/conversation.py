@@ -5,6 +5,8 @@ import signal
 from collections.abc import Callable
 from contextlib import aclosing
 
+from msgspec.structs import replace
+
 from stepwell.api.agent import AgentSpec
 from stepwell.cli import chat_input, options, rewinding
 from stepwell.cli.app import App
@@ -132,8 +134,9 @@ class Conversation:
     def _turn(self, request: RunRequest) -> RunResult:
         # On a terminal, Ctrl-C stops only the turn, so there is nothing to come back to.
         self._set_farewell(None if self._terminal.can_ask else self._command(thread=self._thread))
+        by = options.who(None)
         try:
-            result = self._driver.converse(request, options.who(None))
+            result = self._driver.converse(replace(request, _senders=(by,) if by else ()), by)
         except Interrupted as interruption:
             if not (self._terminal.can_ask and interruption.exit_status == 128 + signal.SIGINT):
                 raise

@@ -2,18 +2,22 @@
 
 from typing import Annotated
 
+from msgspec.structs import replace
 from typer import Argument, Context, Option
 
 from stepwell.cli import app as apps
 from stepwell.cli import options
 from stepwell.cli.display import escaping, wording
-from stepwell.cli.driver import Driver, result_fields
+from stepwell.cli.driver import Driver, announce_grant, result_fields
 from stepwell.cli.invocation import Invocation
 from stepwell.cli.options import AsJson, By, Store
 from stepwell.errors import UsageError
-from stepwell.kernel.format.pending import Answer, Approve, Decision, Deny, Retry
+from stepwell.kernel.format.pending import Answer, Approve, Decision, Deny, GrantScope, Pending, Retry
 from stepwell.kernel.format.request import RunRequest
-from stepwell.runtime.queries import status
+from stepwell.kernel.format.run_result import RunResult
+from stepwell.kernel.format.values import Json
+from stepwell.runtime.edge import EdgeRuntime
+from stepwell.runtime.queries import status, votes
 
 ItemId = Annotated[str, Argument(metavar="ID", help="From `stepwell pending`.")]
 IsJson = Annotated[bool, Option("--as-json", help="Read VALUE as JSON.")]
@@ -29,6 +33,18 @@ def approve(
     arguments: Annotated[
         str | None, Option("--arguments", metavar="JSON", help="Run it with these instead: all of them.")
     ] = None,
+    always: Annotated[bool, Option("--always", help="Allow later calls of this tool too.")] = False,
+    matching: Annotated[
+        list[str] | None,
+        Option("--matching", metavar="NAME", help="Only if this argument is the same. Repeat it for more."),
+    ] = None,
+    scope: Annotated[
+        GrantScope | None,
+        Option("--scope", help="In this thread's tree, which is the default, or in all of its owner's."),
+    ] = None,
+    expires_in: Annotated[
+        str | None, Option("--expires-in", metavar="TIME", help="Only for this long, as in 90m or 7d.")
+    ] = None,
     by: By = None,
     app: AppOption = None,
     store: Store = None,
@@ -36,7 +52,27 @@ def approve(
 ) -> int:
     """Let a call run."""
     edited = None if arguments is None else options.json_object("--arguments", arguments)
-    return _decide(Invocation(ctx, store, as_json), Approve(item_id, edited, options.who(by)), app)
+    if not always and (matching or scope or expires_in is not None):
+        raise UsageError("--matching, --scope and --expires-in describe a grant. Add --always.")
+    seconds = None if expires_in is None else options.age_seconds(expires_in, "a length of time")
+    cli, decision = Invocation(ctx, store, as_json), Approve(item_id, edited, options.who(by))
+    if always:
+        item = cli.do(lambda runtime: runtime.pending_item(item_id))
+        if scope == "owner" and item.owner is None:
+            raise UsageError(f"Thread {item.root!r} has no owner. Leave out --scope, to cover only its tree.")
+        values = _values(matching or [], item.arguments if edited is None else edited)
+        decision = replace(decision, always=True, matching=values, scope=scope or "tree", expires_in=seconds)
+    return _decide(cli, decision, app, has_text=edited is not None or bool(matching))
+
+
+def _values(names: list[str], arguments: dict[str, Json]) -> dict[str, Json] | None:
+    for name in names:
+        if name not in arguments:
+            known = ", ".join(map(repr, arguments)) or "none"
+            raise UsageError(
+                f"--matching takes the name of an argument, not {name!r}. The call has: {known}."
+            )
+    return {name: arguments[name] for name in names} or None
 
 
 def deny(
@@ -49,7 +85,8 @@ def deny(
     as_json: AsJson = False,
 ) -> int:
     """Refuse a call or a question, or leave an uncertain call as it is."""
-    return _decide(Invocation(ctx, store, as_json), Deny(item_id, reason, options.who(by)), app)
+    decision = Deny(item_id, reason, options.who(by))
+    return _decide(Invocation(ctx, store, as_json), decision, app, has_text=reason is not None)
 
 
 def answer(
@@ -64,7 +101,12 @@ def answer(
 ) -> int:
     """Answer a question, or give the result of an uncertain call."""
     given = options.json_value("VALUE", value) if is_json else value
-    return _decide(Invocation(ctx, store, as_json), Answer(item_id, given, options.who(by)), app)
+    return _decide(
+        Invocation(ctx, store, as_json),
+        Answer(item_id, given, options.who(by)),
+        app,
+        has_text=given is not None,
+    )
 
 
 def retry(
@@ -79,21 +121,52 @@ def retry(
     return _decide(Invocation(ctx, store, as_json), Retry(item_id, options.who(by)), app)
 
 
-def _decide(cli: Invocation, decision: Decision, app: str | None) -> int:
+def _decide(cli: Invocation, decision: Decision, app: str | None, *, has_text: bool = False) -> int:
     terminal, item = cli.terminal, cli.do(lambda runtime: runtime.pending_item(decision.id))
     request = RunRequest(item.root, decisions=[decision])
     if app:
         driver = _driver(cli, app, item.root, "Nothing was decided. To only record the decision")
         results = driver.send(request)
+        _announce_grant(cli, item, decision)
         driver.report(results[-1])
         return driver.conclude(results[0])
+    if has_text:
+        _refuse_if_it_redacts(cli, {item.thread, item.root}, "Nothing was decided")
     run_id = cli.do(lambda runtime: runtime.submit(request))
+    still_open = cli.do(lambda runtime: _if_open(runtime, item))
     if terminal.wants_json:
-        terminal.document(status="recorded", decision=decision, thread=item.root, run_id=run_id)
+        terminal.document(
+            status="recorded", decision=decision, thread=item.root, run_id=run_id, still_open=still_open
+        )
+    elif still_open:
+        terminal.out.line(escaping.exact(f"Recorded: the vote of {decision.by} for {item.subject}"))
+        needed = "; and ".join(votes.still_needed(still_open))
+        terminal.out.line(escaping.exact(f"It is still open, and needs {needed}."))
     else:
         terminal.out.line(escaping.exact(f"Recorded: {item.subject} {wording.decision(decision)}"))
         terminal.suggest("A worker continues the run. Without one:", cli.hints.run(thread=item.root))
+    _announce_grant(cli, item, decision)
     return 0
+
+
+async def _if_open(runtime: EdgeRuntime, item: Pending) -> Pending | None:
+    row = await runtime.queries.find_item(item.id)
+    return row.item if row and runtime.queries.is_open(row) else None
+
+
+def _announce_grant(cli: Invocation, item: Pending, decision: Decision) -> None:
+    if isinstance(decision, Approve) and decision.always and not announce_grant(cli, item):
+        cli.terminal.err.line(("No grant holds, so later calls are still asked about.", "yellow"))
+
+
+def _refuse_if_it_redacts(cli: Invocation, threads: set[str], outcome: str) -> None:
+    """The runtime refuses this too, but its remedy is one for a program."""
+    for thread in threads:
+        if cli.thread(thread).details.redacts:
+            raise UsageError(
+                f"{outcome}. The agent of thread {thread!r} redacts text before it is stored, and this "
+                "command needs the app to do that. Add --app APP, or set STEPWELL_APP."
+            )
 
 
 def _driver(cli: Invocation, app: str, root: str, otherwise: str) -> Driver:
@@ -121,7 +194,9 @@ def signal(
     terminal, root = cli.terminal, cli.thread(thread).info.root or thread
     driver = _driver(cli, app, root, "Nothing was sent. To only record the signal") if app else None
     awaited = status.awaited_signals(cli.thread(root))
-    cli.do(lambda runtime: runtime.signal(thread, event, given))
+    if given is not None and not driver:
+        _refuse_if_it_redacts(cli, {thread}, "Nothing was sent")
+    cli.do(lambda runtime: runtime.signal(thread, event, given), driver.agents if driver else ())
     if not (is_awaited := (thread, event) in awaited):
         terminal.err.line(("No node of this thread waits for that yet. It is kept until one does.", "yellow"))
     if driver:
@@ -147,6 +222,10 @@ def cancel(
     run_id: Annotated[str | None, Option("--run", metavar="RUN_ID", help="Or this run.")] = None,
     reason: Annotated[str | None, Option("--reason", metavar="TEXT", help="Kept with the run.")] = None,
     by: By = None,
+    app: Annotated[
+        str | None,
+        Option("--app", metavar="APP", envvar="STEPWELL_APP", help="Also undo a workflow, with this app."),
+    ] = None,
     store: Store = None,
     as_json: AsJson = False,
 ) -> int:
@@ -154,17 +233,47 @@ def cancel(
     if thread is None and run_id is None:
         raise UsageError("Say what to cancel: a THREAD, or --run RUN_ID.")
     cli = Invocation(ctx, store, as_json)
-    result = cli.do(lambda runtime: runtime.cancel(thread, run_id=run_id, reason=reason, by=options.who(by)))
+    view = cli.thread(thread if run_id is None and thread is not None else cli.run(run_id or "").thread)
+    root, driver = view.info.root or view.info.id, None
+    # The app is loaded only where it is needed, so that a broken one does not stand in the way of a cancel.
+    if reason and view.details.redacts and app:
+        driver = _driver(cli, app, root, "Nothing was cancelled. To cancel it without the reason")
+    elif reason and view.details.redacts:
+        cli.terminal.err.line(("The reason is left out, since only the app can redact it (--app).", "yellow"))
+
+    async def stop(runtime: EdgeRuntime) -> tuple[RunResult | None, str | None]:
+        cursor = await runtime.queries.last_cursor(await runtime.queries.thread(root))
+        result = await runtime.cancel(thread, run_id=run_id, reason=reason, by=options.who(by))
+        await runtime.drain()
+        return result, cursor
+
+    result, cursor = cli.do(stop, driver.agents if driver else ())
     if result is None:
         raise UsageError(f"Thread {thread!r} has had no run, so there is nothing to cancel.")
+    if result.status == "waiting" and app:
+        driver = driver or _driver(cli, app, root, "The cancel is recorded. To leave the undoing to a worker")
+        return _undo(driver, cursor, options.who(by))
     if as_json:
         cli.terminal.document(**result_fields(result))
     elif result.status == "cancelled":
         cli.terminal.out.line(escaping.exact(f"Run {result.run_id} of thread {result.thread} is cancelled."))
         if root := cli.thread(result.thread).info.root:
             cli.terminal.suggest("Its parent goes on, with a worker or:", cli.hints.run(thread=root))
+    elif result.status == "waiting":
+        cli.terminal.out.line(escaping.exact(f"Run {result.run_id} stops once its work has been undone."))
+        if result.pending:
+            cli.terminal.suggest("That waits for a person:", cli.hints.command("pending", thread=root))
+        else:
+            cli.terminal.suggest("A worker does that. Without one:", cli.hints.run(thread=root))
     else:
         cli.terminal.out.line(
             escaping.exact(f"Run {result.run_id} was not cancelled: it is {result.status}.")
         )
     return 0
+
+
+def _undo(driver: Driver, cursor: str | None, by: str | None) -> int:
+    result = driver.ask(driver.follow(cursor), by)
+    driver.report(result)
+    exit_status = driver.conclude(result)
+    return 0 if result.status == "cancelled" else exit_status

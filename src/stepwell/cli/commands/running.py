@@ -1,7 +1,6 @@
 """`run`, `chat` and `worker`: the commands that start with an app."""
 
 import logging
-from itertools import chain
 from typing import Annotated
 
 from msgspec.structs import replace
@@ -9,6 +8,7 @@ from typer import Argument, Context, Option
 
 from stepwell.cli import app as apps
 from stepwell.cli import chat_input, files, options
+from stepwell.cli.chatting import Chat
 from stepwell.cli.display import escaping
 from stepwell.cli.driver import EXIT_STATUS, Driver
 from stepwell.cli.invocation import Invocation
@@ -54,7 +54,10 @@ def run(
     is_bare = prompt is None and thread is None and continue_run is None
     cli = Invocation(ctx, store, as_json, create=continue_run is None and not retry_failed)
     request = replace(
-        arguments.request(), continue_run_id=continue_run, retry_failed=retry_failed, run_id_hint=run_id
+        arguments.request(options.who(by)),
+        continue_run_id=continue_run,
+        retry_failed=retry_failed,
+        run_id_hint=run_id,
     )
     if prompt is not None:
         request = request.with_messages(files.read_prompt() if prompt == files.STDIN else prompt)
@@ -81,7 +84,10 @@ def run(
     result = driver.converse(request, options.who(by))
     if result.pending and cli.run(result.run_id).status == "queued":
         cli.terminal.err.line("Your message is queued behind an earlier run, which waits for a decision.")
-    driver.report(result)
+    if request.on_busy == "aside" and driver.is_aside(result):
+        driver.report_aside(result)
+    else:
+        driver.report(result)
     return driver.conclude(result)
 
 
@@ -91,31 +97,28 @@ def chat(
 ) -> int:
     """Talk to an agent, one run for each line."""
     cli = Invocation(ctx, store, as_json=False, create=True)
-    check_request(blank := arguments.request())
+    check_request(blank := arguments.request(options.who(by)))
     attached = arguments.attachments()
     loaded, view = apps.load(cli, app), _find(cli, arguments.thread)
     thread = arguments.thread or cli.location.new_thread_id()
     chosen = loaded.choose(arguments.agent, view.info.agent if view else None)
     blank = replace(blank, thread_id=thread, agent_id=chosen.name)
-    driver = Driver(cli, loaded, chosen, thread, "chat", model=arguments.model, metadata=arguments.metadata)
-    farewell, last_status, exists = cli.loop.farewell, "completed", view is not None
+    same = {"model": arguments.model, "metadata": arguments.metadata, "by": by}
+    on_busy = None if arguments.on_busy == "queue" else arguments.on_busy
+    driver = Driver(cli, loaded, chosen, thread, "chat", **same, on_busy=on_busy)
+    talk, farewell, exists = Chat(cli, driver, chosen, blank, options.who(by)), cli.loop.farewell, bool(view)
     cli.terminal.err.line((f"Thread {escaping.exact(thread)}. Leave with /exit or Ctrl-D.", "dim"))
     if not exists:
         cli.loop.farewell = ""
-    unfinished = view is not None and view.info.status in ("running", "waiting")
-    typed = (blank.with_messages([message]) for message in chat_input.messages(cli.terminal, attached))
-    for number, turn in enumerate(chain([blank] if unfinished else [], typed)):
+    if view and view.info.status in ("running", "waiting"):
+        talk.resume()
+    typed = chat_input.messages(cli.terminal, attached, talk.handle)
+    while not talk.is_stuck and (message := next(typed, None)):
         cli.loop.farewell, exists = farewell, True
-        # To name the agent again would take the thread back from one that it was handed over to.
-        request = chosen.with_text_as_input(replace(turn, agent_id=None) if number else turn)
-        result = driver.converse(request, options.who(by))
-        if (last_status := result.status) != "completed":
-            driver.report(result)
-        if last_status == "waiting":
-            break
+        talk.say(message)
     if exists and cli.location.is_durable:
         cli.terminal.suggest("Come back with:", driver.resume_command)
-    return EXIT_STATUS[last_status]
+    return EXIT_STATUS[talk.status]
 
 
 def worker(

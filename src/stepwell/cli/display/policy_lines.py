@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from stepwell.cli.display.escaping import as_json, exact
 from stepwell.cli.display.wording import Line
 from stepwell.kernel import records as r
+from stepwell.runtime.streams.presentation.children import step_begun
 
 PolicyRecord = (
     r.MarkedUntrusted
@@ -38,10 +39,9 @@ def describe(record: PolicyRecord) -> Iterator[Line]:
         case r.UndoBegun():
             yield Line("undo", f"begun ({record.reason}): {record.error}", "yellow")
         case r.UndoStepAdded():
-            verb = "settling" if record.settles else "undoing"
-            yield Line("undo", f"{verb} {exact(record.node)}, item {record.index}", "yellow")
+            yield Line("undo", exact(step_begun(record)), "yellow")
         case r.UndoStepEnded():
             how = "done" if record.error is None else f"given up: {record.error}"
-            yield Line("undo", f"{exact(record.node)}, item {record.index}: {how}", "yellow")
+            yield Line("undo", f"the step for node {exact(record.node)} is {how}", "yellow")
         case r.UndoDropped():
             yield Line("undo", "not needed, since what seemed to fail had taken effect", "green")

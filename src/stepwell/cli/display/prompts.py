@@ -4,7 +4,18 @@ from stepwell.cli import options
 from stepwell.cli.display import escaping
 from stepwell.cli.display.terminal import Stream, Terminal
 from stepwell.errors import UsageError
-from stepwell.kernel.format.pending import Answer, Approve, Decision, Deny, Pending, PendingKind, Retry
+from stepwell.kernel.format.pending import (
+    Answer,
+    Approve,
+    Checked,
+    Decision,
+    Deny,
+    Pending,
+    PendingKind,
+    Retry,
+)
+from stepwell.kernel.format.values import Json
+from stepwell.runtime.queries import votes
 
 _TITLES: dict[PendingKind, str] = {
     "approval": "Approval needed",
@@ -13,39 +24,57 @@ _TITLES: dict[PendingKind, str] = {
     "uncertain": "Outcome unknown",
 }
 _CHOICES: dict[PendingKind, tuple[str, ...]] = {
-    "approval": ("approve", "deny", "edit", "later"),
+    "approval": ("approve", "always", "deny", "edit", "later"),
     "question": ("answer", "deny", "later"),
     "frontend_tool": ("answer", "deny", "later"),
     "uncertain": ("happened", "retry", "deny", "later"),
 }
+_KEYS = {"always": "w"}
+"""The letter of a choice, if that is not its first."""
 # These hold only for approvals: "yes" to an uncertain call could mean that it happened, or to run it again.
 _YES_OR_NO = {"y": "approve", "yes": "approve", "n": "deny", "no": "deny"}
+_IF_DENIED: dict[Checked, str] = {
+    "input": "The model does not see it, and the run ends.",
+    "result": "The model is told that it was withheld. The call has been made already.",
+    "answer": "It is not given out, and the model is told why.",
+}
 _MARGIN = 13
 
 
 def show_item(stream: Stream, item: Pending) -> None:
     """Nothing is shortened: a person must see all of what they allow."""
-    subject = item.subject if item.tool or item.phase else "a paused reply"
+    subject = item.subject if item.tool or item.phase or item.about else "a paused reply"
     stream.line((f"{_TITLES[item.kind]}: ", "bold yellow"), (escaping.exact(subject), "bold"))
     is_own = item.thread == item.root
-    reason = "\n".join(map(escaping.exact, item.reason.split("\n")))
-    arguments = escaping.as_json(item.arguments)
     fields = {
         "id": [escaping.exact(item.id)],
         "thread": [escaping.exact(item.root + (f" (agent {item.agent})" if item.agent and is_own else ""))],
         "asked by": [] if is_own else [escaping.exact(f"{item.agent}, on the child thread {item.thread}")],
         "expires": [escaping.local_time(item.expires_at)] if item.expires_at else [],
-        "question" if item.kind == "question" else "reason": stream.wrap(reason, _MARGIN) if reason else [],
+        "question" if item.kind == "question" else "reason": _text(stream, item.reason),
+        "untrusted": _text(stream, ", ".join(item.untrusted)),
+        "approved": _text(stream, f"by {', '.join(item.votes)}") if item.votes else [],
+        "needs": _text(stream, "\n".join(votes.still_needed(item))),
         "command": [escaping.as_json(item.command)] if item.command else [],
-        "arguments" if item.phase is None else "claim": (
-            [arguments]
-            if len(stream.wrap(arguments, _MARGIN)) == 1
-            else escaping.as_json(item.arguments, 2).split("\n")
-        ),
     }
+    if item.about:
+        for name, value in item.arguments.items():
+            fields[name] = _text(stream, value) if isinstance(value, str) else _json(stream, value)
+        fields["if denied"] = _text(stream, _IF_DENIED[item.about])
+    else:
+        fields["arguments" if item.phase is None else "claim"] = _json(stream, item.arguments)
     for label, lines in fields.items():
         for number, line in enumerate(lines):
             stream.line((f"  {'' if number else label}".ljust(_MARGIN), "dim"), line)
+
+
+def _text(stream: Stream, text: str) -> list[str]:
+    return stream.wrap("\n".join(map(escaping.exact, text.split("\n"))), _MARGIN) if text else []
+
+
+def _json(stream: Stream, value: Json) -> list[str]:
+    line = escaping.as_json(value)
+    return [line] if len(stream.wrap(line, _MARGIN)) == 1 else escaping.as_json(value, 2).split("\n")
 
 
 def decide(terminal: Terminal, item: Pending, by: str | None) -> Decision | None:
@@ -57,7 +86,7 @@ def decide(terminal: Terminal, item: Pending, by: str | None) -> Decision | None
             "or deny to leave it.",
             indent=2,
         )
-    while (choice := _choose(terminal, item)) != "later":
+    while (choice := _choose(terminal, item, by)) != "later":
         try:
             if decision := _complete(terminal, item, choice, by):
                 return decision
@@ -66,11 +95,12 @@ def decide(terminal: Terminal, item: Pending, by: str | None) -> Decision | None
     return None
 
 
-def _choose(terminal: Terminal, item: Pending) -> str:
-    choices = [choice for choice in _CHOICES[item.kind] if item.call_id or choice != "edit"]
-    words = {spelling: choice for choice in choices for spelling in (choice, choice[0])}
+def _choose(terminal: Terminal, item: Pending, by: str | None) -> str:
+    is_offered = {"edit": bool(item.call_id), "always": votes.may_grant(item, by)}
+    keys = {x: _KEYS.get(x, x[0]) for x in _CHOICES[item.kind] if is_offered.get(x, True)}
+    words = {spelling: choice for choice, key in keys.items() for spelling in (choice, key)}
     words |= _YES_OR_NO if item.kind == "approval" else {}
-    prompt = " / ".join(f"[{choice[0]}]{choice[1:]}" for choice in choices) + "? "
+    prompt = " / ".join(choice.replace(key, f"[{key}]", 1) for choice, key in keys.items()) + "? "
     while True:
         terminal.drop_typed_ahead()  # Otherwise a later line of a paste could pass for a choice.
         if (typed := terminal.ask(prompt)) is None:
@@ -84,6 +114,8 @@ def _complete(terminal: Terminal, item: Pending, choice: str, by: str | None) ->
     match choice:
         case "approve":
             return Approve(item.id, by=by)
+        case "always":
+            return _always(terminal, item, by)
         case "retry":
             return Retry(item.id, by=by)
         case "deny":
@@ -98,6 +130,19 @@ def _complete(terminal: Terminal, item: Pending, choice: str, by: str | None) ->
         case _:
             text = terminal.ask("Answer: " if item.kind == "question" else "Its result: ")
             return Answer(item.id, text, by=by) if text else None
+
+
+def _always(terminal: Terminal, item: Pending, by: str | None) -> Approve | None:
+    if not item.arguments:
+        return Approve(item.id, by=by, always=True)
+    terminal.drop_typed_ahead()
+    question = f"In this thread, allow {escaping.exact(item.tool)} with [t]hese values, or with [a]ny? "
+    match (terminal.ask(question) or "").strip().lower():
+        case "t" | "these":
+            return Approve(item.id, by=by, always=True, matching=item.arguments)
+        case "a" | "any":
+            return Approve(item.id, by=by, always=True)
+    return None
 
 
 def confirm_deletion(terminal: Terminal, what: str, yes: bool) -> bool:

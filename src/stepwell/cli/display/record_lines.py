@@ -255,6 +255,8 @@ class Reader:
         for name in fields:
             if getattr(request, name) != getattr(_BLANK, name):
                 yield Line("", wording.facts(request, name), "dim")
+        if request._senders:
+            yield Line("", f"sent by {exact(', '.join(request._senders))}", "dim")
         if request.start_at:
             yield Line("", f"starts at {local_time(request.start_time)}", "dim")
         for name in ("metadata", "limits", "overrides"):

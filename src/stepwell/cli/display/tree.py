@@ -21,7 +21,7 @@ def draw(stream: Stream, tree: Tree, *, full: bool) -> None:
         else:
             name, facts = f"node {exact(part.id)}", [exact(part.job)]
             facts += [f"after {exact(', '.join(part.needs))}"] if part.needs else []
-            if part.kind in REPEATING and part.counts:
+            if sum(part.counts.values()) > (0 if part.kind in REPEATING else 1):
                 counts = ", ".join(f"{number:,} {status}" for status, number in part.counts.items())
                 notes.append(f"{escaping.count(sum(part.counts.values()), 'item')}: {counts}")
             below = list(part.children)

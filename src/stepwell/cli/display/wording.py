@@ -3,6 +3,7 @@
 from typing import NamedTuple
 
 from stepwell.cli.display import escaping
+from stepwell.kernel.format.grants import Grant
 from stepwell.kernel.format.messages import Attachment, Citation, Image, ToolCall, parse_arguments
 from stepwell.kernel.format.model import Usage
 from stepwell.kernel.format.pending import Answer, Approve, Decision, Deny, Retry
@@ -62,13 +63,26 @@ def decision(given: Decision) -> str:
     match given:
         case Approve():
             edited = "" if given.arguments is None else f", edited to {escaping.as_json(given.arguments)}"
-            return f"approved{by(given.by)}{edited}"
+            only = f" with {escaping.as_json(given.matching)}" if given.matching else ""
+            wider = " in all of the owner's threads" if given.scope == "owner" else ""
+            always = f", and always{only}{wider}" if given.always else ""
+            return f"approved{by(given.by)}{edited}{always}"
         case Deny():
             return f"denied{by(given.by)}" + (f": {given.reason}" if given.reason else "")
         case Answer():
             return f"answered{by(given.by)}: {escaping.as_json(given.value)}"
         case Retry():
             return f"retry allowed{by(given.by)}"
+
+
+def grant(given: Grant) -> str:
+    """What it allows, where, and until when."""
+    calls = f"with {escaping.as_json(given.matching)}" if given.matching else "with any arguments"
+    where = (
+        f"thread {given.root}" if given.root else f"{given.owner}'s threads with {given.agent or 'its agent'}"
+    )
+    until = f", until {escaping.local_time(given.expires_at)}" if given.expires_at else ""
+    return f"{escaping.exact(given.tool)} {calls}, in {escaping.exact(where)}{until}"
 
 
 def node(name: str, status: str, error: str | None = None, deadline: float | None = None) -> str:
