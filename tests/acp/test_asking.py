@@ -38,7 +38,7 @@ async def test_an_approval_is_a_permission_request(tmp_path, clerk, paid, choice
     async with editing(clerk, tmp_path) as editor:
         turn = editor.send("Pay.")
         request = await editor.requests.get()
-        assert [x.kind for x in request.options] == ["allow_once", "reject_once"]
+        assert [x.kind for x in request.options] == ["allow_once", "allow_always", "reject_once"]
         assert request.call.raw_input == {"to": "ann\u202e", "euros": 5}
         assert '"to": "ann\\u202e"' in request.call.content[0].content.text
         assert paid == []
@@ -64,7 +64,7 @@ async def test_a_cancel_withdraws_the_approval(tmp_path, clerk, paid, is_answere
 
 
 async def test_an_answer_that_is_no_option_decides_nothing(tmp_path, clerk, paid):
-    unknown = s.RequestPermissionResponse(outcome=s.AllowedOutcome(outcome="selected", option_id="always"))
+    unknown = s.RequestPermissionResponse(outcome=s.AllowedOutcome(outcome="selected", option_id="never"))
     async with editing(clerk, tmp_path) as editor:
         turn = editor.send("Pay.")
         (await editor.requests.get()).response.set_result(unknown)

@@ -1,6 +1,7 @@
 """Puts a pending item to the person at the editor, and reads their decision."""
 
 import logging
+from collections.abc import Sequence
 from contextlib import suppress
 from typing import Any, Literal
 
@@ -14,6 +15,7 @@ from stepwell.acp.cards import Cards
 from stepwell.acp.editor import Editor, content
 from stepwell.kernel.format.pending import Answer, Approve, Decision, Deny, Pending, Retry
 from stepwell.kernel.format.values import Json
+from stepwell.runtime.queries import votes
 
 log = logging.getLogger("stepwell")
 Undecided = Literal["cancelled", "unanswered"]
@@ -36,18 +38,25 @@ class Asker:
             log.warning("The editor did not ask about %s: %s", item.id, error)
             return "unanswered"
 
-    def _options(self, item: Pending) -> list[tuple[str, s.PermissionOptionKind, Decision]]:
+    def _options(self, item: Pending) -> dict[str, tuple[str, s.PermissionOptionKind, Decision]]:
         deny = Deny(item.id, by=self.by)
         if item.kind == "approval":
-            approve = Approve(item.id, by=self.by)
-            return [("Allow once", "allow_once", approve), ("Reject", "reject_once", deny)]
+            always = Approve(item.id, by=self.by, always=True)
+            options: dict[str, tuple[str, s.PermissionOptionKind, Decision]] = {
+                "approve": ("Allow once", "allow_once", Approve(item.id, by=self.by)),
+                "always": ("Always allow this tool in this session", "allow_always", always),
+                "deny": ("Reject", "reject_once", deny),
+            }
+            if not votes.may_grant(item, self.by):
+                del options["always"]
+            return options
         # An editor may be set to allow everything, which must not repeat a call or vouch for it. So no option
         # here allows, and the harmless one is first.
-        return [
-            ("Leave it unknown", "reject_once", deny),
-            ("It took effect", "reject_once", Answer(item.id, _TOOK_EFFECT, by=self.by)),
-            ("Run it again", "reject_once", Retry(item.id, by=self.by)),
-        ]
+        return {
+            "deny": ("Leave it unknown", "reject_once", deny),
+            "answer": ("It took effect", "reject_once", Answer(item.id, _TOOK_EFFECT, by=self.by)),
+            "retry": ("Run it again", "reject_once", Retry(item.id, by=self.by)),
+        }
 
     async def _with_options(self, item: Pending) -> Decision | Undecided:
         editor, cards = self._editor, self._cards
@@ -61,7 +70,7 @@ class Asker:
         id = editor.new_id() if is_extra else item.call_id
         await cards.open(id, **fields)
         card = s.ToolCallUpdate(tool_call_id=id, status="pending", content=[content(_facts(item))], **fields)
-        options = {type(x[2]).__name__.lower(): x for x in self._options(item)}
+        options = self._options(item)
         offered = [s.PermissionOption(option_id=key, name=x[0], kind=x[1]) for key, x in options.items()]
         decision = None
         try:
@@ -110,6 +119,13 @@ class Asker:
         said.append("Your next message is the answer. Send `/decline` to give none.")
         await self._editor.say("\n\n".join(said))
 
+    async def tell_of_others(self, items: Sequence[Pending], *, takes_asides: bool) -> None:
+        said = ["The run waits for someone else, who can decide with `stepwell approve ID`."]
+        for item in items:
+            said += [f"{markdown.span(item.subject)}, with the id {markdown.span(item.id)}:", _facts(item)]
+        asides = "Meanwhile your messages are answered on the side. " if takes_asides else ""
+        await self._editor.say("\n\n".join([*said, f"{asides}Send `/continue` to look again."]))
+
     def answer(self, item: Pending, words: str) -> Answer:
         value: Json = words
         if item.schema and item.schema.get("type") != "string":
@@ -122,9 +138,18 @@ def _facts(item: Pending) -> str:
     said = [markdown.exact_block(item.reason)] if item.reason else []
     if item.kind == "uncertain":
         said.append("Find out whether it took effect before you choose.")
+    if item.untrusted:
+        said.append(f"Untrusted sources: {', '.join(map(markdown.span, item.untrusted))}")
+    if item.votes:
+        said.append(f"Approved so far by {', '.join(map(markdown.span, item.votes))}.")
+    said += [f"It needs {markdown.span(phrase)}." for phrase in votes.still_needed(item)]
     if item.command:
         said += ["Command:", markdown.exact_block(item.command)]
-    if item.arguments or item.tool:
+    if item.about:
+        for name, value in item.arguments.items():
+            shown = markdown.exact_block(value) if isinstance(value, str) else markdown.json_block(value)
+            said += [f"{name.capitalize()}:", shown]
+    elif item.arguments or item.tool:
         said += ["Arguments:" if item.tool else "What waits:", markdown.json_block(item.arguments)]
     return "\n\n".join(said)
 

@@ -18,11 +18,12 @@ from stepwell.acp.transcript import Transcript
 from stepwell.api.agent import AgentSpec
 from stepwell.api.team import roster
 from stepwell.errors import AlreadyDecided, NotFound, StepwellError, UsageError
-from stepwell.kernel.format.pending import Decision, Deny, Pending
+from stepwell.kernel.format.pending import Approve, Decision, Deny, Pending
 from stepwell.kernel.format.request import RunRequest
 from stepwell.kernel.format.run_result import Reason, RunResult
 from stepwell.runtime.edge import EdgeRuntime
-from stepwell.runtime.queries.status import has_unfinished_run
+from stepwell.runtime.queries import votes
+from stepwell.runtime.queries.status import has_unfinished_run, is_undoing
 from stepwell.runtime.streams.presentation import updates as u
 
 OWNER = "acp"
@@ -50,6 +51,8 @@ class _Turn:
     is_cancelled: bool = False
     run_id: str | None = None
     """The run whose end is the turn's."""
+    aside_id: str | None = None
+    """The run that answers the turn's message on the side."""
 
 
 class Session:
@@ -64,6 +67,8 @@ class Session:
         self._commands = [x for x in _COMMANDS if self._has_workspace or x not in ("diff", "apply")]
         self._turns: list[_Turn] = []
         self._taking_a_turn, self._sending = asyncio.Lock(), asyncio.Lock()
+        self._told_of: tuple[Pending, ...] = ()
+        """The items that the person has been told are for others to decide."""
         self._question: Pending | None = None
         """The item that the next message answers."""
         self.warnings: list[str] = []
@@ -98,7 +103,7 @@ class Session:
         self._transcript.has_changed_files = False
         # The editor may send the answer as soon as it has loaded, so this cannot be left to `take_up`.
         pending = await self._runtime.pending(self._thread)
-        if pending and self._asker.needs_a_message(item := _next_to_ask(pending)):
+        if (item := self._next_to_ask(pending)) and self._asker.needs_a_message(item):
             await self._ask_in_words(item)
 
     async def take_up(self) -> None:
@@ -122,11 +127,17 @@ class Session:
             pass
 
     async def cancel(self) -> None:
-        for turn in self._turns:
+        for turn in (turns := list(self._turns)):
             turn.is_cancelled = True
             turn.gives_way.set()
         runtime, reason = self._runtime, "The editor cancelled it."
         async with self._sending:
+            # To stop an answer on the side is not to withdraw what others are deciding.
+            asides = [turn.aside_id for turn in turns if turn.aside_id]
+            for run_id in asides:
+                await runtime.cancel(run_id=run_id, reason=reason, by=self._asker.by)
+            if asides or (turns and await self._still_waits_for_others()):
+                return
             with suppress(NotFound):  # No prompt has made the thread yet.
                 # The queued runs go first, or each would start as the one before it stopped.
                 for run in await runtime.runs(thread=self._thread, status="queued"):
@@ -181,6 +192,7 @@ class Session:
         elif name == "decline" and question:
             await self._decide(turn, Deny(question.id, by=self._asker.by))
         elif name == "continue" and await self._is_unfinished():
+            self._told_of = ()
             await self._send(turn, RunRequest(self._thread))  # An agent that did not load is tried again.
         else:
             await self._editor.say(f"There is nothing to {name}.")
@@ -198,11 +210,31 @@ class Session:
             owner=OWNER,
             adapter=folders.ADAPTER,
             metadata=places.metadata,
+            _senders=(self._asker.by,) if self._asker.by else (),
         )
         agent = roster([self._agent]).get((view and view.info.agent) or "", self._agent)
-        if run_id := await self._send(turn, agent.with_text_as_input(request)):
-            turn.run_id = run_id
-            self._transcript.typed_here.add(run_id)
+        is_aside = bool(view and not is_workflow and votes.are_for_others(view.pending, self._asker.by))
+        request = request.with_on_busy("aside") if is_aside else agent.with_text_as_input(request)
+        async with self._sending:  # So a cancel comes before the request, or knows which run to stop.
+            if turn.is_cancelled:
+                return
+            self._transcript.typed_here.add(run_id := await self._runtime.start(request))
+            if is_aside and (await self._runtime.queries.run(run_id)).thread != self._thread:
+                turn.aside_id = run_id
+            else:
+                turn.run_id = run_id
+        if turn.aside_id:
+            await self._show_aside(turn.aside_id)
+
+    async def _show_aside(self, run_id: str) -> None:
+        """It has a transcript of its own, since the thread's is in the middle of the waiting run."""
+        runtime = self._runtime
+        transcript = Transcript(runtime, self._editor, self._cards, prefix=f"{run_id}-")
+        transcript.typed_here.add(run_id)
+        async with aclosing(runtime.presenter(None).stream(runtime.follow(run_id))) as updates:
+            async for update in updates:
+                await transcript.show(update)
+        await transcript.conclude(run_id)
 
     async def _send(self, turn: _Turn, request: RunRequest) -> str | None:
         """The lock puts a cancel wholly before the request, or after it is stored."""
@@ -213,6 +245,8 @@ class Session:
         try:
             run_id = await self._send(turn, RunRequest(self._thread, decisions=[decision]))
             turn.run_id = turn.run_id or run_id
+            if run_id and isinstance(decision, Approve) and decision.always:
+                await self._editor.say(f"{markdown.span(f'stepwell revoke {decision.id}')} takes that back.")
         except AlreadyDecided as error:
             await self._editor.say(markdown.block(str(error)))
 
@@ -226,6 +260,8 @@ class Session:
                 async with self._sending:  # The cancel holds this until the run has stopped.
                     pass
                 await self._follow()
+                if is_undoing(await self._runtime.queries.thread(self._thread)):
+                    await self._editor.say("Undoing the workflow has to wait. Send `/continue` to go on.")
                 break
             turn.run_id = turn.run_id or result.run_id
             if turn.gives_way.is_set() or not await self._get_a_decision(turn, result):
@@ -254,7 +290,11 @@ class Session:
         if not waiting.pending:
             await self._editor.say(_why_it_waits(waiting))
             return False
-        item = _next_to_ask(waiting.pending)
+        if (item := self._next_to_ask(waiting.pending)) is None:
+            if waiting.pending != self._told_of:
+                await self._asker.tell_of_others(waiting.pending, takes_asides=self._agent.graph is None)
+            self._told_of = waiting.pending
+            return False
         outcome = await self._ask(turn, item)
         if outcome == "cancelled":
             # The run is left as it is, since an editor that closes may say this too. A cancel comes apart.
@@ -289,14 +329,19 @@ class Session:
         row = await self._runtime.queries.find_item(item.id)
         return bool(row and self._runtime.queries.is_open(row))
 
+    async def _still_waits_for_others(self) -> bool:
+        return (
+            bool(self._told_of)
+            and self._told_of == (await self._runtime.queries.thread(self._thread)).pending
+        )
+
     async def _is_unfinished(self) -> bool:
         view = await self._runtime.queries.find_thread(self._thread)
         return bool(view and has_unfinished_run(view))
 
-
-def _next_to_ask(pending: Sequence[Pending]) -> Pending:
-    """A question may end the turn, so it comes last."""
-    return min(pending, key=takes_words)
+    def _next_to_ask(self, pending: Sequence[Pending]) -> Pending | None:
+        """A question may end the turn, so it comes last."""
+        return min((x for x in pending if votes.is_for(x, self._asker.by)), key=takes_words, default=None)
 
 
 def _why_it_waits(result: RunResult) -> str:

@@ -18,8 +18,9 @@ from stepwell.runtime.streams.presentation import updates as u
 
 
 class Transcript:
-    def __init__(self, runtime: EdgeRuntime, editor: Editor, cards: Cards) -> None:
-        self._runtime, self._editor, self._cards = runtime, editor, cards
+    def __init__(self, runtime: EdgeRuntime, editor: Editor, cards: Cards, prefix: str = "") -> None:
+        """`prefix` keeps the ids of its messages apart from those of another transcript."""
+        self._runtime, self._editor, self._cards, self._prefix = runtime, editor, cards, prefix
         self.typed_here: set[str] = set()
         """The runs whose message the editor has shown already, since it sent it."""
         self.dropped: set[str] = set()
@@ -36,6 +37,9 @@ class Transcript:
             case u.Request():
                 if update.run_id not in self.typed_here and update.run_id not in self.dropped:
                     await self._request(update.request)
+            case u.Aside() if update.run_id not in self.typed_here:
+                await self.show_message(Message.user(update.question))
+                await self.show_message(Message.assistant(update.answer))
             case u.RunBegan():
                 await self.conclude()
                 self._run_id, self._has_answered = update.run_id, False
@@ -89,7 +93,7 @@ class Transcript:
         if offset <= sent and (rest := piece[sent - offset :]):
             self._sent_characters[id] += len(rest)
             chunk = s.AgentThoughtChunk if is_reasoning else s.AgentMessageChunk
-            await self._editor.send(chunk(content=text(rest), message_id=id))
+            await self._editor.send(chunk(content=text(rest), message_id=self._prefix + id))
 
     async def _progress(self, update: u.Update) -> None:
         cards = self._cards
