@@ -247,17 +247,17 @@ def cancel(
         await runtime.drain()
         return result, cursor
 
-    result, cursor = cli.do(stop, driver.agents if driver else ())
+    result, before = cli.do(stop, driver.agents if driver else ())
     if result is None:
         raise UsageError(f"Thread {thread!r} has had no run, so there is nothing to cancel.")
     if result.status == "waiting" and app:
         driver = driver or _driver(cli, app, root, "The cancel is recorded. To leave the undoing to a worker")
-        return _undo(driver, cursor, options.who(by))
+        return _undo(driver, before, options.who(by))
     if as_json:
         cli.terminal.document(**result_fields(result))
     elif result.status == "cancelled":
         cli.terminal.out.line(escaping.exact(f"Run {result.run_id} of thread {result.thread} is cancelled."))
-        if root := cli.thread(result.thread).info.root:
+        if view.info.root:
             cli.terminal.suggest("Its parent goes on, with a worker or:", cli.hints.run(thread=root))
     elif result.status == "waiting":
         cli.terminal.out.line(escaping.exact(f"Run {result.run_id} stops once its work has been undone."))
