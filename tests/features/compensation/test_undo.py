@@ -6,17 +6,20 @@ from stepwell import (
     Agent,
     Answer,
     Approve,
+    Capability,
     Context,
     Deny,
     Limits,
     Retry,
     Rule,
     Runtime,
+    Stop,
     ToolError,
     Workflow,
     tool,
 )
 from stepwell.errors import UsageError
+from stepwell.guards import Ask, Guard, Rewrite
 from stepwell.testing import FunctionModel, call, crash_test
 from tests.support.agents import Script
 
@@ -208,3 +211,86 @@ def test_an_undo_that_could_not_be_called_is_refused_at_once():
         flow.tool(trip.pay, {"booking": "x"}, undo=trip.release)
     with pytest.raises(UsageError, match="nothing that an `undo` could take back"):
         flow.ask("Go?", undo=trip.refund)
+
+
+class Till:
+    """It pays, fails to confirm, and so refunds."""
+
+    def __init__(self, *faults, **options):
+        self.log, self.faults, self.flow = [], list(faults), Workflow("till", **options)
+        self.flow.tool(self.confirm, after=self.flow.tool(self.pay, {"euros": 100}, undo=self.refund))
+
+    def pay(self, euros: int):
+        self.log.append(euros)
+        if self.faults:
+            raise self.faults.pop()
+
+    def refund(self, euros: int):
+        self.log.append(-euros)
+
+    def confirm(self):
+        raise ToolError("No.")
+
+    async def start(self):
+        return await self.flow.run({}, thread="t")
+
+    async def decide(self, result, decision, *arguments):
+        (item,) = result.pending
+        return await self.flow.run(decisions=[decision(item.id, *arguments)])
+
+
+ADDS_A_FEE = Guard(lambda given: Rewrite({"euros": given["euros"] + 1}), "tool_call", tools="pay")
+
+
+async def test_an_undo_gets_the_arguments_that_a_person_gave_its_node():
+    till = Till(rules=[Rule.ask("pay")])
+    await till.decide(await till.start(), Approve, {"euros": 50})
+    await till.decide(await till.flow.run(thread="t", retry_failed=True), Approve)
+    assert till.log == [50, -50, 100, -100]
+
+
+@pytest.mark.sqlite_only
+async def test_an_edited_call_of_unknown_outcome_is_not_offered_for_approval_as_a_new_one():
+    till = Till(ConnectionError(), rules=[Rule.ask("pay")])
+    waiting = await till.decide(await till.start(), Approve, {"euros": 50})
+    assert [(x.kind, x.arguments) for x in waiting.pending] == [("uncertain", {"euros": 50})]
+    result = await till.decide(waiting, Answer, None)
+    assert (result.status, result.unknown_calls, till.log) == ("failed", (), [50, -50])
+
+
+@pytest.mark.sqlite_only
+async def test_a_rewritten_call_of_unknown_outcome_is_not_repeated_unasked_by_a_retry_either():
+    till = Till(ConnectionError(), capabilities=[ADDS_A_FEE])
+    await till.decide(await till.start(), Deny)
+    waiting = await till.flow.run(thread="t", retry_failed=True)
+    assert ([x.kind for x in waiting.pending], till.log) == (["uncertain"], [101])
+
+
+@pytest.mark.sqlite_only
+async def test_a_node_whose_result_was_held_at_a_cancel_is_undone():
+    till = Till(capabilities=[Guard(lambda result: Ask("Fine?"), "tool_result", tools="pay")])
+    await till.start()
+    async with Runtime(till.flow) as runtime:
+        waiting = await runtime.cancel("t")
+    assert ((await till.decide(waiting, Approve)).status, till.log) == ("cancelled", [100, -100])
+
+
+@pytest.mark.sqlite_only
+async def test_a_node_after_which_a_hook_stops_the_run_is_undone():
+    class Stops(Capability):
+        def after_tool(self, ctx, arguments, result):
+            return Stop("Enough.")
+
+    till = Till(capabilities=[Stops()])
+    result = await till.start()
+    assert (result.reason, till.log) == ("stopped", [100, -100]) and "were undone: pay" in result.error
+
+
+@pytest.mark.sqlite_only
+@pytest.mark.parametrize(("decision", "log"), [(Retry, [100, -100]), (Deny, [100])])
+async def test_an_undo_whose_guard_fails_waits_for_a_person(decision, log):
+    verdicts = [True, None]
+    till = Till(capabilities=[Guard(lambda given: verdicts.pop(), "tool_call", tools="refund")])
+    waiting = await till.start()
+    assert "before_tool failed" in waiting.pending[0].reason
+    assert ((await till.decide(waiting, decision)).reason, till.log) == ("node_failed", log)

@@ -188,6 +188,10 @@ class Report(Value, frozen=True):
     """What it did to the workspace, if it completed."""
     untrusted: tuple[str, ...] = ()
     """The untrusted sources that it has read, if it has read more than its parent gave it."""
+    arguments: dict[str, Json] | None = None
+    """Those that a tool run's call was made with, if a person or a hook had changed them."""
+    is_unpassed: bool = False
+    """A tool run's call succeeded, but the run ended before the hooks had passed its result."""
 
 
 class ChildReported(BaseInput, frozen=True, tag="child_reported"):

@@ -61,11 +61,12 @@ def complete_report(report: Report, state: State, run: Run) -> Report:
         return report
     if not lineage.tool:
         return replace(report, halt=replace(halt, level=halt.level - 1)) if halt and halt.level else report
-    if _has_unpassed_result(state, run):
+    # The result of a step of undoing serves only to undo, and the step must not pass for one not taken.
+    if _has_unpassed_result(state, run) and not lineage.is_undo:
         error = (
             f"{lineage.tool} ran to its end, but no hook has passed its result. {halt.error if halt else ''}"
         )
-        report = replace(report, outcome=NodeOutcome("failed", error=error.strip()))
+        report = replace(report, outcome=NodeOutcome("failed", error=error.strip()), is_unpassed=True)
     return replace(report, halt=halt, changes=_changes(lineage, state))
 
 

@@ -15,7 +15,15 @@ from stepwell.kernel.features.children.records import (
     UnknownOutcomesHeard,
     UnknownOutcomesTold,
 )
-from stepwell.kernel.features.children.state import ChildExports, ChildState, Expected, Export, Family, spent
+from stepwell.kernel.features.children.state import (
+    ChangedArguments,
+    ChildExports,
+    ChildState,
+    Expected,
+    Export,
+    Family,
+    spent,
+)
 from stepwell.kernel.format import notices
 from stepwell.kernel.format.graph import GATE_SUFFIX
 from stepwell.kernel.format.records import (
@@ -73,6 +81,10 @@ def call_ending(state: State, record: CallEnded) -> None:
             family.acted[call.tool] = family.acted.get(call.tool, 0) + 1
         if run.request.tool_to_run:
             family.own_call = record
+            if call.attempt:
+                ChangedArguments.of(state).latest = (
+                    call.arguments if call.edited or call.is_rewritten else None
+                )
 
 
 def late_result(state: State, record: LateResult) -> None:

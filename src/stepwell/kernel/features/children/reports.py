@@ -17,7 +17,7 @@ from stepwell.kernel.features.children.records import (
     ChildrenPreempted,
     ParentTold,
 )
-from stepwell.kernel.features.children.state import Family, spent
+from stepwell.kernel.features.children.state import ChangedArguments, Family, spent
 from stepwell.kernel.format.graph import Ending, NodeOutcome
 from stepwell.kernel.format.mail import ChildPleaded, ChildReported, Granted, Notice, Report
 from stepwell.kernel.format.records import RequestAccepted, RunInterrupted
@@ -81,6 +81,8 @@ def report(state: State, run: Run | None, result: RunResult, features: Feature[S
         status: Ending = "cancelled" if result.status == "cancelled" else "failed"
         outcome = NodeOutcome(status, error=error, unknown=_is_unknown(state, run))
     said = Report(state.thread, run.id, outcome, spent(run), run.usage, family.acted, new, settled)
+    if changed := ChangedArguments.peek(state):
+        said = replace(said, arguments=changed.latest)
     return features.shape_report(said, state, run)
 
 

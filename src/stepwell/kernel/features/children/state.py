@@ -66,6 +66,13 @@ class Expected(Slice):
     """The queued requests that have a parent, by run id, each with the latest news of unknown outcomes."""
 
 
+class ChangedArguments(Slice):
+    """This belongs to a tool run's thread, since a later run may settle the call."""
+
+    latest: dict[str, Json] | None = None
+    """Those of the latest call that was made, if a person or a hook had changed them."""
+
+
 class ChildExports(Slice):
     exporters: dict[str, str] = {}
     """For each key of the working set that came from a child, its agent."""

@@ -8,6 +8,7 @@ from stepwell.kernel.core.feature import Feature, Moves
 from stepwell.kernel.core.scope import Scope
 from stepwell.kernel.core.state import Run, State
 from stepwell.kernel.core.transitions import park, route
+from stepwell.kernel.features.capabilities.state import Hooked
 from stepwell.kernel.features.children.records import ChildEnded
 from stepwell.kernel.features.children.state import Family
 from stepwell.kernel.features.compensation import state as own
@@ -17,6 +18,7 @@ from stepwell.kernel.features.compensation.state import Undoable, UndoCall
 from stepwell.kernel.features.workflows import node_kinds, retrying, scheduling
 from stepwell.kernel.features.workflows.records import ErrandBegun, NodesAdded
 from stepwell.kernel.features.workflows.state import Graph, nodes_of
+from stepwell.kernel.format.mail import UnknownOutcome
 from stepwell.kernel.format.records import CallEnded, PendingClosed, RunStarted
 from stepwell.kernel.format.run_result import Reason
 from stepwell.kernel.format.states import LoopState
@@ -75,17 +77,48 @@ def _account(kept: Undoable, begun: UndoBegun) -> str:
     return " ".join(said + [f"So were {len(kept.left) - _LISTED} more."] * (len(kept.left) > _LISTED))
 
 
-def _ask_again(scope: Scope, run: Run, failure: CallEnded) -> Moves:
-    """A step has failed, so a new call of it waits for a person."""
+def _ask(scope: Scope, run: Run, problem: str, twin: UnknownOutcome | None) -> Moves:
+    """A new call of the step's tool waits for a person, before any rule or hook has seen it."""
     tool, states = run.request.tool_to_run, route(run, LoopState.TOOL_PLANNING)
     yield ErrandBegun(call_id := history.call_id(scope.state, 0), tool, states=states)
-    reason = (
-        f"The workflow is being undone, and {tool} did not succeed: {failure.text} Retry it, answer with its "
-        "result if you have done it by hand, or deny it to leave it as it is."
-    )
-    call = run.calls[call_id]
-    yield from approvals.open_item(scope, run, call, "uncertain", reason, run.input, twin=failure.doubt)
+    reason = f"The workflow is being undone, and {tool} {problem}"
+    yield from approvals.open_item(scope, run, run.calls[call_id], "uncertain", reason, run.input, twin=twin)
     yield from planning.plan(scope, run)
+
+
+def _ask_again(scope: Scope, run: Run, failure: CallEnded, why: str = "") -> Moves:
+    if failure.status == "unreadable":
+        problem = (
+            f"gave no result that can be used: {failure.text} Answer with its result, or deny this to leave "
+            "it as it is. A retry would do its work a second time."
+        )
+    else:
+        problem = (
+            f"did not succeed: {why or failure.text} Retry it, answer with its result if you have done it by "
+            "hand, or deny it to leave it as it is."
+        )
+    return _ask(scope, run, problem, failure.doubt)
+
+
+def _ask_what_happened(scope: Scope, run: Run) -> Moves | None:
+    """Left to the rules, this would ask someone to approve a call that may have been made already."""
+    state, tool = scope.state, run.request.tool_to_run
+    own = (x for x in state.unknown_by_call.values() if x.thread == state.thread and x.effect == "write")
+    if scope.config is None or (unknown := next((x for x in own if x.tool == tool), None)) is None:
+        return None
+    problem = (
+        "may or may not have taken effect. If it did, answer with its result. If it did not, deny this, or "
+        "retry it to have it done now."
+    )
+    return _ask(scope, run, problem, unknown)
+
+
+def _outlast_a_hook(scope: Scope, run: Run, error: str | None) -> Moves | None:
+    """A hook that fails or stops a step would otherwise skip the undo, with nobody asked."""
+    ended = Family.of(run).own_call
+    is_open = ended and ended.status != "done" and not UndoCall.of(run).is_given_up
+    is_halted = run.stopping and (halt := Hooked.of(run).halt) and halt.reason is run.stopping.reason
+    return _ask_again(scope, run, ended, error or "") if ended and is_open and is_halted else None
 
 
 class Compensation(Feature[Scope]):
@@ -96,6 +129,7 @@ class Compensation(Feature[Scope]):
         UndoStepAdded: own.step_added,
         UndoStepEnded: own.step_ended,
         UndoDropped: own.undo_dropped,
+        ErrandBegun: own.call_begun,
         PendingClosed: own.pending_closed,
     }
     early_folds = {ChildEnded: own.child_ending}
@@ -104,6 +138,8 @@ class Compensation(Feature[Scope]):
         return Undoable.peek(state.run) is not None or _is_a_step(state.run)
 
     def hold_end(self, scope: Scope, run: Run, reason: Reason, error: str | None) -> Moves | None:
+        if _is_a_step(run):
+            return _outlast_a_hook(scope, run, error)
         kept = Undoable.peek(run)
         if kept is None or reason is Reason.ANSWER or Graph.of(run).must_reopen:
             return None
@@ -119,8 +155,9 @@ class Compensation(Feature[Scope]):
             return _go_on(scope, run, kept.begun)
         if not _is_a_step(run) or run.calls or UndoCall.of(run).is_given_up:
             return None
-        ended = Family.of(run).own_call
-        return _ask_again(scope, run, ended) if ended and ended.status != "done" else None
+        if (ended := Family.of(run).own_call) is None:
+            return _ask_what_happened(scope, run)
+        return None if ended.status == "done" else _ask_again(scope, run, ended)
 
     def is_unstoppable(self, run: Run) -> bool:
         return bool((kept := Undoable.peek(run)) and kept.begun)

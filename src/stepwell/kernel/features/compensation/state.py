@@ -2,11 +2,12 @@
 
 from stepwell.kernel.core.slices import Slice
 from stepwell.kernel.core.state import State
+from stepwell.kernel.features.capabilities.state import Hooked
 from stepwell.kernel.features.children.records import ChildEnded
 from stepwell.kernel.features.children.state import Family
 from stepwell.kernel.features.compensation.records import UndoBegun, UndoDropped, UndoStepAdded, UndoStepEnded
 from stepwell.kernel.features.workflows import node_kinds
-from stepwell.kernel.features.workflows.records import NodesAdded
+from stepwell.kernel.features.workflows.records import ErrandBegun, NodesAdded
 from stepwell.kernel.features.workflows.state import NodeState, nodes_of
 from stepwell.kernel.format.graph import NodeOutcome
 from stepwell.kernel.format.pending import Deny
@@ -77,7 +78,10 @@ def step_added(state: State, record: UndoStepAdded) -> None:
     kept = Undoable.of(run := state.active_run)
     kept.step = record
     kept.tried.add(record.thread)
-    nodes_of(run)[record.step.id] = NodeState(record.step, record.thread, is_undo=True)
+    step = nodes_of(run)[record.step.id] = NodeState(record.step, record.thread, is_undo=True)
+    if record.settles and str(record.index) in nodes_of(run)[record.node].changed_inputs:
+        # A hook may change them again, and the call would then not be known for a repeat.
+        step.caution = f"An earlier attempt of the node {record.node} may have taken effect."
 
 
 def step_ended(state: State, record: UndoStepEnded) -> None:
@@ -90,6 +94,8 @@ def step_ended(state: State, record: UndoStepEnded) -> None:
         kept.left.append(f"{label(at, record.index)} {what}: {record.error}")
     elif added.settles:
         at.items[record.index], at.has_acted = step.outcome, True
+        if step.changed_inputs:
+            at.changed_inputs[str(record.index)] = step.changed_inputs["0"]
         _note_finished(kept, at, record.index)
         if not any(item and item.unknown for item in at.items):
             Family.of(run).unknown_parts.discard(record.node)
@@ -99,11 +105,19 @@ def step_ended(state: State, record: UndoStepEnded) -> None:
         kept.undone[record.node] = kept.undone.get(record.node, 0) + 1
         at.times_undone[str(record.index)] = at.times_undone.get(str(record.index), 0) + 1
         at.items[record.index] = at.outcome = _UNDONE
+        at.changed_inputs.pop(str(record.index), None)
         at.status, at.is_undone = "cancelled", True
 
 
 def label(at: NodeState, index: int) -> str:
     return f"Item {index} of node {at.node.id}" if len(at.items) > 1 else f"Node {at.node.id}"
+
+
+def call_begun(state: State, record: ErrandBegun) -> None:
+    """A hook may have stopped the step's last call. The step goes on with this one all the same."""
+    run = state.active_run
+    if run.request.lineage and run.request.lineage.is_undo and run.stopping:
+        run.stopping = Hooked.of(run).halt = None
 
 
 def pending_closed(state: State, record: PendingClosed) -> None:

@@ -50,6 +50,8 @@ def _step_id(verb: str, at: NodeState, index: int) -> str:
 
 
 def _input(at: NodeState, index: int) -> Json:
+    if str(index) in at.changed_inputs:
+        return at.changed_inputs[str(index)]
     try:
         return node_kinds.input_of(at, index, is_agent=False)
     except bindings.Unbound:  # The round before it in a loop has been undone, though this one was not.

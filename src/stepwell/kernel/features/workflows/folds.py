@@ -188,7 +188,13 @@ def child_ending(state: State, record: ChildEnded) -> None:
     at = nodes_of(run)[child.node]
     at.running -= 1
     at.has_acted |= bool(report.acted or report.doubts)
-    at.items[child.index] = replace(report.outcome, exports={}) if at.node.kind == "map" else report.outcome
+    outcome = replace(report.outcome, exports={}) if at.node.kind == "map" else report.outcome
+    # There is something to undo, but no result to do it with until the item has been settled.
+    at.items[child.index] = replace(outcome, unknown=True) if report.is_unpassed and at.node.undo else outcome
+    if report.arguments is not None:
+        at.changed_inputs[str(child.index)] = report.arguments
+    else:
+        at.changed_inputs.pop(str(child.index), None)
 
 
 def children_preempted(state: State, record: ChildrenPreempted) -> None:

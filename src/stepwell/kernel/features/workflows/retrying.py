@@ -32,6 +32,9 @@ def _after_undos(run: Run, added: NodesAdded) -> NodesAdded:
     stale = {x for name, at in nodes.items() if at.is_undone for x in (name, *_after(run, name))}
     reopened, cautions, rebound = dict(added.reopened), dict(added.cautions), []
     for name, at in nodes.items():
+        if at.outcome and at.outcome.unknown and (name in stale or (name in reopened and at.changed_inputs)):
+            # With other values it would not be known for a repeat.
+            cautions.setdefault(name, f"An earlier attempt of the node {name} may have taken effect.")
         if name not in stale:
             continue
         keeps_items = any(item and item.status == "completed" for item in at.items)
@@ -40,8 +43,6 @@ def _after_undos(run: Run, added: NodesAdded) -> NodesAdded:
             reopened[name] = None
         elif name in reopened:
             rebound.append(name)
-        if at.outcome and at.outcome.unknown:  # With new values it would not be known for a repeat.
-            cautions.setdefault(name, f"An earlier attempt of the node {name} may have taken effect.")
     return replace(added, reopened=reopened, cautions=cautions, rebound=tuple(rebound))
 
 

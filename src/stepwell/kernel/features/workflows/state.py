@@ -42,6 +42,8 @@ class NodeState(Struct):
     """The node whose outcome is unknown, if that is this one or one that it depends on."""
     caution: str = ""
     """Why its calls with effects must ask a person first."""
+    changed_inputs: dict[str, Json] = {}
+    """By index: what an item's tool was called with, where a person or a hook changed its input."""
     is_undo: bool = False
     """It undoes or settles an item of another node, and no limit holds it up."""
     times_undone: dict[str, int] = {}
