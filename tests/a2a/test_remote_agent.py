@@ -14,6 +14,7 @@ from stepwell.testing import FunctionModel, ScriptedModel, call
 from tests.a2a.desk import desk
 from tests.a2a.plain import PICTURE, rpc_error, served
 from tests.server.serving import TOKEN, bearer, client_of
+from tests.support.desk import Desk
 
 
 @pytest.mark.parametrize(
@@ -167,3 +168,15 @@ def test_a_bad_declaration_is_refused_and_no_credential_is_quoted(options):
     with pytest.raises(UsageError) as refusal:
         RemoteAgent(**{"url": "https://agents.invalid", "name": "far", **options})
     assert "hunter2" not in str(refusal.value)
+
+
+@pytest.mark.parametrize("is_node", [False, True])
+async def test_after_untrusted_content_it_is_started_only_with_approval(plain, is_node):
+    far = RemoteAgent(plain.url, name="far")
+    office = Desk(call("read_mail"), call("far", task="print"), "Done.", subagents=[far])
+    flow = Workflow("flow")
+    flow.agent(far, "print", after=flow.tool(office.tools[2]))
+    agent = flow if is_node else office.agent
+    (item,) = (await agent.run("Go")).pending
+    assert (item.tool, item.untrusted, len(plain.tasks)) == ("far", ("read_mail",), 0)
+    assert ((await agent.run(decisions=[Approve(item.id)])).status, len(plain.tasks)) == ("completed", 1)

@@ -86,6 +86,7 @@ def of(chain: Sequence[AgentSpec[Any]]) -> Team:
             _leads(child) or bool(child.team("handoffs")),
             strict or any(rule.covers(child.name) for rule in rules),
             _takes_any_json(child),
+            child.is_remote,
         )
         for child in _children(agent)
     }

@@ -142,6 +142,7 @@ class Member(Value, frozen=True):
     guarded: bool = False
     """A rule may apply to starting it."""
     is_workflow: bool = False
+    is_remote: bool = False
 
 
 class Team(Value, frozen=True):
