@@ -119,3 +119,10 @@ async def test_a_workflow_has_nobody_to_answer():
     await flow.run({}, thread="t")
     with pytest.raises(UsageError, match="no model"):
         await flow.run("Why?", thread="t", on_busy="aside")
+
+
+@pytest.mark.sqlite_only
+async def test_the_grants_of_its_thread_hold_for_it():
+    desk = Desk(call("balance"), call("wire", euros=5), rules=[Rule.ask()])
+    await desk.approve(await desk.say(), always=True)
+    assert (await Office(call("balance"), rules=[Rule.ask()]).aside()).output == "It said: 70 euros"

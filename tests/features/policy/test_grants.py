@@ -2,7 +2,7 @@
 
 import pytest
 
-from stepwell import Agent, Approve, Deny, Rule, Runtime, tool
+from stepwell import Agent, Answer, Approve, Deny, Rule, Runtime, ToolError, Workflow, tool
 from stepwell.errors import NotFound, UsageError
 from stepwell.events import GrantUsed
 from stepwell.testing import call
@@ -148,3 +148,29 @@ async def test_grants_move_with_the_store(tmp_path):
         await new.import_(old.export())
         assert {x.id for x in await new.grants()} == {x.id for x in await old.grants()}
         assert len(await new.grants()) == 2
+
+
+@pytest.mark.sqlite_only
+async def test_it_does_not_answer_an_open_item_that_warns_of_a_repeat():
+    desk, flow, faults = Desk(), Workflow("flow", rules=ASK), [ToolError("No.")]
+
+    def check():
+        if faults:
+            raise faults.pop()
+
+    checked = flow.tool(check)
+    wires = [flow.tool(desk.wire, {"euros": euros}, after=checked) for euros in (5, 6)]
+    flow.returns([*wires, flow.tool(tool(lambda: "Done by hand.", name="mend"), after=checked, partial=True)])
+    await flow.run({}, thread="t")
+    waiting = await flow.run(thread="t", retry_failed=True)
+    waiting = await flow.run(decisions=[Answer(waiting.pending[0].id, None)])
+    first, second = waiting.pending
+    assert "acted on the failure" in second.reason
+    assert (await flow.run(decisions=[Approve(first.id, always=True)])).pending == (second,)
+
+
+@pytest.mark.sqlite_only
+async def test_it_is_refused_where_two_rules_need_different_people():
+    desk = Desk(rules=[Rule.ask("wire", who=["ada"]), Rule.ask("wire", who=["ben"])])
+    with pytest.raises(UsageError, match="needs several approvers"):
+        await desk.approve(await desk.say(), by="ada", always=True)

@@ -100,4 +100,5 @@ def ask(
         votes=tuple(by for by in votes if any(quorum.admits(by) for quorum in need.quorums)),
         untrusted=sources,
         _mark=need.untrusted.mark if need.untrusted else "",
+        _has_caution=bool(caution),
     )

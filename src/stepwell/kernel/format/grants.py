@@ -37,7 +37,7 @@ class Grant(Value, frozen=True, kw_only=True):
 
     def _covers_item(self, item: Pending) -> bool:
         asked = item.agent, item.tool, item.arguments, item.quorums, item._mark
-        return item.can_be_granted and self._covers(*asked)
+        return item.can_be_granted and not item._has_caution and self._covers(*asked)
 
 
 def _has_values(arguments: dict[str, Json], wanted: dict[str, Json]) -> bool:
@@ -52,7 +52,10 @@ def _is_same(one: Json, other: Json) -> bool:
 
 def grant_from(decision: Approve, item: Pending, now: float) -> Grant:
     """Raises UsageError if this item can give none."""
-    if not item.can_be_granted:
+    is_one_of_several = any(x.admits(decision.by) for x in item.quorums) and not are_met(
+        item.quorums, (decision.by,)
+    )
+    if is_one_of_several or not item.can_be_granted:
         why = "needs several approvers" if item.quorums else "is not a rule's question about a call"
         raise UsageError(f"{item.id} {why}, so it cannot be approved for always. Approve it without that.")
     if decision.scope == "owner" and item.owner is None:

@@ -67,6 +67,8 @@ class Pending(Value, frozen=True, kw_only=True):
     reminder: int = 0
     """For `on_pending`: which of the agent's `reminders` this is, from 1. The first notice has 0."""
     _mark: str = field(default="", name="mark")
+    _has_caution: bool = field(default=False, name="has_caution")
+    """Its call may repeat an effect, and an approval also says that this is fine."""
 
     def to_dict(self) -> dict[str, Json]:
         """As JSON, in the form of the HTTP API."""

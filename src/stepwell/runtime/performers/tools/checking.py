@@ -49,7 +49,8 @@ def _may_ask(binding: Binding, action: CheckCalls, matches: tuple[Match, ...]) -
 
 
 async def grants_for(store: Store, request: RunRequest, thread: str) -> list[Grant]:
-    found = await store.grants(GrantFilter(root=request.lineage.root if request.lineage else thread))
+    root = request.lineage.root if request.lineage else request._aside_of or thread
+    found = await store.grants(GrantFilter(root=root))
     return found + (
         await store.grants(GrantFilter(owner=request.owner, has_root=False)) if request.owner else []
     )
