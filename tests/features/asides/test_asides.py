@@ -5,6 +5,7 @@ import pytest
 from stepwell import Agent, Approve, Context, Rule, Workflow, tool
 from stepwell.errors import UsageError
 from stepwell.events import TextDelta
+from stepwell.guards import Ask, Guard
 from stepwell.testing import FunctionModel, call
 from tests.support.agents import Script, records
 from tests.support.desk import Desk
@@ -126,3 +127,10 @@ async def test_the_grants_of_its_thread_hold_for_it():
     desk = Desk(call("balance"), call("wire", euros=5), rules=[Rule.ask()])
     await desk.approve(await desk.say(), always=True)
     assert (await Office(call("balance"), rules=[Rule.ask()]).aside()).output == "It said: 70 euros"
+
+
+@pytest.mark.sqlite_only
+async def test_a_result_that_a_person_would_have_to_see_is_withheld():
+    office = Office(call("balance"), capabilities=[Guard(lambda result: Ask("Fine?"), "tool_result")])
+    await office.say()
+    assert "was withheld" in (await office.aside()).output

@@ -33,7 +33,8 @@ async def screen(
         outcome = replace(outcome, output=said.result.output, exports={}, images=(), _texts={})
     elif said.result:
         outcome = wrapped.with_message(outcome, as_text(said.result.output))
-    if question is not None and (call.reconcile or not isinstance(outcome, Success)):
+    can_ask = isinstance(outcome, Success) and not (call.reconcile or ctx._request._aside_of)
+    if question is not None and not can_ask:
         outcome, question = wrapped.withheld(outcome), None
     if isinstance(outcome, Success) and said.changes:
         outcome = replace(outcome, _changes=said.changes)
