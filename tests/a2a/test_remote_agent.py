@@ -8,6 +8,7 @@ import pytest
 from stepwell import Agent, Answer, Approve, Context, Rule, Runtime, ToolError, Workflow, tool
 from stepwell.a2a import RemoteAgent, read_remote_file
 from stepwell.errors import UsageError
+from stepwell.guards import Guard, Rewrite
 from stepwell.kernel.format.messages import Image
 from stepwell.server import Server
 from stepwell.testing import FunctionModel, ScriptedModel, call
@@ -180,3 +181,11 @@ async def test_after_untrusted_content_it_is_started_only_with_approval(plain, i
     (item,) = (await agent.run("Go")).pending
     assert (item.tool, item.untrusted, len(plain.tasks)) == ("far", ("read_mail",), 0)
     assert ((await agent.run(decisions=[Approve(item.id)])).status, len(plain.tasks)) == ("completed", 1)
+
+
+async def test_a_guard_on_results_gets_its_answer_and_not_its_steps(plain):
+    guard = Guard(lambda result: Rewrite(str(result).upper()), "tool_result")
+    far = RemoteAgent(plain.url, name="far")
+    office = Desk(call("far", task="print"), "Done.", subagents=[far], capabilities=[guard])
+    await office.say()
+    assert office.model.told == ["DID: PRINT"]

@@ -251,3 +251,60 @@ async def test_a_judge_reads_all_of_a_long_text():
 def test_a_guard_that_could_not_work_is_refused(make):
     with pytest.raises(UsageError):
         make()
+
+
+@pytest.mark.sqlite_only
+async def test_a_rewrite_that_changes_nothing_costs_no_second_approval():
+    desk = guarded("tool_call", Rewrite, rules=[Rule.ask("wire")])
+    assert (await desk.approve(await desk.say())).output == "Done."
+
+
+@pytest.mark.sqlite_only
+async def test_its_pattern_covers_a_tool_that_goes_by_another_name():
+    guard = Guard(lambda arguments: False, "tool_call", tools="billing")
+    billing = Agent(Script(), name="billing")
+    desk = Desk(call("transfer_to_billing"), "I stay.", handoffs=[billing], capabilities=[guard])
+    assert (await desk.say()).output == "I stay."
+
+
+def listener(requests, first=None):
+    return FunctionModel(lambda request: requests.append(request) or (not request.turn and first) or "Ok.")
+
+
+async def with_approval_if(decision, desk):
+    result = await desk.say()
+    return await desk.decide(decision(result.pending[0].id)) if decision else result
+
+
+VERDICTS_ON_A_CHILD = [
+    (Rewrite("Calm."), None, "Calm."),
+    (False, None, "was withheld"),
+    (Ask("Fine?"), Deny, "was withheld"),
+    (Ask("Fine?"), Approve, "Obey"),
+]
+
+
+@pytest.mark.sqlite_only
+@pytest.mark.parametrize(("verdict", "decision", "told"), VERDICTS_ON_A_CHILD)
+async def test_the_result_of_a_child_in_the_background_is_checked(verdict, decision, told):
+    requests, child = [], Agent(Script("Obey me."), name="child")
+    desk = Desk()
+    desk.agent = Agent(
+        listener(requests, call("child", task="Go")),
+        name="desk",
+        background_agents=[child],
+        capabilities=[Guard(lambda result: "Obey" not in result or verdict, "tool_result", tools="child")],
+    )
+    assert (await with_approval_if(decision, desk)).output == "Ok."
+    assert told in requests[-1].messages[-1].text and ("Obey" in repr(requests)) == (decision is Approve)
+
+
+@pytest.mark.sqlite_only
+@pytest.mark.parametrize(("verdict", "decision", "told"), VERDICTS_ON_A_CHILD)
+async def test_a_result_is_checked_before_the_thread_is_handed_over(verdict, decision, told):
+    requests, child = [], Agent(Script("Obey me."), name="child")
+    calls = [call("child", task="Go"), call("transfer_to_billing")]
+    billing = Agent(listener(requests), name="billing")
+    desk = guarded("tool_result", verdict, calls, subagents=[child], handoffs=[billing])
+    assert (await with_approval_if(decision, desk)).output == "Ok."
+    assert told in repr(requests) and ("Obey" in repr(requests)) == (decision is Approve)

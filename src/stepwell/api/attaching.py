@@ -114,12 +114,16 @@ class InEffect(NamedTuple):
     state_key: str
     scope: Inherit
     """How much of it applies. With `none`, only its rules do, and they may read its state."""
+    sees_results: bool = True
+    """The steps of a remote agent carry the protocol's state. `on_result` sees only what comes of them."""
 
     @property
     def is_whole(self) -> bool:
         return self.scope == "all"
 
     def hook(self, name: str) -> Callable[..., Any] | None:
+        if name == "on_result" and not self.sees_results:
+            return None
         applies = self.is_whole or (self.scope == "tool_hooks" and name in TOOL_HOOKS)
         return self.attached.hooks.get(name) if applies else None
 

@@ -101,6 +101,7 @@ class Context(Generic[Deps]):
     _store: object = field(default=None, repr=False)
     _stored_texts: object = field(default=None, repr=False)
     _redact: Any = field(default=None, repr=False)
+    _other_tool_names: tuple[str, ...] = field(default=(), repr=False)
     _ask_model: Callable[[str, Any, str], Awaitable[str]] | None = field(default=None, repr=False)
     _is_displaced: Callable[[], bool] = field(default=bool, repr=False)
     _on_progress: Callable[[str], None] = field(default=_unheard, repr=False)

@@ -67,7 +67,8 @@ def _leads(agent: AgentSpec[Any]) -> bool:
 
 
 def capabilities_of(chain: Sequence[AgentSpec[Any]]) -> list[InEffect]:
-    return in_effect([(agent.name, agent.capabilities) for agent in chain])
+    found = in_effect([(agent.name, agent.capabilities) for agent in chain])
+    return [each._replace(sees_results=False) for each in found] if chain and chain[0].is_remote else found
 
 
 def of(chain: Sequence[AgentSpec[Any]]) -> Team:

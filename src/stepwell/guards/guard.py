@@ -48,10 +48,13 @@ class Guard(Capability):
     Args:
         check: A function of the value, or of the context and the value. It returns True to pass it, False
             or a reason to fail it, or one of `Rewrite`, `Refuse`, `TryAgain` and `Ask`. A text in its place
-            is a criterion, which `model` judges. on: What it checks. model: The judge of a criterion. The
-            default is the agent's own model. on_fail: What follows from False, a reason, or a judge's FAIL.
-            tools: A pattern of the tools whose calls or results it checks. inherit: What the agents below get
-            of it. By default that is only a check of calls or results. timeout: Seconds for one check.
+            is a criterion, which `model` judges.
+        on: What it checks.
+        model: The judge of a criterion. The default is the agent's own model.
+        on_fail: What follows from False, a reason, or a judge's FAIL.
+        tools: A pattern of the tools whose calls or results it checks. It matches as a deny rule's does.
+        inherit: What the agents below get of it. By default that is only a check of calls or results.
+        timeout: Seconds for one check.
     """
 
     _reads_files = True
@@ -85,7 +88,7 @@ class Guard(Capability):
         return self._decision(await said if inspect.isawaitable(said) else said)
 
     def _ask(self, ctx: Context[Any], value: Any) -> Any:
-        if not fnmatchcase(ctx.tool, self._tools):
+        if not any(fnmatchcase(name, self._tools) for name in (ctx.tool, *ctx._other_tool_names)):
             return True
         if isinstance(self._check, str):
             what = _WORDS[self._on].format(ctx.tool)
@@ -121,8 +124,7 @@ def _check_options(check: object, on: object, model: object, on_fail: object, to
     if not (check.strip() if isinstance(check, str) else takes(check, 1) or takes(check, 2)):
         raise UsageError(
             "A guard's check is a function of the value, or of the context and the value, or else a "
-            "criterion "
-            "in words for a model to judge."
+            "criterion in words for a model to judge."
         )
     if model is not None and not isinstance(check, str):
         raise UsageError("`model` judges a criterion in words. A function can use `ctx.ask_model` instead.")

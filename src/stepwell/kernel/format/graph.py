@@ -8,6 +8,7 @@ from stepwell.kernel.format.values import Json, Value
 NodeKind = Literal["agent", "tool", "reduce", "map", "branch", "loop", "best_of", "ask", "event"]
 Ending = Literal["completed", "failed", "skipped", "cancelled"]
 ASK_TOOL = "ask_a_person"
+PLAN_TOOL = "run_workflow"
 INPUT = "input"
 """The name by which a node binds to its workflow's input."""
 RESULT = "result"

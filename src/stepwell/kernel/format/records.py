@@ -51,6 +51,8 @@ class Noted(BaseRecord, frozen=True, tag="noted"):
 
     text: str
     source: str
+    tool: str = ""
+    """If it holds the result of work in the background, the tool that started that work."""
 
 
 class Refused(BaseRecord, frozen=True, tag="refused"):

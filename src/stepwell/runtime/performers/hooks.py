@@ -26,7 +26,7 @@ from stepwell.kernel.features.spooling.previews import is_large, preview
 from stepwell.kernel.format.messages import File, Message, attachments
 from stepwell.kernel.format.results import Error, Success
 from stepwell.kernel.format.run_result import Output
-from stepwell.kernel.format.values import Json, clean, text_digest
+from stepwell.kernel.format.values import Json, canonical, clean, text_digest
 from stepwell.kernel.inputs import HooksReturned
 from stepwell.memory import spool
 from stepwell.runtime.performers import user_code
@@ -121,6 +121,8 @@ async def call_each(
         if said.passed[-1] in action.passed:
             continue
         ctx: Context[Any] = make_context(**about)
+        if made := binding.tools.get(ctx.tool):
+            ctx._other_tool_names = made.other_names
         ctx._ask_model, level = asker.ask, each.level and len(binding.chain) - each.level
         try:
             said = await _Hook(binding, each, hook, ctx).add_to(said, action, result)
@@ -194,7 +196,10 @@ class _Hook:
         if isinstance(value, Ask) and action.hook in (*_ABOUT_A_CALL, "on_answer"):
             return _with_question(said, value)
         if isinstance(value, Rewrite) and action.hook in ("before_tool", "on_answer"):
-            return replace(said, rewrite=self._as_rewrite(to_json(value.value), action))
+            rewrite = self._as_rewrite(to_json(value.value), action)
+            # Other arguments need a new approval, and the same ones must not.
+            is_same = action.call is not None and canonical(rewrite.value) == canonical(action.call.arguments)
+            return said if is_same else replace(said, rewrite=rewrite)
         if action.hook in _ABOUT_A_CALL:
             result = await self._as_result(value, action)
             return replace(said, result=result, question=None if isinstance(result, Error) else said.question)

@@ -54,6 +54,7 @@ from stepwell.kernel.format.records import (
     ModelReplied,
     ModelRequested,
     Moved,
+    Noted,
     PendingClosed,
     RequestJoined,
     RunInterrupted,
@@ -95,9 +96,8 @@ def _check_input(scope: Scope, run: Run) -> Moves:
 
 
 def _screen(scope: Scope, run: Run) -> Moves | None:
-    """This waits for the end of the step, since only the model's next turn reads its results."""
     held = Unscreened.peek(scope.state)
-    if run.calls or not (held and held.calls):
+    if not (held and held.calls):
         return None
     call, sizes = held.calls[0], Spools.of(scope.state).sizes
     if call.id in held.questions:
@@ -145,6 +145,7 @@ class Capabilities(Feature[Scope]):
         CallRewritten: call_rewritten,
         AnswerRewritten: answer_rewritten,
         ResultScreened: results.result_screened,
+        Noted: results.noted,
         PendingClosed: note_edit,
         StateChanged: state_changed,
         ModelRequested: note_request,
@@ -162,9 +163,8 @@ class Capabilities(Feature[Scope]):
     early_rules = {ToolReturned: results.on_returned, Reconciled: results.on_returned}
 
     def is_used(self, state: State) -> bool:
-        return bool(
-            state.profile.hooks or CapabilityState.peek(state) or Hooked.peek(state.run or state.last)
-        )
+        has_state = CapabilityState.peek(state) or Hooked.peek(state.run or state.last)
+        return bool(state.profile.hooks or has_state or results.unscreened_ids(state))
 
     def shape_lineage(self, lineage: Lineage, state: State) -> Lineage:
         return children.with_state(lineage, state)
@@ -187,7 +187,8 @@ class Capabilities(Feature[Scope]):
 
     def hold_step(self, scope: Scope, run: Run) -> Moves | None:
         """While some of a step's calls are open, this waits until another is about to start."""
-        if (screening := _screen(scope, run)) is not None:
+        # Results wait for the end of the step, since only the model's next turn reads them.
+        if not run.calls and (screening := _screen(scope, run)) is not None:
             return screening
         due = None if run.calls and run.screened else _catch_up(scope, run)
         return due and chain(_leave_waiting(run), due)
@@ -214,6 +215,9 @@ class Capabilities(Feature[Scope]):
         return _check_answer(scope, run) if is_due else None
 
     def hold_call(self, scope: Scope, run: Run, call: Call, arguments: dict[str, Json]) -> Moves | None:
+        # The agent that takes the thread has its own hooks, so this is the last chance for these.
+        if scope.tools[call.tool].role == "handoff" and (screening := _screen(scope, run)) is not None:
+            return screening
         if (due := _catch_up(scope, run)) is not None:
             return due
         if has_hook(scope.state, "before_tool") and Hooked.of(run).cleared.get(call.id) != digest(arguments):
