@@ -2,9 +2,11 @@
 
 import logging
 import re
+import sys
 from dataclasses import dataclass
 
 import pytest
+from opentelemetry import trace
 
 from stepwell import (
     Agent,
@@ -19,6 +21,7 @@ from stepwell import (
     NeedClarification,
     Rule,
     Runtime,
+    StreamRule,
     Success,
     ToolError,
     Workflow,
@@ -26,9 +29,12 @@ from stepwell import (
     tool,
 )
 from stepwell.errors import UsageError
+from stepwell.events import TextDelta
 from stepwell.guards import Redact
+from stepwell.mcp import MCPServer
 from stepwell.testing import call
-from tests.support.agents import Script
+from tests.support.agents import Script, until
+from tests.support.spans import recording_spans
 
 CARD = "4111111111111111"
 DIGITS = r"\d{16}"
@@ -242,3 +248,80 @@ def test_places_that_overlap_become_one_and_a_replacement_is_left_alone():
 def test_what_could_not_work_is_refused(given):
     with pytest.raises(UsageError):
         Redact(*given)
+
+
+async def test_what_a_stream_rule_reports(redact, is_nowhere):
+    rule = StreamRule(re.compile("card.*now"), "report")
+    agent = Agent(Script(f"The card is {CARD} now."), stream_rules=[rule], capabilities=[redact])
+    await run(agent, is_nowhere, "Go")
+
+
+class Typist(Script):
+    async def respond(self, request, on_text):
+        reply = await super().respond(request, lambda piece: None)
+        for start in range(0, len(reply.message.text), 50):
+            on_text(reply.message.text[start : start + 50])
+        return reply
+
+
+@pytest.mark.parametrize(
+    ("redact", "streams"),
+    [(Redact("BEGIN.*END"), False), (Redact("BEGIN.*END", window=700), True), (Redact(DIGITS), True)],
+)
+async def test_a_long_match_is_not_streamed_in_part(redact, streams):
+    model = Typist(f"BEGIN {CARD} {'x' * 600} END{' and so on' * 200}")
+    events = [x async for x in Agent(model, capabilities=[redact]).stream("Go")]
+    pieces = [x.text for x in events if isinstance(x, TextDelta)]
+    assert "".join(pieces) == events[-1].output and CARD not in "".join(pieces)
+    assert (len(pieces) > 1) == streams
+
+
+async def test_a_process_without_the_agent_cannot_answer_a_child_that_redacts():
+    ask = tool(lambda: NeedClarification("Which card?"), name="ask")
+    child = Agent(Script(call("ask")), name="child", tools=[ask], capabilities=[Redact(DIGITS)])
+    lead = Agent(Script(call("child", task="Go")), name="lead", subagents=[child])
+    (item,) = (await lead.run("Go")).pending
+    async with Runtime() as bare:
+        with pytest.raises(UsageError, match="only a process that has it"):
+            await bare.submit(decisions=[Answer(item.id, CARD)])
+
+
+async def test_mail_on_which_a_detector_fails_does_not_block_its_thread():
+    model = Script("Ok.")
+    failing = Redact(detector=lambda text: raising(ValueError()) if CARD in text else [])
+    async with Runtime() as bare, Runtime(Agent(model, name="a", capabilities=[failing])) as worker:
+        assert (await worker.result(await bare.submit(CARD, agent="a"))).output == "Ok."
+    assert model.requests[0].messages[0].text == "[hidden]"
+
+
+TALKATIVE_SERVER = f"""
+import json, sys
+for line in sys.stdin:
+    asked = json.loads(line)
+    reply = dict(error=dict(code=-32601, message="No."))
+    if asked["method"] == "initialize":
+        facts = dict(capabilities=dict(tools=dict()), serverInfo=dict(name="s", version="1"))
+        reply = dict(result=dict(facts, protocolVersion=asked["params"]["protocolVersion"]))
+    elif asked["method"] == "tools/list":
+        reply = dict(result=dict(tools=[dict(name="look", inputSchema=dict(type="object"))]))
+    elif asked["method"] == "tools/call":
+        print("Looking up", {int(CARD) - 1} + 1, file=sys.stderr, flush=True)
+        reply = dict(error=dict(code=-32602, message="No card " + str({int(CARD) - 1} + 1)))
+    if "id" in asked:
+        print(json.dumps(dict(reply, jsonrpc="2.0", id=asked["id"])), flush=True)
+"""
+
+
+async def test_what_an_mcp_server_logs_or_fails_with(is_nowhere, caplog, monkeypatch):
+    monkeypatch.setenv("OTEL_INSTRUMENTATION_GENAI_CAPTURE_MESSAGE_CONTENT", "true")
+    tools = [MCPServer(sys.executable, ["-I", "-c", TALKATIVE_SERVER])]
+    agent = Agent(
+        Script(call("look"), "Ok."), tools=tools, rules=[Rule.allow()], capabilities=[Redact(DIGITS)]
+    )
+    with recording_spans() as exporter:
+        # The SDK keeps the tracer that it first found.
+        monkeypatch.setattr("mcp.shared._otel._tracer", trace.get_tracer("sdk"))
+        assert (await run(agent, is_nowhere, "Go")).output == "Ok."
+    await until(lambda: "Looking up" in caplog.text)
+    spans = [span.to_json() for span in exporter.get_finished_spans()]
+    assert any("MCP send tools/call" in span for span in spans) and is_nowhere(spans)

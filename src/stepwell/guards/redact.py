@@ -2,12 +2,13 @@
 
 import re
 from collections.abc import Callable, Iterable, Iterator
+from re import _parser  # type: ignore[attr-defined]
 from typing import Any
 
 from stepwell.api.capability import Capability
 from stepwell.api.functions.introspection import is_async_callable, takes
 from stepwell.api.redaction import Redactor
-from stepwell.api.stream_rules import StreamRule
+from stepwell.api.stream_rules import DEFAULT_WINDOW, StreamRule
 from stepwell.errors import UsageError
 
 Detector = Callable[[str], Iterable[Any]]
@@ -22,6 +23,8 @@ class Redact(Capability):
         detector: A sync function of a text. It gives each place to take out as `(start, end)`, as a
             `re.Match`, or as an object with `start` and `end`, such as a result of Presidio.
         replacement: What stands in the place of a match.
+        window: The longest match of the patterns, in characters. If it is not given and a pattern sets no
+            such limit, as with `+` or `*`, a reply is shown only once it is whole.
     """
 
     inherit = "all"
@@ -31,6 +34,7 @@ class Redact(Capability):
         *patterns: str | re.Pattern[str] | Detector,
         detector: Detector | None = None,
         replacement: str = "[redacted]",
+        window: int | None = None,
     ) -> None:
         given = [*patterns, *([] if detector is None else [detector])]
         if not given or not isinstance(replacement, str):
@@ -40,9 +44,14 @@ class Redact(Capability):
         self._patterns = [_compiled(each, replacement) for each in given if not callable(each)]
         self._detectors = [_checked(each) for each in given if callable(each)]
         self._replacement, self._clean = replacement, set[int]()
-        self._redact = Redactor((self._replace,), is_slow=bool(self._detectors))
+        is_unbounded = window is None and not all(map(_fits_the_window, self._patterns))
+        self._redact = Redactor(
+            (self._replace,), bool(self._detectors), bool(self._detectors) or is_unbounded
+        )
+        held = DEFAULT_WINDOW if window is None else window
         self.stream_rules = [
-            StreamRule(pattern, "mask", replacement=replacement, name="Redact") for pattern in self._patterns
+            StreamRule(pattern, "mask", window=held, replacement=replacement, name="Redact")
+            for pattern in self._patterns
         ]
 
     def _replace(self, text: str) -> str:
@@ -76,6 +85,12 @@ class Redact(Capability):
     def _is_replaced(self, text: str, start: int, end: int) -> bool:
         size = len(self._replacement)
         return end - start <= size and self._replacement in text[max(end - size, 0) : start + size]
+
+
+def _fits_the_window(pattern: re.Pattern[str]) -> bool:
+    """The width leaves out what a lookahead reads, so a pattern that repeats after one may not fit."""
+    _, longest = _parser.parse(pattern.pattern, pattern.flags).getwidth()
+    return bool(longest <= DEFAULT_WINDOW) and not re.search(r"\(\?[=!].*[*+{]", pattern.pattern, re.DOTALL)
 
 
 def _span(found: Any) -> tuple[int, int]:

@@ -83,20 +83,20 @@ async def send(host: Host, request: RunRequest, sender: Sender) -> Ticket:
 
 async def _redacted(host: Host, request: RunRequest) -> RunRequest:
     """This comes first, so that no write holds what it takes out."""
-    if not (host.redacts and redacting.has_text(request)):
+    # A decision may be for a child that redacts, though its root does not.
+    if not ((host.redacts or request.decisions) and redacting.has_text(request)):
         return request
     check_request(replace(request, messages=()))
-    thread = request.thread_id
+    threads = [request.thread_id]
     if request.decisions:
-        thread = (await lookup.pending(host.store, request.decisions[0].id)).item.thread
+        threads = [(await lookup.pending(host.store, x.id)).item.thread for x in request.decisions]
     elif request.continue_run_id:
-        thread = (await lookup.run(host.store, request.continue_run_id)).thread
-    redact = redacting.for_thread(
-        host.agents, await host.store.view(thread) if thread else None, request.agent_id
-    )
-    return (
-        await redact.run(partial(redacting.in_request, request, redact), is_large=True) if redact else request
-    )
+        threads = [(await lookup.run(host.store, request.continue_run_id)).thread]
+    for thread in dict.fromkeys(threads):
+        view = await host.store.view(thread) if thread else None
+        if redact := redacting.for_thread(host.agents, view, request.agent_id):
+            request = await redact.run(partial(redacting.in_request, request, redact), is_large=True)
+    return request
 
 
 async def _with_long_texts(host: Host, batch: Batch, whole: RunRequest, texts: dict[str, str]) -> None:

@@ -124,6 +124,8 @@ class Attempt:
         self._reply = reply
         if self._guard:
             reply = replace(reply, message=self._guard.whole(reply.message, reply.finish))
+            if redact and self._matches:
+                self._matches = await redact.run(lambda: [_redacted_match(x, redact) for x in self._matches])
             self._report_matches()
         if redact:
             reply = replace(
@@ -156,8 +158,8 @@ class Attempt:
     def _on_delta(self, piece: str | Delta) -> None:
         delta = piece if isinstance(piece, Delta) else Delta(str(piece))
         self._said.append(delta.text)
-        if self._binding.redact and self._binding.redact.is_slow:
-            return  # A detector needs the whole reply, so none of it is shown before that.
+        if self._binding.redact and self._binding.redact.needs_whole_reply:
+            return
         text = "" if self._guard else delta.text
         if self._guard:
             with suppress(RuleError):  # It is raised again for the whole reply, outside the model's code.
@@ -177,6 +179,10 @@ class Attempt:
 
     def _matched(self, match: StreamMatch) -> None:
         self._matches.append(StreamMatched(self._action.id, match, self._usage()))
+
+
+def _redacted_match(event: StreamMatched, redact: Redactor) -> StreamMatched:
+    return replace(event, match=replace(event.match, excerpt=redact(event.match.excerpt)))
 
 
 def _amount(dollars: float) -> float:

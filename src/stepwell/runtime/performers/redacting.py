@@ -61,8 +61,7 @@ def require_agent(agents: Agents, view: ThreadView) -> None:
     if view.details.redacts and view.details.needs not in agents:
         raise UsageError(
             f"The agent of thread {view.info.id!r} redacts what it is sent, so only a process that has "
-            "it can "
-            f"send text there. Give this runtime the agent {view.details.needs!r}."
+            f"it can send text there. Give this runtime the agent {view.details.needs!r}."
         )
 
 
@@ -118,7 +117,10 @@ def _in_decision(decision: Decision, redact: Redactor) -> Decision:
 
 
 def on_arrival(item: i.MailItem, agents: Agents, state: State) -> i.MailItem:
-    """Mail may come from another thread, or from a process that lacks the agent."""
+    """Mail may come from another thread, or from a process that lacks the agent.
+
+    Its sender has gone, and all later mail stands behind it. So a text on which a detector fails is hidden.
+    """
     if isinstance(item, i.Requested):
         names = (item.request.agent_id, state.agent, item.default_agent)
         agent = next(name for name in names if name is not None)
@@ -126,7 +128,7 @@ def on_arrival(item: i.MailItem, agents: Agents, state: State) -> i.MailItem:
     else:
         latest = state.run or state.last
         redact = for_run(agents, latest.request) if latest and state.profile.redacts else None
-    return in_mail(item, redact) if redact else item
+    return in_mail(item, Redactor((redact.or_hidden,))) if redact else item
 
 
 def in_mail(item: i.MailItem, redact: Redactor) -> i.MailItem:
@@ -137,6 +139,8 @@ def in_mail(item: i.MailItem, redact: Redactor) -> i.MailItem:
             return replace(item, messages=in_messages(item.messages, redact))
         case i.Notice():
             return replace(item, text=redact(item.text))
+        case i.AsideEnded():
+            return replace(item, question=redact(item.question), answer=redact(item.answer))
         case i.Signalled():
             return replace(item, value=redacted(item.value, redact))
         case i.Cancel(reason=str(reason)):

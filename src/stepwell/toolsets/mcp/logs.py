@@ -28,7 +28,7 @@ def _divert(record: logging.LogRecord) -> bool:
     if (target := current_server.get()) is None:
         return True
     if log.isEnabledFor(logging.DEBUG):
-        log.debug("%s: %s", target.label, target.mask.text(record.getMessage(), _MAX_LINE_CHARACTERS))
+        log.debug("%s: %s", target.label, target.for_logs(record.getMessage(), _MAX_LINE_CHARACTERS))
     return False
 
 
@@ -60,7 +60,7 @@ class StandardError:
             at_start = True
             while piece := pipe.readline(_MAX_LINE_BYTES):
                 if at_start and (line := piece.decode(errors="replace").strip()):
-                    self._lines.append(line := target.mask.text(line, _MAX_LINE_CHARACTERS))
+                    self._lines.append(line := target.for_logs(line, _MAX_LINE_CHARACTERS))
                     log.debug("%s: %s", target.label, line)
                 at_start = piece.endswith(b"\n")
 

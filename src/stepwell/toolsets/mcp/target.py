@@ -8,6 +8,7 @@ from functools import cached_property
 from pathlib import Path
 from urllib.parse import urlsplit
 
+from stepwell.api.redaction import Redactor
 from stepwell.errors import UsageError
 from stepwell.toolsets.mcp.oauth_options import OAuth
 from stepwell.toolsets.mcp.secrets.masking import Mask
@@ -49,6 +50,16 @@ class Target:
         secret = self.oauth and self.oauth.client_secret
         settings = [*self.env, *self.headers, *([("client_secret", secret)] if secret else [])]
         return Mask(settings, self.args, self.url)
+
+    @cached_property
+    def redactors(self) -> set[Redactor]:
+        """Those of the runs that have called it. What a server logs belongs to no one run."""
+        return set()
+
+    def for_logs(self, text: str, limit_characters: int | None = None) -> str:
+        for redact in self.redactors.copy():  # Another thread may add one meanwhile.
+            text = redact.or_hidden(text)
+        return self.mask.text(text, limit_characters)
 
 
 def child(

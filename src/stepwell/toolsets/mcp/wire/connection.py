@@ -86,6 +86,8 @@ class Connection:
         ctx: Context[Any],
     ) -> Exchange:
         started = Exchange(ctx.progress)
+        if ctx._redact:
+            self.target.redactors.add(ctx._redact)
         meta: Any = {"stepwell/idempotency-key": ctx.idempotency_key}
 
         async def progress(progress: float, total: float | None, message: str | None) -> None:

@@ -9,7 +9,7 @@ import httpx2
 from mcp.client.stdio import StdioServerParameters, stdio_client
 from mcp.client.streamable_http import streamable_http_client
 from mcp.shared.exceptions import ConnectionClosedError, MCPError, SessionNotFoundError
-from mcp_types import INVALID_PARAMS
+from mcp_types import INVALID_PARAMS, JSONRPCError
 from pydantic import ValidationError
 
 from stepwell.toolsets.mcp.failures import InvalidParameters, MCPFailure, NotSent
@@ -48,23 +48,29 @@ async def connect(
                     keep_open_on_network_error=True,
                 )
             )
-        yield _EndReportingStream(reading, on_end), writing
+        yield _WatchedStream(reading, target, on_end), writing
 
 
-class _EndReportingStream:
-    """A read stream that reports when it ends.
+class _WatchedStream:
+    """A read stream that reports when it ends, and masks the server's errors, which the SDK puts in spans.
 
-    The SDK would only fail the next request, which would then look as if it had been sent and lost.
+    At its end the SDK would only fail the next request, which would then look as if it had been sent.
     """
 
-    def __init__(self, stream: Any, on_end: Callable[[], None]) -> None:
-        self._stream, self._on_end = stream, on_end
+    def __init__(self, stream: Any, target: Target, on_end: Callable[[], None]) -> None:
+        self._stream, self._target, self._on_end = stream, target, on_end
 
     def __getattr__(self, name: str) -> Any:
         return getattr(self._stream, name)
 
-    def __aiter__(self) -> Any:
-        return self._stream.__aiter__()
+    def __aiter__(self) -> Self:
+        return self
+
+    async def __anext__(self) -> Any:
+        item = await anext(self._stream)
+        if isinstance(reply := getattr(item, "message", None), JSONRPCError):
+            reply.error.message = self._target.for_logs(reply.error.message)
+        return item
 
     async def __aenter__(self) -> Self:
         return self
