@@ -190,7 +190,7 @@ def _fact(record: r.Record) -> Fact | None:
         case r.ReconcileFailed():
             return Fact("no verdict", "that `reconcile` could not tell")
         case r.PendingOpened(item=item):
-            subject = item.tool or (f"milestone {item.phase}" if item.phase else "reply")
+            subject = item.tool or (f"milestone {item.phase}" if item.phase else item.about or "reply")
             return Fact(f"{item.kind} {subject}", f"a pending item for {subject}, of kind {item.kind!r}")
         case r.HandlerRan(error=None):
             return Fact("handler", "that a handler ran", "a handler ran, but that was not recorded")

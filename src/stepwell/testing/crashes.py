@@ -9,7 +9,7 @@ from typing import Any, Unpack
 
 from stepwell.api.agent import AgentSpec
 from stepwell.errors import UsageError
-from stepwell.kernel.format.pending import Approve, Decision, Pending
+from stepwell.kernel.format.pending import Approve, Decision, Pending, is_only_a_vote
 from stepwell.kernel.format.request import RunRequest
 from stepwell.kernel.format.run_result import RunResult
 from stepwell.runtime import background
@@ -59,7 +59,7 @@ def crash_test(
         check: Gets the result once the run has ended or is left waiting. It raises, or returns False.
         setup: Called before each trial, to reset whatever the tools act on.
         decide: Gets each pending item, and returns a decision or None to leave it waiting. By
-            default approvals are approved and all else is left.
+            default approvals are approved and all else is left. It gets an item again after each vote.
         only: The name of one boundary, to run just that trial.
         varying: Patterns, as in `logs/*`, of a workspace's files that may differ after a crash. The others
             must be as they are after the same calls with no crash.
@@ -138,7 +138,7 @@ class _Application:
         if not any(options.get(hint) or getattr(input, hint, None) for hint in hints):
             options = {**options, "run_id_hint": "crash-test"}
         self._unanswered = input, options
-        self._decisions: dict[str, Decision | None] = {}
+        self._decisions: dict[tuple[str, int], Decision | None] = {}
 
     async def finish(self) -> RunResult:
         limit = asyncio.timeout(TRIAL_TIMEOUT_SECONDS)
@@ -188,11 +188,13 @@ class _Application:
             return result
 
     async def _decision(self, item: Pending) -> Decision | None:
-        if item.id not in self._decisions:
+        if (key := (item.id, len(item.votes))) not in self._decisions:
             if len(self._decisions) >= MAX_DECISIONS:
                 raise UsageError(f"The run asked for more than {MAX_DECISIONS} decisions. Leave one waiting.")
-            self._decisions[item.id] = await _resolved(self._decide(item))
-        return self._decisions[item.id]
+            self._decisions[key] = await _resolved(self._decide(item))
+        decision = self._decisions[key]
+        is_counted = decision and is_only_a_vote(item, decision) and decision.by in item.votes
+        return None if is_counted else decision
 
 
 async def _wait_for_leftovers(

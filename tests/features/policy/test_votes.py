@@ -4,10 +4,10 @@ import asyncio
 
 import pytest
 
-from stepwell import Agent, Approve, Context, Deny, NeedApproval, Rule, RunRequest, Runtime
+from stepwell import Agent, Answer, Approve, Context, Deny, NeedApproval, Retry, Rule, RunRequest, Runtime
 from stepwell.errors import AlreadyDecided, UsageError
 from stepwell.events import Voted
-from stepwell.testing import call
+from stepwell.testing import call, crash_test
 from tests.support.agents import Script, records
 from tests.support.desk import Desk
 
@@ -141,3 +141,16 @@ async def test_a_tools_own_question_does_not_cost_the_votes():
 def test_a_rule_that_nobody_could_meet_is_refused(options):
     with pytest.raises(UsageError):
         Rule.ask("wire", **options)
+
+
+@pytest.mark.sqlite_only
+@pytest.mark.parametrize(("voters", "log"), [(["ada", "ben"], [(5, "bob")]), (["ada", "ada"], [])])
+def test_a_crash_test_asks_for_each_vote_and_stops_at_one_that_is_repeated(voters, log):
+    desk = Desk(rules=TWO)
+
+    def decide(item):
+        if item.kind == "approval":
+            return Approve(item.id, by=voters[len(item.votes)])
+        return Answer(item.id, "Sent.") if desk.log else Retry(item.id)
+
+    crash_test(desk.agent, "Pay", check=lambda result: desk.log == log, setup=desk.log.clear, decide=decide)
