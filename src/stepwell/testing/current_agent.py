@@ -4,6 +4,8 @@ The answers come from the kernel's own rules. A rule is a generator, and its fir
 answer; that record is never applied, so the state stays the recorded one.
 """
 
+from functools import partial
+
 from msgspec.structs import replace
 
 from stepwell.api.agent import AgentSpec
@@ -152,7 +154,7 @@ class CurrentAgent:
                 _LOOKUP, (candidate,), tuple(features_for(self._state).rule_views(self._state, self._run))
             ),
             self._binding.contexts(self._state),
-            _no_grants,
+            partial(_grant_as_recorded, self._state, call),
         )
         scope = self._scope(now)
         # Whose turn it is stays as recorded.
@@ -210,5 +212,8 @@ def _at(value: Json, key: str | int) -> Json:
     return value  # What was written in another form, such as text for a list, was written whole.
 
 
-async def _no_grants() -> list[Grant]:
-    return []
+async def _grant_as_recorded(state: State, call: Call) -> list[Grant]:
+    """The grant may be gone by now. Today's rules still decide whether it would be enough."""
+    mark = state.untrusted.mark if state.untrusted else ""
+    grant = Grant(id=call.grant_id, tool=call.tool, root=state.thread, by=call.approved_by, _mark=mark)
+    return [grant] if call.grant_id else []

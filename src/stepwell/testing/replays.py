@@ -16,6 +16,7 @@ from stepwell.kernel import records as r
 from stepwell.kernel.core.state import Call, Run, State
 from stepwell.kernel.features.workflows.state import Graph, nodes_of
 from stepwell.kernel.format.config import Team
+from stepwell.kernel.format.graph import Node, Undo
 from stepwell.kernel.format.pending import Answer, Approve, Retry
 from stepwell.kernel.format.run_result import FINAL_TOOL, Reason
 from stepwell.kernel.format.values import Json
@@ -132,6 +133,8 @@ class _Review:
         hooked, self._hooked = self._hooked, call.id if call and isinstance(record, r.HooksRan) else None
         if isinstance(record, r.CallEnded) and record.call_id == hooked:
             record = replace(record, status="done")  # Rules let it through, and `before_tool` answered it.
+        if isinstance(record, r.PendingOpened) and record.item.asked_by == "hook":
+            return  # No hook is called here. If the call then starts, it is judged at that point.
         match record:
             case r.RunAmended():
                 self._is_loaded &= record.run_id != run.id
@@ -161,7 +164,10 @@ class _Review:
                     [("workflow", "the result", as_json(record.result), as_json(self._now.config.result))]
                 )
             case r.NodesAdded() if Graph.of(run).workflow and not nodes_of(run) and await self._load():
-                old, new = ({node.id: node for node in x} for x in (record.nodes, self._now.config.nodes))
+                old, new = (
+                    {node.id: _as_declared(node) for node in x}
+                    for x in (record.nodes, self._now.config.nodes)
+                )
                 self._compare_once(of_named("workflow", "the node", old, new))
             case r.ChildrenSpawned() if await self._load():
                 self._compare_guard(record.children[0])
@@ -356,3 +362,8 @@ def _recovery(record: object) -> str:
     if isinstance(record, r.CallDeferred):
         return "it is called again"
     return "it waits for a person" if isinstance(record, r.PendingOpened) else "the model is told"
+
+
+def _as_declared(node: Node) -> Node:
+    """What an undo takes is filled in only when the graph is laid out."""
+    return replace(node, undo=Undo(node.undo.tool)) if node.undo else node
