@@ -126,6 +126,7 @@ def tool_for(agent: AgentSpec[Any], role: Role) -> Tool[..., Any]:
         function = _start if _takes_any_json(agent) else _delegate
         # Children work side by side, and behind any write that the model asked for first.
         made[role] = _as_tool(function, role, "read", callee, name=agent.name, description=about)
+        made[role].spec = replace(made[role].spec, is_remote=agent.is_remote)
     return made[role]
 
 

@@ -7,7 +7,7 @@ from stepwell.kernel.core.feature import Moves
 from stepwell.kernel.core.inputs import Finding
 from stepwell.kernel.core.scope import Scope
 from stepwell.kernel.core.state import Call, Run
-from stepwell.kernel.format.config import Match
+from stepwell.kernel.format.config import Match, ToolSpec
 from stepwell.kernel.format.pending import Quorum, are_met
 from stepwell.kernel.format.records import GrantUsed
 from stepwell.kernel.format.untrusted import Untrusted
@@ -37,18 +37,15 @@ def need_of(scope: Scope, run: Run, call: Call, finding: Finding, reasons: tuple
         if x.approvers > 1 or x.who or x.exclude_requester
     ]
     untrusted = scope.state.untrusted
-    if untrusted and not (_may_act(scope, call.tool) and not _is_exempt(finding.matches)):
+    if untrusted and not (_may_act(scope.tools[call.tool]) and not _is_exempt(finding.matches)):
         untrusted = None
     return Need(reasons, tuple(dict.fromkeys(quorums)), untrusted)
 
 
-def _may_act(scope: Scope, tool: str) -> bool:
-    """Other agents get the mark, unless they are remote. Only a client knows what its tools do."""
-    spec, team = scope.tools[tool], scope.state.profile.team
-    if spec.role == "child":
-        return team is not None and team.members[tool].is_remote
+def _may_act(spec: ToolSpec) -> bool:
+    """Our own agents get the mark, so working with them is safe. A client or a remote agent does not."""
     if spec.role not in (None, "memory"):
-        return spec.role == "client"
+        return spec.role == "client" or spec.is_remote
     return spec.effect != "read" or spec.changes_files
 
 

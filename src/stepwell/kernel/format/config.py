@@ -100,6 +100,8 @@ class ToolSpec(Value, frozen=True):
     """It may change the workspace, so it runs alone. `effect` speaks only of what it does elsewhere."""
     is_untrusted: bool = False
     """An outsider may have written its results."""
+    is_remote: bool = False
+    """It starts an agent elsewhere, whose calls no rule or mark of ours can gate."""
 
     @property
     def _is_harmless(self) -> bool:

@@ -66,7 +66,7 @@ def _start(scope: Scope, run: Run, at: NodeState, most: int, slots: int, parts: 
     if not inputs:
         return
     # Rules judge calls. So an agent that a rule may cover is started by a tool run that calls it.
-    is_judged = member is not None and (member.guarded or (member.is_remote and state.untrusted is not None))
+    is_judged = bool(member and (member.guarded or (member.is_remote and state.untrusted)))
     is_tool_run = member is None or (is_judged and not at.is_call)
     if member and is_tool_run and member.argument:
         inputs = {index: {member.argument: value} for index, value in inputs.items()}
