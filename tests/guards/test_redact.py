@@ -342,3 +342,9 @@ async def test_what_an_mcp_server_logs_or_fails_with(is_nowhere, caplog, monkeyp
     await until(lambda: "Looking up" in caplog.text)
     spans = [span.to_json() for span in exporter.get_finished_spans()]
     assert any("MCP send tools/call" in span for span in spans) and is_nowhere(spans)
+
+
+def test_a_handoff_to_an_agent_that_does_not_redact_is_refused():
+    billing = Agent(Script(), name="billing")
+    with pytest.raises(UsageError, match="hands threads over to 'billing'"):
+        Runtime(Agent(Script(), name="desk", handoffs=[billing], capabilities=[Redact("card")]))

@@ -14,6 +14,7 @@ from stepwell.api.attaching import InEffect, in_effect
 from stepwell.api.context import Context
 from stepwell.api.functions.signature import Bound
 from stepwell.api.output import OutputType
+from stepwell.api.redaction import redactor_of
 from stepwell.api.tool import Tool
 from stepwell.errors import UsageError
 from stepwell.kernel.format.config import HANDOFF_PREFIX, Effect, Member, Role, Team
@@ -33,9 +34,21 @@ def roster(agents: Iterable[AgentSpec[Any]]) -> dict[str, AgentSpec[Any]]:
         if agent.name not in found:
             found[agent.name] = agent
             queue += [other for label in _LABELS for other in agent.team(label)]
+            _require_heirs_to_redact(agent)
         elif found[agent.name] is not agent:
             raise UsageError(f"Two agents are named {agent.name!r}. Give each a `name` of its own.")
     return found
+
+
+def _require_heirs_to_redact(agent: AgentSpec[Any]) -> None:
+    """An agent that takes over has only its own capabilities, so the thread would stop being redacted."""
+    for heir in agent.team("handoffs"):
+        if redactor_of([agent]) and not redactor_of([heir]):
+            raise UsageError(
+                f"{agent.name!r} has `Redact`, but hands threads over to {heir.name!r}, which would "
+                "store what it "
+                "takes out. Give that agent the `Redact` too."
+            )
 
 
 def heirs(agents: Iterable[AgentSpec[Any]]) -> set[str]:
