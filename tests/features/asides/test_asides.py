@@ -5,6 +5,9 @@ import pytest
 from stepwell import Agent, Approve, Context, Rule, Workflow, tool
 from stepwell.errors import UsageError
 from stepwell.events import TextDelta
+from stepwell.guards import Ask, Guard
+from stepwell.kernel.format.codec import plain
+from stepwell.kernel.records import AsideHeard
 from stepwell.testing import FunctionModel, call
 from tests.support.agents import Script, records
 from tests.support.desk import Desk
@@ -44,6 +47,16 @@ async def test_it_is_answered_while_the_approval_stays_open_and_the_model_hears_
     assert (await office.approve(waiting)).run_id == waiting.run_id
     told = office.requests[-1].messages[-1].text
     assert "Why?" in told and "70 euros" in told and office.log == [(5, "bob")]
+
+
+async def test_it_is_not_told_why_a_result_is_held_back():
+    office = Office(rules=[], capabilities=[Guard(lambda result: Ask(f"It says {result}"), "tool_result")])
+    await office.say()
+    assert (await office.aside()).output == "Because." and "Sent." not in repr(office.requests[-1])
+
+
+def test_its_record_keeps_the_answer_as_json():
+    assert plain(AsideHeard("run", "Why?", "Because."))["answer"] == "Because."
 
 
 async def test_it_is_offered_only_reads_and_can_call_nothing_else():

@@ -7,7 +7,7 @@ import msgspec
 from stepwell.kernel.errors import UnreadableRecord
 from stepwell.kernel.format.messages import File, Message, Transcript
 
-_INTERNAL = ("typed", "answer", "run_inbox", "opaque", "accepted_seq", "ended_seq", "fingerprint")
+_INTERNAL = ("typed", "run_inbox", "opaque", "accepted_seq", "ended_seq", "fingerprint")
 _FILE_CONTENT = ("source", "data", "text")
 
 
@@ -64,6 +64,8 @@ def plain(value: object, tag_field: str | None = "type") -> Any:
         config, names = value.__struct_config__, value.__struct_fields__
         if isinstance(value, File):  # A reference has no content, which is not the same as an empty file.
             names = tuple(x for x in names if x not in _FILE_CONTENT or getattr(value, x))
+        elif config.tag == "run_result":  # Its `output` stands for this field.
+            names = tuple(x for x in names if x != "answer")
         fields = {x: plain(getattr(value, x), tag_field) for x in names if x[0] != "_" and x not in _INTERNAL}
         return {tag_field or config.tag_field: config.tag, **fields} if config.tag else fields
     if isinstance(value, list | tuple | Transcript):

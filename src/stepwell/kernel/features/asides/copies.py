@@ -34,7 +34,7 @@ def copy_of(state: State, whole: Sequence[Message], pending: Sequence[Pending]) 
 
 
 def _describe(item: Pending) -> str:
-    """What a hook holds back is left out, since nobody has passed it."""
-    said = {"kind": item.kind, "for": item.subject, "reason": item.reason}
-    arguments = {"arguments": item.arguments} if item.call_id else {}
-    return f"It waits for a person: {counting.fit(as_text(said | arguments), _ITEM_TOKENS)}"
+    """What a hook holds back is left out, and so is the reason for that, which may quote it."""
+    said = {"kind": item.kind, "for": item.subject}
+    details = {"reason": item.reason, "arguments": item.arguments} if item.call_id else {}
+    return f"It waits for a person: {counting.fit(as_text(said | details), _ITEM_TOKENS)}"
