@@ -80,7 +80,7 @@ async def of_cancel(agents: Agents, view: ThreadView | None, cancel: i.Cancel) -
 
 
 def has_text(request: RunRequest) -> bool:
-    return request.has_task or any(map(_says_something, request.decisions))
+    return request.has_task or bool(request._as_sent) or any(map(_says_something, request.decisions))
 
 
 def _says_something(decision: object) -> bool:
