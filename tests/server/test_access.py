@@ -91,6 +91,7 @@ async def test_the_owner_answers_questions_but_has_only_some_rights(client):
         "cancel",
         "fork",
         "rewind",
+        "revoke",
     ]
     assert (
         await client.post("/v1/threads/t/signals", json={"event": "paid"}, headers=ANN)

@@ -14,14 +14,14 @@ from mcp.server.stdio import stdio_server
 from mcp.shared.exceptions import MCPError
 
 from stepwell.api.agent import AgentSpec
-from stepwell.api.team import roster
+from stepwell.api.team import roster, with_checked_answers
 from stepwell.api.values.json_values import to_json
 from stepwell.errors import StepwellError, StoreError, UsageError
 from stepwell.kernel.format.files import File
 from stepwell.kernel.format.messages import Message
 from stepwell.kernel.format.pending import Pending
 from stepwell.kernel.format.request import RunRequest
-from stepwell.kernel.format.run_result import RunResult
+from stepwell.kernel.format.run_result import Reason, RunResult
 from stepwell.kernel.format.values import Json, as_text
 from stepwell.runtime.edge import EdgeRuntime
 from stepwell.runtime.streams.presentation.updates import CallResult, FromChild, TurnBegan
@@ -36,6 +36,7 @@ OWNER = "mcp"
 
 MAX_LINE_BYTES = 32_000_000
 
+_EXTRA_FIELDS = ("phase", "command", "schema", "about", "quorums", "votes", "untrusted")
 _INPUT: dict[str, Json] = {
     "type": "object",
     "properties": {
@@ -80,6 +81,7 @@ class AgentServer:
         self._checks = {
             name: Schema(_parameters(x, typed=False), Mask(())) for name, x in self._agents.items()
         }
+        self._checked_agents = with_checked_answers(roster(agents).values())
         self._serving: asyncio.Task[Any] | None = None
         self._server: Server[Any] = Server(
             "stepwell", version=__version__, on_list_tools=self._list, on_call_tool=self._call
@@ -137,7 +139,7 @@ class AgentServer:
                 logging.getLogger("stepwell").error("A request failed: %s", error)
                 text = "The store cannot be reached. Try again later."
             return types.CallToolResult(content=[types.TextContent(text=text)], is_error=True)
-        return self._report(result)
+        return self._report(result, agent)
 
     async def _run(
         self,
@@ -186,7 +188,7 @@ class AgentServer:
                         steps += 1
                         await context.session.report_progress(steps)
 
-    def _report(self, result: RunResult) -> types.CallToolResult:
+    def _report(self, result: RunResult, agent: AgentSpec) -> types.CallToolResult:
         facts: dict[str, Json] = {"status": result.status, "thread": result.thread}
         if result.status == "completed":
             facts["output"] = to_json(result.output)
@@ -205,6 +207,8 @@ class AgentServer:
                 if result.pending
                 else f"The run is waiting for a timer or an outside event. {result.error or ''}".rstrip()
             ) + " Afterwards, call this tool with only the thread to get the outcome."
+        elif result.reason in (Reason.STOPPED, Reason.INVALID_OUTPUT) and self._checks_answers(agent):
+            facts["error"] = "A check stopped the run."  # Its reason may quote the answer that it refused.
         else:
             facts["error"] = result.error or f"The run is {result.status}."
         return types.CallToolResult(
@@ -213,9 +217,14 @@ class AgentServer:
             is_error="error" in facts,
         )
 
+    def _checks_answers(self, agent: AgentSpec) -> bool:
+        return not self._checked_agents.isdisjoint(roster([agent]))
+
     def _item(self, item: Pending) -> dict[str, Json]:
         shown = {name: getattr(item, name) for name in ("id", "kind", "agent", "reason", "tool", "arguments")}
-        extras = {name: value for name in ("phase", "command", "schema") if (value := getattr(item, name))}
+        if item.about:  # What a guard holds back is only for whoever decides.
+            shown |= {"arguments": {}, "reason": f"{item.subject.capitalize()} waits for a review."}
+        extras = {name: value for name, value in item.to_dict().items() if value and name in _EXTRA_FIELDS}
         return {**shown, **extras, "a_person_runs_one_of": self._commands(item)}
 
 

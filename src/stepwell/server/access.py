@@ -27,6 +27,9 @@ Right = Literal[
     "delete",
     "approve",
     "edit",
+    "grant",
+    "grant_for_owner",
+    "revoke",
     "signal",
     "inspect",
     "download",
@@ -34,7 +37,7 @@ Right = Literal[
     "export",
     "list",
 ]
-OWNERS_MAY: tuple[Right, ...] = ("read", "run", "answer", "cancel", "fork", "rewind")
+OWNERS_MAY: tuple[Right, ...] = ("read", "run", "answer", "cancel", "fork", "rewind", "revoke")
 
 
 @dataclass(frozen=True)

@@ -86,7 +86,7 @@ class Server:
         await self._app(scope, receive, send)
 
     def thread_id(self, owner: str, chosen: str) -> str:
-        """What `runtime` calls the thread that this principal named `chosen`."""
+        """What `runtime` calls the thread that this principal named `chosen`, if that was not redacted."""
         return stored_id(owner, chosen)
 
     @asynccontextmanager

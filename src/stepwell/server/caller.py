@@ -17,11 +17,14 @@ from stepwell.kernel.format.pending import DECISIONS, Approve, Decision, Pending
 from stepwell.kernel.format.request import RunRequest
 from stepwell.kernel.format.validation import check_id
 from stepwell.kernel.format.values import Json, digest
-from stepwell.runtime.queries import PendingRow, RunInfo, ThreadInfo, ThreadView
+from stepwell.runtime.queries import PendingRow, RunInfo, ThreadInfo, ThreadView, status
+from stepwell.runtime.streams.child_events import Event
 from stepwell.runtime.streams.presentation import updates as u
+from stepwell.server import held_results
 from stepwell.server.access import OPERATOR, Principal, Right
 from stepwell.server.limits import MAX_CLIENT_ID_CHARACTERS
 from stepwell.server.problems import Problem
+from stepwell.server.redaction import stand_in
 from stepwell.server.state import ServerState
 from stepwell.server.visibility import Visibility
 
@@ -37,8 +40,11 @@ class Caller:
         self.owner = None if principal is OPERATOR else principal.id
         self._awaited: dict[str, str] = {}
         """The thread of each run whose result the client waits for."""
+        self._real_by_copy: dict[str, ThreadInfo] = {}
+        """An aside runs on a copy of a thread, and the rights on the copy are those on that thread."""
 
     async def may(self, right: Right, thread: ThreadInfo | None, item: Pending | None = None) -> bool:
+        thread = thread and self._real_by_copy.get(thread.id, thread)
         return await self.server.access.allows(self.principal, right, thread, item)
 
     async def require(self, right: Right, thread: ThreadInfo, item: Pending | None = None) -> None:
@@ -61,19 +67,35 @@ class Caller:
             raise Problem(422, f"Choose another id, of up to {MAX_CLIENT_ID_CHARACTERS} characters.")
         return chosen if self.owner is None else stored_id(self.owner, chosen)
 
+    async def new_id(self, chosen: str) -> str:
+        """`scoped`, for a thread that is about to be stored."""
+        self.scoped(chosen)
+        return self.scoped(await self.server.redaction.id(chosen))
+
     async def find(self, thread: str) -> ThreadView | None:
         """Find a thread by the id that this principal chose for it, or else by its stored one."""
         check_id("A thread's id", thread := thread.replace(SLASH, "/"))
         own = [stored_id(self.owner, thread)] if self.owner else []
-        for name in (*own, thread):
+        redacted = [self.scoped(stand_in(thread))] if self.server.redaction.is_used else []
+        for name in (*own, *redacted, thread):
             if view := await self.readable(name):
                 return view
         return None
 
     async def readable(self, thread: str) -> ThreadView | None:
         """Find a thread by its stored id."""
-        view = await self.queries.find_thread(thread)
-        return view if view and await self.may("read", view.info) else None
+        if (view := await self.queries.find_thread(thread)) is None:
+            return None
+        if view.info.parent:
+            run = await self.queries.latest_run(view)
+            if run and status.is_aside(view, run):
+                self._real_by_copy[thread] = (await self.queries.thread(view.info.parent)).info
+            elif view.info.agent in self.server.screened_agents and not await self._reviews(view.info):
+                return None  # What a child says is a result, which a guard may hold back.
+        return view if await self.may("read", view.info) else None
+
+    async def _reviews(self, thread: ThreadInfo) -> bool:
+        return await self.may("inspect", thread) or await self.may("approve", thread)
 
     async def thread(self, thread: str, right: Right = "read") -> ThreadView:
         if (view := await self.find(thread)) is None:
@@ -153,7 +175,22 @@ class Caller:
             await self.require("edit", view.info, item)
             decision = replace(decision, _exact=self.server.access.judges_items and self.owner is not None)
         await self.require(right_to(item), view.info, item)
+        if isinstance(decision, Approve) and decision.always:
+            await self._require_grant(decision, item, view.info)
         return replace(decision, by=self.principal.id)
+
+    async def _require_grant(self, decision: Approve, item: Pending, root: ThreadInfo) -> None:
+        """The policy is shown only the arguments that the grant fixes, since the others may be anything."""
+        fixed = replace(item, arguments=decision.matching or {})
+        try:
+            await self.require("grant", root, fixed)
+            await self.require("approve", root, fixed)
+            if decision.scope == "owner":
+                await self.require("grant_for_owner", root, fixed)
+        except KeyError as error:
+            if not any(name in item.arguments for name in error.args if isinstance(name, str)):
+                raise
+            raise Problem(403, f"This grant must fix the argument {error}. Add it to `matching`.") from None
 
     async def unseen(self, view: ThreadView | None, history: Sequence[Message]) -> list[Message]:
         """The user's messages at the end of a resent history that the journal does not have yet."""
@@ -166,23 +203,56 @@ class Caller:
     async def updates(self, run_id: str, after: str | None = None) -> AsyncGenerator[u.Update, None]:
         """What this principal is shown of a run, for a protocol to translate."""
         _, view = await self.run(run_id)
-        visibility, presenter = await self.visibility(view.info), self.runtime.presenter(view.info.agent)
-        async with aclosing(presenter.stream(self.runtime.follow(run_id, after=after))) as updates:
+        visibility, events = await self.visibility(view.info), self.runtime.follow(run_id, after=after)
+        async with aclosing(self.present(events, view.info.agent, visibility)) as updates:
             async for update in updates:
                 if shown := visibility.update(update):
                     yield shown
 
+    def present(
+        self, events: AsyncGenerator[Event, None], agent: str | None, visibility: Visibility
+    ) -> AsyncGenerator[u.Update, None]:
+        presenter = self.runtime.presenter(agent)
+        if visibility.are_results_checked:
+            return held_results.present(presenter, events)
+        return presenter.stream(events)
+
+    async def is_asked(self, item: Pending, root: ThreadInfo) -> bool:
+        """Whether the item waits for this principal. Once it has voted, the item waits for others."""
+        return self._has_a_vote_left(item) and await self.may(right_to(item), root, item)
+
+    def _has_a_vote_left(self, item: Pending) -> bool:
+        return self._may_vote(item) and self.principal.id not in item.votes
+
+    def _may_vote(self, item: Pending) -> bool:
+        return not item.quorums or any(quorum.admits(self.principal.id) for quorum in item.quorums)
+
     async def decision_types(self, item: Pending, root: ThreadInfo) -> list[Json]:
         """The kinds of decision that this principal may make about an open item."""
         may = await self.may(right_to(item), root, item)
-        return [kind.__struct_config__.tag for kind in DECISIONS[item.kind] if may]
+        kinds = [kind for kind in DECISIONS[item.kind] if kind is not Approve or self._has_a_vote_left(item)]
+        return [kind.__struct_config__.tag for kind in kinds if may]
 
     async def may_edit(self, item: Pending, root: ThreadInfo) -> bool:
-        return item.kind == "approval" and bool(item.call_id) and await self.may("edit", root, item)
+        is_editable = item.kind == "approval" and bool(item.call_id) and self._may_vote(item)
+        return is_editable and await self.may("edit", root, item)
+
+    async def may_grant(self, item: Pending, root: ThreadInfo) -> bool:
+        """Whether it may give at least the narrowest grant, which fixes every argument."""
+        return item.can_be_granted and await self.is_asked(item, root) and await self.may("grant", root, item)
 
     async def visibility(self, thread: ThreadInfo) -> Visibility:
         inspects, approves = await self.may("inspect", thread), await self.may("approve", thread)
-        return Visibility(inspects, approves, thread.agent in self.server.checked_agents)
+        checks_answers = await self._has_had(thread, self.server.checked_agents)
+        checks_results = await self._has_had(thread, self.server.screened_agents)
+        is_fork = checks_answers and await self.queries.is_fork(thread.id)
+        return Visibility(inspects, approves, checks_answers, checks_results, is_fork)
+
+    async def _has_had(self, thread: ThreadInfo, agents: Collection[str]) -> bool:
+        """A client can send its thread to another agent, which must not uncover what was held back."""
+        if thread.agent in agents:
+            return True
+        return any([await self.runtime.runs(thread=thread.id, agent=name, limit=1) for name in agents])
 
 
 async def _until_exit() -> None:

@@ -14,12 +14,13 @@ from stepwell.errors import ThreadBusy, UsageError
 from stepwell.kernel.format.messages import Message, Text, with_attachments
 from stepwell.kernel.format.request import RunRequest
 from stepwell.kernel.format.validation import check_request
-from stepwell.kernel.format.values import content_digest, digest, storable
+from stepwell.kernel.format.values import digest, storable
 from stepwell.runtime.queries import ThreadInfo
 from stepwell.runtime.queries.exchanges import Exchange
 from stepwell.server import submission
 from stepwell.server.caller import Caller
 from stepwell.server.problems import Problem
+from stepwell.server.redaction import Redaction, in_digits, in_letters
 
 
 class Sent(msgspec.Struct):
@@ -31,19 +32,16 @@ class Sent(msgspec.Struct):
     """A digest of the client's own id for the request, if its protocol has one."""
 
 
-def fingerprint(message: Message) -> str:
-    """An edit keeps a message's id, so the id alone cannot tell it from a repeat."""
-    return content_digest(storable(message))
-
-
-def noted(request: RunRequest, attempt: str = "") -> RunRequest:
-    sent = Sent({message.id or "": fingerprint(message) for message in request.turns}, attempt)
+async def noted(request: RunRequest, redaction: Redaction, attempt: str = "") -> RunRequest:
+    fingerprints = {x.id or "": in_letters(await redaction.fingerprint(x)) for x in request.turns}
+    sent = Sent(fingerprints, in_letters(attempt))
     return replace(request, _as_sent=msgspec.json.encode(storable(sent)).decode())
 
 
 def sent_in(exchange: Exchange) -> Sent:
     with suppress(msgspec.DecodeError):
-        return msgspec.json.decode(exchange.request._as_sent, type=Sent)
+        sent = msgspec.json.decode(exchange.request._as_sent, type=Sent)
+        return Sent({id: in_digits(x) for id, x in sent.fingerprints.items()}, in_digits(sent.attempt))
     return Sent({message.id or "": "" for message in exchange.request.turns})
 
 

@@ -6,10 +6,12 @@ from functools import cached_property
 from typing import Any
 
 from stepwell.api.agent import AgentSpec
-from stepwell.api.team import roster, with_checked_answers
+from stepwell.api.team import heirs, roster, with_checked_answers
 from stepwell.runtime.edge import EdgeRuntime
+from stepwell.server import held_results
 from stepwell.server.access import Access
 from stepwell.server.problems import Problem
+from stepwell.server.redaction import Redaction
 
 
 @dataclass
@@ -31,6 +33,21 @@ class ServerState:
     @cached_property
     def checked_agents(self) -> set[str]:
         return with_checked_answers(self.roster.values())
+
+    @cached_property
+    def screened_agents(self) -> set[str]:
+        """Those whose calls may have a result that a guard holds back."""
+        return held_results.agents_with_them(self.roster.values())
+
+    @cached_property
+    def redaction(self) -> Redaction:
+        """That of all agents. It is for ids, which are looked up before their agent is known."""
+        return Redaction(self.roster.values())
+
+    def redaction_of(self, agent: str | None) -> Redaction:
+        """It includes those that the agent can hand over to, so a handoff changes no fingerprint."""
+        names = heirs([self.roster[agent]]) if agent is not None and agent in self.roster else ()
+        return Redaction(self.roster[name] for name in sorted(names))
 
     def require_open(self) -> None:
         if not self.is_open:

@@ -10,7 +10,7 @@ from stepwell.errors import ThreadBusy, UsageError
 from stepwell.kernel.format.messages import Attachment, File, Image, attachments
 from stepwell.kernel.format.request import Origin, RunRequest
 from stepwell.kernel.format.validation import MAX_FRONTEND_TOOLS, check_id
-from stepwell.kernel.format.values import clean, content_digest, digest, storable
+from stepwell.kernel.format.values import clean, digest
 from stepwell.runtime.queries import ThreadInfo, ThreadView
 from stepwell.runtime.queries.requests import is_structured
 from stepwell.server.caller import Caller
@@ -34,11 +34,12 @@ _BLANK = RunRequest()
 async def submit(caller: Caller, request: RunRequest, key: str | None, origin: Origin | None = None) -> str:
     check(caller, request)
     request = replace(request, origin=origin) if origin else request
+    if request.session_id:
+        request = replace(request, session_id=await caller.server.redaction.id(request.session_id))
     if key is None:
         return await _send(caller, request)
     check_id("An idempotency key", key)
-    hint = f"run_{digest([caller.owner, key])}"
-    content = content_digest(storable(replace(request, _as_sent="")))  # A repeat may have new metadata.
+    hint, content = run_id_for(caller, key), await caller.server.redaction.digest_of(request)
     if not await _was_sent(caller, hint, content):
         try:
             return await _send(caller, replace(request, run_id_hint=hint, transport_request_id=content))
@@ -46,6 +47,10 @@ async def submit(caller: Caller, request: RunRequest, key: str | None, origin: O
             if not await _was_sent(caller, hint, content):
                 raise
     return hint
+
+
+def run_id_for(caller: Caller, key: str) -> str:
+    return f"run_{digest([caller.owner, key])}"
 
 
 async def _was_sent(caller: Caller, run_id: str, content: str) -> bool:
@@ -58,7 +63,7 @@ async def _was_sent(caller: Caller, run_id: str, content: str) -> bool:
 async def _send(caller: Caller, request: RunRequest) -> str:
     view = await _target(caller, request)
     agent = _addressee(caller, request.agent_id, view)
-    thread = view.info.id if view else request.thread_id and caller.scoped(request.thread_id)
+    thread = view.info.id if view else request.thread_id and await caller.new_id(request.thread_id)
     info = view.info if view else ThreadInfo(id=thread or "", owner=caller.owner)
     await caller.require("run", replace(info, agent=agent or info.agent))
     if view is None and not await caller.may("read", replace(info, agent=agent)):
@@ -68,6 +73,7 @@ async def _send(caller: Caller, request: RunRequest) -> str:
     )
     request = await _fitted_to_run(caller, request, view)
     request = _with_input(caller, request, agent or info.agent)
+    request = replace(request, _senders=(caller.principal.id,))
     return await caller.runtime.submit_within(request, MAX_QUEUED_REQUESTS)
 
 

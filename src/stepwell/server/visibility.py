@@ -20,8 +20,9 @@ from stepwell.kernel.format.pending import Pending
 from stepwell.kernel.format.request import RunRequest
 from stepwell.kernel.format.run_result import FINAL_TOOL, Reason, RunResult
 from stepwell.kernel.format.values import Json
-from stepwell.runtime.streams.child_events import ChildEvent, Event
+from stepwell.runtime.streams.events import OwnEvent
 from stepwell.runtime.streams.presentation import updates as u
+from stepwell.server.held_results import UNCHECKED
 
 _PUBLIC_RECORDS = (
     r.RunStarted,
@@ -29,6 +30,11 @@ _PUBLIC_RECORDS = (
     r.ModelRequested,
     r.CallEnded,
     r.PendingClosed,
+    r.Voted,
+    r.GrantUsed,
+    r.Reminded,
+    r.MarkedUntrusted,
+    r.AsideHeard,
     r.OutputAccepted,
     r.HandedOver,
     r.NodeStarted,
@@ -57,6 +63,7 @@ _HARMLESS = (
     *(reason for reason in Reason if reason.endswith("_limit")),
 )
 _FAULT = "It failed. Whoever may inspect the thread can see why."
+_COPIED_ANSWER = "[This answer is shown only in the thread that it was given in.]"
 
 
 class Visibility(NamedTuple):
@@ -65,10 +72,12 @@ class Visibility(NamedTuple):
     inspects: bool
     approves: bool
     are_answers_checked: bool = False
+    are_results_checked: bool = False
+    is_fork: bool = False
 
     @property
     def reviews(self) -> bool:
-        """Whether it is shown an answer that has not been accepted yet."""
+        """Whether it is shown an answer or a result that has not been accepted."""
         return self.inspects or self.approves
 
     @property
@@ -76,11 +85,16 @@ class Visibility(NamedTuple):
         """A typed answer is recorded before its verdict."""
         return self.are_answers_checked and not self.reviews
 
+    @property
+    def hides_results(self) -> bool:
+        return self.are_results_checked and not self.reviews
+
     def item(self, item: Pending) -> Pending:
         """A paused reply is not for the customer yet, nor is the rule or the check that holds it up."""
         if item.call_id or self.reviews:
             return item
-        return replace(item, arguments={}, reason="The reply waits for a review.")
+        subject = item.subject.capitalize() if item.about else "The reply"
+        return replace(item, arguments={}, reason=f"{subject} waits for a review.")
 
     def error(self, reason: Reason | None, error: str | None) -> str | None:
         """An error that is not known to be harmless may quote a provider, a check or the host's code."""
@@ -110,6 +124,13 @@ class Visibility(NamedTuple):
         bare = [ToolCall(x.id, x.name, x.arguments) if isinstance(x, ToolCall) else x for x in parts]
         return replace(message, parts=tuple(bare))
 
+    def _added(self, message: Message) -> Message:
+        """Nothing in a fork tells an answer that was accepted from one that was not."""
+        is_answer = message.role == "assistant" and not message.calls
+        if is_answer and self.is_fork and self.hides_outputs:
+            return replace(message, parts=(Text(_COPIED_ANSWER),))
+        return self.message(message)
+
     def turns(self, request: RunRequest) -> tuple[Message, ...]:
         is_notice = request.run_mode == "internal_wake"
         return () if is_notice and not self.inspects else tuple(map(self.message, request.turns))
@@ -129,16 +150,8 @@ class Visibility(NamedTuple):
                 return dataclasses.replace(update, error=self.error(None, update.error))
         return update if isinstance(update, _PUBLIC_UPDATES) else None
 
-    def event(self, event: Event) -> Json:
+    def event(self, event: OwnEvent) -> Json:
         """None if it is not shown. A kind of record that is not named here is hidden."""
-        if isinstance(event, ChildEvent):
-            inner = self.event(event.event)
-            return inner and {
-                "type": "child_event",
-                "thread": event.thread,
-                "name": event.name,
-                "event": inner,
-            }
         if isinstance(event, RunResult):
             return self.result(event).to_dict()
         return plain(event if self.inspects or not isinstance(event, r.BaseRecord) else self._public(event))
@@ -149,16 +162,18 @@ class Visibility(NamedTuple):
                 said = RunRequest(None, self.turns(request), input=request.input)
                 return replace(record, request=said, doubts=(), budget=None)
             case r.MessagesAdded():
-                return replace(record, messages=tuple(map(self.message, record.messages)))
+                return replace(record, messages=tuple(map(self._added, record.messages)))
             case r.ModelReplied():
                 shown = replace(record, message=self.message(record.message))
                 return _without_text(shown) if record.is_claim and not self.reviews else shown
             case r.MilestoneJudged():
                 return r.MilestoneJudged("", record.passed, at=record.at, cursor=record.cursor)
             case r.HooksRan(hook="on_answer"):
-                return r.HooksRan(
-                    record.hook, is_rejected=record.is_rejected, at=record.at, cursor=record.cursor
-                )
+                bare = r.HooksRan(record.hook, at=record.at, cursor=record.cursor)
+                paused = record.paused and replace(record.paused, passed=(), digest="")
+                return replace(bare, is_rejected=record.is_rejected, paused=paused)
+            case r.AnswerRewritten() if self.reviews:
+                return record
             case r.Noted(source="output"):
                 return replace(record, text="The answer was not accepted.")
             case r.OutputAccepted() if self.hides_outputs:
@@ -171,6 +186,8 @@ class Visibility(NamedTuple):
                 return replace(record, match=replace(record.match, rule="", excerpt="", guidance=""))
             case r.CallEnded() if record.status not in ("done", "denied"):
                 return replace(record, text=_FAULT, doubt=None)
+            case r.CallEnded(status="done") if self.hides_results:
+                return replace(record, text=UNCHECKED, images=(), exports={})
             case r.NodeEnded():
                 return replace(record, error=self.error(None, record.error))
             case r.CallStarted():

@@ -43,9 +43,11 @@ class Chat:
         entry = {"interruptId": self.interrupts[0]["id"], "status": "resolved", "payload": payload}
         return await self.run(resume=[entry], **parameters)
 
-    async def cancel(self, say=None):
+    async def cancel(self, say=None, **parameters):
         return await self.run(
-            say, resume=[{"interruptId": x["id"], "status": "cancelled"} for x in self.interrupts]
+            say,
+            resume=[{"interruptId": x["id"], "status": "cancelled"} for x in self.interrupts],
+            **parameters,
         )
 
     @property
@@ -99,7 +101,7 @@ async def test_an_approval_outlives_a_kill_and_so_does_half_an_answer(script, pr
     )
     assert interrupt["metadata"]["stepwell"]["arguments"] == {"order": "B2", "cents": 500}
     assert (set(interrupt["responseSchema"]["properties"]), ledger()) == (
-        {"approved", "editedArgs", "reason"},
+        {"approved", "editedArgs", "reason", "always", "matching", "scope", "expiresIn"},
         [],
     )
 
@@ -259,7 +261,9 @@ async def test_a_customer_cannot_approve_but_can_write_on_and_hears_what_the_man
     assert await post(client, resume=resume, headers=bearer("as-ann")) == 403
     assert await post(client, resume=resume, headers=bearer("as-bob")) == 404
     for words in ("any news", "whoami"):
-        assert (await chat.cancel(words)).interrupts == [interrupt]
+        assert (await chat.cancel(words, forwardedProps={"stepwell": {"onBusy": "queue"}})).interrupts == [
+            interrupt
+        ]
 
     path = f"/v1/pending/{interrupt['id']}/decision"
     assert (await client.post(path, json={"type": "approve"}, headers=bearer("as-manager"))).is_success

@@ -13,6 +13,7 @@ from stepwell.kernel.assembly import features_for
 from stepwell.kernel.core.state import State
 from stepwell.kernel.features.files.feature import ThreadFiles
 from stepwell.kernel.format.files import File
+from stepwell.kernel.format.grants import Grant
 from stepwell.kernel.format.mail import MailItem
 from stepwell.kernel.format.messages import Message
 from stepwell.kernel.format.model import ModelRequest
@@ -23,7 +24,7 @@ from stepwell.kernel.format.validation import check_id
 from stepwell.kernel.loop import turns
 from stepwell.runtime.drive import journal, mailbox
 from stepwell.runtime.queries import exchanges, limits, lookup, nodes, results, rewind_points, status, tree
-from stepwell.stores.protocol import PendingRow, RunInfo, Store, ThreadView
+from stepwell.stores.protocol import GrantFilter, PendingRow, RunInfo, Store, ThreadView
 
 _AFTER_ALL_UPLOADS = 500
 """The first request is among this many records, even if the most uploads that may wait came before it."""
@@ -69,6 +70,9 @@ class Queries:
             if isinstance(record, r.MessagesAdded):
                 return RunRequest(thread, record.messages) if record.messages else None
         return None
+
+    async def is_fork(self, thread: str) -> bool:
+        return any([isinstance(record, r.ThreadForked) async for record in self.records(thread, 2, 2)])
 
     async def conversation(self, view: ThreadView) -> list[Message]:
         return await journal.conversation(self._store, view.info.id, await self._state(view))
@@ -164,6 +168,10 @@ class Queries:
 
     def is_open(self, row: PendingRow) -> bool:
         return not row.closed and (row.item.expires_at or float("inf")) > self.now()
+
+    async def find_grant(self, grant_id: str) -> Grant | None:
+        check_id("A grant's id", grant_id)
+        return next(iter(await self._store.grants(GrantFilter(id=grant_id))), None)
 
     # The journal.
 

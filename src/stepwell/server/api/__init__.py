@@ -6,7 +6,7 @@ from fastapi import APIRouter, Depends, FastAPI
 from fastapi.security import HTTPBearer
 
 from stepwell.server import problems
-from stepwell.server.api import agents, common, files, journal, pending, runs, threads, workspace
+from stepwell.server.api import agents, common, files, grants, journal, pending, runs, threads, workspace
 from stepwell.server.api.schemas import ProblemDetails
 
 _MEANINGS = {
@@ -38,6 +38,6 @@ def add_to(app: FastAPI) -> None:
         responses=problem_responses(*_MEANINGS),
         generate_unique_id_function=lambda route: route.name,
     )
-    for module in (agents, threads, journal, files, workspace, runs, pending):
+    for module in (agents, threads, journal, files, workspace, runs, pending, grants):
         router.include_router(module.router)
     app.include_router(router)

@@ -82,12 +82,17 @@ async def thread(caller: Caller, view: ThreadView) -> dict[str, Json]:
     return asdict(view.info) | counts | {"status": status.of_tree(view), "title": await title(caller, view)}
 
 
+def run_fields(info: RunInfo, view: ThreadView) -> dict[str, Json]:
+    copy = info.thread if status.is_aside(view, info) else None
+    return asdict(info) | {"thread": status.thread_shown(view, info), "aside_thread": copy}
+
+
 async def run(caller: Caller, info: RunInfo, view: ThreadView) -> dict[str, Json]:
     """The run, with its result if it has one now."""
     result = await caller.queries.result(info, view)
     shown = result and (await caller.visibility(view.info)).result(result).to_dict()
     is_busy_below = info.status == "waiting" and result is None
-    return asdict(info) | {
+    return run_fields(info, view) | {
         "status": "running" if is_busy_below else info.status,
         "is_dropped": bool(await caller.queries.dropped(view, [info])),
         "result": shown,

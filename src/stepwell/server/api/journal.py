@@ -30,9 +30,9 @@ async def list_records(
 ) -> Json:
     """A page of the journal: after a cursor (`0-0` is the start), before one, or else the last page."""
     view = await caller.thread(thread)
-    name, visibility = view.info.id, await caller.visibility(view.info)
+    viewer = streams.Viewer(caller, view, await caller.visibility(view.info))
     page = await caller.queries.page(view, after, before, limit)
-    shown = [await streams.show(caller, visibility, name, record) for record in page.records]
+    shown = [await viewer.show(record) for record in page.records]
     return {
         "items": [record for record in shown if record],
         "before": page.records[0].cursor if page.has_earlier else None,

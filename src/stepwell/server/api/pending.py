@@ -60,7 +60,10 @@ async def decide(
     item: str,
     body: Annotated[Approve | Deny | Answer | Retry, Body(discriminator="type")],
 ) -> Json:
-    """The decision is durable when this answers, and the run goes on. The same one again changes nothing."""
+    """The decision is durable when this answers. The same one again changes nothing.
+
+    If the item needs more approvals, it stays open: `closed` is null, and `votes` has this one.
+    """
     await caller.decide([msgspec.convert(storable({**dict(body), "id": item}), Decision)])
     return await get_pending(caller, item)
 
@@ -72,5 +75,6 @@ async def _shown(caller: Caller, row: PendingRow, root: ThreadView) -> Json:
         "title": await common.title(caller, root),
         "decisions": decisions,
         "may_edit": bool(decisions) and await caller.may_edit(item, root.info),
+        "may_grant": bool(decisions) and await caller.may_grant(item, root.info),
         "closed": plain(row.closed),
     }

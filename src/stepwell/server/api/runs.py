@@ -115,6 +115,7 @@ async def list_runs(
     view = None if thread is None else await caller.thread(thread)
     name = view.info.id if view else None
     dropped: set[str] = set()
+    session_id = session_id and await caller.server.redaction.id(session_id)
     listed = owner if name else await common.owner_filter(caller, owner)
     if owner not in (None, listed):
         return common.no_rows()
@@ -137,7 +138,7 @@ async def list_runs(
 
     async def show(run: RunInfo) -> Json:
         if view:
-            return asdict(run) | {"is_dropped": run.id in dropped}
+            return common.run_fields(run, view) | {"is_dropped": run.id in dropped}
         return asdict(run) if await caller.readable(run.thread) else None
 
     return await common.page(fetch, show, after, limit)

@@ -5,7 +5,7 @@ from typing import Annotated, Any, Generic, Literal, TypeVar
 from pydantic import BaseModel, ConfigDict, Field
 
 from stepwell.kernel.format.graph import NodeKind
-from stepwell.kernel.format.pending import PendingKind
+from stepwell.kernel.format.pending import Checked, GrantScope, PendingKind
 from stepwell.kernel.format.request import OnBusy, Origin, RunMode
 from stepwell.kernel.format.run_result import Status
 from stepwell.kernel.format.status import ThreadStatus
@@ -68,6 +68,10 @@ class Approve(Given):
     arguments: dict[str, Any] | None = Field(
         default=None, description="If given, they replace the pending ones whole."
     )
+    always: bool = Field(default=False, description="Give a grant, so that later calls are not asked about.")
+    matching: dict[str, Any] | None = Field(default=None, description="Only for calls with these values.")
+    scope: GrantScope = "tree"
+    expires_in: float | None = Field(default=None, description="In seconds.")
 
 
 class Deny(Given):
@@ -143,6 +147,12 @@ class Closed(BaseModel):
     decision: dict[str, Any] | None = Field(description="With its `type`, and who made it as `by`.")
 
 
+class Quorum(BaseModel):
+    count: int
+    who: list[str] = Field(description="Whose approval counts. If it is empty, anyone's does.")
+    excluded: list[str]
+
+
 class Pending(BaseModel):
     id: str
     kind: PendingKind
@@ -160,13 +170,32 @@ class Pending(BaseModel):
     opened_at: float
     expires_at: float | None
     owner: str | None
+    asked_by: Literal["rule", "tool", "hook"]
+    about: Checked | None = Field(description="What a guard holds back, if that is not a call.")
+    quorums: list[Quorum] = Field(description="It stays open until `votes` meet each of these.")
+    votes: list[str] = Field(description="Who has approved it, apart from whoever closed it.")
+    untrusted: list[str] = Field(description="The untrusted sources that are a reason for asking.")
 
 
 class Item(Pending):
     title: str = Field(description="Of its root thread.")
     decisions: list[DecisionType] = Field(description="Those that this principal may make now.")
     may_edit: bool
+    may_grant: bool
     closed: Closed | None
+
+
+class Grant(BaseModel):
+    id: str = Field(description="That of the item on which it was given.")
+    tool: str
+    matching: dict[str, Any]
+    root: str | None = Field(description="Null if it holds wherever `agent` works for `owner`.")
+    owner: str | None
+    agent: str
+    by: str | None
+    at: float
+    expires_at: float | None
+    may_revoke: bool
 
 
 class UnknownCall(BaseModel):
@@ -203,6 +232,7 @@ class Run(BaseModel):
     parent_thread_id: str | None
     session_id: str | None
     joined: str | None
+    aside_thread: str | None = Field(default=None, description="The copy of `thread` that an aside runs on.")
     is_dropped: bool | None = Field(
         default=None,
         description="Whether a rewind took it out of the conversation. Null in a listing with no `thread`.",

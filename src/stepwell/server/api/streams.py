@@ -12,8 +12,8 @@ from stepwell.kernel.format.codec import plain
 from stepwell.kernel.format.run_result import Reason, RunResult
 from stepwell.kernel.format.values import Json
 from stepwell.runtime.queries import ThreadView
-from stepwell.runtime.streams.child_events import Event
-from stepwell.server import sse
+from stepwell.runtime.streams.child_events import ChildEvent, Event
+from stepwell.server import held_results, sse
 from stepwell.server.caller import Caller
 from stepwell.server.visibility import Visibility
 
@@ -23,15 +23,48 @@ RESPONSES: dict[int | str, dict[str, Any]] = {
 }
 
 
-async def show(caller: Caller, visibility: Visibility, thread: str, event: Event) -> Json:
-    """An answer that was hidden while it waited for a verdict comes with the record that accepts it."""
-    shown = visibility.event(event)
-    match event:
-        case r.AnswerVerdict() if shown and not visibility.reviews:
-            shown["text"] = await caller.queries.accepted_text(thread, event)
-        case r.RunEnded(reason=Reason.ANSWER) if event.output_seq and visibility.hides_outputs:
-            shown["output"] = plain(await caller.queries.accepted_output(thread, event))
-    return shown
+class Viewer:
+    """Shows one principal the events of a thread and of its children."""
+
+    def __init__(self, caller: Caller, view: ThreadView, visibility: Visibility) -> None:
+        self._caller, self._view, self._visibility = caller, view, visibility
+        self._by_child: dict[str, Visibility] = {}
+
+    async def show(self, event: Event) -> Json:
+        """An answer or a result that was hidden until its verdict comes with a later record."""
+        if isinstance(event, ChildEvent):
+            return await self._of_child(event)
+        if isinstance(event, r.RunStarted | r.HandedOver):
+            self._visibility = self._with_checks_of(event.agent, self._visibility)
+        visibility, queries, thread = self._visibility, self._caller.queries, self._view.info.id
+        shown = visibility.event(event)
+        match event:
+            case r.AnswerVerdict() if shown and not visibility.reviews:
+                shown["text"] = await queries.accepted_text(thread, event)
+            case r.RunEnded(reason=Reason.ANSWER) if event.output_seq and visibility.hides_outputs:
+                shown["output"] = plain(await queries.accepted_output(thread, event))
+            case r.ModelRequested() if visibility.hides_results:
+                passed = await held_results.passed(queries, await queries.thread(thread), event)
+                results = map(visibility._replace(are_results_checked=False).event, passed)
+                shown["results"] = list(filter(None, results))
+        return shown
+
+    async def _of_child(self, child: ChildEvent) -> Json:
+        if child.thread not in self._by_child:
+            agent = (await self._caller.queries.thread(child.thread)).info.agent
+            self._by_child[child.thread] = self._with_checks_of(agent, self._visibility)
+        visibility = self._by_child[child.thread]
+        if isinstance(child.event, r.RunEnded):
+            del self._by_child[child.thread]
+        inner = None if visibility.hides_results else visibility.event(child.event)
+        return inner and {"type": "child_event", "thread": child.thread, "name": child.name, "event": inner}
+
+    def _with_checks_of(self, agent: str | None, visibility: Visibility) -> Visibility:
+        server = self._caller.server
+        return visibility._replace(
+            are_answers_checked=visibility.are_answers_checked or agent in server.checked_agents,
+            are_results_checked=visibility.are_results_checked or agent in server.screened_agents,
+        )
 
 
 async def respond(
@@ -43,7 +76,7 @@ async def respond(
 ) -> Response:
     """`awaited` has the run that this very request started. A client that only watches awaits none."""
     await caller.queries.check_cursor(view.info.id, after)  # A bad cursor is an error, and not an event.
-    visibility = await caller.visibility(view.info)
+    viewer = Viewer(caller, view, await caller.visibility(view.info))
     await caller.await_results(awaited)
 
     async def frames() -> AsyncGenerator[bytes, None]:
@@ -51,7 +84,7 @@ async def respond(
             async for event in events:
                 if isinstance(event, RunResult):
                     caller.has_result()
-                if shown := await show(caller, visibility, view.info.id, event):
+                if shown := await viewer.show(event):
                     yield sse.frame(shown, event=shown["type"], id=shown.get("cursor"))
 
     return sse.respond(caller.server, frames(), lambda problem: sse.frame(problem.body, event="problem"))

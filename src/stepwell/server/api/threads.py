@@ -88,7 +88,7 @@ async def cancel_thread(caller: CurrentCaller, thread: str, body: Cancel | None 
 async def fork_thread(caller: CurrentCaller, thread: str, body: Fork | None = None) -> Json:
     """A copy of the conversation as of a cursor. It has the same owner."""
     view, body = await caller.thread(thread, "fork"), body or Fork()
-    chosen = None if body.thread is None else caller.scoped(body.thread)
+    chosen = None if body.thread is None else await caller.new_id(body.thread)
     made = await caller.runtime.fork(view.info.id, at=body.at, new_thread=chosen)
     return await _detail(caller, await caller.queries.thread(made))
 

@@ -107,6 +107,9 @@ async def upload_workspace_file(
         raise Problem(415, "The body must be the file itself, in no form and with no `Content-Encoding`.")
     data = await gate.read_body(request)
     name, agent = await _destination(caller, thread, agent)  # The id may name another thread by now.
+    redaction = caller.server.redaction_of(agent or (await caller.queries.thread(name)).info.agent)
+    if await redaction.finds_in_file(_readable(_exact_path(request)), data):
+        raise Problem(422, "The file or its path holds what this agent must not store. Take that out first.")
     path = await caller.runtime.upload(name, _exact_path(request), data, agent=agent, owner=caller.owner)
     return {"thread": name, "path": _readable(path)}
 
@@ -114,7 +117,7 @@ async def upload_workspace_file(
 async def _destination(caller: Caller, thread: str, agent: str | None) -> tuple[str, str | None]:
     """The stored id of the thread that an upload goes to, and its agent if it has yet to be made."""
     if agent is not None and await caller.find(thread) is None:
-        chosen = caller.scoped(thread.replace(SLASH, "/"))
+        chosen = await caller.new_id(thread.replace(SLASH, "/"))
         new = ThreadInfo(id=chosen, owner=caller.owner, agent=caller.agent(agent).name)
         if await caller.queries.find_thread(new.id) is None:
             if not await caller.may("read", new):

@@ -2,7 +2,7 @@
 // one's buttons do not slide under a finger.
 
 import { Problem, get, itemPath, post } from "./api.js";
-import { outcomeOf, wordingOf } from "./choices.js";
+import { outcomeOf, votesOf, wordingOf } from "./choices.js";
 import { h, put, redraw } from "./dom.js";
 import { ago, moment } from "./format.js";
 import { stringify } from "./json.js";
@@ -18,6 +18,7 @@ export class Card {
   #offered;
   #isSending = false;
   #facts = h("span");
+  #votes = h("p.muted", { "aria-live": "polite" });
   #outcome = h("div.outcome", { role: "status" });
   #controls = h("div.controls");
   #footer = h("footer", null, this.#outcome, this.#controls);
@@ -42,8 +43,11 @@ export class Card {
       h("h2", null, title),
       help && h("p", null, help),
       !isQuestion && item.reason && h("p.reason", null, exact(item.reason)),
+      item.untrusted.length > 0 &&
+        h("p.note", { "data-tone": "warn" }, "Untrusted content from: ", line(item.untrusted.join(", "))),
       item.command && h("pre", { "aria-label": "Command" }, exact(item.command)),
       item.arguments.size > 0 && !isEcho && fields(item.arguments),
+      item.quorums.length > 0 && this.#votes,
       item.expires_at && h("p.muted", null, `Expires ${moment(item.expires_at)}`),
       source &&
         h("a.source", { href: threadLink(source) }, "Thread: ", line((withSource && item.title) || source)),
@@ -53,9 +57,10 @@ export class Card {
   }
 
   /** An item from a record has no `decisions`. They come with the next listing. */
-  update({ agent, owner, opened_at, closed, decisions, may_edit }) {
+  update({ agent, owner, opened_at, closed, decisions, may_edit, votes = [] }) {
     const facts = [agent, owner && `for ${owner}`, opened_at && ago(opened_at)].filter(Boolean).join(" · ");
     redraw(this.#facts, facts, () => line(facts));
+    this.addVotes(votes);
     if (closed) return this.close(closed);
     const offered = may_edit ? [...decisions, "edit"] : decisions;
     if (this.isClosed || !offered || String(offered) === String(this.#offered)) return;
@@ -63,6 +68,13 @@ export class Card {
     // The buttons are about to change, so a key that was meant for one of them must find none.
     if (this.#controls.contains(document.activeElement)) this.element.focus({ preventScroll: true });
     this.#offer();
+  }
+
+  /** Votes come from records and from listings, in any order, and none is ever taken back. */
+  addVotes(votes) {
+    this.item.votes = [...new Set([...this.item.votes, ...votes])];
+    const text = votesOf(this.item);
+    redraw(this.#votes, text, () => line(text));
   }
 
   get canDecide() {
@@ -139,11 +151,11 @@ export class Card {
     if (this.#isSending || this.isClosed) return;
     this.#isSending = true;
     try {
-      const { closed } = await post(itemPath(this.item.id, "/decision"), decision).finally(() => {
+      const item = await post(itemPath(this.item.id, "/decision"), decision).finally(() => {
         this.#isSending = false;
       });
       for (const control of this.#controls.querySelectorAll("textarea")) control.value = "";
-      this.close(closed ?? { how: "decided", decision });
+      this.update(item); // After a vote that is not the last, the item is still open.
     } catch (error) {
       if (error.isOffline) throw new Problem(error.status, UNCONFIRMED);
       if (error.status !== 409) throw error;

@@ -53,7 +53,17 @@ function uncertain(item) {
   };
 }
 
+const HELD = {
+  input: ["Held input", "Let the agent read this?", "Let it through", "Stop the run"],
+  result: ["Held result", "Let the agent read this result?", "Let it through", "Withhold the result"],
+  answer: ["Held answer", "Send this answer?", "Send it", "Send it back"],
+};
+
 function approval(item) {
+  if (item.about) {
+    const [label, title, yes, no] = HELD[item.about];
+    return { label, title, choices: [approve(yes), deny("Deny", no)] };
+  }
   if (item.phase != null) {
     return {
       label: "Milestone",
@@ -106,13 +116,28 @@ export function wordingOf(item) {
   }
 }
 
+const nameOf = (by) => (by === "token" ? "the server’s token" : by);
+
+/** Whose approval an item needs, and who has given it. Empty if anyone's is enough. */
+export function votesOf({ quorums, votes }) {
+  const needs = quorums.map(({ count, who, excluded }) => {
+    const from = who.length ? ` from ${who.map(nameOf).join(", ")}` : "";
+    const but = excluded.length ? `, not from ${excluded.map(nameOf).join(" or ")}` : "";
+    return `Needs ${count} ${Number(count) === 1 ? "approval" : "approvals"}${from}${but}.`;
+  });
+  return [...needs, ...(votes.length ? [`Votes so far: ${votes.map(nameOf).join(", ")}.`] : [])].join(" ");
+}
+
 export function outcomeOf(item, { how, decision }) {
   if (how === "expired") return "Expired before anyone decided, which counts as a no";
   if (how === "gone") return "Its thread was deleted, or is no longer yours to read";
   if (how === "withdrawn") return "Withdrawn: it no longer needs a decision";
   const isUncertain = item.kind === "uncertain";
+  // Changed arguments need their votes anew, so one person's change approves nothing yet.
+  const needsOthers = item.quorums.length > 1 || item.quorums.some(({ count }) => count > 1);
+  const changed = needsOthers ? "Changed, with a vote," : "Approved with changes";
   const what = {
-    approve: decision.arguments ? "Approved with changes" : "Approved",
+    approve: decision.arguments ? changed : decision.always ? "Approved for later calls too" : "Approved",
     deny: isUncertain ? "Left unknown" : "Denied",
     answer: isUncertain ? "Marked as gone through" : "Answered",
     retry: "Tried again",

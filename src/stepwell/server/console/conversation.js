@@ -126,8 +126,26 @@ export class Conversation {
         return [record.text && this.#bubble("assistant", record.at, prose(record.text)), this.#remark(record)];
       case "hooks_ran":
         if (record.hook !== "on_answer") return null;
-        this.#mark(record.is_rejected ? "Not accepted" : null);
+        if (!record.paused) this.#mark(record.is_rejected ? "Not accepted" : null);
         return record.text && this.#bubble("assistant", record.at, prose(record.text));
+      case "answer_rewritten":
+        this.#mark("Rewritten");
+        this.#answer = [this.#bubble("assistant", record.at, prose(record.text))];
+        this.#mark("Not checked yet");
+        return this.#answer;
+      case "model_requested":
+        return (record.results ?? []).map((result) =>
+          this.#call(result.call_id, result.tool, { status: result.status, result }),
+        );
+      case "aside_heard":
+        return [
+          note("", "Asked on the side, while the thread was busy"),
+          this.#bubble("user", record.at, prose(record.question)),
+          this.#bubble("assistant", record.at, prose(record.answer)),
+        ];
+      case "voted":
+        this.#cards.get(record.item_id)?.addVotes([record.by]);
+        return null;
       case "run_started":
         this.#isInPhase = false;
         this.#agent = record.agent || this.#agent;

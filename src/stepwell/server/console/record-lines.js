@@ -37,8 +37,13 @@ function ended({ reason, error }) {
 
 function closed({ how, decision }) {
   return decision
-    ? decision.type + (decision.by ? `, by ${decision.by}` : "") + because(decision.reason)
+    ? decision.type + (decision.always ? " always" : "") + (decision.by ? `, by ${decision.by}` : "") + because(decision.reason)
     : how;
+}
+
+function verdict({ is_rejected, paused, result }) {
+  if (is_rejected) return ": not passed";
+  return result ? `: the result is now ${result.text}` : paused ? ": paused" : "";
 }
 
 function outcomes(unknown, settled) {
@@ -156,10 +161,27 @@ const LINES = {
   ],
   pending_opened: ({ item }) => [
     "Waiting",
-    `${words(item.kind)} of ${item.tool || item.phase || "a reply"}`,
+    `${words(item.kind)} of ${item.tool || item.phase || (item.about ? `the ${item.about}` : "a reply")}`,
     "warn",
   ],
   pending_closed: (r) => ["Decision", closed(r), "warn"],
+  voted: (r) => ["Vote", `by ${r.by}; more are needed`, "warn"],
+  grant_used: (r, tool) => ["Grant", `${tool} is covered by ${r.grant_id}${r.by ? `, from ${r.by}` : ""}`, "warn"],
+  reminded: (r) => ["Reminder", `number ${r.number} of ${r.item_id}`, "warn"],
+  marked_untrusted: (r) => ["Untrusted", `content from ${r.sources.join(", ")} came in`, "warn"],
+  aside_heard: (r) => ["Aside", `${r.question} → ${r.answer}`, "user"],
+  asides_read: () => ["Aside", "the model is told of what was asked on the side"],
+  call_rewritten: (r, tool) => ["Rewritten", `${tool} ${stringify(r.arguments)}`, "warn"],
+  answer_rewritten: (r) => ["Rewritten", r.text, "warn"],
+  result_screened: (r) => ["Screened", r.action_id + because(r.screening.question), r.screening.question && "warn"],
+  undo_begun: (r) => ["Undo", `begun (${words(r.reason)})${because(r.error)}`, "warn"],
+  undo_step_added: (r) => ["Undo", `${r.settles ? "settling" : "undoing"} ${r.node}[${r.index}]`, "warn"],
+  undo_step_ended: (r) => [
+    "Undo",
+    `${r.node}[${r.index}] ${r.error == null ? "done" : `given up${because(r.error)}`}`,
+    r.error == null ? "warn" : "bad",
+  ],
+  undo_dropped: () => ["Undo", "not needed, since what seemed to fail had taken effect", "good"],
   nodes_added: (r) => [
     "Nodes added",
     [...r.nodes.map((node) => node.id), ...Object.keys(r.reopened)].join(", "),
@@ -184,7 +206,7 @@ const LINES = {
   phase_begun: (r) => ["Milestone", `${r.phase} begun`],
   verdict_unclear: (r) => ["Unclear verdict", `from a milestone's judge${because(r.text)}`, "warn"],
   choice_unclear: (r) => ["Unclear verdict", `from the judge of ${r.node}`, "warn"],
-  hooks_ran: (r) => ["Hook", r.hook + (r.is_rejected ? ": not passed" : "")],
+  hooks_ran: (r) => ["Hook", r.hook + verdict(r)],
   hook_halted: (r) => ["Hook", `ended the run${because(r.halt.error)}`, "warn"],
   hooks_forked: () => ["Hook", "took over what the source's hooks had seen"],
   state_changed: (r) => ["State changed", Object.keys(r.changes).join(", ")],

@@ -48,6 +48,8 @@ async def read(request: RunRequest, files: Loader) -> Envelope | None:
         match part.WhichOneof("content"), kept:
             case "text", Text(text=text) if not part.text:
                 part.text = text
+            case "raw" | "url", Text(text=text):  # It was redacted.
+                part.CopyFrom(wire.Part(text=text))
             case "url", Image(url=url):
                 part.url = url
             case ("raw" | "url") as kind, (Image() | File()) as attachment:

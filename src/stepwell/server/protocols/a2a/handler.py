@@ -16,7 +16,6 @@ from a2a.utils import errors
 from a2a.utils.constants import DEFAULT_LIST_TASKS_PAGE_SIZE, INTERRUPTED_TASK_STATES, TERMINAL_TASK_STATES
 from a2a.utils.proto_utils import validate_proto_required_fields
 from a2a.utils.task import validate_history_length, validate_page_size
-from msgspec.structs import replace
 from sse_starlette import EventSourceResponse
 from starlette.exceptions import HTTPException
 from starlette.requests import Request
@@ -28,7 +27,7 @@ from stepwell.api.team import heirs
 from stepwell.errors import WorkflowBusy
 from stepwell.kernel.format.pending import Answer, Decision
 from stepwell.kernel.format.validation import check_id
-from stepwell.kernel.format.values import content_digest, digest, storable
+from stepwell.kernel.format.values import digest
 from stepwell.runtime.queries import RunInfo, RunStatus, ThreadView
 from stepwell.runtime.queries.listing import Listing
 from stepwell.runtime.queries.status import open_items
@@ -221,6 +220,7 @@ class Handler(RequestHandler):
     async def _send(self, params: wire.SendMessageRequest) -> str:
         caller, message = self._caller, params.message
         check_id("`messageId`", message.message_id)
+        message.message_id = await caller.server.redaction.id(message.message_id)
         if params.configuration.HasField("task_push_notification_config"):
             raise errors.PushNotificationNotSupportedError
         if message.role != wire.ROLE_USER:
@@ -228,7 +228,8 @@ class Handler(RequestHandler):
         if not message.task_id:
             return await self._open(message)
         run, view = await self._find(message.task_id)
-        if message.context_id not in ("", run.thread, outgoing.context_id(caller, run)):
+        context = await caller.server.redaction.id(message.context_id)
+        if {message.context_id, context}.isdisjoint(("", run.thread, outgoing.context_id(caller, run))):
             raise errors.InvalidParamsError("That task is not of that context. Leave out `contextId`.")
         decisions = incoming.decisions(message)
         for decision in decisions:
@@ -237,6 +238,9 @@ class Handler(RequestHandler):
             dispatch_id = None if decisions else message.message_id
             decisions = decisions or [_answer(message, run, view)]
             as_sent = envelope.of_reply(message, [decision.id for decision in decisions])
+            has_bytes = any(part.HasField("raw") for part in message.parts)
+            if has_bytes and caller.server.redaction_of(self._agent.name).is_used:
+                as_sent = ""  # No pattern would find its match in base64.
             await caller.decide(decisions, dispatch_id=dispatch_id, as_sent=as_sent)
         return run.id
 
@@ -250,7 +254,7 @@ class Handler(RequestHandler):
             if problem.status != 422:
                 raise
         # If it was refused for anything but its key, it is refused again.
-        key = digest([key, content_digest(storable(replace(request, _as_sent="")))])
+        key = digest([key, await self._caller.server.redaction.digest_of(request)])
         return await submission.submit(self._caller, request, key, origin="a2a")
 
     async def _check_item(self, decision: Decision, task: RunInfo) -> None:

@@ -16,11 +16,12 @@ from stepwell.server.protocols.a2a import envelope, files, parts
 from stepwell.server.visibility import Visibility
 
 
-def stored_updates(
+async def stored_updates(
     caller: Caller, run: RunInfo, view: ThreadView, *, past_end: int = 0
 ) -> AsyncIterator[u.Update]:
     records = caller.queries.records_since_request(run, view, past_end=past_end)
-    return caller.runtime.presenter(None).stream(records)
+    async for update in caller.present(records, None, await caller.visibility(view.info)):
+        yield update
 
 
 async def own_updates(caller: Caller, run: RunInfo, view: ThreadView) -> AsyncIterator[u.Update]:

@@ -18,7 +18,8 @@ _ASKS = {
 
 def ask(item: Pending) -> str:
     words = _ASKS[item.kind]
-    return words.format(subject=item.subject, arguments=as_text(item.arguments), reason=item.reason).strip()
+    said = words.format(subject=item.subject, arguments=as_text(item.arguments), reason=item.reason).strip()
+    return f"{said} {', '.join(item.votes)} approved, and it still needs more." if item.votes else said
 
 
 def message(task: wire.Task, name: str, role: wire.Role, parts: Sequence[wire.Part]) -> wire.Message:

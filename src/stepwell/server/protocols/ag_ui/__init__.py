@@ -8,13 +8,14 @@ from fastapi import FastAPI, Request
 from starlette.responses import Response
 
 from stepwell.kernel.format.values import storable
-from stepwell.runtime.queries import ThreadView
+from stepwell.runtime.queries import ThreadView, status
 from stepwell.runtime.streams.presentation.updates import End
 from stepwell.server import sse
 from stepwell.server.attachments import Links
 from stepwell.server.caller import Caller, CurrentCaller
 from stepwell.server.problems import Problem
 from stepwell.server.protocols.ag_ui import intake
+from stepwell.server.protocols.ag_ui.interrupts import Offer
 from stepwell.server.protocols.ag_ui.stream import Stream
 
 
@@ -32,26 +33,33 @@ async def _run(
     sse.check_room(caller.server)
     view, run_ids = await intake.take(caller, caller.agent(agent), body, regenerate_on_resend)
     await caller.await_results(run_ids)
-    links = Links(caller, request, view.info.id)
-    return sse.respond(caller.server, _frames(caller, body, view, run_ids, links), _error)
+    return sse.respond(caller.server, _frames(caller, request, body, view, run_ids), _error)
 
 
 async def _frames(
-    caller: Caller, body: ag.RunAgentInput, view: ThreadView, run_ids: list[str], links: Links
+    caller: Caller, request: Request, body: ag.RunAgentInput, view: ThreadView, run_ids: list[str]
 ) -> AsyncGenerator[bytes, None]:
     agent = caller.server.roster.get(view.info.agent or "")
-    stream = Stream(body, view.nonce, is_workflow=bool(agent and agent.graph))
+    stream = Stream(body, is_workflow=bool(agent and agent.graph))
     yield _frame(stream.start())
     for run_id in run_ids:
+        run, its = await caller.run(run_id)  # An aside has a thread of its own.
+        links, stream.nonce = Links(caller, request, run.thread), its.nonce
+        # An aside's failure is told once. A client that then asks for news must get past it.
+        is_new_aside = status.is_aside(its, run) and not run.ended_seq
+        ends = ("waiting", "failed") if is_new_aside else ("waiting",)
         async with aclosing(caller.updates(run_id)) as updates:
             async for update in updates:
                 for event in stream.translate(await links.added_to(update)):
                     yield _frame(event)
-                if isinstance(update, End) and (update.result.status == "waiting" or run_id == run_ids[-1]):
+                if isinstance(update, End) and (update.result.status in ends or run_id == run_ids[-1]):
                     caller.has_result()
-                    mine = [x for x in update.result.pending if await caller.decision_types(x, view.info)]
-                    may_edit = {x.id: await caller.may_edit(x, view.info) for x in mine}
-                    for event in stream.finish(update.result, may_edit):
+                    offers = {
+                        x.id: Offer(await caller.may_edit(x, view.info), await caller.may_grant(x, view.info))
+                        for x in update.result.pending
+                        if await caller.is_asked(x, view.info)
+                    }
+                    for event in stream.finish(update.result, offers):
                         yield _frame(event)
                     return
 

@@ -17,8 +17,9 @@ from stepwell.kernel.format.request import RunRequest
 from stepwell.kernel.format.validation import check_id
 from stepwell.kernel.format.values import clean, digest
 from stepwell.runtime.queries import RunInfo, ThreadView
-from stepwell.server import attachments, revisions, submission
-from stepwell.server.caller import Caller, right_to
+from stepwell.server import asides, attachments, revisions, submission
+from stepwell.server.caller import Caller
+from stepwell.server.limits import MAX_NEW_MESSAGES
 from stepwell.server.problems import Problem
 from stepwell.server.protocols.ag_ui import interrupts
 from stepwell.server.revisions import Story
@@ -30,13 +31,13 @@ RECENT_RUNS = 100
 async def take(
     caller: Caller, agent: AgentSpec[Any], body: ag.RunAgentInput, regenerate_on_resend: bool
 ) -> tuple[ThreadView, list[str]]:
-    """Returns the thread, and the runs to tell the client of, oldest first."""
-    view = await caller.find(body.thread_id)
-    new = await _new_messages(caller, view, body.messages)
+    """Returns the thread, and the runs to tell the client of: any aside, and then the oldest first."""
+    view, body = await caller.find(body.thread_id), await _with_redacted_ids(caller, body)
+    new = await _new_messages(caller, view, body)
     may_revise = not (new or agent.graph)
     if view and may_revise and (run_id := await _revised(caller, view, agent, body, regenerate_on_resend)):
         return view, [run_id]  # Its `resume` can only be about runs that have now been dropped.
-    request = _request(agent, body, new) if new else None
+    request = await _request(caller, agent, body, new) if new else None
     if request:  # A bad request must be refused before anything is decided.
         submission.check(caller, request)
     decisions, behind = await _resumed(caller, view, body.resume or [])
@@ -50,7 +51,9 @@ async def take(
     if decisions:
         behind.add(await caller.decide(decisions))
     if request:
-        await submission.submit(caller, request, f"ag-ui-{digest([body.thread_id, request.dispatch_id])}")
+        if _option(body, "onBusy") != "queue" and await asides.is_due(caller, agent, request):
+            request = request.with_on_busy("aside")
+        await submission.submit(caller, request, _key(body, request.dispatch_id))
     view = await caller.find(body.thread_id)
     if view is None or not (runs := await _recent_runs(caller, view)):
         raise Problem(422, "There is nothing to run. End `messages` with a new message from the user.")
@@ -61,7 +64,29 @@ async def take(
     dropped = await caller.queries.dropped(view, owed)
     if owed[-1].id in dropped:
         raise revisions.taken_back()
-    return view, [run.id for run in owed if run.id not in dropped]
+    last = next((message.id for message in reversed(body.messages) if message.role == "user"), None)
+    aside = await asides.sent_with(caller, view, _key(body, last))
+    return view, [run.id for run in (aside, *owed) if run and run.id not in dropped]
+
+
+def _key(body: ag.RunAgentInput, message_id: str | None) -> str:
+    return f"ag-ui-{digest([body.thread_id, message_id and clean(message_id)])}"
+
+
+def _option(body: ag.RunAgentInput, name: str) -> object:
+    ours = body.forwarded_props.get("stepwell") if isinstance(body.forwarded_props, dict) else None
+    return ours.get(name) if isinstance(ours, dict) else None
+
+
+async def _with_redacted_ids(caller: Caller, body: ag.RunAgentInput) -> ag.RunAgentInput:
+    """It is a copy, since the stream gives the client's messages back under their own ids."""
+    if not (redaction := caller.server.redaction).is_used:
+        return body
+    messages = [
+        x.model_copy(update={"id": await redaction.id(x.id)}) if x.role == "user" else x
+        for x in body.messages
+    ]
+    return body.model_copy(update={"messages": messages})
 
 
 async def _revised(
@@ -73,12 +98,17 @@ async def _revised(
     """
     spoken = [x for x in reversed(body.messages) if x.role in ("user", "assistant", "tool")]
     tail = [x for x in takewhile(lambda x: x.role == "user", spoken) if isinstance(x, ag.UserMessage)]
-    if not tail or not (story := await Story.read(caller, view.info, ADAPTER, tail[0].id)):
+    if not tail:
         return None
-    said, current = revisions.fingerprint(_message(tail[0])), story.current
+    redaction = caller.server.redaction_of(agent.name)
+    if aside := await asides.sent_with(caller, view, _key(body, tail[0].id)):
+        await asides.require_same(caller, aside, tail[0].id, await redaction.fingerprint(_message(tail[0])))
+        return None
+    if not (story := await Story.read(caller, view.info, ADAPTER, tail[0].id)):
+        return None
+    said, current = await redaction.fingerprint(_message(tail[0])), story.current
     is_same = story.fingerprints[-1] in (said, "")
-    ours = body.forwarded_props.get("stepwell") if isinstance(body.forwarded_props, dict) else None
-    is_asked = isinstance(ours, dict) and ours.get("regenerate") is True
+    is_asked = _option(body, "regenerate") is True
     is_asked |= on_resend and is_same and current.has_ended and not (story.later or body.resume)
     for version, fingerprint in zip(story.versions, story.fingerprints, strict=True):
         if fingerprint == said and revisions.sent_in(version).attempt == _attempt(body):
@@ -89,7 +119,7 @@ async def _revised(
         raise revisions.taken_back()
     carried = revisions.sent_in(current).fingerprints
     messages = story.messages({x.id: _message(x) for x in tail if x.id in carried})
-    return await story.send_anew(caller, _request(agent, body, messages))
+    return await story.send_anew(caller, await _request(caller, agent, body, messages))
 
 
 def _attempt(body: ag.RunAgentInput) -> str:
@@ -122,11 +152,15 @@ async def _recent_runs(caller: Caller, view: ThreadView | None) -> list[RunInfo]
     return (await caller.runtime.runs(thread=view.info.id, limit=RECENT_RUNS))[::-1] if view else []
 
 
-async def _new_messages(
-    caller: Caller, view: ThreadView | None, history: Sequence[ag.Message]
-) -> list[Message]:
+async def _new_messages(caller: Caller, view: ThreadView | None, body: ag.RunAgentInput) -> list[Message]:
     # A message that has a run is old even if the journal lacks it: it is still mail, or became an input.
     started = {run.dispatch_id for run in await _recent_runs(caller, view)}
+    history = body.messages
+    for last in reversed(history[-MAX_NEW_MESSAGES - 1 :]):
+        if view is None or last.role in ("assistant", "tool"):
+            break
+        if last.role == "user" and await asides.sent_with(caller, view, _key(body, last.id)):
+            started.add(last.id)
     outline = [
         Message(
             "user" if message.role == "user" and message.id not in started else "assistant", (), message.id
@@ -164,7 +198,9 @@ def _part(part: ag.ContentPart) -> Text | Attachment:
     raise Problem(422, f"A file is taken as data or by URL. Remove that {part.type} part.")
 
 
-def _request(agent: AgentSpec[Any], body: ag.RunAgentInput, new: list[Message]) -> RunRequest:
+async def _request(
+    caller: Caller, agent: AgentSpec[Any], body: ag.RunAgentInput, new: list[Message]
+) -> RunRequest:
     request = RunRequest(
         body.thread_id,
         new,
@@ -173,7 +209,7 @@ def _request(agent: AgentSpec[Any], body: ag.RunAgentInput, new: list[Message]) 
         dispatch_id=new[-1].id,  # By this, a request that is sent again finds its run.
         adapter=ADAPTER,
     )
-    return revisions.noted(request, _attempt(body))
+    return await revisions.noted(request, caller.server.redaction_of(agent.name), _attempt(body))
 
 
 async def _resumed(
@@ -194,7 +230,7 @@ async def _resumed(
         # A client sends nothing more until it has an entry for every interrupt. So it must be able to get
         # past one that is closed, or is not its to decide.
         if caller.queries.is_open(row) and (
-            entry.status == "resolved" or await caller.may(right_to(row.item), root.info, row.item)
+            entry.status == "resolved" or await caller.is_asked(row.item, root.info)
         ):
             decisions.append(interrupts.decision(row.item, entry))
     return decisions, run_ids

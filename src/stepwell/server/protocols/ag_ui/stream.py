@@ -19,9 +19,11 @@ Events = Iterator[ag.BaseEvent]
 
 
 class Stream:
-    def __init__(self, body: ag.RunAgentInput, nonce: str, *, is_workflow: bool) -> None:
+    def __init__(self, body: ag.RunAgentInput, *, is_workflow: bool) -> None:
         self._is_workflow = is_workflow
-        self._thread_id, self._run_id, self._nonce = body.thread_id, body.run_id, nonce
+        self._thread_id, self._run_id = body.thread_id, body.run_id
+        self.nonce = ""
+        """That of the thread whose updates it is being given."""
         self._messages = {message.id: message for message in body.messages}
         """These are the messages that the client has by now."""
         self._calls = {x.id: x for y in body.messages if y.role == "assistant" for x in y.tool_calls or ()}
@@ -70,19 +72,14 @@ class Stream:
                 yield from (ag.StepFinishedEvent(step_name=name) for name in sorted(self._steps))
                 self._steps, self._has_spoken = set(), False
 
-    def finish(self, result: RunResult, may_edit: dict[str, bool]) -> Events:
-        """`may_edit` has the items that this principal may decide."""
+    def finish(self, result: RunResult, offers: dict[str, interrupts.Offer]) -> Events:
+        """`offers` has the items that wait for this principal."""
         if result.status == "failed":
             yield ag.RunErrorEvent(message=result.error or "The run failed.", code=result.reason)
             return
         outcome: ag.RunFinishedOutcome
         asked = [
-            interrupts.of_item(
-                x,
-                is_shown_call=x.call_id in self._calls,
-                may_decide=x.id in may_edit,
-                may_edit=may_edit.get(x.id, False),
-            )
+            interrupts.of_item(x, offers.get(x.id), is_shown_call=x.call_id in self._calls)
             for x in result.pending
             if x.kind != "frontend_tool"
         ]
@@ -110,7 +107,7 @@ class Stream:
         return _as_text(result.output) if result.status == "completed" and not self._has_spoken else ""
 
     def _id(self, attempt: int) -> str:
-        return f"{self._nonce}-m{attempt}"
+        return f"{self.nonce}-m{attempt}"
 
     def _reply(self, id: str) -> ag.AssistantMessage:
         if not isinstance(message := self._messages.get(id), ag.AssistantMessage):

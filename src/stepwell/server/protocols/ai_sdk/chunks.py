@@ -1,7 +1,7 @@
 """A run's updates as chunks. The run is read from its start, and what the client has is not added again."""
 
 from collections import Counter
-from collections.abc import AsyncGenerator, Iterator
+from collections.abc import AsyncGenerator, Iterator, Sequence
 from contextlib import aclosing, suppress
 
 import msgspec
@@ -13,34 +13,47 @@ from stepwell.kernel.format.messages import Citation, File, ToolCall, parse_argu
 from stepwell.kernel.format.pending import Answer, Approve, Pending
 from stepwell.kernel.format.run_result import RunResult
 from stepwell.kernel.format.values import Json, digest
+from stepwell.runtime.queries import status
 from stepwell.runtime.streams.presentation import updates as u
 from stepwell.server import sse
 from stepwell.server.attachments import Links, is_web_address
-from stepwell.server.caller import Caller, right_to
-from stepwell.server.protocols.ai_sdk.history import ITEM_PREFIX, UIMessage, UIPart
+from stepwell.server.caller import Caller
+from stepwell.server.protocols.ai_sdk.history import ITEM_PREFIX, UIMessage, UIPart, approval_id
 
 _HEADERS = {"x-vercel-ai-ui-message-stream": "v1"}
 _DONE = sse.text_frame("[DONE]")
 _RESULT_FIELDS = ("status", "reason", "thread", "pending", "awaited", "resume_at", "output")
+_DESCRIPTOR_FIELDS = ("reason", "agent", "command", "phase", "about", "quorums", "votes", "untrusted")
 Chunks = Iterator[bytes]
 
 
 async def respond(
-    caller: Caller, request: Request, run_id: str, continued: UIMessage | None, *, may_reset: bool
+    caller: Caller,
+    request: Request,
+    run_id: str,
+    continued: UIMessage | None,
+    *,
+    may_reset: bool,
+    earlier: Sequence[UIPart] = (),
 ) -> Response:
+    """`earlier` has the parts of other messages, in which the client may have the start of this run."""
     await caller.await_results([run_id])
-    links = Links(caller, request, (await caller.queries.run(run_id)).thread)
+    run, view = await caller.run(run_id)
+    links, is_aside = Links(caller, request, run.thread), status.is_aside(view, run)
 
     async def frames() -> AsyncGenerator[bytes, None]:
-        message = _Message(continued.parts if continued else [], may_reset=may_reset)
+        message = _Message(
+            continued.parts if continued else [], earlier, may_reset=may_reset, is_aside=is_aside
+        )
         yield _chunk("start", messageId=continued.id if continued else run_id)
         async with aclosing(caller.updates(run_id)) as updates:
             async for update in updates:
                 if isinstance(update, u.End):
                     caller.has_result()
                     _, view = await caller.run(run_id)
-                    asks = [x for x in update.result.pending if await caller.may(right_to(x), view.info, x)]
-                    made = [*await _item_outputs(caller, message), *message.end(update.result, asks)]
+                    asks = [x for x in update.result.pending if await caller.is_asked(x, view.info)]
+                    made = await _item_outputs(caller, message)
+                    made += message.end(update.result, asks, caller.principal.id)
                 else:
                     made = list(message.add(await links.added_to(update)))
                 if made:
@@ -85,16 +98,22 @@ def _parsed(text: str) -> Json:
 class _Message:
     """The client's copy of one assistant message, as far as it decides what to send."""
 
-    def __init__(self, parts: list[UIPart], *, may_reset: bool) -> None:
+    def __init__(
+        self, parts: list[UIPart], earlier: Sequence[UIPart], *, may_reset: bool, is_aside: bool
+    ) -> None:
+        self._is_aside = is_aside
+        self._ended_earlier = {part.tool_call_id for part in earlier if part.state.startswith("output-")}
         self.tools = {part.tool_call_id: part for part in parts if part.tool_call_id}
         self._may_reset = may_reset
         self._said: Counter[str] = Counter()
         """How many characters of each attempt the client has."""
         self._step: set[str] = set()
         """The ids of the tool parts in the last step."""
-        self._extras = {str(part.provider_metadata.get("stepwell", {}).get("id")) for part in parts}
+        self._extras = {
+            str(part.provider_metadata.get("stepwell", {}).get("id")) for x in (earlier, parts) for part in x
+        }
         """The ids of the sources and the files that the client has."""
-        for part in parts:
+        for part in (*earlier, UIPart(type="step-start"), *parts):
             if part.type == "step-start":
                 self._step.clear()
             elif part.tool_call_id:
@@ -112,19 +131,21 @@ class _Message:
             case u.TurnBegan():
                 self._is_step_due = True
             case u.TextDelta():
-                yield from self._say(str(update.attempt), update.text, update.offset)
+                yield from self._say(self._name(update.attempt), update.text, update.offset)
             case u.TextDiscarded():
                 yield from self._end_text(is_void=True)
             case u.ProviderActivity():
-                if (part_id := f"provider:{update.attempt}:{update.index}") not in self.tools:
+                if (part_id := f"provider:{update.attempt}:{update.index}") in self._ended_earlier:
+                    return
+                if part_id not in self.tools:
                     yield from self._input(part_id, update.tool, {})
                 yield _output(part_id, update.text)
             case u.Message():
-                yield from self._say(str(update.attempt), update.text)
+                yield from self._say(self._name(update.attempt), update.text)
                 yield from self._end_text()
                 for citation in update.citations:
                     yield from self._source(citation)
-                self._calls = {call.id: call for call in update.calls}
+                self._calls = {call.id: call for call in update.calls if call.id not in self._ended_earlier}
                 self._is_step_due &= self.tools.keys().isdisjoint(self._calls)
             case u.CallBegan():
                 yield from self._show(update.call_id, update.arguments)
@@ -142,15 +163,20 @@ class _Message:
             case u.NodeChanged():
                 yield _chunk("data-node", id=update.node, data={"node": update.node, "status": update.status})
 
-    def end(self, result: RunResult, decidable: list[Pending]) -> Chunks:
+    def _name(self, attempt: int) -> str:
+        """An aside counts its attempts anew."""
+        return f"aside-{attempt}" if self._is_aside else str(attempt)
+
+    def end(self, result: RunResult, decidable: list[Pending], principal: str) -> Chunks:
         yield from self._end_text()
         if result.status == "completed" and isinstance(result.output, str) and not result.text:
             yield from self._say("output", result.output)
             yield from self._end_text()
         # What a queued run waits for belongs to the message of the run ahead of it.
-        yield from self._ask(decidable if self._has_started else [])
+        yield from self._ask(decidable if self._has_started else [], principal)
         shown = result.to_dict()
-        yield _chunk("data-run", id="run", data={name: shown[name] for name in _RESULT_FIELDS})
+        facts = {name: shown[name] for name in _RESULT_FIELDS} | ({"aside": True} if self._is_aside else {})
+        yield _chunk("data-run", id="run", data=facts)
         if self._is_in_step:
             yield _chunk("finish-step")
         if result.status == "failed":
@@ -165,11 +191,11 @@ class _Message:
             return _chunk("tool-output-denied", toolCallId=part_id)
         return _chunk("tool-output-error", toolCallId=part_id, errorText=text, providerExecuted=True)
 
-    def _ask(self, items: list[Pending]) -> Chunks:
+    def _ask(self, items: list[Pending], principal: str) -> Chunks:
         """`sendAutomaticallyWhen` reads the last step. An unfinished call there would stop it for good, and
         an answered one would set it off for ever, so that step is left with open requests or with nothing."""
         items = [item for item in items if item.kind in ("approval", "frontend_tool")]
-        asked = {item.id: key for item in items for key, part in self.tools.items() if part.asks(item)}
+        asked = {x.id: key for x in items for key, part in self.tools.items() if part.asks(x, principal)}
         if len(asked) < len(items) or (self._step and self._step.isdisjoint(asked.values())):
             self._is_step_due = True
             yield from self._begin_step()
@@ -177,12 +203,16 @@ class _Message:
             if (part_id := asked.get(item.id)) is None:
                 is_own = item.call_id in self._calls and item.call_id not in self.tools
                 part_id = item.call_id if is_own else ITEM_PREFIX + item.id
-                name = item.tool or ("stepwell_reply" if item.phase is None else "stepwell_milestone")
+                subject = item.about or ("reply" if item.phase is None else "milestone")
+                name = item.tool or f"stepwell_{subject}"
                 yield from self._input(part_id, name, item.arguments, is_ours=item.kind == "approval")
             if item.kind == "approval" and self.tools[part_id].state != "approval-requested":
-                about = {name: getattr(item, name) for name in ("reason", "agent", "command", "phase")}
+                about = {name: value for name, value in item.to_dict().items() if name in _DESCRIPTOR_FIELDS}
                 yield _chunk(
-                    "tool-approval-request", approvalId=item.id, toolCallId=part_id, approvalDescriptor=about
+                    "tool-approval-request",
+                    approvalId=approval_id(item, principal),
+                    toolCallId=part_id,
+                    approvalDescriptor=about,
                 )
 
     def _source(self, citation: Citation) -> Chunks:

@@ -15,23 +15,24 @@ async def answer(
     caller: Caller, view: ThreadView, agent: str, chat: Chat, tail: list[UIMessage], story: Story
 ) -> str:
     """The run that answers `tail[0]`, which is the newest of the user's messages that end the history."""
-    last, current = tail[0], story.current
+    last, current, redaction = tail[0], story.current, caller.server.redaction_of(agent)
+    fingerprint = await last.fingerprint(redaction)
     # Earlier releases kept only the fingerprint of a request's last message, as its dispatch id.
     said = [x or y.request.dispatch_id for x, y in zip(story.fingerprints, story.versions, strict=True)]
-    is_named, is_same = chat.message_id is not None, last.fingerprint == said[-1]
+    is_named, is_same = chat.message_id is not None, fingerprint == said[-1]
     if is_same and not current.is_dropped:
         if not chat.regenerates or _is_repeat(caller, view, chat, story):
             return current.run_ids[-1]
         if retried := await retry(caller, view, await caller.queries.run(current.run_ids[-1])):
             return retried
     elif not chat.is_resent:
-        raise revisions.taken_back() if last.fingerprint in said else not_an_edit()
-    elif last.fingerprint in said and not (chat.regenerates and (is_same or chat.message_id == last.id)):
+        raise revisions.taken_back() if fingerprint in said else not_an_edit()
+    elif fingerprint in said and not (chat.regenerates and (is_same or chat.message_id == last.id)):
         raise revisions.taken_back()  # A page that has missed an edit sends just this when it reconnects.
     if story.later and not is_named:
         raise Problem(409, "The thread has later messages than this chat shows. Reload the chat.")
     messages = story.messages({x.id: x.turn for x in tail if x.turn})
-    return await story.send_anew(caller, chat.request(agent, messages, last))
+    return await story.send_anew(caller, await chat.request(agent, messages, last, redaction))
 
 
 def not_an_edit() -> Problem:
