@@ -55,6 +55,32 @@ async def test_it_is_not_told_why_a_result_is_held_back():
     assert (await office.aside()).output == "Because." and "Sent." not in repr(office.requests[-1])
 
 
+async def test_it_is_not_shown_an_answer_that_waits_for_a_person():
+    model = Script("The secret plan.", "Because.", "Because.")
+    agent = Agent(
+        model, capabilities=[Guard(lambda text: Ask("Look.") if "secret" in text else None, "answer")]
+    )
+    await agent.run("Plan it.", thread="t")
+    await agent.run("Why?", thread="t", on_busy="aside")
+    assert len(model.requests) > 1 and "secret" not in repr(list(model.requests[1].messages))
+
+
+async def test_whoever_asks_on_the_side_cannot_approve_what_the_run_does_next():
+    def respond(request):
+        return (
+            "Because." if request.messages[-1].text.endswith("Why?") else call("wire", euros=request.turn + 1)
+        )
+
+    agent = Agent(
+        FunctionModel(respond), tools=Desk().tools, rules=[Rule.ask("wire", exclude_requester=True)]
+    )
+    [first] = (await agent.run("Pay.", thread="t", owner="ann")).pending
+    await agent.run("Why?", thread="t", on_busy="aside", _senders=("bob",))
+    [second] = (await agent.run(decisions=[Approve(first.id, by="cy")])).pending
+    with pytest.raises(UsageError, match="someone else must"):
+        await agent.run(decisions=[Approve(second.id, by="bob")])
+
+
 def test_its_record_keeps_the_answer_as_json():
     assert plain(AsideHeard("run", "Why?", "Because."))["answer"] == "Because."
 

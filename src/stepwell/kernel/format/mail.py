@@ -87,6 +87,7 @@ class AsideEnded(BaseInput, frozen=True, tag="aside_ended"):
     question: str
     answer: str
     untrusted: tuple[str, ...] = ()
+    senders: tuple[str, ...] = ()
 
 
 class AddMessages(BaseInput, frozen=True, tag="add_messages"):

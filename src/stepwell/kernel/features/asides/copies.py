@@ -27,6 +27,8 @@ def copy_of(state: State, whole: Sequence[Message], pending: Sequence[Pending]) 
     """`pending` has the open items of the thread's whole tree."""
     calls = state.run.calls.values() if state.run else ()
     results = [call.result or ToolResult(call.id, _OPEN) for call in calls]
+    if not results and whole and whole[-1].role == "assistant":
+        whole = whole[:-1]  # The run has not ended, so a check or a person has yet to pass this answer.
     fork = fork_of(state, [*whole, Message.user(*results)] if results else whole)
     lines = [_ROLE, *map(_describe, pending[:_LISTED_ITEMS])]
     earlier = [told(heard) for heard in UnreadAsides.of(state).heard]

@@ -16,6 +16,7 @@ from stepwell.kernel.format.config import Config, Team, ToolSpec
 from stepwell.kernel.format.mail import AsideEnded
 from stepwell.kernel.format.messages import Message, Text
 from stepwell.kernel.format.records import PendingClosed, RequestAccepted, RunStarted
+from stepwell.kernel.format.request import RunRequest, with_senders
 from stepwell.kernel.format.run_result import RunResult
 from stepwell.kernel.format.values import as_text
 
@@ -43,7 +44,7 @@ def told(heard: AsideHeard) -> Message:
 
 
 def on_ended(scope: Scope, event: AsideEnded) -> Moves:
-    yield AsideHeard(event.run_id, event.question, event.answer)
+    yield AsideHeard(event.run_id, event.question, event.answer, event.senders)
 
 
 def aside_heard(state: State, record: AsideHeard) -> None:
@@ -54,6 +55,8 @@ def aside_heard(state: State, record: AsideHeard) -> None:
 def asides_read(state: State, record: AsidesRead) -> None:
     unread = UnreadAsides.of(state)
     state.inbox += [Note(told(heard)) for heard in unread.heard]
+    senders = tuple(dict.fromkeys(sender for heard in unread.heard for sender in heard.senders))
+    state.active_run.request = with_senders(state.active_run.request, RunRequest(_senders=senders))
     unread.heard = []
 
 
@@ -107,4 +110,5 @@ class Asides(Feature[Scope]):
             question = "\n\n".join(x.text for x in ended.task if isinstance(x, Text) and not x.notice)
             mark = scope.state.untrusted
             news = mark.sources if mark and mark.mark != Answering.of(ended).mark_at_start else ()
-            yield SendMail(ended.request._aside_of, AsideEnded(ended.id, question, result.text, news))
+            said = AsideEnded(ended.id, question, result.text, news, ended.request._senders)
+            yield SendMail(ended.request._aside_of, said)

@@ -9,6 +9,8 @@ class AsideHeard(BaseRecord, frozen=True, tag="aside_heard"):
     run_id: str
     question: str
     answer: str
+    senders: tuple[str, ...] = ()
+    """They count among the requesters of the run that reads it, since their words may sway it."""
 
 
 class AsidesRead(BaseRecord, frozen=True, tag="asides_read"):
