@@ -25,7 +25,7 @@ from stepwell import (
 )
 from stepwell.events import CallEnded
 from stepwell.models import ModelError, ModelFault
-from stepwell.runtime.tracing import CAPTURE_VARIABLE
+from stepwell.runtime.telemetry.tracing import CAPTURE_VARIABLE
 from stepwell.testing import call
 from tests.support.agents import Gate, Script, until
 from tests.support.runs import collect

@@ -11,7 +11,7 @@ from pydantic import BaseModel, Field
 from stepwell import Agent, Runtime, StreamRule
 from stepwell.events import ModelReplied, PartialOutput, StreamRuleFired, TextDelta
 from stepwell.models import ChatCompletionsModel, ModelError, ModelFault, Reasoning, ToolCall
-from stepwell.runtime.tracing import CAPTURE_VARIABLE
+from stepwell.runtime.telemetry.tracing import CAPTURE_VARIABLE
 from stepwell.testing import call
 from tests.support import model_server
 from tests.support.runs import Gate, collect

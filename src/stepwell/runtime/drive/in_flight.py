@@ -20,7 +20,6 @@ from stepwell.kernel.features.files.feature import ThreadFiles
 from stepwell.kernel.features.spooling.feature import Spools
 from stepwell.kernel.format.values import clean
 from stepwell.memory.tools import StoredTexts
-from stepwell.runtime import tracing
 from stepwell.runtime.drive import late_results
 from stepwell.runtime.drive.watch import LiveText, ToolProgress, Watchers
 from stepwell.runtime.performers import handlers, loading, model, redacting, screening, workspace
@@ -31,6 +30,7 @@ from stepwell.runtime.performers.tools import checking
 from stepwell.runtime.performers.tools.execution import Execution, unstarted
 from stepwell.runtime.performers.tools.hold import Hold
 from stepwell.runtime.performers.user_code import describe
+from stepwell.runtime.telemetry import tracing
 from stepwell.stores.protocol import Conflict, Store
 
 CANCEL_GRACE_SECONDS = 1.0

@@ -28,7 +28,7 @@ from stepwell import (
     tool,
 )
 from stepwell.models import ModelError, ModelFault, ModelReply, ProviderBlock, Usage
-from stepwell.runtime import tracing
+from stepwell.runtime.telemetry import tracing
 from stepwell.testing import ScriptedModel, call
 from tests.support.runs import Gate
 from tests.support.spans import recording_spans
@@ -109,11 +109,12 @@ async def test_each_run_in_one_runtime_nests_under_its_own_caller(spans):
 
 async def test_names_and_attributes_follow_the_conventions(spans, monkeypatch):
     monkeypatch.setenv(tracing.CAPTURE_VARIABLE, "true")
-    result = await support(settings=ModelSettings(temperature=0, max_tokens=9, top_p=1)).run(
-        "Hi.", thread="t"
-    )
+    settings = ModelSettings(temperature=0, max_tokens=9, top_p=1, reasoning_effort="low", stop="END")
+    result = await support(settings=settings).run("Hi.", thread="t")
     agent, _, called, _, chat = spans()
     known = {value for name, value in vars(conventions).items() if name.startswith("GEN_AI_")}
+    # These came after the GenAI conventions left the repository that the package is made from.
+    known |= {"gen_ai.usage.cache_write.input_tokens", "gen_ai.request.reasoning.level"}
     operations = conventions.GenAiOperationNameValues
     for span, operation, kind in (
         (agent, operations.INVOKE_AGENT, trace.SpanKind.INTERNAL),
@@ -126,16 +127,22 @@ async def test_names_and_attributes_follow_the_conventions(spans, monkeypatch):
         "support",
         result.run_id,
     )
-    assert called.attributes["gen_ai.tool.name"] == "find"
+    assert {
+        "gen_ai.tool.name": "find",
+        "gen_ai.agent.name": "support",
+        "gen_ai.conversation.id": "t",
+    }.items() <= called.attributes.items()
     assert {
         "gen_ai.conversation.id": "t",
         "gen_ai.request.model": "gpt-4o",
         "gen_ai.request.temperature": 0,
+        "gen_ai.request.reasoning.level": "low",
+        "gen_ai.request.stop_sequences": ("END",),
         "gen_ai.response.finish_reasons": ("stop",),
         "gen_ai.usage.input_tokens": 30,
         "gen_ai.usage.output_tokens": 4,
         "gen_ai.usage.cache_read.input_tokens": 20,
-        "gen_ai.usage.cache_creation.input_tokens": 5,
+        "gen_ai.usage.cache_write.input_tokens": 5,
     }.items() <= chat.attributes.items()
     assert chat.attributes["stepwell.usage.cost"] > 0
 
@@ -156,8 +163,8 @@ async def test_names_and_attributes_follow_the_conventions(spans, monkeypatch):
 )
 async def test_providers_go_by_their_conventional_names(spans, prefix):
     await Agent(Streamer("Hi.", name=f"{prefix}:m")).run("Hi.")
-    agent, chat = (span.attributes[conventions.GEN_AI_PROVIDER_NAME] for span in spans())
-    assert agent == chat
+    agent, chat = (span.attributes.get(conventions.GEN_AI_PROVIDER_NAME) for span in spans())
+    assert agent is None
     assert chat in [name.value for name in conventions.GenAiProviderNameValues]
 
 

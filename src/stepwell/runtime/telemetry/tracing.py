@@ -6,7 +6,6 @@ application has set a tracer provider: Stepwell never sets one, and never export
 
 import logging
 import os
-import re
 import sys
 from collections import OrderedDict
 from collections.abc import Iterable, Iterator
@@ -29,6 +28,7 @@ from stepwell.kernel.format.messages import (
 )
 from stepwell.kernel.format.model import Usage
 from stepwell.kernel.format.values import as_text
+from stepwell.runtime.telemetry.models import model_of, provider_of
 from stepwell.version import __version__
 
 if TYPE_CHECKING:
@@ -38,14 +38,10 @@ log = logging.getLogger("stepwell")
 CAPTURE_VARIABLE = "OTEL_INSTRUMENTATION_GENAI_CAPTURE_MESSAGE_CONTENT"
 MAX_CONTENT_CHARACTERS = 16_000
 """The limit on each text in an attribute. Cutting the attribute itself would break its JSON."""
-_PROVIDERS = {
-    "azure": "azure.ai.openai",
-    "bedrock": "aws.bedrock",
-    "gemini": "gcp.gemini",
-    "mistral": "mistral_ai",
-    "openai-chat": "openai",
-    "openai-responses": "openai",
-    "vertex": "gcp.vertex_ai",
+_SETTINGS = {
+    **{name: name for name in ("temperature", "max_tokens", "top_p", "seed")},
+    "reasoning_effort": "reasoning.level",
+    "stop": "stop_sequences",
 }
 _FINISH_REASONS = {"complete": "stop", "truncated": "length", "refused": "content_filter", "paused": "pause"}
 _INSTANT_ROLES = ("memory", "handoff", "message", "cancel", "tell")
@@ -106,6 +102,8 @@ class Trace:
                     self._end("", "summary_failed" if record.stage == "drop" else None, _usage(record.usage))
                 case r.MilestoneJudged():
                     self._end("", None, {"stepwell.milestone.passed": record.passed, **_usage(record.usage)})
+                case r.VerdictUnclear():
+                    self._end("", None, _usage(record.usage))
                 case r.ModelFailed():
                     self._end("", record.fault.kind)
                 case r.StreamRuleFired() if record.match.action in ("stop", "retry"):
@@ -163,20 +161,13 @@ class Trace:
             _finish(self._agent, error)
         self._agent = self._run_id = None
 
-    def _common(self, run: Run, state: State) -> dict[str, Any]:
-        return {
-            "gen_ai.conversation.id": self._thread,
-            "gen_ai.provider.name": _provider(state.profile.model(run.model_index)),
-            "gen_ai.output.type": "json" if state.profile.output_schema else None,
-        }
-
     def _start_agent(self, run: Run, state: State) -> "Span":
         if self._agent is None:
             agent, self._run_id = run.request.agent_id or "", run.id
             kind = "workflow" if state.profile.team and state.profile.team.is_workflow else "agent"
             known = {"gen_ai.operation.name": f"invoke_{kind}", f"gen_ai.{kind}.name": agent or None}
             name = f"invoke_{kind} {agent}".strip()
-            self._agent = self._start_outermost(name, run, state, self._common(run, state) | known)
+            self._agent = self._start_outermost(name, run, state, known | _output_type(state))
         return self._agent
 
     def _start_outermost(self, name: str, run: Run, state: State, facts: dict[str, Any]) -> "Span":
@@ -201,8 +192,8 @@ class Trace:
     ) -> None:
         from opentelemetry import trace
 
-        name, common = f"{operation} {subject}", {} if call_id else self._common(run, state)
-        facts = {"gen_ai.operation.name": operation, **common, **facts}
+        name = f"{operation} {subject}"
+        facts = {"gen_ai.operation.name": operation, "gen_ai.conversation.id": self._thread, **facts}
         self._end(call_id, "stopped")
         if run.request.tool_to_run:  # It is one call, and no agent's work.
             self._open[call_id] = self._start_outermost(name, run, state, facts)
@@ -216,17 +207,17 @@ class Trace:
 
     def _start_chat(self, record: r.ModelRequested, state: State, run: Run) -> None:
         profile = state.profile
-        name = _unnumbered(profile.model(record.model_index))
-        model = name.partition(":")[2] or name
-        facts: dict[str, Any] = {"gen_ai.request.model": model}
-        for setting in ("temperature", "max_tokens", "top_p", "seed"):
-            facts[f"gen_ai.request.{setting}"] = getattr(profile.settings, setting, None)
+        name = profile.model(record.model_index)
+        facts = _model(name) | _output_type(state)
+        facts["gen_ai.conversation.compacted"] = state.first_turn > 0 or None
+        for setting, attribute in _SETTINGS.items():
+            facts[f"gen_ai.request.{attribute}"] = getattr(profile.settings, setting, None)
         if self._captures:
             # Only the newest turn: the rest is in earlier spans, and would make each step dearer.
             facts["gen_ai.input.messages"] = self._content([_message(state.turns[-1])])
             if profile.instructions:
                 facts["gen_ai.system_instructions"] = self._content([_part(Text(profile.instructions))])
-        self._start("", "chat", model, run, state, facts)
+        self._start("", "chat", model_of(name), run, state, facts)
 
     def start_lookup(self, action: object, state: State) -> None:
         """No record marks the start of a model call that takes no turn, since asking again does no harm."""
@@ -238,11 +229,8 @@ class Trace:
                 self._start_aside(action.model, state, facts)
 
     def _start_aside(self, name: str, state: State, facts: dict[str, Any]) -> None:
-        model = _unnumbered(name).partition(":")[2] or _unnumbered(name)
-        facts |= {"gen_ai.request.model": model, "gen_ai.provider.name": _provider(name)}
-        facts["gen_ai.output.type"] = None  # The agent's own output type does not apply to this call.
         with _harmless():
-            self._start("", "chat", model, state.active_run, state, facts)
+            self._start("", "chat", model_of(name), state.active_run, state, facts | _model(name))
 
     def _end_chat(self, record: r.ModelReplied | r.ReplyHeld) -> None:
         reason = (
@@ -261,6 +249,7 @@ class Trace:
             return
         call = run.calls.get(record.call_id)
         facts = {
+            "gen_ai.agent.name": None if run.request.tool_to_run else run.request.agent_id or None,
             "gen_ai.tool.name": record.tool,
             "gen_ai.tool.type": "function",
             "gen_ai.tool.call.id": record.call_id,
@@ -299,14 +288,12 @@ def _key(run: Run, state: State) -> str:
     return run.id if run.request.lineage else f"{state.nonce} {run.id}"
 
 
-def _provider(model: str) -> str | None:
-    prefix = _unnumbered(model).partition(":")[0]
-    return _PROVIDERS.get(prefix, prefix) or None
+def _model(name: str) -> dict[str, Any]:
+    return {"gen_ai.provider.name": provider_of(name), "gen_ai.request.model": model_of(name)}
 
 
-def _unnumbered(name: str) -> str:
-    """Models that share a name are told apart in the journal by `#2` and so on."""
-    return re.sub(r"#\d+$", "", name)
+def _output_type(state: State) -> dict[str, Any]:
+    return {"gen_ai.output.type": "json" if state.profile.output_schema else None}
 
 
 def _finish(span: "Span", error: str | None) -> None:
@@ -328,7 +315,7 @@ def _usage(usage: Usage) -> dict[str, Any]:
         "gen_ai.usage.input_tokens": usage.input_tokens,
         "gen_ai.usage.output_tokens": usage.output_tokens,
         "gen_ai.usage.cache_read.input_tokens": usage.cached_tokens or None,
-        "gen_ai.usage.cache_creation.input_tokens": usage.cache_write_tokens or None,
+        "gen_ai.usage.cache_write.input_tokens": usage.cache_write_tokens or None,
         "gen_ai.usage.reasoning.output_tokens": usage.reasoning_tokens or None,
         "stepwell.usage.cost": usage.cost,
     }
