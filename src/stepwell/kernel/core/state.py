@@ -112,6 +112,7 @@ class Run(Struct):
     joined: list[str] = []
     """The ids of the requests that steered it. Each of them also names this run."""
 
+    started_at: float = 0.0
     steps: int = 0
     seconds: float = 0.0
     usage: Usage = Usage()

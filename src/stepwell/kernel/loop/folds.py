@@ -105,7 +105,7 @@ def run_started(state: State, record: RunStarted) -> None:
     request = _dequeue(state, record.run_id).request
     turns = request.turns
     run = Run(record.run_id, replace(request, messages=(), input=None, _as_sent=""), input=request.input)
-    run.has_model = not request.tool_to_run
+    run.has_model, run.started_at = not request.tool_to_run, record.at
     if request.continue_run_id and (last := state.last):
         _pick_up(run, last, request)
     elif request.input is not None and run.has_model:
