@@ -50,6 +50,13 @@ def _queue(agent: str | None) -> str:
 
 
 class JobDispatch:
+    # A thread leaves the index of timers when it gets its job, so those are found through their jobs.
+    due_timers = """
+    SELECT key, wake_at, updated_at FROM threads WHERE wake_at <= :now AND holder IS NULL AND job IS NULL
+    UNION ALL SELECT key, wake_at, updated_at FROM procrastinate_jobs j
+    JOIN threads t ON t.id = j.lock COLLATE "C" AND t.job = j.id WHERE wake_at <= :now AND holder IS NULL
+    """
+
     def __init__(self, database: PostgresDatabase, clock: Clock) -> None:
         self._database, self._address, self._clock = database, database.address, clock
         self._heartbeats = Heartbeats(database, self._requeue_unclaimed)

@@ -2,6 +2,7 @@
 
 from stepwell.stores.protocol.clock import Clock
 from stepwell.stores.protocol.reading import (
+    Backlog,
     Branch,
     GrantFilter,
     Held,
@@ -12,6 +13,7 @@ from stepwell.stores.protocol.reading import (
     ThreadFilter,
     ThreadView,
     Vectors,
+    Waiting,
 )
 from stepwell.stores.protocol.rows import (
     Chunk,
@@ -44,6 +46,7 @@ __all__ = [
     "LOOSE_CHUNK_SECONDS",
     "MAX_HINT_BYTES",
     "Append",
+    "Backlog",
     "Batch",
     "Branch",
     "Chunk",
@@ -77,4 +80,5 @@ __all__ = [
     "ThreadView",
     "Vector",
     "Vectors",
+    "Waiting",
 ]

@@ -2,7 +2,7 @@
 
 from typing import Literal, NamedTuple, TypeVar
 
-from stepwell.kernel.format.pending import Pending
+from stepwell.kernel.format.pending import Pending, PendingKind
 from stepwell.kernel.format.status import StatusDetails, ThreadStatus
 from stepwell.kernel.format.values import Value
 from stepwell.stores.protocol.rows import RunInfo, RunStatus, ThreadInfo
@@ -87,6 +87,20 @@ class ThreadView(Value, frozen=True):
 class Held(NamedTuple):
     epoch: int
     has_mail: bool
+
+
+class Waiting(NamedTuple):
+    number: int
+    oldest_seconds: float
+
+
+class Backlog(NamedTuple):
+    queue: Waiting
+    """The threads that a worker could take now: they have mail or a timer that is due, or a dead holder."""
+    held: int
+    """How many threads have a live holder."""
+    pending: dict[PendingKind, Waiting]
+    """The open items that have not expired. Every kind is here."""
 
 
 class Vectors(NamedTuple):

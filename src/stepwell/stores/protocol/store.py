@@ -10,6 +10,7 @@ from stepwell.kernel.format.memory import Memory, Page
 from stepwell.kernel.format.pending import Pending
 from stepwell.stores.protocol.clock import Clock
 from stepwell.stores.protocol.reading import (
+    Backlog,
     GrantFilter,
     Held,
     Rows,
@@ -145,6 +146,9 @@ class Store(Protocol):
 
         `root` selects the items of a whole tree. If it names a child, only that child's own items are listed.
         """
+
+    async def backlog(self) -> Backlog:
+        """Count what waits in the whole store. It costs nothing for the threads that have ended."""
 
     async def key(self, table: Table, row_id: str) -> int | None: ...
 

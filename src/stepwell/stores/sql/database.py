@@ -86,6 +86,9 @@ class Dispatch(Protocol):
     A wake gives no right to write to the thread. Only a claim does.
     """
 
+    due_timers: str
+    """A query for `key`, `wake_at` and `updated_at` of the threads with no holder that are due at `:now`."""
+
     async def join(self) -> str: ...
     async def leave(self, holder: str) -> None: ...
     def liveness(self, db: Connection) -> IsAlive: ...

@@ -13,6 +13,7 @@ from stepwell.kernel.format.grants import Grant
 from stepwell.kernel.format.memory import Memory, Page
 from stepwell.kernel.format.pending import Pending
 from stepwell.stores.protocol import (
+    Backlog,
     Batch,
     Claim,
     Clock,
@@ -36,7 +37,18 @@ from stepwell.stores.protocol import (
     ThreadView,
     Vectors,
 )
-from stepwell.stores.sql import chunks, contents, deleting, grants, index, reads, texts, vectors, writes
+from stepwell.stores.sql import (
+    backlog,
+    chunks,
+    contents,
+    deleting,
+    grants,
+    index,
+    reads,
+    texts,
+    vectors,
+    writes,
+)
 from stepwell.stores.sql.database import Connection, Database, Dispatch, Work
 from stepwell.stores.sql.moment import Read
 
@@ -143,6 +155,9 @@ class SqlStore:
     ) -> Rows[Pending]:
         now = self.clock.now()
         return await self._database.read(lambda db: reads.pending(db, root, owner, after, limit, now))
+
+    async def backlog(self) -> Backlog:
+        return await self._database.read(lambda db: backlog.read(db, self.clock.now(), self._dispatch))
 
     async def key(self, table: Table, row_id: str) -> int | None:
         return await self._database.read(lambda db: reads.key_of(db, table, row_id))

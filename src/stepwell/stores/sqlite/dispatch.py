@@ -9,6 +9,11 @@ from stepwell.stores.sqlite.presence import Presence
 
 
 class RowDispatch:
+    due_timers = (
+        "SELECT key, wake_at, updated_at FROM threads INDEXED BY threads_due "
+        "WHERE wake_at <= :now AND holder IS NULL"
+    )
+
     def __init__(self, database: Database, presence: Presence, clock: Clock) -> None:
         self._database, self._presence, self._clock = database, presence, clock
 
