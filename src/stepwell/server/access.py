@@ -33,6 +33,7 @@ Right = Literal[
     "upload",
     "export",
     "list",
+    "metrics",
 ]
 OWNERS_MAY: tuple[Right, ...] = ("read", "run", "answer", "cancel", "fork", "rewind")
 

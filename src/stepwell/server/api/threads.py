@@ -62,7 +62,9 @@ async def _detail(caller: Caller, view: ThreadView) -> Json:
     return await common.thread(caller, view) | {
         "cursor": await caller.queries.last_cursor(view),
         "run": view.run and await common.run(caller, view.run, view),
-        "rights": [x for x in get_args(Right) if x != "list" and await caller.may(x, view.info)],
+        "rights": [
+            x for x in get_args(Right) if x not in ("list", "metrics") and await caller.may(x, view.info)
+        ],
     }
 
 
