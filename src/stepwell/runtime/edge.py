@@ -5,6 +5,7 @@ from contextlib import aclosing
 from functools import cached_property
 from typing import TYPE_CHECKING
 
+from stepwell.errors import missing_extra
 from stepwell.kernel.format.request import RunRequest
 from stepwell.kernel.format.versions import FileChange
 from stepwell.runtime.drive import journal
@@ -16,6 +17,7 @@ from stepwell.runtime.streams.presentation.accepted_text import AcceptedText
 from stepwell.runtime.streams.presentation.presenter import Presenter
 
 if TYPE_CHECKING:
+    from stepwell.runtime.telemetry.prometheus import Page
     from stepwell.workspace import Files
 
 
@@ -25,6 +27,13 @@ class EdgeRuntime(Runtime):
     @cached_property
     def queries(self) -> Queries:
         return Queries(self._store)
+
+    def metrics_page(self) -> "Page":
+        try:
+            from stepwell.runtime.telemetry.prometheus import Page
+        except ModuleNotFoundError as error:
+            raise missing_extra("server", error) from None
+        return Page(self._store)
 
     def presenter(self, agent: str | None) -> Presenter:
         """`agent` is the one at work on the thread when the events begin."""

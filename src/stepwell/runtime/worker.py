@@ -5,6 +5,7 @@ import logging
 from stepwell.errors import StoreError, UsageError
 from stepwell.runtime.drive.host import Host
 from stepwell.runtime.drive.watch import POLL_SECONDS, Signal
+from stepwell.runtime.telemetry import metrics
 
 log = logging.getLogger("stepwell")
 
@@ -25,6 +26,7 @@ async def work(host: Host, concurrency: int, until_idle: bool) -> None:
                 found = await _start_due(host, serving, concurrency)
             except StoreError as error:
                 log.warning("The worker waits for its store: %s", error)
+                metrics.count_fault(host.store, "worker")
                 await signal.wait(1.0)
                 continue
             if until_idle and not (found or was_busy or host.sessions):

@@ -20,7 +20,7 @@ from stepwell.errors import StepwellError, UsageError
 from stepwell.kernel.format.validation import check_value
 from stepwell.runtime.edge import EdgeRuntime
 from stepwell.runtime.location import Location
-from stepwell.server import api, problems, protocols
+from stepwell.server import api, metrics, problems, protocols
 from stepwell.server.access import Access, Authenticate, Authorize
 from stepwell.server.api.schemas import Health
 from stepwell.server.caller import stored_id
@@ -69,7 +69,7 @@ class Server:
         self._state = ServerState(
             self.runtime, {agent.name: agent for agent in given}, access, client_may_set
         )
-        self._concurrency = concurrency
+        self._concurrency, self._metrics = concurrency, self.runtime.metrics_page()
         self._worker: asyncio.Task[None] | None = None
         self._app: ASGIApp = Gate(self._routes(), self._state, allowed_hosts, cors_origins)
         if cors_origins:
@@ -91,7 +91,7 @@ class Server:
 
     @asynccontextmanager
     async def lifespan(self, app: object = None) -> AsyncIterator[None]:
-        async with self.runtime:
+        async with self._metrics.counting(), self.runtime:
             await self.runtime.prepare_store()  # A store that cannot be made or upgraded stops the start.
             worker = self._worker = asyncio.create_task(self.runtime.work(concurrency=self._concurrency))
             self._state.is_open = True
@@ -116,6 +116,7 @@ class Server:
         )
         app.get("/healthz", operation_id="health", responses=api.problem_responses(503))(self._health)
         api.add_to(app)
+        metrics.add_to(app, self._metrics)
         protocols.add_to(app)
         app.add_route("/", lambda request: FileResponse(_CONSOLE / "index.html"), include_in_schema=False)
         app.mount("/console", StaticFiles(directory=_CONSOLE))

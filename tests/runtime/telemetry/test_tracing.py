@@ -246,7 +246,7 @@ def test_without_a_provider_nothing_is_traced_or_even_imported():
     program = (
         "import sys, stepwell, stepwell.testing as testing\n"
         "stepwell.Agent(testing.ScriptedModel(['Hi.'])).run_sync('Hi.', store=':memory:').output\n"
-        "assert 'opentelemetry' not in sys.modules"
+        "assert not {'opentelemetry', 'prometheus_client'} & sys.modules.keys()"
     )
     done = subprocess.run([sys.executable, "-c", program], capture_output=True, text=True)
     assert (done.returncode, done.stderr) == (0, "")

@@ -1,6 +1,7 @@
 """`run`, `chat` and `worker`: the commands that start with an app."""
 
 import logging
+from contextlib import AsyncExitStack
 from itertools import chain
 from typing import Annotated
 
@@ -18,6 +19,7 @@ from stepwell.cli.run_arguments import RunArguments, takes_run_arguments
 from stepwell.errors import NotFound, UsageError
 from stepwell.kernel.format.messages import Message
 from stepwell.kernel.format.validation import check_request
+from stepwell.runtime.edge import EdgeRuntime
 from stepwell.runtime.queries import ThreadView
 
 log = logging.getLogger("stepwell")
@@ -123,9 +125,25 @@ def worker(
     app: AppArgument,
     concurrency: Annotated[int, Option(min=1, metavar="N", help="How many threads to run at once.")] = 32,
     until_idle: Annotated[bool, Option("--until-idle", help="Exit when nothing is left to do now.")] = False,
+    metrics_port: Annotated[
+        int | None,
+        Option(min=0, max=65535, metavar="N", help="Serve Prometheus metrics here, with no token."),
+    ] = None,
+    metrics_host: Annotated[str | None, Option(metavar="ADDRESS", help="By default 127.0.0.1.")] = None,
     store: Store = None,
 ) -> int:
     """Serve requests, decisions and timers, and recover orphaned runs."""
+    if metrics_host is not None and metrics_port is None:
+        raise UsageError("--metrics-host needs --metrics-port. Give both.")
+
+    async def work(runtime: EdgeRuntime) -> None:
+        async with AsyncExitStack() as stack:
+            if metrics_port is not None:
+                host = metrics_host or "127.0.0.1"
+                port = await stack.enter_async_context(runtime.metrics_page().served_at(host, metrics_port))
+                log.info("Metrics: http://%s:%s/metrics", f"[{host}]" if ":" in host else host, port)
+            await runtime.work(concurrency=concurrency, until_idle=until_idle)
+
     cli = Invocation(ctx, store, as_json=False, create=True)
     agents = apps.load(cli, app, log_times=True).agents
     if log.level == logging.NOTSET:
@@ -133,7 +151,7 @@ def worker(
     cli.loop.farewell = "Unfinished runs stay in the store, for the next worker.\n"
     try:
         log.info("Serving %s from %s", ", ".join(repr(agent.name) for agent in agents), cli.location.name)
-        cli.do(lambda runtime: runtime.work(concurrency=concurrency, until_idle=until_idle), agents)
+        cli.do(work, agents)
         if cli.do(lambda runtime: runtime.runs(status="running", limit=1)):
             log.info("Stopped: the unfinished runs are for other agents, or other processes hold them")
         else:

@@ -20,6 +20,7 @@ from stepwell.runtime.drive.opening import Warm
 from stepwell.runtime.drive.relay import Relay
 from stepwell.runtime.drive.session import Session, Shared
 from stepwell.runtime.drive.watch import POLL_SECONDS, Signal, Watchers
+from stepwell.runtime.telemetry import metrics
 from stepwell.stores.protocol import Conflict, Store, ThreadView
 
 log = logging.getLogger("stepwell")
@@ -53,6 +54,7 @@ class Host:
         self._timers: dict[str, asyncio.TimerHandle] = {}
         self._warm: OrderedDict[str, Warm] = OrderedDict()
         self._poller: asyncio.Task[None] | None = None
+        metrics.runtime_opened(holder, store, agents)
 
     def require_open(self) -> None:
         if self.closed:
@@ -87,6 +89,8 @@ class Host:
             try:
                 settle = partial(outcome.set_result, await job())
             except Exception as error:
+                if isinstance(error, StoreError):
+                    metrics.count_fault(self.store, "request")
                 settle = partial(outcome.set_exception, error)
             if not outcome.done():  # Its caller may be gone.
                 settle()
@@ -203,6 +207,7 @@ class Host:
         try:
             await self.drain()
         finally:
+            metrics.runtime_closed(self.holder)
             for task in (*self._tasks.values(), self._poller):
                 if task:
                     task.cancel()

@@ -32,6 +32,7 @@ from stepwell.runtime.drive.watch import Signal, Watchers
 from stepwell.runtime.performers import redacting
 from stepwell.runtime.performers.tools.execution import unstarted
 from stepwell.runtime.performers.tools.hold import Hold
+from stepwell.runtime.telemetry import metrics
 from stepwell.stores.protocol import Append, Batch, Conflict, Fenced, Held, Mail, Store
 
 log = logging.getLogger("stepwell")
@@ -67,6 +68,7 @@ class Session:
         self.details: StatusDetails | None = None
         self.has_mail = self.reopen_after = False
         self._shared, self._store = shared, shared.store
+        self._recorder = metrics.start(shared.store, shared.holder)
         self._kernel = Kernel()
         self._signal = Signal()
         self._incarnation = self._lost_epoch = self._head = self._snapshot_seq = 0
@@ -235,6 +237,8 @@ class Session:
             self._shared.pass_on(thread, not self.in_flight.agents)
         if log.isEnabledFor(logging.INFO):
             log_records(self.thread, records)
+        if self._recorder:
+            self._recorder.observe(records, self._kernel.state)
         if self.in_flight.trace:
             self._context().run(self.in_flight.trace.observe, records, self._kernel.state)
         if self.in_flight.live and self._request_id() != model_call_id(self.in_flight.live.attempt):
@@ -244,6 +248,8 @@ class Session:
             self._shared.watchers.changed(self.thread)
 
     def _perform(self, action: a.Action) -> None:
+        if self._recorder and self.in_flight.can_perform(action):
+            self._recorder.performing(action, self.in_flight.binding)
         match action:
             case a.CallHandler():
                 context = self._shared.callers.context(action.run_id, action.terms)
@@ -279,6 +285,8 @@ class Session:
         warm, self.warm = self.warm, None
         state, self._snapshot_seq, binding = await opening.restore(self._store, self.thread, claim, warm)
         self._kernel, self.in_flight.binding = Kernel(state), binding or self.in_flight.binding
+        if self._recorder:
+            self._recorder.resume(state)
         if self._crashed and state.run and state.run.crashes >= _SUSPECT_CRASHES and not self._quarantined:
             # One at a time, so that a thread that kills its worker is not blamed on those beside it.
             await self._shared.quarantine.acquire()
@@ -321,6 +329,7 @@ class Session:
 
     async def _wait_out(self, error: StoreError, failures: int) -> None:
         """Nothing new starts while the store is down, and results in hand are kept until it is back."""
+        metrics.count_fault(self._store, "run")
         if self._stopping:
             raise error
         log.warning("Thread %r waits for its store: %s", self.thread, error)

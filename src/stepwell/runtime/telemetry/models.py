@@ -1,7 +1,5 @@
 """A model's name in the journal, as the provider and the model that the GenAI conventions ask for."""
 
-import re
-
 _PROVIDERS = {
     "azure": "azure.ai.openai",
     "bedrock": "aws.bedrock",
@@ -24,4 +22,5 @@ def model_of(name: str) -> str:
 
 def _unnumbered(name: str) -> str:
     """Models that share a name are told apart in the journal by `#2` and so on."""
-    return re.sub(r"#\d+$", "", name)
+    bare, mark, number = name.rpartition("#")
+    return bare if mark and number.isdecimal() else name
