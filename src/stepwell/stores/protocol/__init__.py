@@ -11,6 +11,7 @@ from stepwell.stores.protocol.owners import (
     UsageFilter,
 )
 from stepwell.stores.protocol.reading import (
+    Backlog,
     Branch,
     GrantFilter,
     Held,
@@ -21,6 +22,7 @@ from stepwell.stores.protocol.reading import (
     ThreadFilter,
     ThreadView,
     Vectors,
+    Waiting,
 )
 from stepwell.stores.protocol.rows import (
     Chunk,
@@ -54,6 +56,7 @@ __all__ = [
     "LOOSE_CHUNK_SECONDS",
     "MAX_HINT_BYTES",
     "Append",
+    "Backlog",
     "Batch",
     "Branch",
     "Caps",
@@ -100,4 +103,5 @@ __all__ = [
     "UsageFilter",
     "Vector",
     "Vectors",
+    "Waiting",
 ]
