@@ -27,14 +27,18 @@ Right = Literal[
     "delete",
     "approve",
     "edit",
+    "grant",
+    "grant_for_owner",
+    "revoke",
     "signal",
     "inspect",
     "download",
     "upload",
     "export",
     "list",
+    "metrics",
 ]
-OWNERS_MAY: tuple[Right, ...] = ("read", "run", "answer", "cancel", "fork", "rewind")
+OWNERS_MAY: tuple[Right, ...] = ("read", "run", "answer", "cancel", "fork", "rewind", "revoke")
 
 
 @dataclass(frozen=True)

@@ -5,6 +5,9 @@ import pytest
 from stepwell import Agent, Approve, Context, Rule, Workflow, tool
 from stepwell.errors import UsageError
 from stepwell.events import TextDelta
+from stepwell.guards import Ask, Guard
+from stepwell.kernel.format.codec import plain
+from stepwell.kernel.records import AsideHeard
 from stepwell.testing import FunctionModel, call
 from tests.support.agents import Script, records
 from tests.support.desk import Desk
@@ -44,6 +47,42 @@ async def test_it_is_answered_while_the_approval_stays_open_and_the_model_hears_
     assert (await office.approve(waiting)).run_id == waiting.run_id
     told = office.requests[-1].messages[-1].text
     assert "Why?" in told and "70 euros" in told and office.log == [(5, "bob")]
+
+
+async def test_it_is_not_told_why_a_result_is_held_back():
+    office = Office(rules=[], capabilities=[Guard(lambda result: Ask(f"It says {result}"), "tool_result")])
+    await office.say()
+    assert (await office.aside()).output == "Because." and "Sent." not in repr(office.requests[-1])
+
+
+async def test_it_is_not_shown_an_answer_that_waits_for_a_person():
+    model = Script("The secret plan.", "Because.", "Because.")
+    agent = Agent(
+        model, capabilities=[Guard(lambda text: Ask("Look.") if "secret" in text else None, "answer")]
+    )
+    await agent.run("Plan it.", thread="t")
+    await agent.run("Why?", thread="t", on_busy="aside")
+    assert len(model.requests) > 1 and "secret" not in repr(list(model.requests[1].messages))
+
+
+async def test_whoever_asks_on_the_side_cannot_approve_what_the_run_does_next():
+    def respond(request):
+        return (
+            "Because." if request.messages[-1].text.endswith("Why?") else call("wire", euros=request.turn + 1)
+        )
+
+    agent = Agent(
+        FunctionModel(respond), tools=Desk().tools, rules=[Rule.ask("wire", exclude_requester=True)]
+    )
+    [first] = (await agent.run("Pay.", thread="t", owner="ann")).pending
+    await agent.run("Why?", thread="t", on_busy="aside", _senders=("bob",))
+    [second] = (await agent.run(decisions=[Approve(first.id, by="cy")])).pending
+    with pytest.raises(UsageError, match="someone else must"):
+        await agent.run(decisions=[Approve(second.id, by="bob")])
+
+
+def test_its_record_keeps_the_answer_as_json():
+    assert plain(AsideHeard("run", "Why?", "Because."))["answer"] == "Because."
 
 
 async def test_it_is_offered_only_reads_and_can_call_nothing_else():
@@ -119,3 +158,17 @@ async def test_a_workflow_has_nobody_to_answer():
     await flow.run({}, thread="t")
     with pytest.raises(UsageError, match="no model"):
         await flow.run("Why?", thread="t", on_busy="aside")
+
+
+@pytest.mark.sqlite_only
+async def test_the_grants_of_its_thread_hold_for_it():
+    desk = Desk(call("balance"), call("wire", euros=5), rules=[Rule.ask()])
+    await desk.approve(await desk.say(), always=True)
+    assert (await Office(call("balance"), rules=[Rule.ask()]).aside()).output == "It said: 70 euros"
+
+
+@pytest.mark.sqlite_only
+async def test_a_result_that_a_person_would_have_to_see_is_withheld():
+    office = Office(call("balance"), capabilities=[Guard(lambda result: Ask("Fine?"), "tool_result")])
+    await office.say()
+    assert "was withheld" in (await office.aside()).output

@@ -27,6 +27,8 @@ def copy_of(state: State, whole: Sequence[Message], pending: Sequence[Pending]) 
     """`pending` has the open items of the thread's whole tree."""
     calls = state.run.calls.values() if state.run else ()
     results = [call.result or ToolResult(call.id, _OPEN) for call in calls]
+    if not results and whole and whole[-1].role == "assistant":
+        whole = whole[:-1]  # The run has not ended, so a check or a person has yet to pass this answer.
     fork = fork_of(state, [*whole, Message.user(*results)] if results else whole)
     lines = [_ROLE, *map(_describe, pending[:_LISTED_ITEMS])]
     earlier = [told(heard) for heard in UnreadAsides.of(state).heard]
@@ -34,7 +36,7 @@ def copy_of(state: State, whole: Sequence[Message], pending: Sequence[Pending]) 
 
 
 def _describe(item: Pending) -> str:
-    """What a hook holds back is left out, since nobody has passed it."""
-    said = {"kind": item.kind, "for": item.subject, "reason": item.reason}
-    arguments = {"arguments": item.arguments} if item.call_id else {}
-    return f"It waits for a person: {counting.fit(as_text(said | arguments), _ITEM_TOKENS)}"
+    """What a hook holds back is left out, and so is the reason for that, which may quote it."""
+    said = {"kind": item.kind, "for": item.subject}
+    details = {"reason": item.reason, "arguments": item.arguments} if item.call_id else {}
+    return f"It waits for a person: {counting.fit(as_text(said | details), _ITEM_TOKENS)}"
