@@ -14,7 +14,8 @@ from stepwell.api.workflow import WorkflowSpec
 from stepwell.errors import NotFound
 from stepwell.kernel.format.run_result import RunResult
 from stepwell.runtime import background
-from stepwell.runtime.runtime import RunInput, RunOptions, Runtime
+from stepwell.runtime.requests import RunInput, RunOptions
+from stepwell.runtime.runtime import Runtime
 from stepwell.runtime.streams.child_events import Event
 from stepwell.stores import MEMORY, Location, locate, store_at
 from stepwell.stores.protocol import Store

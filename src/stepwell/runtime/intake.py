@@ -94,7 +94,7 @@ async def send(host: Host, request: RunRequest, sender: Sender) -> Ticket:
             except Conflict:
                 continue  # Someone else got there first. Planning again says who.
             except OverCap as over:
-                raise _over_cap(batch.capped and batch.capped.owner, over) from None
+                raise _over_cap(batch.capped.owner if batch.capped else None, over) from None
             return ticket
     raise ThreadBusy("Other requests kept changing the thread, so this one was not sent. Send it again.")
 

@@ -14,7 +14,8 @@ from stepwell.kernel.format.request import RunRequest
 from stepwell.kernel.format.run_result import RunResult
 from stepwell.runtime import background
 from stepwell.runtime.performers.user_code import describe
-from stepwell.runtime.runtime import RunInput, RunOptions, Runtime
+from stepwell.runtime.requests import RunInput, RunOptions
+from stepwell.runtime.runtime import Runtime
 from stepwell.testing.boundaries import CrashingStore, TrialState
 from stepwell.testing.workspaces import FileCheck, Histories, read_histories
 
