@@ -159,6 +159,17 @@ async def test_a_time_zone_that_a_worker_lacks_stops_only_that_schedule(runtime,
     assert "not a time zone" in (await runtime.schedules())[0].error
 
 
+async def test_a_damaged_schedule_stops_no_other_and_can_be_declared_again(runtime):
+    for name in "ab":
+        await runtime.schedule(name, every=10, input="Go.")
+    damage = "UPDATE schedules SET body = x'00' WHERE name = 'a'"
+    await runtime._store._database.write(lambda db: db.execute(damage), sync=False)
+    assert await runs_after(runtime, 10) == 1
+    assert "damaged" in (await runtime.schedules())[0].error
+    await runtime.schedule("a", every=10, input="Go.")
+    assert await runs_after(runtime, 10) == 3
+
+
 async def test_a_worker_without_the_agent_leaves_the_tick_to_one_that_has_it(runtime):
     await runtime.schedule("s", every=10, input="Go.")
     async with Runtime(Agent(Priced(), name="other"), store=runtime._store) as other:

@@ -2,11 +2,14 @@
 
 from collections.abc import Collection
 
+from stepwell.errors import UnreadableRecord
 from stepwell.kernel.format.codec import decode, encode
+from stepwell.kernel.format.request import RunRequest
 from stepwell.stores.protocol import Clock, Rescheduled, Rescheduling, Schedule
 from stepwell.stores.sql.database import Connection, Database
 from stepwell.stores.sql.format import is_upgraded
 
+_DAMAGED = "Its stored form is damaged, or from a newer release. Declare it again, or delete it."
 _IS_CLEAR = """NOT EXISTS (
     SELECT 1 FROM runs r JOIN threads t ON t.key = r.thread
     WHERE r.id = s.behind AND (r.status = 'queued' OR r.status = 'running'
@@ -27,12 +30,21 @@ class SqlSchedules:
         """A worker has upgraded the store before it asks."""
         clause = f"due_at <= ? AND agent IN (''{', ?' * len(agents)}) AND {_IS_CLEAR} ORDER BY due_at LIMIT ?"
         values = (self._clock.now(), *agents, limit)
-        return await self._database.read(lambda db: _read(db, clause, *values))
+        found = await self._database.read(lambda db: _read(db, clause, *values))
+        return [schedule for schedule in found if schedule.request.agent_id]
 
 
 def _read(db: Connection, clause: str, *values: object) -> list[Schedule]:
-    rows = db.execute(f"SELECT body FROM schedules s WHERE {clause}", values).fetchall()
-    return [decode(body, Schedule) for (body,) in rows]
+    """A damaged row must not stop the other schedules. Declaring its name again replaces it."""
+    found: list[Schedule] = []
+    for name, owner, body in db.execute(
+        f"SELECT name, owner, body FROM schedules s WHERE {clause}", values
+    ).fetchall():
+        try:
+            found.append(decode(body, Schedule))
+        except UnreadableRecord:
+            found.append(Schedule(name=name, owner=owner or None, request=RunRequest(), error=_DAMAGED))
+    return found
 
 
 def listed(db: Connection, owner: str | None) -> list[Schedule]:
@@ -55,6 +67,8 @@ def change(db: Connection, wanted: Rescheduling) -> None:
                 "DELETE FROM schedules WHERE owner = ? AND name = ?", (before.owner or "", before.name)
             )
     if after:
+        if after.request.agent_id is None:
+            raise UnreadableRecord(f"The schedule {after.name!r} cannot be used. {_DAMAGED}")
         due_at = None if after.is_paused else after.retry_at or after.next_at
         behind = after.last_run_id if after.overlap == "wait" else None
         update = (
