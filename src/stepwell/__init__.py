@@ -31,6 +31,7 @@ from stepwell.kernel.format.states import LoopState
 from stepwell.memory.reranking import CrossEncoder
 from stepwell.runtime.agent import Agent, Workflow
 from stepwell.runtime.inbox import open_inbox
+from stepwell.runtime.maintenance.erasing import Erased
 from stepwell.runtime.owners.usage import UsageRow
 from stepwell.runtime.queries.snapshots import ThreadContextSnapshot
 from stepwell.runtime.runtime import Runtime
@@ -52,6 +53,7 @@ __all__ = [
     "Context",
     "CrossEncoder",
     "Deny",
+    "Erased",
     "Error",
     "File",
     "Grant",

@@ -33,3 +33,7 @@ def workspaces_directory() -> Path:
 def pool_directory(nonce: str) -> Path:
     """The nonce is hashed, since an import may bring any text as one."""
     return workspaces_directory() / digest(nonce)
+
+
+def notes_directory() -> Path:
+    return cache_directory() / "applied"

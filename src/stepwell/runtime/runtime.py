@@ -26,7 +26,7 @@ from stepwell.runtime.drive import journal
 from stepwell.runtime.drive.callers import Visit
 from stepwell.runtime.drive.host import Host
 from stepwell.runtime.inbox import InboxReceiver
-from stepwell.runtime.maintenance import exporting, grants, history, importing, removal, workspaces
+from stepwell.runtime.maintenance import erasing, exporting, grants, history, importing, removal, workspaces
 from stepwell.runtime.owners.verbs import OwnerVerbs
 from stepwell.runtime.performers import redacting
 from stepwell.runtime.performers.tools.execution import inside_tool, keep
@@ -409,8 +409,8 @@ class Runtime(OwnerVerbs, ScheduleVerbs):
         await self._require_store()
         return await removal.prune(self._host, seconds, waiting)
 
-    async def erase(self, *, owner: str) -> list[str]:
-        """Stop and delete every thread of an owner, with their memories. Returns the ids of the roots."""
+    async def erase(self, *, owner: str) -> erasing.Erased:
+        """Stop an owner's work, and delete all that is theirs. Returns the ids of the roots, with counts."""
         host = self._host
         # This must outlive its caller, which may be a tool in one of the runs that it stops.
-        return await host.see_through(lambda: removal.erase(host, owner))
+        return await host.see_through(lambda: erasing.erase(host, owner))

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, NamedTuple
 
 from stepwell.errors import NotFound
 from stepwell.kernel import records as r
-from stepwell.runtime.maintenance.workspaces import forget_folders
+from stepwell.runtime.maintenance.workspaces import forget_cached
 from stepwell.runtime.runtime import Runtime
 
 if TYPE_CHECKING:
@@ -43,7 +43,7 @@ async def read_histories(
             for count, (_, cursor) in enumerate(steps[:-1] if at_each_step else (), 1):
                 history.files_by_step[count] = await runtime.files(thread, cursor)
             files = history.files_by_step[len(steps)] = await runtime.files(thread)
-            await forget_folders(files._versions.tree)
+            await forget_cached(files._versions.tree)
     return histories
 
 

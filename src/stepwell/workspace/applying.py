@@ -13,9 +13,9 @@ from pathlib import Path
 import msgspec
 from msgspec.structs import replace
 
-from stepwell.cache import cache_directory
 from stepwell.errors import StepwellError, UsageError
-from stepwell.kernel.format.values import digest
+from stepwell.kernel.format.versions import Versions
+from stepwell.workspace import notes
 from stepwell.workspace.diffing import is_in_git
 from stepwell.workspace.folders import reading
 from stepwell.workspace.folders.source import places_of
@@ -54,10 +54,6 @@ def is_same(a: Entry | None, b: Entry | None) -> bool:
     return a.data == b.data and (os.name != "posix" or a.mode & 0o100 == b.mode & 0o100)
 
 
-def note_file(origin: str, folder: Path) -> Path:
-    return cache_directory() / "applied" / digest([origin, os.fsencode(folder).hex()])
-
-
 def read_note(file: Path) -> Note:
     with suppress(FileNotFoundError, msgspec.DecodeError):
         kept = msgspec.msgpack.decode(file.read_bytes(), type=dict[bytes, list[Entry | None]])
@@ -67,10 +63,10 @@ def read_note(file: Path) -> Note:
 
 class _Target:
     def __init__(
-        self, folder: Path, origin: str, source: Entries, entries: Entries, store: Path | None
+        self, folder: Path, versions: Versions, source: Entries, entries: Entries, store: Path | None
     ) -> None:
         self.folder, self._source, self._entries, self._store = folder, source, entries, places_of(store)
-        self._note_file = note_file(origin, folder)
+        self._versions, self._note_file = versions, notes.file_of(versions.origin, folder)
         self._note: Note = {}
         self.found: Changes = {}
         self.todo: Changes = {}
@@ -125,7 +121,7 @@ class _Target:
             self._note[path] = [self._wanted(path), *([] if is_done else [found])]
             if not is_done and is_folder(found) != is_folder(self._wanted(path)):
                 self._note[path].append(None)  # It is removed before its successor is made.
-        self._note_file.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+        notes.keep_for(self._versions.origin, self._versions.tree)
         partial = self._note_file.with_suffix(_PARTIAL)
         partial.write_bytes(
             msgspec.msgpack.encode({trees.encoded(x): kept for x, kept in self._note.items()})
@@ -164,9 +160,9 @@ class _Target:
 
 
 async def apply(
-    repository: Repository, origin: str, source: Entries, entries: Entries, folder: Path
+    repository: Repository, versions: Versions, source: Entries, entries: Entries, folder: Path
 ) -> list[str]:
-    target = _Target(folder, origin, source, entries, repository.store_path)
+    target = _Target(folder, versions, source, entries, repository.store_path)
     try:
         await asyncio.to_thread(target.plan)
         if not target.found:

@@ -6,7 +6,7 @@ from collections.abc import Collection
 from contextlib import suppress
 from pathlib import Path
 
-from stepwell.workspace import applying, diffing
+from stepwell.workspace import applying, diffing, notes
 from stepwell.workspace.files import Files
 from stepwell.workspace.folders import reading
 from stepwell.workspace.folders.source import Source
@@ -64,7 +64,7 @@ class Comparison:
         return False
 
     def _note(self, files: Files) -> applying.Note:
-        return applying.read_note(applying.note_file(files._versions.origin, self._folder))
+        return applying.read_note(notes.file_of(files._versions.origin, self._folder))
 
 
 def _is_same(a: Entry | None, b: Entry | None) -> bool:

@@ -91,6 +91,4 @@ class Files:
         Raises `ApplyConflict`, with nothing written, if the folder has newer work at any of those paths.
         """
         target = Path(folder).expanduser().resolve()
-        return await applying.apply(
-            self._repository, self._versions.origin, self._source, self._entries, target
-        )
+        return await applying.apply(self._repository, self._versions, self._source, self._entries, target)

@@ -4,7 +4,7 @@ import pytest
 
 from stepwell import Agent, Context, LongTermMemory, Runtime, Workflow
 from stepwell.errors import ThreadBusy, UsageError
-from stepwell.runtime.maintenance import removal
+from stepwell.runtime.maintenance import erasing
 from stepwell.stores import store_at
 from stepwell.testing import ScriptedModel, call
 from tests.runtime.maintenance.test_delete import SECRET, files_with_the_secret
@@ -83,7 +83,7 @@ async def test_a_memory_from_an_earlier_thread_with_the_same_id_stays(path):
 
 
 async def test_a_thread_that_will_not_stop_is_named_and_the_rest_are_erased(runtime, path, monkeypatch):
-    monkeypatch.setattr(removal, "ERASE_TIMEOUT_SECONDS", 0)
+    monkeypatch.setattr(erasing, "ERASE_TIMEOUT_SECONDS", 0)
     for thread in ("stuck", "other"):
         await runtime.run("hello", thread=thread, owner="ann")
     store = store_at(path)

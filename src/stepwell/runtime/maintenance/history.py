@@ -81,8 +81,9 @@ async def fork(store: Store, thread: str, at: str | None, new_thread: str | None
     if not any(isinstance(each, File) for each in attachments(whole)):
         taken = replace(taken, files=await workspaces.versions_at(store, thread, state, view.head))
     try:
-        await store.load(await copying.as_new_thread(store, view, state, taken, new_thread))
+        await store.load(copy := await copying.as_new_thread(store, view, state, taken, new_thread))
     except Conflict:
         await lookup.thread(store, thread)  # It may have been deleted meanwhile, with its workspace.
         raise UsageError(f"Thread {new_thread!r} exists. Give the fork another id.") from None
+    await workspaces.share_notes(taken.files, copy.nonce)
     return new_thread

@@ -5,9 +5,10 @@ The package itself is imported only if a thread has one.
 
 import asyncio
 from collections.abc import AsyncIterator, Iterable
+from contextlib import suppress
 from typing import TYPE_CHECKING
 
-from stepwell.cache import pool_directory
+from stepwell.cache import notes_directory, pool_directory, workspaces_directory
 from stepwell.errors import NotFound, UnreadableRecord, UsageError
 from stepwell.kernel import records as r
 from stepwell.kernel.core.state import State
@@ -40,7 +41,7 @@ async def versions_at(store: Store, thread: str, state: State, head: int) -> Ver
     if (versions := versions_of(state)).current or state.seq == head:
         return versions
     later = versions_of((await journal.restore(store, thread, head))[0])
-    return Versions(later.source, later.source, versions.incoming, later.origin)
+    return Versions(later.source, later.source, versions.incoming, later.origin, later.tree)
 
 
 async def files_after(store: Store, change: FileChange) -> "Files":
@@ -49,11 +50,41 @@ async def files_after(store: Store, change: FileChange) -> "Files":
     return await Files._of(store, Versions(change.version, change.base))
 
 
-async def forget_folders(nonce: str) -> None:
+async def share_notes(versions: Versions, fork: str) -> None:
+    if versions.origin:
+        from stepwell.workspace import notes
+
+        await asyncio.to_thread(notes.share, versions.origin, fork)
+
+
+async def name_in_cache(store: Store, thread: str, *, unless_held: bool = False) -> str | None:
+    """The tree's nonce, if this machine may have cached something under it."""
+    if workspaces_directory().exists() or notes_directory().exists():
+        with suppress(UnreadableRecord):  # A damaged thread can be deleted all the same.
+            view = await store.view(thread)
+            if view and not (unless_held and "held" in (view.hold, *(x.hold for x in view.branches))):
+                return view.nonce
+    return None
+
+
+async def forget_cached(nonce: str) -> None:
+    """Remove a tree's folders, and the notes of what it has applied."""
     if pool_directory(nonce).exists():
         from stepwell.workspace.folders import pool
 
         await asyncio.to_thread(pool.forget, nonce)
+    if notes_directory().exists():
+        from stepwell.workspace import notes
+
+        await asyncio.to_thread(notes.forget, nonce)
+
+
+async def empty_trash() -> None:
+    """A process that was killed may have left folders half removed."""
+    if workspaces_directory().exists():
+        from stepwell.workspace.folders import trash
+
+        await asyncio.to_thread(trash.empty)
 
 
 async def contents(store: Store, tree: Iterable[Dump], seen: set[bytes]) -> AsyncIterator[bytes]:

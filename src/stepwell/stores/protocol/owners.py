@@ -98,5 +98,11 @@ class Owners(Protocol):
     async def set_caps(self, caps: Caps) -> None:
         """Caps with no field set remove those that are stored."""
 
-    async def erase(self, owner: str) -> None:
-        """Delete the owner's budget and caps. Their usage stays in the totals, as nobody's."""
+    async def withdraw(self, owner: str) -> tuple[int, int]:
+        """Delete the owner's schedules and grants, even in a retired store, and return how many of each."""
+
+    async def erase(self, owner: str) -> tuple[int, int, int]:
+        """Delete the owner's budget and caps. Their usage stays in the totals, as nobody's.
+
+        Return how many budgets, rows of caps and rows of usage they had.
+        """

@@ -215,17 +215,23 @@ class Store(Protocol):
         if a live holder has any thread.
         """
 
-    async def delete(self, thread: str, only_if: Condition | None = None) -> list[str]:
+    async def delete(self, thread: str, only_if: Condition | None = None, *, scrub: bool = True) -> list[str]:
         """Delete a thread and all threads below it, in a synced write, and return their ids.
 
         Nothing is deleted if the thread is gone, or has another owner than `only_if` names. Raise `Conflict`
         if a live holder has any of the threads, if the thread is a child whose parent is in this store, or if
-        any of them is not as idle as `only_if` asks.
+        any of them is not as `only_if` asks. Without `scrub`, old copies of the rows stay in SQLite's log.
         """
 
-    async def erase_memories(self, scope: str, written_in: Mapping[str, float]) -> None:
+    async def erase_memories(self, scope: str, written_in: Mapping[str, float]) -> int:
         """Delete the whole scope, and the memories that a model wrote in some threads, in a synced write.
 
         `written_in` maps each of those threads to a time. What was written there since that time is deleted
-        from every scope.
+        from every scope. Return how many memories went. Old copies of them stay until `purge`.
+        """
+
+    async def purge(self) -> bool:
+        """Remove every old copy of a deleted row from the store's files, and return whether that was done.
+
+        Other work on the store waits meanwhile.
         """

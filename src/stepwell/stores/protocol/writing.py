@@ -147,6 +147,8 @@ class Condition(Value, frozen=True, kw_only=True):
     """What every thread of a tree must meet for the tree to be deleted."""
 
     owner: str | None = None
+    updated_at: float | None = None
+    """When the top thread must have last changed."""
     idle_before: float | None = None
     """The thread must not have changed since this time, and must have nothing left to do."""
     may_wait: bool = False

@@ -37,6 +37,8 @@ def delete(db: Connection, thread: str, only_if: Condition, now: float, dispatch
         return []
     if db.execute(_HAS_PARENT, (thread,)).fetchone():
         raise Conflict(f"thread {thread} is a child")
+    if any(row.id == thread and only_if.updated_at not in (None, row.updated_at) for row in tree):
+        raise Conflict(f"thread {thread} has changed")
     is_alive = dispatch.liveness(db)
     for row in tree:
         if row.holder is not None and is_alive(row.holder):

@@ -83,9 +83,9 @@ def add(db: Connection, space: Space, text: str, columns: dict[str, object]) -> 
     db.add_terms(key, hashes)
 
 
-def remove(db: Connection, keys: Collection[int]) -> None:
-    """Delete rows with their terms and vectors, and any space that this leaves empty."""
-    space = None
+def remove(db: Connection, keys: Collection[int]) -> int:
+    """Delete rows with their terms and vectors, and any space that this leaves empty. Return how many."""
+    space, count = None, 0
     # The keys are sorted because FTS5 writes a new segment whenever a key is lower than the last.
     for key in sorted(keys):
         if space is None or key > space.bounds[1]:
@@ -99,6 +99,8 @@ def remove(db: Connection, keys: Collection[int]) -> None:
         db.execute("DELETE FROM vectors WHERE key = ?", (key,))
         db.execute("UPDATE spaces SET removed = removed + 1 WHERE key = ?", (space.key,))
         db.execute("DELETE FROM spaces WHERE key = ? AND removed = added", (space.key,))
+        count += 1
+    return count
 
 
 class SpaceIndex:

@@ -72,12 +72,21 @@ class SqlOwners:
         await self._prepare()
         await self._database.write(write, sync=True)
 
-    async def erase(self, owner: str) -> None:
-        def erase(db: Connection) -> None:
-            db.lock_owner(owner)
-            for table in ("budgets", "spends", "reservations", "caps"):
-                db.execute(f"DELETE FROM {table} WHERE owner = ?", (owner,))
-            db.execute("UPDATE usage SET owner = NULL WHERE owner = ?", (owner,))
+    async def withdraw(self, owner: str) -> tuple[int, int]:
+        return await self._database.write(
+            lambda db: (_delete(db, "schedules", owner), _delete(db, "grants", owner)), sync=True, large=True
+        )
 
-        await self._database.write(erase, sync=True, large=True)
-        await self._database.scrub()
+    async def erase(self, owner: str) -> tuple[int, int, int]:
+        def erase(db: Connection) -> tuple[int, int, int]:
+            db.lock_owner(owner)
+            _delete(db, "spends", owner)
+            _delete(db, "reservations", owner)
+            calls = db.execute("UPDATE usage SET owner = NULL WHERE owner = ?", (owner,)).rowcount
+            return _delete(db, "budgets", owner), _delete(db, "caps", owner), calls
+
+        return await self._database.write(erase, sync=True, large=True)
+
+
+def _delete(db: Connection, table: str, owner: str) -> int:
+    return db.execute(f"DELETE FROM {table} WHERE owner = ?", (owner,)).rowcount

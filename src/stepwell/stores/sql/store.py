@@ -39,7 +39,7 @@ from stepwell.stores.protocol import (
     Vectors,
 )
 from stepwell.stores.sql import chunks, contents, deleting, grants, index, reads, texts, vectors, writes
-from stepwell.stores.sql.database import Connection, Database, Dispatch, Work
+from stepwell.stores.sql.database import Database, Dispatch, Work
 from stepwell.stores.sql.moment import Read
 from stepwell.stores.sql.owners import SqlOwners
 from stepwell.stores.sql.schedules import SqlSchedules
@@ -219,15 +219,16 @@ class SqlStore:
     async def retire(self) -> None:
         await self._database.write(lambda db: writes.retire(db, self._dispatch), sync=True, large=True)
 
-    async def delete(self, thread: str, only_if: Condition | None = None) -> list[str]:
+    async def delete(self, thread: str, only_if: Condition | None = None, *, scrub: bool = True) -> list[str]:
         now, only_if = self.clock.now(), only_if or Condition()
         deleted = await self._database.write(
             lambda db: deleting.delete(db, thread, only_if, now, self._dispatch), sync=True, large=True
         )
-        await self._database.scrub()
+        if scrub:
+            await self._database.scrub()
         return deleted
 
-    async def erase_memories(self, scope: str, written_in: Mapping[str, float]) -> None:
+    async def erase_memories(self, scope: str, written_in: Mapping[str, float]) -> int:
         # No index records which thread wrote a memory. So all memories are read, in pieces that are small
         # enough not to block other work.
         keys: list[int] = []
@@ -238,12 +239,13 @@ class SqlStore:
             keys += [key for key, thread, at in rows if thread and at >= written_in.get(thread, math.inf)]
             after = rows[-1][0]
 
-        def erase(db: Connection) -> None:
-            texts.forget(db, scope, None)
-            index.remove(db, keys)
+        return await self._database.write(
+            lambda db: texts.forget(db, scope, None) + index.remove(db, keys), sync=True, large=True
+        )
 
-        await self._database.write(erase, sync=True, large=True)
-        await self._database.scrub()
+    async def purge(self) -> bool:
+        """Only a store that is a file has files that we can reach."""
+        return False
 
 
 class _SqlMoment:

@@ -63,7 +63,7 @@ def remember(db: Connection, memory: Memory) -> None:
     index.add(db, space, text, columns)
 
 
-def forget(db: Connection, scope: str, name: str | None) -> None:
+def forget(db: Connection, scope: str, name: str | None) -> int:
     if space := index.find(db, Space("scope", scope)):  # Finding the space also locks it.
         query = "SELECT key FROM memories WHERE space = ?"
         keys = (
@@ -71,7 +71,8 @@ def forget(db: Connection, scope: str, name: str | None) -> None:
             if name is None
             else _keys(db, f"{query} AND name = ?", space.key, name)
         )
-        index.remove(db, keys)
+        return index.remove(db, keys)
+    return 0
 
 
 def remove_thread(db: Connection, thread: str, key: int) -> None:

@@ -181,6 +181,10 @@ class FileDatabase(DurableDatabase):
         if self._users and self.stage is Stage.WRITABLE:
             await asyncio.get_running_loop().run_in_executor(self._threads, self._file.scrub)
 
+    async def purge(self) -> bool:
+        await self.prepare(create=False)
+        return await asyncio.get_running_loop().run_in_executor(self._threads, self._file.purge)
+
     async def write(self, work: Work[T], *, sync: bool, large: bool = False) -> T:
         await self.prepare(create=False)
         task, now = id(asyncio.current_task()), time.monotonic()

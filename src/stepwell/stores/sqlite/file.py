@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterator
 from contextlib import ExitStack, closing, contextmanager, suppress
 from functools import partial
 from pathlib import Path
-from typing import TypeVar
+from typing import Any, TypeVar
 
 from stepwell.errors import StoreError
 from stepwell.stores.sql.durable import Stage
@@ -20,6 +20,8 @@ from stepwell.stores.sqlite.log import LogExtender
 
 T = TypeVar("T")
 LOCK_TIMEOUT_SECONDS = 30.0
+MAX_PURGED_BYTES = 250_000_000
+"""Rebuilding a larger file would keep every writer waiting for too long."""
 _SCRUB_SECONDS = 1.0
 _MIXED_FILES_SECONDS = 2.0
 
@@ -233,9 +235,35 @@ class StoreFile:
         with self.lock, suppress(sqlite3.Error):
             self.retry_while_busy(self._empty_log, _SCRUB_SECONDS)
 
-    def _empty_log(self) -> None:
+    def purge(self) -> bool:
+        """Rebuild the file and empty its log, and return whether both were done.
+
+        When SQLite moves rows between pages, it leaves copies that `secure_delete` never overwrites.
+        """
+        is_rebuilt = is_emptied = False
+        with self.lock:
+            self._require_in_place()
+            with suppress(sqlite3.Error):  # The disk may lack room for the copy.
+                query = "SELECT page_count * page_size FROM pragma_page_count, pragma_page_size"
+                if self.retry_while_busy(lambda: self._run_alone(query))[0][0] <= MAX_PURGED_BYTES:
+                    self.retry_while_busy(lambda: self._run_alone("VACUUM"))
+                    is_rebuilt = True
+            with suppress(sqlite3.Error):
+                self.retry_while_busy(self._empty_log_or_raise, _SCRUB_SECONDS)
+                is_emptied = True
+        return is_rebuilt and is_emptied
+
+    def _empty_log(self) -> bool:
+        """A checkpoint that a reader holds up raises nothing, and says so in its first column."""
+        return not self._run_alone("PRAGMA wal_checkpoint(TRUNCATE)")[0][0]
+
+    def _empty_log_or_raise(self) -> None:
+        if not self._empty_log():
+            raise sqlite_error(sqlite3.SQLITE_BUSY, "another process is reading it")
+
+    def _run_alone(self, statement: str) -> list[Any]:
         self._locks.begin_writing()
         try:
-            self._writer.execute("PRAGMA wal_checkpoint(TRUNCATE)").fetchall()
+            return self._writer.execute(statement).fetchall()
         finally:
             self._locks.end_writing()

@@ -48,3 +48,6 @@ class FileStore(DurableStore):
 
     async def check(self) -> list[str]:
         return await self._file.check()
+
+    async def purge(self) -> bool:
+        return await self._file.purge()
