@@ -126,5 +126,7 @@ def test_erase_takes_one_owners_threads_and_memories():
     stepwell("run", "shop.py", "hi", "--thread", "hers", "--owner", "ann")
     stepwell("memory", "remember", "ann", "size", "Medium.")
     assert stepwell("erase", "--owner", "bob", "--owner", "ann", "--yes").status == 2
-    assert stepwell("erase", "--owner", "ann", "--yes", "--json").json == {"deleted": ["hers"]}
+    erased = stepwell("erase", "--owner", "ann", "--yes", "--json").json
+    assert (erased["deleted"], erased["counts"]["memories"]) == (["hers"], 1)
+    assert "schedules: 0" in stepwell("erase", "--owner", "ann", "--yes").err
     assert (thread_ids(), stepwell("memory", "list", "ann").out) == (["done", "t"], "")

@@ -195,18 +195,25 @@ def prune(
 
 def erase(
     ctx: Context,
-    owner: Annotated[str, Option("--owner", metavar="NAME", help="Whose threads and memories.")],
+    owner: Annotated[str, Option("--owner", metavar="NAME", help="Whose data.")],
     yes: Yes = False,
     store: Store = None,
     as_json: AsJson = False,
 ) -> int:
-    """Stop and delete every thread of an owner, with their memories."""
+    """Stop an owner's work, and delete all that is theirs."""
     cli = Invocation(ctx, store, as_json)
     count = len(cli.do(lambda runtime: runtime.threads(owner=owner)))
-    what = f"the {escaping.count(count, 'thread')} and the memories of the owner {owner!r}"
+    what = f"the {escaping.count(count, 'thread')} of the owner {owner!r}, and all else that is theirs"
     if not prompts.confirm_deletion(cli.terminal, what, yes):
         return 1
-    return _report(cli, "deleted", cli.do(lambda runtime: runtime.erase(owner=owner)))
+    erased = cli.do(lambda runtime: runtime.erase(owner=owner))
+    if as_json:
+        cli.terminal.document(deleted=list(erased), counts=erased.counts, is_purged=erased.is_purged)
+        return 0
+    _report(cli, "deleted", erased)
+    counts = (f"{name.replace('_', ' ')}: {count:,}" for name, count in erased.counts.items())
+    cli.terminal.err.line(f"In all, {', '.join(counts)}. The calls stay in the usage, as nobody's.")
+    return 0
 
 
 def _report(cli: Invocation, done: str, threads: list[str]) -> int:
