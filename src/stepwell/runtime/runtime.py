@@ -27,6 +27,7 @@ from stepwell.runtime.drive.callers import Visit
 from stepwell.runtime.drive.host import Host
 from stepwell.runtime.inbox import InboxReceiver
 from stepwell.runtime.maintenance import erasing, exporting, grants, history, importing, removal, workspaces
+from stepwell.runtime.maintenance.retention import Retention, seconds_of
 from stepwell.runtime.owners.verbs import OwnerVerbs
 from stepwell.runtime.performers import redacting
 from stepwell.runtime.performers.tools.execution import inside_tool, keep
@@ -253,9 +254,14 @@ class Runtime(OwnerVerbs, ScheduleVerbs):
         except Conflict:
             raise lookup.no_thread(thread) from None
 
-    async def work(self, *, concurrency: int = 32, until_idle: bool = False) -> None:
-        """Serve mail, fire timers and recover orphaned runs, until cancelled or the runtime closes."""
-        await worker.work(self._host, concurrency, until_idle)
+    async def work(
+        self, *, concurrency: int = 32, until_idle: bool = False, retention: Retention = None
+    ) -> None:
+        """Serve mail, fire timers and recover orphaned runs, until cancelled or the runtime closes.
+
+        With `retention`, it also deletes what `prune` would with that age.
+        """
+        await worker.work(self._host, concurrency, until_idle, seconds_of(retention))
 
     async def drain(self) -> None:
         """Wait until this runtime has nothing in flight: no run, queued request or handler."""

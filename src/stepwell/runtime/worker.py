@@ -1,21 +1,37 @@
 """Serves a store: its mail, its timers, its schedules, and the runs whose process has died."""
 
+import asyncio
 import logging
 import time
 
 from stepwell.errors import StoreError, UsageError
 from stepwell.runtime.drive.host import Host
 from stepwell.runtime.drive.watch import POLL_SECONDS, Signal
+from stepwell.runtime.maintenance import retention
 from stepwell.runtime.schedules import ticking
 
 log = logging.getLogger("stepwell")
 
 
-async def work(host: Host, concurrency: int, until_idle: bool) -> None:
+async def work(host: Host, concurrency: int, until_idle: bool, retention_seconds: float | None) -> None:
     if "" in host.agents:
         raise UsageError("A worker finds stored runs by their agent's name. Give each agent a `name`.")
     if not isinstance(concurrency, int) or concurrency < 1:
         raise UsageError(f"concurrency={concurrency!r} is not a positive whole number. Give one, or omit it.")
+    if retention_seconds is None:
+        await _serve(host, concurrency, until_idle)
+    elif until_idle:
+        await _serve(host, concurrency, until_idle)
+        await retention.apply(host, retention_seconds)
+    else:
+        pruning = asyncio.create_task(retention.keep_applying(host, retention_seconds))
+        try:
+            await _serve(host, concurrency, until_idle)
+        finally:
+            pruning.cancel()
+
+
+async def _serve(host: Host, concurrency: int, until_idle: bool) -> None:
     host.workers.append(signal := Signal())
     leave = host.callers.add_worker()
     # A thread that a caller in this process waits for does not count towards `concurrency`.

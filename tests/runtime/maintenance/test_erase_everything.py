@@ -127,9 +127,8 @@ async def test_every_kind_of_thing_goes_and_is_counted(path, tmp_path, store_kin
         assert traces(tmp_path) and (await runtime.usage(owner=ANN)).cost == 1
         erased = await runtime.erase(owner=ANN)
         assert (len(erased), erased.is_purged) == (9, store_kind == "file")
-        assert erased.counts | {"model_calls": bool(erased.model_calls)} == dict(
-            threads=9, memories=2, grants=2, schedules=1, budgets=1, caps=1, model_calls=True
-        )
+        assert (erased.threads, erased.memories, erased.grants, erased.schedules) == (9, 2, 2, 1)
+        assert erased.budgets == erased.caps == 1 <= erased.model_calls
         await check_that_only_bob_is_left(runtime, tmp_path, his_contents)
         assert await runtime.usage() == total
         assert not any((await runtime.erase(owner=ANN)).counts.values())

@@ -102,6 +102,8 @@ ALTER TABLE threads ADD COLUMN is_capped boolean NOT NULL DEFAULT FALSE;
 CREATE INDEX threads_uncounted ON threads (id) WHERE counted IS NULL;
 CREATE INDEX threads_open ON threads (owner) WHERE owner IS NOT NULL AND status IN ('running', 'waiting');
 CREATE INDEX threads_ready ON threads ((coalesce(owner, '') COLLATE "C"), job) WHERE job IS NOT NULL;
+CREATE INDEX threads_idle ON threads (updated_at, key)
+    WHERE parent IS NULL AND status NOT IN ('running', 'waiting');
 CREATE TABLE usage (
     at float8 NOT NULL, nonce text COLLATE "C" NOT NULL, seq bigint NOT NULL, model text NOT NULL,
     owner text, agent text NOT NULL, input_tokens bigint NOT NULL, output_tokens bigint NOT NULL,
@@ -121,7 +123,8 @@ CREATE TABLE caps (
     owner text PRIMARY KEY, concurrency bigint, backlog bigint, threads_per_minute bigint);
 CREATE TABLE schedules (
     owner text NOT NULL, name text COLLATE "C" NOT NULL, agent text NOT NULL, due_at float8,
-    behind text COLLATE "C", body bytea NOT NULL, PRIMARY KEY (owner, name));
+    behind text COLLATE "C", body bytea NOT NULL, thread text COLLATE "C", PRIMARY KEY (owner, name));
+CREATE INDEX schedules_by_thread ON schedules (thread) WHERE thread IS NOT NULL;
 CREATE INDEX schedules_due ON schedules (due_at) WHERE due_at IS NOT NULL;
 CREATE TABLE grants (
     key bigserial PRIMARY KEY, id text COLLATE "C" NOT NULL UNIQUE, root text COLLATE "C", owner text,

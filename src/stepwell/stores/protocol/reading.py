@@ -84,6 +84,14 @@ class ThreadView(Value, frozen=True):
     """The unfinished threads below a root. An unfinished child gets those of its whole tree, and the root."""
 
 
+class Idle(NamedTuple):
+    """A top thread that is neither running nor waiting. The first two fields are its place in the listing."""
+
+    updated_at: float
+    key: int
+    thread: str
+
+
 class Held(NamedTuple):
     epoch: int
     has_mail: bool

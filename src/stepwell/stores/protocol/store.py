@@ -13,6 +13,7 @@ from stepwell.stores.protocol.owners import Owners
 from stepwell.stores.protocol.reading import (
     GrantFilter,
     Held,
+    Idle,
     Rows,
     RunFilter,
     Table,
@@ -150,6 +151,9 @@ class Store(Protocol):
 
         `root` selects the items of a whole tree. If it names a child, only that child's own items are listed.
         """
+
+    async def idle(self, before: float, after: Idle | None, limit: int) -> list[Idle]:
+        """List the idle trees whose top last changed before this time, oldest first. It needs format 2."""
 
     async def key(self, table: Table, row_id: str) -> int | None: ...
 

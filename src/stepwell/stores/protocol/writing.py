@@ -150,6 +150,6 @@ class Condition(Value, frozen=True, kw_only=True):
     updated_at: float | None = None
     """When the top thread must have last changed."""
     idle_before: float | None = None
-    """The thread must not have changed since this time, and must have nothing left to do."""
+    """The thread must not have changed since this time, and must have nothing left to do and no schedule."""
     may_wait: bool = False
     """If set, a wait for a person, a signal or a child counts as idle. A wait for a time never does."""

@@ -1,4 +1,4 @@
-"""The statements that delete a tree of threads. They run inside a transaction."""
+"""The statements that find old trees of threads, and delete one. They run inside a transaction."""
 
 from typing import NamedTuple
 
@@ -6,7 +6,7 @@ from msgspec import DecodeError
 
 from stepwell.kernel.format.codec import decoder
 from stepwell.kernel.format.status import StatusDetails
-from stepwell.stores.protocol import Condition, Conflict
+from stepwell.stores.protocol import Condition, Conflict, Idle
 from stepwell.stores.sql import contents, grants, texts, writes
 from stepwell.stores.sql.database import Connection, Dispatch
 
@@ -29,6 +29,16 @@ _TREE = (
     f"SELECT {', '.join(_Thread._fields)} FROM tree JOIN threads t USING (id)"
 )
 _HAS_PARENT = "SELECT 1 FROM threads t JOIN threads above ON above.id = t.parent WHERE t.id = ?"
+_IDLE = """
+SELECT updated_at, key, id FROM threads INDEXED BY threads_idle
+WHERE parent IS NULL AND status NOT IN ('running', 'waiting')
+    AND updated_at < ? AND (updated_at, key) > (?, ?)
+ORDER BY updated_at, key LIMIT ?
+"""
+
+
+def idle(db: Connection, before: float, after: Idle | None, limit: int) -> list[Idle]:
+    return list(map(Idle._make, db.execute(_IDLE, (before, *(after or (-1.0, 0))[:2], limit)).fetchall()))
 
 
 def delete(db: Connection, thread: str, only_if: Condition, now: float, dispatch: Dispatch) -> list[str]:
@@ -45,6 +55,9 @@ def delete(db: Connection, thread: str, only_if: Condition, now: float, dispatch
             raise Conflict(f"thread {row.id} is held")
         if only_if.idle_before is not None and not _is_idle(row, only_if.idle_before, only_if.may_wait):
             raise Conflict(f"thread {row.id} is not idle")
+    is_scheduled = "SELECT 1 FROM schedules WHERE thread = ? LIMIT 1"
+    if only_if.idle_before is not None and db.execute(is_scheduled, (thread,)).fetchone():
+        raise Conflict(f"a schedule runs on thread {thread}")
     deleted = [row.id for row in tree]
     dispatch.forget(db, deleted)
     for row in tree:

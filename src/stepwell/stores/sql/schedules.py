@@ -57,12 +57,11 @@ def change(db: Connection, wanted: Rescheduling) -> None:
     if after:
         due_at = None if after.is_paused else after.retry_at or after.next_at
         behind = after.last_run_id if after.overlap == "wait" else None
-        update = (
-            "agent = excluded.agent, due_at = excluded.due_at, behind = excluded.behind, body = excluded.body"
-        )
+        update = ", ".join(f"{x} = excluded.{x}" for x in ("agent", "due_at", "behind", "body", "thread"))
+        agent, thread = after.request.agent_id, after.request.thread_id
         if not db.execute(
-            "INSERT INTO schedules VALUES (?, ?, ?, ?, ?, ?) ON CONFLICT (owner, name) "
+            "INSERT INTO schedules VALUES (?, ?, ?, ?, ?, ?, ?) ON CONFLICT (owner, name) "
             f"DO {f'UPDATE SET {update}' if before else 'NOTHING'}",
-            (after.owner or "", after.name, after.request.agent_id, due_at, behind, encode(after)),
+            (after.owner or "", after.name, agent, due_at, behind, encode(after), thread),
         ).rowcount:
             raise Rescheduled(after.name)

@@ -22,6 +22,7 @@ from stepwell.stores.protocol import (
     GrantFilter,
     Held,
     Hints,
+    Idle,
     Mail,
     Moment,
     Owners,
@@ -149,6 +150,9 @@ class SqlStore:
     ) -> Rows[Pending]:
         now = self.clock.now()
         return await self._database.read(lambda db: reads.pending(db, root, owner, after, limit, now))
+
+    async def idle(self, before: float, after: Idle | None, limit: int) -> list[Idle]:
+        return await self._database.read(lambda db: deleting.idle(db, before, after, limit))
 
     async def key(self, table: Table, row_id: str) -> int | None:
         return await self._database.read(lambda db: reads.key_of(db, table, row_id))

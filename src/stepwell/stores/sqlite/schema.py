@@ -98,6 +98,8 @@ CREATE INDEX threads_uncounted ON threads (id) WHERE counted IS NULL;
 CREATE INDEX threads_open ON threads (owner) WHERE owner IS NOT NULL AND status IN ('running', 'waiting');
 CREATE INDEX threads_ready ON threads (coalesce(owner, ''), updated_at)
     WHERE holder IS NULL AND status = 'running';
+CREATE INDEX threads_idle ON threads (updated_at, key)
+    WHERE parent IS NULL AND status NOT IN ('running', 'waiting');
 CREATE TABLE usage (
     at REAL NOT NULL, nonce TEXT NOT NULL, seq INTEGER NOT NULL, model TEXT NOT NULL,
     owner TEXT, agent TEXT NOT NULL, input_tokens INTEGER NOT NULL, output_tokens INTEGER NOT NULL,
@@ -117,7 +119,8 @@ CREATE TABLE caps (
     owner TEXT PRIMARY KEY, concurrency INTEGER, backlog INTEGER, threads_per_minute INTEGER) WITHOUT ROWID;
 CREATE TABLE schedules (
     owner TEXT NOT NULL, name TEXT NOT NULL, agent TEXT NOT NULL, due_at REAL, behind TEXT,
-    body BLOB NOT NULL, PRIMARY KEY (owner, name));
+    body BLOB NOT NULL, thread TEXT, PRIMARY KEY (owner, name));
+CREATE INDEX schedules_by_thread ON schedules (thread) WHERE thread IS NOT NULL;
 CREATE INDEX schedules_due ON schedules (due_at) WHERE due_at IS NOT NULL;
 CREATE TABLE grants (
     key INTEGER PRIMARY KEY, id TEXT NOT NULL UNIQUE, root TEXT, owner TEXT,
