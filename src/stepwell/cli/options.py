@@ -27,6 +27,10 @@ Store = Annotated[
 AsJson = Annotated[bool, Option("--json", help="Print one JSON document, and ask nothing.")]
 By = Annotated[str | None, Option("--by", metavar="NAME", help="Who decides. Default: your user name.")]
 Yes = Annotated[bool, Option("--yes", "-y", help="Do not ask.")]
+Retention = Annotated[
+    str | None,
+    Option("--retention", metavar="AGE", help="Keep deleting finished threads older than this, such as 90d."),
+]
 
 _UNIT_SECONDS = {"s": 1, "m": 60, "h": 3600, "d": 86_400, "w": 604_800}
 

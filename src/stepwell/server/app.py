@@ -20,6 +20,7 @@ from stepwell.errors import StepwellError, UsageError
 from stepwell.kernel.format.validation import check_value
 from stepwell.runtime.edge import EdgeRuntime
 from stepwell.runtime.location import Location
+from stepwell.runtime.maintenance.retention import Retention, seconds_of
 from stepwell.server import api, problems, protocols
 from stepwell.server.access import Access, Authenticate, Authorize
 from stepwell.server.api.schemas import Health
@@ -46,6 +47,7 @@ class Server:
         allowed_hosts: Names that it answers to, beside `localhost` and addresses. `*` is a wildcard.
         cors_origins: Other sites whose pages may call it.
         concurrency: How many threads its worker runs at once, beside those that a client is following.
+        retention: Its worker deletes the finished threads that have not changed for this long.
     """
 
     def __init__(
@@ -60,6 +62,7 @@ class Server:
         allowed_hosts: Sequence[str] = (),
         cors_origins: Sequence[str] = (),
         concurrency: int = 32,
+        retention: Retention = None,
     ) -> None:
         given = list(agents) if isinstance(agents, Iterable) else [agents]
         self.runtime = EdgeRuntime(given, store=store)
@@ -69,7 +72,7 @@ class Server:
         self._state = ServerState(
             self.runtime, {agent.name: agent for agent in given}, access, client_may_set
         )
-        self._concurrency = concurrency
+        self._concurrency, self._retention = concurrency, seconds_of(retention)
         self._worker: asyncio.Task[None] | None = None
         self._app: ASGIApp = Gate(self._routes(), self._state, allowed_hosts, cors_origins)
         if cors_origins:
@@ -93,7 +96,8 @@ class Server:
     async def lifespan(self, app: object = None) -> AsyncIterator[None]:
         async with self.runtime:
             await self.runtime.prepare_store()  # A store that cannot be made or upgraded stops the start.
-            worker = self._worker = asyncio.create_task(self.runtime.work(concurrency=self._concurrency))
+            work = self.runtime.work(concurrency=self._concurrency, retention=self._retention)
+            worker = self._worker = asyncio.create_task(work)
             self._state.is_open = True
             try:
                 yield

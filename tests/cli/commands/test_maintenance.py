@@ -122,6 +122,12 @@ def test_prune_takes_an_age_with_a_unit():
     assert stepwell("prune", "--older-than", "0s", "--waiting", "--yes").out == "t\n"
 
 
+def test_a_worker_takes_a_retention_period_with_a_unit():
+    assert stepwell("worker", "shop.py", "--until-idle", "--retention", "30").status == 2
+    assert stepwell("worker", "shop.py", "--until-idle", "--retention", "0.001s").status == 0
+    assert thread_ids() == ["t"]
+
+
 def test_erase_takes_one_owners_threads_and_memories():
     stepwell("run", "shop.py", "hi", "--thread", "hers", "--owner", "ann")
     stepwell("memory", "remember", "ann", "size", "Medium.")

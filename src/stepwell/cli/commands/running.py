@@ -123,9 +123,11 @@ def worker(
     app: AppArgument,
     concurrency: Annotated[int, Option(min=1, metavar="N", help="How many threads to run at once.")] = 32,
     until_idle: Annotated[bool, Option("--until-idle", help="Exit when nothing is left to do now.")] = False,
+    retention: options.Retention = None,
     store: Store = None,
 ) -> int:
     """Serve requests, decisions and timers, and recover orphaned runs."""
+    age = None if retention is None else options.age_seconds(retention)
     cli = Invocation(ctx, store, as_json=False, create=True)
     agents = apps.load(cli, app, log_times=True).agents
     if log.level == logging.NOTSET:
@@ -133,7 +135,10 @@ def worker(
     cli.loop.farewell = "Unfinished runs stay in the store, for the next worker.\n"
     try:
         log.info("Serving %s from %s", ", ".join(repr(agent.name) for agent in agents), cli.location.name)
-        cli.do(lambda runtime: runtime.work(concurrency=concurrency, until_idle=until_idle), agents)
+        cli.do(
+            lambda runtime: runtime.work(concurrency=concurrency, until_idle=until_idle, retention=age),
+            agents,
+        )
         if cli.do(lambda runtime: runtime.runs(status="running", limit=1)):
             log.info("Stopped: the unfinished runs are for other agents, or other processes hold them")
         else:

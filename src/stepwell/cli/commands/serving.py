@@ -13,7 +13,7 @@ from typer import Context, Option
 from stepwell.cli import app as apps
 from stepwell.cli.invocation import Invocation
 from stepwell.cli.loop import Interrupted
-from stepwell.cli.options import AppArgument, Store
+from stepwell.cli.options import AppArgument, Retention, Store, age_seconds
 from stepwell.errors import StepwellError
 
 _BACKLOG = 4096
@@ -38,6 +38,7 @@ def serve(
     concurrency: Annotated[
         int, Option(min=1, metavar="N", help="Threads that the worker runs at once.")
     ] = 32,
+    retention: Retention = None,
     store: Store = None,
 ) -> int:
     """Serve the HTTP API and the console, and run a worker."""
@@ -56,6 +57,7 @@ def serve(
         allowed_hosts=[host, *(allowed_host or ())],
         cors_origins=cors_origin or (),
         concurrency=concurrency,
+        retention=None if retention is None else age_seconds(retention),
     )
     config = uvicorn.Config(
         server,
