@@ -145,6 +145,9 @@ async def test_grants_move_with_the_store(tmp_path):
     await desk.approve(await desk.say(), always=True)
     await desk.approve(await desk.say(thread="u", owner="ann"), always=True, scope="owner")
     async with Runtime() as old, Runtime(store=tmp_path / "new.db") as new:
-        await new.import_(old.export())
+        await new.import_(backup := [line async for line in old.export()])
+        assert await new.grants() == []  # They may have been revoked since the backup.
+        await new.delete("t")
+        await new.import_(backup, moved=True)
         assert {x.id for x in await new.grants()} == {x.id for x in await old.grants()}
         assert len(await new.grants()) == 2

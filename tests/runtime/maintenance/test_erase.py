@@ -18,6 +18,10 @@ def writer(name, content):
     return Agent(model, name=name, memory=LongTermMemory(scope="team"))
 
 
+async def all_but_usage(runtime):
+    return [x async for x in runtime.export() if not x.startswith(('{"type":"usage"', '{"type":"store_end"'))]
+
+
 async def test_threads_in_every_state_go_with_their_children_forks_and_memories(shop, path):
     boss = Agent(ScriptedModel([call("shop", task="refund"), "Done."]), name="boss", subagents=[shop.agent])
     agents = [shop.agent, boss, writer("hers", SECRET), writer("his", "Likes tea.")]
@@ -25,7 +29,7 @@ async def test_threads_in_every_state_go_with_their_children_forks_and_memories(
         await runtime.run("Note it.", agent="his", owner="bob")
         await runtime.run("refund", owner="bob")
         await runtime.memory("team").remember("rule", "Be kind.")
-        before = await collect(runtime.export())
+        before = await all_but_usage(runtime)
         await runtime.run(SECRET, thread="done", owner="ann")
         await runtime.fork("done", new_thread="fork")
         await runtime.run(SECRET, agent="boss", thread="tree", owner="ann")
@@ -34,7 +38,7 @@ async def test_threads_in_every_state_go_with_their_children_forks_and_memories(
         await runtime.submit(f"{SECRET} " * 100_000, thread="unread", owner="ann")
         await runtime.memory("ann").remember("card", SECRET)
         assert await runtime.erase(owner="ann") == ["done", "fork", "tree", "noted", "later", "unread"]
-        assert await collect(runtime.export()) == before
+        assert await all_but_usage(runtime) == before
         assert await runtime.memory("team").recall(SECRET) == files_with_the_secret(path) == []
         assert await runtime.erase(owner="ann") == []
 

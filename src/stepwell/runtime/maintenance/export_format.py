@@ -2,8 +2,8 @@
 
 The contents of workspaces come before the first tree that needs them, and are named by their hashes.
 A thread is a header, then its records, mail, rows and texts, then a checksum. The threads of a tree come one
-after another. A whole store is a header, then its memories and its owners' grants, then its trees, then a
-checksum.
+after another. A whole store is a header, then its memories, its owners' grants, its usage and its
+accounts, then its trees, then its schedules, then a checksum.
 
 JSON tools reorder keys and respell numbers, and `jsonb` refuses NUL. So whatever users, models and tools
 wrote is carried as a string that holds JSON, which such tools leave alone. Format 1 had it as plain JSON.
@@ -19,8 +19,18 @@ from stepwell.kernel.format.codec import decoder, encode
 from stepwell.kernel.format.grants import Grant
 from stepwell.kernel.format.memory import Memory, Page
 from stepwell.kernel.format.status import StatusDetails
-from stepwell.kernel.format.values import Tagged, content_digest, digest
-from stepwell.stores.protocol import Chunk, Dump, Entry, PendingRow, RunInfo, ThreadInfo
+from stepwell.kernel.format.values import Tagged, Value, content_digest, digest
+from stepwell.stores.protocol import (
+    Account,
+    Call,
+    Chunk,
+    Dump,
+    Entry,
+    PendingRow,
+    RunInfo,
+    Schedule,
+    ThreadInfo,
+)
 
 T = TypeVar("T")
 EXPORT_FORMAT = 2
@@ -104,6 +114,21 @@ class OwnerGrant(Tagged, frozen=True, tag="owner_grant"):
     checksum: str
 
 
+class Used(Tagged, frozen=True, tag="usage"):
+    calls: str
+    checksum: str
+
+
+class Accounted(Tagged, frozen=True, tag="accounts"):
+    accounts: str
+    checksum: str
+
+
+class Scheduled(Tagged, frozen=True, tag="schedule"):
+    schedule: str
+    checksum: str
+
+
 class StoreEnd(Tagged, frozen=True, tag="store_end"):
     checksum: str
     """A checksum of all the checksums before it, so that no whole tree or memory can go missing."""
@@ -111,8 +136,18 @@ class StoreEnd(Tagged, frozen=True, tag="store_end"):
     """The reason for each thing that was left out of the export."""
 
 
+class Calls(Value, frozen=True):
+    rows: list[Call]
+
+
+class Accounts(Value, frozen=True):
+    rows: list[Account]
+
+
+Part = list[Dump] | Memory | Grant | Calls | Accounts | Schedule | bytes
+_OfStore = Remembered | OwnerGrant | Used | Accounted | Scheduled
 _Content = Record | Mail | Run | Item | Spooled | Archived | Demoted | Holds | TreeGrant
-_Line = Thread | _Content | End | Store | Remembered | OwnerGrant | StoreEnd | Stored
+_Line = Thread | _Content | End | Store | _OfStore | StoreEnd | Stored
 _decode_line = msgspec.json.Decoder(_Line, strict=False).decode  # Some tools write 1 as 1.0.
 # Python's `splitlines` breaks at these three characters, though JSON allows them raw, so they are escaped.
 # Decoding the line restores them.
@@ -131,6 +166,11 @@ def _packed(value: object) -> msgspec.Raw:
     return _quoted(encode(value))
 
 
+def _with_checksum(value: object) -> tuple[str, str]:
+    text = encode(value).decode()
+    return text, digest(text)
+
+
 def _first_total(header: Store) -> str:
     """Return the start of the running checksum, so that the last checksum also covers `moved`."""
     return "moved" if header.moved else ""
@@ -141,7 +181,7 @@ def _checksum(dump: Dump, following: int) -> str:
 
 
 class Writer:
-    """Writes the lines of an export. `start`, `memory` and `end` are used only for a whole store."""
+    """Writes the lines of an export. All but `content` and `tree` are used only for a whole store."""
 
     def __init__(self) -> None:
         self._total = ""
@@ -155,6 +195,15 @@ class Writer:
 
     def grant(self, grant: Grant) -> str:
         return self._counted(OwnerGrant(_packed(grant), content_digest(grant)))
+
+    def calls(self, calls: list[Call]) -> str:
+        return self._counted(Used(*_with_checksum(calls)))
+
+    def accounts(self, accounts: list[Account]) -> str:
+        return self._counted(Accounted(*_with_checksum(accounts)))
+
+    def schedule(self, schedule: Schedule) -> str:
+        return self._counted(Scheduled(*_with_checksum(schedule)))
 
     def content(self, body: bytes) -> str:
         return encode(Stored(body)).decode() + "\n"
@@ -180,7 +229,7 @@ class Writer:
     def end(self, damaged: Iterable[str]) -> str:
         return _text(StoreEnd(self._total, tuple(damaged)))
 
-    def _counted(self, line: End | Remembered | OwnerGrant) -> str:
+    def _counted(self, line: End | _OfStore) -> str:
         self._total = digest(self._total + line.checksum)
         return _text(line)
 
@@ -188,7 +237,7 @@ class Writer:
 class Reader:
     """Reads an export a line at a time.
 
-    `read` returns each memory, grant and content, and each whole tree.
+    `read` returns each whole tree, and what each line outside the trees holds.
     """
 
     def __init__(self) -> None:
@@ -200,7 +249,7 @@ class Reader:
         self._following = self._number = self._format = 0
         self._total = ""
 
-    def read(self, text: str | bytes) -> list[Dump] | Memory | Grant | bytes | None:
+    def read(self, text: str | bytes) -> Part | None:
         self._number += 1
         try:
             text = (text if isinstance(text, str) else text.decode()).lstrip("\ufeff").strip()
@@ -209,7 +258,7 @@ class Reader:
             hint = ": each line must be one whole object, as `jq -c` writes it" if text in ("{", "[") else ""
             raise self._refusal(f"is not part of a Stepwell export ({error}){hint}") from None
 
-    def _take(self, line: _Line) -> list[Dump] | Memory | Grant | bytes | None:
+    def _take(self, line: _Line) -> Part | None:
         if isinstance(line, Thread | Store):
             self._use_format(line.format)
         self.is_empty = False
@@ -217,14 +266,8 @@ class Reader:
         match line:
             case Store() if is_between and not self.in_store:
                 self.in_store, self.is_moved, self._total = True, line.moved, _first_total(line)
-            case Remembered() if is_between and self.in_store:
-                memory = self._unpacked(line.memory, Memory)
-                self._check(line.checksum, content_digest(memory), "holds a memory")
-                return memory
-            case OwnerGrant() if is_between and self.in_store:
-                grant = self._unpacked(line.grant, Grant)
-                self._check(line.checksum, content_digest(grant), "holds a grant")
-                return grant
+            case _ if is_between and self.in_store and isinstance(line, _OfStore):
+                return self._of_store(line)
             case Stored() if is_between:
                 return line.body
             case StoreEnd() if is_between and self.in_store:
@@ -247,6 +290,30 @@ class Reader:
             case _:
                 raise self._refusal("is out of place: lines are missing, added or moved")
         return None
+
+    def _of_store(self, line: _OfStore) -> Part:
+        match line:
+            case Remembered():
+                memory = self._unpacked(line.memory, Memory)
+                self._check(line.checksum, content_digest(memory), "holds a memory")
+                return memory
+            case OwnerGrant():
+                grant = self._unpacked(line.grant, Grant)
+                self._check(line.checksum, content_digest(grant), "holds a grant")
+                return grant
+            case Used():
+                return Calls(self._checked(line.calls, line.checksum, list[Call], "usage"))
+            case Accounted():
+                return Accounts(
+                    self._checked(line.accounts, line.checksum, list[Account], "budgets and caps")
+                )
+            case Scheduled():
+                return self._checked(line.schedule, line.checksum, Schedule, "a schedule")
+
+    def _checked(self, text: str, checksum: str, kind: type[T], what: str) -> T:
+        self._check(checksum, digest(text), f"holds {what}")
+        value: T = decoder(kind).decode(text)
+        return value
 
     def _use_format(self, number: int) -> None:
         if not 1 <= number <= EXPORT_FORMAT:

@@ -1,7 +1,8 @@
 """Exporting and checking threads, or a whole store. Each reads the store as it was at one moment."""
 
 import sys
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Awaitable
+from typing import TypeVar
 
 from stepwell.errors import ThreadBusy, UnreadableRecord, UsageError
 from stepwell.kernel.format.memory import DEMOTED, Memory
@@ -9,9 +10,22 @@ from stepwell.runtime.drive import journal, mailbox
 from stepwell.runtime.maintenance import export_format, verify, workspaces
 from stepwell.runtime.maintenance.tree_check import TreeCheck
 from stepwell.runtime.queries import lookup
-from stepwell.stores.protocol import Batch, Conflict, Dump, GrantFilter, Mail, Moment, Store, ThreadFilter
+from stepwell.stores.protocol import (
+    Batch,
+    Conflict,
+    Dump,
+    GrantFilter,
+    Mail,
+    Moment,
+    Schedule,
+    Store,
+    ThreadFilter,
+)
 
+T = TypeVar("T")
 _MEMORIES_AT_ONCE = 500
+_CALLS_AT_ONCE = 1000
+_ACCOUNTS_AT_ONCE = 50
 _HOW_TO_REPAIR = "To mend its tree, export it, delete it and import it."
 
 
@@ -59,6 +73,31 @@ async def _memories(moment: Moment, damage: list[str]) -> AsyncIterator[Memory]:
             damage.append(str(error))
 
 
+async def _unless_damaged(rows: Awaitable[list[T]], what: str, damage: list[str]) -> list[T]:
+    try:
+        return await rows
+    except UnreadableRecord as error:
+        damage.append(f"One of the {what} is damaged: {error}.")
+        return []
+
+
+async def _lines_before_trees(
+    moment: Moment, writer: export_format.Writer, damage: list[str]
+) -> AsyncIterator[str]:
+    """A worker on the target store may run a thread as soon as it is imported, and then needs these."""
+    async for memory in _memories(moment, damage):
+        yield writer.memory(memory)
+    for grant in await moment.grants(GrantFilter(has_root=False)):
+        yield writer.grant(grant)
+    after = None
+    while calls := await moment.calls(after, _CALLS_AT_ONCE):
+        after = calls[-1]
+        yield writer.calls(calls)
+    accounts = await _unless_damaged(moment.accounts(), "budgets", damage)
+    for at in range(0, len(accounts), _ACCOUNTS_AT_ONCE):
+        yield writer.accounts(accounts[at : at + _ACCOUNTS_AT_ONCE])
+
+
 async def check(store: Store, threads: tuple[str, ...]) -> list[str]:
     await store.require()
     if not threads and (damage := await store.check()):
@@ -71,6 +110,8 @@ async def check(store: Store, threads: tuple[str, ...]) -> list[str]:
         if not threads:
             async for _ in _memories(moment, found):
                 pass
+            await _unless_damaged(moment.accounts(), "budgets", found)
+            await _unless_damaged(moment.schedules(), "schedules", found)
     return found
 
 
@@ -115,16 +156,14 @@ async def export(store: Store, threads: tuple[str, ...], move: bool) -> AsyncIte
     writer = export_format.Writer()
     damage: list[str] = []
     tree: list[Dump] = []
+    schedules: list[Schedule] = []
     seen: set[bytes] = set()
     async with store.moment() as moment:
         if not threads:
             yield writer.start(moved=move)
-            # Memories come first, since a worker on the target store may run a thread as soon as it is
-            # imported.
-            async for memory in _memories(moment, damage):
-                yield writer.memory(memory)
-            for grant in await moment.grants(GrantFilter(has_root=False)):
-                yield writer.grant(grant)
+            async for line in _lines_before_trees(moment, writer, damage):
+                yield line
+            schedules = await _unless_damaged(moment.schedules(), "schedules", damage)
         # Each tree is yielded one turn late, and the last one after the moment has closed. So a slow reader
         # of a single tree keeps no transaction open.
         for ids in await _trees(moment, threads):
@@ -133,6 +172,8 @@ async def export(store: Store, threads: tuple[str, ...], move: bool) -> AsyncIte
             tree = await _undamaged_tree(moment, ids, damage)
     async for line in _lines(store, writer, tree, seen, damage):
         yield line
+    for schedule in schedules:  # They come last, or a tick could make a thread that is yet to be imported.
+        yield writer.schedule(schedule)
     if not threads:
         yield writer.end(damage)
     if damage:

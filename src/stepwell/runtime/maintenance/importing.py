@@ -1,12 +1,15 @@
 """Imports an export into a store.
 
-If the export is a backup, its runs are told that the originals may have advanced since it was made.
+If the export is a backup, its runs are told that the originals may have advanced since it was made. Its
+grants stay out, since any of them may have been revoked.
 """
 
 import logging
 from collections.abc import AsyncIterable, AsyncIterator, Iterable
-from contextlib import aclosing
+from contextlib import aclosing, suppress
 from dataclasses import dataclass, field
+
+from msgspec.structs import replace
 
 from stepwell.errors import UnreadableRecord, UsageError
 from stepwell.kernel.format.codec import decode
@@ -17,7 +20,8 @@ from stepwell.kernel.inputs import MailItem, Restored
 from stepwell.runtime.drive import mailbox
 from stepwell.runtime.maintenance import export_format, exporting, verify, workspaces
 from stepwell.runtime.maintenance.tree_check import TreeCheck
-from stepwell.stores.protocol import Batch, Conflict, Dump, Store
+from stepwell.runtime.schedules import times
+from stepwell.stores.protocol import Batch, Conflict, Dump, Rescheduled, Rescheduling, Schedule, Store
 
 log = logging.getLogger("stepwell")
 Lines = str | Iterable[str | bytes] | AsyncIterable[str | bytes]
@@ -44,6 +48,7 @@ async def _import(
     reader, done = export_format.Reader(), Imported()
     memories: list[Memory] = []
     refused: list[str] = []
+    grants_left_out = 0
     async for line in _each(lines):
         part = reader.read(line)
         if isinstance(part, Memory):
@@ -51,23 +56,37 @@ async def _import(
         if memories and (len(memories) == _MEMORIES_AT_ONCE or not isinstance(part, Memory)):
             await store.commit(Batch(remembered=memories))
             memories = []
-        if isinstance(part, Grant):
-            await store.commit(Batch(granted=[part]))
-        if isinstance(part, bytes):
-            await contents.add(part)
+        is_backup = not (reader.is_moved if moved is None else moved)
+        match part:
+            case Grant() if is_backup:
+                grants_left_out += 1
+            case Grant():
+                await store.commit(Batch(granted=[part]))
+            case export_format.Calls():
+                await store.owners.restore_calls(part.rows)
+            case export_format.Accounts():
+                await store.owners.restore(part.rows)
+            case Schedule():
+                await _add_schedule(store, part, is_backup=is_backup)
+            case bytes():
+                await contents.add(part)
         if not isinstance(part, list):
             continue
         await contents.flush()
         if problems := _check_and_repair(part):
             refused.append(problems[0])  # One bad tree must not stop the restore of those after it.
             continue
-        is_backup = not (reader.is_moved if moved is None else moved)
+        if is_backup:
+            grants_left_out += sum(len(dump.grants) for dump in part)
+            part = [replace(dump, grants=[]) for dump in part]
         done.will_ask += await _load(store, part, in_store_export=reader.in_store, is_backup=is_backup)
         done.threads += [dump.info.id for dump in part]
     reader.close()
     if reader.is_empty:
         raise UsageError("The export holds no thread. Export it again.")
     await store.prepare()  # The export of an empty store must restore to an empty store, and not to none.
+    if grants_left_out:
+        log.warning("%d grant(s) were not imported, since only a move brings them.", grants_left_out)
     if reader.damaged:
         log.warning("%s", exporting.describe_omissions(reader.damaged))
     if refused:
@@ -94,6 +113,18 @@ async def _is_newer(store: Store, memory: Memory) -> bool:
     check_id("A memory's name", memory.name)
     here = await store.memory(memory.scope, memory.name)
     return here is None or here.at < memory.at
+
+
+async def _add_schedule(store: Store, schedule: Schedule, *, is_backup: bool) -> None:
+    """One that is here already stays as it is, since it knows which ticks have run here."""
+    check_id("A schedule's name", schedule.name)
+    times.check(schedule.cron, schedule.timezone, schedule.every)
+    now = store.clock.now()
+    if is_backup and schedule.next_at is not None and schedule.next_at <= now:
+        # The original may have run any tick up to now.
+        schedule = replace(schedule, next_at=times.after(schedule, now), error=None, retry_at=None)
+    with suppress(Rescheduled):
+        await store.commit(Batch(rescheduled=Rescheduling(None, schedule)))
 
 
 def _check_and_repair(tree: list[Dump]) -> list[str]:

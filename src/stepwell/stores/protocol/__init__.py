@@ -2,11 +2,14 @@
 
 from stepwell.stores.protocol.clock import Clock
 from stepwell.stores.protocol.owners import (
+    Account,
+    Call,
     Caps,
     Grouping,
     OverCap,
     Owners,
     Reservation,
+    Spend,
     Uncounted,
     UsageFilter,
 )
@@ -54,9 +57,11 @@ from stepwell.stores.protocol.writing import (
 __all__ = [
     "LOOSE_CHUNK_SECONDS",
     "MAX_HINT_BYTES",
+    "Account",
     "Append",
     "Batch",
     "Branch",
+    "Call",
     "Caps",
     "Chunk",
     "Claim",
@@ -93,6 +98,7 @@ __all__ = [
     "Schedules",
     "Snapshot",
     "Space",
+    "Spend",
     "Store",
     "Table",
     "ThreadFilter",

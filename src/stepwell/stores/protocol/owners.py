@@ -58,6 +58,42 @@ class Reservation(NamedTuple):
     quote: Quote
 
 
+class Call(NamedTuple):
+    """A row of the table of usage. The first four fields are its key."""
+
+    at: float
+    nonce: str
+    seq: int
+    model: str
+    owner: str | None
+    agent: str
+    input_tokens: int
+    output_tokens: int
+    cached_tokens: int
+    cache_write_tokens: int
+    reasoning_tokens: int
+    cost: float | None
+
+
+class Spend(Value, frozen=True, kw_only=True):
+    """What an owner has been charged in the period that began at `since`."""
+
+    since: float
+    total: Amount
+    largest: Amount
+    unsettled: Amount
+    """An estimate for the calls that were under way, or whose process had died."""
+
+
+class Account(Value, frozen=True, kw_only=True):
+    """What an export carries of one owner, or of the default."""
+
+    owner: str | None = None
+    budget: Budget | None = None
+    caps: Caps | None = None
+    spend: Spend | None = None
+
+
 class Owners(Protocol):
     async def usage(
         self, where: UsageFilter, by: Sequence[Grouping]
@@ -97,6 +133,15 @@ class Owners(Protocol):
 
     async def set_caps(self, caps: Caps) -> None:
         """Caps with no field set remove those that are stored."""
+
+    async def restore(self, accounts: Sequence[Account]) -> None:
+        """Add these to what is stored. Repeating it changes nothing.
+
+        A budget replaces only an older one, and caps replace none. Of two spends, the larger holds.
+        """
+
+    async def restore_calls(self, calls: Sequence[Call]) -> None:
+        """Add the rows that are not stored yet."""
 
     async def withdraw(self, owner: str) -> tuple[int, int]:
         """Delete the owner's schedules and grants, even in a retired store, and return how many of each."""

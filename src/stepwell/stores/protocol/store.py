@@ -9,7 +9,7 @@ from stepwell.kernel.format.grants import Grant
 from stepwell.kernel.format.memory import Memory, Page
 from stepwell.kernel.format.pending import Pending
 from stepwell.stores.protocol.clock import Clock
-from stepwell.stores.protocol.owners import Owners
+from stepwell.stores.protocol.owners import Account, Call, Owners
 from stepwell.stores.protocol.reading import (
     GrantFilter,
     Held,
@@ -22,7 +22,7 @@ from stepwell.stores.protocol.reading import (
     Vectors,
 )
 from stepwell.stores.protocol.rows import Dump, Entry, Mail, PendingRow, RunInfo, Snapshot, Space, ThreadInfo
-from stepwell.stores.protocol.schedules import Schedules
+from stepwell.stores.protocol.schedules import Schedule, Schedules
 from stepwell.stores.protocol.writing import Batch, Claim, Condition
 
 MAX_HINT_BYTES = 7900
@@ -38,6 +38,13 @@ class Moment(Protocol):
     async def memories(
         self, scope: str, pinned: bool | None, after: str | None, limit: int
     ) -> list[Memory]: ...
+    async def schedules(self) -> list[Schedule]: ...
+
+    async def accounts(self) -> list[Account]:
+        """List each owner who has a budget, caps or a spend, in order of name, with the default first."""
+
+    async def calls(self, after: Call | None, limit: int) -> list[Call]:
+        """List the table of usage in order of its key."""
 
 
 class Hints(Protocol):

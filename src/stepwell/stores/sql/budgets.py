@@ -12,7 +12,7 @@ from stepwell.kernel.features.spending import budgets as policy
 from stepwell.kernel.features.spending.budgets import Amount, Budget
 from stepwell.kernel.format.codec import decode, encode
 from stepwell.kernel.format.model import Usage
-from stepwell.stores.protocol import Reservation, UsageFilter
+from stepwell.stores.protocol import Reservation, Spend, UsageFilter
 from stepwell.stores.sql import usage
 from stepwell.stores.sql.database import Connection, IsAlive
 from stepwell.stores.sql.format import is_upgraded
@@ -90,6 +90,41 @@ def settle(db: Connection, reservation: Reservation, used: Amount) -> None:
     was_open = db.execute("DELETE FROM reservations WHERE id = ?", (reservation.id,)).rowcount
     if was_open and (spend := _stored(db, owner)):
         _save(db, owner, spend.with_call(used))
+
+
+def spends(db: Connection) -> dict[str, Spend]:
+    if not is_upgraded(db):
+        return {}
+    query = "SELECT owner, sum(lost_tokens), sum(lost_cost) FROM reservations GROUP BY owner"
+    unsettled = {owner: Amount(*amount) for owner, *amount in db.execute(query).fetchall()}
+    return {
+        owner: Spend(
+            since=since,
+            total=Amount(*amounts[:2]),
+            largest=Amount(*amounts[2:]),
+            unsettled=unsettled.get(owner, Amount(0.0)),
+        )
+        for owner, since, *amounts in db.execute(
+            "SELECT owner, since, tokens, cost, most_tokens, most_cost FROM spends"
+        ).fetchall()
+    }
+
+
+def restore(db: Connection, budget: Budget) -> None:
+    here = find(db, budget.owner or "")
+    if here is None or here.owner != budget.owner or here.set_at < budget.set_at:
+        put(db, budget)
+
+
+def restore_spend(db: Connection, owner: str, given: Spend, now: float) -> None:
+    """The next call compares the result with the usage, which may now hold calls from two stores."""
+    here, budget = _stored(db, owner), find(db, owner)
+    if here and here.since == given.since:
+        # The unsettled calls are left out, since this may be the very store that settles them.
+        total, largest = here.total.at_least(given.total), here.largest.at_least(given.largest)
+        _save(db, owner, _Spend(given.since, 0.0, total, largest))
+    elif here is None or (budget and given.since == policy.period(budget.per, now)[0]):
+        _save(db, owner, _Spend(given.since, 0.0, given.total.plus(given.unsettled), given.largest))
 
 
 def _stored(db: Connection, owner: str) -> _Spend | None:

@@ -44,6 +44,10 @@ def put(db: Connection, caps: Caps) -> None:
         db.execute("INSERT INTO caps VALUES (?, ?, ?, ?)", (owner, *values))
 
 
+def restore(db: Connection, caps: Caps) -> None:
+    db.insert_new("caps", [(caps.owner or "", *astuple(caps)[1:])])
+
+
 def _caps_of(db: Connection, owners: Collection[str], otherwise: Caps) -> dict[str, Caps]:
     query = f"SELECT {', '.join(_FIELDS)} FROM caps WHERE owner IN (''{', ?' * len(owners)})"
     stored = {row[0]: _as_caps(row) for row in db.execute(query, [*owners]).fetchall()}

@@ -5,7 +5,7 @@ from collections.abc import Awaitable, Callable, Sequence
 from stepwell.kernel.features.spending.budgets import Amount, Budget
 from stepwell.kernel.features.spending.tally import Spent
 from stepwell.kernel.format.model import Usage
-from stepwell.stores.protocol import Caps, Clock, Grouping, Reservation, Uncounted, UsageFilter
+from stepwell.stores.protocol import Account, Call, Caps, Clock, Grouping, Reservation, Uncounted, UsageFilter
 from stepwell.stores.sql import budgets, fairness, usage, writes
 from stepwell.stores.sql.database import Connection, Database, Dispatch, Work
 from stepwell.stores.sql.format import is_upgraded
@@ -64,13 +64,29 @@ class SqlOwners:
     async def set_caps(self, caps: Caps) -> None:
         await self._set(lambda db: fairness.put(db, caps))
 
-    async def _set(self, work: Work[None]) -> None:
+    async def restore(self, accounts: Sequence[Account]) -> None:
+        def restore(db: Connection) -> None:
+            for account in accounts:
+                db.lock_owner(owner := account.owner or "")
+                if account.budget:
+                    budgets.restore(db, account.budget)
+                if account.caps:
+                    fairness.restore(db, account.caps)
+                if account.spend:
+                    budgets.restore_spend(db, owner, account.spend, self._clock.now())
+
+        await self._set(restore, large=True)
+
+    async def restore_calls(self, calls: Sequence[Call]) -> None:
+        await self._set(lambda db: db.insert_new("usage", calls), large=True)
+
+    async def _set(self, work: Work[None], *, large: bool = False) -> None:
         def write(db: Connection) -> None:
             writes.require_not_retired(db)
             work(db)
 
         await self._prepare()
-        await self._database.write(write, sync=True)
+        await self._database.write(write, sync=True, large=large)
 
     async def withdraw(self, owner: str) -> tuple[int, int]:
         return await self._database.write(
@@ -86,6 +102,16 @@ class SqlOwners:
             return _delete(db, "budgets", owner), _delete(db, "caps", owner), calls
 
         return await self._database.write(erase, sync=True, large=True)
+
+
+def accounts(db: Connection) -> list[Account]:
+    budget_of = {budget.owner or "": budget for budget in budgets.listed(db)}
+    caps_of = {caps.owner or "": caps for caps in fairness.listed(db)}
+    spend_of = budgets.spends(db)
+    return [
+        Account(owner=x or None, budget=budget_of.get(x), caps=caps_of.get(x), spend=spend_of.get(x))
+        for x in sorted({*budget_of, *caps_of, *spend_of})
+    ]
 
 
 def _delete(db: Connection, table: str, owner: str) -> int:

@@ -13,7 +13,9 @@ from stepwell.kernel.format.grants import Grant
 from stepwell.kernel.format.memory import Memory, Page
 from stepwell.kernel.format.pending import Pending
 from stepwell.stores.protocol import (
+    Account,
     Batch,
+    Call,
     Claim,
     Clock,
     Condition,
@@ -30,6 +32,7 @@ from stepwell.stores.protocol import (
     Rows,
     RunFilter,
     RunInfo,
+    Schedule,
     Schedules,
     Snapshot,
     Space,
@@ -39,10 +42,22 @@ from stepwell.stores.protocol import (
     ThreadView,
     Vectors,
 )
-from stepwell.stores.sql import chunks, contents, deleting, grants, index, reads, texts, vectors, writes
+from stepwell.stores.sql import (
+    chunks,
+    contents,
+    deleting,
+    grants,
+    index,
+    reads,
+    schedules,
+    texts,
+    usage,
+    vectors,
+    writes,
+)
 from stepwell.stores.sql.database import Database, Dispatch, Work
 from stepwell.stores.sql.moment import Read
-from stepwell.stores.sql.owners import SqlOwners
+from stepwell.stores.sql.owners import SqlOwners, accounts
 from stepwell.stores.sql.schedules import SqlSchedules
 
 T = TypeVar("T")
@@ -270,6 +285,15 @@ class _SqlMoment:
 
     async def memories(self, scope: str, pinned: bool | None, after: str | None, limit: int) -> list[Memory]:
         return await self._run(lambda db: texts.memories(db, scope, pinned, after, limit, self._now))
+
+    async def schedules(self) -> list[Schedule]:
+        return await self._run(lambda db: schedules.listed(db, None))
+
+    async def accounts(self) -> list[Account]:
+        return await self._run(accounts)
+
+    async def calls(self, after: Call | None, limit: int) -> list[Call]:
+        return await self._run(lambda db: usage.listed(db, after, limit))
 
     async def _run(self, work: Work[T]) -> T:
         result: T = await self._read(work)

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from stepwell.kernel.features.spending.tally import Spent
 from stepwell.kernel.format.model import Usage
-from stepwell.stores.protocol import Grouping, Uncounted, UsageFilter
+from stepwell.stores.protocol import Call, Grouping, Uncounted, UsageFilter
 from stepwell.stores.sql.database import Connection
 from stepwell.stores.sql.format import is_upgraded
 
@@ -54,6 +54,15 @@ def sums(
         for row in rows.fetchall()
         if row[len(by)] is not None
     ]
+
+
+def listed(db: Connection, after: Call | None, limit: int) -> list[Call]:
+    if not is_upgraded(db):
+        return []
+    key = "at, nonce, seq, model"
+    clause, values = (f"({key}) > (?, ?, ?, ?)", after[:4]) if after else ("TRUE", ())
+    query = f"SELECT {', '.join(Call._fields)} FROM usage WHERE {clause} ORDER BY {key} LIMIT ?"
+    return list(map(Call._make, db.execute(query, (*values, limit)).fetchall()))
 
 
 def uncounted(db: Connection, after: str, limit: int) -> list[Uncounted]:
