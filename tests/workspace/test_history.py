@@ -6,7 +6,7 @@ from stepwell import Runtime
 from stepwell.errors import UnreadableRecord, UsageError
 from stepwell.events import CallEnded
 from stepwell.runtime.edge import EdgeRuntime
-from stepwell.workspace.versions import repository
+from stepwell.workspace.versions import repository, trees
 from tests.support.workspaces import coder, contents, do, needs_bubblewrap, script, sh, worker, write
 
 pytestmark = pytest.mark.each_store
@@ -108,9 +108,10 @@ async def test_an_export_carries_each_content_once_and_the_thread_goes_on(source
             await contents(runtime),
         )
     assert sum('"type":"content"' in line for line in lines) == stored
+    first = next(line for line in lines if '"type":"content"' in line)
     async with Runtime(agent, store=tmp_path / "new.db") as runtime:
         with pytest.raises(UsageError, match="is missing"):
-            await runtime.import_([lines[0], *lines[2:]])
+            await runtime.import_(line for line in lines if line is not first)
         assert await count(runtime) == 0
         await runtime.import_(lines)
         assert await contents(runtime) == await contents(runtime, "fork") == files
@@ -132,3 +133,12 @@ async def test_verify_finds_damage(source, damage):
             with pytest.raises(UnreadableRecord):
                 [line async for line in runtime.export("t")]
         await runtime.delete("t")
+
+
+@pytest.mark.sqlite_only
+async def test_verify_finds_a_version_that_is_not_a_tree(monkeypatch):
+    monkeypatch.setattr(trees, "missing_parents", lambda entries, path: {})
+    async with Runtime(coder(), store=":memory:") as runtime:
+        await runtime.run(script(write("lost/a.txt", "1")), thread="t")
+        [problem] = await runtime.verify()
+        assert problem.startswith("Thread 't'") and "not a tree" in problem

@@ -133,6 +133,7 @@ async def _check_tree(
         found.append(
             f"Thread {named[lost[0]]!r} names the version {lost[0]:.16} of its files, which is not kept."
         )
+    found = found or await workspaces.check_trees(store, {x: named[x] for x in named if x not in lost})
     # Mismatches count only if nothing is damaged, since a damaged thread would seem to disagree with all of
     # its relatives.
     return found or [f"{mismatch.problem} {_HOW_TO_REPAIR}" for mismatch in tree_check.mismatches()]

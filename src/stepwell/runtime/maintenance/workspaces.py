@@ -99,17 +99,30 @@ async def contents(store: Store, tree: Iterable[Dump], seen: set[bytes]) -> Asyn
             raise UnreadableRecord(f"Thread {dump.info.id!r}: {error}") from None
 
 
-def versions_named(dump: Dump) -> set[str]:
-    found: set[str] = set()
+def versions_named(dump: Dump) -> list[str]:
+    """They are in the journal's order, so that each can be read from the one before it."""
+    found: list[str] = []
     for seq, entry in enumerate(dump.entries, 1):
         record = (
             journal.to_record(dump.info.id, entry, seq) if entry.body.startswith(b'{"kind":"files_') else None
         )
         if isinstance(record, r.FilesSet):
-            found.update(record.versions.names)
+            found += record.versions.names
         elif isinstance(record, r.FilesChanged):
-            found.add(record.change.version)
+            found.append(record.change.version)
     return found
+
+
+async def check_trees(store: Store, thread_by_version: dict[str, str]) -> list[str]:
+    """A version may match its hash and still not be a tree of files, since an import can bring any."""
+    for version, thread in thread_by_version.items():
+        from stepwell.workspace.versions.repository import Repository
+
+        try:
+            await Repository(store).tree(version)
+        except UnreadableRecord as error:
+            return [f"Thread {thread!r}: {error}"] if await store.view(thread) else []
+    return []
 
 
 class ImportedContents:
