@@ -150,17 +150,24 @@ async def test_an_erasure_that_was_killed_is_finished_by_the_next(path, tmp_path
 async def test_the_copies_that_sqlite_leaves_when_it_moves_rows_go_too(
     runtime, tmp_path, monkeypatch, caplog
 ):
-    dice = random.Random(1)
-    scopes = [dice.choice([ANN, ANN, "bob"]) for _ in range(1500)]
-    memories = [Memory(x, f"{dice.random()}{x}", x + "." * dice.randrange(400)) for x in scopes]
-    await runtime._store.commit(Batch(remembered=memories))
+    """Deleting these rows, which lie among others', leaves such copies despite `secure_delete`."""
+    dice = random.Random(0)
+
+    def memory(number):
+        text = (ANN if number % 3 else "bob") + "." * dice.randrange(400)
+        thread = f"t{dice.randrange(5)}" if number % 3 else None
+        return Memory("team", f"n{number:04}", text, thread=thread, at=4e9)
+
+    await runtime._store.commit(Batch(remembered=[memory(number) for number in range(900)]))
+    for number in range(5):
+        await runtime.add_messages(f"t{number}", ["Hello."], owner=ANN)
     with monkeypatch.context() as patch:
         patch.setattr("stepwell.stores.sqlite.file.MAX_PURGED_BYTES", 0)
         assert not (await runtime.erase(owner=ANN)).is_purged
     assert "VACUUM" in caplog.text
     assert (await runtime.erase(owner=ANN)).is_purged
     assert traces(tmp_path) == []
-    assert len(await runtime.memory("bob").recall("bob")) > 0
+    assert len(await runtime.memory("team").recall("bob")) > 0
 
 
 @pytest.mark.sqlite_only
