@@ -62,7 +62,9 @@ async def _detail(caller: Caller, view: ThreadView) -> Json:
     return await common.thread(caller, view) | {
         "cursor": await caller.queries.last_cursor(view),
         "run": view.run and await common.run(caller, view.run, view),
-        "rights": [x for x in get_args(Right) if x != "list" and await caller.may(x, view.info)],
+        "rights": [
+            x for x in get_args(Right) if x not in ("list", "metrics") and await caller.may(x, view.info)
+        ],
     }
 
 
@@ -88,7 +90,7 @@ async def cancel_thread(caller: CurrentCaller, thread: str, body: Cancel | None 
 async def fork_thread(caller: CurrentCaller, thread: str, body: Fork | None = None) -> Json:
     """A copy of the conversation as of a cursor. It has the same owner."""
     view, body = await caller.thread(thread, "fork"), body or Fork()
-    chosen = None if body.thread is None else caller.scoped(body.thread)
+    chosen = None if body.thread is None else await caller.new_id(body.thread)
     made = await caller.runtime.fork(view.info.id, at=body.at, new_thread=chosen)
     return await _detail(caller, await caller.queries.thread(made))
 

@@ -14,6 +14,7 @@ from stepwell.stores.protocol.owners import (
     UsageFilter,
 )
 from stepwell.stores.protocol.reading import (
+    Backlog,
     Branch,
     GrantFilter,
     Held,
@@ -25,6 +26,7 @@ from stepwell.stores.protocol.reading import (
     ThreadFilter,
     ThreadView,
     Vectors,
+    Waiting,
 )
 from stepwell.stores.protocol.rows import (
     Chunk,
@@ -59,6 +61,7 @@ __all__ = [
     "MAX_HINT_BYTES",
     "Account",
     "Append",
+    "Backlog",
     "Batch",
     "Branch",
     "Call",
@@ -108,4 +111,5 @@ __all__ = [
     "UsageFilter",
     "Vector",
     "Vectors",
+    "Waiting",
 ]

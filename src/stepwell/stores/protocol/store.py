@@ -11,6 +11,7 @@ from stepwell.kernel.format.pending import Pending
 from stepwell.stores.protocol.clock import Clock
 from stepwell.stores.protocol.owners import Account, Call, Owners
 from stepwell.stores.protocol.reading import (
+    Backlog,
     GrantFilter,
     Held,
     Idle,
@@ -161,6 +162,9 @@ class Store(Protocol):
 
     async def idle(self, before: float, after: Idle | None, limit: int) -> list[Idle]:
         """List the idle trees whose top last changed before this time, oldest first. It needs format 2."""
+
+    async def backlog(self) -> Backlog:
+        """Count what waits in the whole store. It costs nothing for the threads that have ended."""
 
     async def key(self, table: Table, row_id: str) -> int | None: ...
 

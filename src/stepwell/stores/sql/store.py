@@ -14,6 +14,7 @@ from stepwell.kernel.format.memory import Memory, Page
 from stepwell.kernel.format.pending import Pending
 from stepwell.stores.protocol import (
     Account,
+    Backlog,
     Batch,
     Call,
     Claim,
@@ -43,6 +44,7 @@ from stepwell.stores.protocol import (
     Vectors,
 )
 from stepwell.stores.sql import (
+    backlog,
     chunks,
     contents,
     deleting,
@@ -168,6 +170,9 @@ class SqlStore:
 
     async def idle(self, before: float, after: Idle | None, limit: int) -> list[Idle]:
         return await self._database.read(lambda db: deleting.idle(db, before, after, limit))
+
+    async def backlog(self) -> Backlog:
+        return await self._database.read(lambda db: backlog.read(db, self.clock.now(), self._dispatch))
 
     async def key(self, table: Table, row_id: str) -> int | None:
         return await self._database.read(lambda db: reads.key_of(db, table, row_id))
