@@ -26,7 +26,8 @@ from stepwell.runtime.drive import journal
 from stepwell.runtime.drive.callers import Visit
 from stepwell.runtime.drive.host import Host
 from stepwell.runtime.inbox import InboxReceiver
-from stepwell.runtime.maintenance import exporting, grants, history, importing, removal, workspaces
+from stepwell.runtime.maintenance import erasing, exporting, grants, history, importing, removal, workspaces
+from stepwell.runtime.maintenance.retention import Retention, seconds_of
 from stepwell.runtime.owners.verbs import OwnerVerbs
 from stepwell.runtime.performers import redacting
 from stepwell.runtime.performers.tools.execution import inside_tool, keep
@@ -253,9 +254,14 @@ class Runtime(OwnerVerbs, ScheduleVerbs):
         except Conflict:
             raise lookup.no_thread(thread) from None
 
-    async def work(self, *, concurrency: int = 32, until_idle: bool = False) -> None:
-        """Serve mail, fire timers and recover orphaned runs, until cancelled or the runtime closes."""
-        await worker.work(self._host, concurrency, until_idle)
+    async def work(
+        self, *, concurrency: int = 32, until_idle: bool = False, retention: Retention = None
+    ) -> None:
+        """Serve mail, fire timers and recover orphaned runs, until cancelled or the runtime closes.
+
+        With `retention`, it also deletes what `prune` would with that age.
+        """
+        await worker.work(self._host, concurrency, until_idle, seconds_of(retention))
 
     async def drain(self) -> None:
         """Wait until this runtime has nothing in flight: no run, queued request or handler."""
@@ -409,8 +415,8 @@ class Runtime(OwnerVerbs, ScheduleVerbs):
         await self._require_store()
         return await removal.prune(self._host, seconds, waiting)
 
-    async def erase(self, *, owner: str) -> list[str]:
-        """Stop and delete every thread of an owner, with their memories. Returns the ids of the roots."""
+    async def erase(self, *, owner: str) -> erasing.Erased:
+        """Stop an owner's work, and delete all that is theirs. Returns the ids of the roots, with counts."""
         host = self._host
         # This must outlive its caller, which may be a tool in one of the runs that it stops.
-        return await host.see_through(lambda: removal.erase(host, owner))
+        return await host.see_through(lambda: erasing.erase(host, owner))

@@ -122,9 +122,17 @@ def test_prune_takes_an_age_with_a_unit():
     assert stepwell("prune", "--older-than", "0s", "--waiting", "--yes").out == "t\n"
 
 
+def test_a_worker_takes_a_retention_period_with_a_unit():
+    assert stepwell("worker", "shop.py", "--until-idle", "--retention", "30").status == 2
+    assert stepwell("worker", "shop.py", "--until-idle", "--retention", "0.001s").status == 0
+    assert thread_ids() == ["t"]
+
+
 def test_erase_takes_one_owners_threads_and_memories():
     stepwell("run", "shop.py", "hi", "--thread", "hers", "--owner", "ann")
     stepwell("memory", "remember", "ann", "size", "Medium.")
     assert stepwell("erase", "--owner", "bob", "--owner", "ann", "--yes").status == 2
-    assert stepwell("erase", "--owner", "ann", "--yes", "--json").json == {"deleted": ["hers"]}
+    erased = stepwell("erase", "--owner", "ann", "--yes", "--json").json
+    assert (erased["deleted"], erased["counts"]["memories"]) == (["hers"], 1)
+    assert "schedules: 0" in stepwell("erase", "--owner", "ann", "--yes").err
     assert (thread_ids(), stepwell("memory", "list", "ann").out) == (["done", "t"], "")

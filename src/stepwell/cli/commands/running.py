@@ -128,6 +128,7 @@ def worker(
     app: AppArgument,
     concurrency: Annotated[int, Option(min=1, metavar="N", help="How many threads to run at once.")] = 32,
     until_idle: Annotated[bool, Option("--until-idle", help="Exit when nothing is left to do now.")] = False,
+    retention: options.Retention = None,
     metrics_port: Annotated[
         int | None,
         Option(min=0, max=65535, metavar="N", help="Serve Prometheus metrics here, with no token."),
@@ -138,6 +139,7 @@ def worker(
     """Serve requests, decisions and timers, and recover orphaned runs."""
     if metrics_host is not None and metrics_port is None:
         raise UsageError("--metrics-host needs --metrics-port. Give both.")
+    age = None if retention is None else options.age_seconds(retention)
 
     async def work(runtime: EdgeRuntime) -> None:
         async with AsyncExitStack() as stack:
@@ -145,7 +147,7 @@ def worker(
                 host = metrics_host or "127.0.0.1"
                 port = await stack.enter_async_context(runtime.metrics_page().served_at(host, metrics_port))
                 log.info("Metrics: http://%s:%s/metrics", f"[{host}]" if ":" in host else host, port)
-            await runtime.work(concurrency=concurrency, until_idle=until_idle)
+            await runtime.work(concurrency=concurrency, until_idle=until_idle, retention=age)
 
     cli = Invocation(ctx, store, as_json=False, create=True)
     agents = apps.load(cli, app, log_times=True).agents

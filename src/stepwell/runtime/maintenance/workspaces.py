@@ -5,9 +5,10 @@ The package itself is imported only if a thread has one.
 
 import asyncio
 from collections.abc import AsyncIterator, Iterable
+from contextlib import suppress
 from typing import TYPE_CHECKING
 
-from stepwell.cache import pool_directory
+from stepwell.cache import notes_directory, pool_directory, workspaces_directory
 from stepwell.errors import NotFound, UnreadableRecord, UsageError
 from stepwell.kernel import records as r
 from stepwell.kernel.core.state import State
@@ -40,7 +41,7 @@ async def versions_at(store: Store, thread: str, state: State, head: int) -> Ver
     if (versions := versions_of(state)).current or state.seq == head:
         return versions
     later = versions_of((await journal.restore(store, thread, head))[0])
-    return Versions(later.source, later.source, versions.incoming, later.origin)
+    return Versions(later.source, later.source, versions.incoming, later.origin, later.tree)
 
 
 async def files_after(store: Store, change: FileChange) -> "Files":
@@ -49,11 +50,41 @@ async def files_after(store: Store, change: FileChange) -> "Files":
     return await Files._of(store, Versions(change.version, change.base))
 
 
-async def forget_folders(nonce: str) -> None:
+async def share_notes(versions: Versions, fork: str) -> None:
+    if versions.origin:
+        from stepwell.workspace import notes
+
+        await asyncio.to_thread(notes.share, versions.origin, fork)
+
+
+async def name_in_cache(store: Store, thread: str, *, unless_held: bool = False) -> str | None:
+    """The tree's nonce, if this machine may have cached something under it."""
+    if workspaces_directory().exists() or notes_directory().exists():
+        with suppress(UnreadableRecord):  # A damaged thread can be deleted all the same.
+            view = await store.view(thread)
+            if view and not (unless_held and "held" in (view.hold, *(x.hold for x in view.branches))):
+                return view.nonce
+    return None
+
+
+async def forget_cached(nonce: str) -> None:
+    """Remove a tree's folders, and the notes of what it has applied."""
     if pool_directory(nonce).exists():
         from stepwell.workspace.folders import pool
 
         await asyncio.to_thread(pool.forget, nonce)
+    if notes_directory().exists():
+        from stepwell.workspace import notes
+
+        await asyncio.to_thread(notes.forget, nonce)
+
+
+async def empty_trash() -> None:
+    """A process that was killed may have left folders half removed."""
+    if workspaces_directory().exists():
+        from stepwell.workspace.folders import trash
+
+        await asyncio.to_thread(trash.empty)
 
 
 async def contents(store: Store, tree: Iterable[Dump], seen: set[bytes]) -> AsyncIterator[bytes]:
@@ -68,17 +99,30 @@ async def contents(store: Store, tree: Iterable[Dump], seen: set[bytes]) -> Asyn
             raise UnreadableRecord(f"Thread {dump.info.id!r}: {error}") from None
 
 
-def versions_named(dump: Dump) -> set[str]:
-    found: set[str] = set()
+def versions_named(dump: Dump) -> list[str]:
+    """They are in the journal's order, so that each can be read from the one before it."""
+    found: list[str] = []
     for seq, entry in enumerate(dump.entries, 1):
         record = (
             journal.to_record(dump.info.id, entry, seq) if entry.body.startswith(b'{"kind":"files_') else None
         )
         if isinstance(record, r.FilesSet):
-            found.update(record.versions.names)
+            found += record.versions.names
         elif isinstance(record, r.FilesChanged):
-            found.add(record.change.version)
+            found.append(record.change.version)
     return found
+
+
+async def check_trees(store: Store, thread_by_version: dict[str, str]) -> list[str]:
+    """A version may match its hash and still not be a tree of files, since an import can bring any."""
+    for version, thread in thread_by_version.items():
+        from stepwell.workspace.versions.repository import Repository
+
+        try:
+            await Repository(store).tree(version)
+        except UnreadableRecord as error:
+            return [f"Thread {thread!r}: {error}"] if await store.view(thread) else []
+    return []
 
 
 class ImportedContents:

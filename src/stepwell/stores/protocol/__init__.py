@@ -2,11 +2,14 @@
 
 from stepwell.stores.protocol.clock import Clock
 from stepwell.stores.protocol.owners import (
+    Account,
+    Call,
     Caps,
     Grouping,
     OverCap,
     Owners,
     Reservation,
+    Spend,
     Uncounted,
     UsageFilter,
 )
@@ -16,6 +19,7 @@ from stepwell.stores.protocol.reading import (
     GrantFilter,
     Held,
     Hold,
+    Idle,
     Rows,
     RunFilter,
     Table,
@@ -55,10 +59,12 @@ from stepwell.stores.protocol.writing import (
 __all__ = [
     "LOOSE_CHUNK_SECONDS",
     "MAX_HINT_BYTES",
+    "Account",
     "Append",
     "Backlog",
     "Batch",
     "Branch",
+    "Call",
     "Caps",
     "Chunk",
     "Claim",
@@ -75,6 +81,7 @@ __all__ = [
     "Held",
     "Hints",
     "Hold",
+    "Idle",
     "Mail",
     "Missed",
     "Moment",
@@ -94,6 +101,7 @@ __all__ = [
     "Schedules",
     "Snapshot",
     "Space",
+    "Spend",
     "Store",
     "Table",
     "ThreadFilter",

@@ -9,11 +9,12 @@ from stepwell.kernel.format.grants import Grant
 from stepwell.kernel.format.memory import Memory, Page
 from stepwell.kernel.format.pending import Pending
 from stepwell.stores.protocol.clock import Clock
-from stepwell.stores.protocol.owners import Owners
+from stepwell.stores.protocol.owners import Account, Call, Owners
 from stepwell.stores.protocol.reading import (
     Backlog,
     GrantFilter,
     Held,
+    Idle,
     Rows,
     RunFilter,
     Table,
@@ -22,7 +23,7 @@ from stepwell.stores.protocol.reading import (
     Vectors,
 )
 from stepwell.stores.protocol.rows import Dump, Entry, Mail, PendingRow, RunInfo, Snapshot, Space, ThreadInfo
-from stepwell.stores.protocol.schedules import Schedules
+from stepwell.stores.protocol.schedules import Schedule, Schedules
 from stepwell.stores.protocol.writing import Batch, Claim, Condition
 
 MAX_HINT_BYTES = 7900
@@ -38,6 +39,13 @@ class Moment(Protocol):
     async def memories(
         self, scope: str, pinned: bool | None, after: str | None, limit: int
     ) -> list[Memory]: ...
+    async def schedules(self) -> list[Schedule]: ...
+
+    async def accounts(self) -> list[Account]:
+        """List each owner who has a budget, caps or a spend, in order of name, with the default first."""
+
+    async def calls(self, after: Call | None, limit: int) -> list[Call]:
+        """List the table of usage in order of its key."""
 
 
 class Hints(Protocol):
@@ -152,6 +160,9 @@ class Store(Protocol):
         `root` selects the items of a whole tree. If it names a child, only that child's own items are listed.
         """
 
+    async def idle(self, before: float, after: Idle | None, limit: int) -> list[Idle]:
+        """List the idle trees whose top last changed before this time, oldest first. It needs format 2."""
+
     async def backlog(self) -> Backlog:
         """Count what waits in the whole store. It costs nothing for the threads that have ended."""
 
@@ -219,17 +230,23 @@ class Store(Protocol):
         if a live holder has any thread.
         """
 
-    async def delete(self, thread: str, only_if: Condition | None = None) -> list[str]:
+    async def delete(self, thread: str, only_if: Condition | None = None, *, scrub: bool = True) -> list[str]:
         """Delete a thread and all threads below it, in a synced write, and return their ids.
 
         Nothing is deleted if the thread is gone, or has another owner than `only_if` names. Raise `Conflict`
         if a live holder has any of the threads, if the thread is a child whose parent is in this store, or if
-        any of them is not as idle as `only_if` asks.
+        any of them is not as `only_if` asks. Without `scrub`, old copies of the rows stay in SQLite's log.
         """
 
-    async def erase_memories(self, scope: str, written_in: Mapping[str, float]) -> None:
+    async def erase_memories(self, scope: str, written_in: Mapping[str, float]) -> int:
         """Delete the whole scope, and the memories that a model wrote in some threads, in a synced write.
 
         `written_in` maps each of those threads to a time. What was written there since that time is deleted
-        from every scope.
+        from every scope. Return how many memories went. Old copies of them stay until `purge`.
+        """
+
+    async def purge(self) -> bool:
+        """Remove every old copy of a deleted row from the store's files, and return whether that was done.
+
+        Other work on the store waits meanwhile.
         """

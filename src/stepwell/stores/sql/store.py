@@ -13,8 +13,10 @@ from stepwell.kernel.format.grants import Grant
 from stepwell.kernel.format.memory import Memory, Page
 from stepwell.kernel.format.pending import Pending
 from stepwell.stores.protocol import (
+    Account,
     Backlog,
     Batch,
+    Call,
     Claim,
     Clock,
     Condition,
@@ -23,6 +25,7 @@ from stepwell.stores.protocol import (
     GrantFilter,
     Held,
     Hints,
+    Idle,
     Mail,
     Moment,
     Owners,
@@ -30,6 +33,7 @@ from stepwell.stores.protocol import (
     Rows,
     RunFilter,
     RunInfo,
+    Schedule,
     Schedules,
     Snapshot,
     Space,
@@ -47,13 +51,15 @@ from stepwell.stores.sql import (
     grants,
     index,
     reads,
+    schedules,
     texts,
+    usage,
     vectors,
     writes,
 )
-from stepwell.stores.sql.database import Connection, Database, Dispatch, Work
+from stepwell.stores.sql.database import Database, Dispatch, Work
 from stepwell.stores.sql.moment import Read
-from stepwell.stores.sql.owners import SqlOwners
+from stepwell.stores.sql.owners import SqlOwners, accounts
 from stepwell.stores.sql.schedules import SqlSchedules
 
 T = TypeVar("T")
@@ -162,6 +168,9 @@ class SqlStore:
         now = self.clock.now()
         return await self._database.read(lambda db: reads.pending(db, root, owner, after, limit, now))
 
+    async def idle(self, before: float, after: Idle | None, limit: int) -> list[Idle]:
+        return await self._database.read(lambda db: deleting.idle(db, before, after, limit))
+
     async def backlog(self) -> Backlog:
         return await self._database.read(lambda db: backlog.read(db, self.clock.now(), self._dispatch))
 
@@ -234,15 +243,16 @@ class SqlStore:
     async def retire(self) -> None:
         await self._database.write(lambda db: writes.retire(db, self._dispatch), sync=True, large=True)
 
-    async def delete(self, thread: str, only_if: Condition | None = None) -> list[str]:
+    async def delete(self, thread: str, only_if: Condition | None = None, *, scrub: bool = True) -> list[str]:
         now, only_if = self.clock.now(), only_if or Condition()
         deleted = await self._database.write(
             lambda db: deleting.delete(db, thread, only_if, now, self._dispatch), sync=True, large=True
         )
-        await self._database.scrub()
+        if scrub:
+            await self._database.scrub()
         return deleted
 
-    async def erase_memories(self, scope: str, written_in: Mapping[str, float]) -> None:
+    async def erase_memories(self, scope: str, written_in: Mapping[str, float]) -> int:
         # No index records which thread wrote a memory. So all memories are read, in pieces that are small
         # enough not to block other work.
         keys: list[int] = []
@@ -253,12 +263,13 @@ class SqlStore:
             keys += [key for key, thread, at in rows if thread and at >= written_in.get(thread, math.inf)]
             after = rows[-1][0]
 
-        def erase(db: Connection) -> None:
-            texts.forget(db, scope, None)
-            index.remove(db, keys)
+        return await self._database.write(
+            lambda db: texts.forget(db, scope, None) + index.remove(db, keys), sync=True, large=True
+        )
 
-        await self._database.write(erase, sync=True, large=True)
-        await self._database.scrub()
+    async def purge(self) -> bool:
+        """Only a store that is a file has files that we can reach."""
+        return False
 
 
 class _SqlMoment:
@@ -279,6 +290,15 @@ class _SqlMoment:
 
     async def memories(self, scope: str, pinned: bool | None, after: str | None, limit: int) -> list[Memory]:
         return await self._run(lambda db: texts.memories(db, scope, pinned, after, limit, self._now))
+
+    async def schedules(self) -> list[Schedule]:
+        return await self._run(lambda db: schedules.listed(db, None))
+
+    async def accounts(self) -> list[Account]:
+        return await self._run(accounts)
+
+    async def calls(self, after: Call | None, limit: int) -> list[Call]:
+        return await self._run(lambda db: usage.listed(db, after, limit))
 
     async def _run(self, work: Work[T]) -> T:
         result: T = await self._read(work)
