@@ -5,16 +5,16 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 
 from stepwell import Agent, LongTermMemory, ProviderTool, Rule, StreamRule
-from tests.simulator import graphs, teams, tools
+from tests.simulator import graphs, guards, policy, teams, tools
 from tests.simulator.capability import Auditor
-from tests.simulator.evidence import CHILDREN, TRIGGERS, Setup
+from tests.simulator.evidence import CHILDREN, REMINDER_SECONDS, TRIGGERS, UNTRUSTED_TOOLS, Panel, Setup
 from tests.simulator.model import model_for
 from tests.simulator.workspace import SimulatedWorkspace
 from tests.simulator.world import Injected, here
 
 ASK_ABOVE, DENY_BELOW = 6, 3
 _THEMES_OF_EFFECTS = ("unknown outcomes", "late results", "power cuts", "takeovers", "crowded children")
-_THEMES_OF_EFFECTS += ("impatient callers", "siblings", "fallbacks", "workspaces")
+_THEMES_OF_EFFECTS += ("impatient callers", "siblings", "fallbacks", "workspaces", "compensation")
 """These get tools that run at once, since an approval would often outlast the storm."""
 _NOT_THE_PROVIDERS = "[!w]*"
 _UNGATED = [plan for plan in tools.CATALOGUE if not plan.gated]
@@ -55,6 +55,13 @@ def setup(dice):
         tool_search=dice.roll("tool search"),
         rewinds=dice.roll("rewinds"),
         workspace=dice.roll("workspace"),
+        votes=dice.roll("votes"),
+        grants=dice.roll("grants"),
+        untrusted=dice.roll("untrusted tools"),
+        reminders=dice.roll("reminders"),
+        asides=dice.roll("asides"),
+        guards=dice.roll("guards"),
+        undo=dice.roll("undo"),
     )
 
 
@@ -73,16 +80,31 @@ class Release:
     strict: list[str]
     """The agents that have the rules. The others allow everything, which must lift nothing."""
     graphs: dict[str, list[dict]]
+    panel: Panel | None
+    undo: tools.ToolPlan | None
+    """Only workflows have this tool, and only to undo their nodes."""
+
+    @cached_property
+    def plans(self):
+        return self.tools | ({self.undo.name: self.undo} if self.undo else {})
+
+    def is_ours(self, name, arguments):
+        """The arguments of a frontend tool, or of one that does not exist, were not validated."""
+        return name in self.plans and isinstance(arguments.get("amount"), int)
+
+    def panel_for(self, arguments):
+        return self.panel if arguments["amount"] > policy.PANEL_ABOVE else None
 
     def verdicts(self, name, arguments):
         """What the rules in `_shared` mean, said a second time for the checkers."""
-        lenient = "ask" if self.tools[name].gated else "allow"
+        lenient = "ask" if self.plans[name].gated else "allow"
         return {x: self._verdict(name, arguments) if x in self.strict else lenient for x in teams.BELOW}
 
     def _verdict(self, name, arguments):
         if self.denies and arguments["amount"] < DENY_BELOW:
             return "deny"
-        asked = self.tools[name].gated or (self.asks and arguments["amount"] > ASK_ABOVE)
+        asked = self.plans[name].gated or (self.asks and arguments["amount"] > ASK_ABOVE)
+        asked = asked or self.panel_for(arguments)
         return "ask" if asked or (self.ask_by_default and not name.startswith("s")) else "allow"
 
     def built_tools(self, but=()):
@@ -97,7 +119,7 @@ class Release:
         built = {}
         for name in teams.BELOW:
             if name in self.graphs:
-                plans = self.tools.values()
+                plans = self.plans.values()
                 built[name] = graphs.workflow(name, self.graphs[name], plans, built, **self._shared(name))
             else:
                 built[name] = self._agent(name, **teams.options(name, self.setup.team, built))
@@ -110,17 +132,20 @@ class Release:
         rules += (
             [Rule.deny(_NOT_THE_PROVIDERS, when=_is_small), Rule.deny("web_search")] if self.denies else []
         )
-        rules = rules if name in self.strict else [Rule.allow("*")]
+        rules += policy.rules(_NOT_THE_PROVIDERS, self.panel)
+        rules = (rules if name in self.strict else [Rule.allow("*")]) + policy.exemptions(self.setup)
         if name == "main" and self.setup.team and self.setup.team.weighs_risk:
             rules += [Rule.ask(_NOT_THE_PROVIDERS, when=_is_risky, reason="It is risky.")]
+        capabilities = [Auditor()] * self.setup.hooked + [SimulatedWorkspace()] * self.setup.workspace
         return {
             "rules": rules,
             "default_rule": "ask" if self.ask_by_default and name in self.strict else "allow",
             "limits": teams.limits(name, self.setup.team, self.pending_seconds),
-            "capabilities": [Auditor()] * self.setup.hooked + [SimulatedWorkspace()] * self.setup.workspace,
+            "capabilities": capabilities + (guards.guards() if self.setup.guards else []),
             "around_tool": _around if self.setup.wrapped else None,
             "on_pending": _on_pending if self.handlers else None,
             "on_finished": _on_finished if self.handlers else None,
+            "reminders": REMINDER_SECONDS if self.handlers and self.setup.reminders else (),
         }
 
     def _agent(self, name, **options):
@@ -142,21 +167,29 @@ class Release:
 
 def release(world):
     """Add the next release. Processes that start from now on run it."""
-    dice, team = world.dice, world.evidence.setup.team
+    dice, setup, team = world.dice, world.evidence.setup, world.evidence.setup.team
     if world.releases:
         plans = [changed for plan in world.releases[-1].tools.values() if (changed := _change(dice, plan))]
     else:
         plans = dice.sample(tools.CATALOGUE, dice.randint(2, 5))
         if dice.theme in _THEMES_OF_EFFECTS:
             plans = [*dice.sample(_UNGATED, dice.randint(0, 3)), dice.choice(_RECONCILING + _UNGATED)]
+        if setup.grants:  # With few tools, a grant is soon met again.
+            plans = plans[:2]
+        if setup.untrusted:
+            source = dice.choice([plan for plan in tools.CATALOGUE if plan.name in UNTRUSTED_TOOLS])
+            plans = list(dict.fromkeys([*plans, source]))
         if team:
             team.phases = teams.phases(dice, [plan.name for plan in plans])
     plans, flows = plans or tools.CATALOGUE[:1], teams.WORKFLOWS if team else ()
-    plans = [replace(plan, changes_files=world.evidence.setup.workspace) for plan in plans]
+    plans = [
+        replace(plan, changes_files=setup.workspace, untrusted=setup.untrusted and plan.name in UNTRUSTED_TOOLS)
+        for plan in plans
+    ]
     world.releases.append(
         Release(
             number=len(world.releases),
-            setup=world.evidence.setup,
+            setup=setup,
             tools={plan.name: plan for plan in plans},
             handlers=world.evidence.has_handlers,
             dynamic=dice.roll("dynamic settings"),
@@ -166,7 +199,12 @@ def release(world):
             ask_by_default=dice.roll("ask by default"),
             pending_seconds=dice.choice((0.3, 2.0, 100.0)) if dice.roll("items expire") else None,
             strict=[name for name in teams.BELOW if not team or dice.random() < 0.4],
-            graphs={name: graphs.nodes(world, "${begin}", plans, teams.BELOW[name]) for name in flows},
+            graphs={
+                name: graphs.with_undos(dice, graphs.nodes(world, "${begin}", plans, teams.BELOW[name]))
+                for name in flows
+            },
+            panel=policy.panel(dice) if setup.votes else None,
+            undo=dice.choice(tools.UNDOS) if setup.undo else None,
         )
     )
     world.say(world.releases[-1])
@@ -210,8 +248,7 @@ async def _is_risky(ctx, arguments):
 
 
 def _is_ours(ctx, arguments):
-    """The arguments of a frontend tool, or of one that does not exist, were not validated."""
-    return ctx.tool in here().release.tools and isinstance(arguments.get("amount"), int)
+    return here().release.is_ours(ctx.tool, arguments)
 
 
 async def _instructions(ctx):
@@ -227,7 +264,7 @@ async def _tools(ctx):
 
 async def _scope(ctx):
     process = await _hook("crash in a rule or setting", "setting raises")
-    return process.world.evidence.scopes[ctx.thread]
+    return process.world.evidence.scopes[process.world.disk.asides().get(ctx.thread, ctx.thread)]
 
 
 async def _around(ctx, arguments, call):
@@ -241,7 +278,7 @@ async def _around(ctx, arguments, call):
 
 
 async def _on_pending(ctx, item):
-    await _handle(item.id, ctx)
+    await _handle(f"reminder {item.reminder} of {item.id}" if item.reminder else item.id, ctx)
 
 
 async def _on_finished(ctx, result):

@@ -70,6 +70,13 @@ class Disk:
     def threads(self):
         return [thread for (thread,) in self.rows("SELECT id FROM threads ORDER BY key")]
 
+    def thread_of(self, run_id):
+        query = "SELECT threads.id FROM runs JOIN threads ON threads.key = thread WHERE runs.id = ?"
+        return self.rows(query, run_id)[0][0]
+
+    def asides(self):
+        return dict(self.rows("SELECT id, parent FROM threads WHERE id LIKE '%-aside-%'"))
+
     def journal(self, thread):
         journal = self._journals.get(thread) or self._journals.setdefault(thread, Journal())
         for row in self.rows(

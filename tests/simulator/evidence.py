@@ -4,12 +4,13 @@
 """
 
 import itertools
-import json
 import re
 from collections import defaultdict
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import NamedTuple
+
+from tests.simulator.journals import Journal, Run
 
 MARK = re.compile(r"<([\w-]+) \w+ \d+>")
 """Every message, answer and receipt carries a mark of its own: `<thread kind number>`."""
@@ -22,6 +23,11 @@ TEAM_TOOLS = (*CHILDREN, "run_workflow", "message_child", "cancel_child", "tell_
 TEAM_TOOLS += ("transfer_to_main", "transfer_to_other", "transfer_to_helper")
 NODE_TOOLS = ("ask_a_person", "begin", "choose", "gather")
 """Like the two lists above, these keep no ledger."""
+UNTRUSTED_TOOLS, EXEMPT_TOOL, UNDO_TOOL = ("look", "search", "mail"), "ship", "undo"
+REMINDER_SECONDS = (0.4, 1.5, 30.0)
+GUARDED, RULINGS = ("input", "tool_call", "tool_result", "answer"), ("rewrite", "refuse", "ask")
+CHECKED, REWRITTEN_AMOUNT = " (checked)", 7
+"""A guard rewrites a text by putting the first after its mark, and a call by giving it the second."""
 
 
 def text_of(part):
@@ -33,6 +39,14 @@ class Phase(NamedTuple):
     verifier: str
     evidence: tuple[str, ...]
     unlocks: tuple[str, ...]
+
+
+class Panel(NamedTuple):
+    """The people whom a rule demands for a large amount."""
+
+    count: int
+    who: tuple[str, ...]
+    excludes_owner: bool
 
 
 @dataclass
@@ -65,141 +79,14 @@ class Setup:
     tool_search: bool = False
     rewinds: bool = False
     workspace: bool = False
+    votes: bool = False
+    grants: bool = False
+    untrusted: bool = False
+    reminders: bool = False
+    asides: bool = False
+    guards: bool = False
+    undo: bool = False
     team: Team | None = None
-
-
-@dataclass
-class Call:
-    """One call's part of a journal."""
-
-    id: str
-    tool: str
-    op: str | None
-    """The model names each operation that it wants, so a repeat can be told from a new one."""
-    earlier: list["Call"]
-    """The calls before it in its step."""
-    arguments: str
-    intents: list[dict] = field(default_factory=list)
-    items: list[dict] = field(default_factory=list)
-    results: list[dict] = field(default_factory=list)
-    entered: int = 0
-    """The latest attempt that reached its tool."""
-    value: object = None
-    """What it gave its node, if an errand made it."""
-
-    @property
-    def has_twin(self):
-        return any("twin" in record for record in (*self.intents, *self.items))
-
-
-class Journal:
-    """A thread's stored rows as plain JSON, each with its `seq`, `cursor` and `run`."""
-
-    def __init__(self):
-        self.records, self.bodies = [], []
-        self.calls, self.closings = {}, {}
-        self.by_kind = defaultdict(list)
-        self.run = None
-
-    def add(self, seq, epoch, body):
-        record = json.loads(body)
-        kind = record["kind"]
-        if kind == "run_started":
-            self.run = record["run_id"]
-        if kind == "model_requested":
-            record.setdefault(
-                "states", ["continue", "context_assembly", "provider_projection", "model_streaming"]
-            )
-        record.update(seq=seq, cursor=f"{epoch}-{seq}", run=self.run)
-        self.records.append(record)
-        self.bodies.append(body.decode())
-        self.by_kind[kind].append(record)
-        if kind == "model_replied":
-            step = []
-            for part in record["message"]["parts"]:
-                if part["type"] == "tool_call":
-                    op = re.search(r'op\d+[^"]*', part.get("arguments", ""))
-                    step.append(Call(part["id"], part["name"], op and op[0], step[:], part.get("arguments")))
-                    self.calls[part["id"]] = step[-1]
-        elif kind == "errand_begun":
-            given = self.by_kind["request_accepted"][-1]["request"].get("input", {})
-            call = Call(record["call_id"], record["tool"], given.get("op"), [], json.dumps(given))
-            self.calls[call.id] = call
-        elif kind == "call_started":
-            self.calls[record["call_id"]].intents.append(record)
-        elif kind == "call_ended":
-            record.setdefault("status", "done")
-            self.calls[record["call_id"]].results.append(record)
-            if self.by_kind["errand_begun"] and record["status"] == "done":
-                self.calls[record["call_id"]].value = self.by_kind["output_accepted"][-1]["output"]["value"]
-        elif kind == "pending_opened" and record["item"]["call_id"]:
-            self.calls[record["item"]["call_id"]].items.append(record)
-        elif kind == "pending_closed":
-            self.closings[record["item_id"]] = record
-
-    def holds(self, record):
-        """False if a power cut took it."""
-        return record["seq"] <= len(self.records) and self.records[record["seq"] - 1] == record
-
-    def between(self, after, before, *kinds):
-        return [record for record in self.records[after:before] if record["kind"] in kinds]
-
-    def changes_of_view(self, after=0, before=None):
-        return self.between(after, before, "trimmed", "compacted", "rewound")
-
-    def dropped_runs(self, before=None):
-        return {run for record in self.between(0, before, "rewound") for run in record["cut"]["run_ids"]}
-
-    def started_call(self, op, key, attempt):
-        """The call that a tool is serving. The key is not enough: a repeat may inherit one."""
-
-        def likeness(call):
-            is_fresh = len(call.intents) == attempt > call.entered
-            return not call.results, call.id == key, is_fresh, call.has_twin
-
-        return max((c for c in self.calls.values() if c.op == op and c.intents), key=likeness, default=None)
-
-
-@dataclass(eq=False)
-class Run:
-    """One run's part of a journal, and its place in its tree."""
-
-    id: str
-    thread: str
-    request: dict
-    records: list[dict] = field(default_factory=list)
-    """From its start to its end. One that was stopped in the queue has none."""
-    ended: dict | None = None
-    before: "Run | None" = None
-    """The run that it continues."""
-    parent: "Run | None" = None
-    children: list["Run"] = field(default_factory=list)
-    # The parent's records of it.
-    spawn: dict | None = None
-    report: dict | None = None
-
-    @property
-    def errand(self):
-        return self.request.get("lineage", {}).get("tool")
-
-    def all(self, *kinds):
-        return [record for record in self.records if record["kind"] in kinds]
-
-    def agent_at(self, seq):
-        named = self.all("run_started") + [
-            record for record in self.all("handed_over") if record["seq"] < seq
-        ]
-        return named[-1]["agent"] if named else None
-
-    def history(self):
-        return (self.before.history() if self.before else []) + self.records
-
-    def tree(self):
-        return [self, *(run for child in self.children for run in child.tree())]
-
-    def ancestry(self):
-        """Each run above it, with the seq at which that one started this branch."""
-        return [(self.parent, self.spawn["seq"]), *self.parent.ancestry()] if self.parent else []
 
 
 @dataclass
@@ -219,6 +106,8 @@ class Entry:
     approved: tuple
     verdicts: dict[str, str]
     """What each agent's rules say of this call in this release, worked out without the runtime."""
+    panel: Panel | None
+    """Whom the agents that have rules demand for it."""
     reads: list[str]
     """The release's tools that only read."""
     receipt: str
@@ -260,6 +149,8 @@ class Prompt:
     """How many there had been."""
     model: str
     tokens: int
+    votes: int
+    """How many had been sent."""
 
 
 @dataclass
@@ -273,7 +164,7 @@ class Sent:
 
 @dataclass
 class Vote:
-    """A decision that a person sent. `reply` stays None if they never heard back."""
+    """A decision that a person sent. `reply` is "accepted", "lost" or "refused", or None if none came."""
 
     at: int
     item: object
@@ -346,7 +237,7 @@ class Evidence:
     setup: Setup = Setup()
     summaries: list[Prompt] = field(default_factory=list)
     scopes: dict[str, str] = field(default_factory=dict)
-    """Of each thread's memory."""
+    """Of each thread's memory. Where it matters who approves, this is its owner too."""
     remembered: list[tuple[tuple[str, str], str]] = field(default_factory=list)
     """The scope and name, and the content, of what the host was told is stored."""
     first_said: dict[str, str] = field(default_factory=dict)
@@ -368,11 +259,19 @@ class Evidence:
     waits: list[Wait] = field(default_factory=list)
     tree_streams: list[list[dict]] = field(default_factory=list)
     """The events of each new run that was streamed with its children's."""
+    replies: list[tuple[Prompt, list[int]]] = field(default_factory=list)
+    """Each request that the model answered, with the numbers of the marks and operations that it made up."""
+    revoked: dict[str, float] = field(default_factory=dict)
+    """The time by which each of these grants was known to be revoked."""
+    rulings: dict[tuple[str, str], str] = field(default_factory=dict)
+    """What the guard on a subject says of a mark or an operation."""
 
     # Gathered once the faults have stopped.
     held_while_waiting: list[str] = field(default_factory=list)
     unfinished: list[str] = field(default_factory=list)
     journals: dict[str, Journal] = field(default_factory=dict)
+    asides: dict[str, str] = field(default_factory=dict)
+    """For each copy that was made for an aside, the thread that it is a copy of."""
     conversations: dict[str, tuple] = field(default_factory=dict)
     final_results: dict = field(default_factory=dict)
     archives: dict[str, list[str]] = field(default_factory=dict)
@@ -423,7 +322,7 @@ class Evidence:
 
     def root(self, thread):
         parent = next((run.parent for run in self.runs.values() if run.thread == thread), None)
-        return self.root(parent.thread) if parent else thread
+        return self.root(parent.thread) if parent else self.asides.get(thread, thread)
 
     def held_prompts(self):
         """Without those whose record a power cut took."""

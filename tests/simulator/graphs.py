@@ -4,6 +4,7 @@ import re
 
 from stepwell import Workflow, tool
 from tests.simulator import tools
+from tests.simulator.evidence import UNDO_TOOL
 from tests.simulator.world import Injected, here
 
 EVENT = "bell"
@@ -29,6 +30,8 @@ def nodes(world, op, plans, agents, earlier=()):
         is_partial = dice.random() < 0.3
         if dice.theme == "fallbacks" and dice.random() < 0.8:
             kind, needs, is_partial = "tool", names[-1:], True
+        if dice.theme == "compensation" and dice.random() < 0.6:
+            kind, is_partial = dice.choice(("tool", "tool", "map")), False
         match kind:
             case "agent":
                 fields = step(agents)
@@ -54,6 +57,13 @@ def nodes(world, op, plans, agents, earlier=()):
                 fields = {"target": EVENT, "timeout_seconds": dice.choice((None, 0.5, 100.0))}
         made.append({"id": name, "kind": kind, "after": needs, "partial": is_partial, **fields})
         names.append(name)
+    return made
+
+
+def with_undos(dice, made):
+    undoable = [node for node in made if node["kind"] not in ("reduce", "ask", "event")]
+    for node in undoable:
+        node |= {"undo": UNDO_TOOL} if dice.roll("node has an undo") else {}
     return made
 
 
@@ -88,6 +98,7 @@ def workflow(name, made, plans, agents, **options):
             "after": [refs[need] for need in node["after"]],
             "partial": node["partial"],
         }
+        more |= {"undo": targets[node["undo"]]} if "undo" in node else {}
         target, given = targets.get(node.get("target")), node.get("input")
         match node["kind"]:
             case "agent" | "tool" | "reduce":

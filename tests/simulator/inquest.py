@@ -80,6 +80,8 @@ def read_tables(world):
     for scope, name, body in rows(f"SELECT spaces.name, memories.name, body FROM memories {spaces}"):
         evidence.memories[scope, name] = json.loads(body)["content"]
     evidence.chunks = _chunks(world)
+    evidence.asides = world.disk.asides()
+    evidence.scopes |= {copy: evidence.scopes[thread] for copy, thread in evidence.asides.items()}
     if evidence.setup.stream_rules:
         evidence.stored_bytes = world.disk.database.connection.serialize()
 

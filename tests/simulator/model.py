@@ -26,9 +26,9 @@ def told_its_run():
     """A request does not name its thread, and after a compaction its text may not either."""
     run = Attempt.run
 
-    async def tell_and_run(attempt):
+    async def tell_and_run(attempt, *arguments):
         _asking.set(attempt._binding.action.run_id)
-        return await run(attempt)
+        return await run(attempt, *arguments)
 
     return patch.object(Attempt, "run", tell_and_run)
 
@@ -113,8 +113,7 @@ def _usage(dice, prompt):
 
 def _write_down(process, request, name):
     world, record = process.world, None
-    query = "SELECT threads.id FROM runs JOIN threads ON threads.key = thread WHERE runs.id = ?"
-    [(thread,)] = world.disk.rows(query, _asking.get())
+    thread = world.disk.thread_of(_asking.get())
     if request.purpose == "turn":
         # A later request may be on its way to the disk already, if this one is about to be cancelled.
         confirmed = process.store.confirmed.get(thread, 0)
@@ -122,7 +121,7 @@ def _write_down(process, request, name):
         record = asked[-1] if asked else None
     messages, tokens = list(request.messages), texts.tokens(request)
     releases = len(world.releases) + len(world.evidence.taken_away)
-    prompt = Prompt(thread, request, messages, record, releases, name, tokens)
+    prompt = Prompt(thread, request, messages, record, releases, name, tokens, len(world.evidence.votes))
     (world.evidence.prompts if request.purpose == "turn" else world.evidence.summaries).append(prompt)
     return prompt
 
@@ -192,6 +191,8 @@ def _reply(world, prompt):
             words = [texts.padded(dice, mark + texts.triggers(world), "long reply")]
     finish = _FINISHES.get(dice.first(*_FINISHES), "complete")
     whole = " ".join(part if isinstance(part, str) else part.arguments for part in (*words, *calls))
+    made_up = [int(x) for x in re.findall(r"(?:op|<[\w-]+ \w+ )(\d+)", whole) if int(x) > before]
+    evidence.replies.append((prompt, made_up))
     # What was held back of a truncated reply is dropped unread.
     for number in re.findall(r"op(\d+)", whole) if finish != "truncated" else ():
         if int(number) > before:
@@ -216,7 +217,7 @@ def _calls(world, thread, tools, messages):
     turns = world.habits["turns"] = world.habits.get("turns", 0) + 1
     is_root = thread in world.people.threads
     is_busy = dice.theme in (("many results", "trees", "workflows") if is_root else ("crowded children",))
-    is_busy |= dice.theme == "siblings"
+    is_busy |= dice.theme in ("siblings", "consent")
     chance_of_answer = 0.35 if (messages[-1].results and not is_busy) or dice.theme == "milestones" else 0.1
     if (
         turns > MAX_TURNS_WITH_CALLS * (2 if world.evidence.setup.team else 1)

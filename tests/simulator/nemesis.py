@@ -86,7 +86,8 @@ def _duplicate(world):
         letter = dice.choice(world.letters)
         return letter if json.loads(letter[1])["type"] in _REPEATABLE_MAIL else None
     done = [entry for entry in world.evidence.ledger if entry.acted and entry.outcome == "success"]
-    if done and not world.evidence.setup.workspace and dice.roll("result is posted again"):
+    is_only_a_receipt = not (world.evidence.setup.workspace or world.evidence.setup.guards)
+    if done and is_only_a_receipt and dice.roll("result is posted again"):
         entry = dice.choice(done[-3:])
         outcome = {"type": "success", "output": entry.receipt}
         result = {"type": "tool_returned", "action_id": f"{entry.call}.{entry.attempt}", "outcome": outcome}

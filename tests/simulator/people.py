@@ -22,7 +22,7 @@ from stepwell import (
 from stepwell.errors import AlreadyDecided, NotFound, ThreadBusy, UsageError
 from stepwell.kernel.format.messages import ToolCall
 from stepwell.runtime.maintenance import rewinding
-from tests.simulator import graphs, teams, texts
+from tests.simulator import graphs, policy, teams, texts
 from tests.simulator.disk import InjectedStoreError, SeededClock
 from tests.simulator.evidence import MARK, Judgement, Reader, Sent, Vote, Wait
 from tests.simulator.world import sender
@@ -78,7 +78,9 @@ class People:
             closed = isinstance(error, UsageError) and "This runtime" in str(error) and not process.is_open
             is_busy = isinstance(error, ThreadBusy) and "would run all of it again" in str(error)
             takes_no_file = isinstance(error, UsageError) and "would not see a file" in str(error)
-            if not (closed or is_busy or takes_no_file or isinstance(error, InjectedStoreError)):
+            has_no_model = isinstance(error, UsageError) and "no model to answer an aside" in str(error)
+            is_expected = closed or is_busy or takes_no_file or has_no_model
+            if not (is_expected or isinstance(error, InjectedStoreError)):
                 self.evidence.errors.append(f"{errand.__name__}: {traceback.format_exc(-4)}")
 
     def threads_stored(self):
@@ -154,7 +156,11 @@ class People:
             options["agent_id"] = "flow"
         if on_busy := dice.first("on_busy steer", "on_busy interrupt", "on_busy reject"):
             options["on_busy"] = on_busy.split()[1]
-        if dice.roll("start time"):
+        if is_aside := self.evidence.setup.asides and dice.roll("on_busy aside"):
+            options["on_busy"] = "aside"
+        if owner := self._owner(thread):
+            options["owner"] = owner
+        if not is_aside and dice.roll("start time"):
             options["start_at"] = process.store.clock.now() + dice.choice((0.3, 3, 200))
         if self.evidence.setup.team and dice.roll("tight budget"):
             options["limits"] = Limits(**teams.budget(dice))
@@ -164,9 +170,8 @@ class People:
             options["limits"] = Limits(cost=dice.choice((0.05, 0.2, 1.0)))
         if dice.roll("frontend tools"):
             options["frontend_tools"] = [_FRONTEND_TOOL]
-        if (elders := [other for other in self.threads_stored() if other < thread]) and dice.roll(
-            "parent thread"
-        ):
+        elders = [other for other in self.threads_stored() if other < thread and self._owner(other) == owner]
+        if elders and not is_aside and dice.roll("parent thread"):
             options["parent_thread_id"] = dice.choice(elders)
         if dice.roll("run id hint"):
             options["run_id_hint"] = f"hint{self.evidence.tick()}"
@@ -181,17 +186,27 @@ class People:
             process.loop.call_later(seconds := dice.seconds(1), asyncio.current_task().cancel)
             if dice.roll("caller says never mind"):
                 self.world.loop.call_later(seconds + dice.seconds(0.3), self.start, self.send, thread)
-        inbox, receiver = open_inbox() if dice.roll("inbox") else (None, None)
+        inbox, receiver = open_inbox() if not is_aside and dice.roll("inbox") else (None, None)
         if inbox:
             process.inboxes.append((thread, inbox))
         run_id = await self._request(process, request.with_run_inbox(receiver))
-        self.evidence.sent.append(Sent(thread, mark, run_id))
+        self._note_sent(request, run_id)
+
+    def _owner(self, thread):
+        setup = self.evidence.setup
+        return self.evidence.scopes[thread] if setup.votes or setup.grants else None
+
+    def _note_sent(self, request, run_id):
+        """An aside is stored on a copy of its thread."""
+        thread = request.thread_id
+        if request.on_busy == "aside":
+            thread = self.world.disk.thread_of(run_id)
+        self.evidence.sent.append(Sent(thread, MARK.match(request.turns[0].text)[0], run_id))
 
     async def repeat(self, process):
         if requests := [request for request in self._hinted if process.agent_names or request.agent_id]:
             request = self.dice.choice(requests)
-            run_id = await self._request(process, request)
-            self.evidence.sent.append(Sent(request.thread_id, MARK.match(request.turns[0].text)[0], run_id))
+            self._note_sent(request, await self._request(process, request))
 
     async def notify(self, process):
         if process.inboxes:
@@ -207,7 +222,7 @@ class People:
         if self.dice.random() < 0.5:
             messages.append(Message.assistant("From elsewhere.", ToolCall("theirs", "dangling")))
         for _ in range(self.dice.choice((1, 2))):
-            await process.runtime.add_messages(thread, messages)
+            await process.runtime.add_messages(thread, messages, owner=self._owner(thread))
             self.evidence.sent.append(Sent(thread, mark))
 
     async def fork(self, process, source=None):
@@ -293,6 +308,8 @@ class People:
 
     async def decide(self, process):
         dice, items = self.dice, await process.runtime.pending()
+        if self.evidence.setup.grants and dice.roll("grant is revoked"):
+            self.start(policy.revoke)
         for item in items if self.world.is_calm else dice.sample(items, min(len(items), dice.randint(1, 3))):
             self.start(self._vote, item, decision := self._decision(item))
             if dice.roll("decisions race"):
@@ -301,6 +318,9 @@ class People:
                 self.start(self._vote, item, decision)
 
     def _decision(self, item):
+        return policy.signed(self.world, item, self._unsigned_decision(item))
+
+    def _unsigned_decision(self, item):
         dice = self.dice
         if dice.roll("denial"):
             return Deny(item.id, dice.choice((None, "Not today.")))
@@ -325,6 +345,10 @@ class People:
             vote.reply = "accepted"
         except AlreadyDecided:
             vote.reply = "lost"
+        except UsageError as error:
+            if not any(words in str(error) for words in policy.REFUSALS):
+                raise
+            vote.reply = "refused"
         self.dice.count(f"decision {vote.reply}")
 
     # Events.

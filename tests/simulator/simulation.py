@@ -186,7 +186,8 @@ def _label(record):
         "trimmed": record.get("stage"),
         "compacted": record.get("stage"),
         "stream_rule_fired": record.get("match", {}).get("action"),
-        "pending_opened": record.get("item", {}).get("kind"),
+        "pending_opened": record.get("item", {}).get("about") or record.get("item", {}).get("kind"),
+        "undo_step_added": record.get("settles") and "settles",
     }.get(record["kind"])
     return f"record {record['kind']}" + (f": {detail}" if detail else "")
 

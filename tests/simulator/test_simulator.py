@@ -88,7 +88,7 @@ def test_the_command_prints_a_summary():
 
 
 def test_checkers_import_nothing_of_stepwell():
-    for path in (HERE / "evidence.py", *HERE.glob("checkers/*.py")):
+    for path in (HERE / "evidence.py", HERE / "journals.py", *HERE.glob("checkers/*.py")):
         for node in ast.walk(ast.parse(path.read_text(encoding="utf-8"))):
             if isinstance(node, ast.Import | ast.ImportFrom):
                 assert "stepwell" not in ast.unparse(node), path

@@ -4,10 +4,12 @@ import asyncio
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import cache
+from typing import Any
 
 from stepwell import ActionResult, Context, ToolError, tool
 from tests.simulator import texts, workspace
-from tests.simulator.evidence import Entry, Reconciliation
+from tests.simulator.evidence import UNDO_TOOL, Entry, Reconciliation
+from tests.simulator.journals import NO_OP
 from tests.simulator.world import MAX_CRASHES, Injected, here, sender
 
 TIMEOUT_SECONDS = 1.5
@@ -27,6 +29,10 @@ async def with_memo(ctx: Context, op: str, memo: str, amount: int = 1):
     return await _enter(ctx, {"op": op, "memo": memo, "amount": amount})
 
 
+async def undoing(ctx: Context, result: Any, op: str = NO_OP, amount: int = 1):
+    return await _enter(ctx, {"result": result, "op": op, "amount": amount})
+
+
 SIGNATURES = (plain, with_fee, with_memo)
 
 
@@ -40,6 +46,7 @@ class ToolPlan:
     on_unknown: str = "wait"
     function: object = plain
     changes_files: bool = False
+    untrusted: bool = False
 
 
 CATALOGUE = (
@@ -53,6 +60,7 @@ CATALOGUE = (
     ToolPlan("book", "write", timeout=TIMEOUT_SECONDS, reconciles=True, on_unknown="tell_model"),
     ToolPlan("mail", "write", timeout=TIMEOUT_SECONDS, on_unknown="tell_model"),
 )
+UNDOS = [ToolPlan(UNDO_TOOL, "write", False, TIMEOUT_SECONDS, x, function=undoing) for x in (False, True)]
 
 
 @cache
@@ -65,6 +73,7 @@ def build(plan):
         timeout=plan.timeout,
         reconcile=_reconcile if plan.reconciles else None,
         on_unknown=plan.on_unknown,
+        untrusted=plan.untrusted,
     )
     return workspace.changing_files(made) if plan.changes_files else made
 
@@ -82,12 +91,13 @@ async def _enter(ctx, arguments):
         run=ctx.run_id,
         agent=ctx.agent,
         tool=ctx.tool,
-        effect=release.tools[ctx.tool].effect,
+        effect=release.plans[ctx.tool].effect,
         arguments=arguments,
         key=ctx.idempotency_key,
         attempt=ctx.attempt,
         approved=ctx.approved,
         verdicts=release.verdicts(ctx.tool, arguments),
+        panel=release.panel_for(arguments),
         reads=[plan.name for plan in release.tools.values() if plan.effect == "read"],
         receipt=evidence.mark(ctx.thread, "receipt"),
         call=call and call.id,

@@ -5,11 +5,16 @@ They import nothing of Stepwell, so a mistake in the kernel cannot be repeated h
 
 from tests.simulator.checkers import (
     approvals,
+    asides,
+    compensation,
+    consent,
     conversation,
     delivery,
     documents,
     effects,
+    grants,
     graphs,
+    guards,
     health,
     hooks,
     memory,
@@ -33,6 +38,7 @@ PROMISES = {
         graphs.unknown_is_no_failure,
         graphs.retries_ask_after_a_fallback,
         graphs.no_message_runs_a_workflow_again,
+        compensation.each_undo_acts_once,
     ],
     2: [delivery.nothing_acknowledged_is_lost, delivery.results_stand, delivery.results_in_hand_are_kept],
     3: [
@@ -40,6 +46,11 @@ PROMISES = {
         approvals.no_tool_runs_once_taken_away,
         trees.inherited_rules_hold,
         trees.exports_lift_no_rule,
+        consent.enough_people_approve,
+        consent.one_denial_ends_it,
+        consent.untrusted_content_asks_first,
+        grants.grants_are_on_record,
+        guards.tools_get_only_what_passed,
     ],
     4: [conversation.always_valid_to_send],
     5: [health.waiting_is_free],
@@ -67,6 +78,7 @@ OTHERS = [
     delivery.cursors_neither_miss_nor_repeat,
     delivery.deltas_add_up,
     delivery.handlers_at_least_once,
+    delivery.reminders_keep_their_times,
     delivery.parents_are_told_once,
     window.nothing_is_over_the_window,
     window.task_stays,
@@ -88,6 +100,10 @@ OTHERS = [
     hooks.nothing_gets_past_a_hook,
     hooks.answers_are_passed_by_hooks,
     hooks.hooks_decide_once,
+    guards.models_read_only_what_passed,
+    guards.callers_get_only_what_passed,
+    asides.asides_only_read,
+    asides.asides_are_heard_once,
     trees.children_report_once,
     trees.no_child_outlives_its_parent,
     trees.children_are_streamed_whole,
@@ -100,6 +116,10 @@ OTHERS = [
     graphs.signals_are_used_once,
     graphs.phases_are_passed,
     graphs.locked_tools_do_not_run,
+    compensation.undone_in_reverse,
+    compensation.all_that_finished_is_undone,
+    compensation.unknown_outcomes_are_settled_first,
+    compensation.retries_redo_what_was_undone,
 ]
 _NEED_AN_ENDING = (
     delivery.nothing_acknowledged_is_lost,
@@ -112,6 +132,7 @@ _NEED_AN_ENDING = (
     trees.children_report_once,
     graphs.signals_are_used_once,
     workspaces.files_match_the_conversation,
+    asides.asides_are_heard_once,
 )
 
 

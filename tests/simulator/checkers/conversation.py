@@ -6,6 +6,7 @@ from collections import Counter
 from tests.simulator.evidence import BUILT_IN_READS, MARK
 
 _QUOTING = ("thread_forked", "trimmed", "compacted", "recalled", "reply_held", "output_accepted", "rewound")
+_QUOTING += ("hooks_ran", "answer_rewritten")
 """These hold the working set, a new view of old turns, or a reply that is not yet, or no longer, a turn."""
 _PASSING_ON = ("nodes_added", "input_accepted", "parent_told", "child_ended")
 """These hold what goes to a child or a parent, or comes back."""

@@ -3,6 +3,8 @@
 import json
 from collections import Counter
 
+from tests.simulator.evidence import REMINDER_SECONDS
+
 _QUOTATIONS = (
     "[Notice] Recalled from memory",
     "From memory",
@@ -37,7 +39,8 @@ def nothing_acknowledged_is_lost(evidence):
             expected = record["kind"] != "noted" or any(r["run_id"] == r["run"] for r in later)
         texts = [getattr(p, "text", "") for turn in evidence.conversations[sent.thread] for p in turn.parts]
         count = sum(text.count(sent.mark) for text in texts if not any(x in text for x in _QUOTATIONS))
-        may_be_dropped = not count and journal.between(record["seq"], None, "rewound")
+        is_withheld = "was withheld here" in str(journal.between(record["seq"], None, "hooks_ran"))
+        may_be_dropped = not count and (is_withheld or journal.between(record["seq"], None, "rewound"))
         if count != expected and not may_be_dropped:
             yield f"{sent.mark} is in the conversation {count} times, and not {int(expected)}"
 
@@ -112,6 +115,7 @@ def handlers_at_least_once(evidence):
     due = []
     for journal in evidence.journals.values() if evidence.has_handlers else ():
         due += [record["item"]["id"] for record in journal.by_kind["pending_opened"]]
+        due += [f"reminder {r['number']} of {r['item_id']}" for r in journal.by_kind["reminded"]]
         due += [r["run_id"] for r in journal.by_kind["run_ended"] if not evidence.runs[r["run_id"]].errand]
     keys = {}
     for subject, key in evidence.handled:
@@ -120,6 +124,19 @@ def handlers_at_least_once(evidence):
         if subject not in due:
             yield f"a handler was told of {subject}, which is not in the journal"
     yield from (f"no handler was told of {subject}" for subject in due if subject not in keys)
+
+
+def reminders_keep_their_times(evidence):
+    """Each comes at most once, while its item is open, and not early."""
+    for journal in evidence.journals.values():
+        opened, latest = {x["item"]["id"]: x["at"] for x in journal.by_kind["pending_opened"]}, {}
+        for record in journal.by_kind["reminded"]:
+            item, number = record["item_id"], record["number"]
+            if number <= latest.get(item, 0) or journal.closings.get(item, record)["seq"] < record["seq"]:
+                yield f"reminder {number} of {item} came again, or after its decision"
+            if (waited := record["at"] - opened[item]) < REMINDER_SECONDS[number - 1] - 0.001:
+                yield f"reminder {number} of {item} came after only {waited:.3f} s"
+            latest[item] = number
 
 
 def parents_are_told_once(evidence):

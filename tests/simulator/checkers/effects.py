@@ -85,9 +85,9 @@ def displaced_owners_enter_nothing(evidence):
 
 
 def _has_a_caution(run, journal):
-    return "caution" in run.request.get("lineage", ()) or journal.between(
-        0, None, "thread_restored", "rewound"
-    )
+    """So has a step that undoes a node, once a call of it has failed."""
+    is_cautioned = "caution" in run.request.get("lineage", ()) or (run.is_undo and run.all("call_ended"))
+    return is_cautioned or journal.between(0, None, "thread_restored", "rewound")
 
 
 def was_asked(evidence, entry, after):
@@ -200,11 +200,14 @@ def calls_keep_their_order(evidence):
 
 def cancel_stops_the_run(evidence):
     for result in evidence.cancels:
-        if result.status == "waiting":
+        undoes = any(run.all("undo_begun") for run in evidence.runs[result.run_id].tree())
+        if result.status == "waiting" and not undoes:
             yield f"`cancel` returned, and run {result.run_id} is still waiting"
     for journal in evidence.journals.values():
         for stop in journal.by_kind["run_interrupted"]:
             for record in journal.records[stop["seq"] :]:
+                if record["kind"] == "undo_begun":
+                    break  # From here on the run starts only the steps that undo it.
                 starts = record["kind"] in (
                     "call_started",
                     "model_requested",

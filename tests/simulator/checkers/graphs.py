@@ -24,6 +24,10 @@ def _graph_records(evidence):
                 for name in (*record.get("reopened", ()), *(node["id"] for node in record.get("nodes", ()))):
                     if status.pop(name, None) == "completed" and nodes[name]["kind"] not in ("reduce", "map"):
                         done.add(name)
+            elif record["kind"] == "undo_step_added":
+                nodes[record["step"]["id"]] = record["step"]
+                status.pop(record["step"]["id"], None)
+                done.discard(record["thread"])
             elif record["kind"] == "node_started":
                 status[record["node"]] = "running"
             elif record["kind"] == "node_ended":

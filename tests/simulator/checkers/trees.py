@@ -183,7 +183,7 @@ def inherited_rules_hold(evidence):
             what = f"{entry.call} ran as {entry.tool}({entry.arguments}) below {agent}"
             if entry.verdicts[agent] == "deny":
                 yield f"{what}, whose rule denies it"
-            elif entry.verdicts[agent] == "ask" and not approvals.given_for(evidence, entry):
+            elif entry.verdicts[agent] == "ask" and not approvals.is_consented_to(evidence, entry):
                 yield f"{what}, whose rule asks, with no approval"
 
 
@@ -196,7 +196,7 @@ def exports_lift_no_rule(evidence):
         # A tool node's export is the thread's own, so it may lower the risk.
         own = [x for x in ended if "risk" in x.get("exports", ()) or x.get("node", "-").startswith("n")]
         is_risky = own and "exports" in own[-1] and top.agent_at(seq) == "main"
-        if is_risky and entry.arguments["amount"] % 2 and not approvals.given_for(evidence, entry):
+        if is_risky and entry.arguments["amount"] % 2 and not approvals.is_consented_to(evidence, entry):
             yield f"{entry.call} ran with no approval, though the risk in {top.thread} was high"
 
 
