@@ -119,3 +119,16 @@ async def test_a_workflow_has_nobody_to_answer():
     await flow.run({}, thread="t")
     with pytest.raises(UsageError, match="no model"):
         await flow.run("Why?", thread="t", on_busy="aside")
+
+
+async def test_no_handler_hears_of_one_even_if_its_agent_cannot_be_loaded():
+    heard = []
+
+    def instructions(ctx: Context):
+        if office.requests:
+            raise ConnectionError
+        return "Help."
+
+    office = Office(instructions=instructions, on_finished=heard.append)
+    await office.say()
+    assert ((await office.aside()).reason, heard) == ("agent_error", [])
