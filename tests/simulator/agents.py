@@ -14,10 +14,11 @@ from tests.simulator.world import Injected, here
 
 ASK_ABOVE, DENY_BELOW = 6, 3
 _THEMES_OF_EFFECTS = ("unknown outcomes", "late results", "power cuts", "takeovers", "crowded children")
-_THEMES_OF_EFFECTS += ("impatient callers", "siblings", "fallbacks", "workspaces", "compensation")
+_THEMES_OF_EFFECTS += ("impatient callers", "siblings", "fallbacks", "workspaces", "compensation", "guards")
 """These get tools that run at once, since an approval would often outlast the storm."""
 _NOT_THE_PROVIDERS = "[!w]*"
 _UNGATED = [plan for plan in tools.CATALOGUE if not plan.gated]
+_GATED = [plan for plan in tools.CATALOGUE if plan.gated]
 _RECONCILING = [plan for plan in _UNGATED if plan.reconciles] * 2
 
 
@@ -175,7 +176,7 @@ def release(world):
         if dice.theme in _THEMES_OF_EFFECTS:
             plans = [*dice.sample(_UNGATED, dice.randint(0, 3)), dice.choice(_RECONCILING + _UNGATED)]
         if setup.grants:  # With few tools, a grant is soon met again.
-            plans = plans[:2]
+            plans = list(dict.fromkeys([dice.choice(_GATED), plans[0]]))[: dice.randint(1, 2)]
         if setup.untrusted:
             source = dice.choice([plan for plan in tools.CATALOGUE if plan.name in UNTRUSTED_TOOLS])
             plans = list(dict.fromkeys([*plans, source]))
@@ -264,7 +265,7 @@ async def _tools(ctx):
 
 async def _scope(ctx):
     process = await _hook("crash in a rule or setting", "setting raises")
-    return process.world.evidence.scopes[process.world.disk.asides().get(ctx.thread, ctx.thread)]
+    return process.world.evidence.scopes[ctx.thread]
 
 
 async def _around(ctx, arguments, call):

@@ -3,7 +3,7 @@
 import asyncio
 
 from stepwell import Capability, Error, Stop
-from tests.simulator.world import Injected, here
+from tests.simulator.world import Injected, here, stored_thread
 
 
 class Auditor(Capability):
@@ -18,8 +18,8 @@ class Auditor(Capability):
         if dice.roll("hook raises"):
             process.world.evidence.broken_settings += 1
             raise Injected("hook raises")
-        state = self.state(ctx)
-        state[ctx.thread] = state.get(ctx.thread, 0) + 1
+        state, thread = self.state(ctx), stored_thread(ctx)
+        state[thread] = state.get(thread, 0) + 1
         if dice.roll("hook stops the run"):
             return Stop("The auditor has seen enough.")
         return answer if dice.roll(chance) else None

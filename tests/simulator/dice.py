@@ -153,6 +153,7 @@ FEATURES = {
     "grant expires": 0.3,
     "grant is revoked": 0.2,
     "on_busy aside": 0.0,
+    "question about an item": 0.0,
     "node has an undo": 0.0,
     **{f"guard on {subject}: {ruling}": 0.0 for subject in GUARDED for ruling in RULINGS},
     # Of a text.

@@ -324,6 +324,11 @@ class Evidence:
         parent = next((run.parent for run in self.runs.values() if run.thread == thread), None)
         return self.root(parent.thread) if parent else self.asides.get(thread, thread)
 
+    def may_be_withheld(self, entry):
+        """A guard refused its result, or wanted a person to see it, or failed."""
+        ruling = self.rulings.get(("tool_result", entry.receipt))
+        return self.setup.guards and (ruling in ("refuse", "ask") or self.broken_settings > 0)
+
     def held_prompts(self):
         """Without those whose record a power cut took."""
         return [p for p in self.prompts if p.record and self.journals[p.thread].holds(p.record)]

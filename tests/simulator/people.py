@@ -146,7 +146,7 @@ class People:
 
     # Messages.
 
-    async def send(self, process, thread=None):
+    async def send(self, process, thread=None, on_busy=None):
         dice, is_first, thread = self.dice, thread is None, thread or self.dice.choice(self.threads)
         mark, options = self.evidence.mark(thread, "message"), {}
         sender.set(mark)
@@ -154,10 +154,10 @@ class People:
             options["agent_id"] = dice.choice(self.world.agent_names)
         if self.evidence.setup.team and dice.roll("request for a workflow"):
             options["agent_id"] = "flow"
-        if on_busy := dice.first("on_busy steer", "on_busy interrupt", "on_busy reject"):
-            options["on_busy"] = on_busy.split()[1]
-        if is_aside := self.evidence.setup.asides and dice.roll("on_busy aside"):
+        if is_aside := on_busy == "aside" or (self.evidence.setup.asides and dice.roll("on_busy aside")):
             options["on_busy"] = "aside"
+        elif drawn := dice.first("on_busy steer", "on_busy interrupt", "on_busy reject"):
+            options["on_busy"] = drawn.split()[1]
         if owner := self._owner(thread):
             options["owner"] = owner
         if not is_aside and dice.roll("start time"):
@@ -310,6 +310,8 @@ class People:
         dice, items = self.dice, await process.runtime.pending()
         if self.evidence.setup.grants and dice.roll("grant is revoked"):
             self.start(policy.revoke)
+        if items and self.evidence.setup.asides and dice.roll("question about an item"):
+            self.start(self.send, items[0].root, "aside")
         for item in items if self.world.is_calm else dice.sample(items, min(len(items), dice.randint(1, 3))):
             self.start(self._vote, item, decision := self._decision(item))
             if dice.roll("decisions race"):

@@ -103,7 +103,8 @@ async def _story(world):
 async def _storm(world, people):
     dice = world.dice
     errands = dice.randint(2, 9)
-    for turn in range(errands * 2 + (12 if world.evidence.setup.team else 4)):  # A tree takes longer.
+    is_long = world.evidence.setup.team or dice.theme in ("consent", "guards")  # These wait more often.
+    for turn in range(errands * 2 + (12 if is_long else 4)):
         await asyncio.sleep(dice.seconds(3))
         if turn == 0 or (turn < errands * 2 and dice.random() < 0.5):
             people.act()

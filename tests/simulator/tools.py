@@ -10,7 +10,7 @@ from stepwell import ActionResult, Context, ToolError, tool
 from tests.simulator import texts, workspace
 from tests.simulator.evidence import UNDO_TOOL, Entry, Reconciliation
 from tests.simulator.journals import NO_OP
-from tests.simulator.world import MAX_CRASHES, Injected, here, sender
+from tests.simulator.world import MAX_CRASHES, Injected, here, sender, stored_thread
 
 TIMEOUT_SECONDS = 1.5
 
@@ -81,13 +81,14 @@ def build(plan):
 async def _enter(ctx, arguments):
     process = here()
     world, release, evidence = process.world, process.release, process.world.evidence
-    call = world.disk.journal(ctx.thread).started_call(arguments["op"], ctx.idempotency_key, ctx.attempt)
+    thread = stored_thread(ctx)
+    call = world.disk.journal(thread).started_call(arguments["op"], ctx.idempotency_key, ctx.attempt)
     if call:
         call.entered = ctx.attempt
     entry = Entry(
         at=evidence.tick(),
         process=process,
-        thread=ctx.thread,
+        thread=thread,
         run=ctx.run_id,
         agent=ctx.agent,
         tool=ctx.tool,
@@ -99,11 +100,11 @@ async def _enter(ctx, arguments):
         verdicts=release.verdicts(ctx.tool, arguments),
         panel=release.panel_for(arguments),
         reads=[plan.name for plan in release.tools.values() if plan.effect == "read"],
-        receipt=evidence.mark(ctx.thread, "receipt"),
+        receipt=evidence.mark(thread, "receipt"),
         call=call and call.id,
         intent=call and call.intents[-1],
         had_result=bool(call and call.results),
-        is_displaced=world.disk.rows("SELECT holder FROM threads WHERE id = ?", ctx.thread)
+        is_displaced=world.disk.rows("SELECT holder FROM threads WHERE id = ?", thread)
         != [(process.store.holder,)],
         caller=sender.get(),
     )

@@ -29,6 +29,11 @@ def here():
     return asyncio.get_running_loop().owner
 
 
+def stored_thread(ctx):
+    """In an aside, `ctx.thread` names the busy thread and not the copy that the run is on."""
+    return here().world.disk.thread_of(ctx.run_id) if ctx._request._aside_of else ctx.thread
+
+
 class World:
     def __init__(self, seed, verbose):
         self.verbose, self.is_calm, self.is_over = verbose, False, False

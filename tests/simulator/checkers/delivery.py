@@ -70,6 +70,7 @@ def results_in_hand_are_kept(evidence):
     """Even those of a process that was displaced, and whose call has been made again."""
     for entry in evidence.ledger:
         is_due = entry.effect == "write" and entry.outcome == "success" and entry.process.is_open
+        is_due &= not evidence.may_be_withheld(entry)
         bodies = evidence.journals[entry.thread].bodies if is_due else ()
         if is_due and not any(entry.receipt in body or "As before." in body for body in bodies):
             yield f"{entry.call} gave {entry.receipt} in a process that lived on, and that is on no record"
@@ -113,7 +114,8 @@ def deltas_add_up(evidence):
 
 def handlers_at_least_once(evidence):
     due = []
-    for journal in evidence.journals.values() if evidence.has_handlers else ():
+    journals = [journal for thread, journal in evidence.journals.items() if thread not in evidence.asides]
+    for journal in journals if evidence.has_handlers else ():
         due += [record["item"]["id"] for record in journal.by_kind["pending_opened"]]
         due += [f"reminder {r['number']} of {r['item_id']}" for r in journal.by_kind["reminded"]]
         due += [r["run_id"] for r in journal.by_kind["run_ended"] if not evidence.runs[r["run_id"]].errand]

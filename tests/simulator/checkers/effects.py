@@ -162,6 +162,7 @@ def reports_are_true(evidence):
                 yield f"{call.id} is reported as done, with a result that nobody gave: {text}"
             for entry in entries:
                 undisturbed = entry.outcome == "success" and not entry.disturbed and entry.process.is_open
+                undisturbed &= not evidence.may_be_withheld(entry)
                 if undisturbed and status != "done" and not _came_too_late(journal, entry, entries):
                     yield f"{call.id} succeeded in a process that lived on, but is reported as {status}"
 

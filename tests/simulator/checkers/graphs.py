@@ -12,10 +12,24 @@ def _needs(node, nodes):
     return [name for name in (*node.get("after", ()), *bound) if name in nodes]
 
 
+def _spoilt_by_an_undo(evidence, run, record, nodes):
+    """The node that was undone, and those after it that only read, each with the threads that may run anew."""
+    yield record["node"], ()
+    spawns = [x for x in run.history() if x["kind"] == "children_spawned" and x["seq"] < record["seq"]]
+    children, after = [child for x in spawns for child in x["children"]], [record["node"]]
+    for name, node in nodes.items():
+        if any(need in after for need in _needs(node, nodes)):
+            after.append(name)
+            own = [evidence.runs[child["run_id"]] for child in children if child["node"] == name]
+            below = {each.id for child in own for each in child.tree()}
+            if not any(x.acted and x.outcome == "success" and x.run in below for x in evidence.ledger):
+                yield name, [child.thread for child in own]
+
+
 def _graph_records(evidence):
     """Each record, with how the nodes of its run stood before it."""
     for run in evidence.runs.values():
-        nodes, status, done = {}, {}, set()
+        nodes, status, done, step = {}, {}, set(), None
         for record in run.history():
             if record["run"] == run.id:
                 yield run, record, nodes, status, done
@@ -27,7 +41,11 @@ def _graph_records(evidence):
             elif record["kind"] == "undo_step_added":
                 nodes[record["step"]["id"]] = record["step"]
                 status.pop(record["step"]["id"], None)
-                done.discard(record["thread"])
+                done.discard((step := record)["thread"])
+            elif record["kind"] == "undo_step_ended" and not ("error" in record or "settles" in step):
+                for name, threads in _spoilt_by_an_undo(evidence, run, record, nodes):
+                    status[name] = "cancelled" if status.get(name) == "completed" else status.get(name)
+                    done.difference_update(threads)
             elif record["kind"] == "node_started":
                 status[record["node"]] = "running"
             elif record["kind"] == "node_ended":
@@ -145,7 +163,7 @@ def _unpassed(evidence, run, seq):
             passed.append(record["phase"])
         elif record["seq"] < seq and record["kind"] == "phase_begun":
             passed = [phase for phase in passed if phase != record["phase"]]
-    phases = () if run.errand else evidence.setup.team.phases.get(run.agent_at(seq), ())
+    phases = () if run.errand or run.thread in evidence.asides else evidence.setup.team.phases.get(run.agent_at(seq), ())
     return [phase for phase in phases if phase.id not in passed]
 
 

@@ -147,7 +147,7 @@ def _width(run):
 def _used(runs):
     return Counter(
         steps=sum(len(run.all("model_replied")) for run in runs),
-        nodes=sum(child.errand not in CHILDREN for run in runs for child in run.children),
+        nodes=sum(x.errand not in CHILDREN and not x.is_undo for run in runs for x in run.children),
         tokens=sum(sum(_calls(run)) for run in runs),
     )
 
@@ -249,5 +249,5 @@ def waiting_lists_the_tree(evidence):
         result = wait.result
         if not (result.pending or result.awaited or result.resume_at or result.error):
             yield f"{root} was reported as waiting for nothing"
-        if busy := [thread for thread in wait.busy if evidence.root(thread) == root]:
+        if busy := [x for x in wait.busy if evidence.root(x) == root and x not in evidence.asides]:
             yield f"{root} was reported as waiting while {busy} had work to do"
