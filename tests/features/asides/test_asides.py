@@ -5,6 +5,7 @@ import pytest
 from stepwell import Agent, Approve, Context, Rule, Workflow, tool
 from stepwell.errors import UsageError
 from stepwell.events import TextDelta
+from stepwell.guards import Guard
 from stepwell.testing import FunctionModel, call
 from tests.support.agents import Script, records
 from tests.support.desk import Desk
@@ -132,3 +133,12 @@ async def test_no_handler_hears_of_one_even_if_its_agent_cannot_be_loaded():
     office = Office(instructions=instructions, on_finished=heard.append)
     await office.say()
     assert ((await office.aside()).reason, heard) == ("agent_error", [])
+
+
+async def test_a_result_that_a_guard_wants_a_person_to_see_is_withheld_from_it():
+    guard = Guard(lambda result: False, on="tool_result", on_fail="ask")
+    office = Office(call("balance"), call("balance"), capabilities=[guard])
+    await office.say()
+    aside = await office.aside()
+    assert aside.status == "completed"
+    assert "Nobody can be asked" in aside.text and "70 euros" not in str(office.requests[-1].messages)

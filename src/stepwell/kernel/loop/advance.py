@@ -43,7 +43,7 @@ def _advance_run(scope: Scope, run: Run) -> Moves:
     if not (run.ended or run.stopping):
         yield from scope.features.advance(scope, run)
     if not (run.ended or run.stopping or run.model_call_id):
-        yield from _next_step(scope, run)
+        yield from next_step(scope, run)
     if not (run.ended or run.stopping):
         yield from scope.features.after_step(scope, run)
     if run.stopping and not run.ended:
@@ -53,7 +53,7 @@ def _advance_run(scope: Scope, run: Run) -> Moves:
         yield from scope.features.settle(scope, run)
 
 
-def _next_step(scope: Scope, run: Run) -> Moves:
+def next_step(scope: Scope, run: Run) -> Moves:
     is_held_up = run.calls and any(call.waiting or call.fault for call in run.calls.values())
     if is_held_up or run.held_item:
         yield from approvals.expire(scope, run)

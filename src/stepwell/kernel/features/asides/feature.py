@@ -18,6 +18,7 @@ from stepwell.kernel.format.messages import Message, Text
 from stepwell.kernel.format.records import PendingClosed, RequestAccepted, RunStarted
 from stepwell.kernel.format.run_result import RunResult
 from stepwell.kernel.format.values import as_text
+from stepwell.kernel.loop import advance
 
 MAX_UNREAD = 50
 """If there are more, the model is told only of the latest."""
@@ -98,6 +99,12 @@ class Asides(Feature[Scope]):
         for item in run.pending if run.request._aside_of else ():
             yield PendingClosed(item.id, "withdrawn")
             yield from approvals.refuse(scope, run, item, " Nobody can be asked during an aside.")
+
+    def after_step(self, scope: Scope, run: Run) -> Moves:
+        """The step itself may have opened an item, as for a result that a hook wants a person to see."""
+        while run.request._aside_of and run.pending and not run.is_over:
+            yield from self.prepare(scope, run)
+            yield from advance.next_step(scope, run)
 
     def hold_request(self, scope: Scope, run: Run) -> Moves | None:
         return [AsidesRead()] if UnreadAsides.of(scope.state).heard else None
