@@ -12,6 +12,7 @@ from stepwell import (
     Rule,
     ToolSchema,
     Workflow,
+    tool,
 )
 from stepwell.errors import UsageError
 from stepwell.events import TextDelta
@@ -251,3 +252,12 @@ async def test_a_judge_reads_all_of_a_long_text():
 def test_a_guard_that_could_not_work_is_refused(make):
     with pytest.raises(UsageError):
         make()
+
+
+async def test_a_workflows_check_of_its_input_does_not_pass_the_threads_messages_for_a_later_agent():
+    flow, model = Workflow("flow", capabilities=[Guard(lambda _: True, on="input")]), Script("Ok.")
+    flow.tool(tool(lambda: 1, name="one", effect="read"))
+    agent = Agent(model, capabilities=[Guard(lambda text: Rewrite(text.replace("1234", "****")), on="input")])
+    await flow.run("My PIN is 1234.", thread="t")
+    await agent.run("Go on.", thread="t")
+    assert "My PIN is ****." in model.requests[0].messages[0].text

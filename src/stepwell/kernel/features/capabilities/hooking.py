@@ -19,7 +19,7 @@ from stepwell.kernel.features.capabilities.records import (
     Paused,
 )
 from stepwell.kernel.features.capabilities.results import WITHHELD, Unscreened
-from stepwell.kernel.features.capabilities.state import Hooked, unchecked_parts
+from stepwell.kernel.features.capabilities.state import Hooked, is_workflow, unchecked_parts
 from stepwell.kernel.features.spooling.feature import Spools
 from stepwell.kernel.features.spooling.records import TextSpooled
 from stepwell.kernel.format.config import Hook
@@ -140,15 +140,11 @@ def _record(state: State, run: Run, asked: CallHooks, event: HooksReturned) -> H
     return _of_input(state, ran, asked, event) if asked.hook == "on_input" else ran
 
 
-def _is_workflow(state: State) -> bool:
-    return bool(state.profile.team and state.profile.team.is_workflow)
-
-
 def _of_input(state: State, ran: HooksRan, asked: CallHooks, event: HooksReturned) -> HooksRan:
     ran = replace(ran, replaced=event.replaced)
     if event.stop is not None:
         return _input_withheld(state, ran)
-    if _is_workflow(state):
+    if is_workflow(state):
         is_same = canonical(event.inputs or asked.inputs) == canonical(asked.inputs)
         return replace(ran, input=None if is_same else event.inputs[0])
     parts = unchecked_parts(state)
@@ -161,7 +157,7 @@ def _of_input(state: State, ran: HooksRan, asked: CallHooks, event: HooksReturne
 
 def _input_withheld(state: State, ran: HooksRan) -> HooksRan:
     """Otherwise the thread's next run would show the model what was stopped."""
-    if _is_workflow(state):
+    if is_workflow(state):
         return replace(ran, is_rejected=True)
     return replace(ran, texts=tuple((*place, _WITHHELD) for place in unchecked_parts(state)))
 
@@ -193,7 +189,7 @@ def ask_a_person(scope: Scope, run: Run, hook: Hook, question: str) -> Moves:
     elif about == "result":
         call = Unscreened.of(state).calls[0]
         shown = {"tool": call.tool, "arguments": call.arguments, "result": call.result and call.result.text}
-    elif _is_workflow(state):
+    elif is_workflow(state):
         shown["input"] = run.input
     else:
         parts = unchecked_parts(state).values()

@@ -75,6 +75,10 @@ def has_hook(state: State, hook: Hook) -> bool:
     return hook in (state.profile.hooks or ())
 
 
+def is_workflow(state: State) -> bool:
+    return bool(state.profile.team and state.profile.team.is_workflow)
+
+
 def checked_until(state: State) -> tuple[int, int]:
     kept = CapabilityState.of(state)
     is_current = kept.checked_in_window == state.window_changes  # A compaction may move parts.
@@ -135,8 +139,9 @@ def hooks_ran(state: State, record: HooksRan) -> None:
 
 def _take_input(state: State, run: Run, record: HooksRan) -> None:
     Hooked.of(run).is_input_passed = not record.is_rejected
-    kept = CapabilityState.of(state)
-    kept.checked_until, kept.checked_in_window = history.end_of(state), state.window_changes
+    if not is_workflow(state):  # A workflow's hooks see only its input, and none of the thread's messages.
+        kept = CapabilityState.of(state)
+        kept.checked_until, kept.checked_in_window = history.end_of(state), state.window_changes
     _replace_input(state, run, record)
 
 
