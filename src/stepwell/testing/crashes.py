@@ -5,11 +5,12 @@ import inspect
 import threading
 from collections.abc import Awaitable, Callable, Mapping, Sequence
 from dataclasses import dataclass
+from itertools import count
 from typing import Any, Unpack
 
 from stepwell.api.agent import AgentSpec
 from stepwell.errors import UsageError
-from stepwell.kernel.format.pending import Approve, Decision, Pending
+from stepwell.kernel.format.pending import Approve, Decision, Pending, are_met, is_only_a_vote
 from stepwell.kernel.format.request import RunRequest
 from stepwell.kernel.format.run_result import RunResult
 from stepwell.runtime import background
@@ -59,7 +60,7 @@ def crash_test(
         check: Gets the result once the run has ended or is left waiting. It raises, or returns False.
         setup: Called before each trial, to reset whatever the tools act on.
         decide: Gets each pending item, and returns a decision or None to leave it waiting. By
-            default approvals are approved and all else is left.
+            default approvals are approved, by as many people as they need, and all else is left.
         only: The name of one boundary, to run just that trial.
         varying: Patterns, as in `logs/*`, of a workspace's files that may differ after a crash. The others
             must be as they are after the same calls with no crash.
@@ -121,7 +122,14 @@ async def crash_test_async(
 
 
 def _approve(item: Pending) -> Decision | None:
-    return Approve(item.id) if item.kind == "approval" else None
+    """If it matters who approves, the next person whom a rule would count does."""
+    if item.kind != "approval" or not item.quorums:
+        return Approve(item.id) if item.kind == "approval" else None
+    for quorum in (each for each in item.quorums if not are_met((each,), item.votes)):
+        made_up = (f"approver-{number}" for number in count(1))
+        if by := next((x for x in quorum.who or made_up if quorum.admits(x) and x not in item.votes), None):
+            return Approve(item.id, by=by)
+    return None
 
 
 class _Application:
@@ -138,7 +146,7 @@ class _Application:
         if not any(options.get(hint) or getattr(input, hint, None) for hint in hints):
             options = {**options, "run_id_hint": "crash-test"}
         self._unanswered = input, options
-        self._decisions: dict[str, Decision | None] = {}
+        self._decisions: dict[tuple[str, tuple[str, ...]], Decision | None] = {}
 
     async def finish(self) -> RunResult:
         limit = asyncio.timeout(TRIAL_TIMEOUT_SECONDS)
@@ -188,11 +196,14 @@ class _Application:
             return result
 
     async def _decision(self, item: Pending) -> Decision | None:
-        if item.id not in self._decisions:
+        """An item that a vote has left open is asked about again."""
+        if (key := (item.id, item.votes)) not in self._decisions:
             if len(self._decisions) >= MAX_DECISIONS:
                 raise UsageError(f"The run asked for more than {MAX_DECISIONS} decisions. Leave one waiting.")
-            self._decisions[item.id] = await _resolved(self._decide(item))
-        return self._decisions[item.id]
+            self._decisions[key] = await _resolved(self._decide(item))
+        decision = self._decisions[key]
+        is_counted = decision and is_only_a_vote(item, decision) and decision.by in item.votes
+        return None if is_counted else decision
 
 
 async def _wait_for_leftovers(

@@ -4,6 +4,8 @@ The answers come from the kernel's own rules. A rule is a generator, and its fir
 answer; that record is never applied, so the state stays the recorded one.
 """
 
+from functools import partial
+
 from msgspec.structs import replace
 
 from stepwell.api.agent import AgentSpec
@@ -20,7 +22,7 @@ from stepwell.kernel.features.output import answers
 from stepwell.kernel.features.typed_input.feature import TypedInput
 from stepwell.kernel.features.workflows import whole_runs
 from stepwell.kernel.features.workflows.state import Graph
-from stepwell.kernel.format.config import Config, Profile, ToolSpec, overlay
+from stepwell.kernel.format.config import Config, Hook, Profile, ToolSpec, overlay
 from stepwell.kernel.format.grants import Grant
 from stepwell.kernel.format.messages import Message
 from stepwell.kernel.format.model import ModelFault
@@ -138,31 +140,49 @@ class CurrentAgent:
         return _first(recovery.resolve(self._scope(now), self._run))
 
     async def judge(
-        self, call: Call, recorded: dict[str, Json] | None, now: float
+        self,
+        call: Call,
+        recorded: dict[str, Json] | None,
+        now: float,
+        used: r.GrantUsed | None,
+        *,
+        is_hooked: bool = False,
     ) -> tuple[object, dict[str, Json] | None]:
-        """The call's next record, or None if it is free to start in its turn, and any valid arguments."""
+        """The call's next record, or None if it is free to start in its turn, and any valid arguments.
+
+        `used` names the grant that covered it. With `is_hooked` it goes no further than `before_tool`.
+        """
         if self._binding is None:
             raise RuntimeError("The agent must be loaded first.")
         candidate = planning.candidate(call)
         if candidate.expected is None and recorded is not None:
             candidate = replace(candidate, expected=self._as_drawn(self._binding, candidate, recorded))
+        views = tuple(features_for(self._state).rule_views(self._state, self._run))
         checked = await checking.check(
             self._binding,
-            CheckCalls(
-                _LOOKUP, (candidate,), tuple(features_for(self._state).rule_views(self._state, self._run))
-            ),
+            CheckCalls(_LOOKUP, (candidate,), views, self._state.untrusted is not None),
             self._binding.contexts(self._state),
-            _no_grants,
+            partial(self._grants, call, used),
         )
         scope = self._scope(now)
         # Whose turn it is stays as recorded.
-        profile = replace(self._state.profile, team=self.profile.team, phases=self.profile.phases, hooks=())
+        hooks: tuple[Hook, ...] = ("before_tool",) if is_hooked else ()
+        profile = replace(
+            self._state.profile, team=self.profile.team, phases=self.profile.phases, hooks=hooks
+        )
         scope.state = replace(self._state, profile=profile)
         scope.features = features_for(scope.state)
         finding = checked.findings[0]
         valid = finding.problem is None and call.tool in self.tools
         answer = _first(planning.CheckingCalls().answer(scope, self._run, checked))
         return answer, finding.arguments if valid else None
+
+    async def _grants(self, call: Call, used: r.GrantUsed | None) -> list[Grant]:
+        """The grant may be gone by now, so it is made anew from the record that it covered this call."""
+        if used is None:
+            return []
+        mark = self._state.untrusted.mark if self._state.untrusted else ""
+        return [Grant(id=used.grant_id, tool=call.tool, root=self._state.thread, by=used.by, _mark=mark)]
 
     def _as_drawn(
         self, binding: Binding, call: Candidate, recorded: dict[str, Json]
@@ -208,7 +228,3 @@ def _at(value: Json, key: str | int) -> Json:
     if isinstance(value, list) and isinstance(key, int):
         return value[key] if key < len(value) else _ABSENT
     return value  # What was written in another form, such as text for a list, was written whole.
-
-
-async def _no_grants() -> list[Grant]:
-    return []

@@ -14,8 +14,10 @@ from stepwell.api.agent import AgentSpec
 from stepwell.errors import UsageError
 from stepwell.kernel import records as r
 from stepwell.kernel.core.state import Call, Run, State
+from stepwell.kernel.features.children.state import Family
 from stepwell.kernel.features.workflows.state import Graph, nodes_of
 from stepwell.kernel.format.config import Team
+from stepwell.kernel.format.graph import Node, Undo
 from stepwell.kernel.format.pending import Answer, Approve, Retry
 from stepwell.kernel.format.run_result import FINAL_TOOL, Reason
 from stepwell.kernel.format.values import Json
@@ -32,6 +34,7 @@ Export = str | os.PathLike[str] | Iterable[str] | AsyncIterable[str]
 _LIMITS = (Reason.STEP_LIMIT, Reason.TOKEN_LIMIT, Reason.COST_LIMIT, Reason.TIME_LIMIT, Reason.REPEAT_LIMIT)
 _GOES_ON = "it asks the model"
 _STOPS = ("it is denied", "it waits (approval)")
+_TRUST = {False: "its result is trusted", True: "its result is untrusted"}
 
 
 def replay(agents: AgentSpec | Iterable[AgentSpec], export: Export) -> ReplayReport:
@@ -121,16 +124,24 @@ class _Review:
         """The call that the next record ends or takes up, with no rule asked."""
         self._hooked: str | None = None
         """The call that the previous record showed to a hook."""
+        self._grants: dict[str, r.GrantUsed] = {}
+        """The grant that covers each call, until a rule asks about that call after all."""
+        self._previous: r.Record | None = None
+        self._is_undoing = False
 
     async def read(self, record: r.Record) -> None:
         run, decided, self._decided = self._run, self._decided, None
+        previous, self._previous = self._previous, record
         call = run.calls.get(_call_id(record))
         if isinstance(record, r.NodesAdded) and record.background:  # It names no call, and comes first.
             call = run.calls.get(record.key) or next(x for x in run.calls.values() if x.status != "ended")
+        self._is_undoing |= isinstance(record, r.UndoBegun)
         if self._cannot_load or run.stopping:
             return
         hooked, self._hooked = self._hooked, call.id if call and isinstance(record, r.HooksRan) else None
+        is_hooked = _is_a_hooks(record)
         if isinstance(record, r.CallEnded) and record.call_id == hooked:
+            is_hooked = True
             record = replace(record, status="done")  # Rules let it through, and `before_tool` answered it.
         match record:
             case r.RunAmended():
@@ -144,6 +155,24 @@ class _Review:
                 self._fired.add((record.match.rule, record.match.action))
             case r.ReplyHeld():
                 self._compare_matches(record)
+            case r.OutputAccepted() if run.output and (
+                isinstance(previous, r.AnswerRewritten) or not run.has_model
+            ):
+                pass  # A hook wrote this in place of the answer, which has been compared already.
+            case r.GrantUsed():
+                self._grants[record.call_id] = record
+                if isinstance(self._stopped_early.get(record.call_id), r.PendingOpened):
+                    del self._stopped_early[record.call_id]
+            case r.PendingOpened() if _follows_a_failed_undo(run, previous):
+                return
+            case r.PendingOpened() if record.item.kind == "approval" and record.item.asked_by == "rule":
+                self._grants.pop(record.item.call_id, None)
+            case r.RunEnded() if self._is_undoing:
+                pass  # Its reason was compared when the undoing began.
+            case r.UndoDropped():
+                self._is_undoing = False
+            case r.UndoBegun() if record.reason in _LIMITS and await self._load():
+                self._compare_ending(record.reason, self._now.limit_met())
             case r.OutputAccepted() | r.Noted(source="output") if (
                 not run.request.tool_to_run and await self._load()
             ):
@@ -161,7 +190,7 @@ class _Review:
                     [("workflow", "the result", as_json(record.result), as_json(self._now.config.result))]
                 )
             case r.NodesAdded() if Graph.of(run).workflow and not nodes_of(run) and await self._load():
-                old, new = ({node.id: node for node in x} for x in (record.nodes, self._now.config.nodes))
+                old, new = (_as_declared(nodes) for nodes in (record.nodes, self._now.config.nodes))
                 self._compare_once(of_named("workflow", "the node", old, new))
             case r.ChildrenSpawned() if await self._load():
                 self._compare_guard(record.children[0])
@@ -188,7 +217,7 @@ class _Review:
         if call is None or call.id == decided or call.id in self._passed_over or call.written is None:
             return
         if call.status == "queued" and _is_verdict(call, record) and await self._load():
-            await self._compare_verdict(call, record)
+            await self._compare_verdict(call, record, is_hooked=is_hooked)
             if isinstance(record, r.NodesAdded):
                 self._passed_over.add(call.id)
         elif call.status == "faulted" and _is_recovery(record) and await self._load():
@@ -205,7 +234,7 @@ class _Review:
                 self._compare_once([("ending", "the run", "it goes on", after)], self._run.steps or 1)
         return not self._cannot_load
 
-    async def _compare_verdict(self, call: Call, record: r.Record) -> None:
+    async def _compare_verdict(self, call: Call, record: r.Record, *, is_hooked: bool) -> None:
         if self._is_moot(call):
             return
         if not self._is_screened:
@@ -213,11 +242,13 @@ class _Review:
             self._is_screened, self._stopped_early = True, {}
             for other in self._run.calls.values():
                 if other is not call and other.status == "queued" and not self._is_moot(other):
-                    answer, _ = await self._now.judge(other, None, record.at)
+                    answer, _ = await self._now.judge(other, None, record.at, self._grants.get(other.id))
                     if _verdict(answer)[0] in _STOPS:
                         self._stopped_early[other.id] = answer
         recorded = _arguments(call, record)
-        answer, arguments = await self._now.judge(call, recorded, record.at)
+        answer, arguments = await self._now.judge(
+            call, recorded, record.at, self._grants.get(call.id), is_hooked=is_hooked
+        )
         early = self._stopped_early.pop(call.id, None)
         if early and _verdict(answer)[0] == "it runs":
             answer = early
@@ -229,11 +260,16 @@ class _Review:
             )
         else:
             self._compare("reason", name, why, why_now)
+            if (needed := _approvers(record)) != _approvers(answer):
+                self._passed_over.add(call.id)
+                self._compare("call", name, needed, _approvers(answer))
         is_fresh = call.arguments is None or call.edit is not None
         if is_fresh and recorded is not None and arguments is not None:
             self._compare("arguments", name, as_json(recorded), as_json(arguments))
         if isinstance(record, r.CallStarted) and not call.attempt and call.tool in self._now.tools:
-            self._compare("effect", name, record.effect, self._now.tools[call.tool].effect)
+            spec = self._now.tools[call.tool]
+            self._compare("effect", name, record.effect, spec.effect)
+            self._compare("effect", name, _TRUST[record.is_untrusted], _TRUST[spec.is_untrusted])
         if isinstance(answer, r.PendingOpened) and was == now:
             call.granted += answer.asked  # The recorded approval stands for today's wording too.
 
@@ -300,6 +336,11 @@ class _Review:
             )
 
 
+def _as_declared(nodes: Iterable[Node]) -> dict[str, Node]:
+    """Without what an undo takes, which is filled in only as the graph is laid out."""
+    return {node.id: replace(node, undo=node.undo and Undo(node.undo.tool)) for node in nodes}
+
+
 def _call_id(record: object) -> str:
     return record.item.call_id if isinstance(record, r.PendingOpened) else getattr(record, "call_id", "")
 
@@ -317,9 +358,27 @@ def _arguments(call: Call, record: r.Record) -> dict[str, Json] | None:
     return None
 
 
+def _is_a_hooks(record: object) -> bool:
+    """Whether the rules let the call through, and `before_tool` then held it back."""
+    asks = isinstance(record, r.PendingOpened) and record.item.asked_by == "hook"
+    return asks or isinstance(record, r.CallRewritten)
+
+
+def _follows_a_failed_undo(run: Run, previous: object) -> bool:
+    """Such a step gets a new call, which waits for a person before any rule is asked."""
+    is_undo = run.request.lineage is not None and run.request.lineage.is_undo
+    own_call = Family.of(run).own_call if is_undo else None
+    return isinstance(previous, r.ErrandBegun) and own_call is not None
+
+
+def _approvers(record: object) -> str:
+    quorums = record.item.quorums if isinstance(record, r.PendingOpened) else ()
+    return f"it needs the approval of {as_json(quorums) if quorums else 'anyone'}"
+
+
 def _verdict(record: object) -> tuple[str, str]:
     """What becomes of a call that has been checked, and the reason that is given."""
-    if isinstance(record, r.PendingOpened):
+    if isinstance(record, r.PendingOpened) and not _is_a_hooks(record):
         return f"it waits ({record.item.kind})", record.item.reason
     if isinstance(record, r.CallEnded) and record.status != "done":
         return "it is denied" if record.status == "denied" else "it is invalid", record.text
@@ -337,7 +396,7 @@ def _is_verdict(call: Call, record: r.Record) -> bool:
         return not call.attempt and call.tool != FINAL_TOOL
     if isinstance(record, r.CallEnded):
         return record.status in ("denied", "unknown")
-    return isinstance(record, r.CallStarted | r.NodesAdded)
+    return isinstance(record, r.CallStarted | r.NodesAdded | r.CallRewritten)
 
 
 def _is_recovery(record: r.Record) -> bool:
