@@ -38,6 +38,7 @@ from stepwell.kernel.format.config import Member, Phase, Profile, Team
 from stepwell.kernel.format.graph import NodeOutcome
 from stepwell.kernel.format.model import Usage
 from stepwell.kernel.format.trees import Budget, BudgetRequest, Lineage
+from stepwell.kernel.format.versions import FileChange
 from stepwell.testing import call
 
 SCENARIOS = sorted((Path(__file__).parent / "scenarios").glob("*.txt"))
@@ -96,6 +97,8 @@ class Player:
             "loaded": self.loaded,
             "checked": self.checked,
             "hooked": lambda **said: inputs.HooksReturned(self.latest[actions.CallHooks].id, **said),
+            "settled": lambda **said: inputs.FilesSettled(self.latest[actions.SettleFiles].id, **said),
+            "FileChange": FileChange,
             "Budget": Budget,
             "Phase": Phase,
             "BudgetRequest": BudgetRequest,
