@@ -184,7 +184,9 @@ def release(world):
             team.phases = teams.phases(dice, [plan.name for plan in plans])
     plans, flows = plans or tools.CATALOGUE[:1], teams.WORKFLOWS if team else ()
     plans = [
-        replace(plan, changes_files=setup.workspace, untrusted=setup.untrusted and plan.name in UNTRUSTED_TOOLS)
+        replace(
+            plan, changes_files=setup.workspace, untrusted=setup.untrusted and plan.name in UNTRUSTED_TOOLS
+        )
         for plan in plans
     ]
     world.releases.append(

@@ -56,10 +56,13 @@ def no_unapproved_call(evidence):
         what = f"{entry.call} ran as {entry.tool}({entry.arguments})"
         if verdict == "deny":
             yield f"{what}, which a rule denies"
-        elif (entry.approved and not approvals) or (verdict == "ask" and not is_consented_to(evidence, entry)):
+        elif (entry.approved and not approvals) or (
+            verdict == "ask" and not is_consented_to(evidence, entry)
+        ):
             yield f"{what} with no approval"
         elif approvals and not has_the_arguments(entry, latest := approvals[-1]):
-            yield f"{what}, but what was approved is {latest.decision.get('arguments') or latest.item.arguments}"
+            approved = latest.decision.get("arguments") or latest.item.arguments
+            yield f"{what}, but what was approved is {approved}"
 
 
 def no_tool_runs_once_taken_away(evidence):
@@ -87,11 +90,14 @@ def one_decision_wins(evidence):
             item = record["item"]["id"]
             if closed.count(item) != 1:
                 yield f"{item} was closed {closed.count(item)} times"
-            elif (decision := journal.closings[item].get("decision")) and decision not in sent[item]:
-                if not grants.answering(evidence, record["item"], decision):
+            elif decision := journal.closings[item].get("decision"):
+                is_sent = decision in sent[item] or grants.answering(evidence, record["item"], decision)
+                if not is_sent:
                     yield f"{item} was closed by {decision}, which nobody sent"
         for record in journal.by_kind["voted"]:
-            if not any((x["type"], x.get("by")) == ("approve", record["by"]) for x in sent[record["item_id"]]):
+            if not any(
+                (x["type"], x.get("by")) == ("approve", record["by"]) for x in sent[record["item_id"]]
+            ):
                 yield f"{record['item_id']} has a vote of {record['by']}, who sent none"
 
 

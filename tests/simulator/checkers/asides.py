@@ -22,7 +22,9 @@ def asides_are_heard_once(evidence):
         if len(heard) != (run.ended["reason"] == "answer"):
             yield f"the aside {run.id} ended with {run.ended['reason']}, and was heard {len(heard)} times"
         for record in heard:
-            later = [x for x in evidence.held_prompts() if x.thread == thread and x.record["seq"] > record["seq"]]
+            later = [
+                x for x in evidence.held_prompts() if x.thread == thread and x.record["seq"] > record["seq"]
+            ]
             if later and not journal.changes_of_view(record["seq"], later[0].record["seq"]):
                 read = " ".join(message.text for message in later[0].messages)
                 if (count := read.count(MARK.search(str(run.request["messages"]))[0])) != 1:

@@ -81,7 +81,7 @@ def undone_in_reverse(evidence):
         if verb == "undo" and [item] != due[-1:]:
             yield f"{run.id} undid {item}, when what stood was {due}"
         elif verb == "undo" and child.request["input"].get("result") != books.standing[item]:
-            yield f"the undo of {item} got {child.request['input']}, and its result was {books.standing[item]}"
+            yield f"the undo of {item} got {child.request['input']}, and not {books.standing[item]}"
         elif verb == "undo" and books.at_work:
             yield f"{run.id} undid {item} while {books.at_work} were at work"
         elif verb == "end" and record["reason"] == "answer" and any(x == "undo" for x, _ in books.tried):
@@ -126,7 +126,9 @@ def retries_redo_what_was_undone(evidence):
     for run, record, verb, item, child, books in _walk(evidence):
         if verb is None and (old := books.undone.get(item)):
             keys = {entry.key for entry in evidence.ledger if entry.run == old.id}
-            if child.thread == old.thread or any(x.run == child.id and x.key in keys for x in evidence.ledger):
+            if child.thread == old.thread or any(
+                x.run == child.id and x.key in keys for x in evidence.ledger
+            ):
                 yield f"{run.id} did {item} again with the thread or the key of what was undone"
         for name, _ in books.undone if verb == "end" and record["reason"] == "answer" else ():
             if not any(x["node"] == name for x in run.all("node_ended")):

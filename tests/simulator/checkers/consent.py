@@ -21,9 +21,9 @@ def _voters(evidence, entry):
     counted = {item["id"] for item in items[edits[-1] if edits else 0 :]}
     for vote in (*evidence.votes, *approvals.given_for(evidence, entry)):
         is_a_yes = vote.decision["type"] == "approve" and vote.reply in (None, "accepted")
-        if is_a_yes and vote.item.id in counted and vote.at < entry.at:
-            if approvals.has_the_arguments(entry, vote):
-                yield vote.decision.get("by")
+        is_in_time = vote.item.id in counted and vote.at < entry.at
+        if is_a_yes and is_in_time and approvals.has_the_arguments(entry, vote):
+            yield vote.decision.get("by")
 
 
 def enough_people_approve(evidence):
@@ -64,7 +64,9 @@ def _sources_by_records(evidence):
             if record["kind"] == "call_ended":
                 found += reads[record["call_id"]]
             elif record["kind"] == "child_ended":
-                found += at(record["report"]["thread"], evidence.runs[record["report"]["run_id"]].ended["seq"])
+                found += at(
+                    record["report"]["thread"], evidence.runs[record["report"]["run_id"]].ended["seq"]
+                )
             elif (run := evidence.runs[record["run_id"]]).parent:
                 found += at(run.parent.thread, run.spawn["seq"])
         return list({entry.at: entry for entry in found}.values())

@@ -57,4 +57,4 @@ def grants_are_on_record(evidence):
     for journal in evidence.journals.values():
         for record in journal.by_kind["grant_used"]:
             if (record["grant_id"], record.get("by")) not in given:
-                yield f"{record['call_id']} used {record['grant_id']} of {record.get('by')}, which nobody gave"
+                yield f"a call used {record['grant_id']}, which {record.get('by')} never gave"

@@ -13,7 +13,7 @@ def _needs(node, nodes):
 
 
 def _spoilt_by_an_undo(evidence, run, record, nodes):
-    """The node that was undone, and those after it that only read, each with the threads that may run anew."""
+    """The undone node, and those after it that only read, each with the threads that may run anew."""
     yield record["node"], ()
     spawns = [x for x in run.history() if x["kind"] == "children_spawned" and x["seq"] < record["seq"]]
     children, after = [child for x in spawns for child in x["children"]], [record["node"]]
@@ -163,7 +163,11 @@ def _unpassed(evidence, run, seq):
             passed.append(record["phase"])
         elif record["seq"] < seq and record["kind"] == "phase_begun":
             passed = [phase for phase in passed if phase != record["phase"]]
-    phases = () if run.errand or run.thread in evidence.asides else evidence.setup.team.phases.get(run.agent_at(seq), ())
+    phases = (
+        ()
+        if run.errand or run.thread in evidence.asides
+        else evidence.setup.team.phases.get(run.agent_at(seq), ())
+    )
     return [phase for phase in phases if phase.id not in passed]
 
 

@@ -36,7 +36,9 @@ def tools_get_only_what_passed(evidence):
         ruling = evidence.rulings.get(("tool_call", entry.arguments["op"]), "nothing")
         is_allowed = ruling == "pass" or (ruling, entry.arguments["amount"]) == ("rewrite", REWRITTEN_AMOUNT)
         asked = [vote for vote in approvals.given_for(evidence, entry) if vote.item.asked_by == "hook"]
-        if not (is_allowed or (ruling == "ask" and any(approvals.has_the_arguments(entry, x) for x in asked))):
+        if not (
+            is_allowed or (ruling == "ask" and any(approvals.has_the_arguments(entry, x) for x in asked))
+        ):
             yield f"{entry.call} ran with {entry.arguments}, of which the guard said {ruling}"
 
 

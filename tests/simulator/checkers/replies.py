@@ -39,7 +39,8 @@ def blocked_replies_do_nothing(evidence):
 
 def typed_answers_are_valid(evidence):
     for result in evidence.results if evidence.setup.typed else ():
-        if result.reason == "answer" and evidence.runs[result.run_id].all("model_requested"):
+        run = evidence.runs[result.run_id] if result.reason == "answer" else None
+        if run and run.has_model and run.thread not in evidence.asides:
             output = result.output if isinstance(result.output, dict) else vars(result.output)
             if output not in evidence.answers:
                 yield f"run {result.run_id} gave {output}, which is no valid answer of the model's"

@@ -242,7 +242,7 @@ def doubts_pass_down(evidence):
 
 
 def waiting_lists_the_tree(evidence):
-    for wait in evidence.waits:
+    for wait in (x for x in evidence.waits if evidence.runs[x.result.run_id].thread not in evidence.asides):
         listed, root = sorted(item.id for item in wait.result.pending), wait.result.thread
         if listed != (due := sorted(item for item, thread in wait.items if evidence.root(thread) == root)):
             yield f"{root} was reported as waiting on {listed}, when its tree had {due}"

@@ -1,13 +1,11 @@
-"""Ways to break Stepwell on purpose, each with the checker that must notice."""
+"""Sabotages of the loop, the store, and the features that are not about people."""
 
 import zlib
-from contextlib import contextmanager
-from unittest.mock import patch
 
 from msgspec.structs import replace
 
 from stepwell.files import storing
-from stepwell.kernel import assembly, records
+from stepwell.kernel import records
 from stepwell.kernel.actions import LoadAgent
 from stepwell.kernel.calls import outcomes, planning, recovery, repeats, settling
 from stepwell.kernel.core import history, verdicts
@@ -42,32 +40,10 @@ from stepwell.runtime.performers.stream_rules import guard
 from stepwell.runtime.performers.tools import hold, wrapping
 from stepwell.stores.sql import deleting, reads, writes
 from stepwell.workspace.versions import merging
-
-SABOTAGES = {}
-
-
-def _sabotage(owner, name, *, caught_by, theme=None, seed=None):
-    """The function takes the place of `owner.name`, and gets the original as its first argument.
-
-    With a `theme`, only its seeds are tried, which finds a rare case sooner. A `seed` is tried first.
-    """
-
-    def register(function):
-        @contextmanager
-        def applied():
-            original = getattr(owner, name)
-            with patch.object(owner, name, lambda *args, **options: function(original, *args, **options)):
-                assembly._combined.cache_clear()  # It holds the hooks of features.
-                yield
-            assembly._combined.cache_clear()
-
-        SABOTAGES[function.__name__] = applied, caught_by, theme, seed
-        return function
-
-    return register
+from tests.simulator.sabotage.registry import sabotage
 
 
-@_sabotage(recovery, "_resolve", caught_by="no_silent_repeat", seed=48)
+@sabotage(recovery, "_resolve", caught_by="no_silent_repeat", seed=48)
 def write_runs_again_after_a_crash(resolve, scope, run, call, fault):
     if fault.cause == "crash":
         yield records.CallDeferred(call.id, "tool")
@@ -75,54 +51,54 @@ def write_runs_again_after_a_crash(resolve, scope, run, call, fault):
         yield from resolve(scope, run, call, fault)
 
 
-@_sabotage(repeats, "twin", caught_by="no_repeat_of_a_doubt", theme="unknown outcomes", seed=1077)
+@sabotage(repeats, "twin", caught_by="no_repeat_of_a_doubt", theme="unknown outcomes", seed=1077)
 def unknown_call_is_repeated_unasked(twin, *arguments):
     return None
 
 
-@_sabotage(planning, "_verdict", caught_by="no_unapproved_call")
+@sabotage(planning, "_verdict", caught_by="no_unapproved_call")
 def approval_is_skipped(verdict, *arguments):
     found = verdict(*arguments)
     return ("allow", ()) if found[0] == "ask" else found
 
 
-@_sabotage(planning, "_judge", caught_by="no_unapproved_call", theme="deploys under waiting runs", seed=316)
+@sabotage(planning, "_judge", caught_by="no_unapproved_call", theme="deploys under waiting runs", seed=316)
 def changed_arguments_are_not_asked_again(judge, scope, run, call, finding):
     if not call.gated or call.edit or call.unknown or finding.problem or finding.arguments == call.arguments:
         yield from judge(scope, run, call, finding)
 
 
-@_sabotage(ending, "wind_down", caught_by="always_valid_to_send")
+@sabotage(ending, "wind_down", caught_by="always_valid_to_send")
 def cancel_leaves_a_call_without_a_result(wind_down, scope, run, stopping):
     if not run.open_actions():
         yield from ending.end(scope, run, stopping.reason, stopping.error)
 
 
-@_sabotage(ending, "wind_down", caught_by="reports_are_true")
+@sabotage(ending, "wind_down", caught_by="reports_are_true")
 def cancel_reports_a_started_call_as_not_run(wind_down, scope, run, stopping):
     for move in wind_down(scope, run, stopping):
         yield replace(move, status="not_started") if isinstance(move, records.CallEnded) else move
 
 
-@_sabotage(history, "append", caught_by="prefix_is_stable")
+@sabotage(history, "append", caught_by="prefix_is_stable")
 def history_is_edited(append, state, message):
     append(state, message)
     if len(state.turns) == 5:
         state.turns[1] = Message.assistant("[Shortened.]", *state.turns[1].calls)
 
 
-@_sabotage(handlers, "_ran", caught_by="handlers_at_least_once", seed=11)
+@sabotage(handlers, "_ran", caught_by="handlers_at_least_once", seed=11)
 def failed_handler_is_not_tried_again(ran, *arguments, **options):
     return replace(ran(*arguments, **options), retry_at=None)
 
 
-@_sabotage(commit, "project", caught_by="intent_first", seed=25)
+@sabotage(commit, "project", caught_by="intent_first", seed=25)
 def intent_is_not_synced(project, new_records, after, append, batch):
     hidden = [replace(r, effect="read") if isinstance(r, records.CallStarted) else r for r in new_records]
     project(hidden, after, append, batch)
 
 
-@_sabotage(writes, "_append", caught_by="displaced_owners_write_nothing", theme="takeovers")
+@sabotage(writes, "_append", caught_by="displaced_owners_write_nothing", theme="takeovers")
 def fencing_is_off(append, db, given, now):
     """Both halves of it: the check of the epoch, and that of the journal's end."""
     query = f"SELECT holder, epoch, {reads.HEAD} FROM threads t WHERE id = ?"
@@ -135,29 +111,29 @@ def fencing_is_off(append, db, given, now):
     return append(db, replace(given, holder=holder or given.holder, epoch=epoch, entries=entries), now)
 
 
-@_sabotage(intake, "Batch", caught_by="nothing_acknowledged_is_lost", seed=13)
+@sabotage(intake, "Batch", caught_by="nothing_acknowledged_is_lost", seed=13)
 def request_is_not_synced(batch, **fields):
     return batch(**fields | {"sync": False})
 
 
-@_sabotage(intake, "_decide", caught_by="one_decision_wins")
+@sabotage(intake, "_decide", caught_by="one_decision_wins")
 def loser_of_a_race_is_not_told(decide, batch, thread, decision, row, *arguments):
     if row.closed is None:
         decide(batch, thread, decision, row, *arguments)
 
 
-@_sabotage(reads, "seek", caught_by="cursors_neither_miss_nor_repeat", seed=19)
+@sabotage(reads, "seek", caught_by="cursors_neither_miss_nor_repeat", seed=19)
 def cursor_skips_a_record(seek, *arguments):
     return seek(*arguments) + 1
 
 
-@_sabotage(session.Kernel, "_status", caught_by="everything_finishes")
+@sabotage(session.Kernel, "_status", caught_by="everything_finishes")
 def timer_is_forgotten(details, *arguments):
     found = details(*arguments)
     return replace(found, wake_at=None) if found.status == "waiting" else found
 
 
-@_sabotage(session.Session, "_commit", caught_by="waiting_is_free")
+@sabotage(session.Session, "_commit", caught_by="waiting_is_free")
 def waiting_thread_stays_held(commit, self, *, release):
     async def commit_and_hold():
         run = self._kernel.state.run
@@ -170,62 +146,62 @@ def waiting_thread_stays_held(commit, self, *, release):
     return commit_and_hold()
 
 
-@_sabotage(journal, "to_snapshot", caught_by="restore_equals_live")
+@sabotage(journal, "to_snapshot", caught_by="restore_equals_live")
 def state_changes_without_a_record(to_snapshot, state):
     state.working_set["unrecorded"] = True
     return to_snapshot(state)
 
 
-@_sabotage(pressure, "is_full", caught_by="nothing_is_over_the_window", theme="pressure")
+@sabotage(pressure, "is_full", caught_by="nothing_is_over_the_window", theme="pressure")
 def pressure_is_ignored(is_full, state, run):
     return False
 
 
-@_sabotage(summaries, "take", caught_by="task_stays", theme="pressure")
+@sabotage(summaries, "take", caught_by="task_stays", theme="pressure")
 def summary_drops_the_task(take, *arguments):
     for move in take(*arguments):
         yield replace(move, task=()) if isinstance(move, records.Compacted) else move
 
 
-@_sabotage(archive, "page_out", caught_by="what_leaves_is_archived", theme="pressure")
+@sabotage(archive, "page_out", caught_by="what_leaves_is_archived", theme="pressure")
 def first_part_is_not_archived(page_out, scope, leaving, *arguments):
     return page_out(scope, leaving[1:], *arguments)
 
 
-@_sabotage(spool, "write", caught_by="previews_have_their_text", theme="pressure")
+@sabotage(spool, "write", caught_by="previews_have_their_text", theme="pressure")
 def end_of_a_spool_is_not_written(write, store, thread, ref, text):
     return write(store, thread, ref, text[:-1])
 
 
-@_sabotage(deleting, "delete", caught_by="forks_outlive_their_source", theme="many results", seed=168)
+@sabotage(deleting, "delete", caught_by="forks_outlive_their_source", theme="many results", seed=168)
 def delete_takes_a_forks_texts_too(delete, db, thread, *arguments):
     own = "SELECT ref FROM spools JOIN threads ON threads.key = thread WHERE id = ?"
     db.execute(f"DELETE FROM chunks WHERE ref IN ({own})", (thread,))
     return delete(db, thread, *arguments)
 
 
-@_sabotage(remembering, "QueryMemory", caught_by="nothing_crosses_a_scope", theme="memory", seed=199)
+@sabotage(remembering, "QueryMemory", caught_by="nothing_crosses_a_scope", theme="memory", seed=199)
 def every_query_reads_one_scope(query, lookup, scope, *arguments, **options):
     return query(lookup, "red", *arguments, **options)
 
 
-@_sabotage(remembering, "_write", caught_by="remembered_is_kept", theme="memory")
+@sabotage(remembering, "_write", caught_by="remembered_is_kept", theme="memory")
 def memory_is_acknowledged_and_not_written(write, *arguments):
     return (move for move in write(*arguments) if not isinstance(move, remembering.PersistMemory))
 
 
-@_sabotage(guard.Guard, "whole", caught_by="masked_text_goes_nowhere", theme="stream rules")
+@sabotage(guard.Guard, "whole", caught_by="masked_text_goes_nowhere", theme="stream rules")
 def only_the_stream_is_masked(whole, self, message, finish):
     whole(self, message, finish)
     return message
 
 
-@_sabotage(stream_rules, "hold", caught_by="blocked_replies_do_nothing", theme="stream rules")
+@sabotage(stream_rules, "hold", caught_by="blocked_replies_do_nothing", theme="stream rules")
 def paused_reply_is_taken_unasked(hold, scope, run, reply, usage):
     yield from replies.take(scope, run, reply.message, reply.finish, usage)
 
 
-@_sabotage(answers, "judge_text", caught_by="typed_answers_are_valid", theme="stream rules", seed=3020)
+@sabotage(answers, "judge_text", caught_by="typed_answers_are_valid", theme="stream rules", seed=3020)
 def invalid_answer_is_accepted(judge_text, scope, run, finding):
     if finding.problem:
         yield records.OutputAccepted(Output({"mark": "", "score": 0}))
@@ -233,78 +209,78 @@ def invalid_answer_is_accepted(judge_text, scope, run, finding):
         yield from judge_text(scope, run, finding)
 
 
-@_sabotage(limits, "exceeded", caught_by="cost_limit_holds", seed=7)
+@sabotage(limits, "exceeded", caught_by="cost_limit_holds", seed=7)
 def cost_limit_is_ignored(exceeded, run, given):
     return exceeded(run, replace(given, cost=None))
 
 
-@_sabotage(wrapping, "Wrapped", caught_by="wrapper_sees_all_and_changes_nothing", seed=8)
+@sabotage(wrapping, "Wrapped", caught_by="wrapper_sees_all_and_changes_nothing", seed=8)
 def wrapper_is_skipped(wrapped, wrappers, *arguments):
     return wrapped([], *arguments)
 
 
-@_sabotage(binding.Binding, "rules", caught_by="inherited_rules_hold", theme="trees")
+@sabotage(binding.Binding, "rules", caught_by="inherited_rules_hold", theme="trees")
 def child_has_only_its_own_rules(rules, self, name):
     return [(rule, level) for rule, level in rules(self, name) if level == 0]
 
 
-@_sabotage(budgets, "_committed", caught_by="budget_holds", theme="budgets", seed=363)
+@sabotage(budgets, "_committed", caught_by="budget_holds", theme="budgets", seed=363)
 def what_is_lent_is_not_counted(committed, run):
     return committed(run) - Family.of(run).lent
 
 
-@_sabotage(retrying, "to_reopen", caught_by="completed_work_stands", theme="workflows", seed=239)
+@sabotage(retrying, "to_reopen", caught_by="completed_work_stands", theme="workflows", seed=239)
 def retry_runs_every_node(to_reopen, run, names):
     return dict.fromkeys(nodes_of(run))
 
 
-@_sabotage(judging, "lacks_evidence", caught_by="phases_are_passed", theme="milestones", seed=204)
+@sabotage(judging, "lacks_evidence", caught_by="phases_are_passed", theme="milestones", seed=204)
 def evidence_is_taken_on_trust(lacks_evidence, scope, run, phase):
     scope.state.working_set |= dict.fromkeys(phase.evidence)
     return ()
 
 
-@_sabotage(Children, "locks", caught_by="locked_tools_do_not_run", theme="milestones", seed=451)
+@sabotage(Children, "locks", caught_by="locked_tools_do_not_run", theme="milestones", seed=451)
 def locks_do_not_reach_children(locks, self, state, run):
     return []
 
 
-@_sabotage(hold.Hold, "is_sure", caught_by="displaced_owners_enter_nothing", theme="takeovers", seed=407)
+@sabotage(hold.Hold, "is_sure", caught_by="displaced_owners_enter_nothing", theme="takeovers", seed=407)
 def owner_never_doubts_its_hold(is_sure, self, epoch):
     return True
 
 
-@_sabotage(outcomes, "_put_on_record", caught_by="results_in_hand_are_kept", theme="takeovers", seed=1496)
+@sabotage(outcomes, "_put_on_record", caught_by="results_in_hand_are_kept", theme="takeovers", seed=1496)
 def result_of_a_displaced_owner_is_dropped(put_on_record, state, event):
     return ()
 
 
-@_sabotage(Backups, "caution", caught_by="restored_runs_ask_first", theme="impatient callers")
+@sabotage(Backups, "caution", caught_by="restored_runs_ask_first", theme="impatient callers")
 def restored_run_goes_on_unasked(caution, self, state, run):
     return None
 
 
-@_sabotage(unknown_outcomes, "_pass_on", caught_by="siblings_hear_of_doubts", theme="siblings", seed=6552)
+@sabotage(unknown_outcomes, "_pass_on", caught_by="siblings_hear_of_doubts", theme="siblings", seed=6552)
 def doubts_go_only_upward(pass_on, state, run, news):
     return (mail for mail in pass_on(state, run, news) if mail.thread not in Family.of(run).children)
 
 
-@_sabotage(scheduling, "_unknown_that_it_would_misread", caught_by="unknown_is_no_failure", theme="fallbacks")
+@sabotage(scheduling, "_unknown_that_it_would_misread", caught_by="unknown_is_no_failure", theme="fallbacks")
 def partial_node_takes_unknown_for_failed(unknown, run, at):
     return None
 
 
-@_sabotage(retrying, "_caution", caught_by="retries_ask_after_a_fallback", theme="fallbacks", seed=1209)
+@sabotage(retrying, "_caution", caught_by="retries_ask_after_a_fallback", theme="fallbacks", seed=1209)
 def retry_builds_on_an_undone_step(caution, run, failed):
     return ""
 
 
-@_sabotage(requests, "is_chat", caught_by="no_message_runs_a_workflow_again", theme="fallbacks", seed=463)
+@sabotage(requests, "is_chat", caught_by="no_message_runs_a_workflow_again", theme="fallbacks", seed=463)
 def message_is_queued_behind_a_workflow(is_chat, request):
     return False
 
 
-@_sabotage(
+@sabotage(
     in_flight.InFlight,
     "answer_at_once",
     caught_by="no_tool_runs_once_taken_away",
@@ -317,17 +293,17 @@ def warm_thread_keeps_its_tools(answer_at_once, self, action):
     return answer_at_once(self, action)
 
 
-@_sabotage(inheritance, "views", caught_by="exports_lift_no_rule", theme="siblings", seed=2892)
+@sabotage(inheritance, "views", caught_by="exports_lift_no_rule", theme="siblings", seed=2892)
 def rules_read_only_the_latest_export(views, state, run):
     return ()
 
 
-@_sabotage(abandonment, "give_way", caught_by="abandoned_runs_give_way", theme="impatient callers", seed=1921)
+@sabotage(abandonment, "give_way", caught_by="abandoned_runs_give_way", theme="impatient callers", seed=1921)
 def abandoned_run_acts_first(give_way, scope, run):
     return ()
 
 
-@_sabotage(
+@sabotage(
     callers.Callers,
     "context",
     caught_by="each_run_has_its_own_callers_variables",
@@ -338,64 +314,64 @@ def first_caller_lends_its_variables(context, self, run_id, terms):
     return context(self, next(iter(self._present), run_id), terms)
 
 
-@_sabotage(timing, "deadline", caught_by="time_limit_holds", theme="impatient callers", seed=1383)
+@sabotage(timing, "deadline", caught_by="time_limit_holds", theme="impatient callers", seed=1383)
 def work_is_never_cut_off(deadline, scope, run):
     return None
 
 
-@_sabotage(verdicts, "read", caught_by="phases_are_passed", theme="milestones", seed=1078)
+@sabotage(verdicts, "read", caught_by="phases_are_passed", theme="milestones", seed=1078)
 def verdict_is_guessed(read, reply):
     return verdicts.Judgement(reply.startswith("PASS"), "")
 
 
-@_sabotage(Capabilities, "hold_call", caught_by="nothing_gets_past_a_hook", seed=21)
+@sabotage(Capabilities, "hold_call", caught_by="nothing_gets_past_a_hook", seed=21)
 def call_is_not_shown_to_hooks(hold_call, *arguments):
     return None
 
 
-@_sabotage(Capabilities, "check_answer", caught_by="answers_are_passed_by_hooks", seed=410)
+@sabotage(Capabilities, "check_answer", caught_by="answers_are_passed_by_hooks", seed=410)
 def objection_is_ignored(check_answer, self, scope, run):
     return None if Hooked.of(run).objections else check_answer(self, scope, run)
 
 
-@_sabotage(hooking.Hooking, "answer", caught_by="hooks_decide_once", seed=72)
+@sabotage(hooking.Hooking, "answer", caught_by="hooks_decide_once", seed=72)
 def state_of_a_hook_is_dropped(answer, self, scope, run, event):
     return answer(self, scope, run, replace(event, changes={}) if event.notices else event)
 
 
-@_sabotage(Rewinds, "caution", caught_by="writes_ask_after_a_rewind", theme="documents", seed=2475)
+@sabotage(Rewinds, "caution", caught_by="writes_ask_after_a_rewind", theme="documents", seed=2475)
 def regenerated_answer_writes_unasked(caution, self, state, run):
     return None
 
 
-@_sabotage(rewinds, "_cut", caught_by="rewinds_drop_their_runs_alone", theme="documents")
+@sabotage(rewinds, "_cut", caught_by="rewinds_drop_their_runs_alone", theme="documents")
 def rewind_leaves_a_turn_too_many(cut, state, given):
     cut(state, replace(given, turns=given.turns + 2, parts=None))
 
 
-@_sabotage(storing.Contents, "take", caught_by="files_reach_the_model_whole", theme="documents")
+@sabotage(storing.Contents, "take", caught_by="files_reach_the_model_whole", theme="documents")
 def content_of_a_file_is_not_stored(take, self, attachment):
     stored = take(self, attachment)
     self.texts = {ref: "AAAA" + text[4:] for ref, text in self.texts.items()}
     return stored
 
 
-@_sabotage(tool_search, "_load", caught_by="found_tools_stay_loaded", theme="documents", seed=176)
+@sabotage(tool_search, "_load", caught_by="found_tools_stay_loaded", theme="documents", seed=176)
 def found_tool_is_forgotten(load, state, names):
     return None
 
 
-@_sabotage(settling, "record_success", caught_by="files_match_the_conversation", theme="workspaces")
+@sabotage(settling, "record_success", caught_by="files_match_the_conversation", theme="workspaces")
 def result_is_recorded_without_its_files(record_success, scope, call, success, text):
     return record_success(scope, call, replace(success, _files=None) if call.attempt > 1 else success, text)
 
 
-@_sabotage(Workspaces, "holds_children", caught_by="files_match_the_conversation", theme="workspaces")
+@sabotage(Workspaces, "holds_children", caught_by="files_match_the_conversation", theme="workspaces")
 def child_starts_before_the_files_are_merged(holds_children, self, state, run):
     return holds_children(self, state, run) and not versions_of(state).current
 
 
-@_sabotage(merging, "merge", caught_by="files_match_the_conversation", theme="workspaces")
+@sabotage(merging, "merge", caught_by="files_match_the_conversation", theme="workspaces")
 def childs_files_overwrite_its_parents(merge, ours, base, theirs, by):
     ours.clear()
     ours.update(theirs)
