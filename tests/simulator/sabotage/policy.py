@@ -18,12 +18,12 @@ from stepwell.stores.sql import grants
 from tests.simulator.sabotage.registry import sabotage
 
 
-@sabotage(consent, "are_met", caught_by="enough_people_approve", theme="consent")
+@sabotage(consent, "are_met", caught_by="enough_people_approve", theme="consent", seed=525)
 def edit_needs_no_second_approver(are_met, quorums, votes):
     return bool(votes) or are_met(quorums, votes)
 
 
-@sabotage(Quorum, "admits", caught_by="enough_people_approve", theme="consent")
+@sabotage(Quorum, "admits", caught_by="enough_people_approve", theme="consent", seed=668)
 def owner_approves_their_own_request(admits, self, by):
     return admits(replace(self, excluded=()), by)
 
@@ -43,12 +43,12 @@ def revoked_grant_stays(remove, db, ids):
     return None
 
 
-@sabotage(Grant, "_covers", caught_by="untrusted_content_asks_first", theme="consent")
+@sabotage(Grant, "_covers", caught_by="untrusted_content_asks_first", theme="consent", seed=1395)
 def earlier_grant_covers_untrusted_content(covers, self, agent, tool, arguments, quorums, mark):
     return covers(self, agent, tool, arguments, quorums, "")
 
 
-@sabotage(UntrustedContent, "shape_lineage", caught_by="untrusted_content_asks_first", theme="consent")
+@sabotage(UntrustedContent, "shape_lineage", caught_by="untrusted_content_asks_first", theme="consent", seed=275)
 def child_is_not_marked(shape_lineage, self, lineage, state):
     return lineage
 
@@ -58,22 +58,22 @@ def aside_passes_on_no_mark(ended, run_id, question, answer, sources):
     return ended(run_id, question, answer, ())
 
 
-@sabotage(reminders, "Reminded", caught_by="reminders_keep_their_times", theme="consent")
+@sabotage(reminders, "Reminded", caught_by="reminders_keep_their_times", theme="consent", seed=68)
 def last_reminder_comes_first(reminded, item_id, number):
     return reminded(item_id, 3)
 
 
-@sabotage(asides, "_only_reads", caught_by="asides_only_read", theme="guards")
+@sabotage(asides, "_only_reads", caught_by="asides_only_read", theme="guards", seed=575)
 def aside_may_write(only_reads, spec):
     return spec.role is None
 
 
-@sabotage(asides.Asides, "hold_request", caught_by="asides_are_heard_once", theme="consent")
+@sabotage(asides.Asides, "hold_request", caught_by="asides_are_heard_once", theme="consent", seed=525)
 def model_never_hears_of_an_aside(hold_request, self, scope, run):
     return None
 
 
-@sabotage(hooking, "_input_withheld", caught_by="models_read_only_what_passed", theme="guards")
+@sabotage(hooking, "_input_withheld", caught_by="models_read_only_what_passed", theme="guards", seed=626)
 def refused_input_stays_for_the_next_run(withheld, state, ran):
     return ran
 
@@ -83,12 +83,12 @@ def denied_result_is_read(replace_result, state, new):
     return None
 
 
-@sabotage(hooking.Hooking, "answer", caught_by="tools_get_only_what_passed", theme="guards")
+@sabotage(hooking.Hooking, "answer", caught_by="tools_get_only_what_passed", theme="guards", seed=30)
 def question_of_a_guard_is_dropped(answer, self, scope, run, event):
     return answer(self, scope, run, replace(event, question=None))
 
 
-@sabotage(hooking, "_rewrite_answer", caught_by="callers_get_only_what_passed", theme="guards")
+@sabotage(hooking, "_rewrite_answer", caught_by="callers_get_only_what_passed", theme="guards", seed=671)
 def answer_is_given_as_the_model_wrote_it(rewrite, state, run, answer):
     return ()
 
@@ -106,18 +106,18 @@ def only_the_latest_is_undone(next_to_undo, run):
     return None if Undoable.of(run).undone else next_to_undo(run)
 
 
-@sabotage(recovery, "_resolve", caught_by="each_undo_acts_once", theme="compensation")
+@sabotage(recovery, "_resolve", caught_by="each_undo_acts_once", theme="compensation", seed=1282)
 def undo_that_raised_is_called_again(resolve, scope, run, call, fault):
     is_undo = run.request.lineage and run.request.lineage.is_undo
     return [records.CallDeferred(call.id, "tool")] if is_undo else resolve(scope, run, call, fault)
 
 
-@sabotage(steps, "next_to_settle", caught_by="unknown_outcomes_are_settled_first", theme="compensation")
+@sabotage(steps, "next_to_settle", caught_by="unknown_outcomes_are_settled_first", theme="compensation", seed=888)
 def unknown_outcome_is_passed_over(next_to_settle, state, run):
     return None
 
 
-@sabotage(folds, "_reopen", caught_by="retries_redo_what_was_undone", theme="compensation")
+@sabotage(folds, "_reopen", caught_by="retries_redo_what_was_undone", theme="compensation", seed=888)
 def retry_takes_undone_work_for_done(reopen, at, again, background):
     if at.is_undone:
         at.status, at.outcome, at.is_undone = "completed", NodeOutcome("completed"), False

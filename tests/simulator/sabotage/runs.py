@@ -361,7 +361,7 @@ def found_tool_is_forgotten(load, state, names):
     return None
 
 
-@sabotage(settling, "record_success", caught_by="files_match_the_conversation", theme="workspaces")
+@sabotage(settling, "record_success", caught_by="files_match_the_conversation", theme="workspaces", seed=168)
 def result_is_recorded_without_its_files(record_success, scope, call, success, text):
     return record_success(scope, call, replace(success, _files=None) if call.attempt > 1 else success, text)
 
@@ -371,7 +371,7 @@ def child_starts_before_the_files_are_merged(holds_children, self, state, run):
     return holds_children(self, state, run) and not versions_of(state).current
 
 
-@sabotage(merging, "merge", caught_by="files_match_the_conversation", theme="workspaces")
+@sabotage(merging, "merge", caught_by="files_match_the_conversation", theme="workspaces", seed=409)
 def childs_files_overwrite_its_parents(merge, ours, base, theirs, by):
     ours.clear()
     ours.update(theirs)
