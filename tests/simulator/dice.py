@@ -152,6 +152,7 @@ FEATURES = {
     "grant is for the owner": 0.3,
     "grant expires": 0.3,
     "grant is revoked": 0.2,
+    "grant is soon revoked": 0.0,
     "on_busy aside": 0.0,
     "question about an item": 0.0,
     "node has an undo": 0.0,

@@ -217,7 +217,7 @@ def _calls(world, thread, tools, messages):
     turns = world.habits["turns"] = world.habits.get("turns", 0) + 1
     is_root = thread in world.people.threads
     is_busy = dice.theme in (("many results", "trees", "workflows") if is_root else ("crowded children",))
-    is_busy |= dice.theme in ("siblings", "consent")
+    is_busy |= dice.theme in ("siblings", "consent", "standing approvals")
     chance_of_answer = 0.35 if (messages[-1].results and not is_busy) or dice.theme == "milestones" else 0.1
     if (
         turns > MAX_TURNS_WITH_CALLS * (2 if world.evidence.setup.team else 1)

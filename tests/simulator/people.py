@@ -339,6 +339,8 @@ class People:
         if self.dice.roll("decision is late"):
             await asyncio.sleep(self.dice.seconds(5))
         self.evidence.votes.append(vote := Vote(self.evidence.tick(), item, msgspec.to_builtins(decision)))
+        if vote.decision.get("always") and self.dice.roll("grant is soon revoked"):
+            self.world.loop.call_later(self.dice.uniform(0.05, 1), self.start, policy.revoke)
         if item.phase:
             self.evidence.judgements.append(Judgement(item.run_id, item.phase, isinstance(decision, Approve)))
         try:

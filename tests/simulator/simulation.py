@@ -25,6 +25,8 @@ PATIENCE_SECONDS = 20_000
 MAX_CPU_SECONDS = 20
 CHUNK_CHARACTERS = 20_000
 """So that a text of several chunks is cheap."""
+_THEMES_OF_WAITING = ("consent", "standing approvals", "guards")
+"""These, like a tree, get a longer storm."""
 
 
 @dataclass
@@ -103,7 +105,7 @@ async def _story(world):
 async def _storm(world, people):
     dice = world.dice
     errands = dice.randint(2, 9)
-    is_long = world.evidence.setup.team or dice.theme in ("consent", "guards")  # These wait more often.
+    is_long = world.evidence.setup.team or dice.theme in _THEMES_OF_WAITING
     for turn in range(errands * 2 + (12 if is_long else 4)):
         await asyncio.sleep(dice.seconds(3))
         if turn == 0 or (turn < errands * 2 and dice.random() < 0.5):

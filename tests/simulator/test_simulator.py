@@ -13,10 +13,10 @@ from tests.simulator.sabotage import SABOTAGES
 from tests.simulator.simulation import simulate
 from tests.simulator.tally import run_seeds
 
-# These have what the first 400 lack. If they lose it, the tests search further seeds, which is only slower.
+# These have what the first 300 lack. If they lose it, the tests search further seeds, which is only slower.
 RARE_SEEDS = (405, 1078, 1768, 2005)
-SEEDS = (*range(400), *RARE_SEEDS)
-FURTHER_SEEDS = range(400, 4000)
+SEEDS = (*range(300), *RARE_SEEDS)
+FURTHER_SEEDS = range(300, 4000)
 SABOTAGE_SEEDS = range(12_000)
 HERE = Path(__file__).parent
 

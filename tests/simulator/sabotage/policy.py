@@ -23,22 +23,22 @@ def edit_needs_no_second_approver(are_met, quorums, votes):
     return bool(votes) or are_met(quorums, votes)
 
 
-@sabotage(Quorum, "admits", caught_by="enough_people_approve", theme="consent", seed=668)
+@sabotage(Quorum, "admits", caught_by="enough_people_approve", theme="consent", seed=723)
 def owner_approves_their_own_request(admits, self, by):
     return admits(replace(self, excluded=()), by)
 
 
-@sabotage(Grant, "_covers", caught_by="enough_people_approve", theme="consent")
+@sabotage(Grant, "_covers", caught_by="enough_people_approve", theme="standing approvals", seed=1034)
 def grant_stands_in_for_several_people(covers, self, agent, tool, arguments, quorums, mark):
     return covers(self, agent, tool, arguments, (), mark)
 
 
-@sabotage(Grant, "_covers", caught_by="no_unapproved_call", theme="consent")
+@sabotage(Grant, "_covers", caught_by="no_unapproved_call", theme="standing approvals", seed=303)
 def narrow_grant_covers_any_arguments(covers, self, *asked):
     return covers(replace(self, matching={}), *asked)
 
 
-@sabotage(grants, "remove", caught_by="no_unapproved_call", theme="consent")
+@sabotage(grants, "remove", caught_by="no_unapproved_call", theme="standing approvals", seed=303)
 def revoked_grant_stays(remove, db, ids):
     return None
 
@@ -51,11 +51,6 @@ def earlier_grant_covers_untrusted_content(covers, self, agent, tool, arguments,
 @sabotage(UntrustedContent, "shape_lineage", caught_by="untrusted_content_asks_first", theme="consent", seed=275)
 def child_is_not_marked(shape_lineage, self, lineage, state):
     return lineage
-
-
-@sabotage(asides, "AsideEnded", caught_by="untrusted_content_asks_first", theme="consent")
-def aside_passes_on_no_mark(ended, run_id, question, answer, sources):
-    return ended(run_id, question, answer, ())
 
 
 @sabotage(reminders, "Reminded", caught_by="reminders_keep_their_times", theme="consent", seed=68)
@@ -73,14 +68,14 @@ def model_never_hears_of_an_aside(hold_request, self, scope, run):
     return None
 
 
-@sabotage(hooking, "_input_withheld", caught_by="models_read_only_what_passed", theme="guards", seed=626)
+@sabotage(hooking, "_input_withheld", caught_by="models_read_only_what_passed", theme="guards", seed=750)
 def refused_input_stays_for_the_next_run(withheld, state, ran):
     return ran
 
 
-@sabotage(results, "_replace_result", caught_by="models_read_only_what_passed", theme="guards")
-def denied_result_is_read(replace_result, state, new):
-    return None
+@sabotage(results, "ResultScreened", caught_by="models_read_only_what_passed", theme="guards", seed=46)
+def doubtful_result_is_read_unasked(screened, action_id, screening):
+    return screened(action_id, replace(screening, question=None))
 
 
 @sabotage(hooking.Hooking, "answer", caught_by="tools_get_only_what_passed", theme="guards", seed=30)

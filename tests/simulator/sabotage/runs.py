@@ -33,7 +33,7 @@ from stepwell.kernel.format.messages import Message
 from stepwell.kernel.format.run_result import Output
 from stepwell.kernel.loop import ending, handlers, limits, replies, timing
 from stepwell.memory import spool
-from stepwell.runtime import intake
+from stepwell.runtime import deciding, intake
 from stepwell.runtime.drive import callers, commit, in_flight, journal, session
 from stepwell.runtime.performers import binding, loading
 from stepwell.runtime.performers.stream_rules import guard
@@ -43,7 +43,7 @@ from stepwell.workspace.versions import merging
 from tests.simulator.sabotage.registry import sabotage
 
 
-@sabotage(recovery, "_resolve", caught_by="no_silent_repeat", seed=48)
+@sabotage(recovery, "_resolve", caught_by="no_silent_repeat", seed=18)
 def write_runs_again_after_a_crash(resolve, scope, run, call, fault):
     if fault.cause == "crash":
         yield records.CallDeferred(call.id, "tool")
@@ -56,25 +56,25 @@ def unknown_call_is_repeated_unasked(twin, *arguments):
     return None
 
 
-@sabotage(planning, "_verdict", caught_by="no_unapproved_call")
+@sabotage(planning, "_verdict", caught_by="no_unapproved_call", seed=6)
 def approval_is_skipped(verdict, *arguments):
     found = verdict(*arguments)
     return ("allow", ()) if found[0] == "ask" else found
 
 
-@sabotage(planning, "_judge", caught_by="no_unapproved_call", theme="deploys under waiting runs", seed=316)
+@sabotage(planning, "_judge", caught_by="no_unapproved_call", theme="deploys under waiting runs", seed=70)
 def changed_arguments_are_not_asked_again(judge, scope, run, call, finding):
     if not call.gated or call.edit or call.unknown or finding.problem or finding.arguments == call.arguments:
         yield from judge(scope, run, call, finding)
 
 
-@sabotage(ending, "wind_down", caught_by="always_valid_to_send")
+@sabotage(ending, "wind_down", caught_by="always_valid_to_send", seed=7)
 def cancel_leaves_a_call_without_a_result(wind_down, scope, run, stopping):
     if not run.open_actions():
         yield from ending.end(scope, run, stopping.reason, stopping.error)
 
 
-@sabotage(ending, "wind_down", caught_by="reports_are_true")
+@sabotage(ending, "wind_down", caught_by="reports_are_true", seed=7)
 def cancel_reports_a_started_call_as_not_run(wind_down, scope, run, stopping):
     for move in wind_down(scope, run, stopping):
         yield replace(move, status="not_started") if isinstance(move, records.CallEnded) else move
@@ -98,7 +98,7 @@ def intent_is_not_synced(project, new_records, after, append, batch):
     project(hidden, after, append, batch)
 
 
-@sabotage(writes, "_append", caught_by="displaced_owners_write_nothing", theme="takeovers")
+@sabotage(writes, "_append", caught_by="displaced_owners_write_nothing", theme="takeovers", seed=122)
 def fencing_is_off(append, db, given, now):
     """Both halves of it: the check of the epoch, and that of the journal's end."""
     query = f"SELECT holder, epoch, {reads.HEAD} FROM threads t WHERE id = ?"
@@ -116,7 +116,7 @@ def request_is_not_synced(batch, **fields):
     return batch(**fields | {"sync": False})
 
 
-@sabotage(intake, "_decide", caught_by="one_decision_wins")
+@sabotage(deciding, "_decide", caught_by="one_decision_wins")
 def loser_of_a_race_is_not_told(decide, batch, thread, decision, row, *arguments):
     if row.closed is None:
         decide(batch, thread, decision, row, *arguments)
@@ -366,9 +366,9 @@ def result_is_recorded_without_its_files(record_success, scope, call, success, t
     return record_success(scope, call, replace(success, _files=None) if call.attempt > 1 else success, text)
 
 
-@sabotage(Workspaces, "holds_children", caught_by="files_match_the_conversation", theme="workspaces")
-def child_starts_before_the_files_are_merged(holds_children, self, state, run):
-    return holds_children(self, state, run) and not versions_of(state).current
+@sabotage(Workspaces, "shape_lineage", caught_by="files_match_the_conversation", theme="workspaces")
+def child_starts_without_its_parents_changes(shape_lineage, self, lineage, state):
+    return replace(lineage, files=replace(files := versions_of(state), current=files.source))
 
 
 @sabotage(merging, "merge", caught_by="files_match_the_conversation", theme="workspaces", seed=409)
