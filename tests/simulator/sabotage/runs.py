@@ -122,7 +122,7 @@ def loser_of_a_race_is_not_told(decide, batch, thread, decision, row, *arguments
         decide(batch, thread, decision, row, *arguments)
 
 
-@sabotage(reads, "seek", caught_by="cursors_neither_miss_nor_repeat", seed=19)
+@sabotage(reads, "seek", caught_by="cursors_neither_miss_nor_repeat", seed=24)
 def cursor_skips_a_record(seek, *arguments):
     return seek(*arguments) + 1
 
@@ -133,7 +133,7 @@ def timer_is_forgotten(details, *arguments):
     return replace(found, wake_at=None) if found.status == "waiting" else found
 
 
-@sabotage(session.Session, "_commit", caught_by="waiting_is_free")
+@sabotage(session.Session, "_commit", caught_by="waiting_is_free", seed=6)
 def waiting_thread_stays_held(commit, self, *, release):
     async def commit_and_hold():
         run = self._kernel.state.run
@@ -173,7 +173,7 @@ def end_of_a_spool_is_not_written(write, store, thread, ref, text):
     return write(store, thread, ref, text[:-1])
 
 
-@sabotage(deleting, "delete", caught_by="forks_outlive_their_source", theme="many results", seed=168)
+@sabotage(deleting, "delete", caught_by="forks_outlive_their_source", theme="many results", seed=897)
 def delete_takes_a_forks_texts_too(delete, db, thread, *arguments):
     own = "SELECT ref FROM spools JOIN threads ON threads.key = thread WHERE id = ?"
     db.execute(f"DELETE FROM chunks WHERE ref IN ({own})", (thread,))
@@ -185,7 +185,7 @@ def every_query_reads_one_scope(query, lookup, scope, *arguments, **options):
     return query(lookup, "red", *arguments, **options)
 
 
-@sabotage(remembering, "_write", caught_by="remembered_is_kept", theme="memory")
+@sabotage(remembering, "_write", caught_by="remembered_is_kept", theme="memory", seed=72)
 def memory_is_acknowledged_and_not_written(write, *arguments):
     return (move for move in write(*arguments) if not isinstance(move, remembering.PersistMemory))
 
@@ -196,7 +196,7 @@ def only_the_stream_is_masked(whole, self, message, finish):
     return message
 
 
-@sabotage(stream_rules, "hold", caught_by="blocked_replies_do_nothing", theme="stream rules")
+@sabotage(stream_rules, "hold", caught_by="blocked_replies_do_nothing", theme="stream rules", seed=55)
 def paused_reply_is_taken_unasked(hold, scope, run, reply, usage):
     yield from replies.take(scope, run, reply.message, reply.finish, usage)
 
@@ -250,12 +250,12 @@ def owner_never_doubts_its_hold(is_sure, self, epoch):
     return True
 
 
-@sabotage(outcomes, "_put_on_record", caught_by="results_in_hand_are_kept", theme="takeovers", seed=1496)
+@sabotage(outcomes, "_put_on_record", caught_by="results_in_hand_are_kept", theme="takeovers", seed=6983)
 def result_of_a_displaced_owner_is_dropped(put_on_record, state, event):
     return ()
 
 
-@sabotage(Backups, "caution", caught_by="restored_runs_ask_first", theme="impatient callers")
+@sabotage(Backups, "caution", caught_by="restored_runs_ask_first", theme="impatient callers", seed=126)
 def restored_run_goes_on_unasked(caution, self, state, run):
     return None
 
@@ -265,12 +265,12 @@ def doubts_go_only_upward(pass_on, state, run, news):
     return (mail for mail in pass_on(state, run, news) if mail.thread not in Family.of(run).children)
 
 
-@sabotage(scheduling, "_unknown_that_it_would_misread", caught_by="unknown_is_no_failure", theme="fallbacks")
+@sabotage(scheduling, "_unknown_that_it_would_misread", caught_by="unknown_is_no_failure", theme="fallbacks", seed=37)
 def partial_node_takes_unknown_for_failed(unknown, run, at):
     return None
 
 
-@sabotage(retrying, "_caution", caught_by="retries_ask_after_a_fallback", theme="fallbacks", seed=1209)
+@sabotage(retrying, "_caution", caught_by="retries_ask_after_a_fallback", theme="fallbacks", seed=1221)
 def retry_builds_on_an_undone_step(caution, run, failed):
     return ""
 
@@ -293,7 +293,7 @@ def warm_thread_keeps_its_tools(answer_at_once, self, action):
     return answer_at_once(self, action)
 
 
-@sabotage(inheritance, "views", caught_by="exports_lift_no_rule", theme="siblings", seed=2892)
+@sabotage(inheritance, "views", caught_by="exports_lift_no_rule", theme="siblings", seed=2952)
 def rules_read_only_the_latest_export(views, state, run):
     return ()
 
@@ -319,7 +319,7 @@ def work_is_never_cut_off(deadline, scope, run):
     return None
 
 
-@sabotage(verdicts, "read", caught_by="phases_are_passed", theme="milestones", seed=1078)
+@sabotage(verdicts, "read", caught_by="phases_are_passed", theme="milestones", seed=16)
 def verdict_is_guessed(read, reply):
     return verdicts.Judgement(reply.startswith("PASS"), "")
 
@@ -344,7 +344,7 @@ def regenerated_answer_writes_unasked(caution, self, state, run):
     return None
 
 
-@sabotage(rewinds, "_cut", caught_by="rewinds_drop_their_runs_alone", theme="documents")
+@sabotage(rewinds, "_cut", caught_by="rewinds_drop_their_runs_alone", theme="documents", seed=192)
 def rewind_leaves_a_turn_too_many(cut, state, given):
     cut(state, replace(given, turns=given.turns + 2, parts=None))
 
@@ -356,7 +356,7 @@ def content_of_a_file_is_not_stored(take, self, attachment):
     return stored
 
 
-@sabotage(tool_search, "_load", caught_by="found_tools_stay_loaded", theme="documents", seed=176)
+@sabotage(tool_search, "_load", caught_by="found_tools_stay_loaded", theme="documents", seed=772)
 def found_tool_is_forgotten(load, state, names):
     return None
 
