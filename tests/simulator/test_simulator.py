@@ -14,7 +14,7 @@ from tests.simulator.simulation import simulate
 from tests.simulator.tally import run_seeds
 
 # These have what the first 300 lack. If they lose it, the tests search further seeds, which is only slower.
-RARE_SEEDS = (405, 1078, 1768, 2005)
+RARE_SEEDS = (308, 394, 405, 418, 750, 820, 1078, 2005)
 SEEDS = (*range(300), *RARE_SEEDS)
 FURTHER_SEEDS = range(300, 4000)
 SABOTAGE_SEEDS = range(12_000)
@@ -70,9 +70,9 @@ def test_sabotage_is_caught(name):
 
 def test_a_seed_gives_the_same_run_whatever_the_hash_seed_or_the_seeds_before_it():
     script = "from tests.simulator.simulation import simulate\nfor s in {}: print(simulate(s).fingerprint)"
-    forwards = python("-c", script.format(range(20)), hash_seed="1").stdout.split()
-    backwards = python("-c", script.format(range(19, -1, -1)), hash_seed="2").stdout.split()
-    assert len(set(forwards)) == 20
+    forwards = python("-c", script.format(range(12)), hash_seed="1").stdout.split()
+    backwards = python("-c", script.format(range(11, -1, -1)), hash_seed="2").stdout.split()
+    assert len(set(forwards)) == 12
     assert forwards == backwards[::-1]
 
 

@@ -48,7 +48,9 @@ def earlier_grant_covers_untrusted_content(covers, self, agent, tool, arguments,
     return covers(self, agent, tool, arguments, quorums, "")
 
 
-@sabotage(UntrustedContent, "shape_lineage", caught_by="untrusted_content_asks_first", theme="consent", seed=275)
+@sabotage(
+    UntrustedContent, "shape_lineage", caught_by="untrusted_content_asks_first", theme="consent", seed=275
+)
 def child_is_not_marked(shape_lineage, self, lineage, state):
     return lineage
 
@@ -107,7 +109,9 @@ def undo_that_raised_is_called_again(resolve, scope, run, call, fault):
     return [records.CallDeferred(call.id, "tool")] if is_undo else resolve(scope, run, call, fault)
 
 
-@sabotage(steps, "next_to_settle", caught_by="unknown_outcomes_are_settled_first", theme="compensation", seed=888)
+@sabotage(
+    steps, "next_to_settle", caught_by="unknown_outcomes_are_settled_first", theme="compensation", seed=888
+)
 def unknown_outcome_is_passed_over(next_to_settle, state, run):
     return None
 

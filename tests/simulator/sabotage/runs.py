@@ -265,7 +265,13 @@ def doubts_go_only_upward(pass_on, state, run, news):
     return (mail for mail in pass_on(state, run, news) if mail.thread not in Family.of(run).children)
 
 
-@sabotage(scheduling, "_unknown_that_it_would_misread", caught_by="unknown_is_no_failure", theme="fallbacks", seed=37)
+@sabotage(
+    scheduling,
+    "_unknown_that_it_would_misread",
+    caught_by="unknown_is_no_failure",
+    theme="fallbacks",
+    seed=37,
+)
 def partial_node_takes_unknown_for_failed(unknown, run, at):
     return None
 
