@@ -25,6 +25,8 @@ PATIENCE_SECONDS = 20_000
 MAX_CPU_SECONDS = 20
 CHUNK_CHARACTERS = 20_000
 """So that a text of several chunks is cheap."""
+_THEMES_OF_WAITING = ("consent", "standing approvals", "guards")
+"""These, like a tree, get a longer storm."""
 
 
 @dataclass
@@ -103,7 +105,8 @@ async def _story(world):
 async def _storm(world, people):
     dice = world.dice
     errands = dice.randint(2, 9)
-    for turn in range(errands * 2 + (12 if world.evidence.setup.team else 4)):  # A tree takes longer.
+    is_long = world.evidence.setup.team or dice.theme in _THEMES_OF_WAITING
+    for turn in range(errands * 2 + (12 if is_long else 4)):
         await asyncio.sleep(dice.seconds(3))
         if turn == 0 or (turn < errands * 2 and dice.random() < 0.5):
             people.act()
@@ -186,7 +189,8 @@ def _label(record):
         "trimmed": record.get("stage"),
         "compacted": record.get("stage"),
         "stream_rule_fired": record.get("match", {}).get("action"),
-        "pending_opened": record.get("item", {}).get("kind"),
+        "pending_opened": record.get("item", {}).get("about") or record.get("item", {}).get("kind"),
+        "undo_step_added": record.get("settles") and "settles",
     }.get(record["kind"])
     return f"record {record['kind']}" + (f": {detail}" if detail else "")
 

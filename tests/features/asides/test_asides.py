@@ -167,8 +167,23 @@ async def test_the_grants_of_its_thread_hold_for_it():
     assert (await Office(call("balance"), rules=[Rule.ask()]).aside()).output == "It said: 70 euros"
 
 
-@pytest.mark.sqlite_only
-async def test_a_result_that_a_person_would_have_to_see_is_withheld():
-    office = Office(call("balance"), capabilities=[Guard(lambda result: Ask("Fine?"), "tool_result")])
+async def test_no_handler_hears_of_one_even_if_its_agent_cannot_be_loaded():
+    heard = []
+
+    def instructions(ctx: Context):
+        if office.requests:
+            raise ConnectionError
+        return "Help."
+
+    office = Office(instructions=instructions, on_finished=heard.append)
     await office.say()
-    assert "was withheld" in (await office.aside()).output
+    assert ((await office.aside()).reason, heard) == ("agent_error", [])
+
+
+async def test_a_result_that_a_guard_wants_a_person_to_see_is_withheld_from_it():
+    guard = Guard(lambda result: False, on="tool_result", on_fail="ask")
+    office = Office(call("balance"), call("balance"), capabilities=[guard])
+    await office.say()
+    aside = await office.aside()
+    assert aside.status == "completed"
+    assert "Nobody can be asked" in aside.text and "70 euros" not in str(office.requests[-1].messages)
