@@ -147,7 +147,7 @@ def _width(run):
 def _used(runs):
     return Counter(
         steps=sum(len(run.all("model_replied")) for run in runs),
-        nodes=sum(child.errand not in CHILDREN for run in runs for child in run.children),
+        nodes=sum(x.errand not in CHILDREN and not x.is_undo for run in runs for x in run.children),
         tokens=sum(sum(_calls(run)) for run in runs),
     )
 
@@ -183,7 +183,7 @@ def inherited_rules_hold(evidence):
             what = f"{entry.call} ran as {entry.tool}({entry.arguments}) below {agent}"
             if entry.verdicts[agent] == "deny":
                 yield f"{what}, whose rule denies it"
-            elif entry.verdicts[agent] == "ask" and not approvals.given_for(evidence, entry):
+            elif entry.verdicts[agent] == "ask" and not approvals.is_consented_to(evidence, entry):
                 yield f"{what}, whose rule asks, with no approval"
 
 
@@ -196,7 +196,7 @@ def exports_lift_no_rule(evidence):
         # A tool node's export is the thread's own, so it may lower the risk.
         own = [x for x in ended if "risk" in x.get("exports", ()) or x.get("node", "-").startswith("n")]
         is_risky = own and "exports" in own[-1] and top.agent_at(seq) == "main"
-        if is_risky and entry.arguments["amount"] % 2 and not approvals.given_for(evidence, entry):
+        if is_risky and entry.arguments["amount"] % 2 and not approvals.is_consented_to(evidence, entry):
             yield f"{entry.call} ran with no approval, though the risk in {top.thread} was high"
 
 
@@ -242,12 +242,12 @@ def doubts_pass_down(evidence):
 
 
 def waiting_lists_the_tree(evidence):
-    for wait in evidence.waits:
+    for wait in (x for x in evidence.waits if evidence.runs[x.result.run_id].thread not in evidence.asides):
         listed, root = sorted(item.id for item in wait.result.pending), wait.result.thread
         if listed != (due := sorted(item for item, thread in wait.items if evidence.root(thread) == root)):
             yield f"{root} was reported as waiting on {listed}, when its tree had {due}"
         result = wait.result
         if not (result.pending or result.awaited or result.resume_at or result.error):
             yield f"{root} was reported as waiting for nothing"
-        if busy := [thread for thread in wait.busy if evidence.root(thread) == root]:
+        if busy := [x for x in wait.busy if evidence.root(x) == root and x not in evidence.asides]:
             yield f"{root} was reported as waiting while {busy} had work to do"
