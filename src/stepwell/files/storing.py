@@ -153,7 +153,7 @@ async def set_aside(messages: tuple[Message, ...]) -> tuple[tuple[Message, ...],
 
 async def write_ahead(store: Store, thread: str, texts: Iterable[tuple[str, str]], batch: Batch) -> None:
     """Store the texts in commits of their own. They are kept only if `batch` is committed too."""
-    await store.commit(Batch(sync=False, new_threads=batch.new_threads))
+    await store.commit(Batch(sync=False, new_threads=batch.new_threads, capped=batch.capped))
     for ref, text in texts:
         await spool.write(store, thread, ref, text)
         batch.kept.append((thread, ref))

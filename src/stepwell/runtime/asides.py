@@ -10,10 +10,10 @@ from stepwell.kernel.features.asides.feature import MAX_ANSWERING
 from stepwell.kernel.format.request import RunRequest
 from stepwell.runtime import copying
 from stepwell.runtime.drive import journal
-from stepwell.stores.protocol import Store, ThreadFilter, ThreadView
+from stepwell.stores.protocol import Caps, Store, ThreadFilter, ThreadView
 
 
-async def make_thread(store: Store, view: ThreadView, request: RunRequest) -> str | None:
+async def make_thread(store: Store, view: ThreadView, request: RunRequest, caps: Caps) -> str | None:
     """Returns the id of the copy, or None if the thread is not busy after all."""
     thread, prefix = view.info.id, f"{view.nonce}-aside-"
     state, _ = await journal.restore(store, thread, view.head)
@@ -29,5 +29,5 @@ async def make_thread(store: Store, view: ThreadView, request: RunRequest) -> st
     taken = copy_of(state, await journal.conversation(store, thread, state), view.pending)
     copy = await copying.as_new_thread(store, view, state, taken, prefix + store.clock.token()[:10])
     copy.info = replace(copy.info, parent=thread, root=thread)
-    await store.load(copy)
+    await store.load(copy, capped=replace(caps, owner=view.info.owner))
     return copy.info.id

@@ -5,11 +5,13 @@ from contextlib import aclosing
 from functools import cached_property
 from typing import TYPE_CHECKING
 
+from msgspec.structs import replace
+
 from stepwell.kernel.format.request import RunRequest
 from stepwell.kernel.format.versions import FileChange
 from stepwell.runtime.drive import journal
-from stepwell.runtime.intake import Sender
-from stepwell.runtime.maintenance import exporting, importing, rewinding, workspaces
+from stepwell.runtime.intake import Sender, within_caps
+from stepwell.runtime.maintenance import exporting, history, importing, rewinding, workspaces
 from stepwell.runtime.queries.reader import Queries
 from stepwell.runtime.runtime import Runtime
 from stepwell.runtime.streams import child_events, events
@@ -39,6 +41,11 @@ class EdgeRuntime(Runtime):
         """
         return (await self._send(request, None, {}, None, Sender(False, max_queued, caps))).run_id
 
+    async def fork_within(self, thread: str, at: str | None, new_thread: str | None, caps: Caps) -> str:
+        """`fork`, which counts against the owner's caps."""
+        with within_caps():
+            return await history.fork(self._store, thread, at, new_thread, caps)
+
     async def start(self, request: RunRequest) -> str:
         """`submit`, but the run is taken up here, ahead of any worker."""
         with self._host.callers.visit() as visit:
@@ -64,16 +71,26 @@ class EdgeRuntime(Runtime):
             await rewinding.rewind(self._host, thread, run_id)
 
     async def upload(
-        self, thread: str, path: str, data: bytes, *, agent: str | None = None, owner: str | None = None
+        self,
+        thread: str,
+        path: str,
+        data: bytes,
+        *,
+        agent: str | None = None,
+        owner: str | None = None,
+        caps: Caps | None = None,
     ) -> str:
         """Put a file in the thread's workspace, and return its path there. The model is told.
 
-        If `agent` is given and there is no such thread, one is made for that agent and this `owner`.
+        If `agent` is given and there is no such thread, one is made for that agent and this `owner`. That
+        counts against the owner's caps, and `caps` hold where the store has none.
         """
         from stepwell.runtime.maintenance import uploading
 
         async with self._host.sending_to(thread):
-            return await uploading.upload(self._host, thread, path, data, agent, owner)
+            with within_caps():
+                capped = replace(caps or Caps(), owner=owner)
+                return await uploading.upload(self._host, thread, path, data, agent, capped)
 
     async def files_after(self, change: FileChange) -> "Files":
         """The files as a call left them, with those that it found as their source. No journal is read."""

@@ -5,7 +5,8 @@ are asked before it is acknowledged.
 """
 
 import asyncio
-from contextlib import nullcontext
+from collections.abc import Iterator
+from contextlib import contextmanager, nullcontext
 from functools import partial
 from typing import NamedTuple
 
@@ -85,31 +86,35 @@ async def send(host: Host, request: RunRequest, sender: Sender) -> Ticket:
             ticket = await _plan(host, request, batch, sender)
             batch.rescheduled = sender.rescheduled
             try:
-                if files and batch.new_runs:
-                    await storing.write_ahead(host.store, ticket.thread, files.items(), batch)
-                if texts and batch.new_runs:
-                    await _with_long_texts(host, batch, whole, texts)
-                if batch.sent or batch.rescheduled:
-                    await host.store.commit(batch)
+                with within_caps():
+                    if files and batch.new_runs:
+                        await storing.write_ahead(host.store, ticket.thread, files.items(), batch)
+                    if texts and batch.new_runs:
+                        await _with_long_texts(host, batch, whole, texts)
+                    if batch.sent or batch.rescheduled:
+                        await host.store.commit(batch)
             except Conflict:
                 continue  # Someone else got there first. Planning again says who.
-            except OverCap as over:
-                raise _over_cap(batch.capped and batch.capped.owner, over) from None
             return ticket
     raise ThreadBusy("Other requests kept changing the thread, so this one was not sent. Send it again.")
 
 
-def _over_cap(owner: str | None, over: OverCap) -> OwnerBusy:
-    if over.name == "backlog":
-        return OwnerBusy(
-            f"{owner!r} has {over.cap:,} requests queued or running, which is their cap. Send this again "
-            "when "
-            "they have fewer."
-        )
-    return OwnerBusy(
-        f"{owner!r} has started {over.cap:,} threads in a minute, which is their cap. Send this again later.",
-        30,
-    )
+@contextmanager
+def within_caps() -> Iterator[None]:
+    """Turns the store's refusal into the error that a caller gets."""
+    try:
+        yield
+    except OverCap as over:
+        if over.name == "backlog":
+            raise OwnerBusy(
+                f"{over.owner!r} has {over.cap:,} requests queued or running, which is their cap. "
+                "Send this again when they have fewer."
+            ) from None
+        raise OwnerBusy(
+            f"{over.owner!r} has started {over.cap:,} threads in a minute, which is their cap. "
+            "Send this again later.",
+            30,
+        ) from None
 
 
 async def redacted(host: Host, request: RunRequest) -> RunRequest:
@@ -180,7 +185,9 @@ async def _plan(host: Host, request: RunRequest, batch: Batch, sender: Sender) -
     is_busy = view and view.run and _is_open(view.run) and not view.info.parent
     if view and is_busy and request.on_busy == "aside" and request.has_task:
         _check_agent(host, request.agent_id or view.info.agent, request, sender)
-        if copy := await asides.make_thread(store, view, request):
+        with within_caps():
+            copy = await asides.make_thread(store, view, request, sender.caps)
+        if copy:
             request = replace(request, _aside_of=view.info.id, frontend_tools=(), continue_run_id=None)
             return _start(host, request, copy, await lookup.thread(store, copy), batch, sender, fingerprint)
 

@@ -2,6 +2,8 @@
 
 import re
 
+from stepwell.runtime.queries import Caps
+
 MAX_BODY_BYTES = 32_000_000
 """In base64, that holds files of nearly 24 MB."""
 MAX_INLINE_FILE_BYTES = 256_000
@@ -13,9 +15,8 @@ MAX_A2A_BODY_VALUES = 10_000
 """Validating each takes the event loop's time, and most of all as protobuf."""
 MAX_NEW_MESSAGES = 100
 MAX_QUEUED_REQUESTS = 32
-MAX_BACKLOG = 200
-MAX_THREADS_PER_MINUTE = 300
-"""These two hold for each owner, unless `set_caps` has given other numbers."""
+DEFAULT_CAPS = Caps(backlog=200, threads_per_minute=300)
+"""These hold for each owner, unless `set_caps` has given other numbers."""
 MAX_CLIENT_ID_CHARACTERS = 128
 MAX_OPEN_STREAMS = 10_000
 MAX_PAGE = 1000

@@ -8,8 +8,10 @@ from typing import Any
 from stepwell.api.agent import AgentSpec
 from stepwell.api.team import heirs, roster, with_checked_answers
 from stepwell.runtime.edge import EdgeRuntime
+from stepwell.runtime.queries import Caps
 from stepwell.server import held_results
 from stepwell.server.access import Access
+from stepwell.server.limits import DEFAULT_CAPS
 from stepwell.server.problems import Problem
 from stepwell.server.redaction import Redaction
 
@@ -21,6 +23,7 @@ class ServerState:
     """Those that a client may name. No sub-agent is among them, since it would escape its parent's rules."""
     access: Access
     client_may_set: Collection[str]
+    caps: Caps = DEFAULT_CAPS
     is_open: bool = False
     open_streams: int = 0
     """Requests that wait for a result count too."""

@@ -11,15 +11,13 @@ from stepwell.kernel.format.messages import Attachment, File, Image, attachments
 from stepwell.kernel.format.request import Origin, RunRequest
 from stepwell.kernel.format.validation import MAX_FRONTEND_TOOLS, check_id
 from stepwell.kernel.format.values import clean, digest
-from stepwell.runtime.queries import Caps, ThreadInfo, ThreadView
+from stepwell.runtime.queries import ThreadInfo, ThreadView
 from stepwell.runtime.queries.requests import is_structured
 from stepwell.server.caller import Caller
 from stepwell.server.limits import (
-    MAX_BACKLOG,
     MAX_BODY_VALUES,
     MAX_NEW_MESSAGES,
     MAX_QUEUED_REQUESTS,
-    MAX_THREADS_PER_MINUTE,
     has_more_values,
 )
 from stepwell.server.problems import Problem
@@ -36,7 +34,6 @@ GUARDED_FIELDS = (
 IMAGE_PREFIXES = ("https://", "data:image/")
 _FIELDS_OF_A_RESUME = ("thread_id", "agent_id", "continue_run_id", "retry_failed", "limits", "overrides")
 _BLANK = RunRequest()
-_CAPS = Caps(backlog=MAX_BACKLOG, threads_per_minute=MAX_THREADS_PER_MINUTE)
 
 
 async def submit(caller: Caller, request: RunRequest, key: str | None, origin: Origin | None = None) -> str:
@@ -82,7 +79,7 @@ async def _send(caller: Caller, request: RunRequest) -> str:
     request = await _fitted_to_run(caller, request, view)
     request = _with_input(caller, request, agent or info.agent)
     request = replace(request, _senders=(caller.principal.id,))
-    return await caller.runtime.submit_within(request, MAX_QUEUED_REQUESTS, _CAPS)
+    return await caller.runtime.submit_within(request, MAX_QUEUED_REQUESTS, caller.server.caps)
 
 
 def runs_workflow(caller: Caller, view: ThreadView | None) -> bool:

@@ -24,6 +24,7 @@ from stepwell.runtime.queries import lookup, results
 from stepwell.runtime.streams import events
 from stepwell.stores.protocol import (
     Batch,
+    Caps,
     Conflict,
     NewThread,
     Store,
@@ -63,7 +64,10 @@ async def add_messages(host: Host, thread: str, given: Iterable[object], owner: 
     return sum(len(ours.intersection(record.ids)) for record in added)
 
 
-async def fork(store: Store, thread: str, at: str | None, new_thread: str | None) -> str:
+async def fork(
+    store: Store, thread: str, at: str | None, new_thread: str | None, caps: Caps | None = None
+) -> str:
+    """With `caps`, the fork counts against its owner's. Those given hold where the store has none."""
     view = await lookup.thread(store, thread)
     new_thread = lookup.new_id(store.clock, "thread") if new_thread is None else new_thread
     check_id("A thread's id", new_thread)
@@ -81,7 +85,8 @@ async def fork(store: Store, thread: str, at: str | None, new_thread: str | None
     if not any(isinstance(each, File) for each in attachments(whole)):
         taken = replace(taken, files=await workspaces.versions_at(store, thread, state, view.head))
     try:
-        await store.load(await copying.as_new_thread(store, view, state, taken, new_thread))
+        copy = await copying.as_new_thread(store, view, state, taken, new_thread)
+        await store.load(copy, capped=caps and replace(caps, owner=view.info.owner))
     except Conflict:
         await lookup.thread(store, thread)  # It may have been deleted meanwhile, with its workspace.
         raise UsageError(f"Thread {new_thread!r} exists. Give the fork another id.") from None

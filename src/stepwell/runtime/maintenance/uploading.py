@@ -12,7 +12,7 @@ from stepwell.runtime.drive import journal, mailbox
 from stepwell.runtime.drive.host import Host
 from stepwell.runtime.queries import lookup, results
 from stepwell.runtime.streams import events
-from stepwell.stores.protocol import Batch, Conflict, NewThread, Store, ThreadView
+from stepwell.stores.protocol import Batch, Caps, Conflict, NewThread, Store, ThreadView
 from stepwell.workspace.bounds import OverLimit
 from stepwell.workspace.transaction import Settings
 from stepwell.workspace.versions import merging, trees
@@ -23,15 +23,14 @@ MAX_UNREAD = 200
 """The model is told of each upload, and each one that waits for a merge makes the next one slower."""
 
 
-async def upload(
-    host: Host, thread: str, path: str, data: bytes, agent: str | None, owner: str | None
-) -> str:
+async def upload(host: Host, thread: str, path: str, data: bytes, agent: str | None, capped: Caps) -> str:
+    """`capped` names the owner of a thread that is made for it, as in `Batch`."""
     check_id("A thread's id", thread)
     try:
         if agent is not None and await host.store.view(thread) is None:
             _place({}, path, len(data), _settings(host, agent))  # A refused upload must leave no thread.
-            new = NewThread(thread, host.store.clock.token(), owner, agent)
-            await host.store.commit(Batch(new_threads=[new]))
+            new = NewThread(thread, host.store.clock.token(), capped.owner, agent)
+            await host.store.commit(Batch(new_threads=[new], capped=capped))
         path = await _send(host, await results.take_mail(host, thread), path, data)
     except OverLimit as error:
         raise UsageError(f"{error} Upload less.") from None

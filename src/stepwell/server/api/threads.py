@@ -89,7 +89,7 @@ async def fork_thread(caller: CurrentCaller, thread: str, body: Fork | None = No
     """A copy of the conversation as of a cursor. It has the same owner."""
     view, body = await caller.thread(thread, "fork"), body or Fork()
     chosen = None if body.thread is None else await caller.new_id(body.thread)
-    made = await caller.runtime.fork(view.info.id, at=body.at, new_thread=chosen)
+    made = await caller.runtime.fork_within(view.info.id, body.at, chosen, caller.server.caps)
     return await _detail(caller, await caller.queries.thread(made))
 
 

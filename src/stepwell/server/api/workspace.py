@@ -110,7 +110,9 @@ async def upload_workspace_file(
     redaction = caller.server.redaction_of(agent or (await caller.queries.thread(name)).info.agent)
     if await redaction.finds_in_file(_readable(_exact_path(request)), data):
         raise Problem(422, "The file or its path holds what this agent must not store. Take that out first.")
-    path = await caller.runtime.upload(name, _exact_path(request), data, agent=agent, owner=caller.owner)
+    path = await caller.runtime.upload(
+        name, _exact_path(request), data, agent=agent, owner=caller.owner, caps=caller.server.caps
+    )
     return {"thread": name, "path": _readable(path)}
 
 

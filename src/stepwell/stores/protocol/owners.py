@@ -34,8 +34,8 @@ class Caps(Value, frozen=True, kw_only=True):
 class OverCap(Exception):
     """The batch would take its owner past the named field of `Caps`, so nothing was written."""
 
-    def __init__(self, name: str, cap: int) -> None:
-        self.name, self.cap = name, cap
+    def __init__(self, owner: str, name: str, cap: int) -> None:
+        self.owner, self.name, self.cap = owner, name, cap
 
 
 class Uncounted(NamedTuple):

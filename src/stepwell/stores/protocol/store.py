@@ -9,7 +9,7 @@ from stepwell.kernel.format.grants import Grant
 from stepwell.kernel.format.memory import Memory, Page
 from stepwell.kernel.format.pending import Pending
 from stepwell.stores.protocol.clock import Clock
-from stepwell.stores.protocol.owners import Owners
+from stepwell.stores.protocol.owners import Caps, Owners
 from stepwell.stores.protocol.reading import (
     GrantFilter,
     Held,
@@ -201,11 +201,11 @@ class Store(Protocol):
     def moment(self) -> AbstractAsyncContextManager[Moment]:
         """Open one consistent view, for reading many threads. It blocks no other reader or writer."""
 
-    async def load(self, *dumps: Dump) -> None:
+    async def load(self, *dumps: Dump, capped: Caps | None = None) -> None:
         """Add these threads, all or none, in a synced write.
 
         Raise `Conflict` if a thread's id, its nonce or the id of one of its runs is taken, or if a content
-        that it holds is missing.
+        that it holds is missing. `capped` is as in `Batch`.
         """
 
     async def retire(self) -> None:

@@ -8,7 +8,7 @@ from collections.abc import Callable, Collection, Sequence
 
 from msgspec.structs import asdict, astuple, replace
 
-from stepwell.stores.protocol import Batch, Caps, OverCap
+from stepwell.stores.protocol import Caps, OverCap
 from stepwell.stores.sql.database import Connection, IsAlive
 from stepwell.stores.sql.format import is_upgraded
 
@@ -74,17 +74,24 @@ def is_at_cap(db: Connection, owner: str, thread: str, liveness: Callable[[Conne
     return _at_work(db, liveness(db), thread)[owner] >= cap
 
 
-def require_room(db: Connection, batch: Batch, owner: str, otherwise: Caps, now: float) -> None:
-    caps = _caps_of(db, [owner], otherwise)[owner]
+def require_room(db: Connection, capped: Caps | None, new_thread: str | None, now: float) -> None:
+    """`capped` names the owner, with the caps that hold where the store has none."""
+    if not (capped and (owner := capped.owner)):
+        return
+    caps = _caps_of(db, [owner], capped)[owner]
     if caps.backlog or caps.threads_per_minute:
         db.lock_owner(owner)
     if caps.backlog and db.execute(_BACKLOG, (owner,)).fetchone()[0] >= caps.backlog:
-        raise OverCap("backlog", caps.backlog)
-    if caps.threads_per_minute and batch.new_threads:
-        query = "SELECT created_at FROM threads WHERE owner = ? AND parent IS NULL ORDER BY key DESC"
-        row = db.execute(f"{query} LIMIT 1 OFFSET ?", (owner, caps.threads_per_minute - 1)).fetchone()
+        raise OverCap(owner, "backlog", caps.backlog)
+    if caps.threads_per_minute and new_thread:
+        # The thread itself exists already if its files were written ahead.
+        row = db.execute(
+            "SELECT created_at FROM threads WHERE owner = ? AND parent IS NULL AND id != ? "
+            "ORDER BY key DESC LIMIT 1 OFFSET ?",
+            (owner, new_thread, caps.threads_per_minute - 1),
+        ).fetchone()
         if row and now - 60 < row[0]:
-            raise OverCap("threads_per_minute", caps.threads_per_minute)
+            raise OverCap(owner, "threads_per_minute", caps.threads_per_minute)
 
 
 class Turns:

@@ -14,6 +14,7 @@ from stepwell.kernel.format.memory import Memory, Page
 from stepwell.kernel.format.pending import Pending
 from stepwell.stores.protocol import (
     Batch,
+    Caps,
     Claim,
     Clock,
     Condition,
@@ -213,8 +214,10 @@ class SqlStore:
         async with self._database.moment() as read:
             yield _SqlMoment(read, self.clock.now())
 
-    async def load(self, *dumps: Dump) -> None:
-        await self._database.write(lambda db: writes.load(db, dumps, self._dispatch), sync=True, large=True)
+    async def load(self, *dumps: Dump, capped: Caps | None = None) -> None:
+        await self._database.write(
+            lambda db: writes.load(db, dumps, capped, self._dispatch), sync=True, large=True
+        )
 
     async def retire(self) -> None:
         await self._database.write(lambda db: writes.retire(db, self._dispatch), sync=True, large=True)

@@ -11,7 +11,18 @@ from stepwell.kernel.format.memory import DEMOTED, Memory
 from stepwell.kernel.format.pending import Pending
 from stepwell.kernel.format.status import StatusDetails
 from stepwell.kernel.records import PendingClosed
-from stepwell.stores.protocol import Append, Batch, Claim, Conflict, Dump, Entry, Fenced, NewThread, RunInfo
+from stepwell.stores.protocol import (
+    Append,
+    Batch,
+    Caps,
+    Claim,
+    Conflict,
+    Dump,
+    Entry,
+    Fenced,
+    NewThread,
+    RunInfo,
+)
 from stepwell.stores.sql import chunks, contents, fairness, grants, reads, schedules, texts, usage, vectors
 from stepwell.stores.sql.database import Connection, Dispatch
 
@@ -57,8 +68,8 @@ def commit(db: Connection, batch: Batch, now: float, dispatch: Dispatch) -> bool
         require_not_retired(db)
     if batch.rescheduled:
         schedules.change(db, batch.rescheduled)
-    if batch.capped and batch.capped.owner:
-        fairness.require_room(db, batch, batch.capped.owner, batch.capped, now)
+    if batch.capped:
+        fairness.require_room(db, batch.capped, batch.new_threads[0].id if batch.new_threads else None, now)
     for thread in batch.new_threads:
         _create_thread(db, thread, now)
     for run in batch.new_runs:
@@ -296,11 +307,12 @@ def retire(db: Connection, dispatch: Dispatch) -> None:
     db.execute("INSERT INTO meta VALUES ('retired', 'yes') ON CONFLICT DO NOTHING")
 
 
-def load(db: Connection, dumps: Sequence[Dump], dispatch: Dispatch) -> None:
+def load(db: Connection, dumps: Sequence[Dump], capped: Caps | None, dispatch: Dispatch) -> None:
     threads = [dump.info.id for dump in dumps]
     db.lock(threads)
     require_not_retired(db)
     for dump in dumps:
+        fairness.require_room(db, capped, None if dump.info.parent else dump.info.id, dump.info.created_at)
         _load(db, dump)
     dispatch.wake(db, threads)
 
