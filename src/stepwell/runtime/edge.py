@@ -7,17 +7,20 @@ from typing import TYPE_CHECKING
 
 from msgspec.structs import replace
 
+from stepwell.errors import ThreadBusy
 from stepwell.kernel.format.request import RunRequest
 from stepwell.kernel.format.versions import FileChange
 from stepwell.runtime.drive import journal
 from stepwell.runtime.intake import Sender, within_caps
 from stepwell.runtime.maintenance import exporting, history, importing, rewinding, workspaces
+from stepwell.runtime.owners import usage
 from stepwell.runtime.queries.reader import Queries
 from stepwell.runtime.runtime import Runtime
+from stepwell.runtime.schedules import ticking
 from stepwell.runtime.streams import child_events, events
 from stepwell.runtime.streams.presentation.accepted_text import AcceptedText
 from stepwell.runtime.streams.presentation.presenter import Presenter
-from stepwell.stores.protocol import Caps
+from stepwell.stores.protocol import Caps, Rescheduled, Schedule
 
 if TYPE_CHECKING:
     from stepwell.workspace import Files
@@ -45,6 +48,16 @@ class EdgeRuntime(Runtime):
         """`fork`, which counts against the owner's caps."""
         with within_caps():
             return await history.fork(self._store, thread, at, new_thread, caps)
+
+    async def run_schedule_for(
+        self, schedule: Schedule, by: str | None, max_queued: int | None = None, caps: Caps | None = None
+    ) -> str:
+        """`run_schedule`, only if it is still as it was read. The limits are those of `submit_within`."""
+        sender = Sender(False, max_queued, caps or Caps())
+        try:
+            return await ticking.start(self._host, schedule, schedule, sender, by)
+        except Rescheduled:
+            raise ThreadBusy("The schedule has just changed, so nothing was started. Try again.") from None
 
     async def start(self, request: RunRequest) -> str:
         """`submit`, but the run is taken up here, ahead of any worker."""
@@ -106,6 +119,10 @@ class EdgeRuntime(Runtime):
     async def prepare_store(self) -> None:
         """Make or upgrade the store now, and not at its first write."""
         await self._store.prepare()
+
+    async def backfill_usage(self) -> None:
+        """Count the usage of older and imported threads now, and not at the first report."""
+        await usage.backfill(self._store)
 
     async def require_store(self) -> None:
         """Raise `NotFound` if the store has not been made."""

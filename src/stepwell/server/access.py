@@ -36,8 +36,24 @@ Right = Literal[
     "upload",
     "export",
     "list",
+    "usage",
+    "set_budget",
+    "set_caps",
+    "schedule",
+    "unschedule",
 ]
-OWNERS_MAY: tuple[Right, ...] = ("read", "run", "answer", "cancel", "fork", "rewind", "revoke")
+OF_NO_THREAD: tuple[Right, ...] = ("list", "usage", "set_budget", "set_caps", "schedule", "unschedule")
+OWNERS_MAY: tuple[Right, ...] = (
+    "read",
+    "run",
+    "answer",
+    "cancel",
+    "fork",
+    "rewind",
+    "revoke",
+    "usage",
+    "unschedule",
+)
 
 
 @dataclass(frozen=True)

@@ -17,6 +17,10 @@ MAX_NEW_MESSAGES = 100
 MAX_QUEUED_REQUESTS = 32
 DEFAULT_CAPS = Caps(backlog=200, threads_per_minute=300)
 """These hold for each owner, unless `set_caps` has given other numbers."""
+MAX_SCHEDULES = 20
+"""Of one owner, with those that the host made."""
+SHORTEST_INTERVAL_SECONDS = 60
+"""No cron expression is more frequent either."""
 MAX_CLIENT_ID_CHARACTERS = 128
 MAX_OPEN_STREAMS = 10_000
 MAX_PAGE = 1000

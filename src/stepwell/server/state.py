@@ -1,7 +1,8 @@
 """What all requests to one server share."""
 
+import asyncio
 from collections.abc import Collection, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
 
@@ -27,6 +28,8 @@ class ServerState:
     is_open: bool = False
     open_streams: int = 0
     """Requests that wait for a result count too."""
+    scheduling: asyncio.Lock = field(default_factory=asyncio.Lock)
+    """It is held while an owner's schedules are counted and one is added."""
 
     @cached_property
     def roster(self) -> Mapping[str, AgentSpec[Any]]:

@@ -66,20 +66,26 @@ async def _was_sent(caller: Caller, run_id: str, content: str) -> bool:
 
 
 async def _send(caller: Caller, request: RunRequest) -> str:
+    request, _ = await allowed(caller, request)
+    return await caller.runtime.submit_within(request, MAX_QUEUED_REQUESTS, caller.server.caps)
+
+
+async def allowed(caller: Caller, request: RunRequest) -> tuple[RunRequest, ThreadInfo]:
+    """A request that has passed `check`, as this principal may send it, and the thread as it was judged."""
     view = await _target(caller, request)
     agent = _addressee(caller, request.agent_id, view)
     thread = view.info.id if view else request.thread_id and await caller.new_id(request.thread_id)
     info = view.info if view else ThreadInfo(id=thread or "", owner=caller.owner)
-    await caller.require("run", replace(info, agent=agent or info.agent))
-    if view is None and not await caller.may("read", replace(info, agent=agent)):
+    info = replace(info, agent=agent or info.agent)
+    await caller.require("run", info)
+    if view is None and not await caller.may("read", info):
         raise Problem(403, f"{caller.principal.id!r} lacks the right 'read' on this thread.")
     request = replace(
         request, thread_id=thread, agent_id=agent, owner=info.owner, **await _lineage(caller, request)
     )
     request = await _fitted_to_run(caller, request, view)
-    request = _with_input(caller, request, agent or info.agent)
-    request = replace(request, _senders=(caller.principal.id,))
-    return await caller.runtime.submit_within(request, MAX_QUEUED_REQUESTS, caller.server.caps)
+    request = _with_input(caller, request, info.agent)
+    return replace(request, _senders=(caller.principal.id,)), info
 
 
 def runs_workflow(caller: Caller, view: ThreadView | None) -> bool:

@@ -3,6 +3,33 @@
 The command and the server read through `reader.Queries`. They take the types of its answers from here.
 """
 
-from stepwell.stores.protocol import Caps, PendingRow, RunInfo, RunStatus, Table, ThreadInfo, ThreadView
+from stepwell.kernel.features.spending.budgets import Budget, Period
+from stepwell.stores.protocol import (
+    Caps,
+    Grouping,
+    Missed,
+    Overlap,
+    PendingRow,
+    RunInfo,
+    RunStatus,
+    Schedule,
+    Table,
+    ThreadInfo,
+    ThreadView,
+)
 
-__all__ = ["Caps", "PendingRow", "RunInfo", "RunStatus", "Table", "ThreadInfo", "ThreadView"]
+__all__ = [
+    "Budget",
+    "Caps",
+    "Grouping",
+    "Missed",
+    "Overlap",
+    "PendingRow",
+    "Period",
+    "RunInfo",
+    "RunStatus",
+    "Schedule",
+    "Table",
+    "ThreadInfo",
+    "ThreadView",
+]

@@ -24,7 +24,7 @@ from stepwell.kernel.format.validation import check_id
 from stepwell.kernel.loop import turns
 from stepwell.runtime.drive import journal, mailbox
 from stepwell.runtime.queries import exchanges, limits, lookup, nodes, results, rewind_points, status, tree
-from stepwell.stores.protocol import GrantFilter, PendingRow, RunInfo, Store, ThreadView
+from stepwell.stores.protocol import GrantFilter, PendingRow, RunInfo, Schedule, Store, ThreadView
 
 _AFTER_ALL_UPLOADS = 500
 """The first request is among this many records, even if the most uploads that may wait came before it."""
@@ -44,6 +44,9 @@ class Queries:
 
     def now(self) -> float:
         return self._store.clock.now()
+
+    async def find_schedule(self, name: str, owner: str | None) -> Schedule | None:
+        return await self._store.schedules.find(owner, name)
 
     # Threads.
 

@@ -22,6 +22,7 @@ LATE_SECONDS = 60
 """A tick counts as missed once it is this late."""
 RETRY_SECONDS = 30
 _AT_ONCE = 50
+_WORKER = intake.Sender(will_run=False)
 
 
 async def start_due(host: Host) -> bool:
@@ -51,10 +52,14 @@ async def _tick(host: Host, schedule: Schedule) -> None:
     await host.store.commit(Batch(rescheduled=Rescheduling(schedule, changed)))
 
 
-async def start(host: Host, before: Schedule, after: Schedule) -> str:
+async def start(
+    host: Host, before: Schedule, after: Schedule, sender: intake.Sender = _WORKER, by: str | None = None
+) -> str:
+    """`by` is whoever asked for this run, if the clock did not. They count as one of its requesters."""
     run_id = lookup.new_id(host.store.clock, "run")
     after = replace(after, last_at=host.store.clock.now(), last_run_id=run_id)
-    sender = intake.Sender(False, rescheduled=Rescheduling(before, after))
-    ticket = await intake.send(host, replace(before.request, run_id_hint=run_id), sender)
+    senders = tuple(dict.fromkeys([*before.request._senders, *([by] if by else [])]))
+    request = replace(before.request, run_id_hint=run_id, _senders=senders)
+    ticket = await intake.send(host, request, sender._replace(rescheduled=Rescheduling(before, after)))
     host.posted(ticket.thread)
     return run_id

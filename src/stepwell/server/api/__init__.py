@@ -6,7 +6,19 @@ from fastapi import APIRouter, Depends, FastAPI
 from fastapi.security import HTTPBearer
 
 from stepwell.server import problems
-from stepwell.server.api import agents, common, files, grants, journal, pending, runs, threads, workspace
+from stepwell.server.api import (
+    agents,
+    common,
+    files,
+    grants,
+    journal,
+    owners,
+    pending,
+    runs,
+    schedules,
+    threads,
+    workspace,
+)
 from stepwell.server.api.schemas import ProblemDetails
 
 _MEANINGS = {
@@ -14,11 +26,12 @@ _MEANINGS = {
     401: "No valid token was sent.",
     403: "The principal lacks the right, or the page's origin is not allowed.",
     404: "There is no such thing that the principal may read.",
-    409: "Another decision, an expiry or a cancel came first, or the thread or its workflow is at work.",
+    409: "Another decision, an expiry or a cancel came first, the thread or its workflow is at work, "
+    "or the owner has the most schedules that they may.",
     413: "The body is too large or too deep.",
     415: "The body is not declared as JSON, or an upload is not the bare file.",
     422: "The request is wrong as given. Nothing was changed.",
-    429: "A queue is full. Try again later.",
+    429: "A queue is full, or the owner is at a cap. Try again after `Retry-After` seconds.",
     503: "The store cannot be reached, or the server is stopping.",
 }
 
@@ -38,6 +51,6 @@ def add_to(app: FastAPI) -> None:
         responses=problem_responses(*_MEANINGS),
         generate_unique_id_function=lambda route: route.name,
     )
-    for module in (agents, threads, journal, files, workspace, runs, pending, grants):
+    for module in (agents, threads, journal, files, workspace, runs, pending, grants, owners, schedules):
         router.include_router(module.router)
     app.include_router(router)

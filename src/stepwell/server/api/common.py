@@ -1,7 +1,7 @@
 """What several routes need: paging past what may not be read, and threads and runs as they are shown."""
 
-from collections.abc import Awaitable, Callable
-from typing import Annotated
+from collections.abc import Awaitable, Callable, Iterable
+from typing import Annotated, TypeVar
 
 from fastapi import Query, Request
 from msgspec.structs import asdict
@@ -15,6 +15,8 @@ from stepwell.server.problems import Problem
 from stepwell.server.visibility import Visibility
 
 Limit = Annotated[int, Query(ge=1, le=MAX_PAGE)]
+After = Annotated[str, Query(pattern=r"^[0-9a-f]+$")] | None
+T = TypeVar("T")
 TITLE_CHARACTERS = 120
 _MOST_PAGES_SCANNED = 10
 _ANYONE = Visibility(inspects=False, approves=False)
@@ -66,6 +68,15 @@ async def page(
         if (after := rows.next) is None:
             break
     return {"items": items, "next": after}
+
+
+def cut(
+    rows: Iterable[T], key: Callable[[T], Iterable[str | None]], after: str | None, limit: int
+) -> tuple[list[T], str | None]:
+    """A page of rows that are all at hand, in order of their keys, and the `after` of the next page."""
+    by_cursor = {"".join(f"{part or ''}\0" for part in key(row)).encode().hex(): row for row in rows}
+    rest = sorted(cursor for cursor in by_cursor if after is None or cursor > after)
+    return [by_cursor[cursor] for cursor in rest[:limit]], rest[limit - 1] if len(rest) > limit else None
 
 
 async def title(caller: Caller, view: ThreadView) -> str:

@@ -57,7 +57,7 @@ async def create_run(
     """The request is durable when this answers. With `Accept: text/event-stream`, it answers in events."""
     if (wants_events := sse.MEDIA_TYPE in request.headers.get("accept", "")) or body.wait_seconds:
         sse.check_room(caller.server)
-    run_id = await submission.submit(caller, _request(body), idempotency_key)
+    run_id = await submission.submit(caller, as_request(body), idempotency_key)
     if wants_events:
         (_, view), after = await caller.run(run_id), last_event_id or None
         return await streams.respond(
@@ -70,7 +70,7 @@ async def create_run(
     return shown
 
 
-def _request(body: NewRun) -> RunRequest:
+def as_request(body: NewRun) -> RunRequest:
     if (body.images or body.files) and not isinstance(body.input, str | None):
         raise Problem(422, "Images and files go with a message, so `input` must be text.")
     is_data = not isinstance(body.input, str)

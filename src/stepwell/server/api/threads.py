@@ -11,7 +11,7 @@ from stepwell.kernel.format.status import ThreadStatus
 from stepwell.kernel.format.values import Json
 from stepwell.runtime.queries import ThreadInfo, ThreadView
 from stepwell.runtime.queries.listing import Listing
-from stepwell.server.access import Right
+from stepwell.server.access import OF_NO_THREAD, Right
 from stepwell.server.api import common, runs
 from stepwell.server.api.common import Limit
 from stepwell.server.api.schemas import Cancel, Fork, Page, Run, Signal, Thread, ThreadDetail
@@ -62,7 +62,7 @@ async def _detail(caller: Caller, view: ThreadView) -> Json:
     return await common.thread(caller, view) | {
         "cursor": await caller.queries.last_cursor(view),
         "run": view.run and await common.run(caller, view.run, view),
-        "rights": [x for x in get_args(Right) if x != "list" and await caller.may(x, view.info)],
+        "rights": [x for x in get_args(Right) if x not in OF_NO_THREAD and await caller.may(x, view.info)],
     }
 
 
