@@ -14,6 +14,7 @@ from stepwell.kernel.format.model import Delta, ModelFault, ModelReply
 from stepwell.models.protocol import ModelError
 from stepwell.testing import FunctionModel, ScriptedModel, call
 from tests.acp.editor import editing, served, texts
+from tests.support.spending import Priced
 
 
 class SlowModel:
@@ -115,6 +116,15 @@ async def test_a_limit_is_a_stop_reason_and_a_failure_is_an_error(tmp_path):
         with pytest.raises(RequestError, match="asked for one more") as raised:
             await editor.send("Again.")
         assert raised.value.data == {"reason": "model_error"}
+
+
+async def test_a_budget_that_is_used_up_is_an_error_with_a_remedy(tmp_path):
+    async with editing(Agent(Priced()), tmp_path) as editor:
+        await editor.runtime.set_budget("acp", Limits(cost=1))
+        await editor.send("Hello.")
+        with pytest.raises(RequestError, match="used up their budget") as raised:
+            await editor.send("Again.")
+        assert raised.value.data == {"reason": "budget_limit"} and "stepwell budgets set" in editor.said
 
 
 async def test_the_text_of_a_failed_attempt_is_marked_as_discarded(tmp_path):

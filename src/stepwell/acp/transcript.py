@@ -11,7 +11,7 @@ from stepwell.acp.editor import Editor, content, text
 from stepwell.kernel.format.files import File, Image
 from stepwell.kernel.format.messages import Message, Text, parse_arguments
 from stepwell.kernel.format.request import RunRequest
-from stepwell.kernel.format.run_result import RunResult
+from stepwell.kernel.format.run_result import Reason, RunResult
 from stepwell.kernel.format.values import Json, as_text
 from stepwell.runtime.edge import EdgeRuntime
 from stepwell.runtime.streams.presentation import updates as u
@@ -157,6 +157,10 @@ def _last_words(result: RunResult, has_answered: bool) -> list[str]:
     said = []
     if result.status == "failed":
         said.append(f"The run failed.\n\n{markdown.block(result.error or str(result.reason))}")
+        if result.reason is Reason.BUDGET_LIMIT:
+            said.append(
+                "Raise the budget with `stepwell budgets set`. Another message then goes on from here."
+            )
     elif result.status == "cancelled":
         said.append("*The run was cancelled.*")
     elif not has_answered and (output := result.to_dict()["output"]) not in (None, ""):

@@ -5,6 +5,7 @@ from contextlib import aclosing
 
 from stepwell.api.agent import AgentSpec
 from stepwell.api.team import roster
+from stepwell.cli import budget_remedy
 from stepwell.cli.app import App
 from stepwell.cli.display import escaping, prompts, wording
 from stepwell.cli.display.live import Live
@@ -124,13 +125,18 @@ class Driver:
         self._say_status(result)
 
     def report_aside(self, result: RunResult) -> None:
-        """Nothing is suggested, since an aside cannot be continued."""
+        """An aside cannot be continued, so that is not suggested."""
         if result.status == "completed":
             self._terminal.err.line(
                 ("That was answered on the side, and the thread's run is untouched.", "dim")
             )
         else:
             self._say_status(result)
+            self.suggest_budget(result)
+
+    def suggest_budget(self, result: RunResult) -> None:
+        if result.reason is Reason.BUDGET_LIMIT:
+            self._cli.do(lambda runtime: budget_remedy.suggest(self._cli, runtime, self._thread))
 
     def report(self, result: RunResult) -> None:
         """Say the run's status, and what to do next."""
@@ -147,6 +153,7 @@ class Driver:
             again = self._hints.run(thread=self._thread, retry_failed=True)
             terminal.suggest("Run again only what did not complete, with:", again)
         elif result.status == "failed" and result.reason not in (Reason.REJECTED, Reason.INVALID_INPUT):
+            self.suggest_budget(result)
             limit = self._cli.do(lambda runtime: runtime.queries.reached_limit(result))
             higher = {f"max_{limit.name}": 2 * limit.amount} if limit else {}
             more = ", with as many attempts again" if result.reason is Reason.MILESTONE_FAILED else " with"

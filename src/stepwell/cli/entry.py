@@ -11,6 +11,8 @@ from typer.main import get_command
 
 from stepwell.cli.commands import (
     acp,
+    budgets,
+    caps,
     checking,
     coding,
     deciding,
@@ -20,11 +22,13 @@ from stepwell.cli.commands import (
     memory,
     reading,
     running,
+    schedules,
     serving,
+    usage,
     workspaces,
 )
 from stepwell.cli.display.terminal import OutputError, Terminal, escape_logs
-from stepwell.cli.filters import FilteringCommand
+from stepwell.cli.filters import FilteringCommand, ListingGroup
 from stepwell.cli.invocation import Process
 from stepwell.cli.loop import Interrupted, Loop
 from stepwell.credentials import without_password
@@ -53,6 +57,7 @@ _COMMANDS = (
     reading.threads,
     reading.runs,
     reading.show,
+    usage.usage,
     workspaces.files,
     workspaces.diff,
     workspaces.apply,
@@ -71,6 +76,7 @@ _FILTERING = (
     reading.threads,
     reading.runs,
     grants.grants,
+    usage.usage,
     maintenance.prune,
     maintenance.erase,
 )
@@ -104,6 +110,11 @@ def _build() -> typer.Typer:
     for verb in memory.COMMANDS:
         group.command(verb.__name__.rstrip("_"), short_help=verb.__doc__)(verb)
     app.add_typer(group, name="memory")
+    for name, module in (("budgets", budgets), ("caps", caps), ("schedules", schedules)):
+        group = typer.Typer(rich_markup_mode=None, help=module.HELP, cls=ListingGroup)
+        for verb in module.COMMANDS:
+            group.command(verb.__name__.rstrip("_"), short_help=verb.__doc__, cls=FilteringCommand)(verb)
+        app.add_typer(group, name=name)
     return app
 
 

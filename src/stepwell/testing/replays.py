@@ -31,6 +31,7 @@ from stepwell.testing.differences import Difference, Kind, Part, ReplayReport, a
 
 Export = str | os.PathLike[str] | Iterable[str] | AsyncIterable[str]
 _LIMITS = (Reason.STEP_LIMIT, Reason.TOKEN_LIMIT, Reason.COST_LIMIT, Reason.TIME_LIMIT, Reason.REPEAT_LIMIT)
+"""An owner's budget is not among them, since no change to an agent decides whether that is met."""
 _GOES_ON = "it asks the model"
 _STOPS = ("it is denied", "it waits (approval)")
 

@@ -152,6 +152,7 @@ class Conversation:
         if result.status == "waiting":
             self._terminal.suggest("Decide on a terminal, with:", self._command(thread=self._thread))
         elif result.status == "failed":
+            self._driver.suggest_budget(result)
             self._say("What it has done so far is kept. Another message goes on from there.")
         return result
 

@@ -133,9 +133,10 @@ def import_(
 
 
 def migrate(ctx: Context, store: Store = None, as_json: AsJson = False) -> int:
-    """Make or upgrade the store's tables ahead of time."""
+    """Make or upgrade the store's tables, and count older threads' usage, ahead of time."""
     cli = Invocation(ctx, store, as_json, create=True)
     cli.do(lambda runtime: runtime.prepare_store())
+    cli.do(lambda runtime: runtime.backfill_usage())
     if as_json:
         cli.terminal.document(store=cli.location.name, format=FORMAT_VERSION)
     else:

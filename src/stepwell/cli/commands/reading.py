@@ -3,15 +3,16 @@
 from collections.abc import Awaitable, Callable
 from typing import Annotated, Any
 
-from rich.cells import cell_len
 from typer import Context, Option
 
-from stepwell.cli.display import escaping, prompts, wording
-from stepwell.cli.display.terminal import STATUS_STYLES, Stream
+from stepwell.cli import budget_remedy
+from stepwell.cli.display import escaping, prompts, tables, wording
+from stepwell.cli.display.terminal import STATUS_STYLES
 from stepwell.cli.display.timeline import Timeline
 from stepwell.cli.invocation import Invocation
 from stepwell.cli.options import AsJson, Store, ThreadArgument
 from stepwell.kernel.format.pending import Pending
+from stepwell.kernel.format.run_result import Reason
 from stepwell.kernel.format.status import ThreadStatus
 from stepwell.kernel.records import Record
 from stepwell.runtime.edge import EdgeRuntime
@@ -78,7 +79,7 @@ def threads(
             for x in found
         ]
         heading = ["THREAD", "STATUS", "AGENT", "UPDATED", "OWNER" if any(x.owner for x in found) else ""]
-        _table(cli.terminal.out, [heading, *rows])
+        tables.show(cli.terminal.out, [heading, *rows])
 
     where = {"status": status, "agent": agent, "owner": owner, "parent": parent}
     return _list(cli, "threads", Runtime.threads, show_threads, limit, after, **where)
@@ -171,17 +172,6 @@ def _list(
     return 0
 
 
-def _table(stream: Stream, rows: list[list[str]]) -> None:
-    """No cell is cut or folded, so that an id can be copied and a row can be found with grep."""
-    cells = [list(map(escaping.exact, row)) for row in rows]
-    widths = [max(map(cell_len, column)) for column in zip(*cells, strict=True)]
-    for number, row in enumerate(cells):
-        line = "  ".join(
-            cell + " " * (width - cell_len(cell)) for cell, width in zip(row, widths, strict=True)
-        )
-        stream.line((line.rstrip(), "" if number else "dim"))
-
-
 def show(
     ctx: Context,
     thread: ThreadArgument,
@@ -207,6 +197,9 @@ def show(
         if timeline:
             timeline.end(mail, tree)
             _suggest_next(cli, view)
+            if view.run and view.run.reason is Reason.BUDGET_LIMIT and not view.info.root:
+                await budget_remedy.suggest(cli, runtime, thread)
+                terminal.suggest("Continue it with:", cli.hints.run(continue_=view.run.id))
         else:
             terminal.document(thread=view.info, events=records, mailbox=mail, pending=view.pending, tree=tree)
 

@@ -128,7 +128,7 @@ def worker(
     until_idle: Annotated[bool, Option("--until-idle", help="Exit when nothing is left to do now.")] = False,
     store: Store = None,
 ) -> int:
-    """Serve requests, decisions and timers, and recover orphaned runs."""
+    """Serve requests, decisions, timers and schedules, and recover orphaned runs."""
     cli = Invocation(ctx, store, as_json=False, create=True)
     agents = apps.load(cli, app, log_times=True).agents
     if log.level == logging.NOTSET:

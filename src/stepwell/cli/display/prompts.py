@@ -147,13 +147,17 @@ def _always(terminal: Terminal, item: Pending, by: str | None) -> Approve | None
 
 def confirm_deletion(terminal: Terminal, what: str, yes: bool) -> bool:
     """If the person declines, it says so."""
+    return confirm(terminal, f"delete {what} for good", yes, "Nothing was deleted.")
+
+
+def confirm(terminal: Terminal, action: str, yes: bool, if_declined: str = "Nothing was changed.") -> bool:
     if yes:
         return True
     if not terminal.can_ask:
-        raise UsageError(f"This would delete {what} for good, and there is nobody to ask. Add --yes.")
+        raise UsageError(f"This would {action}, and there is nobody to ask. Add --yes.")
     terminal.drop_typed_ahead()
-    typed = terminal.ask(f"This will delete {escaping.exact(what)} for good. Go on? [y/N] ") or ""
+    typed = terminal.ask(f"This will {escaping.exact(action)}. Go on? [y/N] ") or ""
     if typed.strip().lower() in ("y", "yes"):
         return True
-    terminal.err.line("Nothing was deleted.")
+    terminal.err.line(if_declined)
     return False

@@ -81,7 +81,7 @@ def why_met(budget: Budget, owner: str) -> str:
         until = f", or wait until {datetime.fromtimestamp(budget.resets_at, UTC):%Y-%m-%d} 00:00 UTC"
     return (
         f"{owner!r} has used up their budget of {limit}{f' a {budget.per}' if budget.per else ''}. "
-        f"Raise it{until}, and then continue the run with `continue_run_id`."
+        f"Raise it{until}, and then continue the run."
     )
 
 
