@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 
 from msgspec.structs import replace
 
-from stepwell.errors import ThreadBusy
+from stepwell.errors import ThreadBusy, missing_extra
 from stepwell.kernel.format.request import RunRequest
 from stepwell.kernel.format.versions import FileChange
 from stepwell.runtime.drive import journal
@@ -23,6 +23,7 @@ from stepwell.runtime.streams.presentation.presenter import Presenter
 from stepwell.stores.protocol import Caps, Rescheduled, Schedule
 
 if TYPE_CHECKING:
+    from stepwell.runtime.telemetry.prometheus import Page
     from stepwell.workspace import Files
 
 
@@ -32,6 +33,13 @@ class EdgeRuntime(Runtime):
     @cached_property
     def queries(self) -> Queries:
         return Queries(self._store)
+
+    def metrics_page(self) -> "Page":
+        try:
+            from stepwell.runtime.telemetry.prometheus import Page
+        except ModuleNotFoundError as error:
+            raise missing_extra("server", error) from None
+        return Page(self._store)
 
     def presenter(self, agent: str | None) -> Presenter:
         """`agent` is the one at work on the thread when the events begin."""

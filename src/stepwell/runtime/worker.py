@@ -7,6 +7,7 @@ from stepwell.errors import StoreError, UsageError
 from stepwell.runtime.drive.host import Host
 from stepwell.runtime.drive.watch import POLL_SECONDS, Signal
 from stepwell.runtime.schedules import ticking
+from stepwell.runtime.telemetry import metrics
 
 log = logging.getLogger("stepwell")
 
@@ -33,6 +34,7 @@ async def work(host: Host, concurrency: int, until_idle: bool) -> None:
                         found, next_look = True, 0.0
             except StoreError as error:
                 log.warning("The worker waits for its store: %s", error)
+                metrics.count_fault(host.store, "worker")
                 await signal.wait(1.0)
                 continue
             if until_idle and not (found or was_busy or host.sessions or host.waiting_room.owner_by_thread):

@@ -36,13 +36,22 @@ Right = Literal[
     "upload",
     "export",
     "list",
+    "metrics",
     "usage",
     "set_budget",
     "set_caps",
     "schedule",
     "unschedule",
 ]
-OF_NO_THREAD: tuple[Right, ...] = ("list", "usage", "set_budget", "set_caps", "schedule", "unschedule")
+OF_NO_THREAD: tuple[Right, ...] = (
+    "list",
+    "metrics",
+    "usage",
+    "set_budget",
+    "set_caps",
+    "schedule",
+    "unschedule",
+)
 OWNERS_MAY: tuple[Right, ...] = (
     "read",
     "run",
