@@ -24,7 +24,9 @@ class Noting(Priced):
 
 
 @pytest.mark.parametrize("light", ["bob", "aaron", None])
-async def test_a_backlog_does_not_hold_up_another_owner(light):
+async def test_a_backlog_does_not_hold_up_another_owner(light, monkeypatch):
+    # On Postgres a long queue is read in another way than a short one, and this one becomes short.
+    monkeypatch.setattr("stepwell.stores.postgres.dispatch._FEW_JOBS", 10)
     async with Runtime(Agent(model := Noting(), name="a")) as runtime:
         for _ in range(20):
             await runtime.submit("heavy", owner="ann")
@@ -112,6 +114,19 @@ async def test_a_backlog_is_capped_even_for_a_burst_and_a_wait_for_a_person_does
         await runtime.submit("Go.", owner="bob")
         await runtime.work(until_idle=True)
         assert (await runtime.run("Go.", owner="ann")).status == "waiting"
+
+
+async def test_a_running_request_and_those_queued_behind_it_all_count_in_the_backlog():
+    async with Runtime(Agent(model := Noting())) as runtime:
+        await runtime.set_caps("ann", backlog=2)
+        model.is_open = False
+        running = asyncio.create_task(runtime.run("One.", thread="t", owner="ann"))
+        await until(lambda: model.asked)
+        await runtime.submit("Two.", thread="t")
+        with pytest.raises(OwnerBusy):
+            await runtime.submit("Three.", thread="t")
+        model.is_open = True
+        await running
 
 
 @pytest.mark.sqlite_only

@@ -6,6 +6,7 @@ import pytest
 
 from stepwell import Agent, Runtime, schedule_follow_up, tool
 from stepwell.errors import NotFound, UsageError
+from stepwell.runtime.edge import EdgeRuntime
 from stepwell.testing import call
 from tests.support.agents import Script, promptly, store_with_set_clock, until
 from tests.support.spending import Priced
@@ -128,6 +129,17 @@ async def test_a_tick_waits_for_the_run_before_it_unless_that_waits_for_a_person
         worker.cancel()
 
 
+async def test_ticks_do_not_pile_up_on_a_named_thread_that_waits_for_a_person():
+    @tool(requires_approval=True)
+    def pay() -> None:
+        """Pay."""
+
+    agent = Agent(Priced(tool=("pay", "{}"), times=1), name="asking", tools=[pay])
+    async with Runtime(agent, store=store_with_set_clock()) as runtime:
+        await runtime.schedule("s", every=10, thread="t", input="Go.")
+        assert [await runs_after(runtime, 10) for _ in range(4)] == [1, 2, 2, 2]
+
+
 async def test_a_tick_that_cannot_start_says_why_and_is_tried_again(runtime):
     await runtime.set_caps("ann", backlog=1)
     later = await runtime.submit("Later.", owner="ann", start_at=runtime._store.clock.seconds + 10**6)
@@ -137,6 +149,25 @@ async def test_a_tick_that_cannot_start_says_why_and_is_tried_again(runtime):
     await runtime.cancel(run_id=later)
     assert await runs_after(runtime, 30) == 2
     assert (await runtime.schedules())[0].error is None
+
+
+async def test_a_time_zone_that_a_worker_lacks_stops_only_that_schedule(runtime, monkeypatch):
+    await runtime.schedule("far", cron="* * * * *", timezone="Europe/Oslo", input="Go.")
+    await runtime.schedule("near", every=60, input="Go.")
+    monkeypatch.setattr("stepwell.runtime.schedules.times.ZoneInfo", lambda name: ZoneInfo("No/Where"))
+    assert await runs_after(runtime, 60) == 1
+    assert "not a time zone" in (await runtime.schedules())[0].error
+
+
+async def test_a_damaged_schedule_stops_no_other_and_can_be_declared_again(runtime):
+    for name in "ab":
+        await runtime.schedule(name, every=10, input="Go.")
+    damage = "UPDATE schedules SET body = x'00' WHERE name = 'a'"
+    await runtime._store._database.write(lambda db: db.execute(damage), sync=False)
+    assert await runs_after(runtime, 10) == 1
+    assert "damaged" in (await runtime.schedules())[0].error
+    await runtime.schedule("a", every=10, input="Go.")
+    assert await runs_after(runtime, 10) == 3
 
 
 async def test_a_worker_without_the_agent_leaves_the_tick_to_one_that_has_it(runtime):
@@ -182,6 +213,22 @@ async def test_an_agent_schedules_its_own_follow_up():
         [said] = (await runtime.snapshot("t")).messages[-2].parts
         assert (said.notice, said.text.endswith("Check the parcel.")) == (True, True)
         assert (await runtime.usage(owner="ann")).cost == 3
+        assert await runtime.verify() == []
+
+
+async def test_until_a_follow_up_is_due_its_thread_is_used_as_any_other():
+    store = store_with_set_clock()
+    model = Priced(tool=("schedule_follow_up", '{"note": "Look again.", "in_minutes": 90}'), times=1)
+    async with EdgeRuntime(Agent(model, name="a", tools=[schedule_follow_up]), store=store) as runtime:
+        first = await runtime.run("Tell me later.", thread="t")
+        assert await runtime.run(thread="t") == await runtime.cancel("t") == first
+        unwanted = await runtime.submit("And another thing.", thread="t")
+        assert (await runtime.cancel("t")).run_id == unwanted
+        await runtime.rewind("t", (await runtime.run("A slip.", thread="t")).run_id)
+        [follow_up] = await runtime.runs(thread="t", status="queued")
+        store.clock.seconds += 90 * 60
+        result = await runtime.run(thread="t")
+        assert (result.run_id, result.status) == (follow_up.id, "completed")
         assert await runtime.verify() == []
 
 

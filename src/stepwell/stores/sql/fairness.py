@@ -17,11 +17,13 @@ _OWNERS_AT_ONCE = 32
 _FIELDS = Caps.__struct_fields__
 _BACKLOG = """
 SELECT CAST(coalesce(sum(size), 0) AS BIGINT) FROM (
-    SELECT max(CASE WHEN queued > 0 AND root IS NULL THEN queued WHEN status = 'running' THEN 1 ELSE 0 END)
-        AS size
-    FROM (
-        SELECT id, root, status,
-            (SELECT count(*) FROM runs WHERE thread = t.key AND status = 'queued') AS queued
+    SELECT sum(queued) + max(is_running) AS size FROM (
+        SELECT id, root,
+            CASE WHEN root IS NULL THEN (SELECT count(*) FROM runs WHERE thread = t.key AND status = 'queued')
+                ELSE 0 END AS queued,
+            CASE WHEN status = 'running' AND (root IS NOT NULL
+                OR EXISTS (SELECT 1 FROM runs WHERE thread = t.key AND status = 'running'))
+                THEN 1 ELSE 0 END AS is_running
         FROM threads t INDEXED BY threads_open WHERE owner = ? AND status IN ('running', 'waiting')
     ) AS unfinished GROUP BY coalesce(root, id)
 ) AS trees
@@ -134,10 +136,11 @@ class Turns:
                     page, start = [name for name in page if name <= end], None
                 chosen += _with_room(db, due_of(page), is_alive) if page else []
                 if len({owner for owner, _ in chosen}) >= max(limit, _OWNERS_AT_ONCE):
-                    return self._first(db, [*others, *chosen], limit, is_alive)
-        return self._first(db, [*others, *chosen], limit, is_alive)
+                    return self.among(db, [*others, *chosen], limit, is_alive)
+        return self.among(db, [*others, *chosen], limit, is_alive)
 
-    def _first(self, db: Connection, due: list[tuple[str, str]], limit: int, is_alive: IsAlive) -> list[str]:
+    def among(self, db: Connection, due: list[tuple[str, str]], limit: int, is_alive: IsAlive) -> list[str]:
+        """Choose from these threads, each of which comes after its owner."""
         due = list(dict.fromkeys(due))
         if not (owners := {owner for owner, _ in due} - {""}):
             return [thread for _, thread in due[:limit]]
