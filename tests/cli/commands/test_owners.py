@@ -108,3 +108,6 @@ def test_a_schedule_that_cannot_start_its_run_says_why():
     time.sleep(0.1)
     does("worker APP --until-idle")
     assert "\n  error  " in does("schedules").out
+    with closing(sqlite3.connect(".stepwell/stepwell.db")) as db, db:
+        db.execute("UPDATE schedules SET body = ?", (b"{",))
+    assert does("schedules").out.startswith("s  owner ann\n  error  Its stored form is damaged")

@@ -176,6 +176,10 @@ def _show(cli: Invocation, schedules: list[Schedule]) -> int:
 
 def _describe(cli: Invocation, schedule: Schedule, last: RunInfo | None) -> None:
     out, request = cli.terminal.out, schedule.request
+    if request.agent_id is None:  # It is damaged, so only its name and owner are known.
+        out.line((escaping.exact(schedule.name), "bold"), "  ", (wording.facts(schedule, "owner"), "dim"))
+        out.line("  error  ", (schedule.error or "", "red"))
+        return
     when = f"every {schedule.every:,.15g} s" if schedule.every else f"{schedule.cron} ({schedule.timezone})"
     facts = ", ".join([escaping.exact(when), wording.facts(request, "agent_id", "owner", "thread_id")])
     out.line((escaping.exact(schedule.name), "bold"), "  ", (facts, "dim"))

@@ -78,7 +78,7 @@ class Schedule(BaseModel):
     missed: Missed
     overlap: Overlap
     is_paused: bool
-    agent: str
+    agent: str | None = Field(description="Null if the schedule is damaged.")
     thread: str | None
     input: Any
     next_at: float | None = Field(description="Null while it is paused.")
