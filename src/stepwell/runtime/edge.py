@@ -5,18 +5,22 @@ from contextlib import aclosing
 from functools import cached_property
 from typing import TYPE_CHECKING
 
-from stepwell.errors import missing_extra
+from msgspec.structs import replace
+
+from stepwell.errors import ThreadBusy, missing_extra
 from stepwell.kernel.format.request import RunRequest
 from stepwell.kernel.format.versions import FileChange
 from stepwell.runtime.drive import journal
-from stepwell.runtime.intake import Sender
-from stepwell.runtime.maintenance import exporting, importing, rewinding, workspaces
+from stepwell.runtime.intake import Sender, within_caps
+from stepwell.runtime.maintenance import exporting, history, importing, rewinding, workspaces
+from stepwell.runtime.owners import usage
 from stepwell.runtime.queries.reader import Queries
 from stepwell.runtime.runtime import Runtime
+from stepwell.runtime.schedules import ticking
 from stepwell.runtime.streams import child_events, events
 from stepwell.runtime.streams.presentation.accepted_text import AcceptedText
 from stepwell.runtime.streams.presentation.presenter import Presenter
-from stepwell.stores.protocol import Caps
+from stepwell.stores.protocol import Caps, Rescheduled, Schedule
 
 if TYPE_CHECKING:
     from stepwell.runtime.telemetry.prometheus import Page
@@ -48,6 +52,21 @@ class EdgeRuntime(Runtime):
         """
         return (await self._send(request, None, {}, None, Sender(False, max_queued, caps))).run_id
 
+    async def fork_within(self, thread: str, at: str | None, new_thread: str | None, caps: Caps) -> str:
+        """`fork`, which counts against the owner's caps."""
+        with within_caps():
+            return await history.fork(self._store, thread, at, new_thread, caps)
+
+    async def run_schedule_for(
+        self, schedule: Schedule, by: str | None, max_queued: int | None = None, caps: Caps | None = None
+    ) -> str:
+        """`run_schedule`, only if it is still as it was read. The limits are those of `submit_within`."""
+        sender = Sender(False, max_queued, caps or Caps())
+        try:
+            return await ticking.start(self._host, schedule, schedule, sender, by)
+        except Rescheduled:
+            raise ThreadBusy("The schedule has just changed, so nothing was started. Try again.") from None
+
     async def start(self, request: RunRequest) -> str:
         """`submit`, but the run is taken up here, ahead of any worker."""
         with self._host.callers.visit() as visit:
@@ -73,16 +92,26 @@ class EdgeRuntime(Runtime):
             await rewinding.rewind(self._host, thread, run_id)
 
     async def upload(
-        self, thread: str, path: str, data: bytes, *, agent: str | None = None, owner: str | None = None
+        self,
+        thread: str,
+        path: str,
+        data: bytes,
+        *,
+        agent: str | None = None,
+        owner: str | None = None,
+        caps: Caps | None = None,
     ) -> str:
         """Put a file in the thread's workspace, and return its path there. The model is told.
 
-        If `agent` is given and there is no such thread, one is made for that agent and this `owner`.
+        If `agent` is given and there is no such thread, one is made for that agent and this `owner`. That
+        counts against the owner's caps, and `caps` hold where the store has none.
         """
         from stepwell.runtime.maintenance import uploading
 
         async with self._host.sending_to(thread):
-            return await uploading.upload(self._host, thread, path, data, agent, owner)
+            with within_caps():
+                capped = replace(caps or Caps(), owner=owner)
+                return await uploading.upload(self._host, thread, path, data, agent, capped)
 
     async def files_after(self, change: FileChange) -> "Files":
         """The files as a call left them, with those that it found as their source. No journal is read."""
@@ -98,6 +127,10 @@ class EdgeRuntime(Runtime):
     async def prepare_store(self) -> None:
         """Make or upgrade the store now, and not at its first write."""
         await self._store.prepare()
+
+    async def backfill_usage(self) -> None:
+        """Count the usage of older and imported threads now, and not at the first report."""
+        await usage.backfill(self._store)
 
     async def require_store(self) -> None:
         """Raise `NotFound` if the store has not been made."""

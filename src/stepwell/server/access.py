@@ -37,8 +37,32 @@ Right = Literal[
     "export",
     "list",
     "metrics",
+    "usage",
+    "set_budget",
+    "set_caps",
+    "schedule",
+    "unschedule",
 ]
-OWNERS_MAY: tuple[Right, ...] = ("read", "run", "answer", "cancel", "fork", "rewind", "revoke")
+OF_NO_THREAD: tuple[Right, ...] = (
+    "list",
+    "metrics",
+    "usage",
+    "set_budget",
+    "set_caps",
+    "schedule",
+    "unschedule",
+)
+OWNERS_MAY: tuple[Right, ...] = (
+    "read",
+    "run",
+    "answer",
+    "cancel",
+    "fork",
+    "rewind",
+    "revoke",
+    "usage",
+    "unschedule",
+)
 
 
 @dataclass(frozen=True)

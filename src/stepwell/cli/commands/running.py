@@ -136,7 +136,7 @@ def worker(
     metrics_host: Annotated[str | None, Option(metavar="ADDRESS", help="By default 127.0.0.1.")] = None,
     store: Store = None,
 ) -> int:
-    """Serve requests, decisions and timers, and recover orphaned runs."""
+    """Serve requests, decisions, timers and schedules, and recover orphaned runs."""
     if metrics_host is not None and metrics_port is None:
         raise UsageError("--metrics-host needs --metrics-port. Give both.")
     age = None if retention is None else options.age_seconds(retention)
