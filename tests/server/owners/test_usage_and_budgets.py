@@ -98,3 +98,12 @@ async def test_no_slip_sets_a_default_and_caps_are_shown_as_they_hold(server, cl
     assert (await get(client, "caps"))["items"] == [shown | {"owner": None, "backlog": 7}, shown]
     await client.delete("/v1/caps/a%2Fb")
     assert await get(client, "caps/a%2Fb") == shown | {"backlog": 7}
+
+
+async def test_only_the_token_erases_an_owner(client):
+    for who in (BOB, ANN):
+        await run(client, "hi", who)
+    assert (await client.delete("/v1/owners/bob", headers=BOB)).status_code == 403
+    erased = (await client.delete("/v1/owners/bob")).json()
+    assert (len(erased["threads"]), erased["counts"]["model_calls"]) == (1, 1)
+    assert [x["owner"] for x in (await get(client, "threads"))["items"]] == ["ann"]

@@ -85,3 +85,9 @@ class Schedule(BaseModel):
     last_at: float | None
     last_run_id: str | None
     error: str | None = Field(description="Why its latest tick could not be started.")
+
+
+class Erasure(BaseModel):
+    threads: list[str]
+    counts: dict[str, int]
+    is_purged: bool

@@ -1,4 +1,4 @@
-"""What owners have used, and their budgets and caps.
+"""What owners have used, their budgets and caps, and erasing them.
 
 The defaults for all owners have paths of their own, so that an empty or odd name can never stand for them.
 """
@@ -15,10 +15,10 @@ from stepwell.kernel.format.validation import check_id
 from stepwell.kernel.format.values import Json
 from stepwell.runtime.queries import Grouping, ThreadInfo
 from stepwell.runtime.queries.owners import budget_fields, caps_in_force
-from stepwell.server.access import Right
+from stepwell.server.access import OPERATOR, Right
 from stepwell.server.api import common
 from stepwell.server.api.common import After, Limit
-from stepwell.server.api.owner_schemas import Budget, Caps, NewBudget, NewCaps, UsageReport
+from stepwell.server.api.owner_schemas import Budget, Caps, Erasure, NewBudget, NewCaps, UsageReport
 from stepwell.server.api.schemas import Id, Page
 from stepwell.server.caller import SLASH, Caller, CurrentCaller
 from stepwell.server.problems import Problem
@@ -142,6 +142,15 @@ async def set_default_caps(caller: CurrentCaller, body: NewCaps) -> None:
 @router.delete("/defaults/caps", status_code=204)
 async def remove_default_caps(caller: CurrentCaller) -> None:
     await _set_caps(caller, None, NewCaps())
+
+
+@router.delete("/owners/{owner}", response_model=Erasure)
+async def erase_owner(caller: CurrentCaller, owner: Owner) -> Json:
+    """Stops and deletes all that is theirs. It lifts their budget too, so only the server's token may ask."""
+    if caller.principal is not OPERATOR:
+        raise Problem(403, "Only the server's token may erase an owner.")
+    erased = await caller.runtime.erase(owner=owner)
+    return {"threads": list(erased), "counts": erased.counts, "is_purged": erased.is_purged}
 
 
 async def _budget(caller: Caller, owner: str | None) -> Json:
