@@ -71,8 +71,8 @@ class Cluster:
     # Processes.
 
     def start(self, *arguments, **environment) -> Member:
-        proxy = Proxy(self.server.port, self.traps)
-        url = self.url.replace(f":{self.server.port}/", f":{proxy.port}/")
+        proxy = Proxy(self.server.store_port, self.traps)
+        url = self.url.replace(f":{self.server.store_port}/", f":{proxy.port}/")
         environment |= {
             "STEPWELL_STORE": f"{url}&sslmode=disable&gssencmode=disable",
             "STEPWELL_TOKEN": TOKEN,

@@ -8,12 +8,15 @@ import socket
 import subprocess
 import tempfile
 import time
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
 import psycopg
 
 from stepwell.stores.postgres.address import parse
+
+QUICK_POOLER = {"server_login_retry": 1}
+"""By default PgBouncer stays away for 15 seconds from a server that was down."""
 
 
 def programs():
@@ -46,10 +49,14 @@ def free_port():
 
 
 class Postgres:
-    """Use it in a `with`. `settings` are those of postgresql.conf."""
+    """Use it in a `with`. `settings` are those of postgresql.conf.
+
+    With STEPWELL_TEST_POOLER=transaction (or session), every new store is reached through a PgBouncer.
+    """
 
     def __init__(self, **settings):
-        self.port = free_port()
+        self.port = self.store_port = free_port()
+        self._stack = ExitStack()
         self._settings = {
             "port": self.port,
             "listen_addresses": "127.0.0.1",
@@ -69,9 +76,12 @@ class Postgres:
         with (self.folder / "data" / "postgresql.conf").open("a") as file:
             file.writelines(f"{name} = '{value}'\n" for name, value in self._settings.items())
         self.start()
+        if mode := os.environ.get("STEPWELL_TEST_POOLER"):
+            self.store_port = self._stack.enter_context(self.pooler(pool_mode=mode, **QUICK_POOLER)).port
         return self
 
     def __exit__(self, *error):
+        self._stack.close()
         if (self.folder / "data" / "postmaster.pid").exists():
             self.stop("immediate")
         shutil.rmtree(self.folder)
@@ -101,38 +111,75 @@ class Postgres:
         finally:
             _signal_all(stopped, signal.SIGCONT)
 
-    @contextmanager
     def pooler(self, **settings):
-        """Yields the URL of a PgBouncer in front of it. `settings` are those of pgbouncer.ini."""
-        port = free_port()
-        settings = {"listen_addr": "127.0.0.1", "listen_port": port, "unix_socket_dir": "", **settings}
-        (file := self.folder / f"pooler-{port}.ini").write_text(
-            f"[databases]\npostgres = host=127.0.0.1 port={self.port} user=stepwell\n"
-            "[pgbouncer]\nauth_type = any\n"
-            + "".join(f"{name} = {value}\n" for name, value in settings.items())
-        )
-        with subprocess.Popen([pgbouncer(), "--quiet", file], user=self._user) as process:
-            try:
-                while not _is_listening(port):
-                    assert process.poll() is None, "PgBouncer did not start."
-                    time.sleep(0.01)
-                yield f"postgresql://stepwell@127.0.0.1:{port}/postgres"
-            finally:
-                process.kill()
+        return Pooler(self.port, self.folder, self._user, **settings)
 
     @property
     def address(self):
-        return f"postgresql://stepwell@127.0.0.1:{self.port}/postgres"
+        return _address(self.port)
 
     def new_store(self, **settings):
         """The URL of a store that does not exist yet."""
-        settings = {"schema": f"test_{secrets.token_hex(6)}", **settings}
-        return f"{self.address}?{'&'.join(f'{name}={value}' for name, value in settings.items())}"
+        return _new_store(self.store_port, settings)
+
+
+class Pooler:
+    """A PgBouncer in front of a server. Use it in a `with`. `settings` are those of pgbouncer.ini."""
+
+    def __init__(self, server_port, folder, user, **settings):
+        self.port, self._user = free_port(), user
+        self.address = _address(self.port)
+        self._file = folder / f"pooler-{self.port}.ini"
+        self._settings = {
+            "listen_addr": "127.0.0.1",
+            "listen_port": self.port,
+            "unix_socket_dir": "",
+            **settings,
+        }
+        self._write(server_port)
+
+    def _write(self, server_port):
+        self._file.write_text(
+            f"[databases]\npostgres = host=127.0.0.1 port={server_port} user=stepwell\n"
+            "[pgbouncer]\nauth_type = any\n"
+            + "".join(f"{name} = {value}\n" for name, value in self._settings.items())
+        )
+
+    def __enter__(self):
+        self._process = subprocess.Popen([pgbouncer(), "--quiet", self._file], user=self._user)
+        while not _is_listening(self.port):
+            assert self._process.poll() is None, "PgBouncer did not start."
+            time.sleep(0.01)
+        return self
+
+    def __exit__(self, *error):
+        self._process.kill()
+        self._process.wait()
+
+    def point_at(self, server):
+        self._write(server.port)
+        self._process.send_signal(signal.SIGHUP)
+
+    def new_store(self, **settings):
+        return _new_store(self.port, settings)
+
+
+def _address(port):
+    return f"postgresql://stepwell@127.0.0.1:{port}/postgres"
+
+
+def _new_store(port, settings):
+    settings = {"schema": f"test_{secrets.token_hex(6)}", **settings}
+    return f"{_address(port)}?{'&'.join(f'{name}={value}' for name, value in settings.items())}"
 
 
 def sql(url, statement, *values):
     """Reads or damages a store behind the runtime's back."""
     address = parse(str(url))
-    with psycopg.connect(address.conninfo, autocommit=True, options=f"-c search_path={address.schema}") as db:
+    with psycopg.connect(address.conninfo, autocommit=True) as db, ExitStack() as stack:
+        is_pooled = db.execute("SELECT pg_backend_pid()").fetchone() != (db.info.backend_pid,)
+        if is_pooled:
+            stack.enter_context(db.transaction())
+        db.execute("SELECT set_config('search_path', %s, %s)", (address.schema, is_pooled))
         cursor = db.execute(statement, values or None)
         return cursor.fetchall() if cursor.description else []

@@ -11,6 +11,7 @@ import psycopg
 from psycopg.pq import TransactionStatus
 
 from stepwell.kernel.format.codec import encode
+from stepwell.stores.postgres.watch import WatchedConnection
 from stepwell.stores.sql.database import HASH_BYTES, KEY_BITS, Cursor, Values
 
 _ROWS_AT_ONCE = 32
@@ -54,14 +55,17 @@ class PostgresConnection:
     """A connection for one read or one write.
 
     A read of one query needs no transaction, so a read has none until it calls `begin_consistent_read`.
+    A shared connection is the exception, because only a transaction has our settings there.
     """
 
-    def __init__(self, raw: psycopg.Connection[Any], *, is_writing: bool) -> None:
+    def __init__(self, raw: WatchedConnection, *, is_writing: bool) -> None:
         self.raw = raw
+        self._is_consistent = is_writing
         self.for_update = "FOR UPDATE" if is_writing else ""
         # A plan costs more to make than to run, so plans are cached. But one that was made while a table was
         # small may scan that table, so the cache is emptied now and then.
-        if (now := time.monotonic()) - _planned_at.setdefault(raw, now) > _PLAN_SECONDS:
+        now = time.monotonic()
+        if not raw.is_shared and now - _planned_at.setdefault(raw, now) > _PLAN_SECONDS:
             _planned_at[raw] = now
             raw.execute("DISCARD PLANS", prepare=False)
 
@@ -71,6 +75,8 @@ class PostgresConnection:
 
     def execute(self, query: str, values: Values = (), /) -> Cursor:
         text, names = _translate(query)
+        if self.raw.is_shared and not self.in_transaction:
+            self.raw.begin()
         return psycopg.RawCursor(self.raw).execute(text, _bound(values, names), binary=True)
 
     def executemany(self, query: str, rows: Iterable[Sequence[Any]], /) -> None:
@@ -83,8 +89,10 @@ class PostgresConnection:
             self.execute(many, [value for values in group for value in values])
 
     def begin_consistent_read(self) -> None:
-        if not self.in_transaction:
-            self.raw.execute("BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY", prepare=False)
+        if not self._is_consistent:
+            self._is_consistent = True
+            self.raw.commit()  # On a shared connection, an earlier query has begun a transaction.
+            self.raw.begin(is_snapshot=True)
 
     def plan_for_values(self) -> None:
         self.begin_consistent_read()

@@ -13,7 +13,7 @@ from psycopg import errors
 from psycopg_pool import ConnectionPool, PoolTimeout
 
 from stepwell.errors import StoreError
-from stepwell.stores.postgres import pooler, schema, steps
+from stepwell.stores.postgres import schema, settings, steps
 from stepwell.stores.postgres.address import RESERVED_CONNECTIONS, SERVER_TIMEOUT_SECONDS, Address
 from stepwell.stores.postgres.connection import PostgresConnection
 from stepwell.stores.postgres.failures import failure
@@ -69,7 +69,7 @@ class PostgresDatabase(DurableDatabase):
     def connect(self) -> Iterator[WatchedConnection]:
         """Open a connection outside the pool."""
         with closing(self._connect_bare()) as connection:
-            self._configure(connection)
+            settings.configure(connection, self.address)
             yield connection
 
     @contextmanager
@@ -79,38 +79,13 @@ class PostgresDatabase(DurableDatabase):
         with self._pool.connection(0.05) if has_idle else closing(self._connect_bare()) as connection:
             yield connection
 
-    def _configure(self, connection: WatchedConnection) -> None:
-        address = self.address
-        settings = {
-            "search_path": f'"{address.schema}"',
-            "default_transaction_isolation": "read committed",
-            "idle_in_transaction_session_timeout": str(int(address.idle_seconds * 1000)),
-            "lock_timeout": str(int(address.takeover_seconds * 1000)),
-            "tcp_user_timeout": str(int(address.takeover_seconds * 1000)),
-            # Planning would cost more than running, so each query is planned once. Every query has an index
-            # that it can use, so the other kinds of plan are turned off.
-            "plan_cache_mode": "force_generic_plan",
-            **dict.fromkeys(("enable_seqscan", "enable_hashjoin", "enable_mergejoin", "jit"), "off"),
-        }
-        connection.backend = connection.execute(
-            "SELECT pg_backend_pid(), set_config(name, value, false) "
-            "FROM unnest(%s::text[], %s::text[]) AS s (name, value) "
-            "UNION ALL SELECT pg_backend_pid(), set_config('synchronous_commit', 'on', false) "
-            "WHERE current_setting('synchronous_commit') = 'off'",
-            [[*settings], [*settings.values()]],
-        ).fetchall()[0][0]
-        connection.is_behind_pooler = connection.backend != connection.info.backend_pid
-
     def _configure_pooled(self, connection: WatchedConnection) -> None:
-        self._configure(connection)
-        connection.prepare_threshold, connection.prepared_max = 1, 200
+        settings.configure(connection, self.address)
         connection.add_notify_handler(lambda _: None)  # A pooler may pass on the notifications of a listener.
 
     def _start(self) -> None:
         try:
-            with closing(self._connect_bare()) as connection:
-                pooler.require_session(connection, self._connect_bare, self.name)
-                self._configure(connection)
+            with self.connect() as connection:
                 self._meta = schema.inspect(connection, self.address)
         except psycopg.Error as error:
             raise failure("open", self.name, error) from error
@@ -209,7 +184,7 @@ class PostgresDatabase(DurableDatabase):
                     is_writing=is_writing,
                 )
                 if is_writing:
-                    raw.execute("BEGIN", prepare=False)
+                    raw.begin()
                 result = work(db)
                 may_have_committed = is_writing
                 raw.commit()

@@ -20,11 +20,12 @@ _REMEDIES = {
     **dict.fromkeys(
         ("3F000", "42P01"), "The store's tables are gone. Restore them, and restart this process."
     ),
-    # These mean that a prepared statement has gone missing, or exists already.
-    **dict.fromkeys(("26000", "42P05"), "If a pooler is in between, put it in session mode."),
 }
-# libpq gives no code for a failure to connect, only the server's words.
+_POOLER_ERROR = "08P01"
+# libpq gives no code for a failure to connect, only the server's words. PgBouncer has one code for all.
 _REFUSALS = {
+    "statement pooling": "Put the pooler in transaction mode or session mode.",
+    "unsupported startup parameter": "A pooler does not take it. Remove it from the URL, or from PGOPTIONS.",
     "does not exist": "Check the names in the URL. Stepwell makes a schema, but no database or role.",
     **dict.fromkeys(
         ("password", "pg_hba.conf"), "Check the role, its password and the server's pg_hba.conf."
@@ -40,7 +41,7 @@ _REFUSALS = {
 
 def failure(verb: str, name: str, error: psycopg.Error, cause: str = "") -> StoreError:
     cause = " ".join((cause or str(error)).split()).rstrip(".")
-    if error.sqlstate:
+    if error.sqlstate and error.sqlstate != _POOLER_ERROR:
         remedy = _REMEDIES.get(error.sqlstate)
     else:
         remedy = next((remedy for words, remedy in _REFUSALS.items() if words in cause), None)

@@ -1,36 +1,28 @@
-"""Detects a pooler that lends a server connection for one transaction at a time.
+"""Guesses whether a pooler lends a server connection for a whole session, or only for a transaction.
 
-The test leaves no setting or other state on the connections that it uses.
+It is a guess, because several poolers behind one address can pass for one in session mode. So it decides only
+whether to try listening. The test leaves no state on the connections that it uses.
 """
 
 from collections.abc import Callable
-from contextlib import closing, suppress
+from contextlib import AbstractContextManager
 
-from stepwell.errors import StoreError
-from stepwell.stores.postgres.watch import Unanswered, WatchedConnection
+from stepwell.stores.postgres.watch import WatchedConnection
 
 _ROUNDS = 4
 
 
-def backend_of(connection: WatchedConnection) -> int:
-    return int(connection.execute("SELECT pg_backend_pid()", prepare=False).fetchall()[0][0])
+def _backend_of(connection: WatchedConnection) -> int:
+    return int(connection.execute("SELECT pg_backend_pid()").fetchall()[0][0])
 
 
-def require_session(first: WatchedConnection, connect: Callable[[], WatchedConnection], name: str) -> None:
-    """Raise `StoreError` unless each connection keeps one server process, and shares it with no other."""
-    if (ours := backend_of(first)) == first.info.backend_pid:
-        return  # There is no pooler.
-    seen: list[set[int]] = [{ours}, set()]
-    # If the pooler has no room for a second connection while it still answers the first, it is keeping a
-    # process for the first. That is session mode.
-    with closing(connect()) as second, suppress(Unanswered):
+def seems_in_session_mode(
+    first: WatchedConnection, connect: Callable[[], AbstractContextManager[WatchedConnection]]
+) -> bool:
+    """Return whether two connections each keep one server process, and never share it."""
+    firsts, seconds = {_backend_of(first)}, set[int]()
+    with connect() as second:
         for _ in range(_ROUNDS):
-            seen[1] |= {backend_of(second), backend_of(second)}
-            seen[0].add(backend_of(first))
-    seen[0].add(backend_of(first))
-    if seen[0] & seen[1] or max(map(len, seen)) > 1:
-        raise StoreError(
-            f"Cannot open the store at {name}: it is behind a pooler in transaction mode, which would give "
-            "the store's settings to other clients. Connect to Postgres directly, or to a pool in session "
-            "mode (in PgBouncer, `pool_mode = session`, which can be set for one database or user)."
-        )
+            seconds |= {_backend_of(second), _backend_of(second)}
+            firsts.add(_backend_of(first))
+    return len(firsts) == len(seconds) == 1 and firsts != seconds

@@ -74,19 +74,34 @@ class Watchdog:
 class WatchedConnection(psycopg.Connection[Any]):
     backend: int | None = None
     """The id of the server's process. Behind a pooler, `info.backend_pid` is made up."""
-    is_behind_pooler = False
-    """Whether a pooler will hand the server's side of this connection to other clients afterwards."""
+    local_settings = ""
+    """The query with which each transaction begins, if the connection leads to a pooler."""
     _watchdog: Watchdog
 
     @classmethod
     def connect(cls, conninfo: str = "", *, watchdog: Watchdog, **options: Any) -> Self:  # type: ignore[override]
         try:
-            connection = super().connect(conninfo, autocommit=True, **options)
+            connection = super().connect(conninfo, autocommit=True, prepare_threshold=None, **options)
         except psycopg.Error as error:
             watchdog.refusal = str(error)
             raise
         connection._watchdog, watchdog.refusal = watchdog, ""
         return connection
+
+    @property
+    def is_shared(self) -> bool:
+        """Whether it leads to a pooler, which may give each transaction to another server process."""
+        return bool(self.local_settings)
+
+    def begin(self, *, is_snapshot: bool = False) -> None:
+        """Begin a transaction, in one round trip. A snapshot only reads, and sees a single moment."""
+        begin = f"BEGIN ISOLATION LEVEL {'REPEATABLE READ READ ONLY' if is_snapshot else 'READ COMMITTED'}"
+        if not self.is_shared:
+            self.execute(begin, prepare=False)
+            return
+        self.backend = None
+        (cursor := self.execute(f"{begin}; {self.local_settings}")).nextset()
+        self.backend = cursor.fetchall()[0][0]
 
     def wait(self, gen: Any, *arguments: Any, **options: Any) -> Any:
         """psycopg does all of its waiting here, and resumes `gen` ten times a second even with no news."""
@@ -120,10 +135,8 @@ class WatchedConnection(psycopg.Connection[Any]):
             return end.value
 
     def close(self) -> None:
-        """Reset the session first, because a pooler in session mode may be set to clean nothing up."""
-        if self.is_behind_pooler and self.pgconn.transaction_status != TransactionStatus.UNKNOWN:
-            self.is_behind_pooler = False
+        """Roll back first, because a pooler drops a server connection that is left in a transaction."""
+        if self.is_shared and self.pgconn.transaction_status != TransactionStatus.UNKNOWN:
             with suppress(psycopg.Error):
                 self.rollback()
-                self.execute("DISCARD ALL", prepare=False)
         super().close()
