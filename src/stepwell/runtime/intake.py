@@ -65,6 +65,7 @@ async def send(host: Host, request: RunRequest, sender: Sender) -> Ticket:
     async with (
         host.sending_to(request.thread_id) if request.thread_id and request.has_task else nullcontext()
     ):
+        may_be_repeat = bool(request.run_id_hint or request.dispatch_id_hint or request.decisions)
         for _ in range(_ATTEMPTS):
             batch = Batch(not_before=host.store.clock.now() + _HEAD_START_SECONDS if sender.will_run else 0.0)
             ticket = await _plan(host, request, batch, sender)
@@ -75,6 +76,11 @@ async def send(host: Host, request: RunRequest, sender: Sender) -> Ticket:
                     await _with_long_texts(host, batch, whole, texts)
                 if batch.sent:
                     await host.store.commit(batch)
+                elif may_be_repeat:
+                    # The first sending may have failed while it waited for a standby.
+                    await host.store.replicate()
+                    may_be_repeat = False
+                    continue
             except Conflict:
                 continue  # Someone else got there first. Planning again says who.
             return ticket

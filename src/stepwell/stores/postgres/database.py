@@ -133,6 +133,15 @@ class PostgresDatabase(DurableDatabase):
             asyncio.get_running_loop().run_in_executor(self._threads, self.run, work, True, time.monotonic())
         )
 
+    async def replicate(self) -> None:
+        """Wait until the synchronous standby, if there is one, has all that the server shows.
+
+        A standby takes commits in order, so any commit that writes to the log will do. A row lock does.
+        """
+        query = "SELECT current_setting('synchronous_standby_names') != ''"
+        if await self.read(lambda db: db.execute(query).fetchone()[0]):
+            await self.write(lambda db: db.execute("SELECT FROM meta WHERE name = 'format' FOR KEY SHARE"))
+
     async def append(self, append: Append) -> bool:
         """Try to append records in a round trip that is shared with others. Return whether that worked."""
         self._require_open()

@@ -30,6 +30,9 @@ class PostgresStore(DurableStore):
     async def _register_holder(self, holder: str) -> None:
         await self._jobs.register()
 
+    async def replicate(self) -> None:
+        await self._postgres.replicate()
+
     async def commit(self, batch: Batch) -> bool:
         if (append := steps.only_records(batch)) and await self._postgres.append(append):
             return False

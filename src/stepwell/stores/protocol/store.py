@@ -92,6 +92,13 @@ class Store(Protocol):
     async def prepare(self) -> None:
         """Create or upgrade the store now, instead of at its first write."""
 
+    async def replicate(self) -> None:
+        """Wait until all that can be read now would outlive a failover.
+
+        A commit that failed may be readable and yet not be on a standby. Read again afterwards, since the
+        failover may have come first.
+        """
+
     async def check(self) -> list[str]:
         """List what is wrong with the store as a whole, such as a damaged page of its file. It only reads."""
 
