@@ -54,8 +54,9 @@ class Postgres:
     With STEPWELL_TEST_POOLER=transaction (or session), every new store is reached through a PgBouncer.
     """
 
-    def __init__(self, **settings):
-        self.port = self.store_port = free_port()
+    def __init__(self, *, standby_of=None, port=None, **settings):
+        self._primary = standby_of
+        self.port = self.store_port = port or free_port()
         self._stack = ExitStack()
         self._settings = {
             "port": self.port,
@@ -70,9 +71,12 @@ class Postgres:
         self.folder = Path(tempfile.mkdtemp(prefix="stepwell-postgres-"))
         if self._user:
             shutil.chown(self.folder, self._user)
-        self._run(
-            "initdb", "--username=stepwell", "--auth=trust", "--encoding=UTF8", "--no-locale", "--no-sync"
-        )
+        if self._primary:
+            self._run("pg_basebackup", "-d", self._primary.address, "-R", "--checkpoint=fast", "--no-sync")
+        else:
+            self._run(
+                "initdb", "--username=stepwell", "--auth=trust", "-E", "UTF8", "--no-locale", "--no-sync"
+            )
         with (self.folder / "data" / "postgresql.conf").open("a") as file:
             file.writelines(f"{name} = '{value}'\n" for name, value in self._settings.items())
         self.start()
@@ -97,6 +101,26 @@ class Postgres:
     def stop(self, mode="fast"):
         """`immediate` is a crash."""
         self._run("pg_ctl", "stop", "--wait", "--mode", mode)
+
+    def processes(self):
+        """The postmaster, and then its children."""
+        postmaster = int((self.folder / "data" / "postmaster.pid").read_text().split()[0])
+        return [postmaster, *(pid for (pid,) in sql(self.address, "SELECT pid FROM pg_stat_activity"))]
+
+    def kill(self):
+        """SIGKILL for all of its processes, as when its machine is lost."""
+        _signal_all(self.processes(), signal.SIGKILL)
+        (self.folder / "data" / "postmaster.pid").unlink()
+
+    def promote(self):
+        self._run("pg_ctl", "promote", "--wait")
+
+    def wait_for_standbys(self, names):
+        """Set which standbys each commit waits for: "*" for any one, or "" for none."""
+        sql(self.address, f"ALTER SYSTEM SET synchronous_standby_names = '{names}'")
+        sql(self.address, "SELECT pg_reload_conf()")
+        while sql(self.address, "SHOW synchronous_standby_names") != [(names,)]:
+            time.sleep(0.01)
 
     @contextmanager
     def frozen(self, *, postmaster=True):

@@ -50,6 +50,7 @@ def test_a_url_has_our_settings_and_libpqs():
     assert {"password=p@ss", "sslmode=require"} <= set(address.conninfo.split())
     assert address.idle_seconds < address.silence_seconds < 6 - address.beat_seconds
     assert "p@ss" not in repr(address)
+    assert parse("postgres://a:1,b,c:3/shop").name == "postgresql://a:1,b,c:3/shop?schema=stepwell"
 
 
 @pytest.mark.parametrize(
@@ -134,10 +135,12 @@ async def test_a_role_that_may_not_make_tables_uses_those_that_another_made(url)
     assert (await Shop().agent.run("pay \0", store=limited)).status == "completed"
 
 
-async def test_commits_are_synced_even_if_the_server_says_otherwise(postgres):
-    url = postgres.new_store(options="-c%20synchronous_commit%3Doff")
+@pytest.mark.parametrize("default", ["off", "local", "remote_write", "remote_apply"])
+async def test_commits_are_synced_even_if_the_server_says_otherwise(postgres, default):
+    url = f"{postgres.address}?options=-c%20synchronous_commit%3D{default}"
     with database.PostgresDatabase(parse(url)).connect() as connection:
-        assert connection.execute("SHOW synchronous_commit").fetchone() == ("on",)
+        (used,) = connection.execute("SHOW synchronous_commit").fetchone()
+    assert used == (default if default == "remote_apply" else "on")
 
 
 async def test_a_step_is_two_statements_and_no_job(url, monkeypatch):

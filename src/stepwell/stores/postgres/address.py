@@ -1,7 +1,9 @@
 """Parses a `postgresql://` URL into our own settings, and the rest, which goes to libpq."""
 
 import re
+from collections.abc import Mapping
 from dataclasses import dataclass, field
+from itertools import cycle
 from urllib.parse import unquote
 
 from psycopg import Error
@@ -80,10 +82,15 @@ def parse(url: str) -> Address:
         "tcp_user_timeout": int(takeover * 1000),
     }
     defaults = {"fallback_application_name": "stepwell", "target_session_attrs": "read-write"}
-    host, port = given.get("host", ""), f":{given['port']}" if "port" in given else ""
-    name = f"postgresql://{host}{port}/{given.get('dbname', '')}?schema={schema}"
+    name = f"postgresql://{_hosts(given)}/{given.get('dbname', '')}?schema={schema}"
     conninfo = make_conninfo("", **{**timeouts, **defaults, **given, "client_encoding": "utf8"})
     return Address(conninfo, name, schema, takeover, connections)
+
+
+def _hosts(given: Mapping[str, object]) -> str:
+    """libpq lists the hosts and the ports apart, and takes a single port to be every host's."""
+    hosts, ports = (str(given.get(part, "")).split(",") for part in ("host", "port"))
+    return ",".join(f"{host}:{port}" if port else host for host, port in zip(hosts, cycle(ports)))
 
 
 def _number(settings: dict[str, str], name: str, least: int, most: int) -> float:

@@ -30,6 +30,7 @@ _REFUSALS = {
     **dict.fromkeys(
         ("password", "pg_hba.conf"), "Check the role, its password and the server's pg_hba.conf."
     ),
+    "synchronous standby": "The write may be lost in a failover. Send it again once the standby is back.",
     "No space left": _REMEDIES["53100"],
     "read-only": _REMEDIES["25006"],
     **dict.fromkeys(

@@ -7,9 +7,9 @@ import logging
 import secrets
 import threading
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from contextlib import suppress
-from functools import cache
+from functools import cache, partial
 
 from stepwell.errors import StoreError
 from stepwell.stores.postgres import jobs
@@ -25,12 +25,24 @@ _BEAT = (
     "INSERT INTO procrastinate_workers (id) OVERRIDING SYSTEM VALUE SELECT unnest(?::bigint[]) "
     "ON CONFLICT (id) DO UPDATE SET last_heartbeat = now()"
 )
-# Silence counts only from the server's start, because nobody could send a heartbeat while it was down.
+# Nobody could send a heartbeat during a failover, and a standby's start time stays the same when it is
+# promoted. So `meta` names the server that took the last heartbeat, by its start time. The first heartbeat on
+# another server restarts everyone's silence, by that server's clock.
+_SERVER = "extract(epoch FROM pg_postmaster_start_time())::text"
+_IS_OTHER_SERVER = f"name = 'server' AND value != {_SERVER}"
+_HAS_MOVED = f"EXISTS (SELECT FROM meta WHERE {_IS_OTHER_SERVER})"
+_NOTE_SERVER = f"""
+WITH first AS (INSERT INTO meta VALUES ('server', {_SERVER}) ON CONFLICT DO NOTHING),
+moved AS (UPDATE meta SET value = {_SERVER} WHERE {_IS_OTHER_SERVER} RETURNING 1)
+UPDATE procrastinate_workers SET last_heartbeat = clock_timestamp() WHERE EXISTS (SELECT FROM moved)
+"""
+# Silence counts only from the server's start, because nobody could send a heartbeat while it was down. Only a
+# process that sends heartbeats waits for the first on another server, since otherwise none might come.
 _ALIVE = (
-    "SELECT array(SELECT id::text FROM procrastinate_workers "
-    "WHERE ? OR greatest(last_heartbeat, pg_postmaster_start_time()) > now() - make_interval(secs => ?))"
+    f"SELECT array(SELECT id::text FROM procrastinate_workers WHERE ? OR (? AND {_HAS_MOVED}) "
+    "OR greatest(last_heartbeat, pg_postmaster_start_time()) > now() - make_interval(secs => ?))"
 )
-_IS_SETTLED = "SELECT pg_postmaster_start_time() < now() - make_interval(secs => ?)"
+_IS_SETTLED = f"SELECT pg_postmaster_start_time() < now() - make_interval(secs => ?) AND NOT {_HAS_MOVED}"
 _PRUNED_AFTER_TAKEOVERS = 3
 # The server's own timeout ends a transaction that idles between statements, but not one whose client stopped
 # halfway through sending a statement or reading its answer. That one would keep its locks for ever.
@@ -43,6 +55,11 @@ AND (
     FROM pg_locks l JOIN pg_class c ON c.oid = l.relation WHERE l.pid = a.pid AND mode != 'AccessShareLock'
 )
 """
+
+
+def _beat(holders: Iterable[int], db: Connection) -> None:
+    db.execute(_NOTE_SERVER)
+    db.execute(_BEAT, ([*holders],))
 
 
 class Heartbeats:
@@ -64,7 +81,7 @@ class Heartbeats:
         """Start the heartbeats of the holders that have joined. A process needs none until it writes."""
         if not (new := [*self._unregistered]):
             return
-        await self._database.write(lambda db: db.execute(_BEAT, (new,)))
+        await self._database.write(partial(_beat, new))
         with self._guard:
             still_here = self._unregistered.intersection(new)
             if still_here and not self.holders:
@@ -96,7 +113,8 @@ class Heartbeats:
     def liveness(self, db: Connection) -> IsAlive:
         @cache
         def alive() -> set[str]:
-            return set(db.execute(_ALIVE, (self.was_cut_off, self._address.silence_seconds)).fetchone()[0])
+            values = (self.was_cut_off, bool(self.holders), self._address.silence_seconds)
+            return set(db.execute(_ALIVE, values).fetchone()[0])
 
         return lambda holder: holder in alive() or holder in map(str, self.holders)
 
@@ -114,7 +132,7 @@ class Heartbeats:
         pause = self._address.beat_seconds
         while not stop.wait(pause):
             try:
-                self._database.run(lambda db: db.execute(_BEAT, ([*self.holders],)), True)
+                self._database.run(partial(_beat, self.holders), True)
                 if self.was_cut_off and time.monotonic() > self._trust_silence_from:
                     self._trust_silence_from = time.monotonic() + 2 * self._address.beat_seconds
                 self._last_beat, pause = time.monotonic(), self._address.beat_seconds

@@ -8,11 +8,14 @@ server on another connection whether it is working on it, and wait for as long a
 import re
 import threading
 import time
+import weakref
 from collections.abc import Callable, Generator
 from contextlib import AbstractContextManager, suppress
+from functools import partial
 from typing import Any, Self
 
 import psycopg
+from psycopg.errors import Diagnostic
 from psycopg.pq import TransactionStatus
 
 from stepwell.stores.postgres.address import SERVER_TIMEOUT_SECONDS
@@ -26,6 +29,10 @@ _FROM_THE_SERVER = re.compile(r"\b(FATAL|ERROR):")
 
 class Unanswered(psycopg.OperationalError):
     """We stopped waiting, and closed the connection."""
+
+
+class Unreplicated(psycopg.OperationalError):
+    """The server has committed, but its synchronous standby has not confirmed that."""
 
 
 class Watchdog:
@@ -77,6 +84,7 @@ class WatchedConnection(psycopg.Connection[Any]):
     local_settings = ""
     """The query with which each transaction begins, if the connection leads to a pooler."""
     _watchdog: Watchdog
+    _is_unreplicated = False
 
     @classmethod
     def connect(cls, conninfo: str = "", *, watchdog: Watchdog, **options: Any) -> Self:  # type: ignore[override]
@@ -86,7 +94,15 @@ class WatchedConnection(psycopg.Connection[Any]):
             watchdog.refusal = str(error)
             raise
         connection._watchdog, watchdog.refusal = watchdog, ""
+        connection.add_notice_handler(partial(_note_cancelled_wait, weakref.proxy(connection)))
         return connection
+
+    def commit(self) -> None:
+        """Commit, and raise if this commit or an earlier statement's did not wait for the standby."""
+        super().commit()
+        if self._is_unreplicated:
+            self._is_unreplicated = False
+            raise Unreplicated("the wait for the synchronous standby was cancelled")
 
     @property
     def is_shared(self) -> bool:
@@ -140,3 +156,9 @@ class WatchedConnection(psycopg.Connection[Any]):
             with suppress(psycopg.Error):
                 self.rollback()
         super().close()
+
+
+def _note_cancelled_wait(connection: WatchedConnection, notice: Diagnostic) -> None:
+    """The server reports such a commit as a success, with only a warning, whose words may be translated."""
+    if notice.source_function == "SyncRepWaitForLSN":
+        connection._is_unreplicated = True
