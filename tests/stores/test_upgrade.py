@@ -72,6 +72,14 @@ async def test_an_older_process_finishes_the_threads_that_it_holds_and_gets_no_m
         sql(old, claim.format("approval"))
 
 
+async def test_an_older_worker_keeps_no_job_from_the_others(url):
+    async with Runtime(store=url) as runtime:
+        await runtime.submit("Hello.", agent="shop")
+    sql(url, "INSERT INTO procrastinate_workers (id) OVERRIDING SYSTEM VALUE VALUES (1000)")
+    with pytest.raises(psycopg.Error, match=r"needs Stepwell 0\.2\.0 or later"):
+        sql(url, "SELECT procrastinate_fetch_job_v2(NULL, 1000)")
+
+
 async def test_a_store_that_a_newer_release_upgrades_meanwhile_is_not_written_to(old):
     async with Runtime(store=old) as runtime:
         assert await runtime.pending()

@@ -126,6 +126,9 @@ CREATE FUNCTION refuse_holder() RETURNS trigger LANGUAGE plpgsql AS $$ BEGIN RAI
 CREATE TRIGGER outdated_holders BEFORE UPDATE OF holder ON threads FOR EACH ROW
     WHEN (NEW.holder::bigint < {2 << HOLDER_BITS} AND NEW.holder IS DISTINCT FROM OLD.holder)
     EXECUTE FUNCTION refuse_holder();
+-- A job that it fetched and could not claim would be kept from the other workers for two heartbeats.
+CREATE TRIGGER outdated_workers BEFORE UPDATE OF worker_id ON procrastinate_jobs FOR EACH ROW
+    WHEN (NEW.worker_id < {2 << HOLDER_BITS}) EXECUTE FUNCTION refuse_holder();
 {_TABLES_SINCE_2}"""
 }
 """For each old format, the statements that upgrade it to the next."""
