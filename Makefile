@@ -22,6 +22,12 @@ lint: .venv/installed
 soak: .venv/installed
 	$(BIN)/python -m tests.kills --kills 1000
 	$(BIN)/python -m tests.pool --seconds 300
+	STEPWELL_TEST_POOLER=transaction $(BIN)/python -m pytest tests/stores -k 'conformance and postgres'
+	STEPWELL_TEST_POOLER=transaction $(BIN)/python -m tests.pool --seconds 150
+	$(BIN)/python -m tests.pool.failover
+	$(BIN)/python -m tests.pool.failover --pooler
+	$(BIN)/python -m tests.pool.upgrade
+	$(BIN)/python -m tests.pool.upgrade --postgres
 	$(BIN)/python -m tests.file_kills --kills 500
 	$(BIN)/python -m tests.file_kills --kills 500 --postgres --freezes 10
 	$(BIN)/python -m tests.simulator --seeds 100000
