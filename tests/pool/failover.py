@@ -104,9 +104,11 @@ class Failovers(Storm):
                 await newcomer.work(until_idle=True)
             return True
 
-        await until(look_for_work)
+        looking = asyncio.create_task(until(look_for_work))
+        await asyncio.wait([looking], timeout=TAKEOVER_SECONDS / 3)  # After twice this, they would be dead.
         for worker in self._pool.members:
             worker.thaw()
+        looking.cancel()
         await self._payments(1)
 
 

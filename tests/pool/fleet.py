@@ -3,8 +3,10 @@
 import os
 import subprocess
 import sys
+from contextlib import suppress
 from pathlib import Path
 
+from stepwell.errors import NotFound
 from tests.kills.ledger import Ledger
 from tests.pool.audit import Evidence
 from tests.pool.cluster import APP, ROOT, Cluster, Member, until
@@ -54,6 +56,10 @@ class Fleet(Cluster):
         member.wait()
         member.stdin.close()
         self.members.remove(member)
+
+    async def decide(self, item):
+        with suppress(NotFound):  # A failover may lose a commit that was read, but never acknowledged.
+            await super().decide(item)
 
     async def settle(self) -> Evidence:
         async def is_at_rest():

@@ -1,4 +1,4 @@
-"""What a synchronous standby and a failover mean for the store. `tests/failover` makes real ones."""
+"""What a synchronous standby and a failover mean for the store. `tests.pool.failover` makes real ones."""
 
 import asyncio
 
@@ -11,12 +11,13 @@ from tests.stores.test_conformance import create, entries, hold
 from tests.support.postgres import sql
 from tests.support.runs import until
 
-WAITING = "FROM pg_stat_activity WHERE wait_event = 'SyncRep' AND application_name = 'stepwell'"
+WAITING = "FROM pg_stat_activity WHERE wait_event = 'SyncRep' AND application_name = 'standby'"
 
 
 @pytest.fixture
 def url(postgres):
-    return postgres.new_store(takeover_seconds=3600)  # No heartbeat comes during a test.
+    # No heartbeat comes during a test.
+    return postgres.new_store(takeover_seconds=3600, application_name="standby")
 
 
 @pytest.fixture
@@ -33,12 +34,12 @@ def lose_standby(postgres, url):
     async def lose():
         postgres.wait_for_standbys("absent")
         # Commits begin to wait only once the checkpointer has read the setting too.
-        cancel = "SELECT pg_cancel_backend(pid) FROM pg_stat_activity WHERE wait_event = 'SyncRep'"
-        while True:
+        has_waited = False
+        while not has_waited:
             probe = asyncio.create_task(asyncio.to_thread(sql, url, "UPDATE meta SET value = value"))
             while not (await asyncio.wait([probe], timeout=0.005))[0]:
-                if sql(postgres.address, cancel):
-                    return await probe
+                has_waited |= bool(sql(postgres.address, f"SELECT pg_cancel_backend(pid) {WAITING}"))
+            await probe
 
     yield lose
     postgres.wait_for_standbys("")

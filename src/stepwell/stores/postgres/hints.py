@@ -57,9 +57,8 @@ class Notifications:
             if not (ours := self._database.channel):
                 continue
             with suppress(psycopg.Error, StoreError), self._database.connect() as connection:
-                if not connection.is_shared or pooler.seems_in_session_mode(
-                    connection, self._database.connect
-                ):
+                connect = self._database.connect
+                if not connection.is_shared or pooler.seems_in_session_mode(connection, connect):
                     self._receive(connection, ours, stop)
                 return
 
