@@ -39,7 +39,10 @@ async def versions_at(store: Store, thread: str, state: State, head: int) -> Ver
     """Before the source was read, the workspace was that source."""
     if (versions := versions_of(state)).current or state.seq == head:
         return versions
-    later = versions_of((await journal.restore(store, thread, head))[0])
+    try:
+        later = versions_of((await journal.restore(store, thread, head))[0])
+    except UnreadableRecord:  # A fork from before the damage is how such a thread is saved.
+        return versions
     return Versions(later.source, later.source, versions.incoming, later.origin)
 
 
