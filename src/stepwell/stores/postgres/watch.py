@@ -8,11 +8,14 @@ server on another connection whether it is working on it, and wait for as long a
 import re
 import threading
 import time
+import weakref
 from collections.abc import Callable, Generator
 from contextlib import AbstractContextManager, suppress
+from functools import partial
 from typing import Any, Self
 
 import psycopg
+from psycopg.errors import Diagnostic
 from psycopg.pq import TransactionStatus
 
 from stepwell.stores.postgres.address import SERVER_TIMEOUT_SECONDS
@@ -26,6 +29,10 @@ _FROM_THE_SERVER = re.compile(r"\b(FATAL|ERROR):")
 
 class Unanswered(psycopg.OperationalError):
     """We stopped waiting, and closed the connection."""
+
+
+class Unreplicated(psycopg.OperationalError):
+    """The server has committed, but its synchronous standby has not confirmed that."""
 
 
 class Watchdog:
@@ -74,19 +81,43 @@ class Watchdog:
 class WatchedConnection(psycopg.Connection[Any]):
     backend: int | None = None
     """The id of the server's process. Behind a pooler, `info.backend_pid` is made up."""
-    is_behind_pooler = False
-    """Whether a pooler will hand the server's side of this connection to other clients afterwards."""
+    local_settings = ""
+    """The query with which each transaction begins, if the connection leads to a pooler."""
     _watchdog: Watchdog
+    _is_unreplicated = False
 
     @classmethod
     def connect(cls, conninfo: str = "", *, watchdog: Watchdog, **options: Any) -> Self:  # type: ignore[override]
         try:
-            connection = super().connect(conninfo, autocommit=True, **options)
+            connection = super().connect(conninfo, autocommit=True, prepare_threshold=None, **options)
         except psycopg.Error as error:
             watchdog.refusal = str(error)
             raise
         connection._watchdog, watchdog.refusal = watchdog, ""
+        connection.add_notice_handler(partial(_note_cancelled_wait, weakref.proxy(connection)))
         return connection
+
+    def commit(self) -> None:
+        """Commit, and raise if this commit or an earlier statement's did not wait for the standby."""
+        super().commit()
+        if self._is_unreplicated:
+            self._is_unreplicated = False
+            raise Unreplicated("the wait for the synchronous standby was cancelled")
+
+    @property
+    def is_shared(self) -> bool:
+        """Whether it leads to a pooler, which may give each transaction to another server process."""
+        return bool(self.local_settings)
+
+    def begin(self, *, is_snapshot: bool = False) -> None:
+        """Begin a transaction, in one round trip. A snapshot only reads, and sees a single moment."""
+        begin = f"BEGIN ISOLATION LEVEL {'REPEATABLE READ READ ONLY' if is_snapshot else 'READ COMMITTED'}"
+        if not self.is_shared:
+            self.execute(begin, prepare=False)
+            return
+        self.backend = None
+        (cursor := self.execute(f"{begin}; {self.local_settings}")).nextset()
+        self.backend = cursor.fetchall()[0][0]
 
     def wait(self, gen: Any, *arguments: Any, **options: Any) -> Any:
         """psycopg does all of its waiting here, and resumes `gen` ten times a second even with no news."""
@@ -120,10 +151,14 @@ class WatchedConnection(psycopg.Connection[Any]):
             return end.value
 
     def close(self) -> None:
-        """Reset the session first, because a pooler in session mode may be set to clean nothing up."""
-        if self.is_behind_pooler and self.pgconn.transaction_status != TransactionStatus.UNKNOWN:
-            self.is_behind_pooler = False
+        """Roll back first, because a pooler drops a server connection that is left in a transaction."""
+        if self.is_shared and self.pgconn.transaction_status != TransactionStatus.UNKNOWN:
             with suppress(psycopg.Error):
                 self.rollback()
-                self.execute("DISCARD ALL", prepare=False)
         super().close()
+
+
+def _note_cancelled_wait(connection: WatchedConnection, notice: Diagnostic) -> None:
+    """The server reports such a commit as a success, with only a warning, whose words may be translated."""
+    if notice.source_function == "SyncRepWaitForLSN":
+        connection._is_unreplicated = True
