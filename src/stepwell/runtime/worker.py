@@ -2,7 +2,6 @@
 
 import asyncio
 import logging
-import time
 
 from stepwell.errors import StoreError, UsageError
 from stepwell.runtime.drive.host import Host
@@ -37,15 +36,15 @@ async def _serve(host: Host, concurrency: int, until_idle: bool) -> None:
     leave = host.callers.add_worker()
     # A thread that a caller in this process waits for does not count towards `concurrency`.
     serving: set[str] = set()
-    next_look = 0.0
+    loop, next_look = asyncio.get_running_loop(), 0.0
     try:
         while not host.closed:
             was_busy = bool(host.sessions)
             try:
                 found = await _start_due(host, serving, concurrency)
                 # A busy worker goes round far more often than it polls.
-                if time.monotonic() >= next_look or (until_idle and not (found or host.sessions)):
-                    next_look = time.monotonic() + POLL_SECONDS
+                if loop.time() >= next_look or (until_idle and not (found or host.sessions)):
+                    next_look = loop.time() + POLL_SECONDS
                     if await ticking.start_due(host):
                         found, next_look = True, 0.0
             except StoreError as error:
