@@ -4,8 +4,8 @@ import asyncio
 from dataclasses import dataclass, replace
 from functools import cached_property
 
-from stepwell import Agent, LongTermMemory, ProviderTool, Rule, StreamRule
-from tests.simulator import graphs, guards, policy, teams, tools
+from stepwell import Agent, LongTermMemory, ModelSettings, ProviderTool, Rule, StreamRule, schedule_follow_up
+from tests.simulator import graphs, guards, owners, policy, teams, tools
 from tests.simulator.capability import Auditor
 from tests.simulator.evidence import CHILDREN, REMINDER_SECONDS, TRIGGERS, UNTRUSTED_TOOLS, Panel, Setup
 from tests.simulator.model import model_for
@@ -15,6 +15,7 @@ from tests.simulator.world import Injected, here
 ASK_ABOVE, DENY_BELOW = 6, 3
 _THEMES_OF_EFFECTS = ("unknown outcomes", "late results", "power cuts", "takeovers", "crowded children")
 _THEMES_OF_EFFECTS += ("impatient callers", "siblings", "fallbacks", "workspaces", "compensation", "guards")
+_THEMES_OF_EFFECTS += ("owners",)
 """These get tools that run at once, since an approval would often outlast the storm."""
 _NOT_THE_PROVIDERS = "[!w]*"
 _UNGATED = [plan for plan in tools.CATALOGUE if not plan.gated]
@@ -63,6 +64,7 @@ def setup(dice):
         asides=dice.roll("asides"),
         guards=dice.roll("guards"),
         undo=dice.roll("undo"),
+        owners=owners.setup(dice),
     )
 
 
@@ -110,6 +112,7 @@ class Release:
 
     def built_tools(self, but=()):
         own = [tools.build(plan) for plan in self.tools.values() if plan.name not in but]
+        own += [schedule_follow_up] if self.setup.owners and self.setup.owners.follow_ups else []
         return own + [ProviderTool("web_search")] * self.setup.provider_tools
 
     def agents(self, names):
@@ -157,6 +160,7 @@ class Release:
             tools=_tools if self.dynamic else self.built_tools(),
             tool_search=["p*", "look"] if self.setup.tool_search else None,
             fallback_models=[model_for("fallback", self.setup)] if self.fallback else [],
+            settings=ModelSettings(max_tokens=self.setup.owners and self.setup.owners.max_tokens),
             context_window=self.setup.window,
             memory=LongTermMemory(_scope) if self.setup.memory and name not in CHILDREN else None,
             stream_rules=_STREAM_RULES if self.setup.stream_rules else (),

@@ -1,8 +1,11 @@
 """A capability with every hook. It counts its decisions in its state, so a lost or repeated one shows."""
 
 import asyncio
+from contextlib import suppress
 
 from stepwell import Capability, Error, Stop
+from stepwell.errors import UsageError
+from tests.simulator.model import ADVICE
 from tests.simulator.world import Injected, here, stored_thread
 
 
@@ -18,6 +21,9 @@ class Auditor(Capability):
         if dice.roll("hook raises"):
             process.world.evidence.broken_settings += 1
             raise Injected("hook raises")
+        if dice.roll("hook asks a model"):
+            with suppress(UsageError):  # The model failed.
+                await ctx.ask_model(ADVICE)
         state, thread = self.state(ctx), stored_thread(ctx)
         state[thread] = state.get(thread, 0) + 1
         if dice.roll("hook stops the run"):

@@ -7,6 +7,7 @@ all at once, where each would keep getting in the others' way.
 import hashlib
 import random
 from collections import Counter
+from contextlib import contextmanager
 
 from tests.simulator.evidence import GUARDED, RULINGS
 from tests.simulator.themes import THEMES
@@ -157,6 +158,16 @@ FEATURES = {
     "question about an item": 0.0,
     "node has an undo": 0.0,
     **{f"guard on {subject}: {ruling}": 0.0 for subject in GUARDED for ruling in RULINGS},
+    # Of owners. Only a theme has these.
+    "owners": 0.0,
+    "cap on concurrency": 0.0,
+    "cap on backlog": 0.0,
+    "schedule": 0.0,
+    "follow-ups": 0.0,
+    "budget is changed": 0.0,
+    "owner sends several at once": 0.0,
+    "hook asks a model": 0.0,
+    "provider reports no usage": 0.0,
     # Of a text.
     "long message": 0.04,
     "large message": 0.005,
@@ -236,6 +247,7 @@ class Dice(random.Random):
         super().__init__(seed)
         self.counts, self.on_roll = Counter(), None
         self._seed, self._rolls, self._is_calm = seed, Counter(), False
+        self._has_faults = True
         self._fault_share = self.choice((0.1, 0.3, 0.5, 0.8))
         self._feature_share = self.choice((0.5, 0.8, 1.0))
         has_theme = self._draw("a theme") > 0.15
@@ -254,7 +266,7 @@ class Dice(random.Random):
             )
             factor = 3 if self._draw(f"{name} is turned up") < 0.25 else 1
             self._chances[name] = min(CHANCES[name] * factor, 0.8) if is_on else 0.0
-        return 0.0 if self._is_calm else self._chances[name]
+        return 0.0 if self._is_calm or (name in FAULTS and not self._has_faults) else self._chances[name]
 
     def is_on(self, name):
         return self._chance(name) > 0
@@ -279,6 +291,12 @@ class Dice(random.Random):
     def seconds(self, longest):
         """Spread over three orders of magnitude, since races hide at every scale."""
         return longest * 1000 ** -self.random()
+
+    @contextmanager
+    def without_faults(self):
+        self._has_faults = False
+        yield
+        self._has_faults = True
 
     def calm(self):
         """From now on nothing comes up, so everything takes its plainest path."""

@@ -74,6 +74,11 @@ class Disk:
         query = "SELECT threads.id FROM runs JOIN threads ON threads.key = thread WHERE runs.id = ?"
         return self.rows(query, run_id)[0][0]
 
+    def owner_of(self, thread):
+        """That of the thread at the top of its tree."""
+        [(owner, parent)] = self.rows("SELECT owner, parent FROM threads WHERE id = ?", thread)
+        return self.owner_of(parent) if parent else owner
+
     def asides(self):
         return dict(self.rows("SELECT id, parent FROM threads WHERE id LIKE '%-aside-%'"))
 
@@ -90,7 +95,11 @@ class Disk:
 
     async def write(self, work, sync):
         changes, may_be_lost = self._connection.total_changes, self._world.dice.is_on("crash is a power cut")
-        before = (self._connection.serialize(), len(self.snapshots)) if may_be_lost and not sync else None
+        before = (
+            (self._connection.serialize(), len(self.snapshots), self._tick())
+            if may_be_lost and not sync
+            else None
+        )
         result = await self.database.write(work, sync=sync)
         if self._connection.total_changes != changes:  # An empty transaction syncs nothing.
             self._world.scheduler.stir()
@@ -100,6 +109,11 @@ class Disk:
                 self._undo.append(before)
         return result
 
+    def _tick(self):
+        """Only seeds with owners need it, and in the others it would renumber every mark."""
+        evidence = self._world.evidence
+        return evidence.tick() if evidence.setup.owners else 0
+
     def lose_power(self):
         """Any suffix of the unsynced commits is lost."""
         undo, self._undo = self._undo, []
@@ -107,9 +121,10 @@ class Disk:
             return
         self._world.dice.count("power cut loses commits")
         before = {thread: self.journal(thread) for thread in self.threads()}
-        image, snapshots = self._world.dice.choice([undo[0], *undo])
+        image, snapshots, since = self._world.dice.choice([undo[0], *undo])
         self._restore(image)
         del self.snapshots[snapshots:]
+        self._world.evidence.blackouts.append((since, self._tick()))
         self._journals = {}
         self._world.evidence.lost_threads |= before.keys() - self.threads()
         for thread, journal in before.items():

@@ -4,6 +4,7 @@
 """
 
 import itertools
+import math
 import re
 from collections import defaultdict
 from dataclasses import dataclass, field
@@ -17,7 +18,8 @@ MARK = re.compile(r"<([\w-]+) \w+ \d+>")
 TRIGGERS = {"stop": "qqhalt", "retry": "qqagain", "pause": "qqwait", "mask": "qqsecret", "report": "qqnote"}
 """The word that each stream rule matches."""
 BUILT_IN_READS = ("read_stored_text", "search_this_thread", "recall", "search_tools")
-BUILT_IN_TOOLS = (*BUILT_IN_READS, "remember", "forget", "final_answer")
+FOLLOW_UP_TOOL, FOLLOW_UP_SECONDS = "schedule_follow_up", 60
+BUILT_IN_TOOLS = (*BUILT_IN_READS, "remember", "forget", "final_answer", FOLLOW_UP_TOOL)
 CHILDREN = ("helper", "scout", "lead", "inner", "flow")
 TEAM_TOOLS = (*CHILDREN, "run_workflow", "message_child", "cancel_child", "tell_parent")
 TEAM_TOOLS += ("transfer_to_main", "transfer_to_other", "transfer_to_helper")
@@ -60,6 +62,14 @@ class Team:
     phases: dict[str, list[Phase]] = field(default_factory=dict)
 
 
+class Owners(NamedTuple):
+    per: str | None
+    max_tokens: int | None
+    concurrency: int | None
+    backlog: int | None
+    follow_ups: bool
+
+
 @dataclass(frozen=True)
 class Setup:
     """What every release of a seed has in common."""
@@ -87,6 +97,7 @@ class Setup:
     guards: bool = False
     undo: bool = False
     team: Team | None = None
+    owners: Owners | None = None
 
 
 @dataclass
@@ -151,6 +162,45 @@ class Prompt:
     tokens: int
     votes: int
     """How many had been sent."""
+
+
+@dataclass
+class ModelCall:
+    """A line of the provider's bill. It is opened when the runtime sets out to ask, and may stay empty."""
+
+    thread: str
+    owner: str | None
+    estimate: int
+    """The runtime's, of its input."""
+    asked_at: int
+    began_at: int | None = None
+    closed_at: float = math.inf
+    """When the runtime had its outcome, if that was in a process that still counted as alive."""
+    input_tokens: int = 0
+    said: int = 0
+    """The most tokens that its reply could be taken for."""
+    used: int | None = None
+    """The tokens that its reply reported."""
+    has_failed: bool = False
+    is_refused: bool = False
+
+
+@dataclass
+class Allowance:
+    """A budget that was sent. If no answer came, it may be stored at any later time."""
+
+    owner: str
+    tokens: int
+    at: int
+    confirmed_at: float = math.inf
+
+
+@dataclass
+class Ticks:
+    first_at: float
+    every: float
+    next_at: float | None = None
+    """The first tick that had not been sent when the schedule was paused."""
 
 
 @dataclass
@@ -265,6 +315,13 @@ class Evidence:
     """The time by which each of these grants was known to be revoked."""
     rulings: dict[tuple[str, str], str] = field(default_factory=dict)
     """What the guard on a subject says of a mark or an operation."""
+    bill: list[ModelCall] = field(default_factory=list)
+    allowances: list[Allowance] = field(default_factory=list)
+    blackouts: list[tuple[int, int]] = field(default_factory=list)
+    """The spans of ticks whose commits a power cut took."""
+    ticks: Ticks | None = None
+    continued: dict[str, str] = field(default_factory=dict)
+    """For each run that a budget had stopped at the end, the run that was to continue it."""
 
     # Gathered once the faults have stopped.
     held_while_waiting: list[str] = field(default_factory=list)
@@ -283,6 +340,10 @@ class Evidence:
     memories: dict[tuple[str, str], str] = field(default_factory=dict)
     workspaces: dict[tuple[str, int], set[str]] = field(default_factory=dict)
     """The paths of each thread at its last record, and those of a fork as it began."""
+    owners: dict[str, str | None] = field(default_factory=dict)
+    """Of each thread."""
+    usage: dict[str, dict[str | None, tuple[int, float]]] = field(default_factory=dict)
+    """The tokens and cost that were reported for each owner, by when they were asked for."""
     stored_bytes: bytes = b""
     verify_problems: list[str] = field(default_factory=list)
     states: list[tuple[str, dict, dict]] = field(default_factory=list)

@@ -9,6 +9,7 @@ from stepwell.kernel.format.codec import decode
 from stepwell.kernel.machine import Kernel
 from stepwell.kernel.records import Record
 from stepwell.runtime.drive.journal import from_snapshot
+from tests.simulator import owners
 
 
 def work_left(world, *, waiting_counts):
@@ -63,6 +64,7 @@ async def question(process, people):
     for reader in evidence.readers:
         await people.follow(process, reader, follow=False)
     world.disk.full_until = 0.0
+    await owners.read_usage(process)
     for fork, source in evidence.forks.items():
         with world.disk.undone_afterwards():  # The other checkers need the source.
             await runtime.delete(source)
@@ -80,6 +82,7 @@ def read_tables(world):
     for scope, name, body in rows(f"SELECT spaces.name, memories.name, body FROM memories {spaces}"):
         evidence.memories[scope, name] = json.loads(body)["content"]
     evidence.chunks = _chunks(world)
+    evidence.owners = {thread: world.disk.owner_of(thread) for thread in world.disk.threads()}
     evidence.asides = world.disk.asides()
     evidence.scopes |= {copy: evidence.scopes[thread] for copy, thread in evidence.asides.items()}
     if evidence.setup.stream_rules:

@@ -9,6 +9,12 @@ NO_OP = "none"
 """The operation of an undo whose node was no call of the ledger's tools."""
 
 
+def usages_in(record):
+    """What the model calls of this record used. A run's end only adds up those before it."""
+    own = [record.get("usage")] if record["kind"] != "run_ended" else []
+    return [usage for usage in (*own, *record.get("screening", record).get("by_model", {}).values()) if usage]
+
+
 @dataclass
 class Call:
     """One call's part of a journal."""

@@ -6,19 +6,32 @@ import re
 from contextvars import ContextVar
 from unittest.mock import patch
 
+from msgspec.structs import replace
+
 from stepwell import Message
 from stepwell.kernel.format.messages import Citation, ProviderBlock, Text, ToolCall
 from stepwell.kernel.format.model import Delta, ModelFault, ModelReply, ToolSchema, Usage
 from stepwell.models import ModelError
+from stepwell.runtime.performers.metering import Refusal
 from stepwell.runtime.performers.model import Attempt
-from tests.simulator import teams, texts
-from tests.simulator.evidence import BUILT_IN_TOOLS, MARK, TEAM_TOOLS, Prompt, text_of
+from tests.simulator import owners, teams, texts
+from tests.simulator.evidence import (
+    BUILT_IN_TOOLS,
+    FOLLOW_UP_SECONDS,
+    FOLLOW_UP_TOOL,
+    MARK,
+    TEAM_TOOLS,
+    ModelCall,
+    Prompt,
+    text_of,
+)
 from tests.simulator.world import Injected, here
 
 MAX_TURNS_WITH_CALLS = 14
 """In one seed. A team gets twice as many."""
 _MAX_ERRANDS_IN_SUMMARIES = 3
-_asking = ContextVar("asking")
+_asking, _line = ContextVar("asking"), ContextVar("line", default=None)
+ADVICE = "Is this wise?"
 _FINISHES = {"model is truncated": "truncated", "model refuses": "refused", "model pauses": "paused"}
 
 
@@ -28,9 +41,29 @@ def told_its_run():
 
     async def tell_and_run(attempt, *arguments):
         _asking.set(attempt._binding.action.run_id)
-        return await run(attempt, *arguments)
+        is_billed = here().world.evidence.setup.owners
+        return await (_on_the_bill(run, attempt, arguments) if is_billed else run(attempt, *arguments))
 
     return patch.object(Attempt, "run", tell_and_run)
+
+
+async def _on_the_bill(run, attempt, arguments):
+    process = here()
+    disk, evidence, silences = process.world.disk, process.world.evidence, process.silences
+    was_silent, thread = bool(process.outage), disk.thread_of(_asking.get())
+    _line.set(
+        line := ModelCall(thread, disk.owner_of(thread), attempt._action.input_estimate, evidence.tick())
+    )
+    evidence.bill.append(line)
+    holders = disk.rows("SELECT holder FROM threads WHERE id = ?", thread)
+    try:
+        result = await run(attempt, *arguments)
+    except Refusal:
+        line.is_refused, line.closed_at = True, evidence.tick()
+        raise
+    if holders == [(process.store.holder,)] and silences == process.silences and not was_silent:
+        line.closed_at = evidence.tick()
+    return result
 
 
 def model_for(name, setup):
@@ -53,6 +86,29 @@ class SimulatedModel:
         return True
 
     async def respond(self, request, on_delta):
+        if not (line := _line.get()):
+            return await self._respond(request, on_delta)
+        world = here().world
+        line.began_at, line.input_tokens = world.evidence.tick(), texts.tokens(request)
+        world.say(f"the model begins a call for {line.owner} in {line.thread}")
+
+        def note(delta):
+            line.said += len(getattr(delta, "text", delta))
+            on_delta(delta)
+
+        try:
+            reply = await self._respond(request, note)
+        except Exception:
+            line.has_failed = True
+            raise
+        line.said += 20 + sum(len(text_of(part)) + 50 for part in reply.message.parts)
+        if world.dice.roll("provider reports no usage"):
+            return replace(reply, usage=None)
+        usage = Usage(line.input_tokens, owners.reply_tokens(world.dice, request))
+        line.used = usage.total_tokens
+        return replace(reply, usage=usage)
+
+    async def _respond(self, request, on_delta):
         process = here()
         world, dice = process.world, process.world.dice
         prompt = _write_down(process, request, self.name)
@@ -86,7 +142,7 @@ class SimulatedModel:
 
 class PricedModel(SimulatedModel):
     def price(self, usage):
-        return usage.total_tokens / 2000
+        return usage.total_tokens / owners.TOKENS_A_DOLLAR
 
 
 def _searched(evidence, words):
@@ -148,7 +204,7 @@ async def _verdict(process, prompt):
     await asyncio.sleep(world.dice.seconds(3) if world.dice.roll("verifier is slow") else 0.02)
     await process.boundary("crash in a verifier")
     _maybe_fail(world, prompt)
-    if world.dice.roll("judge is unclear"):
+    if prompt.messages[0].text == ADVICE or world.dice.roll("judge is unclear"):
         return ModelReply(Message.assistant("PASS would be too kind"), _usage(world.dice, prompt))
     passed = teams.judge(world, run_id, re.findall(r"All of (\w+) is done", prompt.messages[0].text)[-1])
     return ModelReply(Message.assistant("PASS" if passed else "FAIL Not yet."), _usage(world.dice, prompt))
@@ -279,6 +335,8 @@ def _built_in_arguments(world, thread, name, messages):
     if name == "remember":
         content = f"{evidence.mark(thread, 'fact')} A message about apples."
         return {"name": f"fact{evidence.tick()}", "content": content}
+    if name == FOLLOW_UP_TOOL:
+        return {"note": f"Look at case {evidence.tick()} again.", "in_minutes": FOLLOW_UP_SECONDS / 60}
     if name == "forget":
         return {"name": dice.choice(re.findall(r"fact\d+", seen) or ["nothing"])}
     if name == "read_stored_text":

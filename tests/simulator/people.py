@@ -19,10 +19,10 @@ from stepwell import (
     ToolSchema,
     open_inbox,
 )
-from stepwell.errors import AlreadyDecided, NotFound, ThreadBusy, UsageError
+from stepwell.errors import AlreadyDecided, NotFound, OwnerBusy, ThreadBusy, UsageError
 from stepwell.kernel.format.messages import ToolCall
 from stepwell.runtime.maintenance import rewinding
-from tests.simulator import graphs, policy, teams, texts
+from tests.simulator import graphs, owners, policy, teams, texts
 from tests.simulator.disk import InjectedStoreError, SeededClock
 from tests.simulator.evidence import MARK, Judgement, Reader, Sent, Vote, Wait
 from tests.simulator.world import sender
@@ -32,13 +32,18 @@ _TIGHT_LIMITS = (Limits(steps=1), Limits(steps=2), Limits(tokens=150), Limits(se
 _MAX_THREADS = 5
 
 
+def _thread_count(dice):
+    """An owner's runs can race for their budget only on several threads."""
+    return 4 if dice.is_on("owners") else dice.choice((1, 1, 2, 2, 3))
+
+
 class People:
     def __init__(self, world):
         self.world, self.dice, self.evidence = world, world.dice, world.evidence
-        self.threads = [f"t{number}" for number in range(self.dice.choice((1, 1, 2, 2, 3)))]
+        self.threads = [f"t{number}" for number in range(_thread_count(self.dice))]
         self._named = len(self.threads)
         self._hinted = []
-        self.evidence.scopes.update(zip(self.threads, ("red", "blue", "red"), strict=False))
+        self.evidence.scopes.update(zip(self.threads, ("red", "blue", "red", "red"), strict=False))
         self._errands = {
             "cancel": self.cancel,
             "hinted repeat": self.repeat,
@@ -56,6 +61,11 @@ class People:
             self.start(self.remember)
         if self.evidence.setup.team and self.dice.roll("retry_failed"):
             self.start(self.retry)
+        if self.evidence.setup.owners and self.dice.roll("budget is changed"):
+            self.start(owners.change_budget)
+        if self.evidence.setup.owners and self.dice.roll("owner sends several at once"):
+            for thread in self.threads[:4]:
+                self.start(self.send, thread)
         if self.evidence.setup.rewinds and self.threads_stored() and self.dice.roll("rewind"):
             return self.start(self.rewind)
         name = self.dice.first(*self._errands) if self.threads_stored() else None
@@ -80,7 +90,7 @@ class People:
             takes_no_file = isinstance(error, UsageError) and "would not see a file" in str(error)
             has_no_model = isinstance(error, UsageError) and "no model to answer an aside" in str(error)
             is_expected = closed or is_busy or takes_no_file or has_no_model
-            if not (is_expected or isinstance(error, InjectedStoreError)):
+            if not (is_expected or isinstance(error, InjectedStoreError | OwnerBusy)):
                 self.evidence.errors.append(f"{errand.__name__}: {traceback.format_exc(-4)}")
 
     def threads_stored(self):
@@ -194,7 +204,7 @@ class People:
 
     def _owner(self, thread):
         setup = self.evidence.setup
-        return self.evidence.scopes[thread] if setup.votes or setup.grants else None
+        return self.evidence.scopes[thread] if setup.votes or setup.grants or setup.owners else None
 
     def _note_sent(self, request, run_id):
         """An aside is stored on a copy of its thread."""

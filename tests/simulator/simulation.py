@@ -12,10 +12,12 @@ from functools import partial
 from unittest.mock import patch
 
 from stepwell import StepwellError
+from stepwell.errors import OwnerBusy
 from stepwell.memory import spool
 from stepwell.runtime.drive import late_results
+from stepwell.runtime.schedules import ticking
 from stepwell.workspace.versions import repository
-from tests.simulator import agents, checkers, inquest, mixes, model, nemesis
+from tests.simulator import agents, checkers, inquest, mixes, model, nemesis, owners
 from tests.simulator.disk import InjectedStoreError
 from tests.simulator.people import People
 from tests.simulator.world import Injected, World
@@ -52,6 +54,7 @@ def simulate(seed, verbose=False):
         _watching_the_log(world),
         _watchdog(),
         model.told_its_run(),
+        _looking_for_ticks(world),
         patch("stepwell.runtime.drive.journal.SNAPSHOT_RECORDS", snapshot_records),
         patch.object(late_results, "_carried", set()),
         patch.object(late_results, "hand_over", lambda parcel: None),  # Only the end of a seed ends a loop.
@@ -90,16 +93,34 @@ async def _story(world):
         world.agent_names = ["main", "other", "flow"]
     agents.release(world)
     world.say(world.evidence.setup)
+    if world.evidence.setup.owners:
+        await _open_accounts(world)
     workers = 0 if world.dice.roll("no worker at first") else 1 + world.dice.roll("second worker")
     for role in ["caller", "clerk"] + ["worker"] * workers:
         world.start(role)
     await _storm(world, people)
     await _calm(world, people)
+    for errand in (owners.spend_the_last_token, owners.continue_all) if world.evidence.setup.owners else ():
+        if not world.evidence.unfinished:
+            await _in_a_process(world, errand)
+            await _finish(world, people)
     if not world.evidence.unfinished:
-        clerk = world.serving()[0]
-        asking = clerk.loop.create_task(inquest.question(clerk, people))
-        await _until(world, asking.done)
-        asking.result()
+        await _in_a_process(world, inquest.question, people)
+
+
+async def _in_a_process(world, errand, *arguments):
+    process = world.serving()[0]
+    task = process.loop.create_task(errand(process, *arguments))
+    await _until(world, task.done)
+    task.result()
+
+
+async def _open_accounts(world):
+    with world.dice.without_faults():
+        clerk = world.start("clerk")
+        await _until(world, world.serving)
+        await _in_a_process(world, owners.open_accounts)
+        clerk.kill()
 
 
 async def _storm(world, people):
@@ -125,12 +146,23 @@ async def _calm(world, people):
     await asyncio.sleep(2)  # Every restart is due by then.
     if not any(process.role == "worker" and process.has_every_agent for process in world.serving()):
         world.start("worker")
+    if evidence.ticks:
+        await _until(world, lambda: _is_store_up(world))
+        await _in_a_process(world, owners.stop_ticking)
 
     if await _until(world, lambda: not inquest.work_left(world, waiting_counts=False)):
         await _until(world, lambda: not inquest.resources_held(world), patience_seconds=20)
         if not inquest.work_left(world, waiting_counts=False):
             evidence.held_while_waiting = inquest.resources_held(world)
+    await _finish(world, people)
 
+
+def _is_store_up(world):
+    is_reachable = world.serving() and not any(process.outage for process in world.processes)
+    return is_reachable and world.scheduler.now > world.disk.full_until
+
+
+async def _finish(world, people):
     def is_finished():
         if _has_open_items(world):
             people.start(people.decide)
@@ -138,7 +170,7 @@ async def _calm(world, people):
         return not inquest.work_left(world, waiting_counts=True)
 
     if not await _until(world, is_finished):
-        evidence.unfinished = inquest.work_left(world, waiting_counts=True)
+        world.evidence.unfinished = inquest.work_left(world, waiting_counts=True)
 
 
 def _has_open_items(world):
@@ -205,6 +237,7 @@ class _LogWatcher(logging.Handler):
         self._world.say(f"{record.levelname}: {text}")
         injected = any(isinstance(x, Injected | InjectedStoreError) for x in (error, *record.args))
         injected |= "raised Injected" in text  # With stream rules, no traceback is logged.
+        injected |= any(isinstance(x, OwnerBusy) for x in record.args)  # A tick met the cap on the backlog.
         injected |= "verifier" in text and isinstance(error, TimeoutError)
         if record.levelno >= logging.ERROR and not injected and "returned what cannot be stored" not in text:
             trace = "".join(traceback.format_exception(error, limit=-4)) if error else ""
@@ -216,6 +249,16 @@ def _watching_the_log(world):
     log = logging.getLogger("stepwell")
     with patch.object(log, "handlers", [_LogWatcher(world)]), patch.object(log, "propagate", False):
         yield
+
+
+def _looking_for_ticks(world):
+    """With no schedule, a worker's looks for one would only use up steps and rolls of the dice."""
+    start_due = ticking.start_due
+
+    async def look(host):
+        return bool(world.evidence.ticks) and await start_due(host)
+
+    return patch.object(ticking, "start_due", look)
 
 
 @contextmanager

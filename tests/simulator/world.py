@@ -113,7 +113,7 @@ class Process:
         )
         self.is_open, self.stopping = False, self.loop.create_future()
         self.write_failed_in_stop = self.was_taken_for_dead = False
-        self.outage = None
+        self.outage, self.silences = None, 0
         self.errands, self.inboxes = [], []
         self.own_tasks = [self.loop.create_task(self._live(), context=Context())]
 
@@ -164,7 +164,7 @@ class Process:
 
     def _fall_silent(self):
         self.world.say("is taken for dead")
-        self.was_taken_for_dead = True
+        self.was_taken_for_dead, self.silences = True, self.silences + 1
         self.world.presence.leave(self.store.holder)
         self.world.scheduler.stir()
 

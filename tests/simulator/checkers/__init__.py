@@ -18,8 +18,10 @@ from tests.simulator.checkers import (
     health,
     hooks,
     memory,
+    owners,
     replies,
     rewinds,
+    schedules,
     trees,
     window,
     workspaces,
@@ -58,6 +60,7 @@ PROMISES = {
     7: [conversation.prefix_is_stable],
     8: [conversation.stored_once],
     9: [workspaces.files_match_the_conversation],
+    10: [owners.spend_passes_a_budget_by_at_most_one_call],
 }
 """By the number of the promise that they hold."""
 
@@ -120,6 +123,12 @@ OTHERS = [
     compensation.all_that_finished_is_undone,
     compensation.unknown_outcomes_are_settled_first,
     compensation.retries_redo_what_was_undone,
+    owners.budgets_are_really_met,
+    owners.stopped_runs_can_be_continued,
+    owners.usage_equals_the_journals,
+    owners.concurrency_is_capped,
+    schedules.each_tick_starts_one_run,
+    schedules.each_follow_up_comes_once,
 ]
 _NEED_AN_ENDING = (
     delivery.nothing_acknowledged_is_lost,
@@ -133,6 +142,9 @@ _NEED_AN_ENDING = (
     graphs.signals_are_used_once,
     workspaces.files_match_the_conversation,
     asides.asides_are_heard_once,
+    owners.stopped_runs_can_be_continued,
+    schedules.each_tick_starts_one_run,
+    schedules.each_follow_up_comes_once,
 )
 
 

@@ -5,6 +5,7 @@ from itertools import combinations
 
 from tests.simulator.checkers import approvals, effects
 from tests.simulator.evidence import CHILDREN, MARK
+from tests.simulator.journals import usages_in
 
 _DEFAULTS = {"steps": 1000, "tokens": 20_000_000, "nodes": 1000, "depth": 4, "concurrency": 16}
 _MAIL_SECONDS = 2
@@ -76,8 +77,7 @@ def children_are_streamed_whole(evidence):
 
 def _calls(run):
     """The tokens of each of its own model calls."""
-    used = [record.get("usage", {}) for record in run.records if record["kind"] != "run_ended"]
-    return [_tokens(usage) for usage in used if usage]
+    return [_tokens(usage) for record in run.records for usage in usages_in(record)]
 
 
 def _tokens(usage):

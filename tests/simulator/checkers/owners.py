@@ -1,0 +1,92 @@
+"""Budgets, usage and caps. Budgets and caps are judged by the provider's bill, and never by the store."""
+
+import math
+from collections import Counter, defaultdict
+
+from tests.simulator.journals import usages_in
+
+
+def _allowances(evidence, owner, since, until):
+    """The tokens of each budget that may have held at some time between these ticks."""
+    own = [each for each in evidence.allowances if each.owner == owner and each.at < until]
+    sure = [each.at for each in own if each.confirmed_at < since]
+    return [each.tokens for each in own if each.confirmed_at > max(sure, default=0)]
+
+
+def _calls_by_owner(evidence):
+    calls = defaultdict(list)
+    for call in evidence.bill if evidence.setup.owners else ():
+        if call.owner:
+            calls[call.owner].append(call)
+    return calls.items()
+
+
+def _is_charged_in_full(evidence, call):
+    is_lost = any(since < call.closed_at and call.asked_at < until for since, until in evidence.blackouts)
+    return call.used is not None and call.closed_at < math.inf and not is_lost
+
+
+def _least_charge(evidence, call):
+    """A call that was cut off counts for its input. A power cut may leave the last calls uncharged."""
+    if any(since < call.began_at and call.asked_at < until for since, until in evidence.blackouts):
+        return 0
+    if _is_charged_in_full(evidence, call):
+        return call.used
+    return 0 if call.has_failed else call.input_tokens
+
+
+def spend_passes_a_budget_by_at_most_one_call(evidence):
+    for owner, calls in _calls_by_owner(evidence):
+        charges = []
+        for call in sorted((x for x in calls if x.began_at), key=lambda x: x.began_at):
+            charges.append(_least_charge(evidence, call))
+            budget = max(_allowances(evidence, owner, call.asked_at, call.began_at))
+            if sum(charges) - max(charges) > budget:
+                yield f"{owner} has a budget of {budget} tokens, and was served {charges}"
+                break
+
+
+def budgets_are_really_met(evidence):
+    """No call is charged twice. One that was cut off may be charged as much as the owner's largest."""
+    for owner, calls in _calls_by_owner(evidence):
+        for refused in (call for call in calls if call.is_refused):
+            earlier = [x for x in calls if x.asked_at < refused.closed_at and not x.is_refused]
+            largest = max((max(x.used or 0, x.estimate + x.said) for x in earlier), default=0)
+            spent = sum(x.used if _is_charged_in_full(evidence, x) else largest for x in earlier)
+            if spent < (budget := min(_allowances(evidence, owner, refused.asked_at, refused.closed_at))):
+                yield f"{owner} was refused a call, having spent at most {spent} of {budget} tokens"
+                break
+
+
+def stopped_runs_can_be_continued(evidence):
+    for stopped, successor in evidence.continued.items():
+        run = evidence.runs.get(successor)
+        if not (run and run.before and run.before.id == stopped and run.records and run.ended):
+            yield f"{stopped} was stopped by its budget, and {successor} did not continue it"
+        elif run.ended["reason"] == "budget_limit":
+            yield f"{successor} was stopped by a budget that had been raised"
+
+
+def usage_equals_the_journals(evidence):
+    tokens, cost = Counter(), Counter()
+    for thread, journal in evidence.journals.items():
+        for usage in (usage for record in journal.records for usage in usages_in(record)):
+            tokens[evidence.owners[thread]] += usage.get("input_tokens", 0) + usage.get("output_tokens", 0)
+            cost[evidence.owners[thread]] += usage.get("cost") or 0
+    for when, reported in evidence.usage.items():
+        for owner in dict.fromkeys([*tokens, *reported]):
+            told, due = reported.get(owner, (0, 0)), (tokens[owner], cost[owner])
+            if told[0] != due[0] or not math.isclose(told[1], due[1]):
+                yield f"{when}, the tokens and cost of {owner} are given as {told}. The journals hold {due}"
+
+
+def concurrency_is_capped(evidence):
+    """A process that has been taken for dead may still be in a call."""
+    for owner, calls in _calls_by_owner(evidence):
+        cap = evidence.setup.owners.concurrency
+        served = [x for x in calls if x.began_at and x.used is not None and x.closed_at < math.inf]
+        for call in served if cap else ():
+            threads = sorted({x.thread for x in served if x.began_at <= call.began_at < x.closed_at})
+            if len(threads) > cap:
+                yield f"{owner} has a cap of {cap}, and the model was at work for {threads} at once"
+                break
