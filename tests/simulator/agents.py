@@ -15,7 +15,7 @@ from tests.simulator.world import Injected, here
 ASK_ABOVE, DENY_BELOW = 6, 3
 _THEMES_OF_EFFECTS = ("unknown outcomes", "late results", "power cuts", "takeovers", "crowded children")
 _THEMES_OF_EFFECTS += ("impatient callers", "siblings", "fallbacks", "workspaces", "compensation", "guards")
-_THEMES_OF_EFFECTS += ("owners",)
+_THEMES_OF_EFFECTS += ("many owners",)
 """These get tools that run at once, since an approval would often outlast the storm."""
 _NOT_THE_PROVIDERS = "[!w]*"
 _UNGATED = [plan for plan in tools.CATALOGUE if not plan.gated]

@@ -331,7 +331,7 @@ THEMES = {
         "cancel": 0.15,
         "workspace": 0.0,
     },
-    "owners": {
+    "many owners": {
         "owners": 1.0,
         "cap on concurrency": 0.3,
         "cap on backlog": 0.2,
@@ -344,7 +344,9 @@ THEMES = {
         "team": 0.3,
         "capability": 0.25,
         "hook asks a model": 0.15,
-        "small window": 0.15,
+        "small window": 0.3,
+        "long message": 0.4,
+        "long reply": 0.4,
         "rewinds": 0.3,
         "asides": 0.2,
         "on_busy aside": 0.15,
