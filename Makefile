@@ -30,6 +30,8 @@ soak: .venv/installed
 	$(BIN)/python -m tests.pool.upgrade --postgres
 	$(BIN)/python -m tests.file_kills --kills 500
 	$(BIN)/python -m tests.file_kills --kills 500 --postgres --freezes 10
+	$(BIN)/python -m tests.owner_kills --kills 100
+	$(BIN)/python -m tests.owner_kills --kills 100 --postgres
 	$(BIN)/python -m tests.simulator --seeds 100000
 
 bench: .venv/installed
