@@ -151,6 +151,7 @@ _UPGRADES = {
     # the threads that it holds, but must take no more, because it would ignore the fields that it does not
     # know.
     1: f"""
+LOCK TABLE threads; -- Taking a weaker lock first could deadlock with an older process.
 CREATE FUNCTION refuse_holder() RETURNS trigger LANGUAGE plpgsql AS $$ BEGIN RAISE '{OUTDATED}'; END $$;
 CREATE TRIGGER outdated_holders BEFORE UPDATE OF holder ON threads FOR EACH ROW
     WHEN (NEW.holder::bigint < {2 << HOLDER_BITS} AND NEW.holder IS DISTINCT FROM OLD.holder)
