@@ -1,6 +1,7 @@
 import gc
 import os
 import shutil
+import signal
 import tempfile
 from functools import cache
 from pathlib import Path
@@ -23,6 +24,9 @@ settings.load_profile("seeded")
 speed.keep_temporary_files_in_memory()
 speed.load_certificates_on_demand()
 speed.collect_garbage_less_often()
+
+# A job that a script starts in the background ignores Ctrl-C, and so would every process that a test starts.
+signal.signal(signal.SIGINT, signal.default_int_handler)
 
 if "PYTEST_XDIST_WORKER" in os.environ:
     # llama.cpp's threads wait for each other, so several are far slower than one when the cores are busy.
@@ -93,6 +97,10 @@ def postgres():
 
 def pytest_addoption(parser):
     parser.addoption("--postgres", action="store_true", help="Put Postgres in the place of every store file.")
+
+
+def pytest_xdist_auto_num_workers():
+    return (os.cpu_count() or 1) * 3 // 2  # Many tests wait for a process or a timer.
 
 
 def pytest_collection_finish():

@@ -152,7 +152,7 @@ async def test_a_newcomer_after_a_long_outage_displaces_nobody(own_postgres):
 # Connections.
 
 CUTS = {
-    "fetch": (COMMIT, "procrastinate_fetch_job"),
+    "fetch": (COMMIT, "SET status = 'doing'"),
     "claim": (COMMIT, "SET holder = $1, epoch"),
     "intent": (STEP, "call_started"),
     "result": (STEP, "call_ended"),

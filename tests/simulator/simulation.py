@@ -14,6 +14,7 @@ from unittest.mock import patch
 from stepwell import StepwellError
 from stepwell.memory import spool
 from stepwell.runtime.drive import late_results
+from stepwell.runtime.telemetry import registry
 from stepwell.workspace.versions import repository
 from tests.simulator import agents, checkers, inquest, mixes, model, nemesis
 from tests.simulator.disk import InjectedStoreError
@@ -54,6 +55,7 @@ def simulate(seed, verbose=False):
         model.told_its_run(),
         patch("stepwell.runtime.drive.journal.SNAPSHOT_RECORDS", snapshot_records),
         patch.object(late_results, "_carried", set()),
+        patch.dict(registry.runtimes),  # A runtime that is killed never takes itself off this list.
         patch.object(late_results, "hand_over", lambda parcel: None),  # Only the end of a seed ends a loop.
         patch.object(spool, "CHUNK_CHARACTERS", CHUNK_CHARACTERS),
         patch.object(repository, "_CACHED_TREES", 0),  # A process shares nothing with the others.

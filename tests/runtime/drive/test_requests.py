@@ -200,6 +200,25 @@ async def _was_text(runtime, shop, field):
     assert not is_chat(RunRequest("t", input={}))
 
 
+@shows("_senders")
+async def _senders(runtime, shop, field):
+    assert RunRequest("t", "hi", owner="ann", _senders=("bob",))._requesters == ("ann", "bob")
+
+
+@shows("_aside_of")
+async def _aside_of(runtime, shop, field):
+    with pytest.raises(UsageError, match="Only the runtime marks an aside"):
+        await runtime.run(RunRequest("t", "hi", _aside_of="other"))
+
+
+@shows("_is_follow_up")
+async def _is_follow_up(runtime, shop, field):
+    answered = await runtime.run("hi", thread="t")
+    await runtime.submit(RunRequest("t", "later", start_at=4e9, _is_follow_up=True))
+    await runtime.work(until_idle=True)
+    assert (await runtime.run(thread="t")).run_id == answered.run_id
+
+
 @shows("_as_sent")
 async def _as_sent(runtime, shop, field):
     await runtime.run(RunRequest("t", "hi", _as_sent="<hi/>"))

@@ -200,7 +200,8 @@ async def test_a_commit_of_a_step_is_a_fence_and_its_rows(store):
         statements.clear()
         await looping(steps).run("Go.", store=store)
         counts.append(Counter(statements))
-    assert counts[1] - counts[0] == {"BEGIN": 100, "SELECT": 100, "INSERT": 200, "COMMIT": 100}
+    # Fifty of the inserts are rows of usage, which are all written as the run ends.
+    assert counts[1] - counts[0] == {"BEGIN": 100, "SELECT": 100, "INSERT": 250, "COMMIT": 100}
 
 
 async def test_a_store_that_is_being_opened_for_writing_does_not_seem_absent(path, monkeypatch):

@@ -31,9 +31,7 @@ MAX_NOTE_CHARACTERS = 4000
 async def schedule_follow_up(ctx: Context[Any], note: str, in_minutes: float) -> str:
     """Arrange to come back to this conversation later, once. You will then be shown the note.
 
-    Args:
-        note: What to do then.
-        in_minutes: How long from now.
+    The note says what to do then, and the minutes count from now.
     """
     store, terms = cast(Store, ctx._store), ctx._request
     if terms.lineage or terms._aside_of:

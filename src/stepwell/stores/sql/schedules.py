@@ -53,6 +53,14 @@ def listed(db: Connection, owner: str | None) -> list[Schedule]:
     return _read(db, "owner = ? ORDER BY name", owner) if owner else _read(db, "TRUE ORDER BY owner, name")
 
 
+def all_whole(db: Connection) -> list[Schedule]:
+    """For an export, which must know of damage."""
+    found = listed(db, None)
+    if damaged := [schedule.name for schedule in found if schedule.request.agent_id is None]:
+        raise UnreadableRecord(f"{damaged[0]!r} cannot be read")
+    return found
+
+
 def _find(db: Connection, owner: str | None, name: str) -> Schedule | None:
     return next(iter(_read(db, f"owner = ? AND name = ? {db.for_update}", owner or "", name)), None)
 

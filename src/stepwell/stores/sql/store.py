@@ -296,7 +296,7 @@ class _SqlMoment:
         return await self._run(lambda db: texts.memories(db, scope, pinned, after, limit, self._now))
 
     async def schedules(self) -> list[Schedule]:
-        return await self._run(lambda db: schedules.listed(db, None))
+        return await self._run(schedules.all_whole)
 
     async def accounts(self) -> list[Account]:
         return await self._run(accounts)

@@ -69,7 +69,9 @@ class _WatchedStream:
     async def __anext__(self) -> Any:
         item = await anext(self._stream)
         if isinstance(reply := getattr(item, "message", None), JSONRPCError):
-            reply.error.message = self._target.for_logs(reply.error.message)
+            masked = self._target.for_logs(reply.error.message)
+            if masked != reply.error.message:  # An error that the SDK made itself must keep its cause.
+                reply.error.message = masked
         return item
 
     async def __aenter__(self) -> Self:
