@@ -22,8 +22,11 @@ from stepwell import (
     open_inbox,
 )
 from stepwell.errors import NotFound, UsageError
+from stepwell.kernel.core.state import State
+from stepwell.kernel.features.rewinds.feature import is_busy
 from stepwell.kernel.features.workflows.requests import is_chat
 from stepwell.kernel.format.trees import Lineage
+from stepwell.kernel.records import RequestAccepted
 from tests.support.model_server import ModelServer, error
 from tests.support.runs import Shop, approve, texts
 
@@ -213,10 +216,9 @@ async def _aside_of(runtime, shop, field):
 
 @shows("_is_follow_up")
 async def _is_follow_up(runtime, shop, field):
-    answered = await runtime.run("hi", thread="t")
-    await runtime.submit(RunRequest("t", "later", start_at=4e9, _is_follow_up=True))
-    await runtime.work(until_idle=True)
-    assert (await runtime.run(thread="t")).run_id == answered.run_id
+    for is_follow_up in (True, False):
+        state = State(queue=[RequestAccepted("run", RunRequest(_is_follow_up=is_follow_up))])
+        assert is_busy(state) != is_follow_up
 
 
 @shows("_as_sent")

@@ -18,17 +18,17 @@ from stepwell.stores.sql import grants
 from tests.simulator.sabotage.registry import sabotage
 
 
-@sabotage(consent, "are_met", caught_by="enough_people_approve", theme="consent", seed=525)
+@sabotage(consent, "are_met", caught_by="enough_people_approve", theme="consent", seed=7570)
 def edit_needs_no_second_approver(are_met, quorums, votes):
     return bool(votes) or are_met(quorums, votes)
 
 
-@sabotage(Quorum, "admits", caught_by="enough_people_approve", theme="consent", seed=723)
+@sabotage(Quorum, "admits", caught_by="enough_people_approve", theme="consent", seed=6262)
 def owner_approves_their_own_request(admits, self, by):
     return admits(replace(self, excluded=()), by)
 
 
-@sabotage(Grant, "_covers", caught_by="enough_people_approve", theme="standing approvals", seed=1034)
+@sabotage(Grant, "_covers", caught_by="enough_people_approve", theme="standing approvals", seed=6054)
 def grant_stands_in_for_several_people(covers, self, agent, tool, arguments, quorums, mark):
     return covers(self, agent, tool, arguments, (), mark)
 

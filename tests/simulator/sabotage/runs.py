@@ -201,7 +201,7 @@ def paused_reply_is_taken_unasked(hold, scope, run, reply, usage):
     yield from replies.take(scope, run, reply.message, reply.finish, usage)
 
 
-@sabotage(answers, "judge_text", caught_by="typed_answers_are_valid", theme="stream rules", seed=3020)
+@sabotage(answers, "judge_text", caught_by="typed_answers_are_valid", theme="stream rules", seed=8866)
 def invalid_answer_is_accepted(judge_text, scope, run, finding):
     if finding.problem:
         yield records.OutputAccepted(Output({"mark": "", "score": 0}))
@@ -260,7 +260,7 @@ def restored_run_goes_on_unasked(caution, self, state, run):
     return None
 
 
-@sabotage(unknown_outcomes, "_pass_on", caught_by="siblings_hear_of_doubts", theme="siblings", seed=6552)
+@sabotage(unknown_outcomes, "_pass_on", caught_by="siblings_hear_of_doubts", theme="siblings", seed=10084)
 def doubts_go_only_upward(pass_on, state, run, news):
     return (mail for mail in pass_on(state, run, news) if mail.thread not in Family.of(run).children)
 
