@@ -22,8 +22,11 @@ from stepwell import (
     open_inbox,
 )
 from stepwell.errors import NotFound, UsageError
+from stepwell.kernel.core.state import State
+from stepwell.kernel.features.rewinds.feature import is_busy
 from stepwell.kernel.features.workflows.requests import is_chat
 from stepwell.kernel.format.trees import Lineage
+from stepwell.kernel.records import RequestAccepted
 from tests.support.model_server import ModelServer, error
 from tests.support.runs import Shop, approve, texts
 
@@ -198,6 +201,24 @@ async def _lineage(runtime, shop, field):
 async def _was_text(runtime, shop, field):
     assert is_chat(RunRequest("t", input={}, _was_text=True))
     assert not is_chat(RunRequest("t", input={}))
+
+
+@shows("_senders")
+async def _senders(runtime, shop, field):
+    assert RunRequest("t", "hi", owner="ann", _senders=("bob",))._requesters == ("ann", "bob")
+
+
+@shows("_aside_of")
+async def _aside_of(runtime, shop, field):
+    with pytest.raises(UsageError, match="Only the runtime marks an aside"):
+        await runtime.run(RunRequest("t", "hi", _aside_of="other"))
+
+
+@shows("_is_follow_up")
+async def _is_follow_up(runtime, shop, field):
+    for is_follow_up in (True, False):
+        state = State(queue=[RequestAccepted("run", RunRequest(_is_follow_up=is_follow_up))])
+        assert is_busy(state) != is_follow_up
 
 
 @shows("_as_sent")
