@@ -70,12 +70,12 @@ async def change_budget(process):
 
 
 def _stopped_runs(world, owner):
-    """The id and agent of each that is the last run of a tree."""
+    """The id and agent of each that is the last run of a tree, and was not taken back."""
     stopped = []
     for (thread,) in world.disk.rows("SELECT id FROM threads WHERE owner = ? AND parent IS NULL", owner):
         journal = world.disk.journal(thread)
         for ended in (x for x in journal.by_kind["run_ended"] if x["run_id"] == journal.run):
-            if ended["reason"] == "budget_limit":
+            if ended["reason"] == "budget_limit" and journal.run not in journal.dropped_runs():
                 stopped.append((journal.run, journal.by_kind["run_started"][-1]["agent"]))
     return stopped
 

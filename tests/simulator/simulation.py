@@ -148,8 +148,9 @@ async def _calm(world, people):
     await asyncio.sleep(2)  # Every restart is due by then.
     if not any(process.role == "worker" and process.has_every_agent for process in world.serving()):
         world.start("worker")
-    if evidence.ticks:
+    if evidence.setup.owners:
         await _until(world, lambda: _is_store_up(world))
+    if evidence.ticks:
         await _in_a_process(world, owners.stop_ticking)
 
     if await _until(world, lambda: not inquest.work_left(world, waiting_counts=False)):

@@ -43,7 +43,7 @@ from stepwell.workspace.versions import merging
 from tests.simulator.sabotage.registry import sabotage
 
 
-@sabotage(recovery, "_resolve", caught_by="no_silent_repeat", seed=18)
+@sabotage(recovery, "_resolve", caught_by="no_silent_repeat", seed=22)
 def write_runs_again_after_a_crash(resolve, scope, run, call, fault):
     if fault.cause == "crash":
         yield records.CallDeferred(call.id, "tool")
@@ -62,7 +62,7 @@ def approval_is_skipped(verdict, *arguments):
     return ("allow", ()) if found[0] == "ask" else found
 
 
-@sabotage(planning, "_judge", caught_by="no_unapproved_call", theme="deploys under waiting runs", seed=70)
+@sabotage(planning, "_judge", caught_by="no_unapproved_call", theme="deploys under waiting runs", seed=132)
 def changed_arguments_are_not_asked_again(judge, scope, run, call, finding):
     if not call.gated or call.edit or call.unknown or finding.problem or finding.arguments == call.arguments:
         yield from judge(scope, run, call, finding)
@@ -255,7 +255,7 @@ def result_of_a_displaced_owner_is_dropped(put_on_record, state, event):
     return ()
 
 
-@sabotage(Backups, "caution", caught_by="restored_runs_ask_first", theme="impatient callers", seed=126)
+@sabotage(Backups, "caution", caught_by="restored_runs_ask_first", theme="impatient callers", seed=903)
 def restored_run_goes_on_unasked(caution, self, state, run):
     return None
 
