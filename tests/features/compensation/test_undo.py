@@ -1,5 +1,8 @@
 """`undo=` on the nodes of a workflow."""
 
+import asyncio
+from contextlib import suppress
+
 import pytest
 
 from stepwell import (
@@ -92,6 +95,23 @@ async def test_a_cancel_undoes_them_and_a_process_without_the_workflow_does_not_
         assert (await runtime.cancel("t")).status == "waiting"
     assert (await flow.run(thread="t")).status == "cancelled"
     assert trip.log[3:] == ["refund receipt", *RELEASED]
+
+
+@pytest.mark.sqlite_only
+async def test_a_cancel_of_a_child_waits_for_it_to_stop_though_its_parent_is_being_undone():
+    trip, flow, undoing = Trip(pay=[ToolError("No.")]), Workflow("trip"), asyncio.Queue()
+
+    async def release(ctx: Context):
+        undoing.put_nowait(ctx.thread)
+        with suppress(asyncio.CancelledError):
+            await asyncio.Future()
+        await asyncio.sleep(0.3)
+
+    flow.tool(trip.pay, {"booking": flow.tool(trip.reserve, {"what": "room"}, undo=release)})
+    async with Runtime(flow) as runtime, Runtime() as clerk:
+        running = asyncio.create_task(runtime.run({}))
+        assert (await clerk.cancel(await undoing.get())).status == "cancelled"
+        await running
 
 
 @pytest.mark.parametrize(

@@ -22,7 +22,13 @@ def thread_shown(view: ThreadView, run: RunInfo) -> str:
 
 
 def is_undoing(view: ThreadView) -> bool:
-    return view.details.is_undoing or any(branch.details.is_undoing for branch in view.branches)
+    """Whether this thread or one below it is. A child's branches also hold those above and beside it."""
+    parents = {branch.id: branch.parent for branch in view.branches}
+
+    def is_below(thread: str | None) -> bool:
+        return thread == view.info.id or (thread in parents and is_below(parents[thread]))
+
+    return view.details.is_undoing or any(x.details.is_undoing and is_below(x.id) for x in view.branches)
 
 
 def open_items(run: RunInfo, view: ThreadView) -> tuple[Pending, ...]:

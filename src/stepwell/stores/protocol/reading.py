@@ -63,6 +63,7 @@ class Branch(Value, frozen=True):
     hold: Hold
     head: int
     mail: int
+    parent: str | None
 
 
 class ThreadView(Value, frozen=True):

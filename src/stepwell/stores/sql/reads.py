@@ -165,15 +165,15 @@ def _hold(holder: str | None, is_alive: IsAlive) -> Hold:
 
 
 def _branches(db: Connection, thread_info: ThreadInfo, is_alive: IsAlive) -> tuple[Branch, ...]:
-    columns = f"id, standing, holder, {HEAD}, {_MAIL_COUNT}"
+    columns = f"id, standing, holder, {HEAD}, {_MAIL_COUNT}, parent"
     rows = db.execute(
         f"SELECT {columns} FROM threads t WHERE root = ? AND status IN ('running', 'waiting') "
         f"UNION ALL SELECT {columns} FROM threads t WHERE id = ?",
         (thread_info.root or thread_info.id, thread_info.root),
     )
     return tuple(
-        Branch(thread, _decode(body, StatusDetails, thread), _hold(holder, is_alive), last_seq, mail_count)
-        for thread, body, holder, last_seq, mail_count in rows
+        Branch(thread, _decode(body, StatusDetails, thread), _hold(holder, is_alive), *rest)
+        for thread, body, holder, *rest in rows
         if thread != thread_info.id
     )
 
