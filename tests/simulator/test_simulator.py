@@ -76,8 +76,9 @@ def test_a_seed_gives_the_same_run_whatever_the_hash_seed_or_the_seeds_before_it
     assert forwards == backwards[::-1]
 
 
-def test_a_replay_tells_the_same_run(capsys):
-    assert simulate(7, verbose=True).fingerprint == simulate(7).fingerprint
+@pytest.mark.parametrize("seed", [7, 668], ids=["plain", "with a schedule"])
+def test_a_replay_tells_the_same_run(capsys, seed):
+    assert simulate(seed, verbose=True).fingerprint == simulate(seed).fingerprint
     assert '"kind":"run_ended"' in capsys.readouterr().out
 
 
