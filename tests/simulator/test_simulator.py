@@ -14,7 +14,7 @@ from tests.simulator.simulation import simulate
 from tests.simulator.tally import run_seeds
 
 # These have what the first 300 lack. If they lose it, the tests search further seeds, which is only slower.
-RARE_SEEDS = (394, 405, 418, 750, 820, 1078, 2005)
+RARE_SEEDS = (394, 405, 418, 750, 820, 897, 1078, 2005)
 SEEDS = (*range(300), *RARE_SEEDS)
 FURTHER_SEEDS = range(300, 4000)
 SABOTAGE_SEEDS = range(12_000)
