@@ -53,7 +53,9 @@ def stepwell(*arguments, stdin=""):
         status = main(arguments)
     log.setLevel(logging.NOTSET)
     for name in set(sys.modules) - modules:
-        if Path(getattr(sys.modules[name], "__file__", None) or os.sep).is_relative_to(Path.cwd()):
+        file = Path(getattr(sys.modules[name], "__file__", None) or os.sep)
+        # A library that was imported twice would have two of each class.
+        if file.is_relative_to(Path.cwd()) and not file.is_relative_to(Path(__file__).parents[2]):
             del sys.modules[name]
     return Outcome(status, out.getvalue(), err.getvalue())
 
