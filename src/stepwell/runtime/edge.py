@@ -45,12 +45,15 @@ class EdgeRuntime(Runtime):
         """`agent` is the one at work on the thread when the events begin."""
         return Presenter(AcceptedText(self._agents, agent))
 
-    async def submit_within(self, request: RunRequest, max_queued: int, caps: Caps) -> str:
+    async def submit_within(
+        self, request: RunRequest, max_queued: int, caps: Caps, must_exist: bool = False
+    ) -> str:
         """`submit`, which raises `ThreadBusy` if the thread has this many requests queued.
 
         `caps` hold for the owner where the store has none.
         """
-        return (await self._send(request, None, {}, None, Sender(False, max_queued, caps))).run_id
+        sender = Sender(False, max_queued, caps, must_exist=must_exist)
+        return (await self._send(request, None, {}, None, sender)).run_id
 
     async def fork_within(self, thread: str, at: str | None, new_thread: str | None, caps: Caps) -> str:
         """`fork`, which counts against the owner's caps."""
@@ -73,13 +76,13 @@ class EdgeRuntime(Runtime):
             return (await self._send(request, None, {}, visit)).run_id
 
     async def events_with_reasoning(
-        self, thread: str, after: str | None
+        self, thread: str, after: str | None, *, children: bool = True
     ) -> AsyncGenerator[child_events.Event, None]:
-        """`events` with those of children, and with the reasoning of the thread's model as it arrives."""
+        """`events`, with the reasoning of the thread's model as it arrives."""
         host, seq = self._host, await journal.seek(self._store, thread, after)
-        starts = await child_events.open_at(host.store, thread, seq)
+        starts = await child_events.open_at(host.store, thread, seq) if children else []
         own = events.of_thread(host, thread, seq, reasoning=True)
-        async with aclosing(child_events.among(host, own, starts)) as stream:
+        async with aclosing(child_events.among(host, own, starts) if children else own) as stream:
             async for event in stream:
                 yield event
 

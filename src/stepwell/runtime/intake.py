@@ -67,6 +67,8 @@ class Sender(NamedTuple):
     """The caps on the request's owner where the store has none."""
     rescheduled: Rescheduling | None = None
     """If the request is a schedule's tick, the change to the schedule. They share a commit."""
+    must_exist: bool = False
+    """The request may not create its thread, which may just have been deleted."""
 
 
 async def send(host: Host, request: RunRequest, sender: Sender) -> Ticket:
@@ -180,6 +182,8 @@ async def _plan(host: Host, request: RunRequest, batch: Batch, sender: Sender) -
         request, fingerprint = replace(request, run_id_hint=None, dispatch_id_hint=None), None
 
     view = await store.view(thread) if thread else None
+    if thread and view is None and sender.must_exist:
+        raise lookup.no_thread(thread)
     if view and view.details.redacts and redacting.has_text(request):
         redacting.require_agent(host.agents, view)
     for child in {row.item.thread for row in rows} - {thread} if redacting.has_text(request) else ():

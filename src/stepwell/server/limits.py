@@ -13,6 +13,11 @@ MAX_NESTING = 64
 MAX_BODY_VALUES = 50_000
 MAX_A2A_BODY_VALUES = 10_000
 """Validating each takes the event loop's time, and most of all as protobuf."""
+MAX_MARKDOWN_TEXTS = 100
+MAX_MARKDOWN_CHARACTERS = 100_000
+MAX_MARKDOWN_TOKENS = 50_000
+"""Of the blocks of all texts in a request. A table's cell has three."""
+MAX_MARKDOWN_DEPTH = 32
 MAX_NEW_MESSAGES = 100
 MAX_QUEUED_REQUESTS = 32
 DEFAULT_CAPS = Caps(backlog=200, threads_per_minute=300)

@@ -36,18 +36,26 @@ _FIELDS_OF_A_RESUME = ("thread_id", "agent_id", "continue_run_id", "retry_failed
 _BLANK = RunRequest()
 
 
-async def submit(caller: Caller, request: RunRequest, key: str | None, origin: Origin | None = None) -> str:
+async def submit(
+    caller: Caller,
+    request: RunRequest,
+    key: str | None,
+    origin: Origin | None = None,
+    *,
+    must_exist: bool = False,
+) -> str:
     check(caller, request)
     request = replace(request, origin=origin) if origin else request
     if request.session_id:
         request = replace(request, session_id=await caller.server.redaction.id(request.session_id))
     if key is None:
-        return await _send(caller, request)
+        return await _send(caller, request, must_exist)
     check_id("An idempotency key", key)
     hint, content = run_id_for(caller, key), await caller.server.redaction.digest_of(request)
     if not await _was_sent(caller, hint, content):
         try:
-            return await _send(caller, replace(request, run_id_hint=hint, transport_request_id=content))
+            hinted = replace(request, run_id_hint=hint, transport_request_id=content)
+            return await _send(caller, hinted, must_exist)
         except (UsageError, ThreadBusy, Problem):  # Its twin may have come first, and changed the thread.
             if not await _was_sent(caller, hint, content):
                 raise
@@ -65,9 +73,13 @@ async def _was_sent(caller: Caller, run_id: str, content: str) -> bool:
     return earlier is not None
 
 
-async def _send(caller: Caller, request: RunRequest) -> str:
+async def _send(caller: Caller, request: RunRequest, must_exist: bool) -> str:
+    if must_exist:
+        if request.thread_id is None:
+            raise Problem(422, "`must_exist` is about a thread. Give `thread` too.")
+        await caller.thread(request.thread_id)
     request, _ = await allowed(caller, request)
-    return await caller.runtime.submit_within(request, MAX_QUEUED_REQUESTS, caller.server.caps)
+    return await caller.runtime.submit_within(request, MAX_QUEUED_REQUESTS, caller.server.caps, must_exist)
 
 
 async def allowed(caller: Caller, request: RunRequest) -> tuple[RunRequest, ThreadInfo]:

@@ -154,12 +154,14 @@ class Visibility(NamedTuple):
         """None if it is not shown. A kind of record that is not named here is hidden."""
         if isinstance(event, RunResult):
             return self.result(event).to_dict()
+        if isinstance(event, u.ReasoningDelta) and not self.inspects:
+            return None
         return plain(event if self.inspects or not isinstance(event, r.BaseRecord) else self._public(event))
 
     def _public(self, record: r.Record) -> r.Record | None:
         match record:
             case r.RequestAccepted(request=request):
-                said = RunRequest(None, self.turns(request), input=request.input)
+                said = RunRequest(None, self.turns(request), input=request.input, on_busy=request.on_busy)
                 return replace(record, request=said, doubts=(), budget=None)
             case r.MessagesAdded():
                 return replace(record, messages=tuple(map(self._added, record.messages)))

@@ -10,6 +10,7 @@ from stepwell.kernel.format.graph import GATE_SUFFIX, NodeKind
 from stepwell.stores.protocol import Store
 
 _LISTED_CHILDREN = 20
+_PAGE_CHILDREN = 100
 
 
 @dataclass(frozen=True)
@@ -34,11 +35,13 @@ class NodeStatus:
     """If there are many, those that are at work or did not complete are the ones listed."""
 
 
-async def read(store: Store, run: Run) -> list[NodeStatus]:
-    return [await _status(store, run, at) for at in nodes_of(run).values()]
+async def read(store: Store, run: Run, paged: str | None, start: int) -> list[NodeStatus]:
+    """The node `paged` lists a page of its children, from the index `start`."""
+    nodes = nodes_of(run).values()
+    return [await _status(store, run, at, start if at.node.id == paged else None) for at in nodes]
 
 
-async def _status(store: Store, run: Run, at: NodeState) -> NodeStatus:
+async def _status(store: Store, run: Run, at: NodeState, start: int | None) -> NodeStatus:
     node = at.node
     at_work = {x.child.index for x in Family.of(run).children.values() if x.child.node == node.id}
     statuses: list[str] = [
@@ -47,7 +50,10 @@ async def _status(store: Store, run: Run, at: NodeState) -> NodeStatus:
     ]
     by_interest = sorted(range(len(statuses)), key=lambda n: (n not in at_work, statuses[n] == "completed"))
     children = []
-    for index in sorted(by_interest[:_LISTED_CHILDREN]):
+    listed = (
+        by_interest[:_LISTED_CHILDREN] if start is None else range(len(statuses))[start:][:_PAGE_CHILDREN]
+    )
+    for index in sorted(listed):
         thread, item = at.thread(index), at.items[index]
         if view := await store.view(thread) or await store.view(thread + GATE_SUFFIX):
             statuses[index] = view.info.status if index in at_work else statuses[index]

@@ -118,9 +118,9 @@ class Queries:
             return None
         return state.profile.model(state.run.model_index), turns.render(state, state.run, features_for(state))
 
-    async def nodes(self, view: ThreadView) -> list[nodes.NodeStatus]:
+    async def nodes(self, view: ThreadView, paged: str | None, start: int) -> list[nodes.NodeStatus]:
         state = await self._state(view)
-        return await nodes.read(self._store, run) if (run := state.run or state.last) else []
+        return await nodes.read(self._store, run, paged, start) if (run := state.run or state.last) else []
 
     async def tree(self, view: ThreadView, *, full: bool, format_time: Callable[[float], str]) -> tree.Tree:
         return await tree.TreeReader(self._store, full, format_time).read(view)

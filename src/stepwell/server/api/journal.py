@@ -47,11 +47,15 @@ async def follow_thread(
     thread: str,
     after: str | None = None,
     children: bool = False,
+    reasoning: Annotated[
+        bool, Query(description="Adds `reasoning_delta`, given the right `inspect`.")
+    ] = False,
     last_event_id: LastEventId = None,
 ) -> Response:
     """The events of all its runs after a cursor, until it has nothing more to do, and then `run_result`."""
     view, after = await caller.thread(thread), last_event_id or after
-    events = caller.runtime.events(view.info.id, after=after, children=children)
+    follow = caller.runtime.events_with_reasoning if reasoning else caller.runtime.events
+    events = follow(view.info.id, after=after, children=children)
     return await streams.respond(caller, view, after, events)
 
 
@@ -80,11 +84,16 @@ async def get_model_request(caller: CurrentCaller, thread: str, at: str) -> Json
 
 
 @router.get("/nodes", response_model=Page[Node])
-async def list_nodes(caller: CurrentCaller, thread: str) -> Json:
+async def list_nodes(
+    caller: CurrentCaller,
+    thread: str,
+    node: Annotated[str | None, Query(description="This node lists 100 children, in order.")] = None,
+    start: Annotated[int, Query(ge=0, description="The index of the first of those.")] = 0,
+) -> Json:
     """The graph of its current run, else its last. Each node comes after those that it needs."""
     view = await caller.thread(thread)
-    nodes, visibility = await caller.queries.nodes(view), await caller.visibility(view.info)
-    return {"items": [_node(node, visibility) for node in nodes], "next": None}
+    nodes, visibility = await caller.queries.nodes(view, node, start), await caller.visibility(view.info)
+    return {"items": [_node(each, visibility) for each in nodes], "next": None}
 
 
 def _node(node: NodeStatus, visibility: Visibility) -> Json:

@@ -57,7 +57,7 @@ async def create_run(
     """The request is durable when this answers. With `Accept: text/event-stream`, it answers in events."""
     if (wants_events := sse.MEDIA_TYPE in request.headers.get("accept", "")) or body.wait_seconds:
         sse.check_room(caller.server)
-    run_id = await submission.submit(caller, as_request(body), idempotency_key)
+    run_id = await submission.submit(caller, as_request(body), idempotency_key, must_exist=body.must_exist)
     if wants_events:
         (_, view), after = await caller.run(run_id), last_event_id or None
         return await streams.respond(

@@ -45,6 +45,7 @@ class NewRun(Given):
     files: list[NewFile] = Field(default=[], description="Documents and recordings, to go with the message.")
     agent: Id | None = Field(default=None, description="By default the thread's, else the server's first.")
     thread: Id | None = Field(default=None, description="To continue or create. By default a new one.")
+    must_exist: bool = Field(default=False, description="Answer 404 rather than create the `thread`.")
     on_busy: OnBusy = "queue"
     start_at: float | None = Field(default=None, ge=0, le=1e11, description="In seconds since 1970.")
     frontend_tools: list[FrontendTool] = []
@@ -261,6 +262,7 @@ class ThreadDetail(Thread):
     cursor: str | None = Field(description="Of its last record.")
     run: Run | None = Field(description="The current one, else the last.")
     rights: list[Right]
+    needs_agent: bool = Field(description="Its agent is not served here, so a message must name another.")
 
 
 class Event(BaseModel):

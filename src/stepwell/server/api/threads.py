@@ -6,6 +6,7 @@ from typing import get_args
 from fastapi import APIRouter
 from starlette.responses import StreamingResponse
 
+from stepwell.api.team import heirs
 from stepwell.errors import ThreadBusy
 from stepwell.kernel.format.status import ThreadStatus
 from stepwell.kernel.format.values import Json
@@ -63,6 +64,7 @@ async def _detail(caller: Caller, view: ThreadView) -> Json:
         "cursor": await caller.queries.last_cursor(view),
         "run": view.run and await common.run(caller, view.run, view),
         "rights": [x for x in get_args(Right) if x not in OF_NO_THREAD and await caller.may(x, view.info)],
+        "needs_agent": view.info.agent not in (None, *heirs(caller.server.agents.values())),
     }
 
 
