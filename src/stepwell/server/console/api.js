@@ -17,6 +17,7 @@ const tell = (state) => connection.dispatchEvent(new Event(state));
 const underWay = new Set();
 let viewer = null;
 
+export const currentViewer = () => viewer;
 export const hasViewer = () => viewer !== null;
 const signedOut = () => new Problem(401, "Sign in, and then try again.");
 

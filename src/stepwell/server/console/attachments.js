@@ -4,7 +4,7 @@ import { download, threadPath } from "./api.js";
 import { h } from "./dom.js";
 import { bytes } from "./format.js";
 import { line, prose } from "./text.js";
-import { toast } from "./widgets.js";
+import { toast, webLink } from "./widgets.js";
 
 const PICTURE = /^image\/(png|jpeg|gif|webp)$/;
 
@@ -57,11 +57,7 @@ export function sources(citations) {
   return distinct.size > 0 && h("ol.sources", { "aria-label": "Sources" }, [...distinct.values()].map(source));
 }
 
-/** A title can say anything, so a link's host is shown beside it. */
 function source({ url, title, quote }) {
-  const address = /^https?:\/\//i.test(url ?? "") && URL.canParse(url) && new URL(url);
   const label = line(title || url || "A source");
-  const link = address && h("a", { href: address.href, target: "_blank", rel: "noopener noreferrer" }, label);
-  const host = address && h("span.muted", null, ` ${address.host}`);
-  return h("li", null, link || label, host, quote && prose(quote, "q.prose.muted"));
+  return h("li", null, webLink(url, label) ?? label, quote && prose(quote, "q.prose.muted"));
 }

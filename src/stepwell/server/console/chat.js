@@ -20,22 +20,24 @@ function statusNote(result) {
   ];
 }
 
-export function chatPane(thread, signal, { cards, isWorkflow }) {
+export function chatPane(thread, signal, { cards, agents }) {
   const { id, parent, rights } = thread();
   const log = new Log(id, signal, () => new Conversation(id, cards, thread().agent));
   const result = h("div.log");
-  const writer = composer(id, () => log.showEnd().then(wakeAll));
+  const isWorkflow = agents.some(({ name, is_workflow }) => is_workflow && name === thread().agent);
+  const talkers = agents.filter((each) => !each.is_workflow).map((each) => each.name);
+  const writer = composer(id, talkers, () => log.showEnd().then(wakeAll));
   const closed =
-    (parent && "A child takes no messages. Fork it to talk to it.") ||
+    (parent && "A child takes no messages. Fork it to go on from its conversation.") ||
     (isWorkflow && "A workflow takes no messages. Start a new thread to run it again.") ||
     (!rights.includes("run") && "You may read this thread, but not write to it.");
   log.element.append(result);
   log.element.setAttribute("aria-label", "Conversation");
 
   async function refresh() {
-    const { status, run, pending } = thread();
+    const { status, run, pending, needs_agent } = thread();
     const isBusy = status === "running" || status === "waiting";
-    writer.setBusy(isBusy);
+    writer.update(isBusy, needs_agent);
     await log.refresh(thread());
     for (const [key, card] of cards) if (card.isClosed && !card.element.isConnected) cards.delete(key);
     const { items } =

@@ -2,8 +2,10 @@
 
 import { runStarter } from "./api.js";
 import { h } from "./dom.js";
+import { draftOf, keepDraft } from "./drafts.js";
+import { filePicker } from "./file-picker.js";
 import { textarea } from "./inputs.js";
-import { form, select } from "./widgets.js";
+import { form, labelled, select } from "./widgets.js";
 
 const WHEN_BUSY = [
   ["queue", "Queue"],
@@ -11,15 +13,21 @@ const WHEN_BUSY = [
   ["interrupt", "Interrupt"],
 ];
 const HINT = "Queue it until this run ends, steer the run at its next step, or interrupt the run";
-const drafts = new Map();
 
-export function composer(thread, onSent) {
+/** `agents` has the names of those that could take the thread over. */
+export function composer(thread, agents, onSent) {
   const start = runStarter();
-  const oninput = () => (box.value ? drafts.set(thread, box.value) : drafts.delete(thread));
+  const oninput = () => keepDraft(thread, box.value);
   const attributes = { "aria-label": "Message", placeholder: "Write a message", "data-find": true };
-  const box = textarea(drafts.get(thread), { ...attributes, oninput, onkeydown });
+  const box = textarea(draftOf(thread), { ...attributes, oninput, onkeydown });
   const when = select(WHEN_BUSY, "queue", { "aria-label": "When the agent reads it", title: HINT });
-  const element = form("form.composer", send, box, when, h("button.primary", null, "Send"));
+  const picker = filePicker(box);
+  const agent = select(agents.map((name) => [name, name]));
+  const addressee = labelled("This thread's agent takes no requests here. Go on with", agent);
+  const controls = [addressee, picker.elements, box, when, h("button.primary", null, "Send")];
+  const element = form("form.composer", send, controls);
+  addressee.classList.add("addressee");
+  addressee.hidden = true;
 
   function onkeydown(event) {
     // A phone's keyboard has no Shift+Enter, so there Enter breaks the line.
@@ -31,13 +39,27 @@ export function composer(thread, onSent) {
 
   async function send() {
     const input = box.value;
-    if (!input.trim()) return;
-    await start({ thread, input, on_busy: when.value });
+    const [files, dropFiles] = await picker.read();
+    if (!input.trim() && !files.length) return;
+    const to = { thread, must_exist: true, agent: addressee.hidden ? null : agent.value };
+    await start({ ...to, input: input.trim() ? input : null, files, on_busy: when.value });
+    dropFiles();
     if (box.value.startsWith(input)) box.value = box.value.slice(input.length);
     when.value = "queue";
     oninput();
     await onSent();
   }
 
-  return { element, setBusy: (isBusy) => element.classList.toggle("busy", isBusy) };
+  function update(isBusy, needsAgent) {
+    element.classList.toggle("busy", isBusy);
+    addressee.hidden = !needsAgent;
+  }
+
+  return { element, update };
+}
+
+/** What was being written to a thread that is gone, so that it can be copied. */
+export function unsent(thread) {
+  const text = draftOf(thread);
+  return text && h("div.unsent", null, labelled("What you had not sent", textarea(text, { readonly: true })));
 }

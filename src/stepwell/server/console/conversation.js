@@ -5,6 +5,9 @@ import { Card } from "./card.js";
 import { h, put } from "./dom.js";
 import { clock, count, moment, sentence, words } from "./format.js";
 import { parseIfJson, stringify } from "./json.js";
+import { LiveReply } from "./live-reply.js";
+import { markdown } from "./markdown.js";
+import { Queue } from "./queue.js";
 import { threadLink } from "./routes.js";
 import { code, line, prose, spelled } from "./text.js";
 import { badge, disclosure } from "./widgets.js";
@@ -33,8 +36,11 @@ export class Conversation {
   #answer = []; // The bubbles of the latest answer, which a check or a type may yet reject.
   #isCutOff = false;
   #isInPhase = false;
-  #draft = h("div.prose");
-  tail = h("div.message.assistant.draft", { hidden: true }, this.#draft);
+  #reply = new LiveReply();
+  #queue = new Queue();
+  tail = this.#reply.elements;
+  held = this.#queue.element;
+  wantsReasoning = true;
 
   /** `cards` outlives it, so that a half-written decision survives a change of page. */
   constructor(thread, cards, agent) {
@@ -51,21 +57,21 @@ export class Conversation {
 
   live(event) {
     if (event.type === "text_delta") {
-      if (event.offset === 0) put(this.#draft);
-      this.#draft.append(spelled(event.text));
-      this.tail.hidden = false;
+      this.#reply.write(event);
+    } else if (event.type === "reasoning_delta") {
+      this.#reply.think(event);
     } else if (event.type === "partial_output") {
-      put(this.#draft, code(event.value));
-      this.tail.hidden = false;
+      this.#reply.showOutput(event.value);
     } else if (event.type === "tool_progress") {
       put(this.#calls.get(event.call_id)?.gist ?? h("span"), line(event.message));
     } else if (event.type === "run_result") {
-      this.tail.hidden = true;
+      this.#reply.end();
     }
   }
 
   draw(record) {
-    const elements = [this.#draw(record)].flat(Infinity).filter(Boolean);
+    const [own, read] = [this.#draw(record), this.#queue.take(record)];
+    const elements = (record.type === "run_ended" ? [read, own] : [own, read]).flat(Infinity).filter(Boolean);
     this.#drawn.push({ elements, type: record.type, run: record.run_id });
     if (this.#drawn.length > MOST_RECORDS_KNOWN) this.#drawn.shift();
     return elements;
@@ -74,13 +80,12 @@ export class Conversation {
   /** If the first dropped run began before the records that are shown, all of those are dropped. */
   #rewind({ run_ids, acted }) {
     const began = this.#drawn.findIndex(({ type, run }) => type === "run_started" && run === run_ids[0]);
-    this.#drawn.forEach(({ elements, type, run }, n) => {
-      if (n < began && !(type === "request_accepted" && run_ids.includes(run))) return;
+    for (const { elements } of this.#drawn.slice(Math.max(began, 0))) {
       for (const element of elements.filter((each) => !each.matches(".dropped"))) {
         element.classList.add("dropped");
         element.querySelector(".who")?.append(h("strong", null, "Taken back"));
       }
-    });
+    }
     const done = acted.length > 0 && [". What ", line(acted.join(", ")), " did stays done"];
     return note("warn", `${count(run_ids.length, "run")} left the conversation`, done);
   }
@@ -88,15 +93,14 @@ export class Conversation {
   #draw(record) {
     const isVoid = record.type === "stream_rule_fired" && ["stop", "retry"].includes(record.match.action);
     const isVerdict = record.type === "hooks_ran" && record.hook === "on_answer";
-    if (isVoid || isVerdict || record.type === "model_requested" || ENDS_DRAFT.includes(record.type)) {
-      put(this.#draft);
-      this.tail.hidden = record.type !== "model_requested";
-    }
+    if (record.type === "model_requested") this.#reply.begin();
+    else if (isVoid || isVerdict || ENDS_DRAFT.includes(record.type)) this.#reply.end();
     switch (record.type) {
       case "request_accepted": {
         const { messages, input } = record.request;
         const data = input != null && this.#bubble("user", record.at, code(input));
-        return [data, messages.map((message) => this.#message(message, record.at))];
+        this.#queue.add(record, [data, messages.map((message) => this.#message(message, record.at))]);
+        return null;
       }
       case "messages_added":
         return record.messages.map((message) => this.#message(message, record.at));
@@ -123,14 +127,14 @@ export class Conversation {
       case "milestone_judged":
         this.#isInPhase = !record.passed;
         this.#mark(record.passed ? null : "Not accepted");
-        return [record.text && this.#bubble("assistant", record.at, prose(record.text)), this.#remark(record)];
+        return [record.text && this.#bubble("assistant", record.at, markdown(record.text)), this.#remark(record)];
       case "hooks_ran":
         if (record.hook !== "on_answer") return null;
         if (!record.paused) this.#mark(record.is_rejected ? "Not accepted" : null);
-        return record.text && this.#bubble("assistant", record.at, prose(record.text));
+        return record.text && this.#bubble("assistant", record.at, markdown(record.text));
       case "answer_rewritten":
         this.#mark("Rewritten");
-        this.#answer = [this.#bubble("assistant", record.at, prose(record.text))];
+        this.#answer = [this.#bubble("assistant", record.at, markdown(record.text))];
         this.#mark("Not checked yet");
         return this.#answer;
       case "model_requested":
@@ -141,7 +145,7 @@ export class Conversation {
         return [
           note("", "Asked on the side, while the thread was busy"),
           this.#bubble("user", record.at, prose(record.question)),
-          this.#bubble("assistant", record.at, prose(record.answer)),
+          this.#bubble("assistant", record.at, markdown(record.answer)),
         ];
       case "voted":
         this.#cards.get(record.item_id)?.addVotes([record.by]);
@@ -202,7 +206,8 @@ export class Conversation {
       case "stalled":
         return note("bad", "The agent could not be loaded: ", line(record.error));
       case "run_interrupted":
-        return record.text && this.#bubble("assistant", record.at, prose(`${record.text} [cut off]`));
+        if (!record.text) return null;
+        return this.#bubble("assistant", record.at, markdown(record.text), h("p.muted", null, "[cut off]"));
       case "run_ended": {
         if (record.reason === "answer") return record.output && this.#output(record);
         const isStopped = ["cancelled", "interrupted"].includes(record.reason);
@@ -245,6 +250,7 @@ export class Conversation {
       .map((part) => part.text)
       .join(role === "user" ? "\n\n" : "");
     const files = parts.filter((part) => ["image", "file"].includes(part.type)).map(this.#attachment);
+    const said = text && (role === "user" ? prose(text) : markdown(text));
     const cited = sources(of("text").flatMap((part) => part.citations));
     return [
       of("text").map((part) => part.notice && disclosure("details.aside", "Notice", () => prose(part.text))),
@@ -254,7 +260,7 @@ export class Conversation {
       of("provider_block").map((part) =>
         disclosure("details.aside", `The provider ran ${spelled(part.tool)}`, () => prose(part.text)),
       ),
-      (text || files.length > 0) && this.#bubble(role, at, text && prose(text), files, cited),
+      (text || files.length > 0) && this.#bubble(role, at, said, files, cited),
       of("tool_call").map((part) => this.#call(part.id, part.name, { given: parseIfJson(part.arguments) })),
       of("tool_result").map((part) =>
         this.#call(part.call_id, "Result", { status: part.is_error ? "error" : "done", result: part }),

@@ -2,6 +2,7 @@
 // The same user gets it back, with whatever they were typing. For any other, the page is loaded anew.
 
 import { dropRequests, hasViewer } from "./api.js";
+import { forgetDrafts } from "./drafts.js";
 
 let restorers = null;
 
@@ -21,6 +22,7 @@ export function reveal() {
 /** Nothing that this page holds outlives it, not even the address of the thread on show. */
 export function startAfresh() {
   conceal();
+  forgetDrafts();
   location.replace(location.pathname + location.search);
 }
 

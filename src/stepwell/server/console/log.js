@@ -2,7 +2,9 @@
 //
 //   draw(record)      gives its elements, and may change those of earlier records
 //   live(event)       takes what is not a record, such as a piece of text
-//   tail              is an element that stays below the records
+//   tail              is what stays below the thread's last record
+//   held              is an element that stays below the records, also when later ones are not shown
+//   wantsReasoning    is true if `live` takes pieces of reasoning
 //   isInUse(element)  is true while the view must not scroll by itself
 //   changed(records)  is told what the window now holds
 
@@ -136,7 +138,7 @@ export class Log {
     this.#renderer = this.#makeRenderer();
     this.#entries = [];
     put(this.#list);
-    put(this.#tail, !hasLater && this.#renderer.tail);
+    put(this.#tail, !hasLater && this.#renderer.tail, this.#renderer.held);
     for (const record of records) this.#add(record);
     this.#changed();
   }
@@ -178,8 +180,9 @@ export class Log {
     if (this.#signal.aborted) return;
     const following = (this.#following = new AbortController());
     const take = (events) => following.signal.aborted || this.#take(events);
+    const query = { after: this.#after, reasoning: this.#renderer.wantsReasoning };
     try {
-      await stream(threadPath(this.#thread, "/events"), { after: this.#after }, following.signal, take);
+      await stream(threadPath(this.#thread, "/events"), query, following.signal, take);
       if (!following.signal.aborted) this.#followedTo = cursor;
     } catch (error) {
       if (!(error instanceof Problem) && !following.signal.aborted) reportError(error);
@@ -197,7 +200,7 @@ export class Log {
         // Someone is reading. Rather than drop what they see, stop following.
         this.#hasLater = true;
         this.#following.abort();
-        put(this.#tail);
+        put(this.#tail, this.#renderer.held);
         break;
       } else {
         this.#add(event);

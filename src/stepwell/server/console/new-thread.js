@@ -3,6 +3,7 @@
 import { get, runStarter } from "./api.js";
 import { ask } from "./dialog.js";
 import { h, put } from "./dom.js";
+import { filePicker } from "./file-picker.js";
 import { schemaInput, textInput } from "./inputs.js";
 import { go, threadLink } from "./routes.js";
 import { spelled } from "./text.js";
@@ -14,6 +15,7 @@ export async function startThread() {
   if (!page.items.length) return toast("This server has no agents.");
   const start = runStarter();
   const message = textInput("Message", { required: true, rows: 4 });
+  const picker = filePicker(message.element);
   const inputs = page.items.map((agent) => {
     if (agent.input_schema) return schemaInput("Input", agent.input_schema);
     return agent.is_workflow ? textInput("Input (text, or a JSON object or list)", { rows: 4 }) : message;
@@ -27,12 +29,15 @@ export async function startThread() {
 
   function show() {
     const { description } = page.items[agents.selectedIndex];
-    put(body, description && h("p.muted", null, spelled(description)), inputs[agents.selectedIndex].element);
+    const input = inputs[agents.selectedIndex];
+    const fields = [input.element, input === message && picker.elements];
+    put(body, description && h("p.muted", null, spelled(description)), fields);
   }
 
   show();
   ask("New thread", [labelled("Agent", agents), body], "Start", async () => {
     const input = inputs[agents.selectedIndex].read();
-    go(threadLink((await start({ agent: agents.value, input: input === "" ? null : input })).thread));
+    const [files] = inputs[agents.selectedIndex] === message ? await picker.read() : [];
+    go(threadLink((await start({ agent: agents.value, input: input === "" ? null : input, files })).thread));
   });
 }

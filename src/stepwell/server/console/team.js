@@ -4,6 +4,7 @@ import { get, threadPath } from "./api.js";
 import { h, redraw } from "./dom.js";
 import { drawGraph, drawTree, statusOfNode } from "./drawing.js";
 import { number, words } from "./format.js";
+import { itemPages } from "./item-pages.js";
 import { threadLink } from "./routes.js";
 import { line, prose } from "./text.js";
 import { sendSignal } from "./thread-actions.js";
@@ -11,8 +12,12 @@ import { badge, button, empty, loading } from "./widgets.js";
 
 const PAGE_CHILDREN = 12;
 const MOST_ROWS = 60;
+const KINDS_WITH_ITEMS = ["map", "loop", "best_of"];
 
 const isActive = ({ status }) => status === "running" || status === "waiting";
+
+/** Items count from 0, as they do in errors, in the timeline and in the ids of their threads. */
+const nameOf = ({ kind }, { index }) => (KINDS_WITH_ITEMS.includes(kind) ? `Item ${index}` : "Its thread");
 
 function nodeDetails(thread, node) {
   const counts = Object.entries(node.counts).map(([status, n]) => `${number(n)} ${words(status)}`);
@@ -21,7 +26,7 @@ function nodeDetails(thread, node) {
     h(
       "li",
       null,
-      h("a", { href: threadLink(child.thread) }, `Child ${child.index + 1}`),
+      h("a", { href: threadLink(child.thread) }, nameOf(node, child)),
       badge(child.status),
       child.error && line(child.error),
     ),
@@ -41,15 +46,17 @@ export function teamPane(thread, signal) {
     h("div.canvas"),
     h("div.picked", { "aria-live": "polite" }),
   ];
-  const graphSection = h("section", { hidden: true }, h("h2", null, "Workflow"), graph, picked);
+  const pages = itemPages();
+  const graphSection = h("section", { hidden: true }, h("h2", null, "Workflow"), graph, picked, pages.element);
   const treeSection = h("section", { hidden: true }, h("h2", null, "Threads"), tree);
   const state = h("div", null, loading());
-  let [nodes, known, pickedId, drawnAt] = [[], new Map()];
+  let [nodes, known, pickedId, drawnAt, drawnPage] = [[], new Map()];
 
   function pick(id) {
     pickedId = id;
     const node = nodes.find((each) => each.id === id);
     graph.querySelectorAll(".box").forEach((box, n) => box.setAttribute("aria-pressed", nodes[n] === node));
+    pages.show(node);
     redraw(picked, node ?? null, () =>
       node
         ? nodeDetails(thread(), node)
@@ -75,14 +82,15 @@ export function teamPane(thread, signal) {
 
   async function refresh() {
     const root = thread();
-    if (!isActive(root) && drawnAt === root.cursor) return;
-    nodes = (await get(threadPath(root.id, "/nodes"), {}, signal)).items;
+    const page = pages.query();
+    if (!isActive(root) && drawnAt === root.cursor && drawnPage === page) return;
+    nodes = (await get(threadPath(root.id, "/nodes"), page, signal)).items;
     graphSection.hidden = !nodes.length;
     if (nodes.length) drawGraph(graph, nodes, pick);
     pick(pickedId);
     const [rows, seen] = [[], new Map()];
     await walk(root, 0, rows, seen);
-    [known, drawnAt] = [seen, root.cursor];
+    [known, drawnAt, drawnPage] = [seen, root.cursor, page];
     treeSection.hidden = rows.length === 1;
     drawTree(tree, rows);
     const isAlone = !nodes.length && rows.length === 1;

@@ -30,10 +30,12 @@ export const exact = (text) => h("bdi", { dir: "ltr" }, marked(text, HIDDEN));
 
 export const line = (text) => h("bdi", null, spelled(text.slice(0, 300)));
 
+export const whole = (text) => marked(text, MISLEADING);
+
 export function prose(text, selector = "div.prose") {
   const element = h(selector, null, marked(text.slice(0, CLIP_CHARACTERS), MISLEADING));
   if (text.length > CLIP_CHARACTERS) {
-    const onclick = () => put(element, marked(text, MISLEADING));
+    const onclick = () => put(element, whole(text));
     element.append("… ", h("button.link", { onclick }, `Show all ${count(text.length, "character")}`));
   }
   return element;

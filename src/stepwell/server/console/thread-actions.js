@@ -1,6 +1,6 @@
 // What can be done to a whole thread. All but an export ask first.
 
-import { download, post, remove, threadPath } from "./api.js";
+import { download, get, post, remove, threadPath } from "./api.js";
 import { saveAs } from "./attachments.js";
 import { ask } from "./dialog.js";
 import { h } from "./dom.js";
@@ -11,12 +11,24 @@ import { go, threadLink, threadsLink } from "./routes.js";
 import { spelled } from "./text.js";
 import { toast } from "./widgets.js";
 
-export function fork(thread, at) {
+export function fork(thread, at, title = "Fork this thread?") {
   const until = at ? `up to record ${numberOf(at)}` : "so far";
   const text = `A new thread gets a copy of the conversation ${until}. What tools have done is not undone.`;
-  ask("Fork this thread?", h("p", null, text), "Fork", async () => {
-    go(threadLink((await post(threadPath(thread.id, "/fork"), { at })).id));
+  ask(title, h("p", null, text), "Fork", async () => {
+    try {
+      go(threadLink((await post(threadPath(thread.id, "/fork"), { at })).id));
+    } catch (error) {
+      const earlier = error.status === 422 && (await stepBefore(thread, at));
+      if (!earlier) throw error;
+      fork(thread, earlier, "Calls are open there. Fork from before them?");
+    }
   });
+}
+
+/** The cursor at which the model was last asked, or a run began. */
+async function stepBefore(thread, at) {
+  const { items } = await get(threadPath(thread.id, "/records"), { before: at });
+  return items.findLast(({ type }) => type === "model_requested" || type === "run_started")?.cursor;
 }
 
 export function cancel(thread) {

@@ -2,6 +2,7 @@
 
 import { get, threadPath } from "./api.js";
 import { chatPane } from "./chat.js";
+import { unsent } from "./composer.js";
 import { h, put, redraw } from "./dom.js";
 import { cost, count } from "./format.js";
 import { poll } from "./poll.js";
@@ -39,7 +40,7 @@ function facts({ id, agent, owner, parent, queued, run }) {
 }
 
 export function threadView({ id, tab }, signal) {
-  const shared = { cards: new Map(), isWorkflow: undefined };
+  const shared = { cards: new Map(), agents: undefined };
   const [heading, status, meta] = [h("h1", { tabindex: -1 }), h("span"), h("p.meta")];
   const tabs = [...PANES].map(([key, [label]]) =>
     h("a", { href: threadLink(id, key), "data-key": key }, label),
@@ -74,9 +75,7 @@ export function threadView({ id, tab }, signal) {
 
   async function refresh() {
     thread = await get(threadPath(id), {}, signal);
-    shared.isWorkflow ??= (await get("agents", {}, signal)).items.some(
-      (x) => x.name === thread.agent && x.is_workflow,
-    );
+    shared.agents ??= (await get("agents", {}, signal)).items;
     drawHeader();
     if (!pane) open();
     const { signal: left } = leaving;
@@ -97,10 +96,11 @@ export function threadView({ id, tab }, signal) {
   function fail(error) {
     // What is on show stays through a passing fault, with whatever is being typed in it.
     if (pane && ![403, 404].includes(error.status) && !body.querySelector(".loading")) return;
+    if (error.status === 404 && body.querySelector(".unsent")) return; // It may be being copied.
     leaving?.abort();
     pane = null;
     header.hidden ||= error.status === 404;
-    put(body, failure(error, "thread"));
+    put(body, failure(error, "thread"), error.status === 404 && unsent(id));
   }
 
   const wake = poll(signal, 1500, refresh, fail);

@@ -10,6 +10,7 @@ const ICONS = {
   inbox: "M3 13l3-8h12l3 8v6H3zM3 13h5l1.5 3h5l1.5-3h5",
   threads: "M4 5h16v11H10l-4 4v-4H4zM8 9h8M8 12h5",
   plus: "M12 5v14M5 12h14",
+  clip: "M19 11l-7.5 7.5a4.5 4.5 0 0 1-6.4-6.4l8-8a3 3 0 0 1 4.3 4.3l-8 8a1.5 1.5 0 0 1-2.1-2.1l7-7",
   check: "M5 13l4 4L19 7",
   alert: "M12 4l9 16H3zM12 10v4M12 17v.1",
   tree: "M9 3h6v5H9zM3 16h6v5H3zM15 16h6v5h-6zM12 8v4M6 16v-4h12v4",
@@ -24,6 +25,14 @@ export const badge = (status) => h("span.badge", { "data-status": status }, sent
 export const loading = () => h("p.loading", { role: "status" }, "Loading…");
 export const button = (label, onclick, style = "") => h(`button${style}`, { type: "button", onclick }, label);
 export const labelled = (label, control) => h("label.field", null, h("span", null, label), control);
+
+/** Null unless it is an http or https address. A label can say anything, so the host is shown beside it. */
+export function webLink(url, label) {
+  const address = /^https?:\/\//i.test(url ?? "") && URL.canParse(url) && new URL(url);
+  if (!address) return null;
+  const link = h("a", { href: address.href, target: "_blank", rel: "noopener noreferrer" }, label);
+  return [link, h("span.muted", null, ` (${address.host})`)];
+}
 
 export function select(options, chosen, attributes) {
   const entries = options.map(([value, label]) => h("option", { value, selected: value === chosen }, label));
