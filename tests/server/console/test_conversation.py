@@ -99,8 +99,9 @@ async def test_messages_to_a_busy_thread_are_marked_and_placed_where_they_are_re
     await visit(page, client, f"threads/{thread}", "as-ann")
     await send(page, "later", "queue")
     await send(page, "now", "steer")
-    await expect(page.locator(".unread .delivery")).to_have_text(["Queued", re.compile("^Steers")])
+    await expect(page.locator(".unread .delivery")).to_have_text([re.compile("^Steers"), "Queued"])
     await client.post(f"/v1/threads/{thread}/cancel")
+    await refresh(page)
     await expect(page.locator(".delivery")).to_have_text(["The run ended before it was read", "Was queued"])
 
     await run(client, "refund", thread="t")
@@ -109,7 +110,9 @@ async def test_messages_to_a_busy_thread_are_marked_and_placed_where_they_are_re
     for_another_agent = {"thread": "t", "input": "other", "agent": "thinker", "on_busy": "steer"}
     await client.post("/v1/runs", json=for_another_agent)
     await send(page, "now", "steer")
-    await expect(page.locator(".unread .delivery").first).to_have_text("Queued: it could not steer this run")
+    await expect(page.locator(".unread .delivery")).to_have_text(
+        [re.compile("^Steers"), "Queued: it could not steer this run"]
+    )
     release()
     await button(page, "Approve").click()
     await expect(page.locator(".delivery")).to_have_text(

@@ -36,6 +36,9 @@ export class Queue {
     if (type === "request_joined" && own) {
       own.into = into;
       mark(own.elements, "Steers the run at its next step");
+      // It will be read before those that are queued.
+      const ahead = [...this.#requests.values()].find((request) => !request.into);
+      ahead?.elements[0]?.before(...own.elements);
     } else if (type === "run_started" && own) {
       return this.#remove(run_id, own.hasWaited && (AFTER_WAITING[own.onBusy] ?? "Was queued"));
     } else if (type === "model_requested") {
