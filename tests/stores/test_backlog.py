@@ -56,6 +56,16 @@ async def test_the_threads_of_a_holder_that_has_gone_wait(store):
     await until(is_queued)
 
 
+async def test_holders_are_listed_while_they_live_or_have_threads(store, holder):
+    await create(store, "ours", "theirs")
+    await store.claim("ours", holder)
+    await store.claim("theirs", gone := await store.join())
+    await store.leave(gone)
+    assert set(await store.holders()) == {(holder, True, 1), (gone, False, 1)}
+    await store.claim("theirs", holder)
+    assert await store.holders() == [(holder, True, 2)]
+
+
 async def test_open_items_are_counted_by_kind_whatever_they_hold(store, holder):
     await create(store, "t")
     append = await hold(store, "t", holder)

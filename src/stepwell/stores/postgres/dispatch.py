@@ -20,6 +20,7 @@ from procrastinate.jobs import Job
 
 from stepwell.errors import StoreError
 from stepwell.stores.postgres import jobs
+from stepwell.stores.postgres.connection import PostgresConnection
 from stepwell.stores.postgres.database import PostgresDatabase
 from stepwell.stores.postgres.heartbeats import Heartbeats
 from stepwell.stores.protocol import Clock
@@ -99,6 +100,11 @@ class JobDispatch:
 
     def liveness(self, db: Connection) -> IsAlive:
         return self._heartbeats.liveness(db)
+
+    def registered(self, db: Connection) -> Iterable[str]:
+        if not isinstance(db, PostgresConnection):  # A store that has not been made is read as an empty one.
+            return ()
+        return [holder for (holder,) in db.execute("SELECT id::text FROM procrastinate_workers")]
 
     def wake(self, db: Connection, threads: Iterable[str], not_before: float = 0.0) -> None:
         now, is_alive = self._clock.now(), self.liveness(db)

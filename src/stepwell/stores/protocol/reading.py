@@ -111,6 +111,12 @@ class Backlog(NamedTuple):
     """The open items that have not expired. Every kind is here."""
 
 
+class Holder(NamedTuple):
+    id: str
+    is_alive: bool
+    threads: int
+
+
 class Vectors(NamedTuple):
     """Some of a space's vectors, with what a cache needs in order to tell whether it is stale."""
 

@@ -14,6 +14,7 @@ from stepwell.stores.protocol.reading import (
     Backlog,
     GrantFilter,
     Held,
+    Holder,
     Idle,
     Rows,
     RunFilter,
@@ -172,6 +173,9 @@ class Store(Protocol):
 
     async def backlog(self) -> Backlog:
         """Count what waits in the whole store. It costs nothing for the threads that have ended."""
+
+    async def holders(self) -> list[Holder]:
+        """List the live holders that have begun to work, and the dead ones that still have threads."""
 
     async def key(self, table: Table, row_id: str) -> int | None: ...
 

@@ -5,7 +5,7 @@ from typing import get_args
 
 from stepwell.errors import UnreadableRecord
 from stepwell.kernel.format.pending import PendingKind
-from stepwell.stores.protocol import Backlog, Waiting
+from stepwell.stores.protocol import Backlog, Holder, Waiting
 from stepwell.stores.sql import reads
 from stepwell.stores.sql.database import Connection, Dispatch
 
@@ -49,6 +49,13 @@ def read(db: Connection, now: float, dispatch: Dispatch) -> Backlog:
             queues.append((count, changed_at))
     since = min([now, *(at for count, at in queues if count)])
     return Backlog(Waiting(sum(count for count, _ in queues), now - since), held, _items(db, now))
+
+
+def holders(db: Connection, dispatch: Dispatch) -> list[Holder]:
+    held = {holder: count for holder, count, _ in db.execute(_HELD).fetchall()}
+    is_alive = dispatch.liveness(db)
+    found = [Holder(x, is_alive(x), held.get(x, 0)) for x in sorted({*held, *dispatch.registered(db)})]
+    return [holder for holder in found if holder.is_alive or holder.threads]
 
 
 def _items(db: Connection, now: float) -> dict[PendingKind, Waiting]:

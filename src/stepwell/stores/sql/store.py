@@ -26,6 +26,7 @@ from stepwell.stores.protocol import (
     GrantFilter,
     Held,
     Hints,
+    Holder,
     Idle,
     Mail,
     Moment,
@@ -175,6 +176,9 @@ class SqlStore:
 
     async def backlog(self) -> Backlog:
         return await self._database.read(lambda db: backlog.read(db, self.clock.now(), self._dispatch))
+
+    async def holders(self) -> list[Holder]:
+        return await self._database.read(lambda db: backlog.holders(db, self._dispatch))
 
     async def key(self, table: Table, row_id: str) -> int | None:
         return await self._database.read(lambda db: reads.key_of(db, table, row_id))

@@ -36,6 +36,9 @@ class RowDispatch:
     def liveness(self, db: Connection) -> IsAlive:
         return self._presence.is_alive
 
+    def registered(self, db: Connection) -> Iterable[str]:
+        return self._presence.registered()
+
     def wake(self, db: Connection, threads: Iterable[str], not_before: float = 0.0) -> None: ...
     def forget(self, db: Connection, threads: Collection[str]) -> None: ...
 

@@ -27,12 +27,21 @@ class Presence:
     def is_alive(self, holder: str) -> bool:
         return holder in self._alive
 
+    def registered(self) -> set[str]:
+        return set(self._alive)
+
 
 class FilePresence(Presence):
     def __init__(self, directory: Path) -> None:
         super().__init__()
         self._directory = directory
         self._descriptors: dict[str, int] = {}
+
+    def registered(self) -> set[str]:
+        try:
+            return super().registered() | {path.name for path in self._directory.iterdir()}
+        except FileNotFoundError:
+            return super().registered()
 
     def needs_file(self, holder: str) -> bool:
         """Return whether the holder has joined but has no file.
