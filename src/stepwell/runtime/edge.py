@@ -34,6 +34,11 @@ class EdgeRuntime(Runtime):
     def queries(self) -> Queries:
         return Queries(self._store)
 
+    @property
+    def holder(self) -> str:
+        """The id under which this runtime holds threads."""
+        return self._host.holder
+
     def metrics_page(self) -> "Page":
         try:
             from stepwell.runtime.telemetry.prometheus import Page

@@ -2,6 +2,7 @@
 
 from collections.abc import AsyncGenerator, Callable, Iterable
 from contextlib import aclosing
+from functools import partial
 from typing import NamedTuple
 
 from msgspec.structs import replace
@@ -23,8 +24,27 @@ from stepwell.kernel.format.run_result import Output, RunResult
 from stepwell.kernel.format.validation import check_id
 from stepwell.kernel.loop import turns
 from stepwell.runtime.drive import journal, mailbox
-from stepwell.runtime.queries import exchanges, limits, lookup, nodes, results, rewind_points, status, tree
-from stepwell.stores.protocol import GrantFilter, PendingRow, RunInfo, Schedule, Store, ThreadView
+from stepwell.runtime.queries import (
+    exchanges,
+    file_steps,
+    limits,
+    lookup,
+    nodes,
+    results,
+    rewind_points,
+    status,
+    tree,
+)
+from stepwell.stores.protocol import (
+    Backlog,
+    GrantFilter,
+    Holder,
+    PendingRow,
+    RunInfo,
+    Schedule,
+    Store,
+    ThreadView,
+)
 
 _AFTER_ALL_UPLOADS = 500
 """The first request is among this many records, even if the most uploads that may wait came before it."""
@@ -47,6 +67,12 @@ class Queries:
 
     async def find_schedule(self, name: str, owner: str | None) -> Schedule | None:
         return await self._store.schedules.find(owner, name)
+
+    async def backlog(self) -> Backlog:
+        return await self._store.backlog()
+
+    async def holders(self) -> list[Holder]:
+        return await self._store.holders()
 
     # Threads.
 
@@ -86,6 +112,12 @@ class Queries:
     async def exchanges(self, thread: str) -> list[exchanges.Exchange]:
         mail = await self.mail(thread)  # It is read first, so that none is missed on its way to the journal.
         return await exchanges.read(self.records(thread, 1, (await self.thread(thread)).head), mail)
+
+    async def steps_on_files(
+        self, view: ThreadView, last: int | None, limit: int
+    ) -> tuple[list[file_steps.FileStep], int | None]:
+        read = partial(self.records, view.info.id)
+        return await file_steps.latest_first(read, view.head if last is None else min(last, view.head), limit)
 
     async def rewind_points(self, thread: str, count: int) -> list[rewind_points.RewindPoint]:
         """The points before the last `count` messages, latest first."""

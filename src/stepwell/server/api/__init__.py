@@ -12,6 +12,7 @@ from stepwell.server.api import (
     files,
     grants,
     journal,
+    operations,
     owners,
     pending,
     runs,
@@ -53,4 +54,5 @@ def add_to(app: FastAPI) -> None:
     )
     for module in (agents, threads, journal, files, workspace, runs, pending, grants, owners, schedules):
         router.include_router(module.router)
+    router.include_router(operations.router)
     app.include_router(router)

@@ -5,7 +5,8 @@ from typing import Annotated, Any, Literal
 from pydantic import BaseModel, Field
 
 from stepwell.runtime.owners.verbs import MAX_CAP
-from stepwell.runtime.queries import Missed, Overlap, Period
+from stepwell.runtime.queries import Missed, Overlap, Period, RunStatus
+from stepwell.server.access import Right
 from stepwell.server.api.schemas import Given, Id, Page, Usage
 from stepwell.server.limits import SHORTEST_INTERVAL_SECONDS
 
@@ -69,6 +70,11 @@ class NewSchedule(Given):
     overrides: dict[str, Any] | None = None
 
 
+class LastRun(BaseModel):
+    thread: str
+    status: RunStatus
+
+
 class Schedule(BaseModel):
     name: str
     owner: str | None
@@ -85,6 +91,8 @@ class Schedule(BaseModel):
     last_at: float | None
     last_run_id: str | None
     error: str | None = Field(description="Why its latest tick could not be started.")
+    last_run: LastRun | None = Field(description="Null if it is deleted, or not this principal's to read.")
+    rights: list[Right] = Field(description="Of `schedule`, `run` and `unschedule`.")
 
 
 class Erasure(BaseModel):

@@ -26,6 +26,7 @@ from stepwell.server.visibility import Visibility
 router = APIRouter(prefix="/schedules", tags=["schedules"])
 Whose = Annotated[Id | None, Query(description="By default your own. With the token, those of no owner.")]
 _OF_THE_RUN = ("input", "agent", "thread", "metadata", "limits", "overrides")
+_RIGHTS: tuple[Right, ...] = ("schedule", "run", "unschedule")
 
 
 @router.get("", response_model=Page[owner_schemas.Schedule])
@@ -139,6 +140,16 @@ async def _require(caller: Caller, right: Right, where: ThreadInfo) -> None:
 
 
 async def _shown(caller: Caller, schedule: Schedule) -> Json:
-    sight = Visibility(await caller.may("inspect", await _where(caller, schedule)), approves=False)
+    where = await _where(caller, schedule)
+    sight = Visibility(await caller.may("inspect", where), approves=False)
     request = replace(schedule.request, messages=[sight.message(x) for x in schedule.request.turns])
-    return schedule_fields(replace(schedule, request=request, error=sight.error(None, schedule.error)))
+    fields = schedule_fields(replace(schedule, request=request, error=sight.error(None, schedule.error)))
+    # Only the token can name a schedule of no owner. Anyone else would reach their own of that name.
+    can_be_named = schedule.owner is not None or caller.owner is None
+    rights: list[Json] = [right for right in _RIGHTS if can_be_named and await caller.may(right, where)]
+    return fields | {"last_run": await _last_run(caller, schedule), "rights": rights}
+
+
+async def _last_run(caller: Caller, schedule: Schedule) -> Json:
+    run = await caller.queries.find_run(schedule.last_run_id) if schedule.last_run_id else None
+    return {"thread": run.thread, "status": run.status} if run and await caller.readable(run.thread) else None

@@ -261,6 +261,7 @@ class ThreadDetail(Thread):
     cursor: str | None = Field(description="Of its last record.")
     run: Run | None = Field(description="The current one, else the last.")
     rights: list[Right]
+    has_workspace: bool = Field(description="Whether its agent, or that of its root, has a `Workspace`.")
 
 
 class Event(BaseModel):
@@ -304,6 +305,15 @@ class WorkspaceFile(BaseModel):
 
 class WorkspaceFiles(Page[WorkspaceFile]):
     at: str = Field(description="Pass it as `at`, so that further pages are of the same moment.")
+
+
+class WorkspaceStep(BaseModel):
+    cause: Literal["call", "upload", "attachment", "child", "rewind"]
+    tool: str | None
+    changed_at: float
+    since: str = Field(description="Pass it, with `at`, for the diff of this step.")
+    at: str
+    fork_at: str | None = Field(description="Fork there to rewind. Null if other calls were still open.")
 
 
 class Uploaded(BaseModel):

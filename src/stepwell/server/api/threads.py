@@ -63,7 +63,14 @@ async def _detail(caller: Caller, view: ThreadView) -> Json:
         "cursor": await caller.queries.last_cursor(view),
         "run": view.run and await common.run(caller, view.run, view),
         "rights": [x for x in get_args(Right) if x not in OF_NO_THREAD and await caller.may(x, view.info)],
+        "has_workspace": await _has_workspace(caller, view.info),
     }
+
+
+async def _has_workspace(caller: Caller, thread: ThreadInfo) -> bool:
+    root = await caller.queries.find_thread(thread.root) if thread.root else None
+    agents = [caller.server.roster.get(x.agent or "") for x in (thread, root.info if root else thread)]
+    return any(agent and agent.workspace for agent in agents)
 
 
 @router.delete("/{thread}", status_code=204)

@@ -17,7 +17,7 @@ from stepwell.kernel.format.values import Json
 from stepwell.runtime.queries import ThreadInfo
 from stepwell.server import downloads, gate
 from stepwell.server.api.common import Limit
-from stepwell.server.api.schemas import Uploaded, WorkspaceFiles
+from stepwell.server.api.schemas import Page, Uploaded, WorkspaceFiles, WorkspaceStep
 from stepwell.server.caller import SLASH, Caller, CurrentCaller
 from stepwell.server.problems import Problem
 
@@ -66,6 +66,19 @@ async def list_workspace_files(
 
     has_more = start + limit < len(paths)
     return {"items": list(map(item, page)), "next": _quoted(page[-1]) if has_more else None, "at": at}
+
+
+@router.get("/steps", response_model=Page[WorkspaceStep])
+async def list_workspace_steps(
+    caller: CurrentCaller,
+    thread: str,
+    after: Annotated[str, Query(pattern="^[0-9]{1,9}$")] | None = None,
+    limit: Limit = 50,
+) -> Json:
+    """The steps that changed its files, newest first. A page may be short, and only `next` tells the last."""
+    view = await caller.thread(thread, "download")
+    steps, last = await caller.queries.steps_on_files(view, None if after is None else int(after), limit)
+    return {"items": [step._asdict() for step in steps], "next": None if last is None else str(last)}
 
 
 @router.get("/diff", response_class=Response, responses={200: {"content": {_DIFF_TYPE: {}}}})
