@@ -69,7 +69,7 @@ async function request(method, path, options, read) {
   underWay.add(attempt);
   isAlive();
   try {
-    const init = { method, headers, body: body && stringify(body), signal: attempt.signal };
+    const init = { method, headers, body: options.file ?? (body && stringify(body)), signal: attempt.signal };
     const response = await fetch(`v1/${path}${search(query)}`, init).catch(lost);
     if (!UNREACHABLE.includes(response.status)) tell("online");
     if (!options.token) checkViewer(response);
@@ -101,6 +101,8 @@ async function json(response) {
 
 export const get = (path, query, signal) => request("GET", path, { query, signal }, json);
 export const post = (path, body, key) => request("POST", path, { body, key }, json);
+export const store = (path, body) => request("PUT", path, { body }, json);
+export const upload = (path, file) => request("PUT", path, { file, patienceMs: 90_000 }, json);
 export const remove = (path) => request("DELETE", path, {}, json);
 export const checkToken = (token) => request("GET", "agents", { token }, json);
 export const download = (path) => request("GET", path, { patienceMs: 600_000 }, (x) => x.blob().catch(lost));

@@ -5,6 +5,7 @@ import { h, put } from "./dom.js";
 import { inboxView } from "./inbox.js";
 import { listenToKeys } from "./keys.js";
 import { startThread } from "./new-thread.js";
+import { operationsEntry, operationsView } from "./operations.js";
 import { poll, wakeAll } from "./poll.js";
 import { applyTheme, showPreferences } from "./preferences.js";
 import { currentRoute } from "./routes.js";
@@ -12,6 +13,7 @@ import { takeTokenFromAddress, watchSignIn } from "./sign-in.js";
 import { threadView } from "./thread.js";
 import { threadsView } from "./threads.js";
 import { failure, icon } from "./widgets.js";
+import { workspaceView } from "./workspace.js";
 
 const MOST_COUNTED = 25;
 
@@ -20,6 +22,7 @@ const offline = h("p.toast.offline", { hidden: true }, "No connection to the ser
 const links = {
   inbox: h("a", { href: "#/inbox" }, icon("inbox"), h("span", null, "Inbox")),
   threads: h("a", { href: "#/threads" }, icon("threads"), h("span", null, "Threads")),
+  operations: operationsEntry(),
 };
 const action = (symbol, label, onclick) =>
   h("button.quiet", { "aria-label": label, onclick }, icon(symbol), h("span", null, label));
@@ -28,6 +31,8 @@ let view, leaving;
 function viewOf(route, signal) {
   if (route.section === "inbox") return inboxView(route, signal);
   if (route.section === "threads") return (route.id ? threadView : threadsView)(route, signal);
+  if (route.section === "operations") return operationsView(route, signal);
+  if (route.section === "files" && route.id) return workspaceView(route, signal);
   return { title: "Not found", element: failure({ status: 404 }) };
 }
 

@@ -6,6 +6,9 @@ export const inboxLink = (query) => `#/inbox${search(query)}`;
 export const itemLink = (id) => `#/inbox/${encodeURIComponent(id)}`;
 export const threadsLink = (query) => `#/threads${search(query)}`;
 export const threadLink = (id, tab) => `#/threads/${encodeURIComponent(id)}${tab ? `/${tab}` : ""}`;
+export const operationsLink = (tab, query) => `#/operations/${tab}${search(query)}`;
+export const filesLink = (id, tab, query) =>
+  `#/files/${encodeURIComponent(id)}${tab ? `/${tab}` : ""}${search(query)}`;
 
 export function go(link) {
   location.hash = link;

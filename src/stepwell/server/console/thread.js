@@ -5,12 +5,13 @@ import { chatPane } from "./chat.js";
 import { h, put, redraw } from "./dom.js";
 import { cost, count } from "./format.js";
 import { poll } from "./poll.js";
-import { threadLink } from "./routes.js";
+import { filesLink, threadLink } from "./routes.js";
 import { teamPane } from "./team.js";
 import { line } from "./text.js";
 import { cancel, erase, fork, save } from "./thread-actions.js";
 import { timelinePane } from "./timeline.js";
 import { badge, button, failure, loading } from "./widgets.js";
+import { hasFiles } from "./workspace.js";
 
 const PANES = new Map([
   ["", ["Conversation", chatPane]],
@@ -45,11 +46,12 @@ export function threadView({ id, tab }, signal) {
     h("a", { href: threadLink(id, key), "data-key": key }, label),
   );
   const buttons = ACTIONS.map(([, label, act]) => button(label, () => act(thread), ".quiet"));
+  const files = h("a", { href: filesLink(id) }, "Files");
   const header = h(
     "header.thread-head",
     { hidden: true },
     h("div.titles", null, h("div.headline", null, heading, status), meta),
-    h("nav.tabs", { "aria-label": "Views of this thread" }, tabs),
+    h("nav.tabs", { "aria-label": "Views of this thread" }, tabs, files),
     h("div.tools", { role: "group", "aria-label": "Actions" }, buttons),
   );
   const body = h("div.thread-body", null, loading());
@@ -69,6 +71,7 @@ export function threadView({ id, tab }, signal) {
       buttons[n].disabled = isOff[right] ?? false;
     });
     tabs[0].dataset.count = thread.pending || "";
+    files.hidden = !hasFiles(thread);
     header.hidden = false;
   }
 

@@ -14,6 +14,10 @@ const ICONS = {
   alert: "M12 4l9 16H3zM12 10v4M12 17v.1",
   tree: "M9 3h6v5H9zM3 16h6v5H3zM15 16h6v5h-6zM12 8v4M6 16v-4h12v4",
   sliders: "M4 7h9M17 7h3M4 17h3M11 17h9M15 4v6M9 14v6",
+  chart: "M4 20h16M7 20v-7M12 20V5M17 20v-10",
+  clock: "M12 3a9 9 0 100 18 9 9 0 000-18zM12 7v5l3 2",
+  file: "M6 3h8l4 4v14H6zM14 3v4h4",
+  folder: "M3 6h6l2 2h10v11H3z",
   close: "M6 6l12 12M18 6L6 18",
 };
 
