@@ -13,6 +13,7 @@ from stepwell.server.api import (
     grants,
     journal,
     markdown,
+    operations,
     owners,
     pending,
     runs,
@@ -55,4 +56,5 @@ def add_to(app: FastAPI) -> None:
     for module in (agents, threads, journal, files, workspace, runs, pending, grants, owners, schedules):
         router.include_router(module.router)
     router.include_router(markdown.router)
+    router.include_router(operations.router)
     app.include_router(router)

@@ -263,6 +263,7 @@ class ThreadDetail(Thread):
     run: Run | None = Field(description="The current one, else the last.")
     rights: list[Right]
     needs_agent: bool = Field(description="Its agent is not served here, so a message must name another.")
+    has_workspace: bool = Field(description="Whether its agent, or that of its root, has a `Workspace`.")
 
 
 class Event(BaseModel):
@@ -306,6 +307,15 @@ class WorkspaceFile(BaseModel):
 
 class WorkspaceFiles(Page[WorkspaceFile]):
     at: str = Field(description="Pass it as `at`, so that further pages are of the same moment.")
+
+
+class WorkspaceStep(BaseModel):
+    cause: Literal["call", "upload", "attachment", "child", "rewind"]
+    tool: str | None
+    changed_at: float
+    since: str = Field(description="Pass it, with `at`, for the diff of this step.")
+    at: str
+    fork_at: str | None = Field(description="Fork there to rewind. Null if other calls were still open.")
 
 
 class Uploaded(BaseModel):
