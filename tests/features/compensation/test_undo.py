@@ -104,6 +104,7 @@ async def test_a_failed_undo_waits_for_a_person_and_holds_up_the_rest(fault, dec
     flow = trip.flow()
     (item,) = (await flow.run({}, thread="t")).pending
     assert (item.kind, item.tool, trip.log) == ("uncertain", "release", BOOKED)
+    assert item.is_failed_undo
     result = await flow.run(decisions=[decide(item.id)])
     assert (result.status, trip.log[2:]) == ("failed", released)
     assert ("Node car was not undone" in result.error) == (decide is Deny)
@@ -123,6 +124,7 @@ async def test_an_unknown_outcome_is_settled_first_and_if_it_took_effect_the_wor
     flow = trip.flow()
     (item,) = (await flow.run({}, thread="t")).pending
     assert (item.kind, item.tool, trip.log) == ("uncertain", "pay", BOOKED)
+    assert not item.is_failed_undo
     result = await flow.run(decisions=[Answer(item.id, "receipt")])
     assert (result.status, result.unknown_calls, trip.log) == ("completed", (), [*BOOKED, "confirm"])
 

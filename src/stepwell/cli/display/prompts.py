@@ -44,7 +44,8 @@ _MARGIN = 13
 def show_item(stream: Stream, item: Pending) -> None:
     """Nothing is shortened: a person must see all of what they allow."""
     subject = item.subject if item.tool or item.phase or item.about else "a paused reply"
-    stream.line((f"{_TITLES[item.kind]}: ", "bold yellow"), (escaping.exact(subject), "bold"))
+    title = "Undo failed" if item.is_failed_undo else _TITLES[item.kind]
+    stream.line((f"{title}: ", "bold yellow"), (escaping.exact(subject), "bold"))
     is_own = item.thread == item.root
     fields = {
         "id": [escaping.exact(item.id)],

@@ -66,6 +66,8 @@ class Pending(Value, frozen=True, kw_only=True):
     """The untrusted sources that its thread had read, if that is a reason for asking."""
     reminder: int = 0
     """For `on_pending`: which of the agent's `reminders` this is, from 1. The first notice has 0."""
+    is_failed_undo: bool = False
+    """This `uncertain` item asks what to do about a step of undoing that failed."""
     _mark: str = field(default="", name="mark")
     _has_caution: bool = field(default=False, name="has_caution")
     """Its call may repeat an effect, and an approval also says that this is fine."""

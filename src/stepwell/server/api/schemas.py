@@ -175,6 +175,7 @@ class Pending(BaseModel):
     quorums: list[Quorum] = Field(description="It stays open until `votes` meet each of these.")
     votes: list[str] = Field(description="Who has approved it, apart from whoever closed it.")
     untrusted: list[str] = Field(description="The untrusted sources that are a reason for asking.")
+    is_failed_undo: bool = Field(description="Whether this `uncertain` item is about an undo that failed.")
 
 
 class Item(Pending):

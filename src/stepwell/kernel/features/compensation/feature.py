@@ -77,12 +77,14 @@ def _account(kept: Undoable, begun: UndoBegun) -> str:
     return " ".join(said + [f"So were {len(kept.left) - _LISTED} more."] * (len(kept.left) > _LISTED))
 
 
-def _ask(scope: Scope, run: Run, problem: str, twin: UnknownOutcome | None) -> Moves:
+def _ask(scope: Scope, run: Run, problem: str, twin: UnknownOutcome | None, *, has_failed: bool) -> Moves:
     """A new call of the step's tool waits for a person, before any rule or hook has seen it."""
     tool, states = run.request.tool_to_run, route(run, LoopState.TOOL_PLANNING)
     yield ErrandBegun(call_id := history.call_id(scope.state, 0), tool, states=states)
     reason = f"The workflow is being undone, and {tool} {problem}"
-    yield from approvals.open_item(scope, run, run.calls[call_id], "uncertain", reason, run.input, twin=twin)
+    yield from approvals.open_item(
+        scope, run, run.calls[call_id], "uncertain", reason, run.input, twin=twin, is_failed_undo=has_failed
+    )
     yield from planning.plan(scope, run)
 
 
@@ -97,7 +99,7 @@ def _ask_again(scope: Scope, run: Run, failure: CallEnded, why: str = "") -> Mov
             f"did not succeed: {why or failure.text} Retry it, answer with its result if you have done it by "
             "hand, or deny it to leave it as it is."
         )
-    return _ask(scope, run, problem, failure.doubt)
+    return _ask(scope, run, problem, failure.doubt, has_failed=failure.status != "unreadable")
 
 
 def _ask_what_happened(scope: Scope, run: Run) -> Moves | None:
@@ -110,7 +112,7 @@ def _ask_what_happened(scope: Scope, run: Run) -> Moves | None:
         "may or may not have taken effect. If it did, answer with its result. If it did not, deny this, or "
         "retry it to have it done now."
     )
-    return _ask(scope, run, problem, unknown)
+    return _ask(scope, run, problem, unknown, has_failed=False)
 
 
 def _outlast_a_hook(scope: Scope, run: Run, error: str | None) -> Moves | None:
