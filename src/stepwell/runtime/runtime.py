@@ -13,7 +13,7 @@ from stepwell.errors import ThreadBusy, UsageError
 from stepwell.kernel.features.workflows.requests import MAX_WAITING_EVENTS, has_room_for_signal
 from stepwell.kernel.format.grants import Grant
 from stepwell.kernel.format.graph import MAX_VALUE_BYTES
-from stepwell.kernel.format.pending import Pending
+from stepwell.kernel.format.pending import Pending, PendingKind
 from stepwell.kernel.format.request import RunRequest
 from stepwell.kernel.format.run_result import RunResult
 from stepwell.kernel.format.status import ThreadStatus
@@ -32,7 +32,7 @@ from stepwell.runtime.owners.verbs import OwnerVerbs
 from stepwell.runtime.performers import redacting
 from stepwell.runtime.performers.tools.execution import inside_tool, keep
 from stepwell.runtime.queries import lookup, results, snapshots
-from stepwell.runtime.queries.listing import Bookmarks, Lister, Listing
+from stepwell.runtime.queries.listing import Bookmarks, ItemFilter, Lister, Listing
 from stepwell.runtime.queries.snapshots import ThreadContextSnapshot
 from stepwell.runtime.requests import RunInput, RunOptions, as_request
 from stepwell.runtime.schedules.verbs import ScheduleVerbs
@@ -312,14 +312,17 @@ class Runtime(OwnerVerbs, ScheduleVerbs):
         owner: str | None = None,
         agent: str | None = None,
         tool: str | None = None,
+        kind: PendingKind | None = None,
+        older_than: float | None = None,
         after: str | None = None,
         limit: int | None = None,
     ) -> Listing[Pending]:
         """Oldest first. A listing gives every match, unless it has a `limit`.
 
-        `after` is the `next` of the page before, or its last id.
+        `after` is the `next` of the page before, or its last id. `older_than` is in seconds.
         """
-        return await (await self._lister()).pending(thread, owner, agent, tool, after, limit)
+        where = ItemFilter(owner, agent, tool, kind, older_than)
+        return await (await self._lister()).pending(thread, where, after, limit)
 
     async def pending_item(self, id: str) -> Pending:
         """One item, even if it has been decided since. To check who may decide it."""

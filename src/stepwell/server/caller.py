@@ -172,12 +172,31 @@ class Caller:
         item = row.item
         if isinstance(decision, Approve) and decision.arguments is not None:
             item = replace(item, arguments=decision.arguments)  # What is judged is what would run.
-            await self.require("edit", view.info, item)
+            await self._require_for_edit("edit", view.info, row.item, item)
+            await self._require_for_edit(right_to(item), view.info, row.item, item)
             decision = replace(decision, _exact=self.server.access.judges_items and self.owner is not None)
-        await self.require(right_to(item), view.info, item)
+        else:
+            await self.require(right_to(item), view.info, item)
         if isinstance(decision, Approve) and decision.always:
             await self._require_grant(decision, item, view.info)
         return replace(decision, by=self.principal.id)
+
+    async def _require_for_edit(self, right: Right, root: ThreadInfo, old: Pending, edited: Pending) -> None:
+        """The policy gets an edit unvalidated. If it takes the item as it was, the edit is at fault."""
+        try:
+            if await self.may(right, root, edited):
+                return
+        except (LookupError, TypeError, ValueError, AttributeError, ArithmeticError) as error:
+            await self.may(right, root, old)  # If this fails too, the fault is the host's.
+            raise Problem(
+                422,
+                "The host's policy cannot read the edited arguments, so nothing was decided. Check that none "
+                "is missing, and that each has its type.",
+            ) from error
+        await self.require(right, root, old)
+        raise Problem(
+            403, f"{self.principal.id!r} lacks the right {right!r} for these arguments. Nothing was decided."
+        )
 
     async def _require_grant(self, decision: Approve, item: Pending, root: ThreadInfo) -> None:
         """The policy is shown only the arguments that the grant fixes, since the others may be anything."""

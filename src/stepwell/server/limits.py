@@ -24,6 +24,8 @@ SHORTEST_INTERVAL_SECONDS = 60
 MAX_CLIENT_ID_CHARACTERS = 128
 MAX_OPEN_STREAMS = 10_000
 MAX_PAGE = 1000
+MAX_ITEMS_SCANNED = 10_000
+"""For the totals of the inbox, or for one page of its history."""
 MAX_WAIT_SECONDS = 300
 REPEAT_SECONDS = 60
 """For this long after an answer that its client missed, the same request to regenerate gets that answer."""

@@ -1,15 +1,16 @@
 """Listings of threads, runs and pending items: whole by default, or a page at a time."""
 
+import math
 import re
 from collections import OrderedDict
 from collections.abc import Awaitable, Callable
 from functools import partial
-from typing import Generic, TypeVar
+from typing import Generic, NamedTuple, TypeVar
 
 from msgspec.structs import asdict
 
 from stepwell.errors import NotFound, UsageError
-from stepwell.kernel.format.pending import Pending
+from stepwell.kernel.format.pending import Pending, PendingKind
 from stepwell.kernel.format.status import ThreadStatus
 from stepwell.kernel.format.validation import check_id, check_value
 from stepwell.kernel.format.values import digest
@@ -57,6 +58,28 @@ def key_of_cursor(table: Table, after: str) -> int | None:
     return int(found[1]) if found and after == _cursor(table, int(found[1])) else None
 
 
+class ItemFilter(NamedTuple):
+    owner: str | None = None
+    agent: str | None = None
+    tool: str | None = None
+    kind: PendingKind | None = None
+    older_than: float | None = None
+    """In seconds since it was opened."""
+
+    def check(self) -> None:
+        _check_filters(owner=self.owner, agent=self.agent, tool=self.tool)
+        check_value("kind", self.kind, PendingKind | None)
+        age = self.older_than
+        if age is not None and not (type(age) in (int, float) and 0 <= age < math.inf):
+            raise UsageError(f"older_than={age!r:.80} is not an age. Give seconds, or omit it.")
+
+    def matches(self, now: float, item: Pending) -> bool:
+        """The owner is left to the store, which has an index for it."""
+        is_named = self.agent in (None, item.agent) and self.tool in (None, item.tool)
+        is_old = not self.older_than or item.opened_at <= now - self.older_than
+        return is_named and is_old and self.kind in (None, item.kind)
+
+
 class Lister:
     """Notes where each page ended, so that the page's last id still serves as `after` once it is deleted."""
 
@@ -75,20 +98,12 @@ class Lister:
         return await self._list("runs", partial(self._store.runs, where), after, limit)
 
     async def pending(
-        self,
-        thread: str | None,
-        owner: str | None,
-        agent: str | None,
-        tool: str | None,
-        after: str | None,
-        limit: int | None,
+        self, thread: str | None, where: ItemFilter, after: str | None, limit: int | None
     ) -> Listing[Pending]:
-        _check_filters(thread=thread, owner=owner, agent=agent, tool=tool)
-
-        def matches(item: Pending) -> bool:
-            return agent in (None, item.agent) and tool in (None, item.tool)
-
-        return await self._list("pending", partial(self._store.pending, thread, owner), after, limit, matches)
+        _check_filters(thread=thread)
+        where.check()
+        read, now = partial(self._store.pending, thread, where.owner), self._store.clock.now()
+        return await self._list("pending", read, after, limit, partial(where.matches, now))
 
     async def _list(
         self,

@@ -24,8 +24,9 @@ from stepwell.kernel.format.validation import check_id
 from stepwell.kernel.loop import turns
 from stepwell.runtime.drive import journal, mailbox
 from stepwell.runtime.queries import exchanges, limits, lookup, nodes, results, rewind_points, status, tree
-from stepwell.stores.protocol import GrantFilter, PendingRow, RunInfo, Schedule, Store, ThreadView
+from stepwell.stores.protocol import GrantFilter, PendingRow, RootedItem, RunInfo, Schedule, Store, ThreadView
 
+_ITEMS_AT_ONCE = 250
 _AFTER_ALL_UPLOADS = 500
 """The first request is among this many records, even if the most uploads that may wait came before it."""
 
@@ -164,6 +165,17 @@ class Queries:
     async def find_item(self, item_id: str) -> PendingRow | None:
         check_id("A pending item's id", item_id)
         return await self._store.pending_row(item_id)
+
+    async def items(
+        self, owner: str | None, *, are_closed: bool, after: int | None = None
+    ) -> AsyncGenerator[tuple[int, RootedItem], None]:
+        """The open or the closed items, the last opened first. Each has a key, which serves as `after`."""
+        while True:
+            rows = await self._store.rooted_items(owner, are_closed, after, _ITEMS_AT_ONCE)
+            for keyed in zip(rows.keys, rows, strict=True):
+                yield keyed
+            if (after := rows.cut_at) is None:
+                return
 
     async def root_run(self, item: Pending) -> RunInfo:
         """The run at the top of the tree in which this item was opened."""

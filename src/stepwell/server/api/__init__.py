@@ -11,6 +11,7 @@ from stepwell.server.api import (
     common,
     files,
     grants,
+    inbox,
     journal,
     owners,
     pending,
@@ -53,4 +54,5 @@ def add_to(app: FastAPI) -> None:
     )
     for module in (agents, threads, journal, files, workspace, runs, pending, grants, owners, schedules):
         router.include_router(module.router)
+    router.include_router(inbox.router)
     app.include_router(router)

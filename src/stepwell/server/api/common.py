@@ -16,6 +16,7 @@ from stepwell.server.visibility import Visibility
 
 Limit = Annotated[int, Query(ge=1, le=MAX_PAGE)]
 After = Annotated[str, Query(pattern=r"^[0-9a-f]+$")] | None
+Age = Annotated[float | None, Query(ge=0, le=1e11, description="In seconds since it was opened.")]
 T = TypeVar("T")
 TITLE_CHARACTERS = 120
 _MOST_PAGES_SCANNED = 10

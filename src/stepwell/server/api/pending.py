@@ -6,12 +6,12 @@ import msgspec
 from fastapi import APIRouter, Body
 
 from stepwell.kernel.format.codec import plain
-from stepwell.kernel.format.pending import Decision, Pending
+from stepwell.kernel.format.pending import Decision, Pending, PendingKind
 from stepwell.kernel.format.values import Json, storable
 from stepwell.runtime.queries import PendingRow, ThreadView
 from stepwell.runtime.queries.listing import Listing
 from stepwell.server.api import common
-from stepwell.server.api.common import Limit
+from stepwell.server.api.common import Age, Limit
 from stepwell.server.api.schemas import Answer, Approve, Deny, Item, Page, Retry
 from stepwell.server.caller import Caller, CurrentCaller
 
@@ -25,6 +25,8 @@ async def list_pending(
     owner: str | None = None,
     agent: str | None = None,
     tool: str | None = None,
+    kind: PendingKind | None = None,
+    older_than: Age = None,
     after: str | None = None,
     limit: Limit = 50,
 ) -> Json:
@@ -38,12 +40,19 @@ async def list_pending(
 
     async def fetch(after: str | None) -> Listing[Pending]:
         return await caller.runtime.pending(
-            name, owner=listed, agent=agent, tool=tool, after=after, limit=limit
+            name,
+            owner=listed,
+            agent=agent,
+            tool=tool,
+            kind=kind,
+            older_than=older_than,
+            after=after,
+            limit=limit,
         )
 
     async def show(item: Pending) -> Json:
         view = await caller.readable(item.root)
-        return view and await _shown(caller, PendingRow(item), view)
+        return view and await shown(caller, PendingRow(item), view)
 
     return await common.page(fetch, show, after, limit)
 
@@ -51,7 +60,7 @@ async def list_pending(
 @router.get("/{item}", response_model=Item)
 async def get_pending(caller: CurrentCaller, item: str) -> Json:
     """Also once it is closed, with how and by whom."""
-    return await _shown(caller, *await caller.item(item))
+    return await shown(caller, *await caller.item(item))
 
 
 @router.post("/{item}/decision", response_model=Item)
@@ -68,7 +77,7 @@ async def decide(
     return await get_pending(caller, item)
 
 
-async def _shown(caller: Caller, row: PendingRow, root: ThreadView) -> Json:
+async def shown(caller: Caller, row: PendingRow, root: ThreadView) -> Json:
     item, visibility = row.item, await caller.visibility(root.info)
     decisions = [] if row.closed else await caller.decision_types(item, root.info)
     return visibility.item(item).to_dict() | {

@@ -5,7 +5,7 @@ from typing import Literal, NamedTuple, TypeVar
 from stepwell.kernel.format.pending import Pending, PendingKind
 from stepwell.kernel.format.status import StatusDetails, ThreadStatus
 from stepwell.kernel.format.values import Value
-from stepwell.stores.protocol.rows import RunInfo, RunStatus, ThreadInfo
+from stepwell.stores.protocol.rows import PendingRow, RunInfo, RunStatus, ThreadInfo
 
 T = TypeVar("T")
 Table = Literal["threads", "runs", "pending"]
@@ -82,6 +82,12 @@ class ThreadView(Value, frozen=True):
     run: RunInfo | None
     branches: tuple[Branch, ...] = ()
     """The unfinished threads below a root. An unfinished child gets those of its whole tree, and the root."""
+
+
+class RootedItem(NamedTuple):
+    row: PendingRow
+    root: ThreadInfo
+    """The top thread of its tree, by which the right to read it is judged."""
 
 
 class Idle(NamedTuple):

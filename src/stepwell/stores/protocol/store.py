@@ -15,6 +15,7 @@ from stepwell.stores.protocol.reading import (
     GrantFilter,
     Held,
     Idle,
+    RootedItem,
     Rows,
     RunFilter,
     Table,
@@ -174,6 +175,11 @@ class Store(Protocol):
         """Count what waits in the whole store. It costs nothing for the threads that have ended."""
 
     async def key(self, table: Table, row_id: str) -> int | None: ...
+
+    async def rooted_items(
+        self, owner: str | None, is_closed: bool, after: int | None, limit: int
+    ) -> Rows[RootedItem]:
+        """List the closed items, or else the open ones that have not expired. The last opened is first."""
 
     async def pending_row(self, item_id: str) -> PendingRow | None: ...
 

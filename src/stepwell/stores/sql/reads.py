@@ -21,6 +21,7 @@ from stepwell.stores.protocol import (
     Hold,
     Mail,
     PendingRow,
+    RootedItem,
     Rows,
     RunFilter,
     RunInfo,
@@ -251,6 +252,33 @@ def pending_rows(db: Connection, clause: str, value: object) -> list[PendingRow]
         PendingRow(_decode(item, Pending, root), closed and _decode(closed, PendingClosed, root))
         for item, closed, root in rows
     ]
+
+
+def rooted_items(
+    db: Connection, owner: str | None, is_closed: bool, after: int | None, limit: int, now: float
+) -> Rows[RootedItem]:
+    db.plan_for_values()
+    clause, values = _where(
+        {
+            "(p.expires_at IS NULL OR p.expires_at > ?)": None if is_closed else now,
+            "p.thread IN (SELECT key FROM threads WHERE owner = ?)": owner,
+            "p.key < ?": after,
+        }
+    )
+    columns = ", ".join(f"t.{name}" for name in THREAD_COLUMNS)
+    rows = db.execute(
+        f"SELECT p.key, p.item, p.closed, {columns} FROM pending p JOIN threads t ON t.id = p.root "
+        f"WHERE p.closed IS {'NOT NULL' if is_closed else 'NULL'} AND {clause} ORDER BY p.key DESC LIMIT ?",
+        [*values, limit],
+    )
+    return _listing(rows, limit, _rooted, raise_if_damaged=False)
+
+
+def _rooted(values: Sequence[Any]) -> RootedItem:
+    item, closed, *columns = values
+    root = _thread_info(columns)
+    how = closed and _decode(closed, PendingClosed, root.id)
+    return RootedItem(PendingRow(_decode(item, Pending, root.id), how), root)
 
 
 def needs_sweep(db: Connection, now: float) -> bool:

@@ -31,6 +31,7 @@ from stepwell.stores.protocol import (
     Moment,
     Owners,
     PendingRow,
+    RootedItem,
     Rows,
     RunFilter,
     RunInfo,
@@ -178,6 +179,14 @@ class SqlStore:
 
     async def key(self, table: Table, row_id: str) -> int | None:
         return await self._database.read(lambda db: reads.key_of(db, table, row_id))
+
+    async def rooted_items(
+        self, owner: str | None, is_closed: bool, after: int | None, limit: int
+    ) -> Rows[RootedItem]:
+        now = self.clock.now()
+        return await self._database.read(
+            lambda db: reads.rooted_items(db, owner, is_closed, after, limit, now)
+        )
 
     async def pending_row(self, item_id: str) -> PendingRow | None:
         rows = await self._database.read(lambda db: reads.pending_rows(db, "id = ?", item_id))
