@@ -7,6 +7,7 @@ import { startThread } from "./new-thread.js";
 import { poll } from "./poll.js";
 import { go, threadLink, threadsLink } from "./routes.js";
 import { line, spelled } from "./text.js";
+import { unlistedReader } from "./unlisted.js";
 import { badge, button, empty, failure, form, labelled, loading, select } from "./widgets.js";
 
 const PAGE_THREADS = 50;
@@ -22,6 +23,7 @@ const cells = (thread) => [
 export function threadsView({ query }, signal) {
   const { status = "", agent = "", parent, after } = query;
   const rows = new Map();
+  const readUnlisted = unlistedReader(rows, signal);
   const list = h("div", null, loading());
   const pager = h("nav.pager", { "aria-label": "Pages" });
   const news = button("Show changes", () => show(latest), ".news");
@@ -71,7 +73,8 @@ export function threadsView({ query }, signal) {
     const isFirst = !latest;
     latest = await get("threads", { status, agent, parent, after, limit: PAGE_THREADS }, signal);
     if (isFirst || (!rows.size && latest.items.length)) show(latest);
-    else update(latest);
+    update({ items: await readUnlisted(latest) });
+    update(latest);
     if (hasAgents) return;
     // A thread may have been handed over to an agent that no client can name.
     const served = (await get("agents", {}, signal)).items.map(({ name }) => name);
