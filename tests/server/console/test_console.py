@@ -46,6 +46,7 @@ async def test_a_double_tap_decides_once_and_moves_nothing(page, client):
     page.on("request", lambda request: request.method == "POST" and posts.append(request.url))
     await visit(page, client)
     second = button(card(page, "B2"), "Approve")
+    await button(card(page, "B1"), "Approve").scroll_into_view_if_needed()
     place = await second.bounding_box()
     await button(card(page, "B1"), "Approve").dblclick()
     await expect(card(page, "B1")).to_contain_text("Approved")

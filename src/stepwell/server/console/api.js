@@ -18,6 +18,7 @@ const underWay = new Set();
 let viewer = null;
 
 export const hasViewer = () => viewer !== null;
+export const viewerKey = () => viewer;
 const signedOut = () => new Problem(401, "Sign in, and then try again.");
 
 /** Ends every request and stream, so that no answer to one user arrives in front of the next. */

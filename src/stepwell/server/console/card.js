@@ -2,21 +2,35 @@
 // one's buttons do not slide under a finger.
 
 import { Problem, get, itemPath, post } from "./api.js";
-import { outcomeOf, votesOf, wordingOf } from "./choices.js";
+import { asidesOf, attemptOf, leadUp } from "./card-context.js";
+import { isEdited, outcomeOf, votesOf, wordingOf } from "./choices.js";
 import { h, put, redraw } from "./dom.js";
 import { ago, moment } from "./format.js";
 import { stringify } from "./json.js";
 import { wakeAll } from "./poll.js";
-import { threadLink } from "./routes.js";
+import { itemLink, threadLink } from "./routes.js";
 import { exact, fields, line, spelled } from "./text.js";
 import { armSoon, button, form } from "./widgets.js";
 
 const UNCONFIRMED = "The server did not confirm this. Try again: the same decision cannot count twice.";
+const EDIT_OUTCOMES = {
+  checking: ". Nothing has run yet: the changes are being checked",
+  asked_again: ", but it has not run",
+  refused: ", but it was refused, and did not run",
+  unknown: ". Its thread tells whether it ran",
+};
 
 export class Card {
   #wording;
   #offered;
   #isSending = false;
+  #withSource;
+  #needsContext;
+  #closed;
+  #lead;
+  #leadUp = h("div.context");
+  #attempt = h("div.context");
+  #asides = h("div.context");
   #facts = h("span");
   #votes = h("p.muted", { "aria-live": "polite" });
   #outcome = h("div.outcome", { role: "status" });
@@ -27,6 +41,8 @@ export class Card {
   constructor(item, { withSource = false } = {}) {
     this.item = item;
     this.#wording = wordingOf(item);
+    this.#withSource = withSource; // In its own thread, a card has the conversation around it.
+    this.#needsContext = withSource || item.kind === "uncertain";
     const { label, title, help } = this.#wording;
     const isQuestion = item.kind === "question";
     const isEcho = isQuestion && item.arguments.size === 1 && item.arguments.get("question") === item.reason;
@@ -47,22 +63,25 @@ export class Card {
         h("p.note", { "data-tone": "warn" }, "Untrusted content from: ", line(item.untrusted.join(", "))),
       item.command && h("pre", { "aria-label": "Command" }, exact(item.command)),
       item.arguments.size > 0 && !isEcho && fields(item.arguments),
+      this.#attempt,
+      this.#leadUp,
       item.quorums.length > 0 && this.#votes,
       item.expires_at && h("p.muted", null, `Expires ${moment(item.expires_at)}`),
       source &&
         h("a.source", { href: threadLink(source) }, "Thread: ", line((withSource && item.title) || source)),
+      this.#asides,
       this.#footer,
     );
     this.update(item);
   }
 
   /** An item from a record has no `decisions`. They come with the next listing. */
-  update({ agent, owner, opened_at, closed, decisions, may_edit, votes = [] }) {
+  update({ agent, owner, opened_at, closed, decisions, may_edit, may_grant, votes = [] }) {
     const facts = [agent, owner && `for ${owner}`, opened_at && ago(opened_at)].filter(Boolean).join(" · ");
     redraw(this.#facts, facts, () => line(facts));
     this.addVotes(votes);
     if (closed) return this.close(closed);
-    const offered = may_edit ? [...decisions, "edit"] : decisions;
+    const offered = decisions && [...decisions, may_edit && "edit", may_grant && "grant"].filter(Boolean);
     if (this.isClosed || !offered || String(offered) === String(this.#offered)) return;
     this.#offered = offered;
     // The buttons are about to change, so a key that was meant for one of them must find none.
@@ -92,17 +111,51 @@ export class Card {
     }
   }
 
+  /** Loads what only the journal tells: once, and then again for as long as an edit is being checked. */
+  async explain(signal) {
+    const isChecking = this.element.dataset.closed === "checking";
+    if (!this.#needsContext && !isChecking) return;
+    let context;
+    try {
+      context = await get(itemPath(this.item.id, "/context"), {}, signal);
+    } catch (error) {
+      // The card can be decided without it, and the next refresh tries again.
+      if (!(error instanceof Problem)) throw error;
+      if (error.status !== 404) return;
+      context = { asides: [] };
+    }
+    if (isChecking) this.#showOutcome(context.edit ?? { status: "unknown" });
+    if (!this.#needsContext) return;
+    this.#needsContext = false;
+    put(this.#attempt, attemptOf(context));
+    if (!this.#withSource) return;
+    put(this.#leadUp, leadUp(context));
+    put(this.#asides, asidesOf(this.item, context));
+  }
+
+  #showOutcome(edit) {
+    const { how, decision, at } = this.#closed;
+    const follows = EDIT_OUTCOMES[edit?.status];
+    if (follows && this.element.dataset.closed === edit.status) return;
+    this.element.dataset.closed = follows ? edit.status : (decision?.type ?? how);
+    const said = edit?.detail || (decision?.reason ?? (edit ? decision.arguments : decision?.value));
+    put(
+      this.#outcome,
+      h("strong", null, this.#lead, line(outcomeOf(this.item, this.#closed, !follows)), follows),
+      said != null && [": ", exact(typeof said === "string" ? said : stringify(said))],
+      edit?.item && [" ", h("a", { href: itemLink(edit.item) }, "Open the new item")],
+      at && h("time", null, moment(at)),
+    );
+  }
+
   close(closed, lead = "") {
     if (this.isClosed || this.#isSending) return;
     this.isClosed = true;
-    const { decision } = closed;
+    [this.#closed, this.#lead] = [closed, lead];
     if (this.#offered && this.#footer.isConnected)
       this.#footer.style.height = `${this.#footer.getBoundingClientRect().height}px`;
     if (this.element.contains(document.activeElement)) this.element.focus({ preventScroll: true });
-    this.element.dataset.closed = decision?.type ?? closed.how;
-    const said = decision?.reason ?? decision?.arguments ?? decision?.value;
-    const detail = said != null && [": ", exact(typeof said === "string" ? said : stringify(said))];
-    put(this.#outcome, h("strong", null, lead, line(outcomeOf(this.item, closed))), detail);
+    this.#showOutcome(isEdited(this.item, closed.decision) ? { status: "checking" } : null);
     // What a person was typing when another decided stays, for them to copy.
     const typed = [...this.#controls.querySelectorAll("textarea")].filter((x) => x.value);
     for (const control of typed) control.readOnly = true;
@@ -176,5 +229,6 @@ export async function syncCards(cards, items, signal, options) {
     if (cards.has(item.id)) cards.get(item.id).update(item);
     else cards.set(item.id, new Card(item, options));
   }
-  for (const card of unlisted) await card.refresh(signal);
+  await Promise.all(unlisted.map((card) => card.refresh(signal)));
+  await Promise.all([...cards.values()].map((card) => card.explain(signal)));
 }

@@ -3,7 +3,9 @@
 // A choice with no `confirm` is made in one tap. Any other opens a form with its `note` and `input`.
 
 import { h } from "./dom.js";
-import { anyInput, argumentsInput, schemaInput, textInput } from "./inputs.js";
+import { grantInput } from "./grants.js";
+import { anyInput, argumentsInput, findingInput, schemaInput, textInput } from "./inputs.js";
+import { stringify } from "./json.js";
 import { exact } from "./text.js";
 
 const name = (text) => h("code", null, exact(text));
@@ -28,12 +30,32 @@ const answer = (label, confirm, input) => ({
   body: (value) => ({ value }),
 });
 
+function failedUndo(item) {
+  const verdict = "A person did this by hand.";
+  const retry = {
+    type: "retry",
+    label: "Try again",
+    confirm: "Yes, try again",
+    note: "If the failed try did a part of its work, that part may be done twice.",
+  };
+  return {
+    label: "Undo failed",
+    title: [name(item.tool), " could not undo a step"],
+    help: "The workflow’s other undos wait behind this one.",
+    choices: [
+      retry,
+      { ...answer("I did it by hand", "Yes, it is undone", () => findingInput(verdict)), style: "" },
+      deny("Leave it as it is", "Do not undo it", "The workflow goes on with its other undos."),
+    ],
+  };
+}
+
 function uncertain(item) {
+  const verdict = "A person checked, and the call took effect.";
   const happened = {
-    ...answer("It went through", "Yes, it went through", () => textInput("What you found (optional)")),
+    ...answer("It went through", "Yes, it went through", () => findingInput(verdict)),
     style: "",
     note: "The agent will take it as done, and will not do it again.",
-    body: (found) => ({ value: found.trim() || "A person checked, and the call took effect." }),
   };
   const retry = {
     type: "retry",
@@ -86,10 +108,18 @@ function approval(item) {
     input: () => argumentsInput(item.arguments),
     body: (edited) => ({ arguments: edited }),
   };
+  const grant = {
+    type: "approve",
+    needs: "grant",
+    label: "Always allow",
+    confirm: "Approve, and later calls too",
+    input: () => grantInput(item),
+    body: (terms) => terms,
+  };
   return {
     label: "Approval",
     title: ["Allow ", name(item.tool), "?"],
-    choices: [approve("Approve"), edit, deny("Deny", "Deny this call")],
+    choices: [approve("Approve"), edit, grant, deny("Deny", "Deny this call")],
   };
 }
 
@@ -97,7 +127,7 @@ export function wordingOf(item) {
   const decline = deny("Decline", "Decline to answer");
   switch (item.kind) {
     case "uncertain":
-      return uncertain(item);
+      return item.is_failed_undo ? failedUndo(item) : uncertain(item);
     case "question":
       return {
         label: "Question",
@@ -128,19 +158,24 @@ export function votesOf({ quorums, votes }) {
   return [...needs, ...(votes.length ? [`Votes so far: ${votes.map(nameOf).join(", ")}.`] : [])].join(" ");
 }
 
-export function outcomeOf(item, { how, decision }) {
+export const isEdited = (item, decision) =>
+  decision?.arguments != null && stringify(decision.arguments) !== stringify(item.arguments);
+
+const SETTLED = { deny: "Left unknown", answer: "Marked as gone through" };
+const UNDO_SETTLED = { deny: "Left as it is", answer: "Marked as undone" };
+
+/** An edit is validated and judged after it is sent, so it is not called approved until it has `passed`. */
+export function outcomeOf(item, { how, decision }, passed = false) {
   if (how === "expired") return "Expired before anyone decided, which counts as a no";
   if (how === "gone") return "Its thread was deleted, or is no longer yours to read";
   if (how === "withdrawn") return "Withdrawn: it no longer needs a decision";
-  const isUncertain = item.kind === "uncertain";
-  // Changed arguments need their votes anew, so one person's change approves nothing yet.
-  const needsOthers = item.quorums.length > 1 || item.quorums.some(({ count }) => count > 1);
-  const changed = needsOthers ? "Changed, with a vote," : "Approved with changes";
+  const changed = passed ? "Approved with changes" : "Edited";
   const what = {
-    approve: decision.arguments ? changed : decision.always ? "Approved for later calls too" : "Approved",
-    deny: isUncertain ? "Left unknown" : "Denied",
-    answer: isUncertain ? "Marked as gone through" : "Answered",
+    approve: isEdited(item, decision) ? changed : decision.always ? "Approved for later calls too" : "Approved",
+    deny: "Denied",
+    answer: "Answered",
     retry: "Tried again",
+    ...(item.kind === "uncertain" && (item.is_failed_undo ? UNDO_SETTLED : SETTLED)),
   }[decision.type];
   if (decision.by === "token") return `${what} with the server’s token`;
   return decision.by ? `${what} by ${decision.by}` : what;

@@ -10,7 +10,7 @@ export function conceal() {
   if (restorers || !hasViewer()) return;
   for (const toast of document.querySelectorAll(".toast:not(.offline)")) toast.remove();
   for (const link of document.querySelectorAll("nav.bar [data-count]")) delete link.dataset.count;
-  restorers = [...document.querySelectorAll("main, dialog:not(.sign-in)")].map(takeOut);
+  restorers = [...document.querySelectorAll("main, .viewer, dialog:not(.sign-in)")].map(takeOut);
 }
 
 export function reveal() {

@@ -2,7 +2,10 @@
 // keys, so a person could approve other arguments than they saw. In what users, models and tools wrote,
 // a number is therefore a Numeral and an object is a Map.
 
-const DATA_KEYS = new Set(["arguments", "value", "input", "output", "exports", "working_set", "metadata"]);
+const DATA_KEYS = new Set([
+  ...["arguments", "value", "input", "output", "exports", "working_set", "metadata", "matching"],
+  ...["enum", "const"], // The choices of a schema, which may be sent back as an answer.
+]);
 const WORDS = new Map([
   ["true", true],
   ["false", false],

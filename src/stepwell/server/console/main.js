@@ -1,22 +1,21 @@
 // The frame around the views, and which one the address asks for.
 
-import { connection, get } from "./api.js";
+import { get } from "./api.js";
 import { h, put } from "./dom.js";
-import { inboxView } from "./inbox.js";
+import { healthNotice } from "./health.js";
+import { inboxView, totalOf } from "./inbox.js";
 import { listenToKeys } from "./keys.js";
 import { startThread } from "./new-thread.js";
-import { poll, wakeAll } from "./poll.js";
+import { poll } from "./poll.js";
 import { applyTheme, showPreferences } from "./preferences.js";
 import { currentRoute } from "./routes.js";
 import { takeTokenFromAddress, watchSignIn } from "./sign-in.js";
 import { threadView } from "./thread.js";
 import { threadsView } from "./threads.js";
+import { viewerLabel } from "./viewer.js";
 import { failure, icon } from "./widgets.js";
 
-const MOST_COUNTED = 25;
-
 const main = h("main", { tabindex: -1 });
-const offline = h("p.toast.offline", { hidden: true }, "No connection to the server. Reconnecting…");
 const links = {
   inbox: h("a", { href: "#/inbox" }, icon("inbox"), h("span", null, "Inbox")),
   threads: h("a", { href: "#/threads" }, icon("threads"), h("span", null, "Threads")),
@@ -50,16 +49,11 @@ function navigate() {
 }
 
 async function countPending() {
-  const { items, next } = await get("pending", { limit: MOST_COUNTED });
-  links.inbox.dataset.count = next ? `${items.length}+` : items.length || "";
+  const totals = await get("inbox");
+  links.inbox.dataset.count = totals.total ? totalOf(totals) : "";
 }
 
 watchSignIn();
-connection.addEventListener("offline", () => (offline.hidden = false));
-connection.addEventListener("online", () => {
-  if (!offline.hidden) wakeAll();
-  offline.hidden = true;
-});
 addEventListener("hashchange", navigate);
 applyTheme();
 listenToKeys(showPreferences);
@@ -69,12 +63,13 @@ put(
     "nav.bar",
     { "aria-label": "Main" },
     h("p.brand", null, h("img", { src: "console/icon.svg", alt: "" }), h("span", null, "Stepwell")),
+    viewerLabel(),
     Object.values(links),
     action("plus", "New thread", startThread),
     action("sliders", "Settings", showPreferences),
   ),
   main,
-  h("div.toasts", { role: "status" }, offline),
+  h("div.toasts", { role: "status" }, healthNotice()),
 );
 navigate();
 poll(new AbortController().signal, 4000, countPending);

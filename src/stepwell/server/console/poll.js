@@ -3,7 +3,17 @@
 import { Problem } from "./api.js";
 
 const wakers = new Set();
+const failing = new Set();
 let isPaused = false;
+
+/** Its `change` tells whether any poll `isFailing`: its last turn met a fault of the server's. */
+export const polls = new EventTarget();
+
+function setFailing(wake, isFailing) {
+  if (isFailing) failing.add(wake);
+  else failing.delete(wake);
+  polls.dispatchEvent(new CustomEvent("change", { detail: { isFailing: failing.size > 0 } }));
+}
 
 export function wakeAll() {
   for (const wake of wakers) wake();
@@ -24,10 +34,13 @@ export function poll(signal, intervalMs, work, onProblem = () => {}) {
     clearTimeout(timer);
     [isBusy, isWanted] = [true, false];
     try {
-      if (!document.hidden && !isPaused) await work();
+      if (document.hidden || isPaused) return;
+      await work();
+      setFailing(wake, false);
     } catch (error) {
       if (signal.aborted) return;
       if (!(error instanceof Problem)) reportError(error);
+      setFailing(wake, error.status >= 500 || Boolean(error.isOffline));
       onProblem(error);
     } finally {
       isBusy = false;
@@ -36,7 +49,10 @@ export function poll(signal, intervalMs, work, onProblem = () => {}) {
   }
 
   wakers.add(wake);
-  signal.addEventListener("abort", () => wakers.delete(wake));
+  signal.addEventListener("abort", () => {
+    wakers.delete(wake);
+    setFailing(wake, false);
+  });
   queueMicrotask(wake);
   return wake;
 }

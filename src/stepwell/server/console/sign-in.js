@@ -1,16 +1,17 @@
 // The token: from a link, or from a form. A host that signs people in by cookie needs neither.
 
-import { checkToken, connection } from "./api.js";
+import { checkToken, connection, hasViewer } from "./api.js";
 import { conceal, reveal, startAfresh } from "./curtain.js";
 import { h } from "./dom.js";
 import { pausePolls, wakeAll } from "./poll.js";
 import { decoded } from "./routes.js";
 import { keep, recall } from "./settings.js";
-import { Mistake, form, labelled } from "./widgets.js";
+import { Mistake, button, form, labelled } from "./widgets.js";
 
 const isToken = (text) => /^[!-~]+$/.test(text);
 let shown = null;
 let inUse = recall("token");
+let beforeLink = null; // The token that a link has replaced, until the server has accepted the link's.
 
 /** The next answer from the server tells whose token it is. */
 function accept(token) {
@@ -27,7 +28,24 @@ export function takeTokenFromAddress() {
   if (!location.hash.startsWith("#token=")) return;
   const token = decoded(location.hash.slice("#token=".length));
   history.replaceState(null, "", "#/inbox");
-  if (isToken(token)) accept(token);
+  if (!isToken(token)) return;
+  beforeLink = token === inUse ? null : inUse;
+  accept(token);
+}
+
+/** With no token, the server judges by the host's own sign-in, which may have been renewed in another tab. */
+function waysOn() {
+  const earlier = beforeLink;
+  beforeLink = null;
+  return [
+    earlier && button("Go on with the earlier sign-in", () => accept(earlier)),
+    button("I have signed in elsewhere: try again", () => accept(null), ".link"),
+  ];
+}
+
+function whyAsked() {
+  if (inUse) return "That sign-in is wrong, or has expired. A server that restarts may print a new link.";
+  return hasViewer() && "Your session has ended.";
 }
 
 function askForToken() {
@@ -50,9 +68,11 @@ function askForToken() {
     submit,
     h("img", { src: "console/icon.svg", alt: "", width: 44, height: 44 }),
     h("h1", null, "Sign in to Stepwell"),
+    h("p.error", null, whyAsked()),
     h("p.muted", null, "Paste your token, or the link that ", h("code", null, "stepwell serve"), " printed."),
     labelled("Token", input),
     h("button.primary", null, "Sign in"),
+    waysOn(),
   );
   shown = h("dialog.sign-in", { "aria-label": "Sign in", onclose: () => shown?.showModal() }, content);
   document.body.append(shown);
@@ -74,7 +94,10 @@ function followOtherTabs() {
 
 export function watchSignIn() {
   connection.addEventListener("unauthorized", askForToken);
-  connection.addEventListener("same-viewer", () => shown || reveal());
+  connection.addEventListener("same-viewer", () => {
+    beforeLink = null;
+    if (!shown) reveal();
+  });
   connection.addEventListener("other-viewer", startAfresh);
   addEventListener("storage", followOtherTabs);
   // The browser may keep a page that was left, and show it again on Back.
