@@ -11,6 +11,7 @@ from stepwell.server.api import (
     common,
     files,
     grants,
+    inbox,
     journal,
     markdown,
     operations,
@@ -53,8 +54,9 @@ def add_to(app: FastAPI) -> None:
         responses=problem_responses(*_MEANINGS),
         generate_unique_id_function=lambda route: route.name,
     )
-    for module in (agents, threads, journal, files, workspace, runs, pending, grants, owners, schedules):
+    for module in (
+        *(agents, threads, journal, files, workspace, runs, pending, inbox, grants),
+        *(owners, schedules, operations, markdown),
+    ):
         router.include_router(module.router)
-    router.include_router(markdown.router)
-    router.include_router(operations.router)
     app.include_router(router)

@@ -19,6 +19,7 @@ let viewer = null;
 
 export const currentViewer = () => viewer;
 export const hasViewer = () => viewer !== null;
+export const viewerKey = () => viewer;
 const signedOut = () => new Problem(401, "Sign in, and then try again.");
 
 /** Ends every request and stream, so that no answer to one user arrives in front of the next. */

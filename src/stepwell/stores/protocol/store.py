@@ -16,6 +16,7 @@ from stepwell.stores.protocol.reading import (
     Held,
     Holder,
     Idle,
+    RootedItem,
     Rows,
     RunFilter,
     Table,
@@ -178,6 +179,11 @@ class Store(Protocol):
         """List the live holders that have begun to work, and the dead ones that still have threads."""
 
     async def key(self, table: Table, row_id: str) -> int | None: ...
+
+    async def rooted_items(
+        self, owner: str | None, is_closed: bool, after: int | None, limit: int
+    ) -> Rows[RootedItem]:
+        """List the closed items, or else the open ones that have not expired. The last opened is first."""
 
     async def pending_row(self, item_id: str) -> PendingRow | None: ...
 
