@@ -47,7 +47,7 @@ LONG = "#/threads/long"
 CASES = [
     ("Inbox", [], ("#/inbox", ".card")),
     ("Threads", [], ("#/threads", ".row")),
-    ("Threads, a page from the middle", [], ("#/threads?after=t{middle}", ".row")),
+    ("Threads, a page from the middle", [], ("#/threads?order=created&after=t{middle}", ".row")),
     ("Threads that wait", [], ("#/threads?status=waiting", ".row")),
     ("Threads of an agent that has only the oldest", [], ("#/threads?agent=reader", ".row")),
     ("Long thread: conversation", [], (LONG, ".call")),

@@ -2,6 +2,7 @@
 
 import getpass
 import re
+from datetime import UTC, datetime
 from typing import Annotated
 
 import msgspec
@@ -61,3 +62,16 @@ def age_seconds(text: str, what: str = "an age") -> float:
     if not (found := re.fullmatch(r"([0-9]{1,12}(?:\.[0-9]+)?) ?([smhdw])", text.strip())):
         raise UsageError(f"{text!r} is not {what}. Give a number and a unit: 45s, 90m, 12h, 30d or 2w.")
     return float(found[1]) * _UNIT_SECONDS[found[2]]
+
+
+def time_seconds(text: str, now: float) -> float:
+    try:
+        moment = datetime.fromisoformat(text)
+    except ValueError:
+        try:
+            return max(now - age_seconds(text), 0)
+        except UsageError:
+            raise UsageError(
+                f"{text!r:.80} is not a time. Give 2026-03-01, 2026-03-01T09:00+01:00, or an age such as 7d."
+            ) from None
+    return max((moment if moment.tzinfo else moment.replace(tzinfo=UTC)).timestamp(), 0)

@@ -14,6 +14,7 @@ from stepwell.runtime.drive import journal
 from stepwell.runtime.intake import Sender, within_caps
 from stepwell.runtime.maintenance import exporting, history, importing, rewinding, workspaces
 from stepwell.runtime.owners import usage
+from stepwell.runtime.queries import searching
 from stepwell.runtime.queries.reader import Queries
 from stepwell.runtime.runtime import Runtime
 from stepwell.runtime.schedules import ticking
@@ -131,6 +132,10 @@ class EdgeRuntime(Runtime):
     async def backfill_usage(self) -> None:
         """Count the usage of older and imported threads now, and not at the first report."""
         await usage.backfill(self._store)
+
+    async def backfill_search(self) -> None:
+        """Index older and imported threads now, and not at the first search."""
+        await searching.catch_up(self._store)
 
     async def require_store(self) -> None:
         """Raise `NotFound` if the store has not been made."""

@@ -28,11 +28,11 @@ from stepwell.runtime.drive.host import Host
 from stepwell.runtime.inbox import InboxReceiver
 from stepwell.runtime.maintenance import erasing, exporting, grants, history, importing, removal, workspaces
 from stepwell.runtime.maintenance.retention import Retention, seconds_of
-from stepwell.runtime.owners.verbs import OwnerVerbs
+from stepwell.runtime.owners.verbs import OwnerVerbs, Time, as_seconds
 from stepwell.runtime.performers import redacting
 from stepwell.runtime.performers.tools.execution import inside_tool, keep
-from stepwell.runtime.queries import lookup, results, snapshots
-from stepwell.runtime.queries.listing import Bookmarks, Lister, Listing
+from stepwell.runtime.queries import lookup, results, searching, snapshots
+from stepwell.runtime.queries.listing import Bookmarks, Lister, Listing, ThreadOrder
 from stepwell.runtime.queries.snapshots import ThreadContextSnapshot
 from stepwell.runtime.requests import RunInput, RunOptions, as_request
 from stepwell.runtime.schedules.verbs import ScheduleVerbs
@@ -348,11 +348,30 @@ class Runtime(OwnerVerbs, ScheduleVerbs):
         agent: str | None = None,
         owner: str | None = None,
         parent: str | None = None,
+        search: str | None = None,
+        since: Time = None,
+        until: Time = None,
+        order: ThreadOrder = "created",
         after: str | None = None,
         limit: int | None = None,
     ) -> Listing[ThreadInfo]:
-        """Newest first. Children are listed only under their `parent`."""
-        where = ThreadFilter(status=status, agent=agent, owner=owner, parent=parent, is_root=parent is None)
+        """Newest first, or by their last activity. Children are listed only under their `parent`.
+
+        `search` finds those in which one message or answer has all its words. `since` and `until` bound the
+        last activity.
+        """
+        check_value("order", order, ThreadOrder)
+        where = ThreadFilter(
+            status=status,
+            agent=agent,
+            owner=owner,
+            parent=parent,
+            is_root=parent is None,
+            terms=searching.terms_of(search),
+            updated_since=as_seconds("since", since),
+            updated_before=as_seconds("until", until),
+            by_activity=order == "activity",
+        )
         return await (await self._lister()).threads(where, after, limit)
 
     async def runs(

@@ -214,3 +214,6 @@ def test_threads_are_filtered_and_an_id_hides_nothing():
     shown = stepwell("threads", "--status", "waiting").out
     assert "a\\u202eb" in shown and "other" not in shown
     assert json.loads(stepwell("threads", "--owner", "ann", "--json").out)["threads"][0]["id"] == "other"
+    shown = stepwell("threads", "--search", "HI", "--since", "1h", "--order", "activity").out
+    assert "other" in shown and "u202e" not in shown
+    assert "no threads that match" in stepwell("threads", "--until", "2020-01-01").err

@@ -133,10 +133,11 @@ def import_(
 
 
 def migrate(ctx: Context, store: Store = None, as_json: AsJson = False) -> int:
-    """Make or upgrade the store's tables, and count older threads' usage, ahead of time."""
+    """Make or upgrade the store's tables, and count and index older threads, ahead of time."""
     cli = Invocation(ctx, store, as_json, create=True)
     cli.do(lambda runtime: runtime.prepare_store())
     cli.do(lambda runtime: runtime.backfill_usage())
+    cli.do(lambda runtime: runtime.backfill_search())
     if as_json:
         cli.terminal.document(store=cli.location.name, format=FORMAT_VERSION)
     else:

@@ -10,14 +10,14 @@ from stepwell.cli.display import escaping, prompts, tables, wording
 from stepwell.cli.display.terminal import STATUS_STYLES
 from stepwell.cli.display.timeline import Timeline
 from stepwell.cli.invocation import Invocation
-from stepwell.cli.options import AsJson, Store, ThreadArgument
+from stepwell.cli.options import AsJson, Store, ThreadArgument, time_seconds
 from stepwell.kernel.format.pending import Pending
 from stepwell.kernel.format.run_result import Reason
 from stepwell.kernel.format.status import ThreadStatus
 from stepwell.kernel.records import Record
 from stepwell.runtime.edge import EdgeRuntime
 from stepwell.runtime.queries import RunInfo, RunStatus, ThreadInfo, ThreadView
-from stepwell.runtime.queries.listing import MAX_PAGE, Listing, Row
+from stepwell.runtime.queries.listing import MAX_PAGE, Listing, Row, ThreadOrder
 from stepwell.runtime.queries.status import awaited_signals, lacks_a_process
 from stepwell.runtime.runtime import Runtime
 
@@ -63,12 +63,21 @@ def threads(
     agent: AgentName = None,
     owner: Owner = None,
     parent: Annotated[str | None, Option("--parent", metavar="ID", help="This thread's children.")] = None,
+    search: Annotated[
+        str | None, Option("--search", metavar="WORDS", help="Only where one message has all these words.")
+    ] = None,
+    since: Annotated[
+        str | None,
+        Option("--since", metavar="TIME", help="Last active since a date of UTC, or an age, as 7d."),
+    ] = None,
+    until: Annotated[str | None, Option("--until", metavar="TIME", help="Last active before this.")] = None,
+    order: Annotated[ThreadOrder | None, Option("--order", help="Latest first. Default: created.")] = None,
     limit: Limit = PAGE_ROWS,
     after: After = None,
     store: Store = None,
     as_json: AsJson = False,
 ) -> int:
-    """List threads, newest first."""
+    """List or search threads, newest first."""
     cli = Invocation(ctx, store, as_json)
     if parent is not None:
         cli.thread(parent)
@@ -81,8 +90,14 @@ def threads(
         heading = ["THREAD", "STATUS", "AGENT", "UPDATED", "OWNER" if any(x.owner for x in found) else ""]
         tables.show(cli.terminal.out, [heading, *rows])
 
-    where = {"status": status, "agent": agent, "owner": owner, "parent": parent}
-    return _list(cli, "threads", Runtime.threads, show_threads, limit, after, **where)
+    async def fetch(runtime: EdgeRuntime, **given: Any) -> Listing[ThreadInfo]:
+        start, end = (None if x is None else time_seconds(x, runtime.queries.now()) for x in (since, until))
+        return await runtime.threads(**given | {"since": start, "until": end, "order": order or "created"})
+
+    where = {"status": status, "agent": agent, "owner": owner, "parent": parent, "search": search}
+    return _list(
+        cli, "threads", fetch, show_threads, limit, after, since=since, until=until, order=order, **where
+    )
 
 
 def runs(

@@ -1,6 +1,5 @@
 """`usage`."""
 
-from datetime import UTC, datetime
 from typing import Annotated, Any
 
 from typer import Context, Option
@@ -10,7 +9,6 @@ from stepwell.cli.commands.reading import AgentName, Owner
 from stepwell.cli.display import tables, wording
 from stepwell.cli.invocation import Invocation
 from stepwell.cli.options import AsJson, Store
-from stepwell.errors import UsageError
 from stepwell.kernel.format.model import Usage
 from stepwell.runtime.edge import EdgeRuntime
 from stepwell.runtime.owners.usage import UsageRow
@@ -37,7 +35,9 @@ def usage(
     fields: list[Any] = [] if group_by is None else list(dict.fromkeys(map(str.strip, group_by.split(","))))
 
     async def report(runtime: EdgeRuntime) -> list[UsageRow]:
-        start, end = (None if x is None else _time(x, runtime.queries.now()) for x in (since, until))
+        start, end = (
+            None if x is None else options.time_seconds(x, runtime.queries.now()) for x in (since, until)
+        )
         return await runtime.usage_by(*fields, owner=owner, agent=agent, model=model, since=start, until=end)
 
     rows = cli.do(report)
@@ -59,16 +59,3 @@ def usage(
 def _amounts(used: Usage) -> list[str]:
     counts = [f"{count:,}" for count in (used.input_tokens, used.cached_tokens, used.output_tokens)]
     return [*counts, "unknown" if used.cost is None else f"${used.cost:,.4f}"]
-
-
-def _time(text: str, now: float) -> float:
-    try:
-        moment = datetime.fromisoformat(text)
-    except ValueError:
-        try:
-            return max(now - options.age_seconds(text), 0)
-        except UsageError:
-            raise UsageError(
-                f"{text!r:.80} is not a time. Give 2026-03-01, 2026-03-01T09:00+01:00, or an age such as 7d."
-            ) from None
-    return max((moment if moment.tzinfo else moment.replace(tzinfo=UTC)).timestamp(), 0)

@@ -7,7 +7,7 @@ from stepwell.kernel import actions as a
 from stepwell.kernel import inputs as i
 from stepwell.kernel import records as r
 from stepwell.kernel.core.state import State
-from stepwell.runtime.drive import journal
+from stepwell.runtime.drive import indexing, journal
 from stepwell.runtime.drive.projection import enclose, project
 from stepwell.stores.protocol import Append, Batch, Store
 
@@ -33,6 +33,7 @@ class Uncommitted:
         # An epoch's first records are synced, so that no epoch, and so no cursor, is ever used twice.
         batch = Batch(sync=bool(self.mail_ids) or (is_first_of_epoch and bool(self.records)), append=append)
         project(self.records, after, append, batch)
+        indexing.add_to(append, self.records, state)
         actions = [x for x in self.actions if type(x) is not a.SendMail or await _can_reach(store, x, batch)]
         return batch, enclose(actions, append.thread, now, batch)
 

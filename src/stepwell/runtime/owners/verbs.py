@@ -61,8 +61,8 @@ class OwnerVerbs:
             owner=owner,
             agent=agent,
             model=model,
-            since=_seconds("since", since),
-            until=_seconds("until", until),
+            since=as_seconds("since", since),
+            until=as_seconds("until", until),
         )
         await self._require_store()
         return await usage.report(self._host.store, where, list(dict.fromkeys(by)))
@@ -137,7 +137,7 @@ def _check_owner(owner: str | None) -> None:
         check_id("`owner`", owner)
 
 
-def _seconds(name: str, given: Time) -> float | None:
+def as_seconds(name: str, given: Time) -> float | None:
     if isinstance(given, datetime):
         return given.timestamp()
     if given is not None and not (type(given) in (int, float) and 0 <= given < math.inf):

@@ -4,7 +4,7 @@ import re
 from collections import OrderedDict
 from collections.abc import Awaitable, Callable
 from functools import partial
-from typing import Generic, TypeVar
+from typing import Generic, Literal, TypeVar
 
 from msgspec.structs import asdict
 
@@ -13,6 +13,7 @@ from stepwell.kernel.format.pending import Pending
 from stepwell.kernel.format.status import ThreadStatus
 from stepwell.kernel.format.validation import check_id, check_value
 from stepwell.kernel.format.values import digest
+from stepwell.runtime.queries import searching
 from stepwell.stores.protocol import (
     Rows,
     RunFilter,
@@ -25,12 +26,15 @@ from stepwell.stores.protocol import (
 )
 
 Row = TypeVar("Row", Pending, ThreadInfo, RunInfo)
+ThreadOrder = Literal["created", "activity"]
+_Kind = Table | Literal["activity"]
+"""Threads in order of activity have cursors of their own, which hold a time as well as a key."""
 Bookmarks = OrderedDict[str, int]
 """Row keys by a digest of the row's id, so that an erased thread's id does not stay in memory."""
 MAX_PAGE = 10_000
 MAX_BOOKMARKS = 10_000
 _READ_AT_ONCE = 1000
-_CURSOR = re.compile(r"([0-9]{1,18})-[0-9a-f]{8}")
+_CURSOR = re.compile(r"([0-9]{1,39})-[0-9a-f]{8}")
 _NOUNS: dict[Table, str] = {"threads": "thread", "runs": "run", "pending": "pending item"}
 
 
@@ -39,7 +43,7 @@ class Listing(list[Row], Generic[Row]):
 
     next: str | None = None
     """The `after` of the next page, or None if there is no more. It holds in any process."""
-    _table: Table
+    _table: _Kind
     _keys: list[int]
 
     def cursor(self, index: int) -> str:
@@ -47,14 +51,16 @@ class Listing(list[Row], Generic[Row]):
         return _cursor(self._table, self._keys[index])
 
 
-def _cursor(table: Table, key: int) -> str:
+def _cursor(table: _Kind, key: int) -> str:
     """Its checksum tells it from an id, and from the cursor of another kind of listing."""
     return f"{key}-{digest([table, key])[:8]}"
 
 
-def key_of_cursor(table: Table, after: str) -> int | None:
+def key_of_cursor(table: _Kind, after: str) -> int | None:
     found = _CURSOR.fullmatch(after)
-    return int(found[1]) if found and after == _cursor(table, int(found[1])) else None
+    if not found or int(found[1]).bit_length() > (127 if table == "activity" else 63):
+        return None
+    return int(found[1]) if after == _cursor(table, int(found[1])) else None
 
 
 class Lister:
@@ -66,7 +72,10 @@ class Lister:
     async def threads(self, where: ThreadFilter, after: str | None, limit: int | None) -> Listing[ThreadInfo]:
         _check_filters(agent=where.agent, owner=where.owner, parent=where.parent)
         check_value("status", where.status, ThreadStatus | None)
-        return await self._list("threads", partial(self._store.threads, where), after, limit)
+        if where.terms and where.parent:
+            raise UsageError("A search covers no children. Leave out `parent`, or the search.")
+        read = partial(searching.read, self._store, where)
+        return await self._list("activity" if where.by_activity else "threads", read, after, limit)
 
     async def runs(self, where: RunFilter, after: str | None, limit: int | None) -> Listing[RunInfo]:
         _check_filters(**{name: x for name, x in asdict(where).items() if name not in ("status", "is_root")})
@@ -92,7 +101,7 @@ class Lister:
 
     async def _list(
         self,
-        table: Table,
+        table: _Kind,
         read: Callable[[int | None, int], Awaitable[Rows[Row]]],
         after: str | None,
         limit: int | None,
@@ -127,8 +136,12 @@ class Lister:
         if len(self._bookmarks) > MAX_BOOKMARKS:
             self._bookmarks.popitem(last=False)
 
-    async def _key(self, table: Table, after: str) -> int:
+    async def _key(self, table: _Kind, after: str) -> int:
         check_id("`after`", after)
+        if table == "activity":
+            if (position := key_of_cursor(table, after)) is None:
+                raise UsageError("In order of activity, `after` must be the `next` of a page in that order.")
+            return position
         # A bookmark comes before the row, since a new row may have taken the id of one that was deleted.
         key = key_of_cursor(table, after) or self._bookmarks.get(digest([table, after]))
         if (key := key or await self._store.key(table, after)) is None:

@@ -242,6 +242,16 @@ class Run(BaseModel):
     )
 
 
+class Failure(BaseModel):
+    run_id: str
+    reason: str
+    error: str | None = Field(description="How its error begins.")
+    remedy: Literal["continue", "retry"] | None = Field(
+        description="Set if you may send `run_id` as `continue_run_id`, and that can help as it is. "
+        "With `retry`, only the nodes that did not complete run again."
+    )
+
+
 class Thread(BaseModel):
     id: str
     title: str = Field(description="How its first request begins.")
@@ -255,6 +265,7 @@ class Thread(BaseModel):
     records: int
     pending: int
     queued: int
+    failure: Failure | None = Field(description="Set if its last run failed.")
 
 
 class ThreadDetail(Thread):

@@ -1,18 +1,18 @@
 """Threads: listing them, and what can be done to a whole one."""
 
 from collections.abc import AsyncIterator
-from typing import get_args
+from typing import Annotated, Any, get_args
 
-from fastapi import APIRouter
+from fastapi import APIRouter, Query
 from starlette.responses import StreamingResponse
 
 from stepwell.errors import ThreadBusy
 from stepwell.kernel.format.status import ThreadStatus
 from stepwell.kernel.format.values import Json
 from stepwell.runtime.queries import ThreadInfo, ThreadView
-from stepwell.runtime.queries.listing import Listing
+from stepwell.runtime.queries.listing import Listing, ThreadOrder
 from stepwell.server.access import OF_NO_THREAD, Right
-from stepwell.server.api import common, runs
+from stepwell.server.api import common, failures, runs
 from stepwell.server.api.common import Limit
 from stepwell.server.api.schemas import Cancel, Fork, Page, Run, Signal, Thread, ThreadDetail
 from stepwell.server.caller import Caller, CurrentCaller
@@ -20,6 +20,7 @@ from stepwell.server.problems import Problem
 
 router = APIRouter(prefix="/threads", tags=["threads"])
 _JSON_LINES = "application/x-ndjson"
+_MATCHES_AT_ONCE = 200
 
 
 @router.get("", response_model=Page[Thread])
@@ -29,28 +30,56 @@ async def list_threads(
     agent: str | None = None,
     owner: str | None = None,
     parent: str | None = None,
+    search: Annotated[
+        str | None, Query(description="Words that one message or answer must all have.")
+    ] = None,
+    since: Annotated[float | None, Query(description="Last active at or after this, in seconds.")] = None,
+    until: Annotated[float | None, Query(description="Last active before this.")] = None,
+    order: ThreadOrder = "created",
     after: str | None = None,
     limit: Limit = 50,
 ) -> Json:
-    """Newest first. Children are listed only under their `parent`. Their root counts as `waiting`."""
+    """Newest first, or by their last activity. Children are listed only under their `parent`."""
     if parent is not None:
         parent = (await caller.thread(parent)).info.id
-    if last := await common.id_to_check(caller, "threads", after):
+    if order == "created" and (last := await common.id_to_check(caller, "threads", after)):
         after = (await caller.thread(last)).info.id
     listed = owner if parent else await common.owner_filter(caller, owner)
     if owner not in (None, listed):
         return common.no_rows()
 
+    cursors: dict[str, str] = {}
+
     async def fetch(after: str | None) -> Listing[ThreadInfo]:
-        return await caller.runtime.threads(
-            status=status, agent=agent, owner=listed, parent=parent, after=after, limit=limit
+        rows = await caller.runtime.threads(
+            status=status,
+            agent=agent,
+            owner=listed,
+            parent=parent,
+            search=search,
+            since=since,
+            until=until,
+            order=order,
+            after=after,
+            limit=max(limit, _MATCHES_AT_ONCE) if search else limit,
         )
+        cursors.update((row.id, rows.cursor(index)) for index, row in enumerate(rows))
+        return rows
 
     async def show(info: ThreadInfo) -> Json:
         view = await caller.readable(info.id)
-        return view and await common.thread(caller, view)
+        return view and await _listed(caller, view)
 
-    return await common.page(fetch, show, after, limit)
+    if search is None:
+        return await common.page(fetch, show, after, limit)
+    # A `next` that led only to hidden threads would tell that they have these words. So find one more.
+    page: dict[str, Any] = await common.page(fetch, show, after, limit + 1)
+    items = page["items"][:limit]
+    return {"items": items, "next": cursors[items[-1]["id"]]} if len(page["items"]) > limit else page
+
+
+async def _listed(caller: Caller, view: ThreadView) -> dict[str, Json]:
+    return await common.thread(caller, view) | {"failure": await failures.of_thread(caller, view)}
 
 
 @router.get("/{thread}", response_model=ThreadDetail)
@@ -59,7 +88,7 @@ async def get_thread(caller: CurrentCaller, thread: str) -> Json:
 
 
 async def _detail(caller: Caller, view: ThreadView) -> Json:
-    return await common.thread(caller, view) | {
+    return await _listed(caller, view) | {
         "cursor": await caller.queries.last_cursor(view),
         "run": view.run and await common.run(caller, view.run, view),
         "rights": [x for x in get_args(Right) if x not in OF_NO_THREAD and await caller.may(x, view.info)],

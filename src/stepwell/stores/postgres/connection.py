@@ -59,6 +59,8 @@ class PostgresConnection:
     """
 
     day_of_usage = "floor(at / 86400)::bigint"
+    has_term = "position(?::bytea IN terms) > 0"
+    listed_keys = "SELECT json_array_elements_text(?::text::json)::bigint"
 
     def __init__(self, raw: WatchedConnection, *, is_writing: bool) -> None:
         self.raw = raw
@@ -89,6 +91,9 @@ class PostgresConnection:
             group = listed[at : at + size]
             many = f"{start} VALUES {', '.join([row] * len(group))}" if row else query
             self.execute(many, [value for values in group for value in values])
+
+    def insert_row(self, query: str, values: Values) -> int:
+        return int(self.execute(f"{query} RETURNING key", values).fetchone()[0])
 
     def insert_new(self, table: str, rows: Sequence[Sequence[Any]]) -> None:
         for at in range(0, len(rows), _ROWS_AT_ONCE):

@@ -104,6 +104,12 @@ CREATE INDEX threads_open ON threads (owner) WHERE owner IS NOT NULL AND status 
 CREATE INDEX threads_ready ON threads ((coalesce(owner, '') COLLATE "C"), job) WHERE job IS NOT NULL;
 CREATE INDEX threads_idle ON threads (updated_at, key)
     WHERE parent IS NULL AND status NOT IN ('running', 'waiting');
+CREATE INDEX threads_by_activity ON threads (updated_at, key) WHERE parent IS NULL;
+ALTER TABLE threads ADD COLUMN stale_seq bigint DEFAULT 0;
+CREATE INDEX threads_unindexed ON threads (key) WHERE stale_seq IS NOT NULL AND parent IS NULL;
+CREATE TABLE said (
+    key bigserial PRIMARY KEY, thread bigint NOT NULL, seq bigint NOT NULL, terms bytea NOT NULL);
+CREATE INDEX said_by_thread ON said (thread);
 CREATE TABLE usage (
     at float8 NOT NULL, nonce text COLLATE "C" NOT NULL, seq bigint NOT NULL, model text NOT NULL,
     owner text, agent text NOT NULL, input_tokens bigint NOT NULL, output_tokens bigint NOT NULL,

@@ -25,6 +25,7 @@ from stepwell.stores.protocol.reading import (
     Table,
     ThreadFilter,
     ThreadView,
+    Unindexed,
     Vectors,
     Waiting,
 )
@@ -37,6 +38,7 @@ from stepwell.stores.protocol.rows import (
     PendingRow,
     RunInfo,
     RunStatus,
+    Said,
     Snapshot,
     Space,
     ThreadInfo,
@@ -54,6 +56,7 @@ from stepwell.stores.protocol.writing import (
     Deposit,
     Fenced,
     NewThread,
+    Reindexed,
 )
 
 __all__ = [
@@ -90,6 +93,7 @@ __all__ = [
     "Overlap",
     "Owners",
     "PendingRow",
+    "Reindexed",
     "Rescheduled",
     "Rescheduling",
     "Reservation",
@@ -97,6 +101,7 @@ __all__ = [
     "RunFilter",
     "RunInfo",
     "RunStatus",
+    "Said",
     "Schedule",
     "Schedules",
     "Snapshot",
@@ -108,6 +113,7 @@ __all__ = [
     "ThreadInfo",
     "ThreadView",
     "Uncounted",
+    "Unindexed",
     "UsageFilter",
     "Vector",
     "Vectors",

@@ -17,9 +17,14 @@ class ThreadFilter(Value, frozen=True, kw_only=True):
     status: ThreadStatus | None = None
     agent: str | None = None
     owner: str | None = None
+    updated_since: float | None = None
     updated_before: float | None = None
     parent: str | None = None
     is_root: bool | None = None
+    terms: tuple[str, ...] = ()
+    """One of its messages must have all these search terms."""
+    by_activity: bool = False
+    """If set, the thread that changed last comes first, and the keys of the rows are places in that order."""
 
 
 class RunFilter(Value, frozen=True, kw_only=True):
@@ -90,6 +95,14 @@ class Idle(NamedTuple):
     updated_at: float
     key: int
     thread: str
+
+
+class Unindexed(NamedTuple):
+    """A top thread that a search cannot find until its journal has been read."""
+
+    key: int
+    thread: str
+    head: int
 
 
 class Held(NamedTuple):

@@ -95,6 +95,13 @@ class Content(NamedTuple):
     """The names of the contents that it needs. They are kept for as long as it is."""
 
 
+class Said(NamedTuple):
+    """The search terms of one message, and the seq of its record."""
+
+    seq: int
+    terms: list[str]
+
+
 class Space(NamedTuple):
     """What one search covers: the pages of a thread, or the memories of a scope."""
 

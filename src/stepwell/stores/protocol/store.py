@@ -1,6 +1,6 @@
 """The methods that every store has. Their docstrings are the contract."""
 
-from collections.abc import Callable, Collection, Iterable, Mapping
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from contextlib import AbstractAsyncContextManager, AbstractContextManager
 from pathlib import Path
 from typing import Protocol
@@ -20,11 +20,12 @@ from stepwell.stores.protocol.reading import (
     Table,
     ThreadFilter,
     ThreadView,
+    Unindexed,
     Vectors,
 )
 from stepwell.stores.protocol.rows import Dump, Entry, Mail, PendingRow, RunInfo, Snapshot, Space, ThreadInfo
 from stepwell.stores.protocol.schedules import Schedule, Schedules
-from stepwell.stores.protocol.writing import Batch, Claim, Condition
+from stepwell.stores.protocol.writing import Batch, Claim, Condition, Reindexed
 
 MAX_HINT_BYTES = 7900
 
@@ -154,7 +155,10 @@ class Store(Protocol):
         """Read a thread together with the given run, or by default with its current or last run."""
 
     async def threads(self, where: ThreadFilter, after: int | None, limit: int) -> Rows[ThreadInfo]:
-        """List threads, newest first. In this listing and the next two, `after` is a row's key."""
+        """List threads, newest first. In this listing and the next two, `after` is a row's key.
+
+        A root that waits is listed as `running` while any child in its tree is.
+        """
 
     async def runs(self, where: RunFilter, after: int | None, limit: int) -> Rows[RunInfo]:
         """List runs, newest first."""
@@ -166,6 +170,12 @@ class Store(Protocol):
 
         `root` selects the items of a whole tree. If it names a child, only that child's own items are listed.
         """
+
+    async def unindexed(self, owner: str | None, after: int, limit: int) -> list[Unindexed] | None:
+        """List the threads to index, in order of their keys. Return None if the store has no index yet."""
+
+    async def reindex(self, threads: Sequence[Reindexed]) -> None:
+        """Replace what the index has of each thread, unless a later record has made that stale again."""
 
     async def idle(self, before: float, after: Idle | None, limit: int) -> list[Idle]:
         """List the idle trees whose top last changed before this time, oldest first. It needs format 2."""

@@ -12,7 +12,8 @@ from stepwell.kernel.format.status import StatusDetails
 from stepwell.kernel.format.values import Value
 from stepwell.kernel.records import PendingClosed
 from stepwell.stores.protocol.owners import Caps
-from stepwell.stores.protocol.rows import Chunk, Content, Entry, Mail, RunInfo, Snapshot, Vector
+from stepwell.stores.protocol.reading import Unindexed
+from stepwell.stores.protocol.rows import Chunk, Content, Entry, Mail, RunInfo, Said, Snapshot, Vector
 from stepwell.stores.protocol.schedules import Rescheduling
 
 LOOSE_CHUNK_SECONDS = 86_400
@@ -73,6 +74,15 @@ class Append(Struct):
     counted: int = 0
     """If set, all the usage up to this seq is in `spent` or was counted before."""
     release: Literal["no", "unless_mail", "always"] = "no"
+    said: list[Said] = []
+    stale_seq: int = 0
+    """If set, the record with this seq has changed what was said, so the thread must be indexed anew."""
+
+
+class Reindexed(NamedTuple):
+    thread: Unindexed
+    said: list[Said]
+    """All that was said in it, up to that `head`."""
 
 
 class Deposit(NamedTuple):

@@ -34,6 +34,15 @@ class Connection(Protocol):
     day_of_usage: str
     """An expression for the number of whole days from 1970 to the column `at`."""
 
+    has_term: str
+    """A condition that the column `terms` contains the one hash that is bound to it."""
+
+    listed_keys: str
+    """A query for the numbers in the JSON array that is bound to it."""
+
+    def insert_row(self, query: str, values: Values) -> int:
+        """Run an INSERT of one row, and return the key that the row was given."""
+
     def insert_new(self, table: str, rows: Sequence[Sequence[Any]]) -> None:
         """Insert the rows, except for those whose key is taken."""
 

@@ -26,7 +26,6 @@ from stepwell.stores.protocol import (
     RunInfo,
     Snapshot,
     Table,
-    ThreadFilter,
     ThreadInfo,
     ThreadView,
 )
@@ -181,24 +180,6 @@ def _branches(db: Connection, thread_info: ThreadInfo, is_alive: IsAlive) -> tup
 def _where(conditions: dict[str, Any]) -> tuple[str, list[Any]]:
     given = {clause: value for clause, value in conditions.items() if value is not None}
     return " AND ".join(given) or "TRUE", list(given.values())
-
-
-def threads(db: Connection, where: ThreadFilter, after: int | None, limit: int) -> Rows[ThreadInfo]:
-    db.plan_for_values()
-    clause, values = _where(
-        {
-            # The owner's index is more selective, so `|| ''` keeps the planner from using the status index.
-            "status || '' = ?" if where.owner else "status = ?": where.status,
-            "agent = ?": where.agent,
-            "owner = ?": where.owner,
-            "updated_at < ?": where.updated_before,
-            "parent = ?": where.parent,
-            "(parent IS NULL) = ?": where.is_root,
-            "key < ?": after,
-        }
-    )
-    query = f"SELECT key, {', '.join(THREAD_COLUMNS)} FROM threads WHERE {clause} ORDER BY key DESC LIMIT ?"
-    return _listing(db.execute(query, [*values, limit]), limit, _thread_info, raise_if_damaged=True)
 
 
 def _run_info(values: Sequence[Any]) -> RunInfo:

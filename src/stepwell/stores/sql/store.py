@@ -1,7 +1,7 @@
 """Implements the store protocol in SQL: it chooses the statements, and whether a write is synced."""
 
 import math
-from collections.abc import AsyncIterator, Collection, Mapping
+from collections.abc import AsyncIterator, Collection, Mapping, Sequence
 from contextlib import AbstractContextManager, asynccontextmanager, nullcontext, suppress
 from functools import partial
 from operator import itemgetter
@@ -31,6 +31,7 @@ from stepwell.stores.protocol import (
     Moment,
     Owners,
     PendingRow,
+    Reindexed,
     Rows,
     RunFilter,
     RunInfo,
@@ -42,6 +43,7 @@ from stepwell.stores.protocol import (
     ThreadFilter,
     ThreadInfo,
     ThreadView,
+    Unindexed,
     Vectors,
 )
 from stepwell.stores.sql import (
@@ -52,8 +54,10 @@ from stepwell.stores.sql import (
     grants,
     index,
     reads,
+    said,
     schedules,
     texts,
+    thread_lists,
     usage,
     vectors,
     writes,
@@ -159,7 +163,7 @@ class SqlStore:
         return await self._database.read(lambda db: reads.view(db, thread, run_id, now, liveness(db)))
 
     async def threads(self, where: ThreadFilter, after: int | None, limit: int) -> Rows[ThreadInfo]:
-        return await self._database.read(lambda db: reads.threads(db, where, after, limit))
+        return await self._database.read(lambda db: thread_lists.read(db, where, after, limit))
 
     async def runs(self, where: RunFilter, after: int | None, limit: int) -> Rows[RunInfo]:
         return await self._database.read(lambda db: reads.runs(db, where, after, limit))
@@ -169,6 +173,12 @@ class SqlStore:
     ) -> Rows[Pending]:
         now = self.clock.now()
         return await self._database.read(lambda db: reads.pending(db, root, owner, after, limit, now))
+
+    async def unindexed(self, owner: str | None, after: int, limit: int) -> list[Unindexed] | None:
+        return await self._database.read(lambda db: said.unindexed(db, owner, after, limit))
+
+    async def reindex(self, threads: Sequence[Reindexed]) -> None:
+        await self._database.write(lambda db: said.reindex(db, threads), sync=False, large=True)
 
     async def idle(self, before: float, after: Idle | None, limit: int) -> list[Idle]:
         return await self._database.read(lambda db: deleting.idle(db, before, after, limit))
@@ -281,7 +291,7 @@ class _SqlMoment:
         self._read, self._now = read, now
 
     async def threads(self, where: ThreadFilter, after: int | None, limit: int) -> Rows[ThreadInfo]:
-        return await self._run(lambda db: reads.threads(db, where, after, limit))
+        return await self._run(lambda db: thread_lists.read(db, where, after, limit))
 
     async def dump(self, thread: str) -> Dump | None:
         return await self._run(lambda db: reads.dump(db, thread, self._now))

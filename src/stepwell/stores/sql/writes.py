@@ -23,7 +23,18 @@ from stepwell.stores.protocol import (
     NewThread,
     RunInfo,
 )
-from stepwell.stores.sql import chunks, contents, fairness, grants, reads, schedules, texts, usage, vectors
+from stepwell.stores.sql import (
+    chunks,
+    contents,
+    fairness,
+    grants,
+    reads,
+    said,
+    schedules,
+    texts,
+    usage,
+    vectors,
+)
 from stepwell.stores.sql.database import Connection, Dispatch
 
 _FENCE = (
@@ -163,8 +174,9 @@ def sweep(db: Connection, now: float) -> None:
 
 def _create_thread(db: Connection, thread: NewThread, now: float) -> None:
     cursor = db.execute(
-        "INSERT INTO threads (id, nonce, owner, agent, parent, root, created_at, updated_at, counted) "
-        "VALUES (?, ?, ?, ?, ?, ?, ?, ?, 0) ON CONFLICT DO NOTHING",
+        "INSERT INTO threads "
+        "(id, nonce, owner, agent, parent, root, created_at, updated_at, counted, stale_seq) "
+        "VALUES (?, ?, ?, ?, ?, ?, ?, ?, 0, NULL) ON CONFLICT DO NOTHING",
         (*thread, now, now),
     )
     query = f"SELECT owner FROM threads WHERE id = ? {db.for_update}"
@@ -202,6 +214,10 @@ def _append(db: Connection, append: Append, now: float) -> int:
     if append.counted:
         usage.add(db, row[2], row[3], append.spent)
         db.execute("UPDATE threads SET counted = ? WHERE key = ?", (append.counted, key))
+    if append.said:
+        said.add(db, key, append.said)
+    if append.stale_seq:
+        db.execute("UPDATE threads SET stale_seq = ? WHERE key = ?", (append.stale_seq, key))
     if append.snapshot:
         db.execute(
             "INSERT INTO snapshots VALUES (?, ?, ?) "

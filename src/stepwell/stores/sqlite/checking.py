@@ -3,6 +3,7 @@
 import sqlite3
 from pathlib import Path
 
+from stepwell.stores.sql import said
 from stepwell.stores.sql.database import KEY_BITS
 from stepwell.stores.sqlite import schema
 from stepwell.stores.sqlite.connection import tokens
@@ -68,4 +69,8 @@ def _search(connection: sqlite3.Connection) -> list[str]:
         "SELECT key, CAST(terms AS BLOB) FROM pages UNION ALL SELECT key, CAST(terms AS BLOB) FROM memories"
     ):
         expected += sum(hash((term, key)) for term in set(tokens(key >> KEY_BITS, hashes).split()))
+    if connection.execute("SELECT 1 FROM sqlite_master WHERE name = 'said'").fetchone():
+        for key, hashes in connection.execute("SELECT key, CAST(terms AS BLOB) FROM said"):
+            held = tokens(key >> KEY_BITS, said.shortened(hashes))
+            expected += sum(hash((term, key)) for term in set(held.split()))
     return [] if indexed == expected else ["the search index does not match the texts"]

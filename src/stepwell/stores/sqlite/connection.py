@@ -4,7 +4,7 @@ import sqlite3
 from collections.abc import Callable, Collection, Iterable, Sequence
 from typing import Any, TypeVar
 
-from stepwell.stores.sql.database import HASH_BYTES, KEY_BITS
+from stepwell.stores.sql.database import HASH_BYTES, KEY_BITS, Values
 
 T = TypeVar("T")
 
@@ -12,6 +12,11 @@ T = TypeVar("T")
 class SqliteConnection(sqlite3.Connection):
     for_update = ""
     day_of_usage = "CAST(at / 86400 AS INTEGER)"
+    has_term = "instr(terms, ?) > 0"
+    listed_keys = "SELECT value FROM json_each(?)"
+
+    def insert_row(self, query: str, values: Values) -> int:
+        return self.execute(query, values).lastrowid or 0
 
     def insert_new(self, table: str, rows: Sequence[Sequence[Any]]) -> None:
         if rows:

@@ -246,6 +246,9 @@ class StoreFile:
             with suppress(sqlite3.Error):  # The disk may lack room for the copy.
                 query = "SELECT page_count * page_size FROM pragma_page_count, pragma_page_size"
                 if self.retry_while_busy(lambda: self._run_alone(query))[0][0] <= MAX_PURGED_BYTES:
+                    # The full-text index keeps deleted terms until its segments are merged.
+                    merge = "INSERT INTO search (search) VALUES ('optimize')"
+                    self.retry_while_busy(lambda: self._run_alone(merge))
                     self.retry_while_busy(lambda: self._run_alone("VACUUM"))
                     is_rebuilt = True
             with suppress(sqlite3.Error):

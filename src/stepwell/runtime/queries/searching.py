@@ -1,0 +1,146 @@
+"""Finds threads by what was said in them, after indexing those that no commit could index."""
+
+import asyncio
+import logging
+from dataclasses import dataclass, field
+
+from msgspec.structs import replace
+
+from stepwell.errors import UnreadableRecord, UsageError
+from stepwell.kernel import records as r
+from stepwell.kernel.core.state import State
+from stepwell.kernel.format.messages import Text
+from stepwell.kernel.format.values import as_text
+from stepwell.kernel.machine import apply
+from stepwell.runtime.drive import indexing, journal
+from stepwell.stores.protocol import Reindexed, Rows, Said, Store, ThreadFilter, ThreadInfo
+
+log = logging.getLogger("stepwell")
+
+MAX_SEARCH_CHARACTERS = 200
+_THREADS_AT_ONCE = 100
+
+
+def terms_of(search: str | None) -> tuple[str, ...]:
+    if search is None:
+        return ()
+    is_short_text = isinstance(search, str) and len(search) <= MAX_SEARCH_CHARACTERS
+    if not (found := indexing.terms_of([search]) if is_short_text else []):
+        raise UsageError(
+            f"Cannot search for {search!r:.80}. Give words or numbers, in at most "
+            f"{MAX_SEARCH_CHARACTERS} characters."
+        )
+    return tuple(found)
+
+
+async def read(store: Store, where: ThreadFilter, after: int | None, limit: int) -> Rows[ThreadInfo]:
+    if not where.terms or await catch_up(store, where.owner):
+        return await store.threads(where, after, limit)
+    # The older format has no index, and reading must not upgrade it. So the journals are read.
+    rows, found = await store.threads(replace(where, terms=()), after, limit), Rows[ThreadInfo]()
+    found.keys, found.cut_at = [], rows.cut_at
+    for key, info in zip(rows.keys, rows, strict=True):
+        if any(set(each.terms).issuperset(where.terms) for each in await _said(store, info.id, None)):
+            found.append(info)
+            found.keys.append(key)
+    return found
+
+
+async def catch_up(store: Store, owner: str | None = None) -> bool:
+    """Index the threads that need it. Return False if the store has the older format, which has no index.
+
+    It may be cut off, and run again.
+    """
+    after = 0
+    while threads := await store.unindexed(owner, after, _THREADS_AT_ONCE):
+        await store.reindex([Reindexed(x, await _said(store, x.thread, x.head)) for x in threads])
+        after = threads[-1].key
+    return threads is not None
+
+
+async def _said(store: Store, thread: str, head: int | None) -> list[Said]:
+    """A damaged thread must not keep the others from being found. What came before the damage is found."""
+    transcript = _Transcript()
+    try:
+        async for page in journal.pages(store, thread, 0, head):
+            for entry in page:
+                transcript.add(journal.to_record(thread, entry, transcript.state.seq + 1))
+    except (UnreadableRecord, LookupError, ValueError, StopIteration) as error:
+        log.warning("A search does not cover all of thread %r: %s", thread, error)
+    return await asyncio.to_thread(transcript.said)
+
+
+@dataclass
+class _Message:
+    seq: int
+    run_id: str | None
+    texts: list[str]
+    rewrites: dict[str, str] = field(default_factory=dict)
+    """What a guard has put in the place of some of the texts."""
+
+    def terms(self) -> list[str]:
+        """Not every reader is shown what a guard wrote, so that can only take words away."""
+        found = indexing.terms_of(self.texts)
+        if not self.rewrites:
+            return found
+        left = set(indexing.terms_of([self.rewrites.get(text, text) for text in self.texts]))
+        return [term for term in found if term in left]
+
+    def rewrite(self, old: str, new: str) -> None:
+        self.rewrites |= {x: new for x in self.texts if self.rewrites.get(x, x).strip() == old.strip()}
+
+
+class _Transcript:
+    """What has been said in a thread and still stands, from all its records in order."""
+
+    def __init__(self) -> None:
+        self.state = State()
+        self._messages: list[_Message] = []
+        self._started_seqs: dict[str, int] = {}
+        self._is_fork = False
+
+    def said(self) -> list[Said]:
+        return [Said(message.seq, found) for message in self._messages if (found := message.terms())]
+
+    def add(self, record: r.Record) -> None:
+        seq = self.state.seq + 1
+        match record:
+            case r.ThreadForked():
+                self._is_fork = True
+            case r.MessagesAdded():
+                # Nothing in a fork tells an answer that was accepted from one that was held back.
+                shown = [x for x in record.messages if x.role == "user" or not (self._is_fork or x.calls)]
+                self._messages += [_Message(seq, None, indexing.texts_of(x)) for x in shown]
+            case r.RunStarted():
+                self._started_seqs[record.run_id] = seq
+            case r.RequestJoined():
+                for message in self._of_run(record.run_id):
+                    message.run_id = record.into
+            case r.Rewound():
+                self._drop(record.cut.run_ids)
+            case r.HooksRan(hook="on_input"):
+                self._rewrite(record)
+        apply(self.state, record)
+        run_id = record.run_id if isinstance(record, r.RequestAccepted | r.RunEnded) else None
+        self._messages += [_Message(seq, run_id, x) for x in indexing.said_in(record, self.state) or ()]
+
+    def _of_run(self, run_id: str) -> list[_Message]:
+        return [message for message in self._messages if message.run_id == run_id]
+
+    def _drop(self, run_ids: tuple[str, ...]) -> None:
+        start = self._started_seqs[run_ids[0]]
+        self._messages = [
+            x for x in self._messages if (x.run_id not in run_ids if x.run_id else x.seq < start)
+        ]
+
+    def _rewrite(self, record: r.HooksRan) -> None:
+        """The record has not been applied, so the state still has the texts that it replaces."""
+        state = self.state
+        for number, index, new in record.texts:
+            if isinstance(old := state.turns[number - state.first_turn].parts[index], Text):
+                for message in self._messages:
+                    message.rewrite(old.text, "" if new.notice else new.text)
+        if record.input is not None or record.is_rejected:
+            new_input = "" if record.is_rejected else as_text(record.input)
+            for message in self._of_run(state.active_run.id):
+                message.rewrites = dict.fromkeys(message.texts, new_input)

@@ -1,0 +1,57 @@
+// One thread in the list, with why it failed and the way to go on.
+
+import { runStarter } from "./api.js";
+import { ask } from "./dialog.js";
+import { h, redraw } from "./dom.js";
+import { ago, count, moment, sentence } from "./format.js";
+import { wakeAll } from "./poll.js";
+import { threadLink } from "./routes.js";
+import { line, spelled } from "./text.js";
+import { badge } from "./widgets.js";
+
+const REMEDIES = {
+  continue: ["Continue", "The agent goes on from where the run failed."],
+  retry: ["Retry", "Only the steps that did not complete run again."],
+};
+
+const titleOf = (thread) => thread.title || "Untitled";
+
+function note({ failure, pending }) {
+  if (failure) {
+    const text = [sentence(failure.reason), failure.error].filter(Boolean).join(": ");
+    return h("small.reason", null, line(text));
+  }
+  return pending > 0 && h("small", null, `${count(pending, "item")} for a person`);
+}
+
+const cells = (thread) => [
+  h("span.title", null, line(titleOf(thread)), h("small.mono", null, line(thread.id)), note(thread)),
+  h("span.agent", null, line(thread.agent ?? ""), thread.owner && h("small.owner", null, line(thread.owner))),
+  badge(thread.status),
+  h("time", { title: moment(thread.updated_at) }, ago(thread.updated_at)),
+];
+
+function remedy(thread, link) {
+  if (!thread.failure?.remedy) return null;
+  const [verb, text] = REMEDIES[thread.failure.remedy];
+  const start = runStarter();
+  const act = async () => {
+    await start({ thread: thread.id, continue_run_id: thread.failure.run_id });
+    wakeAll();
+  };
+  const onclick = () => {
+    link.focus(); // The dialog gives the focus back to this, since the button will be gone.
+    ask(`${verb} this run?`, [h("p", null, line(titleOf(thread))), h("p.muted", null, text)], verb, act);
+  };
+  return h("button", { type: "button", "aria-label": `${verb}: ${spelled(titleOf(thread))}`, onclick }, verb);
+}
+
+export function threadRow(id) {
+  const link = h("a.row", { href: threadLink(id), "data-stop": true });
+  const actions = h("div.remedy");
+  const update = (thread) => {
+    redraw(link, [thread, ago(thread.updated_at)], () => cells(thread));
+    redraw(actions, thread.failure, () => remedy(thread, link));
+  };
+  return { element: h("li", null, link, actions), update };
+}

@@ -1,0 +1,76 @@
+"""The query that lists threads, with its filters and its two orders."""
+
+import struct
+
+from stepwell.stores.protocol import Rows, ThreadFilter, ThreadInfo
+from stepwell.stores.sql import said
+from stepwell.stores.sql.database import Connection
+from stepwell.stores.sql.reads import THREAD_COLUMNS
+
+# An aside is also stored below its thread, but no run waits for it.
+_ROOTS_AT_WORK = (
+    "SELECT root FROM threads c WHERE status = 'running' AND root IS NOT NULL "
+    "AND EXISTS (SELECT 1 FROM runs WHERE thread = c.key AND parent_run_id IS NOT NULL)"
+)
+_STATUS = f"CASE WHEN status = 'waiting' AND id IN ({_ROOTS_AT_WORK}) THEN 'running' ELSE status END"
+_COLUMNS = ", ".join(_STATUS if name == "status" else name for name in THREAD_COLUMNS)
+_KEY_BITS = 63
+
+
+def read(db: Connection, where: ThreadFilter, after: int | None, limit: int) -> Rows[ThreadInfo]:
+    db.plan_for_values()
+    clauses, values = _conditions(db, where)
+    if after is not None:
+        clauses.append("(updated_at, key) < (?, ?)" if where.by_activity else "key < ?")
+        values += _time_and_key(after) if where.by_activity else [after]
+    rows = db.execute(
+        f"SELECT key, {_COLUMNS} FROM threads t WHERE {' AND '.join(clauses) or 'TRUE'} "
+        f"ORDER BY {'updated_at DESC, ' if where.by_activity else ''}key DESC LIMIT ?",
+        [*values, limit],
+    ).fetchall()
+    found = Rows(ThreadInfo(**dict(zip(THREAD_COLUMNS, row[1:], strict=True))) for row in rows)
+    found.keys = [
+        _position(info.updated_at, row[0]) if where.by_activity else row[0]
+        for row, info in zip(rows, found, strict=True)
+    ]
+    found.cut_at = found.keys[-1] if rows and len(rows) == limit else None
+    return found
+
+
+def _conditions(db: Connection, where: ThreadFilter) -> tuple[list[str], list[object]]:
+    compared = {
+        "agent = ?": where.agent,
+        "owner = ?": where.owner,
+        "updated_at >= ?": where.updated_since,
+        "updated_at < ?": where.updated_before,
+        "parent = ?": where.parent,
+    }
+    clauses = [clause for clause, value in compared.items() if value is not None]
+    values: list[object] = [value for value in compared.values() if value is not None]
+    if where.is_root is not None:
+        clauses.append("parent IS NULL" if where.is_root else "parent IS NOT NULL")
+    if where.status:
+        # The owner's index is more selective, and that of activity gives the order. So `|| ''` keeps the
+        # planner from using the status index.
+        stored = "status || ''" if where.owner or where.by_activity else "status"
+        also = ", 'waiting'" if where.status == "running" else ""
+        clauses.append(f"{stored} IN (?{also})")
+        values.append(where.status)
+    if where.status in ("running", "waiting"):
+        clauses.append(f"{_STATUS} = ?")
+        values.append(where.status)
+    if where.terms:
+        clause, bound = said.condition(db, where.terms)
+        clauses += ["stale_seq IS NULL", clause]
+        values += bound
+    return clauses, values
+
+
+def _position(updated_at: float, key: int) -> int:
+    """Both go in one number, so that a page goes on from where the last row was, even if that has moved."""
+    return int.from_bytes(struct.pack(">d", updated_at)) << _KEY_BITS | key
+
+
+def _time_and_key(position: int) -> list[object]:
+    time, key = divmod(position, 1 << _KEY_BITS)
+    return [*struct.unpack(">d", time.to_bytes(8)), key]
