@@ -2,7 +2,7 @@
 
 Run it as `python -m benchmarks.thread_search`. No agent is run: the rows of the threads and of the index are
 written in bulk, and a search reads no others. Each thread has a question and an answer, in made-up words that
-are drawn by Zipf's law.
+are drawn by Zipf's law. The CPU time is this process's, so it leaves out a Postgres server's.
 """
 
 import argparse
@@ -76,17 +76,18 @@ def cases(total: int) -> dict[str, dict[str, Any]]:
 
 
 async def measure(location: str, total: int, samples: int) -> None:
-    print(f"{'Milliseconds, by activity and by creation':<45} median slowest  median slowest  found")
+    print(f"{'Milliseconds, by activity and by creation':<45} median fastest     CPU  median fastest     CPU  found")
     async with Runtime(store=location) as runtime:
         for label, where in cases(total).items():
             line = f"{label:<45}"
             for order in ("activity", "created"):
-                times_ms = []
+                times_ms, cpu_started = [], time.process_time()
                 for _ in range(samples):
                     started = time.perf_counter()
                     found = await runtime.threads(**where, order=order, limit=PAGE_THREADS)
                     times_ms.append((time.perf_counter() - started) * 1000)
-                line += f"{statistics.median(times_ms):>7.0f}{max(times_ms):>8.0f} "
+                cpu_ms = (time.process_time() - cpu_started) * 1000 / samples
+                line += f"{statistics.median(times_ms):>7.0f}{min(times_ms):>8.0f}{cpu_ms:>8.0f} "
             print(f"{line}{len(found):>6}", flush=True)
 
 

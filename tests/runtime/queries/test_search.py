@@ -44,8 +44,9 @@ async def test_requests_and_accepted_answers_are_found_and_nothing_that_is_held_
         await runtime.run({"city": "Bergen"}, thread="w", agent="flow")
         assert await runtime._store.unindexed(None, 0, 10) == []
         await runtime.fork("t", new_thread="fork")
-        for most in (1, 100):  # A common word is looked for in another way.
-            monkeypatch.setattr(said, "_MOST_CANDIDATES", most)
+        for few in (1, 100):  # A common word is looked for in another way.
+            monkeypatch.setattr(said, "_SAMPLE", 1)
+            monkeypatch.setattr(said, "_FEW_CANDIDATES", few)
             assert await found(runtime, "ORDERS") == ["fork", "u", "t"]
             assert await found(runtime, "order", owner="ann", status="completed") == ["t"]
             assert await found(runtime, "a77 tromso") == ["fork", "t"]

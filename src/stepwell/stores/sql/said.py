@@ -17,7 +17,7 @@ from stepwell.stores.sql.format import is_upgraded
 _SPACE = 0
 """No thread or scope has this space of the full-text index."""
 _INDEXED_BYTES = 2
-_MOST_CANDIDATES = 10_000
+_FEW_CANDIDATES = 5000
 _MOST_TERMS_LOOKED_UP = 8
 _SAMPLE = 200
 
@@ -72,18 +72,27 @@ def condition(db: Connection, terms: Sequence[str]) -> tuple[str, list[object]]:
     """Return the SQL and the values that say that a message of the thread `t` has all these terms."""
     hashes = list(map(_hash, terms))
     has_all = " AND ".join([db.has_term] * len(hashes))
-    keys = _candidates(db, hashes[:_MOST_TERMS_LOOKED_UP])
-    if len(keys) < _MOST_CANDIDATES:
+    if (keys := _candidates(db, hashes[:_MOST_TERMS_LOOKED_UP])) is not None:
         found = f"t.key IN (SELECT thread FROM said WHERE key IN ({db.listed_keys}) AND {has_all})"
         return found, [json.dumps(keys), *hashes]
-    # With so many matches, reading the threads in order fills a page sooner than sorting the matches would.
     return f"(SELECT 1 FROM said WHERE thread = t.key AND {has_all} LIMIT 1) = 1", [*hashes]
 
 
-def _candidates(db: Connection, hashes: Sequence[bytes]) -> list[int]:
+def _candidates(db: Connection, hashes: Sequence[bytes]) -> list[int] | None:
+    """Return the keys of the rows that may match.
+
+    Return None if they are so many that reading the threads in order fills a page sooner than sorting them.
+    """
+
     def commonness(term: bytes) -> tuple[int, int]:
         keys = db.newest(_SPACE, term, _SAMPLE)
         return len(keys), min(keys, default=0)
 
     # Postgres reads all the rows of the first term, so that should be the rarest.
-    return db.newest(_SPACE, b"".join(sorted(map(shortened, hashes), key=commonness)), _MOST_CANDIDATES)
+    wanted = b"".join(sorted(map(shortened, hashes), key=commonness))
+    if len(sample := db.newest(_SPACE, wanted, _SAMPLE)) < _SAMPLE:
+        return sample
+    # Reading in order must first pass the rows that are newer than the matches.
+    newer = db.execute("SELECT max(key) FROM said").fetchone()[0] - sample[-1]
+    keys = db.newest(_SPACE, wanted, most := max(newer, _FEW_CANDIDATES))
+    return keys if len(keys) < most else None

@@ -50,9 +50,10 @@ def _conditions(db: Connection, where: ThreadFilter) -> tuple[list[str], list[ob
     if where.is_root is not None:
         clauses.append("parent IS NULL" if where.is_root else "parent IS NOT NULL")
     if where.status:
-        # The owner's index is more selective, and that of activity gives the order. So `|| ''` keeps the
-        # planner from using the status index.
-        stored = "status || ''" if where.owner or where.by_activity else "status"
+        # `|| ''` keeps the planner from using the status index. The owner's index is more selective, and
+        # that of activity spares sorting most of the threads, or searching all that have the status.
+        prefers_activity = where.by_activity and (where.terms or where.status == "completed")
+        stored = "status || ''" if where.owner or prefers_activity else "status"
         also = ", 'waiting'" if where.status == "running" else ""
         clauses.append(f"{stored} IN (?{also})")
         values.append(where.status)
