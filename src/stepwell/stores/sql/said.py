@@ -89,7 +89,8 @@ def _candidates(db: Connection, hashes: Sequence[bytes]) -> list[int] | None:
         return len(keys), min(keys, default=0)
 
     # Postgres reads all the rows of the first term, so that should be the rarest.
-    wanted = b"".join(sorted(map(shortened, hashes), key=commonness))
+    rarest_first = sorted(map(shortened, hashes), key=commonness)
+    wanted = b"".join(rarest_first)
     if len(sample := db.newest(_SPACE, wanted, _SAMPLE)) < _SAMPLE:
         return sample
     # Reading in order must first pass the rows that are newer than the matches.
