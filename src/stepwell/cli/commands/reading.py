@@ -92,7 +92,8 @@ def threads(
 
     async def fetch(runtime: EdgeRuntime, **given: Any) -> Listing[ThreadInfo]:
         start, end = (None if x is None else time_seconds(x, runtime.queries.now()) for x in (since, until))
-        return await runtime.threads(**given | {"since": start, "until": end, "order": order or "created"})
+        given.update(since=start, until=end, order=order or "created")
+        return await runtime.threads(**given)
 
     where = {"status": status, "agent": agent, "owner": owner, "parent": parent, "search": search}
     return _list(

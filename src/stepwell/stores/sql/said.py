@@ -19,6 +19,7 @@ _SPACE = 0
 _INDEXED_BYTES = 2
 _FEW_CANDIDATES = 5000
 _MOST_TERMS_LOOKED_UP = 8
+_MOST_TERMS_JOINED = 2
 _SAMPLE = 200
 
 
@@ -88,9 +89,9 @@ def _candidates(db: Connection, hashes: Sequence[bytes]) -> list[int] | None:
         keys = db.newest(_SPACE, term, _SAMPLE)
         return len(keys), min(keys, default=0)
 
-    # Postgres reads all the rows of the first term, so that should be the rarest.
+    # Postgres reads all the rows of the first term, and looks each up under the others.
     rarest_first = sorted(map(shortened, hashes), key=commonness)
-    wanted = b"".join(rarest_first)
+    wanted = b"".join(rarest_first[:_MOST_TERMS_JOINED])
     if len(sample := db.newest(_SPACE, wanted, _SAMPLE)) < _SAMPLE:
         return sample
     # Reading in order must first pass the rows that are newer than the matches.
