@@ -24,7 +24,11 @@ def agents(faults):
 
     flow = Workflow("flow")
     flow.tool(tool(check, effect="read"))
-    return [*shop.agents, flow, Agent(ScriptedModel(["Hello."]), name="frail", instructions=lambda ctx: check())]
+    return [
+        *shop.agents,
+        flow,
+        Agent(ScriptedModel(["Hello."]), name="frail", instructions=lambda ctx: check()),
+    ]
 
 
 async def test_threads_are_searched_and_filtered_and_failed_ones_go_on(page):
