@@ -76,9 +76,7 @@ def cases(total: int) -> dict[str, dict[str, Any]]:
 
 
 async def measure(location: str, total: int, samples: int) -> None:
-    print(
-        f"{'Milliseconds, by activity and by creation':<45} median fastest     CPU  median fastest     CPU  found"
-    )
+    print(f"{'Ms, by activity and by creation':<45} median fastest     CPU  median fastest     CPU  found")
     async with Runtime(store=location) as runtime:
         for label, where in cases(total).items():
             line = f"{label:<45}"
