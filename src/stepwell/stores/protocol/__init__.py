@@ -27,6 +27,7 @@ from stepwell.stores.protocol.reading import (
     Table,
     ThreadFilter,
     ThreadView,
+    Unindexed,
     Vectors,
     Waiting,
 )
@@ -39,6 +40,7 @@ from stepwell.stores.protocol.rows import (
     PendingRow,
     RunInfo,
     RunStatus,
+    Said,
     Snapshot,
     Space,
     ThreadInfo,
@@ -56,6 +58,7 @@ from stepwell.stores.protocol.writing import (
     Deposit,
     Fenced,
     NewThread,
+    Reindexed,
 )
 
 __all__ = [
@@ -93,6 +96,7 @@ __all__ = [
     "Overlap",
     "Owners",
     "PendingRow",
+    "Reindexed",
     "Rescheduled",
     "Rescheduling",
     "Reservation",
@@ -101,6 +105,7 @@ __all__ = [
     "RunFilter",
     "RunInfo",
     "RunStatus",
+    "Said",
     "Schedule",
     "Schedules",
     "Snapshot",
@@ -112,6 +117,7 @@ __all__ = [
     "ThreadInfo",
     "ThreadView",
     "Uncounted",
+    "Unindexed",
     "UsageFilter",
     "Vector",
     "Vectors",
