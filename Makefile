@@ -20,6 +20,7 @@ lint: .venv/installed
 	$(BIN)/lint-imports
 
 soak: .venv/installed
+	$(BIN)/python -m pytest -n auto --postgres -m each_store
 	$(BIN)/python -m tests.kills --kills 1000
 	$(BIN)/python -m tests.pool --seconds 300
 	STEPWELL_TEST_POOLER=transaction $(BIN)/python -m pytest tests/stores -k 'conformance and postgres'

@@ -5,6 +5,7 @@ import signal
 import tempfile
 from functools import cache
 from pathlib import Path
+from zlib import crc32
 
 import pytest
 from hypothesis import settings
@@ -108,11 +109,16 @@ def pytest_collection_finish():
 
 
 def pytest_generate_tests(metafunc):
-    """Tests marked `each_store` run once more, with Postgres in the place of their store's file."""
+    """Tests marked `each_store` run once more, with Postgres in the place of their store's file.
+
+    Making a schema takes longer than most tests. So where the store matters little, `one_in` picks a sample.
+    """
     marker = metafunc.definition.get_closest_marker
     if metafunc.config.getoption("--postgres"):
         metafunc.parametrize("store_kind", ["file" if marker("sqlite_only") else "postgres"], indirect=True)
-    elif marker("each_store") and not marker("sqlite_only"):
+    elif (each := marker("each_store")) and not marker("sqlite_only"):
+        if crc32(metafunc.function.__name__.encode()) % each.kwargs.get("one_in", 1):
+            return
         metafunc.parametrize("store_kind", ["file", "postgres"], indirect=True)
 
 

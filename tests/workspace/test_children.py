@@ -11,7 +11,7 @@ from stepwell.workspace import Workspace
 from stepwell.workspace.versions import merging, trees
 from tests.support.workspaces import coder, contents, do, script, worker, write
 
-pytestmark = pytest.mark.each_store
+pytestmark = pytest.mark.each_store(one_in=4)
 
 
 def ask(*steps):

@@ -12,7 +12,7 @@ from stepwell.testing import FunctionModel, call
 from tests.support.agents import Script, records
 from tests.support.desk import Desk
 
-pytestmark = [pytest.mark.each_store, pytest.mark.usefixtures("journals_verify")]
+pytestmark = [pytest.mark.each_store(one_in=4), pytest.mark.usefixtures("journals_verify")]
 
 
 class Office(Desk):

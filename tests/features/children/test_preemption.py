@@ -10,7 +10,7 @@ from stepwell.testing import FunctionModel, call
 from tests.support.runs import Gate, records, until, working
 from tests.support.teams import Ledger, relay
 
-pytestmark = pytest.mark.each_store
+pytestmark = pytest.mark.each_store(one_in=4)
 
 
 class Tree:

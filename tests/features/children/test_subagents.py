@@ -10,7 +10,7 @@ from stepwell.testing import FunctionModel, call
 from tests.support.runs import Gate, approve, collect, records, until, working
 from tests.support.teams import Ledger, latest, relay, scripted
 
-pytestmark = pytest.mark.each_store
+pytestmark = pytest.mark.each_store(one_in=4)
 
 
 @dataclass

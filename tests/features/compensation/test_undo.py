@@ -26,7 +26,7 @@ from stepwell.guards import Ask, Guard, Rewrite
 from stepwell.testing import FunctionModel, call, crash_test
 from tests.support.agents import Script
 
-pytestmark = [pytest.mark.each_store, pytest.mark.usefixtures("journals_verify")]
+pytestmark = [pytest.mark.each_store(one_in=4), pytest.mark.usefixtures("journals_verify")]
 
 
 class Trip:

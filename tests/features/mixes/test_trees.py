@@ -11,7 +11,7 @@ from tests.support.agents import Script, promptly
 from tests.support.runs import Gate, approve, collect, records, until
 from tests.support.windows import said
 
-pytestmark = pytest.mark.each_store
+pytestmark = pytest.mark.each_store(one_in=4)
 
 
 def refunds(ledger):

@@ -12,7 +12,7 @@ from stepwell.testing import call
 from tests.support.runs import Shop, texts
 from tests.support.windows import Windowed, agent_on, chatter, said
 
-pytestmark = pytest.mark.each_store
+pytestmark = pytest.mark.each_store(one_in=4)
 
 
 async def test_the_run_and_all_after_it_leave_the_conversation():

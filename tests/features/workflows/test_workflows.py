@@ -32,7 +32,7 @@ from stepwell.testing import call
 from tests.support.runs import Gate, approve
 from tests.support.teams import Ledger, relay, scripted
 
-pytestmark = pytest.mark.each_store
+pytestmark = pytest.mark.each_store(one_in=4)
 
 
 @dataclass

@@ -14,7 +14,7 @@ from stepwell.events import PendingClosed
 from stepwell.testing import call
 from tests.support.agents import Script, records, store_with_set_clock
 
-pytestmark = pytest.mark.each_store
+pytestmark = pytest.mark.each_store(one_in=4)
 
 Cents = Annotated[int, AfterValidator(lambda euros: euros * 100)]
 Reference = Annotated[str, Field(default_factory=lambda: uuid.uuid4().hex)]

@@ -46,9 +46,11 @@ async def test_a_double_tap_decides_once_and_moves_nothing(page, client):
     page.on("request", lambda request: request.method == "POST" and posts.append(request.url))
     await visit(page, client)
     second = button(card(page, "B2"), "Approve")
+    await expect(button(card(page, "B1"), "Approve")).to_be_enabled()
     await button(card(page, "B1"), "Approve").scroll_into_view_if_needed()
     place = await second.bounding_box()
-    await button(card(page, "B1"), "Approve").dblclick()
+    first = await button(card(page, "B1"), "Approve").bounding_box()
+    await page.mouse.dblclick(first["x"] + 20, first["y"] + 20)  # A locator's own click may scroll the page.
     await expect(card(page, "B1")).to_contain_text("Approved")
     await run(client, "ship")
     await refresh(page)

@@ -195,13 +195,14 @@ async def test_the_log_is_written_ahead_with_zeros_that_a_recovery_passes_over(p
 @pytest.mark.parametrize("store", ["memory"], indirect=True)
 async def test_a_commit_of_a_step_is_a_fence_and_its_rows(store):
     statements, counts = [], []
-    store._database.connection.set_trace_callback(lambda statement: statements.append(statement.split()[0]))
-    for steps in (10, 60):
+    store._database.connection.set_trace_callback(statements.append)
+    for steps in (1, 10, 60):  # The first run in a store does a little more.
         statements.clear()
         await looping(steps).run("Go.", store=store)
-        counts.append(Counter(statements))
+        is_poll = "FROM threads t WHERE holder = "  # It comes by the clock.
+        counts.append(Counter(each.split()[0] for each in statements if is_poll not in each))
     # Fifty of the inserts are rows of usage, which are all written as the run ends.
-    assert counts[1] - counts[0] == {"BEGIN": 100, "SELECT": 100, "INSERT": 250, "COMMIT": 100}
+    assert counts[2] - counts[1] == {"BEGIN": 100, "SELECT": 100, "INSERT": 250, "COMMIT": 100}
 
 
 async def test_a_store_that_is_being_opened_for_writing_does_not_seem_absent(path, monkeypatch):
