@@ -9,6 +9,7 @@ from stepwell.kernel.format.status import StatusDetails
 from stepwell.stores.protocol import Condition, Conflict, Idle
 from stepwell.stores.sql import contents, grants, said, texts, writes
 from stepwell.stores.sql.database import ALL, Connection, Dispatch
+from stepwell.stores.sql.fragments import WITH_TREE
 
 
 class _Thread(NamedTuple):
@@ -23,11 +24,7 @@ class _Thread(NamedTuple):
     updated_at: float
 
 
-_TREE = (
-    "WITH RECURSIVE tree (id) AS "
-    "(SELECT id FROM threads WHERE id = ? UNION SELECT t.id FROM threads t JOIN tree ON t.parent = tree.id) "
-    f"SELECT {', '.join(_Thread._fields)} FROM tree JOIN threads t USING (id)"
-)
+_TREE = f"{WITH_TREE} SELECT {', '.join(_Thread._fields)} FROM tree JOIN threads t USING (id)"
 _HAS_PARENT = "SELECT 1 FROM threads t JOIN threads above ON above.id = t.parent WHERE t.id = ?"
 _IDLE = """
 SELECT updated_at, key, id FROM threads INDEXED BY threads_idle

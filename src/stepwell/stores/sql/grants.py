@@ -5,6 +5,7 @@ from stepwell.kernel.format.grants import Grant
 from stepwell.stores.protocol import GrantFilter
 from stepwell.stores.sql.database import Connection
 from stepwell.stores.sql.format import is_upgraded
+from stepwell.stores.sql.fragments import all_of
 
 
 def add(db: Connection, grant: Grant) -> None:
@@ -35,6 +36,6 @@ def read(db: Connection, where: GrantFilter, now: float) -> list[Grant]:
         "(root IS NOT NULL) = ?": where.has_root,
         "(expires_at IS NULL OR expires_at > ?)": None if where.with_expired else now,
     }
-    given = {clause: value for clause, value in conditions.items() if value is not None}
-    query = f"SELECT body FROM grants WHERE {' AND '.join(given) or 'TRUE'} ORDER BY key"
-    return [decode(body, Grant) for (body,) in db.execute(query, list(given.values())).fetchall()]
+    clause, values = all_of(conditions)
+    query = f"SELECT body FROM grants WHERE {clause} ORDER BY key"
+    return [decode(body, Grant) for (body,) in db.execute(query, values).fetchall()]

@@ -33,6 +33,7 @@ from stepwell.stores.protocol import (
 from stepwell.stores.sql import chunks, contents, grants, texts
 from stepwell.stores.sql.database import ALL, Connection, Cursor, IsAlive
 from stepwell.stores.sql.format import is_upgraded
+from stepwell.stores.sql.fragments import HEAD, all_of
 from stepwell.stores.sql.thread_keys import THREAD_KEY
 
 T = TypeVar("T")
@@ -41,7 +42,6 @@ RUN_COLUMNS = tuple(name for name in RunInfo.__struct_fields__ if name != "threa
 THREAD_COLUMNS = ThreadInfo.__struct_fields__
 # Only the thread's row records that a run is waiting. The run's own row still says `running`.
 _RUN_STATUS = "CASE WHEN r.status = 'running' AND t.status = 'waiting' THEN 'waiting' ELSE r.status END"
-HEAD = "(SELECT coalesce(max(seq), 0) FROM journal WHERE thread = t.key)"
 _MAIL_COUNT = "(SELECT count(*) FROM mail WHERE thread = t.key)"
 _RUN_EXPRESSIONS = {name: f"r.{name}" for name in RUN_COLUMNS} | {"thread": "t.id", "status": _RUN_STATUS}
 _RUN_FILTERS = _RUN_EXPRESSIONS | {"owner": "t.owner", "is_root": "(t.parent IS NULL)"}
@@ -178,11 +178,6 @@ def _branches(db: Connection, thread_info: ThreadInfo, is_alive: IsAlive) -> tup
     )
 
 
-def _where(conditions: dict[str, Any]) -> tuple[str, list[Any]]:
-    given = {clause: value for clause, value in conditions.items() if value is not None}
-    return " AND ".join(given) or "TRUE", list(given.values())
-
-
 def _run_info(values: Sequence[Any]) -> RunInfo:
     fields = dict(zip(_RUN_EXPRESSIONS, values, strict=True))
     return _decode(fields, RunInfo, fields["thread"])
@@ -194,7 +189,7 @@ def runs(db: Connection, where: RunFilter, after: int | None, limit: int) -> Row
     conditions = {f"{_RUN_FILTERS[name]} = ?": value for name, value in asdict(where).items()}
     if where.status:  # Also filter on the stored status, because only that is indexed.
         conditions["r.status = ?"] = "running" if where.status == "waiting" else where.status
-    clause, values = _where(conditions | {"r.key < ?": after})
+    clause, values = all_of(conditions | {"r.key < ?": after})
     columns = ", ".join(_RUN_EXPRESSIONS.values())
     rows = db.execute(
         f"SELECT r.key, {columns} FROM runs r JOIN threads t ON t.key = r.thread "
@@ -212,7 +207,7 @@ def pending(
     is_child = (
         root and db.execute("SELECT 1 FROM threads WHERE id = ? AND root IS NOT NULL", (root,)).fetchone()
     )
-    clause, values = _where(
+    clause, values = all_of(
         {
             "(expires_at IS NULL OR expires_at > ?)": now,
             f"thread = {THREAD_KEY}" if is_child else "root = ?": root,
@@ -239,7 +234,7 @@ def rooted_items(
     db: Connection, owner: str | None, is_closed: bool, after: int | None, limit: int, now: float
 ) -> Rows[RootedItem]:
     db.plan_for_values()
-    clause, values = _where(
+    clause, values = all_of(
         {
             "(p.expires_at IS NULL OR p.expires_at > ?)": None if is_closed else now,
             "p.thread IN (SELECT key FROM threads WHERE owner = ?)": owner,

@@ -13,6 +13,7 @@ from hashlib import blake2b
 from stepwell.stores.protocol import Reindexed, Said, Unindexed
 from stepwell.stores.sql.database import HASH_BYTES, Connection
 from stepwell.stores.sql.format import is_upgraded
+from stepwell.stores.sql.fragments import HEAD
 
 _SPACE = 0
 """No thread or scope has this space of the full-text index."""
@@ -52,7 +53,7 @@ def unindexed(db: Connection, owner: str | None, after: int, limit: int) -> list
     if not is_upgraded(db):
         return None
     rows = db.execute(
-        "SELECT key, id, (SELECT coalesce(max(seq), 0) FROM journal WHERE thread = t.key) "
+        f"SELECT key, id, {HEAD} "
         "FROM threads t INDEXED BY threads_unindexed WHERE stale_seq IS NOT NULL AND parent IS NULL "
         f"AND key > :after {'AND owner = :owner' if owner else ''} ORDER BY key LIMIT :limit",
         {"after": after, "owner": owner, "limit": limit},

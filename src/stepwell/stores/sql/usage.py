@@ -7,13 +7,13 @@ from stepwell.kernel.format.model import Usage
 from stepwell.stores.protocol import Call, Grouping, Uncounted, UsageFilter
 from stepwell.stores.sql.database import Connection
 from stepwell.stores.sql.format import is_upgraded
+from stepwell.stores.sql.fragments import HEAD, WITH_TREE, all_of
 
 _MOST_TOKENS = 10**12
 """A model may report any number, and a sum must fit in 64 bits."""
 _SUMS = ", ".join(
     "sum(cost)" if name == "cost" else f"CAST(sum({name}) AS BIGINT)" for name in Usage.__struct_fields__
 )
-_HEAD = "(SELECT coalesce(max(seq), 0) FROM journal WHERE thread = t.key)"
 
 
 def add(db: Connection, nonce: str, owner: str | None, calls: Sequence[Spent]) -> None:
@@ -41,12 +41,12 @@ def sums(
         "at >= ?": where.since,
         "at < ?": where.until,
     }
-    given = {clause: value for clause, value in conditions.items() if value is not None}
+    clause, values = all_of(conditions)
     keys = [db.day_of_usage if name in ("day", "month") else name for name in by]
     rows = db.execute(
-        f"SELECT {', '.join([*keys, _SUMS])} FROM usage WHERE {' AND '.join(given) or 'TRUE'} "
+        f"SELECT {', '.join([*keys, _SUMS])} FROM usage WHERE {clause} "
         f"{'GROUP BY ' + ', '.join(keys) if keys else ''}",
-        list(given.values()),
+        values,
     )
     # Adding rounds the cost, as everywhere else.
     return [
@@ -68,7 +68,7 @@ def listed(db: Connection, after: Call | None, limit: int) -> list[Call]:
 def uncounted(db: Connection, after: str, limit: int) -> list[Uncounted]:
     condition = "counted IS NULL" if is_upgraded(db) else "TRUE"
     query = (
-        f"SELECT id, nonce, owner, 0, {_HEAD} FROM threads t WHERE {condition} AND id > ? ORDER BY id LIMIT ?"
+        f"SELECT id, nonce, owner, 0, {HEAD} FROM threads t WHERE {condition} AND id > ? ORDER BY id LIMIT ?"
     )
     return list(map(Uncounted._make, db.execute(query, (after, limit)).fetchall()))
 
@@ -76,9 +76,7 @@ def uncounted(db: Connection, after: str, limit: int) -> list[Uncounted]:
 def uncounted_in(db: Connection, root: str) -> list[Uncounted]:
     counted = "coalesce(counted, 0)" if is_upgraded(db) else "0"
     rows = db.execute(
-        "WITH RECURSIVE tree (id) AS (SELECT id FROM threads WHERE id = ? "
-        "UNION SELECT t.id FROM threads t JOIN tree ON t.parent = tree.id) "
-        f"SELECT id, nonce, owner, {counted}, {_HEAD} FROM tree JOIN threads t USING (id)",
+        f"{WITH_TREE} SELECT id, nonce, owner, {counted}, {HEAD} FROM tree JOIN threads t USING (id)",
         (root,),
     )
     return [each for each in map(Uncounted._make, rows.fetchall()) if each.counted < each.head]
@@ -91,6 +89,6 @@ def catch_up(db: Connection, counts: Sequence[tuple[Uncounted, list[Spent]]]) ->
         # A holder of the older format does not count what it goes on to write, so its thread stays listed.
         db.execute(
             "UPDATE threads AS t SET counted = :head WHERE nonce = :nonce AND holder IS NULL AND "
-            f"{_HEAD} = :head",
+            f"{HEAD} = :head",
             {"head": each.head, "nonce": each.nonce},
         )

@@ -36,10 +36,9 @@ from stepwell.stores.sql import (
     vectors,
 )
 from stepwell.stores.sql.database import Connection, Dispatch
+from stepwell.stores.sql.fragments import HEAD
 
-_FENCE = (
-    f"SELECT key, {reads.HEAD}, nonce, owner FROM threads t WHERE id = ? AND epoch = ? AND holder || '' = ? "
-)
+_FENCE = f"SELECT key, {HEAD}, nonce, owner FROM threads t WHERE id = ? AND epoch = ? AND holder || '' = ? "
 
 
 def claim(db: Connection, thread: str, holder: str, dispatch: Dispatch) -> Claim | None:

@@ -1,0 +1,17 @@
+"""Pieces of SQL that several statements share."""
+
+from typing import Any
+
+HEAD = "(SELECT coalesce(max(seq), 0) FROM journal WHERE thread = t.key)"
+"""The seq of the last record of the thread `t`."""
+WITH_TREE = (
+    "WITH RECURSIVE tree (id) AS "
+    "(SELECT id FROM threads WHERE id = ? UNION SELECT t.id FROM threads t JOIN tree ON t.parent = tree.id)"
+)
+"""It makes `tree` the ids of a thread and of all below it."""
+
+
+def all_of(conditions: dict[str, Any]) -> tuple[str, list[Any]]:
+    """A clause with its values. A condition whose value is None is left out."""
+    given = {clause: value for clause, value in conditions.items() if value is not None}
+    return " AND ".join(given) or "TRUE", list(given.values())
