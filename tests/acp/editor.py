@@ -2,7 +2,7 @@
 
 import asyncio
 import socket
-from contextlib import asynccontextmanager
+from contextlib import asynccontextmanager, contextmanager, suppress
 from uuid import uuid4
 
 from acp import PROTOCOL_VERSION, connect_to_agent
@@ -119,11 +119,22 @@ def texts(card):
     return "\n".join(x["content"].get("text", "") for x in card["content"] if x["type"] == "content")
 
 
+@contextmanager
+def _writing_to(editor):
+    file = editor.makefile("wb")
+    try:
+        yield file
+    finally:
+        # A message may be on its way when the editor goes, and closing the file tries to send it again.
+        with suppress(ConnectionError):
+            file.close()
+
+
 @asynccontextmanager
 async def served(agent, store):
     """The server in this process, which saves the start of one. It gives the runtime and the two streams."""
     ours, theirs = socket.socketpair()
-    with theirs, theirs.makefile("rb") as reading, theirs.makefile("wb") as writing:
+    with theirs, theirs.makefile("rb") as reading, _writing_to(theirs) as writing:
         async with EdgeRuntime([agent], store=store) as runtime:
             server = EditorServer(runtime, agent, lambda: uuid4().hex, "ada")
             serving = asyncio.create_task(server.serve(reading, writing))
