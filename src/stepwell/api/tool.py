@@ -333,22 +333,27 @@ def as_tools(given: object, rules: Sequence[Rule]) -> dict[str, Tool[..., Any]]:
     if not isinstance(given, list | tuple):
         raise UsageError(f"`tools` must be a list, or a function that returns one, not {given!r}.")
     tools: dict[str, Tool[..., Any]] = {}
+    tests = [rule.when.function for rule in rules if rule.when]
     for item in given:
-        if isinstance(item, Toolset | ProviderTool):
+        if is_tool(item):
+            made = item
+        elif isinstance(item, Toolset | ProviderTool):
             continue
-        if isinstance(item, Capability):
+        elif isinstance(item, Capability):
             raise UsageError(f"{type(item).__name__} is a capability. Put it in `capabilities`, not `tools`.")
-        made = item if is_tool(item) else Tool(item)
+        else:
+            made = Tool(item)
         if made.is_unbound:
             raise _unbound(made)
-        if any(rule.when and rule.when.function == made.function for rule in rules):
+        if made.function in tests:
             raise UsageError(
                 f"A rule would run the tool {made.name} as its test. Give its name: {made.name!r}."
             )
-        known = tools.setdefault(made.name, made)
+        if (known := tools.setdefault(made.name, made)) is made:
+            continue
         # A method is made into a new tool each time that it is taken from its instance.
         is_same_method = inspect.ismethod(made.function) and known.function == made.function
-        if known is not made and not (is_same_method and known._options == made._options):
+        if not (is_same_method and known._options == made._options):
             raise UsageError(
                 f"Two tools are named {made.name!r}. Rename one with `tool(function, name=...)`, "
                 "or give its MCP server a `prefix`."

@@ -1,7 +1,8 @@
 """The kernel's entry point: *decide* turns an input into records and actions, and *apply* folds them in."""
 
 from collections.abc import Iterable
-from typing import NamedTuple
+from functools import cache
+from typing import Any, NamedTuple
 
 from msgspec.structs import replace
 
@@ -24,6 +25,7 @@ from stepwell.kernel.format.records import (
     ModelRequested,
     Moved,
     Recovered,
+    ThreadCreated,
 )
 from stepwell.kernel.format.states import LoopState
 from stepwell.kernel.format.status import StatusDetails
@@ -35,7 +37,9 @@ from stepwell.kernel.records import Record
 
 _NOOP = Noop()
 _ACTIVE = frozenset({LoopState.MODEL_STREAMING, LoopState.TOOL_EXECUTION})
-_OF_ANY_STEP = frozenset({ModelRequested, ModelReplied, CallStarted, CallEnded, Moved, FilesChanged})
+_OF_ANY_STEP = frozenset(
+    {ThreadCreated, ModelRequested, ModelReplied, CallStarted, CallEnded, Moved, FilesChanged}
+)
 """These records never bring a feature into use, so the list of features need not be made again after them."""
 _MAY_ANSWER_A_LOOKUP = frozenset({ModelReturned, ModelRaised})
 
@@ -59,8 +63,8 @@ def apply(state: State, record: BaseRecord) -> None:
     break an old journal."""
     run = state.run
     # The gap before `Recovered` is time when no process ran.
-    if run and run.state in _ACTIVE and type(record) is not Recovered:
-        run.seconds += max(record.at - state.at, 0.0)
+    if run and record.at > state.at and run.state in _ACTIVE and type(record) is not Recovered:
+        run.seconds += record.at - state.at
     state.seq += 1
     state.at = record.at
     for fold in FOLDS.get(type(record), ()):
@@ -117,7 +121,9 @@ class Kernel:
 
     def feed(self, event: Input) -> Reaction:
         """Raises `IllegalInput`, with nothing changed, for an input that the thread cannot take now."""
-        scope, state, reaction = self._scope, self.state, Reaction([], [])
+        scope, state = self._scope, self.state
+        records: list[Any] = []
+        actions: list[Any] = []
         before, scope.now = scope.now, event.at
         is_bulky = type(event) is ToolReturned and _is_bulky(event)
         try:
@@ -129,20 +135,23 @@ class Kernel:
                     apply(state, record)
                     if type(record) not in _OF_ANY_STEP:
                         scope.features = features_for(state)
-                    reaction.records.append(record)  # type: ignore[arg-type]
+                    records.append(record)
                 else:
-                    reaction.actions.append(move)  # type: ignore[arg-type]
+                    actions.append(move)
         except IllegalInput as error:
             scope.now = before
             where = f"state {self.loop_state.contract_name}" if self.loop_state else "a thread with no run"
             raise IllegalInput(f"{type(event).__name__} is illegal in {where}: {error}") from None
-        if not reaction.actions:
-            reaction.actions.append(_NOOP)
-        return reaction
+        return Reaction(records, actions or [_NOOP])
 
     def _check(self, record: BaseRecord) -> None:
-        for here, there in illegal_moves(self.state.run.state if self.state.run else None, record.states):
-            raise IllegalMove(f"{type(record).__name__} may not move a run from {here} to {there}.")
+        if move := _first_illegal_move(self.state.run.state if self.state.run else None, record.states):
+            raise IllegalMove(f"{type(record).__name__} may not move a run from {move[0]} to {move[1]}.")
+
+
+@cache
+def _first_illegal_move(here: LoopState | None, path: tuple[LoopState, ...]) -> tuple[object, object] | None:
+    return next(illegal_moves(here, path), None)
 
 
 def _is_bulky(event: ToolReturned) -> bool:

@@ -56,6 +56,8 @@ class Ticket(NamedTuple):
     is_new: bool = False
     branches: tuple[Branch, ...] = ()
     """The children that were unfinished then."""
+    is_fresh: bool = False
+    """The run has just been sent, and no child was unfinished. So a session here will tell all of it."""
 
 
 class Sender(NamedTuple):
@@ -321,7 +323,7 @@ def _start(
     batch.new_runs.append(run_row(thread, run_id, replace(request, agent_id=agent), clock.now(), fingerprint))
     batch.sent.append(mailbox.letter(thread, i.Requested(run_id, request, agent, parent_nonce=parent_nonce)))
     joins = view.branches if view and request.on_busy == "steer" else ()
-    return Ticket(thread, run_id, view.head if view else 0, True, joins)
+    return Ticket(thread, run_id, view.head if view else 0, True, joins, not (view and view.branches))
 
 
 def _runs_workflow(host: Host, view: ThreadView, agent: str) -> bool:

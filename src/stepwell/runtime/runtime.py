@@ -130,7 +130,7 @@ class Runtime(OwnerVerbs, ScheduleVerbs):
         """Start or resume a run, and return when it ends or waits. If the caller stops, the run goes on."""
         with self._host.callers.visit(self._host.abandon) as visit:
             ticket = await self._send(input, agent, options, visit)
-            return await results.wait(self._host, ticket.thread, ticket.run_id)
+            return await results.wait(self._host, ticket.thread, ticket.run_id, is_fresh=ticket.is_fresh)
 
     async def stream(
         self,

@@ -112,7 +112,7 @@ class CurrentAgent:
 
     def _problem(self, check: object) -> str | None:
         if self._binding and isinstance(check, CheckCalls):
-            return checking.check_at_once(self._binding, check).findings[0].problem
+            return checking.finding_of(self._binding, check.calls[0]).problem
         return None
 
     def answer_problem(self, now: float) -> str | None:

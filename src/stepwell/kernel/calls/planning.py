@@ -123,8 +123,10 @@ def start_cleared(scope: Scope, run: Run, cleared: dict[str, dict[str, Json]]) -
 
 
 def why_locked(scope: Scope, run: Run, tool: str) -> str | None:
-    names, locks = (tool, tool.removeprefix(HANDOFF_PREFIX)), scope.features.locks(scope.state, run)
-    return next((why for pattern, why in locks if any(fnmatchcase(x, pattern) for x in names)), None)
+    for pattern, why in scope.features.locks(scope.state, run):
+        if fnmatchcase(tool, pattern) or fnmatchcase(tool.removeprefix(HANDOFF_PREFIX), pattern):
+            return why
+    return None
 
 
 def _judge(scope: Scope, run: Run, call: Call, finding: Finding) -> Moves:

@@ -48,6 +48,10 @@ def of_text(text: str) -> float:
 
 
 def of_part(part: Part) -> int:
+    if isinstance(part, ToolCall):
+        return int(of_text(part.name + part.arguments)) + 3 * _PART_TOKENS
+    if isinstance(part, ToolResult):
+        return int(of_text(part.text)) + _PART_TOKENS + (sum(map(of_part, part.images)) if part.images else 0)
     if isinstance(part, Image):
         return IMAGE_TOKENS
     if isinstance(part, File):
@@ -55,10 +59,7 @@ def of_part(part: Part) -> int:
     if isinstance(part, ProviderBlock):  # Its own form may hold whole pages, encrypted.
         hidden = min(len(canonical(part.opaque)) // 6, _MOST_HIDDEN_TOKENS)
         return max(int(of_text(part.text)), hidden) + 3 * _PART_TOKENS
-    if isinstance(part, ToolCall):
-        return int(of_text(part.name + part.arguments)) + 3 * _PART_TOKENS
-    attached = sum(map(of_part, part.images)) if isinstance(part, ToolResult) and part.images else 0
-    return int(of_text(part.text)) + _PART_TOKENS + attached
+    return int(of_text(part.text)) + _PART_TOKENS
 
 
 def of_message(message: Message) -> int:

@@ -23,6 +23,7 @@ from stepwell.kernel.format.untrusted import Untrusted
 from stepwell.kernel.format.values import Json
 
 LONGEST_CYCLE_STEPS = 4
+_PARKED = frozenset({LoopState.APPROVAL, LoopState.WAITING_FOR_RESUME})
 
 
 def model_call_id(attempt: int) -> str:
@@ -173,7 +174,7 @@ class Run(Struct):
 
     @property
     def parked(self) -> bool:
-        return self.state is LoopState.APPROVAL or self.state is LoopState.WAITING_FOR_RESUME
+        return self.state in _PARKED
 
     @property
     def is_over(self) -> bool:

@@ -1,6 +1,6 @@
 """Records, inputs, actions and state as JSON. No pickle, and no import by a stored name."""
 
-from typing import Any
+from typing import Any, get_args
 
 import msgspec
 
@@ -56,6 +56,22 @@ def decode(data: bytes | str, kind: Any) -> Any:
         return decoder(kind).decode(data)
     except msgspec.DecodeError as error:
         raise UnreadableRecord(f"this release cannot read it ({error})") from None
+
+
+class OneOf:
+    """Decodes the members of a large union, and prepares only those that it meets.
+
+    Preparing all kinds of record would take a new process longer than restoring a long thread does.
+    """
+
+    def __init__(self, union: Any) -> None:
+        configs = {kind: kind.__struct_config__ for kind in get_args(union)}
+        self._by_opening = {encode({x.tag_field: x.tag})[:-1]: kind for kind, x in configs.items()}
+        self._union = union
+
+    def decode(self, data: bytes) -> Any:
+        opening = data[: data.find(b'"', len(b'{"kind":"')) + 1]
+        return decode(data, self._by_opening.get(opening, self._union))
 
 
 def plain(value: object, tag_field: str | None = "type") -> Any:

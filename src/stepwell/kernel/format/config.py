@@ -48,9 +48,10 @@ class Limits(Value, frozen=True, kw_only=True):
 
     def __post_init__(self) -> None:
         for name, value in asdict(self).items():
+            if value is None:
+                continue
             kind = "number" if name.endswith(("seconds", "cost")) else "whole number"
-            types = (int, float) if kind == "number" else (int,)
-            if value is not None and (type(value) not in types or not 0 < value < math.inf):
+            if type(value) not in ((int, float) if kind == "number" else (int,)) or not 0 < value < math.inf:
                 raise UsageError(f"Limits({name}={value!r}) is not a positive {kind}. Give one, or omit it.")
         if self.repeats is not None and self.repeats < 3:
             raise UsageError(
@@ -81,8 +82,8 @@ def overlay(base: V, top: Value | None) -> V:
     """`base`, with each of its fields that `top` sets."""
     if top is None:
         return base
-    given = {name: getattr(top, name) for name in base.__struct_fields__}
-    return replace(base, **{name: value for name, value in given.items() if value is not None})
+    given = {name: value for name in base.__struct_fields__ if (value := getattr(top, name)) is not None}
+    return replace(base, **given) if given else base
 
 
 class ToolSpec(Value, frozen=True):

@@ -51,16 +51,17 @@ def content_digest(value: Any) -> str:
 
 
 def _content(value: Any) -> Json:
-    if isinstance(value, list | tuple):
-        return [_content(item) for item in value]
+    if isinstance(value, (list, tuple)):
+        return list(map(_content, value))
     if not isinstance(value, msgspec.Struct):
         # A whole number in a float field is read back as a float, so both must hash alike.
         return float(value) if type(value) is int and abs(value) < 2**53 else value
-    names, defaults = value.__struct_fields__, _defaults(type(value))
-    given = {name: _content(getattr(value, name)) for name in names if getattr(value, name) != defaults[name]}
+    fields = zip(_defaults(type(value)).items(), msgspec.structs.astuple(value), strict=True)
+    given = {name: _content(item) for (name, default), item in fields if item != default}
     return [stored_name(type(value)), given]
 
 
+@cache
 def stored_name(kind: type[msgspec.Struct]) -> str:
     """A tag is given in the form of a class name, as format 1 hashed it."""
     tag = str(kind.__struct_config__.tag or "")

@@ -28,6 +28,8 @@ class Callers:
     def context(self, run_id: str, request: RunRequest | None) -> Context:
         """The context variables for a run's code: its caller's, or else its tree's caller's, or the worker's,
         or none."""
+        if present := self._present.get(run_id):
+            return present[0]
         for each in (run_id, request.lineage.root_run_id if request and request.lineage else ""):
             if each in self._present:
                 return self._present[each][0]

@@ -12,6 +12,8 @@ from stepwell.runtime.drive.projection import enclose, project
 from stepwell.stores.protocol import Append, Batch, Store
 
 log = logging.getLogger("stepwell")
+_OF_ANY_STEP = frozenset({a.RequestModel, a.ExecuteTools})
+"""A commit performs no part of these."""
 
 
 @dataclass(slots=True)
@@ -34,14 +36,21 @@ class Uncommitted:
         batch = Batch(sync=bool(self.mail_ids) or (is_first_of_epoch and bool(self.records)), append=append)
         project(self.records, after, append, batch)
         indexing.add_to(append, self.records, state)
+        if _OF_ANY_STEP.issuperset(map(type, self.actions)):
+            return batch, []
         actions = [x for x in self.actions if type(x) is not a.SendMail or await _can_reach(store, x, batch)]
         return batch, enclose(actions, append.thread, now, batch)
 
     def mark_committed(self, state: State) -> None:
         """A result that is still being spooled has no record yet, so it is kept."""
         self.records, self.mail_ids = [], []
-        still_open = state.run.open_actions() if state.run and state.run.calls and self.results else ()
-        self.results = [x for x in self.results if type(x) is i.ToolReturned and x.action_id in still_open]
+        if state.run and state.run.calls and i.ToolReturned in map(type, self.results):
+            still_open = state.run.open_actions()
+            self.results = [
+                x for x in self.results if type(x) is i.ToolReturned and x.action_id in still_open
+            ]
+        else:
+            self.results = []
 
 
 async def _can_reach(store: Store, mail: a.SendMail, batch: Batch) -> bool:

@@ -36,6 +36,7 @@ from stepwell.stores.protocol import Conflict, Store
 
 CANCEL_GRACE_SECONDS = 1.0
 _NO_SPAN = nullcontext()
+_UNLESS_STOPPING = frozenset({a.RequestModel, *LOOKUPS})
 _EVEN_WHEN_STOPPING = frozenset({a.ExecuteTools, a.StopWork, a.SpoolLargeResult})
 
 
@@ -79,20 +80,16 @@ class InFlight:
 
     def can_perform(self, action: a.Action) -> bool:
         """An action that this process cannot take is left unanswered, for one that can."""
-        if type(action) in _EVEN_WHEN_STOPPING:
-            return True
+        if (kind := type(action)) in _UNLESS_STOPPING:
+            return not self._is_stopping
         if type(action) is a.LoadAgent or type(action) is a.CallHandler:
             return not (self._is_stopping or self.is_capped) and action.terms.top_agent in self.agents
-        return not self._is_stopping and (type(action) is a.RequestModel or type(action) in LOOKUPS)
+        return kind in _EVEN_WHEN_STOPPING
 
     def answer_at_once(self, action: a.Action) -> i.Input | None:
         """Lookups that run none of the user's functions need no task, and no commit before them."""
         if isinstance(action, a.CheckCalls) and self.binding and self.can_perform(action):
-            return (
-                None
-                if checking.needs_user_code(self.binding, action)
-                else checking.check_at_once(self.binding, action)
-            )
+            return checking.check_at_once(self.binding, action)
         if isinstance(action, a.LoadAgent) and self.can_perform(action):
             loader = loading.Loader(self.agents, action)
             if loader.needs_user_code:
@@ -112,7 +109,7 @@ class InFlight:
     def perform(self, action: a.Action, state: State) -> None:
         if not self.can_perform(action):
             return
-        if isinstance(action, a.LoadAgent | a.CallHandler):
+        if type(action) is a.LoadAgent or type(action) is a.CallHandler:
             redact = redacting.for_run(self.agents, action.terms)
         else:
             redact = self.binding.redact if self.binding else None
@@ -219,7 +216,7 @@ class InFlight:
             if not call.reconcile:
                 self._deliver(unstarted(call))
             return
-        loop, seq = self._loop, state.seq
+        loop, seq, tool = self._loop, state.seq, binding.tools[call.call.tool]
 
         def on_progress(message: str) -> None:
             progress = ToolProgress(call.call.call_id, call.call.tool, clean(message))
@@ -245,9 +242,9 @@ class InFlight:
             _on_progress=on_progress,
             _on_tell_parent=on_tell_parent,
         )
-        if binding.tools[call.call.tool].uses_workspace:
+        if tool.uses_workspace:
             ctx._files = workspace.begin(binding, state, self._store)
-        if binding.tools[call.call.tool].spec.offered != "always" and state.run:
+        if tool.spec.offered != "always" and state.run:
             page_tokens = window.page(state, state.run)
             ctx._stored_texts = StoredTexts(
                 self._store,
@@ -258,7 +255,7 @@ class InFlight:
                 ThreadFiles.of(state).by_ref,
             )
         # What a thread reads back of its own stored texts has been screened already.
-        is_screened = binding.screens_results and binding.tools[call.call.tool].spec.offered == "always"
+        is_screened = binding.screens_results and tool.spec.offered == "always"
         screen = partial(screening.screen, binding, call, ctx, self._store.clock) if is_screened else None
         execution = self._calls[call.id] = Execution(
             binding, call, ctx, self._hold, self._returned, self.post_soon, screen

@@ -8,7 +8,7 @@ from msgspec.structs import replace
 
 from stepwell.errors import UnreadableRecord, UsageError
 from stepwell.kernel.core.state import State
-from stepwell.kernel.format.codec import decode, encode
+from stepwell.kernel.format.codec import OneOf, decode, encode
 from stepwell.kernel.format.messages import Message
 from stepwell.kernel.format.notices import as_sent
 from stepwell.kernel.machine import apply
@@ -21,6 +21,7 @@ RECORD_VERSION = 2
 SNAPSHOT_RECORDS = 1000
 """A snapshot is written after this many records."""
 PAGE_ENTRIES = 2000
+_RECORDS = OneOf(Record)
 _CURSOR = re.compile(r"([0-9]{1,15})-([0-9]{1,15})")
 
 
@@ -39,7 +40,7 @@ def to_record(thread: str, entry: Entry, seq: int) -> Record:
     try:
         if not 1 <= entry.version <= RECORD_VERSION:
             raise UnreadableRecord(f"it has version {entry.version}")
-        record: Record = decode(entry.body, Record)
+        record: Record = _RECORDS.decode(entry.body)
     except UnreadableRecord as error:
         raise UnreadableRecord(
             f"Record {seq} of thread {thread!r} is from a newer release: {error}. "

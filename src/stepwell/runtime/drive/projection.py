@@ -86,8 +86,6 @@ def enclose(actions: Iterable[a.Action], thread: str, now: float, batch: Batch) 
     relatives: list[str] = []
     for action in actions:
         match action:
-            case a.RequestModel() | a.ExecuteTools():
-                pass
             case a.SendMail(item=item):
                 batch.sent.append(mailbox.letter(action.thread, item))
                 relatives += [action.thread] if type(item) is not Notice or item.in_tree else []

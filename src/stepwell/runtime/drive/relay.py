@@ -8,7 +8,7 @@ import asyncio
 import contextvars
 import time
 from collections import deque
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from itertools import chain
 
@@ -26,7 +26,7 @@ from stepwell.runtime.drive.watch import (
     ToolProgress,
     Watchers,
 )
-from stepwell.stores.protocol import Hints
+from stepwell.stores.protocol import Entry, Hints
 
 BATCH_SECONDS = 0.05
 HINTED_POLL_SECONDS = 1.0
@@ -114,8 +114,8 @@ class Relay(Watchers):
             finally:
                 self._mirrors.pop(subscription, None)
 
-    def committed(self, thread: str) -> None:
-        super().committed(thread)
+    def committed(self, thread: str, entries: Sequence[Entry] | None = None) -> None:
+        super().committed(thread, entries)
         self._moved.setdefault(thread, False)
         self._send_soon()
 

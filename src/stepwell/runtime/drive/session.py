@@ -34,13 +34,15 @@ from stepwell.runtime.performers.metering import Meter
 from stepwell.runtime.performers.tools.execution import unstarted
 from stepwell.runtime.performers.tools.hold import Hold
 from stepwell.runtime.telemetry import metrics
-from stepwell.stores.protocol import Append, Batch, Claim, Conflict, Fenced, Held, Mail, Store
+from stepwell.stores.protocol import Append, Batch, Claim, Conflict, Entry, Fenced, Held, Mail, Store
 
 log = logging.getLogger("stepwell")
 _QUIET_STORE_FAILURES = 3
 _SUSPECT_CRASHES = 2
 _FOR_WATCHERS = frozenset({a.FinishRun, a.AbortRun, a.RequestApproval, a.AwaitingResume})
 _LOOKUPS = frozenset({a.LoadAgent, a.CheckCalls})
+_UNOPENED = Kernel()
+"""It stands in until a session has restored its thread, and is never fed."""
 
 
 @dataclass
@@ -70,10 +72,10 @@ class Session:
         self.has_mail = self.reopen_after = False
         self._shared, self._store = shared, shared.store
         self._recorder = metrics.start(shared.store, shared.holder)
-        self._kernel = Kernel()
+        self._kernel = _UNOPENED
         self._signal = Signal()
         self._incarnation = self._lost_epoch = self._head = self._snapshot_seq = 0
-        self._crashed = self._stopping = self._quarantined = self._must_sync = False
+        self._crashed = self._stopping = self._quarantined = self._must_sync = self._is_open = False
         self._inputs: deque[i.Input] = deque()
         self._never_started: list[i.Input] = []
         self._due = Uncommitted()
@@ -85,6 +87,12 @@ class Session:
         """The top thread of its tree, if it is a child."""
         run = self._kernel.state.run or self._kernel.state.last
         return run.request.lineage.root if run and run.request.lineage else None
+
+    def will_report(self, run_id: str) -> bool:
+        """Whether it has yet to tell watchers that this run has ended or waits, or that it has let go."""
+        if details := self.details:
+            return details.status == "running" and details.run_id == run_id
+        return not self.hold.epoch
 
     def notice_mail(self) -> None:
         self.has_mail = True
@@ -107,8 +115,17 @@ class Session:
         self._signal.set()
 
     def _deliver(self, event: i.Input) -> None:
-        self._inputs.append(event)
-        self._signal.set()
+        if type(event) is i.ModelStreamed and self._is_open and not self._inputs:
+            self._show(event)
+        else:
+            self._inputs.append(event)
+            self._signal.set()
+
+    def _show(self, event: i.ModelStreamed) -> None:
+        """Text decides nothing. So it goes straight to subscribers, and to the kernel with the next input."""
+        if (live := self.in_flight.live) and event.action_id == self._request_id():
+            live.pieces.append(clean(event.text))
+            self._shared.watchers.streamed(self.thread, live)
 
     async def run(self) -> None:
         failures = 0
@@ -124,6 +141,7 @@ class Session:
                 except Conflict:
                     continue  # A decision came first, and is in the mailbox now.
                 except StoreError as error:
+                    self._is_open = False
                     failures = failures + 1 if self._must_sync else 1
                     await self._wait_out(error, failures)
         except Exception as error:
@@ -150,14 +168,17 @@ class Session:
                 event = self._inputs.popleft()
                 if isinstance(event, opening.KEPT_UNTIL_COMMITTED):
                     self._due.results.append(event)
-                self._feed(event)
-            idle = not self.in_flight.busy and not any(map(self.in_flight.can_perform, self._due.actions))
+                if type(event) is i.ModelStreamed:
+                    self._show(event)
+                else:
+                    self._feed(event)
+            idle = not (self.in_flight.busy or any(map(self.in_flight.can_perform, self._due.actions)))
             released = (idle or self._due.records or self._due.mail_ids) and await self._commit(release=idle)
             actions, self._due.actions = self._due.actions, []
             for action in actions:
                 self._perform(action)
             for action in actions:  # This comes last, since a run's handlers are started after its end.
-                if isinstance(action, (a.FinishRun, a.AbortRun)):
+                if type(action) is a.FinishRun or type(action) is a.AbortRun:
                     self._shared.callers.ended(action.result.run_id)
             if released:
                 return
@@ -170,6 +191,9 @@ class Session:
                     await self._sleep()
 
     def _feed(self, event: i.Input, *, at_once: bool = True) -> None:
+        if (live := self.in_flight.live) and len(live.pieces) > live.fed_pieces and self._is_open:
+            text, live.fed_pieces = "".join(live.pieces[live.fed_pieces :]), len(live.pieces)
+            self._kernel.feed(i.ModelStreamed(model_call_id(live.attempt), text, at=self._kernel.now))
         records, actions = self._kernel.feed(replace(event, at=self._store.clock.now()))
         self._due.records += records
         for action in actions:
@@ -181,13 +205,11 @@ class Session:
                 self._inputs.append(answer)
             elif type(action) is not a.Noop:
                 self._due.actions.append(action)
-        if type(event) is i.ModelStreamed and self.in_flight.live and event.action_id == self._request_id():
-            self.in_flight.live.pieces.append(clean(event.text))
-            self._shared.watchers.streamed(self.thread, self.in_flight.live)
 
     def _context(self) -> Context:
-        run = self._kernel.state.run or self._kernel.state.last
-        return self._shared.callers.context(run.id if run else "", run.request if run else None)
+        if run := self._kernel.state.run or self._kernel.state.last:
+            return self._shared.callers.context(run.id, run.request)
+        return self._shared.callers.context("", None)
 
     def _request_id(self) -> str | None:
         run = self._kernel.state.run
@@ -232,10 +254,14 @@ class Session:
             self.warm = Warm(state, self._incarnation, self.hold.epoch, self._snapshot_seq, binding)
         if self._quarantined and not (state.run and state.run.crashes):
             self._leave_quarantine()
-        self._announce(records, relatives, has_paused=bool(append.details) and status.status != "running")
+        self._announce(
+            records, append.entries, relatives, has_paused=bool(append.details) and status.status != "running"
+        )
         return released
 
-    def _announce(self, records: list[r.Record], relatives: list[str], *, has_paused: bool) -> None:
+    def _announce(
+        self, records: list[r.Record], entries: list[Entry], relatives: list[str], *, has_paused: bool
+    ) -> None:
         """Tell everyone who follows the thread of a commit."""
         for thread in dict.fromkeys(relatives) if relatives else ():
             self._shared.pass_on(thread, not self.in_flight.agents)
@@ -247,7 +273,7 @@ class Session:
             self._context().run(self.in_flight.trace.observe, records, self._kernel.state)
         if self.in_flight.live and self._request_id() != model_call_id(self.in_flight.live.attempt):
             self.in_flight.live = None
-        self._shared.watchers.committed(self.thread)
+        self._shared.watchers.committed(self.thread, entries)
         if has_paused or r.RequestJoined in map(type, records):
             self._shared.watchers.changed(self.thread)
 
@@ -269,7 +295,7 @@ class Session:
 
     async def _sleep(self) -> None:
         due = self._kernel.next_tick
-        is_due = due is not None and due <= self._kernel.now  # A model that streams never lets a wait end.
+        is_due = due is not None and due <= self._kernel.now
         if is_due or not await self._signal.wait(due and max(due - self._store.clock.now(), 0.001)):
             self._inputs.append(i.Tick())
 
@@ -306,12 +332,9 @@ class Session:
         ]
         self._inputs = deque(in_hand + late)
         self._feed(i.Opened(self.thread, claim.nonce, self._crashed, tuple(alive)))
-        if self.in_flight.live and self.in_flight.live.pieces:
-            self._kernel.feed(
-                i.ModelStreamed(
-                    model_call_id(self.in_flight.live.attempt), "".join(self.in_flight.live.pieces)
-                )
-            )
+        self._is_open = True
+        if self.in_flight.live:
+            self.in_flight.live.fed_pieces = 0
         self._take(claim.mail)
         # A crash is put on record before any of the user's code runs, in case that code is its cause.
         self._feed(i.Tick(), at_once=not self._crashed)
@@ -330,7 +353,7 @@ class Session:
         calls = [call for x in self._due.actions if type(x) is a.ExecuteTools for call in x.calls]
         self._never_started += map(unstarted, calls)
         self._inputs.extendleft(reversed(self._due.results))
-        self._due = Uncommitted()
+        self._due, self._is_open = Uncommitted(), False
         self.in_flight.start_over()
 
     async def _report_never_started(self) -> None:

@@ -2,18 +2,21 @@
 
 import asyncio
 from collections import deque
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from typing import Any, TypeVar
 
 from stepwell.kernel.format.run_result import RunResult
 from stepwell.kernel.format.values import Tagged
+from stepwell.stores.protocol import Entry
 
 T = TypeVar("T")
 POLL_SECONDS = 0.1
 MAX_BUFFERED_PROGRESS = 256
 _MAX_BUFFERED_ATTEMPTS = 16
+_MAX_BUFFERED_ENTRIES = 64
+_MAX_BUFFERED_ENTRY_BYTES = 32_000
 
 
 class ToolProgress(Tagged, frozen=True, tag="tool_progress"):
@@ -40,6 +43,8 @@ class LiveText:
     """Only readers in this process get it, and only if they ask."""
     is_held: bool = False
     """Nobody is shown it, since a check may yet reject it."""
+    fed_pieces: int = 0
+    """How many of `pieces` the kernel has been given."""
 
 
 class Signal:
@@ -53,7 +58,8 @@ class Signal:
 
     def set(self) -> None:
         self.is_set = True
-        self._release()
+        if self._waiter:
+            self._release()
 
     def _release(self) -> None:
         if self._waiter and not self._waiter.done():
@@ -88,10 +94,12 @@ class Watch:
 
 @dataclass(eq=False, slots=True)
 class Subscription:
-    """A reader of events. Records are read from the store, so one that is slow only falls behind."""
+    """A reader of events. One that is slow only falls behind, and then reads its records from the store."""
 
     signal: Signal = field(default_factory=Signal)
-    committed: bool = True
+    must_read: bool = True
+    """The store may have records for it that are not in `entries`."""
+    entries: list[Entry] = field(default_factory=list)
     texts: deque[LiveText] = field(default_factory=lambda: deque(maxlen=_MAX_BUFFERED_ATTEMPTS))
     progress: deque[tuple[int, ToolProgress]] = field(
         default_factory=lambda: deque(maxlen=MAX_BUFFERED_PROGRESS)
@@ -134,9 +142,13 @@ class Watchers:
                 watch.result, watch.agent = result, agent
                 watch.signal.set()
 
-    def committed(self, thread: str) -> None:
+    def committed(self, thread: str, entries: Sequence[Entry] | None = None) -> None:
+        """`entries` are what was committed, if that is known."""
         for subscription in self._subscriptions.get(thread, ()):
-            subscription.committed = True
+            if entries is not None and _has_room(subscription, entries):
+                subscription.entries += entries
+            else:
+                subscription.must_read = True
             subscription.signal.set()
 
     def streamed(self, thread: str, text: LiveText) -> None:
@@ -150,6 +162,12 @@ class Watchers:
         for subscription in self._subscriptions.get(thread, ()):
             subscription.progress.append((seq, progress))
             subscription.signal.set()
+
+
+def _has_room(subscription: Subscription, entries: Sequence[Entry]) -> bool:
+    return len(subscription.entries) + len(entries) <= _MAX_BUFFERED_ENTRIES and all(
+        len(entry.body) <= _MAX_BUFFERED_ENTRY_BYTES for entry in entries
+    )
 
 
 def _listed(lists: dict[str, list[T]], thread: str, member: T) -> Iterator[T]:

@@ -15,13 +15,18 @@ from stepwell.runtime.queries import lookup, status
 from stepwell.stores.protocol import Branch, RunInfo, Store, ThreadView
 
 
-async def wait(host: Host, thread: str, run_id: str, *, is_cancel: bool = False) -> RunResult:
+async def wait(
+    host: Host, thread: str, run_id: str, *, is_cancel: bool = False, is_fresh: bool = False
+) -> RunResult:
     """If nobody holds the thread and this runtime has its agent, it is run here.
 
-    After a cancel, a process without the agent does not wait for a workflow to be undone.
+    After a cancel, a process without the agent does not wait for a workflow to be undone. `is_fresh` is
+    that of the run's ticket.
     """
     shown_as = thread
     with host.watchers.watch(thread, run_id) as watch:
+        if is_fresh and (session := host.sessions.get(thread)) and session.will_report(run_id):
+            await watch.signal.wait(None)
         while True:
             if watch.result:
                 return _typed(host, watch.result, watch.agent, shown_as)

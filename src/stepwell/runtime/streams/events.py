@@ -17,7 +17,9 @@ from stepwell.runtime.drive.host import Host
 from stepwell.runtime.drive.watch import LiveText, Subscription, ToolProgress
 from stepwell.runtime.intake import Ticket
 from stepwell.runtime.queries import lookup, results
-from stepwell.stores.protocol import Store
+from stepwell.stores.protocol import Entry, Store
+
+_MOST_WAITING_PIECES = 16
 
 
 class TextDelta(Tagged, frozen=True, tag="text_delta"):
@@ -55,7 +57,25 @@ async def stored(store: Store, thread: str, after: int) -> AsyncGenerator[r.Reco
     async for page in journal.pages(store, thread, after):
         for entry in page:
             after += 1
-            yield replace(journal.to_record(thread, entry, after), cursor=journal.cursor(entry))
+            yield _as_event(thread, entry, after)
+
+
+def _as_event(thread: str, entry: Entry, seq: int) -> r.Record:
+    return replace(journal.to_record(thread, entry, seq), cursor=journal.cursor(entry))
+
+
+async def _news(
+    store: Store, thread: str, after: int, reader: Subscription
+) -> AsyncGenerator[r.Record, None]:
+    """The records that a session here has handed over, or those in the store if any may be missing."""
+    entries, must_read = [entry for entry in reader.entries if entry.seq > after], reader.must_read
+    reader.entries, reader.must_read = [], False
+    if must_read or any(entry.seq != seq for seq, entry in enumerate(entries, after + 1)):
+        async for record in stored(store, thread, after):
+            yield record
+    else:
+        for entry in entries:
+            yield _as_event(thread, entry, entry.seq)
 
 
 async def of_thread(
@@ -89,10 +109,12 @@ async def ticket_for(store: Store, run_id: str, after: str | None) -> Ticket:
 
 async def of_run(host: Host, ticket: Ticket) -> AsyncGenerator[OwnEvent, None]:
     """One run's events, until it ends or waits. What other runs of the thread do meanwhile is left out."""
-    waiter = asyncio.create_task(results.wait(host, ticket.thread, ticket.run_id))
+    waiter = asyncio.create_task(results.wait(host, ticket.thread, ticket.run_id, is_fresh=ticket.is_fresh))
     run_id, ours = ticket.run_id, not ticket.is_new
     passed_over: deque[TextDelta] = deque()
-    async with aclosing(follow(host, ticket.thread, ticket.after, waiter)) as events:
+    async with aclosing(
+        follow(host, ticket.thread, ticket.after, waiter, is_fresh=ticket.is_fresh)
+    ) as events:
         async for event in events:
             named = getattr(event, "run_id", None) == run_id
             if isinstance(event, r.RunStarted) or (named and isinstance(event, r.RequestJoined | r.RunEnded)):
@@ -103,6 +125,9 @@ async def of_run(host: Host, ticket: Ticket) -> AsyncGenerator[OwnEvent, None]:
                 yield event
                 while ours and passed_over:  # It has joined a run in the middle of a reply.
                     yield passed_over.popleft()
+                if named and isinstance(event, r.RunEnded):
+                    yield await waiter
+                    return
             elif isinstance(event, TextDelta):
                 passed_over.append(event)
             if isinstance(event, r.ModelRequested | r.ModelReplied | r.ModelFailed | r.RunInterrupted):
@@ -110,7 +135,13 @@ async def of_run(host: Host, ticket: Ticket) -> AsyncGenerator[OwnEvent, None]:
 
 
 async def follow(
-    host: Host, thread: str, seq: int, waiter: "asyncio.Future[Any]", *, reasoning: bool = False
+    host: Host,
+    thread: str,
+    seq: int,
+    waiter: "asyncio.Future[Any]",
+    *,
+    reasoning: bool = False,
+    is_fresh: bool = False,
 ) -> AsyncGenerator[OwnEvent, None]:
     """The events after record `seq` until `waiter` is done, and then its result."""
     try:
@@ -118,12 +149,13 @@ async def follow(
             waiter.add_done_callback(lambda _: subscription.signal.set())
             if (session := host.sessions.get(thread)) and session.in_flight.live:
                 subscription.texts.append(session.in_flight.live)
+            subscription.must_read = not (is_fresh and session and not session.hold.epoch)
             text = _TextReader(subscription, reasoning)
             while True:
                 finished = waiter.done()
-                if subscription.committed or finished:
-                    subscription.committed = False
-                    async for record in stored(host.store, thread, seq):
+                subscription.must_read |= finished
+                if subscription.must_read or subscription.entries:
+                    async for record in _news(host.store, thread, seq, subscription):
                         for event in text.before(seq, record):
                             yield event
                         if isinstance(record, r.AnswerVerdict):
@@ -138,7 +170,7 @@ async def follow(
                 if not await subscription.signal.wait(
                     None if thread in host.sessions else host.watchers.poll_seconds
                 ):
-                    subscription.committed = True
+                    subscription.must_read = True
         if result := waiter.result():
             yield result
     finally:
@@ -167,7 +199,9 @@ class _TextReader:
             if self._wants_reasoning:
                 yield from self._reasoning(live)
             while live.attempt == self._attempt and self._pieces < len(live.pieces):
-                yield self._delta(live.pieces[self._pieces])
+                # A reader that has fallen behind catches up in one event.
+                is_behind = len(live.pieces) - self._pieces > _MOST_WAITING_PIECES and not live.read_partial
+                yield self._delta(live.pieces[self._pieces : None if is_behind else self._pieces + 1])
                 yield from self._partial(live, live.pieces, self._pieces)
             while live.attempt == self._attempt and self._answer_pieces < len(live.answer):
                 self._answer_pieces += 1
@@ -181,7 +215,7 @@ class _TextReader:
             # Some text is not seen live, if the model does not stream or runs in another process.
             self._turn_to(record.attempt)
             if not record.is_claim and (rest := record.message.text[self._offset :]):
-                yield self._delta(rest)
+                yield self._delta([rest])
             self._turn_to(record.attempt + 1)
         progress = self._subscription.progress
         while progress and progress[0][0] <= seq:
@@ -208,8 +242,8 @@ class _TextReader:
                 self._value = value
                 yield PartialOutput(deepcopy(value), live.attempt)
 
-    def _delta(self, piece: str) -> TextDelta:
-        delta = TextDelta(piece, self._attempt, self._offset)
-        self._pieces += 1
-        self._offset += len(piece)
+    def _delta(self, pieces: list[str]) -> TextDelta:
+        delta = TextDelta("".join(pieces), self._attempt, self._offset)
+        self._pieces += len(pieces)
+        self._offset += len(delta.text)
         return delta

@@ -27,18 +27,9 @@ from stepwell.stores.protocol import GrantFilter, Store
 log = logging.getLogger("stepwell")
 
 
-def needs_user_code(binding: Binding, action: CheckCalls) -> bool:
-    """Whether the check needs a task of its own, as it also does to read grants or to redact an error."""
-    has_tests = bool(binding.redact) or any(
-        rule.when for call in action.calls for rule, _ in binding.rules(call.tool)
-    )
-    return has_tests or any(
-        _may_ask(binding, action, _plain_matches(binding, call.tool)) for call in action.calls
-    )
-
-
 def _plain_matches(binding: Binding, tool: str) -> tuple[Match, ...]:
-    return tuple([rule._match(level) for rule, level in binding.rules(tool) if not rule.when])
+    rules = binding.rules(tool)
+    return tuple([rule._match(level) for rule, level in rules if not rule.when]) if rules else ()
 
 
 def _may_ask(binding: Binding, action: CheckCalls, matches: tuple[Match, ...]) -> bool:
@@ -56,9 +47,15 @@ async def grants_for(store: Store, request: RunRequest, thread: str) -> list[Gra
     )
 
 
-def check_at_once(binding: Binding, action: CheckCalls) -> CallsChecked:
+def check_at_once(binding: Binding, action: CheckCalls) -> CallsChecked | None:
+    """Return None if the check needs a task: to run a rule's test, to read grants or to redact an error."""
+    for call in action.calls:
+        rules = binding.rules(call.tool)
+        has_tests = binding.redact or (rules and any(rule.when for rule, _ in rules))
+        if has_tests or _may_ask(binding, action, _plain_matches(binding, call.tool) if rules else ()):
+            return None
     binding.checked = {}
-    return CallsChecked(action.id, tuple([_finding(binding, call) for call in action.calls]))
+    return CallsChecked(action.id, tuple([finding_of(binding, call) for call in action.calls]))
 
 
 async def check(
@@ -69,7 +66,7 @@ async def check(
 ) -> CallsChecked:
     findings, binding.checked = [], {}
     for call in action.calls:
-        finding = _finding(binding, call)
+        finding = finding_of(binding, call)
         matches = list(finding.matches)
         checked = replace(call, expected=finding.arguments)
         for rule, level in binding.rules(call.tool) if finding.problem is None else ():
@@ -109,7 +106,7 @@ def _bind(binding: Binding, call: Candidate) -> Bound:
     return Bound(deepcopy(call.arguments), call.arguments)
 
 
-def _finding(binding: Binding, call: Candidate) -> Finding:
+def finding_of(binding: Binding, call: Candidate) -> Finding:
     try:
         bound = binding.checked[call.call_id] = _bind(binding, call)
     except ValueError as error:

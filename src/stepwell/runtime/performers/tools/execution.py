@@ -74,7 +74,7 @@ class Execution:
         self._reader = outcomes.Reader.of(ctx)
         if ctx._redact:
             wrapping.redact_messages(ctx, self._reader)
-        self._entered = self._in_hand = self.reported = False
+        self._entered = self._in_hand = self._is_stopped = self.reported = False
         self._given_up: Fault | None = None
         self._timers: list[asyncio.TimerHandle] = []
         self._task = keep(asyncio.create_task(self._run()))
@@ -85,7 +85,7 @@ class Execution:
     def stop(self, grace_seconds: float) -> None:
         """A call with effects may use the grace to finish, since cutting it off would leave its outcome
         unknown."""
-        self._ctx.cancelled = True
+        self._ctx.cancelled = self._is_stopped = True
         harmless = self._is_async and (self._call.effect == "read" or self._call.reconcile)
         fault = Fault("stopped", f"{self._ctx.tool} was cut off.")
         if self._entered:
@@ -98,7 +98,8 @@ class Execution:
     def _give_up(self, fault: Fault) -> None:
         if self._given_up or self._in_hand:
             return
-        self._ctx.cancelled, self._given_up = True, fault
+        self._ctx.cancelled = self._is_stopped = True
+        self._given_up = fault
         running = Fault(
             fault.cause, f"{fault.message} It could not be stopped, and may still act.", None, True
         )
@@ -118,7 +119,7 @@ class Execution:
             self._report(ToolReturned(self._call.id, outcome, self._screening))
 
     async def _run(self) -> None:
-        if self._ctx.cancelled:
+        if self._is_stopped:
             self._finish(unstarted(self._call).outcome)
             return
         self._entered = True

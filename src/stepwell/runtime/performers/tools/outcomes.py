@@ -6,7 +6,6 @@ import math
 import traceback
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
 from datetime import timedelta
 from typing import Any
 
@@ -58,8 +57,7 @@ class RedactionFailed(Exception):
     """The user's `redact` function raised, or returned no text."""
 
 
-@dataclass(frozen=True)
-class Reader:
+class Reader(msgspec.Struct, frozen=True):
     """Reads the outcome of one attempt at a call. An outcome of None means that `reconcile` cannot tell."""
 
     tool: str
