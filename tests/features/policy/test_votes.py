@@ -4,7 +4,19 @@ import asyncio
 
 import pytest
 
-from stepwell import Agent, Answer, Approve, Context, Deny, NeedApproval, Retry, Rule, RunRequest, Runtime
+from stepwell import (
+    Agent,
+    Answer,
+    Approve,
+    Context,
+    Deny,
+    NeedApproval,
+    Retry,
+    Rule,
+    RunRequest,
+    Runtime,
+    tool,
+)
 from stepwell.errors import AlreadyDecided, UsageError
 from stepwell.events import Voted
 from stepwell.testing import call, crash_test
@@ -154,3 +166,26 @@ def test_a_crash_test_asks_for_each_vote_and_stops_at_one_that_is_repeated(voter
         return Answer(item.id, "Sent.") if desk.log else Retry(item.id)
 
     crash_test(desk.agent, "Pay", check=lambda result: desk.log == log, setup=desk.log.clear, decide=decide)
+
+
+@pytest.mark.parametrize(("by", "votes"), [("ada", ("ada",)), ("eve", ()), (None, ())])
+async def test_one_person_cannot_repeat_a_call_that_needed_two(by, votes):
+    entered = []
+
+    @tool(timeout=0.01)
+    async def wire() -> str:
+        entered.append(True)
+        await asyncio.sleep(60 if len(entered) == 1 else 0)
+        return "Sent."
+
+    rules = [Rule.ask("wire", approvers=2, who=["ada", "ben"])]
+    agent = Agent(Script(call("wire"), "Done."), tools=[wire], rules=rules)
+    (item,) = (await agent.run("Pay.")).pending
+    await agent.run(decisions=[Approve(item.id, by="ada")])
+    (item,) = (await agent.run(decisions=[Approve(item.id, by="ben")])).pending
+    (item,) = (await agent.run(decisions=[Retry(item.id, by=by)])).pending
+    assert (item.kind, item.votes, len(entered)) == ("approval", votes, 1)
+    assert item.reason.startswith("This repeats a call that may have taken effect.")
+    await agent.run(decisions=[Approve(item.id, by="ada")])
+    assert (await agent.run(decisions=[Approve(item.id, by="ben")])).output == "Done."
+    assert len(entered) == 2

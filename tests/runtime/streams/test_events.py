@@ -5,11 +5,12 @@ from contextlib import aclosing
 
 import pytest
 
-from stepwell import Agent, Context, Message, RunResult, Runtime, events
+from stepwell import Agent, Context, Limits, Message, RunResult, Runtime, events
 from stepwell.errors import NotFound, StepwellError, UsageError
 from stepwell.events import CallEnded, CallStarted, ModelFailed, RunStarted, TextDelta, ToolProgress
 from stepwell.kernel.format.model import ModelFault, ModelReply
 from stepwell.models import ModelError
+from stepwell.testing import ScriptedModel, call
 from tests.support.runs import Gate, Shop, approve, collect, has_status, records
 
 pytestmark = pytest.mark.each_store
@@ -212,3 +213,42 @@ async def test_a_bad_thread_or_cursor_is_named(runtime):
     for cursor in ("", "7", 7, "1-1\n"):
         with pytest.raises(UsageError, match="not a cursor"):
             await anext(runtime.events("t", after=cursor))
+
+
+async def test_a_reader_that_is_slower_than_the_model_catches_up_in_one_event(path):
+    gate, done = Gate(), Gate()
+    async with Runtime(Agent(Streaming(["a", "b", gate, "c", "d", done])), store=path) as runtime:
+        seen = []
+        async for event in runtime.stream("Go."):
+            if isinstance(event, TextDelta):
+                seen.append(event)
+                (gate if len(seen) == 1 else done).open()
+                await done.reached()
+    assert deltas(seen) == [(1, 0, "a"), (1, 1, "bcd")]
+
+
+@pytest.mark.parametrize(("steps", "size"), [(1, 100_000), (40, 1)])
+async def test_a_reader_misses_no_record_that_is_too_large_or_too_many_to_hand_over(path, steps, size):
+    replies = [["x" * size, call("look", n=n)] for n in range(steps)]
+
+    async def look(n: int) -> int:
+        return n
+
+    agent = Agent(ScriptedModel([*replies, "Done."]), tools=[look], limits=Limits(steps=100))
+    async with Runtime(agent, store=path) as runtime:
+        seen = []
+        async for event in runtime.stream("Go.", thread="t"):
+            seen.append(event)
+            if isinstance(event, RunStarted):
+                await runtime.drain()
+        stored = await collect(runtime.events("t", follow=False))
+    assert journaled(seen) == stored[1:]
+    assert seen[-1].output == "Done."
+
+
+async def test_a_turn_that_runs_here_is_not_read_back_from_the_store(path, monkeypatch):
+    async with Runtime(Agent(Streaming(["a"], ["b"])), store=path) as runtime:
+        await runtime.run("First.", thread="t")
+        await runtime.drain()
+        monkeypatch.setattr(type(runtime._store), "read", None)
+        assert (await collect(runtime.stream("Second.", thread="t")))[-1].output == "b"

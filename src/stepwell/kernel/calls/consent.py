@@ -13,6 +13,7 @@ from stepwell.kernel.format.records import GrantUsed
 from stepwell.kernel.format.untrusted import Untrusted
 
 NO_REQUESTER = "A rule excludes whoever asked, and nobody is known to have. Give the run an `owner`."
+_A_REPEAT = "This repeats a call that may have taken effect."
 _LISTED_SOURCES = 10
 
 
@@ -67,7 +68,8 @@ def seek(scope: Scope, run: Run, call: Call, finding: Finding, need: Need) -> Mo
     if grant := next((x for x in grants if x._covers(*asked)), None):
         yield from [GrantUsed(call.id, grant.id, grant.by)] if grant.id != call.grant_id else ()
     else:
-        yield from ask(scope, run, call, finding, need, votes=() if has_new_reason else call.approvers)
+        opening = _A_REPEAT if call.unknown and call.vouched else ""
+        yield from ask(scope, run, call, finding, need, opening, () if has_new_reason else call.approvers)
 
 
 def ask(

@@ -189,8 +189,10 @@ def pending_closed(state: State, record: PendingClosed) -> None:
             call.approved += (opened.request,) if opened.request and call.edit is None else ()
         case Answer(value=value):
             call.answers += (value,)
-        case Retry():
+        case Retry(by=by):
             call.vouched = True
+            if call.attempt:  # The earlier approvals were for an attempt that has been made.
+                call.approvers = (by,) if by else ()
             run.depends_on_unknown -= {opened.twin.call_id} if opened.twin else set()
 
 

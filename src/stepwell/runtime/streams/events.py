@@ -19,8 +19,6 @@ from stepwell.runtime.intake import Ticket
 from stepwell.runtime.queries import lookup, results
 from stepwell.stores.protocol import Entry, Store
 
-_MOST_WAITING_PIECES = 16
-
 
 class TextDelta(Tagged, frozen=True, tag="text_delta"):
     """A piece of the model's text. The pieces of an attempt that gave a reply add up to its text.
@@ -198,9 +196,10 @@ class _TextReader:
             self._turn_to(live.attempt)
             if self._wants_reasoning:
                 yield from self._reasoning(live)
+            waiting = len(live.pieces)
             while live.attempt == self._attempt and self._pieces < len(live.pieces):
-                # A reader that has fallen behind catches up in one event.
-                is_behind = len(live.pieces) - self._pieces > _MOST_WAITING_PIECES and not live.read_partial
+                # A reader that is slower than the model catches up in one event.
+                is_behind = len(live.pieces) > waiting and not live.read_partial
                 yield self._delta(live.pieces[self._pieces : None if is_behind else self._pieces + 1])
                 yield from self._partial(live, live.pieces, self._pieces)
             while live.attempt == self._attempt and self._answer_pieces < len(live.answer):
