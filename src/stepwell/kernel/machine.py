@@ -1,7 +1,6 @@
 """The kernel's entry point: *decide* turns an input into records and actions, and *apply* folds them in."""
 
 from collections.abc import Iterable
-from functools import cache
 from typing import Any, NamedTuple
 
 from msgspec.structs import replace
@@ -145,13 +144,8 @@ class Kernel:
         return Reaction(records, actions or [_NOOP])
 
     def _check(self, record: BaseRecord) -> None:
-        if move := _first_illegal_move(self.state.run.state if self.state.run else None, record.states):
-            raise IllegalMove(f"{type(record).__name__} may not move a run from {move[0]} to {move[1]}.")
-
-
-@cache
-def _first_illegal_move(here: LoopState | None, path: tuple[LoopState, ...]) -> tuple[object, object] | None:
-    return next(illegal_moves(here, path), None)
+        for here, there in illegal_moves(self.state.run.state if self.state.run else None, record.states):
+            raise IllegalMove(f"{type(record).__name__} may not move a run from {here} to {there}.")
 
 
 def _is_bulky(event: ToolReturned) -> bool:

@@ -57,7 +57,7 @@ class Ticket(NamedTuple):
     branches: tuple[Branch, ...] = ()
     """The children that were unfinished then."""
     is_fresh: bool = False
-    """The run has just been sent, and no child was unfinished. So a session here will tell all of it."""
+    """The run is new, and is neither an aside nor beside unfinished children. So a session tells all."""
 
 
 class Sender(NamedTuple):
@@ -323,7 +323,8 @@ def _start(
     batch.new_runs.append(run_row(thread, run_id, replace(request, agent_id=agent), clock.now(), fingerprint))
     batch.sent.append(mailbox.letter(thread, i.Requested(run_id, request, agent, parent_nonce=parent_nonce)))
     joins = view.branches if view and request.on_busy == "steer" else ()
-    return Ticket(thread, run_id, view.head if view else 0, True, joins, not (view and view.branches))
+    is_fresh = not (request._aside_of or (view and view.branches))
+    return Ticket(thread, run_id, view.head if view else 0, True, joins, is_fresh)
 
 
 def _runs_workflow(host: Host, view: ThreadView, agent: str) -> bool:
