@@ -46,5 +46,5 @@ conformance: .venv/installed
 	@test -n "$(PYTHON)" || { echo "Stepwell needs Python 3.11 or later, and none is on PATH."; exit 1; }
 	test -x $(BIN)/pip || $(PYTHON) -m venv .venv
 	$(BIN)/python -m pip install --quiet 'pip>=25.1'
-	$(BIN)/python -m pip install --quiet --editable '.[a2a,acp,anthropic,bedrock,documents,embeddings,local,mcp,otel,postgres,prices,server,vertex]' --group dev
+	$(BIN)/python -m pip install --quiet --editable '.[a2a,acp,anthropic,bedrock,documents,embeddings,local,mcp,openai,otel,postgres,prices,server,vertex]' --group dev
 	touch $@

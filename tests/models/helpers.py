@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 
 from stepwell.models import Delta, Message, ModelError, ModelRequest, ModelSettings, Reasoning, Transcript
-from stepwell.models.wire.transport import Event
+from stepwell.models.wire.events import Event
 
 CAPTURES = Path(__file__).with_name("captures")
 """Raw replies of llama.cpp's server, running SmolLM2-360M-Instruct."""

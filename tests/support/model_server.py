@@ -12,6 +12,7 @@ import contextlib
 import json
 import select
 import socket
+import ssl
 import threading
 from collections import deque
 from collections.abc import Callable
@@ -137,6 +138,11 @@ class ModelServer:
     def script(self, *replies: Any) -> None:
         """Add replies to the end of the script."""
         self._script.extend(replies)
+
+    def use_tls(self, context: ssl.SSLContext) -> str:
+        """Serves HTTPS from now on, and returns the new address."""
+        self._http.socket = context.wrap_socket(self._http.socket, server_side=True)
+        return self.url.replace("http:", "https:")
 
     def wait_for_requests(self, count: int) -> None:
         """Block until this many have arrived. On an event loop, call it through `asyncio.to_thread`."""

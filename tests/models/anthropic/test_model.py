@@ -6,7 +6,7 @@ from stepwell.errors import UsageError
 from stepwell.models import ChatCompletionsModel, Message, ModelError, ToolResult, ToolSchema
 from stepwell.models.anthropic.model import AnthropicModel
 from tests.models.anthropic import wire
-from tests.models.helpers import ask, fault_of, request, run_script
+from tests.models.helpers import ask, fault_of, request
 from tests.support.model_server import API_KEY, calls
 
 
@@ -33,20 +33,6 @@ async def test_a_missing_key_names_its_variable(server):
     fault = await fault_of(AnthropicModel("claude-opus-5"))
     assert fault.kind == "fatal" and "ANTHROPIC_API_KEY" in fault.message
     assert not server.requests
-
-
-def test_the_sdk_is_imported_on_first_use_and_its_absence_is_explained(server):
-    finished = run_script(f"""
-        from stepwell.models.anthropic.model import AnthropicModel
-        model = AnthropicModel("small", base_url={server.url!r})
-        assert "anthropic" not in sys.modules
-        sys.modules["anthropic"] = None
-        try:
-            asyncio.run(model.respond(ModelRequest("", Transcript([Message.user("Hi")])), print))
-        except ModelError as error:
-            print(error.fault.kind, error)
-    """)
-    assert finished.stdout.startswith("fatal") and "pip install" in finished.stdout
 
 
 async def test_a_users_client_keeps_its_headers_and_does_not_retry(server):

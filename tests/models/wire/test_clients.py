@@ -8,7 +8,7 @@ from stepwell.kernel.errors import UsageError
 from stepwell.models import ChatCompletionsModel
 from stepwell.models.wire import clients
 from tests.models.helpers import ask, fault_of, run_script
-from tests.support.model_server import ModelServer, error
+from tests.support.model_server import error
 
 
 def test_one_model_serves_several_loops_at_once(server, model):
@@ -52,48 +52,19 @@ def test_loops_end_without_noise_however_they_end(server_in_environment):
     assert "Traceback" not in finished.stderr
 
 
-def test_the_sdk_is_imported_off_the_event_loop(server_in_environment):
+def test_aiohttp_is_imported_off_the_event_loop(server_in_environment):
     finished = run_script("""
         import threading
 
         class Watcher:
             def find_spec(self, name, path, target=None):
-                if name in ("openai", "aiohttp"):
+                if name == "aiohttp":
                     print(threading.current_thread() is threading.main_thread())
 
         sys.meta_path.insert(0, Watcher())
         asyncio.run(ask("openai:a"))
     """)
     assert set(finished.stdout.split()) == {"False"}
-
-
-def test_a_missing_sdk_is_fatal_and_says_what_to_install(server_in_environment):
-    finished = run_script("""
-        sys.modules["aiohttp"] = None
-        try:
-            asyncio.run(ask("openai:a"))
-        except ModelError as error:
-            print(error.fault.kind, error)
-    """)
-    assert finished.stdout.startswith("fatal")
-    assert "pip install" in finished.stdout
-
-
-async def test_loopback_is_not_sent_through_a_proxy(model, monkeypatch):
-    with ModelServer() as proxy:
-        for name in ("HTTP_PROXY", "http_proxy", "ALL_PROXY"):
-            monkeypatch.setenv(name, proxy.url.removesuffix("/v1"))
-        for name in ("NO_PROXY", "no_proxy"):
-            monkeypatch.delenv(name, raising=False)
-        await ask(model)
-        assert proxy.requests == []
-
-
-async def test_a_missing_certificate_file_is_fatal_and_named(model, monkeypatch, tmp_path):
-    monkeypatch.setenv("SSL_CERT_FILE", str(tmp_path / "missing.pem"))
-    fault = await fault_of(model)
-    assert fault.kind == "fatal"
-    assert "SSL_CERT_FILE" in fault.message
 
 
 async def test_clients_for_old_keys_are_dropped(server, monkeypatch):

@@ -21,7 +21,7 @@ from stepwell.models.anthropic.request import encode_request, max_tokens, takes_
 from stepwell.models.anthropic.schemas import output_schema
 from stepwell.models.anthropic.turns import ORIGIN, Form
 from stepwell.models.protocol import ModelError, OnDelta
-from stepwell.models.wire.clients import Client
+from stepwell.models.wire.client import Client
 from stepwell.models.wire.endpoint import ANTHROPIC
 from stepwell.models.wire.faults import ServerError
 from stepwell.models.wire.served import ServedModel

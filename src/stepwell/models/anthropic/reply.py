@@ -3,7 +3,6 @@
 import json
 from collections.abc import Iterable
 from dataclasses import dataclass, field
-from decimal import Decimal
 
 import msgspec
 from msgspec.structs import replace
@@ -22,9 +21,11 @@ from stepwell.kernel.format.values import MAX_JSON_DEPTH, Json, cleaned, is_too_
 from stepwell.models.anthropic import server_tools
 from stepwell.models.anthropic.citations import Sources
 from stepwell.models.protocol import OnDelta
+from stepwell.models.wire.decoding import decode_exactly, encode_exactly
+from stepwell.models.wire.events import Event
 from stepwell.models.wire.faults import ServerError, failure
-from stepwell.models.wire.pieces import Pieces, ends_early
-from stepwell.models.wire.transport import Event, UnusableReply
+from stepwell.models.wire.pieces import Deltas, Pieces, ends_early
+from stepwell.models.wire.transport import UnusableReply
 
 _WINDOW_EXCEEDED = "model_context_window_exceeded"
 _FINISHES: dict[str, Finish] = {
@@ -37,9 +38,6 @@ _COUNTS = ("input_tokens", "output_tokens", "cache_read_input_tokens", "cache_cr
 # For each type of block that we know, the field of its deltas that adds to it.
 _STREAMED_FIELD = {"text": "text", "thinking": "thinking", "tool_use": "partial_json"}
 _MAX_BLOCK_DEPTH = 64
-# A call's input may come as an object, and a float would not keep the digits that the model wrote.
-_decode_exactly = msgspec.json.Decoder(float_hook=Decimal).decode
-_encode_exactly = msgspec.json.Encoder(decimal_format="number").encode
 
 
 @dataclass
@@ -53,7 +51,7 @@ class _Block:
 class MessagesReader:
     def __init__(self, on_delta: OnDelta, origin: str, max_tokens: int, sources: Sources) -> None:
         """`sources` has those of the request, and gains those of the reply."""
-        self._on_delta = on_delta
+        self.deltas = Deltas(on_delta)
         self._sources = sources
         self._origin = origin
         self._max_tokens = max_tokens
@@ -74,7 +72,7 @@ class MessagesReader:
         is_ours = data.startswith("{") or event.type.startswith(("message", "content_block"))
         if data in ("", "[DONE]") or not is_ours:
             return False
-        match _decode(data):
+        match decode_exactly(data):
             case {"type": "content_block_delta", "delta": dict(delta)} as whole:
                 self._add(self._block_at(whole.get("index")), delta)
             case {"type": "content_block_start", "content_block": block} as whole:
@@ -96,7 +94,7 @@ class MessagesReader:
         return self._ended
 
     def read_whole(self, body: str) -> None:
-        match _decode(body):
+        match decode_exactly(body):
             case {"error": error} | [{"error": error}, *_] if error:
                 raise ServerError(json.dumps(error, default=float))
             case {"content": list()} as message:
@@ -134,14 +132,14 @@ class MessagesReader:
     def _start(self, fields: Json) -> _Block:
         match fields:
             case {"type": "text"}:
-                pieces = Pieces(self._on_delta)
+                pieces = Pieces(self.deltas)
             case {"type": "thinking"}:
-                pieces = Pieces(self._on_delta, "reasoning")
+                pieces = Pieces(self.deltas, "reasoning")
             case {"type": "tool_use"}:
-                pieces = Pieces(self._on_delta, "arguments", self._call_count, str(fields.get("name") or ""))
+                pieces = Pieces(self.deltas, "arguments", self._call_count, str(fields.get("name") or ""))
                 self._call_count += 1
             case {"type": str()}:
-                pieces = Pieces(lambda _: None)
+                pieces = Pieces(None)
             case _:
                 raise UnusableReply("a content block with no type")
         block = _Block(fields["type"], fields, pieces)
@@ -271,19 +269,8 @@ def _as_stored(fields: dict[str, Json]) -> dict[str, Json]:
 
 
 def _as_written(given: Json) -> str:
-    text = _encode_exactly(cleaned(given)).decode()
+    text = encode_exactly(cleaned(given)).decode()
     try:
         return msgspec.json.format(text, indent=0)
     except msgspec.DecodeError:  # The arguments hold NaN. The model is told so when they are checked.
         return text
-
-
-def _decode(data: str) -> Json:
-    try:
-        try:
-            return _decode_exactly(data)
-        except msgspec.DecodeError:
-            # The standard library is slower, but it accepts half of a surrogate pair.
-            return json.loads(data, parse_float=Decimal, parse_constant=Decimal)
-    except (ValueError, ArithmeticError, RecursionError):
-        raise UnusableReply("something that is not JSON") from None

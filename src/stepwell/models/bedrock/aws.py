@@ -6,7 +6,7 @@ This module is slow to import, and `Account` blocks, so both happen in a thread.
 import os
 import struct
 import threading
-from collections.abc import AsyncIterator, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from typing import Any
 
@@ -18,8 +18,9 @@ from botocore.eventstream import EventStreamBuffer, ParserError
 from botocore.session import Session
 
 from stepwell.models.protocol import ModelError
+from stepwell.models.wire.events import Event
 from stepwell.models.wire.faults import failure, quote
-from stepwell.models.wire.transport import MAX_EVENT_BYTES, Event, UnusableReply
+from stepwell.models.wire.transport import UnusableReply
 
 _PASSING_ERRORS = (exceptions.ConnectionError, exceptions.HTTPClientError, exceptions.MetadataRetrievalError)
 
@@ -96,21 +97,24 @@ def _explained() -> Iterator[None]:
         ) from None
 
 
-async def events(chunks: AsyncIterator[bytes]) -> AsyncIterator[Event]:
-    """Splits a binary event stream into its events. Any other reply is read to its end, and has none."""
-    buffer, is_stream, pending_bytes = EventStreamBuffer(), None, 0
-    async for chunk in chunks:
-        if is_stream is None and chunk:
-            is_stream = chunk[0] <= 1  # A frame starts with its length, which is under 32 MiB.
-        if not is_stream:
-            continue
-        buffer.add_data(chunk)
-        pending_bytes += len(chunk)
-        while (message := _next_message(buffer)) is not None:
-            pending_bytes -= message.prelude.total_length
+class BinaryEvents:
+    """Splits AWS's binary event stream."""
+
+    def __init__(self) -> None:
+        self.unfinished_bytes = 0
+        self._buffer = EventStreamBuffer()
+        self._is_stream: bool | None = None
+
+    def split(self, received: bytes) -> Iterator[Event]:
+        if self._is_stream is None:
+            self._is_stream = received[0] <= 1  # A frame starts with its length, which is under 32 MiB.
+        if not self._is_stream:
+            return
+        self._buffer.add_data(received)
+        self.unfinished_bytes += len(received)
+        while (message := _next_message(self._buffer)) is not None:
+            self.unfinished_bytes -= message.prelude.total_length
             yield _event(message.headers, message.payload.decode(errors="replace"))
-        if pending_bytes > MAX_EVENT_BYTES:
-            raise failure("fatal", f"The model server sent an event of more than {MAX_EVENT_BYTES:,} bytes.")
 
 
 def _next_message(buffer: Any) -> Any:

@@ -18,7 +18,7 @@ from stepwell.models.bedrock.request import Encoded, encode_request
 from stepwell.models.bedrock.traits import traits_of
 from stepwell.models.bedrock_names import model_id, region_in
 from stepwell.models.protocol import ModelError, OnDelta
-from stepwell.models.wire.clients import Client
+from stepwell.models.wire.client import Client
 from stepwell.models.wire.endpoint import Endpoint, Provider, checked_endpoint
 from stepwell.models.wire.faults import failure
 from stepwell.models.wire.served import DEFAULT_TIMEOUTS, ServedModel
@@ -164,7 +164,7 @@ class BedrockModel(ServedModel):
         return reply
 
     async def _exchange(self, client: Client, encoded: Encoded, origin: str, on_delta: OnDelta) -> ModelReply:
-        from stepwell.models.bedrock.aws import events
+        from stepwell.models.bedrock.aws import BinaryEvents
 
         path, headers = self._path + ("-stream" if encoded.streamed else ""), self._headers
         signer = self._account if self._is_signed else None
@@ -181,7 +181,7 @@ class BedrockModel(ServedModel):
                 self._timeouts,
                 streamed=encoded.streamed,
                 headers=headers,
-                framing=events,
+                splitter=BinaryEvents,
             )
         except ModelError as error:
             if signer and faults.has_expired(error) and await _in_thread(lambda: signer.renew(headers)):

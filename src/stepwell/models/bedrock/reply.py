@@ -3,9 +3,6 @@
 import json
 from base64 import b64decode, b64encode
 from dataclasses import dataclass, field
-from decimal import Decimal
-
-import msgspec
 
 from stepwell.kernel.format.messages import (
     Citation,
@@ -22,9 +19,11 @@ from stepwell.kernel.format.values import MAX_JSON_DEPTH, Json, cleaned, is_too_
 from stepwell.models.bedrock.faults import stream_error
 from stepwell.models.bedrock.traits import SYSTEM_TOOLS
 from stepwell.models.protocol import OnDelta
+from stepwell.models.wire.decoding import decode_exactly, encode_exactly
+from stepwell.models.wire.events import Event
 from stepwell.models.wire.faults import ServerError, failure
-from stepwell.models.wire.pieces import Pieces, ends_early
-from stepwell.models.wire.transport import Event, UnusableReply
+from stepwell.models.wire.pieces import Deltas, Pieces, ends_early
+from stepwell.models.wire.transport import UnusableReply
 
 _WINDOW_EXCEEDED = "model_context_window_exceeded"
 _FINISHES: dict[str, Finish] = {
@@ -37,8 +36,6 @@ _FINISHES: dict[str, Finish] = {
 _COUNTS = ("inputTokens", "outputTokens", "cacheReadInputTokens", "cacheWriteInputTokens")
 _PROVIDER_TOOLS = {theirs: ours for ours, theirs in SYSTEM_TOOLS.items()}
 _MAX_RESULT_DEPTH = 64
-# A whole reply has a call's input as an object, and a float would not keep the digits that the model wrote.
-_encode_exactly = msgspec.json.Encoder(decimal_format="number").encode
 
 
 @dataclass
@@ -75,7 +72,7 @@ class ConverseReader:
     def __init__(
         self, on_delta: OnDelta, origin: str, max_tokens: int | None, file_names: dict[str, str]
     ) -> None:
-        self._on_delta = on_delta
+        self.deltas = Deltas(on_delta)
         self._origin = origin
         self._max_tokens = max_tokens
         self._file_names = file_names
@@ -90,7 +87,7 @@ class ConverseReader:
     def read_event(self, event: Event) -> bool:
         if event.type.endswith("Exception"):
             raise stream_error(event.type, event.data, has_begun=bool(self._blocks))
-        match event.type, _decode(event.data):
+        match event.type, decode_exactly(event.data):
             case "contentBlockStart", {"start": start} as data:
                 self._start(data.get("contentBlockIndex"), start)
             case "contentBlockDelta", {"delta": delta} as data:
@@ -103,7 +100,7 @@ class ConverseReader:
         return False
 
     def read_whole(self, body: str) -> None:
-        match _decode(body):
+        match decode_exactly(body):
             case {"output": {"message": {"content": list(content)}}, "stopReason": str(reason)} as whole:
                 for index, block in enumerate(content):
                     self._start(index, block)
@@ -122,8 +119,8 @@ class ConverseReader:
         match start:
             case {"toolUse": dict(use)}:
                 is_providers = use.get("type") == "server_tool_use"
-                listener: OnDelta = (lambda _: None) if is_providers else self._on_delta
-                pieces = Pieces(listener, "arguments", self._call_count, str(use.get("name") or ""))
+                deltas = None if is_providers else self.deltas
+                pieces = Pieces(deltas, "arguments", self._call_count, str(use.get("name") or ""))
                 block = _Call(pieces, str(use.get("toolUseId") or ""), is_providers)
                 self._call_count += not is_providers
             case {"toolResult": dict(result)}:
@@ -151,13 +148,13 @@ class ConverseReader:
 
     def _words(self, index: Json) -> _Words:
         if not (index == self._index and self._blocks and isinstance(words := self._blocks[-1], _Words)):
-            self._blocks.append(words := _Words(Pieces(self._on_delta)))
+            self._blocks.append(words := _Words(Pieces(self.deltas)))
         self._index = index
         return words
 
     def _think(self, index: Json, delta: dict[str, Json]) -> None:
         if not (index == self._index and self._blocks and isinstance(thought := self._blocks[-1], _Thought)):
-            self._blocks.append(thought := _Thought(Pieces(self._on_delta, "reasoning")))
+            self._blocks.append(thought := _Thought(Pieces(self.deltas, "reasoning")))
         self._index = index
         if isinstance(text := delta.get("text"), str):
             thought.pieces.add(text)
@@ -250,7 +247,7 @@ def _as_deltas(block: Json) -> list[Json]:
         case {"toolUse": dict(use)}:
             if is_too_deep(given := use.get("input") or {}, 2 * MAX_JSON_DEPTH):
                 raise UnusableReply(f"a tool call nested more than {2 * MAX_JSON_DEPTH} deep")
-            written = given if isinstance(given, str) else _encode_exactly(cleaned(given)).decode()
+            written = given if isinstance(given, str) else encode_exactly(cleaned(given)).decode()
             return [{"toolUse": {"input": written}}]
         case {"toolResult": {"content": content}}:
             return [{"toolResult": content}]
@@ -281,10 +278,3 @@ def _string(value: Json) -> str:
 def _texts(blocks: Json) -> list[str]:
     given = blocks if isinstance(blocks, list) else []
     return [_string(block.get("text")) for block in given if isinstance(block, dict)]
-
-
-def _decode(data: str) -> Json:
-    try:
-        return json.loads(data, parse_float=Decimal)
-    except (ValueError, ArithmeticError, RecursionError):
-        raise UnusableReply("something that is not JSON") from None

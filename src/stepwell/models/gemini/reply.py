@@ -12,9 +12,10 @@ from stepwell.models.gemini import chunks
 from stepwell.models.gemini.grounding import Grounding, block_of
 from stepwell.models.gemini.turns import function_name
 from stepwell.models.protocol import OnDelta
+from stepwell.models.wire.events import Event
 from stepwell.models.wire.faults import ServerError
-from stepwell.models.wire.pieces import Pieces
-from stepwell.models.wire.transport import Event, UnusableReply
+from stepwell.models.wire.pieces import Deltas, Pieces
+from stepwell.models.wire.transport import UnusableReply
 
 _FINISHES: dict[str, Finish] = {"STOP": "complete", "MAX_TOKENS": "truncated", "CONTINUATION": "truncated"}
 _REFUSALS = (
@@ -36,7 +37,7 @@ class GeminiReader:
     """One reader takes every request of a reply that Gemini continues with a token."""
 
     def __init__(self, on_delta: OnDelta, origin: str, request: ModelRequest) -> None:
-        self._on_delta = on_delta
+        self.deltas = Deltas(on_delta)
         self._origin = origin
         self._tools_by_function = {function_name(tool.name): tool.name for tool in request.tools}
         self._takes_one_call = request.settings.parallel_tool_calls is False
@@ -120,7 +121,7 @@ class GeminiReader:
             or run.is_thought != is_thought
             or (run.signature and part.thought_signature)
         ):
-            run = _Run(is_thought, Pieces(self._on_delta, "reasoning" if is_thought else "text"))
+            run = _Run(is_thought, Pieces(self.deltas, "reasoning" if is_thought else "text"))
             self._items.append(run)
         run.signature = run.signature or part.thought_signature
         run.pieces.add(part.text or "")
@@ -129,7 +130,7 @@ class GeminiReader:
         if self._called and self._takes_one_call:
             return  # Gemini has no setting for this. It asks again for the calls that it still needs.
         name = self._tools_by_function.get(call.name or "", call.name or "")
-        arguments = Pieces(self._on_delta, "arguments", len(self._called), name)
+        arguments = Pieces(self.deltas, "arguments", len(self._called), name)
         if (written := msgspec.json.format(bytes(call.args), indent=0)) != b"null":
             arguments.add(written.decode())
         opaque = {key: value for key, value in (("id", call.id), ("signature", signature)) if value}
@@ -156,7 +157,7 @@ class GeminiReader:
         parts = [part for item in self._items for part in self._parts(item)]
         parts = self._grounding.applied_to(parts, self._origin)
         if self._explanation and not any(isinstance(part, Text) for part in parts):
-            self._on_delta(self._explanation)
+            self.deltas(self._explanation)
             parts.append(Text(self._explanation))
         usage = self._usage and self._earlier_usage + self._usage
         return ModelReply(Message("assistant", tuple(parts)), usage, finish)

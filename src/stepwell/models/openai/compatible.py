@@ -17,7 +17,7 @@ from stepwell.models.openai.settings import refused_setting, without
 from stepwell.models.openai.strict import strict_schema
 from stepwell.models.openai.writing import Target
 from stepwell.models.protocol import ModelError, OnDelta
-from stepwell.models.wire.clients import Client
+from stepwell.models.wire.client import Client
 from stepwell.models.wire.endpoint import Endpoint
 from stepwell.models.wire.faults import failure
 from stepwell.models.wire.served import DEFAULT_TIMEOUTS, ServedModel
@@ -194,11 +194,7 @@ class CompatibleModel(ServedModel, ABC):
 
     @property
     def _has_azure_client(self) -> bool:
-        if self._own_client is None:
-            return False
-        import openai
-
-        return isinstance(self._own_client.sdk, openai.AsyncAzureOpenAI)
+        return self._own_client is not None and self._own_client.is_azure
 
     def _origin(self, endpoint: Endpoint) -> str:
         """Names this model and server, since signed reasoning may be sent back only to where it came from."""

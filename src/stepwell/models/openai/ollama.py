@@ -14,7 +14,7 @@ from stepwell.kernel.format.messages import Reasoning
 from stepwell.kernel.format.model import ModelFault, ModelReply, ModelRequest
 from stepwell.kernel.format.values import as_text
 from stepwell.models.protocol import ModelError
-from stepwell.models.wire.clients import Client
+from stepwell.models.wire.client import Client
 
 LOOKUP_TIMEOUT_SECONDS = 5.0
 MAX_LISTING_BYTES = 1024 * 1024
@@ -66,22 +66,19 @@ class OllamaWindow:
             raise overflow(self.tokens)
 
     async def _look_up(self, client: Client) -> None:
-        import httpx2
-
         url = f"{client.endpoint.address.removesuffix('/v1')}/api/ps"
-        options = {"max_retries": 0, "headers": {**self._headers, "Accept-Encoding": "identity"}}
         # A proxy may not serve this path, and that must not fail the call.
         with suppress(Exception):
             async with asyncio.timeout(LOOKUP_TIMEOUT_SECONDS):
-                response = await client.sdk.get(url, cast_to=httpx2.Response, stream=True, options=options)
+                response = await client.send(url, None, self._headers, None)
                 body = b""
                 try:
-                    async for received in response.aiter_bytes():
+                    while received := await response.read():
                         body += received
                         if len(body) > MAX_LISTING_BYTES:
                             return
                 finally:
-                    await response.aclose()
+                    await response.close()
             for loaded in msgspec.json.decode(body, type=_Listing).models:
                 if loaded.name.lower() in self._names and loaded.context_length > 0:
                     self.tokens = loaded.context_length

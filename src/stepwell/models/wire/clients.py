@@ -1,49 +1,26 @@
-"""Shares SDK clients. Connections belong to one event loop, so each loop has a pool that ends with it."""
+"""Shares clients. Connections belong to one event loop, so each loop has a pool that ends with it."""
 
 import asyncio
 import atexit
 import os
-import sys
 import threading
 from collections.abc import AsyncGenerator
-from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from importlib import import_module
+from typing import TYPE_CHECKING
 
-from stepwell.kernel.errors import UsageError
-from stepwell.models.wire.endpoint import Endpoint, Provider, Sdk, is_loopback
-from stepwell.models.wire.faults import failure
+from stepwell.models.wire.client import Client
+from stepwell.models.wire.endpoint import Endpoint
 
 if TYPE_CHECKING:
-    from httpx2 import AsyncClient
+    from stepwell.models.wire.direct import Connections
 
 MAX_ENDPOINTS_PER_LOOP = 64
-_CLIENT_CLASSES = {"openai": "AsyncOpenAI", "anthropic": "AsyncAnthropic"}
-
-
-@dataclass
-class Client:
-    sdk: Any
-    """An `AsyncOpenAI` or an `AsyncAnthropic`. We use only what the two have in common."""
-    endpoint: Endpoint
-    idle_connections: int = 0
-    """This is an upper estimate, since the SDK does not say whether a request reused a connection."""
-
-
-def adopt(sdk_client: Any, provider: Provider) -> Client:
-    """Wraps a client that the user made, after checking that it belongs to the provider's SDK."""
-    name = _CLIENT_CLASSES[provider.sdk]
-    # The SDK is not imported for this check. If it is not loaded it cannot have made the client, and it may
-    # not even be installed.
-    is_right_kind = isinstance(sdk_client, getattr(sys.modules.get(provider.sdk), name, ()))
-    if not is_right_kind:
-        raise UsageError(f"client must be an {provider.sdk}.{name}, not {type(sdk_client).__name__}.")
-    return Client(sdk_client, Endpoint(str(sdk_client.base_url), sdk_client.api_key or "", provider=provider))
 
 
 class _Pool:
     def __init__(self) -> None:
         self._clients: dict[Endpoint, Client] = {}
-        self._http: dict[tuple[Sdk, bool], AsyncClient] = {}
+        self._connections: Connections | None = None
         self._opening = asyncio.Lock()
         self.process_id = os.getpid()
         self.lifetime = self._close_with_loop()
@@ -52,29 +29,17 @@ class _Pool:
         if client := self._clients.get(endpoint):
             return client
         async with self._opening:
+            if self._connections is None:
+                await asyncio.to_thread(_import_direct)
+            from stepwell.models.wire.direct import Connections, DirectClient
+
+            self._connections = self._connections or Connections()
             if endpoint not in self._clients:
-                # Importing the SDK and loading certificates take most of a second.
-                client = await asyncio.to_thread(self._open, endpoint)
                 if len(self._clients) >= MAX_ENDPOINTS_PER_LOOP:
-                    # The connections are in `_http`, so there is nothing to close.
+                    # The connections are shared, so there is nothing to close.
                     del self._clients[next(iter(self._clients))]
-                self._clients[endpoint] = client
+                self._clients[endpoint] = DirectClient(endpoint, self._connections)
             return self._clients[endpoint]
-
-    def _open(self, endpoint: Endpoint) -> Client:
-        sdk, direct = endpoint.provider.sdk, is_loopback(endpoint.url)
-        # Two threads that import a package at once can see it half initialised.
-        with _importing:
-            try:
-                from stepwell.models.wire import sdks
-
-                if (sdk, direct) not in self._http:
-                    self._http[sdk, direct] = sdks.http_client(sdk, direct)
-            except ImportError as error:
-                raise failure(
-                    "fatal", f"The {sdk} SDK cannot be loaded ({error}). Run: pip install '{sdk}[aiohttp]'"
-                ) from None
-            return Client(sdks.sdk_client(endpoint, self._http[sdk, direct]), endpoint)
 
     async def _close_with_loop(self) -> AsyncGenerator[None, None]:
         """Closes the pool when its loop ends.
@@ -86,12 +51,18 @@ class _Pool:
             yield
         finally:
             _pools.pop(loop, None)
-            for http in list(self._http.values()):
-                await http.aclose()
+            if self._connections:
+                await self._connections.close()
 
 
 _pools: dict[asyncio.AbstractEventLoop, _Pool] = {}
 _importing = threading.Lock()
+
+
+def _import_direct() -> None:
+    # Two threads that import a package at once can see it half initialised.
+    with _importing:
+        import_module("stepwell.models.wire.direct")
 
 
 async def client_for(endpoint: Endpoint) -> Client:

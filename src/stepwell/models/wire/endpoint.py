@@ -20,6 +20,7 @@ class Provider:
     url_variable: str
     key_variable: str
     sdk: Sdk = "openai"
+    """The SDK whose headers the server expects, and whose client a user may pass."""
     needs_key: bool = True
     """Whether the server at `url` needs a key. A server at any other address may always go without one."""
     other_key_variable: str = ""
@@ -95,7 +96,7 @@ def checked_endpoint(provider: Provider, base_url: str, api_key: str, ambient_he
         example = provider.url or "https://example.com"
         raise failure("fatal", f"The base URL ({url_variable}) is not an HTTP address, such as {example}.")
     if "@" in urlsplit(base_url).netloc:
-        # The HTTP library logs each URL in full.
+        # An HTTP library may log or quote a URL in full.
         raise failure(
             "fatal",
             f"The base URL ({url_variable}) holds a user name or password, which would reach the logs. "

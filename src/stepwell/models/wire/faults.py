@@ -7,7 +7,6 @@ import re
 import time
 from collections.abc import Mapping
 from datetime import UTC
-from email.utils import parsedate_to_datetime
 from typing import Literal
 
 from stepwell.credentials import hide
@@ -84,6 +83,8 @@ class ServerError(Exception):
         self.body = body[:MAX_ERROR_BYTES]
         self.status = status
         self.headers = headers or {}
+        self.sent_keys: list[str] = []
+        """The credentials in the headers of the request, if the client raised this."""
 
 
 def classify(error: ServerError, address: str, *keys: str) -> ModelError:
@@ -201,6 +202,8 @@ def _number(text: str) -> float:
 
 
 def _seconds_until(date: str) -> float:
+    from email.utils import parsedate_to_datetime
+
     try:
         moment = parsedate_to_datetime(date)
     except (ValueError, OverflowError):

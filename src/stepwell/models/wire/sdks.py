@@ -1,71 +1,59 @@
-"""Builds clients of the official SDKs. This module is slow to import, so `clients` does that in a thread."""
+"""Sends requests through a client of OpenAI's or Anthropic's SDK that the user made."""
 
-from collections.abc import AsyncIterator
-from importlib import import_module
+import sys
+from collections.abc import Mapping
 from typing import Any
 
-import aiohttp  # noqa: F401 - or the SDK would load it later, and report its absence less clearly
-import httpx2
+from stepwell.kernel.errors import UsageError
+from stepwell.models.wire.client import CONNECT_TIMEOUT_SECONDS, Client, Response, credentials_in
+from stepwell.models.wire.endpoint import Endpoint, Provider
+from stepwell.models.wire.faults import ServerError
 
-from stepwell.models.wire.endpoint import Endpoint, Sdk
-from stepwell.models.wire.faults import MAX_ERROR_BYTES, failure
-
-
-def http_client(sdk: Sdk, direct: bool) -> httpx2.AsyncClient:
-    """With `direct`, proxies are ignored, since they cannot reach this machine's loopback."""
-    module = import_module(sdk)
-    try:
-        client: httpx2.AsyncClient = module.DefaultAioHttpClient(
-            trust_env=not direct,
-            verify=httpx2.create_ssl_context(),  # This honours SSL_CERT_FILE even when `trust_env` is off.
-            event_hooks={"response": [_limit_error_body]},
-        )
-    except (OSError, ValueError, httpx2.InvalidURL) as error:
-        # Only the kind of error is shown, since a proxy's address may hold a password.
-        raise failure(
-            "fatal",
-            f"The HTTP client cannot be set up ({type(error).__name__}). "
-            "Check SSL_CERT_FILE, SSL_CERT_DIR and the proxy variables, such as HTTPS_PROXY.",
-        ) from None
-    return client
+_CLIENT_CLASSES = {"openai": "AsyncOpenAI", "anthropic": "AsyncAnthropic"}
 
 
-def sdk_client(endpoint: Endpoint, http: httpx2.AsyncClient) -> Any:
-    module = import_module(endpoint.provider.sdk)
-    # Given no key, an SDK looks for one in the environment, even for a server that takes none.
-    options = {"base_url": endpoint.url, "api_key": endpoint.api_key or "none", "http_client": http}
-    if endpoint.provider.sdk == "anthropic":
-        # The SDK's own spans would duplicate Stepwell's.
-        client = module.AsyncAnthropic(**options, max_retries=0, open_telemetry=False)
-    else:
-        client = module.AsyncOpenAI(**options, max_retries=0)
-        client.admin_api_key = None
-        if not endpoint.ambient_headers:
-            client.organization = client.project = None
-    if not endpoint.ambient_headers:
-        # Headers from the environment may hold another provider's key, and neither SDK has an option to
-        # ignore them.
-        client._custom_headers = {}
-    return client
+class SdkClient(Client):
+    """It uses only what the two SDKs have in common."""
 
+    def __init__(self, sdk: Any, provider: Provider) -> None:
+        # The SDK is not imported for this check. If it is not loaded it cannot have made the client, and it
+        # may not even be installed.
+        self._module: Any = sys.modules.get(provider.sdk)
+        name = _CLIENT_CLASSES[provider.sdk]
+        if not isinstance(sdk, getattr(self._module, name, ())):
+            raise UsageError(f"client must be an {provider.sdk}.{name}, not {type(sdk).__name__}.")
+        self._sdk: Any = sdk
+        self.is_azure = isinstance(sdk, getattr(self._module, "AsyncAzureOpenAI", ()))
+        super().__init__(Endpoint(str(self._sdk.base_url), self._sdk.api_key or "", provider=provider))
 
-async def _limit_error_body(response: httpx2.Response) -> None:
-    """Cuts an error's body short, because the SDK reads all of it before it raises."""
-    if not response.is_success and isinstance(response.stream, httpx2.AsyncByteStream):
-        response.stream = _TruncatedBody(response.stream)
+    @property
+    def keys(self) -> list[str]:
+        # A client can renew its key, so it is asked for the current one.
+        return [getattr(self._sdk, name, None) or "" for name in ("api_key", "auth_token")]
 
+    async def send(
+        self, path: str, body: bytes | None, headers: Mapping[str, str], idle_seconds: float | None
+    ) -> Response:
+        import httpx2
 
-class _TruncatedBody(httpx2.AsyncByteStream):
-    def __init__(self, whole: httpx2.AsyncByteStream) -> None:
-        self._whole = whole
-
-    async def __aiter__(self) -> AsyncIterator[bytes]:
-        size_bytes = 0
-        async for received in self._whole:
-            yield received
-            size_bytes += len(received)
-            if size_bytes >= MAX_ERROR_BYTES:
-                return
-
-    async def aclose(self) -> None:
-        await self._whole.aclose()
+        timeout = httpx2.Timeout(idle_seconds, connect=CONNECT_TIMEOUT_SECONDS, pool=None)
+        # The limits on size count bytes as they arrive, so those must not be compressed.
+        options = {
+            "max_retries": 0,
+            "timeout": timeout,
+            "headers": {**headers, "Accept-Encoding": "identity"},
+        }
+        arguments = {"cast_to": httpx2.Response, "stream": True, "options": options}
+        try:
+            # `create()` would check and encode the whole history again, and build an object for each chunk.
+            response: httpx2.Response = await (
+                self._sdk.get(path, **arguments)
+                if body is None
+                else self._sdk.post(path, content=body, **arguments)
+            )
+        except self._module.APIStatusError as error:
+            refusal = ServerError(error.response.text, error.status_code, error.response.headers)
+            refusal.sent_keys = credentials_in(error.response.request.headers)
+            raise refusal from None
+        chunks = response.aiter_bytes()
+        return Response(lambda: anext(chunks, b""), response.aclose, credentials_in(response.request.headers))

@@ -7,9 +7,11 @@ from collections.abc import Mapping
 from stepwell.kernel.errors import UsageError
 from stepwell.kernel.format.model import ModelReply, ModelRequest
 from stepwell.models import windows
-from stepwell.models.wire.clients import Client, adopt, client_for
+from stepwell.models.wire.client import Client
+from stepwell.models.wire.clients import client_for
 from stepwell.models.wire.endpoint import ANTHROPIC, OPENAI, Endpoint, Provider, checked_endpoint
 from stepwell.models.wire.refusals import Refusals
+from stepwell.models.wire.sdks import SdkClient
 from stepwell.models.wire.transport import Timeouts
 
 logger = logging.getLogger("stepwell.models")
@@ -61,7 +63,7 @@ class ServedModel:
             raise UsageError("A client has its own base_url and api_key. Pass the client, or those two.")
         self._headers = _checked_headers(headers or {})
         provider = self._provider
-        self._own_client = None if client is None else adopt(client, provider)
+        self._own_client = None if client is None else SdkClient(client, provider)
         usual_url, usual_key = provider.environment()
         if api_key is None:
             api_key = "" if base_url else usual_key

@@ -1,28 +1,25 @@
 """Sends one request in any wire format, reads its reply, and turns every failure into a `ModelError`."""
 
 import asyncio
-import re
 import ssl
-import sys
-from collections.abc import AsyncIterator, Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import suppress
-from typing import TYPE_CHECKING, NamedTuple, Protocol
+from typing import NamedTuple, Protocol
 
 from stepwell.kernel.format.model import ModelReply
 from stepwell.models.protocol import ModelError
-from stepwell.models.wire.clients import Client
+from stepwell.models.wire.client import Client, Response
+from stepwell.models.wire.events import Event, ServerSentEvents, Splitter
 from stepwell.models.wire.faults import ServerError, classify, failure, quote
-
-if TYPE_CHECKING:
-    import httpx2
+from stepwell.models.wire.pacing import Pacer
+from stepwell.models.wire.pieces import Deltas
 
 MAX_REPLY_BYTES = 64 * 1024 * 1024
 MAX_EVENT_BYTES = 16 * 1024 * 1024
-CONNECT_TIMEOUT_SECONDS = 15.0
 DRAIN_TIMEOUT_SECONDS = 0.5
 _MAX_CAUSES = 8
 _SHORTEST_SECRET = 16
-_CREDENTIAL_HEADER = re.compile(r"auth|key|token|secret")
+_IDLE_TIMEOUTS = {"ReadTimeout", "SocketTimeoutError"}
 _DISCONNECTS = {
     "BrokenPipeError",
     "ConnectionAbortedError",
@@ -39,19 +36,10 @@ class Timeouts(NamedTuple):
     overall_seconds: float = 1800.0
 
 
-class Event(NamedTuple):
-    """A server-sent event."""
-
-    type: str
-    data: str
-
-
-Framing = Callable[[AsyncIterator[bytes]], AsyncIterator[Event]]
-"""Splits a stream that is not made of server-sent events. It reads a whole reply too, and finds no event."""
-
-
 class ReplyReader(Protocol):
     """Builds a reply from one wire format. Any method may raise `ServerError` or `UnusableReply`."""
+
+    deltas: Deltas
 
     def read_event(self, event: Event) -> bool:
         """Reads one event, and returns whether it ends the stream."""
@@ -78,7 +66,7 @@ async def exchange(
     *,
     streamed: bool = True,
     headers: Mapping[str, str] | None = None,
-    framing: Framing | None = None,
+    splitter: Callable[[], Splitter] = ServerSentEvents,
 ) -> ModelReply:
     """Posts `body` and returns the reply.
 
@@ -94,14 +82,15 @@ async def exchange(
     ]
     try:
         async with deadline:
-            response = await _post(client, path, body, headers or {}, idle_seconds, sent_keys)
+            response = await _post(client, path, body, headers or {}, idle_seconds)
+            sent_keys += response.sent_keys
             try:
-                await _read(client, response, reader, idle_seconds, framing)
+                await _read(client, response, reader, idle_seconds, splitter())
             finally:
-                await response.aclose()
+                await response.close()
         return reader.reply()
     except ServerError as error:
-        raise classify(error, client.endpoint.address, *sent_keys, *_keys(client)) from None
+        raise classify(error, client.endpoint.address, *sent_keys, *error.sent_keys, *client.keys) from None
     except UnusableReply as error:
         raise failure("transient", f"{_server(client)} sent {_quote(client, error)}.") from None
     except TimeoutError:
@@ -115,78 +104,47 @@ async def exchange(
 
 
 async def _post(
-    client: Client,
-    path: str,
-    body: bytes,
-    headers: Mapping[str, str],
-    idle_seconds: float | None,
-    sent_keys: list[str],
-) -> "httpx2.Response":
-    """Sends the request, and adds its credentials to `sent_keys` so that errors can hide them."""
-    import httpx2
-
+    client: Client, path: str, body: bytes, headers: Mapping[str, str], idle_seconds: float | None
+) -> Response:
     reused = client.endpoint.keep_alive and client.idle_connections > 0
     client.idle_connections -= reused
-    timeout = httpx2.Timeout(idle_seconds, connect=CONNECT_TIMEOUT_SECONDS, pool=None)
-    # The limits on size count bytes as they arrive, so those must not be compressed.
-    headers = {**headers, "Accept-Encoding": "identity"}
-    if not client.endpoint.keep_alive:
-        headers["Connection"] = "close"
-    options = {"max_retries": 0, "timeout": timeout, "headers": headers}
-    if key_header := client.endpoint.provider.key_header:
-        key = {key_header: client.endpoint.api_key} if client.endpoint.api_key else {}
-        options["headers"] = {
-            "Authorization": sys.modules[client.endpoint.provider.sdk].omit,
-            **key,
-            **headers,
-        }
-        options["follow_redirects"] = False  # A redirect would take this header along to any host.
     try:
-        # `create()` would check and encode the whole history again, and build an object for each chunk.
-        response: httpx2.Response = await client.sdk.post(
-            path, content=body, cast_to=httpx2.Response, stream=True, options=options
-        )
-    except sys.modules[client.endpoint.provider.sdk].APIStatusError as error:
+        return await client.send(path, body, headers, idle_seconds)
+    except ServerError:
         client.idle_connections += 1
-        sent_keys += _credentials(error.response)
-        raise ServerError(error.response.text, error.status_code, error.response.headers) from None
+        raise
+    except ModelError:
+        raise
     except Exception as error:
         raise _no_response_error(client, error, reused, idle_seconds) from None
-    sent_keys += _credentials(response)
-    return response
-
-
-def _credentials(response: "httpx2.Response") -> list[str]:
-    sent = response.request.headers.items()
-    return [value.rpartition(" ")[2] for name, value in sent if _CREDENTIAL_HEADER.search(name)]
 
 
 async def _read(
-    client: Client,
-    response: "httpx2.Response",
-    reader: ReplyReader,
-    idle_seconds: float | None,
-    framing: Framing | None,
+    client: Client, response: Response, reader: ReplyReader, idle_seconds: float | None, splitter: Splitter
 ) -> None:
     # Servers mislabel their replies, so the bytes are kept until an event shows the reply to be a stream.
-    is_stream, body = False, bytearray()
-
-    async def limited_chunks() -> AsyncIterator[bytes]:
-        chunks, size_bytes = response.aiter_bytes(), 0
-        while (received := await _receive(client, chunks, idle_seconds)) is not None:
+    is_stream, has_ended, body, size_bytes = False, False, bytearray(), 0
+    pacer = Pacer(response.connection)
+    try:
+        while not has_ended and (received := await _receive(client, response, idle_seconds)):
             size_bytes += len(received)
             if size_bytes > MAX_REPLY_BYTES:
                 raise _too_large(client, "a reply", MAX_REPLY_BYTES)
+            with reader.deltas as deltas:
+                for event in splitter.split(received):
+                    is_stream = True
+                    if has_ended := reader.read_event(event):
+                        break
+            if splitter.unfinished_bytes > MAX_EVENT_BYTES:
+                raise _too_large(client, "an event", MAX_EVENT_BYTES)
             if not is_stream:
-                body.extend(received)
-            yield received
-
-    events = framing(limited_chunks()) if framing else _events(client, response.request, limited_chunks())
-    async for event in events:
-        is_stream = True
-        if reader.read_event(event):
-            await _drain(client, events)
-            return
+                body += received
+            pacer.after_read(deltas.count)
+    finally:
+        pacer.release()
+    if has_ended:
+        await _drain(client, response)
+        return
     client.idle_connections += 1
     if is_stream:
         return
@@ -197,46 +155,31 @@ async def _read(
         raise failure("fatal", f"{_server(client)} sent a web page, not a model's reply. Check the base URL.")
 
 
-async def _events(
-    client: Client, request: "httpx2.Request", chunks: AsyncIterator[bytes]
-) -> AsyncIterator[Event]:
-    import httpx2
-
-    # `EventSource` refuses any other content type. This charset drops a byte order mark.
-    headers = {"content-type": "text/event-stream; charset=utf-8-sig"}
-    stream = httpx2.Response(200, headers=headers, content=chunks, request=request)
-    try:
-        async for event in httpx2.EventSource(stream, max_event_size=MAX_EVENT_BYTES):
-            yield Event(event.event, event.data)
-    except httpx2.SSEError:
-        raise _too_large(client, "an event", MAX_EVENT_BYTES) from None
-
-
 def _too_large(client: Client, what: str, limit_bytes: int) -> ModelError:
     return failure(
         "fatal", f"{_server(client)} sent {what} of more than {limit_bytes:,} bytes. Set a lower max_tokens."
     )
 
 
-async def _receive(client: Client, chunks: AsyncIterator[bytes], idle_seconds: float | None) -> bytes | None:
+async def _receive(client: Client, response: Response, idle_seconds: float | None) -> bytes:
     try:
-        return await anext(chunks, None)
+        return await response.read()
     except Exception as error:
-        if idle_seconds and "ReadTimeout" in _class_names(error):
+        if idle_seconds and _class_names(error) & _IDLE_TIMEOUTS:
             raise _idle_timeout_error(client, idle_seconds) from None
         raise failure(
             "transient", f"{_server(client)} broke off its reply: {_reason(client, error)}"
         ) from None
 
 
-async def _drain(client: Client, events: AsyncIterator[Event]) -> None:
+async def _drain(client: Client, response: Response) -> None:
     """Reads to the end of the stream, so that the connection can be reused.
 
     A failure here does not matter, since the reply is already whole.
     """
     with suppress(Exception):
         async with asyncio.timeout(DRAIN_TIMEOUT_SECONDS):
-            async for _ in events:
+            while await response.read():
                 pass
         client.idle_connections += 1
 
@@ -246,7 +189,7 @@ def _no_response_error(
 ) -> ModelError:
     """Explains why a request got no response at all."""
     class_names, reason = _class_names(error), _reason(client, error)
-    if idle_seconds and "ReadTimeout" in class_names:
+    if idle_seconds and class_names & _IDLE_TIMEOUTS:
         return _idle_timeout_error(client, idle_seconds)
     if any(isinstance(cause, ssl.SSLCertVerificationError) for cause in _causes(error)):
         remedy = "If it has a private authority, name that authority's file in SSL_CERT_FILE."
@@ -307,12 +250,7 @@ def _reason(client: Client, error: Exception) -> str:
 
 
 def _quote(client: Client, words: object) -> str:
-    return quote(str(words), *_keys(client)).rstrip(".")
-
-
-def _keys(client: Client) -> list[str]:
-    # An SDK client can renew its key, so ask it for the current one.
-    return [getattr(client.sdk, name, None) or "" for name in ("api_key", "auth_token")]
+    return quote(str(words), *client.keys).rstrip(".")
 
 
 def _server(client: Client) -> str:

@@ -11,8 +11,7 @@ from stepwell.kernel.format.messages import ToolCall
 from stepwell.kernel.format.values import Json
 from stepwell.models.openai.chat.chunks import CallDelta, Function
 from stepwell.models.openai.writing import OWN_CALL_ID
-from stepwell.models.protocol import OnDelta
-from stepwell.models.wire.pieces import Pieces, ends_early
+from stepwell.models.wire.pieces import Deltas, Pieces, ends_early
 
 
 @dataclass
@@ -40,8 +39,8 @@ class _Draft:
 
 
 class CallCollector:
-    def __init__(self, on_delta: OnDelta) -> None:
-        self._on_delta = on_delta
+    def __init__(self, deltas: Deltas) -> None:
+        self._deltas = deltas
         self._drafts: list[_Draft] = []
         self._by_index: dict[int, _Draft] = {}
         self._by_id: dict[str, _Draft] = {}
@@ -58,7 +57,7 @@ class CallCollector:
             # This repeats the call that was just streamed. Taking it for a new call would run the tool twice.
             return
         if draft is None or _starts_another(draft, id, name, piece):
-            draft = _Draft(Pieces(self._on_delta, "arguments", len(self._drafts)))
+            draft = _Draft(Pieces(self._deltas, "arguments", len(self._drafts)))
             self._drafts.append(draft)
         if delta.index is not None:
             self._by_index[delta.index] = draft

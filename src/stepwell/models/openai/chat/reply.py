@@ -12,9 +12,10 @@ from stepwell.models.openai.chat.request import REASONING_FIELDS, THINK_TAGS, TH
 from stepwell.models.openai.chat.think_tags import ThinkSplitter
 from stepwell.models.openai.reading import TokenDetails, citation, error_in, is_at_limit, usage
 from stepwell.models.protocol import OnDelta
+from stepwell.models.wire.events import Event
 from stepwell.models.wire.faults import ServerError
-from stepwell.models.wire.pieces import Pieces
-from stepwell.models.wire.transport import Event, UnusableReply
+from stepwell.models.wire.pieces import Deltas, Pieces
+from stepwell.models.wire.transport import UnusableReply
 
 _FAILED = {"error", "abort", "insufficient_system_resource", "network_error", "malformed_function_call"}
 _TRUNCATED = {"length", "max_tokens", "model_length"}
@@ -26,15 +27,16 @@ class ChatReader:
     def __init__(self, on_delta: OnDelta, origin: str, max_tokens: int | None) -> None:
         self._origin = origin
         self._max_tokens = max_tokens
-        self._text = Pieces(on_delta)
-        self._reasoning = Pieces(on_delta, "reasoning")
+        self.deltas = Deltas(on_delta)
+        self._text = Pieces(self.deltas)
+        self._reasoning = Pieces(self.deltas, "reasoning")
         self._reasoning_field = ""
         self._content = ThinkSplitter(partial(self._add_reasoning, THINK_TAGS), self._text.add)
         self._annotations: list[Json] = []
         self._cited_urls: list[Json] = []
         self._search_results: list[Json] = []
         self._details: list[dict[str, Json]] = []
-        self._calls = CallCollector(on_delta)
+        self._calls = CallCollector(self.deltas)
         self._usage: Usage | None = None
         self._finish_reason = ""
         self._refused = False
@@ -64,8 +66,9 @@ class ChatReader:
             raise ServerError(json.dumps(chunk.x_groq.error))
         if counts := chunk.usage or (chunk.x_groq and chunk.x_groq.usage):
             self._usage = _usage(counts) or self._usage
-        self._cited_urls = _listed(chunk.citations) or self._cited_urls
-        self._search_results = _listed(chunk.search_results) or self._search_results
+        if chunk.citations or chunk.search_results:
+            self._cited_urls = _listed(chunk.citations) or self._cited_urls
+            self._search_results = _listed(chunk.search_results) or self._search_results
         if not chunk.choices:
             return
         choice = chunk.choices[0]
@@ -78,18 +81,12 @@ class ChatReader:
         if delta := (choice.delta if streamed else choice.message):
             self._read_delta(delta)
         # A later "stop" must not hide that the reply was cut off or refused.
-        if self._finish_reason not in _TRUNCATED | _REFUSED:
-            self._finish_reason = reason or self._finish_reason
+        if reason and self._finish_reason not in _TRUNCATED | _REFUSED:
+            self._finish_reason = reason
 
     def _read_delta(self, delta: Delta) -> None:
-        for field in REASONING_FIELDS:
-            self._add_reasoning(field, getattr(delta, field))
-        for detail in delta.reasoning_details or ():
-            # Stream rules see only the reasoning's text, so the details' words go there unless another field
-            # has supplied it.
-            words = detail.get("text") or detail.get("summary")
-            self._add_reasoning("reasoning_details", words if isinstance(words, str) else None)
-            self._add_detail(detail)
+        if delta.reasoning_content or delta.reasoning or delta.reasoning_details:
+            self._read_reasoning(delta)
         if self._reasoning_field not in ("", THINK_TAGS):
             self._content.end()  # This server separates reasoning itself, so a tag is part of the answer.
         if isinstance(delta.content, list):
@@ -98,12 +95,23 @@ class ChatReader:
                 self._content.add(_text_in([block]))
         elif delta.content:
             self._content.add(delta.content)
-        self._annotations += _listed(delta.annotations)
+        if delta.annotations:
+            self._annotations += _listed(delta.annotations)
         if delta.refusal:
             self._refused = True
             self._text.add(delta.refusal)
         for call in delta.tool_calls or ():
             self._calls.add(call)
+
+    def _read_reasoning(self, delta: Delta) -> None:
+        for field in REASONING_FIELDS:
+            self._add_reasoning(field, getattr(delta, field))
+        for detail in delta.reasoning_details or ():
+            # Stream rules see only the reasoning's text, so the details' words go there unless another field
+            # has supplied it.
+            words = detail.get("text") or detail.get("summary")
+            self._add_reasoning("reasoning_details", words if isinstance(words, str) else None)
+            self._add_detail(detail)
 
     def _add_reasoning(self, field: str, thought: str | None) -> None:
         # Some servers send the same text under two names.

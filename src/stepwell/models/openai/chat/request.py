@@ -84,8 +84,9 @@ def _encode_tool(tool: ToolSchema, form: tuple[Dialect, bool]) -> bytes:
 
 
 def _encode_turn(turn: Message, target: Target) -> bytes:
-    turn = writing.with_sendable_files(turn, target.dialect.chat_files)
-    turn = Message(turn.role, tuple(readable_blocks(turn.parts, target.origin)))
+    if len(turn.parts) != 1 or type(turn.parts[0]) is not Text:  # Most turns are only a text.
+        turn = writing.with_sendable_files(turn, target.dialect.chat_files)
+        turn = Message(turn.role, tuple(readable_blocks(turn.parts, target.origin)))
     messages = [_assistant(turn, target)] if turn.role == "assistant" else _user(turn, target)
     return encode_json(messages)[1:-1]  # The brackets go, since these join the other turns' messages.
 

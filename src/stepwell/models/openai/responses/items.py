@@ -15,8 +15,7 @@ from stepwell.models.openai.reading import citation
 from stepwell.models.openai.responses import provider_tools
 from stepwell.models.openai.responses.events import Item
 from stepwell.models.openai.writing import OWN_CALL_ID
-from stepwell.models.protocol import OnDelta
-from stepwell.models.wire.pieces import Pieces, ends_early
+from stepwell.models.wire.pieces import Deltas, Pieces, ends_early
 from stepwell.models.wire.transport import UnusableReply
 
 MESSAGE, REASONING, CALL = "message", "reasoning", "function_call"
@@ -44,8 +43,8 @@ def _ids(item: Item) -> set[str]:
 
 
 class ItemCollector:
-    def __init__(self, on_delta: OnDelta) -> None:
-        self._on_delta = on_delta
+    def __init__(self, deltas: Deltas) -> None:
+        self._deltas = deltas
         self._drafts: list[_Draft] = []
         self._open: list[_Draft] = []
         self._call_count = 0
@@ -122,10 +121,10 @@ class ItemCollector:
 
     def _begin(self, item: Item, index: int | None) -> _Draft:
         if item.type == CALL:
-            pieces = Pieces(self._on_delta, "arguments", self._call_count, item.name or "")
+            pieces = Pieces(self._deltas, "arguments", self._call_count, item.name or "")
             self._call_count += 1
         else:
-            pieces = Pieces(self._on_delta, "text" if item.type == MESSAGE else "reasoning")
+            pieces = Pieces(self._deltas, "text" if item.type == MESSAGE else "reasoning")
         draft = _Draft(item, index, pieces)
         self._drafts.append(draft)
         self._open.append(draft)

@@ -9,8 +9,10 @@ from stepwell.models.openai.reading import TokenDetails, decoder, error_in, is_a
 from stepwell.models.openai.responses.events import Response, StreamEvent
 from stepwell.models.openai.responses.items import CALL, MESSAGE, REASONING, ItemCollector
 from stepwell.models.protocol import OnDelta
+from stepwell.models.wire.events import Event
 from stepwell.models.wire.faults import ServerError
-from stepwell.models.wire.transport import Event, UnusableReply
+from stepwell.models.wire.pieces import Deltas
+from stepwell.models.wire.transport import UnusableReply
 
 # For each kind of delta: its item's type, and the field of a reasoning item that it adds to.
 _DELTAS = {
@@ -30,7 +32,8 @@ class ResponsesReader:
     def __init__(self, on_delta: OnDelta, origin: str, max_tokens: int | None) -> None:
         self._origin = origin
         self._max_tokens = max_tokens
-        self._items = ItemCollector(on_delta)
+        self.deltas = Deltas(on_delta)
+        self._items = ItemCollector(self.deltas)
         self._usage: Usage | None = None
         self._finish: Finish | None = None
 
