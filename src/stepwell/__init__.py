@@ -1,5 +1,7 @@
 """Stepwell: a durable runtime for LLM agents that do real things."""
 
+from typing import TYPE_CHECKING
+
 from stepwell.api.capability import Capability, Stop, Toolset
 from stepwell.api.context import Context
 from stepwell.api.memory import LongTermMemory
@@ -28,18 +30,31 @@ from stepwell.kernel.format.results import (
 )
 from stepwell.kernel.format.run_result import RunResult
 from stepwell.kernel.format.states import LoopState
-from stepwell.memory.reranking import CrossEncoder
+from stepwell.lazy import on_first_use
 from stepwell.runtime.agent import Agent, Workflow
 from stepwell.runtime.inbox import open_inbox
 from stepwell.runtime.maintenance.erasing import Erased
 from stepwell.runtime.owners.usage import UsageRow
 from stepwell.runtime.queries.snapshots import ThreadContextSnapshot
 from stepwell.runtime.runtime import Runtime
-from stepwell.runtime.schedules.follow_ups import schedule_follow_up
 from stepwell.stores.protocol import Caps, RunInfo, Schedule, ThreadInfo
-from stepwell.toolsets.knowledge.toolset import Knowledge
-from stepwell.toolsets.skills.toolset import Skills
 from stepwell.version import __version__
+
+if TYPE_CHECKING:
+    from stepwell.memory.reranking import CrossEncoder
+    from stepwell.runtime.schedules.follow_ups import schedule_follow_up
+    from stepwell.toolsets.knowledge.toolset import Knowledge
+    from stepwell.toolsets.skills.toolset import Skills
+else:
+    __getattr__ = on_first_use(
+        __name__,
+        {
+            "CrossEncoder": "stepwell.memory.reranking",
+            "Knowledge": "stepwell.toolsets.knowledge.toolset",
+            "Skills": "stepwell.toolsets.skills.toolset",
+            "schedule_follow_up": "stepwell.runtime.schedules.follow_ups",
+        },
+    )
 
 __all__ = [
     "ActionResult",

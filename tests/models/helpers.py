@@ -36,12 +36,12 @@ async def fault_of(model, *turns, **options):
     return caught.value.fault
 
 
-def script(source):
-    return [sys.executable, "-X", "dev", "-c", SCRIPT_PRELUDE + textwrap.dedent(source)]
+def script(source, prelude=SCRIPT_PRELUDE):
+    return [sys.executable, "-X", "dev", "-c", prelude + textwrap.dedent(source)]
 
 
-def run_script(source):
-    finished = subprocess.run(script(source), capture_output=True, text=True, check=False)
+def run_script(source, prelude=SCRIPT_PRELUDE):
+    finished = subprocess.run(script(source, prelude), capture_output=True, text=True, check=False)
     assert finished.returncode == 0, finished.stderr
     return finished
 

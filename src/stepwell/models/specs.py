@@ -1,19 +1,11 @@
-"""Turns a spec, such as `openai:NAME`, into a model."""
+"""Turns a spec, such as `openai:NAME`, into a model. Each format is imported only when a spec names it."""
 
 from functools import lru_cache
 
 from stepwell.kernel.errors import UsageError
-from stepwell.models.anthropic.model import AnthropicModel
-from stepwell.models.bedrock.model import BEDROCK, BedrockModel
-from stepwell.models.gemini.model import gemini_for
-from stepwell.models.local.model import LocalModel
-from stepwell.models.local.weights import is_path, is_repository
-from stepwell.models.openai.chat.model import ChatCompletionsModel
-from stepwell.models.openai.either_format import EitherFormatModel
 from stepwell.models.openai.presets import PRESETS, preset_at
-from stepwell.models.openai.responses.model import ResponsesModel
 from stepwell.models.protocol import Model
-from stepwell.models.wire.endpoint import ANTHROPIC, OPENAI
+from stepwell.models.wire.endpoint import ANTHROPIC, BEDROCK, OPENAI
 
 MAX_REMEMBERED_MODELS = 64
 _PROVIDERS = {
@@ -29,16 +21,22 @@ _PROVIDERS = {
 def resolve(spec: str) -> Model:
     """Returns the model that a spec names.
 
-    This is cheap enough to call for every run, since nothing is opened, imported or started before `respond`.
+    This is cheap enough to call for every run, since nothing is opened or started before `respond`.
     """
     prefix, _, rest = spec.partition(":")
     if spec.isprintable() and rest == rest.strip():
-        if gemini := gemini_for(spec):
-            return gemini
+        if prefix in ("gemini", "vertex"):
+            from stepwell.models.gemini.model import gemini_for
+
+            if gemini := gemini_for(spec):
+                return gemini
         if prefix in _PROVIDERS and rest:
             return _served_model(spec, *_PROVIDERS[prefix].environment())
-        if spec == "local" or (prefix == "local" and (is_path(rest) or is_repository(rest))):
-            return LocalModel(spec, rest)
+        if prefix == "local":
+            from stepwell.models.local.model import local_for
+
+            if local := local_for(spec):
+                return local
     raise UsageError(
         f"{spec!r} is not a model spec. Use {', '.join(f'{known}:NAME' for known in _PROVIDERS)}, "
         "vertex:NAME, local, local:PATH (a .gguf file) or local:HUB_REPO (owner/name)."
@@ -50,9 +48,17 @@ def resolve(spec: str) -> Model:
 def _served_model(spec: str, base_url: str, _api_key: str) -> Model:
     prefix, _, model = spec.partition(":")
     if prefix == "anthropic":
+        from stepwell.models.anthropic.model import AnthropicModel
+
         return AnthropicModel(model, name=spec)
     if prefix == "bedrock":
+        from stepwell.models.bedrock.model import BedrockModel
+
         return BedrockModel(model, name=spec)
+    from stepwell.models.openai.chat.model import ChatCompletionsModel
+    from stepwell.models.openai.either_format import EitherFormatModel
+    from stepwell.models.openai.responses.model import ResponsesModel
+
     at_openai = not base_url.strip() or preset_at(base_url) == "openai"
     if prefix == "openai-responses" or (prefix == "openai" and at_openai):
         return ResponsesModel(model, name=spec)

@@ -19,7 +19,7 @@ from stepwell.models.bedrock.traits import traits_of
 from stepwell.models.bedrock_names import model_id, region_in
 from stepwell.models.protocol import ModelError, OnDelta
 from stepwell.models.wire.client import Client
-from stepwell.models.wire.endpoint import Endpoint, Provider, checked_endpoint
+from stepwell.models.wire.endpoint import BEDROCK, Endpoint, checked_endpoint
 from stepwell.models.wire.faults import failure
 from stepwell.models.wire.served import DEFAULT_TIMEOUTS, ServedModel
 from stepwell.models.wire.transport import exchange
@@ -27,9 +27,6 @@ from stepwell.models.wire.transport import exchange
 if TYPE_CHECKING:
     from stepwell.models.bedrock.aws import Account
 
-BEDROCK = Provider(
-    "Amazon Bedrock", "", "AWS_ENDPOINT_URL_BEDROCK_RUNTIME", "AWS_BEARER_TOKEN_BEDROCK", needs_key=False
-)
 CREDENTIALS_TIMEOUT_SECONDS = 60.0
 _AT_AWS = re.compile(r".*\.(amazonaws\.(com|com\.cn|eu)|api\.aws)")
 _CLAUDES_WITH_STRUCTURED_OUTPUT = ((4, 5), (4, 6))

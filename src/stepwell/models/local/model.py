@@ -7,7 +7,7 @@ import threading
 from concurrent.futures import Future
 
 from stepwell.models.local.server import CONTEXT_TOKENS, HOST, Server, server_command
-from stepwell.models.local.weights import find_weights
+from stepwell.models.local.weights import find_weights, is_path, is_repository
 from stepwell.models.openai.chat.model import ChatCompletionsModel
 from stepwell.models.protocol import ModelError
 from stepwell.models.wire.endpoint import Endpoint
@@ -48,6 +48,14 @@ class LocalModel(ChatCompletionsModel):
     def _origin(self, endpoint: Endpoint) -> str:
         # The address is left out, because the port changes with every start.
         return f"chat:{self.name}"
+
+
+def local_for(spec: str) -> LocalModel | None:
+    """Returns None if what follows `local:` is neither a path nor a repository."""
+    source = spec.partition(":")[2]
+    if not (spec == "local" or is_path(source) or is_repository(source)):
+        return None
+    return LocalModel(spec, source)
 
 
 def _server_for(source: str) -> Future[Server]:

@@ -44,6 +44,9 @@ OPENAI = Provider("OpenAI", "https://api.openai.com/v1", "OPENAI_BASE_URL", "OPE
 ANTHROPIC = Provider(
     "Anthropic", "https://api.anthropic.com", "ANTHROPIC_BASE_URL", "ANTHROPIC_API_KEY", "anthropic"
 )
+BEDROCK = Provider(
+    "Amazon Bedrock", "", "AWS_ENDPOINT_URL_BEDROCK_RUNTIME", "AWS_BEARER_TOKEN_BEDROCK", needs_key=False
+)
 
 
 @dataclass(frozen=True)
