@@ -1,5 +1,7 @@
 """Every error that Stepwell raises on purpose. Each message gives a cause and a remedy."""
 
+from importlib.util import find_spec
+
 from stepwell.kernel.errors import (
     AlreadyDecided,
     RunNotCompleted,
@@ -65,6 +67,16 @@ def missing_extra(name: str, cause: object) -> UsageError:
     return UsageError(
         f"This needs Stepwell's `{name}` extra, which cannot be loaded ({cause}). {install_hint(name)}."
     )
+
+
+def require_extra(name: str, module: str) -> None:
+    """Raises `UsageError` if a module of this extra is not installed. The module is not imported."""
+    try:
+        is_installed = find_spec(module) is not None
+    except ImportError:  # Its parent package is missing too.
+        is_installed = False
+    if not is_installed:
+        raise missing_extra(name, f"{module} is not installed")
 
 
 def install_hint(extra: str) -> str:

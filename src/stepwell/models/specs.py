@@ -19,7 +19,7 @@ _PROVIDERS = {
 
 
 def resolve(spec: str) -> Model:
-    """Returns the model that a spec names.
+    """Returns the model that a spec names, or raises `UsageError` if the extra for it is missing.
 
     This is cheap enough to call for every run, since nothing is opened or started before `respond`.
     """
@@ -41,6 +41,13 @@ def resolve(spec: str) -> Model:
         f"{spec!r} is not a model spec. Use {', '.join(f'{known}:NAME' for known in _PROVIDERS)}, "
         "vertex:NAME, local, local:PATH (a .gguf file) or local:HUB_REPO (owner/name)."
     )
+
+
+def default_model() -> Model:
+    """Returns the model of an agent that names none. It may lack its extra, since a run can name another."""
+    from stepwell.models.local.model import LocalModel
+
+    return LocalModel("local", "")
 
 
 # A model remembers what it has learned about its server, so runs share it until its variables change.

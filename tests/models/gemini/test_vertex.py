@@ -1,6 +1,5 @@
 import asyncio
 import json
-import sys
 import threading
 
 import pytest
@@ -104,11 +103,9 @@ async def test_a_token_is_not_shown_in_an_error(server, model):
     assert "[key] has no access" in (await fault_of(model)).message
 
 
-async def test_what_is_missing_is_named(server, credentials, monkeypatch):
+async def test_what_is_missing_is_named(server, credentials):
     assert "GOOGLE_APPLICATION_CREDENTIALS" in (await fault_of(resolve("vertex:a"))).message
     assert "GOOGLE_CLOUD_PROJECT" in (await fault_of(GeminiModel("a", credentials=credentials))).message
-    monkeypatch.setitem(sys.modules, "google.auth", None)
-    assert "extra `vertex`" in (await fault_of(resolve("vertex:a"))).message
 
 
 async def test_neither_a_key_nor_an_address_in_code_uses_the_default_credentials(server):

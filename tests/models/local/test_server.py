@@ -135,11 +135,3 @@ async def test_a_missing_or_wrong_file_is_named(weights):
     assert f"{weights} is not a GGUF file" in (await fault_of(resolve(f"local:{weights}"))).message
     weights.unlink()
     assert f"{weights} cannot be read" in (await fault_of(resolve(f"local:{weights}"))).message
-
-
-async def test_with_no_llama_cpp_the_error_says_what_to_install(tmp_path, monkeypatch):
-    monkeypatch.setenv("PATH", str(tmp_path))
-    monkeypatch.setitem(sys.modules, "xllamacpp", None)
-    fault = await fault_of(resolve("local"))
-    assert fault.kind == "fatal"
-    assert "'local' extra" in fault.message

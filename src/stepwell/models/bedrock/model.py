@@ -7,7 +7,7 @@ from collections.abc import Callable, Mapping
 from typing import TYPE_CHECKING, TypeVar
 from urllib.parse import quote, urlsplit
 
-from stepwell.kernel.errors import UsageError
+from stepwell.errors import UsageError, missing_extra, require_extra
 from stepwell.kernel.format.files import File
 from stepwell.kernel.format.model import ModelReply, ModelRequest, ProviderTool
 from stepwell.kernel.format.values import Json
@@ -70,6 +70,7 @@ class BedrockModel(ServedModel):
             raise UsageError(f"session must be a session of botocore or boto3, not {type(session).__name__}.")
         if session is not None and api_key:
             raise UsageError("A session has its own credentials. Pass the session or api_key, not both.")
+        require_extra("bedrock", "botocore")
         super().__init__(
             base_model or model,
             name=name,
@@ -123,9 +124,7 @@ class BedrockModel(ServedModel):
             try:
                 from stepwell.models.bedrock.aws import Account
             except ImportError as error:
-                raise failure(
-                    "fatal", f"botocore cannot be loaded ({error}). Install Stepwell's `bedrock` extra."
-                ) from None
+                raise failure("fatal", str(missing_extra("bedrock", error))) from None
             if self._account is None and (self._is_signed or not self._base_url.strip()):
                 self._account = Account(self._session, self._region)
             self._is_loaded = True

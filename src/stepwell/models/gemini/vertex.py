@@ -9,7 +9,7 @@ from functools import partial
 from typing import TYPE_CHECKING, Any
 from urllib.parse import quote as url_quote
 
-from stepwell.kernel.errors import UsageError
+from stepwell.errors import UsageError, missing_extra, require_extra
 from stepwell.models.protocol import ModelError
 from stepwell.models.wire.endpoint import Provider
 from stepwell.models.wire.faults import failure, quote
@@ -53,6 +53,8 @@ class Tokens:
     """Keeps one access token in memory. Calls on any event loop share it, and share each renewal."""
 
     def __init__(self, credentials: "Credentials | None") -> None:
+        require_extra("vertex", "google.auth")
+        require_extra("vertex", "requests")
         self._given = credentials
         self._credentials: Any = None
         self.project = ""
@@ -115,7 +117,7 @@ class Tokens:
 
 def _explained(error: Exception) -> ModelError:
     if isinstance(error, ImportError):
-        return failure("fatal", "Vertex AI needs google-auth. Install Stepwell with the extra `vertex`.")
+        return failure("fatal", str(missing_extra("vertex", error)))
     from google.auth.exceptions import GoogleAuthError, TransportError
 
     # Only the library's own first words are quoted. Any others may hold the content of a key file.

@@ -6,8 +6,9 @@ import os
 import threading
 from concurrent.futures import Future
 
+from stepwell.errors import UsageError
 from stepwell.models.local.server import CONTEXT_TOKENS, HOST, Server, server_command
-from stepwell.models.local.weights import find_weights, is_path, is_repository
+from stepwell.models.local.weights import find_weights, is_path, is_repository, require_downloader
 from stepwell.models.openai.chat.model import ChatCompletionsModel
 from stepwell.models.protocol import ModelError
 from stepwell.models.wire.endpoint import Endpoint
@@ -55,6 +56,11 @@ def local_for(spec: str) -> LocalModel | None:
     source = spec.partition(":")[2]
     if not (spec == "local" or is_path(source) or is_repository(source)):
         return None
+    try:
+        server_command()
+        require_downloader(source)
+    except ModelError as error:
+        raise UsageError(str(error)) from None
     return LocalModel(spec, source)
 
 

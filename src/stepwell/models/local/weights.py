@@ -101,7 +101,14 @@ def _from_hub(repository: str) -> Weights:
     return Weights(path, SMOLLM2_TEMPLATE if is_smollm2(repository) else None)
 
 
-def _download(repository: str, path: Path) -> None:
+def require_downloader(source: str) -> None:
+    """Fails if the model will have to be downloaded, and the packages for that are missing."""
+    repositories = [source] if source else [DEFAULT_REPOSITORY, FALLBACK_REPOSITORY]
+    if not (is_path(source) or any(cached_path(each).exists() for each in repositories)):
+        _require_packages(repositories[0])
+
+
+def _require_packages(repository: str) -> None:
     for package in ("huggingface_hub", "gguf") if is_smollm2(repository) else ("huggingface_hub",):
         if not importlib.util.find_spec(package):
             raise failure(
@@ -109,6 +116,10 @@ def _download(repository: str, path: Path) -> None:
                 f"Downloading {repository} needs {package}, which is not installed. {INSTALL_EXTRA}, "
                 "or give a GGUF file as local:PATH.",
             )
+
+
+def _download(repository: str, path: Path) -> None:
+    _require_packages(repository)
     # The download runs in a child process, which keeps the hub's settings, threads and memory out of the
     # user's.
     command = [sys.executable, "-P", "-m", "stepwell.models.local.download", repository, str(path)]

@@ -16,6 +16,7 @@ from stepwell.kernel.format.request import RunRequest
 from stepwell.kernel.format.validation import check_id
 from stepwell.models import Model, resolve
 from stepwell.models.prices import price_of
+from stepwell.models.specs import default_model
 
 log = logging.getLogger("stepwell")
 
@@ -79,7 +80,8 @@ def _supports_output(model: Model, schema: dict[str, Any]) -> bool:
 
 
 def chosen_model(given: object) -> Model:
-    return as_model(given or os.environ.get("STEPWELL_MODEL") or "local")
+    named = given or os.environ.get("STEPWELL_MODEL")
+    return as_model(named) if named else default_model()
 
 
 def window_of(model: Model) -> int | None:
