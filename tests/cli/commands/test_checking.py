@@ -39,6 +39,10 @@ def found(model, *arguments):
     return {each["probe"]: (each["status"], each["detail"]) for each in outcome.json["probes"]}
 
 
+# No read takes in all of this comment, so the texts on either side of it arrive apart.
+IN_TWO_READS = wire.reply(wire.text(0, "1, "), b":" * 1_000_000 + b"\n\n", wire.text(1, "2"))
+
+
 def read_the_pdf(request):
     [_, document] = request.json["messages"][0]["content"]
     [page] = PdfReader(BytesIO(b64decode(document["source"]["data"])), strict=True).pages
@@ -53,7 +57,7 @@ def test_a_model_with_every_feature_passes_with_valid_requests_and_no_store(serv
     failure = {"type": "web_fetch_tool_result_error", "error_code": "unavailable"}
     ran = {"type": "code_execution_result", "stdout": "1", "stderr": "", "return_code": 0, "content": []}
     server.script(
-        *(HELLO, wire.reply(wire.text(0, "1, ", "2")), wire.whole(said("Hello."))),
+        *(HELLO, IN_TWO_READS, wire.whole(said("Hello."))),
         *(streamed(LOOK_UP), CODE),
         *(streamed(LOOK_UP, use("locker_code", locker=35)), streamed(said("7391 and 4826"))),
         *(streamed(LOOK_UP), HELLO),

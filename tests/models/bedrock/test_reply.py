@@ -118,7 +118,7 @@ async def test_a_reply_that_cannot_be_used(server, model, reply, kind):
 
 
 async def test_an_event_has_a_limit(server, model, monkeypatch):
-    monkeypatch.setattr("stepwell.models.bedrock.aws.MAX_EVENT_BYTES", 1000)
+    monkeypatch.setattr("stepwell.models.wire.transport.MAX_EVENT_BYTES", 1000)
     server.script(wire.reply(wire.text(0, *"x" * 50)), wire.stream(wire.text(0, "x" * 2000)[:1500]))
     assert (await ask(model)).message.text == "x" * 50
     assert "more than 1,000 bytes" in (await fault_of(model)).message

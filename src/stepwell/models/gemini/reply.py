@@ -157,7 +157,7 @@ class GeminiReader:
         parts = [part for item in self._items for part in self._parts(item)]
         parts = self._grounding.applied_to(parts, self._origin)
         if self._explanation and not any(isinstance(part, Text) for part in parts):
-            self.deltas(self._explanation)
+            Pieces(self.deltas).add(self._explanation)
             parts.append(Text(self._explanation))
         usage = self._usage and self._earlier_usage + self._usage
         return ModelReply(Message("assistant", tuple(parts)), usage, finish)
