@@ -31,6 +31,7 @@ from stepwell.kernel.format.results import (
 from stepwell.kernel.format.run_result import RunResult
 from stepwell.kernel.format.states import LoopState
 from stepwell.lazy import on_first_use
+from stepwell.memory.reranking import CrossEncoder
 from stepwell.runtime.agent import Agent, Workflow
 from stepwell.runtime.inbox import open_inbox
 from stepwell.runtime.maintenance.erasing import Erased
@@ -41,7 +42,6 @@ from stepwell.stores.protocol import Caps, RunInfo, Schedule, ThreadInfo
 from stepwell.version import __version__
 
 if TYPE_CHECKING:
-    from stepwell.memory.reranking import CrossEncoder
     from stepwell.runtime.schedules.follow_ups import schedule_follow_up
     from stepwell.toolsets.knowledge.toolset import Knowledge
     from stepwell.toolsets.skills.toolset import Skills
@@ -49,7 +49,6 @@ else:
     __getattr__ = on_first_use(
         __name__,
         {
-            "CrossEncoder": "stepwell.memory.reranking",
             "Knowledge": "stepwell.toolsets.knowledge.toolset",
             "Skills": "stepwell.toolsets.skills.toolset",
             "schedule_follow_up": "stepwell.runtime.schedules.follow_ups",

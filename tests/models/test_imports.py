@@ -4,7 +4,7 @@ UNUSED_LIBRARIES = (
     "anthropic botocore cronsim fastapi httpcore2 mcp numpy openai psycopg pypdf rich typer yaml"
 )
 UNUSED_PARTS = (
-    "a2a cli guards memory.reranking models.anthropic models.bedrock models.gemini models.local "
+    "a2a cli guards models.anthropic models.bedrock models.gemini models.local "
     "models.openai.responses runtime.formats server testing toolsets.knowledge toolsets.skills workspace"
 )
 

@@ -15,7 +15,7 @@ from stepwell.kernel.features.forks.feature import fork_of
 from stepwell.kernel.format.messages import File, Message, attachments
 from stepwell.kernel.format.validation import check_id, check_messages
 from stepwell.kernel.records import MessagesAdded
-from stepwell.runtime import copying, formats
+from stepwell.runtime import copying
 from stepwell.runtime.drive import journal, mailbox
 from stepwell.runtime.drive.host import Host
 from stepwell.runtime.maintenance import workspaces
@@ -43,6 +43,8 @@ async def add_messages(host: Host, thread: str, given: Iterable[object], owner: 
         )
     if not isinstance(items, Iterable):
         raise UsageError(f"`messages` must be a list of messages, not {given!r:.80}.")
+    from stepwell.runtime import formats
+
     messages = tuple(formats.read_messages([Message.user(x) if isinstance(x, str) else x for x in items]))
     view = await store.view(thread)
     if redact := redacting.for_thread(host.agents, view):

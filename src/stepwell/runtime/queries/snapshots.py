@@ -11,7 +11,6 @@ from stepwell.kernel.features.workflows.state import NodeState, nodes_of
 from stepwell.kernel.format.graph import NodeKind, NodeOutcome
 from stepwell.kernel.format.messages import Message
 from stepwell.kernel.format.values import Json
-from stepwell.runtime import formats
 from stepwell.runtime.drive import journal
 from stepwell.runtime.queries import lookup
 from stepwell.stores.protocol import (
@@ -50,9 +49,13 @@ class ThreadContextSnapshot:
     """What each capability keeps in the thread, by the capability's name."""
 
     def to_openai(self) -> list[dict[str, Json]]:
+        from stepwell.runtime import formats
+
         return formats.to_openai(self._answered())
 
     def to_anthropic(self) -> list[dict[str, Json]]:
+        from stepwell.runtime import formats
+
         return formats.to_anthropic(self._answered())
 
     def _answered(self) -> tuple[Message, ...]:
