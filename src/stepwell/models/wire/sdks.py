@@ -16,13 +16,13 @@ class SdkClient(Client):
     """It uses only what the two SDKs have in common."""
 
     def __init__(self, sdk: Any, provider: Provider) -> None:
+        self._sdk = sdk
         # The SDK is not imported for this check. If it is not loaded it cannot have made the client, and it
         # may not even be installed.
         self._module: Any = sys.modules.get(provider.sdk)
         name = _CLIENT_CLASSES[provider.sdk]
         if not isinstance(sdk, getattr(self._module, name, ())):
             raise UsageError(f"client must be an {provider.sdk}.{name}, not {type(sdk).__name__}.")
-        self._sdk: Any = sdk
         self.is_azure = isinstance(sdk, getattr(self._module, "AsyncAzureOpenAI", ()))
         super().__init__(Endpoint(str(self._sdk.base_url), self._sdk.api_key or "", provider=provider))
 
