@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 
 from stepwell.models import Delta, Message, ModelError, ModelRequest, ModelSettings, Reasoning, Transcript
-from stepwell.models.wire.transport import Event
+from stepwell.models.wire.events import Event
 
 CAPTURES = Path(__file__).with_name("captures")
 """Raw replies of llama.cpp's server, running SmolLM2-360M-Instruct."""
@@ -36,12 +36,12 @@ async def fault_of(model, *turns, **options):
     return caught.value.fault
 
 
-def script(source):
-    return [sys.executable, "-X", "dev", "-c", SCRIPT_PRELUDE + textwrap.dedent(source)]
+def script(source, prelude=SCRIPT_PRELUDE):
+    return [sys.executable, "-X", "dev", "-c", prelude + textwrap.dedent(source)]
 
 
-def run_script(source):
-    finished = subprocess.run(script(source), capture_output=True, text=True, check=False)
+def run_script(source, prelude=SCRIPT_PRELUDE):
+    finished = subprocess.run(script(source, prelude), capture_output=True, text=True, check=False)
     assert finished.returncode == 0, finished.stderr
     return finished
 

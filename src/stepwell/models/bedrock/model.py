@@ -7,7 +7,7 @@ from collections.abc import Callable, Mapping
 from typing import TYPE_CHECKING, TypeVar
 from urllib.parse import quote, urlsplit
 
-from stepwell.kernel.errors import UsageError
+from stepwell.errors import UsageError, missing_extra, require_extra
 from stepwell.kernel.format.files import File
 from stepwell.kernel.format.model import ModelReply, ModelRequest, ProviderTool
 from stepwell.kernel.format.values import Json
@@ -18,8 +18,8 @@ from stepwell.models.bedrock.request import Encoded, encode_request
 from stepwell.models.bedrock.traits import traits_of
 from stepwell.models.bedrock_names import model_id, region_in
 from stepwell.models.protocol import ModelError, OnDelta
-from stepwell.models.wire.clients import Client
-from stepwell.models.wire.endpoint import Endpoint, Provider, checked_endpoint
+from stepwell.models.wire.client import Client
+from stepwell.models.wire.endpoint import BEDROCK, Endpoint, checked_endpoint
 from stepwell.models.wire.faults import failure
 from stepwell.models.wire.served import DEFAULT_TIMEOUTS, ServedModel
 from stepwell.models.wire.transport import exchange
@@ -27,9 +27,6 @@ from stepwell.models.wire.transport import exchange
 if TYPE_CHECKING:
     from stepwell.models.bedrock.aws import Account
 
-BEDROCK = Provider(
-    "Amazon Bedrock", "", "AWS_ENDPOINT_URL_BEDROCK_RUNTIME", "AWS_BEARER_TOKEN_BEDROCK", needs_key=False
-)
 CREDENTIALS_TIMEOUT_SECONDS = 60.0
 _AT_AWS = re.compile(r".*\.(amazonaws\.(com|com\.cn|eu)|api\.aws)")
 _CLAUDES_WITH_STRUCTURED_OUTPUT = ((4, 5), (4, 6))
@@ -73,6 +70,7 @@ class BedrockModel(ServedModel):
             raise UsageError(f"session must be a session of botocore or boto3, not {type(session).__name__}.")
         if session is not None and api_key:
             raise UsageError("A session has its own credentials. Pass the session or api_key, not both.")
+        require_extra("bedrock", "botocore")
         super().__init__(
             base_model or model,
             name=name,
@@ -126,9 +124,7 @@ class BedrockModel(ServedModel):
             try:
                 from stepwell.models.bedrock.aws import Account
             except ImportError as error:
-                raise failure(
-                    "fatal", f"botocore cannot be loaded ({error}). Install Stepwell's `bedrock` extra."
-                ) from None
+                raise failure("fatal", str(missing_extra("bedrock", error))) from None
             if self._account is None and (self._is_signed or not self._base_url.strip()):
                 self._account = Account(self._session, self._region)
             self._is_loaded = True
@@ -164,7 +160,7 @@ class BedrockModel(ServedModel):
         return reply
 
     async def _exchange(self, client: Client, encoded: Encoded, origin: str, on_delta: OnDelta) -> ModelReply:
-        from stepwell.models.bedrock.aws import events
+        from stepwell.models.bedrock.aws import BinaryEvents
 
         path, headers = self._path + ("-stream" if encoded.streamed else ""), self._headers
         signer = self._account if self._is_signed else None
@@ -181,7 +177,7 @@ class BedrockModel(ServedModel):
                 self._timeouts,
                 streamed=encoded.streamed,
                 headers=headers,
-                framing=events,
+                splitter=BinaryEvents,
             )
         except ModelError as error:
             if signer and faults.has_expired(error) and await _in_thread(lambda: signer.renew(headers)):
