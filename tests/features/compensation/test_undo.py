@@ -325,3 +325,19 @@ async def test_an_undo_whose_guard_fails_waits_for_a_person(decision, log):
     waiting = await till.start()
     assert "before_tool failed" in waiting.pending[0].reason
     assert ((await till.decide(waiting, decision)).reason, till.log) == ("node_failed", log)
+
+
+async def test_a_candidate_of_unknown_outcome_is_settled_though_another_won():
+    trip = Trip(reserve=[ConnectionError()], confirm=[ToolError("Sold out.")])
+
+    def first(candidates: list[str]) -> int:
+        return 0
+
+    flow = Workflow("trip")
+    room = flow.best_of(trip.reserve, {"what": "room ${index}"}, times=2, judge=first, undo=trip.release)
+    flow.tool(trip.confirm, after=room)
+    (item,) = (await flow.run({})).pending
+    assert (item.kind, item.tool, len(trip.log)) == ("uncertain", "reserve", 1)
+    result = await flow.run(decisions=[Answer(item.id, "lost")])
+    assert (result.status, result.unknown_calls) == ("failed", ())
+    assert trip.log[1] == "release lost" and len(trip.log) == 3

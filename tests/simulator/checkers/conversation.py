@@ -97,6 +97,7 @@ def stored_once(evidence):
             for record, body in zip(journal.records, journal.bodies, strict=True)
             if record["kind"] not in _QUOTING + _PASSING_ON and record.get("tool") not in BUILT_IN_READS
             if not (record["kind"] == "messages_added" and journal.dropped_runs())  # They may be added again.
+            if record.get("item", {}).get("type") != "rewind"  # It was refused, and quotes the window.
             if "lineage" not in record.get("request", ())  # It holds the parent's working set.
             if record.get("item", {}).get("tool") not in ("", "remember")
             for mark in dict.fromkeys(found[0] for found in MARK.finditer(body) if found[1] == thread)

@@ -148,7 +148,7 @@ class Compensation(Feature[Scope]):
         if kept.begun:
             return _go_on(scope, run, kept.begun)
         has_work = kept.finished or any(
-            at.node.undo and at.outcome and at.outcome.unknown for at in nodes_of(run).values()
+            at.node.undo and steps.unknown_items(at) for at in nodes_of(run).values()
         )
         return _begin(scope, run, reason, error) if has_work else None
 

@@ -14,13 +14,17 @@ _DID_IT = (
 )
 
 
+def unknown_items(at: NodeState) -> list[int]:
+    """Only `best_of` can complete in spite of one, so a large map that completed is not gone through."""
+    may_have = at.outcome and (at.outcome.unknown or at.node.kind == "best_of")
+    return [index for index, item in enumerate(at.items) if item and item.unknown] if may_have else []
+
+
 def next_to_settle(state: State, run: Run) -> UndoStepAdded | None:
     """A tool is settled on its own thread, which knows the call for a repeat and so asks a person first."""
     tried, members = Undoable.of(run).tried, state.profile.team.members if state.profile.team else {}
     for name, at in nodes_of(run).items():
-        for index, item in enumerate(at.items if at.outcome and at.outcome.unknown else ()):
-            if not (item and item.unknown):
-                continue
+        for index in unknown_items(at):
             target, step_id = node_kinds.target(at, index), _step_id("settle", at, index)
             if target in members:
                 step = Node(step_id, "ask", input=_DID_IT.format(label(at, index)))
