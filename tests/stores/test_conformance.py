@@ -43,7 +43,7 @@ async def hold(store, thread, holder):
     claim = await store.claim(thread, holder)
 
     def append(*, closed=(), sent=(), **fields):
-        batch = Batch(append=Append(thread, holder, claim.epoch, **fields), closed=closed, sent=sent)
+        batch = Batch(append=Append(thread, holder, claim.epoch, **fields), closed=[*closed], sent=[*sent])
         return store.commit(batch)
 
     return append

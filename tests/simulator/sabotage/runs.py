@@ -99,7 +99,7 @@ def intent_is_not_synced(project, new_records, after, append, batch):
 
 
 @sabotage(writes, "_append", caught_by="displaced_owners_write_nothing", theme="takeovers", seed=122)
-def fencing_is_off(append, db, given, now):
+def fencing_is_off(append, db, given):
     """Both halves of it: the check of the epoch, and that of the journal's end."""
     query = f"SELECT holder, epoch, {reads.HEAD} FROM threads t WHERE id = ?"
     holder, epoch, head = db.execute(query, (given.thread,)).fetchone()
@@ -108,7 +108,7 @@ def fencing_is_off(append, db, given, now):
         for seq, entry in enumerate(given.entries, head + 1)
     ]
     db.execute("UPDATE threads SET holder = ? WHERE id = ?", (holder or given.holder, given.thread))
-    return append(db, replace(given, holder=holder or given.holder, epoch=epoch, entries=entries), now)
+    return append(db, replace(given, holder=holder or given.holder, epoch=epoch, entries=entries))
 
 
 @sabotage(intake, "Batch", caught_by="nothing_acknowledged_is_lost", seed=13)

@@ -159,7 +159,7 @@ async def test_a_step_is_two_statements_and_no_job(url, monkeypatch):
         statements.clear()
         await agent.run("Go.", store=url)
         return sum("journal" in x and "INSERT" in x for x in statements), sum(
-            "SET job = n" in x for x in statements
+            "INSERT INTO procrastinate_jobs" in x for x in statements
         )
 
     (few, few_jobs), (many, many_jobs) = await cost(1), await cost(21)
@@ -167,6 +167,57 @@ async def test_a_step_is_two_statements_and_no_job(url, monkeypatch):
     assert (
         sql(url, "SELECT * FROM procrastinate_jobs") == sql(url, "SELECT * FROM procrastinate_events") == []
     )
+
+
+async def test_a_run_needs_one_statement_each_to_be_sent_claimed_started_and_ended(url, monkeypatch):
+    statements, execute = [], PostgresConnection.execute
+    async with Runtime(Shop().agent, store=url) as runtime:
+        await runtime.run("hello")
+        monkeypatch.setattr(
+            PostgresConnection, "execute", lambda *x: (statements.append(x[1]), execute(*x))[1]
+        )
+        for _ in range(2):
+            await runtime.run("hello", thread="t", owner="ann")
+        assert sum("INSERT" in x or "UPDATE" in x for x in statements if "heartbeat" not in x) == 8
+
+
+@pytest.mark.parametrize("verb", ["release", "claim"])
+async def test_mail_that_comes_between_a_statements_start_and_its_lock_is_seen(
+    store, holder, url, monkeypatch, verb
+):
+    await create(store, "t")
+    append = await hold(store, "t", holder) if verb == "release" else None
+    execute = PostgresConnection.execute
+
+    def held_up(db, query, *values):
+        lock, wait = "FOR UPDATE SKIP LOCKED", "pg_advisory_xact_lock(7, 7)::text = ''"
+        return execute(db, query.replace(lock, f"AND {wait} {lock}", 1), *values)
+
+    monkeypatch.setattr(PostgresConnection, "execute", held_up)
+    with psycopg.connect(parse(url).conninfo) as gate:
+        gate.execute("SELECT pg_advisory_xact_lock(7, 7)")
+        waiting = asyncio.ensure_future(
+            append(entries=entries(1), details=StatusDetails("idle"), release="unless_mail")
+            if append
+            else store.claim("t", holder)
+        )
+        await until(lambda: waiting.done() or sql(url, "SELECT 1 FROM pg_locks WHERE NOT granted"))
+        assert not waiting.done(), waiting.result()
+        await store.commit(Batch(sent=[("t", b"late")]))
+    if append:
+        assert await waiting is False
+    else:
+        assert [mail.body for mail in (await waiting).mail] == [b"late"]
+
+
+async def test_of_claims_that_share_a_statement_one_wins_and_a_bad_id_harms_no_other(store, holder):
+    await create(store, "a", "b")
+    other = await store.join()
+    claims = await asyncio.gather(*(store.claim("a", x) for x in (holder, other)))
+    assert sum(map(bool, claims)) == 1
+    claims = await asyncio.gather(store.claim("\0", holder), store.claim("b", holder))
+    assert [*map(bool, claims)] == [False, True]
+    await store.leave(other)
 
 
 async def test_a_thread_has_one_job_at_most_and_none_for_a_far_timer(store, holder, url):

@@ -37,12 +37,12 @@ def _bound(values: Values, names: tuple[str, ...]) -> list[Any]:
     return [_adapted(value) if type(value) in (str, list) else value for value in ordered]
 
 
-def _adapted(value: str | list[str | int]) -> object:
+def _adapted(value: str | list[Any]) -> object:
     if isinstance(value, str):
         # Postgres text cannot hold NUL. No id contains NUL or \1, so the lookup still finds nothing.
         return value.replace("\0", "\1")
     # If it needs no escapes, a JSON array is a Postgres array with other brackets, and encoding it is many
-    # times quicker than psycopg's adapter.
+    # times quicker than psycopg's adapter. Bytes come out in base64.
     spelled = encode(value).decode()
     return value if "\\" in spelled else f"{{{spelled[1:-1]}}}"
 
@@ -102,11 +102,13 @@ class PostgresConnection:
             values = [value for row in group for value in row]
             self.execute(f"INSERT INTO {table} VALUES {marks} ON CONFLICT DO NOTHING", values)
 
-    def begin_consistent_read(self) -> None:
-        if not self._is_consistent:
-            self._is_consistent = True
-            self.raw.commit()  # On a shared connection, an earlier query has begun a transaction.
-            self.raw.begin(is_snapshot=True)
+    def begin_consistent_read(self) -> bool:
+        if self._is_consistent:
+            return False
+        self._is_consistent = True
+        self.raw.commit()  # On a shared connection, an earlier query has begun a transaction.
+        self.raw.begin(is_snapshot=True)
+        return True
 
     def plan_for_values(self) -> None:
         self.begin_consistent_read()

@@ -13,12 +13,12 @@ from psycopg import errors
 from psycopg_pool import ConnectionPool, PoolTimeout
 
 from stepwell.errors import StoreError
-from stepwell.stores.postgres import schema, settings, steps
+from stepwell.stores.postgres import claims, schema, settings, steps
 from stepwell.stores.postgres.address import RESERVED_CONNECTIONS, SERVER_TIMEOUT_SECONDS, Address
 from stepwell.stores.postgres.connection import PostgresConnection
 from stepwell.stores.postgres.failures import failure
 from stepwell.stores.postgres.watch import Unanswered, Watchdog, WatchedConnection
-from stepwell.stores.protocol import Append
+from stepwell.stores.protocol import Append, Claim, Clock
 from stepwell.stores.sql.durable import WAIT_AFTER_GRACE_SECONDS, DurableDatabase, Stage
 from stepwell.stores.sql.format import FORMAT_VERSION
 from stepwell.stores.sql.grouping import GroupWriter, Job
@@ -37,9 +37,9 @@ _RACES = (errors.DeadlockDetected, errors.UniqueViolation, errors.SerializationF
 class PostgresDatabase(DurableDatabase):
     _pool: ConnectionPool[WatchedConnection]
 
-    def __init__(self, address: Address) -> None:
+    def __init__(self, address: Address, clock: Clock | None = None) -> None:
         super().__init__(address.name, threading.Lock())
-        self.address = address
+        self.address, self._clock = address, clock or Clock()
         self._meta: dict[str, str] = {}
         self._watchdog = Watchdog(self._spare, self.should_stop_waiting)
 
@@ -103,7 +103,7 @@ class PostgresDatabase(DurableDatabase):
         self._threads = ThreadPoolExecutor(
             self.address.connections - RESERVED_CONNECTIONS, "stepwell-postgres"
         )
-        self._steps = GroupWriter(self._append_all)
+        self._steps = GroupWriter(self._commit_group)
 
     def _stop(self) -> None:
         with self.closing(0):  # No user is left to wait for the work on these threads.
@@ -143,14 +143,37 @@ class PostgresDatabase(DurableDatabase):
             await self.write(lambda db: db.execute("SELECT FROM meta WHERE name = 'format' FOR KEY SHARE"))
 
     async def append(self, append: Append) -> bool:
-        """Try to append records in a round trip that is shared with others. Return whether that worked."""
+        """Try to commit an append in a round trip that is shared with others. Return whether that worked."""
         self._require_open()
         return bool(await self._steps.submit(append))
 
-    def _append_all(self, jobs: list[Job[Append]]) -> None:
-        written = self.run(lambda db: steps.append_all(db, [job.task for job in jobs]), False)
-        for number, job in enumerate(jobs, 1):
-            job.result = number in written
+    async def claim(self, thread: str, holder: str) -> Claim | None:
+        """Try to take a thread in the same way."""
+        self._require_open()
+        claim: Claim | None = await self._steps.submit(claims.Wanted(thread, holder))
+        return claim
+
+    def _commit_group(self, jobs: list[Job[Any]]) -> None:
+        appending = [job for job in jobs if type(job.task) is Append]
+        claiming = [job for job in jobs if type(job.task) is not Append]
+        appends, wanted = [job.task for job in appending], [job.task for job in claiming]
+
+        def work(db: PostgresConnection) -> list[object]:
+            now = self._clock.now()
+            written = steps.append_all(db, appends, now) if appends else []
+            return [*written, *(claims.claim_all(db, wanted, now) if wanted else ())]
+
+        # A statement that commits by itself may be run twice, or long after we gave up on it. That does no
+        # harm unless it changes who holds a thread.
+        needs_transaction = bool(wanted) or any(x.release != "no" for x in appends)
+        try:
+            results = self.run(work, needs_transaction)
+        except StoreError as error:
+            if isinstance(error.__cause__, psycopg.DataError | psycopg.IntegrityError):
+                return  # One job has a bad value. All take the usual path, where it fails alone.
+            raise
+        for job, result in zip([*appending, *claiming], results, strict=True):
+            job.result = result
 
     @asynccontextmanager
     async def moment(self) -> AsyncIterator[Read[Any]]:

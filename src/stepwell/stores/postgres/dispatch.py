@@ -12,11 +12,9 @@ then it is only the `wake_at` of its thread.
 import time
 from collections.abc import Collection, Iterable
 from contextlib import suppress
-from datetime import UTC, datetime, timedelta
+from datetime import UTC, datetime
 from functools import partial
 from hashlib import blake2b
-
-from procrastinate.jobs import Job
 
 from stepwell.errors import StoreError
 from stepwell.stores.postgres import jobs
@@ -27,10 +25,10 @@ from stepwell.stores.protocol import Clock
 from stepwell.stores.sql.database import Connection, IsAlive
 from stepwell.stores.sql.fairness import OWNER, Turns
 
-_ANY_WORKER = "any"
+ANY_WORKER = "any"
 _REPAIRED_AT_ONCE = 500
 _NEEDS = (
-    "SELECT id, holder, needs, wake_at, job_for, EXISTS (SELECT 1 FROM mail WHERE thread = t.key), now() "
+    "SELECT id, holder, needs, wake_at, job_for, EXISTS (SELECT 1 FROM mail WHERE thread = t.key) "
     "FROM threads t WHERE id = ANY(?) ORDER BY wake_at, key"
 )
 # Unlike procrastinate's `finish_job`, this does not fail if the job is already gone.
@@ -39,10 +37,18 @@ WITH old AS (SELECT key, job FROM threads WHERE id = ANY(?) AND job IS NOT NULL)
 cleared AS (UPDATE threads SET job = NULL, job_for = NULL WHERE key IN (SELECT key FROM old))
 DELETE FROM procrastinate_jobs WHERE id IN (SELECT job FROM old)
 """
-_REMEMBER = (
-    "UPDATE threads t SET job = n.job, job_for = n.need "
-    "FROM unnest(?::text[], ?::bigint[], ?::text[]) AS n (id, job, need) WHERE t.id = n.id"
+# The start is set by the server's clock. Otherwise a server whose clock is ahead of ours would wake the
+# thread over and over.
+_DEFER = """
+WITH wanted AS MATERIALIZED (
+    SELECT *, nextval('procrastinate_jobs_id_seq') AS job
+    FROM unnest(?::text[], ?::text[], ?::text[], ?::float8[]) AS n (id, queue, need, delay)
+), made AS (
+    INSERT INTO procrastinate_jobs (id, queue_name, task_name, lock, scheduled_at)
+    SELECT job, queue, 'wake', id, now() + make_interval(secs => delay) FROM wanted
 )
+UPDATE threads t SET job = n.job, job_for = n.need FROM wanted n WHERE t.id = n.id
+"""
 _OWNER = f'{OWNER} COLLATE "C"'
 # These two take the place of procrastinate's `fetch_job`, which serves jobs strictly in order.
 _DUE = f"""
@@ -71,6 +77,11 @@ _TAKE = (
 def _queue(agent: str | None) -> str:
     """Hash the agent's name, because a queue's name becomes part of a channel's name, which has 63 bytes."""
     return blake2b((agent or "").encode(), digest_size=12).hexdigest()
+
+
+def need_of(queue: str, at: float) -> str:
+    """What a thread's row says that its job is for."""
+    return f"{queue} {at}"
 
 
 class JobDispatch:
@@ -109,34 +120,23 @@ class JobDispatch:
     def wake(self, db: Connection, threads: Iterable[str], not_before: float = 0.0) -> None:
         now, is_alive = self._clock.now(), self.liveness(db)
         stale, wanted = [], []
-        for thread, holder, agent, wake_at, job_for, has_mail, server_now in db.execute(
-            _NEEDS, ([*threads],)
-        ):
+        for thread, holder, agent, wake_at, job_for, has_mail in db.execute(_NEEDS, ([*threads],)):
             if holder is not None:
-                queue, at = (None if is_alive(holder) else _ANY_WORKER), 0.0
+                queue, at = (None if is_alive(holder) else ANY_WORKER), 0.0
             elif has_mail:
-                queue, at = _ANY_WORKER, 0.0  # Reading mail needs no agent.
+                queue, at = ANY_WORKER, 0.0  # Reading mail needs no agent.
             else:
                 is_near = wake_at is not None and wake_at <= now + self._address.takeover_seconds
                 queue, at = (_queue(agent) if is_near else None), wake_at
-            if (need := queue and f"{queue} {at}") != job_for:
+            if (need := queue and need_of(queue, at)) != job_for:
                 stale += [thread] if job_for else []
                 if queue:
-                    # The start is set by the server's clock. Otherwise a server whose clock is ahead of ours
-                    # would wake the thread over and over.
                     delay = max(at, not_before) - now
-                    start = server_now + timedelta(seconds=delay) if delay > 0 else None
-                    job = Job(
-                        queue=queue, lock=thread, queueing_lock=None, task_name="wake", scheduled_at=start
-                    )
-                    wanted.append((job, need))
+                    wanted.append((thread, queue, need, delay if delay > 0 else None))
         if stale:
             self.forget(db, stale)
         if wanted:
-            made = jobs.call(jobs.manager(db).batch_defer_jobs_async([job for job, _ in wanted]))
-            db.execute(
-                _REMEMBER, ([x.lock for x in made], [x.id for x in made], [need for _, need in wanted])
-            )
+            db.execute(_DEFER, list(map(list, zip(*wanted, strict=True))))
 
     def forget(self, db: Connection, threads: Collection[str]) -> None:
         db.execute(_FORGET, ([*threads],))
@@ -144,7 +144,7 @@ class JobDispatch:
     async def due(self, holder: str, agents: Collection[str], limit: int, skip: Collection[str]) -> list[str]:
         if time.monotonic() - self._repaired_at >= self._address.beat_seconds:
             await self._repair_wakes()
-        queues = [_ANY_WORKER, *map(_queue, agents)]
+        queues = [ANY_WORKER, *map(_queue, agents)]
         return await self._database.write(lambda db: self._fetch(db, int(holder), queues, limit, skip))
 
     def _fetch(

@@ -116,7 +116,7 @@ class Heartbeats:
             values = (self.was_cut_off, bool(self.holders), self._address.silence_seconds)
             return set(db.execute(_ALIVE, values).fetchone()[0])
 
-        return lambda holder: holder in alive() or holder in map(str, self.holders)
+        return lambda holder: holder in map(str, self.holders) or holder in alive()
 
     def prune(self, db: Connection) -> None:
         """Delete the rows of holders that have long been silent.

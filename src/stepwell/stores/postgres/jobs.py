@@ -5,9 +5,7 @@ from typing import Any, LiteralString, TypeVar, cast
 
 from procrastinate.connector import BaseConnector
 from procrastinate.manager import JobManager
-from procrastinate.types import JobToDefer
 from psycopg.rows import dict_row
-from psycopg.types.json import Jsonb
 
 from stepwell.stores.postgres.connection import PostgresConnection
 from stepwell.stores.sql.database import Connection
@@ -33,9 +31,6 @@ class _Connector(BaseConnector):
         self._raw = db.raw
 
     async def execute_query_all_async(self, query: LiteralString, **arguments: Any) -> list[dict[str, Any]]:
-        if "jobs" in arguments:
-            jobs: list[JobToDefer] = arguments["jobs"]
-            arguments["jobs"] = [tuple(Jsonb(x) if isinstance(x, dict) else x for x in job) for job in jobs]
         return self._raw.cursor(row_factory=dict_row).execute(query, arguments).fetchall()
 
     async def execute_query_one_async(self, query: LiteralString, **arguments: Any) -> dict[str, Any]:

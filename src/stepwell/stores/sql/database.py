@@ -49,8 +49,11 @@ class Connection(Protocol):
     def execute(self, query: str, values: Values = (), /) -> Cursor: ...
     def executemany(self, query: str, rows: Iterable[Sequence[Any]], /) -> object: ...
 
-    def begin_consistent_read(self) -> None:
-        """Make all later queries of this read see the database as it is at one moment."""
+    def begin_consistent_read(self) -> bool:
+        """Make all later queries of this read see the database as it is at one moment.
+
+        Return whether earlier queries may have seen another.
+        """
 
     def plan_for_values(self) -> None:
         """Plan this read's queries for their actual values.

@@ -4,6 +4,11 @@ from typing import Any
 
 HEAD = "(SELECT coalesce(max(seq), 0) FROM journal WHERE thread = t.key)"
 """The seq of the last record of the thread `t`."""
+IS_RETIRED = "EXISTS (SELECT 1 FROM meta WHERE name = 'retired')"
+NEEDS_SWEEP = (
+    "(EXISTS (SELECT 1 FROM spools WHERE sweep_at <= :now) "
+    "OR EXISTS (SELECT 1 FROM memories WHERE expires_at <= :now))"
+)
 WITH_TREE = (
     "WITH RECURSIVE tree (id) AS "
     "(SELECT id FROM threads WHERE id = ? UNION SELECT t.id FROM threads t JOIN tree ON t.parent = tree.id)"

@@ -45,6 +45,18 @@ _RUN_STATUS = "CASE WHEN r.status = 'running' AND t.status = 'waiting' THEN 'wai
 _MAIL_COUNT = "(SELECT count(*) FROM mail WHERE thread = t.key)"
 _RUN_EXPRESSIONS = {name: f"r.{name}" for name in RUN_COLUMNS} | {"thread": "t.id", "status": _RUN_STATUS}
 _RUN_FILTERS = _RUN_EXPRESSIONS | {"owner": "t.owner", "is_root": "(t.parent IS NULL)"}
+# One statement is enough for most views, since the run that is wanted is usually the thread's newest.
+_VIEW, _VIEW_OF_RUN = (
+    f"SELECT nonce, holder, standing, {HEAD}, {_MAIL_COUNT}, "
+    "EXISTS (SELECT 1 FROM pending WHERE root = coalesce(t.root, t.id) AND closed IS NULL), "
+    "(SELECT count(*) FROM runs WHERE thread = t.key AND status = 'queued'), "
+    f"{', '.join(f't.{name}' for name in THREAD_COLUMNS)}, {', '.join(_RUN_EXPRESSIONS.values())} "
+    f"FROM threads t LEFT JOIN runs r ON {which} WHERE t.id = ?"
+    for which in (
+        "r.key = (SELECT max(key) FROM runs WHERE thread = t.key)",
+        "r.id = ? AND r.thread + 0 = t.key",
+    )
+)
 
 
 def _decode(stored: Any, kind: type[T], thread: str) -> T:
@@ -82,10 +94,6 @@ def _listing(
 def key_of(db: Connection, table: Table, row_id: str) -> int | None:
     row = db.execute(f"SELECT key FROM {table} WHERE id = ?", (row_id,)).fetchone()
     return int(row[0]) if row else None
-
-
-def head(db: Connection, key: int) -> int:
-    return db.execute("SELECT max(seq) FROM journal WHERE thread = ?", (key,)).fetchone()[0] or 0
 
 
 def entries(db: Connection, thread: str, after: int, limit: int) -> list[Entry]:
@@ -130,24 +138,22 @@ def _thread_info(values: Collection[Any]) -> ThreadInfo:
 
 
 def view(db: Connection, thread: str, run_id: str | None, now: float, is_alive: IsAlive) -> ThreadView | None:
-    db.begin_consistent_read()
-    row = db.execute(
-        f"SELECT nonce, holder, standing, {HEAD}, {_MAIL_COUNT}, "
-        "EXISTS (SELECT 1 FROM pending WHERE root = coalesce(t.root, t.id) AND closed IS NULL), "
-        "(SELECT count(*) FROM runs WHERE thread = t.key AND status = 'queued'), "
-        f"{', '.join(THREAD_COLUMNS)} FROM threads t WHERE id = ?",
-        (thread,),
-    ).fetchone()
-    if row is None:
+    query, values = (_VIEW_OF_RUN, (run_id, thread)) if run_id else (_VIEW, (thread,))
+    if (row := db.execute(query, values).fetchone()) is None:
         return None
-    nonce, holder, body, last_seq, mail_count, has_items, queued, *info = row
-    details = _decode(body, StatusDetails, thread)
-    run_id = run_id or details.run_id
-    found = runs(db, RunFilter(id=run_id, thread=thread), None, 1) if run_id else []
-    thread_info = _thread_info(info)
-    is_unfinished_child = thread_info.root and thread_info.status in ("running", "waiting")
+    nonce, holder, body, last_seq, mail_count, has_items, queued, *rest = row
+    details, info = _decode(body, StatusDetails, thread), _thread_info(rest[: len(THREAD_COLUMNS)])
+    run = rest[len(THREAD_COLUMNS) :]
+    is_other_run = not run_id and details.run_id not in (None, run[0])
+    has_branches = details.has_children or (info.root and info.status in ("running", "waiting"))
+    if (has_items or is_other_run or has_branches) and db.begin_consistent_read():
+        return view(db, thread, run_id, now, is_alive)
+    if is_other_run:
+        found = next(iter(runs(db, RunFilter(id=details.run_id, thread=thread), None, 1)), None)
+    else:
+        found = _run_info(run) if run[0] is not None and (run_id or details.run_id) else None
     return ThreadView(
-        thread_info,
+        info,
         nonce,
         details,
         _hold(holder, is_alive),
@@ -155,8 +161,8 @@ def view(db: Connection, thread: str, run_id: str | None, now: float, is_alive: 
         mail_count,
         queued,
         tuple(pending(db, thread, None, None, ALL, now)) if has_items else (),
-        found[0] if found else None,
-        _branches(db, thread_info, is_alive) if details.has_children or is_unfinished_child else (),
+        found,
+        _branches(db, info, is_alive) if has_branches else (),
     )
 
 
@@ -255,11 +261,6 @@ def _rooted(values: Sequence[Any]) -> RootedItem:
     root = _thread_info(columns)
     how = closed and _decode(closed, PendingClosed, root.id)
     return RootedItem(PendingRow(_decode(item, Pending, root.id), how), root)
-
-
-def needs_sweep(db: Connection, now: float) -> bool:
-    query = "SELECT 1 FROM spools WHERE sweep_at <= ? UNION ALL SELECT 1 FROM memories WHERE expires_at <= ?"
-    return db.execute(f"{query} LIMIT 1", (now, now)).fetchone() is not None
 
 
 def dump(db: Connection, thread: str, now: float) -> Dump | None:

@@ -41,6 +41,10 @@ def add(db: Connection, thread_key: int, messages: Iterable[Said]) -> None:
         db.add_terms(db.insert_row(query, (thread_key, seq, hashes)), shortened(hashes))
 
 
+def rows(messages: Iterable[Said]) -> list[tuple[int, bytes]]:
+    return [(seq, b"".join(map(_hash, terms))) for seq, terms in messages]
+
+
 def remove(db: Connection, thread_key: int, until_seq: int) -> None:
     where, values = "WHERE thread = ? AND seq <= ?", (thread_key, until_seq)
     if rows := db.execute(f"SELECT key, terms FROM said {where}", values).fetchall():

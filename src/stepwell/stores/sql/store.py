@@ -1,7 +1,7 @@
 """Implements the store protocol in SQL: it chooses the statements, and whether a write is synced."""
 
 import math
-from collections.abc import AsyncIterator, Collection, Mapping, Sequence
+from collections.abc import AsyncIterator, Awaitable, Collection, Mapping, Sequence
 from contextlib import AbstractContextManager, asynccontextmanager, nullcontext, suppress
 from functools import partial
 from operator import itemgetter
@@ -64,7 +64,7 @@ from stepwell.stores.sql import (
     vectors,
     writes,
 )
-from stepwell.stores.sql.database import Database, Dispatch, Work
+from stepwell.stores.sql.database import Connection, Database, Dispatch, Work
 from stepwell.stores.sql.moment import Read
 from stepwell.stores.sql.owners import SqlOwners, accounts
 from stepwell.stores.sql.schedules import SqlSchedules
@@ -112,10 +112,12 @@ class SqlStore:
         await self._dispatch.leave(holder)
 
     async def claim(self, thread: str, holder: str) -> Claim | None:
+        return await self._claim(thread, holder)
+
+    async def _claim(self, thread: str, holder: str) -> Claim | None:
         now = self.clock.now()
         claim, needs_sweep = await self._database.write(
-            lambda db: (writes.claim(db, thread, holder, self._dispatch), reads.needs_sweep(db, now)),
-            sync=False,
+            lambda db: writes.claim(db, thread, holder, now, self._dispatch), sync=False
         )
         if needs_sweep:
             # The sweep is a separate write, because the claim may run on the event loop, and must hold even
@@ -125,6 +127,12 @@ class SqlStore:
         return claim
 
     async def commit(self, batch: Batch) -> bool:
+        released = await self._commit(batch)
+        if batch.forgotten or batch.revoked or (batch.rescheduled and not batch.rescheduled.after):
+            await self._database.scrub()
+        return released
+
+    def _commit(self, batch: Batch) -> Awaitable[bool]:
         size = sum(map(len, map(_BODY, batch.sent))) if batch.sent else 0
         if append := batch.append:
             size += sum(map(len, map(_BODY, append.entries)))
@@ -133,14 +141,14 @@ class SqlStore:
             size += sum(
                 [len(each.body) + _ROW_BYTES * (1 + len(each.links)) for each in batch.deposit.contents]
             )
-        released = await self._database.write(
-            lambda db: writes.commit(db, batch, self.clock.now(), self._dispatch),
+        return self._database.write(
+            partial(self._write_batch, batch),
             sync=batch.sync,
             large=size > _LARGE_BATCH_BYTES or writes.has_texts(batch) or bool(batch.released),
         )
-        if batch.forgotten or batch.revoked or (batch.rescheduled and not batch.rescheduled.after):
-            await self._database.scrub()
-        return released
+
+    def _write_batch(self, batch: Batch, db: Connection) -> bool:
+        return writes.commit(db, batch, self.clock.now(), self._dispatch)
 
     async def read(self, thread: str, after: int, limit: int) -> list[Entry]:
         return await self._database.read(lambda db: reads.entries(db, thread, after, limit))
@@ -162,7 +170,11 @@ class SqlStore:
 
     async def view(self, thread: str, run_id: str | None = None) -> ThreadView | None:
         now, liveness = self.clock.now(), self._dispatch.liveness
-        return await self._database.read(lambda db: reads.view(db, thread, run_id, now, liveness(db)))
+        return await self._glance(lambda db: reads.view(db, thread, run_id, now, liveness(db)))
+
+    def _glance(self, work: Work[T]) -> Awaitable[T]:
+        """Run a read that nearly always takes only a few rows."""
+        return self._database.read(work)
 
     async def threads(self, where: ThreadFilter, after: int | None, limit: int) -> Rows[ThreadInfo]:
         return await self._database.read(lambda db: thread_lists.read(db, where, after, limit))

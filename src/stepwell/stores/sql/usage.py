@@ -19,11 +19,11 @@ _SUMS = ", ".join(
 def add(db: Connection, nonce: str, owner: str | None, calls: Sequence[Spent]) -> None:
     """A row's key comes from its record, so a thread that is deleted and imported again is not counted
     twice."""
-    rows = [(at, nonce, seq, model, owner, agent, *_columns(usage)) for seq, at, agent, model, usage in calls]
+    rows = [(at, nonce, seq, model, owner, agent, *columns(usage)) for seq, at, agent, model, usage in calls]
     db.insert_new("usage", rows)
 
 
-def _columns(usage: Usage) -> tuple[float | None, ...]:
+def columns(usage: Usage) -> tuple[float | None, ...]:
     x = usage
     counts = (x.input_tokens, x.output_tokens, x.cached_tokens, x.cache_write_tokens, x.reasoning_tokens)
     if not 0 <= min(counts) <= max(counts) <= _MOST_TOKENS:

@@ -1,7 +1,7 @@
 """The statements that change a store. Each function runs inside a transaction."""
 
 from collections.abc import Iterable, Iterator, Sequence
-from operator import itemgetter
+from operator import attrgetter, itemgetter
 
 from msgspec.structs import astuple, replace
 
@@ -20,6 +20,7 @@ from stepwell.stores.protocol import (
     Dump,
     Entry,
     Fenced,
+    Mail,
     NewThread,
     RunInfo,
 )
@@ -36,38 +37,51 @@ from stepwell.stores.sql import (
     vectors,
 )
 from stepwell.stores.sql.database import Connection, Dispatch
-from stepwell.stores.sql.fragments import HEAD
+from stepwell.stores.sql.fragments import HEAD, IS_RETIRED, NEEDS_SWEEP
 
 _FENCE = f"SELECT key, {HEAD}, nonce, owner FROM threads t WHERE id = ? AND epoch = ? AND holder || '' = ? "
+_TO_CLAIM = (
+    f"SELECT key, nonce, epoch, holder, owner, counted, is_capped, {IS_RETIRED}, {NEEDS_SWEEP} "
+    "FROM threads WHERE id = :thread "
+)
+_HEAD_AND_MAIL = (
+    f"SELECT {HEAD}, m.key, CAST(body AS BLOB) FROM threads t LEFT JOIN mail m ON thread = t.key "
+    "WHERE t.key = ? ORDER BY m.key"
+)
+_HAS_MAIL = "EXISTS (SELECT 1 FROM mail WHERE thread = :key)"
+_STATUS = (
+    f"status = CASE WHEN {_HAS_MAIL} THEN 'running' ELSE :status END, agent = coalesce(:agent, agent), "
+    "needs = coalesce(:needs, agent), wake_at = :wake_at, standing = :body, updated_at = :now"
+)
+_INSERT_RUN = (
+    f"INSERT INTO runs (thread, {', '.join(reads.RUN_COLUMNS)}) "
+    f"SELECT key{', ?' * len(reads.RUN_COLUMNS)} FROM threads WHERE id = ? ON CONFLICT DO NOTHING"
+)
+_RUN_VALUES = attrgetter(*reads.RUN_COLUMNS, "thread")
 
 
-def claim(db: Connection, thread: str, holder: str, dispatch: Dispatch) -> Claim | None:
-    query = "SELECT key, nonce, epoch, holder, owner, counted, is_capped FROM threads WHERE id = ? "
-    if (row := db.execute(query + db.for_update, (thread,)).fetchone()) is None:
-        return None
-    require_not_retired(db)
-    key, nonce, epoch, last, owner, counted, was_capped = row
+def claim(
+    db: Connection, thread: str, holder: str, now: float, dispatch: Dispatch
+) -> tuple[Claim | None, bool]:
+    """Return the claim, and whether the store needs a sweep."""
+    if (row := db.execute(_TO_CLAIM + db.for_update, {"thread": thread, "now": now}).fetchone()) is None:
+        return None, False
+    key, nonce, epoch, last, owner, counted, was_capped, is_retired, needs_sweep = row
+    if is_retired:
+        require_not_retired(db)
     foreign = last is not None and last != holder
     if foreign and dispatch.liveness(db)(last):
         # Drop the wake that the thread got if its holder seemed dead for a while.
         dispatch.wake(db, [thread])
-        return None
+        return None, needs_sweep
     is_at_work = last == holder and not was_capped  # It claims again after a commit that failed.
     is_capped = bool(owner) and not is_at_work and fairness.is_at_cap(db, owner, thread, dispatch.liveness)
     query = "UPDATE threads SET holder = ?, epoch = ?, is_capped = ? WHERE key = ?"
     db.execute(query, (holder, epoch + 1, is_capped, key))
     dispatch.forget(db, [thread])
-    return Claim(
-        nonce,
-        key,
-        epoch + 1,
-        reads.head(db, key),
-        foreign,
-        reads.mail(db, thread),
-        owner,
-        counted or 0,
-        is_capped,
-    )
+    rows = db.execute(_HEAD_AND_MAIL, (key,)).fetchall()
+    mail = [Mail(mail_id, body) for _, mail_id, body in rows if mail_id is not None]
+    return Claim(nonce, key, epoch + 1, rows[0][0], foreign, mail, owner, counted or 0, is_capped), needs_sweep
 
 
 def commit(db: Connection, batch: Batch, now: float, dispatch: Dispatch) -> bool:
@@ -80,12 +94,15 @@ def commit(db: Connection, batch: Batch, now: float, dispatch: Dispatch) -> bool
         schedules.change(db, batch.rescheduled)
     if batch.capped:
         fairness.require_room(db, batch.capped, batch.new_threads[0].id if batch.new_threads else None, now)
+    mailed = dict.fromkeys(map(itemgetter(0), batch.sent))
+    running: set[str] = set()
     for thread in batch.new_threads:
-        _create_thread(db, thread, now)
+        if _create_thread(db, thread, now, has_mail=thread.id in mailed and not batch.nonces):
+            running.add(thread.id)
     for run in batch.new_runs:
         if not _insert_run(db, run):
             raise Conflict(f"run {run.id} exists, or its thread does not")
-    key = _append(db, batch.append, now) if batch.append else 0
+    key = _append(db, batch.append) if batch.append else 0
     for item in batch.voted:
         _add_vote(db, item, now)
     for closed in batch.closed:
@@ -96,7 +113,9 @@ def commit(db: Connection, batch: Batch, now: float, dispatch: Dispatch) -> bool
         grants.remove(db, batch.revoked)
     for thread_id, body in batch.sent:
         nonce = batch.nonces.get(thread_id)
-        is_sent = _nonce_matches(db, thread_id, nonce) and _send(db, thread_id, body, now)
+        is_sent = _nonce_matches(db, thread_id, nonce) and _send(db, thread_id, body)
+        if is_sent and thread_id not in running:
+            _mark_running(db, thread_id, now)
         if not is_sent and not batch.append:
             raise Conflict(f"thread {thread_id} is gone")
     if with_texts:
@@ -107,12 +126,11 @@ def commit(db: Connection, batch: Batch, now: float, dispatch: Dispatch) -> bool
         contents.deposit(db, batch.deposit, now)
     if batch.released:
         contents.release(db, [batch.released], now)
-    woken = [thread_id for thread_id, _ in batch.sent] if batch.sent else []
     released = False
-    if batch.append and (released := _release(db, key, batch.append)):
-        woken.append(batch.append.thread)
-    if woken:
-        dispatch.wake(db, woken, batch.not_before)
+    if batch.append and (released := _update_thread(db, key, batch.append, now)):
+        mailed[batch.append.thread] = None
+    if mailed:
+        dispatch.wake(db, mailed, batch.not_before)
     return released
 
 
@@ -124,13 +142,23 @@ def _threads_of(batch: Batch) -> Iterator[str]:
     yield from (copy.thread for copy in batch.remembered if copy.thread and copy.kind == DEMOTED)
 
 
-def _release(db: Connection, key: int, append: Append) -> bool:
-    if append.release == "no":
+def _update_thread(db: Connection, key: int, append: Append, now: float) -> bool:
+    """Make all of the append's changes to the thread's row at once. Return whether it was released."""
+    if not (append.details or append.counted or append.stale_seq or append.release != "no"):
         return False
-    unless = "" if append.release == "always" else "AND NOT EXISTS (SELECT 1 FROM mail WHERE thread = :key)"
-    return (
-        db.execute(f"UPDATE threads SET holder = NULL WHERE key = :key {unless}", {"key": key}).rowcount == 1
-    )
+    values: dict[str, object] = {"key": key, "counted": append.counted, "stale_seq": append.stale_seq}
+    changes = [f"{name} = :{name}" for name in ("counted", "stale_seq") if values[name]]
+    if append.details:
+        changes.append(_STATUS)
+        values |= _status_values(append.details, now)
+    if append.release != "no":
+        unless = "" if append.release == "always" else f"AND NOT {_HAS_MAIL}"
+        query = f"UPDATE threads SET {', '.join([*changes, 'holder = NULL'])} WHERE key = :key {unless}"
+        if db.execute(query, values).rowcount:
+            return True
+    if changes:
+        db.execute(f"UPDATE threads SET {', '.join(changes)} WHERE key = :key", values)
+    return False
 
 
 def has_texts(batch: Batch) -> bool:
@@ -171,29 +199,25 @@ def sweep(db: Connection, now: float) -> None:
     texts.sweep(db, now)
 
 
-def _create_thread(db: Connection, thread: NewThread, now: float) -> None:
+def _create_thread(db: Connection, thread: NewThread, now: float, *, has_mail: bool) -> bool:
+    """Return whether it was created as running, which spares an update when its mail is sent."""
     cursor = db.execute(
         "INSERT INTO threads "
-        "(id, nonce, owner, agent, parent, root, created_at, updated_at, counted, stale_seq) "
-        "VALUES (?, ?, ?, ?, ?, ?, ?, ?, 0, NULL) ON CONFLICT DO NOTHING",
-        (*thread, now, now),
+        "(id, nonce, owner, agent, parent, root, created_at, updated_at, status, counted, stale_seq) "
+        "VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, 0, NULL) ON CONFLICT DO NOTHING",
+        (*thread, now, now, "running" if has_mail else "idle"),
     )
     query = f"SELECT owner FROM threads WHERE id = ? {db.for_update}"
     if not cursor.rowcount and db.execute(query, (thread.id,)).fetchone() != (thread.owner,):
         raise Conflict(f"thread {thread.id} has another owner")
+    return has_mail and cursor.rowcount == 1
 
 
 def _insert_run(db: Connection, run: RunInfo) -> bool:
-    columns = reads.RUN_COLUMNS
-    cursor = db.execute(
-        f"INSERT INTO runs (thread, {', '.join(columns)}) "
-        f"SELECT key{', ?' * len(columns)} FROM threads WHERE id = ? ON CONFLICT DO NOTHING",
-        [*(getattr(run, name) for name in columns), run.thread],
-    )
-    return cursor.rowcount == 1
+    return db.execute(_INSERT_RUN, _RUN_VALUES(run)).rowcount == 1
 
 
-def _append(db: Connection, append: Append, now: float) -> int:
+def _append(db: Connection, append: Append) -> int:
     row = db.execute(_FENCE + db.for_update, (append.thread, append.epoch, append.holder)).fetchone()
     if row is None:
         raise Fenced(append.thread)
@@ -208,15 +232,10 @@ def _append(db: Connection, append: Append, now: float) -> int:
         _insert_item(db, key, item, None)
     if append.runs or append.run_changes:
         _change_runs(db, key, append)
-    if append.details:
-        _set_status(db, key, append.details, now)
     if append.counted:
         usage.add(db, row[2], row[3], append.spent)
-        db.execute("UPDATE threads SET counted = ? WHERE key = ?", (append.counted, key))
     if append.said:
         said.add(db, key, append.said)
-    if append.stale_seq:
-        db.execute("UPDATE threads SET stale_seq = ? WHERE key = ?", (append.stale_seq, key))
     if append.snapshot:
         db.execute(
             "INSERT INTO snapshots VALUES (?, ?, ?) "
@@ -226,15 +245,20 @@ def _append(db: Connection, append: Append, now: float) -> int:
     return key
 
 
+def changes_by_run(append: Append) -> dict[str, dict[str, object]]:
+    changed: dict[str, dict[str, object]] = {}
+    for run_id, changes in append.run_changes:
+        changed.setdefault(run_id, {}).update(changes)
+    return changed
+
+
 def _change_runs(db: Connection, key: int, append: Append) -> None:
     """Insert and update rows of `runs`.
 
     The update is tried first. The sender of a request has usually inserted its row, so one statement for each
     run is enough.
     """
-    new, changed = {run.id: run for run in append.runs}, dict[str, dict[str, object]]()
-    for run_id, changes in append.run_changes:
-        changed.setdefault(run_id, {}).update(changes)
+    new, changed = {run.id: run for run in append.runs}, changes_by_run(append)
     for run_id in new | changed:
         changes = changed.get(run_id, {})
         columns = [name for name in reads.RUN_COLUMNS if name in changes]
@@ -255,22 +279,15 @@ def _insert_item(db: Connection, key: int, item: Pending, closed: PendingClosed 
     )
 
 
-def _set_status(db: Connection, key: int, details: StatusDetails, now: float) -> None:
-    db.execute(
-        "UPDATE threads SET "
-        "status = CASE WHEN EXISTS (SELECT 1 FROM mail WHERE thread = :key) THEN 'running' ELSE :status END, "
-        "agent = coalesce(:agent, agent), needs = coalesce(:needs, agent), wake_at = :wake_at, "
-        "standing = :body, updated_at = :now WHERE key = :key",
-        {
-            "status": details.status,
-            "agent": details.agent,
-            "needs": details.needs,
-            "wake_at": details.wake_at,
-            "body": encode(details),
-            "now": now,
-            "key": key,
-        },
-    )
+def _status_values(details: StatusDetails, now: float) -> dict[str, object]:
+    return {
+        "status": details.status,
+        "agent": details.agent,
+        "needs": details.needs,
+        "wake_at": details.wake_at,
+        "body": encode(details),
+        "now": now,
+    }
 
 
 def _add_vote(db: Connection, item: Pending, now: float) -> None:
@@ -297,15 +314,21 @@ def _nonce_matches(db: Connection, thread: str, nonce: str | None) -> bool:
     return nonce is None or db.execute(query, (thread,)).fetchone() == (nonce,)
 
 
-def _send(db: Connection, thread: str, body: bytes, now: float) -> bool:
-    # A thread with mail has work to do, so it is listed as running even while no process serves it.
-    cursor = db.execute("UPDATE threads SET status = 'running', updated_at = ? WHERE id = ?", (now, thread))
-    db.execute("INSERT INTO mail (thread, body) SELECT key, ? FROM threads WHERE id = ?", (body, thread))
-    return cursor.rowcount == 1
+def _send(db: Connection, thread: str, body: bytes) -> bool:
+    query = f"INSERT INTO mail (thread, body) SELECT key, ? FROM threads WHERE id = ? {db.for_update}"
+    return db.execute(query, (body, thread)).rowcount == 1
+
+
+def _mark_running(db: Connection, thread: str, now: float) -> None:
+    """A thread with mail has work to do, so it is listed as running even while no process serves it.
+
+    Postgres's fast paths also rely on this change of the row to notice new mail.
+    """
+    db.execute("UPDATE threads SET status = 'running', updated_at = ? WHERE id = ?", (now, thread))
 
 
 def require_not_retired(db: Connection) -> None:
-    if db.execute("SELECT 1 FROM meta WHERE name = 'retired'").fetchone():
+    if db.execute(f"SELECT {IS_RETIRED}").fetchone()[0]:
         raise StoreMoved(
             "This store's threads were moved to another, so it can only be read. Use the store that the "
             "export was imported into. To go back, import the export into a new one."
@@ -351,8 +374,9 @@ def _load(db: Connection, dump: Dump) -> None:
             raise Conflict(f"run {run.id!r} exists")
     _insert_entries(db, key, dump.entries)
     for body in dump.mail:
-        _send(db, info.id, body, info.updated_at)
-    _set_status(db, key, dump.standing, info.updated_at)
+        _send(db, info.id, body)
+    values = _status_values(dump.standing, info.updated_at) | {"key": key}
+    db.execute(f"UPDATE threads SET {_STATUS} WHERE key = :key", values)
     # The chunks and memories go to this thread whatever thread they name, so that a dump cannot write to
     # another.
     for chunk in dump.chunks:

@@ -7,11 +7,11 @@ import threading
 import time
 from collections.abc import AsyncIterator, Iterator
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import asynccontextmanager, closing, contextmanager
+from contextlib import asynccontextmanager, closing, contextmanager, suppress
 from functools import cache, partial
 from pathlib import Path
 from typing import Any, TypeVar
-from weakref import WeakSet
+from weakref import WeakSet, ref
 
 from stepwell.stores.sql.durable import DurableDatabase, Stage
 from stepwell.stores.sql.grouping import GroupWriter, Job
@@ -26,6 +26,7 @@ _FAULTS = (sqlite3.Error, OSError, UnicodeDecodeError)  # Damaged text raises Un
 _QUICK_SECONDS = 0.003
 _QUICK_COMMITS_NEEDED = 2
 _ALONE_SECONDS = 0.01
+_AFTER_SLOW_GLANCE_SECONDS = 1.0
 _opening = threading.Lock()
 _open_databases: "WeakSet[FileDatabase]" = WeakSet()
 
@@ -101,7 +102,7 @@ class FileDatabase(DurableDatabase):
     """Reads run on one thread. Writes run on another, which commits all waiting writes together.
 
     Handing a write to that thread costs as much as a commit. So a lone writer commits on the event loop
-    instead, but only while recent commits were quick and the file is not locked.
+    instead, but only while recent commits were quick and the file is not locked. So does a small read.
     """
 
     def __init__(self, path: Path) -> None:
@@ -109,7 +110,9 @@ class FileDatabase(DurableDatabase):
         self.path, self._file = path, StoreFile(path, self.should_stop_waiting)
         self.lock = self._file.lock
         self._quick_commits = {True: 0, False: 0}
-        self._last_task, self._last_write = 0, 0.0
+        self._last_task: ref[asyncio.Task[Any]] | None = None
+        self._last_write = self._glance_from = 0.0
+        self._has_repeated = False
 
     @property
     def stage(self) -> Stage:
@@ -138,6 +141,20 @@ class FileDatabase(DurableDatabase):
     async def read(self, work: Work[T]) -> T:
         self._require_open()
         return await asyncio.get_running_loop().run_in_executor(self._threads, self._read, work)
+
+    async def glance(self, work: Work[T]) -> T:
+        """Read on the event loop, unless a write is under way or such a read was slow a moment ago."""
+        started = time.monotonic()
+        if self._users and started >= self._glance_from and self.lock.acquire(blocking=False):
+            try:
+                with suppress(*_FAULTS):  # The usual path waits, or says what is wrong.
+                    if self._file.is_sound():
+                        return self._file.read_as_writer(work)
+            finally:
+                self.lock.release()
+                if (now := time.monotonic()) - started >= _QUICK_SECONDS:
+                    self._glance_from = now + _AFTER_SLOW_GLANCE_SECONDS
+        return await self.read(work)
 
     def _read(self, work: Work[T]) -> T:
         try:
@@ -186,10 +203,9 @@ class FileDatabase(DurableDatabase):
         return await asyncio.get_running_loop().run_in_executor(self._threads, self._file.purge)
 
     async def write(self, work: Work[T], *, sync: bool, large: bool = False) -> T:
-        await self.prepare(create=False)
-        task, now = id(asyncio.current_task()), time.monotonic()
-        alone = task == self._last_task or now - self._last_write > _ALONE_SECONDS
-        self._last_task, self._last_write = task, now
+        if self._file.stage is not Stage.WRITABLE or not self._users:
+            await self.prepare(create=False)
+        alone = self._is_alone(sync)
         quick = self._quick_commits[sync] >= _QUICK_COMMITS_NEEDED and not large
         if alone and quick and self._group.is_idle() and self.lock.acquire(blocking=False):
             try:
@@ -201,6 +217,20 @@ class FileDatabase(DurableDatabase):
                 self.lock.release()
         result: T = await self._group.submit((work, sync))
         return result
+
+    def _is_alone(self, sync: bool) -> bool:
+        """Guess that no other task is about to write, and note this write for the next guess."""
+        task, now = asyncio.current_task(), time.monotonic()
+        last = self._last_task() if self._last_task else None
+        is_quiet, self._last_write = now - self._last_write > _ALONE_SECONDS, now
+        if task is last:
+            self._has_repeated = True
+            return True
+        # A run passes from its sender's task to its session's. But in a burst of senders, each of which
+        # writes once and ends, all should share a sync.
+        is_next = (last is None or last.done()) and (self._has_repeated or not sync)
+        self._last_task, self._has_repeated = ref(task) if task else None, False
+        return is_quiet or is_next
 
     def _commit(self, work: Work[T], sync: bool) -> T:
         started = time.monotonic()

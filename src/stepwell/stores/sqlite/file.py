@@ -30,12 +30,13 @@ class StoreFile:
     """A store's file, and its connections for reading and writing.
 
     Only one thread at a time may call `read`, `refresh_stage` or `make_writable`. Any thread may call
-    `commit` while it holds `lock`.
+    `commit` or `read_as_writer` while it holds `lock`.
     """
 
     def __init__(self, path: Path, should_stop_waiting: Callable[[float], bool]) -> None:
         self.path, self.stage, self.lock = path, Stage.ABSENT, threading.Lock()
         self._parts, self._should_stop_waiting = paths.parts(path), should_stop_waiting
+        self._names = [*map(str, self._parts)]
         self._connections = ExitStack()
         self._identities: list[object] = []
         self._is_immutable = self._is_displaced = False
@@ -161,7 +162,7 @@ class StoreFile:
 
     def _identify(self) -> list[object]:
         try:
-            found: list[object] = [*map(paths.identity, self._parts)]
+            found: list[object] = [*map(paths.identity, self._names)]
             return [*found, self.path.stat().st_mtime_ns] if self._is_immutable and found[0] else found
         except OSError as error:
             raise failure("find", self.path, error) from error
@@ -174,7 +175,7 @@ class StoreFile:
 
         SQLite would go on committing to files that nobody will ever open again.
         """
-        self._is_displaced = not self._is_in_place()
+        self._is_displaced = self._identify() != self._identities
         if not self._is_displaced:
             return
         # This checkpoint goes through the descriptors that SQLite has open. So it saves the commits of a log
@@ -199,6 +200,13 @@ class StoreFile:
 
     def read(self, work: Work[T]) -> T:
         return self.retry_while_busy(lambda: transact(self._reader, "BEGIN", work))
+
+    def is_sound(self) -> bool:
+        return self.stage is Stage.WRITABLE and self._is_in_place()
+
+    def read_as_writer(self, work: Work[T]) -> T:
+        """Unlike the reader's, this connection's cache outlasts our own commits."""
+        return transact(self._writer, "BEGIN", work)
 
     @contextmanager
     def long_read(self) -> Iterator[SqliteConnection]:

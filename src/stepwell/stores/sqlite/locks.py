@@ -75,6 +75,10 @@ else:
         answer = fcntl.fcntl(descriptor, command, struct.pack(_FLOCK, kind, os.SEEK_SET, *byte_range, 0))
         return int(struct.unpack(_FLOCK, answer)[0])
 
+    _BEGIN_WRITING, _END_WRITING = (
+        struct.pack(_FLOCK, kind, os.SEEK_SET, *_WRITING, 0) for kind in (fcntl.F_WRLCK, fcntl.F_UNLCK)
+    )
+
     def _has_writer(name: Path) -> bool:
         with suppress(FileNotFoundError):
             descriptor = os.open(name, os.O_RDONLY)
@@ -116,12 +120,12 @@ else:
 
         def begin_writing(self) -> None:
             try:
-                _control(self._held[0], fcntl.F_OFD_SETLK, fcntl.F_WRLCK, _WRITING)
+                fcntl.fcntl(self._held[0], fcntl.F_OFD_SETLK, _BEGIN_WRITING)
             except BlockingIOError:
                 raise _busy() from None
 
         def end_writing(self) -> None:
-            _control(self._held[0], fcntl.F_OFD_SETLK, fcntl.F_UNLCK, _WRITING)
+            fcntl.fcntl(self._held[0], fcntl.F_OFD_SETLK, _END_WRITING)
 
         def release(self) -> None:
             """Call this before the connections close, so that the last one can checkpoint the log."""

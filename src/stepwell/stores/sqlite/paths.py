@@ -19,10 +19,10 @@ def parts(path: Path) -> Parts:
     return Parts(path, Path(f"{path}-wal"), Path(f"{path}-shm"))
 
 
-def identity(name: Path) -> Identity:
+def identity(name: str) -> Identity:
     """Return the file's device and inode. No other file can get them while this one is open."""
     try:
-        found = name.stat()
+        found = os.stat(name)  # noqa: PTH116 - Every commit calls this, and pathlib doubles its cost.
     except (FileNotFoundError, NotADirectoryError):
         return None
     return found.st_dev, found.st_ino

@@ -1,11 +1,13 @@
 """The store for one machine."""
 
 import os
+from collections.abc import Awaitable
 from pathlib import Path
+from typing import TypeVar
 from weakref import WeakValueDictionary
 
 from stepwell.stores.protocol import Clock
-from stepwell.stores.sql.database import Database
+from stepwell.stores.sql.database import Database, Work
 from stepwell.stores.sql.durable import DurableStore
 from stepwell.stores.sql.store import SqlStore
 from stepwell.stores.sqlite.database import FileDatabase, MemoryDatabase
@@ -13,6 +15,7 @@ from stepwell.stores.sqlite.dispatch import RowDispatch
 from stepwell.stores.sqlite.failures import failure
 from stepwell.stores.sqlite.presence import FilePresence, Presence
 
+T = TypeVar("T")
 _shared: "WeakValueDictionary[tuple[int, Path], FileStore]" = WeakValueDictionary()
 
 
@@ -45,6 +48,9 @@ class FileStore(DurableStore):
                 self._presence.create_file(holder)
         except OSError as error:
             raise failure("lock a file beside", self._file.path, error) from error
+
+    def _glance(self, work: Work[T]) -> Awaitable[T]:
+        return self._file.glance(work)
 
     async def check(self) -> list[str]:
         return await self._file.check()
