@@ -9,6 +9,7 @@ from stepwell.kernel.format.codec import decode
 from stepwell.kernel.machine import Kernel
 from stepwell.kernel.records import Record
 from stepwell.runtime.drive.journal import from_snapshot
+from stepwell.stores.sql import page_blocks
 from tests.simulator import owners
 
 
@@ -75,8 +76,11 @@ def read_tables(world):
     """The rows themselves, and not what the store says of them."""
     rows, evidence, parts = world.disk.rows, world.evidence, {}
     spaces = "JOIN spaces ON spaces.key = space"
-    for *place, body in rows(f"SELECT name, turn, part, body FROM pages {spaces} ORDER BY piece"):
-        parts[*place] = parts.get(tuple(place), "") + json.loads(body)["text"]
+    for *place, key, body in rows(
+        f"SELECT name, turn, part, pages.key, body FROM pages {spaces} ORDER BY piece"
+    ):
+        [page] = page_blocks.unpack(world.disk.database.connection, [(key, body)])
+        parts[*place] = parts.get(tuple(place), "") + json.loads(page)["text"]
     for (thread, _, _), text in parts.items():
         evidence.archives.setdefault(thread, []).append(text)
     for scope, name, body in rows(f"SELECT spaces.name, memories.name, body FROM memories {spaces}"):

@@ -67,6 +67,16 @@ async def test_a_chunk_that_ends_a_text_drops_the_later_ones_of_its_ref_only(sto
     ]
 
 
+async def test_pages_that_were_written_together_outlive_the_later_ones_that_are_dropped(store, write):
+    # They are out of order, and too many for one block.
+    pages = [page(turn, f"word{turn} {ODD * 9}") for turn in (*range(100, 200), *range(100))]
+    await write(pages=[("t", each) for each in pages])
+    await write(dropped_pages=[("t", 70, 0)])
+    await write(pages=[("t", page(turn, "again")) for turn in (69, 70, 71)])
+    assert await store.pages("t", 0, 0, 999) == [*pages[100:170], page(70, "again"), page(71, "again")]
+    assert await store.search_pages("t", "word69", 1) == [pages[169]]
+
+
 async def test_a_lone_surrogate_is_stored_spelled_out(store, write):
     await write(
         chunks=[Chunk("t", "r", 0, "\ud83d")],

@@ -116,6 +116,15 @@ async def test_a_damaged_memory_is_named_and_can_be_forgotten(store, tmp_path):
     assert await store.search_memories("s", "apple", 9) == []
 
 
+async def test_pages_are_compressed_together_and_a_damaged_block_is_named(store, tmp_path):
+    pages = [("t", Page(turn, 0, 0, "user", "apple pie " * 50)) for turn in range(20)]
+    await store.commit(Batch(new_threads=[NewThread("t", "nonce")], pages=pages))
+    assert sql(tmp_path, "SELECT sum(length(body)) FROM pages")[0][0] < 500
+    sql(tmp_path, "UPDATE pages SET body = substr(body, 1, 20)")
+    with pytest.raises(UnreadableRecord, match="Page row of 't' is damaged"):
+        await store.pages("t", 5, 0, 1)
+
+
 async def test_a_sqlite_without_fts5_is_refused_before_any_file_is_made(store, tmp_path, monkeypatch):
     class Bare(sqlite3.Connection):
         def execute(self, statement, *values):

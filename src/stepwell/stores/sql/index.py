@@ -7,6 +7,7 @@ only their hashes under a salt that is deleted with the space.
 
 import secrets
 from collections.abc import Collection, Sequence
+from functools import cache
 from hashlib import blake2b
 from typing import NamedTuple
 
@@ -68,19 +69,29 @@ def find_or_create(db: Connection, space: Space) -> SpaceRow:
     return row
 
 
-def add(db: Connection, space: Space, text: str, columns: dict[str, object]) -> None:
-    """Insert a page or a memory, under a key that no row ever had."""
-    row = find_or_create(db, space)
-    db.execute("UPDATE spaces SET added = added + 1 WHERE key = ?", (row.key,))
-    key, hashes = row.bounds[1] + 1, b"".join(map(row.hash, terms(text)))
-    # The row keeps its hashes, both for ranking and because the index must be told exactly which terms to
+def add(
+    db: Connection, space: Space, columns: Sequence[str], rows: Sequence[tuple[str, Sequence[object]]]
+) -> None:
+    """Insert pages or memories, under consecutive keys that no row ever had.
+
+    Each is given as the text to index, and the values of the columns.
+    """
+    found = find_or_create(db, space)
+    db.execute("UPDATE spaces SET added = added + ? WHERE key = ?", (len(rows), found.key))
+    hashed = cache(found.hash)
+    # A row keeps its hashes, both for ranking and because the index must be told exactly which terms to
     # delete.
-    db.execute(
-        f"INSERT INTO {row.table} (key, space, terms, {', '.join(columns)}) "
+    whole = [
+        (key, found.key, b"".join(map(hashed, terms(text))), *values)
+        for key, (text, values) in enumerate(rows, found.bounds[1] + 1)
+    ]
+    db.executemany(
+        f"INSERT INTO {found.table} (key, space, terms, {', '.join(columns)}) "
         f"VALUES (?, ?, ?{', ?' * len(columns)})",
-        (key, row.key, hashes, *columns.values()),
+        whole,
     )
-    db.add_terms(key, hashes)
+    for key, _, hashes, *_ in whole:
+        db.add_terms(key, hashes)
 
 
 def remove(db: Connection, keys: Collection[int]) -> int:

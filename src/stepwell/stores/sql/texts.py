@@ -1,6 +1,6 @@
 """Pages and memories: writing, listing and searching them."""
 
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Sequence
 from typing import TypeVar
 
 from msgspec import DecodeError
@@ -11,7 +11,7 @@ from stepwell.kernel.format.memory import DEMOTED, Memory, Page
 from stepwell.kernel.format.values import storable
 from stepwell.stores.protocol import Space
 from stepwell.stores.ranking import rank
-from stepwell.stores.sql import index
+from stepwell.stores.sql import index, page_blocks
 from stepwell.stores.sql.database import ALL, Connection
 from stepwell.stores.sql.thread_keys import require_key
 
@@ -26,15 +26,23 @@ def _keys(db: Connection, query: str, *values: object) -> list[int]:
     return [row[0] for row in db.execute(query, values)]
 
 
-def add_page(db: Connection, thread: str, page: Page) -> None:
+def add_pages(db: Connection, thread: str, given: Sequence[Page]) -> None:
     require_key(db, thread)
-    page = storable(page)
-    place = {"turn": page.turn, "part": page.part, "piece": page.piece}
-    query = f"SELECT key FROM pages WHERE space = {_THREAD} AND turn = ? AND part = ? AND piece = ?"
-    if not _keys(db, query, thread, *place.values()):
-        # The summary is not indexed. Each summary builds on the last, so they would all match, and crowd out
-        # the page that they came from.
-        index.add(db, Space("thread", thread), f"{page.label} {page.text}", {**place, "body": encode(page)})
+    turns = [page.turn for page in given]
+    query = f"SELECT turn, part, piece FROM pages WHERE space = {_THREAD} AND turn BETWEEN ? AND ?"
+    taken = set(db.execute(query, (thread, min(turns), max(turns))).fetchall())
+    new: dict[tuple[int, int, int], Page] = {}
+    for page in given:
+        if (place := (page.turn, page.part, page.piece)) not in taken:
+            new.setdefault(place, storable(page))
+    # The summary is not indexed. Each summary builds on the last, so they would all match, and crowd out the
+    # page that they came from.
+    rows = [
+        (f"{page.label} {page.text}", (*place, body))
+        for (place, page), body in zip(new.items(), page_blocks.pack(new.values()), strict=True)
+    ]
+    if rows:
+        index.add(db, Space("thread", thread), ("turn", "part", "piece", "body"), rows)
 
 
 def drop_pages(db: Connection, thread: str, turn: int, part: int) -> None:
@@ -60,7 +68,7 @@ def remember(db: Connection, memory: Memory) -> None:
     index.find_or_create(db, space := Space("scope", memory.scope))
     forget(db, memory.scope, memory.name)
     text = memory.content if demoted else f"{memory.name} {memory.content}"
-    index.add(db, space, text, columns)
+    index.add(db, space, [*columns], [(text, [*columns.values()])])
 
 
 def forget(db: Connection, scope: str, name: str | None) -> int:
@@ -112,12 +120,13 @@ def _decode(rows: Iterable[tuple[bytes]], kind: type[T], owner: str) -> list[T]:
 
 
 def pages(db: Connection, thread: str, turn: int | None, skip: int, limit: int) -> list[Page]:
+    db.begin_consistent_read()
     rows = db.execute(
-        f"SELECT body FROM pages WHERE space = {_THREAD} AND turn >= ? "
+        f"SELECT key, body FROM pages WHERE space = {_THREAD} AND turn >= ? "
         "ORDER BY turn, part, piece LIMIT ? OFFSET ?",
         (thread, -ALL if turn is None else turn, limit, skip),
     )
-    return _decode(rows, Page, thread)
+    return _decode(zip(page_blocks.unpack(db, rows.fetchall())), Page, thread)
 
 
 def memory(db: Connection, scope: str, name: str, now: float) -> Memory | None:
@@ -151,6 +160,7 @@ def demoted(db: Connection, thread: str, key: int, now: float) -> list[Memory]:
 
 def by_key(db: Connection, space: Space, keys: Collection[int], kind: type[T], now: float) -> dict[int, T]:
     """Fetch the space's unexpired rows that have these keys, in the order of `keys`."""
+    db.begin_consistent_read()
     if (found := index.find(db, space)) is None:
         return {}
     wanted = [int(key) for key in keys]
@@ -160,6 +170,8 @@ def by_key(db: Connection, space: Space, keys: Collection[int], kind: type[T], n
         {"space": found.key, "now": now},
     )
     bodies = dict(rows.fetchall())
+    if kind is Page:
+        bodies = dict(zip(bodies, page_blocks.unpack(db, [*bodies.items()]), strict=True))
     wanted = [key for key in wanted if key in bodies]
     return dict(zip(wanted, _decode([(bodies[key],) for key in wanted], kind, space.name), strict=True))
 

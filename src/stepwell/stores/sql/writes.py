@@ -1,6 +1,7 @@
 """The statements that change a store. Each function runs inside a transaction."""
 
 from collections.abc import Iterable, Iterator, Sequence
+from itertools import groupby
 from operator import attrgetter, itemgetter
 
 from msgspec.structs import astuple, replace
@@ -81,7 +82,9 @@ def claim(
     dispatch.forget(db, [thread])
     rows = db.execute(_HEAD_AND_MAIL, (key,)).fetchall()
     mail = [Mail(mail_id, body) for _, mail_id, body in rows if mail_id is not None]
-    return Claim(nonce, key, epoch + 1, rows[0][0], foreign, mail, owner, counted or 0, is_capped), needs_sweep
+    return Claim(
+        nonce, key, epoch + 1, rows[0][0], foreign, mail, owner, counted or 0, is_capped
+    ), needs_sweep
 
 
 def commit(db: Connection, batch: Batch, now: float, dispatch: Dispatch) -> bool:
@@ -177,8 +180,8 @@ def _write_texts(db: Connection, batch: Batch, now: float) -> None:
         chunks.write(db, chunk, now)
     for thread, turn, part in batch.dropped_pages:
         texts.drop_pages(db, thread, turn, part)
-    for thread, page in batch.pages:
-        texts.add_page(db, thread, page)
+    for thread, pages in groupby(batch.pages, itemgetter(0)):
+        texts.add_pages(db, thread, [page for _, page in pages])
     # Changes are made scope by scope, so that all writers lock scopes in the same order. The sort is stable,
     # so within a scope forgetting still comes after remembering.
     changes: list[tuple[str, Memory | str | None]] = [(memory.scope, memory) for memory in batch.remembered]
@@ -386,7 +389,7 @@ def _load(db: Connection, dump: Dump) -> None:
         grants.add(db, replace(grant, root=info.id))
     if dump.holds:
         contents.hold(db, dump.nonce, dump.holds)
-    for page in dump.pages:
-        texts.add_page(db, info.id, page)
+    if dump.pages:
+        texts.add_pages(db, info.id, dump.pages)
     for copy in dump.demoted:
         texts.remember(db, replace(copy, kind=DEMOTED, thread=info.id))
