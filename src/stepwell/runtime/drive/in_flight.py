@@ -184,7 +184,7 @@ class InFlight:
 
         attempt = model.Attempt(binding, action, self._store.clock.now(), report, on_answer)
         attempt.on_reasoning = on_reasoning
-        if ThreadFiles.peek(state):
+        if (files := ThreadFiles.peek(state)) and files.by_ref:
             attempt.load_files = partial(file_loading.for_model, self._store, self._thread)
         self._spawn(self._tasks, action.id, attempt.run)
 
