@@ -187,6 +187,8 @@ async def test_mail_that_comes_between_a_statements_start_and_its_lock_is_seen(
 ):
     await create(store, "t")
     append = await hold(store, "t", holder) if verb == "release" else None
+    if not append:
+        await store.commit(Batch(sent=[("t", b"early")]))
     execute = PostgresConnection.execute
 
     def held_up(db, query, *values):
@@ -207,7 +209,7 @@ async def test_mail_that_comes_between_a_statements_start_and_its_lock_is_seen(
     if append:
         assert await waiting is False
     else:
-        assert [mail.body for mail in (await waiting).mail] == [b"late"]
+        assert [mail.body for mail in (await waiting).mail] == [b"early", b"late"]
 
 
 async def test_of_claims_that_share_a_statement_one_wins_and_a_bad_id_harms_no_other(store, holder):

@@ -20,7 +20,8 @@ WITH free AS (
 ), finished AS (
     DELETE FROM procrastinate_jobs WHERE id = ANY(array(SELECT job FROM free))
 ), claimed AS (
-    UPDATE threads t SET holder = free.holder, epoch = epoch + 1, is_capped = FALSE, job = NULL, job_for = NULL
+    UPDATE threads t SET holder = free.holder, epoch = epoch + 1, is_capped = FALSE,
+        job = NULL, job_for = NULL
     FROM free WHERE t.key = free.key RETURNING id, nonce, t.key, epoch, {HEAD} AS head, owner, counted
 )
 SELECT claimed.*, mail.key, body FROM claimed LEFT JOIN mail ON thread = claimed.key ORDER BY mail.key

@@ -11,7 +11,8 @@ _IS_ALLOWED = f"""NOT {IS_RETIRED} AND NOT EXISTS (
     AND (backlog > 0 OR threads_per_minute > 0))"""
 _NEW_JOB = f"nextval('procrastinate_jobs_id_seq'), '{need_of(ANY_WORKER, 0.0)}'"
 _CREATE = f"""
-INSERT INTO threads (id, nonce, owner, agent, created_at, updated_at, counted, stale_seq, status, job, job_for)
+INSERT INTO threads
+    (id, nonce, owner, agent, created_at, updated_at, counted, stale_seq, status, job, job_for)
 SELECT :thread, :nonce, :owner, :first_agent, :now, :now, 0, NULL, 'running', {_NEW_JOB}
 WHERE {_IS_ALLOWED} ON CONFLICT DO NOTHING"""
 _REUSE = f"""

@@ -69,7 +69,8 @@ WHERE t.key = keys[number]""",
 UPDATE threads t SET counted = n.counted FROM held, unnest(?::int[], ?::bigint[]) AS n (number, counted)
 WHERE t.key = keys[number]""",
     "usage": """
-INSERT INTO usage SELECT at, nonce, seq, model, owner, n.agent, input, output, cached, written, reasoning, cost
+INSERT INTO usage
+SELECT at, nonce, seq, model, owner, n.agent, input, output, cached, written, reasoning, cost
 FROM held, unnest(
     ?::int[], ?::bigint[], ?::float8[], ?::text[], ?::text[],
     ?::bigint[], ?::bigint[], ?::bigint[], ?::bigint[], ?::bigint[], ?::float8[]
