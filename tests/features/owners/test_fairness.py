@@ -116,6 +116,25 @@ async def test_a_backlog_is_capped_even_for_a_burst_and_a_wait_for_a_person_does
         assert (await runtime.run("Go.", owner="ann")).status == "waiting"
 
 
+async def test_requests_behind_a_wait_count_even_for_an_owner_with_many_threads_that_wait(monkeypatch):
+    monkeypatch.setattr("stepwell.stores.sql.fairness._FEW_ROWS", 4)
+
+    @tool(requires_approval=True)
+    def pay() -> None:
+        """Pay."""
+
+    async with Runtime(Agent(Priced(tool=("pay", "{}"), times=1), name="a", tools=[pay])) as runtime:
+        await runtime.set_caps("ann", backlog=2)
+        for thread in "abcd":
+            await runtime.run("Go.", thread=thread, owner="ann")
+        for thread in "ab":
+            await runtime.submit("Later.", thread=thread, on_busy="queue")
+            await runtime.work(until_idle=True)
+            await runtime.submit("Go.", owner="bob")
+        with pytest.raises(OwnerBusy):
+            await runtime.submit("Go.", owner="ann")
+
+
 async def test_a_running_request_and_those_queued_behind_it_all_count_in_the_backlog():
     async with Runtime(Agent(model := Noting())) as runtime:
         await runtime.set_caps("ann", backlog=2)

@@ -100,7 +100,8 @@ _TABLES_SINCE_2 = """
 ALTER TABLE threads ADD COLUMN counted bigint;
 ALTER TABLE threads ADD COLUMN is_capped boolean NOT NULL DEFAULT FALSE;
 CREATE INDEX threads_uncounted ON threads (id) WHERE counted IS NULL;
-CREATE INDEX threads_open ON threads (owner) WHERE owner IS NOT NULL AND status IN ('running', 'waiting');
+CREATE INDEX threads_open ON threads (owner, status)
+    WHERE owner IS NOT NULL AND status IN ('running', 'waiting');
 CREATE INDEX threads_ready ON threads ((coalesce(owner, '') COLLATE "C"), job) WHERE job IS NOT NULL;
 CREATE INDEX threads_idle ON threads (updated_at, key)
     WHERE parent IS NULL AND status NOT IN ('running', 'waiting');

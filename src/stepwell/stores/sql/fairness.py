@@ -4,7 +4,9 @@ Here the threads that have no owner count as those of one owner, whose name is e
 """
 
 from collections import Counter
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
+from functools import cached_property
+from itertools import chain, dropwhile, islice, takewhile
 
 from msgspec.structs import asdict, astuple, replace
 
@@ -15,18 +17,25 @@ from stepwell.stores.sql.format import is_upgraded
 OWNER = "coalesce(owner, '')"
 _OWNERS_AT_ONCE = 32
 _FIELDS = Caps.__struct_fields__
-_BACKLOG = """
+_FEW_ROWS = 2000
+_UNFINISHED = "owner = :owner AND status IN ('running', 'waiting')"
+_OPEN = f"threads t INDEXED BY threads_open WHERE {_UNFINISHED}"
+_QUEUED = "runs r WHERE status = 'queued'"
+_TREES_AT_WORK = f"""
+SELECT DISTINCT coalesce(root, id) FROM threads t INDEXED BY threads_open
+WHERE status = 'running' AND {_UNFINISHED}
+AND (root IS NOT NULL OR (SELECT 1 FROM runs WHERE thread = t.key AND status = 'running' LIMIT 1) = 1)
+"""
+# These two find the same requests: one goes through the owner's threads, and one through everyone's requests.
+_QUEUED_BY_THREAD = f"""
 SELECT CAST(coalesce(sum(size), 0) AS BIGINT) FROM (
-    SELECT sum(queued) + max(is_running) AS size FROM (
-        SELECT id, root,
-            CASE WHEN root IS NULL THEN (SELECT count(*) FROM runs WHERE thread = t.key AND status = 'queued')
-                ELSE 0 END AS queued,
-            CASE WHEN status = 'running' AND (root IS NOT NULL
-                OR EXISTS (SELECT 1 FROM runs WHERE thread = t.key AND status = 'running'))
-                THEN 1 ELSE 0 END AS is_running
-        FROM threads t INDEXED BY threads_open WHERE owner = ? AND status IN ('running', 'waiting')
-    ) AS unfinished GROUP BY coalesce(root, id)
-) AS trees
+    SELECT (SELECT count(*) FROM {_QUEUED} AND thread = t.key) AS size FROM {_OPEN} AND root IS NULL
+    AND (SELECT 1 FROM {_QUEUED} AND thread = t.key LIMIT 1) = 1 LIMIT :most
+) AS queues
+"""
+_QUEUED_BY_RUN = f"""
+SELECT 1 FROM {_QUEUED}
+AND (SELECT 1 FROM threads WHERE key = r.thread AND {_UNFINISHED} AND root IS NULL) = 1
 """
 
 
@@ -80,6 +89,21 @@ def is_at_cap(db: Connection, owner: str, thread: str, liveness: Callable[[Conne
     return _at_work(db, liveness(db), thread)[owner] >= cap
 
 
+def _has_backlog(db: Connection, owner: str, size: int) -> bool:
+    """Whether at least this many of the owner's requests are queued or running. It counts no further."""
+
+    def count(query: str, most: int) -> int:
+        query = f"SELECT count(*) FROM ({query} LIMIT :most) AS found"
+        return int(db.execute(query, {"owner": owner, "most": most}).fetchone()[0])
+
+    # An owner may have a great many threads that wait, with no request queued on any.
+    if count(f"SELECT 1 FROM {_OPEN}", _FEW_ROWS) == _FEW_ROWS > count(f"SELECT 1 FROM {_QUEUED}", _FEW_ROWS):
+        queued = count(_QUEUED_BY_RUN, size)
+    else:
+        queued = db.execute(_QUEUED_BY_THREAD, {"owner": owner, "most": size}).fetchone()[0]
+    return queued >= size or queued + count(_TREES_AT_WORK, size - queued) >= size
+
+
 def require_room(db: Connection, capped: Caps | None, new_thread: str | None, now: float) -> None:
     """`capped` names the owner, with the caps that hold where the store has none."""
     if not (capped and (owner := capped.owner)):
@@ -87,7 +111,7 @@ def require_room(db: Connection, capped: Caps | None, new_thread: str | None, no
     caps = _caps_of(db, [owner], capped)[owner]
     if caps.backlog or caps.threads_per_minute:
         db.lock_owner(owner)
-    if caps.backlog and db.execute(_BACKLOG, (owner,)).fetchone()[0] >= caps.backlog:
+    if caps.backlog and _has_backlog(db, owner, caps.backlog):
         raise OverCap(owner, "backlog", caps.backlog)
     if caps.threads_per_minute and new_thread:
         # The thread itself exists already if its files were written ahead.
@@ -100,12 +124,34 @@ def require_room(db: Connection, capped: Caps | None, new_thread: str | None, no
             raise OverCap(owner, "threads_per_minute", caps.threads_per_minute)
 
 
+Due = tuple[str, str]
+"""An owner, and a thread of theirs that needs a worker."""
+
+
+class _Load:
+    """How many threads each owner has at work, and may have. Each is read once, and only if it is needed."""
+
+    def __init__(self, db: Connection, is_alive: IsAlive) -> None:
+        self._db, self._is_alive = db, is_alive
+        self._caps: dict[str, int | None] = {"": None}
+
+    @cached_property
+    def at_work(self) -> Counter[str]:
+        return _at_work(self._db, self._is_alive)
+
+    def read_caps(self, due: Sequence[Due]) -> None:
+        if owners := {owner for owner, _ in due} - self._caps.keys():
+            self._caps |= {name: x.concurrency for name, x in _caps_of(self._db, owners, Caps()).items()}
+
+    def has_room(self, owner: str) -> bool:
+        return not (cap := self._caps[owner]) or self.at_work[owner] < cap
+
+
 class Turns:
     """Chooses among the threads that are due. It remembers whose turn is next."""
 
     def __init__(self, owner: str, is_waiting: str) -> None:
-        """The index `threads_ready` holds the threads that meet the condition, in order of this
-        expression."""
+        """The index `threads_ready` holds the threads that meet `is_waiting`, in order of `owner`."""
         first = f"SELECT {owner} FROM threads INDEXED BY threads_ready WHERE {is_waiting} AND {owner}"
         # Each step jumps to the next owner, so a long backlog is not read.
         self._next_owners = (
@@ -120,49 +166,51 @@ class Turns:
         db: Connection,
         limit: int,
         is_alive: IsAlive,
-        due_of: Callable[[list[str]], list[tuple[str, str]]],
-        others: Sequence[tuple[str, str]] = (),
+        due_of: Callable[[list[str]], list[Due]],
+        others: Sequence[Due] = (),
     ) -> list[str]:
-        """`due_of` lists the first threads of some owners, each after its owner.
+        """Go through the owners until enough of them have both a thread that is due and room for it.
 
-        `others` come before them.
+        `due_of` lists the first threads of some owners. `others` come before those.
         """
-        served, chosen = self._served, list[tuple[str, str]]()
-        # The owners after the one that was served last are looked at first, and then those up to it.
-        for begin, end in [("", None)] if served is None else [(served, None), ("", served)]:
-            start: str | None = begin
-            while start is not None:
-                page = [name for (name,) in db.execute(self._next_owners, (start,)).fetchall()]
-                start = page.pop() if len(page) > _OWNERS_AT_ONCE else None
-                if end is None:
-                    page = [name for name in page if name != served]
-                elif start is None or start > end:
-                    page, start = [name for name in page if name <= end], None
-                chosen += _with_room(db, due_of(page), is_alive) if page else []
-                if len({owner for owner, _ in chosen}) >= max(limit, _OWNERS_AT_ONCE):
-                    return self.among(db, [*others, *chosen], limit, is_alive)
-        return self.among(db, [*others, *chosen], limit, is_alive)
+        load, due, ready, owners = _Load(db, is_alive), [*others], set[str](), self._owners_in_turn(db)
+        while len(ready) < max(limit, _OWNERS_AT_ONCE) and (page := [*islice(owners, _OWNERS_AT_ONCE)]):
+            due += (found := due_of(page))
+            load.read_caps(due)
+            ready.update(owner for owner, _ in found if load.has_room(owner))
+        return self._rank(due, limit, load)
 
-    def among(self, db: Connection, due: list[tuple[str, str]], limit: int, is_alive: IsAlive) -> list[str]:
-        """Choose from these threads, each of which comes after its owner."""
+    def among(self, db: Connection, due: list[Due], limit: int, is_alive: IsAlive) -> list[str]:
+        return self._rank(due, limit, _Load(db, is_alive))
+
+    def _owners_in_turn(self, db: Connection) -> Iterator[str]:
+        """Those after the one who was served last come first, and then those up to that one."""
+        if (served := self._served) is None:
+            return self._owners_from(db, "")
+        return chain(
+            dropwhile(served.__eq__, self._owners_from(db, served)),
+            takewhile(served.__ge__, self._owners_from(db, "")),
+        )
+
+    def _owners_from(self, db: Connection, start: str | None) -> Iterator[str]:
+        while start is not None:
+            page = [name for (name,) in db.execute(self._next_owners, (start,)).fetchall()]
+            start = page.pop() if len(page) > _OWNERS_AT_ONCE else None
+            yield from page
+
+    def _rank(self, due: list[Due], limit: int, load: _Load) -> list[str]:
+        """The owner with the fewest threads at work comes first, and owners who are level take turns."""
         due = list(dict.fromkeys(due))
-        if not (owners := {owner for owner, _ in due} - {""}):
+        if not any(owner for owner, _ in due):
             return [thread for _, thread in due[:limit]]
-        caps, load, ranked = _caps_of(db, owners, Caps()), _at_work(db, is_alive), []
+        load.read_caps(due)
+        ranked = []
         for owner, thread in due:
-            load[owner] += 1
-            if not owner or load[owner] <= (caps[owner].concurrency or load[owner]):
-                ranked.append(
-                    (load[owner], self._served is not None and owner <= self._served, owner, thread)
-                )
+            if load.has_room(owner):
+                load.at_work[owner] += 1
+                has_had_turn = self._served is not None and owner <= self._served
+                ranked.append((load.at_work[owner], has_had_turn, owner, thread))
         ranked = sorted(ranked)[:limit]
-        self._served = ranked[-1][2] if ranked else self._served
-        return [each[-1] for each in ranked]
-
-
-def _with_room(db: Connection, due: list[tuple[str, str]], is_alive: IsAlive) -> list[tuple[str, str]]:
-    """Owners at their cap must not fill a whole look, or those after them would never be seen."""
-    if len(owners := {owner for owner, _ in due} - {""}) < _OWNERS_AT_ONCE // 2:
-        return due
-    caps, load = _caps_of(db, owners, Caps()), _at_work(db, is_alive)
-    return [x for x in due if not x[0] or load[x[0]] < (caps[x[0]].concurrency or load[x[0]] + 1)]
+        if ranked:
+            self._served = ranked[-1][2]
+        return [thread for *_, thread in ranked]

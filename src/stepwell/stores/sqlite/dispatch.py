@@ -1,11 +1,11 @@
 """Wakes threads on one machine. There is no separate queue: a worker polls the indexes of the tables."""
 
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Iterator
 from itertools import islice
 
 from stepwell.stores.protocol import Clock
 from stepwell.stores.sql.database import Connection, Database, IsAlive
-from stepwell.stores.sql.fairness import OWNER, Turns
+from stepwell.stores.sql.fairness import OWNER, Due, Turns
 from stepwell.stores.sql.format import FORMAT_VERSION
 from stepwell.stores.sqlite.presence import Presence
 
@@ -49,18 +49,18 @@ class RowDispatch:
     def _due(
         self, db: Connection, agents: Collection[str], limit: int, skip: Collection[str], now: float
     ) -> list[str]:
-        def first(query: str, *values: object) -> list[tuple[str, str]]:
+        def first(query: str, *values: object) -> list[Due]:
             rows = db.execute(f"SELECT {OWNER}, id FROM {query} LIMIT ?", (*values, limit + len(skip)))
             return list(islice((row for row in rows if row[1] not in skip), limit))
 
-        def with_mail(owners: list[str]) -> list[tuple[str, str]]:
+        def with_mail(owners: list[str]) -> list[Due]:
             query = (
                 f"threads t INDEXED BY threads_ready WHERE {_IS_READY} AND {OWNER} = ? "
                 "AND EXISTS (SELECT 1 FROM mail WHERE thread = t.key) ORDER BY updated_at"
             )
             return [row for owner in owners for row in first(query, owner)]
 
-        others: list[tuple[str, str]] = []
+        others: list[Due] = []
         for (holder,) in db.execute(
             "SELECT DISTINCT holder FROM threads WHERE holder IS NOT NULL"
         ).fetchall():
@@ -69,8 +69,15 @@ class RowDispatch:
         for agent in agents:
             others += (oldest := first(f"{_WOKEN} ORDER BY wake_at", agent, now))
             if len(oldest) == limit:  # There may be more, and other owners' among them.
-                query = f"SELECT {OWNER}, id, min(wake_at) FROM {_WOKEN} GROUP BY 1 ORDER BY 3 LIMIT ?"
-                others += [
-                    row[:2] for row in db.execute(query, (agent, now, _MOST_OWNERS)) if row[1] not in skip
-                ]
+                others += [row for row in _first_timers(db, agent, now, oldest) if row[1] not in skip]
         return self._turns.choose(db, limit, self._presence.is_alive, with_mail, others)
+
+
+def _first_timers(db: Connection, agent: str, now: float, known: list[Due]) -> Iterator[Due]:
+    """Yield the oldest due timer of each owner who has none in `known`. The rest are passed in the index."""
+    owners = [*{owner for owner, _ in known}][:_MOST_OWNERS]
+    query = (
+        f"SELECT {OWNER}, id, min(wake_at) FROM {_WOKEN} AND {OWNER} NOT IN ({', '.join('?' * len(owners))}) "
+        "GROUP BY 1 ORDER BY 3 LIMIT ?"
+    )
+    return (row[:2] for row in db.execute(query, (agent, now, *owners, _MOST_OWNERS)))

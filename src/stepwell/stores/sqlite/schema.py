@@ -95,7 +95,10 @@ _TABLES_SINCE_2 = """
 ALTER TABLE threads ADD COLUMN counted INTEGER;
 ALTER TABLE threads ADD COLUMN is_capped BOOLEAN NOT NULL DEFAULT FALSE;
 CREATE INDEX threads_uncounted ON threads (id) WHERE counted IS NULL;
-CREATE INDEX threads_open ON threads (owner) WHERE owner IS NOT NULL AND status IN ('running', 'waiting');
+CREATE INDEX threads_open ON threads (owner, status)
+    WHERE owner IS NOT NULL AND status IN ('running', 'waiting');
+DROP INDEX threads_due;
+CREATE INDEX threads_due ON threads (needs, wake_at, owner) WHERE wake_at IS NOT NULL AND holder IS NULL;
 CREATE INDEX threads_ready ON threads (coalesce(owner, ''), updated_at)
     WHERE holder IS NULL AND status = 'running';
 CREATE INDEX threads_idle ON threads (updated_at, key)
