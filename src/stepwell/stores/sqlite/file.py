@@ -206,7 +206,11 @@ class StoreFile:
 
     def read_as_writer(self, work: Work[T]) -> T:
         """Unlike the reader's, this connection's cache outlasts our own commits."""
-        return transact(self._writer, "BEGIN", work)
+        self._writer.execute("BEGIN")
+        try:
+            return work(self._writer)
+        finally:
+            self._writer.rollback()  # A COMMIT is made only under the lock for writing.
 
     @contextmanager
     def long_read(self) -> Iterator[SqliteConnection]:
