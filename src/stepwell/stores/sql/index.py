@@ -9,7 +9,7 @@ import secrets
 from collections.abc import Collection, Sequence
 from functools import cache
 from hashlib import blake2b
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from stepwell.stores.protocol import Space
 from stepwell.stores.ranking import Match
@@ -81,7 +81,7 @@ def add(
     hashed = cache(found.hash)
     # A row keeps its hashes, both for ranking and because the index must be told exactly which terms to
     # delete.
-    whole = [
+    whole: list[tuple[Any, ...]] = [
         (key, found.key, b"".join(map(hashed, terms(text))), *values)
         for key, (text, values) in enumerate(rows, found.bounds[1] + 1)
     ]
