@@ -4,12 +4,15 @@ The same pure function is used for records and for queries, so a query has no sp
 """
 
 import re
+import string
 import unicodedata
-from collections.abc import Iterator
-from functools import lru_cache
+from collections.abc import Iterable, Iterator
+from functools import cache, lru_cache
+from hashlib import blake2b
 from itertools import pairwise
 
 MAX_TERM_CHARACTERS = 64
+SAID_HASH_BYTES = 6
 _STOP_WORDS_TEXT = (
     "a about an and any are as at be been but by can could did do does for from had has have he her "
     "him his how i if in is it its me my of on or our s she should so t that the their them there "
@@ -35,7 +38,6 @@ _UNSPACED = (
 _WORD = rf"(?:[^\W_{_UNSPACED}]|[\u0900-\u0963\u0966-\u0dff])+"
 _JOINER = re.compile("[-_./:@'\u2010-\u2013]")
 _SYMBOL = "[\u20a0-\u20bf\u2190-\u23ff\u25a0-\u27bf\u2b00-\u2bff\U0001f000-\U0001faff]"
-_TOKEN = re.compile(rf"([{_UNSPACED}]+)|({_WORD}(?:{_JOINER.pattern}{_WORD})*|{_SYMBOL})")
 _LETTERS_AND_DIGITS = re.compile(r"([a-z]+)(\d+)|(\d+)([a-z]+)")
 _VOWEL = re.compile("[aeiouy]")
 
@@ -43,14 +45,43 @@ _VOWEL = re.compile("[aeiouy]")
 def terms(text: str) -> list[str]:
     """Return the text's terms without repeats, in the order in which they first appear."""
     found: list[str] = []
-    for run, token in dict.fromkeys(_TOKEN.findall(_fold(text))):
-        if run:
-            found += [*map("".join, pairwise(run)), *run]
-        elif token.isalpha():
-            found.append(_stem(token[:MAX_TERM_CHARACTERS]))
-        else:
-            found += [_stem(word[:MAX_TERM_CHARACTERS]) for word in _spellings(token)]
+    for piece in dict.fromkeys(_fold(text).split()):
+        # Most pieces are one plain word, and the pattern would take several times as long to say so.
+        if (word := piece.strip(string.punctuation)).isalpha() and word.isascii():
+            found.append(_stem(word[:MAX_TERM_CHARACTERS]))
+        elif word:
+            found += _terms_of_piece(word)
     return list(dict.fromkeys(found))
+
+
+@lru_cache(maxsize=16_384)
+def hash_of(term: str) -> bytes:
+    """This has no salt, since one search of what was said covers many threads."""
+    return blake2b(term.encode(), digest_size=SAID_HASH_BYTES).digest()
+
+
+def hashes_of(terms: Iterable[str]) -> bytes:
+    return b"".join(map(hash_of, terms))
+
+
+def has_all(hashes: bytes, terms: Iterable[str]) -> bool:
+    return all(hash_of(term) in hashes for term in terms)
+
+
+def _terms_of_piece(piece: str) -> Iterator[str]:
+    for run, token in dict.fromkeys(_token_pattern().findall(piece)):
+        if run:
+            yield from map("".join, pairwise(run))
+            yield from run
+        else:
+            for word in [token] if token.isalpha() else _spellings(token):
+                yield _stem(word[:MAX_TERM_CHARACTERS])
+
+
+@cache
+def _token_pattern() -> re.Pattern[str]:
+    """Its wide ranges take milliseconds to compile, so that waits until it is needed."""
+    return re.compile(rf"([{_UNSPACED}]+)|({_WORD}(?:{_JOINER.pattern}{_WORD})*|{_SYMBOL})")
 
 
 def _fold(text: str) -> str:
