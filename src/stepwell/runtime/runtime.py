@@ -32,7 +32,7 @@ from stepwell.runtime.owners.verbs import OwnerVerbs, Time, as_seconds
 from stepwell.runtime.performers import redacting
 from stepwell.runtime.performers.tools.execution import inside_tool, keep
 from stepwell.runtime.queries import lookup, results, searching, snapshots
-from stepwell.runtime.queries.listing import Bookmarks, ItemFilter, Lister, Listing, ThreadOrder
+from stepwell.runtime.queries.listing import Bookmarks, ItemFilter, Lister, Listing, ThreadOrder, ThreadTest
 from stepwell.runtime.queries.snapshots import ThreadContextSnapshot
 from stepwell.runtime.requests import RunInput, RunOptions, as_request
 from stepwell.runtime.schedules.verbs import ScheduleVerbs
@@ -355,13 +355,14 @@ class Runtime(OwnerVerbs, ScheduleVerbs):
         since: Time = None,
         until: Time = None,
         order: ThreadOrder = "created",
+        only: ThreadTest | None = None,
         after: str | None = None,
         limit: int | None = None,
     ) -> Listing[ThreadInfo]:
         """Newest first, or by their last activity. Children are listed only under their `parent`.
 
-        `search` finds those in which one message or answer has all its words. `since` and `until` bound the
-        last activity.
+        `search` finds those in which one message or answer has all its words, and gives each an `excerpt`.
+        `since` and `until` bound the last activity. A thread that fails the async test `only` is passed over.
         """
         check_value("order", order, ThreadOrder)
         where = ThreadFilter(
@@ -375,7 +376,7 @@ class Runtime(OwnerVerbs, ScheduleVerbs):
             updated_before=as_seconds("until", until),
             by_activity=order == "activity",
         )
-        return await (await self._lister()).threads(where, after, limit)
+        return await (await self._lister()).threads(where, after, limit, only)
 
     async def runs(
         self, *, after: str | None = None, limit: int | None = None, **where: Unpack[RunQuery]

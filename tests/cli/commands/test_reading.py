@@ -216,4 +216,5 @@ def test_threads_are_filtered_and_an_id_hides_nothing():
     assert json.loads(stepwell("threads", "--owner", "ann", "--json").out)["threads"][0]["id"] == "other"
     shown = stepwell("threads", "--search", "HI", "--since", "1h", "--order", "activity").out
     assert "other" in shown and "u202e" not in shown
+    assert [line.split()[-1] for line in shown.splitlines()] == ["SAID", "hi"]
     assert "no threads that match" in stepwell("threads", "--until", "2020-01-01").err

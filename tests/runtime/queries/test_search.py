@@ -8,7 +8,8 @@ from stepwell import Agent, Message, Runtime, Workflow, tool
 from stepwell.errors import UsageError
 from stepwell.guards import Guard, Rewrite, TryAgain
 from stepwell.runtime.edge import EdgeRuntime
-from stepwell.stores.sql import said
+from stepwell.stores.sql import said, said_blocks, store
+from stepwell.stores.terms import hash_of
 from stepwell.testing import ScriptedModel, call
 from tests.fixtures.make_store import STORE
 from tests.server.shop import Parrot
@@ -23,6 +24,10 @@ async def execute(runtime, statement):
 
 async def found(runtime, search, **where):
     return [info.id for info in await runtime.threads(search=search, **where)]
+
+
+async def excerpt(runtime, search):
+    return (await runtime.threads(search=search))[0].excerpt
 
 
 @pytest.mark.each_store
@@ -44,14 +49,18 @@ async def test_requests_and_accepted_answers_are_found_and_nothing_that_is_held_
         await runtime.run({"city": "Bergen"}, thread="w", agent="flow")
         assert await runtime._store.unindexed(None, 0, 10) == []
         await runtime.fork("t", new_thread="fork")
-        for few in (1, 100):  # A common word is looked for in another way.
-            monkeypatch.setattr(said, "_SAMPLE", 1)
-            monkeypatch.setattr(said, "_FEW_CANDIDATES", few)
+        for block_bytes in (10_000, 1):  # Then each message has a block.
+            monkeypatch.setattr(said, "_BLOCK_BYTES", block_bytes)
             assert await found(runtime, "ORDERS") == ["fork", "u", "t"]
             assert await found(runtime, "order", owner="ann", status="completed") == ["t"]
             assert await found(runtime, "a77 tromso") == ["fork", "t"]
             assert await found(runtime, "parcel ship") == ["t"]
             assert await found(runtime, "bergen") == await found(runtime, "second") == ["w"]
+            assert await excerpt(runtime, "parcel") == "Your parcels have shipped."
+            assert await excerpt(runtime, "tromso") == "Where is order A-77, in Tromsø?"
+            assert "Bergen" in await excerpt(runtime, "bergen") and "first" in await excerpt(
+                runtime, "second"
+            )
             for words in ("toolword", "heldword", "draftword", "noticeword", "promptword", "order parcel"):
                 assert await found(runtime, words) == []
         for wrong in ("", "?!", "x" * 201, 5):
@@ -77,25 +86,51 @@ async def test_what_is_rewritten_refused_taken_back_or_deleted_is_forgotten(path
         for _ in range(2):
             for kept in ("history", "reply", "card", "noted"):
                 assert await found(runtime, kept) == ["t"], kept
+            assert [await excerpt(runtime, x) for x in ("card", "reply")] == ["card …", "reply"]
             for gone in ("4111", "hookword", "slip", "regretted", "forbidden"):
                 assert await found(runtime, gone) == []
             assert await runtime.verify() == []
             await runtime.delete("t")
-            assert await found(runtime, "card") == [] and await execute(runtime, "DELETE FROM said") == 0
+            assert await found(runtime, "card") == [] and await execute(runtime, "DELETE FROM said_new") == 0
             await runtime.import_(lines)
 
 
 @pytest.mark.sqlite_only
-async def test_erasing_leaves_no_hash_of_a_word_in_the_file(path):
+@pytest.mark.parametrize("verb", ["delete", "prune"])
+async def test_deleting_leaves_no_hash_of_a_word_in_the_file(path, monkeypatch, verb):
+    monkeypatch.setattr(store, "_SAID_BETWEEN_PACKS", 4)
+    monkeypatch.setattr(said_blocks, "MESSAGES", 4)
     async with Runtime(parrot, store=path) as runtime:
-        await runtime.run("secretword", owner="ann")
-        await runtime.run("kept", thread="t")
-        hashed = said._hash("secretword")
-        traces = [hashed, said.shortened(hashed).hex()[2:].encode()]
-        assert traces[1] in b"".join(block for (block,) in sql(path, "SELECT block FROM search_data"))
-        assert (await runtime.erase(owner="ann")).is_purged
-        assert await found(runtime, "kept") == ["t"]
-    assert not any(trace in path.read_bytes() for trace in traces)
+        for thread, words in (("gone", "packed secret"), ("kept", "plain words"), ("gone", "fresh riddle")):
+            await runtime.run(words, thread=thread)
+        blocks = b"".join(row for (row,) in sql(path, "SELECT terms FROM said_blocks"))
+        assert hash_of("secret") in blocks and hash_of("plain") in blocks and hash_of("fresh") not in blocks
+        await execute(runtime, "UPDATE threads SET updated_at = 1 WHERE id = 'gone'")
+        await (runtime.delete("gone") if verb == "delete" else runtime.prune(3600))
+        assert await found(runtime, "plain") == ["kept"] and await runtime.verify() == []
+    stored = b"".join(file.read_bytes() for file in path.parent.glob("store.db*") if file.is_file())
+    assert [word for word in ("pack", "secret", "fresh", "riddl", "plain") if hash_of(word) in stored] == [
+        "plain"
+    ]
+
+
+async def test_an_excerpt_is_one_short_line_around_the_match():
+    async with Runtime(parrot, store=":memory:") as runtime:
+        await runtime.run("the apples " * 30 + "and\nthe  needles " + "in hay " * 30)
+        await runtime.run("あ" * 300 + "東京" + "い" * 300)
+        words, unspaced = await excerpt(runtime, "the needle"), await excerpt(runtime, "東京")
+        assert words.startswith("…apples the") and "and the needles in" in words and words.endswith("hay…")
+        assert "東京" in unspaced and len(words) <= len(unspaced) == 160
+        await execute(runtime, "UPDATE journal SET checksum = 0")
+        assert await excerpt(runtime, "needle") == ""
+
+
+async def test_a_fork_shows_no_answer_that_it_copied():
+    async with Runtime(Agent(ScriptedModel(["Held: 42.", "Fine."])), store=":memory:") as runtime:
+        await runtime.run("Ask.", thread="t")
+        await runtime.run("42 held", thread="t")
+        await runtime.fork("t", new_thread="fork")
+        assert [x.excerpt for x in await runtime.threads(search="held")] == ["42 held", "Held: 42."]
 
 
 @pytest.mark.sqlite_only
@@ -105,9 +140,11 @@ async def test_an_older_store_is_searched_as_it_is_and_after_its_upgrade(path):
         words = (await runtime.queries.opening("completed")).turns[0].text
         before = await found(runtime, words, order="activity")
         assert "completed" in before and len(before) < len(await runtime.threads())
-        assert sql(path, "PRAGMA user_version") == [(1,)]
+        shown = await excerpt(runtime, words)
+        assert shown and sql(path, "PRAGMA user_version") == [(1,)]
         await runtime.prepare_store()
         assert await found(runtime, words, order="activity") == before
+        assert await excerpt(runtime, words) == shown
 
 
 @pytest.mark.each_store

@@ -3,13 +3,16 @@
 import pytest
 
 from stepwell.server import Server
+from stepwell.stores.protocol import Batch, NewThread, Said
+from stepwell.stores.sql import said, writes
+from stepwell.stores.terms import hashes_of
 from tests.server import shop
 from tests.server.console import desk
 from tests.server.serving import TOKEN, bearer, client_of, release, result, run
 from tests.support.runs import until
 
 
-def authorize(principal, right, thread):
+async def authorize(principal, right, thread):
     """The clerk may list every thread, but may read only those of ann."""
     if principal.id == "clerk":
         return right == "list" or (right == "read" and thread.owner == "ann")
@@ -37,10 +40,24 @@ async def test_a_search_tells_nothing_of_threads_that_may_not_be_read(client):
         first = await listed(client, user, **query)
         second = await listed(client, user, **query, after=first["next"])
         assert [x["title"] for x in first["items"] + second["items"]] == ["invoice 2", "invoice 1"]
-        assert second["next"] is None
+        assert second["next"] is None and second["items"][0]["excerpt"] == "invoice 1"
         assert await listed(client, user, search="invoice 0") == {"items": [], "next": None}
     for wrong in ({"search": "?"}, {"since": "nan"}, {"order": "activity", "after": "t"}):
         assert (await client.get("/v1/threads", params=wrong)).status_code == 422
+
+
+async def test_thousands_of_hidden_matches_cut_no_page_short(server, client):
+    def add_hidden(db):
+        threads = [NewThread(f"t{number}", f"n{number}", "bob") for number in range(2500)]
+        writes.commit(db, Batch(new_threads=threads), 0.0, None)
+        for (key,) in db.execute("SELECT key FROM threads WHERE owner = 'bob'").fetchall():
+            said.add(db, key, [Said(1, 0, hashes_of(["merger", "plan"]))])
+
+    await run(client, "my plan", bearer("as-ann"))
+    await server.runtime._store._database.write(add_hidden, sync=False)
+    assert await listed(client, "clerk", search="merger", limit=1) == {"items": [], "next": None}
+    page = await listed(client, "clerk", search="plan", limit=1)
+    assert [x["excerpt"] for x in page["items"]] == ["my plan"] and page["next"] is None
 
 
 async def test_a_failure_says_as_much_as_the_caller_may_see_and_do(client):

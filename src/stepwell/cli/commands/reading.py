@@ -88,6 +88,9 @@ def threads(
             for x in found
         ]
         heading = ["THREAD", "STATUS", "AGENT", "UPDATED", "OWNER" if any(x.owner for x in found) else ""]
+        if search is not None:
+            heading.append("SAID")
+            rows = [[*row, x.excerpt] for row, x in zip(rows, found, strict=True)]
         tables.show(cli.terminal.out, [heading, *rows])
 
     async def fetch(runtime: EdgeRuntime, **given: Any) -> Listing[ThreadInfo]:

@@ -14,7 +14,7 @@ from stepwell.kernel.format.pending import Pending, PendingKind
 from stepwell.kernel.format.status import ThreadStatus
 from stepwell.kernel.format.validation import check_id, check_value
 from stepwell.kernel.format.values import digest
-from stepwell.runtime.queries import searching
+from stepwell.runtime.queries import excerpts, searching
 from stepwell.stores.protocol import (
     Rows,
     RunFilter,
@@ -30,6 +30,7 @@ Row = TypeVar("Row", Pending, ThreadInfo, RunInfo)
 ThreadOrder = Literal["created", "activity"]
 _Kind = Table | Literal["activity"]
 """Threads in order of activity have cursors of their own, which hold a time as well as a key."""
+ThreadTest = Callable[[ThreadInfo], Awaitable[bool]]
 Bookmarks = OrderedDict[str, int]
 """Row keys by a digest of the row's id, so that an erased thread's id does not stay in memory."""
 MAX_PAGE = 10_000
@@ -92,13 +93,18 @@ class Lister:
     def __init__(self, store: Store, bookmarks: Bookmarks) -> None:
         self._store, self._bookmarks = store, bookmarks
 
-    async def threads(self, where: ThreadFilter, after: str | None, limit: int | None) -> Listing[ThreadInfo]:
+    async def threads(
+        self, where: ThreadFilter, after: str | None, limit: int | None, only: ThreadTest | None
+    ) -> Listing[ThreadInfo]:
         _check_filters(agent=where.agent, owner=where.owner, parent=where.parent)
         check_value("status", where.status, ThreadStatus | None)
         if where.terms and where.parent:
             raise UsageError("A search covers no children. Leave out `parent`, or the search.")
         read = partial(searching.read, self._store, where)
-        return await self._list("activity" if where.by_activity else "threads", read, after, limit)
+        found = await self._list("activity" if where.by_activity else "threads", read, after, limit, only)
+        if where.terms and found:
+            found[:] = await excerpts.added_to(self._store, found, where.terms)
+        return found
 
     async def runs(self, where: RunFilter, after: str | None, limit: int | None) -> Listing[RunInfo]:
         _check_filters(**{name: x for name, x in asdict(where).items() if name not in ("status", "is_root")})
@@ -112,7 +118,11 @@ class Lister:
         _check_filters(thread=thread)
         where.check()
         read, now = partial(self._store.pending, thread, where.owner), self._store.clock.now()
-        return await self._list("pending", read, after, limit, partial(where.matches, now))
+
+        async def matches(item: Pending) -> bool:
+            return where.matches(now, item)
+
+        return await self._list("pending", read, after, limit, matches)
 
     async def _list(
         self,
@@ -120,7 +130,7 @@ class Lister:
         read: Callable[[int | None, int], Awaitable[Rows[Row]]],
         after: str | None,
         limit: int | None,
-        matches: Callable[[Row], bool] = lambda row: True,
+        matches: Callable[[Row], Awaitable[bool]] | None = None,
     ) -> Listing[Row]:
         if limit is not None and (type(limit) is not int or not 0 < limit <= MAX_PAGE):
             raise UsageError(f"limit={limit!r} is out of range. Give 1 to {MAX_PAGE}, or none for all.")
@@ -132,9 +142,11 @@ class Lister:
         while True:
             rows = await read(key, size)
             for row_key, row in zip(rows.keys, rows, strict=True):
-                if matches(row):
+                if matches is None or await matches(row):
                     found.append(row)
                     found._keys.append(row_key)
+                if limit and len(found) > limit:
+                    break
             key, size = rows.cut_at, _READ_AT_ONCE
             if limit and len(found) > limit:
                 del found[limit:], found._keys[limit:]

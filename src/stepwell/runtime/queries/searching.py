@@ -2,11 +2,13 @@
 
 import asyncio
 import logging
+from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
 
 from msgspec.structs import replace
 
-from stepwell.errors import UnreadableRecord, UsageError
+from stepwell.errors import StoreError, UnreadableRecord, UsageError
 from stepwell.kernel import records as r
 from stepwell.kernel.core.state import State
 from stepwell.kernel.format.messages import Text
@@ -14,6 +16,7 @@ from stepwell.kernel.format.values import as_text
 from stepwell.kernel.machine import apply
 from stepwell.runtime.drive import indexing, journal
 from stepwell.stores.protocol import Reindexed, Rows, Said, Store, ThreadFilter, ThreadInfo
+from stepwell.stores.terms import has_all, hashes_of
 
 log = logging.getLogger("stepwell")
 
@@ -39,10 +42,26 @@ async def read(store: Store, where: ThreadFilter, after: int | None, limit: int)
     # The older format has no index, and reading must not upgrade it. So the journals are read.
     rows, found = await store.threads(replace(where, terms=()), after, limit), Rows[ThreadInfo]()
     found.keys, found.cut_at = [], rows.cut_at
+    matches = await _first_in_journals(store, [info.id for info in rows], where.terms)
     for key, info in zip(rows.keys, rows, strict=True):
-        if any(set(each.terms).issuperset(where.terms) for each in await _said(store, info.id, None)):
+        if info.id in matches:
             found.append(info)
             found.keys.append(key)
+    return found
+
+
+async def first_matches(store: Store, threads: Sequence[str], terms: Sequence[str]) -> dict[str, Said]:
+    """Return each thread's first message that has all the terms."""
+    found = await store.first_matches(threads, terms)
+    return await _first_in_journals(store, threads, terms) if found is None else found
+
+
+async def _first_in_journals(store: Store, threads: Sequence[str], terms: Sequence[str]) -> dict[str, Said]:
+    found: dict[str, Said] = {}
+    for thread in threads:
+        for message in await _said(store, thread, None):
+            if has_all(message.hashes, terms):
+                found.setdefault(thread, message)
     return found
 
 
@@ -52,10 +71,16 @@ async def catch_up(store: Store, owner: str | None = None) -> bool:
     It may be cut off, and run again.
     """
     after = 0
-    while threads := await store.unindexed(owner, after, _THREADS_AT_ONCE):
-        await store.reindex([Reindexed(x, await _said(store, x.thread, x.head)) for x in threads])
+    while (threads := await store.unindexed(owner, after, _THREADS_AT_ONCE)) is not None:
+        if threads:
+            await store.reindex([Reindexed(x, await _said(store, x.thread, x.head)) for x in threads])
+        with suppress(StoreError):  # A store that cannot be written is still searched, if more slowly.
+            while await store.pack_said():
+                pass
+        if len(threads) < _THREADS_AT_ONCE:
+            return True
         after = threads[-1].key
-    return threads is not None
+    return False
 
 
 async def _said(store: Store, thread: str, head: int | None) -> list[Said]:
@@ -73,6 +98,7 @@ async def _said(store: Store, thread: str, head: int | None) -> list[Said]:
 @dataclass
 class _Message:
     seq: int
+    number: int
     run_id: str | None
     texts: list[str]
     rewrites: dict[str, str] = field(default_factory=dict)
@@ -100,7 +126,7 @@ class _Transcript:
         self._is_fork = False
 
     def said(self) -> list[Said]:
-        return [Said(message.seq, found) for message in self._messages if (found := message.terms())]
+        return [Said(x.seq, x.number, hashes_of(found)) for x in self._messages if (found := x.terms())]
 
     def add(self, record: r.Record) -> None:
         seq = self.state.seq + 1
@@ -109,8 +135,11 @@ class _Transcript:
                 self._is_fork = True
             case r.MessagesAdded():
                 # Nothing in a fork tells an answer that was accepted from one that was held back.
-                shown = [x for x in record.messages if x.role == "user" or not (self._is_fork or x.calls)]
-                self._messages += [_Message(seq, None, indexing.texts_of(x)) for x in shown]
+                for number, texts in enumerate(indexing.messages_in(record)):
+                    if (added := record.messages[number]).role == "user" or not (
+                        self._is_fork or added.calls
+                    ):
+                        self._messages.append(_Message(seq, number, None, texts))
             case r.RunStarted():
                 self._started_seqs[record.run_id] = seq
             case r.RequestJoined():
@@ -122,7 +151,8 @@ class _Transcript:
                 self._rewrite(record)
         apply(self.state, record)
         run_id = record.run_id if isinstance(record, r.RequestAccepted | r.RunEnded) else None
-        self._messages += [_Message(seq, run_id, x) for x in indexing.said_in(record, self.state) or ()]
+        for number, texts in enumerate(indexing.said_in(record, self.state) or ()):
+            self._messages.append(_Message(seq, number, run_id, texts))
 
     def _of_run(self, run_id: str) -> list[_Message]:
         return [message for message in self._messages if message.run_id == run_id]

@@ -257,6 +257,7 @@ class Failure(BaseModel):
 class Thread(BaseModel):
     id: str
     title: str = Field(description="How its first request begins.")
+    excerpt: str = Field(description="In a search, a few words of the message that matched. Else empty.")
     status: ThreadStatus = Field(description="`running` if any thread below it is.")
     agent: str | None
     owner: str | None

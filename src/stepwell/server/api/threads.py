@@ -1,7 +1,8 @@
 """Threads: listing them, and what can be done to a whole one."""
 
 from collections.abc import AsyncIterator
-from typing import Annotated, Any, get_args
+from functools import partial
+from typing import Annotated, get_args
 
 from fastapi import APIRouter, Query
 from starlette.responses import StreamingResponse
@@ -21,7 +22,6 @@ from stepwell.server.problems import Problem
 
 router = APIRouter(prefix="/threads", tags=["threads"])
 _JSON_LINES = "application/x-ndjson"
-_MATCHES_AT_ONCE = 200
 
 
 @router.get("", response_model=Page[Thread])
@@ -49,10 +49,8 @@ async def list_threads(
     if owner not in (None, listed):
         return common.no_rows()
 
-    cursors: dict[str, str] = {}
-
     async def fetch(after: str | None) -> Listing[ThreadInfo]:
-        rows = await caller.runtime.threads(
+        return await caller.runtime.threads(
             status=status,
             agent=agent,
             owner=listed,
@@ -61,22 +59,17 @@ async def list_threads(
             since=since,
             until=until,
             order=order,
+            # No short page and no `next` may tell that hidden threads have these words.
+            only=None if search is None else partial(caller.may, "read"),
             after=after,
-            limit=max(limit, _MATCHES_AT_ONCE) if search else limit,
+            limit=limit,
         )
-        cursors.update((row.id, rows.cursor(index)) for index, row in enumerate(rows))
-        return rows
 
     async def show(info: ThreadInfo) -> Json:
         view = await caller.readable(info.id)
-        return view and await _listed(caller, view)
+        return view and await _listed(caller, view) | {"excerpt": info.excerpt}
 
-    if search is None:
-        return await common.page(fetch, show, after, limit)
-    # A `next` that led only to hidden threads would tell that they have these words. So find one more.
-    page: dict[str, Any] = await common.page(fetch, show, after, limit + 1)
-    items = page["items"][:limit]
-    return {"items": items, "next": cursors[items[-1]["id"]]} if len(page["items"]) > limit else page
+    return await common.page(fetch, show, after, limit)
 
 
 async def _listed(caller: Caller, view: ThreadView) -> dict[str, Json]:

@@ -60,7 +60,6 @@ class PostgresConnection:
 
     day_of_usage = "floor(at / 86400)::bigint"
     has_term = "position(?::bytea IN terms) > 0"
-    listed_keys = "SELECT json_array_elements_text(?::text::json)::bigint"
 
     def __init__(self, raw: WatchedConnection, *, is_writing: bool) -> None:
         self.raw = raw
@@ -92,8 +91,11 @@ class PostgresConnection:
             many = f"{start} VALUES {', '.join([row] * len(group))}" if row else query
             self.execute(many, [value for values in group for value in values])
 
-    def insert_row(self, query: str, values: Values) -> int:
-        return int(self.execute(f"{query} RETURNING key", values).fetchone()[0])
+    def among(self, keys: Iterable[int]) -> tuple[str, list[object]]:
+        return "= ANY(?::bigint[])", [list(keys)]
+
+    def numbers(self, columns: str, source: str, values: Sequence[Any]) -> list[Sequence[int]]:
+        return self.execute(f"SELECT {columns} FROM {source}", values).fetchall()
 
     def insert_new(self, table: str, rows: Sequence[Sequence[Any]]) -> None:
         for at in range(0, len(rows), _ROWS_AT_ONCE):
@@ -126,6 +128,9 @@ class PostgresConnection:
     def lock_contents(self, *, to_delete: bool) -> None:
         function = "pg_advisory_xact_lock" if to_delete else "pg_advisory_xact_lock_shared"
         self.execute(f"SELECT {function}(hashtext('stepwell contents ' || current_schema())) IS NULL")
+
+    def lock_said(self) -> None:
+        self.execute("SELECT pg_advisory_xact_lock(hashtext('stepwell said ' || current_schema())) IS NULL")
 
     def add_terms(self, key: int, hashes: bytes) -> None:
         self.execute("INSERT INTO postings SELECT unnest(?::bigint[]), ?", (_terms(hashes), key))

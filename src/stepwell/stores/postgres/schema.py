@@ -107,9 +107,14 @@ CREATE INDEX threads_idle ON threads (updated_at, key)
 CREATE INDEX threads_by_activity ON threads (updated_at, key) WHERE parent IS NULL;
 ALTER TABLE threads ADD COLUMN stale_seq bigint DEFAULT 0;
 CREATE INDEX threads_unindexed ON threads (key) WHERE stale_seq IS NOT NULL AND parent IS NULL;
+CREATE TABLE said_new (
+    key bigserial PRIMARY KEY, thread bigint NOT NULL, seq bigint NOT NULL, number integer NOT NULL,
+    terms bytea NOT NULL) WITH (toast_tuple_target = 8160); -- Hashes cannot be compressed.
 CREATE TABLE said (
-    key bigserial PRIMARY KEY, thread bigint NOT NULL, seq bigint NOT NULL, terms bytea NOT NULL);
-CREATE INDEX said_by_thread ON said (thread);
+    key bigint PRIMARY KEY, thread bigint NOT NULL, seq bigint NOT NULL, number integer NOT NULL,
+    terms bytea NOT NULL) WITH (toast_tuple_target = 8160);
+CREATE INDEX said_by_thread ON said (thread, seq);
+CREATE TABLE said_blocks (key bigint PRIMARY KEY, terms bytea NOT NULL) WITH (toast_tuple_target = 8160);
 CREATE TABLE usage (
     at float8 NOT NULL, nonce text COLLATE "C" NOT NULL, seq bigint NOT NULL, model text NOT NULL,
     owner text, agent text NOT NULL, input_tokens bigint NOT NULL, output_tokens bigint NOT NULL,

@@ -48,6 +48,8 @@ class ThreadInfo(Value, frozen=True, kw_only=True):
     parent: str | None = None
     root: str | None = None
     """`parent` and `root` are set only for a child, which is the thread of a sub-agent or of a node."""
+    excerpt: str = ""
+    """In the result of a search, a few words of the message that matched. It is never stored."""
 
 
 class RunInfo(Value, frozen=True, kw_only=True):
@@ -96,10 +98,13 @@ class Content(NamedTuple):
 
 
 class Said(NamedTuple):
-    """The search terms of one message, and the seq of its record."""
+    """One message, as the index of what was said has it."""
 
     seq: int
-    terms: list[str]
+    number: int
+    """Its place among the messages of the record with that `seq`."""
+    hashes: bytes
+    """Those of its search terms."""
 
 
 class Space(NamedTuple):

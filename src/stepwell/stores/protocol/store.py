@@ -25,7 +25,17 @@ from stepwell.stores.protocol.reading import (
     Unindexed,
     Vectors,
 )
-from stepwell.stores.protocol.rows import Dump, Entry, Mail, PendingRow, RunInfo, Snapshot, Space, ThreadInfo
+from stepwell.stores.protocol.rows import (
+    Dump,
+    Entry,
+    Mail,
+    PendingRow,
+    RunInfo,
+    Said,
+    Snapshot,
+    Space,
+    ThreadInfo,
+)
 from stepwell.stores.protocol.schedules import Schedule, Schedules
 from stepwell.stores.protocol.writing import Batch, Claim, Condition, Reindexed
 
@@ -178,6 +188,18 @@ class Store(Protocol):
 
     async def reindex(self, threads: Sequence[Reindexed]) -> None:
         """Replace what the index has of each thread, unless a later record has made that stale again."""
+
+    async def pack_said(self) -> bool:
+        """Make one block of the index, if enough has been said since the last. Return whether it had.
+
+        Blocks only make searches quick. Commits make them too, in a process that lives long enough.
+        """
+
+    async def first_matches(self, threads: Sequence[str], terms: Sequence[str]) -> dict[str, Said] | None:
+        """Return each thread's first message that has all the terms, or None if there is no index yet."""
+
+    async def entries_at(self, places: Sequence[tuple[str, int]]) -> dict[tuple[str, int], Entry]:
+        """Read single entries of many journals, each by its thread and seq. Those that exist are returned."""
 
     async def idle(self, before: float, after: Idle | None, limit: int) -> list[Idle]:
         """List the idle trees whose top last changed before this time, oldest first. It needs format 2."""

@@ -37,11 +37,11 @@ class Connection(Protocol):
     has_term: str
     """A condition that the column `terms` contains the one hash that is bound to it."""
 
-    listed_keys: str
-    """A query for the numbers in the JSON array that is bound to it."""
+    def among(self, keys: Iterable[int]) -> tuple[str, list[object]]:
+        """Return the SQL that follows a column to say that it is one of these keys, and its values."""
 
-    def insert_row(self, query: str, values: Values) -> int:
-        """Run an INSERT of one row, and return the key that the row was given."""
+    def numbers(self, columns: str, source: str, values: Sequence[Any]) -> list[Sequence[int]]:
+        """Run `SELECT columns FROM source`, for many rows of whole numbers. They come in any order."""
 
     def insert_new(self, table: str, rows: Sequence[Sequence[Any]]) -> None:
         """Insert the rows, except for those whose key is taken."""
@@ -66,6 +66,9 @@ class Connection(Protocol):
 
     def lock_contents(self, *, to_delete: bool) -> None:
         """Keep those who add links or holds apart from those who delete what has none. Lock threads first."""
+
+    def lock_said(self) -> None:
+        """Keep apart the writers that change the blocks of what was said. Lock threads first."""
 
     # The methods below are the full-text index. `hashes` is the hashes of some terms, concatenated.
 

@@ -8,7 +8,7 @@ from stepwell.kernel.format.codec import decoder
 from stepwell.kernel.format.status import StatusDetails
 from stepwell.stores.protocol import Condition, Conflict, Idle
 from stepwell.stores.sql import contents, grants, said, texts, writes
-from stepwell.stores.sql.database import ALL, Connection, Dispatch
+from stepwell.stores.sql.database import Connection, Dispatch
 from stepwell.stores.sql.fragments import WITH_TREE
 
 
@@ -57,11 +57,11 @@ def delete(db: Connection, thread: str, only_if: Condition, now: float, dispatch
         raise Conflict(f"a schedule runs on thread {thread}")
     deleted = [row.id for row in tree]
     dispatch.forget(db, deleted)
+    said.remove(db, [row.key for row in tree])
     for row in tree:
         for table in ("journal", "snapshots", "mail", "runs", "pending", "spools", "chunks"):
             db.execute(f"DELETE FROM {table} WHERE thread = ?", (row.key,))
         texts.remove_thread(db, row.id, row.key)
-        said.remove(db, row.key, ALL)
         db.execute("DELETE FROM threads WHERE key = ?", (row.key,))
     grants.remove_tree(db, thread, now)
     contents.release(db, [row.nonce for row in tree], now)

@@ -39,7 +39,7 @@ from stepwell.stores.sql.thread_keys import THREAD_KEY
 T = TypeVar("T")
 log = logging.getLogger("stepwell")
 RUN_COLUMNS = tuple(name for name in RunInfo.__struct_fields__ if name != "thread")
-THREAD_COLUMNS = ThreadInfo.__struct_fields__
+THREAD_COLUMNS = tuple(name for name in ThreadInfo.__struct_fields__ if name != "excerpt")
 # Only the thread's row records that a run is waiting. The run's own row still says `running`.
 _RUN_STATUS = "CASE WHEN r.status = 'running' AND t.status = 'waiting' THEN 'waiting' ELSE r.status END"
 _MAIL_COUNT = "(SELECT count(*) FROM mail WHERE thread = t.key)"

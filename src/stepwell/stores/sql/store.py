@@ -1,5 +1,6 @@
 """Implements the store protocol in SQL: it chooses the statements, and whether a write is synced."""
 
+import asyncio
 import math
 from collections.abc import AsyncIterator, Collection, Mapping, Sequence
 from contextlib import AbstractContextManager, asynccontextmanager, nullcontext, suppress
@@ -37,6 +38,7 @@ from stepwell.stores.protocol import (
     Rows,
     RunFilter,
     RunInfo,
+    Said,
     Schedule,
     Schedules,
     Snapshot,
@@ -74,6 +76,8 @@ _MEMORIES_AT_ONCE = 1000
 _LARGE_BATCH_BYTES = 256_000
 _ROW_BYTES = 2000
 """A row takes about as long to write as this many bytes."""
+_SAID_BETWEEN_PACKS = 256
+"""A process looks whether a block of the index is due each time that it has added this many messages."""
 _BODY = itemgetter(-1)
 
 
@@ -85,6 +89,7 @@ class SqlStore:
         self._database, self._dispatch, self.clock = database, dispatch, clock
         self.owners: Owners = SqlOwners(database, dispatch, clock, self.prepare)
         self.schedules: Schedules = SqlSchedules(database, clock)
+        self._said_since_pack = 0
 
     async def open(self) -> None:
         await self._database.open()
@@ -140,7 +145,16 @@ class SqlStore:
         )
         if batch.forgotten or batch.revoked or (batch.rescheduled and not batch.rescheduled.after):
             await self._database.scrub()
+        if append and append.said:
+            await self._count_said(len(append.said))
         return released
+
+    async def _count_said(self, messages: int) -> None:
+        self._said_since_pack += messages
+        if self._said_since_pack >= _SAID_BETWEEN_PACKS:
+            self._said_since_pack = 0
+            with suppress(StoreError):  # The commit stands, and the next look makes the block.
+                await self.pack_said()
 
     async def read(self, thread: str, after: int, limit: int) -> list[Entry]:
         return await self._database.read(lambda db: reads.entries(db, thread, after, limit))
@@ -181,6 +195,18 @@ class SqlStore:
 
     async def reindex(self, threads: Sequence[Reindexed]) -> None:
         await self._database.write(lambda db: said.reindex(db, threads), sync=False, large=True)
+
+    async def pack_said(self) -> bool:
+        if rows := await self._database.read(said.due):
+            made = await asyncio.to_thread(said.block_of, rows)
+            await self._database.write(lambda db: said.pack(db, rows, made), sync=False, large=True)
+        return bool(rows)
+
+    async def first_matches(self, threads: Sequence[str], terms: Sequence[str]) -> dict[str, Said] | None:
+        return await self._database.read(lambda db: said.first_matches(db, threads, terms))
+
+    async def entries_at(self, places: Sequence[tuple[str, int]]) -> dict[tuple[str, int], Entry]:
+        return await self._database.read(lambda db: said.entries_at(db, places))
 
     async def idle(self, before: float, after: Idle | None, limit: int) -> list[Idle]:
         return await self._database.read(lambda db: deleting.idle(db, before, after, limit))

@@ -1,6 +1,7 @@
 """The query that lists threads, with its filters and its two orders."""
 
 import struct
+from collections.abc import Collection
 
 from stepwell.stores.protocol import Rows, ThreadFilter, ThreadInfo
 from stepwell.stores.sql import said
@@ -15,19 +16,27 @@ _ROOTS_AT_WORK = (
 _STATUS = f"CASE WHEN status = 'waiting' AND id IN ({_ROOTS_AT_WORK}) THEN 'running' ELSE status END"
 _COLUMNS = ", ".join(_STATUS if name == "status" else name for name in THREAD_COLUMNS)
 _KEY_BITS = 63
+_FIRST_THREADS = 500
+_MOST_KEYS_LISTED = 5000
 
 
 def read(db: Connection, where: ThreadFilter, after: int | None, limit: int) -> Rows[ThreadInfo]:
     db.plan_for_values()
-    clauses, values = _conditions(db, where)
+    clauses, values = _conditions(where)
     if after is not None:
         clauses.append("(updated_at, key) < (?, ?)" if where.by_activity else "key < ?")
         values += _time_and_key(after) if where.by_activity else [after]
-    rows = db.execute(
-        f"SELECT key, {_COLUMNS} FROM threads t WHERE {' AND '.join(clauses) or 'TRUE'} "
-        f"ORDER BY {'updated_at DESC, ' if where.by_activity else ''}key DESC LIMIT ?",
-        [*values, limit],
-    ).fetchall()
+    order = f"ORDER BY {'updated_at DESC, ' if where.by_activity else ''}key DESC LIMIT ?"
+    if where.terms:
+        clauses.append("stale_seq IS NULL")
+        first = db.numbers(
+            "key", f"threads t WHERE {' AND '.join(clauses)} {order}", [*values, _FIRST_THREADS]
+        )
+        clause, bound = _among(db, _matches(db, where.terms, [key for (key,) in first], limit))
+        clauses.append(clause)
+        values += bound
+    query = f"SELECT key, {_COLUMNS} FROM threads t WHERE {' AND '.join(clauses) or 'TRUE'} {order}"
+    rows = db.execute(query, [*values, limit]).fetchall()
     found = Rows(ThreadInfo(**dict(zip(THREAD_COLUMNS, row[1:], strict=True))) for row in rows)
     found.keys = [
         _position(info.updated_at, row[0]) if where.by_activity else row[0]
@@ -37,7 +46,7 @@ def read(db: Connection, where: ThreadFilter, after: int | None, limit: int) -> 
     return found
 
 
-def _conditions(db: Connection, where: ThreadFilter) -> tuple[list[str], list[object]]:
+def _conditions(where: ThreadFilter) -> tuple[list[str], list[object]]:
     compared = {
         "agent = ?": where.agent,
         "owner = ?": where.owner,
@@ -60,11 +69,33 @@ def _conditions(db: Connection, where: ThreadFilter) -> tuple[list[str], list[ob
     if where.status in ("running", "waiting"):
         clauses.append(f"{_STATUS} = ?")
         values.append(where.status)
-    if where.terms:
-        clause, bound = said.condition(db, where.terms)
-        clauses += ["stale_seq IS NULL", clause]
-        values += bound
     return clauses, values
+
+
+def _matches(db: Connection, terms: tuple[str, ...], first: list[int], limit: int) -> set[int]:
+    """Return the keys of threads that have the terms, among which are all those of the page.
+
+    The first threads in the listing's order often fill the page, or are all that its filters let through.
+    Reading their messages is much quicker than asking every block.
+    """
+    found = said.those_with(db, terms, first)
+    if found is not None and (len(found) >= limit or len(first) < _FIRST_THREADS):
+        return found
+    return said.threads_with(db, terms)
+
+
+def _among(db: Connection, keys: Collection[int]) -> tuple[str, list[object]]:
+    """A few threads are looked up and sorted. Many are marked in a map, and picked out in order."""
+    if len(keys) <= _MOST_KEYS_LISTED:
+        listed, values = db.among(keys)
+        return f"key {listed}", values
+    before = min(keys) - 1
+    marks = bytearray(max(keys) - before)
+    for key in keys:
+        marks[key - before - 1] = 1
+    # `+ 0` keeps the planner from reading the threads by their keys.
+    clause = "key + 0 > ? AND substr(?, CAST(key - ? AS integer), 1) = ?"
+    return clause, [before, bytes(marks), before, b"\1"]
 
 
 def _position(updated_at: float, key: int) -> int:

@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Iterator, Sequence
 from operator import itemgetter
 
-from msgspec.structs import astuple, replace
+from msgspec.structs import replace
 
 from stepwell.errors import StoreMoved
 from stepwell.kernel.format.codec import encode
@@ -337,7 +337,7 @@ def _load(db: Connection, dump: Dump) -> None:
     cursor = db.execute(
         f"INSERT INTO threads (nonce, epoch, {', '.join(reads.THREAD_COLUMNS)}) "
         f"VALUES (?, ?{', ?' * len(reads.THREAD_COLUMNS)}) ON CONFLICT DO NOTHING",
-        (dump.nonce, dump.epoch, *astuple(info)),
+        (dump.nonce, dump.epoch, *(getattr(info, name) for name in reads.THREAD_COLUMNS)),
     )
     if not cursor.rowcount:
         raise Conflict(f"thread {info.id!r}, or a copy of it, exists")

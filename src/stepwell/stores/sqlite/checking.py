@@ -5,8 +5,9 @@ from pathlib import Path
 
 from stepwell.stores.sql import said
 from stepwell.stores.sql.database import KEY_BITS
+from stepwell.stores.sql.format import is_upgraded
 from stepwell.stores.sqlite import schema
-from stepwell.stores.sqlite.connection import tokens
+from stepwell.stores.sqlite.connection import SqliteConnection, tokens
 from stepwell.stores.sqlite.failures import DAMAGED, code_of
 
 MAX_FINDINGS = 10
@@ -16,7 +17,7 @@ _DAMAGE_CODES = (0, sqlite3.SQLITE_ERROR, sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE
 """The result codes that blame the file's content, and not a lock or the disk."""
 
 
-def problems(connection: sqlite3.Connection, path: Path) -> list[str]:
+def problems(connection: SqliteConnection, path: Path) -> list[str]:
     """List what is wrong with the file.
 
     Call this inside a transaction on a new connection, so that no page comes from a cache.
@@ -57,7 +58,7 @@ def _is_zeroed(connection: sqlite3.Connection, table: str, page: int) -> bool:
     return bool(connection.execute(query, {"least": page * 7 // 8 - 16, "page": page}).fetchall())
 
 
-def _search(connection: sqlite3.Connection) -> list[str]:
+def _search(connection: SqliteConnection) -> list[str]:
     """Check that the search index has exactly the terms of the rows.
 
     FTS5's own check is not used, because it is a write and cannot see the rows.
@@ -69,8 +70,5 @@ def _search(connection: sqlite3.Connection) -> list[str]:
         "SELECT key, CAST(terms AS BLOB) FROM pages UNION ALL SELECT key, CAST(terms AS BLOB) FROM memories"
     ):
         expected += sum(hash((term, key)) for term in set(tokens(key >> KEY_BITS, hashes).split()))
-    if connection.execute("SELECT 1 FROM sqlite_master WHERE name = 'said'").fetchone():
-        for key, hashes in connection.execute("SELECT key, CAST(terms AS BLOB) FROM said"):
-            held = tokens(key >> KEY_BITS, said.shortened(hashes))
-            expected += sum(hash((term, key)) for term in set(held.split()))
-    return [] if indexed == expected else ["the search index does not match the texts"]
+    is_sound = indexed == expected and (not is_upgraded(connection) or said.are_blocks_sound(connection))
+    return [] if is_sound else ["the search index does not match the texts"]

@@ -4,7 +4,9 @@ import sqlite3
 from collections.abc import Callable, Collection, Iterable, Sequence
 from typing import Any, TypeVar
 
-from stepwell.stores.sql.database import HASH_BYTES, KEY_BITS, Values
+from msgspec import json
+
+from stepwell.stores.sql.database import HASH_BYTES, KEY_BITS
 
 T = TypeVar("T")
 
@@ -13,10 +15,13 @@ class SqliteConnection(sqlite3.Connection):
     for_update = ""
     day_of_usage = "CAST(at / 86400 AS INTEGER)"
     has_term = "instr(terms, ?) > 0"
-    listed_keys = "SELECT value FROM json_each(?)"
 
-    def insert_row(self, query: str, values: Values) -> int:
-        return self.execute(query, values).lastrowid or 0
+    def among(self, keys: Iterable[int]) -> tuple[str, list[object]]:
+        return f"IN ({json.encode(list(keys)).decode()[1:-1]})", []
+
+    def numbers(self, columns: str, source: str, values: Sequence[Any]) -> list[Sequence[int]]:
+        rows = self._joined(f"SELECT json_array({columns}) AS item FROM {source}", *values)
+        return list(json.decode(f"[{','.join(rows)}]"))
 
     def insert_new(self, table: str, rows: Sequence[Sequence[Any]]) -> None:
         if rows:
@@ -30,6 +35,7 @@ class SqliteConnection(sqlite3.Connection):
     def plan_for_values(self) -> None: ...
     def lock(self, threads: Iterable[str] | None) -> None: ...
     def lock_contents(self, *, to_delete: bool) -> None: ...
+    def lock_said(self) -> None: ...
 
     def add_terms(self, key: int, hashes: bytes) -> None:
         self.execute(
@@ -45,8 +51,8 @@ class SqliteConnection(sqlite3.Connection):
         return sorted(map(int, self._joined(query, tokens(space, hashes), limit)), reverse=True)
 
     def terms_of(self, table: str, keys: Collection[int]) -> Iterable[tuple[int, bytes]]:
-        listed = ", ".join(f"{key:d}" for key in keys)
-        found = self._joined(f"SELECT key || ':' || hex(terms) AS item FROM {table} WHERE key IN ({listed})")
+        listed, _ = self.among(keys)
+        found = self._joined(f"SELECT key || ':' || hex(terms) AS item FROM {table} WHERE key {listed}")
         return [(int(key), bytes.fromhex(held)) for key, held in (item.split(":") for item in found)]
 
     def _joined(self, query: str, *values: object) -> list[str]:

@@ -103,9 +103,14 @@ CREATE INDEX threads_idle ON threads (updated_at, key)
 CREATE INDEX threads_by_activity ON threads (updated_at, key) WHERE parent IS NULL;
 ALTER TABLE threads ADD COLUMN stale_seq INTEGER DEFAULT 0;
 CREATE INDEX threads_unindexed ON threads (key) WHERE stale_seq IS NOT NULL AND parent IS NULL;
+CREATE TABLE said_new (
+    key INTEGER PRIMARY KEY, thread INTEGER NOT NULL, seq INTEGER NOT NULL, number INTEGER NOT NULL,
+    terms BLOB NOT NULL);
 CREATE TABLE said (
-    key INTEGER PRIMARY KEY, thread INTEGER NOT NULL, seq INTEGER NOT NULL, terms BLOB NOT NULL);
-CREATE INDEX said_by_thread ON said (thread);
+    key INTEGER PRIMARY KEY, thread INTEGER NOT NULL, seq INTEGER NOT NULL, number INTEGER NOT NULL,
+    terms BLOB NOT NULL);
+CREATE INDEX said_by_thread ON said (thread, seq);
+CREATE TABLE said_blocks (key INTEGER PRIMARY KEY, terms BLOB NOT NULL);
 CREATE TABLE usage (
     at REAL NOT NULL, nonce TEXT NOT NULL, seq INTEGER NOT NULL, model TEXT NOT NULL,
     owner TEXT, agent TEXT NOT NULL, input_tokens INTEGER NOT NULL, output_tokens INTEGER NOT NULL,
