@@ -344,6 +344,8 @@ class Evidence:
     """Of each thread."""
     usage: dict[str, dict[str | None, tuple[int, float]]] = field(default_factory=dict)
     """The tokens and cost that were reported for each owner, by when they were asked for."""
+    said: dict[str, dict[int, bytes]] = field(default_factory=dict)
+    """The hashes in the index by their seq, for each top thread that does not wait to be indexed anew."""
     stored_bytes: bytes = b""
     verify_problems: list[str] = field(default_factory=list)
     states: list[tuple[str, dict, dict]] = field(default_factory=list)

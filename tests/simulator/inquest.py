@@ -65,6 +65,8 @@ async def question(process, people):
         await people.follow(process, reader, follow=False)
     world.disk.full_until = 0.0
     await owners.read_usage(process)
+    if evidence.setup.rewinds:  # A search indexes anew the threads in which something was taken back.
+        await runtime.threads(search="nothing")
     for fork, source in evidence.forks.items():
         with world.disk.undone_afterwards():  # The other checkers need the source.
             await runtime.delete(source)
@@ -81,6 +83,13 @@ def read_tables(world):
         evidence.archives.setdefault(thread, []).append(text)
     for scope, name, body in rows(f"SELECT spaces.name, memories.name, body FROM memories {spaces}"):
         evidence.memories[scope, name] = json.loads(body)["content"]
+    for thread, seq, hashes in rows(
+        "SELECT id, seq, terms FROM threads t "
+        "LEFT JOIN (SELECT * FROM said UNION ALL SELECT * FROM said_new) "
+        "ON thread = t.key WHERE parent IS NULL AND stale_seq IS NULL"
+    ):
+        by_seq = evidence.said.setdefault(thread, {})
+        by_seq[seq] = by_seq.get(seq, b"") + (hashes or b"")
     evidence.chunks = _chunks(world)
     evidence.owners = {thread: world.disk.owner_of(thread) for thread in world.disk.threads()}
     evidence.asides = world.disk.asides()

@@ -1,6 +1,6 @@
 """Ways to break Stepwell on purpose, each with the checker that must notice."""
 
-from tests.simulator.sabotage import owners, policy, runs
+from tests.simulator.sabotage import owners, policy, runs, said
 from tests.simulator.sabotage.registry import SABOTAGES
 
-__all__ = ["SABOTAGES", "owners", "policy", "runs"]
+__all__ = ["SABOTAGES", "owners", "policy", "runs", "said"]
