@@ -67,6 +67,7 @@ async def test_threads_are_searched_and_filtered_and_failed_ones_go_on(page):
         await page.keyboard.press("/")
         await page.keyboard.type("Invoices\n")
         await expect(rows).to_have_count(2)
+        await expect(page.locator(".excerpt")).to_have_text(["is my invoice paid?"])
         await expect(page.get_by_role("searchbox")).to_be_focused()
         await page.get_by_label("Owner").fill("ann")
         await page.get_by_label("Last active to").fill(str(date.today()))

@@ -24,8 +24,10 @@ function note({ failure, pending }) {
   return pending > 0 && h("small", null, `${count(pending, "item")} for a person`);
 }
 
+const found = ({ excerpt, title }) => ![title, ""].includes(excerpt) && h("small.excerpt", null, line(excerpt));
+
 const cells = (thread) => [
-  h("span.title", null, line(titleOf(thread)), h("small.mono", null, line(thread.id)), note(thread)),
+  h("span.title", null, line(titleOf(thread)), found(thread), h("small.mono", null, line(thread.id)), note(thread)),
   h("span.agent", null, line(thread.agent ?? ""), thread.owner && h("small.owner", null, line(thread.owner))),
   badge(thread.status),
   h("time", { title: moment(thread.updated_at) }, ago(thread.updated_at)),
