@@ -3,6 +3,7 @@
 import asyncio
 import subprocess
 import sys
+from itertools import count
 from pathlib import Path
 
 import psycopg
@@ -13,10 +14,11 @@ from stepwell.errors import StoreError, UsageError
 from stepwell.kernel.format.memory import Memory
 from stepwell.kernel.format.status import StatusDetails
 from stepwell.stores import store_at
-from stepwell.stores.postgres import database
+from stepwell.stores.postgres import claims, database, requests, steps
 from stepwell.stores.postgres.address import parse
 from stepwell.stores.postgres.connection import PostgresConnection
-from stepwell.stores.protocol import Batch, Space
+from stepwell.stores.postgres.store import PostgresStore
+from stepwell.stores.protocol import Batch, Clock, Space
 from stepwell.testing import ScriptedModel, call
 from tests.stores.test_conformance import create, entries, hold
 from tests.support.postgres import free_port, sql
@@ -179,6 +181,34 @@ async def test_a_run_needs_one_statement_each_to_be_sent_claimed_started_and_end
         for _ in range(2):
             await runtime.run("hello", thread="t", owner="ann")
         assert sum("INSERT" in x or "UPDATE" in x for x in statements if "heartbeat" not in x) == 8
+
+
+async def test_the_fast_paths_write_the_same_rows_as_the_shared_statements(postgres, monkeypatch):
+    class StillClock(Clock):
+        def __init__(self):
+            self._tokens = count()
+
+        def now(self):
+            return 1000.0
+
+        def token(self):
+            return f"token{next(self._tokens)}"
+
+    async def rows():
+        url = postgres.new_store()
+        async with Runtime(Shop().agent, store=PostgresStore.at(url, StillClock())) as runtime:
+            for number, owner in enumerate([None, None, 'a "b" \\', 'a "b" \\']):
+                await runtime.run("pay", thread=f"t{number // 2}", owner=owner)
+                await runtime.drain()
+            await runtime.submit("pay", thread="t0")
+        tables = ("threads", "journal", "runs", "mail", "usage", "said_new", "procrastinate_jobs")
+        return [sql(url, f"SELECT * FROM {table} t ORDER BY t") for table in tables]
+
+    fast = await rows()
+    monkeypatch.setattr(steps, "as_append", lambda batch: None)
+    monkeypatch.setattr(requests, "is_plain", lambda batch: False)
+    monkeypatch.setattr(claims, "claim_all", lambda db, wanted, now: [None] * len(wanted))
+    assert all(fast) and fast == await rows()
 
 
 @pytest.mark.parametrize("verb", ["release", "claim"])

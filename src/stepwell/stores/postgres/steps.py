@@ -11,7 +11,7 @@ from typing import Any
 from stepwell.kernel.format.codec import encode
 from stepwell.stores.postgres.connection import PostgresConnection
 from stepwell.stores.protocol import Append, Batch
-from stepwell.stores.sql import said, usage, writes
+from stepwell.stores.sql import usage, writes
 from stepwell.stores.sql.fragments import HEAD
 
 IS_UNCHANGED = "xmin = (SELECT xmin FROM threads WHERE id = a.id)"
@@ -77,8 +77,9 @@ FROM held, unnest(
 ) AS n (number, seq, at, agent, model, input, output, cached, written, reasoning, cost), threads t
 WHERE t.key = keys[number] ON CONFLICT DO NOTHING""",
     "said": """
-INSERT INTO said (thread, seq, terms) SELECT keys[number], seq, decode(terms, 'base64')
-FROM held, unnest(?::int[], ?::bigint[], ?::text[]) AS n (number, seq, terms) WHERE keys[number] > 0""",
+INSERT INTO said_new (thread, seq, number, terms) SELECT keys[number], seq, place, decode(terms, 'base64')
+FROM held, unnest(?::int[], ?::bigint[], ?::int[], ?::text[]) AS n (number, seq, place, terms)
+WHERE keys[number] > 0""",
 }
 _MAX_BYTES = 256_000
 
@@ -145,5 +146,5 @@ def _rows(append: Append, now: float) -> Iterator[tuple[str, tuple[Any, ...]]]:
         yield "counted", (append.counted,)
     for call in append.spent if append.counted else ():
         yield "usage", (*call[:-1], *usage.columns(call.usage))
-    for row in said.rows(append.said) if append.said else ():
-        yield "said", row
+    for message in append.said:
+        yield "said", message
