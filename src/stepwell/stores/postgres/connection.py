@@ -37,12 +37,12 @@ def _bound(values: Values, names: tuple[str, ...]) -> list[Any]:
     return [_adapted(value) if type(value) in (str, list) else value for value in ordered]
 
 
-def _adapted(value: str | list[str | int]) -> object:
+def _adapted(value: str | list[Any]) -> object:
     if isinstance(value, str):
         # Postgres text cannot hold NUL. No id contains NUL or \1, so the lookup still finds nothing.
         return value.replace("\0", "\1")
     # If it needs no escapes, a JSON array is a Postgres array with other brackets, and encoding it is many
-    # times quicker than psycopg's adapter.
+    # times quicker than psycopg's adapter. Bytes come out in base64.
     spelled = encode(value).decode()
     return value if "\\" in spelled else f"{{{spelled[1:-1]}}}"
 
@@ -60,7 +60,6 @@ class PostgresConnection:
 
     day_of_usage = "floor(at / 86400)::bigint"
     has_term = "position(?::bytea IN terms) > 0"
-    listed_keys = "SELECT json_array_elements_text(?::text::json)::bigint"
 
     def __init__(self, raw: WatchedConnection, *, is_writing: bool) -> None:
         self.raw = raw
@@ -92,8 +91,11 @@ class PostgresConnection:
             many = f"{start} VALUES {', '.join([row] * len(group))}" if row else query
             self.execute(many, [value for values in group for value in values])
 
-    def insert_row(self, query: str, values: Values) -> int:
-        return int(self.execute(f"{query} RETURNING key", values).fetchone()[0])
+    def among(self, keys: Iterable[int]) -> tuple[str, list[object]]:
+        return "= ANY(?::bigint[])", [list(keys)]
+
+    def numbers(self, columns: str, source: str, values: Sequence[Any]) -> list[Sequence[int]]:
+        return self.execute(f"SELECT {columns} FROM {source}", values).fetchall()
 
     def insert_new(self, table: str, rows: Sequence[Sequence[Any]]) -> None:
         for at in range(0, len(rows), _ROWS_AT_ONCE):
@@ -102,11 +104,13 @@ class PostgresConnection:
             values = [value for row in group for value in row]
             self.execute(f"INSERT INTO {table} VALUES {marks} ON CONFLICT DO NOTHING", values)
 
-    def begin_consistent_read(self) -> None:
-        if not self._is_consistent:
-            self._is_consistent = True
-            self.raw.commit()  # On a shared connection, an earlier query has begun a transaction.
-            self.raw.begin(is_snapshot=True)
+    def begin_consistent_read(self) -> bool:
+        if self._is_consistent:
+            return False
+        self._is_consistent = True
+        self.raw.commit()  # On a shared connection, an earlier query has begun a transaction.
+        self.raw.begin(is_snapshot=True)
+        return True
 
     def plan_for_values(self) -> None:
         self.begin_consistent_read()
@@ -126,6 +130,9 @@ class PostgresConnection:
     def lock_contents(self, *, to_delete: bool) -> None:
         function = "pg_advisory_xact_lock" if to_delete else "pg_advisory_xact_lock_shared"
         self.execute(f"SELECT {function}(hashtext('stepwell contents ' || current_schema())) IS NULL")
+
+    def lock_said(self) -> None:
+        self.execute("SELECT pg_advisory_xact_lock(hashtext('stepwell said ' || current_schema())) IS NULL")
 
     def add_terms(self, key: int, hashes: bytes) -> None:
         self.execute("INSERT INTO postings SELECT unnest(?::bigint[]), ?", (_terms(hashes), key))

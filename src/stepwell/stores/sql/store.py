@@ -1,7 +1,8 @@
 """Implements the store protocol in SQL: it chooses the statements, and whether a write is synced."""
 
+import asyncio
 import math
-from collections.abc import AsyncIterator, Collection, Mapping, Sequence
+from collections.abc import AsyncIterator, Awaitable, Collection, Mapping, Sequence
 from contextlib import AbstractContextManager, asynccontextmanager, nullcontext, suppress
 from functools import partial
 from operator import itemgetter
@@ -37,6 +38,7 @@ from stepwell.stores.protocol import (
     Rows,
     RunFilter,
     RunInfo,
+    Said,
     Schedule,
     Schedules,
     Snapshot,
@@ -64,7 +66,7 @@ from stepwell.stores.sql import (
     vectors,
     writes,
 )
-from stepwell.stores.sql.database import Database, Dispatch, Work
+from stepwell.stores.sql.database import Connection, Database, Dispatch, Work
 from stepwell.stores.sql.moment import Read
 from stepwell.stores.sql.owners import SqlOwners, accounts
 from stepwell.stores.sql.schedules import SqlSchedules
@@ -74,6 +76,8 @@ _MEMORIES_AT_ONCE = 1000
 _LARGE_BATCH_BYTES = 256_000
 _ROW_BYTES = 2000
 """A row takes about as long to write as this many bytes."""
+_SAID_BETWEEN_PACKS = 256
+"""A process looks whether a block of the index is due each time that it has added this many messages."""
 _BODY = itemgetter(-1)
 
 
@@ -85,6 +89,7 @@ class SqlStore:
         self._database, self._dispatch, self.clock = database, dispatch, clock
         self.owners: Owners = SqlOwners(database, dispatch, clock, self.prepare)
         self.schedules: Schedules = SqlSchedules(database, clock)
+        self._said_since_pack = 0
 
     async def open(self) -> None:
         await self._database.open()
@@ -112,10 +117,12 @@ class SqlStore:
         await self._dispatch.leave(holder)
 
     async def claim(self, thread: str, holder: str) -> Claim | None:
+        return await self._claim(thread, holder)
+
+    async def _claim(self, thread: str, holder: str) -> Claim | None:
         now = self.clock.now()
         claim, needs_sweep = await self._database.write(
-            lambda db: (writes.claim(db, thread, holder, self._dispatch), reads.needs_sweep(db, now)),
-            sync=False,
+            lambda db: writes.claim(db, thread, holder, now, self._dispatch), sync=False
         )
         if needs_sweep:
             # The sweep is a separate write, because the claim may run on the event loop, and must hold even
@@ -125,6 +132,14 @@ class SqlStore:
         return claim
 
     async def commit(self, batch: Batch) -> bool:
+        released = await self._commit(batch)
+        if batch.forgotten or batch.revoked or (batch.rescheduled and not batch.rescheduled.after):
+            await self._database.scrub()
+        if batch.append and batch.append.said:
+            await self._count_said(len(batch.append.said))
+        return released
+
+    def _commit(self, batch: Batch) -> Awaitable[bool]:
         size = sum(map(len, map(_BODY, batch.sent))) if batch.sent else 0
         if append := batch.append:
             size += sum(map(len, map(_BODY, append.entries)))
@@ -133,14 +148,21 @@ class SqlStore:
             size += sum(
                 [len(each.body) + _ROW_BYTES * (1 + len(each.links)) for each in batch.deposit.contents]
             )
-        released = await self._database.write(
-            lambda db: writes.commit(db, batch, self.clock.now(), self._dispatch),
+        return self._database.write(
+            partial(self._write_batch, batch),
             sync=batch.sync,
             large=size > _LARGE_BATCH_BYTES or writes.has_texts(batch) or bool(batch.released),
         )
-        if batch.forgotten or batch.revoked or (batch.rescheduled and not batch.rescheduled.after):
-            await self._database.scrub()
-        return released
+
+    def _write_batch(self, batch: Batch, db: Connection) -> bool:
+        return writes.commit(db, batch, self.clock.now(), self._dispatch)
+
+    async def _count_said(self, messages: int) -> None:
+        self._said_since_pack += messages
+        if self._said_since_pack >= _SAID_BETWEEN_PACKS:
+            self._said_since_pack = 0
+            with suppress(StoreError):  # The commit stands, and the next look makes the block.
+                await self.pack_said()
 
     async def read(self, thread: str, after: int, limit: int) -> list[Entry]:
         return await self._database.read(lambda db: reads.entries(db, thread, after, limit))
@@ -162,7 +184,11 @@ class SqlStore:
 
     async def view(self, thread: str, run_id: str | None = None) -> ThreadView | None:
         now, liveness = self.clock.now(), self._dispatch.liveness
-        return await self._database.read(lambda db: reads.view(db, thread, run_id, now, liveness(db)))
+        return await self._glance(lambda db: reads.view(db, thread, run_id, now, liveness(db)))
+
+    def _glance(self, work: Work[T]) -> Awaitable[T]:
+        """Run a read that nearly always takes only a few rows."""
+        return self._database.read(work)
 
     async def threads(self, where: ThreadFilter, after: int | None, limit: int) -> Rows[ThreadInfo]:
         return await self._database.read(lambda db: thread_lists.read(db, where, after, limit))
@@ -181,6 +207,18 @@ class SqlStore:
 
     async def reindex(self, threads: Sequence[Reindexed]) -> None:
         await self._database.write(lambda db: said.reindex(db, threads), sync=False, large=True)
+
+    async def pack_said(self) -> bool:
+        if rows := await self._database.read(said.due):
+            made = await asyncio.to_thread(said.block_of, rows)
+            await self._database.write(lambda db: said.pack(db, rows, made), sync=False, large=True)
+        return bool(rows)
+
+    async def first_matches(self, threads: Sequence[str], terms: Sequence[str]) -> dict[str, Said] | None:
+        return await self._database.read(lambda db: said.first_matches(db, threads, terms))
+
+    async def entries_at(self, places: Sequence[tuple[str, int]]) -> dict[tuple[str, int], Entry]:
+        return await self._database.read(lambda db: said.entries_at(db, places))
 
     async def idle(self, before: float, after: Idle | None, limit: int) -> list[Idle]:
         return await self._database.read(lambda db: deleting.idle(db, before, after, limit))

@@ -95,7 +95,10 @@ _TABLES_SINCE_2 = """
 ALTER TABLE threads ADD COLUMN counted INTEGER;
 ALTER TABLE threads ADD COLUMN is_capped BOOLEAN NOT NULL DEFAULT FALSE;
 CREATE INDEX threads_uncounted ON threads (id) WHERE counted IS NULL;
-CREATE INDEX threads_open ON threads (owner) WHERE owner IS NOT NULL AND status IN ('running', 'waiting');
+CREATE INDEX threads_open ON threads (owner, status)
+    WHERE owner IS NOT NULL AND status IN ('running', 'waiting');
+DROP INDEX threads_due;
+CREATE INDEX threads_due ON threads (needs, wake_at, owner) WHERE wake_at IS NOT NULL AND holder IS NULL;
 CREATE INDEX threads_ready ON threads (coalesce(owner, ''), updated_at)
     WHERE holder IS NULL AND status = 'running';
 CREATE INDEX threads_idle ON threads (updated_at, key)
@@ -103,9 +106,14 @@ CREATE INDEX threads_idle ON threads (updated_at, key)
 CREATE INDEX threads_by_activity ON threads (updated_at, key) WHERE parent IS NULL;
 ALTER TABLE threads ADD COLUMN stale_seq INTEGER DEFAULT 0;
 CREATE INDEX threads_unindexed ON threads (key) WHERE stale_seq IS NOT NULL AND parent IS NULL;
+CREATE TABLE said_new (
+    key INTEGER PRIMARY KEY, thread INTEGER NOT NULL, seq INTEGER NOT NULL, number INTEGER NOT NULL,
+    terms BLOB NOT NULL);
 CREATE TABLE said (
-    key INTEGER PRIMARY KEY, thread INTEGER NOT NULL, seq INTEGER NOT NULL, terms BLOB NOT NULL);
-CREATE INDEX said_by_thread ON said (thread);
+    key INTEGER PRIMARY KEY, thread INTEGER NOT NULL, seq INTEGER NOT NULL, number INTEGER NOT NULL,
+    terms BLOB NOT NULL);
+CREATE INDEX said_by_thread ON said (thread, seq);
+CREATE TABLE said_blocks (key INTEGER PRIMARY KEY, terms BLOB NOT NULL);
 CREATE TABLE usage (
     at REAL NOT NULL, nonce TEXT NOT NULL, seq INTEGER NOT NULL, model TEXT NOT NULL,
     owner TEXT, agent TEXT NOT NULL, input_tokens INTEGER NOT NULL, output_tokens INTEGER NOT NULL,
