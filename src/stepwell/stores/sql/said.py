@@ -1,6 +1,6 @@
 """The index of what was said in threads. Each message has a row, with the hashes of its terms.
 
-A commit only adds the row to `said_new`, which has no index and which every search reads whole. When that has
+A commit only adds the row to `said_new`, which is small, and which every search reads whole. When that has
 enough rows for a block, `pack` moves them to `said` and stores their block. No order of commits matters,
 because a row is in one table or the other.
 """
@@ -22,6 +22,8 @@ _BLOCK_BYTES = 800_000
 _MOST_MESSAGES_READ = 20_000
 _THREADS_AT_ONCE = 400
 _COLUMNS = "thread, seq, number, terms"
+_NEW = "(SELECT * FROM said_new WHERE key >= 0) AS new_rows"
+"""The key makes Postgres use its index, which passes over packed rows that have not been vacuumed yet."""
 
 
 class NewRow(NamedTuple):
@@ -77,8 +79,8 @@ def remove(db: Connection, thread_keys: Collection[int]) -> None:
         by_block[block][place] = hashes
     for block, hashes_by_place in by_block.items():
         said_blocks.remove(db, block, hashes_by_place)
-    for table in ("said", "said_new"):
-        db.execute(f"DELETE FROM {table} WHERE thread {listed}", keys)
+    db.execute(f"DELETE FROM said WHERE thread {listed}", keys)
+    db.execute(f"DELETE FROM said_new WHERE key IN (SELECT key FROM {_NEW} WHERE thread {listed})", keys)
 
 
 def are_blocks_sound(db: Connection) -> bool:
@@ -120,9 +122,7 @@ def reindex(db: Connection, threads: Sequence[Reindexed]) -> None:
 
 def _later(db: Connection, heads: Mapping[int, int]) -> dict[int, list[Said]]:
     listed, keys = db.among(heads)
-    query = " UNION ALL ".join(
-        f"SELECT {_COLUMNS} FROM {x} WHERE thread {listed}" for x in ("said", "said_new")
-    )
+    query = " UNION ALL ".join(f"SELECT {_COLUMNS} FROM {x} WHERE thread {listed}" for x in ("said", _NEW))
     found = defaultdict(list)
     for thread, seq, number, hashes in db.execute(query, [*keys, *keys]).fetchall():
         if seq > heads[thread]:
@@ -158,7 +158,7 @@ def first_matches(db: Connection, threads: Sequence[str], terms: Sequence[str]) 
         listed, keys = db.among(id_by_key)
         # The earliest message of a thread comes last, and so stands.
         for thread, *message in db.execute(
-            f"SELECT {_COLUMNS} FROM said_new WHERE thread {listed} AND {_has_all(db, hashes)} UNION ALL "
+            f"SELECT {_COLUMNS} FROM {_NEW} WHERE thread {listed} AND {_has_all(db, hashes)} UNION ALL "
             f"SELECT {_COLUMNS} FROM said WHERE key IN "
             f"(SELECT {_first_match(db, hashes)} FROM threads t WHERE key {listed}) "
             "ORDER BY seq DESC, number DESC",
@@ -196,4 +196,4 @@ def _first_match(db: Connection, hashes: Sequence[bytes]) -> str:
 
 
 def _new_threads_with(db: Connection, hashes: Sequence[bytes]) -> set[int]:
-    return {key for (key,) in db.numbers("thread", f"said_new WHERE {_has_all(db, hashes)}", hashes)}
+    return {key for (key,) in db.numbers("thread", f"{_NEW} WHERE {_has_all(db, hashes)}", hashes)}
