@@ -1,6 +1,7 @@
 """Run many seeds on every core, or replay one."""
 
 import argparse
+import gc
 import os
 import sys
 import time
@@ -35,7 +36,7 @@ def _soak(seeds):
     total, started = Tally(), time.monotonic()
     reported = started
     batches = [seeds[first : first + SEEDS_PER_BATCH] for first in range(0, len(seeds), SEEDS_PER_BATCH)]
-    with ProcessPoolExecutor(min(os.cpu_count() or 1, len(batches)) or 1) as pool:
+    with ProcessPoolExecutor(min(os.cpu_count() or 1, len(batches)) or 1, initializer=_spare_the_gc) as pool:
         for tally in pool.map(run_seeds, batches):
             for report in tally.failures[: max(MAX_FAILURES_SHOWN - len(total.failures), 0)]:
                 print(report, flush=True)
@@ -43,8 +44,17 @@ def _soak(seeds):
             if (now := time.monotonic()) - reported > PROGRESS_SECONDS:
                 reported = now
                 progress = f"{total.seeds:,} of {len(seeds):,} seeds, {len(total.failures)} failed"
-                print(f"{progress}, {now - started:.0f} s", flush=True)
+                done = seeds.start + total.seeds  # Batches are tallied in order.
+                rest = f"--start {done} --seeds {seeds.stop - done}"
+                print(f"{progress}, {now - started:.0f} s. All before {done} are done; the rest are {rest}")
+                sys.stdout.flush()
     return total
+
+
+def _spare_the_gc():
+    """With the default settings, a tenth of a seed's time goes to collections that find little."""
+    gc.freeze()
+    gc.set_threshold(100_000)
 
 
 def _summarise(tally):

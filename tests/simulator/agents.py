@@ -9,7 +9,7 @@ from tests.simulator import graphs, guards, owners, policy, teams, tools
 from tests.simulator.capability import Auditor
 from tests.simulator.evidence import CHILDREN, REMINDER_SECONDS, TRIGGERS, UNTRUSTED_TOOLS, Panel, Setup
 from tests.simulator.model import model_for
-from tests.simulator.workspace import SimulatedWorkspace
+from tests.simulator.workspace import workspace_of
 from tests.simulator.world import Injected, here
 
 ASK_ABOVE, DENY_BELOW = 6, 3
@@ -72,6 +72,8 @@ def setup(dice):
 class Release:
     number: int
     setup: Setup
+    names: list[str]
+    """The agents that people can send to."""
     tools: dict[str, tools.ToolPlan]
     handlers: bool
     dynamic: bool
@@ -116,10 +118,12 @@ class Release:
         return own + [ProviderTool("web_search")] * self.setup.provider_tools
 
     def agents(self, names):
-        return [self._roster[name] if self.setup.team else self._agent(name) for name in names]
+        return [self._roster[name] for name in names]
 
     @cached_property
     def _roster(self):
+        if not self.setup.team:
+            return {name: self._agent(name) for name in self.names}
         built = {}
         for name in teams.BELOW:
             if name in self.graphs:
@@ -140,7 +144,7 @@ class Release:
         rules = (rules if name in self.strict else [Rule.allow("*")]) + policy.exemptions(self.setup)
         if name == "main" and self.setup.team and self.setup.team.weighs_risk:
             rules += [Rule.ask(_NOT_THE_PROVIDERS, when=_is_risky, reason="It is risky.")]
-        capabilities = [Auditor()] * self.setup.hooked + [SimulatedWorkspace()] * self.setup.workspace
+        capabilities = [Auditor()] * self.setup.hooked + [workspace_of(name)] * self.setup.workspace
         return {
             "rules": rules,
             "default_rule": "ask" if self.ask_by_default and name in self.strict else "allow",
@@ -197,6 +201,7 @@ def release(world):
         Release(
             number=len(world.releases),
             setup=setup,
+            names=world.agent_names,
             tools={plan.name: plan for plan in plans},
             handlers=world.evidence.has_handlers,
             dynamic=dice.roll("dynamic settings"),

@@ -8,10 +8,12 @@ import zlib
 from collections import Counter
 from contextlib import contextmanager
 from dataclasses import dataclass
-from functools import partial
+from functools import cache, partial
 from unittest.mock import patch
 
 from stepwell import StepwellError
+from stepwell.api.functions.signature import Signature
+from stepwell.api.output import OutputType
 from stepwell.errors import OwnerBusy
 from stepwell.memory import spool
 from stepwell.runtime.drive import late_results
@@ -30,6 +32,8 @@ CHUNK_CHARACTERS = 20_000
 """So that a text of several chunks is cheap."""
 _THEMES_OF_WAITING = ("consent", "standing approvals", "guards")
 """These, like a tree, get a longer storm."""
+_signature, _output_type = cache(Signature), cache(OutputType)
+"""Every release of every seed has the same few schemas, and making one takes milliseconds."""
 
 
 @dataclass
@@ -57,6 +61,8 @@ def simulate(seed, verbose=False):
         model.told_its_run(),
         _looking_for_ticks(world),
         patch("stepwell.runtime.drive.journal.SNAPSHOT_RECORDS", snapshot_records),
+        patch("stepwell.api.tool.Signature", _signature),
+        patch("stepwell.api.agent.OutputType", _output_type),
         patch.object(late_results, "_carried", set()),
         patch.dict(registry.runtimes),  # A runtime that is killed never takes itself off this list.
         patch.object(late_results, "hand_over", lambda parcel: None),  # Only the end of a seed ends a loop.

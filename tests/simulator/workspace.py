@@ -3,6 +3,8 @@
 Each of the ledger's tools leaves in it a file that is named after its receipt.
 """
 
+from functools import cache
+
 from msgspec.structs import replace
 
 from stepwell.workspace import Workspace
@@ -19,6 +21,12 @@ class SimulatedWorkspace(Workspace):
     def __init__(self):
         super().__init__(sandbox=_NoSandbox())
         self.tools = ()
+
+
+@cache
+def workspace_of(agent):
+    """Agents do not share one, since a capability that two of them have applies only once."""
+    return SimulatedWorkspace()
 
 
 def changing_files(tool):
