@@ -12,9 +12,10 @@ from pathlib import Path
 from typing import Protocol
 
 from benchmarks.harness import chart, environments
+from benchmarks.harness.comparison import table_of
 from benchmarks.harness.plan import FLOORS, PEERS, Plan, Target
-from benchmarks.harness.results import Results, Rows, add_options, table
-from benchmarks.workloads import crashes, http, idle, loops, scale
+from benchmarks.harness.results import Results, Rows, add_options
+from benchmarks.workloads import crashes, http, idle, loops, scale, turns
 
 
 class Workload(Protocol):
@@ -24,6 +25,7 @@ class Workload(Protocol):
 
 
 SHARED: dict[str, Workload] = {
+    "turn": turns.Turn(),
     "step": loops.Step(),
     "memory": loops.Memory(),
     "concurrent": loops.Concurrent(),
@@ -59,18 +61,16 @@ def parse() -> argparse.Namespace:
 
 
 def publish(results: Results) -> str:
-    """Returns the table of targets."""
+    """Returns the table of our own targets, which is not for the page."""
     everything = results.load()
     known = {name: workload for name, workload in WORKLOADS.items() if everything.get(name)}
     targets = [target for name, workload in known.items() for target in workload.targets(everything[name])]
-    lines = ([*target[:3], {True: "yes", False: "**no**", None: ""}[target.is_met]] for target in targets)
-    summary = table(["Workload", "Target", "Measured", "Met"], lines)
     tables = {name: workload.table(everything[name]) for name, workload in known.items()}
     if drawing := chart.draw(everything):
         results.page.with_suffix(".svg").write_text(drawing)
         tables["chart"] = "![Stepwell and its peers, drawn from the tables below](performance.svg)"
-    results.publish({"targets": summary, **tables})
-    return summary
+    results.publish(tables)
+    return table_of(targets)
 
 
 def main() -> None:

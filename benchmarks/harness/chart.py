@@ -7,9 +7,9 @@ from benchmarks.harness.plan import FLOORS
 from benchmarks.harness.results import Rows, figure, label, median
 
 PANELS = {
+    "turn": ("A streamed turn", "ms of CPU", "cpu_ms"),
     "step": ("A durable step", "ms", "wall_ms"),
     "concurrent": ("200 runs of 10 steps at once", "seconds", "seconds"),
-    "http": ("A step through HTTP, 200 messages", "ms of CPU", "cpu_ms"),
     "startup": ("From start to the first request", "seconds", "seconds"),
 }
 _WIDTH, _LABEL, _BAR, _LINE, _TOP = 440, 130, 240, 24, 52

@@ -1,6 +1,6 @@
 """Tables and targets that set Stepwell against the best peer and the floor."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 
 from benchmarks.harness.plan import FLOORS, Target, best
 from benchmarks.harness.results import Rows, figure, label, median, table
@@ -32,3 +32,8 @@ def lead(rows: Rows, key: str, unit: str, name: str, aim: str, times: float) -> 
     if any(sample.get("unfinished") for sample in rows["stepwell"]):
         return [Target(name, aim, "did not finish every run", False)]
     return [Target(name, aim, text, peer[0] / ours >= times if peer else None)]
+
+
+def table_of(targets: Iterable[Target]) -> str:
+    lines = ([*target[:3], {True: "yes", False: "**no**", None: ""}[target.is_met]] for target in targets)
+    return table(["Workload", "Target", "Measured", "Met"], lines)

@@ -11,7 +11,7 @@ from benchmarks.harness.environments import ROOT
 from benchmarks.harness.results import Rows, Sample, figure, median
 
 T = TypeVar("T")
-PEERS = ("langgraph", "openai_agents", "agno", "pydantic_ai", "deepstrike")
+PEERS = ("langgraph", "openai_agents", "agno", "pydantic_ai")
 FLOORS = ("floor", "floor:thread")
 
 

@@ -23,7 +23,6 @@ NAMES = {
     "openai_agents": "OpenAI Agents",
     "agno": "Agno",
     "pydantic_ai": "Pydantic AI",
-    "deepstrike": "DeepStrike",
     "floor": "The floor",
     "floor:thread": "The floor, with a writer thread",
 }

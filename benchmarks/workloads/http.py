@@ -44,7 +44,7 @@ class Http:
                     "workloads.http:sample", subject, subject=subject, store=folder, url=url, **sizes
                 )
 
-            return await plan.in_turn(plan.runtimes, take, 6, 2)
+            return await plan.in_turn(plan.runtimes, take, 3, 1)
 
     def table(self, rows: Rows) -> str:
         columns = {"wall_ms": "ms a step", "cpu_ms": "CPU ms a step", "messages": "Fewest messages sent"}
@@ -78,7 +78,7 @@ class Startup:
                     checks.append(_sdks_imported(f"{folder}/store.db"))
                 return {"seconds": float(asked) - started}
 
-            rows = await plan.in_turn(plan.runtimes, take, 6, 3)
+            rows = await plan.in_turn(plan.runtimes, take, 5, 2)
         if checks:
             rows["stepwell"][0]["sdks"] = checks[0]
         return rows
@@ -87,7 +87,7 @@ class Startup:
         return ranking(rows, "seconds", {"seconds": "To the first request, s"})
 
     def targets(self, rows: Rows) -> list[Target]:
-        found = lead(rows, "seconds", "s", "From start to the first request", "quicker than every peer", 1)
+        found = lead(rows, "seconds", "s", "From start to the first request", "half the best peer's", 2)
         if found:
             sdks, commands = rows["stepwell"][0]["sdks"], ", ".join(f"`{name}`" for name in _COMMANDS)
             found.append(Target(f"Model SDKs imported by {commands}", "none", sdks, sdks == "none"))

@@ -71,7 +71,7 @@ class Waiting:
                 path = paths[f"{threads:,}"] = f"{stack.enter_context(new_folder())}/store.db"
                 await call("workloads.idle:fill", path=path, threads=threads)
             rows: Rows = {name: [] for name in paths}
-            for _ in range(plan.count(3)):
+            for _ in range(plan.count(2)):
                 for name, path in paths.items():
                     rows[name].append(
                         await call("workloads.idle:sample", path=path, idle_seconds=plan.size(2, 1))

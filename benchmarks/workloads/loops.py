@@ -5,6 +5,7 @@ import os
 import re
 import signal
 import subprocess
+from dataclasses import replace
 from functools import cache
 from pathlib import Path
 
@@ -95,7 +96,7 @@ def _with_syncs(rows: Rows, key: str, columns: dict[str, str]) -> str:
 
 class Step:
     async def measure(self, plan: Plan) -> Rows:
-        return await _durable(plan, 9, 3, True, steps=plan.size(100, 10))
+        return await _durable(plan, 5, 2, True, steps=plan.size(100, 10))
 
     def table(self, rows: Rows) -> str:
         return _with_syncs(rows, "wall_ms", _TIMES)
@@ -115,7 +116,7 @@ class Memory:
                 _SAMPLE, subject, subject=subject, store=None, steps=steps, profile=plan.profile
             )
 
-        return await plan.in_turn(plan.runtimes, take, 9, 3)
+        return await plan.in_turn(plan.runtimes, take, 5, 2)
 
     def table(self, rows: Rows) -> str:
         return ranking(rows, "cpu_ms", _TIMES)
@@ -126,7 +127,9 @@ class Memory:
 
 class Concurrent:
     async def measure(self, plan: Plan) -> Rows:
-        return await _durable(plan, 5, 1, False, runs=plan.size(200, 8), steps=plan.size(10, 3), latency=0.05)
+        # Pydantic AI does not get halfway before it is stopped, so it is measured only if it alone is named.
+        plan = replace(plan, subjects=[x for x in plan.subjects if x != "pydantic_ai"] or plan.subjects)
+        return await _durable(plan, 3, 1, False, runs=plan.size(200, 8), steps=plan.size(10, 3), latency=0.05)
 
     def table(self, rows: Rows) -> str:
         return _with_syncs(rows, "wall_ms", {"seconds": "Total, s"} | _TIMES)

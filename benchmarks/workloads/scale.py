@@ -39,7 +39,7 @@ async def long_run(store: str, steps: int, profile: str | None) -> list[Sample]:
 class Long:
     async def measure(self, plan: Plan) -> Rows:
         steps, pairs = plan.size(10_000, 500), []
-        for _ in range(plan.count(3)):
+        for _ in range(plan.count(2)):
             with new_folder() as folder:
                 pairs.append(
                     await call("workloads.scale:long_run", store=folder, steps=steps, profile=plan.profile)
@@ -103,7 +103,7 @@ class Resume:
         steps, rows = plan.size(10_000, 500), {WITH: [], WITHOUT: []}
         with new_folder() as original:
             await call("workloads.scale:abandon", store=original, steps=steps)
-            for _ in range(plan.count(5)):
+            for _ in range(plan.count(3)):
                 for case in (WITHOUT, WITH):  # The profile that is kept is the last.
                     with new_folder() as folder:
                         shutil.copytree(original, folder, dirs_exist_ok=True)
