@@ -229,6 +229,15 @@ async def test_a_process_without_the_agent_cannot_send_text_to_a_thread_that_red
                 await send
 
 
+async def test_a_fork_from_before_the_first_run_takes_text_and_redacts_it(redact):
+    async with Runtime(Agent(Script("Ok."), name="a", capabilities=[redact])) as runtime:
+        await runtime.run("Hello.", thread="t")
+        created, *_ = [event async for event in runtime.events("t", follow=False)]
+        await runtime.fork("t", at=created.cursor, new_thread="copy")
+        assert (await runtime.run(CARD, thread="copy")).status == "completed"
+        assert CARD not in repr([event async for event in runtime.events("copy", follow=False)])
+
+
 async def test_nor_can_it_answer_a_child_that_redacts_when_its_parent_does_not(redact):
     ask = tool(lambda: NeedClarification("Which card?"), name="ask")
     child = Agent(Script(call("ask"), "Ok."), name="child", tools=[ask], capabilities=[redact])

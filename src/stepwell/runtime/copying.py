@@ -21,7 +21,9 @@ async def as_new_thread(store: Store, view: ThreadView, state: State, taken: i.F
     records = kernel.feed(i.Opened(new_thread, nonce, at=now)).records
     records += kernel.feed(replace(taken, at=now)).records
     info = ThreadInfo(id=new_thread, agent=state.agent, owner=view.info.owner, created_at=now, updated_at=now)
-    details = replace(status_of(kernel.state, now), redacts=view.details.redacts)
+    details = status_of(kernel.state, now)
+    # A copy from before the first run has no agent yet, so no process could be the one that has it.
+    details = replace(details, redacts=view.details.redacts and details.needs is not None)
     copy = Dump(info, nonce, 1, details, journal.to_entries(records, 0, 1))
     copy.holds = taken.files.names
     files = [each for each in attachments(taken.messages) if isinstance(each, File)]
