@@ -7,6 +7,7 @@ from stepwell.kernel.features.spending.budgets import Budget, Period
 from stepwell.stores.protocol import (
     Caps,
     Grouping,
+    ItemPlace,
     Missed,
     Overlap,
     PendingRow,
@@ -22,6 +23,7 @@ __all__ = [
     "Budget",
     "Caps",
     "Grouping",
+    "ItemPlace",
     "Missed",
     "Overlap",
     "PendingRow",

@@ -39,6 +39,7 @@ from stepwell.stores.protocol import (
     Backlog,
     GrantFilter,
     Holder,
+    ItemPlace,
     PendingRow,
     RootedItem,
     RunInfo,
@@ -200,14 +201,15 @@ class Queries:
         return await self._store.pending_row(item_id)
 
     async def items(
-        self, owner: str | None, *, are_closed: bool, after: int | None = None
-    ) -> AsyncGenerator[tuple[int, RootedItem], None]:
-        """The open or the closed items, the last opened first. Each has a key, which serves as `after`."""
+        self, owner: str | None, *, are_closed: bool, after: ItemPlace | None = None
+    ) -> AsyncGenerator[tuple[ItemPlace, RootedItem], None]:
+        """The open items or the closed ones, the latest to become so first. A place serves as `after`."""
         while True:
             rows = await self._store.rooted_items(owner, are_closed, after, _ITEMS_AT_ONCE)
-            for keyed in zip(rows.keys, rows, strict=True):
-                yield keyed
-            if (after := rows.cut_at) is None:
+            for after, item in rows:
+                if item:
+                    yield after, item
+            if len(rows) < _ITEMS_AT_ONCE:
                 return
 
     async def root_run(self, item: Pending) -> RunInfo:

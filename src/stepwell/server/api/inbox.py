@@ -12,7 +12,7 @@ from stepwell.kernel.format.messages import Message, Text
 from stepwell.kernel.format.pending import PendingKind
 from stepwell.kernel.format.request import RunRequest
 from stepwell.kernel.format.values import Json, as_text
-from stepwell.runtime.queries import PendingRow, ThreadInfo, circumstances
+from stepwell.runtime.queries import ItemPlace, PendingRow, ThreadInfo, circumstances
 from stepwell.runtime.queries.listing import ItemFilter
 from stepwell.server.api import common, pending
 from stepwell.server.api.common import Age, Limit
@@ -65,10 +65,10 @@ async def list_decisions(
     tool: str | None = None,
     kind: PendingKind | None = None,
     older_than: Age = None,
-    after: Annotated[str, Query(pattern="^[0-9]{1,18}$")] | None = None,
+    after: Annotated[str, Query(pattern=r"^[0-9]{1,12}\.[0-9]{1,20}-[0-9]{1,18}$")] | None = None,
     limit: Limit = 50,
 ) -> Json:
-    """The closed items, each with how, when and by whom. The one that was opened last is first."""
+    """The closed items, each with how, when and by whom. The one that was closed last is first."""
     scan = _Scan(caller, ItemFilter(owner, agent, tool, kind, older_than), after)
     items: list[Json] = []
     async with aclosing(scan.items(are_closed=True)) as found:
@@ -94,14 +94,15 @@ class _Scan:
         queries, where = self._caller.queries, self._where
         owner, now, scanned = await common.owner_filter(self._caller, where.owner), queries.now(), 0
         if where.owner in (None, owner):
-            after = None if self.next is None else int(self.next)
+            at, _, key = (self.next or "").partition("-")
+            after = ItemPlace(float(at), int(key)) if key else None
             async with aclosing(queries.items(owner, are_closed=are_closed, after=after)) as found:
-                async for key, (row, root) in found:
+                async for place, (row, root) in found:
                     if (scanned := scanned + 1) > MAX_ITEMS_SCANNED:
                         return
                     if where.matches(now, row.item) and await self._may_read(root):
                         yield row
-                    self.next = str(key)
+                    self.next = f"{place.closed_at}-{place.key}"
         self.next = None
 
     async def _may_read(self, root: ThreadInfo) -> bool:

@@ -90,6 +90,12 @@ class ThreadView(Value, frozen=True):
     """The unfinished threads below a root. An unfinished child gets those of its whole tree, and the root."""
 
 
+class ItemPlace(NamedTuple):
+    closed_at: float
+    """It is 0 for an open item, and for one that was closed in format 1."""
+    key: int
+
+
 class RootedItem(NamedTuple):
     row: PendingRow
     root: ThreadInfo

@@ -16,6 +16,7 @@ from stepwell.stores.protocol.reading import (
     Held,
     Holder,
     Idle,
+    ItemPlace,
     RootedItem,
     Rows,
     RunFilter,
@@ -191,9 +192,12 @@ class Store(Protocol):
     async def key(self, table: Table, row_id: str) -> int | None: ...
 
     async def rooted_items(
-        self, owner: str | None, is_closed: bool, after: int | None, limit: int
-    ) -> Rows[RootedItem]:
-        """List the closed items, or else the open ones that have not expired. The last opened is first."""
+        self, owner: str | None, is_closed: bool, after: ItemPlace | None, limit: int
+    ) -> list[tuple[ItemPlace, RootedItem | None]]:
+        """List the closed items, or else the open ones that have not expired, from the highest place down.
+
+        None stands for an item whose row is damaged.
+        """
 
     async def pending_row(self, item_id: str) -> PendingRow | None: ...
 

@@ -19,6 +19,7 @@ from stepwell.stores.protocol import (
     GrantFilter,
     Held,
     Hold,
+    ItemPlace,
     Mail,
     PendingRow,
     RootedItem,
@@ -231,30 +232,38 @@ def pending_rows(db: Connection, clause: str, value: object) -> list[PendingRow]
 
 
 def rooted_items(
-    db: Connection, owner: str | None, is_closed: bool, after: int | None, limit: int, now: float
-) -> Rows[RootedItem]:
+    db: Connection, owner: str | None, is_closed: bool, after: ItemPlace | None, limit: int, now: float
+) -> list[tuple[ItemPlace, RootedItem | None]]:
     db.plan_for_values()
     clause, values = all_of(
         {
             "(p.expires_at IS NULL OR p.expires_at > ?)": None if is_closed else now,
             "p.thread IN (SELECT key FROM threads WHERE owner = ?)": owner,
-            "p.key < ?": after,
         }
     )
+    order = ["p.closed_at", "p.key"] if is_closed and is_upgraded(db) else ["p.key"]
+    if after:
+        clause += f" AND ({', '.join(order)}) < ({', '.join('?' * len(order))})"
+        values += after[-len(order) :]
     columns = ", ".join(f"t.{name}" for name in THREAD_COLUMNS)
     rows = db.execute(
-        f"SELECT p.key, p.item, p.closed, {columns} FROM pending p JOIN threads t ON t.id = p.root "
-        f"WHERE p.closed IS {'NOT NULL' if is_closed else 'NULL'} AND {clause} ORDER BY p.key DESC LIMIT ?",
+        f"SELECT {order[0] if order[1:] else 0}, p.key, p.item, p.closed, {columns} FROM pending p "
+        f"JOIN threads t ON t.id = p.root WHERE p.closed IS {'NOT NULL' if is_closed else 'NULL'} "
+        f"AND {clause} ORDER BY {' DESC, '.join(order)} DESC LIMIT ?",
         [*values, limit],
     )
-    return _listing(rows, limit, _rooted, raise_if_damaged=False)
+    return [(ItemPlace(float(at), key), _rooted(rest)) for at, key, *rest in rows.fetchall()]
 
 
-def _rooted(values: Sequence[Any]) -> RootedItem:
+def _rooted(values: Sequence[Any]) -> RootedItem | None:
     item, closed, *columns = values
-    root = _thread_info(columns)
-    how = closed and _decode(closed, PendingClosed, root.id)
-    return RootedItem(PendingRow(_decode(item, Pending, root.id), how), root)
+    try:
+        root = _thread_info(columns)
+        how = closed and _decode(closed, PendingClosed, root.id)
+        return RootedItem(PendingRow(_decode(item, Pending, root.id), how), root)
+    except UnreadableRecord as error:  # One damaged row must not hide the others.
+        log.error("%s", error)
+        return None
 
 
 def needs_sweep(db: Connection, now: float) -> bool:

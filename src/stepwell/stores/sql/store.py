@@ -28,6 +28,7 @@ from stepwell.stores.protocol import (
     Hints,
     Holder,
     Idle,
+    ItemPlace,
     Mail,
     Moment,
     Owners,
@@ -195,8 +196,8 @@ class SqlStore:
         return await self._database.read(lambda db: reads.key_of(db, table, row_id))
 
     async def rooted_items(
-        self, owner: str | None, is_closed: bool, after: int | None, limit: int
-    ) -> Rows[RootedItem]:
+        self, owner: str | None, is_closed: bool, after: ItemPlace | None, limit: int
+    ) -> list[tuple[ItemPlace, RootedItem | None]]:
         now = self.clock.now()
         return await self._database.read(
             lambda db: reads.rooted_items(db, owner, is_closed, after, limit, now)

@@ -249,9 +249,11 @@ def _insert_entries(db: Connection, key: int, entries: Iterable[Entry]) -> None:
 
 
 def _insert_item(db: Connection, key: int, item: Pending, closed: PendingClosed | None) -> None:
+    end = (encode(closed), closed.at) if closed else (None, 0.0)
     db.execute(
-        "INSERT INTO pending (id, thread, root, expires_at, item, closed) VALUES (?, ?, ?, ?, ?, ?)",
-        (item.id, key, item.root, item.expires_at, encode(item), encode(closed) if closed else None),
+        "INSERT INTO pending (id, thread, root, expires_at, item, closed, closed_at) "
+        "VALUES (?, ?, ?, ?, ?, ?, ?)",
+        (item.id, key, item.root, item.expires_at, encode(item), *end),
     )
 
 
@@ -284,9 +286,9 @@ def _add_vote(db: Connection, item: Pending, now: float) -> None:
 
 def _close_item(db: Connection, closed: PendingClosed, now: float) -> None:
     cursor = db.execute(
-        "UPDATE pending SET closed = ? WHERE id = ? AND closed IS NULL "
+        "UPDATE pending SET closed = ?, closed_at = ? WHERE id = ? AND closed IS NULL "
         "AND (? != 'decided' OR expires_at IS NULL OR expires_at > ?)",
-        (encode(closed), closed.item_id, closed.how, now),
+        (encode(closed), closed.at, closed.item_id, closed.how, now),
     )
     if cursor.rowcount != 1:
         raise Conflict(f"item {closed.item_id} is not open")

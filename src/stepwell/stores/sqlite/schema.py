@@ -128,6 +128,8 @@ CREATE TABLE schedules (
     body BLOB NOT NULL, thread TEXT, PRIMARY KEY (owner, name));
 CREATE INDEX schedules_by_thread ON schedules (thread) WHERE thread IS NOT NULL;
 CREATE INDEX schedules_due ON schedules (due_at) WHERE due_at IS NOT NULL;
+ALTER TABLE pending ADD COLUMN closed_at REAL NOT NULL DEFAULT 0;
+CREATE INDEX pending_closed ON pending (closed_at, key) WHERE closed IS NOT NULL;
 CREATE TABLE grants (
     key INTEGER PRIMARY KEY, id TEXT NOT NULL UNIQUE, root TEXT, owner TEXT,
     expires_at REAL, body BLOB NOT NULL);
