@@ -26,6 +26,7 @@ class Waiting(BaseModel):
 
 class Worker(BaseModel):
     id: str
+    host: str | None = Field(description="The name of its machine, if that is known.")
     is_alive: bool = Field(description="One that has died is listed until its threads are taken over.")
     is_this_server: bool
     threads: int = Field(description="How many it holds.")

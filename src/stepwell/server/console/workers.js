@@ -9,8 +9,9 @@ import { loading } from "./widgets.js";
 
 const age = (waiting) => (waiting.number ? duration(waiting.oldest_seconds) : "–");
 
-function workerRow({ id, is_alive, is_this_server, threads }) {
-  const name = [h("span.mono", null, line(id)), is_this_server && h("small", null, "This server")];
+function workerRow({ id, host, is_alive, is_this_server, threads }) {
+  const detail = h("small", null, h("span.mono", null, line(id)), is_this_server && " · This server");
+  const name = [line(host ?? "Unknown host"), detail];
   const state = h("span.badge", { "data-tone": is_alive ? "good" : "bad" }, is_alive ? "Alive" : "Gone");
   return [name, state, number(threads)];
 }

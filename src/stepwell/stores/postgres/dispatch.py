@@ -26,6 +26,7 @@ from stepwell.stores.postgres.heartbeats import Heartbeats
 from stepwell.stores.protocol import Clock
 from stepwell.stores.sql.database import Connection, IsAlive
 from stepwell.stores.sql.fairness import OWNER, Turns
+from stepwell.stores.sql.format import is_upgraded
 
 _ANY_WORKER = "any"
 _REPAIRED_AT_ONCE = 500
@@ -101,10 +102,11 @@ class JobDispatch:
     def liveness(self, db: Connection) -> IsAlive:
         return self._heartbeats.liveness(db)
 
-    def registered(self, db: Connection) -> Iterable[str]:
+    def registered(self, db: Connection) -> dict[str, str | None]:
         if not isinstance(db, PostgresConnection):  # A store that has not been made is read as an empty one.
-            return ()
-        return [holder for (holder,) in db.execute("SELECT id::text FROM procrastinate_workers")]
+            return {}
+        host = "host" if is_upgraded(db) else "NULL::text"
+        return dict(db.execute(f"SELECT id::text, {host} FROM procrastinate_workers").fetchall())
 
     def wake(self, db: Connection, threads: Iterable[str], not_before: float = 0.0) -> None:
         now, is_alive = self._clock.now(), self.liveness(db)

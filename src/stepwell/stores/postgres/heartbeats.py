@@ -5,6 +5,7 @@ Heartbeats come from a thread of their own, so a process whose event loop is bus
 
 import logging
 import secrets
+import socket
 import threading
 import time
 from collections.abc import Callable, Iterable
@@ -22,7 +23,7 @@ log = logging.getLogger("stepwell")
 # A heartbeat is an insert, so that a holder that was pruned while it was frozen rejoins under the id that its
 # threads still name.
 _BEAT = (
-    "INSERT INTO procrastinate_workers (id) OVERRIDING SYSTEM VALUE SELECT unnest(?::bigint[]) "
+    "INSERT INTO procrastinate_workers (id, host) OVERRIDING SYSTEM VALUE SELECT unnest(?::bigint[]), ? "
     "ON CONFLICT (id) DO UPDATE SET last_heartbeat = now()"
 )
 # Nobody could send a heartbeat during a failover, and a standby's start time stays the same when it is
@@ -59,7 +60,7 @@ AND (
 
 def _beat(holders: Iterable[int], db: Connection) -> None:
     db.execute(_NOTE_SERVER)
-    db.execute(_BEAT, ([*holders],))
+    db.execute(_BEAT, ([*holders], socket.gethostname()))
 
 
 class Heartbeats:

@@ -134,6 +134,7 @@ CREATE INDEX schedules_by_thread ON schedules (thread) WHERE thread IS NOT NULL;
 CREATE INDEX schedules_due ON schedules (due_at) WHERE due_at IS NOT NULL;
 ALTER TABLE pending ADD COLUMN closed_at float8 NOT NULL DEFAULT 0;
 CREATE INDEX pending_closed ON pending (closed_at, key) WHERE closed IS NOT NULL;
+ALTER TABLE procrastinate_workers ADD COLUMN host text;
 CREATE TABLE grants (
     key bigserial PRIMARY KEY, id text COLLATE "C" NOT NULL UNIQUE, root text COLLATE "C", owner text,
     expires_at float8, body bytea NOT NULL);

@@ -139,6 +139,7 @@ class Backlog(NamedTuple):
 
 class Holder(NamedTuple):
     id: str
+    host: str | None
     is_alive: bool
     threads: int
 

@@ -53,8 +53,8 @@ def read(db: Connection, now: float, dispatch: Dispatch) -> Backlog:
 
 def holders(db: Connection, dispatch: Dispatch) -> list[Holder]:
     held = {holder: count for holder, count, _ in db.execute(_HELD).fetchall()}
-    is_alive = dispatch.liveness(db)
-    found = [Holder(x, is_alive(x), held.get(x, 0)) for x in sorted({*held, *dispatch.registered(db)})]
+    is_alive, hosts = dispatch.liveness(db), dispatch.registered(db)
+    found = [Holder(x, hosts.get(x), is_alive(x), held.get(x, 0)) for x in sorted({*held, *hosts})]
     return [holder for holder in found if holder.is_alive or holder.threads]
 
 

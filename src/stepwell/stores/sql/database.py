@@ -111,8 +111,8 @@ class Dispatch(Protocol):
     async def leave(self, holder: str) -> None: ...
     def liveness(self, db: Connection) -> IsAlive: ...
 
-    def registered(self, db: Connection) -> Iterable[str]:
-        """The holders that have made themselves known. Some may have died since."""
+    def registered(self, db: Connection) -> dict[str, str | None]:
+        """The holders that have made themselves known, each with its host. Some may have died since."""
 
     def wake(self, db: Connection, threads: Iterable[str], not_before: float = 0.0) -> None:
         """Set each thread's wake to what it needs now. Call this in the transaction that changed them.

@@ -1,5 +1,6 @@
 """Wakes threads on one machine. There is no separate queue: a worker polls the indexes of the tables."""
 
+import socket
 from collections.abc import Collection, Iterable
 from itertools import islice
 
@@ -36,8 +37,8 @@ class RowDispatch:
     def liveness(self, db: Connection) -> IsAlive:
         return self._presence.is_alive
 
-    def registered(self, db: Connection) -> Iterable[str]:
-        return self._presence.registered()
+    def registered(self, db: Connection) -> dict[str, str | None]:
+        return dict.fromkeys(self._presence.registered(), socket.gethostname())
 
     def wake(self, db: Connection, threads: Iterable[str], not_before: float = 0.0) -> None: ...
     def forget(self, db: Connection, threads: Collection[str]) -> None: ...
