@@ -124,7 +124,8 @@ async def test_a_failed_undo_waits_for_a_person_and_holds_up_the_rest(fault, dec
     flow = trip.flow()
     (item,) = (await flow.run({}, thread="t")).pending
     assert (item.kind, item.tool, trip.log) == ("uncertain", "release", BOOKED)
-    assert item.is_failed_undo
+    assert item.is_failed_undo and "unknown" not in item.reason and "not repeat" not in item.reason
+    assert ("may have done some" in item.reason) == isinstance(fault, ConnectionError)
     result = await flow.run(decisions=[decide(item.id)])
     assert (result.status, trip.log[2:]) == ("failed", released)
     assert ("Node car was not undone" in result.error) == (decide is Deny)

@@ -107,16 +107,17 @@ def close(scope: Scope, run: Run, call: Call, status: CallStatus, text: str) -> 
     effect, unknown = effect_of(scope, call), None
     if call.unknown and effect != "read":
         status = "unknown"
-        advice = (
-            "Calling it again with the same arguments is safe"
-            if effect == "idempotent"
-            else "Do not repeat it"
-        )
-        text += f" The outcome is unknown: the call may or may not have taken effect. {advice}."
+        text += warning_of_unknown(effect)
         unknown = unknown_outcome_of(scope.state, call, effect)
     yield CallEnded(
         call.id, call.tool, _with_edit(call, _with_rollback(call, text)), status, doubt=unknown, states=states
     )
+
+
+def warning_of_unknown(effect: Effect) -> str:
+    is_safe = effect == "idempotent"
+    advice = "Calling it again with the same arguments is safe" if is_safe else "Do not repeat it"
+    return f" The outcome is unknown: the call may or may not have taken effect. {advice}."
 
 
 def unknown_outcome_of(state: State, call: Call, effect: Effect) -> UnknownOutcome:

@@ -2,7 +2,7 @@
 
 from msgspec.structs import replace
 
-from stepwell.kernel.calls import approvals, planning
+from stepwell.kernel.calls import approvals, planning, settling
 from stepwell.kernel.core import history
 from stepwell.kernel.core.feature import Feature, Moves
 from stepwell.kernel.core.scope import Scope
@@ -95,9 +95,13 @@ def _ask_again(scope: Scope, run: Run, failure: CallEnded, why: str = "") -> Mov
             "it as it is. A retry would do its work a second time."
         )
     else:
+        text = why or failure.text
+        if failure.doubt:  # The warning is for a model, and would tell this person not to retry.
+            warning = settling.warning_of_unknown(failure.doubt.effect)
+            text = text.replace(warning, " It may have done some or all of its work.")
         problem = (
-            f"did not succeed: {why or failure.text} Retry it, answer with its result if you have done it by "
-            "hand, or deny it to leave it as it is."
+            f"did not succeed: {text} Retry it, answer with its result if you have done it by hand, or deny "
+            "it to leave it as it is."
         )
     return _ask(scope, run, problem, failure.doubt, has_failed=failure.status != "unreadable")
 
