@@ -262,12 +262,12 @@ class Caller:
 
     async def visibility(self, thread: ThreadInfo) -> Visibility:
         inspects, approves = await self.may("inspect", thread), await self.may("approve", thread)
-        checks_answers = await self._has_had(thread, self.server.checked_agents)
-        checks_results = await self._has_had(thread, self.server.screened_agents)
+        checks_answers = await self.has_had(thread, self.server.checked_agents)
+        checks_results = await self.has_had(thread, self.server.screened_agents)
         is_fork = checks_answers and await self.queries.is_fork(thread.id)
         return Visibility(inspects, approves, checks_answers, checks_results, is_fork)
 
-    async def _has_had(self, thread: ThreadInfo, agents: Collection[str]) -> bool:
+    async def has_had(self, thread: ThreadInfo, agents: Collection[str]) -> bool:
         """A client can send its thread to another agent, which must not uncover what was held back."""
         if thread.agent in agents:
             return True

@@ -105,6 +105,17 @@ def runs_workflow(caller: Caller, view: ThreadView | None) -> bool:
     return bool(view and agent and agent.graph and (view.queued or (view.run and not view.run.ended_seq)))
 
 
+async def may_steer(caller: Caller, view: ThreadView) -> bool:
+    """Whether a plain message from this principal, over this API, has the terms of the unfinished run."""
+    if view.run is None or view.run.ended_seq or view.info.parent or runs_workflow(caller, view):
+        return False
+    if (theirs := await caller.queries.request_of(view.run, view)) is None:
+        return False
+    is_own = caller.owner is not None and view.info.owner == caller.owner
+    ours = ("http", _BLANK.origin, _BLANK.run_mode, caller.principal.metadata if is_own else theirs.metadata)
+    return (theirs.adapter, theirs.origin, theirs.run_mode, theirs.metadata) == ours
+
+
 def check(caller: Caller, request: RunRequest) -> None:
     if len(request.turns) > MAX_NEW_MESSAGES:
         raise Problem(413, f"A request may have {MAX_NEW_MESSAGES} new messages. Send fewer.")

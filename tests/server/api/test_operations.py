@@ -1,5 +1,7 @@
 """The routes for workers, for a principal's rights, and for the steps that changed a workspace."""
 
+import socket
+
 import pytest
 
 from stepwell.runtime.queries import file_steps
@@ -14,7 +16,8 @@ ANN, MANAGER = bearer("as-ann"), bearer("as-manager")
 async def test_workers_need_the_right_to_metrics_and_a_principal_can_learn_its_rights(client):
     await run(client, "refund", ANN)
     found = (await client.get("/v1/workers")).json()
-    assert [(x["is_alive"], x["is_this_server"]) for x in found["workers"]] == [(True, True)]
+    workers = [(x["host"], x["is_alive"], x["is_this_server"]) for x in found["workers"]]
+    assert workers == [(socket.gethostname(), True, True)]
     assert found["pending"]["approval"]["number"] == 1
     assert (await client.get("/v1/workers", headers=MANAGER)).status_code == 403
     rights = (await client.get("/v1/rights", headers=MANAGER)).json()

@@ -8,7 +8,7 @@ from stepwell.kernel.features.children.state import spent
 from stepwell.kernel.features.workflows.state import nodes_of
 from stepwell.kernel.format.run_result import Reason
 
-_LIMITS = {
+LIMITS = {
     Reason.STEP_LIMIT: "steps",
     Reason.TOKEN_LIMIT: "tokens",
     Reason.COST_LIMIT: "cost",
@@ -26,7 +26,7 @@ class ReachedLimit(NamedTuple):
 
 
 def reached(state: State, reason: Reason | None) -> ReachedLimit | None:
-    if not (reason and (name := _LIMITS.get(reason)) and (run := state.last)):
+    if not (reason and (name := LIMITS.get(reason)) and (run := state.last)):
         return None
     # A run has limits of its own, and a tree has larger ones. What was used tells which it met.
     limit = getattr(state.profile.limits, name, None) or getattr(budgets.tree_limits(state, run), name)

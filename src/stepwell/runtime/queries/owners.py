@@ -4,7 +4,7 @@ from collections.abc import Mapping
 
 from msgspec.structs import asdict, replace
 
-from stepwell.kernel.features.spending.budgets import Budget
+from stepwell.kernel.features.spending.budgets import Budget, period
 from stepwell.kernel.format.values import Json
 from stepwell.stores.protocol import Caps, Schedule
 
@@ -17,6 +17,11 @@ def budget_fields(budget: Budget, owner: str | None) -> dict[str, Json]:
     terms = {"cost": budget.cost, "tokens": budget.tokens, "per": budget.per}
     whose = {"owner": owner, "is_default": budget.owner is None}
     return whose | terms | (spend if owner else dict.fromkeys(spend))
+
+
+def counts_since(budget: Budget, now: float) -> float:
+    """The start of the budget's present period."""
+    return period(budget.per, now)[0]
 
 
 def caps_in_force(stored: Mapping[str | None, Caps], owner: str | None, otherwise: Caps) -> Caps:

@@ -13,6 +13,7 @@ from stepwell.kernel import records as r
 from stepwell.kernel.assembly import features_for
 from stepwell.kernel.core.state import State
 from stepwell.kernel.features.files.feature import ThreadFiles
+from stepwell.kernel.features.workspace.state import versions_of
 from stepwell.kernel.format.files import File
 from stepwell.kernel.format.grants import Grant
 from stepwell.kernel.format.mail import MailItem
@@ -116,6 +117,9 @@ class Queries:
         mail = await self.mail(thread)  # It is read first, so that none is missed on its way to the journal.
         return await exchanges.read(self.records(thread, 1, (await self.thread(thread)).head), mail)
 
+    async def has_files(self, view: ThreadView) -> bool:
+        return bool(versions_of(await self._state(view)).names)
+
     async def steps_on_files(
         self, view: ThreadView, last: int | None, limit: int
     ) -> tuple[list[file_steps.FileStep], int | None]:
@@ -180,6 +184,13 @@ class Queries:
         state = await self._state(view)
         run = state.last if has_ended else state.run or state.last
         return run.request if run else None
+
+    async def request_of(self, run: RunInfo, view: ThreadView) -> RunRequest | None:
+        """The request that the current run began with. Only a successor's takes the thread's state."""
+        async for record in self.records(run.thread, run.accepted_seq, run.accepted_seq):
+            if isinstance(record, r.RequestAccepted) and not record.request.continue_run_id:
+                return record.request
+        return await self.latest_request(view)
 
     async def result(self, run: RunInfo, view: ThreadView) -> RunResult | None:
         """The run's result if it has ended or waits. Nothing is run or waited for."""

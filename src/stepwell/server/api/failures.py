@@ -4,19 +4,12 @@ from stepwell.errors import UnreadableRecord
 from stepwell.kernel.format.run_result import Reason
 from stepwell.kernel.format.values import Json
 from stepwell.runtime.queries import ThreadView
+from stepwell.runtime.queries.limits import LIMITS
 from stepwell.server.caller import Caller
 
 ERROR_CHARACTERS = 300
-_WOULD_FAIL_AGAIN = (
-    Reason.REJECTED,
-    Reason.INVALID_INPUT,
-    Reason.STEP_LIMIT,
-    Reason.TOKEN_LIMIT,
-    Reason.TIME_LIMIT,
-    Reason.COST_LIMIT,
-    Reason.NODE_LIMIT,
-)
-"""A successor has the same input and limits, and starts from the failed run's counts."""
+_WOULD_FAIL_AGAIN = (Reason.REJECTED, Reason.INVALID_INPUT)
+"""A successor has the same input."""
 
 
 async def of_thread(caller: Caller, view: ThreadView) -> Json:
@@ -29,9 +22,13 @@ async def of_thread(caller: Caller, view: ThreadView) -> Json:
     error = result and (await caller.visibility(view.info)).error(run.reason, result.error)
     can_help = result and not view.info.parent and run.reason not in _WOULD_FAIL_AGAIN
     remedy = "retry" if run.reason is Reason.NODE_FAILED else "continue"
+    # A successor starts from the failed run's counts, except that of repeats.
+    limit = None if run.reason is Reason.REPEAT_LIMIT else LIMITS.get(run.reason)
     return {
         "run_id": run.id,
         "reason": run.reason.value,
         "error": error[:ERROR_CHARACTERS] if error else None,
         "remedy": remedy if can_help and await caller.may("run", view.info) else None,
+        "limit": limit,
+        "may_raise_limit": limit is not None and "limits" in caller.server.client_may_set,
     }

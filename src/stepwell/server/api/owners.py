@@ -14,7 +14,7 @@ from stepwell.kernel.format.model import Usage
 from stepwell.kernel.format.validation import check_id
 from stepwell.kernel.format.values import Json
 from stepwell.runtime.queries import Grouping, ThreadInfo
-from stepwell.runtime.queries.owners import budget_fields, caps_in_force
+from stepwell.runtime.queries.owners import budget_fields, caps_in_force, counts_since
 from stepwell.server.access import OPERATOR, Right
 from stepwell.server.api import common
 from stepwell.server.api.common import After, Limit
@@ -65,9 +65,8 @@ async def get_usage(
 
 @router.get("/budgets", response_model=Page[Budget])
 async def list_budgets(caller: CurrentCaller, after: After = None, limit: Limit = 50) -> Json:
-    """The default, and then those that owners have of their own. An owner gets only their own."""
-    everyone = await caller.may("usage", None)
-    owners = [x.owner for x in await caller.runtime.budgets()] if everyone else await _only_itself(caller)
+    """The default, then each owner with their own or with spend against it. An owner gets only theirs."""
+    owners = await _with_budgets(caller) if await caller.may("usage", None) else await _only_itself(caller)
     shown, following = common.cut(owners, lambda owner: [owner], after, limit)
     return {"items": [found for x in shown if (found := await _budget(caller, x))], "next": following}
 
@@ -151,6 +150,14 @@ async def erase_owner(caller: CurrentCaller, owner: Owner) -> Json:
         raise Problem(403, "Only the server's token may erase an owner.")
     erased = await caller.runtime.erase(owner=owner)
     return {"threads": list(erased), "counts": erased.counts, "is_purged": erased.is_purged}
+
+
+async def _with_budgets(caller: Caller) -> list[str | None]:
+    stored = {budget.owner: budget for budget in await caller.runtime.budgets()}
+    if None not in stored:
+        return list(stored)
+    spenders = await caller.runtime.usage_by("owner", since=counts_since(stored[None], caller.queries.now()))
+    return list({*stored, *(row.owner for row in spenders)})
 
 
 async def _budget(caller: Caller, owner: str | None) -> Json:

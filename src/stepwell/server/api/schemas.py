@@ -249,9 +249,11 @@ class Failure(BaseModel):
     reason: str
     error: str | None = Field(description="How its error begins.")
     remedy: Literal["continue", "retry"] | None = Field(
-        description="Set if you may send `run_id` as `continue_run_id`, and that can help as it is. "
+        description="Set if you may send `run_id` as `continue_run_id`. "
         "With `retry`, only the nodes that did not complete run again."
     )
+    limit: str | None = Field(description="The field of `limits` that must be higher for the run to go on.")
+    may_raise_limit: bool = Field(description="Whether a client may send it, and not only the host.")
 
 
 class Thread(BaseModel):
@@ -275,7 +277,8 @@ class ThreadDetail(Thread):
     run: Run | None = Field(description="The current one, else the last.")
     rights: list[Right]
     needs_agent: bool = Field(description="Its agent is not served here, so a message must name another.")
-    has_workspace: bool = Field(description="Whether its agent, or that of its root, has a `Workspace`.")
+    has_workspace: bool = Field(description="Whether it has a workspace, or will when it next runs.")
+    may_steer: bool = Field(description="Whether a message of yours is set up like its unfinished run.")
 
 
 class Event(BaseModel):

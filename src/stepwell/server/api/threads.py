@@ -12,6 +12,7 @@ from stepwell.kernel.format.status import ThreadStatus
 from stepwell.kernel.format.values import Json
 from stepwell.runtime.queries import ThreadInfo, ThreadView
 from stepwell.runtime.queries.listing import Listing, ThreadOrder
+from stepwell.server import submission
 from stepwell.server.access import OF_NO_THREAD, Right
 from stepwell.server.api import common, failures, runs
 from stepwell.server.api.common import Limit
@@ -94,14 +95,18 @@ async def _detail(caller: Caller, view: ThreadView) -> Json:
         "run": view.run and await common.run(caller, view.run, view),
         "rights": [x for x in get_args(Right) if x not in OF_NO_THREAD and await caller.may(x, view.info)],
         "needs_agent": view.info.agent not in (None, *heirs(caller.server.agents.values())),
-        "has_workspace": await _has_workspace(caller, view.info),
+        "has_workspace": await _has_workspace(caller, view),
+        "may_steer": await submission.may_steer(caller, view),
     }
 
 
-async def _has_workspace(caller: Caller, thread: ThreadInfo) -> bool:
-    root = await caller.queries.find_thread(thread.root) if thread.root else None
-    agents = [caller.server.roster.get(x.agent or "") for x in (thread, root.info if root else thread)]
-    return any(agent and agent.workspace for agent in agents)
+async def _has_workspace(caller: Caller, view: ThreadView) -> bool:
+    root = (view.info.root and await caller.queries.find_thread(view.info.root)) or view
+    keepers = {name: agent for name, agent in caller.server.roster.items() if agent.workspace}
+    if view.info.agent in keepers or root.info.agent in keepers:
+        return True
+    # The files stay when the thread goes to another agent. Only its state tells, which takes long to read.
+    return await caller.has_had(root.info, heirs(keepers.values())) and await caller.queries.has_files(view)
 
 
 @router.delete("/{thread}", status_code=204)
