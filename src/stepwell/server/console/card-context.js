@@ -40,6 +40,7 @@ export function asidesOf(item, { asides, may_ask }) {
       const question = input.read();
       const { result } = await start({
         thread: item.root,
+        must_exist: true,
         input: question,
         on_busy: "aside",
         wait_seconds: ASIDE_SECONDS,

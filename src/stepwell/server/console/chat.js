@@ -32,12 +32,12 @@ export function chatPane(thread, signal, { cards, agents }) {
     (isWorkflow && "A workflow takes no messages. Start a new thread to run it again.") ||
     (!rights.includes("run") && "You may read this thread, but not write to it.");
   log.element.append(result);
-  log.element.setAttribute("aria-label", "Conversation");
+  log.element.ariaLabel = "Conversation";
 
   async function refresh() {
-    const { status, run, pending, needs_agent } = thread();
+    const { status, run, pending } = thread();
     const isBusy = status === "running" || status === "waiting";
-    writer.update(isBusy, needs_agent);
+    writer.update(isBusy, thread());
     await log.refresh(thread());
     for (const [key, card] of cards) if (card.isClosed && !card.element.isConnected) cards.delete(key);
     const { items } =

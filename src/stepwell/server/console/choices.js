@@ -146,7 +146,7 @@ export function wordingOf(item) {
   }
 }
 
-const nameOf = (by) => (by === "token" ? "the server’s token" : by);
+export const nameOf = (by) => (by === "token" ? "the server’s token" : by);
 
 /** Whose approval an item needs, and who has given it. Empty if anyone's is enough. */
 export function votesOf({ quorums, votes }) {

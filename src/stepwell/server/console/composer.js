@@ -21,6 +21,7 @@ export function composer(thread, agents, onSent) {
   const attributes = { "aria-label": "Message", placeholder: "Write a message", "data-find": true };
   const box = textarea(draftOf(thread), { ...attributes, oninput, onkeydown });
   const when = select(WHEN_BUSY, "queue", { "aria-label": "When the agent reads it", title: HINT });
+  const steer = when.querySelector("[value=steer]");
   const picker = filePicker(box);
   const agent = select(agents.map((name) => [name, name]));
   const addressee = labelled("This thread's agent takes no requests here. Go on with", agent);
@@ -50,9 +51,12 @@ export function composer(thread, agents, onSent) {
     await onSent();
   }
 
-  function update(isBusy, needsAgent) {
+  function update(isBusy, { needs_agent, may_steer }) {
     element.classList.toggle("busy", isBusy);
-    addressee.hidden = !needsAgent;
+    addressee.hidden = !needs_agent;
+    steer.hidden = steer.disabled = !may_steer;
+    // A choice that is out of sight must not interrupt a run that someone else starts.
+    if (!isBusy || (steer.selected && !may_steer)) when.value = "queue";
   }
 
   return { element, update };

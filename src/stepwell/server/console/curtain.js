@@ -3,6 +3,7 @@
 
 import { dropRequests, hasViewer } from "./api.js";
 import { forgetDrafts } from "./drafts.js";
+import { pausePolls } from "./poll.js";
 
 let restorers = null;
 
@@ -22,6 +23,7 @@ export function reveal() {
 /** Nothing that this page holds outlives it, not even the address of the thread on show. */
 export function startAfresh() {
   conceal();
+  pausePolls(true); // A refusal would bring up a form that is lost with this page.
   forgetDrafts();
   location.replace(location.pathname + location.search);
 }

@@ -1,7 +1,7 @@
 // What has been decided, by whom and when. It is loaded once, so that nothing moves while someone reads.
 
 import { get } from "./api.js";
-import { outcomeOf, wordingOf } from "./choices.js";
+import { nameOf, outcomeOf, wordingOf } from "./choices.js";
 import { h, put } from "./dom.js";
 import { moment } from "./format.js";
 import { filterBar, filtersOf, isFiltered } from "./inbox-filters.js";
@@ -14,7 +14,7 @@ const PAGE_DECISIONS = 50;
 
 function row(item) {
   const { agent, owner, closed, votes } = item;
-  const voters = votes.length > 0 && `with votes from ${votes.join(", ")}`;
+  const voters = votes.length > 0 && `with votes from ${votes.map(nameOf).join(", ")}`;
   const facts = [wordingOf(item).label, agent, owner && `for ${owner}`, voters].filter(Boolean).join(" · ");
   return h(
     "a.row.decision",

@@ -46,7 +46,8 @@ function grantCard(grant, onRevoked) {
       await remove(`grants/${encodeURIComponent(grant.id)}`);
       onRevoked();
     });
-  const given = `Given by ${grant.by ?? "someone"} on ${moment(grant.at)}.`;
+  const giver = grant.by === "token" ? "with the server’s token" : `by ${grant.by ?? "someone"}`;
+  const given = `Given ${giver} on ${moment(grant.at)}.`;
   return h(
     "article.card",
     { tabindex: -1, "data-stop": true },

@@ -5,9 +5,12 @@ import { h, redraw } from "./dom.js";
 import { clock } from "./format.js";
 import { polls, wakeAll } from "./poll.js";
 
+const WAKE_EVERY_MS = 2000;
+
 export function healthNotice() {
   const element = h("p.toast.offline", { hidden: true });
   let isOffline, isFailing, since;
+  let wokenAt = -Infinity;
 
   function draw() {
     element.hidden = !isOffline && !isFailing;
@@ -25,7 +28,11 @@ export function healthNotice() {
     draw();
   });
   connection.addEventListener("online", () => {
-    if (isOffline) wakeAll();
+    // If one route answers 503 while the others work, the polls would else wake each other without end.
+    if (isOffline && performance.now() - wokenAt > WAKE_EVERY_MS) {
+      wokenAt = performance.now();
+      wakeAll();
+    }
     isOffline = false;
     draw();
   });

@@ -37,7 +37,7 @@ export class Log {
   #tail = h("div.log");
   #earlier = this.#pager(["First", () => this.showFrom("0-0")], ["Earlier", () => this.#showEarlier()]);
   #later = this.#pager(["Later", () => this.#showLater()], ["Latest", () => this.showLatest()]);
-  element = h("div.scroller", { tabindex: 0 }, this.#earlier, this.#list, this.#tail, this.#later);
+  element = h("section.scroller", { tabindex: 0 }, this.#earlier, this.#list, this.#tail, this.#later);
 
   constructor(thread, signal, makeRenderer) {
     [this.#thread, this.#signal, this.#makeRenderer] = [thread, signal, makeRenderer];

@@ -41,8 +41,9 @@ function navigate() {
   if (view?.stay?.(route)) return;
   const focused = view && document.activeElement.id;
   for (const open of document.querySelectorAll("dialog:not(.sign-in)")) open.close();
+  const section = route.section === "files" ? "threads" : route.section;
   for (const [name, link] of Object.entries(links)) {
-    link.setAttribute("aria-current", name === route.section ? "page" : "false");
+    link.setAttribute("aria-current", name === section ? "page" : "false");
   }
   leaving?.abort();
   leaving = new AbortController();

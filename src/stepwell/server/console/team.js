@@ -50,13 +50,13 @@ export function teamPane(thread, signal) {
   const graphSection = h("section", { hidden: true }, h("h2", null, "Workflow"), graph, picked, pages.element);
   const treeSection = h("section", { hidden: true }, h("h2", null, "Threads"), tree);
   const state = h("div", null, loading());
-  let [nodes, known, pickedId, drawnAt, drawnPage] = [[], new Map()];
+  let [nodes, known, nodesPage, pickedId, drawnAt, drawnPage] = [[], new Map(), {}];
 
   function pick(id) {
     pickedId = id;
     const node = nodes.find((each) => each.id === id);
     graph.querySelectorAll(".box").forEach((box, n) => box.setAttribute("aria-pressed", nodes[n] === node));
-    pages.show(node);
+    pages.show(node, nodesPage);
     redraw(picked, node ?? null, () =>
       node
         ? nodeDetails(thread(), node)
@@ -85,6 +85,7 @@ export function teamPane(thread, signal) {
     const page = pages.query();
     if (!isActive(root) && drawnAt === root.cursor && drawnPage === page) return;
     nodes = (await get(threadPath(root.id, "/nodes"), page, signal)).items;
+    nodesPage = page;
     graphSection.hidden = !nodes.length;
     if (nodes.length) drawGraph(graph, nodes, pick);
     pick(pickedId);

@@ -1,6 +1,6 @@
 // What can be done to a whole thread. All but an export ask first.
 
-import { download, get, post, remove, threadPath } from "./api.js";
+import { download, get, post, remove, runStarter, threadPath } from "./api.js";
 import { saveAs } from "./attachments.js";
 import { ask } from "./dialog.js";
 import { h } from "./dom.js";
@@ -8,8 +8,44 @@ import { anyInput, textInput } from "./inputs.js";
 import { numberOf } from "./log.js";
 import { wakeAll } from "./poll.js";
 import { go, threadLink, threadsLink } from "./routes.js";
-import { spelled } from "./text.js";
-import { toast } from "./widgets.js";
+import { line, spelled } from "./text.js";
+import { labelled, toast } from "./widgets.js";
+
+const REMEDIES = {
+  continue: ["Continue", "The agent goes on from where the run failed."],
+  retry: ["Retry", "Only the steps that did not complete run again."],
+};
+
+export const remedyOf = ({ failure }) => REMEDIES[failure?.remedy]?.[0];
+
+function obstacle({ reason, limit, may_raise_limit }) {
+  if (reason === "budget_limit") return "It will stop again, unless its owner’s budget has room by now.";
+  if (!limit) return null;
+  if (may_raise_limit) return "What it has used so far counts towards the new limit.";
+  return (
+    `It will stop again, unless the agent’s limit of ${limit} has been raised. ` +
+    "To raise it here, the server needs “--client-may-set limits”."
+  );
+}
+
+/** Starts a successor of the run that failed. */
+export function goOn({ id, title, failure }) {
+  const { run_id, limit, may_raise_limit, error } = failure;
+  const [[verb, text], start] = [REMEDIES[failure.remedy], runStarter()];
+  const isWhole = limit !== "cost" && limit !== "seconds";
+  const amount = h("input", { type: "number", required: true, min: Number(isWhole), step: isWhole ? 1 : "any" });
+  const content = [
+    h("p", null, line(title || "Untitled")),
+    error && h("p.error", null, line(error)),
+    h("p.muted", null, text, " ", obstacle(failure)),
+    may_raise_limit && labelled(`New limit of ${limit === "cost" ? "US dollars" : limit}`, amount),
+  ];
+  ask(`${verb} this run?`, content, verb, async () => {
+    const limits = may_raise_limit ? { [limit]: amount.valueAsNumber } : null;
+    await start({ thread: id, continue_run_id: run_id, limits });
+    wakeAll();
+  });
+}
 
 export function fork(thread, at, title = "Fork this thread?") {
   const until = at ? `up to record ${numberOf(at)}` : "so far";

@@ -1,18 +1,11 @@
 // One thread in the list, with why it failed and the way to go on.
 
-import { runStarter } from "./api.js";
-import { ask } from "./dialog.js";
 import { h, redraw } from "./dom.js";
 import { ago, count, moment, sentence } from "./format.js";
-import { wakeAll } from "./poll.js";
 import { threadLink } from "./routes.js";
 import { line, spelled } from "./text.js";
+import { goOn, remedyOf } from "./thread-actions.js";
 import { badge } from "./widgets.js";
-
-const REMEDIES = {
-  continue: ["Continue", "The agent goes on from where the run failed."],
-  retry: ["Retry", "Only the steps that did not complete run again."],
-};
 
 const titleOf = (thread) => thread.title || "Untitled";
 
@@ -32,18 +25,13 @@ const cells = (thread) => [
 ];
 
 function remedy(thread, link) {
-  if (!thread.failure?.remedy) return null;
-  const [verb, text] = REMEDIES[thread.failure.remedy];
-  const start = runStarter();
-  const act = async () => {
-    await start({ thread: thread.id, continue_run_id: thread.failure.run_id });
-    wakeAll();
-  };
+  const verb = remedyOf(thread);
   const onclick = () => {
     link.focus(); // The dialog gives the focus back to this, since the button will be gone.
-    ask(`${verb} this run?`, [h("p", null, line(titleOf(thread))), h("p.muted", null, text)], verb, act);
+    goOn(thread);
   };
-  return h("button", { type: "button", "aria-label": `${verb}: ${spelled(titleOf(thread))}`, onclick }, verb);
+  const attributes = { type: "button", "aria-label": `${verb}: ${spelled(titleOf(thread))}`, onclick };
+  return verb && h("button", attributes, verb);
 }
 
 export function threadRow(id) {

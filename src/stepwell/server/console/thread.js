@@ -9,7 +9,7 @@ import { poll } from "./poll.js";
 import { filesLink, threadLink } from "./routes.js";
 import { teamPane } from "./team.js";
 import { line } from "./text.js";
-import { cancel, erase, fork, save } from "./thread-actions.js";
+import { cancel, erase, fork, goOn, remedyOf, save } from "./thread-actions.js";
 import { timelinePane } from "./timeline.js";
 import { badge, button, failure, loading } from "./widgets.js";
 import { hasFiles } from "./workspace.js";
@@ -42,18 +42,19 @@ function facts({ id, agent, owner, parent, queued, run }) {
 
 export function threadView({ id, tab }, signal) {
   const shared = { cards: new Map(), agents: undefined };
-  const [heading, status, meta] = [h("h1", { tabindex: -1 }), h("span"), h("p.meta")];
+  const [heading, status, meta] = [h("h1", { tabindex: -1 }), h("span", { "aria-live": "polite" }), h("p.meta")];
   const tabs = [...PANES].map(([key, [label]]) =>
     h("a", { href: threadLink(id, key), "data-key": key }, label),
   );
   const buttons = ACTIONS.map(([, label, act]) => button(label, () => act(thread), ".quiet"));
+  const remedy = button("", () => (heading.focus(), goOn(thread)), ".quiet.way-on");
   const files = h("a", { href: filesLink(id) }, "Files");
   const header = h(
     "header.thread-head",
     { hidden: true },
     h("div.titles", null, h("div.headline", null, heading, status), meta),
     h("nav.tabs", { "aria-label": "Views of this thread" }, tabs, files),
-    h("div.tools", { role: "group", "aria-label": "Actions" }, buttons),
+    h("div.tools", { role: "group", "aria-label": "Actions" }, remedy, buttons),
   );
   const body = h("div.thread-body", null, loading());
   let thread, pane, leaving;
@@ -71,6 +72,8 @@ export function threadView({ id, tab }, signal) {
       buttons[n].hidden = !thread.rights.includes(right);
       buttons[n].disabled = isOff[right] ?? false;
     });
+    remedy.hidden = !remedyOf(thread);
+    redraw(remedy, remedyOf(thread) ?? null, () => remedyOf(thread));
     tabs[0].dataset.count = thread.pending || "";
     files.hidden = !hasFiles(thread);
     header.hidden = false;

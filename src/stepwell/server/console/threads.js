@@ -18,8 +18,9 @@ export function threadsView({ query }, signal) {
   const rows = new Map();
   const readUnlisted = unlistedReader(rows, signal);
   const list = h("div", null, loading());
+  const heading = h("h1", { tabindex: -1 }, "Threads");
   const pager = h("nav.pager", { "aria-label": "Pages" });
-  const news = button("Show changes", () => show(latest), ".news");
+  const news = button("Show changes", () => (show(latest), heading.focus()), ".news");
   const { filters, open, offerAgents } = threadFilters(query);
   let latest, hasAgents;
   news.hidden = true;
@@ -70,7 +71,7 @@ export function threadsView({ query }, signal) {
   const element = h(
     "div.page",
     null,
-    h("header.page-head", null, h("h1", { tabindex: -1 }, "Threads"), news),
+    h("header.page-head", null, heading, news),
     parent && h("p.muted", null, "Children of ", h("a", { href: threadLink(parent, "tree") }, line(parent))),
     h("div.thread-finder", null, filters, open),
     list,

@@ -110,6 +110,7 @@ export function timelinePane(thread, signal) {
     const isInUse = (scroller) => scroller.querySelector("details[open]");
     return { draw: (record) => row(thread, record, starts), changed, isInUse };
   });
+  log.element.ariaLabel = "Records";
   const wanted = h("input", {
     type: "number",
     min: 1,
