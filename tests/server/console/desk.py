@@ -58,7 +58,7 @@ async def fail(reason: str):
 
 
 teller = Agent(shop.Parrot(), name="teller", description=HOSTILE, tools=[pay, pick, flaky])
-hasty = Agent(shop.Parrot(), name="hasty", tools=[shop.refund], limits=Limits(pending_seconds=2))
+hasty = Agent(shop.Parrot(), name="hasty", tools=[shop.refund], limits=Limits(pending_seconds=3600))
 careful = Agent(shop.Parrot(), name="careful", stream_rules=[StreamRule("promise", "pause")])
 builder = Agent(
     ScriptedModel(["It is out."]),

@@ -11,10 +11,10 @@ from tests.server.console.pages import button, link, visit
 from tests.server.protocols import test_ai_sdk as ai_sdk
 from tests.server.serving import TOKEN, client_of
 
-pytestmark = [pytest.mark.xdist_group("browser"), pytest.mark.asyncio(loop_scope="module")]
+pytestmark = [pytest.mark.xdist_group("browser"), pytest.mark.asyncio(loop_scope="session")]
 
 
-@pytest_asyncio.fixture(loop_scope="module")
+@pytest_asyncio.fixture(loop_scope="session")
 async def client(context):
     async with client_of(Server(library.agent(), store="store.db", token=TOKEN)) as client:
         yield client

@@ -2,6 +2,7 @@
 
 import json
 import re
+import time
 from urllib.parse import quote
 
 import pytest
@@ -9,13 +10,14 @@ from fastapi import FastAPI
 from playwright.async_api import expect
 
 from stepwell.server import Server
+from stepwell.stores.protocol import Clock
 from tests.server import shop
 from tests.server.console.desk import HOSTILE
 from tests.server.console.pages import button, card, link, refresh, visit
 from tests.server.serving import TOKEN, Process, bearer, client_of, ledger, release, result, run
 from tests.support.runs import until
 
-pytestmark = [pytest.mark.xdist_group("browser"), pytest.mark.asyncio(loop_scope="module")]
+pytestmark = [pytest.mark.xdist_group("browser"), pytest.mark.asyncio(loop_scope="session")]
 BIG = 2**53 + 1
 
 
@@ -78,13 +80,10 @@ async def test_arguments_are_shown_and_edited_exactly(page, client):
     await result(client, waiting["id"])
     assert ledger() == [f"pay {BIG} {arguments['note']!a} 1.5"]
 
-
-async def test_json_is_read_and_written_without_loss(page, client):
     text = (
         r'{"2": 1.0, "1": -1e400, "__proto__": [[], {}, null, true], "a\\": "\"]}, :", '
         f'"": {{"big": {BIG}}}}}'
     )
-    await visit(page, client)
     both_ways = "text => import('./console/json.js').then((x) => x.stringify(x.parseData(text)))"
     assert await page.evaluate(both_ways, text) == text
 
@@ -163,9 +162,11 @@ async def test_a_lost_race_says_who_won_and_keeps_what_was_typed(page, client, f
     await expect(page.get_by_label("Reason")).to_have_value("Not this one")
 
 
-async def test_an_item_that_expires_says_so_in_its_place(page, client):
+async def test_an_item_that_expires_says_so_in_its_place(page, client, monkeypatch):
     (item,) = (await run(client, "refund", agent="hasty"))["result"]["pending"]
     await visit(page, client, f"inbox/{item['id']}")
+    await expect(button(page, "Approve")).to_be_visible()
+    monkeypatch.setattr(Clock, "now", lambda self: time.time() + 3600)
     await expect(page.get_by_text("Expired before anyone decided")).to_be_visible()
     await expect(button(page, "Approve")).to_have_count(0)
 
@@ -352,7 +353,8 @@ async def test_a_long_thread_is_followed_and_paged_within_a_bound(page, client):
     await expect(page.locator(".step").last).to_contain_text("Run ended")
 
 
-async def test_a_restart_is_ridden_out_with_the_draft_and_the_stream(page, failures):
+async def test_a_restart_is_ridden_out_with_the_draft_and_the_stream(lone_page, failures):
+    page = lone_page
     failures.append("net::ERR_")
     with Process() as process:
         await page.goto(f"{process.url}/#token={TOKEN}")
@@ -375,7 +377,8 @@ async def test_a_restart_is_ridden_out_with_the_draft_and_the_stream(page, failu
         await page.close()
 
 
-async def test_under_a_prefix_a_cookie_signs_in_and_rights_say_what_is_offered(page, failures):
+async def test_under_a_prefix_a_cookie_signs_in_and_rights_say_what_is_offered(lone_page, failures):
+    page = lone_page
     failures.extend(["403", "404"])
     may_approve = True
 

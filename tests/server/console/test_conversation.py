@@ -10,10 +10,10 @@ from stepwell import Agent, Message, Workflow, tool
 from stepwell.models import Delta, ModelReply, Reasoning
 from stepwell.server import Server
 from tests.server import shop
-from tests.server.console.pages import button, link, refresh, visit
+from tests.server.console.pages import button, refresh, visit
 from tests.server.serving import TOKEN, bearer, client_of, events, release, run
 
-pytestmark = [pytest.mark.xdist_group("browser"), pytest.mark.asyncio(loop_scope="module")]
+pytestmark = [pytest.mark.xdist_group("browser"), pytest.mark.asyncio(loop_scope="session")]
 ANN = bearer("as-ann")
 OPENING = "# Totals\n\nIt is **done**.\n"
 REST = f"""
@@ -47,7 +47,7 @@ async def check(number: int):
         raise ValueError("It is six.")
 
 
-@pytest_asyncio.fixture(loop_scope="module")
+@pytest_asyncio.fixture(loop_scope="session")
 async def client(context):
     checks = Workflow("checks")
     checks.map(checks.input, check, name="each")
@@ -173,10 +173,16 @@ async def test_a_waiting_child_is_forked_and_goes_on_and_a_map_lists_all_its_ite
     await expect(page.locator(".assistant:not(.draft)")).to_contain_text("Go on.")
     await expect(page.get_by_label("Go on with")).to_be_hidden()
 
-    await run(client, list(range(23)), agent="checks", thread="m")
+    await run(client, list(range(103)), agent="checks", thread="m")
     await page.evaluate("location.hash = '#/threads/m/tree'")
     await page.get_by_role("button", name="each: ").click()
     await expect(page.locator(".picked li", has_text="It is six.")).to_contain_text("Item 6")
-    await expect(page.get_by_text("20 items of 23")).to_be_visible()
+    await expect(page.get_by_text("20 items of 103")).to_be_visible()
     await button(page, "List all items").click()
-    await expect(link(page.locator(".picked"), "Item")).to_have_text([f"Item {n}" for n in range(23)])
+    items = page.locator(".picked a")
+    await expect(items).to_have_text([f"Item {n}" for n in range(100)])
+    await button(page, "Next items").evaluate("(x) => { x.focus(); x.click(); x.click(); }")
+    await expect(items).to_have_text(["Item 100", "Item 101", "Item 102"])
+    await expect(page.get_by_text("Items 100 to 102 of 103")).to_be_focused()
+    await button(page, "Previous items").click()
+    await expect(items).to_have_count(100)

@@ -12,8 +12,9 @@ from stepwell.server import Server
 from tests.server import shop
 from tests.server.console.pages import button, card, link, refresh, visit
 from tests.server.serving import TOKEN, bearer, client_of, ledger, result, run
+from tests.support.runs import until
 
-pytestmark = [pytest.mark.xdist_group("browser"), pytest.mark.asyncio(loop_scope="module")]
+pytestmark = [pytest.mark.xdist_group("browser"), pytest.mark.asyncio(loop_scope="session")]
 BIG = 2**53 + 1
 # Hundreds of real items would take too long, so the page answers for them itself, with copies of one.
 LONG_QUEUE = """(item) => {
@@ -66,7 +67,7 @@ def agents():
     return [till, trip]
 
 
-@pytest_asyncio.fixture(loop_scope="module")
+@pytest_asyncio.fixture(loop_scope="session")
 async def client(context):
     options = {"token": TOKEN, "authenticate": shop.authenticate, "authorize": shop.authorize}
     async with client_of(Server(agents(), store="store.db", **options)) as client:
@@ -101,7 +102,7 @@ async def test_cards_on_a_phone_tell_what_led_to_them_and_what_became_of_them(pa
     await expect(charge.locator(".quoted .prose")).to_have_text("charge")
     key = charging["result"]["pending"][0]["call_id"]
     await expect(charge.locator(".attempt dd")).to_have_text([re.compile(r"T[\d:.]+Z"), key])
-    await expect(card(page, "Undo failed")).to_contain_text("It broke.")
+    await expect(card(page, "Undo failed")).to_contain_text("It broke. It may have done some")
 
     await button(charge, "It went through").click()
     await page.keyboard.type("Seen at the bank.")
@@ -129,7 +130,7 @@ async def test_cards_on_a_phone_tell_what_led_to_them_and_what_became_of_them(pa
 
 
 async def test_filters_an_aside_a_grant_and_the_history(page, client):
-    await run(client, "pack")
+    packing = await run(client, "pack")
     waiting = await run(client, "refund", bearer("as-ann"))
     await visit(page, client)
     await page.get_by_label("Owner").select_option("ann")
@@ -142,8 +143,9 @@ async def test_filters_an_aside_a_grant_and_the_history(page, client):
     await page.get_by_label("Only for the same order").uncheck()
     await button(page, "Approve, and later calls too").click()
     await result(client, waiting["id"])
+    await client.post(f"/v1/runs/{packing['id']}/cancel", json={})
     await link(page, "History").click()
-    await expect(page.locator(".row")).to_have_text([re.compile("for annApproved for later calls too with")])
+    await expect(page.locator(".row")).to_contain_text(["Withdrawn", "annApproved for later calls too"])
     await link(page, "Grants").click()
     await expect(page.get_by_role("term")).to_have_text(["cents"])
     await button(page, "Revoke").click()
@@ -162,8 +164,17 @@ async def test_a_thread_that_no_longer_matches_the_filter_does_not_keep_its_badg
 
 async def test_the_page_tells_who_is_signed_in_and_when_the_server_fails(page, client, failures):
     failures.extend(["401", "500"])
+    held = []
+    await page.route(re.compile("/v1/(me|rights)$"), lambda route: held.append(route), times=2)
     await visit(page, client, token="as-ann")
+    controls = (link(page, "Threads"), button(page, "New thread"))
+    places = [await control.bounding_box() for control in controls]
+    await until(lambda: len(held) == 2)
+    for route in held:
+        await route.continue_()
     await expect(page.get_by_text("Signed in as ann")).to_be_visible()
+    await expect(link(page, "Operations")).to_be_visible()
+    assert [await control.bounding_box() for control in controls] == places
     await page.route("**/v1/pending*", lambda route: route.fulfill(status=500, json={}))
     await refresh(page)
     await expect(page.get_by_text("The server is failing")).to_be_visible()

@@ -6,7 +6,7 @@ from playwright.async_api import expect
 from tests.server.console.pages import button, visit
 from tests.server.serving import ledger, result, run
 
-pytestmark = [pytest.mark.xdist_group("browser"), pytest.mark.asyncio(loop_scope="module")]
+pytestmark = [pytest.mark.xdist_group("browser"), pytest.mark.asyncio(loop_scope="session")]
 # An agent and a message for each kind of card, with the choices that open a form.
 CARDS = [
     ("shop", "refund", ["Edit", "Deny"]),

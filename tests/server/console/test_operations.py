@@ -1,5 +1,7 @@
 """Schedules, spend, workers and a thread's files, in a real browser."""
 
+import socket
+
 import pytest
 import pytest_asyncio
 from playwright.async_api import expect
@@ -12,7 +14,7 @@ from tests.server.serving import TOKEN, bearer, client_of, run
 from tests.support.spending import Priced
 from tests.support.workspaces import coder, script, write
 
-pytestmark = [pytest.mark.xdist_group("browser"), pytest.mark.asyncio(loop_scope="module")]
+pytestmark = [pytest.mark.xdist_group("browser"), pytest.mark.asyncio(loop_scope="session")]
 DRAWING = "<svg xmlns='http://www.w3.org/2000/svg'><script>localStorage.setItem('ran', 'yes')</script></svg>"
 PIXEL = b"GIF89a\1\0\1\0\x80\0\0\0\0\0\xff\xff\xff,\0\0\0\0\1\0\1\0\0\2\2D\1\0;"
 
@@ -23,7 +25,7 @@ def server():
     return Server(agents, store="store.db", token=TOKEN, authenticate=shop.authenticate)
 
 
-@pytest_asyncio.fixture(loop_scope="module")
+@pytest_asyncio.fixture(loop_scope="session")
 async def client(context, server):
     async with client_of(server) as client:
         yield client
@@ -57,15 +59,18 @@ async def test_an_operator_steers_schedules_and_budgets_and_sees_the_workers(pag
     await expect(page.get_by_role("img", name="Cost by day")).to_be_visible()
     await page.get_by_text("Show as a table").click()
     await expect(page.get_by_role("table", name="Spend by day").get_by_role("row")).to_have_count(31)
+    await client.put("/v1/defaults/budget", json={"cost": 9, "per": None})
     await button(page, "Set a budget").click()
     await page.get_by_label("Owner (leave").fill("ann")
     await page.get_by_label("US dollars").fill("1.5")
     await page.get_by_label("Period (UTC)").select_option("For all time")
     await button(page, "Save").click()
-    await expect(page.get_by_role("table", name="Budgets")).to_contain_text("$2.00 of $1.50 Used up")
+    budgets = page.get_by_role("table", name="Budgets").get_by_role("row")
+    await expect(budgets).to_contain_text(["by defaultChange$1.00 of $9.00", "$2.00 of $1.50 Used up"])
 
     await link(page, "Workers").click()
-    await expect(page.get_by_role("table", name="Workers")).to_contain_text("This serverAlive0")
+    worker = page.get_by_role("row").filter(has_text=socket.gethostname())
+    await expect(worker.first).to_contain_text("This serverAlive0")
 
 
 async def test_an_owner_is_offered_only_what_is_theirs(page, client, server):

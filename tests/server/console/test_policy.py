@@ -8,10 +8,10 @@ from tests.server.console.pages import button, card, link, refresh, visit
 from tests.server.policy import bank
 from tests.server.serving import client_of, ledger, run
 
-pytestmark = [pytest.mark.xdist_group("browser"), pytest.mark.asyncio(loop_scope="module")]
+pytestmark = [pytest.mark.xdist_group("browser"), pytest.mark.asyncio(loop_scope="session")]
 
 
-@pytest_asyncio.fixture(loop_scope="module")
+@pytest_asyncio.fixture(loop_scope="session")
 async def client(context):
     async with client_of(bank.server()) as client:
         yield client

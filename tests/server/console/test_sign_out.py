@@ -10,7 +10,7 @@ from tests.server import shop
 from tests.server.console.pages import button, card, refresh, visit
 from tests.server.serving import bearer, client_of, run
 
-pytestmark = [pytest.mark.xdist_group("browser"), pytest.mark.asyncio(loop_scope="module")]
+pytestmark = [pytest.mark.xdist_group("browser"), pytest.mark.asyncio(loop_scope="session")]
 SECRET = "Ann's secret"
 REFUND = f'refund {{"order": "{SECRET}"}}'
 
@@ -96,7 +96,8 @@ async def test_after_a_401_the_view_comes_back_only_for_the_same_user(page, clie
         await expect(page.get_by_label("Message")).to_have_value(f"{SECRET}, in a draft")
 
 
-async def test_a_change_of_the_hosts_cookie_is_a_change_of_user(page):
+async def test_a_change_of_the_hosts_cookie_is_a_change_of_user(lone_page):
+    page = lone_page
     server = Server(shop.agents, store="other.db", authenticate=lambda request: request.cookies.get("user"))
     async with client_of(server) as client:
 
@@ -109,6 +110,5 @@ async def test_a_change_of_the_hosts_cookie_is_a_change_of_user(page):
         await page.goto(str(client.base_url))
         await expect(card(page, SECRET)).to_be_visible()
         await become("bob")
-        await refresh(page)
         await check_that_bob_has_only_his_own(page)
         await page.close()

@@ -1,5 +1,6 @@
 """Finding threads in the console, and going on with those that failed."""
 
+import re
 from datetime import date, timedelta
 
 import pytest
@@ -13,7 +14,7 @@ from tests.server.console.desk import HOSTILE
 from tests.server.console.pages import button, link, refresh, visit
 from tests.server.serving import TOKEN, bearer, client_of, release, result, run
 
-pytestmark = [pytest.mark.xdist_group("browser"), pytest.mark.asyncio(loop_scope="module")]
+pytestmark = [pytest.mark.xdist_group("browser"), pytest.mark.asyncio(loop_scope="session")]
 
 
 def agents(faults):
@@ -31,7 +32,8 @@ def agents(faults):
     ]
 
 
-async def test_threads_are_searched_and_filtered_and_failed_ones_go_on(page):
+async def test_threads_are_searched_and_filtered_and_failed_ones_go_on(lone_page):
+    page = lone_page
     faults = [HOSTILE]
     server = Server(agents(faults), store="list.db", token=TOKEN, authenticate=shop.authenticate)
     async with client_of(server) as client:
@@ -49,7 +51,7 @@ async def test_threads_are_searched_and_filtered_and_failed_ones_go_on(page):
         )
         await expect(rows.nth(2)).to_contain_text("<img src=x")
         await page.get_by_label("Status").select_option("running")
-        await expect(rows).to_contain_text(["slowly"])
+        await expect(rows).to_have_text([re.compile("slowly")])
         release()
         await result(client, busy["id"], "waiting")
 

@@ -9,7 +9,7 @@ from tests.server.console.pages import visit
 from tests.server.serving import TOKEN, client_of, run
 from tests.support.workspaces import coder, script, worker, write
 
-pytestmark = [pytest.mark.xdist_group("browser"), pytest.mark.asyncio(loop_scope="module")]
+pytestmark = [pytest.mark.xdist_group("browser"), pytest.mark.asyncio(loop_scope="session")]
 SCRIPT = "<script>localStorage.setItem('ran', 'yes')</script>"
 PAGES = {
     "page.html": f"<!doctype html><p>A page.</p>{SCRIPT}",
@@ -18,7 +18,7 @@ PAGES = {
 }
 
 
-@pytest_asyncio.fixture(loop_scope="module")
+@pytest_asyncio.fixture(loop_scope="session")
 async def client(context):
     """Every request is signed in, as with a cookie, so that the browser can open a file's address."""
     options = {"authenticate": lambda request: "ann", "authorize": lambda principal, right, thread: True}
