@@ -22,6 +22,8 @@ from stepwell import Agent, Limits, Runtime, tool
 from stepwell.testing import ScriptedModel, call
 
 STEPS = 10_000
+FEWEST_STEPS = 250
+"""With fewer, the timeline would not have the pages that are timed."""
 TOKEN = "benchmark"
 FLAGS = ["--disable-background-networking", "--disable-component-update", "--disable-sync", "--no-first-run"]
 TIMED = """async ([action, selector]) => {
@@ -76,17 +78,22 @@ async def refund(order: str) -> str:
     return "Refunded."
 
 
-script = [*(call("lookup", key=f"k{step}") for step in range(STEPS)), "Done."]
-agents = [
-    Agent(ScriptedModel(["It is on its way."]), name="support"),
-    Agent(ScriptedModel([call("refund", order="A77"), "Done."]), name="clerk", tools=[refund]),
-    Agent(ScriptedModel(script), name="reader", tools=[lookup], limits=Limits(steps=STEPS + 1)),
-]
+def agents_for(steps: int) -> list[Agent]:
+    script = [*(call("lookup", key=f"k{step}") for step in range(steps)), "Done."]
+    return [
+        Agent(ScriptedModel(["It is on its way."]), name="support"),
+        Agent(ScriptedModel([call("refund", order="A77"), "Done."]), name="clerk", tools=[refund]),
+        Agent(ScriptedModel(script), name="reader", tools=[lookup], limits=Limits(steps=steps + 1)),
+    ]
 
 
-async def fill(store: Path, threads: int) -> None:
+agents = agents_for(int(os.environ.get("BENCHMARK_STEPS", 0)))
+"""Those that the server's process loads."""
+
+
+async def fill(store: Path, threads: int, steps: int) -> None:
     """One thread in a hundred waits for an approval."""
-    async with Runtime(agents, store=store) as runtime:
+    async with Runtime(agents_for(steps), store=store) as runtime:
         await runtime.run("Read it all.", agent="reader", thread="long")
         numbers = iter(range(1, threads))
 
@@ -115,7 +122,7 @@ def measure(page: Page, threads: int, samples: int) -> None:
         )
 
 
-def follow(page: Page, url: str) -> None:
+def follow(page: Page, url: str, steps: int) -> None:
     headers, body = {"Authorization": f"Bearer {TOKEN}"}, {"agent": "reader", "input": "Read it all."}
     started = time.time()
     thread = page.request.post(f"{url}v1/runs", data=body, headers=headers).json()["thread"]
@@ -127,7 +134,7 @@ def follow(page: Page, url: str) -> None:
     ended = page.request.get(f"{path}/records?limit=1", headers=headers).json()["items"][0]["at"]
     page.request.delete(path, headers=headers)
     print(
-        f"\nFollowing {STEPS:,} steps as they ran, in {ended - started:.0f} s: at most {worst['elements']:,} "
+        f"\nFollowing {steps:,} steps as they ran, in {ended - started:.0f} s: at most {worst['elements']:,} "
         f"elements, a longest task of {worst['task']:.0f} ms, and the end shown {shown - ended:.1f} s late."
     )
 
@@ -135,24 +142,28 @@ def follow(page: Page, url: str) -> None:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--threads", type=int, default=100_000)
+    parser.add_argument("--steps", type=int, default=STEPS, help="of the long thread")
     parser.add_argument("--samples", type=int, default=7)
     parser.add_argument("--store", type=Path, help="filled if it is missing, and kept for the next time")
     options = parser.parse_args()
+    if options.steps < FEWEST_STEPS or options.threads <= 100:
+        parser.error(f"It needs more than 100 threads, and at least {FEWEST_STEPS} steps.")
     with tempfile.TemporaryDirectory() as folder:
         store = options.store or Path(folder) / "store.db"
         if not store.exists():
-            asyncio.run(fill(store, options.threads))
+            asyncio.run(fill(store, options.threads, options.steps))
         command = [sys.executable, "-m", "stepwell", "serve", f"{__file__}:agents", "--store", str(store)]
-        environment = os.environ | {"STEPWELL_TOKEN": TOKEN}
+        environment = os.environ | {"STEPWELL_TOKEN": TOKEN, "BENCHMARK_STEPS": str(options.steps)}
         with subprocess.Popen([*command, "--port", "0"], env=environment, stdout=subprocess.PIPE) as server:
             try:
                 url = re.search(r"http://[\d.:]+/", server.stdout.readline().decode())[0]
                 with sync_playwright() as playwright:
-                    browser = playwright.chromium.launch(executable_path=shutil.which("chromium"), args=FLAGS)
+                    chromium = shutil.which("chromium") or shutil.which("chromium-headless-shell")
+                    browser = playwright.chromium.launch(executable_path=chromium, args=FLAGS)
                     page = browser.new_page()
                     page.goto(f"{url}#token={TOKEN}")
                     measure(page, options.threads, options.samples)
-                    follow(page, url)
+                    follow(page, url, options.steps)
             finally:
                 server.terminate()
 

@@ -15,9 +15,7 @@ SHEET = re.compile(r'<link rel="stylesheet" href="console/(.+)" />')
 def join(source, target):
     shutil.copytree(source, target, dirs_exist_ok=True)
     texts = {path.name: path.read_text("utf-8") for path in source.iterdir()}
-    needs = {
-        name: [x for _, x in IMPORT.findall(text)] for name, text in texts.items() if name.endswith(".js")
-    }
+    needs = {x.name: [name for _, name in IMPORT.findall(texts[x.name])] for x in source.glob("*.js")}
     modules = [_enclosed(name, texts[name]) for name in TopologicalSorter(needs).static_order()]
     (target / "main.js").write_text("\n".join(["const modules = {};", *modules]), "utf-8")
     first, *others = SHEET.findall(texts["index.html"])

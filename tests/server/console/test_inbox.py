@@ -104,6 +104,7 @@ async def test_cards_on_a_phone_tell_what_led_to_them_and_what_became_of_them(pa
     await expect(charge.locator(".attempt dd")).to_have_text([re.compile(r"T[\d:.]+Z"), key])
     await expect(card(page, "Undo failed")).to_contain_text("It broke. It may have done some")
 
+    await expect(link(card(page, "Undo failed"), "Thread: thread_")).to_be_visible()
     await button(charge, "It went through").click()
     await page.keyboard.type("Seen at the bank.")
     await button(question, "Answer").click()
@@ -135,9 +136,13 @@ async def test_filters_an_aside_a_grant_and_the_history(page, client):
     await visit(page, client)
     await page.get_by_label("Owner").select_option("ann")
     await expect(page.locator(".total")).to_have_text("1 of 2 waiting")
+    first, last = [await page.get_by_label(name).bounding_box() for name in ("Kind", "Older than")]
+    assert first["y"] == last["y"]
     await page.get_by_text("Ask the agent").click()
     await page.get_by_label("Your question").fill("Why?")
-    await button(page, "Ask").click()
+    async with page.expect_request("**/v1/runs") as asked:
+        await button(page, "Ask").click()
+    assert (await asked.value).post_data_json["must_exist"]
     await expect(page.locator(".asides .quoted")).to_have_count(2)
     await button(page, "Always allow").click()
     await page.get_by_label("Only for the same order").uncheck()

@@ -45,6 +45,7 @@ async def test_continue_steer_and_files_are_offered_where_they_work(page, client
     await run(client, "whoami", agent="brief", thread="limited")
     await visit(page, client, "threads/limited")
     await button(page, "Continue").click()
+    await expect(page.locator("dialog p.error").first).to_have_text("The run reached its limit of 1 steps.")
     await page.get_by_label("New limit of steps").fill("5")
     await go_on()
 

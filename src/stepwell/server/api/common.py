@@ -83,6 +83,8 @@ def cut(
 async def title(caller: Caller, view: ThreadView) -> str:
     if (request := await caller.queries.opening(view.info.id)) is None:
         return ""
+    if not (request.turns or request.tool_to_run) and request.input == {}:
+        return ""
     if not request.turns:
         return f"{request.tool_to_run} {as_text(request.input)}".strip()[:TITLE_CHARACTERS]
     text = _ANYONE.message(request.turns[0]).text

@@ -24,6 +24,8 @@ async def of_thread(caller: Caller, view: ThreadView) -> Json:
     remedy = "retry" if run.reason is Reason.NODE_FAILED else "continue"
     # A successor starts from the failed run's counts, except that of repeats.
     limit = None if run.reason is Reason.REPEAT_LIMIT else LIMITS.get(run.reason)
+    if limit and error:
+        error = error.partition(" To go on,")[0]  # The rest is advice in Python.
     return {
         "run_id": run.id,
         "reason": run.reason.value,

@@ -11,6 +11,8 @@ export const clock = (at) => timeOnly.format(at * 1000);
 export const words = (name) => name.replaceAll("_", " ");
 export const sentence = (name) => words(name).replace(/^./, (first) => first.toUpperCase());
 
+export const titleOf = (thread) => thread.title || thread.agent || "Untitled";
+
 export function duration(seconds) {
   if (seconds < 1) return `${Math.max(Math.round(seconds * 1000), 0)} ms`;
   if (seconds < 90) return `${seconds.toFixed(1)} s`;

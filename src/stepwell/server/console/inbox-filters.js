@@ -6,7 +6,7 @@ import { go, inboxLink } from "./routes.js";
 import { spelled } from "./text.js";
 import { labelled, select } from "./widgets.js";
 
-const KINDS = new Map([
+export const KINDS = new Map([
   ["approval", "Approval"],
   ["question", "Question"],
   ["frontend_tool", "Result needed"],

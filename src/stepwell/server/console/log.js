@@ -17,6 +17,7 @@ const PAGE_RECORDS = 200;
 const MOST_RECORDS = 600;
 const NEAR_END_PIXELS = 60;
 const PINNED_MS = 1000;
+const CHANGES_STATUS = ["run_started", "pending_opened", "run_ended"];
 
 export const numberOf = (cursor) => Number(cursor?.split("-")[1] ?? 0);
 
@@ -50,7 +51,9 @@ export class Log {
   async refresh({ status, cursor }) {
     if (this.#isPaging || this.#hasLater) return;
     const isFarBehind = numberOf(cursor) - numberOf(this.#after) > MOST_RECORDS;
-    if (!this.#renderer || (isFarBehind && this.#mayScroll())) await this.showLatest();
+    const isFirst = !this.#renderer;
+    if (isFirst || (isFarBehind && this.#mayScroll())) await this.showLatest();
+    if (isFirst && numberOf(this.#after) > numberOf(cursor)) wakeAll(); // The heading is behind the records.
     if (!this.#following && (status === "running" || cursor !== this.#followedTo)) this.#follow(cursor);
   }
 
@@ -214,6 +217,6 @@ export class Log {
     }
     if (events.some((event) => event.cursor)) this.#changed();
     if (mayScroll) this.#scrollToEnd();
-    if (events.some(({ type }) => type === "pending_opened" || type === "run_ended")) wakeAll();
+    if (events.some(({ type }) => CHANGES_STATUS.includes(type))) wakeAll();
   }
 }

@@ -61,7 +61,7 @@ function ranking(field, { rows, isCut }, measure) {
 function filters(query, days, seesAll) {
   const onchange = () =>
     go(operationsLink("spend", { days: period.value, measure: measure.value, owner: owner.value.trim() }));
-  const lengths = PERIODS.map((x) => [x, `Last ${x} days`]);
+  const lengths = PERIODS.map((x) => [x, `${x} days`]);
   const period = select(lengths, days, { id: "period", onchange });
   const measures = [
     ["", "Cost"],

@@ -4,6 +4,7 @@ import { download, get, post, remove, runStarter, threadPath } from "./api.js";
 import { saveAs } from "./attachments.js";
 import { ask } from "./dialog.js";
 import { h } from "./dom.js";
+import { titleOf } from "./format.js";
 import { anyInput, textInput } from "./inputs.js";
 import { numberOf } from "./log.js";
 import { wakeAll } from "./poll.js";
@@ -29,13 +30,14 @@ function obstacle({ reason, limit, may_raise_limit }) {
 }
 
 /** Starts a successor of the run that failed. */
-export function goOn({ id, title, failure }) {
+export function goOn(thread) {
+  const { id, failure } = thread;
   const { run_id, limit, may_raise_limit, error } = failure;
   const [[verb, text], start] = [REMEDIES[failure.remedy], runStarter()];
   const isWhole = limit !== "cost" && limit !== "seconds";
   const amount = h("input", { type: "number", required: true, min: Number(isWhole), step: isWhole ? 1 : "any" });
   const content = [
-    h("p", null, line(title || "Untitled")),
+    h("p", null, line(titleOf(thread))),
     error && h("p.error", null, line(error)),
     h("p.muted", null, text, " ", obstacle(failure)),
     may_raise_limit && labelled(`New limit of ${limit === "cost" ? "US dollars" : limit}`, amount),

@@ -1,13 +1,11 @@
 // One thread in the list, with why it failed and the way to go on.
 
 import { h, redraw } from "./dom.js";
-import { ago, count, moment, sentence } from "./format.js";
+import { ago, count, moment, sentence, titleOf } from "./format.js";
 import { threadLink } from "./routes.js";
 import { line, spelled } from "./text.js";
 import { goOn, remedyOf } from "./thread-actions.js";
 import { badge } from "./widgets.js";
-
-const titleOf = (thread) => thread.title || "Untitled";
 
 function note({ failure, pending }) {
   if (failure) {

@@ -4,7 +4,7 @@ import { get, threadPath } from "./api.js";
 import { chatPane } from "./chat.js";
 import { unsent } from "./composer.js";
 import { h, put, redraw } from "./dom.js";
-import { cost, count } from "./format.js";
+import { cost, count, titleOf } from "./format.js";
 import { poll } from "./poll.js";
 import { filesLink, threadLink } from "./routes.js";
 import { teamPane } from "./team.js";
@@ -65,7 +65,7 @@ export function threadView({ id, tab }, signal) {
       cancel: !isActive || !thread.run,
       delete: Boolean(thread.parent) || thread.status === "running",
     };
-    redraw(heading, thread.title, () => line(thread.title || "Untitled"));
+    redraw(heading, titleOf(thread), () => line(titleOf(thread)));
     redraw(status, thread.status, () => badge(thread.status));
     redraw(meta, [thread.agent, thread.queued, thread.run?.result?.usage], () => facts(thread));
     ACTIONS.forEach(([right], n) => {

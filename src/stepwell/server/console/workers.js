@@ -3,7 +3,8 @@
 import { get } from "./api.js";
 import { h, redraw } from "./dom.js";
 import { panel, table, totals } from "./figures.js";
-import { duration, number, sentence } from "./format.js";
+import { duration, number } from "./format.js";
+import { KINDS } from "./inbox-filters.js";
 import { line } from "./text.js";
 import { loading } from "./widgets.js";
 
@@ -17,7 +18,7 @@ function workerRow({ id, host, is_alive, is_this_server, threads }) {
 }
 
 function draw({ workers, queue, held, pending }) {
-  const kinds = Object.entries(pending).map(([kind, x]) => [sentence(kind), number(x.number), age(x)]);
+  const kinds = Object.entries(pending).map(([kind, x]) => [KINDS.get(kind), number(x.number), age(x)]);
   return [
     totals([
       ["Workers", number(workers.filter((worker) => worker.is_alive).length)],

@@ -3,7 +3,7 @@
 import { Problem, get, search, threadPath, upload } from "./api.js";
 import { ask } from "./dialog.js";
 import { h, put, redraw } from "./dom.js";
-import { bytes, count } from "./format.js";
+import { bytes, count, titleOf } from "./format.js";
 import { poll, wakeAll } from "./poll.js";
 import { filesLink, threadLink } from "./routes.js";
 import { line, spelled } from "./text.js";
@@ -75,7 +75,7 @@ export function workspaceView({ id, tab, query }, signal) {
     thread = await get(threadPath(id), {}, signal);
     redraw(back, thread.title, () => [
       "Of ",
-      h("a", { href: threadLink(id) }, line(thread.title || "Untitled")),
+      h("a", { href: threadLink(id) }, line(titleOf(thread))),
     ]);
     add.hidden = !mayUpload(thread);
     tabs.hidden = !thread.rights.includes("download");
