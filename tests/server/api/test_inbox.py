@@ -44,7 +44,7 @@ async def test_totals_and_history_follow_the_filters_and_keep_to_the_callers_rig
             assert (len(listed["items"]), totals["total"], totals["is_complete"]) == (count, count, True)
         assert (await get("inbox", bearer("as-auditor")))["owner"] == [{"name": "ann", "count": 1}]
 
-        items.append(items.pop(0))  # The history is in the order of deciding.
+        items.reverse()  # The history is in the order of deciding.
         for item in items:
             await bank.decide(client, item, BOB, type="deny")
         for headers, query, count in cases:

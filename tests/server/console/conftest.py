@@ -19,9 +19,9 @@ REPORT_VIOLATIONS = (
 )
 HURRY = """{
   const wait = setTimeout;
-  window.setTimeout = (work, ms) => wait(work, ms >= 400 && ms <= 4000 ? ms / 6 : ms);
+  window.setTimeout = (work, ms) => wait(work, ms >= 400 && ms <= 3000 ? ms / 6 : ms);
 }"""
-"""Polls come sooner, and buttons are armed sooner. Requests and notices get their usual time."""
+"""Inbox and threads are polled sooner, and buttons are armed sooner. All else takes its usual time."""
 
 
 @pytest.fixture(scope="package", autouse=True)
