@@ -3,20 +3,22 @@
 import { get } from "./api.js";
 import { h, redraw } from "./dom.js";
 import { panel, table, totals } from "./figures.js";
-import { duration, number, sentence } from "./format.js";
+import { duration, number } from "./format.js";
+import { KINDS } from "./inbox-filters.js";
 import { line } from "./text.js";
 import { loading } from "./widgets.js";
 
 const age = (waiting) => (waiting.number ? duration(waiting.oldest_seconds) : "–");
 
-function workerRow({ id, is_alive, is_this_server, threads }) {
-  const name = [h("span.mono", null, line(id)), is_this_server && h("small", null, "This server")];
+function workerRow({ id, host, is_alive, is_this_server, threads }) {
+  const detail = h("small", null, h("span.mono", null, line(id)), is_this_server && " · This server");
+  const name = [line(host ?? "Unknown host"), detail];
   const state = h("span.badge", { "data-tone": is_alive ? "good" : "bad" }, is_alive ? "Alive" : "Gone");
   return [name, state, number(threads)];
 }
 
 function draw({ workers, queue, held, pending }) {
-  const kinds = Object.entries(pending).map(([kind, x]) => [sentence(kind), number(x.number), age(x)]);
+  const kinds = Object.entries(pending).map(([kind, x]) => [KINDS.get(kind), number(x.number), age(x)]);
   return [
     totals([
       ["Workers", number(workers.filter((worker) => worker.is_alive).length)],
