@@ -1,1 +1,1 @@
-"""Benchmarks. docs/performance.md says how to run each."""
+"""Benchmarks. docs/operating/performance.md says how to run each."""

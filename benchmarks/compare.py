@@ -1,7 +1,7 @@
 """Stepwell beside its peers and the floor, each sample in a new process. It needs Linux.
 
 Run it as `make bench` or `python -m benchmarks.compare`. What it measures replaces the same rows of
-benchmarks/results.json, from which it writes the tables and the chart of docs/performance.md.
+benchmarks/results.json, from which it writes the tables and the chart of docs/operating/performance.md.
 """
 
 import argparse

@@ -61,7 +61,7 @@ def test_the_diagram_is_the_transition_table():
         for there in sorted(targets - {LoopState.CANCELLED})
     ]
     diagram = f"```mermaid\nstateDiagram-v2\n    [*] --> Starting\n{''.join(edges)}```"
-    page = ROOT / "docs" / "reference.md"
+    page = ROOT / "docs/reference/api.md"
     if os.environ.get("STEPWELL_REWRITE"):
         page.write_text(re.sub(r"```mermaid\n.*?```", diagram, page.read_text("utf-8"), flags=re.S), "utf-8")
     assert diagram in page.read_text("utf-8")

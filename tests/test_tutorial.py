@@ -9,7 +9,7 @@ from pathlib import Path
 
 import pytest
 
-PAGE = (Path(__file__).parent.parent / "docs" / "tutorial.md").read_text("utf-8")
+PAGE = (Path(__file__).parent.parent / "docs/start/tutorial.md").read_text("utf-8")
 RIGHT, WRONG = "ctx.idempotency_key", "ctx.run_id"
 
 

@@ -26,7 +26,7 @@ NAMES = {
     "floor": "The floor",
     "floor:thread": "The floor, with a writer thread",
 }
-_PAGE = ROOT / "docs" / "performance.md"
+_PAGE = ROOT / "docs/operating/performance.md"
 
 
 def label(subject: str) -> str:

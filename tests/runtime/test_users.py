@@ -65,7 +65,7 @@ def test_a_result_as_a_dict_is_json_and_its_repr_shows_its_output():
 
 def test_the_manuals_web_app_lets_only_another_manager_approve(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    page = (Path(__file__).parents[2] / "docs/workers.md").read_text("utf-8")
+    page = (Path(__file__).parents[2] / "docs/operating/workers.md").read_text("utf-8")
     names = {"agent": support()}
     recipe = re.search(r"## In a web app.*?```python\n(.*?)```", page, re.S)[1]
     exec(f"import asyncio\nfrom stepwell import Runtime\n{recipe}", names)

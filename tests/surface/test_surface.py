@@ -25,7 +25,7 @@ def test_the_surface_is_as_recorded():
 def test_the_reference_names_every_export():
     named = set(
         re.findall(
-            r"\w+", " ".join(re.findall(r"`[^`\n]+`", (ROOT / "docs/reference.md").read_text("utf-8")))
+            r"\w+", " ".join(re.findall(r"`[^`\n]+`", (ROOT / "docs/reference/api.md").read_text("utf-8")))
         )
     )
     assert [f"{path}.{name}" for path, name, _ in listing.exports() if name not in named] == []

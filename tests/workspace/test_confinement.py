@@ -1,6 +1,6 @@
 """What a command cannot reach, and the limits that it meets, in each sandbox that confines it.
 
-With STEPWELL_TEST_IMAGE, these also run in a real container. `docs/sandboxes.md` says how.
+With STEPWELL_TEST_IMAGE, these also run in a real container. `docs/guides/sandboxes.md` says how.
 """
 
 import asyncio

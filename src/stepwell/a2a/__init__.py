@@ -1,4 +1,4 @@
-"""Agents that run elsewhere, reached over A2A. `docs/a2a.md` explains them."""
+"""Agents that run elsewhere, reached over A2A. `docs/guides/a2a.md` explains them."""
 
 import os
 

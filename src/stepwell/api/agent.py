@@ -89,7 +89,7 @@ class AgentSpec(Generic[OutputT]):
         on_finished: Callable[..., Any] | None = None,
         reminders: Sequence[float | timedelta] = (),
     ) -> None:
-        """`docs/concepts.md` explains each argument."""
+        """`docs/start/concepts.md` explains each argument."""
         if name is not None:
             check_id("An agent's name", name)
         if not (isinstance(instructions, str) or callable(instructions)):

@@ -1,4 +1,4 @@
-"""The base class that users extend. `docs/capabilities.md` explains it."""
+"""The base class that users extend. `docs/guides/capabilities.md` explains it."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Awaitable, Callable, MutableMapping, Sequence

@@ -1,4 +1,4 @@
-"""Capabilities that check what goes into a run and what comes out. `docs/guards.md` explains them."""
+"""Capabilities that check what goes into a run and what comes out. `docs/guides/guards.md` explains them."""
 
 from stepwell.api.capability import Ask, Rewrite
 from stepwell.guards.guard import Guard, Refuse, TryAgain

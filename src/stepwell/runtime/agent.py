@@ -117,7 +117,10 @@ class Agent(AgentSpec[OutputT]):
 
 
 class Workflow(WorkflowSpec[ResultT], Agent[ResultT]):
-    """A graph of agents and tools, which runs wherever an agent does. `docs/workflows.md` explains it."""
+    """A graph of agents and tools, which runs wherever an agent does.
+
+    `docs/guides/workflows.md` explains it.
+    """
 
 
 async def _close(runtime: Runtime, *, drain: bool) -> None:

@@ -171,7 +171,8 @@ class Runtime(OwnerVerbs, ScheduleVerbs):
         if inside_tool.get() and not request.independent:
             raise UsageError(
                 "A run that a tool starts would escape its caller's budget and rules, and a crash could "
-                "start it twice. Declare the agent in `Agent(subagents=[...])` (see docs/teams.md), or pass "
+                "start it twice. Declare the agent in `Agent(subagents=[...])` (see "
+                "docs/guides/teams.md), or pass "
                 "`independent=True` if that is what you want."
             )
         if not isinstance(request.run_inbox, InboxReceiver | None):

@@ -1,4 +1,7 @@
-"""The HTTP API, the front-end protocols and the console, as one ASGI app. `docs/server.md` explains it."""
+"""The HTTP API, the front-end protocols and the console, as one ASGI app.
+
+`docs/operating/server.md` explains it.
+"""
 
 from stepwell.errors import missing_extra
 

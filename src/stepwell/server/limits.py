@@ -1,4 +1,4 @@
-"""What one client may ask of a server. `docs/limits.md` has the same as a table."""
+"""What one client may ask of a server. `docs/reference/limits.md` has the same as a table."""
 
 import re
 

@@ -1,4 +1,7 @@
-"""File and shell tools whose changes commit with the conversation. `docs/workspace.md` explains them."""
+"""File and shell tools whose changes commit with the conversation.
+
+`docs/guides/workspace.md` explains them.
+"""
 
 from stepwell.workspace.applying import ApplyConflict
 from stepwell.workspace.bounds import Bounds, OverLimit

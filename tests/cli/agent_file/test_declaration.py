@@ -14,7 +14,7 @@ from stepwell.errors import UsageError
 from stepwell.mcp import MCPServer
 from tests.cli.helpers import stepwell
 
-PAGE = (Path(__file__).parents[3] / "docs" / "agent-files.md").read_text("utf-8")
+PAGE = (Path(__file__).parents[3] / "docs/guides/agent-files.md").read_text("utf-8")
 BLOCKS = re.findall(r"^```toml\n(.*?)^```", PAGE, re.S | re.M)
 SERVER = '[servers.a]\ncommand = "tool"\n'
 SECRET = "hunter2 hunter2!"

@@ -3,7 +3,7 @@ from pathlib import Path
 
 from stepwell import Capability, Context, tool
 
-PAGE = Path(__file__).parents[3] / "docs" / "capabilities.md"
+PAGE = Path(__file__).parents[3] / "docs/guides/capabilities.md"
 
 
 def example(name):

@@ -27,7 +27,10 @@ class _Positional(Value, frozen=True):
 
 
 class RunRequest(_Positional, frozen=True, kw_only=True):
-    """Immutable: each `with_*` method returns a changed copy. `docs/requests.md` explains every field."""
+    """Immutable: each `with_*` method returns a changed copy.
+
+    `docs/reference/requests.md` explains every field.
+    """
 
     input: Json = None
     messages_already_persisted: bool = False

@@ -39,7 +39,7 @@ _REMEDY = (
     "On Ubuntu 24.04, give bwrap an AppArmor profile with the rule `userns,`. Inside Docker, run with "
     "`--init --security-opt seccomp=unconfined --security-opt apparmor=unconfined --security-opt "
     "systempaths=unconfined` as a user other than root. Or use `Workspace(sandbox=Container(IMAGE))`. "
-    "docs/sandboxes.md has the steps."
+    "docs/guides/sandboxes.md has the steps."
 )
 
 
