@@ -9,7 +9,9 @@ from stepwell import Agent, Context, Runtime
 from stepwell.events import TextDelta, ToolProgress
 from stepwell.kernel.format.codec import encode
 from stepwell.kernel.format.validation import MAX_ID_CHARACTERS
+from stepwell.models import Delta
 from stepwell.runtime.drive import relay
+from stepwell.runtime.streams.events import ReasoningDelta, of_thread
 from stepwell.stores import store_at
 from stepwell.stores.postgres.hints import Notifications
 from stepwell.stores.protocol import MAX_HINT_BYTES
@@ -55,6 +57,24 @@ async def text_until(stream, length):
             assert event.offset == len(text)
             text += event.text
     return text
+
+
+async def test_reasoning_reaches_a_reader_in_another_runtime_while_the_model_still_runs(pair):
+    class Thinking(Halting):
+        async def respond(self, request, on_text):
+            on_text(Delta("Let me see.", "reasoning"))
+            return await super().respond(request, on_text)
+
+    async def read(front, run_id):
+        await model.gate.reached()
+        (thread,) = await front.threads()
+        async with aclosing(of_thread(front._host, thread.id, 0, reasoning=True)) as stream:
+            thought = await anext(event async for event in stream if isinstance(event, ReasoningDelta))
+        model.gate.open()
+        return thought.text
+
+    model = Thinking("Hello|.")
+    assert await pair(Agent(model, name="a"), read) == "Let me see."
 
 
 async def test_each_late_subscriber_gets_the_text_so_far_while_the_model_still_runs(pair):

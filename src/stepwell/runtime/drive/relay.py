@@ -11,6 +11,7 @@ from collections import deque
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from itertools import chain
+from typing import Literal, get_args
 
 import msgspec
 
@@ -34,6 +35,8 @@ _ASK_SECONDS = 2.0
 _MAX_UNHEARD = 1000
 _PIECE_CHARACTERS = 600
 """Escaped, and with the longest ids, that many still fit in one hint."""
+Channel = Literal["reasoning", "pieces", "answer"]
+"""The lists of a `LiveText`."""
 
 
 class Moved(Tagged, frozen=True, tag="moved"):
@@ -52,7 +55,7 @@ class Text(Tagged, frozen=True, tag="text"):
     agent: str
     attempt: int
     seq: int
-    is_answer: bool
+    channel: Channel
     offset: int
     text: str
 
@@ -85,7 +88,7 @@ class Relay(Watchers):
         self._progress: deque[Progressed] = deque(maxlen=MAX_BUFFERED_PROGRESS)
         # These say what others follow, until when, and how much of each live text they have been sent.
         self._wanted: dict[str, float] = {}
-        self._sent: dict[str, dict[tuple[int, bool], int]] = {}
+        self._sent: dict[str, dict[tuple[int, Channel], int]] = {}
         self._mirrors: dict[Subscription, LiveText] = {}
         self._heard: deque[list[bytes]] = deque(maxlen=_MAX_UNHEARD)
         self._will_hear = False
@@ -183,19 +186,19 @@ class Relay(Watchers):
         ):
             return
         before, after = self._sent.get(thread, {}), {}
-        for is_answer, pieces in ((False, live.pieces), (True, live.answer)):
-            text = "".join(pieces)
-            for at in range(before.get((live.attempt, is_answer), 0), len(text), _PIECE_CHARACTERS):
+        for channel in get_args(Channel):
+            text = "".join(getattr(live, channel))
+            for at in range(before.get((live.attempt, channel), 0), len(text), _PIECE_CHARACTERS):
                 yield Text(
                     thread,
                     live.agent,
                     live.attempt,
                     live.seq,
-                    is_answer,
+                    channel,
                     at,
                     text[at : at + _PIECE_CHARACTERS],
                 )
-            after[live.attempt, is_answer] = len(text)
+            after[live.attempt, channel] = len(text)
         self._sent[thread] = after
 
     # From the others to here.
@@ -243,7 +246,7 @@ class Relay(Watchers):
             live = LiveText(hint.agent, hint.attempt, hint.seq, output.partial if output else None)
             self._mirrors[subscription] = live
             subscription.texts.append(live)
-        pieces = live.answer if hint.is_answer else live.pieces
+        pieces: list[str] = getattr(live, hint.channel)
         if (overlap := sum(map(len, pieces)) - hint.offset) < 0:
             self._ask(hint.thread, from_start=True)
         elif new := hint.text[overlap:]:

@@ -40,7 +40,7 @@ class LiveText:
     answer: list[str] = field(default_factory=list)
     """The arguments of its call of the final tool."""
     reasoning: list[str] = field(default_factory=list)
-    """Only readers in this process get it, and only if they ask."""
+    """Only readers that ask for it get it."""
     is_held: bool = False
     """Nobody is shown it, since a check may yet reject it."""
     fed_pieces: int = 0
