@@ -21,7 +21,7 @@ NO_TELEMETRY = {
 def variables() -> dict[str, str]:
     """Little is inherited, so that no key, proxy or endpoint of the caller's reaches a subject."""
     kept = {name: os.environ[name] for name in ("PATH", "HOME", "LANG", "TMPDIR") if name in os.environ}
-    return kept | NO_TELEMETRY | {"PYTHONPATH": str(ROOT)}
+    return kept | NO_TELEMETRY | {"PYTHONPATH": os.pathsep.join([str(ROOT), str(ROOT / "src")])}
 
 
 def python(subject: str) -> str:
