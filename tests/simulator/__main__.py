@@ -7,8 +7,10 @@ import sys
 import time
 from collections import Counter
 from concurrent.futures import ProcessPoolExecutor
+from typing import get_args
 
 from stepwell.kernel.core.transitions import TRANSITIONS
+from stepwell.kernel.records import Record
 from tests.simulator.dice import FAULTS, FEATURES
 from tests.simulator.tally import Tally, run_seeds
 
@@ -67,6 +69,9 @@ def _summarise(tally):
     print(f"\nUnreached: {len(unreached)} of {sum(map(len, TRANSITIONS.values()))} transitions")
     for here, there in unreached:
         print(f"  {here.contract_name} -> {there.contract_name}")
+    written = {name.split()[1].rstrip(":") for name in tally.counts if name.startswith("record ")}
+    unwritten = sorted({kind.__struct_config__.tag for kind in get_args(Record)} - written)
+    print(f"\nKinds of record that no seed wrote: {', '.join(unwritten) or 'none'}")
     milliseconds = 1000 * tally.cpu_seconds / max(tally.seeds, 1)
     print(f"\n{tally.seeds:,} seeds, {milliseconds:.0f} ms of one core each, {len(tally.failures)} failed")
     found = [(checker, report.seed) for report in tally.failures for checker in dict(report.violations)]

@@ -5,9 +5,18 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 
 from stepwell import Agent, LongTermMemory, ModelSettings, ProviderTool, Rule, StreamRule, schedule_follow_up
+from stepwell.guards import Redact
 from tests.simulator import graphs, guards, owners, policy, teams, tools
 from tests.simulator.capability import Auditor
-from tests.simulator.evidence import CHILDREN, REMINDER_SECONDS, TRIGGERS, UNTRUSTED_TOOLS, Panel, Setup
+from tests.simulator.evidence import (
+    CHILDREN,
+    REMINDER_SECONDS,
+    SECRET,
+    TRIGGERS,
+    UNTRUSTED_TOOLS,
+    Panel,
+    Setup,
+)
 from tests.simulator.model import model_for
 from tests.simulator.workspace import workspace_of
 from tests.simulator.world import Injected, here
@@ -15,7 +24,7 @@ from tests.simulator.world import Injected, here
 ASK_ABOVE, DENY_BELOW = 6, 3
 _THEMES_OF_EFFECTS = ("unknown outcomes", "late results", "power cuts", "takeovers", "crowded children")
 _THEMES_OF_EFFECTS += ("impatient callers", "siblings", "fallbacks", "workspaces", "compensation", "guards")
-_THEMES_OF_EFFECTS += ("many owners",)
+_THEMES_OF_EFFECTS += ("many owners", "guarded work")
 """These get tools that run at once, since an approval would often outlast the storm."""
 _NOT_THE_PROVIDERS = "[!w]*"
 _UNGATED = [plan for plan in tools.CATALOGUE if not plan.gated]
@@ -64,6 +73,7 @@ def setup(dice):
         asides=dice.roll("asides"),
         guards=dice.roll("guards"),
         undo=dice.roll("undo"),
+        redacts=dice.roll("redaction"),
         owners=owners.setup(dice),
     )
 
@@ -145,6 +155,7 @@ class Release:
         if name == "main" and self.setup.team and self.setup.team.weighs_risk:
             rules += [Rule.ask(_NOT_THE_PROVIDERS, when=_is_risky, reason="It is risky.")]
         capabilities = [Auditor()] * self.setup.hooked + [workspace_of(name)] * self.setup.workspace
+        capabilities += [Redact(SECRET, window=12)] if self.setup.redacts else []
         return {
             "rules": rules,
             "default_rule": "ask" if self.ask_by_default and name in self.strict else "allow",

@@ -5,6 +5,7 @@ from contextlib import suppress
 
 from stepwell import Capability, Error, Stop
 from stepwell.errors import UsageError
+from tests.simulator import texts
 from tests.simulator.model import ADVICE
 from tests.simulator.world import Injected, here, stored_thread
 
@@ -28,7 +29,9 @@ class Auditor(Capability):
         state[thread] = state.get(thread, 0) + 1
         if dice.roll("hook stops the run"):
             return Stop("The auditor has seen enough.")
-        return answer if dice.roll(chance) else None
+        if not dice.roll(chance):
+            return None
+        return answer + texts.secret() if isinstance(answer, str) else answer
 
     async def on_input(self, ctx, input):
         await here().boundary("crash in a hook")

@@ -115,6 +115,7 @@ FEATURES = {
     "tool search": 0.04,
     "rewinds": 0.04,
     "workspace": 0.1,
+    "redaction": 0.08,
     "tool writes a shared file": 0.2,
     "hook gives a notice": 0.05,
     "hook refuses a call": 0.1,
@@ -162,7 +163,9 @@ FEATURES = {
     "owners": 0.0,
     "cap on concurrency": 0.0,
     "cap on backlog": 0.0,
+    "midnight": 0.0,
     "schedule": 0.0,
+    "cron": 0.0,
     "follow-ups": 0.0,
     "budget is changed": 0.0,
     "owner sends several at once": 0.0,
@@ -177,6 +180,7 @@ FEATURES = {
     "message has a file": 0.5,
     "result has a file": 0.3,
     "provider searches": 0.4,
+    "text has a secret": 0.4,
     "stream rule: stop": 0.04,
     "stream rule: retry": 0.12,
     "stream rule: pause": 0.25,
@@ -238,26 +242,33 @@ FEATURES = {
     "host remembers": 0.2,
 }
 CHANCES = FAULTS | FEATURES
+FAMILY = 10**9
+"""Seeds that differ by a multiple of this have the same chances and the same program, but other luck."""
 
 
 class Dice(random.Random):
     """Each name has draws of its own, so a new fault changes only the seeds in which it comes up."""
 
     def __init__(self, seed):
-        super().__init__(seed)
+        super().__init__(family := seed % FAMILY)
         self.counts, self.on_roll = Counter(), None
-        self._seed, self._rolls, self._is_calm = seed, Counter(), False
-        self._has_faults = True
+        self._own_seed, self._seed, self._rolls, self._is_calm = seed, family, Counter(), False
+        self._roll_seed, self._has_faults = family, True
         self._fault_share = self.choice((0.1, 0.3, 0.5, 0.8))
         self._feature_share = self.choice((0.5, 0.8, 1.0))
         has_theme = self._draw("a theme") > 0.15
         self.theme = max(THEMES, key=self._draw) if has_theme else None
         self._chances = dict(THEMES.get(self.theme, {}))
 
-    def _draw(self, what):
-        return (
-            int.from_bytes(hashlib.blake2b(f"{self._seed} {what}".encode(), digest_size=4).digest()) / 2**32
-        )
+    def _draw(self, what, seed=None):
+        text = f"{self._seed if seed is None else seed} {what}"
+        return int.from_bytes(hashlib.blake2b(text.encode(), digest_size=4).digest()) / 2**32
+
+    def leave_the_family(self):
+        """The program has been drawn. What happens to it from here on is this seed's own."""
+        if self._own_seed != self._seed:
+            self._roll_seed = self._own_seed
+            self.seed(self._own_seed)
 
     def _chance(self, name):
         if name not in self._chances:
@@ -272,10 +283,10 @@ class Dice(random.Random):
         return self._chance(name) > 0
 
     def roll(self, name):
-        if not (chance := self._chance(name)):
+        if self._chances.get(name) == 0 or not (chance := self._chance(name)):
             return False
         self._rolls[name] += 1
-        if comes_up := self._draw(f"{name} {self._rolls[name]}") < chance:
+        if comes_up := self._draw(f"{name} {self._rolls[name]}", self._roll_seed) < chance:
             self.count(name)
         return comes_up
 

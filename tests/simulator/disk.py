@@ -9,7 +9,8 @@ from stepwell.errors import StoreError
 from stepwell.stores.protocol import Clock, Fenced
 from stepwell.stores.sqlite.database import MemoryDatabase
 from stepwell.stores.sqlite.store import SqliteStore
-from tests.simulator.evidence import Journal
+from tests.simulator import backlog
+from tests.simulator.evidence import MIDNIGHT, SECRET, Journal
 
 START_SECONDS = 1_800_000_000
 
@@ -25,11 +26,13 @@ class Outage(NamedTuple):
 
 
 class SeededClock(Clock):
-    def __init__(self, scheduler, dice):
-        self._scheduler, self._dice = scheduler, dice
+    def __init__(self, world):
+        self._scheduler, self._dice, owners = world.scheduler, world.dice, world.evidence.setup.owners
+        lead = owners and owners.seconds_to_midnight
+        self._start = MIDNIGHT - lead if lead else START_SECONDS
 
     def now(self):
-        return round(START_SECONDS + self._scheduler.now, 3)
+        return round(self._start + self._scheduler.now, 3)
 
     def token(self):
         return f"{self._dice.getrandbits(40):010x}"
@@ -100,8 +103,11 @@ class Disk:
             if may_be_lost and not sync
             else None
         )
-        result = await self.database.write(work, sync=sync)
+        with backlog.watched(self._world):
+            result = await self.database.write(work, sync=sync)
         if self._connection.total_changes != changes:  # An empty transaction syncs nothing.
+            if self._world.evidence.setup.redacts and SECRET.encode() in self._connection.serialize():
+                self._world.evidence.secrets_seen.append("the store's file")
             self._world.scheduler.stir()
             if sync:
                 self._undo.clear()
@@ -189,7 +195,7 @@ class ProcessStore(SqliteStore):
 
     def __init__(self, process):
         world = process.world
-        super().__init__(FaultyDatabase(process), world.presence, SeededClock(world.scheduler, world.dice))
+        super().__init__(FaultyDatabase(process), world.presence, SeededClock(world))
         self._process, self.holder = process, None
         self.confirmed = {}
         """For each thread, the last record that this process knows it has stored."""

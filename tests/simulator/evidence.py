@@ -17,6 +17,10 @@ MARK = re.compile(r"<([\w-]+) \w+ \d+>")
 """Every message, answer and receipt carries a mark of its own: `<thread kind number>`."""
 TRIGGERS = {"stop": "qqhalt", "retry": "qqagain", "pause": "qqwait", "mask": "qqsecret", "report": "qqnote"}
 """The word that each stream rule matches."""
+SECRET = "qqcard"
+"""The word that is redacted."""
+MIDNIGHT = 1_801_440_000
+"""The first of February 2027, in UTC. Both a day and a month begin there."""
 BUILT_IN_READS = ("read_stored_text", "search_this_thread", "recall", "search_tools")
 FOLLOW_UP_TOOL, FOLLOW_UP_SECONDS = "schedule_follow_up", 60
 BUILT_IN_TOOLS = (*BUILT_IN_READS, "remember", "forget", "final_answer", FOLLOW_UP_TOOL)
@@ -68,6 +72,7 @@ class Owners(NamedTuple):
     concurrency: int | None
     backlog: int | None
     follow_ups: bool
+    seconds_to_midnight: float | None
 
 
 @dataclass(frozen=True)
@@ -96,6 +101,7 @@ class Setup:
     asides: bool = False
     guards: bool = False
     undo: bool = False
+    redacts: bool = False
     team: Team | None = None
     owners: Owners | None = None
 
@@ -199,8 +205,18 @@ class Allowance:
 class Ticks:
     first_at: float
     every: float
+    """A cron schedule has an interval too, for as long as a seed lasts."""
     next_at: float | None = None
     """The first tick that had not been sent when the schedule was paused."""
+
+
+class Arrival(NamedTuple):
+    """A request met the cap on its owner's backlog, which the journals put between these two sizes."""
+
+    owner: str
+    is_taken: bool
+    least: int
+    most: int
 
 
 @dataclass
@@ -214,7 +230,10 @@ class Sent:
 
 @dataclass
 class Vote:
-    """A decision that a person sent. `reply` is "accepted", "lost" or "refused", or None if none came."""
+    """A decision that a person sent. `reply` is "accepted", "lost" or "refused", or None if none came.
+
+    It is "unread" if the process could not redact it, and so never tried it.
+    """
 
     at: int
     item: object
@@ -319,6 +338,16 @@ class Evidence:
     allowances: list[Allowance] = field(default_factory=list)
     blackouts: list[tuple[int, int]] = field(default_factory=list)
     """The spans of ticks whose commits a power cut took."""
+    spends: list[tuple[str, int, int]] = field(default_factory=list)
+    """An owner, the tokens that their budget was said to have spent, and when that was."""
+    midnight: list[int] = field(default_factory=list)
+    """A tick from just before it, and one from just after."""
+    held_at_midnight: list[str] = field(default_factory=list)
+    backlog_cap: int | None = None
+    """The one that is in force."""
+    arrivals: list[Arrival] = field(default_factory=list)
+    secrets_seen: list[str] = field(default_factory=list)
+    """The places that held the secret at some moment, of the store's bytes and the log."""
     ticks: Ticks | None = None
     continued: dict[str, str] = field(default_factory=dict)
     """For each run that a budget had stopped at the end, the run that was to continue it."""

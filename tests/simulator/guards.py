@@ -3,6 +3,7 @@
 import asyncio
 import json
 import re
+from dataclasses import asdict, is_dataclass
 
 from stepwell.guards import Ask, Guard, Refuse, Rewrite, TryAgain
 from tests.simulator.evidence import CHECKED, GUARDED, MARK, REWRITTEN_AMOUNT, RULINGS
@@ -55,7 +56,7 @@ async def _result(result):
 
 
 async def _answer(answer):
-    return await _rule_on_text("answer", "words", answer)
+    return await _rule_on_text("answer", "words", asdict(answer) if is_dataclass(answer) else answer)
 
 
 async def _call(ctx, arguments):

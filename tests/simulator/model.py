@@ -227,7 +227,8 @@ def _maybe_fail(world, prompt):
     else:
         return
     dice.count(f"model fault: {kind}")
-    raise ModelError(ModelFault(kind, "The provider failed.", dice.choice((None, None, None, 0.2, 70.0))))
+    longest = 7.0 if prompt.messages[0].text == ADVICE else 70.0  # A hook would time out while it waited.
+    raise ModelError(ModelFault(kind, "The provider failed.", dice.choice((None, None, None, 0.2, longest))))
 
 
 def _reply(world, prompt):

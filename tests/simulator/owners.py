@@ -1,7 +1,9 @@
 """Owners with budgets, caps and a schedule, and the provider's bill for what they use."""
 
+import asyncio
+
 from stepwell import Limits, RunRequest
-from tests.simulator.evidence import Allowance, Owners, Ticks
+from tests.simulator.evidence import MIDNIGHT, Allowance, Owners, Ticks
 
 _WITH_DEFAULT = "blue"
 """This owner has no budget of their own."""
@@ -9,6 +11,14 @@ _OWNERS = ("red", _WITH_DEFAULT)
 _TOKENS = (500, 1500, 3000, 5000, 8000, 12_000)
 _PLENTY = 10**9
 TOKENS_A_DOLLAR = 2000
+_DAY_SECONDS = 86_400
+_CRONS = (
+    ({"cron": "* * * * *"}, 60),
+    ({"cron": "@daily"}, _DAY_SECONDS),
+    ({"cron": "0 1 * * *", "timezone": "Europe/Oslo"}, _DAY_SECONDS),
+    ({"cron": "30 5 1 * *", "timezone": "Asia/Kolkata"}, 28 * _DAY_SECONDS),
+)
+"""Each has a tick at `MIDNIGHT`, and the next one this many seconds later."""
 
 
 def setup(dice):
@@ -20,6 +30,7 @@ def setup(dice):
         concurrency=dice.choice((1, 1, 2)) if dice.roll("cap on concurrency") else None,
         backlog=dice.choice((2, 4)) if dice.roll("cap on backlog") else None,
         follow_ups=dice.roll("follow-ups"),
+        seconds_to_midnight=round(dice.uniform(1.5, 6), 3) if dice.roll("midnight") else None,
     )
 
 
@@ -35,10 +46,18 @@ async def open_accounts(process):
     for owner in _OWNERS:
         await _set_budget(process, owner, world.dice.choice(_TOKENS))
     await runtime.set_caps(None, concurrency=given.concurrency, backlog=given.backlog)
+    world.evidence.backlog_cap = given.backlog
+    for offset in (-0.002, 0.002) if given.seconds_to_midnight else ():
+        world.loop.call_at(given.seconds_to_midnight + offset, _note_midnight, world)
     if world.dice.roll("schedule"):
+        is_cron, every = (
+            given.seconds_to_midnight and world.dice.roll("cron"),
+            world.dice.choice((0.7, 1.5, 3.0)),
+        )
+        times, every = world.dice.choice(_CRONS) if is_cron else ({"every": every}, every)
         schedule = await runtime.schedule(
             "pulse",
-            every=world.dice.choice((0.7, 1.5, 3.0)),
+            **times,
             agent="main",
             input="It is time.",
             owner="red",
@@ -46,7 +65,13 @@ async def open_accounts(process):
             overlap=world.dice.choice(("wait", "allow")),
             **world.dice.choice(({}, {"thread": "t0"})),
         )
-        world.evidence.ticks = Ticks(schedule.next_at, schedule.every)
+        world.evidence.ticks = Ticks(MIDNIGHT if is_cron else schedule.next_at, every)
+
+
+def _note_midnight(world):
+    world.evidence.midnight.append(world.evidence.tick())
+    held = world.disk.rows("SELECT id FROM threads WHERE status = 'running' OR holder IS NOT NULL")
+    world.evidence.held_at_midnight += [thread for (thread,) in held]
 
 
 async def _set_budget(process, owner, tokens):
@@ -85,6 +110,8 @@ async def _continue(process, run_id, agent):
 
 
 async def stop_ticking(process):
+    if process.world.evidence.ticks.every == 60:  # So that it ticks more than once.
+        await asyncio.sleep(130)
     await process.runtime.pause_schedule("pulse", owner="red")
     [schedule] = await process.runtime.schedules()
     process.world.evidence.ticks.next_at = schedule.next_at
@@ -92,9 +119,13 @@ async def stop_ticking(process):
 
 async def spend_the_last_token(process):
     """With so little room, any reservation that was left behind would keep the run waiting for ever."""
-    await process.runtime.set_caps(None, concurrency=process.world.evidence.setup.owners.concurrency)
+    evidence = process.world.evidence
+    evidence.backlog_cap = None
+    await process.runtime.set_caps(None, concurrency=evidence.setup.owners.concurrency)
     for owner in _OWNERS:
-        await _set_budget(process, owner, (await process.runtime.budget(owner)).spent_tokens + 1)
+        asked_at, spent = evidence.tick(), (await process.runtime.budget(owner)).spent_tokens
+        evidence.spends.append((owner, spent, asked_at))
+        await _set_budget(process, owner, spent + 1)
         await process.runtime.submit("One more thing.", owner=owner, agent_id="main")
 
 

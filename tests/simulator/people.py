@@ -89,7 +89,7 @@ class People:
             is_busy = isinstance(error, ThreadBusy) and "would run all of it again" in str(error)
             takes_no_file = isinstance(error, UsageError) and "would not see a file" in str(error)
             has_no_model = isinstance(error, UsageError) and "no model to answer an aside" in str(error)
-            is_expected = closed or is_busy or takes_no_file or has_no_model
+            is_expected = closed or is_busy or takes_no_file or has_no_model or _cannot_redact(process, error)
             if not (is_expected or isinstance(error, InjectedStoreError | OwnerBusy)):
                 self.evidence.errors.append(f"{errand.__name__}: {traceback.format_exc(-4)}")
 
@@ -132,7 +132,7 @@ class People:
         items = rows(  # What has expired cannot be decided, even before its end is written.
             "SELECT p.id, t.id FROM pending p JOIN threads t ON t.key = thread "
             "WHERE closed IS NULL AND (expires_at IS NULL OR expires_at > ?)",
-            SeededClock(self.world.scheduler, self.world.dice).now(),
+            SeededClock(self.world).now(),
         )
         # Late mail for a child that has ended is no work of its tree's.
         has_a_run = "key IN (SELECT thread FROM runs WHERE ended_seq = 0 AND joined IS NULL)"
@@ -166,6 +166,8 @@ class People:
             options["agent_id"] = "flow"
         if is_aside := on_busy == "aside" or (self.evidence.setup.asides and dice.roll("on_busy aside")):
             options["on_busy"] = "aside"
+            if options.get("agent_id") == "flow":  # A workflow has no model to answer it.
+                options["agent_id"] = "main"
         elif drawn := dice.first("on_busy steer", "on_busy interrupt", "on_busy reject"):
             options["on_busy"] = drawn.split()[1]
         if owner := self._owner(thread):
@@ -186,8 +188,8 @@ class People:
         if dice.roll("run id hint"):
             options["run_id_hint"] = f"hint{self.evidence.tick()}"
         text, files = (
-            texts.padded(dice, mark, "long message", "large message"),
-            texts.files(self.world, "message has a file"),
+            texts.padded(dice, mark, "long message", "large message") + texts.secret(),
+            texts.files(self.world, "message has a file", texts.secret()),
         )
         request = RunRequest(thread, [Message.user(text, *files)] if files else text, **options)
         if request.run_id_hint:
@@ -214,6 +216,8 @@ class People:
         self.evidence.sent.append(Sent(thread, MARK.match(request.turns[0].text)[0], run_id))
 
     async def repeat(self, process):
+        if self.evidence.setup.redacts and not process.has_every_agent:
+            return  # The request may hold a secret.
         if requests := [request for request in self._hinted if process.agent_names or request.agent_id]:
             request = self.dice.choice(requests)
             self._note_sent(request, await self._request(process, request))
@@ -223,12 +227,12 @@ class People:
             thread, inbox = self.dice.choice(process.inboxes)
             mark = self.evidence.mark(thread, "notice")
             with _unless("belongs to no run yet"):
-                await inbox.send(mark)
+                await inbox.send(mark + texts.secret())
                 self.evidence.sent.append(Sent(thread, mark))
 
     async def add_messages(self, process, thread=None):
         thread = thread or self.dice.choice(self.threads)
-        messages = [Message.user(mark := self.evidence.mark(thread, "message"))]
+        messages = [Message.user((mark := self.evidence.mark(thread, "message")) + texts.secret())]
         if self.dice.random() < 0.5:
             messages.append(Message.assistant("From elsewhere.", ToolCall("theirs", "dangling")))
         for _ in range(self.dice.choice((1, 2))):
@@ -353,6 +357,9 @@ class People:
             self.world.loop.call_later(self.dice.uniform(0.05, 1), self.start, policy.revoke)
         if item.phase:
             self.evidence.judgements.append(Judgement(item.run_id, item.phase, isinstance(decision, Approve)))
+        if isinstance(decision, Answer) and (secret := texts.secret()):
+            decision = msgspec.structs.replace(decision, value=decision.value + secret)
+            vote.decision["value"] += " [redacted]"
         try:
             thread = self.dice.choice((item.root, item.root, item.thread))
             await self._request(process, RunRequest(thread, decisions=[decision]))
@@ -360,9 +367,9 @@ class People:
         except AlreadyDecided:
             vote.reply = "lost"
         except UsageError as error:
-            if not any(words in str(error) for words in policy.REFUSALS):
+            if not (_cannot_redact(process, error) or any(x in str(error) for x in policy.REFUSALS)):
                 raise
-            vote.reply = "refused"
+            vote.reply = "unread" if _cannot_redact(process, error) else "refused"
         self.dice.count(f"decision {vote.reply}")
 
     # Events.
@@ -395,6 +402,10 @@ class People:
                 raise
         finally:
             reader.connected = None
+
+
+def _cannot_redact(process, error):
+    return not process.has_every_agent and "redacts what it is sent" in str(error)
 
 
 @contextmanager

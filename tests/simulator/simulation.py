@@ -22,6 +22,7 @@ from stepwell.runtime.telemetry import registry
 from stepwell.workspace.versions import repository
 from tests.simulator import agents, checkers, inquest, mixes, model, nemesis, owners
 from tests.simulator.disk import InjectedStoreError
+from tests.simulator.evidence import SECRET
 from tests.simulator.people import People
 from tests.simulator.world import Injected, World
 
@@ -100,6 +101,7 @@ async def _story(world):
     if world.evidence.setup.team:
         world.agent_names = ["main", "other", "flow"]
     agents.release(world)
+    world.dice.leave_the_family()
     world.say(world.evidence.setup)
     if world.evidence.setup.owners:
         await _open_accounts(world)
@@ -244,10 +246,15 @@ class _LogWatcher(logging.Handler):
     def emit(self, record):
         error, text = record.exc_info[1] if record.exc_info else None, record.getMessage()
         self._world.say(f"{record.levelname}: {text}")
+        # With redaction, an error is logged as text alone.
+        as_text = self.format(record) if self._world.evidence.setup.redacts else ""
+        if SECRET in as_text:
+            self._world.evidence.secrets_seen.append("the log")
         injected = any(isinstance(x, Injected | InjectedStoreError) for x in (error, *record.args))
+        injected |= "world.Injected: " in as_text or "InjectedStoreError: " in as_text
         injected |= "raised Injected" in text  # With stream rules, no traceback is logged.
         injected |= any(isinstance(x, OwnerBusy) for x in record.args)  # A tick met the cap on the backlog.
-        injected |= "verifier" in text and isinstance(error, TimeoutError)
+        injected |= "verifier" in text and (isinstance(error, TimeoutError) or "TimeoutError" in as_text)
         if record.levelno >= logging.ERROR and not injected and "returned what cannot be stored" not in text:
             trace = "".join(traceback.format_exception(error, limit=-4)) if error else ""
             self._world.evidence.errors.append(f"{text}\n{trace}".strip())

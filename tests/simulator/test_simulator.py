@@ -2,7 +2,6 @@ import ast
 import os
 import subprocess
 import sys
-from itertools import chain
 from pathlib import Path
 
 import pytest
@@ -10,14 +9,14 @@ import pytest
 from tests.simulator.dice import CHANCES, THEMES, Dice
 from tests.simulator.mixes import MIXES
 from tests.simulator.sabotage import SABOTAGES
+from tests.simulator.sabotage.registry import seeds_to_try
 from tests.simulator.simulation import simulate
 from tests.simulator.tally import run_seeds
 
 # These have what the first 300 lack. If they lose it, the tests search further seeds, which is only slower.
 RARE_SEEDS = (394, 405, 418, 750, 820, 897, 1078, 2005)
 SEEDS = (*range(300), *RARE_SEEDS)
-FURTHER_SEEDS = range(300, 4000)
-SABOTAGE_SEEDS = range(12_000)
+FURTHER_SEEDS = range(300, 10_000)
 HERE = Path(__file__).parent
 
 
@@ -59,9 +58,7 @@ def test_every_mix_occurs(tally, name):
 def test_sabotage_is_caught(name):
     applied, checker, theme, first = SABOTAGES[name]
     with applied():
-        themes = [theme] if theme else [None, *(name for name in THEMES if "team" not in THEMES[name])]
-        seeds = chain([first] if first else [], (x for x in SABOTAGE_SEEDS if Dice(x).theme in themes))
-        reports = map(simulate, seeds)
+        reports = map(simulate, seeds_to_try(theme, first))
         caught = next((report for report in reports if checker in dict(report.violations)), None)
     assert caught, f"{checker} missed it"
     assert f"python -m tests.simulator --seed {caught.seed}" in str(caught)

@@ -3,7 +3,8 @@
 import json
 
 from stepwell import File
-from tests.simulator.evidence import TRIGGERS
+from tests.simulator.evidence import SECRET, TRIGGERS
+from tests.simulator.world import here
 
 _PROSE = "the apples were counted again and the tally was the same. "
 _LARGE_CHARACTERS = 51_000
@@ -21,20 +22,27 @@ def padded(dice, text, long, large=None):
     return f"{text} {_PROSE * (characters // len(_PROSE))}"
 
 
-def files(world, where):
+def secret():
+    """A word to redact, at times. A process that lacks the agent stores a first message as it is sent."""
+    process = here()
+    may_say = process.world.evidence.setup.redacts and process.has_every_agent
+    return f" {SECRET}" if may_say and process.world.dice.roll("text has a secret") else ""
+
+
+def files(world, where, ending=""):
     """A file or none. A file has no mark, so that only its own checker looks for it."""
     if not (world.evidence.setup.files and world.dice.roll(where)):
         return []
     name = f"paper{world.evidence.tick()}.txt"
-    content = world.evidence.files[name] = f"Contents of {name}: {_PROSE}"
+    content = world.evidence.files[name] = f"Contents of {name}: {_PROSE}{ending}"
     return [File(content.encode(), name=name)]
 
 
 def triggers(world):
-    """Words for the stream rules to match, if there are any rules."""
+    """Words for the stream rules and the redaction to match, where there are any."""
     if not world.evidence.setup.stream_rules:
-        return ""
-    return "".join(
+        return secret()
+    return secret() + "".join(
         f" {word} " for action, word in TRIGGERS.items() if world.dice.roll(f"stream rule: {action}")
     )
 

@@ -144,6 +144,8 @@ THEMES = {
         "caller streams": 0.5,
         "fallback model": 0.8,
         "model fault": 0.25,
+        "redaction": 0.3,
+        "text has a secret": 0.4,
     },
     "trees": {
         "team": 1.0,
@@ -311,8 +313,19 @@ THEMES = {
         "rule that asks": 0.3,
         "denial": 0.25,
         "caller streams": 0.5,
+        **dict.fromkeys(("workspace", "typed output", "files", "redaction"), 0.25),
         # The checkers of these do not allow for a text that is rewritten or withheld.
-        **dict.fromkeys(("capability", "workspace", "typed output", "files", "provider tools"), 0.0),
+        **dict.fromkeys(("capability", "provider tools"), 0.0),
+    },
+    "guarded work": {
+        "guards": 1.0,
+        **{f"guard on {x}: {ruling}": 0.25 for x in ("tool_result", "answer") for ruling in RULINGS},
+        **dict.fromkeys(("workspace", "typed output", "files", "parallel calls"), 0.6),
+        "redaction": 0.2,
+        "team": 0.2,
+        "caller streams": 0.5,
+        **dict.fromkeys(("rule that asks", "ask by default", "tight limits", "cancel", "model outage"), 0.0),
+        **dict.fromkeys(("capability", "provider tools"), 0.0),
     },
     "compensation": {
         "undo": 1.0,
@@ -334,8 +347,10 @@ THEMES = {
     "many owners": {
         "owners": 1.0,
         "cap on concurrency": 0.3,
-        "cap on backlog": 0.2,
+        "cap on backlog": 0.3,
+        "midnight": 0.4,
         "schedule": 0.6,
+        "cron": 0.6,
         "follow-ups": 0.5,
         "budget is changed": 0.4,
         "owner sends several at once": 0.25,

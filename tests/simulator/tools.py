@@ -132,7 +132,7 @@ async def _behave(process, ctx, entry):
     if habit == "tool kills every process" and world.evidence.crashes < MAX_CRASHES:
         await process.crash()
     stubborn = dice.roll("tool ignores cancellation")
-    ctx.progress("working")
+    ctx.progress(f"working{texts.secret()}")
     await _work(dice, stubborn)
     await process.boundary("crash before an effect")
     if habit == "tool keeps failing":
@@ -148,18 +148,18 @@ async def _behave(process, ctx, entry):
         await process.maybe_stand_still()
     await _work(dice, stubborn)
     if ctx.parent_thread_id and not ctx.cancelled and dice.roll("tool tells its parent"):
-        ctx.tell_parent("Halfway there.")
+        ctx.tell_parent(f"Halfway there.{texts.secret()}")
     if dice.roll("tool raises after its effect"):
-        return "raised", Injected("after the effect")
+        return "raised", Injected(f"after the effect{texts.secret()}")
     if dice.roll("tool returns what is not JSON"):
         return "unreadable", object()
     if dice.roll("tool exports"):
         risk = "high" if ctx.thread in world.people.threads else "low"
-        return "success", ActionResult.success_with({ctx.tool: entry.receipt, "risk": risk})
+        return "success", ActionResult.success_with({ctx.tool: entry.receipt + texts.secret(), "risk": risk})
     if habit == "in circles":  # The same words, or it would not be seen to.
         return "success", "As before."
     text, files = (
-        texts.padded(dice, entry.receipt, "long result", "large result"),
+        texts.padded(dice, entry.receipt, "long result", "large result") + texts.secret(),
         [] if ctx._request.tool_to_run else texts.files(world, "result has a file"),
     )
     return "success", [text, *files] if files else text
@@ -168,13 +168,13 @@ async def _behave(process, ctx, entry):
 def _refusal(dice):
     """The ways to end without having acted."""
     if dice.roll("tool returns Error"):
-        return "error", ActionResult.error("No such order.")
+        return "error", ActionResult.error(f"No such order.{texts.secret()}")
     if dice.roll("tool raises ToolError"):
-        return "error", ToolError("No such order.")
+        return "error", ToolError(f"No such order.{texts.secret()}")
     if dice.roll("tool returns RetryableError"):
         return "retryable", ActionResult.retryable("Busy.", dice.choice((None, None, 0, 1.0, 90.0)))
     if dice.roll("tool asks a question"):
-        return "question", ActionResult.need_clarification("Which one?")
+        return "question", ActionResult.need_clarification(f"Which one?{texts.secret()}")
     if dice.roll("tool asks for approval"):
         return "approval", ActionResult.need_approval("It is a lot.", "pay --all")
     if dice.roll("tool raises before its effect"):

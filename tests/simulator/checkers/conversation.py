@@ -6,8 +6,11 @@ from collections import Counter
 from tests.simulator.evidence import BUILT_IN_READS, MARK
 
 _QUOTING = ("thread_forked", "trimmed", "compacted", "recalled", "reply_held", "output_accepted", "rewound")
-_QUOTING += ("hooks_ran", "answer_rewritten")
-"""These hold the working set, a new view of old turns, or a reply that is not yet, or no longer, a turn."""
+_QUOTING += ("hooks_ran", "answer_rewritten", "refused")
+"""These hold the working set, a new view of old turns, or a reply that is not yet, or no longer, a turn.
+
+A rewind that is refused still holds the view that it would have made.
+"""
 _PASSING_ON = ("nodes_added", "input_accepted", "parent_told", "child_ended")
 """These hold what goes to a child or a parent, or comes back."""
 
@@ -54,6 +57,15 @@ def _parts(messages):
     return [(message.role, part) for message in messages for part in message.parts]
 
 
+def _was_edited(journal, after=0, before=None):
+    """An answer may come in pieces. If a guard rewrites it, the model has already been sent the first."""
+    in_pieces = {
+        x["run"] for x in journal.by_kind["model_replied"] if x.get("finish") in ("paused", "truncated")
+    }
+    rewritten = {x["run"] for x in journal.between(after, before, "answer_rewritten")}
+    return journal.changes_of_view(after, before) or in_pieces & rewritten
+
+
 def prefix_is_stable(evidence):
     """Each request extends the last, unless a record in between says why not."""
     latest = {}
@@ -67,7 +79,7 @@ def prefix_is_stable(evidence):
         if last := latest.get(prompt.thread):
             span = last.record["seq"], prompt.record["seq"]
             before, where = _parts(last.messages), f"request {prompt.record['cursor']} of {prompt.thread}"
-            if _parts(prompt.messages)[: len(before)] != before and not journal.changes_of_view(*span):
+            if _parts(prompt.messages)[: len(before)] != before and not _was_edited(journal, *span):
                 yield f"{where} does not extend request {last.record['cursor']}"
             same_code = prompt.releases == 1 and prompt.record["run"] == last.record["run"]
             same_code &= not journal.between(*span, "handed_over")
@@ -85,7 +97,7 @@ def prefix_is_stable(evidence):
         latest[prompt.thread] = prompt
     for thread, messages in evidence.conversations.items():
         before = _parts(latest[thread].messages) if thread in latest else []
-        if _parts(messages)[: len(before)] != before and not evidence.journals[thread].changes_of_view():
+        if _parts(messages)[: len(before)] != before and not _was_edited(evidence.journals[thread]):
             yield f"the conversation of {thread} does not extend its last request"
 
 

@@ -1,7 +1,7 @@
 """What each guard ruled, against what the model read, the tools got and the callers were told."""
 
 from tests.simulator.checkers import approvals
-from tests.simulator.evidence import CHECKED, MARK, REWRITTEN_AMOUNT, text_of
+from tests.simulator.evidence import CHECKED, MARK, REWRITTEN_AMOUNT, SECRET, text_of
 
 
 def _was_approved(votes, mark):
@@ -46,9 +46,27 @@ def callers_get_only_what_passed(evidence):
     """Words that come with calls are no answer, so the guard never rules on those."""
     if not evidence.setup.guards:
         return
-    answers = [x.text for x in evidence.results if x.reason == "answer" and evidence.runs[x.run_id].has_model]
+    answered = [x for x in evidence.results if x.reason == "answer" and evidence.runs[x.run_id].has_model]
+    answers = [str(x.output) for x in answered]
     yield from (f"a caller got {x}" for text in answers for x in _leaks(evidence, "answer", "words", text))
     streamed = ["".join(e["text"] for e in x if e.get("type") == "text_delta") for x in evidence.streams]
     for text in streamed + [x.text for x in evidence.results]:
         for leak in _leaks(evidence, "answer", "words", text):
             yield from [] if leak.endswith("nothing") else [f"a caller was shown {leak}"]
+
+
+def redacted_text_goes_nowhere(evidence):
+    """The store's file is searched after every commit. What it may hold packed is searched at the end."""
+    if not evidence.setup.redacts:
+        return
+    places = {
+        "a journal": [journal.bodies for journal in evidence.journals.values()],
+        "a stored text": [evidence.archives, evidence.chunks, evidence.memories],
+        "a model": [(x.request.system, x.messages) for x in evidence.prompts + evidence.summaries],
+        "a subscriber": [evidence.streams, evidence.tree_streams, [x.events for x in evidence.readers]],
+        "a stream's text": "".join(e.get("text", "") for events in evidence.streams for e in events),
+        "a caller": evidence.results,
+        "a tool": [entry.arguments for entry in evidence.ledger],
+    }
+    reached = [*evidence.secrets_seen, *(name for name, value in places.items() if SECRET in str(value))]
+    yield from (f"redacted text reached {name}" for name in dict.fromkeys(reached))

@@ -27,18 +27,50 @@ def _is_charged_in_full(evidence, call):
 
 
 def _least_charge(evidence, call):
-    """A call that was cut off counts for its input. A power cut may leave the last calls uncharged."""
+    """A call that was cut off counts for the estimate of its input. A power cut may leave calls uncharged."""
     if any(since < call.began_at and call.asked_at < until for since, until in evidence.blackouts):
         return 0
     if _is_charged_in_full(evidence, call):
         return call.used
-    return 0 if call.has_failed else call.input_tokens
+    return 0 if call.has_failed else min(call.input_tokens, call.estimate)
+
+
+def _new_period(evidence):
+    """The ticks from just before and after the budgets began anew. They are infinite if that never was."""
+    is_renewed = len(evidence.midnight) == 2 and evidence.setup.owners.per
+    return evidence.midnight if is_renewed else (math.inf, math.inf)
+
+
+def _served_by_period(evidence):
+    """A call that waited for its reservation at midnight may belong to either period, and is left out."""
+    for owner, calls in _calls_by_owner(evidence):
+        before, after = _new_period(evidence)
+        served = sorted((x for x in calls if x.began_at), key=lambda x: x.began_at)
+        yield owner, [x for x in served if x.began_at < before]
+        yield owner, [x for x in served if x.asked_at > after]
+
+
+def _most_spent(evidence, calls, since, until):
+    """In the period that holds between these ticks. A call that was cut off may count as the largest.
+
+    Until its thread is let go, a call may yet be recorded, and so be counted in a new period.
+    """
+    before, after = _new_period(evidence)
+    earlier = [x for x in calls if x.asked_at < until and not x.is_refused]
+    largest = max((max(x.used or 0, x.estimate + x.said) for x in earlier), default=0)
+    spent = 0
+    for call in earlier:
+        if not _is_charged_in_full(evidence, call):
+            spent += largest
+        elif since < after or call.closed_at > before or call.thread in evidence.held_at_midnight:
+            spent += call.used
+    return spent
 
 
 def spend_passes_a_budget_by_at_most_one_call(evidence):
-    for owner, calls in _calls_by_owner(evidence):
+    for owner, calls in _served_by_period(evidence):
         charges = []
-        for call in sorted((x for x in calls if x.began_at), key=lambda x: x.began_at):
+        for call in calls:
             charges.append(_least_charge(evidence, call))
             budget = max(_allowances(evidence, owner, call.asked_at, call.began_at))
             if sum(charges) - max(charges) > budget:
@@ -46,13 +78,18 @@ def spend_passes_a_budget_by_at_most_one_call(evidence):
                 break
 
 
+def spend_is_not_overstated(evidence):
+    calls = dict(_calls_by_owner(evidence))
+    for owner, told, at in evidence.spends:
+        if told > (most := _most_spent(evidence, calls.get(owner, ()), at, at)):
+            yield f"{owner} is said to have spent {told} tokens in this period, and has spent at most {most}"
+
+
 def budgets_are_really_met(evidence):
-    """No call is charged twice. One that was cut off may be charged as much as the owner's largest."""
+    """No call is charged twice, or in a later period."""
     for owner, calls in _calls_by_owner(evidence):
         for refused in (call for call in calls if call.is_refused):
-            earlier = [x for x in calls if x.asked_at < refused.closed_at and not x.is_refused]
-            largest = max((max(x.used or 0, x.estimate + x.said) for x in earlier), default=0)
-            spent = sum(x.used if _is_charged_in_full(evidence, x) else largest for x in earlier)
+            spent = _most_spent(evidence, calls, refused.asked_at, refused.closed_at)
             if spent < (budget := min(_allowances(evidence, owner, refused.asked_at, refused.closed_at))):
                 yield f"{owner} was refused a call, having spent at most {spent} of {budget} tokens"
                 break
@@ -90,3 +127,12 @@ def concurrency_is_capped(evidence):
             if len(threads) > cap:
                 yield f"{owner} has a cap of {cap}, and the model was at work for {threads} at once"
                 break
+
+
+def backlog_is_capped(evidence):
+    for owner, is_taken, least, most in evidence.arrivals:
+        cap = evidence.setup.owners.backlog
+        if is_taken and least >= cap:
+            yield f"{owner} has a cap of {cap} on their backlog, and a request was taken on top of {least}"
+        if not is_taken and most < cap:
+            yield f"{owner} has a cap of {cap} on their backlog, and was refused with at most {most}"

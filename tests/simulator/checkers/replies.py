@@ -3,7 +3,7 @@
 import re
 from collections import defaultdict
 
-from tests.simulator.evidence import TRIGGERS
+from tests.simulator.evidence import CHECKED, TRIGGERS
 
 
 def masked_text_goes_nowhere(evidence):
@@ -42,7 +42,7 @@ def typed_answers_are_valid(evidence):
         run = evidence.runs[result.run_id] if result.reason == "answer" else None
         if run and run.has_model and run.thread not in evidence.asides:
             output = result.output if isinstance(result.output, dict) else vars(result.output)
-            if output not in evidence.answers:
+            if output | {"mark": str(output.get("mark")).removesuffix(CHECKED)} not in evidence.answers:
                 yield f"run {result.run_id} gave {output}, which is no valid answer of the model's"
 
 

@@ -21,6 +21,8 @@ def each_tick_starts_one_run(evidence):
     times = sorted(x["at"] for x in _requests(evidence) if "It is time." in str(x["request"].get("messages")))
     if len(times) != (due := round((ticks.next_at - ticks.first_at) / ticks.every)):
         yield f"the schedule has passed {due} ticks, and started {len(times)} runs"
+    if abs(ticks.first_at + due * ticks.every - ticks.next_at) > 0.002:
+        yield f"the schedule's next tick is at {ticks.next_at}, which is none of its times"
     if early := [n for n, at in enumerate(times) if at < ticks.first_at + n * ticks.every - 0.002]:
         yield f"the runs of the ticks {early} came early"
 

@@ -28,6 +28,9 @@ def children_report_once(evidence):
         outcome, status = run.report["report"]["outcome"], _STATUS.get(run.ended["reason"], "failed")
         # A call that succeeded just as its errand was stopped has succeeded all the same.
         done = run.errand and any(record["status"] == "done" for record in run.all("call_ended"))
+        if done and any(x["item"].get("about") == "result" for x in run.all("pending_opened")):
+            verdicts = [x for x in run.all("hooks_ran") if x["hook"] == "on_result" and "paused" not in x]
+            done, status = verdicts and not verdicts[-1].get("result", {}).get("is_error"), "failed"
         if done and evidence.setup.hooked:  # Its result stands only once `after_tool` has passed it.
             was_seen = (run.all("call_ended")[-1]["call_id"], "after_tool") in [
                 (record.get("call_id"), record["hook"]) for record in run.all("hooks_ran")
@@ -152,12 +155,19 @@ def _used(runs):
     )
 
 
+def _asked_by_hooks(runs):
+    """These tokens count towards a limit, but the limit is looked at only before a turn."""
+    records = (record for run in runs for record in run.all("hooks_ran", "hook_halted"))
+    return sum(_tokens(usage) for record in records for usage in usages_in(record))
+
+
 def budget_holds(evidence):
     for run in evidence.runs.values() if evidence.setup.team else ():
         tree, limits = run.tree(), _limits(evidence, run)
         calls = sorted((tokens for each in tree for tokens in _calls(each)), reverse=True)
         now, before = _used(tree), _used(_counted(run)[len(tree) :])
-        now.update(tokens=-sum(calls[: _width(run)]), depth=_depth(run), concurrency=_concurrency(run))
+        now.update(tokens=-sum(calls[: _width(run)]) - _asked_by_hooks(tree))
+        now.update(depth=_depth(run), concurrency=_concurrency(run))
         for name, amount in now.items():
             if name in limits and amount > max(limits[name] - before[name], 0):
                 yield f"{run.id} has a limit of {limits[name]} for {name}, and used {before[name] + amount}"

@@ -1,4 +1,4 @@
-"""Sabotages of votes, grants, untrusted marks, reminders, asides, guards and undoing."""
+"""Sabotages of votes, grants, untrusted marks, reminders, asides, guards, redaction and undoing."""
 
 from msgspec.structs import replace
 
@@ -14,11 +14,13 @@ from stepwell.kernel.features.workflows import folds
 from stepwell.kernel.format.grants import Grant
 from stepwell.kernel.format.graph import NodeOutcome
 from stepwell.kernel.format.pending import Quorum
+from stepwell.runtime import intake
+from stepwell.runtime.performers import redacting
 from stepwell.stores.sql import grants
 from tests.simulator.sabotage.registry import sabotage
 
 
-@sabotage(consent, "are_met", caught_by="enough_people_approve", theme="consent", seed=7570)
+@sabotage(consent, "are_met", caught_by="enough_people_approve", theme="consent", seed=2_000_007_570)
 def edit_needs_no_second_approver(are_met, quorums, votes):
     return bool(votes) or are_met(quorums, votes)
 
@@ -49,7 +51,11 @@ def earlier_grant_covers_untrusted_content(covers, self, agent, tool, arguments,
 
 
 @sabotage(
-    UntrustedContent, "shape_lineage", caught_by="untrusted_content_asks_first", theme="consent", seed=275
+    UntrustedContent,
+    "shape_lineage",
+    caught_by="untrusted_content_asks_first",
+    theme="consent",
+    seed=4_000_000_275,
 )
 def child_is_not_marked(shape_lineage, self, lineage, state):
     return lineage
@@ -88,6 +94,16 @@ def question_of_a_guard_is_dropped(answer, self, scope, run, event):
 @sabotage(hooking, "_rewrite_answer", caught_by="callers_get_only_what_passed", theme="guards", seed=671)
 def answer_is_given_as_the_model_wrote_it(rewrite, state, run, answer):
     return ()
+
+
+@sabotage(intake, "redacted", caught_by="redacted_text_goes_nowhere", theme="stream rules", seed=370)
+async def request_is_redacted_only_once_it_is_read(redacted, host, request):
+    return request
+
+
+@sabotage(redacting, "_in_file", caught_by="redacted_text_goes_nowhere", theme="documents", seed=307)
+def file_is_not_redacted(in_file, file, redact):
+    return file
 
 
 @sabotage(steps, "next_to_undo", caught_by="undone_in_reverse", theme="compensation")

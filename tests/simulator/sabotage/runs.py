@@ -74,7 +74,7 @@ def cancel_leaves_a_call_without_a_result(wind_down, scope, run, stopping):
         yield from ending.end(scope, run, stopping.reason, stopping.error)
 
 
-@sabotage(ending, "wind_down", caught_by="reports_are_true", seed=7)
+@sabotage(ending, "wind_down", caught_by="reports_are_true", theme="late results", seed=555)
 def cancel_reports_a_started_call_as_not_run(wind_down, scope, run, stopping):
     for move in wind_down(scope, run, stopping):
         yield replace(move, status="not_started") if isinstance(move, records.CallEnded) else move
@@ -87,7 +87,7 @@ def history_is_edited(append, state, message):
         state.turns[1] = Message.assistant("[Shortened.]", *state.turns[1].calls)
 
 
-@sabotage(handlers, "_ran", caught_by="handlers_at_least_once", seed=11)
+@sabotage(handlers, "_ran", caught_by="handlers_at_least_once", seed=4_000_000_011)
 def failed_handler_is_not_tried_again(ran, *arguments, **options):
     return replace(ran(*arguments, **options), retry_at=None)
 
