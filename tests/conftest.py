@@ -108,6 +108,12 @@ def pytest_collection_finish():
     gc.freeze()  # Or each full collection would walk every test and every module that they import.
 
 
+@pytest.hookimpl(trylast=True)
+def pytest_sessionfinish():
+    """pytest ends with a full collection. If a worker of xdist takes 5 seconds to end, it is sent SIGINT."""
+    gc.freeze()
+
+
 def pytest_generate_tests(metafunc):
     """Tests marked `each_store` run once more, with Postgres in the place of their store's file.
 

@@ -33,25 +33,30 @@ def test_the_sync_driver_waits_in_one_process_and_finishes_in_another(tmp_path):
     ]
 
 
+@pytest.fixture(scope="module")
+def failed_demo(tmp_path_factory):
+    """The folder and the outcome of a demo whose model called no tool."""
+    folder = tmp_path_factory.mktemp("demo")
+    with ModelServer("I would rather not.") as server:
+        return folder, run_scripted("support/demo.py", server, folder)
+
+
+@pytest.mark.xdist_group("real_model")
+def test_the_demo_fails_if_the_model_calls_no_tool(failed_demo):
+    _, failed = failed_demo
+    assert failed.returncode == 1
+    assert "the model did not call refund_order for A77" in failed.stdout
+
+
 @pytest.mark.skipif(find_spec("xllamacpp") is None, reason="needs the `local` extra")
 @pytest.mark.xdist_group("real_model")
 @pytest.mark.timeout(1800)  # The first run downloads the model.
-def test_the_demo_pays_each_order_once_on_the_real_local_model(tmp_path):
-    done = run("support/demo.py", cwd=tmp_path)
+def test_the_demo_pays_each_order_once_on_the_real_local_model(failed_demo):
+    """It runs where one has failed, which must make no difference."""
+    done = run("support/demo.py", cwd=failed_demo[0])
     assert done.returncode == 0, done.stdout
     for words in ("the demo approves", "SIGKILL sent", "Each order was paid once.", "Recovery"):
         assert words in done.stdout
-
-
-def test_the_demo_fails_if_the_model_calls_no_tool_and_can_then_be_run_again(tmp_path):
-    refunds = [calls(("refund_order", {"order_id": order})) for order in ("A77", "B12")]
-    with ModelServer("I would rather not.", refunds[0], "Done.", refunds[1], "Done.") as server:
-        environment = {**server.environment, "STEPWELL_MODEL": "openai:scripted"}
-        failed = run("support/demo.py", cwd=tmp_path, **environment)
-        again = run("support/demo.py", cwd=tmp_path, **environment)
-    assert failed.returncode == 1
-    assert "the model did not call refund_order for A77" in failed.stdout
-    assert again.returncode == 0, again.stdout
 
 
 def run_scripted(script, server, tmp_path, typed=""):

@@ -32,11 +32,10 @@ agents = [clerk, lead, reader]
 """
 
 
-@pytest.fixture(params=["userinfo", "query"])
-def url(request, postgres):
-    """The server trusts everyone, so it never asks for this password."""
-    url = postgres.new_store()
-    return url.replace("@", ":hunter2@") if request.param == "userinfo" else f"{url}&password=hunter2"
+@pytest.fixture
+def url(postgres):
+    """It has a password in both places that can hold one. The server trusts everyone, and never asks."""
+    return f"{postgres.new_store().replace('@', ':hunter2@')}&password=hunter2"
 
 
 @pytest.mark.parametrize(

@@ -45,7 +45,8 @@ server = MCPServer(sys.executable, {site.arguments("stdio", *flags.split())!r})
 agent = Agent(ScriptedModel([call("echo"), "done"]), tools=[server])
 {ending}
 """
-    done = subprocess.run([sys.executable, "-c", script], cwd=ROOT, capture_output=True, text=True)
+    command = [sys.executable, "-W", "ignore::ResourceWarning", "-c", script]  # As by default.
+    done = subprocess.run(command, cwd=ROOT, capture_output=True, text=True)
     assert (done.returncode, done.stdout, done.stderr) == (0, "", "")
     (child,) = site.process_ids
     assert "called echo" in site.ledger and not is_alive(child)
