@@ -8,7 +8,7 @@ import zlib
 from collections import Counter
 from contextlib import contextmanager
 from dataclasses import dataclass
-from functools import cache, partial
+from functools import lru_cache, partial
 from unittest.mock import patch
 
 from stepwell import StepwellError
@@ -33,7 +33,7 @@ CHUNK_CHARACTERS = 20_000
 """So that a text of several chunks is cheap."""
 _THEMES_OF_WAITING = ("consent", "standing approvals", "guards")
 """These, like a tree, get a longer storm."""
-_signature, _output_type = cache(Signature), cache(OutputType)
+_signature, _output_type = lru_cache(64)(Signature), lru_cache(64)(OutputType)
 """Every release of every seed has the same few schemas, and making one takes milliseconds."""
 
 
