@@ -1,7 +1,6 @@
 """Run many seeds on every core, or replay one."""
 
 import argparse
-import gc
 import os
 import sys
 import time
@@ -12,9 +11,9 @@ from typing import get_args
 from stepwell.kernel.core.transitions import TRANSITIONS
 from stepwell.kernel.records import Record
 from tests.simulator.dice import FAULTS, FEATURES
-from tests.simulator.tally import Tally, run_seeds
+from tests.simulator.tally import Tally, run_seeds, spare_the_gc
 
-SEEDS_PER_BATCH = 100
+SEEDS_PER_BATCH, SEEDS_PER_PROCESS = 50, 2000
 PROGRESS_SECONDS = 10
 MAX_FAILURES_SHOWN = 10
 
@@ -37,26 +36,29 @@ def main():
 def _soak(seeds):
     total, started = Tally(), time.monotonic()
     reported = started
-    batches = [seeds[first : first + SEEDS_PER_BATCH] for first in range(0, len(seeds), SEEDS_PER_BATCH)]
-    with ProcessPoolExecutor(min(os.cpu_count() or 1, len(batches)) or 1, initializer=_spare_the_gc) as pool:
-        for tally in pool.map(run_seeds, batches):
-            for report in tally.failures[: max(MAX_FAILURES_SHOWN - len(total.failures), 0)]:
-                print(report, flush=True)
-            total.add(tally)
-            if (now := time.monotonic()) - reported > PROGRESS_SECONDS:
-                reported = now
-                progress = f"{total.seeds:,} of {len(seeds):,} seeds, {len(total.failures)} failed"
-                done = seeds.start + total.seeds  # Batches are tallied in order.
-                rest = f"--start {done} --seeds {seeds.stop - done}"
-                print(f"{progress}, {now - started:.0f} s. All before {done} are done; the rest are {rest}")
-                sys.stdout.flush()
+    for tally in _tallies(seeds):
+        for report in tally.failures[: max(MAX_FAILURES_SHOWN - len(total.failures), 0)]:
+            print(report, flush=True)
+        total.add(tally)
+        if (now := time.monotonic()) - reported > PROGRESS_SECONDS:
+            reported, done = now, seeds.start + total.seeds
+            progress = f"{total.seeds:,} of {len(seeds):,} seeds, {len(total.failures)} failed"
+            rest = f"All before {done} are done; the rest are --start {done} --seeds {seeds.stop - done}"
+            print(f"{progress}, {now - started:.0f} s. {rest}", flush=True)
     return total
 
 
-def _spare_the_gc():
-    """With the default settings, a tenth of a seed's time goes to collections that find little."""
-    gc.freeze()
-    gc.set_threshold(100_000)
+def _tallies(seeds):
+    """One for each batch, in order. Processes are replaced at times, since their caches grow."""
+    cores = os.cpu_count() or 1
+    for part in _pieces(seeds, cores * SEEDS_PER_PROCESS):
+        batches = _pieces(part, SEEDS_PER_BATCH)
+        with ProcessPoolExecutor(min(cores, len(batches)), initializer=spare_the_gc) as pool:
+            yield from pool.map(run_seeds, batches)
+
+
+def _pieces(seeds, size):
+    return [seeds[first : first + size] for first in range(0, len(seeds), size)]
 
 
 def _summarise(tally):

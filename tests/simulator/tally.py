@@ -1,5 +1,6 @@
 """What many seeds add up to."""
 
+import gc
 import time
 from collections import Counter
 from dataclasses import dataclass, field
@@ -26,6 +27,12 @@ class Tally:
     def unreached(self):
         moves = [(here, there) for here, targets in TRANSITIONS.items() for there in sorted(targets)]
         return [(here, there) for here, there in moves if (here.value, there.value) not in self.edges]
+
+
+def spare_the_gc():
+    """With the default settings, a tenth of a seed's time goes to collections that find little."""
+    gc.freeze()
+    gc.set_threshold(100_000)
 
 
 def run_seeds(seeds, verbose=False):
