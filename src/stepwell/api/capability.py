@@ -96,7 +96,15 @@ class Capability:
     async def around_tool(
         self, ctx: Context[Any], arguments: dict[str, Json], call: Callable[..., Awaitable[Any]]
     ) -> Any:
-        """Wraps each attempt of a tool's function, and may change its result before that is stored."""
+        """Wraps each attempt of a tool's function, and may change its result before that is stored.
+
+        Await `call()` at most once. Without that, the tool does not run. `arguments` is a copy. The tool's
+        `timeout` includes the wrapper, which also runs around `reconcile`, with `ctx.reconciling` set. If the
+        wrapper fails after the tool succeeded, the model is told that the result was withheld.
+
+        `call(redact=function)` passes each text that the tool gives through a sync function before it is
+        stored. If that would change a file or an image's address, or if it raises, the result is withheld.
+        """
         return await call()
 
     def on_result(

@@ -214,6 +214,8 @@ class Runtime(OwnerVerbs, ScheduleVerbs):
         """Cancel the thread's current run, or the named one, and return its result once it has stopped.
 
         A run that had ended keeps its result. None means that the thread has had no run.
+
+        With no current run, it cancels the oldest queued one. Text that was streamed stays in the thread.
         """
         host = self._host
         if run_id is not None:
@@ -261,6 +263,9 @@ class Runtime(OwnerVerbs, ScheduleVerbs):
         """Serve mail, fire timers and recover orphaned runs, until cancelled or the runtime closes.
 
         With `retention`, it also deletes what `prune` would with that age.
+
+        `concurrency` counts neither waiting threads nor those that a caller waits for. `until_idle` returns
+        once nothing is due now.
         """
         await worker.work(self._host, concurrency, until_idle, seconds_of(retention))
 
@@ -407,7 +412,11 @@ class Runtime(OwnerVerbs, ScheduleVerbs):
         return await history.add_messages(self._host, thread, messages, owner)
 
     async def fork(self, thread: str, *, at: str | None = None, new_thread: str | None = None) -> str:
-        """Copy the conversation and working set, as of a cursor, to a new thread. Returns its id."""
+        """Copy the conversation and working set, as of a cursor, to a new thread. Returns its id.
+
+        A fork keeps the mark of untrusted content and knows of calls whose outcome is unknown. It has none of
+        the runs, queued requests, approvals, idempotency keys or the tree's grants.
+        """
         return await history.fork(self._host.store, thread, at, new_thread)
 
     def export(self, *threads: str, move: bool = False) -> AsyncIterator[str]:
@@ -419,6 +428,12 @@ class Runtime(OwnerVerbs, ScheduleVerbs):
 
         Runs from a backup ask before any call with effects. `moved` says whether the original has done
         nothing since the export. By default that is so only of an export that was made with `move=True`.
+
+        Each tree is held in memory, verified, and stored whole or not at all. A thread that is there already
+        is passed over if it is the same, or, from a whole store, if it has only gone on since. Otherwise that
+        is an error. A memory or a budget replaces only an older one, and existing caps and schedules stay.
+        After a backup, a schedule goes on from its next tick. After a move, ticks that fell meanwhile count
+        as missed.
         """
         return (await importing.import_(self._host.store, lines, moved)).threads
 
@@ -434,6 +449,8 @@ class Runtime(OwnerVerbs, ScheduleVerbs):
         """Delete the threads that have nothing left to do and have not changed for this long.
 
         With `waiting`, also those that have waited this long for a person or a signal.
+
+        A thread stays if it waits for a set time, or has unread mail, an undelivered handler or a schedule.
         """
         seconds = older_than.total_seconds() if isinstance(older_than, timedelta) else older_than
         await self._require_store()

@@ -43,6 +43,12 @@ Right = Literal[
     "schedule",
     "unschedule",
 ]
+"""What `authorize` is asked about.
+
+For `run`, the thread may not exist yet, and its `agent` is the one that is asked for. For an owner's usage, a
+grant for an owner, or a schedule with no thread, the thread's `id` is empty. For `list`, `metrics`,
+`set_budget`, `set_caps` and all owners' `usage`, the thread is None.
+"""
 OF_NO_THREAD: tuple[Right, ...] = (
     "list",
     "metrics",

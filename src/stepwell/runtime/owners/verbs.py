@@ -74,6 +74,8 @@ class OwnerVerbs:
 
         It replaces the budget that they had. With None for `owner`, it holds for each owner who has no budget
         of their own. With None for `limits`, the budget is removed.
+
+        What they have already spent in the period counts. A change holds from the next model call.
         """
         _check_owner(owner)
         given = {name for name, x in asdict(limits).items() if x} if isinstance(limits, Limits) else set()
@@ -114,6 +116,9 @@ class OwnerVerbs:
         """Limit how much work an owner has at once. It replaces the caps that they had.
 
         With None for `owner`, these are the defaults for every owner. A cap left as None is the default.
+
+        `backlog` counts a tree as one request, and includes those with a later `start_at`, such as
+        follow-ups. `threads_per_minute` does not count children. Decisions and cancels are never refused.
         """
         _check_owner(owner)
         caps = Caps(

@@ -59,6 +59,11 @@ class ScheduleVerbs:
 
         The same name and owner again update the schedule. It stays paused if it was, and keeps its next tick
         unless its times change, so a program may declare its schedules whenever it starts.
+
+        With `every`, the first tick is that long from now. Runs have `run_mode="scheduled"`. A tick that
+        cannot start, as when its owner's backlog is full, sets the schedule's `error` and is tried again
+        every 30 seconds. The request is stored with the schedule, and is redacted only if this runtime has
+        the agent.
         """
         host, seconds = self._host, every.total_seconds() if isinstance(every, timedelta) else every
         check_id("A schedule's name", name)

@@ -49,7 +49,10 @@ async def get_usage(
     after: After = None,
     limit: Limit = 50,
 ) -> Json:
-    """A row for each value of the fields in `by`. Times are seconds since 1970, and dates are of UTC."""
+    """A row for each value of the fields in `by`. Times are seconds since 1970, and dates are of UTC.
+
+    By default an owner gets only their own, and needs the right `inspect` to group or filter by `model`.
+    """
     fields: list[Any] = by.split(",") if by else []
     if owner is not None or not await caller.may("usage", None):
         await _require_reading(caller, owner := owner or caller.principal.id)

@@ -72,6 +72,10 @@ async def decide(
     """The decision is durable when this answers. The same one again changes nothing.
 
     If the item needs more approvals, it stays open: `closed` is null, and `votes` has this one.
+
+    It needs the right `approve`, or `answer` for a question or a frontend tool. An edit needs `edit` too, and
+    a grant needs `grant`. An edit is validated afterwards. If the host's policy judged the edit and
+    validation changes it, even by adding a default, nothing runs and the item is asked again.
     """
     await caller.decide([msgspec.convert(storable({**dict(body), "id": item}), Decision)])
     return await get_pending(caller, item)

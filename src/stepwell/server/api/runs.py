@@ -54,7 +54,12 @@ async def create_run(
     idempotency_key: Annotated[str | None, Header(description="A repeat with it gives the same run.")] = None,
     last_event_id: LastEventId = None,
 ) -> Json:
-    """The request is durable when this answers. With `Accept: text/event-stream`, it answers in events."""
+    """The request is durable when this answers. With `Accept: text/event-stream`, it answers in events.
+
+    An idempotency key lasts as long as its thread, and another request with the same key gets a 422. Text for
+    a thread whose workflow has not finished gets a 409, since it would run the whole graph again. To queue
+    another job there, send `input` as a JSON object or list.
+    """
     if (wants_events := sse.MEDIA_TYPE in request.headers.get("accept", "")) or body.wait_seconds:
         sse.check_room(caller.server)
     run_id = await submission.submit(caller, as_request(body), idempotency_key, must_exist=body.must_exist)
@@ -159,7 +164,12 @@ async def follow_run(
     children: bool = False,
     last_event_id: LastEventId = None,
 ) -> Response:
-    """From its start or after a cursor, until it ends or waits, and then `run_result`."""
+    """From its start or after a cursor, until it ends or waits, and then `run_result`.
+
+    Each event is named by its `type`, and a stored one has its cursor as its `id`. A stream that ends with
+    neither `run_result` nor `problem` was cut off, so connect again with `Last-Event-ID`. In the middle of an
+    answer, the new stream starts with the text so far, and `offset` tells what is new.
+    """
     (info, view), after = await caller.run(run), last_event_id or after
     return await streams.respond(
         caller, view, after, caller.runtime.follow(info.id, after=after, children=children)

@@ -46,7 +46,11 @@ async def list_schedules(
 
 @router.put("/{name}", response_model=owner_schemas.Schedule)
 async def set_schedule(caller: CurrentCaller, name: str, body: owner_schemas.NewSchedule) -> Json:
-    """Adds or updates it. It belongs to the owner of its `thread`, or else to this principal."""
+    """Adds or updates it. It belongs to the owner of its `thread`, or else to this principal.
+
+    It needs the rights `schedule` and `run`, which are checked now and not at each tick. It never overlaps
+    itself. Its metadata, limits and overrides are never shown.
+    """
     request = runs.as_request(NewRun(**{field: getattr(body, field) for field in _OF_THE_RUN}))
     if not request.has_task:
         raise Problem(422, "A schedule needs an `input`. Give {} to a workflow that reads none.")

@@ -113,7 +113,11 @@ async def upload_workspace_file(
     path: FilePath,
     agent: Annotated[str | None, Query(description="If there is no such thread, start one for it.")] = None,
 ) -> Json:
-    """The body is the file, which replaces any at that path. It is durable when this answers."""
+    """The body is the file, which replaces any at that path. It is durable when this answers.
+
+    It starts no run, and the model is told at its next turn. If a call that is under way changes the same
+    file, that call's version is kept as `NAME.conflict`. A rewind keeps uploads.
+    """
     await _destination(caller, thread, agent)  # A refusal does not wait for the body.
     is_form = request.headers.get("content-type", "").lower().startswith("multipart/")
     if is_form or request.headers.get("content-encoding", "identity").lower() != "identity":
