@@ -1,6 +1,13 @@
 """What a command cannot reach, and the limits that it meets, in each sandbox that confines it.
 
-With STEPWELL_TEST_IMAGE, these also run in a real container. `docs/guides/sandboxes.md` says how.
+With STEPWELL_TEST_IMAGE, these also run in a real container. STEPWELL_TEST_ENGINE chooses the engine.
+To make an image without a registry:
+
+    debootstrap --variant=minbase bookworm root
+    tar -C root -c . | podman import - localhost/stepwell-test
+
+Podman 4.3.1 on Debian 12, with cgroups v1, needed `runtime = "runc"` and
+`default_ulimits = ["nofile=1024:1024", "nproc=1024:1024"]` in the file that `CONTAINERS_CONF` names.
 """
 
 import asyncio

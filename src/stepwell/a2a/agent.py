@@ -19,6 +19,14 @@ MAX_STEPS = 1000
 class RemoteAgent(Workflow[Any]):
     """An agent that is served over A2A. It goes in `subagents` or `background_agents`, or in a workflow.
 
+    It speaks JSON-RPC or HTTP+JSON, and follows no redirect. A file that comes as bytes is stored, and the
+    model opens it with `read_remote_file`, which a `default_rule` must allow. That does not work in a fork.
+    A file that comes as an address is never fetched.
+
+    It is a workflow whose steps call the tool `a2a_NAME`, which inherited tool hooks see. It counts three
+    towards `Limits(nodes=...)`, and one more for each answer, each restart and each three sleeps. If the
+    server cannot be read for `stay_seconds` and six sleeps, a person is asked whether to go on waiting.
+
     Args:
         url: The address under which its card is, at `/.well-known/agent-card.json`.
         name: What the model, rules and pending items call it.

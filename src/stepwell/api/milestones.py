@@ -41,7 +41,11 @@ class Verifier:
     def command(
         cls, arguments: Sequence[Word], *, timeout: float = 600, cwd: Folder | None = None
     ) -> "Verifier":
-        """It passes with exit status 0. No shell reads the arguments. `cwd` may be a function of `ctx`."""
+        """It passes with exit status 0. No shell reads the arguments. `cwd` may be a function of `ctx`.
+
+        It runs on the host, unconfined, and does not see a `Workspace`. A timeout or a cancel kills its
+        process group. If Stepwell itself is killed, the command runs on to its end.
+        """
         is_list = isinstance(arguments, list | tuple) and all(
             isinstance(x, str | os.PathLike) for x in arguments
         )
@@ -51,7 +55,12 @@ class Verifier:
 
     @classmethod
     def model(cls, judge: str | Model | None = None) -> "Verifier":
-        """A model reads the criteria and the work. By default it is the agent's own."""
+        """A model reads the criteria and the work. By default it is the agent's own.
+
+        It is shown the task, the latest turns, the evidence and the answer, and its usage counts against the
+        limits. An unclear verdict is asked for again, and uses no attempt. After three of those, the run
+        fails with `model_error`.
+        """
         return cls("model", judge=judge)
 
     @classmethod
@@ -67,12 +76,17 @@ def _seconds(timeout: float) -> float:
 
 
 class Milestone:
-    """
+    """A phase that must be verified before the run can complete. Every run starts at the first one.
+
+    With an `output_type`, only the last phase needs a typed answer, which its verifier gets as JSON. If a
+    message comes in while the last phase is being verified, that phase begins again.
+
     Args:
+        criteria: Tells the model, and a judge, when the phase is done.
         verifier: A `Verifier`, or a function for `Verifier.function`. By default the model judges.
         evidence: Keys that tools must have exported during this phase.
         unlocks: Patterns of the tools and sub-agents that are refused until it has passed.
-        attempts: How often it may fail before the run does.
+        attempts: How often it may fail before the run does. `continue_run_id` gives as many again.
     """
 
     def __init__(

@@ -34,9 +34,13 @@ Maker = Callable[[Ref[Any]], object] | None
 
 class NodeOptions(TypedDict, total=False):
     name: str
+    """The node's name in results and errors. By default it comes from the target."""
     after: Ref[Any] | Sequence[Ref[Any]]
+    """Nodes to wait for, besides those whose results it takes."""
     partial: bool
+    """Run even if a node that it depends on did not complete. The missing result is then None."""
     undo: Callable[..., Any] | str
+    """A tool that takes back what the node did, if the run later fails or is cancelled."""
 
 
 @dataclass
@@ -201,7 +205,11 @@ class WorkflowSpec(AgentSpec[OutputT]):
         until: Callable[[Ref[Any]], Ref[Any]] | None = None,
         **options: Unpack[NodeOptions],
     ) -> Ref[Any]:
-        """Run the target on its own last result, at first `start`, until a part of that result is true."""
+        """Run the target on its own last result, at first `start`, until a part of that result is true.
+
+        `until` picks that part, as in `lambda last: last["is_done"]`. It must not be text. If it is still not
+        true after `times` rounds, the node fails. The node's result is that of the last round.
+        """
         step, over = self._each(target, input, "last"), template(start, self.graph)
         test = None if until is None else self._made_by(until, "last")
         return self._add(
@@ -224,7 +232,11 @@ class WorkflowSpec(AgentSpec[OutputT]):
         judge: Target,
         **options: Unpack[NodeOptions],
     ) -> Ref[Any]:
-        """The judge is an agent, or a tool that takes `candidates` and returns the index of the best."""
+        """The judge is an agent, or a tool that takes `candidates` and returns the index of the best.
+
+        The node's result is the chosen candidate's, and only that candidate's workspace changes are kept. An
+        agent whose choice is unclear is asked twice more, and then the node fails.
+        """
         step, chooser = self._step(target, input), self._step(judge, None).target
         return self._add(
             "best_of", step.target, options, target=step.target, input=step.input, times=times, judge=chooser
@@ -235,7 +247,12 @@ class WorkflowSpec(AgentSpec[OutputT]):
         return self._add("ask", "ask", options, input=template(question, self.graph))
 
     def event(self, event: str, *, timeout: float | None = None, **options: Unpack[NodeOptions]) -> Ref[Any]:
-        """Wait for `runtime.signal(thread, event, value)`. Its result is the value."""
+        """Wait for `runtime.signal(thread, event, value)`. Its result is the value.
+
+        The signal goes to the thread that runs the workflow, which a tool node knows as
+        `ctx.parent_thread_id`. It may come before the node waits, and is used once. After `timeout` seconds
+        the node fails.
+        """
         check_id("An event's name", event)
         return self._add("event", event, options, target=event, timeout_seconds=timeout)
 

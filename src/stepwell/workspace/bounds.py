@@ -15,6 +15,13 @@ class OverLimit(StepwellError):
 
 @dataclass(frozen=True, kw_only=True)
 class Bounds:
+    """Limits on a workspace. A command that passes one is stopped and rolled back, and the model is told why.
+
+    The kernel refuses a process more than `memory_bytes`, and a file more than `file_bytes`. The sum of
+    memory, `processes` and `disk_bytes` are checked several times a second, so a fast command can overshoot
+    them. `tree_bytes` and `paths` are checked when the command ends.
+    """
+
     seconds: float = 300
     memory_bytes: int = 4_000_000_000
     processes: int = 256

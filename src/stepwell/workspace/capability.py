@@ -31,12 +31,18 @@ NOT_CONFINED = (
 class Workspace(Capability):
     """Gives an agent its own copy of a folder. What a call changes there is stored with that call's result.
 
+    Modes, links, empty folders and binary files are kept. Pipes and sockets are not, and two hard links
+    become two files.
+
     Args:
         source: The folder that is copied when a thread starts. None gives an empty workspace.
         network: Whether commands have the network. A command that is cut off then has an unknown outcome.
         sandbox: Where commands run. The default is bubblewrap, or else `Unconfined`, which asks each time.
         include: Patterns, as in `.gitignore`, of files to copy although they are ignored or look secret.
-        rebuilt: The names of folders that are not versioned, since they can be made again.
+            A secret must be named itself, so `/dist` does not bring `dist/.env`. The run's store is never
+            copied.
+        rebuilt: The names of folders that are not versioned, since they can be made again. This replaces
+            the default list. If such a folder is lost, the next command's result says so.
         env: Variables for commands. They are not stored, but the model can read them.
         mounts: Folders of the host that commands may read, such as a toolchain.
         setup: Shell text that runs before each command, in the same shell. It can extend `PATH`, for one.

@@ -89,6 +89,9 @@ class Files:
         """Write the agent's changes into a folder, and return the paths that this changed.
 
         Raises `ApplyConflict`, with nothing written, if the folder has newer work at any of those paths.
+        It never writes through a link, into `.git` or over the store. A file keeps its owner, and any
+        permissions that you have changed. A note in the cache records what earlier applies wrote. If that
+        note is lost, those paths count as conflicts.
         """
         target = Path(folder).expanduser().resolve()
         return await applying.apply(self._repository, self._versions, self._source, self._entries, target)

@@ -31,6 +31,9 @@ class Knowledge(Toolset):
     Args:
         source: A folder of text or Markdown documents, or a retriever: a sync or async function of
             `(query)` or `(ctx, query)` that returns passages like `{"text": ..., "source": ...}`.
+            A passage may also be a `(text, source)` pair, or an object. Its text is the first of `text`,
+            `content` and `page_content`. Its source is the first of `source`, `url`, `path`, `title` and
+            `id`, on the passage or in its `metadata`.
         name: The tool's name. Each `Knowledge` of one agent needs its own.
         description: Tells the model what it can find here.
     """

@@ -22,6 +22,8 @@ class OAuth:
         client_secret: That client's secret.
         private_key: That client's RSA, EC or Ed25519 key in PEM, instead of a secret.
         client_metadata_url: The https address of your client metadata document, instead of a `client_id`.
+            It should list `http://127.0.0.1/cimd/callback`. It is used if the authorization server supports
+            such documents, and either supports RFC 9207 or is your `issuer`.
         scopes: What to ask for. Default: what the server suggests, or none with "client_credentials".
         redirect_uri: The loopback address, with a port, that the browser comes back to. Default: a free port.
         resource: What the tokens are for, if the server calls itself something other than its `url`.

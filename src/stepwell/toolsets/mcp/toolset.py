@@ -22,6 +22,14 @@ DEFAULT_TIMEOUT_SECONDS = 300.0
 class MCPServer(Toolset):
     """The tools of an MCP server. It is started, or reached, when a run first needs it.
 
+    Its tools are listed when a run starts or resumes. One whose schema is invalid, or refers to another
+    document, is left out with a warning. Arguments are checked and top-level defaults are filled in before
+    approval, so a person approves exactly what is sent.
+
+    A name that providers would refuse gets an alias: `admin.delete` becomes `admin_delete--` and 12 digits of
+    a hash. `ask` and `deny` rules match either name, and `allow` rules only the alias. Two tools of one name
+    in an agent are an error, so a server cannot replace one of yours.
+
     Args:
         command: The program of a stdio server. No shell reads it.
         args: Its arguments.

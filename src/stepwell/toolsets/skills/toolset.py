@@ -30,8 +30,13 @@ FilePath = Annotated[str, Field(max_length=1000, description="From the skill's f
 class Skills(Toolset):
     """The tools `load_skill` and `read_skill_file`. It goes in an agent's `tools`, and runs nothing.
 
+    Of a skill's front matter it reads `description`, which is required, `compatibility`, and `name`, which
+    defaults to the folder's. Changing a name or a description changes the tool schemas, and so costs the
+    provider's prompt cache. An agent can have one `Skills`.
+
     Args:
         folder: Holds a folder for each skill, with a `SKILL.md` in it. Or it is the folder of one skill.
+            Skills may be sorted into subfolders, up to four levels deep, and may be links.
     """
 
     def __init__(self, folder: str | os.PathLike[str]) -> None:

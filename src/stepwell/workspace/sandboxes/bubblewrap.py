@@ -117,7 +117,12 @@ def _pipe(opened: ExitStack) -> tuple[FileIO, FileIO]:
 
 
 class Bubblewrap:
-    """Raises UsageError, with the remedy, if it does not work on this machine."""
+    """The default sandbox. Raises UsageError, with the remedy, if it does not work on this machine.
+
+    A command can read the `bin`, `sbin`, `lib*`, `include` and `share` folders of `/`, `/usr` and
+    `/usr/local`, and a few settings in `/etc`. If the store or the cache is in one of those, no command runs.
+    It runs as your user. Under root it runs as the user 65534, which needs `setpriv` from util-linux.
+    """
 
     is_confined = True
 

@@ -75,7 +75,7 @@ class Container:
     """Runs each command in a new container. The engine is first asked when a command is to run.
 
     Args:
-        image: It needs `/bin/sh`. It is pulled if it is missing.
+        image: It needs `/bin/sh`. It is pulled if it is missing. Its entry point and user are ignored.
         engine: The name or the path of the program. The default is `podman` if it is installed, or `docker`.
         options: More arguments for its `run`, such as `--cpus=2`. They come last, and can undo confinement.
     """

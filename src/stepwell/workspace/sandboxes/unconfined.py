@@ -18,7 +18,11 @@ _KILLED = 137
 
 
 class Unconfined:
-    """Runs commands as this process's user, who can read and change whatever that user can."""
+    """Runs commands as this process's user, who can read and change whatever that user can.
+
+    A command gets a private `HOME`, and only `PATH` of the host's variables. `Bounds` hold, except
+    `processes` and the sum of memory. A process that leaves its group, as with `setsid`, lives on.
+    """
 
     is_confined = False
 
