@@ -27,7 +27,12 @@ class Stop:
 
 @dataclass(frozen=True)
 class Ask:
-    """A hook returns this to have a person decide whether what it was shown may go on."""
+    """A hook returns this to have a person decide whether what it was shown may go on.
+
+    The item has `asked_by="hook"`, and its `about` says whether it is for an input, a result or the
+    answer. Only a call can be edited. A function's error, or a result of `reconcile`, cannot wait for a
+    person, so it is withheld.
+    """
 
     reason: str
 
@@ -48,6 +53,11 @@ class Capability:
     """Brings instructions, tools and rules to an agent, hooks its runs, and keeps state in the thread.
 
     Override only what you need. Methods that are decorated with `@tool` become tools of the agent.
+
+    Hooks get the agent's `ctx.deps`, also in a child, and their time counts towards `Limits.seconds`.
+    After a `Rewrite`, later capabilities see the new value. After a `Success`, an `Error`, an objection
+    or a `Stop`, they are not called. If a run that a hook failed is continued, the hook is first shown
+    what it had not passed.
     """
 
     name: str = ""
@@ -70,13 +80,22 @@ class Capability:
     """`on_input` gets the text of each file too. If it replaces that, the text takes the file's place."""
 
     def state(self, ctx: Context[Any]) -> MutableMapping[str, Any]:
-        """Its JSON values in this thread. Changes are stored with the result of the hook or the tool."""
+        """Its JSON values in this thread. Changes are stored with the result of the hook or the tool.
+
+        Rules, the `instructions` and `tools` methods and `on_finished` may read it, but not change it. A
+        fork takes a copy. A workflow's tool nodes share it, and may run at once, so a counter cannot
+        limit them.
+        """
         if ctx._states is None:  # The context is a test's own.
             ctx._states = States({}, None)
         return ctx._states.of(self, self.name or type(self).__name__)
 
     def on_input(self, ctx: Context[Any], input: Any) -> Returns[Any]:
-        """Gets each text that a user sends, or a workflow's input. It may return a replacement."""
+        """Gets each text that a user sends, or a workflow's input. It may return a replacement.
+
+        The journal still holds the message as it was sent. Files, and answers to a tool's questions, do
+        not come here.
+        """
         return None
 
     def before_model(self, ctx: Context[Any], request: ModelRequest) -> Returns[str]:

@@ -31,7 +31,12 @@ def check_reranker(reranker: object) -> None:
 
 @dataclass(frozen=True)
 class LongTermMemory:
-    """
+    """Gives an agent memories that outlive a thread, and the tools `remember`, `recall` and `forget`.
+
+    A model's write is stored with its call's result, so a crash neither loses nor repeats it. A compaction
+    copies the user's and the model's old messages to the scope, but not tool calls, results, or what a fork
+    inherited. Pinned records follow the instructions, so changing one loses the prompt cache.
+
     Args:
         scope: Whose memories these are: text, or a function of the context, such as
             `lambda ctx: ctx.owner`. No query crosses it, and None fails the run.

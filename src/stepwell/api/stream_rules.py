@@ -17,7 +17,13 @@ Finder = Callable[[str], re.Match[str] | tuple[int, int] | bool | None]
 
 @dataclass(frozen=True)
 class StreamRule:
-    """
+    """A rule over what the model writes, applied while it streams.
+
+    A paused reply cannot be edited, and its gated calls still need their own approval. Discarded replies
+    count towards the run's limits. Masked reasoning is not sent back to the provider, and encrypted
+    reasoning is not read. A function runs on the event loop, and if it raises, the model call fails. Keep
+    `max_tokens` above the window, since text that is held back at the output limit is written again.
+
     Args:
         match: Literal text, a compiled pattern, or a quick function of the latest text. The function
             returns its first match as `(start, end)` or a `re.Match`, or nothing. True will do,

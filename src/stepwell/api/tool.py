@@ -302,6 +302,18 @@ def tool(**options: Unpack[ToolOptions]) -> Callable[[Callable[P, R]], Tool[P, R
 def tool(function: Callable[..., Any] | None = None, /, **options: Unpack[ToolOptions]) -> Any:
     """Declare a tool. Its schema comes from the function's type hints and docstring.
 
+    A parameter's description is the first of these: `Field(description=...)`, the docstring's `Args`, or
+    text in `Annotated`. A list or an object that the model sends as JSON text is parsed, `null` means the
+    default where the type takes no `None`, and a `Decimal` keeps its exact digits. `name` and
+    `description` replace the function's own.
+
+    The result goes to the model as text or JSON. A named tuple or a database row becomes an object, a data
+    frame a list of objects, and a missing value `null`. A part that is not JSON is replaced by a note.
+
+    `requires_approval` and `reconcile` take any of the tool's parameters by name, with or without the
+    context first, or exactly `(ctx, arguments)`. If `requires_approval` raises, a person is asked. The
+    tool's `function` attribute is the bare function, which needs no approval.
+
     Args:
         effect: What follows if a call's outcome is unknown. `read`: it is called again. `idempotent`:
             it is called again with the same `ctx.idempotency_key`. `write`, the default: it is not.

@@ -45,6 +45,9 @@ class TryAgain:
 class Guard(Capability):
     """Checks the input, tool calls, their results or the answer. If the check fails to run, nothing passes.
 
+    Rewriting a result drops its exports and files. A judge sees only the value and the criterion. It
+    reads a long text in pieces, all of which must pass.
+
     Args:
         check: A function of the value, or of the context and the value. It returns True to pass it, False
             or a reason to fail it, or one of `Rewrite`, `Refuse`, `TryAgain` and `Ask`. A text in its place

@@ -18,6 +18,10 @@ _MOST_REMEMBERED = 200_000
 class Redact(Capability):
     """Replaces what it matches before that is stored, logged, shown or sent, here and in every child.
 
+    JSON is read one key, text or number at a time, so no match spans two of them. A file with a match is
+    not kept: in a message its redacted text takes its place, and a result that has one is withheld. If a
+    detector raises, the text is not used. An agent that takes a handoff needs the same `Redact`.
+
     Args:
         patterns: Regular expressions, or functions as for `detector`.
         detector: A sync function of a text. It gives each place to take out as `(start, end)`, as a

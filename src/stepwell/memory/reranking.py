@@ -27,6 +27,9 @@ class CrossEncoder:
 
     The model is loaded at once, and downloaded first if need be, so that no search waits for it.
 
+    If this or any other reranker raises or is too slow, the search keeps its own order and logs a
+    warning.
+
     Args:
         model: A Hugging Face repository or a folder, with a `tokenizer.json` and an ONNX model.
     """

@@ -55,6 +55,11 @@ def crash_test(
     It raises `AssertionError` at the first trial that fails. It works in sync and async tests, on an
     event loop of its own. Each function given to it may be sync or async.
 
+    A boundary is the moment just before or just after a commit, in any thread of the tree. Each trial has
+    a new store in memory. To start in the middle of a conversation, give its messages as the input. A
+    tool that is running at the crash is told to stop and is waited for. No power cut is simulated. Files
+    are compared only if the trial made the same calls, and its children ended in the same order.
+
     Args:
         agent: An agent, or a function that builds one, which is called again after each crash.
         input: What `agent.run` takes, as are any options not named here.

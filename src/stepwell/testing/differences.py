@@ -38,6 +38,16 @@ _CHILD_MODES = {False: "its parent waits for it", True: "it works in the backgro
 
 @dataclass(frozen=True)
 class Difference:
+    """One place where the agent now departs from the recording.
+
+    The kinds `instructions`, `tools`, `settings`, `model`, `limits`, `output`, `stream_rules`, `team`,
+    `workflow` and `milestones` name the part of the agent that differs. `call` is whether a call runs,
+    waits, is denied or is invalid, and who must approve it. `reason` is only the words that say why.
+    `arguments` is what they validate to, `effect` is a call's effect or `untrusted` flag, and `recovery` is
+    what follows an unknown outcome. `ending` is whether a limit, a missing fallback, unfit input or a
+    failure to load the agent ends the run.
+    """
+
     kind: Kind
     thread: str
     run_id: str

@@ -54,7 +54,11 @@ class _TakesAnyProviderTool:
 
 
 class ScriptedModel(_TakesAnyProviderTool):
-    """A model that picks its reply by the thread's count of model turns, so a restart changes nothing."""
+    """A model that picks its reply by the thread's count of model turns, so a restart changes nothing.
+
+    Turns of added history count too, so start the list with an empty text for each. If it runs out of
+    replies, the run fails.
+    """
 
     name = "scripted"
 

@@ -33,7 +33,11 @@ ProviderToolName = Literal["web_search", "web_fetch", "code_execution", "file_se
 
 
 class ProviderTool(Value, frozen=True):
-    """A tool that the provider runs by itself, in the middle of a reply. It goes in an agent's `tools`."""
+    """A tool that the provider runs by itself, in the middle of a reply. It goes in an agent's `tools`.
+
+    A fallback model that lacks it goes on without it. What it did is in the reply as `ProviderBlock`
+    parts, which go back to that provider as they came, and to any other as text.
+    """
 
     name: ProviderToolName
     options: dict[str, Json] = {}

@@ -32,6 +32,8 @@ def are_met(quorums: tuple[Quorum, ...], votes: tuple[str | None, ...]) -> bool:
 
 
 class Pending(Value, frozen=True, kw_only=True):
+    """Something that a run waits for a person or a client to decide."""
+
     id: str
     kind: PendingKind
     reason: str
@@ -90,7 +92,13 @@ class Pending(Value, frozen=True, kw_only=True):
 
 
 class Approve(Tagged, frozen=True, tag="approve"):
-    """Run the call. `arguments`, if given, replace the pending ones whole."""
+    """Run the call. `arguments`, if given, replace the pending ones whole.
+
+    Deny rules apply to edited arguments. If they are invalid, the person is asked again about the old
+    ones. If validation changes them, the person is asked about the result.
+
+    A grant from `always` also approves the tree's other open items that it covers. A fork does not get it.
+    """
 
     id: str
     arguments: dict[str, Json] | None = None
@@ -108,6 +116,8 @@ class Approve(Tagged, frozen=True, tag="approve"):
 
 
 class Deny(Tagged, frozen=True, tag="deny"):
+    """Refuse an item of any kind. The outcome of an uncertain call then stays unknown."""
+
     id: str
     reason: str | None = None
     by: str | None = None
@@ -122,7 +132,10 @@ class Answer(Tagged, frozen=True, tag="answer"):
 
 
 class Retry(Tagged, frozen=True, tag="retry"):
-    """Run an uncertain call again: the person vouches that this is safe."""
+    """Run an uncertain call again: the person vouches that this is safe.
+
+    The call keeps its idempotency key. If it needed several approvers, this counts as one vote.
+    """
 
     id: str
     by: str | None = None
