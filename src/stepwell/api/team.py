@@ -35,6 +35,7 @@ def roster(agents: Iterable[AgentSpec[Any]]) -> dict[str, AgentSpec[Any]]:
             found[agent.name] = agent
             queue += [other for label in _LABELS for other in agent.team(label)]
             _require_heirs_to_redact(agent)
+            _require_heirs_to_have_rules(agent)
         elif found[agent.name] is not agent:
             raise UsageError(f"Two agents are named {agent.name!r}. Give each a `name` of its own.")
     return found
@@ -46,9 +47,24 @@ def _require_heirs_to_redact(agent: AgentSpec[Any]) -> None:
         if redactor_of([agent]) and not redactor_of([heir]):
             raise UsageError(
                 f"{agent.name!r} has `Redact`, but hands threads over to {heir.name!r}, which would "
-                "store what it "
-                "takes out. Give that agent the `Redact` too."
+                "store what it takes out. Give that agent the `Redact` too."
             )
+
+
+def _require_heirs_to_have_rules(agent: AgentSpec[Any]) -> None:
+    """An agent that takes over has only its own rules, so a model could get past one by handing over."""
+    for rule in [rule for rule in agent.rules if rule.verdict != "allow"]:
+        for heir in [x for x in agent.team("handoffs") if not rule.covers(x.name)]:
+            tools = heir.tools if isinstance(heir.tools, dict) and heir.default_rule == "allow" else {}
+            for tool in tools.values():
+                if rule.covers(tool.name) and not any(
+                    x.covers(tool.name) for x in (*heir.rules, *tool.rules)
+                ):
+                    raise UsageError(
+                        f"{agent.name!r} has a rule for {tool.name}, but hands threads over to {heir.name!r}, "
+                        "which could call that freely. Give that agent the rule too, or "
+                        f"`Rule.allow({tool.name!r})` if it may."
+                    )
 
 
 def heirs(agents: Iterable[AgentSpec[Any]]) -> set[str]:

@@ -3,6 +3,7 @@
 import asyncio
 from collections.abc import AsyncGenerator, Callable, Mapping
 from contextlib import aclosing
+from itertools import count
 
 import msgspec
 from sse_starlette import EventSourceResponse, ServerSentEvent
@@ -14,6 +15,8 @@ from stepwell.server.problems import Problem
 from stepwell.server.state import ServerState
 
 MEDIA_TYPE = "text/event-stream"
+_FRAMES_AT_ONCE = 4
+"""asyncio logs a warning from the fifth write to a connection that was lost."""
 
 
 def frame(data: Json, *, event: str | None = None, id: str | None = None) -> bytes:
@@ -40,12 +43,14 @@ def respond(
 
     async def counted() -> AsyncGenerator[bytes, None]:
         server.open_streams += 1
+        sent = count(1)
         try:
             async with aclosing(frames):
                 async for each in frames:
                     yield each
                     # Otherwise a long replay would hold the loop, and miss a disconnect.
-                    await asyncio.sleep(0)
+                    if next(sent) % _FRAMES_AT_ONCE == 0:
+                        await asyncio.sleep(0)
         except Exception as error:
             yield on_problem(problems.of(error))
         finally:

@@ -3,7 +3,7 @@
 import dataclasses
 from typing import NamedTuple
 
-from msgspec.structs import replace
+from msgspec.structs import asdict, replace
 
 from stepwell.kernel import records as r
 from stepwell.kernel.format.codec import plain
@@ -152,6 +152,8 @@ class Visibility(NamedTuple):
 
     def event(self, event: OwnEvent) -> Json:
         """None if it is not shown. A kind of record that is not named here is hidden."""
+        if isinstance(event, u.TextDelta):  # Nearly every event is one.
+            return {"type": "text_delta", **asdict(event)}
         if isinstance(event, RunResult):
             return self.result(event).to_dict()
         if isinstance(event, u.ReasoningDelta) and not self.inspects:

@@ -1,4 +1,7 @@
-from stepwell import Agent, Limits, Milestone, Runtime
+import pytest
+
+from stepwell import Agent, Limits, Milestone, Rule, Runtime
+from stepwell.errors import UsageError
 from stepwell.testing import call
 from tests.support.runs import approve
 from tests.support.teams import Ledger, Spender, look, relay, scripted
@@ -54,3 +57,18 @@ async def test_a_transfer_lifts_no_limit(path):
         "hi", store=path
     )
     assert (result.reason, model.calls) == ("step_limit", 2)
+
+
+@pytest.mark.parametrize("rule", [Rule.deny("pay"), Rule.ask("p*")])
+async def test_a_handoff_may_not_lead_round_a_rule(rule):
+    def pay() -> str:
+        return "Paid."
+
+    def triage(*rules):
+        billing = scripted("billing", "-", call("pay"), "Paid.", tools=[pay], rules=rules)
+        return scripted("triage", call("transfer_to_billing"), handoffs=[billing], rules=[rule])
+
+    with pytest.raises(UsageError, match="'triage' has a rule for pay, but hands threads over to 'billing'"):
+        await triage().run("Pay.")
+    assert (await triage(Rule.ask("pay")).run("Pay.")).status == "waiting"
+    assert (await triage(Rule.allow("pay")).run("Pay.")).output == "Paid."

@@ -1,6 +1,7 @@
 import asyncio
 import json
 import socket
+from contextlib import ExitStack
 
 import pytest
 
@@ -73,4 +74,9 @@ async def test_only_a_fast_stream_is_held_and_the_hold_ends_by_itself(monkeypatc
         reader, writer = await asyncio.open_connection(sock=ours.dup())
         assert await reader.read(100) == b"the last word"
         assert ours.getsockopt(socket.SOL_SOCKET, socket.SO_RCVLOWAT) == 1
+        with ExitStack() as crowd:
+            assert not is_held_after(1.021, 1), "an ordinary stream"
+            for _ in range(pacing._CROWD):
+                crowd.enter_context(pacing.Pacer(None))
+            assert is_held_after(1.041, 1), "the same among many"
         writer.close()

@@ -124,8 +124,7 @@ async def _read(
 ) -> None:
     # Servers mislabel their replies, so the bytes are kept until an event shows the reply to be a stream.
     is_stream, has_ended, body, size_bytes = False, False, bytearray(), 0
-    pacer = Pacer(response.connection)
-    try:
+    with Pacer(response.connection) as pacer:
         while not has_ended and (received := await _receive(client, response, idle_seconds)):
             size_bytes += len(received)
             if size_bytes > MAX_REPLY_BYTES:
@@ -140,8 +139,6 @@ async def _read(
             if not is_stream:
                 body += received
             pacer.after_read(deltas.count)
-    finally:
-        pacer.release()
     if has_ended:
         await _drain(client, response)
         return
