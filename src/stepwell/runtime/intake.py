@@ -204,7 +204,7 @@ async def _plan(host: Host, request: RunRequest, batch: Batch, sender: Sender) -
             return _start(host, request, copy, await lookup.thread(store, copy), batch, sender, fingerprint)
 
     target = named or await _resumed(host, request, view, rows)
-    if target and (_is_open(target) or not retries(request, target.status)):
+    if target and (_is_open(target) or not _is_retried(host, request, target)):
         # A decision that is sent again is no error, even if its run has ended since.
         if named and not _is_open(target) and (request.has_task or not rows):
             raise UsageError(
@@ -231,6 +231,12 @@ def _as_successor(request: RunRequest, failed: RunInfo) -> RunRequest:
     # A decider's metadata must not become the run's.
     metadata = {} if request.decisions else request.metadata
     return replace(request, continue_run_id=failed.id, metadata=metadata, **ids, **lineage)
+
+
+def _is_retried(host: Host, request: RunRequest, run: RunInfo) -> bool:
+    """Only a workflow can complete with failures left in it."""
+    agent = host.agents.get(run.agent or "")
+    return retries(request, run.status) and not (run.status == "completed" and agent and not agent.graph)
 
 
 def _is_open(run: RunInfo) -> bool:

@@ -7,7 +7,7 @@ from itertools import count
 
 import pytest
 
-from stepwell import Answer, Runtime, ToolError, tool
+from stepwell import Answer, Capability, Runtime, Success, ToolError, tool
 from stepwell.errors import UsageError
 from stepwell.kernel.features.spooling import feature as spooling
 from stepwell.kernel.features.spooling import long_messages
@@ -66,6 +66,19 @@ async def test_the_model_is_shown_the_head_the_tail_and_the_size_and_can_search_
     await dumping(model).run(TASK)
     preview = model.turns[1].messages[-1].results[0].text
     assert re.fullmatch(rf"(?s).*{len(LOG):,} characters.*HEAD \.+\n\[…\]\n\.+ TAIL", preview)
+    assert model.told == [FOUND]
+
+
+async def test_a_result_that_a_hook_gives_is_spooled_like_the_tools_own():
+    class Cache(Capability):
+        def before_tool(self, ctx, arguments):
+            return Success(output=LOG) if ctx.tool == "dump" else None
+
+    def dump():
+        return "Not from the cache."
+
+    model = searching()
+    await agent_on(model, 8000, tools=[dump], capabilities=[Cache()]).run(TASK)
     assert model.told == [FOUND]
 
 

@@ -234,6 +234,8 @@ async def _retry_failed(runtime, shop, field):
     flow.reduce(lambda: next(results), {})
     await flow.run("go", thread="t", store=":memory:")
     assert (await flow.run(RunRequest("t").with_retry_failed(), store=":memory:")).output == "done"
+    completed = await runtime.run("hi", thread="t")
+    assert await runtime.run(thread="t", retry_failed=True) == completed
 
 
 @shows("run_inbox")

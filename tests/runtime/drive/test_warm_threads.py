@@ -1,9 +1,13 @@
 """A runtime remembers recent threads, but holds none and trusts none without asking the store."""
 
+import gc
+
 import pytest
 
 from stepwell import Runtime
 from stepwell.runtime.drive.host import MAX_WARM_THREADS
+from stepwell.runtime.drive.session import Session
+from stepwell.runtime.performers.tools.execution import Execution
 from stepwell.stores import store_at
 from tests.support.runs import Shop, approve, collect
 
@@ -82,3 +86,17 @@ async def test_the_cache_is_bounded_and_drops_the_least_recently_used(runtime, s
     for thread in ("used again", "dropped"):
         await runtime.run("hello", thread=thread)
     assert store.restored == ["dropped"]
+
+
+async def test_a_run_leaves_nothing_of_its_own_for_the_garbage_collector(runtime):
+    """With many runs at once, collecting that took a tenth of the time."""
+    gc.collect()
+    gc.disable()
+    try:
+        await runtime.run("pay")
+        await runtime.drain()
+        left = [x for x in gc.get_objects() if type(x) in (Session, Execution)]
+        assert [x for x in left if getattr(x, "_shared", None) is runtime._host._shared] == []
+        assert [x for x in left if type(x) is Execution and x._hold._store is runtime._store] == []
+    finally:
+        gc.enable()

@@ -223,7 +223,7 @@ class InFlight:
             _on_loop(loop, partial(self._watchers.progressed, self._thread, seq, progress))
 
         def on_tell_parent(text: str) -> None:
-            if execution.reported:
+            if call.id not in self._calls:
                 raise UsageError("This call has ended. For background work, use `open_inbox`.")
             _on_loop(loop, partial(self._deliver, i.ToolSpoke(call.id, text)))
 
@@ -257,7 +257,7 @@ class InFlight:
         # What a thread reads back of its own stored texts has been screened already.
         is_screened = binding.screens_results and tool.spec.offered == "always"
         screen = partial(screening.screen, binding, call, ctx, self._store.clock) if is_screened else None
-        execution = self._calls[call.id] = Execution(
+        self._calls[call.id] = Execution(
             binding, call, ctx, self._hold, self._returned, self.post_soon, screen
         )
 
@@ -308,7 +308,8 @@ class InFlight:
         """The session is over, and can record nothing more. What its tools still return goes by mail."""
         self.stop_starting(CANCEL_GRACE_SECONDS)
         self.start_over()
-        self._is_closed = True
+        # Without this, the session and its state would stay until the garbage collector came.
+        self._is_closed, self._deliver = True, lambda _: None
         if self.meter:
             self.meter.is_closed = True
         if self.trace:

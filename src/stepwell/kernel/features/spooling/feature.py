@@ -6,6 +6,7 @@ from msgspec.structs import replace
 
 from stepwell.kernel.calls import settling
 from stepwell.kernel.core import window
+from stepwell.kernel.core.actions import StoreTexts
 from stepwell.kernel.core.feature import Feature, Moves
 from stepwell.kernel.core.scope import Scope
 from stepwell.kernel.core.slices import Slice
@@ -39,7 +40,10 @@ def on_requested(scope: Scope, event: Requested) -> Moves:
         yield TextSpooled(ref, size)
 
 
-def _store(scope: Scope, call: Call, success: Success, text: str, window_tokens: int) -> Moves:
+def _store(
+    scope: Scope, call: Call, success: Success, text: str, window_tokens: int, *, may_wait: bool
+) -> Moves:
+    """A hook's result has no attempt that could wait, so it is stored in its record's commit."""
     if len(text) > MAX_SPOOL_CHARACTERS:
         problem = (
             f"{call.tool} ran to its end, but its result of {len(text):,} characters is over the limit of "
@@ -48,6 +52,11 @@ def _store(scope: Scope, call: Call, success: Success, text: str, window_tokens:
         yield from settling.settle(call, "unreadable", problem)
         return
     shown = preview(text, call.id, min(PREVIEW_TOKENS, window_tokens // 20))
+    if not may_wait:
+        yield StoreTexts({call.id: text})
+        yield TextSpooled(call.id, len(text))
+        yield from settling.record_success(scope, call, replace(success, output=shown), shown)
+        return
     _BeingStored.of(scope).results[call.action_id] = replace(success, output=shown), len(text)
     scope.held_results.add(call.action_id)
     yield SpoolLargeResult(call.action_id, call.id, call.tool, text, len(text), len(shown))
@@ -74,6 +83,8 @@ class Spooling(Feature[Scope]):
         # A run that is stopping waits for its running calls, but not for one that was delegated.
         may_wait = call.status == "running" or (call.status == "delegated" and not run.stopping)
         tokens = window.size(scope.state, run)
-        if may_wait and call.tool not in (READ_TOOL, SEARCH_TOOL) and is_large(text, tokens):
-            return _store(scope, call, success, text, tokens)
+        # An answer is whole in its decision's record already, and is trimmed if it does not fit.
+        is_spoolable = may_wait or (call.status == "queued" and not call.decided_by)
+        if is_spoolable and call.tool not in (READ_TOOL, SEARCH_TOOL) and is_large(text, tokens):
+            return _store(scope, call, success, text, tokens, may_wait=may_wait)
         return None
