@@ -1,7 +1,7 @@
 """The list of commands, and how each way of ending becomes a message and an exit status."""
 
 import sys
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from itertools import takewhile
 from typing import Annotated
@@ -98,6 +98,10 @@ def _stepwell(
         raise typer.Exit(2)
 
 
+def _summary(command: Callable[..., int]) -> str:
+    return (command.__doc__ or "").partition("\n")[0]
+
+
 def _build() -> typer.Typer:
     app = typer.Typer(
         add_completion=False, rich_markup_mode=None, context_settings={"help_option_names": ["--help", "-h"]}
@@ -105,15 +109,15 @@ def _build() -> typer.Typer:
     app.callback(invoke_without_command=True)(_stepwell)
     for command in _COMMANDS:
         kind = FilteringCommand if command in _FILTERING else mcp.Command if command is mcp.mcp else None
-        app.command(command.__name__.rstrip("_"), short_help=command.__doc__, cls=kind)(command)
+        app.command(command.__name__.rstrip("_"), short_help=_summary(command), cls=kind)(command)
     group = typer.Typer(rich_markup_mode=None, help=memory.HELP)
     for verb in memory.COMMANDS:
-        group.command(verb.__name__.rstrip("_"), short_help=verb.__doc__)(verb)
+        group.command(verb.__name__.rstrip("_"), short_help=_summary(verb))(verb)
     app.add_typer(group, name="memory")
     for name, module in (("budgets", budgets), ("caps", caps), ("schedules", schedules)):
         group = typer.Typer(rich_markup_mode=None, help=module.HELP, cls=ListingGroup)
         for verb in module.COMMANDS:
-            group.command(verb.__name__.rstrip("_"), short_help=verb.__doc__, cls=FilteringCommand)(verb)
+            group.command(verb.__name__.rstrip("_"), short_help=_summary(verb), cls=FilteringCommand)(verb)
         app.add_typer(group, name=name)
     return app
 

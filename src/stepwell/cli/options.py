@@ -27,7 +27,7 @@ Store = Annotated[
 ]
 AsJson = Annotated[bool, Option("--json", help="Print one JSON document, and ask nothing.")]
 By = Annotated[str | None, Option("--by", metavar="NAME", help="Who you are. Default: your user name.")]
-Yes = Annotated[bool, Option("--yes", "-y", help="Do not ask.")]
+Yes = Annotated[bool, Option("--yes", "-y", help="Do not ask first. Required without a terminal.")]
 Retention = Annotated[
     str | None,
     Option("--retention", metavar="AGE", help="Keep deleting finished threads older than this, such as 90d."),

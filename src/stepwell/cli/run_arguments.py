@@ -33,7 +33,12 @@ class RunArguments:
     ] = None
     owner: Annotated[str | None, Option("--owner", metavar="NAME", help="Whose thread it is.")] = None
     on_busy: Annotated[
-        OnBusy, Option("--on-busy", help="What becomes of a message if the thread has an unfinished run.")
+        OnBusy,
+        Option(
+            "--on-busy",
+            help="If the thread has an unfinished run: queue the message behind it, steer it, interrupt it, "
+            "reject the message, or answer it as an aside with read-only tools.",
+        ),
     ] = "queue"
     max_steps: Annotated[int | None, Option(min=1, metavar="N", help="Limit on model turns.")] = None
     max_tokens: Annotated[int | None, Option(min=1, metavar="N", help="Limit on tokens.")] = None

@@ -26,7 +26,11 @@ def list_(
     store: Store = None,
     as_json: AsJson = False,
 ) -> int:
-    """List the budgets, with what has been spent of each."""
+    """List the budgets, with what has been spent of each.
+
+    The --json document has budgets, each with owner, is_default, cost, tokens, per, spent_cost, spent_tokens
+    and resets_at. That of `set` or `remove` has what now holds for the owner.
+    """
     cli = Invocation(ctx, store, as_json)
     return _show(cli, cli.do(lambda runtime: _all(runtime) if owner is None else _of(runtime, owner)))
 

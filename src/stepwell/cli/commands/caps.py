@@ -26,7 +26,11 @@ def list_(
     store: Store = None,
     as_json: AsJson = False,
 ) -> int:
-    """List the caps that hold by default, and for each owner who has their own."""
+    """List the caps that hold by default, and for each owner who has their own.
+
+    It cannot see the defaults that a server adds. The --json document has caps, each with owner, concurrency,
+    backlog and threads_per_minute, as does that of `set` or `remove`.
+    """
     if owner is not None:
         check_id("--owner", owner)
     return _show(Invocation(ctx, store, as_json), None if owner is None else [owner])

@@ -32,7 +32,19 @@ def check(
     ] = None,
     as_json: AsJson = False,
 ) -> int:
-    """Try each feature of a model with a few small calls, which the provider bills."""
+    """Try each feature of a model with a few small calls, which the provider bills.
+
+    It makes about 25 calls, each with a reply of at most 4,096 tokens. The cost that it prints leaves out
+    searches and containers. It exits 1 if a probe fails. A feature that the model does not offer is no
+    failure, and a weak model can fail a probe on a sound server.
+
+    The probes are text, streaming, unstreamed, tool_call, parallel_calls, tool_choice, typed_output,
+    reasoning, image, pdf, web_search, web_fetch, code_execution, file_search, citations, tool_search, usage
+    and cache. `text` runs first, and nothing else is tried if it fails. `file_search` is skipped unless you
+    give --file-search.
+
+    The --json document has status, model, usage and probes, each with probe, status, detail and warnings.
+    """
     from stepwell.cli.checks.probes import FIRST, PROBES
     from stepwell.cli.checks.trial import Check, Finding, run_probe
 

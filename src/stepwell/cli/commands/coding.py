@@ -59,7 +59,11 @@ def code(
     ] = None,
     as_json: AsJson = False,
 ) -> int:
-    """Work on a project with a coding agent, which changes only its own copy until you apply."""
+    """Work on a project with a coding agent, which changes only its own copy until you apply.
+
+    With --prompt or --apply, the --json document has the keys of `run` if a turn ran, and changes, applied
+    (null if nothing was applied) and conflicts.
+    """
     from stepwell.cli.coding import toolchain
     from stepwell.cli.coding.agent import coder
     from stepwell.cli.coding.conversation import Conversation

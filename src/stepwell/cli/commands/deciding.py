@@ -50,7 +50,16 @@ def approve(
     store: Store = None,
     as_json: AsJson = False,
 ) -> int:
-    """Let a call run."""
+    """Let a call run.
+
+    It also passes a milestone, or whatever a guard holds back. If the item needs more approvers, your vote is
+    recorded and the item stays open. --always cannot be used on such an item, or where a guard or the running
+    tool asks.
+
+    With an app, the --json document is that of `run`. Without one it has status ("recorded"), decision,
+    thread, run_id and still_open, which is the item if it needs more votes. The same goes for `deny`,
+    `answer` and `retry`.
+    """
     edited = None if arguments is None else options.json_object("--arguments", arguments)
     if not always and (matching or scope or expires_in is not None):
         raise UsageError("--matching, --scope and --expires-in describe a grant. Add --always.")
@@ -99,7 +108,10 @@ def answer(
     store: Store = None,
     as_json: AsJson = False,
 ) -> int:
-    """Answer a question, or give the result of an uncertain call."""
+    """Answer a question, or give the result of an uncertain call.
+
+    Put -- before a VALUE that starts with a dash.
+    """
     given = options.json_value("VALUE", value) if is_json else value
     return _decide(
         Invocation(ctx, store, as_json),
@@ -188,7 +200,13 @@ def signal(
     store: Store = None,
     as_json: AsJson = False,
 ) -> int:
-    """Tell a workflow of an outside event."""
+    """Tell a workflow of an outside event.
+
+    THREAD is the one whose node waits, which may be a child. `run` and `show` print the command to use.
+
+    With an app, the --json document is that of `run`. Without one it has status ("recorded"), event, awaited
+    and thread.
+    """
     given = options.json_value("VALUE", value) if is_json and value is not None else value
     cli = Invocation(ctx, store, as_json)
     terminal, root = cli.terminal, cli.thread(thread).info.root or thread
@@ -229,7 +247,15 @@ def cancel(
     store: Store = None,
     as_json: AsJson = False,
 ) -> int:
-    """Stop a run, in whichever process it is."""
+    """Stop a run, in whichever process it is.
+
+    Cancelling a child stops only that child, and its parent goes on.
+
+    A workflow with `undo` steps is undone first, which runs your code. With --app, the command does that, and
+    exits 3 if a step waits for a person. Without it, a worker or `run --thread` does it later.
+
+    The --json document is that of `run`.
+    """
     if thread is None and run_id is None:
         raise UsageError("Say what to cancel: a THREAD, or --run RUN_ID.")
     cli = Invocation(ctx, store, as_json)

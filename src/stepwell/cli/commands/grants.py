@@ -18,7 +18,10 @@ def grants(
     store: Store = None,
     as_json: AsJson = False,
 ) -> int:
-    """List what is allowed without asking, oldest first."""
+    """List what is allowed without asking, oldest first.
+
+    The --json document has grants.
+    """
     cli = Invocation(ctx, store, as_json)
     terminal, found = cli.terminal, cli.do(lambda runtime: runtime.grants(thread, owner=owner))
     if as_json:
@@ -40,7 +43,10 @@ def revoke(
     store: Store = None,
     as_json: AsJson = False,
 ) -> int:
-    """End a grant, so that its calls are asked about again."""
+    """End a grant, so that its calls are asked about again.
+
+    The --json document has revoked, which is the id.
+    """
     cli = Invocation(ctx, store, as_json)
     cli.do(lambda runtime: runtime.revoke(grant_id))
     if as_json:

@@ -24,7 +24,10 @@ def fork(
     store: Store = None,
     as_json: AsJson = False,
 ) -> int:
-    """Copy a conversation to a new thread, and print its id."""
+    """Copy a conversation to a new thread, and print its id.
+
+    Choose a point with no open calls. The --json document has thread and source.
+    """
     cli = Invocation(ctx, store, as_json)
     made = cli.do(lambda runtime: runtime.fork(thread, at=at, new_thread=new_thread))
     if as_json:
@@ -45,7 +48,14 @@ def export(
     store: Store = None,
     as_json: AsJson = False,
 ) -> int:
-    """Write threads, or the whole store, as JSON Lines."""
+    """Write threads, or the whole store, as JSON Lines.
+
+    The whole store includes its memories. An --output file can be read only by you, is written whole or not
+    at all, and never replaces a database. If a thread is damaged, no file is written; standard output gets
+    the sound trees, and the command exits 1.
+
+    With --output, the --json document has output, lines and moved.
+    """
     if as_json and output == "-":
         raise UsageError("An export is many lines, not one JSON document. Drop --json, or add --output FILE.")
     cli, target = Invocation(ctx, store, as_json), files.path_of(output)
@@ -113,7 +123,12 @@ def import_(
     store: Store = None,
     as_json: AsJson = False,
 ) -> int:
-    """Bring in an export, and print the ids of its threads."""
+    """Bring in an export, and print the ids of its threads.
+
+    FILE is UTF-8, or UTF-16 with a byte order mark. An export that was edited fails its checksum.
+
+    The --json document has imported, and will_ask, which lists the runs that will ask before they act.
+    """
     cli = Invocation(ctx, store, as_json, create=True)
     if file != files.STDIN:
         files.check_source(files.path_of(file))
@@ -133,7 +148,10 @@ def import_(
 
 
 def migrate(ctx: Context, store: Store = None, as_json: AsJson = False) -> int:
-    """Make or upgrade the store's tables, and count and index older threads, ahead of time."""
+    """Make or upgrade the store's tables, and count and index older threads, ahead of time.
+
+    The --json document has store and format.
+    """
     cli = Invocation(ctx, store, as_json, create=True)
     cli.do(lambda runtime: runtime.prepare_store())
     cli.do(lambda runtime: runtime.backfill_usage())
@@ -150,7 +168,11 @@ def migrate(ctx: Context, store: Store = None, as_json: AsJson = False) -> int:
 def verify(
     ctx: Context, threads: ThreadsArgument = None, store: Store = None, as_json: AsJson = False
 ) -> int:
-    """Replay journals, and check that they keep the promises."""
+    """Replay journals, and check that they keep the promises.
+
+    It prints a line for each problem, and exits 1 if there is any. With no THREAD it checks the pages of a
+    SQLite file too. The --json document has problems.
+    """
     cli = Invocation(ctx, store, as_json)
     problems = cli.do(lambda runtime: runtime.verify(*dict.fromkeys(threads or ())))
     if as_json:
@@ -167,7 +189,10 @@ def verify(
 def delete(
     ctx: Context, thread: ThreadArgument, yes: Yes = False, store: Store = None, as_json: AsJson = False
 ) -> int:
-    """Remove everything of a thread, and of its children."""
+    """Remove everything of a thread, and of its children.
+
+    The --json document has deleted.
+    """
     cli = Invocation(ctx, store, as_json)
     status = cli.thread(thread).info.status
     below = " and all its children" if cli.do(lambda runtime: runtime.threads(parent=thread, limit=1)) else ""
@@ -187,7 +212,10 @@ def prune(
     store: Store = None,
     as_json: AsJson = False,
 ) -> int:
-    """Delete old threads that have nothing left to do."""
+    """Delete old threads that have nothing left to do.
+
+    The --json document has deleted.
+    """
     seconds, cli = options.age_seconds(older_than), Invocation(ctx, store, as_json)
     what = f"all finished {'and waiting ' if waiting else ''}threads older than {older_than}"
     if not prompts.confirm_deletion(cli.terminal, what, yes):
@@ -202,7 +230,10 @@ def erase(
     store: Store = None,
     as_json: AsJson = False,
 ) -> int:
-    """Stop an owner's work, and delete all that is theirs."""
+    """Stop an owner's work, and delete all that is theirs.
+
+    The --json document has deleted, counts and is_purged.
+    """
     cli = Invocation(ctx, store, as_json)
     count = len(cli.do(lambda runtime: runtime.threads(owner=owner)))
     what = f"the {escaping.count(count, 'thread')} of the owner {owner!r}, and all else that is theirs"

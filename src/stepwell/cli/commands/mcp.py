@@ -3,6 +3,7 @@
 import io
 import os
 import sys
+from collections.abc import Callable
 from contextlib import suppress
 from importlib.machinery import PathFinder
 from pathlib import Path
@@ -49,12 +50,15 @@ class Command(TyperCommand):
         self.epilog = "For a server that needs OAuth, see `stepwell mcp login --help`, and `logout`."
 
     def make_context(self, info_name: str | None, args: list[str], parent: Any = None, **extra: Any) -> Any:
-        verb = {"login": login, "logout": logout}.get(args[0]) if args else None
-        if verb is None or _serves_a_module(*args):
+        if not args or args[0] not in VERBS or _serves_a_module(*args):
             return super().make_context(info_name, args, parent, **extra)
-        command = Typer(add_completion=False, rich_markup_mode=None)
-        command.command()(verb)
-        return get_command(command).make_context(f"{info_name} {args[0]}", args[1:], parent, **extra)
+        return verb_command(args[0]).make_context(f"{info_name} {args[0]}", args[1:], parent, **extra)
+
+
+def verb_command(name: str) -> Any:
+    command = Typer(add_completion=False, rich_markup_mode=None)
+    command.command()(VERBS[name])
+    return get_command(command)
 
 
 def _serves_a_module(name: str, *rest: str) -> bool:
@@ -85,6 +89,9 @@ def logout(ctx: Context, where: Where, name: ServerName = None) -> int:
     server = _server(cli, where, name)
     cli.terminal.out.line(_LOGGED_OUT[cli.loop.run(server.logout())].format(server.name))
     return 0
+
+
+VERBS: dict[str, Callable[..., int]] = {"login": login, "logout": logout}
 
 
 def _server(cli: Invocation, where: str, name: str | None) -> MCPServer:

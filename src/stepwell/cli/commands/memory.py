@@ -37,7 +37,10 @@ def remember(
     store: Store = None,
     as_json: AsJson = False,
 ) -> int:
-    """Write a record, in place of any with this name."""
+    """Write a record, in place of any with this name.
+
+    The --json document has memory.
+    """
     try:
         life = None if expires is None else timedelta(seconds=options.age_seconds(expires))
     except OverflowError:
@@ -56,7 +59,10 @@ def remember(
 
 
 def get(ctx: Context, scope: Scope, name: Name, store: Store = None, as_json: AsJson = False) -> int:
-    """Print one record."""
+    """Print one record.
+
+    The --json document has memory.
+    """
     cli = Invocation(ctx, store, as_json)
     if (memory := cli.do(lambda runtime: runtime.memory(scope).get(name))) is None:
         raise _missing(cli, scope, name)
@@ -76,7 +82,10 @@ def recall(
     store: Store = None,
     as_json: AsJson = False,
 ) -> int:
-    """Search a scope, best first."""
+    """Search a scope, best first.
+
+    The --json document has memories.
+    """
     cli = Invocation(ctx, store, as_json)
     found = cli.do(lambda runtime: runtime.memory(scope).recall(query, limit, semantic=semantic))
     if as_json:
@@ -101,7 +110,10 @@ def list_(
     store: Store = None,
     as_json: AsJson = False,
 ) -> int:
-    """List a scope's records, by name."""
+    """List a scope's records, by name.
+
+    The --json document has memories, and next, which is the --after of the next page or null.
+    """
     cli, only = Invocation(ctx, store, as_json), pinned or None
 
     async def page(runtime: Runtime) -> tuple[list[Memory], str | None]:
@@ -123,7 +135,10 @@ def list_(
 
 
 def forget(ctx: Context, scope: Scope, name: Name, store: Store = None, as_json: AsJson = False) -> int:
-    """Remove one record."""
+    """Remove one record.
+
+    The --json document has forgotten, which is the name.
+    """
     cli = Invocation(ctx, store, as_json)
     if not cli.do(lambda runtime: runtime.memory(scope).forget(name)):
         raise _missing(cli, scope, name)
@@ -135,7 +150,10 @@ def forget(ctx: Context, scope: Scope, name: Name, store: Store = None, as_json:
 
 
 def clear(ctx: Context, scope: Scope, yes: Yes = False, store: Store = None, as_json: AsJson = False) -> int:
-    """Remove all of a scope's records."""
+    """Remove all of a scope's records.
+
+    The --json document has cleared, which is the scope.
+    """
     cli = Invocation(ctx, store, as_json)
     if not prompts.confirm_deletion(cli.terminal, f"every memory of the scope {scope!r}", yes):
         return 1

@@ -41,7 +41,11 @@ def pending(
     store: Store = None,
     as_json: AsJson = False,
 ) -> int:
-    """List what waits for a person, oldest first."""
+    """List what waits for a person, oldest first.
+
+    With --thread, the top thread of a tree gives its children's items too. The --json document has pending,
+    and next, which is the --after of the next page or null.
+    """
     cli = Invocation(ctx, store, as_json)
     if thread is not None:
         cli.thread(thread)
@@ -77,7 +81,11 @@ def threads(
     store: Store = None,
     as_json: AsJson = False,
 ) -> int:
-    """List or search threads, newest first."""
+    """List or search threads, newest first.
+
+    Children are listed only with --parent. The --json document has threads, and next, which is the --after of
+    the next page or null.
+    """
     cli = Invocation(ctx, store, as_json)
     if parent is not None:
         cli.thread(parent)
@@ -122,7 +130,11 @@ def runs(
     store: Store = None,
     as_json: AsJson = False,
 ) -> int:
-    """List runs, newest first."""
+    """List runs, newest first.
+
+    Children's runs are listed only with --thread, --agent or a parent. The --json document has runs, and
+    next, which is the --after of the next page or null.
+    """
     cli = Invocation(ctx, store, as_json)
     if thread is not None:
         cli.thread(thread)
@@ -198,7 +210,14 @@ def show(
     store: Store = None,
     as_json: AsJson = False,
 ) -> int:
-    """Print a thread's timeline, and draw the tree of its children."""
+    """Print a thread's timeline, and draw the tree of its children.
+
+    Each record has its local time, its cursor and the loop states that it entered. Unread mail comes last.
+    Without --full, long texts are cut and a node shows at most 5 children, failures first.
+
+    The --json document has thread, events, mailbox, pending and tree. A tree has name, thread, status, steps,
+    usage, waits_for and nodes, whose children are trees.
+    """
     cli = Invocation(ctx, store, as_json)
     terminal = cli.terminal
 

@@ -41,13 +41,30 @@ def run(
         bool, Option("--retry-failed", help="Run again the nodes and items that did not complete.")
     ] = False,
     run_id: Annotated[
-        str | None, Option("--run-id", metavar="ID", help="The same command again then resumes this run.")
+        str | None,
+        Option(
+            "--run-id",
+            metavar="ID",
+            help="Make the command safe to repeat: it then resumes this run, or prints its result. "
+            "The thread's id defaults to the same.",
+        ),
     ] = None,
     by: By = None,
     store: Store = None,
     as_json: AsJson = False,
 ) -> int:
-    """Start or resume a run."""
+    """Start or resume a run.
+
+    On a terminal, it asks about each item that the run waits for. `later` or Ctrl-D leaves the item open,
+    `edit` changes the arguments, and `always` also allows later calls. Without a terminal it exits 3, and
+    prints the commands that decide the item.
+
+    A workflow that reads no input needs no PROMPT. A PROMPT for a thread whose workflow has not finished is
+    refused, since it would run the whole graph again.
+
+    The --json document has status, reason, output (null unless the run completed), text, pending, usage,
+    error, thread, run_id, resume_at and awaited.
+    """
     if arguments.file and prompt is None:
         raise UsageError("--file goes with a message. Give a PROMPT too.")
     thread = run_id if arguments.thread is None and continue_run is None else arguments.thread
@@ -97,7 +114,11 @@ def run(
 def chat(
     ctx: Context, app: AppArgument, *, arguments: RunArguments, by: By = None, store: Store = None
 ) -> int:
-    """Talk to an agent, one run for each line."""
+    """Talk to an agent, one run for each line.
+
+    /exit or Ctrl-D ends it. On a terminal, `/file PATH` adds a file to your next line. While the thread waits
+    only for other people's votes, your lines are answered as asides, and /continue looks for their decision.
+    """
     cli = Invocation(ctx, store, as_json=False, create=True)
     check_request(blank := arguments.request(options.who(by)))
     attached = arguments.attachments()
@@ -136,7 +157,11 @@ def worker(
     metrics_host: Annotated[str | None, Option(metavar="ADDRESS", help="By default 127.0.0.1.")] = None,
     store: Store = None,
 ) -> int:
-    """Serve requests, decisions, timers and schedules, and recover orphaned runs."""
+    """Serve requests, decisions, timers and schedules, and recover orphaned runs.
+
+    It logs to standard error. On Postgres, the work of a killed process is due only after the store's
+    takeover_seconds, so --until-idle may exit before then.
+    """
     if metrics_host is not None and metrics_port is None:
         raise UsageError("--metrics-host needs --metrics-port. Give both.")
     age = None if retention is None else options.age_seconds(retention)

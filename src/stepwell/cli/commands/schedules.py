@@ -27,7 +27,11 @@ Whose = Annotated[str | None, Option("--owner", metavar="NAME", help="Whose it i
 
 
 def list_(ctx: Context, owner: Owner = None, store: Store = None, as_json: AsJson = False) -> int:
-    """List the schedules, each with its next run, its last run and any error."""
+    """List the schedules, each with its next run, its last run and any error.
+
+    The --json document has schedules, each with name, owner, its times, agent, thread, input, is_paused,
+    next_at, last_at, last_run and error. So does that of `set`, `pause` or `resume`.
+    """
     cli = Invocation(ctx, store, as_json)
     return _show(cli, cli.do(lambda runtime: runtime.schedules(owner=owner)))
 
@@ -43,15 +47,21 @@ def set_(
     timezone: Annotated[str, Option("--timezone", metavar="ZONE", help="Such as Europe/Oslo.")] = "UTC",
     every: Annotated[str | None, Option("--every", metavar="TIME", help="Such as 90s, 15m or 1d.")] = None,
     missed: Annotated[
-        Missed, Option("--missed", help="Which ticks run that no worker was there for.")
+        Missed,
+        Option("--missed", help="If ticks were missed: run once for them, run all of them, or skip them."),
     ] = "once",
-    overlap: Annotated[Overlap, Option("--overlap", help="If its last run is unfinished.")] = "wait",
+    overlap: Annotated[
+        Overlap, Option("--overlap", help="If its last run is unfinished: wait for it, or allow another.")
+    ] = "wait",
     arguments: RunArguments,
     by: By = None,
     store: Store = None,
     as_json: AsJson = False,
 ) -> int:
-    """Add a schedule, or replace the one with this name and owner."""
+    """Add a schedule, or replace the one with this name and owner.
+
+    Give --cron or --every. It starts runs only while a `worker` or `serve` has its agent.
+    """
     if (cron is None) == (every is None):
         raise UsageError("Say when it runs, with either --cron or --every.")
     if arguments.file and prompt is None:
@@ -109,7 +119,10 @@ def run(
     store: Store = None,
     as_json: AsJson = False,
 ) -> int:
-    """Queue a schedule's run now, and print the run's id. No tick moves."""
+    """Queue a schedule's run now, and print the run's id. No tick moves.
+
+    The --json document has run_id and thread.
+    """
     cli = Invocation(ctx, store, as_json)
     found, agents = _find(cli, name, owner), apps.load(cli, app).agents if app else ()
     thread = found.request.thread_id
@@ -133,7 +146,10 @@ def delete(
     store: Store = None,
     as_json: AsJson = False,
 ) -> int:
-    """Delete a schedule. Runs that it has started go on."""
+    """Delete a schedule. Runs that it has started go on.
+
+    The --json document has deleted, which is the name, and owner.
+    """
     cli = Invocation(ctx, store, as_json)
     _find(cli, name, owner)
     if not prompts.confirm_deletion(cli.terminal, f"the schedule {name!r}", yes):

@@ -24,16 +24,18 @@ _SHUTDOWN_SECONDS = 5
 def serve(
     ctx: Context,
     app: AppArgument,
-    host: Annotated[str, Option(metavar="ADDRESS", help="To listen on.")] = "127.0.0.1",
+    host: Annotated[str, Option(metavar="ADDRESS", help="The address to listen on.")] = "127.0.0.1",
     port: Annotated[int, Option(min=0, max=65535, metavar="N", help="0 takes any free one.")] = 8321,
     allowed_host: Annotated[
-        list[str] | None, Option(metavar="NAME", help="A name that it answers to.")
+        list[str] | None,
+        Option(metavar="NAME", help="A host name to accept, besides localhost. Repeat it for more."),
     ] = None,
     cors_origin: Annotated[
         list[str] | None, Option(metavar="URL", help="A site whose pages may call it.")
     ] = None,
     client_may_set: Annotated[
-        list[str] | None, Option(metavar="FIELD", help="Such as metadata or limits.")
+        list[str] | None,
+        Option(metavar="FIELD", help="A request field that clients may set, such as metadata or limits."),
     ] = None,
     concurrency: Annotated[
         int, Option(min=1, metavar="N", help="Threads that the worker runs at once.")

@@ -30,7 +30,10 @@ def usage(
     store: Store = None,
     as_json: AsJson = False,
 ) -> int:
-    """Add up the tokens and cost of model calls, also those of deleted threads."""
+    """Add up the tokens and cost of model calls, also those of deleted threads.
+
+    The --json document has total and rows. Each row has usage, and the fields that it was grouped by.
+    """
     cli = Invocation(ctx, store, as_json)
     fields: list[Any] = [] if group_by is None else list(dict.fromkeys(map(str.strip, group_by.split(","))))
 

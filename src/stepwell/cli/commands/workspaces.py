@@ -32,7 +32,11 @@ def files(
     store: Store = None,
     as_json: AsJson = False,
 ) -> int:
-    """List the files of a thread's workspace, or print or save one."""
+    """List the files of a thread's workspace, or print or save one.
+
+    A pipe or a file gets the exact bytes. The --json document has thread and files, each with path, size and
+    change. For one file it has path, size, and one of text, base64 and output.
+    """
     cli, target = Invocation(ctx, store, as_json), Path(output).expanduser()
     if output != "-":
         local_files.check_target(target, cli.location.path)
@@ -118,7 +122,11 @@ def diff(
     store: Store = None,
     as_json: AsJson = False,
 ) -> int:
-    """Print what a thread has changed in its workspace, as a patch."""
+    """Print what a thread has changed in its workspace, as a patch.
+
+    A pipe or a file gets the exact bytes, with binary files, so `stepwell diff THREAD | git apply` works. The
+    --json document has thread, diff and changes, which maps each path to added, changed or deleted.
+    """
     cli = Invocation(ctx, store, as_json)
     terminal = cli.terminal
 
@@ -152,7 +160,11 @@ def apply(
     store: Store = None,
     as_json: AsJson = False,
 ) -> int:
-    """Write a thread's changes into a folder, unless that has newer work."""
+    """Write a thread's changes into a folder, unless that has newer work.
+
+    If the folder has newer work at any changed path, it names those paths, writes nothing and exits 1. The
+    --json document has thread, folder and applied. After a conflict, the error has paths.
+    """
     from stepwell.workspace import ApplyConflict
 
     cli, target = Invocation(ctx, store, as_json), local_files.folder(folder)
@@ -193,7 +205,11 @@ def rewind(
     store: Store = None,
     as_json: AsJson = False,
 ) -> int:
-    """Start a thread with the conversation and files of an earlier point, and print its id."""
+    """Start a thread with the conversation and files of an earlier point, and print its id.
+
+    The old thread stays. The --json document has thread, source and at. With --list it has thread and
+    messages, each with back, text, sent_at, source and at.
+    """
     if (back is not None) + (at is not None) + only_list > 1 or (only_list and new_thread is not None):
         raise UsageError("Give only one of --back, --at and --list. --list makes no new thread.")
     cli = Invocation(ctx, store, as_json)
