@@ -69,7 +69,7 @@ class Capability:
     rules: Sequence[Rule] = ()
     stream_rules: Sequence[StreamRule] = ()
     inherit: Inherit = "tool_hooks"
-    """What the agents below get of it. Its `rules` hold for them in any case."""
+    """Which parts of it the agent's sub-agents get. Its `rules` always hold for them."""
     timeout: float = 60
     """How many seconds one call of a hook may take."""
     _files: Any = None
@@ -137,7 +137,7 @@ class Capability:
         return None
 
     def on_answer(self, ctx: Context[Any], answer: Any) -> Returns[str | Ask | Rewrite]:
-        """Gets the answer before it stands. It may return an objection, and the model then tries again."""
+        """Gets the answer before it is accepted. If it returns an objection, the model tries again."""
         return None
 
 
@@ -146,4 +146,4 @@ class Toolset(Capability, ABC):
 
     @abstractmethod
     async def tools(self) -> Sequence[Callable[..., Any]]:
-        """Is asked each time that a run starts or resumes, on that run's event loop."""
+        """Return the tools. This is called whenever a run starts or resumes, on that run's event loop."""

@@ -67,15 +67,21 @@ class _Cancelled:
 
 @dataclass(kw_only=True)
 class Context(Generic[Deps]):
-    """Every field has a default, so a test can call a tool with `Context(deps=...)`."""
+    """What a tool, rule or hook knows about its run. A tool gets it by a parameter of this type.
+
+    Every field has a default, so a test can call a tool with `Context(deps=...)`.
+    """
 
     deps: Deps = None  # type: ignore[assignment]
+    """What the agent's `deps` function returned."""
     thread: str = ""
     run_id: str = ""
     tool: str = ""
+    """The name of the tool that is being called."""
     idempotency_key: str = ""
     """The same for every attempt at one call, and never the same for two calls or two threads."""
     attempt: int = 1
+    """Which attempt at this call it is, from 1."""
     answers: tuple[Json, ...] = ()
     """The answers to this call's questions, oldest first."""
     memo: Json = None
@@ -111,6 +117,7 @@ class Context(Generic[Deps]):
     # These two are copies, made on first use, so that no tool can change the kernel's state.
     @cached_property
     def metadata(self) -> dict[str, Json]:
+        """A copy of the request's metadata."""
         return deepcopy(dict(self._request.metadata))
 
     @cached_property
@@ -125,42 +132,52 @@ class Context(Generic[Deps]):
 
     @property
     def agent(self) -> str:
+        """The name of the agent that is running."""
         return self._request.agent_id or ""
 
     @property
     def owner(self) -> str | None:
+        """The thread's owner, if it has one."""
         return self._request.owner
 
     @property
     def origin(self) -> Origin:
+        """The request's `origin`: whether a user, another agent or Stepwell itself sent it."""
         return self._request.origin
 
     @property
     def run_mode(self) -> RunMode:
+        """The request's `run_mode`, such as `foreground` or `scheduled`."""
         return self._request.run_mode
 
     @property
     def adapter(self) -> str:
+        """The request's `adapter`, which names the protocol that it came by."""
         return self._request.adapter
 
     @property
     def parent_run_id(self) -> str | None:
+        """The run that started this one, if any."""
         return self._request.parent_run_id
 
     @property
     def parent_thread_id(self) -> str | None:
+        """The thread of the run that started this one, if any."""
         return self._request.parent_thread_id
 
     @property
     def dispatch_id(self) -> str | None:
+        """The request's `dispatch_id`, for tracing."""
         return self._request.dispatch_id
 
     @property
     def session_id(self) -> str | None:
+        """The request's `session_id`, for tracing."""
         return self._request.session_id
 
     @property
     def transport_request_id(self) -> str | None:
+        """The request's `transport_request_id`, for tracing."""
         return self._request.transport_request_id
 
     def path(self, name: str) -> Path:

@@ -21,7 +21,10 @@ Folder = Word | Callable[[Context[Any]], Word]
 
 @dataclass(frozen=True)
 class Verifier:
-    """Made with `function`, `command`, `model` or `person`. After a crash it may be asked again."""
+    """Checks a milestone. Make one with `function`, `command`, `model` or `person`.
+
+    After a crash it may be asked again.
+    """
 
     kind: config.Verifier
     check: Callable[..., Any] | None = None
@@ -32,7 +35,7 @@ class Verifier:
 
     @classmethod
     def function(cls, check: Callable[..., Any], *, timeout: float = 60) -> "Verifier":
-        """`check(ctx, answer)` returns True to pass. Text is the reason of a failure."""
+        """Verify with `check(ctx, answer)`, which returns True to pass, or a text that says why not."""
         if not takes(check, 2):
             raise UsageError(f"A verifier must take `(ctx, answer)`, and {check!r} does not.")
         return cls("function", check, timeout_seconds=_seconds(timeout))
@@ -41,7 +44,9 @@ class Verifier:
     def command(
         cls, arguments: Sequence[Word], *, timeout: float = 600, cwd: Folder | None = None
     ) -> "Verifier":
-        """It passes with exit status 0. No shell reads the arguments. `cwd` may be a function of `ctx`.
+        """Verify with a program, which passes by exiting 0. No shell reads the arguments.
+
+        `cwd` may be a function of the context.
 
         It runs on the host, unconfined, and does not see a `Workspace`. A timeout or a cancel kills its
         process group. If Stepwell itself is killed, the command runs on to its end.

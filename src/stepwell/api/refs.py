@@ -18,7 +18,10 @@ _MARKED = re.compile(f"{_OPEN}([0-9]+) ([^{_CLOSE}]*){_CLOSE}")
 
 
 class Ref(Generic[T_co]):
-    """Pass it as an input, put it in an f-string, or take a part: `order["id"]`, `order.id`, `items[0]`."""
+    """Stands for the result that a workflow's node will have.
+
+    Pass it as an input, put it in an f-string, or take a part of it: `order["id"]`, `order.id`, `items[0]`.
+    """
 
     def __init__(self, graph: object, name: str) -> None:
         self._graph, self._name = graph, name

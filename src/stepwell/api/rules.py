@@ -24,7 +24,7 @@ class Predicate(NamedTuple):
 
 @dataclass(frozen=True)
 class Rule:
-    """A rule is made with `allow`, `ask` or `deny`.
+    """Allows, asks about or denies tool calls. Make one with `allow`, `ask` or `deny`.
 
     Each takes a pattern of tool names (`*` and `?`), a function, or both. `when(ctx, arguments)` gets the
     validated arguments by name, and `ctx.tool` is the tool's name.
@@ -63,7 +63,9 @@ class Rule:
         who: Collection[str] | None = None,
         exclude_requester: bool = False,
     ) -> "Rule":
-        """
+        """Makes the calls that it matches wait for a person's approval.
+
+
         Args:
             approvers: How many people must approve, each with a `by` of their own.
             who: The `by`s that count. The default is anyone.
@@ -76,6 +78,7 @@ class Rule:
 
     @classmethod
     def deny(cls, tools: str | When = "*", *, when: When | None = None, reason: str = "") -> "Rule":
+        """Refuses the calls that it matches. The model is told the `reason`."""
         return cls._make("deny", tools, when, reason or "A rule forbids it.")
 
     @classmethod

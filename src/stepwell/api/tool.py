@@ -73,7 +73,7 @@ class Callee(Protocol):
 
 
 class Tool(Generic[P, R]):
-    """Made by `@tool`. It can still be called as the plain function.
+    """A function that has been declared with `@tool`. It can still be called directly.
 
     If the function wraps another tool, that tool's options hold unless they are given again.
     """
@@ -173,6 +173,7 @@ class Tool(Generic[P, R]):
 
     @cached_property
     def rules(self) -> tuple[Rule, ...]:
+        """The `ask` rules that come from its `requires_approval`, and from gated tools that it calls."""
         own = Rule("ask", self.name, self._when, f"{self.name} requires approval.", from_tool=True)
         if self._is_gated and not self._when:
             return (own,)

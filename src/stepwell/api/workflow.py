@@ -100,7 +100,7 @@ class WorkflowSpec(AgentSpec[OutputT]):
         self._tools = cast("dict[str, Tool[..., Any]]", self.tools)
 
     def agent(self, agent: AgentSpec[T], goal: object, **options: Unpack[NodeOptions]) -> Ref[T]:
-        """`goal` is text, or a value of the agent's `input_type`."""
+        """Add a node that runs an agent. `goal` is text, or a value of the agent's `input_type`."""
         step = self._step(agent, goal)
         return self._add("agent", step.target, options, target=step.target, input=step.input)
 
@@ -120,6 +120,7 @@ class WorkflowSpec(AgentSpec[OutputT]):
         self, tool: str, inputs: Inputs | Ref[Any] = ..., **options: Unpack[NodeOptions]
     ) -> Ref[Any]: ...
     def tool(self, tool: Any, inputs: object = None, **options: Unpack[NodeOptions]) -> Ref[Any]:
+        """Add a node that calls a tool. `inputs` gives its arguments, and may hold `Ref`s."""
         step = self._step(tool, inputs)
         return self._add("tool", step.target, options, target=step.target, input=step.input)
 
@@ -134,7 +135,10 @@ class WorkflowSpec(AgentSpec[OutputT]):
     def reduce(
         self, function: Callable[..., Any], inputs: Inputs, **options: Unpack[NodeOptions]
     ) -> Ref[Any]:
-        """The function must have no effects: it may be called again after a crash or a retry."""
+        """Add a node that combines results with a plain function.
+
+        The function must have no effects, since it may be called again after a crash or a retry.
+        """
         made: object
         if is_tool(function) or not callable(function):
             made = function
@@ -169,7 +173,10 @@ class WorkflowSpec(AgentSpec[OutputT]):
     def map(
         self, items: Items, target: Target, input: Maker = None, **options: Unpack[NodeOptions]
     ) -> Ref[list[Any]]:
-        """Its result lists those of the items that completed, and `["outcomes"]` tells how each one ended.
+        """Add a node that runs the target once for each item.
+
+        Its result lists the results of the items that completed, and `["outcomes"]` tells how each item
+        ended.
 
         `input` makes the target's input from an item. By default that is the item itself.
         """
@@ -184,7 +191,10 @@ class WorkflowSpec(AgentSpec[OutputT]):
         default: tuple[Target, object] | None = None,
         **options: Unpack[NodeOptions],
     ) -> Ref[Any]:
-        """Run the one case, a target and its input, that `value` names. With none, the node is skipped."""
+        """Add a node that runs the case which `value` names. A case is a target and its input.
+
+        If no case matches and there is no `default`, the node is skipped.
+        """
         pairs = [*cases.values(), *([default] if default else [])] if isinstance(cases, Mapping) else [None]
         if not all(isinstance(pair, tuple) and len(pair) == 2 for pair in pairs):
             raise UsageError("Give a branch's cases as `{value: (agent_or_tool, its_input)}`.")
@@ -205,7 +215,9 @@ class WorkflowSpec(AgentSpec[OutputT]):
         until: Callable[[Ref[Any]], Ref[Any]] | None = None,
         **options: Unpack[NodeOptions],
     ) -> Ref[Any]:
-        """Run the target on its own last result, at first `start`, until a part of that result is true.
+        """Add a node that runs the target on its own last result, until a part of that result is true.
+
+        The first round gets `start`.
 
         `until` picks that part, as in `lambda last: last["is_done"]`. It must not be text. If it is still not
         true after `times` rounds, the node fails. The node's result is that of the last round.
@@ -232,7 +244,9 @@ class WorkflowSpec(AgentSpec[OutputT]):
         judge: Target,
         **options: Unpack[NodeOptions],
     ) -> Ref[Any]:
-        """The judge is an agent, or a tool that takes `candidates` and returns the index of the best.
+        """Add a node that runs the target several times, and has a judge pick the best result.
+
+        The judge is an agent, or a tool that takes `candidates` and returns the index of the best.
 
         The node's result is the chosen candidate's, and only that candidate's workspace changes are kept. An
         agent whose choice is unclear is asked twice more, and then the node fails.
@@ -243,11 +257,11 @@ class WorkflowSpec(AgentSpec[OutputT]):
         )
 
     def ask(self, question: object, **options: Unpack[NodeOptions]) -> Ref[Any]:
-        """Wait on a pending question. Its result is the value of the `Answer`."""
+        """Add a node that asks a person a question. Its result is the value of the `Answer`."""
         return self._add("ask", "ask", options, input=template(question, self.graph))
 
     def event(self, event: str, *, timeout: float | None = None, **options: Unpack[NodeOptions]) -> Ref[Any]:
-        """Wait for `runtime.signal(thread, event, value)`. Its result is the value.
+        """Add a node that waits for `runtime.signal(thread, event, value)`. Its result is the value.
 
         The signal goes to the thread that runs the workflow, which a tool node knows as
         `ctx.parent_thread_id`. It may come before the node waits, and is used once. After `timeout` seconds
@@ -257,7 +271,10 @@ class WorkflowSpec(AgentSpec[OutputT]):
         return self._add("event", event, options, target=event, timeout_seconds=timeout)
 
     def returns(self, result: object) -> None:
-        """A `Ref`, or any JSON that holds some. By default it is the last node's result."""
+        """Set the workflow's result to a `Ref`, or to JSON that holds some.
+
+        The default is the last node's result.
+        """
         made = template(result, self.graph)
         known = {INPUT, *(node.id for node in self.graph.nodes)}
         if foreign := [name for name in bindings.names(made) if bindings.head(name) not in known]:

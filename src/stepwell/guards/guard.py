@@ -30,14 +30,17 @@ _WORDS = {
 
 @dataclass(frozen=True)
 class Refuse:
-    """An input or an answer ends the run. A call is not made, and a result is withheld."""
+    """A guard's verdict that blocks what it checked.
+
+    A refused input or answer ends the run. A refused call is not made, and a refused result is withheld.
+    """
 
     reason: str
 
 
 @dataclass(frozen=True)
 class TryAgain:
-    """The model is told this reason, and may answer or call again. An input is refused."""
+    """A guard's verdict that tells the model this reason, and lets it try again. An input is refused."""
 
     reason: str
 

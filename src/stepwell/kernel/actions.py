@@ -26,3 +26,4 @@ Action = (
     | SpoolLargeResult
     | SettleFiles
 )
+"""Any action that the kernel can ask for."""

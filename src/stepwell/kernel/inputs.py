@@ -25,3 +25,4 @@ Input = (
     | FilesSettled
     | CallRefused
 )
+"""Anything that can be fed to the kernel."""

@@ -119,7 +119,10 @@ class Kernel:
         return status.of(self.state, self.now, self._scope.features)
 
     def feed(self, event: Input) -> Reaction:
-        """Raises `IllegalInput`, with nothing changed, for an input that the thread cannot take now."""
+        """Take one input, and return the records to commit and the actions to perform.
+
+        Raises `IllegalInput`, with nothing changed, for an input that the thread cannot take now.
+        """
         scope, state = self._scope, self.state
         records: list[Any] = []
         actions: list[Any] = []

@@ -39,3 +39,4 @@ Record = (
     | WorkflowRecord
     | WorkspaceRecord
 )
+"""Any record that a journal can hold."""

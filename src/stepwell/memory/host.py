@@ -69,6 +69,7 @@ class ScopeMemory:
         return memory
 
     async def get(self, name: str) -> Memory | None:
+        """Return the record with this name, or None."""
         check_id("A memory's name", name)
         return await self._open_store().memory(self.scope, name)
 

@@ -20,7 +20,9 @@ class ModelError(StepwellError):
 
 @runtime_checkable
 class Model(Protocol):
-    """A model may also have any of these:
+    """What a model of your own must have: a `name` and a `respond` method.
+
+    It may also have any of these:
 
     - `supports_output(schema) -> bool`, if it can be held to a JSON Schema.
     - `supports_provider_tool(tool) -> bool`, if its provider runs tools of its own.

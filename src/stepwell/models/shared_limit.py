@@ -47,9 +47,11 @@ class Limited:
 
     @property
     def name(self) -> str:
+        """The name of the model that it wraps."""
         return self._model.name
 
     async def respond(self, request: ModelRequest, on_delta: OnDelta, /) -> ModelReply:
+        """Wait for a free place, then call the model that it wraps."""
         slowdowns = await self._gate.enter(request.background)
         try:
             reply = await self._model.respond(request, on_delta)

@@ -38,12 +38,16 @@ _shared: dict[tuple[int, int, object], _Shared] = {}
 
 
 class Agent(AgentSpec[OutputT]):
+    """A model with its instructions, tools and rules. Run it with `run`, `run_sync` or `stream`."""
+
     async def run(
         self, input: RunInput = None, *, store: Location = None, **options: Unpack[RunOptions]
     ) -> RunResult[OutputT]:
         """Start or resume a run, and return when it ends or waits.
 
         With only `thread`, this continues whatever is unfinished there, or returns the last result.
+
+        `thread` is the thread's id. The other options are the fields of a `RunRequest`.
         """
         async with self._runtime(store) as runtime:
             return await runtime.run(input, agent=self._addressee, **options)
@@ -51,7 +55,7 @@ class Agent(AgentSpec[OutputT]):
     def run_sync(
         self, input: RunInput = None, *, store: Location = None, **options: Unpack[RunOptions]
     ) -> RunResult[OutputT]:
-        """`run`, for code that is not async. It also works where an event loop is running."""
+        """Like `run`, for code that is not async. It also works where an event loop is running."""
         return background.run(self.run(input, store=store, **options))
 
     async def stream(
@@ -62,7 +66,7 @@ class Agent(AgentSpec[OutputT]):
         children: bool = False,
         **options: Unpack[RunOptions],
     ) -> AsyncGenerator[Event, None]:
-        """`run` as events, ending with the result."""
+        """Like `run`, but yields events and then the result."""
         last: list[Event] = []
         async with (
             self._runtime(store) as runtime,

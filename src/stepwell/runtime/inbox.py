@@ -24,6 +24,8 @@ class InboxReceiver:
 
 
 class InboxSender:
+    """Sends notices to a run's thread. It comes from `open_inbox`."""
+
     def __init__(self, receiver: InboxReceiver) -> None:
         self._receiver = receiver
 
@@ -64,6 +66,10 @@ class InboxSender:
 
 
 def open_inbox() -> tuple[InboxSender, InboxReceiver]:
-    """Keep the sender, and pass the receiver as `run_inbox`."""
+    """Make a sender and a receiver, so that background work can send notices to a run.
+
+    Keep the sender, and pass the receiver as `run_inbox`. The sender works from when the request is sent
+    until the thread is deleted, even after the runtime has closed.
+    """
     receiver = InboxReceiver()
     return InboxSender(receiver), receiver

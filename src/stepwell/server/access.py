@@ -73,7 +73,9 @@ OWNERS_MAY: tuple[Right, ...] = (
 
 @dataclass(frozen=True)
 class Principal:
-    """
+    """Who is calling the server. `authenticate` returns one.
+
+
     Args:
         id: The owner of the threads that it starts, and the `by` of its decisions.
         metadata: Goes into each of its runs, over any that the client sends.

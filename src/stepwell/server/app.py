@@ -36,7 +36,9 @@ _CONSOLE = Path(__file__).with_name("console")
 
 
 class Server:
-    """Run it with any ASGI server, or mount it and give its `lifespan` to the app around it.
+    """An ASGI app that serves agents over HTTP, with the console and a worker.
+
+    Run it with any ASGI server, or mount it and give its `lifespan` to the app around it.
 
     Args:
         token: Whoever sends it may do anything. By default STEPWELL_TOKEN.
@@ -90,11 +92,12 @@ class Server:
         await self._app(scope, receive, send)
 
     def thread_id(self, owner: str, chosen: str) -> str:
-        """What `runtime` calls the thread that this principal named `chosen`, if that was not redacted."""
+        """The id in the store of the thread that this owner named `chosen`, unless that name was redacted."""
         return stored_id(owner, chosen)
 
     @asynccontextmanager
     async def lifespan(self, app: object = None) -> AsyncIterator[None]:
+        """Open the store and run the worker. If you mount the server, use this as your app's lifespan."""
         async with self._metrics.counting(), self.runtime:
             await self.runtime.prepare_store()  # A store that cannot be made or upgraded stops the start.
             work = self.runtime.work(concurrency=self._concurrency, retention=self._retention)

@@ -40,6 +40,8 @@ class CrashOptions(RunOptions, total=False):
 
 @dataclass(frozen=True)
 class CrashReport:
+    """What a `crash_test` that passed has tried."""
+
     results: Mapping[str, RunResult]
     """What `check` was given in each trial, by the name of its boundary."""
 

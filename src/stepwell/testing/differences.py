@@ -72,6 +72,8 @@ class Difference:
 
 @dataclass(frozen=True)
 class ReplayReport:
+    """What `replay` found."""
+
     differences: tuple[Difference, ...]
     steps: int
     """How many recorded model turns were replayed."""

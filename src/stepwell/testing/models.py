@@ -49,7 +49,7 @@ def _stream(reply: ModelReply, on_delta: OnDelta) -> ModelReply:
 
 class _TakesAnyProviderTool:
     def supports_provider_tool(self, tool: ProviderTool) -> bool:
-        """So that an agent which has one can be tested. Nothing is run, unless a reply holds its blocks."""
+        """Always true, so that an agent with a provider tool can be tested. The tool is not run."""
         return True
 
 
@@ -69,6 +69,7 @@ class ScriptedModel(_TakesAnyProviderTool):
         self._latency_seconds = latency
 
     async def respond(self, request: ModelRequest, on_delta: OnDelta) -> ModelReply:
+        """Give the scripted reply for this turn."""
         if request.purpose == "summary":
             return ModelReply(Message.assistant(f"A scripted summary of {request.turn} model turns."))
         if request.turn >= len(self._replies):
@@ -90,5 +91,6 @@ class FunctionModel(_TakesAnyProviderTool):
         self._function, self.name = function, name
 
     async def respond(self, request: ModelRequest, on_delta: OnDelta) -> ModelReply:
+        """Give the reply that the function returns."""
         reply = self._function(request)
         return _stream(_as_reply(await reply if inspect.isawaitable(reply) else reply), on_delta)

@@ -23,14 +23,19 @@ class Bounds:
     """
 
     seconds: float = 300
+    """How long one command may run."""
     memory_bytes: int = 4_000_000_000
+    """The memory of one command."""
     processes: int = 256
+    """The processes of one command."""
     output_bytes: int = 10_000_000
-    """These four hold for each command."""
+    """The output of one command."""
     file_bytes: int = 1_000_000_000
+    """The size of one versioned file."""
     tree_bytes: int = 2_000_000_000
+    """The size of all versioned files together."""
     paths: int = 200_000
-    """These three hold for the files that are versioned."""
+    """How many files and folders may be versioned."""
     disk_bytes: int = 10_000_000_000
     """All that a running command may have on the disk, with its `/tmp` and the folders that can be
     rebuilt."""
@@ -42,10 +47,12 @@ class Bounds:
                 raise UsageError(f"Bounds({name}={value!r}) is not a positive {kind}. Give one, or omit it.")
 
     def check_file(self, path: str, size: int) -> None:
+        """Raise `OverLimit` if a file of this size is too large."""
         if size > self.file_bytes:
             raise OverLimit(f"The file {path!r} is over the limit of {self.file_bytes:,} bytes.")
 
     def check_tree(self, paths: int, size: int) -> None:
+        """Raise `OverLimit` if a workspace with this many paths, or of this size, is too large."""
         if paths > self.paths:
             raise OverLimit(f"The workspace is over its limit of {self.paths:,} files and folders.")
         if size > self.tree_bytes:

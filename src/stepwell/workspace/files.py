@@ -16,7 +16,7 @@ from stepwell.workspace.versions.trees import Entries, Entry
 
 
 class Files:
-    """Get one from `runtime.files`, and use it while that runtime is open. It never changes."""
+    """A thread's files at one moment, from `runtime.files`. Use it while that runtime is open."""
 
     def __init__(self, repository: Repository, versions: Versions, source: Entries, entries: Entries) -> None:
         self._repository, self._versions, self._source, self._entries = repository, versions, source, entries
@@ -56,10 +56,11 @@ class Files:
         return trees.decoded(entry.data) if entry and entry.kind == "link" else None
 
     def size(self, path: str) -> int:
+        """A file's length in bytes."""
         return self._file(path).size
 
     async def read(self, path: str) -> bytes:
-        """A link is followed, as long as it stays in the workspace."""
+        """Return a file's bytes. A link is followed, as long as it stays in the workspace."""
         return await self._repository.read(self._file(path))
 
     def stream(self, path: str) -> AsyncIterator[bytes]:

@@ -11,7 +11,10 @@ from stepwell.kernel.format.values import Json, Tagged, Value
 
 
 class LoadAgent(Tagged, frozen=True, tag="load_agent"):
-    """Answer with `AgentLoaded` or `AgentFailed`. A driver that lacks the agent lets the thread go."""
+    """Turn the agent into a `Config`, and answer with `AgentLoaded` or `AgentFailed`.
+
+    A driver that lacks the agent lets the thread go.
+    """
 
     id: str
     run_id: str
@@ -21,7 +24,10 @@ class LoadAgent(Tagged, frozen=True, tag="load_agent"):
 
 
 class RequestModel(Tagged, frozen=True, tag="request_model"):
-    """Feed any `ModelStreamed` and `StreamMatched`, then `ModelReturned` or `ModelRaised`."""
+    """Make one attempt at a model call.
+
+    Feed any `ModelStreamed` and `StreamMatched`, and then `ModelReturned`, `ModelRaised` or `CallRefused`.
+    """
 
     id: str
     model: str
@@ -94,7 +100,7 @@ class StopWork(Tagged, frozen=True, tag="stop_work"):
 
 
 class RequestApproval(Tagged, frozen=True, tag="request_approval"):
-    """Publish these. Each is answered with `Decided`."""
+    """Publish these pending items. Each is answered with `Decided`."""
 
     requests: tuple[Pending, ...]
 

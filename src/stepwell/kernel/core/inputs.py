@@ -30,27 +30,37 @@ class Refuse(BaseInput, frozen=True, tag="refuse"):
 
 
 class AgentLoaded(BaseInput, frozen=True, tag="agent_loaded"):
+    """Answers `LoadAgent` with the agent's `Config`."""
+
     action_id: str
     config: Config
 
 
 class AgentFailed(BaseInput, frozen=True, tag="agent_failed"):
+    """Answers `LoadAgent` when the agent could not be loaded."""
+
     action_id: str
     error: str
 
 
 class ModelStreamed(BaseInput, frozen=True, tag="model_streamed"):
+    """The model has streamed this text."""
+
     action_id: str
     text: str
 
 
 class ModelReturned(BaseInput, frozen=True, tag="model_returned"):
+    """A model call gave a reply."""
+
     action_id: str
     reply: ModelReply
     cost: float | None = None
 
 
 class ModelRaised(BaseInput, frozen=True, tag="model_raised"):
+    """A model call failed."""
+
     action_id: str
     fault: ModelFault
     usage: Usage = Usage()
@@ -69,11 +79,15 @@ class Finding(Value, frozen=True):
 
 
 class CallsChecked(BaseInput, frozen=True, tag="calls_checked"):
+    """Answers `CheckCalls`, with a finding for each call."""
+
     action_id: str
     findings: tuple[Finding, ...]
 
 
 class Reconciled(BaseInput, frozen=True, tag="reconciled"):
+    """A tool's `reconcile` has returned."""
+
     action_id: str
     outcome: Outcome | None
     """None means that `reconcile` cannot tell."""
@@ -81,6 +95,8 @@ class Reconciled(BaseInput, frozen=True, tag="reconciled"):
 
 
 class HandlerReturned(BaseInput, frozen=True, tag="handler_returned"):
+    """Answers `CallHandler`. With an `error`, the handler failed."""
+
     action_id: str
     error: str | None = None
 

@@ -35,6 +35,7 @@ TRANSITIONS: dict[LoopState, frozenset[LoopState]] = {
     )
     for state in LoopState
 }
+"""For each loop state, the states that a run may move to from it."""
 
 
 def illegal_moves(

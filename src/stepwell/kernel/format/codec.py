@@ -41,6 +41,7 @@ def _from_builtin(kind: type, value: object) -> object:
 
 
 encode = msgspec.json.Encoder(enc_hook=_to_builtin).encode
+"""Encode a record, an input, an action or a state as JSON bytes."""
 _decoders: dict[Any, msgspec.json.Decoder[Any]] = {}
 
 
@@ -51,7 +52,7 @@ def decoder(kind: Any) -> msgspec.json.Decoder[Any]:
 
 
 def decode(data: bytes | str, kind: Any) -> Any:
-    """`kind` is a class, or a union such as `Record`, `Input` or `Action`."""
+    """Read JSON back as `kind`, which is a class, or a union such as `Record`, `Input` or `Action`."""
     try:
         return decoder(kind).decode(data)
     except msgspec.DecodeError as error:

@@ -30,7 +30,9 @@ class Limits(Value, frozen=True, kw_only=True):
     """Bounds on one run and all its children. A field left as None comes from the agent, or is a default."""
 
     steps: int | None = None
+    """How many model turns the run may take."""
     tokens: int | None = None
+    """Input and output tokens together."""
     cost: float | None = None
     """In US dollars."""
     seconds: float | None = None
@@ -38,13 +40,15 @@ class Limits(Value, frozen=True, kw_only=True):
     repeats: int | None = None
     """How often in a row a step, or a short cycle of steps, may recur with the same results."""
     parallel_calls: int | None = None
+    """How many `read` calls may run at once."""
     pending_seconds: float | None = None
     """How long an item waits for a person before it expires, as a denial."""
     nodes: int | None = None
     """How many children the whole tree may start."""
     depth: int | None = None
+    """How many levels of children there may be."""
     concurrency: int | None = None
-    """How many of them may be at work at once."""
+    """How many children may be at work at once."""
 
     def __post_init__(self) -> None:
         for name, value in asdict(self).items():
@@ -87,7 +91,7 @@ def overlay(base: V, top: Value | None) -> V:
 
 
 class ToolSpec(Value, frozen=True):
-    """The one description of a tool, whoever runs it."""
+    """A tool as the kernel knows it: its schema, its effect and how it is run."""
 
     schema: ToolSchema
     effect: Effect = "write"
@@ -172,7 +176,7 @@ class Phase(Value, frozen=True):
 
 
 class Config(Value, frozen=True, kw_only=True):
-    """What *decide* reads. It is given afresh to every kernel, so a deploy may change all of it."""
+    """An agent, as the data that the kernel decides by. It is given anew to each kernel, so it may change."""
 
     model: str
     fallback_models: tuple[str, ...] = ()

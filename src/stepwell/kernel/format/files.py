@@ -45,6 +45,8 @@ MEDIA_TYPES = {
 
 
 class Image(Tagged, frozen=True, tag="image"):
+    """A picture, in a message or in a tool's result."""
+
     url: str
     """An `https:` address, or a `data:` URL that holds the image itself."""
 
@@ -92,6 +94,7 @@ class File(Tagged, frozen=True, tag="file"):
 
     @property
     def base64(self) -> str:
+        """Its bytes, encoded as base64."""
         return b64encode(self.data).decode()
 
     @property

@@ -9,8 +9,10 @@ from stepwell.kernel.format.values import Json, Value, canonical
 
 
 class Grant(Value, frozen=True, kw_only=True):
+    """A standing approval for later calls of a tool, made by `Approve(always=True)`."""
+
     id: str
-    """That of the item on which it was given."""
+    """The id of the pending item on which it was given."""
     tool: str
     matching: dict[str, Json] = {}
     root: str | None = None

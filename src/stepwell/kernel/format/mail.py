@@ -37,6 +37,8 @@ class UnknownOutcome(Value, frozen=True):
 
 
 class Requested(BaseInput, frozen=True, tag="requested"):
+    """A request for a new run has come."""
+
     run_id: str
     request: RunRequest
     default_agent: str = ""
@@ -58,10 +60,14 @@ class Amended(BaseInput, frozen=True, tag="amended"):
 
 
 class Decided(BaseInput, frozen=True, tag="decided"):
+    """A person has decided a pending item."""
+
     decision: Decision
 
 
 class Cancel(BaseInput, frozen=True, tag="cancel"):
+    """Someone asks for a run to stop."""
+
     run_id: str
     reason: str | None = None
     by: str | None = None
@@ -91,6 +97,8 @@ class AsideEnded(BaseInput, frozen=True, tag="aside_ended"):
 
 
 class AddMessages(BaseInput, frozen=True, tag="add_messages"):
+    """History to add to the thread, with no run."""
+
     messages: tuple[Message, ...]
 
 
@@ -124,7 +132,10 @@ class Cut(Value, frozen=True):
 
 
 class Rewind(BaseInput, frozen=True, tag="rewind"):
-    """It is refused unless the thread is idle, and `last_run_id` is still its last run."""
+    """Take the latest runs out of the conversation.
+
+    It is refused unless the thread is idle, and `last_run_id` is still its last run.
+    """
 
     last_run_id: str
     cut: Cut
@@ -135,6 +146,8 @@ class Rewind(BaseInput, frozen=True, tag="rewind"):
 
 
 class FilesUploaded(BaseInput, frozen=True, tag="files_uploaded"):
+    """A client has changed the workspace by an upload."""
+
     path: str
     change: FileChange
 
@@ -198,16 +211,22 @@ class Report(Value, frozen=True):
 
 
 class ChildReported(BaseInput, frozen=True, tag="child_reported"):
+    """A child's run has ended, with this report."""
+
     report: Report
 
 
 class ChildPleaded(BaseInput, frozen=True, tag="child_pleaded"):
+    """A child asks its parent for more budget."""
+
     thread: str
     run_id: str
     plea: BudgetRequest
 
 
 class Granted(BaseInput, frozen=True, tag="granted"):
+    """The parent gives this run more budget."""
+
     run_id: str
     budget: Budget
     slots: int = 0
@@ -234,6 +253,8 @@ class Screening(Value, frozen=True):
 
 
 class ToolReturned(BaseInput, frozen=True, tag="tool_returned"):
+    """A tool call has ended, with a result or a fault."""
+
     action_id: str
     outcome: Outcome
     screening: Screening | None = None

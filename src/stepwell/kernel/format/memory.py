@@ -37,7 +37,7 @@ class Page(Value, frozen=True):
 
 
 class Memory(Value, frozen=True):
-    """`scope` and `name` are its key: writing them again replaces it."""
+    """One record of long-term memory. Writing the same `scope` and `name` again replaces it."""
 
     scope: str
     name: str
@@ -48,7 +48,7 @@ class Memory(Value, frozen=True):
     pinned: bool = False
     expires_at: float | None = None
     thread: str | None = None
-    """Where it was written. A demoted copy is deleted with that thread; any other memory stays."""
+    """The thread that wrote it. Deleting that thread deletes only the copies of its old messages."""
     untrusted: tuple[str, ...] = ()
     """The untrusted sources that its thread had read. A thread that recalls it is marked with them."""
 

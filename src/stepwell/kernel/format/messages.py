@@ -33,9 +33,11 @@ class Citation(Value, frozen=True, kw_only=True):
 
 
 class Text(Tagged, frozen=True, tag="text"):
+    """The text part of a message."""
+
     text: str
     notice: bool = False
-    """Whether Stepwell wrote this for the model. The words cannot tell, since anyone can type a notice."""
+    """True if Stepwell wrote this for the model. Trust this flag and not the words, which anyone can type."""
     citations: tuple[Citation, ...] = ()
 
 
@@ -52,6 +54,7 @@ class ProviderBlock(Tagged, frozen=True, tag="provider_block"):
     opaque: Json = None
 
     def as_text(self) -> str:
+        """The text that stands for it when it is sent to another provider."""
         return f"[The provider's tool {self.tool}: {self.text}]\n"
 
 
@@ -77,13 +80,15 @@ class ToolCall(Tagged, frozen=True, tag="tool_call"):
 
 
 class ToolResult(Tagged, frozen=True, tag="tool_result"):
+    """The result of a tool call, as a part of the user turn that follows the call."""
+
     call_id: str
     text: str
     images: tuple[Attachment, ...] = ()
     """Its images and files. A model is sent a `File` only if its `accepts` method takes that file."""
     is_error: bool = False
     loaded: tuple[str, ...] = ()
-    """The names of the tools that this result, which is of a search for tools, has made available."""
+    """After a search for tools, the names of those that it made available."""
 
 
 Part = Text | Image | File | Reasoning | ProviderBlock | ToolCall | ToolResult
@@ -94,7 +99,7 @@ def _as_parts(parts: tuple[str | Part, ...]) -> tuple[Part, ...]:
 
 
 class Message(Value, frozen=True):
-    """One side's turn. Tool results open the user turn that follows their calls."""
+    """One turn of the user or the assistant. Tool results come first in the user turn after their calls."""
 
     role: Literal["user", "assistant"]
     parts: tuple[Part, ...]
@@ -103,28 +108,34 @@ class Message(Value, frozen=True):
 
     @classmethod
     def user(cls, *parts: str | Part, id: str | None = None) -> "Message":
+        """A user's turn, from texts, images, files or `ToolResult`s."""
         return cls("user", _as_parts(parts), id)
 
     @classmethod
     def assistant(cls, *parts: str | Part, id: str | None = None) -> "Message":
+        """An assistant's turn, from texts or `ToolCall`s."""
         return cls("assistant", _as_parts(parts), id)
 
     @property
     def text(self) -> str:
+        """Its text parts, joined."""
         # A model's text comes in pieces of one answer; a user turn may hold several messages.
         separator = "" if self.role == "assistant" else "\n\n"
         return separator.join([part.text for part in self.parts if isinstance(part, Text)])
 
     @property
     def calls(self) -> list[ToolCall]:
+        """Its tool calls."""
         return [part for part in self.parts if isinstance(part, ToolCall)]
 
     @property
     def results(self) -> list[ToolResult]:
+        """Its tool results."""
         return [part for part in self.parts if isinstance(part, ToolResult)]
 
     @property
     def citations(self) -> list[Citation]:
+        """The sources that the provider gave for its text."""
         return [each for part in self.parts if isinstance(part, Text) for each in part.citations]
 
 
@@ -176,7 +187,7 @@ def with_calls_renamed(message: Message, names: Mapping[str, str]) -> Message:
 
 
 class Transcript(Sequence[Message]):
-    """An unchanging view of a list of turns, made without copying it.
+    """A read-only sequence of a conversation's turns, made without copying them.
 
     The list may grow and its last turn may be replaced; earlier turns stay the same objects.
     """

@@ -23,6 +23,12 @@ def name_for_model(name: str) -> str:
 
 
 class ToolSchema(Value, frozen=True):
+    """A tool as a model sees it. In `frontend_tools`, it declares a tool that the client runs.
+
+    A frontend tool's name may be any printable text of up to 200 characters, but not that of one of the
+    agent's tools. If providers would refuse the name, the model is shown an alias.
+    """
+
     name: str
     description: str = ""
     parameters: dict[str, Json] = {}
@@ -54,7 +60,7 @@ class ProviderTool(Value, frozen=True):
 
 
 class ModelSettings(Value, frozen=True, kw_only=True):
-    """A setting left as None is not sent, so the provider's default holds."""
+    """How the model is called. A setting left as None is not sent, so the provider's default holds."""
 
     temperature: float | None = None
     max_tokens: int | None = None
@@ -89,6 +95,8 @@ class ModelSettings(Value, frozen=True, kw_only=True):
 
 
 class ModelRequest(Value, frozen=True):
+    """Everything that a model is given for one call."""
+
     system: str
     messages: Transcript
     """User and assistant turns in strict alternation. The last is the user's, unless the model paused."""
@@ -126,6 +134,8 @@ class Delta(Value, frozen=True):
 
 
 class Usage(Value, frozen=True):
+    """The tokens and the cost of one or more model calls."""
+
     input_tokens: int = 0
     """Includes `cached_tokens` and `cache_write_tokens`."""
     output_tokens: int = 0
@@ -138,6 +148,7 @@ class Usage(Value, frozen=True):
 
     @property
     def total_tokens(self) -> int:
+        """Input and output tokens together."""
         return self.input_tokens + self.output_tokens
 
     def __add__(self, other: "Usage") -> "Usage":
@@ -159,6 +170,8 @@ Finish = Literal["complete", "truncated", "refused", "paused"]
 
 
 class ModelReply(Value, frozen=True):
+    """What a model returns for one request."""
+
     message: Message
     usage: Usage | None = None
     """None if the server reported none. The kernel then estimates it."""

@@ -59,9 +59,9 @@ class Pending(Value, frozen=True, kw_only=True):
     asked_by: Literal["rule", "tool", "hook"] = "rule"
     """For an approval: whether a rule asks, or the tool itself, or a hook such as a guard."""
     about: Checked | None = None
-    """What a hook asks about, if that is not a call."""
+    """What a hook is asking about, when that is not a tool call."""
     quorums: tuple[Quorum, ...] = ()
-    """It stays open until `votes` meet each of these."""
+    """Who must approve, and how many. The item stays open until `votes` satisfy each of these."""
     votes: tuple[str, ...] = ()
     """Who has approved it so far."""
     untrusted: tuple[str, ...] = ()
@@ -80,6 +80,7 @@ class Pending(Value, frozen=True, kw_only=True):
 
     @property
     def subject(self) -> str:
+        """What the item is about, in a few words, such as the tool's name."""
         if self.about:
             return {"input": "the input", "result": "a tool's result", "answer": "the answer"}[self.about]
         return self.tool or ("a reply" if self.phase is None else f"the milestone {self.phase}")

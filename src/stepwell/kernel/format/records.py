@@ -37,11 +37,15 @@ class AnswerVerdict(BaseRecord, frozen=True):
 
 
 class ThreadCreated(BaseRecord, frozen=True, tag="thread_created"):
+    """The first record of a thread."""
+
     thread: str
     nonce: str
 
 
 class MessagesAdded(BaseRecord, frozen=True, tag="messages_added"):
+    """History was added to the thread, with no run."""
+
     messages: tuple[Message, ...]
     ids: tuple[str, ...] = ()
 
@@ -56,12 +60,14 @@ class Noted(BaseRecord, frozen=True, tag="noted"):
 
 
 class Refused(BaseRecord, frozen=True, tag="refused"):
+    """An item of mail was not taken, for this reason."""
+
     item: MailItem
     reason: str
 
 
 class HandlerRan(BaseRecord, frozen=True, tag="handler_ran"):
-    """With an `error` and no `retry_at`, delivery was given up."""
+    """A handler was called. With an `error` and no `retry_at`, delivery was given up."""
 
     delivery_id: str
     error: str | None = None
@@ -69,6 +75,8 @@ class HandlerRan(BaseRecord, frozen=True, tag="handler_ran"):
 
 
 class RequestAccepted(BaseRecord, frozen=True, tag="request_accepted"):
+    """A request was taken from the mailbox, and its run is queued."""
+
     run_id: str
     request: RunRequest
     default_agent: str = ""
@@ -85,16 +93,22 @@ class RequestJoined(BaseRecord, frozen=True, tag="request_joined"):
 
 
 class RunStarted(BaseRecord, frozen=True, tag="run_started"):
+    """A run began."""
+
     run_id: str
     agent: str
 
 
 class RunAmended(BaseRecord, frozen=True, tag="run_amended"):
+    """A later request changed the limits, metadata or other terms of an unfinished run."""
+
     run_id: str
     request: RunRequest
 
 
 class Configured(BaseRecord, frozen=True, tag="configured"):
+    """The agent's configuration was recorded for the first time, or has changed."""
+
     digest: str
     """The digest of the whole profile, and not only of the changes."""
     changes: Profile
@@ -105,6 +119,8 @@ class Moved(BaseRecord, frozen=True, tag="moved"):
 
 
 class Recovered(BaseRecord, frozen=True, tag="recovered"):
+    """Work in flight was lost, usually with its process, and the run picks up from the journal."""
+
     lost: tuple[str, ...] = ()
     """Actions that were open when the last driver went away."""
     crashed: bool = False
@@ -127,6 +143,8 @@ class TimeSpent(BaseRecord, frozen=True, tag="time_spent"):
 
 
 class RunInterrupted(BaseRecord, frozen=True, tag="run_interrupted"):
+    """The run is being stopped. It ends once its work in flight is settled."""
+
     reason: Reason
     error: str
     text: str = ""
@@ -136,6 +154,8 @@ class RunInterrupted(BaseRecord, frozen=True, tag="run_interrupted"):
 
 
 class RunEnded(BaseRecord, frozen=True, tag="run_ended"):
+    """A run ended, for this `reason`."""
+
     run_id: str
     reason: Reason
     error: str | None = None
@@ -151,6 +171,8 @@ class RunEnded(BaseRecord, frozen=True, tag="run_ended"):
 
 
 class HandedOver(BaseRecord, frozen=True, tag="handed_over"):
+    """The run was handed over to another agent."""
+
     run_id: str
     agent: str
     limits: Limits | None = None
@@ -171,6 +193,8 @@ class _OpensStep(BaseRecord, frozen=True, kw_only=True):
 
 
 class ModelRequested(_OpensStep, frozen=True, tag="model_requested"):
+    """A model call is about to be made."""
+
     attempt: int
     """Counts the thread's model calls, failed ones too."""
     model_index: int = 0
@@ -178,6 +202,8 @@ class ModelRequested(_OpensStep, frozen=True, tag="model_requested"):
 
 
 class ModelReplied(BaseRecord, frozen=True, tag="model_replied"):
+    """The model gave a reply."""
+
     attempt: int
     message: Message
     usage: Usage
@@ -188,7 +214,7 @@ class ModelReplied(BaseRecord, frozen=True, tag="model_replied"):
 
 
 class ModelFailed(BaseRecord, frozen=True, tag="model_failed"):
-    """The attempt is void: discard what it streamed. Attempt 0 is a request for a summary."""
+    """A model call failed, so discard what it streamed. Attempt 0 is a request for a summary."""
 
     attempt: int
     fault: ModelFault
@@ -206,11 +232,13 @@ class InboxRead(BaseRecord, frozen=True, tag="inbox_read"):
 
 
 class OutputAccepted(BaseRecord, frozen=True, tag="output_accepted"):
+    """A typed answer, or the result of a workflow or a tool node, was accepted."""
+
     output: Output
 
 
 class CallStarted(BaseRecord, frozen=True, tag="call_started"):
-    """The intent. It is committed before the tool is entered."""
+    """A tool is about to be called. This is committed before the tool is entered."""
 
     call_id: str
     tool: str
@@ -234,20 +262,28 @@ class CallDeferred(BaseRecord, frozen=True, tag="call_deferred"):
 
 
 class CallFaulted(BaseRecord, frozen=True, tag="call_faulted"):
+    """A call gave no result, because it raised, timed out or was cut off."""
+
     call_id: str
     fault: Fault
 
 
 class ReconcileStarted(BaseRecord, frozen=True, tag="reconcile_started"):
+    """The tool's `reconcile` is about to be asked whether a call took effect."""
+
     call_id: str
 
 
 class ReconcileFailed(BaseRecord, frozen=True, tag="reconcile_failed"):
+    """`reconcile` could not tell whether the call took effect."""
+
     call_id: str
     fault: Fault | None = None
 
 
 class CallEnded(BaseRecord, frozen=True, tag="call_ended"):
+    """A tool call has its result."""
+
     call_id: str
     tool: str
     text: str
@@ -279,6 +315,8 @@ class AttemptHeard(BaseRecord, frozen=True, tag="attempt_heard"):
 
 
 class PendingOpened(BaseRecord, frozen=True, tag="pending_opened"):
+    """An item began to wait for a person or a client."""
+
     item: Pending
     asked: tuple[str, ...] = ()
     """The reasons of the rules that asked for an approval."""
@@ -311,12 +349,16 @@ class MarkedUntrusted(BaseRecord, frozen=True, tag="marked_untrusted"):
 
 
 class PendingClosed(BaseRecord, frozen=True, tag="pending_closed"):
+    """A pending item was decided, expired or was withdrawn."""
+
     item_id: str
     how: Literal["decided", "expired", "withdrawn"]
     decision: Decision | None = None
 
 
 class StateChanged(BaseRecord, frozen=True, tag="state_changed"):
+    """A hook or a tool changed the state of capabilities."""
+
     changes: dict[str, StateChange]
     """The change to each capability's state, by the capability's name."""
 

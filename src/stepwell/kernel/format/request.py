@@ -27,36 +27,85 @@ class _Positional(Value, frozen=True):
 
 
 class RunRequest(_Positional, frozen=True, kw_only=True):
-    """Immutable: each `with_*` method returns a changed copy.
+    """A request that starts or resumes a run. It is immutable: each `with_*` method returns a changed copy.
 
-    `docs/reference/requests.md` explains every field.
+    `thread_id` is the thread to continue or create. Without it, that is the thread of `continue_run_id` or of
+    the decisions, or else a new one. `messages` is a text, a `Message` or a list of them. A request with none
+    resumes a run.
+
+    A run that is resumed takes any `metadata`, `limits`, `overrides`, `frontend_tools`, `origin`, `run_mode`,
+    `adapter` and trace ids that the request sets. A `scheduled` run never takes the mode `resume`.
+    `docs/reference/requests.md` has examples.
     """
 
     input: Json = None
+    """JSON for a workflow, or for an agent's `input_type`, against which it is checked."""
     messages_already_persisted: bool = False
+    """The thread already ends with `messages`, so they are answered and not stored again.
+
+    With no `messages`, its last user turn is answered. If it ends otherwise, the run fails as `rejected`.
+    """
     decisions: Sequence[Decision] = ()
+    """Decisions on pending items. Either all are taken or none is.
+
+    Messages beside them are a new request, whose result is the one that is returned.
+    """
     agent_id: str | None = None
+    """An agent's name. The default is the thread's latest agent, or else the runtime's first."""
     owner: str | None = None
+    """The customer that the thread belongs to. It is set when the thread is created, and never changes.
+
+    A request that names another owner raises `WrongOwner`. One that names no owner is let in.
+    """
     metadata: Mapping[str, Json] = {}
+    """JSON for this run, which tools and rules read as `ctx.metadata`."""
     limits: Limits | None = None
+    """Limits for this run. Each field that is set replaces the agent's."""
     overrides: Overrides | None = None
+    """Another model, or other settings, for this run. `fallback_models=[]` turns the agent's off."""
     frontend_tools: Sequence[ToolSchema] = ()
+    """Tools that the client runs, for this run only."""
     on_busy: OnBusy = "queue"
+    """What happens if the thread has an unfinished run. `docs/operating/workers.md` explains each."""
     start_at: float | datetime | None = None
+    """When to start: a `datetime`, which is local time if it is naive, or seconds since 1970."""
     origin: Origin = "user"
+    """Who sent it. Tools and rules read this, `run_mode` and `adapter` on the context."""
     run_mode: RunMode = "foreground"
+    """How the run came about. Runs that a schedule starts are `scheduled`."""
     adapter: str = "internal"
+    """Any name for the protocol that it came by, such as `ag_ui`."""
     parent_run_id: str | None = None
+    """A run to report to. Its thread gets this run's result, and each `ctx.tell_parent`, as a notice.
+
+    A new thread takes its parent's owner, and a parent with another owner is an error. A parent that is not
+    in this store is only recorded. The two runs share no rules or budget: use sub-agents for that.
+    """
     parent_thread_id: str | None = None
+    """A thread to report to. `parent_run_id` implies it."""
     independent: bool = False
+    """Allows a request from inside a tool. Its run is outside the rules and budget of that tool's run."""
     _lineage: Lineage | None = field(default=None, name="lineage")
     continue_run_id: str | None = None
+    """A run to go on with. Messages steer an unfinished one, and a failed one gets a successor.
+
+    A completed or cancelled run raises `UsageError`, unless the request only repeats a decision.
+    """
     retry_failed: bool = False
+    """Run a workflow's failed nodes again."""
     run_id_hint: str | None = None
+    """The id for the run. Sending the same request with it again returns the same run.
+
+    The trace ids, `start_at` and `run_inbox` may differ in a repeat. Any other change raises `UsageError`.
+    """
     dispatch_id_hint: str | None = None
+    """Serves as `run_id_hint` if there is none, and also fills in `dispatch_id`."""
     dispatch_id: str | None = None
+    """A trace id of your own. It is stored with the run, is on the context, and filters `runtime.runs`."""
     session_id: str | None = None
+    """A trace id like `dispatch_id`, for a user's session."""
     transport_request_id: str | None = None
+    """A trace id like `dispatch_id`, for the HTTP request or the queue's message."""
     _as_sent: str = field(default="", name="as_sent")
     """What a protocol needs to give its client's message back as it came. Only that protocol reads it."""
     _was_text: bool = field(default=False, name="was_text")
@@ -129,83 +178,109 @@ class RunRequest(_Positional, frozen=True, kw_only=True):
         return cast("float | None", self.start_at) or 0.0
 
     def with_messages(self, messages: Messages) -> Self:
+        """A copy with `messages` replaced."""
         return replace(self, messages=messages)
 
     def with_input(self, value: Json) -> Self:
+        """A copy with `input` replaced."""
         return replace(self, input=value)
 
     def with_messages_already_persisted(self, persisted: bool = True) -> Self:
+        """A copy with `messages_already_persisted` replaced."""
         return replace(self, messages_already_persisted=persisted)
 
     def with_decisions(self, decisions: Sequence[Decision]) -> Self:
+        """A copy with `decisions` replaced."""
         return replace(self, decisions=decisions)
 
     def with_agent_id(self, agent_id: str) -> Self:
+        """A copy with `agent_id` replaced."""
         return replace(self, agent_id=agent_id)
 
     def with_owner(self, owner: str) -> Self:
+        """A copy with `owner` replaced."""
         return replace(self, owner=owner)
 
     def with_metadata(self, metadata: Mapping[str, Json]) -> Self:
+        """A copy with `metadata` replaced."""
         return replace(self, metadata=metadata)
 
     def with_limits(self, limits: Limits) -> Self:
+        """A copy with `limits` replaced."""
         return replace(self, limits=limits)
 
     def with_overrides(self, overrides: Overrides) -> Self:
+        """A copy with `overrides` replaced."""
         return replace(self, overrides=overrides)
 
     def with_frontend_tools(self, tools: Sequence[ToolSchema]) -> Self:
+        """A copy with `frontend_tools` replaced."""
         return replace(self, frontend_tools=tools)
 
     def with_on_busy(self, on_busy: OnBusy) -> Self:
+        """A copy with `on_busy` replaced."""
         return replace(self, on_busy=on_busy)
 
     def with_start_at(self, start_at: float | datetime) -> Self:
+        """A copy with `start_at` replaced."""
         return replace(self, start_at=start_at)
 
     def with_origin(self, origin: Origin) -> Self:
+        """A copy with `origin` replaced."""
         return replace(self, origin=origin)
 
     def with_run_mode(self, run_mode: RunMode) -> Self:
+        """A copy with `run_mode` replaced."""
         return replace(self, run_mode=run_mode)
 
     def with_adapter(self, adapter: str) -> Self:
+        """A copy with `adapter` replaced."""
         return replace(self, adapter=adapter)
 
     def with_parent_run_id(self, run_id: str) -> Self:
+        """A copy with `parent_run_id` replaced."""
         return replace(self, parent_run_id=run_id)
 
     def with_parent_thread_id(self, thread_id: str) -> Self:
+        """A copy with `parent_thread_id` replaced."""
         return replace(self, parent_thread_id=thread_id)
 
     def with_independent(self, independent: bool = True) -> Self:
+        """A copy with `independent` replaced."""
         return replace(self, independent=independent)
 
     def with_retry_failed(self, retry: bool = True) -> Self:
+        """A copy with `retry_failed` replaced."""
         return replace(self, retry_failed=retry)
 
     def with_continue_run_id(self, run_id: str) -> Self:
+        """A copy with `continue_run_id` replaced."""
         return replace(self, continue_run_id=run_id)
 
     def with_run_id_hint(self, run_id: str) -> Self:
+        """A copy with `run_id_hint` replaced."""
         return replace(self, run_id_hint=run_id)
 
     def with_dispatch_id_hint(self, dispatch_id: str) -> Self:
+        """A copy with `dispatch_id_hint` replaced."""
         return replace(self, dispatch_id_hint=dispatch_id)
 
     def with_dispatch_id(self, dispatch_id: str) -> Self:
+        """A copy with `dispatch_id` replaced."""
         return replace(self, dispatch_id=dispatch_id)
 
     with_trace_dispatch_id = with_dispatch_id
 
     def with_session_id(self, session_id: str) -> Self:
+        """A copy with `session_id` replaced."""
         return replace(self, session_id=session_id)
 
     def with_transport_request_id(self, request_id: str) -> Self:
+        """A copy with `transport_request_id` replaced."""
         return replace(self, transport_request_id=request_id)
 
     def with_run_inbox(self, receiver: Any) -> Self:
+        """A copy with `run_inbox` replaced."""
         return replace(self, run_inbox=receiver)
 
 

@@ -12,6 +12,8 @@ from stepwell.kernel.format.versions import FileChange
 
 
 class ApprovalRequest(Value, frozen=True):
+    """What a running tool asks a person to approve."""
+
     reason: str
     command: str | None = None
     """The exact thing to be done, such as a shell command, for the person to read."""
@@ -22,46 +24,57 @@ class ActionResult(Tagged, frozen=True):
 
     @staticmethod
     def success(output: Json = None) -> "Success":
+        """A `Success` whose `output` the model reads."""
         return Success(output=output)
 
     @staticmethod
     def success_with(exports: Mapping[str, Json], output: Json = None) -> "Success":
+        """A `Success` that also puts `exports` in the thread's working set."""
         return Success(dict(exports), output)
 
     @staticmethod
     def success_with_one(key: str, value: Json) -> "Success":
+        """A `Success` that exports one value."""
         return Success({key: value})
 
     @staticmethod
     def need_clarification(question: str) -> "NeedClarification":
+        """Ask a person a question. The tool is then called again with `ctx.answers`."""
         return NeedClarification(question)
 
     @staticmethod
     def need_approval(reason: str, command: str | None = None) -> "NeedApproval":
+        """Ask a person for approval. If they give it, the tool is called again with `ctx.approved`."""
         return NeedApproval(ApprovalRequest(reason, command))
 
     @staticmethod
     def retryable(message: str, retry_after: float | None = None) -> "RetryableError":
+        """Say that nothing was done, and have the call retried, after `retry_after` seconds if given."""
         return RetryableError(message, retry_after)
 
     @staticmethod
     def error(message: str) -> "Error":
+        """Say that the call failed and had no effect. The model reads the message."""
         return Error(message)
 
     @property
     def is_success(self) -> bool:
+        """Whether it is a `Success`."""
         return isinstance(self, Success)
 
     @property
     def is_retryable(self) -> bool:
+        """Whether it is a `RetryableError`."""
         return isinstance(self, RetryableError)
 
     @property
     def is_error(self) -> bool:
+        """Whether it is an `Error`. A `RetryableError` is not one."""
         return isinstance(self, Error)
 
     @property
     def needs_user_input(self) -> bool:
+        """Whether it is a `NeedClarification` or a `NeedApproval`."""
         return isinstance(self, NeedClarification | NeedApproval)
 
 
@@ -82,12 +95,12 @@ class StateChange(Value, frozen=True):
 
 
 class Success(ActionResult, frozen=True, tag="success"):
-    """`exports` enter the thread's working set. The model sees `output`, else the exports."""
+    """The call worked. The model reads `output`, or else `exports`, which also enter the working set."""
 
     exports: dict[str, Json] = {}
     output: Json = None
     images: tuple[Attachment, ...] = ()
-    """The runtime moves images and files here from `output`, so that no JSON can pass for one."""
+    """Leave this empty, and put images and files in `output`. The runtime moves them here."""
     _changes: dict[str, StateChange] = field(default={}, name="changes")
     """The runtime puts here what the call did to the state of capabilities, by their names."""
     _texts: dict[str, str] = field(default={}, name="texts")
@@ -119,7 +132,7 @@ class NeedApproval(ActionResult, frozen=True, tag="need_approval"):
 
 
 class RetryableError(ActionResult, frozen=True, tag="retryable_error"):
-    """Nothing was done, and calling again is safe."""
+    """The call failed with no effect, and may safely be retried."""
 
     message: str
     retry_after: float | None = None

@@ -21,6 +21,8 @@ OutputT = TypeVar("OutputT", default=Any)
 
 
 class Reason(StrEnum):
+    """Why a run ended. `docs/start/concepts.md` explains the results."""
+
     ANSWER = "answer"
     REFUSAL = "refusal"
     STEP_LIMIT = "step_limit"
@@ -47,6 +49,7 @@ class Reason(StrEnum):
 
     @property
     def status(self) -> Status:
+        """The status of a run that ended for this reason."""
         if self is Reason.ANSWER:
             return "completed"
         return "cancelled" if self in (Reason.CANCELLED, Reason.INTERRUPTED) else "failed"
@@ -70,6 +73,8 @@ class UnknownCall(Value, frozen=True):
 
 
 class RunResult(Tagged, Generic[OutputT], frozen=True, kw_only=True, tag="run_result"):
+    """How a run ended, or what it is waiting for."""
+
     status: Status
     thread: str
     run_id: str
@@ -111,6 +116,7 @@ class RunResult(Tagged, Generic[OutputT], frozen=True, kw_only=True, tag="run_re
 
     @property
     def output(self) -> OutputT:
+        """The answer, as text or as the `output_type`. Raises `RunNotCompleted` unless the run completed."""
         if self.status == "completed":
             return cast("OutputT", self._stored_output() if self.typed is None else self.typed)
         if self.status != "waiting":

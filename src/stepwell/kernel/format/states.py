@@ -5,7 +5,10 @@ from typing import ClassVar
 
 
 class LoopState(StrEnum):
-    """States compare in the order in which they are listed, and not by the alphabet."""
+    """Where a run is in its loop. States compare in this order, not by the alphabet.
+
+    `docs/reference/api.md` explains each one.
+    """
 
     STARTING = auto()
     CONTEXT_ASSEMBLY = auto()
@@ -29,22 +32,27 @@ class LoopState(StrEnum):
 
     @classmethod
     def all(cls) -> tuple["LoopState", ...]:
+        """Every state, in order."""
         return cls.ALL
 
     @property
     def contract_name(self) -> str:
+        """The name as the manual spells it, such as `ToolPlanning`."""
         return self.name.title().replace("_", "")
 
     @property
     def is_terminal(self) -> bool:
+        """Whether a run in this state has ended."""
         return self >= LoopState.COMPLETED
 
     @property
     def can_carry_terminal_result(self) -> bool:
+        """Whether a run in this state has a final result. It equals `is_terminal`."""
         return self.is_terminal
 
     @property
     def requires_cancel_transition(self) -> bool:
+        """Whether a run in this state can be cancelled, which is so until it ends."""
         return not self.is_terminal
 
     def __lt__(self, other: str) -> bool:

@@ -54,7 +54,9 @@ _Use = tuple[_Extra, object]
 
 
 class AnthropicModel(ServedModel):
-    """`base_url` and `api_key` default to ANTHROPIC_BASE_URL and ANTHROPIC_API_KEY.
+    """A model behind Anthropic's Messages API.
+
+    `base_url` and `api_key` default to ANTHROPIC_BASE_URL and ANTHROPIC_API_KEY.
 
     `client` is an `anthropic.AsyncAnthropic` of your own, which replaces both.
     """
@@ -84,7 +86,7 @@ class AnthropicModel(ServedModel):
         return set()
 
     def supports_output(self, schema: dict[str, Json]) -> bool:
-        """Only Anthropic's own server qualifies.
+        """Whether it can be held to this JSON Schema. Only Anthropic's own server qualifies.
 
         Others ignore the schema or apply it to tool calls too, so they are given a tool for the final answer
         instead.
@@ -93,13 +95,16 @@ class AnthropicModel(ServedModel):
         return self._is_at_anthropic and is_recent and output_schema(schema) is not None
 
     def supports_provider_tool(self, tool: ProviderTool) -> bool:
+        """Whether the provider can run this tool."""
         return self._is_claude and tool.name in server_tools.TYPES
 
     def accepts(self, file: File) -> bool:
+        """Whether this file can be sent as it is. Otherwise the model gets its text."""
         fits = file.size <= documents.MAX_DOCUMENT_BYTES and file.pages <= self._max_pages
         return documents.is_picture(file) or (self._is_claude and fits and documents.is_document(file))
 
     async def respond(self, request: ModelRequest, on_delta: OnDelta, /) -> ModelReply:
+        """Make one attempt at a reply, as `Model.respond` describes."""
         client = await self._client()
         origin = ORIGIN if self._is_at_anthropic else f"{ORIGIN}@{client.endpoint.authority}"
         request = self._without_what_it_lacks(request, origin)

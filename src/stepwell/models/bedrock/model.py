@@ -35,7 +35,9 @@ Result = TypeVar("Result")
 
 
 class BedrockModel(ServedModel):
-    """`model` is a model's id, an inference profile's id, or an ARN.
+    """A model behind Amazon Bedrock's Converse API.
+
+    `model` is a model's id, an inference profile's id, or an ARN.
 
     With no API key, requests are signed with the usual AWS credentials. Neither those nor the environment's
     key are sent to a `base_url` given here.
@@ -93,21 +95,28 @@ class BedrockModel(ServedModel):
 
     @property
     def context_window(self) -> int | None:
+        """The size of its context window in tokens, if that is known."""
         return self._traits.window_tokens or super().context_window
 
     def accepts(self, file: File) -> bool:
+        """Whether this file can be sent as it is. Otherwise the model gets its text."""
         return attachments.takes(file, self._traits)
 
     def supports_provider_tool(self, tool: ProviderTool) -> bool:
+        """Whether the provider can run this tool."""
         return tool.name in self._traits.provider_tools
 
     def supports_output(self, schema: dict[str, Json]) -> bool:
-        """Open models take a schema too, but it may keep them from calling tools, so it is not a default."""
+        """Whether it can be held to this JSON Schema.
+
+        Open models take a schema too, but it may keep them from calling tools, so it is not a default.
+        """
         is_known = self._traits.claude in _CLAUDES_WITH_STRUCTURED_OUTPUT
         is_native = is_known if self._native_output is None else self._native_output
         return is_native and output_schema(schema) is not None
 
     async def respond(self, request: ModelRequest, on_delta: OnDelta, /) -> ModelReply:
+        """Make one attempt at a reply, as `Model.respond` describes."""
         client = await self._client()
         reply = await self._refusals.send(request, lambda each: self._send(client, each, on_delta))
         self._warn_of_call_as_text(request, reply)

@@ -53,7 +53,9 @@ _ENDS_IN_VERSION = re.compile(r"/v\d+((alpha|beta)\d*)?$")
 
 
 class GeminiModel(ServedModel):
-    """`base_url` and `api_key` default to GOOGLE_GEMINI_BASE_URL and GEMINI_API_KEY.
+    """A model behind Google's Gemini API, or on Vertex AI.
+
+    `base_url` and `api_key` default to GOOGLE_GEMINI_BASE_URL and GEMINI_API_KEY.
 
     `vertex=True` uses Vertex AI, and so does any of `project`, `location` and `credentials`. Those default to
     GOOGLE_CLOUD_PROJECT, GOOGLE_CLOUD_LOCATION and Google's application default credentials. Neither the
@@ -105,16 +107,22 @@ class GeminiModel(ServedModel):
         self._base_url = self._base_url.strip().rstrip("/").removesuffix("/openai")
 
     def accepts(self, file: File) -> bool:
+        """Whether this file can be sent as it is. Otherwise the model gets its text."""
         return media.accepts(file)
 
     def supports_provider_tool(self, tool: ProviderTool) -> bool:
+        """Whether the provider can run this tool."""
         return not (self._is_vertex and tool.name == "file_search")
 
     def supports_output(self, schema: dict[str, Json]) -> bool:
-        """Earlier models refuse a schema beside tools, and Gemini follows recursion only a few levels."""
+        """Whether it can be held to this JSON Schema.
+
+        Earlier models refuse a schema beside tools, and Gemini follows recursion only a few levels.
+        """
         return is_3_or_later(self._model) and not is_recursive(schema)
 
     async def respond(self, request: ModelRequest, on_delta: OnDelta, /) -> ModelReply:
+        """Make one attempt at a reply, as `Model.respond` describes."""
         if names_a_cache(request) and (request.system.strip() or request.tools or request.provider_tools):
             self._warn_once(
                 "%s is sent no instructions or tools beside `cachedContent`. The cache must hold them."

@@ -95,12 +95,15 @@ class CompatibleModel(ServedModel, ABC):
 
     @property
     def context_window(self) -> int | None:
+        """The size of its context window in tokens, if that is known."""
         return self._ollama.tokens if self._ollama else super().context_window
 
     def supports_output(self, schema: dict[str, Json]) -> bool:
+        """Whether the server can hold the model's answer to this JSON Schema."""
         return self._native_output and strict_schema(schema) is not None
 
     async def respond(self, request: ModelRequest, on_delta: OnDelta) -> ModelReply:
+        """Make one attempt at a reply, as `Model.respond` describes."""
         reply = await self._refusals.send(request, lambda request: self._respond(request, on_delta))
         if reply.usage and hasattr(self, "price"):  # The user's own price goes before the server's figure.
             return structs.replace(reply, usage=structs.replace(reply.usage, cost=None))

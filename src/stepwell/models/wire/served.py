@@ -78,10 +78,12 @@ class ServedModel:
 
     @property
     def name(self) -> str:
+        """The name under which its calls and usage are stored."""
         return self._name
 
     @property
     def context_window(self) -> int | None:
+        """The size of its context window in tokens, if that is known."""
         return windows.of_model(self._prefix, self._model)
 
     @property

@@ -25,22 +25,23 @@ _UNFINISHED: tuple[RunStatus, ...] = ("queued", "running", "waiting")
 
 
 class Erased(list[str]):
-    """The ids of the threads at the top of each tree that went, with counts of all that went."""
+    """What `erase` deleted: a list of the top-level threads' ids, with counts as attributes."""
 
     threads: int = 0
-    """Children count too."""
+    """How many threads were deleted, children included."""
     memories: int = 0
     grants: int = 0
     schedules: int = 0
     budgets: int = 0
     caps: int = 0
     model_calls: int = 0
-    """These stay in the totals of usage, as nobody's."""
+    """How many model calls lost their owner. They stay in the usage totals."""
     is_purged: bool = False
-    """Whether the store is a SQLite file, and neither it nor its log has an old copy of what went."""
+    """True if the store is a SQLite file, and no old copy of the data is left in it or in its log."""
 
     @property
     def counts(self) -> dict[str, int]:
+        """All the counts, by name."""
         names = ("threads", "memories", "grants", "schedules", "budgets", "caps", "model_calls")
         return {name: getattr(self, name) for name in names}
 

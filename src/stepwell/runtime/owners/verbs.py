@@ -50,7 +50,7 @@ class OwnerVerbs:
         since: Time = None,
         until: Time = None,
     ) -> list[UsageRow]:
-        """The same, with a row for each owner, agent, model, day or month. Dates are those of UTC."""
+        """Like `usage`, but with a row for each owner, agent, model, day or month. Dates are in UTC."""
         if unknown := [name for name in by if name not in get_args(Grouping)]:
             raise UsageError(
                 f"Usage cannot be grouped by {unknown[0]!r:.80}. Use: {', '.join(get_args(Grouping))}."

@@ -22,6 +22,8 @@ from stepwell.stores.protocol import (
 
 @dataclass(frozen=True)
 class NodeInfo:
+    """How one node of a workflow stands, in a snapshot's `nodes`."""
+
     kind: NodeKind
     status: str
     """`waiting` or `running`, and then `completed`, `failed`, `skipped` or `cancelled`."""
@@ -34,11 +36,11 @@ class NodeInfo:
 
 @dataclass(frozen=True)
 class ThreadContextSnapshot:
-    """A copy: nothing done to it reaches the thread."""
+    """A copy of a thread, from `runtime.snapshot`. Changing it does not change the thread."""
 
     thread: str
     messages: tuple[Message, ...]
-    """All of them, compacted or not: turns that alternate, with tool results opening the user's."""
+    """The whole conversation, including turns that were compacted. Queued messages are not in it."""
     latest_run: RunInfo | None
     run_cache: Mapping[str, RunInfo]
     """All its runs, by id."""
@@ -49,11 +51,13 @@ class ThreadContextSnapshot:
     """What each capability keeps in the thread, by the capability's name."""
 
     def to_openai(self) -> list[dict[str, Json]]:
+        """`messages` in OpenAI's chat form, without a last turn whose calls are still open."""
         from stepwell.runtime import formats
 
         return formats.to_openai(self._answered())
 
     def to_anthropic(self) -> list[dict[str, Json]]:
+        """`messages` in Anthropic's form, without a last turn whose calls are still open."""
         from stepwell.runtime import formats
 
         return formats.to_anthropic(self._answered())

@@ -108,10 +108,11 @@ class ScheduleVerbs:
         return await self._host.store.schedules.listed(owner)
 
     async def pause_schedule(self, name: str, *, owner: str | None = None) -> None:
+        """Start no more runs by this schedule until it is resumed."""
         await self._change_schedule(name, owner, lambda old: replace(old, is_paused=True))
 
     async def resume_schedule(self, name: str, *, owner: str | None = None) -> None:
-        """The ticks that fell while it was paused start nothing."""
+        """Resume a paused schedule. The ticks that fell while it was paused start nothing."""
 
         def resumed(old: Schedule) -> Schedule:
             next_at = times.after(old, self._host.store.clock.now())
@@ -124,13 +125,13 @@ class ScheduleVerbs:
         await self._change_schedule(name, owner, resumed)
 
     async def delete_schedule(self, name: str, *, owner: str | None = None) -> None:
-        """Runs that it has started go on."""
+        """Delete a schedule. Runs that it has started go on."""
         await self._change_schedule(name, owner, lambda old: None)
 
     async def run_schedule(self, name: str, *, owner: str | None = None) -> str:
-        """Submit its run now, even if it is paused or still running, and return the run's id.
+        """Submit a schedule's run now, even if it is paused or still running, and return the run's id.
 
-        No tick moves.
+        Its next tick stays as it was.
         """
 
         async def start(old: Schedule | None) -> str:

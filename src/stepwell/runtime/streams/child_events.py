@@ -28,6 +28,7 @@ class ChildEvent(Tagged, frozen=True, tag="child_event"):
 
 
 Event = OwnEvent | ChildEvent
+"""Any event that a stream can yield."""
 
 
 class Start(NamedTuple):

@@ -39,6 +39,8 @@ class Snapshot(NamedTuple):
 
 
 class ThreadInfo(Value, frozen=True, kw_only=True):
+    """A thread, as `runtime.threads` lists it."""
+
     id: str
     status: ThreadStatus = "idle"
     agent: str | None = None
@@ -53,6 +55,8 @@ class ThreadInfo(Value, frozen=True, kw_only=True):
 
 
 class RunInfo(Value, frozen=True, kw_only=True):
+    """A run, as `runtime.runs` lists it."""
+
     id: str
     thread: str
     status: RunStatus = "queued"

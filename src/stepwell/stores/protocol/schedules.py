@@ -11,8 +11,10 @@ Overlap = Literal["wait", "allow"]
 
 
 class Schedule(Value, frozen=True, kw_only=True):
+    """A request that workers submit at set times. Make one with `runtime.schedule`."""
+
     name: str
-    """Each owner has names of their own."""
+    """It is unique among the schedules of one owner."""
     owner: str | None = None
     request: RunRequest
     cron: str | None = None
@@ -27,7 +29,7 @@ class Schedule(Value, frozen=True, kw_only=True):
     last_run_id: str | None = None
     error: str | None = None
     retry_at: float | None = None
-    """If the latest tick could not be started: why not, and when it is tried again."""
+    """When a tick that could not start is tried again. `error` says why it could not."""
 
 
 class Rescheduling(NamedTuple):

@@ -149,6 +149,7 @@ class Bubblewrap:
             return await processes.start(*guarded, env=variables, cwd="/", stderr=lifeline, pass_fds=passed)
 
     async def run(self, command: Command, on_output: Callable[[bytes], None]) -> int:
+        """Run the command in new namespaces, and return its exit status."""
         with ExitStack() as opened:
             (info, info_writer), (lifeline, our_end) = _pipe(opened), _pipe(opened)
             with info_writer, lifeline:

@@ -112,6 +112,7 @@ class Container:
         return program, engine
 
     async def run(self, command: Command, on_output: Callable[[bytes], None]) -> int:
+        """Run the command in a new container, and return its exit status."""
         program, engine = await self._prepared()
         name = f"stepwell-{secrets.token_hex(12)}"
         flags = engine.flags(command, _own_places(command, engine))

@@ -10,6 +10,8 @@ from stepwell.workspace.bounds import Bounds
 
 @dataclass(frozen=True, kw_only=True)
 class Command:
+    """A command for a `Sandbox` to run, with all that it may use."""
+
     text: str
     """What the model wrote, for a shell to run."""
     folder: Path
@@ -29,7 +31,10 @@ class Command:
 
 
 class Sandbox(Protocol):
-    """It may also have `async def prepare(self)`, which is awaited before each command's time starts."""
+    """What a sandbox of your own must have: a `run` method.
+
+    It may also have `async def prepare(self)`, which is awaited before each command's time starts.
+    """
 
     is_confined: bool
     """Whether a command can reach nothing but what `Command` gives it. If not, each one needs approval."""

@@ -27,6 +27,7 @@ class Unconfined:
     is_confined = False
 
     async def run(self, command: Command, on_output: Callable[[bytes], None]) -> int:
+        """Run the command on the host, and return its exit status."""
         if os.name != "posix":
             raise ToolError("Commands cannot run on this system without a container. Use the file tools.")
         script, status, home = (command.scratch / name for name in ("script", "status", "home"))

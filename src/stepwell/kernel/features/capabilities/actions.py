@@ -35,6 +35,8 @@ class CallHooks(Tagged, frozen=True, tag="call_hooks"):
 
 
 class HooksReturned(BaseInput, frozen=True, tag="hooks_returned"):
+    """Answers `CallHooks` with what the hooks decided."""
+
     action_id: str
     changes: dict[str, StateChange] = {}
     notices: tuple[tuple[str, str], ...] = ()

@@ -65,6 +65,8 @@ class ResultScreened(BaseRecord, frozen=True, tag="result_screened"):
 
 
 class HookHalted(BaseRecord, frozen=True, tag="hook_halted"):
+    """A hook stopped the run, or failed."""
+
     halt: Halt
     by_model: dict[str, Usage] = {}
 

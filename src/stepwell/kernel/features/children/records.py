@@ -7,6 +7,8 @@ from stepwell.kernel.format.values import Value
 
 
 class ParentTold(BaseRecord, frozen=True, tag="parent_told"):
+    """A tool sent a message to the parent thread."""
+
     text: str
 
 
@@ -20,26 +22,36 @@ class Child(Value, frozen=True):
 
 
 class ChildrenSpawned(BaseRecord, frozen=True, tag="children_spawned"):
+    """Children were started, each in a thread of its own."""
+
     children: tuple[Child, ...]
     budget: Budget = Budget()
     """The budget that each child was granted."""
 
 
 class ChildEnded(BaseRecord, frozen=True, tag="child_ended"):
+    """A child's run ended, with this report."""
+
     report: Report
 
 
 class ChildrenPreempted(BaseRecord, frozen=True, tag="children_preempted"):
+    """The children of these nodes were told to stop."""
+
     nodes: tuple[str, ...]
     reason: str
 
 
 class ChildAsked(BaseRecord, frozen=True, tag="child_asked"):
+    """A child asked this run for more budget."""
+
     thread: str
     plea: BudgetRequest
 
 
 class BudgetGranted(BaseRecord, frozen=True, tag="budget_granted"):
+    """This run gave a child more budget."""
+
     thread: str
     budget: Budget
     slots: int = 0
@@ -55,6 +67,8 @@ class UnknownOutcomesTold(BaseRecord, frozen=True, tag="doubts_shared"):
 
 
 class UnknownOutcomesHeard(BaseRecord, frozen=True, tag="doubts_heard"):
+    """A parent or a child said which calls have an unknown outcome, and which no longer do."""
+
     run_id: str
     source: str
     doubts: tuple[UnknownOutcome, ...] = ()
@@ -62,10 +76,14 @@ class UnknownOutcomesHeard(BaseRecord, frozen=True, tag="doubts_heard"):
 
 
 class BudgetAsked(BaseRecord, frozen=True, tag="budget_asked"):
+    """This run asked its parent for more budget."""
+
     plea: BudgetRequest
 
 
 class BudgetReceived(BaseRecord, frozen=True, tag="budget_received"):
+    """This run got more budget from its parent."""
+
     budget: Budget
     slots: int = 0
     allowance: Allowance | None = None

@@ -18,7 +18,7 @@ class CompactMemory(Tagged, frozen=True, tag="compact_memory"):
 
 
 class ArchivePageOut(Tagged, frozen=True, tag="archive_page_out"):
-    """Index these, in the same commit as the records."""
+    """Index these pages of old turns for search, in the same commit as the records."""
 
     turn: int
     action: Stage

@@ -15,6 +15,8 @@ class Edit(Value, frozen=True):
 
 
 class Trimmed(BaseRecord, frozen=True, tag="trimmed"):
+    """Parts of old turns were replaced with shorter ones, to make room in the window."""
+
     stage: Stage
     edits: tuple[Edit, ...]
 

@@ -23,6 +23,8 @@ class UndoStepAdded(BaseRecord, frozen=True, tag="undo_step_added"):
 
 
 class UndoStepEnded(BaseRecord, frozen=True, tag="undo_step_ended"):
+    """One step of undoing a workflow ended."""
+
     node: str
     index: int
     error: str | None = None

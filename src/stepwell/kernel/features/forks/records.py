@@ -6,6 +6,8 @@ from stepwell.kernel.format.values import Json
 
 
 class ThreadForked(BaseRecord, frozen=True, tag="thread_forked"):
+    """The thread began as a copy of `source`."""
+
     source: str
     agent: str | None = None
     working_set: dict[str, Json] = {}

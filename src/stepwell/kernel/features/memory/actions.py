@@ -6,14 +6,14 @@ from stepwell.kernel.format.values import Tagged
 
 
 class PersistMemory(Tagged, frozen=True, tag="persist_memory"):
-    """Write it or remove it, in the same commit as the records."""
+    """Write or remove a memory, in the same commit as the records."""
 
     memory: Memory
     forget: bool = False
 
 
 class QueryMemory(Tagged, frozen=True, tag="query_memory"):
-    """Answer with `MemoryFound`."""
+    """Search long-term memory, and answer with `MemoryFound`."""
 
     id: str
     scope: str
@@ -24,6 +24,8 @@ class QueryMemory(Tagged, frozen=True, tag="query_memory"):
 
 
 class MemoryFound(BaseInput, frozen=True, tag="memory_found"):
+    """Answers `QueryMemory` with the memories that were found."""
+
     action_id: str
     memories: tuple[Memory, ...] = ()
     pinned: tuple[Memory, ...] = ()

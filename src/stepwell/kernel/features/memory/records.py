@@ -4,6 +4,8 @@ from stepwell.kernel.format.records import BaseRecord
 
 
 class Recalled(BaseRecord, frozen=True, tag="recalled"):
+    """Long-term memory was searched, and the model is shown what was found."""
+
     scope: str
     text: str = ""
     keys: tuple[str, ...] = ()

@@ -24,6 +24,8 @@ class EvaluateMilestone(Tagged, frozen=True, tag="evaluate_milestone"):
 
 
 class Verified(BaseInput, frozen=True, tag="verified"):
+    """Answers `EvaluateMilestone` with the verifier's verdict."""
+
     action_id: str
     passed: bool
     reason: str = ""

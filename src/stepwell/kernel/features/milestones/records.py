@@ -6,6 +6,8 @@ from stepwell.kernel.format.records import AnswerVerdict, BaseRecord
 
 
 class PhaseBegun(BaseRecord, frozen=True, tag="phase_begun"):
+    """The run began work on a milestone."""
+
     phase: str
     text: str
     """What the model is told."""
@@ -20,6 +22,8 @@ class VerdictUnclear(BaseRecord, frozen=True, tag="verdict_unclear"):
 
 
 class MilestoneJudged(AnswerVerdict, frozen=True, tag="milestone_judged"):
+    """A milestone passed or failed its check."""
+
     phase: str
     passed: bool
     reason: str = ""

@@ -5,6 +5,8 @@ from stepwell.kernel.format.records import BaseRecord
 
 
 class Rewound(BaseRecord, frozen=True, tag="rewound"):
+    """The latest runs were taken out of the conversation."""
+
     cut: Cut
 
 

@@ -16,4 +16,6 @@ class SpoolLargeResult(Tagged, frozen=True, tag="spool_large_result"):
 
 
 class Spooled(BaseInput, frozen=True, tag="spooled"):
+    """Answers `SpoolLargeResult` once the text is stored."""
+
     action_id: str

@@ -4,6 +4,8 @@ from stepwell.kernel.format.records import BaseRecord
 
 
 class TextSpooled(BaseRecord, frozen=True, tag="text_spooled"):
+    """A long text was stored outside the context window, under `ref`."""
+
     ref: str
     size: int
 

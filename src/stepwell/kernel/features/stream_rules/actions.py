@@ -6,6 +6,8 @@ from stepwell.kernel.format.model import Usage
 
 
 class StreamMatched(BaseInput, frozen=True, tag="stream_matched"):
+    """A stream rule has matched what the model is writing."""
+
     action_id: str
     match: StreamMatch
     usage: Usage = Usage()

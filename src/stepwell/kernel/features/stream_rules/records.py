@@ -20,7 +20,7 @@ class StreamMatch(Value, frozen=True):
 
 
 class StreamRuleFired(BaseRecord, frozen=True, tag="stream_rule_fired"):
-    """After `stop` or `retry` the attempt is void: discard what it streamed."""
+    """A stream rule matched. After `stop` or `retry`, discard what the attempt streamed."""
 
     attempt: int
     match: StreamMatch

@@ -6,6 +6,8 @@ from stepwell.kernel.format.values import Json
 
 
 class WorkflowBegun(BaseRecord, frozen=True, tag="workflow_begun"):
+    """A workflow began. `result` says how its output is made from its nodes."""
+
     result: Json
 
 
@@ -17,6 +19,8 @@ class ErrandBegun(BaseRecord, frozen=True, tag="errand_begun"):
 
 
 class NodesAdded(BaseRecord, frozen=True, tag="nodes_added"):
+    """Nodes joined the run's graph, or were reopened to run again."""
+
     nodes: tuple[Node, ...] = ()
     reopened: dict[str, tuple[int, ...] | None] = {}
     """Nodes that run again, each with the items that do. With None it starts over, on fresh values."""
@@ -32,6 +36,8 @@ class NodesAdded(BaseRecord, frozen=True, tag="nodes_added"):
 
 
 class NodeStarted(BaseRecord, frozen=True, tag="node_started"):
+    """A workflow's node began."""
+
     node: str
     deadline: float | None = None
     extends: bool = False
@@ -39,7 +45,7 @@ class NodeStarted(BaseRecord, frozen=True, tag="node_started"):
 
 
 class ItemFailed(BaseRecord, frozen=True, tag="item_failed"):
-    """No child could be started for it."""
+    """An item of a node failed, because no child could be started for it."""
 
     node: str
     index: int
@@ -47,6 +53,8 @@ class ItemFailed(BaseRecord, frozen=True, tag="item_failed"):
 
 
 class NodeEnded(BaseRecord, frozen=True, tag="node_ended"):
+    """A workflow's node ended, with this `status`."""
+
     node: str
     status: Ending
     error: str | None = None
@@ -56,6 +64,8 @@ class NodeEnded(BaseRecord, frozen=True, tag="node_ended"):
 
 
 class EventReceived(BaseRecord, frozen=True, tag="event_received"):
+    """A signal came for the workflow."""
+
     name: str
     value: Json = None
 

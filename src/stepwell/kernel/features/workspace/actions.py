@@ -25,6 +25,8 @@ class FileConflict(Value, frozen=True):
 
 
 class FilesSettled(BaseInput, frozen=True, tag="files_settled"):
+    """Answers `SettleFiles` with the workspace's new version."""
+
     action_id: str
     current: str = ""
     source: str = ""

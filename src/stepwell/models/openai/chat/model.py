@@ -17,13 +17,23 @@ _OTHER_FIELD = {"max_tokens": "max_completion_tokens", "max_completion_tokens": 
 
 
 class ChatCompletionsModel(CompatibleModel):
+    """A model behind OpenAI's Chat Completions API, or behind any server that is compatible with it.
+
+    `provider` names a preset, which gives the address, the environment variables and the server's quirks. The
+    environment's key is never sent to a `base_url` given here. `client` is an `openai.AsyncOpenAI` of your
+    own, which replaces `base_url` and `api_key`. `headers` go with every request, and are never stored.
+    `native_output` says whether the server enforces an output schema while the model has tools.
+    """
+
     _prefix = "openai-chat"
     _format = "chat"
 
     def accepts(self, file: File) -> bool:
+        """Whether this file can be sent as it is. Otherwise the model gets its text."""
         return file.media_type.startswith("image/") or self._dialect.chat_files.include(file)
 
     def supports_provider_tool(self, tool: ProviderTool) -> bool:
+        """Whether the provider can run this tool."""
         return tool.name in self._dialect.openrouter_tools
 
     def _path(self) -> str:

@@ -14,14 +14,18 @@ from stepwell.models.protocol import OnDelta
 
 
 class ResponsesModel(CompatibleModel):
+    """A model behind OpenAI's Responses API. It takes the same arguments as `ChatCompletionsModel`."""
+
     _prefix = "openai-responses"
     _format = "responses"
     _absent_settings = ("seed", "stop")
 
     def accepts(self, file: File) -> bool:
+        """Whether this file can be sent as it is. Otherwise the model gets its text."""
         return file.media_type.startswith("image/") or self._dialect.responses_files.include(file)
 
     def supports_provider_tool(self, tool: ProviderTool) -> bool:
+        """Whether the provider can run this tool."""
         return tool.name in self._dialect.provider_tools
 
     def _path(self) -> str:
