@@ -54,14 +54,14 @@ async def _replay(agents: dict[str, AgentSpec], export: Export) -> ReplayReport:
     found: list[Difference] = []
     told: dict[str, set[tuple[str, ...]]] = {}
     steps = 0
-    for dump in export_format.from_lines(await _lines(export)):
+    for dump in export_format.from_lines(await lines_of(export)):
         steps += await _replay_thread(
             agents, dump, told.setdefault(dump.info.root or dump.info.id, set()), found
         )
     return ReplayReport(tuple(found), steps)
 
 
-async def _lines(export: Export) -> list[str]:
+async def lines_of(export: Export) -> list[str]:
     if isinstance(export, AsyncIterable):
         lines = [line async for line in export]
     elif isinstance(export, str) and export.lstrip("\ufeff").startswith("{"):
