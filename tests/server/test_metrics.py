@@ -39,6 +39,6 @@ async def test_the_page_tells_of_its_own_store_and_has_all_that_the_manuals_rule
     assert not re.search("ann|private|_created", response.text)
     assert not [family for family in REGISTRY.collect() if family.name.startswith(("stepwell", "gen_ai"))]
 
-    manual = (Path(__file__).parents[2] / "docs/operating/metrics.md").read_text("utf-8")
+    manual = (Path(__file__).parents[2] / "docs/recipes/alerts.md").read_text("utf-8")
     used = set(re.findall(r"(?<=\()stepwell_\w+(?=[\[{]|\) >)", manual))
     assert len(used) == 3 and used <= {sample.name for sample in page.samples}
