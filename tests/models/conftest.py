@@ -5,7 +5,7 @@ import pytest
 
 from stepwell.models import ChatCompletionsModel, ResponsesModel
 from stepwell.models.local.server import Server, server_command
-from stepwell.models.local.weights import FALLBACK_REPOSITORY, find_weights
+from stepwell.models.local.weights import DEFAULT_REPOSITORY, find_weights
 from tests.support.model_server import API_KEY, ModelServer, message_item, response_stream
 
 PROVIDER_VARIABLES = (
@@ -72,6 +72,6 @@ def real_server():
     too, so that a parallel run has one server at a time.
     """
     pytest.importorskip("xllamacpp", reason="needs the local extra")
-    server = Server(server_command(), find_weights(FALLBACK_REPOSITORY))
+    server = Server(server_command(), find_weights(DEFAULT_REPOSITORY))
     yield server.endpoint
     server.stop()

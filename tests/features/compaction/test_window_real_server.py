@@ -9,7 +9,7 @@ from stepwell.kernel.format.model import ModelSettings
 from stepwell.kernel.records import Compacted
 from stepwell.models import ChatCompletionsModel
 from stepwell.models.local.server import Server, server_command
-from stepwell.models.local.weights import FALLBACK_REPOSITORY, find_weights
+from stepwell.models.local.weights import DEFAULT_REPOSITORY, find_weights
 from tests.support.runs import records
 from tests.support.windows import prose
 
@@ -19,7 +19,7 @@ pytest.importorskip("xllamacpp", reason="needs the local extra")
 @pytest.fixture
 def small_server(monkeypatch):
     monkeypatch.setenv("LLAMA_ARG_CTX_SIZE", "1024")
-    server = Server(server_command(), find_weights(FALLBACK_REPOSITORY))
+    server = Server(server_command(), find_weights(DEFAULT_REPOSITORY))
     yield server.endpoint
     server.stop()
 

@@ -6,7 +6,7 @@ from urllib.parse import urlsplit
 import pytest
 
 from stepwell.models import Message, ToolResult, ToolSchema, resolve
-from stepwell.models.local.weights import FALLBACK_REPOSITORY
+from stepwell.models.local.weights import DEFAULT_REPOSITORY
 from tests.models.helpers import ask, fault_of
 
 pytest.importorskip("xllamacpp", reason="needs the local extra")
@@ -23,7 +23,7 @@ OPTIONS = {
 @pytest.mark.xdist_group("real_model")
 @pytest.mark.timeout(1200)  # The first run downloads the model.
 async def test_smollm2_refunds_two_orders_on_one_thread():
-    model = resolve(f"local:{FALLBACK_REPOSITORY}")
+    model = resolve(f"local:{DEFAULT_REPOSITORY}")
     turns = []
     for order, amount in (("A77", "$42.00"), ("B12", "$18.50")):
         turns.append(Message.user(f"Can you refund my order {order}?"))

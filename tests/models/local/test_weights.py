@@ -10,7 +10,6 @@ import pytest
 from stepwell.models import ModelError
 from stepwell.models.local.weights import (
     DEFAULT_REPOSITORY,
-    FALLBACK_REPOSITORY,
     SMOLLM2_TEMPLATE,
     cache_directory,
     cached_path,
@@ -83,23 +82,19 @@ def cache(repository):
     cached_path(repository).write_bytes(b"GGUF")
 
 
-def test_the_default_is_downloaded_with_progress_and_then_needs_no_hub(hub, capfd):
-    hub.repositories[DEFAULT_REPOSITORY] = {"README.md": b"", "Qwen3-1.7B-Q8_0.gguf": b"GGUF" * 500_000}
-    cache(FALLBACK_REPOSITORY)
-    weights = find_weights("")
+def test_a_gguf_file_is_downloaded_with_progress_and_then_needs_no_hub(hub, capfd):
+    hub.repositories["some/model"] = {"README.md": b"", "model-Q8_0.gguf": b"GGUF" * 500_000}
+    weights = find_weights("some/model")
     assert (weights.path.stat().st_size, weights.template) == (2_000_000, None)
     printed = capfd.readouterr()
     assert ("100%" in printed.err, printed.out) == (True, "")
     hub.requests.clear()
-    assert (find_weights(""), hub.requests) == (weights, [])
+    assert (find_weights("some/model"), hub.requests) == (weights, [])
 
 
-def test_a_refused_default_falls_back_to_a_converted_smollm2_and_says_so(hub, capfd):
-    hub.repositories[FALLBACK_REPOSITORY] = tiny_smollm2()
+def test_the_default_is_converted_once_and_gets_our_template(hub):
+    hub.repositories[DEFAULT_REPOSITORY] = tiny_smollm2()
     weights = find_weights("")
-    (notice,) = [line for line in capfd.readouterr().err.splitlines() if "hub refused" in line]
-    assert DEFAULT_REPOSITORY in notice
-    assert FALLBACK_REPOSITORY in notice
     assert weights.template == SMOLLM2_TEMPLATE
     (tensor,) = gguf.GGUFReader(weights.path).tensors
     rows = gguf.dequantize(tensor.data, tensor.tensor_type)[:8, 0].round()
@@ -108,19 +103,17 @@ def test_a_refused_default_falls_back_to_a_converted_smollm2_and_says_so(hub, ca
 
     hub.requests.clear()
     assert (find_weights(""), hub.requests) == (weights, [])
-    assert FALLBACK_REPOSITORY in capfd.readouterr().err
 
 
 def test_being_offline_is_not_taken_for_a_refusal(hub, monkeypatch):
     monkeypatch.setenv("HF_HUB_OFFLINE", "1")
     with pytest.raises(ModelError, match=rf"{DEFAULT_REPOSITORY} could not be downloaded.*local:PATH"):
         find_weights("")
-    cache(FALLBACK_REPOSITORY)
-    assert find_weights("").path == cached_path(FALLBACK_REPOSITORY)
-    assert not list(cache_directory().rglob("*.refused"))
+    cache(DEFAULT_REPOSITORY)
+    assert find_weights("").path == cached_path(DEFAULT_REPOSITORY)
 
 
-def test_a_repository_chosen_by_name_never_falls_back(hub):
+def test_a_refusal_by_the_hub_is_explained(hub):
     hub.status_if_unknown = 404
     with pytest.raises(ModelError, match=r"refused some/model \(HTTP 404\).*HF_TOKEN"):
         find_weights("some/model")
@@ -148,11 +141,11 @@ def test_a_repository_with_no_gguf_file_is_explained(hub):
 
 
 def test_a_failed_conversion_leaves_no_model(hub):
-    hub.repositories[FALLBACK_REPOSITORY] = files = tiny_smollm2()
+    hub.repositories[DEFAULT_REPOSITORY] = files = tiny_smollm2()
     files["model.safetensors"] = files["model.safetensors"][:-10]
     with pytest.raises(ModelError):
-        find_weights(FALLBACK_REPOSITORY)
-    assert not cached_path(FALLBACK_REPOSITORY).exists()
+        find_weights(DEFAULT_REPOSITORY)
+    assert not cached_path(DEFAULT_REPOSITORY).exists()
 
 
 def test_without_the_extra_only_a_download_fails(monkeypatch):

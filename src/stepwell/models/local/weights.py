@@ -11,11 +11,9 @@ from typing import NamedTuple
 from stepwell.cache import cache_directory
 from stepwell.errors import install_hint
 from stepwell.models.local.child import Child
-from stepwell.models.protocol import ModelError
 from stepwell.models.wire.faults import failure, quote
 
-DEFAULT_REPOSITORY = "Qwen/Qwen3-1.7B-GGUF"
-FALLBACK_REPOSITORY = "HuggingFaceTB/SmolLM2-360M-Instruct"
+DEFAULT_REPOSITORY = "HuggingFaceTB/SmolLM2-360M-Instruct"
 SMOLLM2_TEMPLATE = Path(__file__).with_name("smollm2.jinja")
 INSTALL_EXTRA = f"It is in Stepwell's 'local' extra. {install_hint('local')}"
 _MAX_REPORT_BYTES = 64 * 1024
@@ -25,10 +23,6 @@ class Weights(NamedTuple):
     path: Path
     template: Path | None = None
     """A chat template to use in place of the one in the file."""
-
-
-class HubRefusal(Exception):
-    """The hub answered, and will not serve this repository."""
 
 
 def is_path(source: str) -> bool:
@@ -51,14 +45,7 @@ def cached_path(repository: str) -> Path:
 def find_weights(source: str) -> Weights:
     if is_path(source):
         return _from_file(Path(source).expanduser().absolute())
-    try:
-        return _from_hub(source) if source else _default()
-    except HubRefusal as refusal:
-        raise failure(
-            "fatal",
-            f"The model hub refused {refusal}. Check the name, set HF_TOKEN if the model is private or "
-            "gated, or give a GGUF file as local:PATH.",
-        ) from None
+    return _from_hub(source or DEFAULT_REPOSITORY)
 
 
 def _from_file(path: Path) -> Weights:
@@ -74,26 +61,6 @@ def _from_file(path: Path) -> Weights:
     return Weights(path)
 
 
-def _default() -> Weights:
-    default, fallback = cached_path(DEFAULT_REPOSITORY), cached_path(FALLBACK_REPOSITORY)
-    was_refused = default.with_suffix(".refused")
-    if not default.exists() and was_refused.exists() and fallback.exists():
-        # Asking the hub again would slow every start.
-        _tell(f"using {FALLBACK_REPOSITORY}, since the model hub refused {DEFAULT_REPOSITORY} before")
-        return _from_hub(FALLBACK_REPOSITORY)
-    try:
-        return _from_hub(DEFAULT_REPOSITORY)
-    except HubRefusal as refusal:
-        was_refused.touch()
-        cause = f"the model hub refused {refusal}"
-    except ModelError:
-        if not fallback.exists():
-            raise
-        cause = f"{DEFAULT_REPOSITORY} could not be downloaded"
-    _tell(f"{cause}; falling back to the much weaker {FALLBACK_REPOSITORY}")
-    return _from_hub(FALLBACK_REPOSITORY)
-
-
 def _from_hub(repository: str) -> Weights:
     path = cached_path(repository)
     if not path.exists():
@@ -103,9 +70,9 @@ def _from_hub(repository: str) -> Weights:
 
 def require_downloader(source: str) -> None:
     """Fails if the model will have to be downloaded, and the packages for that are missing."""
-    repositories = [source] if source else [DEFAULT_REPOSITORY, FALLBACK_REPOSITORY]
-    if not (is_path(source) or any(cached_path(each).exists() for each in repositories)):
-        _require_packages(repositories[0])
+    repository = source or DEFAULT_REPOSITORY
+    if not (is_path(source) or cached_path(repository).exists()):
+        _require_packages(repository)
 
 
 def _require_packages(repository: str) -> None:
@@ -133,15 +100,14 @@ def _download(repository: str, path: Path) -> None:
     except (IndexError, ValueError):
         report = {"reason": "the download was stopped", "status": None}
     if report["status"] in (401, 403, 404, 451):
-        raise HubRefusal(f"{repository} (HTTP {report['status']})")
+        raise failure(
+            "fatal",
+            f"The model hub refused {repository} (HTTP {report['status']}). Check the name, set HF_TOKEN if "
+            "the model is private or gated, or give a GGUF file as local:PATH.",
+        )
     reason = quote(report["reason"], os.environ.get("HF_TOKEN", "")).rstrip(".")
     raise failure(
         "fatal",
         f"{repository} could not be downloaded: {reason}. Check the network and the space in "
         f"{path.parent} (STEPWELL_CACHE moves it), or give a GGUF file as local:PATH.",
     )
-
-
-def _tell(message: str) -> None:
-    # The newline is part of the text, so that another thread's output cannot split the line.
-    print(f"stepwell: {message}\n", end="", file=sys.stderr, flush=True)
