@@ -1,4 +1,5 @@
 import os
+import shutil
 import subprocess
 import sys
 from importlib.util import find_spec
@@ -52,6 +53,20 @@ def test_the_demo_fails_if_the_model_calls_no_tool_and_can_then_be_run_again(tmp
     assert failed.returncode == 1
     assert "the model did not call refund_order for A77" in failed.stdout
     assert again.returncode == 0, again.stdout
+    assert "Each line was written once." in again.stdout
+
+
+def test_the_demo_rolls_back_a_killed_command_without_bubblewrap_too(tmp_path):
+    (tmp_path / "bin").mkdir()
+    for program in ("bash", "sh", "sleep"):
+        (tmp_path / "bin" / program).symlink_to(shutil.which(program))
+    refunds = [calls(("refund_order", {"order_id": order})) for order in ("A77", "B12")]
+    with ModelServer(refunds[0], "Done.", refunds[1], "Done.") as server:
+        environment = {**server.environment, "STEPWELL_MODEL": "openai:scripted"}
+        done = run("support/demo.py", cwd=tmp_path, PATH=str(tmp_path / "bin"), **environment)
+    assert done.returncode == 0, done.stdout
+    for words in ("runs with no sandbox", "$ stepwell retry", "Each line was written once."):
+        assert words in done.stdout
 
 
 def run_scripted(script, server, tmp_path, typed=""):
