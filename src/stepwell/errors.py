@@ -69,15 +69,19 @@ def missing_extra(name: str, cause: object) -> UsageError:
     )
 
 
-def require_extra(name: str, module: str) -> None:
-    """Raises `UsageError` if a module of this extra is not installed. The module is not imported."""
-    try:
-        is_installed = find_spec(module) is not None
-    except ImportError:  # Its parent package is missing too.
-        is_installed = False
-    if not is_installed:
-        raise missing_extra(name, f"{module} is not installed")
+def require_extra(name: str, *modules: str) -> None:
+    """Raises `UsageError` if a module of this extra is not installed. No module is imported."""
+    for module in modules:
+        try:
+            is_installed = find_spec(module) is not None
+        except ImportError:  # Its parent package is missing too.
+            is_installed = False
+        if not is_installed:
+            raise missing_extra(name, f"{module} is not installed")
 
 
 def install_hint(extra: str) -> str:
-    return f"Install it with pip install 'PATH[{extra}]', or pip install 'stepwell[{extra}] @ git+URL'"
+    return (
+        f"Install it with pip install 'PATH[{extra}]', where PATH is your clone of Stepwell, "
+        f"or with pip install 'stepwell[{extra}] @ git+URL'"
+    )

@@ -197,12 +197,6 @@ async def test_a_missing_extra_is_an_error_with_a_remedy(ann, monkeypatch):
     assert await ann.recall("Volvo")
 
 
-async def test_an_agent_that_needs_the_missing_extra_is_refused(monkeypatch):
-    monkeypatch.setitem(sys.modules, "onnxruntime", None)
-    with pytest.raises(UsageError, match="`embeddings` extra"):
-        await Agent(Script("Hello."), semantic_search=True).run("Hi")
-
-
 def test_importing_stepwell_loads_nothing_of_the_extra():
     code = "import stepwell.cli.entry, sys; print({'numpy', 'onnxruntime', 'tokenizers'} & set(sys.modules))"
     assert subprocess.check_output([sys.executable, "-c", code], text=True).strip() == "set()"

@@ -25,6 +25,7 @@ def without(monkeypatch, tmp_path):
         ("vertex:a", "google.auth"),
         ("local", "xllamacpp"),
         ("local", "huggingface_hub"),
+        ("local:my.gguf", "xllamacpp"),
     ],
 )
 def test_a_missing_extra_is_reported_when_the_agent_is_declared(without, spec, module):

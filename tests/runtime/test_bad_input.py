@@ -1,7 +1,6 @@
 """Bad input gets an error with a cause and a remedy, and loses nothing."""
 
 import socket
-import sys
 
 import pytest
 
@@ -159,15 +158,6 @@ async def test_a_missing_key_fails_the_run_which_goes_on_once_it_is_set(monkeypa
             monkeypatch.setenv(name, value)
         assert (await agent.run(continue_run_id=failed.run_id)).output == "Hello."
     assert server.requests[0].json["messages"] == [{"role": "user", "content": "Hi"}]
-
-
-async def test_a_missing_extra_fails_the_run_and_says_what_to_install(monkeypatch, tmp_path):
-    weights = tmp_path / "model.gguf"
-    weights.write_bytes(b"GGUF")
-    monkeypatch.setenv("PATH", str(tmp_path))
-    monkeypatch.setitem(sys.modules, "xllamacpp", None)
-    failed = await Agent(f"local:{weights}").run("Hi")
-    assert (failed.reason, "[local]" in failed.error) == ("model_error", True)
 
 
 async def test_a_dead_endpoint_fails_the_run_names_the_address_and_keeps_the_message():

@@ -13,7 +13,7 @@ from stepwell.api.capability import Capability, Toolset
 from stepwell.api.context import Context
 from stepwell.api.deps import as_factory
 from stepwell.api.functions.introspection import takes
-from stepwell.api.memory import LongTermMemory, Reranker, check_reranker
+from stepwell.api.memory import LongTermMemory, Reranker, check_reranker, require_embeddings
 from stepwell.api.milestones import Milestone, check_milestones
 from stepwell.api.output import OutputType
 from stepwell.api.rules import Rule, check_rules
@@ -31,7 +31,7 @@ from stepwell.kernel.format.request import RunRequest
 from stepwell.kernel.format.run_result import OutputT
 from stepwell.kernel.format.validation import check_id, check_value
 from stepwell.kernel.format.values import Json, clean
-from stepwell.models import Model, resolve
+from stepwell.models import Model, prices, resolve
 
 log = logging.getLogger("stepwell")
 MIN_WINDOW_TOKENS = 1000
@@ -89,7 +89,42 @@ class AgentSpec(Generic[OutputT]):
         on_finished: Callable[..., Any] | None = None,
         reminders: Sequence[float | timedelta] = (),
     ) -> None:
-        """`docs/start/concepts.md` explains each argument."""
+        """`docs/start/concepts.md` introduces agents.
+
+        `model`, `instructions` and `tools` may each be a function of the `Context`, sync or async.
+
+        Args:
+            model: A name such as "openai:NAME", or a `Model`. Default: STEPWELL_MODEL, else "local".
+            name: Links stored runs to this code. A worker requires one.
+            description: Tells another agent's model what this one is for.
+            instructions: The system prompt.
+            tools: Functions, toolsets such as `MCPServer`, and `ProviderTool`s.
+            tool_search: Which tools the model must search for, instead of seeing them from the start.
+            capabilities: Objects that add instructions, tools, rules, hooks and state, such as guards.
+            deps: Builds `ctx.deps`, in whichever process runs a call.
+            input_type: The type of its input, if that is not text.
+            output_type: The type of its answer, if that is not text.
+            subagents: Agents that the model can call as tools.
+            background_agents: Agents that the model can start without waiting for them.
+            handoffs: Agents that the model can hand the conversation to.
+            plans_workflows: Lets the model write and submit workflows.
+            milestones: Phases that are verified before the run completes.
+            rules: Allow a call, deny it, or ask a person.
+            default_rule: What happens to a call that no rule covers.
+            stream_rules: Stop, retry, pause, mask or report what the model writes.
+            around_tool: Wraps each call of a tool.
+            limits: Bounds on each run. A request's own limits replace these, field by field.
+            settings: The model's temperature, longest reply and other settings.
+            context_window: In tokens, if not the model's own. Longer threads are compacted.
+            memory: Gives it long-term memory.
+            semantic_search: Also search memories and compacted turns by meaning. It needs the `embeddings`
+                extra.
+            reranker: Puts the memories that a search finds in a better order.
+            fallback_models: Used in turn when the model has failed for good.
+            on_pending: Called, at least once, when an item starts to wait for a person.
+            on_finished: Called, at least once, when a run ends.
+            reminders: When to call `on_pending` again for an item that is still open.
+        """
         if name is not None:
             check_id("An agent's name", name)
         if not (isinstance(instructions, str) or callable(instructions)):
@@ -111,6 +146,8 @@ class AgentSpec(Generic[OutputT]):
                 "`memory` must be `LongTermMemory(scope=...)`, which says whose memories they are."
             )
         check_reranker(reranker)
+        if semantic_search:
+            require_embeddings()
         if default_rule not in VERDICTS:
             raise UsageError(f"default_rule={default_rule!r} is unknown. Use one of: {', '.join(VERDICTS)}.")
         if not isinstance(fallback_models, list | tuple):
@@ -120,7 +157,9 @@ class AgentSpec(Generic[OutputT]):
         check_value("limits", limits, Limits | None)
         check_value("settings", settings, ModelSettings | None)
         for given in (*fallback_models, *([] if model is None or is_dynamic(model) else [model])):
-            as_model(given)
+            named = as_model(given)
+            if limits and limits.cost is not None:
+                prices.require_table(named)
 
         self.name, self.description = name or "", clean(description)
         is_untyped = input_type is None or (input_type is str and self.graph is None)

@@ -11,12 +11,16 @@ from pydantic import Field
 from stepwell.api.context import Context
 from stepwell.api.functions.introspection import takes
 from stepwell.api.tool import Tool
-from stepwell.errors import UsageError
+from stepwell.errors import UsageError, require_extra
 from stepwell.kernel.format.memory import MAX_RECALLED
 from stepwell.kernel.format.validation import check_id
 
 Reranker = Callable[[str, list[str]], Iterable[float] | Awaitable[Iterable[float]]]
 """Takes a query and texts, and returns a score for each text. A higher one is a better match."""
+
+
+def require_embeddings() -> None:
+    require_extra("embeddings", "huggingface_hub", "numpy", "onnxruntime", "tokenizers")
 
 
 def check_reranker(reranker: object) -> None:

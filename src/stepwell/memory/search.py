@@ -4,27 +4,18 @@ import asyncio
 from collections.abc import Awaitable, Callable, Hashable
 from functools import partial
 from importlib import import_module
-from importlib.util import find_spec
 from typing import TypeVar
 
-from stepwell.api.memory import Reranker
-from stepwell.errors import missing_extra
+from stepwell.api.memory import Reranker, require_embeddings
 from stepwell.kernel.format.memory import DEMOTED, Memory, Page
 from stepwell.memory.reranking import RERANKED_ROWS, rerank
 from stepwell.stores.protocol import Space, Store
 
 Row = TypeVar("Row", Page, Memory)
-_EXTRA_MODULES = ("huggingface_hub", "numpy", "onnxruntime", "tokenizers")
 _FUSED_ROWS = 30
 """Each ranking gives at least this many rows, so that a row that both rank fairly well can win."""
 _RANK_OFFSET = 60
 """The usual constant of reciprocal rank fusion."""
-
-
-def check_extra() -> None:
-    """Raise `UsageError` if the `embeddings` extra is missing. This is quick, since it imports nothing."""
-    if missing := [name for name in _EXTRA_MODULES if find_spec(name) is None]:
-        raise missing_extra("embeddings", f"{missing[0]} is not installed")
 
 
 async def pages(store: Store, thread: str, query: str, limit: int, *, semantic: bool) -> list[Page]:
@@ -69,7 +60,7 @@ async def _nearest(
     limit: int,
     fetch: Callable[[list[int]], Awaitable[dict[int, Row]]],
 ) -> list[Row]:
-    check_extra()
+    require_embeddings()
     # The first import takes most of a second, which other runs must not wait for.
     index = await asyncio.to_thread(import_module, "stepwell.memory.embeddings_index")
     keys: list[int] = await index.nearest(store, space, query)

@@ -6,6 +6,7 @@ from datetime import UTC, datetime
 from functools import cache, lru_cache
 from typing import TYPE_CHECKING
 
+from stepwell.errors import require_extra
 from stepwell.kernel.format.model import Usage
 from stepwell.models.bedrock_names import spellings
 from stepwell.models.protocol import Model
@@ -50,6 +51,12 @@ def price_of(model: Model) -> Price | None:
         if provider in _TABLE_PROVIDER_IDS
         else None
     )
+
+
+def require_table(model: Model) -> None:
+    """Raises `UsageError` if only the `prices` extra can price this model, and it is not installed."""
+    if not callable(getattr(model, "price", None)) and model.name.partition(":")[0] in _TABLE_PROVIDER_IDS:
+        require_extra("prices", "genai_prices")
 
 
 def listed_window(provider: str, name: str) -> int | None:

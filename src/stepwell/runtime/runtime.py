@@ -19,7 +19,6 @@ from stepwell.kernel.format.run_result import RunResult
 from stepwell.kernel.format.status import ThreadStatus
 from stepwell.kernel.format.validation import check_id, check_json, check_value
 from stepwell.kernel.inputs import Cancel, Signalled
-from stepwell.memory import search
 from stepwell.memory.host import ScopeMemory
 from stepwell.runtime import intake, worker
 from stepwell.runtime.drive import journal
@@ -77,8 +76,6 @@ class Runtime(OwnerVerbs, ScheduleVerbs):
             if not isinstance(agent, AgentSpec):
                 raise UsageError(f"{agent!r} is not an Agent. Give a list of agents.")
         self._agents = team.roster(given)
-        if any(agent.semantic_search for agent in self._agents.values()):
-            search.check_extra()
         self._store, self._grace_seconds = store_at(store), grace_seconds
         self._open: Host | None = None
         self._bookmarks: Bookmarks = OrderedDict()
@@ -348,6 +345,7 @@ class Runtime(OwnerVerbs, ScheduleVerbs):
         await grants.revoke(self._host.store, id)
 
     async def thread(self, id: str) -> ThreadInfo:
+        """Describe one thread, as `threads` lists it."""
         return (await lookup.thread(self._host.store, id)).info
 
     async def threads(
@@ -395,6 +393,7 @@ class Runtime(OwnerVerbs, ScheduleVerbs):
         return await (await self._lister()).runs(RunFilter(**where), after, limit)
 
     async def snapshot(self, thread: str) -> ThreadContextSnapshot:
+        """Read a thread's conversation and state as they are now."""
         return await snapshots.snapshot(self._host.store, thread)
 
     async def files(self, thread: str, at: str | None = None) -> "Files":

@@ -21,16 +21,6 @@ def test_declaring_imports_no_sdk_and_starts_nothing():
     assert done.returncode == 0 and not {"mcp", "jsonschema", "httpx2"} & set(done.stdout.split())
 
 
-def test_a_missing_extra_is_named():
-    done = python(
-        "import sys; sys.modules['mcp'] = None\n"
-        "from stepwell import Agent; from stepwell.mcp import MCPServer\n"
-        "from stepwell.testing import ScriptedModel\n"
-        "print(Agent(ScriptedModel([]), tools=[MCPServer('x')]).run_sync('go').error)"
-    )
-    assert "pip install 'PATH[mcp]'" in done.stdout and "Traceback" not in done.stderr
-
-
 @pytest.mark.parametrize(
     ("options", "words"),
     [

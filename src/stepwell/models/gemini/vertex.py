@@ -53,8 +53,7 @@ class Tokens:
     """Keeps one access token in memory. Calls on any event loop share it, and share each renewal."""
 
     def __init__(self, credentials: "Credentials | None") -> None:
-        require_extra("vertex", "google.auth")
-        require_extra("vertex", "requests")
+        require_extra("vertex", "google.auth", "requests")
         self._given = credentials
         self._credentials: Any = None
         self.project = ""

@@ -98,8 +98,7 @@ def require_price(agent: AgentSpec, action: LoadAgent, model: Model) -> None:
     if _has_cost_limit(agent, action) and not price_of(model):
         raise UsageError(
             f"the run has a cost limit, but the price of {model.name} is not known. Install the `prices` "
-            "extra, "
-            "or give the model a `price(usage)` method"
+            "extra (pip install 'PATH[prices]'), or give the model a `price(usage)` method"
         )
 
 

@@ -8,7 +8,7 @@ from typing import Any, Literal
 
 from stepwell.api.capability import Toolset
 from stepwell.api.tool import Tool
-from stepwell.errors import UsageError
+from stepwell.errors import UsageError, require_extra
 from stepwell.toolsets.mcp import extra, target
 from stepwell.toolsets.mcp.names import MAX_PREFIX_CHARACTERS, PREFIX
 from stepwell.toolsets.mcp.oauth import logins
@@ -88,6 +88,7 @@ class MCPServer(Toolset):
             )
         if timeout is not None and not (type(timeout) in (int, float) and 0 < timeout < math.inf):
             raise UsageError(f"timeout={timeout!r} is not a positive number of seconds. Give one, or None.")
+        require_extra("mcp", "mcp", "jsonschema")
         wanted = ("*",) if include is None else _patterns("include", include)
         self._policy = Policy(trusted, prefix, wanted, _patterns("exclude", exclude), timeout, untrusted)
         self.name = self._target.name
@@ -96,6 +97,7 @@ class MCPServer(Toolset):
         return f"MCPServer(name={self.name!r})"
 
     async def tools(self) -> Sequence[Tool[..., Any]]:
+        """Lists the server's tools, after starting or reaching it if need be."""
         if "stepwell.toolsets.mcp.catalog" not in sys.modules:
             await asyncio.to_thread(extra.require)
         from stepwell.toolsets.mcp import catalog
