@@ -39,6 +39,8 @@ class Model(Protocol):
     async def respond(self, request: ModelRequest, on_delta: OnDelta, /) -> ModelReply:
         """Make one attempt, with no retry, or raise `ModelError`.
 
-        Pass each piece of the reply to `on_delta` as it arrives, on the event loop.
+        Pass each piece of the reply to `on_delta` as it arrives, on the event loop. Pass the answer as
+        strings, reasoning as `Delta(text, "reasoning")`, and a call's arguments as
+        `Delta(text, "arguments", call_index, tool_name)`. The pieces must add up to the reply.
         One model may serve many runs at once, and on more than one event loop.
         """

@@ -31,6 +31,9 @@ class Limited:
 
     Calls wait foreground first, then in order. A rate-limit error pauses them all and halves the
     concurrency, which then grows by one for each round of calls that succeed.
+
+    The pause lasts as long as the server's `Retry-After`, or else from 1 second, doubling to 30. While over
+    60 seconds of it are left, calls fail as `throttled`, so that their runs wait on durable timers.
     """
 
     def __init__(self, model: Model | str, *, concurrency: int) -> None:

@@ -32,13 +32,17 @@ class Limits(Value, frozen=True, kw_only=True):
     steps: int | None = None
     """How many model turns the run may take."""
     tokens: int | None = None
-    """Input and output tokens together."""
+    """Input and output tokens together. They are estimated where a server reports none."""
     cost: float | None = None
     """In US dollars."""
     seconds: float | None = None
-    """Time in model calls and tools. Waiting, and time when no process runs, is not counted."""
+    """Time in model calls and tools. Waiting, and time when no process runs, is not counted.
+
+    It also ends work that hangs. Cutting off a call with effects leaves its outcome unknown, so such a call
+    may first overrun by the limit again, up to 30 seconds.
+    """
     repeats: int | None = None
-    """How often in a row a step, or a short cycle of steps, may recur with the same results."""
+    """How often in a row a step, or a cycle of up to 4 steps, may recur with the same results."""
     parallel_calls: int | None = None
     """How many `read` calls may run at once."""
     pending_seconds: float | None = None

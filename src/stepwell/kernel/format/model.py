@@ -66,11 +66,13 @@ class ModelSettings(Value, frozen=True, kw_only=True):
     max_tokens: int | None = None
     top_p: float | None = None
     reasoning_effort: str | None = None
+    """`none`, `minimal`, `low`, `medium`, `high`, `xhigh` or `max`, as far as the model has them."""
     stream: bool | None = None
     """False asks for the whole reply at once."""
     tool_choice: str | None = None
     """`auto`, `none`, `required`, or a tool's name. The last two hold only until the run has made a call."""
     parallel_tool_calls: bool | None = None
+    """False allows one call in a reply."""
     strict_tools: bool | None = None
     """True has the provider hold each call to its schema, for the tools whose schemas allow that."""
     stop: tuple[str, ...] | None = None
@@ -78,7 +80,10 @@ class ModelSettings(Value, frozen=True, kw_only=True):
     cache_key: str | None = None
     """Requests with the same key are routed to the same prompt cache."""
     extra_body: dict[str, Json] | None = None
-    """It is merged into the body of each request. It is stored, so it must hold no credential."""
+    """It is merged into the body of each request. It is stored, so it must hold no credential.
+
+    A value of None removes that field from the body.
+    """
 
     def __post_init__(self) -> None:
         if isinstance(self.stop, str | list):
@@ -185,6 +190,9 @@ class ModelFault(Value, frozen=True):
     `transient`: the same request may work later. `throttled`: the same, because of a rate limit.
     `stale`: a reused connection was dead, so the request may go again at once. `overflow`: it does
     not fit the window. `fatal`: it will fail again.
+
+    From a server, 408, 409, 5xx, a timeout and a broken stream are `transient`, 429 is `throttled`, and 413
+    is an `overflow`. Its `x-should-retry` header overrules this, except for an overflow.
     """
 
     kind: Literal["transient", "throttled", "stale", "overflow", "fatal"]

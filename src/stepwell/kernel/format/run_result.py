@@ -25,13 +25,16 @@ class Reason(StrEnum):
 
     ANSWER = "answer"
     REFUSAL = "refusal"
+    """The model or its provider refused to answer."""
     STEP_LIMIT = "step_limit"
     TOKEN_LIMIT = "token_limit"
     TIME_LIMIT = "time_limit"
     REPEAT_LIMIT = "repeat_limit"
     OUTPUT_LIMIT = "output_limit"
+    """The answer was still cut off after 3 continuations."""
     COST_LIMIT = "cost_limit"
     BUDGET_LIMIT = "budget_limit"
+    """The owner's budget is used up."""
     CONTEXT_LIMIT = "context_limit"
     NODE_LIMIT = "node_limit"
     NODE_FAILED = "node_failed"
@@ -40,12 +43,16 @@ class Reason(StrEnum):
     INVALID_OUTPUT = "invalid_output"
     STREAM_RULE = "stream_rule"
     STOPPED = "stopped"
+    """A capability, such as a guard, stopped the run."""
     MODEL_ERROR = "model_error"
     AGENT_ERROR = "agent_error"
+    """One of the agent's own functions failed, such as a dynamic `instructions`."""
     CRASH_LOOP = "crash_loop"
     REJECTED = "rejected"
+    """The request never started."""
     CANCELLED = "cancelled"
     INTERRUPTED = "interrupted"
+    """Another request interrupted the run."""
 
     @property
     def status(self) -> Status:

@@ -59,6 +59,17 @@ class AnthropicModel(ServedModel):
     `base_url` and `api_key` default to ANTHROPIC_BASE_URL and ANTHROPIC_API_KEY.
 
     `client` is an `anthropic.AsyncAnthropic` of your own, which replaces both.
+
+    From Claude 4.6, `reasoning_effort="none"` means low effort, since most of these models cannot stop
+    thinking. Earlier models get a budget from 1,024 tokens (`minimal`) to 24,000 (`max`), cut to three
+    quarters of `max_tokens`. They do not think during a forced call or the rest of its tool loop.
+
+    Output is native at Anthropic's own address, from Claude 4.5, for an object with fixed keys, no recursion
+    or tuples, and at most 24 optional properties and 16 unions. `strict_tools` covers the first 20 tools that
+    fit within the same limits. There too, a tool that a search loads leaves the prompt cache intact.
+
+    The provider tools default to `web_search_20250305`, `web_fetch_20250910` and `code_execution_20250825`.
+    A thread and its forks keep one container until it expires or a compaction drops the code that ran.
     """
 
     _provider = ANTHROPIC

@@ -42,6 +42,10 @@ class BedrockModel(ServedModel):
     With no API key, requests are signed with the usual AWS credentials. Neither those nor the environment's
     key are sent to a `base_url` given here.
 
+    `seed` and `cache_key` are never sent, and `parallel_tool_calls=False` only to Claude 4.5 and later.
+    `strict_tools` covers the first 20 tools. A request with no tools has its earlier calls as text, since
+    Converse would refuse them, and so misses the prompt cache.
+
     Args:
         api_key: A Bedrock API key. The default is AWS_BEARER_TOKEN_BEDROCK.
         region: The default is that of the ARN, the session, AWS_REGION, AWS_DEFAULT_REGION or the profile.

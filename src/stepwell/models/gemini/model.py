@@ -60,6 +60,10 @@ class GeminiModel(ServedModel):
     `vertex=True` uses Vertex AI, and so does any of `project`, `location` and `credentials`. Those default to
     GOOGLE_CLOUD_PROJECT, GOOGLE_CLOUD_LOCATION and Google's application default credentials. Neither the
     environment's key nor its credentials are sent to a `base_url` given here.
+
+    At Vertex AI, an `api_key` replaces the credentials, the default location is `global`, and the address
+    may come from GOOGLE_VERTEX_BASE_URL. An address that ends in no version gets `/v1beta`, or `/v1beta1` at
+    Vertex AI. Redirects are not followed.
     """
 
     _provider = GEMINI

@@ -23,6 +23,16 @@ class ChatCompletionsModel(CompatibleModel):
     environment's key is never sent to a `base_url` given here. `client` is an `openai.AsyncOpenAI` of your
     own, which replaces `base_url` and `api_key`. `headers` go with every request, and are never stored.
     `native_output` says whether the server enforces an output schema while the model has tools.
+
+    A `client` is yours to close, and belongs to one event loop. `name` is what the journal calls the model.
+    `idle_timeout_seconds` limits the server's silence, and `timeout_seconds` one whole attempt.
+
+    A `<think>` block that opens a reply is read as reasoning. A tool call that the model writes as plain text
+    is never run, and gets a warning in the log.
+
+    Strict mode cannot express `Any`, a `dict`, a `set`, a `tuple`, a limit on a string's length, a union of
+    objects that start with the same field, or more than 10 levels. Such an output type is given through a
+    final tool, and `strict_tools` passes over such a tool.
     """
 
     _prefix = "openai-chat"

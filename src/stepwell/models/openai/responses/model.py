@@ -14,7 +14,12 @@ from stepwell.models.protocol import OnDelta
 
 
 class ResponsesModel(CompatibleModel):
-    """A model behind OpenAI's Responses API. It takes the same arguments as `ChatCompletionsModel`."""
+    """A model behind OpenAI's Responses API. It takes the same arguments as `ChatCompletionsModel`.
+
+    Requests have `store: false`, so earlier reasoning is sent back in its encrypted form. If the server
+    cannot verify it, as after a change of account, each later step costs one refused request and goes
+    without it. Summaries of reasoning are asked for when `reasoning_effort` is set.
+    """
 
     _prefix = "openai-responses"
     _format = "responses"
