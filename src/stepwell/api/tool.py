@@ -326,7 +326,7 @@ def tool(function: Callable[..., Any] | None = None, /, **options: Unpack[ToolOp
         workspace: The tool works on the files in `ctx.workspace`, and its changes are stored with its result.
             `effect` then speaks only of what it does elsewhere.
         untrusted: An outsider may have written its results. After one, calls that are not reads need
-        approval.
+            approval.
     """
     if is_tool(function):
         return Tool(function.function, function._callee, **(function._options | options))

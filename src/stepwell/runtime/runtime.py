@@ -59,7 +59,9 @@ class RunQuery(TypedDict, total=False):
 
 
 class Runtime(OwnerVerbs, ScheduleVerbs):
-    """Use it as `async with Runtime(agents, store=...) as runtime`. The first agent is the default.
+    """Runs agents on one store, and reads and manages that store's threads.
+
+    Use it as `async with Runtime(agents, store=...) as runtime`. The first agent is the default.
 
     On leaving, running tools get `grace_seconds` to finish, and unfinished runs stay in the store.
     """
@@ -137,7 +139,7 @@ class Runtime(OwnerVerbs, ScheduleVerbs):
         children: bool = False,
         **options: Unpack[RunOptions],
     ) -> AsyncGenerator[Event, None]:
-        """The same as events, ending with the result. With `children`, theirs come too, as `ChildEvent`."""
+        """Like `run`, but yields events and then the result. With `children`, it yields `ChildEvent`s too."""
         host = self._host
         with host.callers.visit(host.abandon) as visit:
             ticket = await self._send(input, agent, options, visit)
@@ -151,7 +153,7 @@ class Runtime(OwnerVerbs, ScheduleVerbs):
     async def submit(
         self, input: RunInput = None, *, agent: AgentSpec | str | None = None, **options: Unpack[RunOptions]
     ) -> str:
-        """Return the run's id once the request is durable. A worker, or `result`, then runs it."""
+        """Store a request, and return its run's id. A worker, or `result`, then runs it."""
         return (await self._send(input, agent, options, None)).run_id
 
     async def _send(
@@ -237,7 +239,7 @@ class Runtime(OwnerVerbs, ScheduleVerbs):
         return await results.wait(host, run.thread, run.id, is_cancel=True)
 
     async def signal(self, thread: str, event: str, value: object = None) -> None:
-        """Tell the workflow on this thread of an outside event. Durable on return. It may come early."""
+        """Tell the workflow on this thread of an outside event. It is stored, and kept until a node waits."""
         check_id("An event's name", event)
         check_json("value", value)
         check_value("value", signalled := Signalled(event, value), Signalled, MAX_VALUE_BYTES)
@@ -257,7 +259,7 @@ class Runtime(OwnerVerbs, ScheduleVerbs):
     async def work(
         self, *, concurrency: int = 32, until_idle: bool = False, retention: Retention = None
     ) -> None:
-        """Serve mail, fire timers and recover orphaned runs, until cancelled or the runtime closes.
+        """Be a worker: run requests, fire timers and recover orphaned runs, until cancelled or closed.
 
         With `retention`, it also deletes what `prune` would with that age.
 
@@ -320,7 +322,7 @@ class Runtime(OwnerVerbs, ScheduleVerbs):
         after: str | None = None,
         limit: int | None = None,
     ) -> Listing[Pending]:
-        """Oldest first. A listing gives every match, unless it has a `limit`.
+        """List the items that wait for a person, oldest first: all of them, unless there is a `limit`.
 
         `after` is the `next` of the page before, or its last id. `older_than` is in seconds.
         """
@@ -328,7 +330,7 @@ class Runtime(OwnerVerbs, ScheduleVerbs):
         return await (await self._lister()).pending(thread, where, after, limit)
 
     async def pending_item(self, id: str) -> Pending:
-        """One item, even if it has been decided since. To check who may decide it."""
+        """Get one item, even if it has been decided since. Use it to check who may decide it."""
         check_id("A pending item's id", id)
         return (await lookup.pending(self._host.store, id)).item
 
@@ -363,7 +365,7 @@ class Runtime(OwnerVerbs, ScheduleVerbs):
         after: str | None = None,
         limit: int | None = None,
     ) -> Listing[ThreadInfo]:
-        """Newest first, or by their last activity. Children are listed only under their `parent`.
+        """List threads, newest first or by last activity. Children are listed only under their `parent`.
 
         `search` finds those in which one message or answer has all its words, and gives each an `excerpt`.
         `since` and `until` bound the last activity. A thread that fails the async test `only` is passed over.
@@ -385,7 +387,7 @@ class Runtime(OwnerVerbs, ScheduleVerbs):
     async def runs(
         self, *, after: str | None = None, limit: int | None = None, **where: Unpack[RunQuery]
     ) -> Listing[RunInfo]:
-        """Newest first."""
+        """List the runs that match every filter, newest first."""
         if unknown := sorted(where.keys() - RunQuery.__annotations__.keys()):
             raise UsageError(
                 f"Runs have no filter {unknown[0]!r}. Use: {', '.join(RunQuery.__annotations__)}."
@@ -407,7 +409,16 @@ class Runtime(OwnerVerbs, ScheduleVerbs):
         return ScopeMemory(lambda: self._host.store, scope)
 
     async def add_messages(self, thread: str, messages: Iterable[object], *, owner: str | None = None) -> int:
-        """Store messages, in any form that we can read, and run nothing. Returns how many were new."""
+        """Add history to a new or existing thread, run nothing, and return how many messages were new.
+
+        It takes texts, `Message`s, or messages in OpenAI's, Anthropic's or Pydantic AI's form. Parse saved
+        JSON first, since a string is one user message. Turns that retell the thread from its start are
+        skipped. If the thread has an unfinished run, the messages join the conversation when that ends.
+
+        Calls get new ids, and a call with no result gets an error that says it may or may not have run. A
+        result with no call becomes a notice. A provider's id for an uploaded file raises `UsageError`, as
+        does a call of a provider's own tool other than Anthropic's, and then nothing is added.
+        """
         return await history.add_messages(self._host, thread, messages, owner)
 
     async def fork(self, thread: str, *, at: str | None = None, new_thread: str | None = None) -> str:
@@ -419,7 +430,7 @@ class Runtime(OwnerVerbs, ScheduleVerbs):
         return await history.fork(self._host.store, thread, at, new_thread)
 
     def export(self, *threads: str, move: bool = False) -> AsyncIterator[str]:
-        """These threads, or the whole store, as JSON Lines. After a `move`, the store can only be read."""
+        """Yield these threads, or the whole store, as JSON Lines. After a `move`, the store is read-only."""
         return exporting.export(self._host.store, threads, move)
 
     async def import_(self, lines: importing.Lines, *, moved: bool | None = None) -> list[str]:
@@ -437,11 +448,11 @@ class Runtime(OwnerVerbs, ScheduleVerbs):
         return (await importing.import_(self._host.store, lines, moved)).threads
 
     async def verify(self, *threads: str) -> list[str]:
-        """Replay these threads, or all. Returns what is wrong, so an empty list is good."""
+        """Replay these threads, or all of them, and return the problems found. An empty list is good."""
         return await exporting.check(self._host.store, threads)
 
     async def delete(self, thread: str) -> None:
-        """Remove everything of a thread, and of its children."""
+        """Delete a thread and its children."""
         await removal.delete(self._host, thread)
 
     async def prune(self, older_than: timedelta | float, *, waiting: bool = False) -> list[str]:

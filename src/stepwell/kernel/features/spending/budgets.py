@@ -37,7 +37,7 @@ class Budget(Value, frozen=True, kw_only=True):
     spent_cost: float = 0.0
     spent_tokens: int = 0
     resets_at: float | None = None
-    """This and what is spent are filled in only when one owner's budget is looked up."""
+    """When the period ends. This and the amounts spent are set only by `runtime.budget(owner)`."""
 
 
 class Quote(NamedTuple):
