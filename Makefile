@@ -3,7 +3,7 @@ PYTHON ?= $(shell for p in python3 python3.14 python3.13 python3.12 python3.11 p
 	$$p -c 'import sys; sys.exit(sys.version_info < (3, 11))' 2>/dev/null && echo $$p && break; done)
 BIN := .venv/bin
 
-.PHONY: demo test lint soak bench conformance
+.PHONY: demo test lint docs soak bench conformance
 
 demo: .venv/installed
 	$(BIN)/python examples/support/demo.py
@@ -18,6 +18,10 @@ lint: .venv/installed
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+# Ruff, on PATH, lays out the signatures.
+docs: .venv/docs-installed
+	PATH="$(CURDIR)/$(BIN):$$PATH" $(BIN)/python -m tools.manual
 
 soak: .venv/installed
 	$(BIN)/python -m pytest -n auto --postgres -m each_store
@@ -46,5 +50,12 @@ conformance: .venv/installed
 	@test -n "$(PYTHON)" || { echo "Stepwell needs Python 3.11 or later, and none is on PATH."; exit 1; }
 	test -x $(BIN)/pip || $(PYTHON) -m venv .venv
 	$(BIN)/python -m pip install --quiet 'pip>=25.1'
-	$(BIN)/python -m pip install --quiet --editable '.[a2a,acp,anthropic,bedrock,documents,embeddings,local,mcp,openai,otel,postgres,prices,server,vertex]' --group dev
+	$(BIN)/python -m pip install --quiet --editable '.[a2a,acp,anthropic,bedrock,documents,embeddings,evals,local,mcp,openai,otel,postgres,prices,server,vertex]' --group dev
+	touch $@
+
+# Without npm the site still builds, and shows its diagrams as text.
+.venv/docs-installed: .venv/installed
+	$(BIN)/python -m pip install --quiet --no-compile --group docs
+	! command -v npm >/dev/null || npm install --no-save --no-package-lock --no-audit --no-fund --ignore-scripts \
+		--loglevel error --prefix .venv/mermaid @mermaid-js/tiny@12.4.0
 	touch $@

@@ -4,29 +4,24 @@ import os
 import re
 import subprocess
 import sys
-from importlib.util import find_spec
 from pathlib import Path
+from typing import get_args
 
 import pytest
 
-from stepwell.kernel import TRANSITIONS, LoopState
+from stepwell.kernel import TRANSITIONS, Action, LoopState
 from tests.support.model_server import ModelServer, calls
+from tools import manual
 
 ROOT = Path(__file__).parent.parent
 PAGES = [*sorted(ROOT.glob("*.md")), *sorted((ROOT / "docs").rglob("*.md"))]
-# These are too large for CI to install, so their page is run only where someone has installed them.
-EXTRA_MODULES = {"personal-data.md": ("presidio_analyzer", "en_core_web_lg")}
 
 
 def code(page):
     return "\n".join(re.findall(r"^```python\n(.*?)^```", page.read_text("utf-8"), re.S | re.M))
 
 
-def can_run(page):
-    return code(page) and all(map(find_spec, EXTRA_MODULES.get(page.name, ())))
-
-
-@pytest.mark.parametrize("page", [page for page in PAGES if can_run(page)], ids=lambda page: page.name)
+@pytest.mark.parametrize("page", [page for page in PAGES if code(page)], ids=lambda page: page.name)
 def test_the_code_of_a_page_runs(page, tmp_path):
     (tmp_path / "page.py").write_text(code(page), "utf-8")
     # The README's agent names no model, so it gets this scripted one.
@@ -51,6 +46,18 @@ def test_the_files_and_tests_that_a_page_names_exist(page):
     for path, test in re.findall(r"`((?:tests|examples|benchmarks)/[\w/.]+)(?:::(\w+))?`", text):
         assert (ROOT / path).exists(), path
         assert not test or f"def {test}(" in (ROOT / path).read_text("utf-8"), test
+
+
+def test_the_navigation_has_every_page():
+    listed = re.findall(r"[\w/.-]+\.md$", (ROOT / "mkdocs.yml").read_text("utf-8"), re.M)
+    written = [page.relative_to(ROOT / "docs").as_posix() for page in (ROOT / "docs").rglob("*.md")]
+    generated = [f"reference/generated/{name}.md" for name in ("commands", *manual.public_names())]
+    assert sorted(listed) == sorted(written + generated)
+
+
+def test_the_reference_names_every_action():
+    page = (ROOT / "docs/reference/api.md").read_text("utf-8")
+    assert [kind.__name__ for kind in get_args(Action) if f"`{kind.__name__}`" not in page] == []
 
 
 def test_the_diagram_is_the_transition_table():

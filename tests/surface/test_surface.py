@@ -1,5 +1,6 @@
 """What users may rely on is written down, so that a break cannot pass unseen."""
 
+import inspect
 import os
 import re
 from importlib import import_module
@@ -10,8 +11,7 @@ from stepwell.kernel.core.slices import Slice
 from stepwell.kernel.core.state import State
 from stepwell.kernel.format.values import Tagged, digest
 from tests.surface import listing
-
-ROOT = Path(__file__).parents[2]
+from tools import manual
 
 
 def test_the_surface_is_as_recorded():
@@ -22,19 +22,26 @@ def test_the_surface_is_as_recorded():
     assert listing.text().splitlines() == recorded.read_text("utf-8").splitlines()
 
 
-def test_the_reference_names_every_export():
-    named = set(
-        re.findall(
-            r"\w+", " ".join(re.findall(r"`[^`\n]+`", (ROOT / "docs/reference/api.md").read_text("utf-8")))
-        )
-    )
-    assert [f"{path}.{name}" for path, name, _ in listing.exports() if name not in named] == []
+def test_every_public_class_function_and_method_has_a_docstring():
+    """The API reference is made of them."""
+    missing = []
+    for names in manual.public_names().values():
+        for path, value in names.items():
+            if inspect.isclass(value):
+                source = manual.source(path)
+                members = [source[name] for name in manual.members(value)]
+                methods = [x for x in members if x.is_function or "property" in x.labels]
+                missing += [x.path for x in (source, *methods) if not x.docstring]
+            elif inspect.isfunction(value) and not value.__doc__:
+                missing.append(path)
+    assert missing == []
 
 
-def test_every_flag_is_in_the_manual():
-    manual = " ".join(page.read_text("utf-8") for page in (ROOT / "docs").rglob("*.md"))
-    flags = {flag for line in listing.commands() for flag in re.findall(r"--[\w-]+", line)}
-    assert sorted(flags - set(re.findall(r"--[\w-]+", manual))) == []
+def test_the_reference_has_every_command_and_flag():
+    sections = dict(part.split("\n", 1) for part in manual.command_page().split("\n## ")[1:])
+    for line in listing.commands():
+        shown = sections[re.match(r"[a-z]+( [a-z]+)*", line)[0]]
+        assert [flag for flag in re.findall(r"--[\w-]+", line) if flag not in shown] == []
 
 
 def test_a_change_to_the_state_comes_with_a_new_version():
