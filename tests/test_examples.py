@@ -1,4 +1,5 @@
 import os
+import shutil
 import subprocess
 import sys
 from importlib.util import find_spec
@@ -55,7 +56,26 @@ def test_the_demo_pays_each_order_once_on_the_real_local_model(failed_demo):
     """It runs where one has failed, which must make no difference."""
     done = run("support/demo.py", cwd=failed_demo[0])
     assert done.returncode == 0, done.stdout
-    for words in ("the demo approves", "SIGKILL sent", "Each order was paid once.", "Recovery"):
+    for words in (
+        "the demo approves",
+        "SIGKILL sent",
+        "Each order was paid once.",
+        "Recovery",
+        "Each line was written once.",
+    ):
+        assert words in done.stdout
+
+
+def test_the_demo_rolls_back_a_killed_command_without_bubblewrap_too(tmp_path):
+    (tmp_path / "bin").mkdir()
+    for program in ("bash", "sh", "sleep"):
+        (tmp_path / "bin" / program).symlink_to(shutil.which(program))
+    refunds = [calls(("refund_order", {"order_id": order})) for order in ("A77", "B12")]
+    with ModelServer(refunds[0], "Done.", refunds[1], "Done.") as server:
+        environment = {**server.environment, "STEPWELL_MODEL": "openai:scripted"}
+        done = run("support/demo.py", cwd=tmp_path, PATH=str(tmp_path / "bin"), **environment)
+    assert done.returncode == 0, done.stdout
+    for words in ("runs with no sandbox", "$ stepwell retry", "Each line was written once."):
         assert words in done.stdout
 
 

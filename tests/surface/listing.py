@@ -24,6 +24,7 @@ MODULES = (
     "stepwell.events",
     "stepwell.models",
     "stepwell.testing",
+    "stepwell.testing.evals",
     "stepwell.mcp",
     "stepwell.a2a",
     "stepwell.workspace",

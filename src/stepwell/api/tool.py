@@ -73,7 +73,7 @@ class Callee(Protocol):
 
 
 class Tool(Generic[P, R]):
-    """Made by `@tool`. It can still be called as the plain function.
+    """A function that has been declared with `@tool`. It can still be called directly.
 
     If the function wraps another tool, that tool's options hold unless they are given again.
     """
@@ -173,6 +173,7 @@ class Tool(Generic[P, R]):
 
     @cached_property
     def rules(self) -> tuple[Rule, ...]:
+        """The `ask` rules that come from its `requires_approval`, and from gated tools that it calls."""
         own = Rule("ask", self.name, self._when, f"{self.name} requires approval.", from_tool=True)
         if self._is_gated and not self._when:
             return (own,)
@@ -325,7 +326,7 @@ def tool(function: Callable[..., Any] | None = None, /, **options: Unpack[ToolOp
         workspace: The tool works on the files in `ctx.workspace`, and its changes are stored with its result.
             `effect` then speaks only of what it does elsewhere.
         untrusted: An outsider may have written its results. After one, calls that are not reads need
-        approval.
+            approval.
     """
     if is_tool(function):
         return Tool(function.function, function._callee, **(function._options | options))

@@ -20,7 +20,9 @@ class ModelError(StepwellError):
 
 @runtime_checkable
 class Model(Protocol):
-    """A model may also have any of these:
+    """What a model of your own must have: a `name` and a `respond` method.
+
+    It may also have any of these:
 
     - `supports_output(schema) -> bool`, if it can be held to a JSON Schema.
     - `supports_provider_tool(tool) -> bool`, if its provider runs tools of its own.
@@ -37,6 +39,8 @@ class Model(Protocol):
     async def respond(self, request: ModelRequest, on_delta: OnDelta, /) -> ModelReply:
         """Make one attempt, with no retry, or raise `ModelError`.
 
-        Pass each piece of the reply to `on_delta` as it arrives, on the event loop.
+        Pass each piece of the reply to `on_delta` as it arrives, on the event loop. Pass the answer as
+        strings, reasoning as `Delta(text, "reasoning")`, and a call's arguments as
+        `Delta(text, "arguments", call_index, tool_name)`. The pieces must add up to the reply.
         One model may serve many runs at once, and on more than one event loop.
         """

@@ -31,6 +31,9 @@ class Limited:
 
     Calls wait foreground first, then in order. A rate-limit error pauses them all and halves the
     concurrency, which then grows by one for each round of calls that succeed.
+
+    The pause lasts as long as the server's `Retry-After`, or else from 1 second, doubling to 30. While over
+    60 seconds of it are left, calls fail as `throttled`, so that their runs wait on durable timers.
     """
 
     def __init__(self, model: Model | str, *, concurrency: int) -> None:
@@ -47,9 +50,11 @@ class Limited:
 
     @property
     def name(self) -> str:
+        """The name of the model that it wraps."""
         return self._model.name
 
     async def respond(self, request: ModelRequest, on_delta: OnDelta, /) -> ModelReply:
+        """Wait for a free place, then call the model that it wraps."""
         slowdowns = await self._gate.enter(request.background)
         try:
             reply = await self._model.respond(request, on_delta)

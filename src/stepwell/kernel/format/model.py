@@ -23,6 +23,12 @@ def name_for_model(name: str) -> str:
 
 
 class ToolSchema(Value, frozen=True):
+    """A tool as a model sees it. In `frontend_tools`, it declares a tool that the client runs.
+
+    A frontend tool's name may be any printable text of up to 200 characters, but not that of one of the
+    agent's tools. If providers would refuse the name, the model is shown an alias.
+    """
+
     name: str
     description: str = ""
     parameters: dict[str, Json] = {}
@@ -54,17 +60,19 @@ class ProviderTool(Value, frozen=True):
 
 
 class ModelSettings(Value, frozen=True, kw_only=True):
-    """A setting left as None is not sent, so the provider's default holds."""
+    """How the model is called. A setting left as None is not sent, so the provider's default holds."""
 
     temperature: float | None = None
     max_tokens: int | None = None
     top_p: float | None = None
     reasoning_effort: str | None = None
+    """`none`, `minimal`, `low`, `medium`, `high`, `xhigh` or `max`, as far as the model has them."""
     stream: bool | None = None
     """False asks for the whole reply at once."""
     tool_choice: str | None = None
     """`auto`, `none`, `required`, or a tool's name. The last two hold only until the run has made a call."""
     parallel_tool_calls: bool | None = None
+    """False allows one call in a reply."""
     strict_tools: bool | None = None
     """True has the provider hold each call to its schema, for the tools whose schemas allow that."""
     stop: tuple[str, ...] | None = None
@@ -72,7 +80,10 @@ class ModelSettings(Value, frozen=True, kw_only=True):
     cache_key: str | None = None
     """Requests with the same key are routed to the same prompt cache."""
     extra_body: dict[str, Json] | None = None
-    """It is merged into the body of each request. It is stored, so it must hold no credential."""
+    """It is merged into the body of each request. It is stored, so it must hold no credential.
+
+    A value of None removes that field from the body.
+    """
 
     def __post_init__(self) -> None:
         if isinstance(self.stop, str | list):
@@ -89,6 +100,8 @@ class ModelSettings(Value, frozen=True, kw_only=True):
 
 
 class ModelRequest(Value, frozen=True):
+    """Everything that a model is given for one call."""
+
     system: str
     messages: Transcript
     """User and assistant turns in strict alternation. The last is the user's, unless the model paused."""
@@ -126,6 +139,8 @@ class Delta(Value, frozen=True):
 
 
 class Usage(Value, frozen=True):
+    """The tokens and the cost of one or more model calls."""
+
     input_tokens: int = 0
     """Includes `cached_tokens` and `cache_write_tokens`."""
     output_tokens: int = 0
@@ -138,6 +153,7 @@ class Usage(Value, frozen=True):
 
     @property
     def total_tokens(self) -> int:
+        """Input and output tokens together."""
         return self.input_tokens + self.output_tokens
 
     def __add__(self, other: "Usage") -> "Usage":
@@ -159,6 +175,8 @@ Finish = Literal["complete", "truncated", "refused", "paused"]
 
 
 class ModelReply(Value, frozen=True):
+    """What a model returns for one request."""
+
     message: Message
     usage: Usage | None = None
     """None if the server reported none. The kernel then estimates it."""
@@ -172,6 +190,9 @@ class ModelFault(Value, frozen=True):
     `transient`: the same request may work later. `throttled`: the same, because of a rate limit.
     `stale`: a reused connection was dead, so the request may go again at once. `overflow`: it does
     not fit the window. `fatal`: it will fail again.
+
+    From a server, 408, 409, 5xx, a timeout and a broken stream are `transient`, 429 is `throttled`, and 413
+    is an `overflow`. Its `x-should-retry` header overrules this, except for an overflow.
     """
 
     kind: Literal["transient", "throttled", "stale", "overflow", "fatal"]

@@ -21,15 +21,20 @@ OutputT = TypeVar("OutputT", default=Any)
 
 
 class Reason(StrEnum):
+    """Why a run ended. `docs/start/concepts.md` explains the results."""
+
     ANSWER = "answer"
     REFUSAL = "refusal"
+    """The model or its provider refused to answer."""
     STEP_LIMIT = "step_limit"
     TOKEN_LIMIT = "token_limit"
     TIME_LIMIT = "time_limit"
     REPEAT_LIMIT = "repeat_limit"
     OUTPUT_LIMIT = "output_limit"
+    """The answer was still cut off after 3 continuations."""
     COST_LIMIT = "cost_limit"
     BUDGET_LIMIT = "budget_limit"
+    """The owner's budget is used up."""
     CONTEXT_LIMIT = "context_limit"
     NODE_LIMIT = "node_limit"
     NODE_FAILED = "node_failed"
@@ -38,15 +43,20 @@ class Reason(StrEnum):
     INVALID_OUTPUT = "invalid_output"
     STREAM_RULE = "stream_rule"
     STOPPED = "stopped"
+    """A capability, such as a guard, stopped the run."""
     MODEL_ERROR = "model_error"
     AGENT_ERROR = "agent_error"
+    """One of the agent's own functions failed, such as a dynamic `instructions`."""
     CRASH_LOOP = "crash_loop"
     REJECTED = "rejected"
+    """The request never started."""
     CANCELLED = "cancelled"
     INTERRUPTED = "interrupted"
+    """Another request interrupted the run."""
 
     @property
     def status(self) -> Status:
+        """The status of a run that ended for this reason."""
         if self is Reason.ANSWER:
             return "completed"
         return "cancelled" if self in (Reason.CANCELLED, Reason.INTERRUPTED) else "failed"
@@ -70,6 +80,8 @@ class UnknownCall(Value, frozen=True):
 
 
 class RunResult(Tagged, Generic[OutputT], frozen=True, kw_only=True, tag="run_result"):
+    """How a run ended, or what it is waiting for."""
+
     status: Status
     thread: str
     run_id: str
@@ -111,6 +123,7 @@ class RunResult(Tagged, Generic[OutputT], frozen=True, kw_only=True, tag="run_re
 
     @property
     def output(self) -> OutputT:
+        """The answer, as text or as the `output_type`. Raises `RunNotCompleted` unless the run completed."""
         if self.status == "completed":
             return cast("OutputT", self._stored_output() if self.typed is None else self.typed)
         if self.status != "waiting":

@@ -54,9 +54,22 @@ _Use = tuple[_Extra, object]
 
 
 class AnthropicModel(ServedModel):
-    """`base_url` and `api_key` default to ANTHROPIC_BASE_URL and ANTHROPIC_API_KEY.
+    """A model behind Anthropic's Messages API.
+
+    `base_url` and `api_key` default to ANTHROPIC_BASE_URL and ANTHROPIC_API_KEY.
 
     `client` is an `anthropic.AsyncAnthropic` of your own, which replaces both.
+
+    From Claude 4.6, `reasoning_effort="none"` means low effort, since most of these models cannot stop
+    thinking. Earlier models get a budget from 1,024 tokens (`minimal`) to 24,000 (`max`), cut to three
+    quarters of `max_tokens`. They do not think during a forced call or the rest of its tool loop.
+
+    Output is native at Anthropic's own address, from Claude 4.5, for an object with fixed keys, no recursion
+    or tuples, and at most 24 optional properties and 16 unions. `strict_tools` covers the first 20 tools that
+    fit within the same limits. There too, a tool that a search loads leaves the prompt cache intact.
+
+    The provider tools default to `web_search_20250305`, `web_fetch_20250910` and `code_execution_20250825`.
+    A thread and its forks keep one container until it expires or a compaction drops the code that ran.
     """
 
     _provider = ANTHROPIC
@@ -84,7 +97,7 @@ class AnthropicModel(ServedModel):
         return set()
 
     def supports_output(self, schema: dict[str, Json]) -> bool:
-        """Only Anthropic's own server qualifies.
+        """Whether it can be held to this JSON Schema. Only Anthropic's own server qualifies.
 
         Others ignore the schema or apply it to tool calls too, so they are given a tool for the final answer
         instead.
@@ -93,13 +106,16 @@ class AnthropicModel(ServedModel):
         return self._is_at_anthropic and is_recent and output_schema(schema) is not None
 
     def supports_provider_tool(self, tool: ProviderTool) -> bool:
+        """Whether the provider can run this tool."""
         return self._is_claude and tool.name in server_tools.TYPES
 
     def accepts(self, file: File) -> bool:
+        """Whether this file can be sent as it is. Otherwise the model gets its text."""
         fits = file.size <= documents.MAX_DOCUMENT_BYTES and file.pages <= self._max_pages
         return documents.is_picture(file) or (self._is_claude and fits and documents.is_document(file))
 
     async def respond(self, request: ModelRequest, on_delta: OnDelta, /) -> ModelReply:
+        """Make one attempt at a reply, as `Model.respond` describes."""
         client = await self._client()
         origin = ORIGIN if self._is_at_anthropic else f"{ORIGIN}@{client.endpoint.authority}"
         request = self._without_what_it_lacks(request, origin)

@@ -37,7 +37,7 @@ class Budget(Value, frozen=True, kw_only=True):
     spent_cost: float = 0.0
     spent_tokens: int = 0
     resets_at: float | None = None
-    """This and what is spent are filled in only when one owner's budget is looked up."""
+    """When the period ends. This and the amounts spent are set only by `runtime.budget(owner)`."""
 
 
 class Quote(NamedTuple):
@@ -87,6 +87,7 @@ def why_met(budget: Budget, owner: str) -> str:
 
 def why_unpriced(model: str, owner: str) -> str:
     return (
-        f"{owner!r} has a budget of cost, but the price of {model} is not known. Install the `prices` extra, "
-        "give the model a `price(usage)` method, or give them a budget of tokens instead."
+        f"{owner!r} has a budget of cost, but the price of {model} is not known. Install the `prices` extra "
+        "(pip install 'PATH[prices]'), give the model a `price(usage)` method, or give them a budget of "
+        "tokens instead."
     )

@@ -17,13 +17,33 @@ _OTHER_FIELD = {"max_tokens": "max_completion_tokens", "max_completion_tokens": 
 
 
 class ChatCompletionsModel(CompatibleModel):
+    """A model behind OpenAI's Chat Completions API, or behind any server that is compatible with it.
+
+    `provider` names a preset, which gives the address, the environment variables and the server's quirks. The
+    environment's key is never sent to a `base_url` given here. `client` is an `openai.AsyncOpenAI` of your
+    own, which replaces `base_url` and `api_key`. `headers` go with every request, and are never stored.
+    `native_output` says whether the server enforces an output schema while the model has tools.
+
+    A `client` is yours to close, and belongs to one event loop. `name` is what the journal calls the model.
+    `idle_timeout_seconds` limits the server's silence, and `timeout_seconds` one whole attempt.
+
+    A `<think>` block that opens a reply is read as reasoning. A tool call that the model writes as plain text
+    is never run, and gets a warning in the log.
+
+    Strict mode cannot express `Any`, a `dict`, a `set`, a `tuple`, a limit on a string's length, a union of
+    objects that start with the same field, or more than 10 levels. Such an output type is given through a
+    final tool, and `strict_tools` passes over such a tool.
+    """
+
     _prefix = "openai-chat"
     _format = "chat"
 
     def accepts(self, file: File) -> bool:
+        """Whether this file can be sent as it is. Otherwise the model gets its text."""
         return file.media_type.startswith("image/") or self._dialect.chat_files.include(file)
 
     def supports_provider_tool(self, tool: ProviderTool) -> bool:
+        """Whether the provider can run this tool."""
         return tool.name in self._dialect.openrouter_tools
 
     def _path(self) -> str:
