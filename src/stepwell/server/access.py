@@ -11,7 +11,7 @@ from starlette.requests import Request
 
 from stepwell.api.functions.introspection import is_async_callable, takes
 from stepwell.errors import UsageError
-from stepwell.kernel.format.pending import Pending
+from stepwell.kernel.format.pending import SHARED_TOKEN, Pending
 from stepwell.kernel.format.validation import check_id, check_json
 from stepwell.kernel.format.values import Json
 from stepwell.runtime.queries import ThreadInfo
@@ -87,7 +87,7 @@ class Principal:
         check_json("metadata", dict(self.metadata))
 
 
-OPERATOR = Principal("token")
+OPERATOR = Principal(SHARED_TOKEN)
 """Whoever has the server's token. It is told from any other principal by identity, and never by its id."""
 
 Authenticate = Callable[[Request], Principal | str | Awaitable[Principal | str | None] | None]

@@ -189,3 +189,12 @@ async def test_one_person_cannot_repeat_a_call_that_needed_two(by, votes):
     await agent.run(decisions=[Approve(item.id, by="ada")])
     assert (await agent.run(decisions=[Approve(item.id, by="ben")])).output == "Done."
     assert len(entered) == 2
+
+
+@pytest.mark.parametrize("options", [{"exclude_requester": True}, {"approvers": 2, "who": ["ada", "token"]}])
+async def test_a_servers_token_approves_where_one_is_enough_or_it_is_named(options):
+    desk = Desk(rules=[Rule.ask("wire", **options)])
+    result = await desk.approve(await desk.say(owner="cem"), by="token")
+    if "who" in options:
+        await desk.approve(result, by="ada")
+    assert desk.log == [(5, "bob")]

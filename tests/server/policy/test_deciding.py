@@ -44,9 +44,11 @@ async def test_a_vote_leaves_the_item_open_and_whoever_sent_the_request_has_none
     assert item["quorums"] == [{"count": 2, "who": [], "excluded": ["ann", "boss-bob"]}]
     assert (await client.get(f"/v1/pending/{item['id']}", headers=BOB)).json()["decisions"] == ["deny"]
     await decide(client, item, BOB, 422)
-    for _ in range(2):  # The token is one voter, whoever holds it.
-        voted = await decide(client, item, None)
-        assert (voted["closed"], voted["votes"], voted["decisions"]) == (None, ["token"], ["deny"])
+    assert "is no person" in (await decide(client, item, None, 422))["detail"]  # Eve may have the token too.
+    assert (await client.get(f"/v1/pending/{item['id']}")).json()["decisions"] == ["deny"]
+    for _ in range(2):
+        voted = await decide(client, item, TELLER)
+        assert (voted["closed"], voted["votes"], voted["decisions"]) == (None, ["teller"], ["deny"])
     assert ledger() == []
     assert (await decide(client, item, EVE))["closed"]["decision"]["by"] == "boss-eve"
     await result(client, waiting["id"])

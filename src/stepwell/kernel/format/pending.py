@@ -13,6 +13,8 @@ PendingKind = Literal["approval", "question", "frontend_tool", "uncertain"]
 
 GrantScope = Literal["tree", "owner"]
 Checked = Literal["input", "result", "answer"]
+SHARED_TOKEN = "token"
+"""The `by` of whoever has a server's token. That may be someone who also votes under their own name."""
 
 
 class Quorum(Value, frozen=True):
@@ -24,7 +26,8 @@ class Quorum(Value, frozen=True):
     excluded: tuple[str, ...] = ()
 
     def admits(self, by: str | None) -> bool:
-        return bool(by) and by not in self.excluded and (not self.who or by in self.who)
+        counts = by in self.who if self.who else by != SHARED_TOKEN or self.count == 1
+        return bool(by) and by not in self.excluded and counts
 
 
 def are_met(quorums: tuple[Quorum, ...], votes: tuple[str | None, ...]) -> bool:
@@ -172,6 +175,11 @@ def _check_voter(item: Pending, by: str | None) -> None:
         return
     if any(by in quorum.excluded for quorum in item.quorums):
         raise UsageError(f"{by!r} asked for {item.subject}, so someone else must approve {item.id}.")
+    if by == SHARED_TOKEN:
+        raise UsageError(
+            f"The server's token is no person, so it cannot be one of those who approve {item.id}. Approve "
+            f"it under your own name, or put {by!r} in the rule's `who`."
+        )
     raise UsageError(f"{by!r} is not among those who may approve {item.id}. Ask one who is.")
 
 

@@ -153,7 +153,8 @@ export function votesOf({ quorums, votes }) {
   const needs = quorums.map(({ count, who, excluded }) => {
     const from = who.length ? ` from ${who.map(nameOf).join(", ")}` : "";
     const but = excluded.length ? `, not from ${excluded.map(nameOf).join(" or ")}` : "";
-    return `Needs ${count} ${Number(count) === 1 ? "approval" : "approvals"}${from}${but}.`;
+    const token = Number(count) > 1 && !who.length ? " The server’s token has no vote." : "";
+    return `Needs ${count} ${Number(count) === 1 ? "approval" : "approvals"}${from}${but}.${token}`;
   });
   return [...needs, ...(votes.length ? [`Votes so far: ${votes.map(nameOf).join(", ")}.`] : [])].join(" ");
 }
