@@ -23,6 +23,7 @@ from stepwell.runtime.streams.presentation import updates as u
 from stepwell.server import held_results
 from stepwell.server.access import OPERATOR, Principal, Right
 from stepwell.server.limits import MAX_CLIENT_ID_CHARACTERS
+from stepwell.server.open_arguments import FixedArguments
 from stepwell.server.problems import Problem
 from stepwell.server.redaction import stand_in
 from stepwell.server.state import ServerState
@@ -200,16 +201,23 @@ class Caller:
 
     async def _require_grant(self, decision: Approve, item: Pending, root: ThreadInfo) -> None:
         """The policy is shown only the arguments that the grant fixes, since the others may be anything."""
-        fixed = replace(item, arguments=decision.matching or {})
+        names = {*item.arguments, *await self.queries.parameter_names(item)}
+        arguments = FixedArguments(decision.matching or {}, names)
+        fixed = replace(item, arguments=arguments)
         try:
             await self.require("grant", root, fixed)
             await self.require("approve", root, fixed)
             if decision.scope == "owner":
                 await self.require("grant_for_owner", root, fixed)
-        except KeyError as error:
-            if not any(name in item.arguments for name in error.args if isinstance(name, str)):
+        except Exception:
+            if not arguments.missed:
                 raise
-            raise Problem(403, f"This grant must fix the argument {error}. Add it to `matching`.") from None
+        if arguments.missed:
+            raise Problem(
+                403,
+                f"The host's policy depends on the argument {min(arguments.missed)!r}, so this grant must "
+                "fix it. Add it to `matching`.",
+            )
 
     async def unseen(self, view: ThreadView | None, history: Sequence[Message]) -> list[Message]:
         """The user's messages at the end of a resent history that the journal does not have yet."""

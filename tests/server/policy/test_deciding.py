@@ -1,7 +1,12 @@
 """Grants, votes and asides through the API."""
 
+import pytest
+from pydantic import BaseModel
+
+from stepwell.server import Server
+from tests.server.policy import bank
 from tests.server.policy.bank import ANN, BOB, EVE, TELLER, decide, only_item
-from tests.server.serving import bearer, events, ledger, result, run
+from tests.server.serving import TOKEN, bearer, client_of, events, ledger, result, run
 
 
 async def grants(client, headers=None, **query):
@@ -35,6 +40,33 @@ async def test_a_grant_needs_its_own_right_and_is_listed_and_revoked_within_righ
     assert [x["id"] for x in (await grants(client, ANN, after=page["next"]))["items"]] == [wide["id"]]
     assert (await client.delete(f"/v1/grants/{wide['id']}", headers=ANN)).status_code == 204
     assert (await run(client, "wire", ANN, thread="u"))["status"] == "waiting"
+
+
+class Wire(BaseModel):
+    euros: int = 0
+
+
+@pytest.mark.parametrize(
+    "is_small",
+    [
+        lambda given: given.get("euros", 0) < 100 and given.get("of_another_tool", 0) < 100,
+        lambda given: given.get("euros") < 100,
+        lambda given: "euros" not in given or given["euros"] < 100,
+        lambda given: all(x < 100 for x in given.values() if isinstance(x, int)),
+        lambda given: Wire(**given).euros < 100,
+        lambda given: Wire.model_validate(given).euros < 100,
+    ],
+)
+async def test_a_grant_must_fix_what_the_policy_looks_at_however_it_looks(is_small):
+    def authorize(principal, right, thread, item):
+        return item is None or is_small(item.arguments)
+
+    options = {"token": TOKEN, "authenticate": bank.shop.authenticate, "authorize": authorize}
+    async with client_of(Server(bank.agents()[0], store=":memory:", **options)) as client:
+        await run(client, "wire", ANN)
+        item = await only_item(client)
+        assert "'euros'" in (await decide(client, item, BOB, 403, always=True))["detail"]
+        await decide(client, item, BOB, always=True, matching=item["arguments"])
 
 
 async def test_a_vote_leaves_the_item_open_and_whoever_sent_the_request_has_none(client):

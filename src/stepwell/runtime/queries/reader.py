@@ -227,6 +227,12 @@ class Queries:
         """The run at the top of the tree in which this item was opened."""
         return await lookup.run_above(self._store, item.run_id, item.root)
 
+    async def parameter_names(self, item: Pending) -> list[str]:
+        """The parameters of the item's tool, as its model was told them. A call may leave some out."""
+        profile = (await self._state(await self.thread(item.thread))).profile
+        schemas = [x for x in (*(profile.tools or ()), *(profile.searchable or ())) if x.name == item.tool]
+        return [name for schema in schemas for name in schema.parameters.get("properties", ())]
+
     def is_open(self, row: PendingRow) -> bool:
         return not row.closed and (row.item.expires_at or float("inf")) > self.now()
 
