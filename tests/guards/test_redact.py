@@ -229,6 +229,24 @@ async def test_a_process_without_the_agent_cannot_send_text_to_a_thread_that_red
                 await send
 
 
+@pytest.mark.each_store
+async def test_nor_a_first_message_or_a_schedule_for_as_long_as_the_workers_agent_redacts():
+    async with Runtime() as bare:
+        await bare.schedule("early", every=3600, agent="a", input=CARD)
+    async with Runtime(Agent(Script(), name="a", capabilities=[Redact(DIGITS)])) as worker:
+        await worker.work(until_idle=True)
+    async with Runtime() as bare:
+        for send in (bare.submit(CARD, agent="a"), bare.schedule("late", every=60, agent="a", input=CARD)):
+            with pytest.raises(UsageError, match="only a process that has it"):
+                await send
+        (early,) = await bare.schedules()
+        assert (early.request.turns[0].text, await bare.threads()) == ("[redacted]", [])
+        await bare.run_schedule("early")
+    async with Runtime(Agent(Script("Ok."), name="a")) as worker, Runtime() as bare:
+        await worker.work(until_idle=True)
+        assert (await worker.result(await bare.submit("Hello.", agent="a"))).output == "Ok."
+
+
 async def test_a_fork_from_before_the_first_run_takes_text_and_redacts_it(redact):
     async with Runtime(Agent(Script("Ok."), name="a", capabilities=[redact])) as runtime:
         await runtime.run("Hello.", thread="t")

@@ -204,6 +204,10 @@ class ProcessStore(SqliteStore):
         self.holder = await super().join()
         return self.holder
 
+    async def redacting_agents(self):
+        """Only seeds with redaction need the read, and in the others it would change every later roll."""
+        return await super().redacting_agents() if self._process.world.evidence.setup.redacts else set()
+
     async def claim(self, thread, holder):
         await self._process.boundary("crash before a claim")
         claim = await super().claim(thread, holder)

@@ -23,7 +23,7 @@ from stepwell.kernel.format.request import RunRequest, amendments, fingerprint_o
 from stepwell.kernel.format.validation import check_request
 from stepwell.kernel.loop.admission import has_room
 from stepwell.kernel.loop.setup import shadowing
-from stepwell.runtime import asides, deciding
+from stepwell.runtime import asides, deciding, redacting_agents
 from stepwell.runtime.drive import mailbox
 from stepwell.runtime.drive.host import Host
 from stepwell.runtime.drive.projection import TRACE_IDS, run_row
@@ -190,6 +190,9 @@ async def _plan(host: Host, request: RunRequest, batch: Batch, sender: Sender) -
         redacting.require_agent(host.agents, view)
     for child in {row.item.thread for row in rows} - {thread} if redacting.has_text(request) else ():
         redacting.require_agent(host.agents, await lookup.thread(store, child))
+    addressee = request.agent_id or (view.info.agent if view else None)
+    if addressee and request.has_task and not sender.rescheduled:  # A schedule's text is stored already.
+        await redacting_agents.require(host, addressee)
     if view and request.owner not in (None, view.info.owner):
         raise lookup.other_owner(thread)
     if rows:

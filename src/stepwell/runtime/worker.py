@@ -4,6 +4,7 @@ import asyncio
 import logging
 
 from stepwell.errors import StoreError, UsageError
+from stepwell.runtime import redacting_agents
 from stepwell.runtime.drive.host import Host
 from stepwell.runtime.drive.watch import POLL_SECONDS, Signal
 from stepwell.runtime.maintenance import retention
@@ -36,12 +37,15 @@ async def _serve(host: Host, concurrency: int, until_idle: bool) -> None:
     leave = host.callers.add_worker()
     # A thread that a caller in this process waits for does not count towards `concurrency`.
     serving: set[str] = set()
-    loop, next_look = asyncio.get_running_loop(), 0.0
+    loop, next_look, has_announced = asyncio.get_running_loop(), 0.0, False
     try:
         while not host.closed:
             was_busy = bool(host.sessions)
             try:
                 found = await _start_due(host, serving, concurrency)
+                if not has_announced:
+                    await redacting_agents.announce(host)
+                    has_announced = True
                 # A busy worker goes round far more often than it polls.
                 if loop.time() >= next_look or (until_idle and not (found or host.sessions)):
                     next_look = loop.time() + POLL_SECONDS

@@ -13,7 +13,7 @@ from stepwell.kernel.format.codec import decode, encode
 from stepwell.kernel.format.request import RunRequest
 from stepwell.kernel.format.validation import check_id, check_request
 from stepwell.kernel.format.values import storable
-from stepwell.runtime import intake
+from stepwell.runtime import intake, redacting_agents
 from stepwell.runtime.drive.host import Host
 from stepwell.runtime.queries import lookup
 from stepwell.runtime.requests import RunInput, RunOptions, as_request
@@ -62,8 +62,8 @@ class ScheduleVerbs:
 
         With `every`, the first tick is that long from now. Runs have `run_mode="scheduled"`. A tick that
         cannot start, as when its owner's backlog is full, sets the schedule's `error` and is tried again
-        every 30 seconds. The request is stored with the schedule, and is redacted only if this runtime has
-        the agent.
+        every 30 seconds. The request is stored with the schedule, so if the agent redacts, this runtime
+        must have it.
         """
         host, seconds = self._host, every.total_seconds() if isinstance(every, timedelta) else every
         check_id("A schedule's name", name)
@@ -177,7 +177,9 @@ async def _checked(host: Host, request: RunRequest) -> RunRequest:
         )
     if host.agents and name not in host.agents:
         raise UsageError(f"This runtime has no agent {name!r}. Use one of: {', '.join(host.agents)}.")
-    if not request.has_task:
+    if request.has_task:
+        await redacting_agents.require(host, name)
+    else:
         if name in host.agents and host.agents[name].needs_input:
             raise UsageError(f"{name!r} needs something to do. Give the schedule an `input`.")
         request = replace(request, input={})

@@ -276,6 +276,12 @@ class Store(Protocol):
         that it holds is missing. `capped` is as in `Batch`.
         """
 
+    async def redacting_agents(self) -> set[str]:
+        """Return the names of the agents that are noted as redacting what they are sent."""
+
+    async def set_redacting(self, redacts_by_agent: Mapping[str, bool]) -> None:
+        """Note whether each of these agents redacts, in a synced write."""
+
     async def retire(self) -> None:
         """Make the store read-only for good, in a synced write.
 

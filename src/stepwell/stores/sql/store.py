@@ -59,6 +59,7 @@ from stepwell.stores.sql import (
     grants,
     index,
     reads,
+    redacting_agents,
     said,
     schedules,
     texts,
@@ -305,6 +306,12 @@ class SqlStore:
         await self._database.write(
             lambda db: writes.load(db, dumps, capped, self._dispatch), sync=True, large=True
         )
+
+    async def redacting_agents(self) -> set[str]:
+        return await self._database.read(redacting_agents.read)
+
+    async def set_redacting(self, redacts_by_agent: Mapping[str, bool]) -> None:
+        await self._database.write(lambda db: redacting_agents.write(db, redacts_by_agent), sync=True)
 
     async def retire(self) -> None:
         await self._database.write(lambda db: writes.retire(db, self._dispatch), sync=True, large=True)
