@@ -290,6 +290,10 @@ class InFlight:
         while self._spools:
             self._spools.popitem()[1].cancel()
 
+    @property
+    def has_effects(self) -> bool:
+        return any(call.has_effects for call in self._calls.values())
+
     def stop_starting(self, grace_seconds: float) -> None:
         """Start nothing more. Tools get the grace to finish; all else is safe to do again."""
         self._is_stopping = True

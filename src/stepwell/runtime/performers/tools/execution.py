@@ -82,6 +82,10 @@ class Execution:
         if seconds:
             self._later(seconds, self._give_up, Fault("timeout", f"{ctx.tool} timed out after {seconds} s."))
 
+    @property
+    def has_effects(self) -> bool:
+        return self._call.effect != "read" and not self._call.reconcile
+
     def stop(self, grace_seconds: float) -> None:
         """A call with effects may use the grace to finish, since cutting it off would leave its outcome
         unknown."""
