@@ -2,6 +2,10 @@ import json
 import signal
 from pathlib import Path
 
+import pytest
+
+from stepwell import Agent, Runtime, tool
+from stepwell.testing import ScriptedModel, call
 from tests.cli.helpers import Outcome, ledger, posix_only, read_until, stepwell, waiting
 from tests.support import model_server as server
 
@@ -68,3 +72,42 @@ def test_a_worker_takes_a_decision_from_another_process_and_stops_cleanly(start)
     assert (worker.returncode, out) == (0, "") and "Stopped by a signal" in err
     assert stepwell("run", "shop.py", "--thread", "t").out == "Done: refunded A77 5; let go\n"
     assert ledger() == ["refund A77 5", "hold"]
+
+
+SLOW_WRITE = """
+import asyncio
+from stepwell import Agent, Context, tool
+from stepwell.runtime import runtime
+from stepwell.cli import invocation
+from stepwell.testing import ScriptedModel, call
+
+runtime.SHORT_GRACE_SECONDS = invocation.SHORT_GRACE_SECONDS = 0
+
+async def pay(ctx: Context):
+    print("paying", flush=True)
+    while not ctx.cancelled:
+        await asyncio.sleep(0.01)
+    await asyncio.sleep(0.3)
+
+agent = Agent(ScriptedModel([call("pay"), "Paid."]), name="a", tools=[pay])
+"""
+
+
+@pytest.mark.parametrize(
+    ("command", "number", "status"),
+    [
+        (["worker"], signal.SIGTERM, "completed"),
+        (["worker", "--grace", "0"], signal.SIGTERM, "waiting"),
+        (["serve", "--port", "0"], signal.SIGINT, "waiting"),
+    ],
+)
+async def test_a_write_has_the_long_grace_only_after_sigterm(start, command, number, status):
+    Path("pay.py").write_text(SLOW_WRITE)
+    async with Runtime() as runtime:
+        await runtime.submit("Pay.", agent="a", thread="t")
+    child = start(*command, "pay.py")
+    read_until(child.stderr, "paying")
+    child.send_signal(number)
+    assert child.wait() == 0
+    agent = Agent(ScriptedModel([call("pay"), "Paid."]), name="a", tools=[tool(lambda: None, name="pay")])
+    assert (await agent.run(thread="t")).status == status

@@ -1,6 +1,7 @@
 """What one command works with: its terminal, its event loop and its store."""
 
-from collections.abc import Awaitable, Callable, Sequence
+from collections.abc import Awaitable, Callable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import TypeVar
 
@@ -14,6 +15,7 @@ from stepwell.errors import NotFound
 from stepwell.runtime.edge import EdgeRuntime
 from stepwell.runtime.location import StoreLocation
 from stepwell.runtime.queries import RunInfo, ThreadView
+from stepwell.runtime.runtime import SHORT_GRACE_SECONDS
 
 T = TypeVar("T")
 
@@ -66,6 +68,14 @@ class Invocation:
                 return await work(runtime)
 
         return self.loop.run(opened())
+
+    @contextmanager
+    def grace(self, runtime: EdgeRuntime, seconds: float) -> Iterator[None]:
+        """Sets the runtime's grace just before it closes, when it is known which signal came."""
+        try:
+            yield
+        finally:
+            runtime.set_grace(min(seconds, SHORT_GRACE_SECONDS) if self.loop.is_hurried else seconds)
 
     def thread(self, thread: str) -> ThreadView:
         return self.do(lambda runtime: runtime.queries.thread(thread))

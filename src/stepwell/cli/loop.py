@@ -56,6 +56,11 @@ class Loop:
             raise Interrupted(self._signal)
         return task.result()
 
+    @property
+    def is_hurried(self) -> bool:
+        """Whether it was Ctrl-C that came, so that a person is waiting for the exit."""
+        return self._signal == signal.SIGINT
+
     def carry_on(self) -> None:
         """The command has dealt with an `Interrupted` and goes on, so the next signal counts as the first."""
         self._signal = 0

@@ -32,6 +32,9 @@ Retention = Annotated[
     str | None,
     Option("--retention", metavar="AGE", help="Keep deleting finished threads older than this, such as 90d."),
 ]
+Grace = Annotated[
+    int, Option("--grace", min=0, metavar="SECONDS", help="How long running writes may take after SIGTERM.")
+]
 
 _UNIT_SECONDS = {"s": 1, "m": 60, "h": 3600, "d": 86_400, "w": 604_800}
 

@@ -27,6 +27,9 @@ if TYPE_CHECKING:
     from stepwell.runtime.telemetry.prometheus import Page
     from stepwell.workspace import Files
 
+SERVICE_GRACE_SECONDS = 25
+"""A worker's and a server's default. Kubernetes, ECS and gunicorn kill a process 30 seconds after SIGTERM."""
+
 
 class EdgeRuntime(Runtime):
     """Nothing that this class adds is public."""
@@ -39,6 +42,9 @@ class EdgeRuntime(Runtime):
     def holder(self) -> str:
         """The id under which this runtime holds threads."""
         return self._host.holder
+
+    def set_grace(self, seconds: float) -> None:
+        self._grace_seconds = seconds
 
     def metrics_page(self) -> "Page":
         try:

@@ -44,6 +44,8 @@ from stepwell.stores.protocol import Conflict, RunFilter, RunInfo, RunStatus, Th
 if TYPE_CHECKING:
     from stepwell.workspace import Files
 
+SHORT_GRACE_SECONDS = 5.0
+
 
 class RunQuery(TypedDict, total=False):
     id: str | None
@@ -70,7 +72,7 @@ class Runtime(OwnerVerbs, ScheduleVerbs):
         agents: AgentSpec | Iterable[AgentSpec] = (),
         *,
         store: Location = None,
-        grace_seconds: float = 5.0,
+        grace_seconds: float = SHORT_GRACE_SECONDS,
     ) -> None:
         given = list(agents) if isinstance(agents, Iterable) else [agents]
         for agent in given:
@@ -99,9 +101,12 @@ class Runtime(OwnerVerbs, ScheduleVerbs):
         await asyncio.shield(keep(asyncio.create_task(self._close(self._host))))
 
     async def _close(self, host: Host) -> None:
-        with self._store.closing(self._grace_seconds):
+        grace_seconds = self._grace_seconds
+        if not any(session.in_flight.has_effects for session in host.sessions.values()):
+            grace_seconds = min(grace_seconds, SHORT_GRACE_SECONDS)  # All else is safe to do again.
+        with self._store.closing(grace_seconds):
             try:
-                await host.close(self._grace_seconds)
+                await host.close(grace_seconds)
             finally:
                 self._open = None
                 await self._store.close()

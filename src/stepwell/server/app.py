@@ -1,6 +1,7 @@
 """`Server`: a runtime, a worker and the routes, as one ASGI app."""
 
 import asyncio
+import math
 import os
 from collections.abc import AsyncIterator, Collection, Iterable, Sequence
 from contextlib import asynccontextmanager, suppress
@@ -18,7 +19,7 @@ from starlette.types import ASGIApp, Receive, Scope, Send
 from stepwell.api.agent import AgentSpec
 from stepwell.errors import StepwellError, UsageError
 from stepwell.kernel.format.validation import check_value
-from stepwell.runtime.edge import EdgeRuntime
+from stepwell.runtime.edge import SERVICE_GRACE_SECONDS, EdgeRuntime
 from stepwell.runtime.location import Location
 from stepwell.runtime.maintenance.retention import Retention, seconds_of
 from stepwell.server import api, metrics, problems, protocols
@@ -48,6 +49,7 @@ class Server:
         cors_origins: Other sites whose pages may call it.
         concurrency: How many threads its worker runs at once, beside those that a client is following.
         retention: Its worker deletes the finished threads that have not changed for this long.
+        grace_seconds: When it stops, running tools with effects have this long to finish.
     """
 
     def __init__(
@@ -63,9 +65,12 @@ class Server:
         cors_origins: Sequence[str] = (),
         concurrency: int = 32,
         retention: Retention = None,
+        grace_seconds: float = SERVICE_GRACE_SECONDS,
     ) -> None:
         given = list(agents) if isinstance(agents, Iterable) else [agents]
-        self.runtime = EdgeRuntime(given, store=store)
+        if type(grace_seconds) not in (int, float) or not 0 <= grace_seconds < math.inf:
+            raise UsageError(f"grace_seconds={grace_seconds!r} is not a time. Give 0 or more seconds.")
+        self.runtime = EdgeRuntime(given, store=store, grace_seconds=grace_seconds)
         """The host's own routes can use this while the server is running."""
         _check(given, client_may_set, allowed_hosts, cors_origins, concurrency)
         access = Access(token or os.environ.get("STEPWELL_TOKEN") or None, authenticate, authorize)

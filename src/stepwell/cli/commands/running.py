@@ -19,7 +19,7 @@ from stepwell.cli.run_arguments import RunArguments, takes_run_arguments
 from stepwell.errors import NotFound, UsageError
 from stepwell.kernel.format.messages import Message
 from stepwell.kernel.format.validation import check_request
-from stepwell.runtime.edge import EdgeRuntime
+from stepwell.runtime.edge import SERVICE_GRACE_SECONDS, EdgeRuntime
 from stepwell.runtime.queries import ThreadView
 
 log = logging.getLogger("stepwell")
@@ -129,6 +129,7 @@ def worker(
     concurrency: Annotated[int, Option(min=1, metavar="N", help="How many threads to run at once.")] = 32,
     until_idle: Annotated[bool, Option("--until-idle", help="Exit when nothing is left to do now.")] = False,
     retention: options.Retention = None,
+    grace: options.Grace = SERVICE_GRACE_SECONDS,
     metrics_port: Annotated[
         int | None,
         Option(min=0, max=65535, metavar="N", help="Serve Prometheus metrics here, with no token."),
@@ -143,6 +144,7 @@ def worker(
 
     async def work(runtime: EdgeRuntime) -> None:
         async with AsyncExitStack() as stack:
+            stack.enter_context(cli.grace(runtime, grace))
             if metrics_port is not None:
                 host = metrics_host or "127.0.0.1"
                 port = await stack.enter_async_context(runtime.metrics_page().served_at(host, metrics_port))

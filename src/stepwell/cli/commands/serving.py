@@ -13,8 +13,9 @@ from typer import Context, Option
 from stepwell.cli import app as apps
 from stepwell.cli.invocation import Invocation
 from stepwell.cli.loop import Interrupted
-from stepwell.cli.options import AppArgument, Retention, Store, age_seconds
+from stepwell.cli.options import AppArgument, Grace, Retention, Store, age_seconds
 from stepwell.errors import StepwellError
+from stepwell.runtime.edge import SERVICE_GRACE_SECONDS
 
 _BACKLOG = 4096
 _OPEN_FILES = 32_768
@@ -39,6 +40,7 @@ def serve(
         int, Option(min=1, metavar="N", help="Threads that the worker runs at once.")
     ] = 32,
     retention: Retention = None,
+    grace: Grace = SERVICE_GRACE_SECONDS,
     store: Store = None,
 ) -> int:
     """Serve the HTTP API and the console, and run a worker."""
@@ -81,7 +83,8 @@ def serve(
                 cli.terminal.err.line(
                     ("This is plain HTTP, open to the network. Put TLS in front of it.", "yellow")
                 )
-            await uvicorn.Server(config).serve([listener])
+            with cli.grace(server.runtime, grace):
+                await uvicorn.Server(config).serve([listener])
 
     _allow_more_connections()
     with closing(_listen(host, port)) as listener, suppress(Interrupted):
