@@ -433,12 +433,13 @@ class Runtime(OwnerVerbs, ScheduleVerbs):
 
         Runs from a backup ask before any call with effects. `moved` says whether the original has done
         nothing since the export. By default that is so only of an export that was made with `move=True`.
+        If that was over an hour ago, `moved` must be given.
 
         Each tree is held in memory, verified, and stored whole or not at all. A thread that is there already
         is passed over if it is the same, or, from a whole store, if it has only gone on since. Otherwise that
         is an error. A memory or a budget replaces only an older one, and existing caps and schedules stay.
-        After a backup, a schedule goes on from its next tick. After a move, ticks that fell meanwhile count
-        as missed.
+        After a backup, a schedule is paused until it is resumed or declared again. After a move, ticks that
+        fell meanwhile count as missed.
         """
         return (await importing.import_(self._host.store, lines, moved)).threads
 

@@ -99,7 +99,38 @@ async def test_only_a_moved_schedule_makes_up_the_ticks_since_the_export(moved, 
         for _ in range(2):
             await new.import_(lines)
             await new.work(until_idle=True)
-        assert (len(await new.runs()), (await new.schedules())[0].next_at) == (runs, made.next_at + 200)
+        (found,) = await new.schedules()
+        assert (len(await new.runs()), found.is_paused) == (runs, not moved)
+        assert found.next_at == made.next_at + runs * 100
+
+
+async def test_a_restored_schedule_runs_once_it_is_resumed_or_declared_again():
+    clock = (store := store_with_set_clock()).clock
+    async with Runtime(AGENT, store=store) as old, Runtime(AGENT, store=SqliteStore.in_memory(clock)) as new:
+        for name in ("declared", "deleted", "paused before", "paused after", "resumed"):
+            await old.schedule(name, every=100, input="Go.", thread=name, missed="all")
+        await old.pause_schedule("paused before")
+        await new.import_(old.export())
+        clock.seconds += 250
+        await new.pause_schedule("paused after")
+        await new.resume_schedule("resumed")
+        for name in ("declared", "paused before", "paused after"):
+            await new.schedule(name, every=100, input="Go.", thread=name, missed="all")
+        clock.seconds += 100
+        await new.work(until_idle=True)
+        assert sorted(run.thread for run in await new.runs()) == ["declared", "resumed"]
+
+
+async def test_an_old_export_for_a_move_is_imported_only_if_told_whether_it_has_been_used():
+    clock = (store := store_with_set_clock()).clock
+    async with Runtime(AGENT, store=store) as old, Runtime(AGENT, store=SqliteStore.in_memory(clock)) as new:
+        await old.run("Go.", thread="t")
+        lines = await collect(old.export(move=True))
+        clock.seconds += 3601
+        with pytest.raises(UsageError, match="--backup"):
+            await new.import_(lines)
+        assert await new.threads() == []
+        assert await new.import_(lines, moved=False) == ["t"]
 
 
 @pytest.mark.parametrize("kind", ["usage", "accounts", "schedule"])

@@ -106,7 +106,7 @@ def import_(
         Option(
             "--moved/--backup",
             help="Whether the original has done nothing since the export, so that runs need not ask before "
-            "they act. Default: only if it was exported with --move.",
+            "they act. Default: only if it was exported with --move, in the last hour.",
             show_default=False,
         ),
     ] = None,

@@ -98,6 +98,8 @@ class Store(Tagged, frozen=True, tag="store"):
     format: int
     moved: bool = False
     """Whether the store was retired before the export, so that nothing has happened in it since."""
+    moved_at: int = 0
+    """When such an export began."""
 
 
 class Remembered(Tagged, frozen=True, tag="remembered"):
@@ -186,8 +188,8 @@ class Writer:
     def __init__(self) -> None:
         self._total = ""
 
-    def start(self, *, moved: bool) -> str:
-        self._total = _first_total(header := Store(EXPORT_FORMAT, moved))
+    def start(self, *, moved: bool, now: float) -> str:
+        self._total = _first_total(header := Store(EXPORT_FORMAT, moved, int(now) if moved else 0))
         return _text(header)
 
     def memory(self, memory: Memory) -> str:
@@ -242,6 +244,7 @@ class Reader:
 
     def __init__(self) -> None:
         self.in_store = self.is_moved = False
+        self.moved_at = 0
         self.is_empty = True
         self.damaged: list[str] = []
         self._dump: Dump | None = None
@@ -266,6 +269,7 @@ class Reader:
         match line:
             case Store() if is_between and not self.in_store:
                 self.in_store, self.is_moved, self._total = True, line.moved, _first_total(line)
+                self.moved_at = line.moved_at
             case _ if is_between and self.in_store and isinstance(line, _OfStore):
                 return self._of_store(line)
             case Stored() if is_between:

@@ -161,7 +161,7 @@ async def export(store: Store, threads: tuple[str, ...], move: bool) -> AsyncIte
     seen: set[bytes] = set()
     async with store.moment() as moment:
         if not threads:
-            yield writer.start(moved=move)
+            yield writer.start(moved=move, now=store.clock.now())
             async for line in _lines_before_trees(moment, writer, damage):
                 yield line
             schedules = await _unless_damaged(moment.schedules(), "schedules", damage)

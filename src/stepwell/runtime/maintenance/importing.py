@@ -1,12 +1,12 @@
 """Imports an export into a store.
 
 If the export is a backup, its runs are told that the originals may have advanced since it was made. Its
-grants stay out, since any of them may have been revoked.
+grants stay out, since any of them may have been revoked, and its schedules are paused for the same reason.
 """
 
 import logging
 from collections.abc import AsyncIterable, AsyncIterator, Iterable
-from contextlib import aclosing, suppress
+from contextlib import aclosing
 from dataclasses import dataclass, field
 
 from msgspec.structs import replace
@@ -21,11 +21,14 @@ from stepwell.runtime.drive import mailbox
 from stepwell.runtime.maintenance import export_format, exporting, verify, workspaces
 from stepwell.runtime.maintenance.tree_check import TreeCheck
 from stepwell.runtime.schedules import times
+from stepwell.runtime.schedules.verbs import PAUSED_BY_RESTORE
 from stepwell.stores.protocol import Batch, Conflict, Dump, Rescheduled, Rescheduling, Schedule, Store
 
 log = logging.getLogger("stepwell")
 Lines = str | Iterable[str | bytes] | AsyncIterable[str | bytes]
 _MEMORIES_AT_ONCE = 500
+FRESH_MOVE_SECONDS = 3600
+"""An export for a move that is older than this may well have been imported and run somewhere already."""
 
 
 @dataclass
@@ -48,9 +51,16 @@ async def _import(
     reader, done = export_format.Reader(), Imported()
     memories: list[Memory] = []
     refused: list[str] = []
-    grants_left_out = 0
+    grants_left_out = schedules_paused = 0
+    began_at = store.clock.now()
     async for line in _each(lines):
         part = reader.read(line)
+        if moved is None and reader.is_moved and began_at - reader.moved_at > FRESH_MOVE_SECONDS:
+            raise UsageError(
+                "This export was made for a move, but not in the last hour. If its runs have gone on in "
+                "another store since, import it with --backup (`moved=False`), so that they ask before they "
+                "act. If not, use --moved (`moved=True`)."
+            )
         if isinstance(part, Memory):
             memories += [part] if await _is_newer(store, part) else []
         if memories and (len(memories) == _MEMORIES_AT_ONCE or not isinstance(part, Memory)):
@@ -67,7 +77,7 @@ async def _import(
             case export_format.Accounts():
                 await store.owners.restore(part.rows)
             case Schedule():
-                await _add_schedule(store, part, is_backup=is_backup)
+                schedules_paused += await _add_schedule(store, part, is_backup=is_backup)
             case bytes():
                 await contents.add(part)
         if not isinstance(part, list):
@@ -87,6 +97,12 @@ async def _import(
     await store.prepare()  # The export of an empty store must restore to an empty store, and not to none.
     if grants_left_out:
         log.warning("%d grant(s) were not imported, since only a move brings them.", grants_left_out)
+    if schedules_paused:
+        log.warning(
+            "%d schedule(s) are paused, since they may have been deleted after the backup. Resume those that "
+            "you want, or declare them again.",
+            schedules_paused,
+        )
     if reader.damaged:
         log.warning("%s", exporting.describe_omissions(reader.damaged))
     if refused:
@@ -115,16 +131,17 @@ async def _is_newer(store: Store, memory: Memory) -> bool:
     return here is None or here.at < memory.at
 
 
-async def _add_schedule(store: Store, schedule: Schedule, *, is_backup: bool) -> None:
-    """One that is here already stays as it is, since it knows which ticks have run here."""
+async def _add_schedule(store: Store, schedule: Schedule, *, is_backup: bool) -> bool:
+    """Return whether this paused it. One that is here already stays, since it knows which ticks have run."""
     check_id("A schedule's name", schedule.name)
     times.check(schedule.cron, schedule.timezone, schedule.every)
-    now = store.clock.now()
-    if is_backup and schedule.next_at is not None and schedule.next_at <= now:
-        # The original may have run any tick up to now.
-        schedule = replace(schedule, next_at=times.after(schedule, now), error=None, retry_at=None)
-    with suppress(Rescheduled):
+    if pauses := is_backup and not schedule.is_paused:
+        schedule = replace(schedule, is_paused=True, error=PAUSED_BY_RESTORE, retry_at=None)
+    try:
         await store.commit(Batch(rescheduled=Rescheduling(None, schedule)))
+    except Rescheduled:
+        return False
+    return pauses
 
 
 def _check_and_repair(tree: list[Dump]) -> list[str]:

@@ -22,6 +22,7 @@ from stepwell.stores.protocol import Batch, Missed, Overlap, Rescheduled, Resche
 
 T = TypeVar("T")
 MAX_REQUEST_BYTES = 1_000_000
+PAUSED_BY_RESTORE = "It was restored from a backup, and may have been deleted since. Resume it, or delete it."
 _OF_ONE_RUN = (
     "decisions",
     "start_at",
@@ -90,7 +91,9 @@ class ScheduleVerbs:
 
         async def declare(old: Schedule | None) -> Schedule:
             new = replace(declared, next_at=first)
-            if old:
+            if old and old.error == PAUSED_BY_RESTORE:  # Whoever declares it still wants it.
+                new = replace(new, last_at=old.last_at, last_run_id=old.last_run_id)
+            elif old:
                 is_same = (old.cron, old.timezone, old.every) == (cron, timezone, seconds)
                 new = replace(new, is_paused=old.is_paused, last_at=old.last_at, last_run_id=old.last_run_id)
                 new = replace(new, next_at=old.next_at) if is_same else new
@@ -108,7 +111,10 @@ class ScheduleVerbs:
         return await self._host.store.schedules.listed(owner)
 
     async def pause_schedule(self, name: str, *, owner: str | None = None) -> None:
-        await self._change_schedule(name, owner, lambda old: replace(old, is_paused=True))
+        def paused(old: Schedule) -> Schedule:
+            return replace(old, is_paused=True, error=None if old.error == PAUSED_BY_RESTORE else old.error)
+
+        await self._change_schedule(name, owner, paused)
 
     async def resume_schedule(self, name: str, *, owner: str | None = None) -> None:
         """The ticks that fell while it was paused start nothing."""
