@@ -272,6 +272,7 @@ async def test_a_voided_attempt_is_marked_or_removed(chat, sdk):
     assert [part["providerMetadata"]["stepwell"]["voided"] for part in voided] == [True] * (
         sdk.version == "ai6"
     )
+    assert all(part["text"].endswith("[The text above was discarded.]\n\n") for part in voided)
     assert kept["text"] == "Second try."
     assert "secret" not in json.dumps(chat.messages)
 

@@ -24,6 +24,8 @@ _HEADERS = {"x-vercel-ai-ui-message-stream": "v1"}
 _DONE = sse.text_frame("[DONE]")
 _RESULT_FIELDS = ("status", "reason", "thread", "pending", "awaited", "resume_at", "output")
 _DESCRIPTOR_FIELDS = ("reason", "agent", "command", "phase", "about", "quorums", "votes", "untrusted")
+_DISCARDED = "…\n\n[The text above was discarded.]\n\n"
+"""No chunk that every client knows can remove text, so a page that still shows it must say what it is."""
 Chunks = Iterator[bytes]
 
 
@@ -281,6 +283,8 @@ class _Message:
             yield _chunk("text-end", id=attempt)
             return
         del self._said[attempt]
+        if not self._may_reset:
+            yield _chunk("text-delta", id=attempt, delta=_DISCARDED)
         yield _chunk("text-end", id=attempt, providerMetadata={"stepwell": {"voided": True}})
         # Version 6 fails on this chunk, and a request does not say which version sent it.
         if self._may_reset:
