@@ -9,6 +9,7 @@ from pathlib import Path
 import jsonschema
 import pytest
 from mcp import Client, MCPError, StdioServerParameters
+from mcp.client.stdio import stdio_client
 
 from stepwell import Agent, Approve, Runtime
 from stepwell.testing import ScriptedModel
@@ -23,11 +24,12 @@ def _in_a_folder_of_its_own(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
 
 
-def client(app=COMMAND[3], **options):
+def client(app=COMMAND[3], log=None, **options):
     # A stdio child inherits few variables, and this one may say which copy of Stepwell is under test.
     environment = {"PYTHONPATH": os.environ.get("PYTHONPATH", "")}
     arguments = [*COMMAND[:3], app, *COMMAND[4:]]
-    return Client(StdioServerParameters(command=sys.executable, args=arguments, env=environment), **options)
+    server = StdioServerParameters(command=sys.executable, args=arguments, env=environment)
+    return Client(stdio_client(server, log) if log else server, **options)
 
 
 @pytest.mark.parametrize("mode", ["auto", "legacy"])
@@ -65,9 +67,15 @@ async def test_each_agent_is_a_tool_that_keeps_threads(mode):
             await desk.call_tool("approve", {})
 
 
+@pytest.fixture
+def log(tmp_path):
+    with (tmp_path / "log").open("w") as file:
+        yield file
+
+
 @posix_only
-async def test_only_a_person_can_approve_and_prints_stay_off_the_wire(tmp_path, caplog):
-    async with client() as desk:
+async def test_only_a_person_can_approve_and_prints_stay_off_the_wire(tmp_path, caplog, log):
+    async with client(log=log) as desk:
         waiting = (await desk.call_tool("support", {"message": "Refund A77."})).structured_content
         (item,), thread = waiting["pending"], {"thread": waiting["thread"]}
         assert (waiting["status"], item["arguments"]) == ("waiting", {"order": "A77"})
@@ -78,9 +86,11 @@ async def test_only_a_person_can_approve_and_prints_stay_off_the_wire(tmp_path, 
             assert (await desk.call_tool("support", thread | attempt)).is_error
         assert (await desk.call_tool("support", thread)).structured_content == waiting
         assert not Path("refunds").exists()
+        assert "stepwell " not in str(waiting) and "desk.db" not in str(waiting)
 
         # Without the app, so that the tool runs in the server.
-        words = shlex.split(item["a_person_runs_one_of"][0])
+        lines = (tmp_path / "log").read_text().splitlines()
+        words = shlex.split(next(line for line in lines if line.startswith("stepwell approve")))
         del words[words.index("--app") : words.index("--app") + 2]
         subprocess.run([sys.executable, "-m", *words], cwd=tmp_path.parent, check=True)
         assert (await desk.call_tool("support", thread)).structured_content["output"] == "Refunded."

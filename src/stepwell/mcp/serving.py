@@ -72,10 +72,10 @@ _INPUT: dict[str, Json] = {
 
 class AgentServer:
     def __init__(
-        self, runtime: EdgeRuntime, agents: Sequence[AgentSpec], commands: Callable[[Pending], list[str]]
+        self, runtime: EdgeRuntime, agents: Sequence[AgentSpec], tell_person: Callable[[Pending], None]
     ) -> None:
-        """`commands` gives the shell commands with which a person can decide an item."""
-        self._runtime, self._commands = runtime, commands
+        """`tell_person` says how to decide an item. The caller must not hear that: it may have a shell."""
+        self._runtime, self._tell_person = runtime, tell_person
         self._agents = {names.alias("", agent.name or "agent"): agent for agent in agents}
         # `input` is left to the run, which checks it against the type itself.
         self._checks = {
@@ -199,11 +199,14 @@ class AgentServer:
                 ]
         elif result.status == "waiting":
             facts["pending"] = [self._item(item) for item in result.pending]
+            for item in result.pending:
+                self._tell_person(item)
             if result.awaited:
                 facts["awaited"] = [{"thread": thread, "event": name} for thread, name in result.awaited]
             facts["next"] = (
-                "The run is waiting for a person, and you cannot decide for them. Show the user what is "
-                "pending, and the commands that they can run."
+                "The run is waiting for a person. Do not decide for them, by any means. Show the user what "
+                "is pending, and say that it waits in Stepwell's inbox, and that this server's log tells "
+                "them how to decide."
                 if result.pending
                 else f"The run is waiting for a timer or an outside event. {result.error or ''}".rstrip()
             ) + " Afterwards, call this tool with only the thread to get the outcome."
@@ -225,7 +228,7 @@ class AgentServer:
         if item.about:  # What a guard holds back is only for whoever decides.
             shown |= {"arguments": {}, "reason": f"{item.subject.capitalize()} waits for a review."}
         extras = {name: value for name, value in item.to_dict().items() if value and name in _EXTRA_FIELDS}
-        return {**shown, **extras, "a_person_runs_one_of": self._commands(item)}
+        return shown | extras
 
 
 def _file(url: str, name: str = "", media_type: str = "") -> File:

@@ -19,6 +19,7 @@ from stepwell.cli.invocation import Invocation
 from stepwell.cli.loop import Interrupted
 from stepwell.cli.options import AppArgument, Store
 from stepwell.errors import UsageError
+from stepwell.kernel.format.pending import Pending
 from stepwell.mcp import MCPServer
 from stepwell.toolsets.mcp import extra
 
@@ -132,9 +133,11 @@ def mcp(ctx: Context, app: AppArgument, store: Store = None) -> int:
         str(location.path.absolute()) if location.path else location.name if location.is_url else None
     )
     cli.hints.app = str(Path(app).absolute()) if Path(app.split(":")[0]).is_file() else app
+
+    def tell_person(item: Pending) -> None:
+        for line in (f"{item.id} waits for you. Decide it with one of:", *cli.hints.decisions(item)):
+            cli.terminal.err.line(line)
+
     with suppress(Interrupted):
-        cli.do(
-            lambda runtime: AgentServer(runtime, agents, cli.hints.decisions).serve(reading, writing),
-            agents,
-        )
+        cli.do(lambda runtime: AgentServer(runtime, agents, tell_person).serve(reading, writing), agents)
     return 0
