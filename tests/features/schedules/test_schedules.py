@@ -7,7 +7,8 @@ import pytest
 from stepwell import Agent, Runtime, schedule_follow_up, tool
 from stepwell.errors import NotFound, UsageError
 from stepwell.runtime.edge import EdgeRuntime
-from stepwell.testing import call
+from stepwell.runtime.schedules import follow_ups
+from stepwell.testing import FunctionModel, call
 from tests.support.agents import Script, promptly, store_with_set_clock, until
 from tests.support.spending import Priced
 
@@ -238,3 +239,27 @@ async def test_follow_ups_are_bounded():
     async with Runtime(Agent(model, tools=[schedule_follow_up]), store=store_with_set_clock()) as runtime:
         await runtime.run("Go.")
     assert [result.is_error for result in model.results] == [True] + [False] * 10 + [True]
+
+
+def restless():
+    def respond(request):
+        results = request.messages[-1].results
+        return results[0].text if results else call("schedule_follow_up", note="Again.", in_minutes=1)
+
+    return Agent(FunctionModel(respond), name="a", tools=[schedule_follow_up])
+
+
+async def test_a_chain_of_follow_ups_ends_unless_a_message_comes(monkeypatch):
+    monkeypatch.setattr(follow_ups, "MAX_IN_A_ROW", 3)
+    async with Runtime(restless(), store=store_with_set_clock()) as runtime:
+        for before in (0, 4):
+            await runtime.run("Go.", thread="t")
+            assert [await runs_after(runtime, 60) - before for _ in range(4)] == [3, 4, 4, 4]
+
+
+@pytest.mark.each_store
+async def test_a_full_backlog_refuses_a_follow_up():
+    async with Runtime(restless()) as runtime:
+        await runtime.set_caps("ann", backlog=2)
+        said = [(await runtime.run("Go.", owner="ann")).output for _ in range(2)]
+    assert "It is scheduled" in said[0] and "nothing was scheduled" in said[1]

@@ -13,17 +13,20 @@ from stepwell.api.context import Context
 from stepwell.api.tool import tool
 from stepwell.errors import ToolError
 from stepwell.kernel.format import notices
+from stepwell.kernel.format.records import RequestAccepted
 from stepwell.kernel.format.request import RunRequest
 from stepwell.kernel.format.values import digest
 from stepwell.kernel.inputs import Requested
-from stepwell.runtime.drive import mailbox
+from stepwell.runtime.drive import journal, mailbox
 from stepwell.runtime.drive.projection import run_row
 from stepwell.runtime.queries import lookup
-from stepwell.stores.protocol import Batch, Conflict, Store
+from stepwell.stores.protocol import Batch, Caps, Conflict, OverCap, RunFilter, Store
 
 SHORTEST_MINUTES = 1
 LONGEST_MINUTES = 366 * 24 * 60
 MAX_WAITING = 10
+MAX_IN_A_ROW = 100
+"""Each follow-up has fresh limits, so without this an agent could keep itself at work for ever."""
 MAX_NOTE_CHARACTERS = 4000
 
 
@@ -46,6 +49,11 @@ async def schedule_follow_up(ctx: Context[Any], note: str, in_minutes: float) ->
         now = earlier.created_at
     elif (view := await lookup.thread(store, ctx.thread)).queued >= MAX_WAITING:
         raise ToolError(f"This conversation has {view.queued} follow-ups or messages waiting already.")
+    elif await _has_run_alone_too_long(store, ctx.thread):
+        raise ToolError(
+            f"This conversation has had {MAX_IN_A_ROW} follow-ups with no new message, so it can have no more "
+            "until one comes."
+        )
     else:
         request = RunRequest(
             messages=[notices.message(f"[Notice] You asked for a follow-up now. Your own note was: {note}")],
@@ -63,6 +71,24 @@ async def schedule_follow_up(ctx: Context[Any], note: str, in_minutes: float) ->
         )
         letter = mailbox.letter(ctx.thread, Requested(run_id, request, terms.agent_id or ""))
         run = run_row(ctx.thread, run_id, request, now)
-        with suppress(Conflict):
-            await store.commit(Batch(new_runs=[run], sent=[letter], nonces={ctx.thread: view.nonce}))
+        batch = Batch(new_runs=[run], sent=[letter], nonces={ctx.thread: view.nonce})
+        batch.capped = Caps(owner=terms.owner) if terms.owner else None
+        try:
+            with suppress(Conflict):
+                await store.commit(batch)
+        except OverCap:
+            raise ToolError("The user has too much work waiting already, so nothing was scheduled.") from None
     return f"It is scheduled for {datetime.fromtimestamp(now + in_minutes * 60, UTC):%Y-%m-%d %H:%M} UTC."
+
+
+async def _has_run_alone_too_long(store: Store, thread: str) -> bool:
+    """Whether all of the thread's latest runs are the agent's own doing. A wake by a child is that too."""
+    runs = await store.runs(RunFilter(thread=thread), None, MAX_IN_A_ROW)
+    if len(runs) < MAX_IN_A_ROW:
+        return False
+    for run in (x for x in runs if x.accepted_seq):
+        record = await journal.record_at(store, thread, run.accepted_seq)
+        request = record.request if isinstance(record, RequestAccepted) else None
+        if not (request and (request._is_follow_up or request.run_mode == "internal_wake")):
+            return False
+    return True
