@@ -166,8 +166,6 @@ class People:
             options["agent_id"] = "flow"
         if is_aside := on_busy == "aside" or (self.evidence.setup.asides and dice.roll("on_busy aside")):
             options["on_busy"] = "aside"
-            if options.get("agent_id") == "flow":  # A workflow has no model to answer it.
-                options["agent_id"] = "main"
         elif drawn := dice.first("on_busy steer", "on_busy interrupt", "on_busy reject"):
             options["on_busy"] = drawn.split()[1]
         if owner := self._owner(thread):

@@ -28,6 +28,7 @@ from stepwell.runtime.drive import mailbox
 from stepwell.runtime.drive.host import Host
 from stepwell.runtime.drive.projection import TRACE_IDS, run_row
 from stepwell.runtime.performers import redacting
+from stepwell.runtime.performers.loading import no_model_for_an_aside
 from stepwell.runtime.performers.model_setup import window_before_loading
 from stepwell.runtime.queries import lookup, results
 from stepwell.stores.protocol import (
@@ -200,6 +201,8 @@ async def _plan(host: Host, request: RunRequest, batch: Batch, sender: Sender) -
     is_busy = view and view.run and _is_open(view.run) and not view.info.parent
     if view and is_busy and request.on_busy == "aside" and request.has_task:
         _check_agent(host, request.agent_id or view.info.agent, request, sender)
+        if (spec := host.agents.get(request.agent_id or "")) and spec.graph:
+            raise UsageError(no_model_for_an_aside(spec.name))
         with within_caps():
             copy = await asides.make_thread(store, view, request, sender.caps)
         if copy:

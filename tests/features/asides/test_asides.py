@@ -2,7 +2,7 @@
 
 import pytest
 
-from stepwell import Agent, Approve, Context, Rule, Workflow, tool
+from stepwell import Agent, Approve, Context, Rule, Runtime, Workflow, tool
 from stepwell.errors import UsageError
 from stepwell.events import TextDelta
 from stepwell.guards import Ask, Guard
@@ -158,6 +158,17 @@ async def test_a_workflow_has_nobody_to_answer():
     await flow.run({}, thread="t")
     with pytest.raises(UsageError, match="no model"):
         await flow.run("Why?", thread="t", on_busy="aside")
+
+
+async def test_nor_can_a_workflow_answer_on_an_agents_thread():
+    office, flow = Office(), Workflow("flow")
+    flow.ask("Which day?")
+    await office.say()
+    async with Runtime([office.agent, flow]) as runtime, Runtime() as bare:
+        with pytest.raises(UsageError, match="no model to answer an aside"):
+            await runtime.run("Why?", thread="t", agent="flow", on_busy="aside")
+        run_id = await bare.submit("Why?", thread="t", agent="flow", on_busy="aside")
+        assert "no model to answer an aside" in (await runtime.result(run_id)).error
 
 
 @pytest.mark.sqlite_only

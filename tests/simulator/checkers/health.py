@@ -19,7 +19,7 @@ def no_run_fails_without_cause(evidence):
     for journal in evidence.journals.values():
         for record in journal.by_kind["run_ended"]:
             unexplained = {
-                "agent_error": not evidence.broken_settings,
+                "agent_error": not (evidence.broken_settings or "to answer an aside" in str(record)),
                 "crash_loop": evidence.crashes + evidence.unrecorded_stops < _CRASHES_TO_GIVE_UP,
             }
             if unexplained.get(record["reason"]):

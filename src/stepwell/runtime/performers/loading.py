@@ -48,6 +48,10 @@ class _Found:
     """The names of the tools that toolsets gave."""
 
 
+def no_model_for_an_aside(workflow: str) -> str:
+    return f"{workflow!r} is a workflow, which has no model to answer an aside. Send it to an agent."
+
+
 class Loader:
     def __init__(self, agents: Agents, action: LoadAgent) -> None:
         self._agents, self._action, request = agents, action, action.terms
@@ -129,6 +133,8 @@ class Loader:
             )
             return AgentFailed(action.id, problem)
         agent, models = self._chain[0], dict[str, Model]()
+        if request._aside_of and agent.graph:  # Its sender lacked the agent, and so could not tell.
+            return AgentFailed(action.id, no_model_for_an_aside(agent.name))
         try:
             tools, levels = self._tools(found)
             searchable = self._searchable(tools, found) if self._has_model else set()
