@@ -133,6 +133,15 @@ async def test_a_rewritten_answer_is_what_everyone_gets():
     )
 
 
+@pytest.mark.parametrize(
+    ("reply", "deltas"), [("500", ["100"]), (["Here.", call("final_answer", answer=500)], ["Here."])]
+)
+async def test_a_rewritten_typed_answer_does_not_start_its_attempts_text_again(reply, deltas):
+    desk = guarded("answer", Rewrite(100), reply, output_type=int)
+    events = [event async for event in desk.agent.stream("Hi")]
+    assert ([x.text for x in events if isinstance(x, TextDelta)], events[-1].output) == (deltas, 100)
+
+
 @pytest.mark.parametrize("reply", ["500", call("final_answer", answer=500)])
 async def test_a_typed_answer_is_rewritten_within_its_type(reply):
     desk = guarded("answer", lambda number: Rewrite(min(number, 100)), reply, output_type=int)

@@ -105,8 +105,6 @@ def deltas_add_up(evidence):
                 if event["offset"] != len(so_far):
                     yield f"{event} follows {so_far!r}"
                 texts[event["attempt"]] = so_far + event["text"]
-            elif event.get("kind") == "answer_rewritten":  # It replaces what was said beside `final_answer`.
-                texts.pop(event["attempt"], None)
             elif event.get("kind") == "model_replied":
                 text = "".join(part["text"] for part in event["message"]["parts"] if part["type"] == "text")
                 text = "" if event.get("is_claim") else text  # It is shown only once it has passed.

@@ -159,8 +159,16 @@ async def passed_replies(store: Store, thread: str, verdict: r.AnswerVerdict) ->
     """The replies that were held for this verdict. They are read again, since it may have taken days."""
     said = [await journal.record_at(store, thread, seq) for seq in verdict.text_seqs]
     rewritten = [
-        r.ModelReplied(x.attempt, Message.assistant(x.text), Usage())
-        for x in said
+        replace(await _reply_before(store, thread, seq), attempt=x.attempt, message=Message.assistant(x.text))
+        for seq, x in zip(verdict.text_seqs, said, strict=True)
         if isinstance(x, r.AnswerRewritten)
     ]
     return rewritten or [x for x in said if isinstance(x, r.ModelReplied) and x.is_claim and x.message.text]
+
+
+async def _reply_before(store: Store, thread: str, seq: int) -> r.ModelReplied:
+    """A fork may have its answer only as a copied message, and that counts as held."""
+    for earlier in range(seq - 1, 0, -1):
+        if isinstance(record := await journal.record_at(store, thread, earlier), r.ModelReplied):
+            return record
+    return r.ModelReplied(0, Message.assistant(""), Usage(), is_claim=True)

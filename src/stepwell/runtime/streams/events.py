@@ -158,7 +158,8 @@ async def follow(
                             yield event
                         if isinstance(record, r.AnswerVerdict):
                             for reply in await results.passed_replies(host.store, thread, record):
-                                yield TextDelta(reply.message.text, reply.attempt, 0)
+                                if reply.is_claim:  # Otherwise its attempt's text has been sent already.
+                                    yield TextDelta(reply.message.text, reply.attempt, 0)
                         seq += 1
                         yield record
                 if finished:
