@@ -16,6 +16,14 @@ class HookedCall(Value, frozen=True):
     result: ToolResult | None = None
 
 
+class Headroom(Value, frozen=True):
+    """What is left of a limit on tokens or cost. Once the hooks have spent it, they may ask no model."""
+
+    reason: Reason
+    left: float
+    error: str
+
+
 class CallHooks(Tagged, frozen=True, tag="call_hooks"):
     """Call this hook of each capability that has it, in order. Answer with `HooksReturned`."""
 
@@ -32,6 +40,7 @@ class CallHooks(Tagged, frozen=True, tag="call_hooks"):
     reply: Message | None = None
     call: HookedCall | None = None
     answer: Output | None = None
+    headroom: tuple[Headroom, ...] = ()
 
 
 class HooksReturned(BaseInput, frozen=True, tag="hooks_returned"):

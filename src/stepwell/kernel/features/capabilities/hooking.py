@@ -10,7 +10,7 @@ from stepwell.kernel.core.feature import Moves
 from stepwell.kernel.core.scope import Lookup, Scope
 from stepwell.kernel.core.state import Run, State
 from stepwell.kernel.core.transitions import route
-from stepwell.kernel.features.capabilities.actions import CallHooks, HookedCall, HooksReturned
+from stepwell.kernel.features.capabilities.actions import CallHooks, Headroom, HookedCall, HooksReturned
 from stepwell.kernel.features.capabilities.records import (
     AnswerRewritten,
     CallRewritten,
@@ -32,7 +32,7 @@ from stepwell.kernel.format.results import Error, Success
 from stepwell.kernel.format.run_result import Output, Reason
 from stepwell.kernel.format.states import LoopState
 from stepwell.kernel.format.values import as_text, canonical, digest
-from stepwell.kernel.loop import ending
+from stepwell.kernel.loop import ending, limits
 
 MAX_OBJECTIONS = 3
 _WITHHELD = Text("[Notice] A message of the user's was withheld here.", notice=True)
@@ -102,11 +102,23 @@ def ask(scope: Scope, run: Run, hook: Hook, **shown: Any) -> Moves:
     if scope.config is None:
         yield from scope.load_agent(run)
     elif scope.lookup is None:
-        action = CallHooks("", hook, **shown)
+        action = CallHooks("", hook, headroom=_headroom(scope, run), **shown)
         paused = Hooked.of(run).paused.get(action.call.id if action.call else hook)
         if paused and paused.digest in ("", _digest_of(scope.state, run, action)):
             action = replace(action, passed=paused.passed)
         yield replace(action, id=scope.ask(Hooking(action)))
+
+
+def _headroom(scope: Scope, run: Run) -> tuple[Headroom, ...]:
+    bounds = (
+        (Reason.TOKEN_LIMIT, "tokens", scope.limits.tokens, run.total_usage.total_tokens),
+        (Reason.COST_LIMIT, "cost", scope.limits.cost, run.total_usage.cost or 0.0),
+    )
+    return tuple(
+        Headroom(reason, limit - used, limits.reached(run, name, limit))
+        for reason, name, limit, used in bounds
+        if limit
+    )
 
 
 def _digest_of(state: State, run: Run, asked: CallHooks) -> str:
