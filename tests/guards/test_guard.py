@@ -7,7 +7,9 @@ from stepwell import (
     Answer,
     Approve,
     Deny,
+    Capability,
     File,
+    Limits,
     Message,
     Rule,
     ToolSchema,
@@ -22,6 +24,7 @@ from stepwell.models import ModelReply
 from stepwell.testing import FunctionModel, call
 from tests.support.agents import Script, records, snapshot
 from tests.support.desk import Desk
+from tests.support.spending import Priced
 
 pytestmark = [pytest.mark.each_store(one_in=4), pytest.mark.usefixtures("journals_verify")]
 BALANCE = call("balance")
@@ -327,3 +330,17 @@ async def test_a_workflows_check_of_its_input_does_not_pass_the_threads_messages
     await flow.run("My PIN is 1234.", thread="t")
     await agent.run("Go on.", thread="t")
     assert "My PIN is ****." in model.requests[0].messages[0].text
+
+
+@pytest.mark.parametrize(("limits", "reason"), [({"tokens": 2500}, "token_limit"), ({"cost": 2.5}, "cost_limit")])
+async def test_the_runs_limit_stops_a_hook_that_keeps_asking_a_model(limits, reason):
+    class Doubter(Capability):
+        async def on_answer(self, ctx, answer):
+            for _ in range(5):
+                await ctx.ask_model("Is it right?")
+
+    agent = Agent(model := Priced(), capabilities=[Doubter()])
+    stopped = await agent.run("Go.", limits=Limits(**limits))
+    assert (stopped.reason, model.calls, stopped.usage.total_tokens) == (reason, 3, 3000)
+    higher = Limits(tokens=20_000, cost=20)
+    assert (await agent.run(continue_run_id=stopped.run_id, limits=higher)).output == "Done."

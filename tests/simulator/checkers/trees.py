@@ -156,7 +156,9 @@ def _used(runs):
 
 
 def _asked_by_hooks(runs):
-    """These tokens count towards a limit, but the limit is looked at only before a turn."""
+    """A hook is held to its own run's limit, but not to what is lent within a tree."""
+    if len(runs) == 1:
+        return 0
     records = (record for run in runs for record in run.all("hooks_ran", "hook_halted"))
     return sum(_tokens(usage) for record in records for usage in usages_in(record))
 

@@ -6,8 +6,10 @@ from typing import NamedTuple
 from stepwell.api.agent import as_model, is_dynamic
 from stepwell.errors import UsageError
 from stepwell.kernel.core import counting
+from stepwell.kernel.features.capabilities.actions import Headroom
 from stepwell.kernel.format.messages import Message, Transcript
 from stepwell.kernel.format.model import ModelRequest, ModelSettings, Usage
+from stepwell.kernel.format.run_result import Reason
 from stepwell.kernel.inputs import ModelReturned
 from stepwell.kernel.loop.turns import usage_of
 from stepwell.models import Model
@@ -30,8 +32,8 @@ class _Question(NamedTuple):
 class Asker:
     """One serves all the hooks that are called together, and sums up their usage."""
 
-    def __init__(self, binding: Binding, clock: Clock) -> None:
-        self._binding, self._clock = binding, clock
+    def __init__(self, binding: Binding, clock: Clock, headroom: tuple[Headroom, ...]) -> None:
+        self._binding, self._clock, self._headroom = binding, clock, headroom
         self.by_model: dict[str, Usage] = {}
         self.refusal: Refusal | None = None
 
@@ -47,6 +49,7 @@ class Asker:
         waits = iter(_WAITS_SECONDS)
         while True:
             try:
+                self._require_headroom()
                 result = await model.ask_aside(binding, question, self._clock.now(), chosen)
             except Refusal as refusal:
                 self.refusal = refusal
@@ -58,6 +61,12 @@ class Asker:
             if (wait := next(waits, None)) is None or result.fault.kind in ("fatal", "overflow"):
                 raise UsageError(f"{chosen.name} gave no reply: {result.fault.message}")
             await asyncio.sleep(result.fault.retry_after or wait)
+
+    def _require_headroom(self) -> None:
+        spent = sum(self.by_model.values(), Usage())
+        for each in self._headroom:
+            if (spent.total_tokens if each.reason is Reason.TOKEN_LIMIT else spent.cost or 0.0) >= each.left:
+                raise Refusal(each.reason, each.error)
 
     def _add(self, asked: Model, usage: Usage) -> None:
         self.by_model = self.by_model | {asked.name: self.by_model.get(asked.name, Usage()) + usage}

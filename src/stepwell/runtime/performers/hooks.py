@@ -112,7 +112,7 @@ async def call_each(
     """`result` is what `on_result` is shown. The first hook to decide anything but a rewrite is the last."""
     about = {"tool": action.call.tool, "idempotency_key": action.call.id} if action.call else {}
     said = HooksReturned(action.id, inputs=action.inputs, file_texts=tuple(x.text for x in action.files))
-    asker, names = Asker(binding, clock), Counter[str]()
+    asker, names = Asker(binding, clock, action.headroom), Counter[str]()
     for each in binding.capabilities[:: -1 if action.hook in _IN_REVERSE else 1]:
         if (hook := each.hook(action.hook)) is None:
             continue
