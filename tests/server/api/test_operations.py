@@ -24,15 +24,6 @@ async def test_workers_need_the_right_to_metrics_and_a_principal_can_learn_its_r
     assert rights == {"over_all": ["list"], "over_own": ["read", "usage"]}
 
 
-async def test_a_policy_that_expects_a_thread_gives_no_right_over_all():
-    def authorize(principal, right, thread):
-        return right == "list" or thread.owner == principal.id
-
-    server = Server(shop.agents, store=":memory:", authenticate=shop.authenticate, authorize=authorize)
-    async with client_of(server, "as-ann") as client:
-        assert (await client.get("/v1/rights")).json()["over_all"] == ["list"]
-
-
 async def test_a_principal_is_told_of_no_right_on_a_schedule_that_it_cannot_name():
     options = {"token": TOKEN, "authenticate": shop.authenticate, "authorize": lambda *asked: True}
     async with client_of(Server(shop.agents, store="store.db", **options)) as client:

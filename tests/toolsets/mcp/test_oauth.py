@@ -1,5 +1,4 @@
 import asyncio
-import importlib
 import logging
 import os
 import shlex
@@ -9,7 +8,6 @@ import sys
 import threading
 import webbrowser
 from pathlib import Path
-from unittest.mock import Mock
 
 import pytest
 from cryptography.hazmat.primitives import serialization
@@ -19,7 +17,6 @@ from stepwell import Agent, Answer, Approve
 from stepwell.errors import StepwellError, UsageError
 from stepwell.mcp import MCPServer, OAuth
 from stepwell.testing import call
-from stepwell.toolsets.mcp import extra
 from stepwell.toolsets.mcp.oauth import logins
 from tests.cli.helpers import stepwell
 from tests.support.agents import Script
@@ -261,11 +258,5 @@ def test_the_command_finds_a_server_and_its_settings_in_an_app(guarded, tmp_path
     assert not Path(os.environ["STEPWELL_STORE"]).exists()
 
 
-def test_a_module_called_login_is_still_an_app(tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
+def test_a_login_needs_a_server():
     assert "See `stepwell mcp login --help`" in stepwell("mcp", "login").err
-    Path("login.py").touch()
-    importlib.invalidate_caches()
-    monkeypatch.setattr(extra, "require", Mock(side_effect=UsageError("It would serve.")))
-    for rest in ([], ["--store", "app.db"]):
-        assert "It would serve." in stepwell("mcp", "login", *rest).err

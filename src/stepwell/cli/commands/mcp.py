@@ -2,9 +2,7 @@
 
 import io
 import os
-import sys
 from contextlib import suppress
-from importlib.machinery import PathFinder
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -51,18 +49,11 @@ class Command(TyperCommand):
 
     def make_context(self, info_name: str | None, args: list[str], parent: Any = None, **extra: Any) -> Any:
         verb = {"login": login, "logout": logout}.get(args[0]) if args else None
-        if verb is None or _serves_a_module(*args):
+        if verb is None:
             return super().make_context(info_name, args, parent, **extra)
         command = Typer(add_completion=False, rich_markup_mode=None)
         command.command()(verb)
         return get_command(command).make_context(f"{info_name} {args[0]}", args[1:], parent, **extra)
-
-
-def _serves_a_module(name: str, *rest: str) -> bool:
-    """An app may be a module that is called `login`."""
-    if rest:
-        return rest[0].startswith("--store")
-    return PathFinder.find_spec(name, [str(Path.cwd()), *sys.path]) is not None
 
 
 def login(

@@ -5,7 +5,7 @@ from pydantic import BaseModel, Field
 
 from stepwell.runtime.queries import ThreadInfo
 from stepwell.server.access import Right
-from stepwell.server.caller import Caller, CurrentCaller
+from stepwell.server.caller import CurrentCaller
 from stepwell.server.limits import MAX_PAGE
 from stepwell.server.problems import Problem
 
@@ -44,19 +44,9 @@ async def get_rights(caller: CurrentCaller) -> Rights:
     """They tell a client what to offer. A thread and a schedule each have `rights` of their own."""
     own = ThreadInfo(id="", owner=caller.owner)
     return Rights(
-        over_all=[right for right in _OVER_ALL if await _holds_over_all(caller, right)],
+        over_all=[right for right in _OVER_ALL if await caller.may(right, None)],
         over_own=[right for right in _OVER_OWN if await caller.may(right, own)],
     )
-
-
-async def _holds_over_all(caller: Caller, right: Right) -> bool:
-    """A policy that was written before this right existed may read the thread, which here is None."""
-    try:
-        return await caller.may(right, None)
-    except AttributeError as error:
-        if error.obj is not None:
-            raise
-        return False
 
 
 @router.get("/workers")
