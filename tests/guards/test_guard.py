@@ -6,8 +6,8 @@ from stepwell import (
     Agent,
     Answer,
     Approve,
-    Deny,
     Capability,
+    Deny,
     File,
     Limits,
     Message,
@@ -332,7 +332,9 @@ async def test_a_workflows_check_of_its_input_does_not_pass_the_threads_messages
     assert "My PIN is ****." in model.requests[0].messages[0].text
 
 
-@pytest.mark.parametrize(("limits", "reason"), [({"tokens": 2500}, "token_limit"), ({"cost": 2.5}, "cost_limit")])
+@pytest.mark.parametrize(
+    ("limits", "reason"), [({"tokens": 2500}, "token_limit"), ({"cost": 2.5}, "cost_limit")]
+)
 async def test_the_runs_limit_stops_a_hook_that_keeps_asking_a_model(limits, reason):
     class Doubter(Capability):
         async def on_answer(self, ctx, answer):

@@ -183,7 +183,7 @@ async def test_a_store_that_is_cut_anywhere_or_lacks_a_whole_part_is_refused(sou
         lines[:1] + lines[2:],
         lines[:last] + lines[-1:],
         [line.replace("Medium", "Small") for line in lines],
-        [lines[0].replace("}", ',"moved":true}'), *lines[1:]],
+        [lines[0].replace("}", ',"moved":true,"moved_at":9000000000}'), *lines[1:]],
     ):
         with pytest.raises(UsageError, match="Export it again"):
             await target.import_(broken)

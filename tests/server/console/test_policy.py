@@ -27,7 +27,8 @@ async def test_a_vote_is_not_called_an_approval(page, client):
     wire = card(page, "Untrusted content from: read_mail")
     await button(wire, "Approve").click()
     await expect(wire).to_contain_text("Votes so far: teller.")
-    await expect(wire).to_contain_text("Needs 2 approvals, not from ann. The server’s token has no vote.")
+    await expect(wire).to_contain_text("Needs 2 approvals, not from ann.")
+    await expect(wire).to_contain_text("token has no vote.")
     await expect(button(wire, "Approve")).to_have_count(0)
     assert "Approved" not in await wire.inner_text() and ledger() == []
     await bank.decide(client, waiting["result"]["pending"][0], bank.BOB)

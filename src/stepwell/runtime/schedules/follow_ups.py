@@ -51,8 +51,8 @@ async def schedule_follow_up(ctx: Context[Any], note: str, in_minutes: float) ->
         raise ToolError(f"This conversation has {view.queued} follow-ups or messages waiting already.")
     elif await _has_run_alone_too_long(store, ctx.thread):
         raise ToolError(
-            f"This conversation has had {MAX_IN_A_ROW} follow-ups with no new message, so it can have no more "
-            "until one comes."
+            f"This conversation has had {MAX_IN_A_ROW} follow-ups with no new message, so it can have no "
+            "more until one comes."
         )
     else:
         request = RunRequest(
