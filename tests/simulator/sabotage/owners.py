@@ -28,7 +28,7 @@ def call_is_charged_twice(settle, db, reservation, used):
     settle(db, reservation, used.plus(used))
 
 
-@sabotage(budgets, "reserve", caught_by="everything_finishes", theme="many owners", seed=1_000_000_075)
+@sabotage(budgets, "reserve", caught_by="everything_finishes", theme="many owners", seed=2_000_000_075)
 def reservation_outlives_its_run(reserve, db, wanted, now, is_alive):
     query = "SELECT 1 FROM reservations WHERE owner = ? AND id != ?"
     return not db.execute(query, (wanted.owner, wanted.id)).fetchone() and reserve(db, wanted, now, is_alive)
@@ -44,7 +44,7 @@ def claim_ignores_the_cap(is_at_cap, *arguments):
     return False
 
 
-@sabotage(schedules, "change", caught_by="each_tick_starts_one_run", theme="many owners", seed=390)
+@sabotage(schedules, "change", caught_by="each_tick_starts_one_run", theme="many owners", seed=1_000_000_390)
 def tick_that_lost_the_race_is_sent_too(change, db, wanted):
     with suppress(Rescheduled):
         change(db, wanted)

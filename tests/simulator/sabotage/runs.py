@@ -377,7 +377,7 @@ def child_starts_without_its_parents_changes(shape_lineage, self, lineage, state
     return replace(lineage, files=replace(files := versions_of(state), current=files.source))
 
 
-@sabotage(merging, "merge", caught_by="files_match_the_conversation", theme="workspaces", seed=409)
+@sabotage(merging, "merge", caught_by="files_match_the_conversation", theme="workspaces", seed=6_000_000_409)
 def childs_files_overwrite_its_parents(merge, ours, base, theirs, by):
     ours.clear()
     ours.update(theirs)
