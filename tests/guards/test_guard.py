@@ -6,8 +6,10 @@ from stepwell import (
     Agent,
     Answer,
     Approve,
+    Capability,
     Deny,
     File,
+    Limits,
     Message,
     Rule,
     ToolSchema,
@@ -22,6 +24,7 @@ from stepwell.models import ModelReply
 from stepwell.testing import FunctionModel, call
 from tests.support.agents import Script, records, snapshot
 from tests.support.desk import Desk
+from tests.support.spending import Priced
 
 pytestmark = [pytest.mark.each_store(one_in=4), pytest.mark.usefixtures("journals_verify")]
 BALANCE = call("balance")
@@ -131,6 +134,15 @@ async def test_a_rewritten_answer_is_what_everyone_gets():
     assert (
         (await desk.agent.run(thread="t")).output == (await snapshot("t")).messages[-1].text == "Buy from us."
     )
+
+
+@pytest.mark.parametrize(
+    ("reply", "deltas"), [("500", ["100"]), (["Here.", call("final_answer", answer=500)], ["Here."])]
+)
+async def test_a_rewritten_typed_answer_does_not_start_its_attempts_text_again(reply, deltas):
+    desk = guarded("answer", Rewrite(100), reply, output_type=int)
+    events = [event async for event in desk.agent.stream("Hi")]
+    assert ([x.text for x in events if isinstance(x, TextDelta)], events[-1].output) == (deltas, 100)
 
 
 @pytest.mark.parametrize("reply", ["500", call("final_answer", answer=500)])
@@ -318,3 +330,19 @@ async def test_a_workflows_check_of_its_input_does_not_pass_the_threads_messages
     await flow.run("My PIN is 1234.", thread="t")
     await agent.run("Go on.", thread="t")
     assert "My PIN is ****." in model.requests[0].messages[0].text
+
+
+@pytest.mark.parametrize(
+    ("limits", "reason"), [({"tokens": 2500}, "token_limit"), ({"cost": 2.5}, "cost_limit")]
+)
+async def test_the_runs_limit_stops_a_hook_that_keeps_asking_a_model(limits, reason):
+    class Doubter(Capability):
+        async def on_answer(self, ctx, answer):
+            for _ in range(5):
+                await ctx.ask_model("Is it right?")
+
+    agent = Agent(model := Priced(), capabilities=[Doubter()])
+    stopped = await agent.run("Go.", limits=Limits(**limits))
+    assert (stopped.reason, model.calls, stopped.usage.total_tokens) == (reason, 3, 3000)
+    higher = Limits(tokens=20_000, cost=20)
+    assert (await agent.run(continue_run_id=stopped.run_id, limits=higher)).output == "Done."

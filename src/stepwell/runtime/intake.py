@@ -23,11 +23,12 @@ from stepwell.kernel.format.request import RunRequest, amendments, fingerprint_o
 from stepwell.kernel.format.validation import check_request
 from stepwell.kernel.loop.admission import has_room
 from stepwell.kernel.loop.setup import shadowing
-from stepwell.runtime import asides, deciding
+from stepwell.runtime import asides, deciding, redacting_agents
 from stepwell.runtime.drive import mailbox
 from stepwell.runtime.drive.host import Host
 from stepwell.runtime.drive.projection import TRACE_IDS, run_row
 from stepwell.runtime.performers import redacting
+from stepwell.runtime.performers.loading import no_model_for_an_aside
 from stepwell.runtime.performers.model_setup import window_before_loading
 from stepwell.runtime.queries import lookup, results
 from stepwell.stores.protocol import (
@@ -190,6 +191,9 @@ async def _plan(host: Host, request: RunRequest, batch: Batch, sender: Sender) -
         redacting.require_agent(host.agents, view)
     for child in {row.item.thread for row in rows} - {thread} if redacting.has_text(request) else ():
         redacting.require_agent(host.agents, await lookup.thread(store, child))
+    addressee = request.agent_id or (view.info.agent if view else None)
+    if addressee and request.has_task and not sender.rescheduled:  # A schedule's text is stored already.
+        await redacting_agents.require(host, addressee)
     if view and request.owner not in (None, view.info.owner):
         raise lookup.other_owner(thread)
     if rows:
@@ -197,6 +201,8 @@ async def _plan(host: Host, request: RunRequest, batch: Batch, sender: Sender) -
     is_busy = view and view.run and _is_open(view.run) and not view.info.parent
     if view and is_busy and request.on_busy == "aside" and request.has_task:
         _check_agent(host, request.agent_id or view.info.agent, request, sender)
+        if (spec := host.agents.get(request.agent_id or "")) and spec.graph:
+            raise UsageError(no_model_for_an_aside(spec.name))
         with within_caps():
             copy = await asides.make_thread(store, view, request, sender.caps)
         if copy:

@@ -43,6 +43,8 @@ from stepwell.stores.protocol import Conflict, RunFilter, RunInfo, RunStatus, Th
 if TYPE_CHECKING:
     from stepwell.workspace import Files
 
+SHORT_GRACE_SECONDS = 5.0
+
 
 class RunQuery(TypedDict, total=False):
     id: str | None
@@ -71,7 +73,7 @@ class Runtime(OwnerVerbs, ScheduleVerbs):
         agents: AgentSpec | Iterable[AgentSpec] = (),
         *,
         store: Location = None,
-        grace_seconds: float = 5.0,
+        grace_seconds: float = SHORT_GRACE_SECONDS,
     ) -> None:
         given = list(agents) if isinstance(agents, Iterable) else [agents]
         for agent in given:
@@ -98,9 +100,12 @@ class Runtime(OwnerVerbs, ScheduleVerbs):
         await asyncio.shield(keep(asyncio.create_task(self._close(self._host))))
 
     async def _close(self, host: Host) -> None:
-        with self._store.closing(self._grace_seconds):
+        grace_seconds = self._grace_seconds
+        if not any(session.in_flight.has_effects for session in host.sessions.values()):
+            grace_seconds = min(grace_seconds, SHORT_GRACE_SECONDS)  # All else is safe to do again.
+        with self._store.closing(grace_seconds):
             try:
-                await host.close(self._grace_seconds)
+                await host.close(grace_seconds)
             finally:
                 self._open = None
                 await self._store.close()
@@ -438,12 +443,13 @@ class Runtime(OwnerVerbs, ScheduleVerbs):
 
         Runs from a backup ask before any call with effects. `moved` says whether the original has done
         nothing since the export. By default that is so only of an export that was made with `move=True`.
+        If that was over an hour ago, `moved` must be given.
 
         Each tree is held in memory, verified, and stored whole or not at all. A thread that is there already
         is passed over if it is the same, or, from a whole store, if it has only gone on since. Otherwise that
         is an error. A memory or a budget replaces only an older one, and existing caps and schedules stay.
-        After a backup, a schedule goes on from its next tick. After a move, ticks that fell meanwhile count
-        as missed.
+        After a backup, a schedule is paused until it is resumed or declared again. After a move, ticks that
+        fell meanwhile count as missed.
         """
         return (await importing.import_(self._host.store, lines, moved)).threads
 

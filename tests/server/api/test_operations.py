@@ -24,7 +24,7 @@ async def test_workers_need_the_right_to_metrics_and_a_principal_can_learn_its_r
     assert rights == {"over_all": ["list"], "over_own": ["read", "usage"]}
 
 
-async def test_a_policy_that_expects_a_thread_gives_no_right_over_all():
+async def test_a_right_that_the_policy_fails_on_is_not_offered():
     def authorize(principal, right, thread):
         return right == "list" or thread.owner == principal.id
 

@@ -2,10 +2,8 @@
 
 import io
 import os
-import sys
 from collections.abc import Callable
 from contextlib import suppress
-from importlib.machinery import PathFinder
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -20,6 +18,7 @@ from stepwell.cli.invocation import Invocation
 from stepwell.cli.loop import Interrupted
 from stepwell.cli.options import AppArgument, Store
 from stepwell.errors import UsageError
+from stepwell.kernel.format.pending import Pending
 from stepwell.mcp import MCPServer
 from stepwell.toolsets.mcp import extra
 
@@ -50,7 +49,7 @@ class Command(TyperCommand):
         self.epilog = "For a server that needs OAuth, see `stepwell mcp login --help`, and `logout`."
 
     def make_context(self, info_name: str | None, args: list[str], parent: Any = None, **extra: Any) -> Any:
-        if not args or args[0] not in VERBS or _serves_a_module(*args):
+        if not args or args[0] not in VERBS:
             return super().make_context(info_name, args, parent, **extra)
         return verb_command(args[0]).make_context(f"{info_name} {args[0]}", args[1:], parent, **extra)
 
@@ -59,13 +58,6 @@ def verb_command(name: str) -> Any:
     command = Typer(add_completion=False, rich_markup_mode=None)
     command.command()(VERBS[name])
     return get_command(command)
-
-
-def _serves_a_module(name: str, *rest: str) -> bool:
-    """An app may be a module that is called `login`."""
-    if rest:
-        return rest[0].startswith("--store")
-    return PathFinder.find_spec(name, [str(Path.cwd()), *sys.path]) is not None
 
 
 def login(
@@ -139,9 +131,11 @@ def mcp(ctx: Context, app: AppArgument, store: Store = None) -> int:
         str(location.path.absolute()) if location.path else location.name if location.is_url else None
     )
     cli.hints.app = str(Path(app).absolute()) if Path(app.split(":")[0]).is_file() else app
+
+    def tell_person(item: Pending) -> None:
+        for line in (f"{item.id} waits for you. Decide it with one of:", *cli.hints.decisions(item)):
+            cli.terminal.err.line(line)
+
     with suppress(Interrupted):
-        cli.do(
-            lambda runtime: AgentServer(runtime, agents, cli.hints.decisions).serve(reading, writing),
-            agents,
-        )
+        cli.do(lambda runtime: AgentServer(runtime, agents, tell_person).serve(reading, writing), agents)
     return 0

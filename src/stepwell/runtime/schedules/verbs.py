@@ -13,7 +13,7 @@ from stepwell.kernel.format.codec import decode, encode
 from stepwell.kernel.format.request import RunRequest
 from stepwell.kernel.format.validation import check_id, check_request
 from stepwell.kernel.format.values import storable
-from stepwell.runtime import intake
+from stepwell.runtime import intake, redacting_agents
 from stepwell.runtime.drive.host import Host
 from stepwell.runtime.queries import lookup
 from stepwell.runtime.requests import RunInput, RunOptions, as_request
@@ -22,6 +22,7 @@ from stepwell.stores.protocol import Batch, Missed, Overlap, Rescheduled, Resche
 
 T = TypeVar("T")
 MAX_REQUEST_BYTES = 1_000_000
+PAUSED_BY_RESTORE = "It was restored from a backup, and may have been deleted since. Resume it, or delete it."
 _OF_ONE_RUN = (
     "decisions",
     "start_at",
@@ -62,8 +63,8 @@ class ScheduleVerbs:
 
         With `every`, the first tick is that long from now. Runs have `run_mode="scheduled"`. A tick that
         cannot start, as when its owner's backlog is full, sets the schedule's `error` and is tried again
-        every 30 seconds. The request is stored with the schedule, and is redacted only if this runtime has
-        the agent.
+        every 30 seconds. The request is stored with the schedule, so if the agent redacts, this runtime
+        must have it.
         """
         host, seconds = self._host, every.total_seconds() if isinstance(every, timedelta) else every
         check_id("A schedule's name", name)
@@ -90,7 +91,9 @@ class ScheduleVerbs:
 
         async def declare(old: Schedule | None) -> Schedule:
             new = replace(declared, next_at=first)
-            if old:
+            if old and old.error == PAUSED_BY_RESTORE:  # Whoever declares it still wants it.
+                new = replace(new, last_at=old.last_at, last_run_id=old.last_run_id)
+            elif old:
                 is_same = (old.cron, old.timezone, old.every) == (cron, timezone, seconds)
                 new = replace(new, is_paused=old.is_paused, last_at=old.last_at, last_run_id=old.last_run_id)
                 new = replace(new, next_at=old.next_at) if is_same else new
@@ -109,7 +112,11 @@ class ScheduleVerbs:
 
     async def pause_schedule(self, name: str, *, owner: str | None = None) -> None:
         """Start no more runs by this schedule until it is resumed."""
-        await self._change_schedule(name, owner, lambda old: replace(old, is_paused=True))
+
+        def paused(old: Schedule) -> Schedule:
+            return replace(old, is_paused=True, error=None if old.error == PAUSED_BY_RESTORE else old.error)
+
+        await self._change_schedule(name, owner, paused)
 
     async def resume_schedule(self, name: str, *, owner: str | None = None) -> None:
         """Resume a paused schedule. The ticks that fell while it was paused start nothing."""
@@ -178,7 +185,9 @@ async def _checked(host: Host, request: RunRequest) -> RunRequest:
         )
     if host.agents and name not in host.agents:
         raise UsageError(f"This runtime has no agent {name!r}. Use one of: {', '.join(host.agents)}.")
-    if not request.has_task:
+    if request.has_task:
+        await redacting_agents.require(host, name)
+    else:
         if name in host.agents and host.agents[name].needs_input:
             raise UsageError(f"{name!r} needs something to do. Give the schedule an `input`.")
         request = replace(request, input={})

@@ -44,18 +44,16 @@ async def get_rights(caller: CurrentCaller) -> Rights:
     """They tell a client what to offer. A thread and a schedule each have `rights` of their own."""
     own = ThreadInfo(id="", owner=caller.owner)
     return Rights(
-        over_all=[right for right in _OVER_ALL if await _holds_over_all(caller, right)],
+        over_all=[right for right in _OVER_ALL if await _is_offered(caller, right)],
         over_own=[right for right in _OVER_OWN if await caller.may(right, own)],
     )
 
 
-async def _holds_over_all(caller: Caller, right: Right) -> bool:
-    """A policy that was written before this right existed may read the thread, which here is None."""
+async def _is_offered(caller: Caller, right: Right) -> bool:
+    """Nobody has asked for the right yet, so a policy that cannot answer only keeps it from being offered."""
     try:
         return await caller.may(right, None)
-    except AttributeError as error:
-        if error.obj is not None:
-            raise
+    except Exception:
         return False
 
 
