@@ -43,8 +43,9 @@ class Verifier:
     ) -> "Verifier":
         """It passes with exit status 0. No shell reads the arguments. `cwd` may be a function of `ctx`.
 
-        It runs on the host, unconfined, and does not see a `Workspace`. A timeout or a cancel kills its
-        process group. If Stepwell itself is killed, the command runs on to its end.
+        With a `Workspace`, it runs in the sandbox on the thread's files, `cwd` starts at their top, and its
+        changes are not kept. Otherwise it runs on the host, unconfined. There a timeout or a cancel kills
+        its process group, and if Stepwell itself is killed, the command runs on to its end.
         """
         is_list = isinstance(arguments, list | tuple) and all(
             isinstance(x, str | os.PathLike) for x in arguments

@@ -17,7 +17,7 @@ from stepwell.workspace.sandboxes import bubblewrap
 from stepwell.workspace.sandboxes.mounts import checked
 from stepwell.workspace.sandboxes.protocol import Sandbox
 from stepwell.workspace.sandboxes.unconfined import Unconfined
-from stepwell.workspace.shell import MAX_SETUP_BYTES, shell_tool
+from stepwell.workspace.shell import MAX_SETUP_BYTES, Shell, shell_tool
 from stepwell.workspace.transaction import Settings
 
 log = logging.getLogger("stepwell")
@@ -75,14 +75,16 @@ class Workspace(Capability):
             )
         shown = [checked(_folder("mounts", mount)) for mount in _listed("mounts", mounts)]
         self.sandbox: Sandbox = sandbox or _default_sandbox()
+        is_fallback = sandbox is None and not self.sandbox.is_confined
+        runner = Shell(self.sandbox, network, env, shown, setup, is_fallback)
         self._files = Settings(
             None if source is None else _folder("source", source),
             tuple(map(str, _listed("include", include))),
             frozenset(map(str, _listed("rebuilt", rebuilt))),
             bounds,
+            runner,
         )
-        shell = shell_tool(self.sandbox, network, env, shown, bounds, setup)
-        self.tools = [*FILE_TOOLS, tool(shell, untrusted=untrusted)]
+        self.tools = [*FILE_TOOLS, tool(shell_tool(runner, bounds), untrusted=untrusted)]
         self.rules = () if self.sandbox.is_confined else (Rule.ask("shell", reason=NOT_CONFINED),)
 
 

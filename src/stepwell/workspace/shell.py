@@ -5,6 +5,7 @@ import os
 import shutil
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -18,7 +19,7 @@ from stepwell.workspace.sandboxes import bubblewrap
 from stepwell.workspace.sandboxes.mounts import private_places, without
 from stepwell.workspace.sandboxes.processes import first_of
 from stepwell.workspace.sandboxes.protocol import Command, Sandbox
-from stepwell.workspace.transaction import RolledBack, transaction_of
+from stepwell.workspace.transaction import RolledBack, Transaction, transaction_of
 
 MAX_COMMAND_BYTES = 100_000
 MAX_SETUP_BYTES = 30_000
@@ -38,7 +39,7 @@ class _DiskIsFull(OverLimit):
     """The folder is thrown away at once, to give the space back."""
 
 
-class _Output:
+class Output:
     def __init__(self, bounds: Bounds) -> None:
         self._data, self._most, self._is_over = bytearray(), bounds.output_bytes, asyncio.Event()
 
@@ -94,55 +95,67 @@ def _bytes_on_disk(place: Path) -> int:
     return total
 
 
-def shell_tool(
-    sandbox: Sandbox,
-    network: bool,
-    env: Mapping[str, str],
-    mounts: Sequence[Path],
-    bounds: Bounds,
-    setup: str,
-) -> Tool[..., Any]:
-    acts = network or not sandbox.is_confined
+@dataclass(frozen=True)
+class Shell:
+    """How a workspace runs commands, for its tool and for a milestone's verifier."""
 
-    async def shell(
-        ctx: Context[Any], command: Annotated[str, Field(description="The command line.")]
-    ) -> str:
-        if "\0" in command or len(command.encode()) > MAX_COMMAND_BYTES:
-            raise ToolError(f"A command may have {MAX_COMMAND_BYTES:,} bytes, and no NUL. Write a script.")
-        transaction, output = transaction_of(ctx), _Output(bounds)
+    sandbox: Sandbox
+    network: bool
+    env: Mapping[str, str] = field(repr=False)
+    mounts: Sequence[Path]
+    setup: str
+    is_fallback: bool
+    """Nobody chose to have commands unconfined, but this machine has no sandbox."""
+
+    async def run(self, transaction: Transaction, command: str, bounds: Bounds, output: Output) -> int:
+        """Return the exit status. Raises `OverLimit` if the command was stopped."""
         if (folder := transaction.folder) is None:
             raise ToolError("The workspace has no folder for this call.")
-        private = private_places(transaction.store_path)
+        sandbox, private = self.sandbox, private_places(transaction.store_path)
         if isinstance(sandbox, bubblewrap.Bubblewrap):
             bubblewrap.check_hides(tuple(private))
         if prepare := getattr(sandbox, "prepare", None):
             await prepare()
-        lost = transaction.take_lost()
         job = Command(
-            text=f"{setup}\n{command}" if setup else command,
+            text=f"{self.setup}\n{command}" if self.setup else command,
             folder=folder.path,
             scratch=folder.scratch,
-            env=_VARIABLES | dict(env),
-            mounts=without(private, mounts),
-            network=network,
+            env=_VARIABLES | dict(self.env),
+            mounts=without(private, self.mounts),
+            network=self.network,
             bounds=bounds,
         )
         watches = output.watch(), _watch_the_time(bounds), _watch_the_disk(folder.place, bounds)
         try:
             status = await first_of(sandbox.run(job, output.add), *watches)
             output.check()
-        except OverLimit as error:
+        except (OverLimit, asyncio.CancelledError) as error:
             transaction.is_reusable = sandbox.is_confined and not isinstance(error, _DiskIsFull)
+            raise
+        return status
+
+
+def shell_tool(runner: Shell, bounds: Bounds) -> Tool[..., Any]:
+    acts = runner.network or not runner.sandbox.is_confined
+
+    async def shell(
+        ctx: Context[Any], command: Annotated[str, Field(description="The command line.")]
+    ) -> str:
+        if "\0" in command or len(command.encode()) > MAX_COMMAND_BYTES:
+            raise ToolError(f"A command may have {MAX_COMMAND_BYTES:,} bytes, and no NUL. Write a script.")
+        transaction, output = transaction_of(ctx), Output(bounds)
+        try:
+            status = await runner.run(transaction, command, bounds, output)
+        except OverLimit as error:
             problem = f"The command was stopped, and its changes to files were rolled back. {error}"
             raise (RolledBack if acts else ToolError)(f"{problem} {output.so_far()}") from None
         except asyncio.CancelledError:
-            transaction.is_reusable = sandbox.is_confined
             ctx._on_cut_off(output.so_far())
             raise
         ending = f"[Exit status {status}.]"
         if status == _FILE_TOO_LARGE:  # The commit cannot tell of a file in `/tmp` or in `node_modules`.
             ending += f"\n[That status means that a file reached the limit of {bounds.file_bytes:,} bytes.]"
-        if lost:
+        if lost := transaction.take_lost():
             names = ", ".join(lost[:20])
             ending += (
                 f"\n[These folders were lost from the cache before this ran. Rebuild them if needed: {names}]"

@@ -34,6 +34,8 @@ class Settings:
     include: tuple[str, ...] = ()
     rebuilt: Collection[str] = ()
     bounds: Bounds = Bounds()  # noqa: RUF009
+    shell: Any = None
+    """Its `Shell`, whose module imports this one."""
 
 
 class RolledBack(StepwellError):
@@ -78,7 +80,9 @@ class Transaction:
         lacking = [] if len(entries) == len(here) else sorted(entries.keys() - here.keys())
         self._lost = [path for path in lacking if entries[path] == REBUILT]
 
-    async def in_a_folder(self, ctx: Context[Any], call: Callable[[], Awaitable[Any]], acts: bool) -> Any:
+    async def in_a_folder(
+        self, ctx: Context[Any], call: Callable[[], Awaitable[Any]], acts: bool, *, keeps_changes: bool = True
+    ) -> Any:
         """Make the call in a folder that holds the thread's version.
 
         `acts` is whether it may act elsewhere.
@@ -103,7 +107,7 @@ class Transaction:
                     loan = None if loan.give_back() else loan
                 raise
             failed = partial(_rolled_back, acts)
-            if not isinstance(value, ActionResult) or value.is_success:
+            if keeps_changes and (not isinstance(value, ActionResult) or value.is_success):
                 try:
                     await self._commit_folder(loan.folder)
                 except (OSError, OverLimit) as error:

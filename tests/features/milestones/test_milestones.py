@@ -143,6 +143,13 @@ async def test_a_command_that_hangs_or_is_missing_fails(path):
     assert "FileNotFoundError" in (await missing.run("go", store=path)).error
 
 
+async def test_a_command_has_the_environment_but_the_model_is_not_shown_its_secrets(path, monkeypatch):
+    monkeypatch.setenv("SHOP_API_KEY", "q7Zr2mXw9Lk4")
+    command = python("import os; print(os.environ['SHOP_API_KEY'], os.environ['STEPWELL_STORE']); exit(1)")
+    error = (await checked_by(command, "a", attempts=1).run("go", store=path)).error
+    assert error.endswith(f"[SHOP_API_KEY hidden] {os.environ['STEPWELL_STORE']}")
+
+
 async def test_a_cancel_ends_the_command(path, tmp_path):
     pid_file = tmp_path / "pid"
     command = python(

@@ -181,7 +181,14 @@ class Loader:
         return tools, {tool.name: level for tool, level in brought}
 
     def _has_workspace(self, tools: dict[str, Tool[..., Any]]) -> bool:
-        if workspace_in(each.attached for each in self._whole):
+        if settings := workspace_in(each.attached for each in self._whole):
+            kinds = {milestone.verifier.kind for milestone in self._chain[0].milestones}
+            if settings.shell.is_fallback and self._has_model and "command" in kinds:
+                raise UsageError(
+                    "`Verifier.command` runs what the agent wrote with no approval, and this machine has no "
+                    "sandbox. Install bubblewrap, or give the workspace a `Container`. To accept the risk, "
+                    "give it `sandbox=Unconfined()`."
+                )
             return True
         if needy := next((name for name, tool in tools.items() if tool.uses_workspace), None):
             raise UsageError(f"The tool {needy} needs a workspace. Add `Workspace()` to the `capabilities`.")

@@ -10,16 +10,17 @@ from collections.abc import Callable, Coroutine
 from contextlib import suppress
 from copy import deepcopy
 from functools import partial
+from pathlib import Path
 from typing import Any
 
 from stepwell.api.context import Context
 from stepwell.api.functions.introspection import is_async_callable
-from stepwell.api.milestones import Verifier
+from stepwell.api.milestones import Verifier, Word
 from stepwell.credentials import hide
 from stepwell.kernel.actions import EvaluateMilestone
 from stepwell.kernel.core.state import State
 from stepwell.kernel.inputs import Input, Verified
-from stepwell.runtime.performers import model, user_code
+from stepwell.runtime.performers import model, user_code, workspace
 from stepwell.runtime.performers.binding import Binding
 from stepwell.stores.protocol import Store
 
@@ -33,21 +34,32 @@ _LAST_OUTPUT_SECONDS = 1.0
 def prepare(
     binding: Binding, action: EvaluateMilestone, state: State, store: Store
 ) -> Callable[[], Coroutine[Any, Any, Input]]:
-    return partial(verify, binding, action, binding.contexts(state)(), store.clock.now())
+    ctx = binding.contexts(state)()
+    if binding.workspace and action.verifier:
+        ctx._files = workspace.begin(binding, state, store)
+    return partial(verify, binding, action, ctx, store.clock.now())
 
 
 async def verify(binding: Binding, action: EvaluateMilestone, ctx: Context[Any], now: float) -> Input:
     if action.verifier is None:
         return await model.ask_aside(binding, action, now)
     verifier = next(x.verifier for x in binding.agent.milestones if x.id == action.phase_id)
-    try:
+
+    async def ask() -> Any:
         if (check := verifier.check) is None:
-            said = await _run(verifier, ctx)
+            return await (_run_in_the_sandbox if ctx._files else _run_on_the_host)(verifier, ctx)
+        answer, is_async = deepcopy(action.answer), is_async_callable(check)
+        return await user_code.call_hook(
+            lambda: check(ctx, answer), is_async, binding.agent.deps, ctx, verifier.timeout_seconds
+        )
+
+    try:
+        if ctx._files:
+            from stepwell.workspace import verifying
+
+            said = await verifying.on_the_files(ctx._files, ctx, ask)
         else:
-            answer, is_async = deepcopy(action.answer), is_async_callable(check)
-            said = await user_code.call_hook(
-                lambda: check(ctx, answer), is_async, binding.agent.deps, ctx, verifier.timeout_seconds
-            )
+            said = await ask()
     except AssertionError as error:
         said = str(error)
     except Exception as error:
@@ -76,13 +88,23 @@ class _Tail(asyncio.SubprocessProtocol):
         self.exited.set()
 
 
-async def _run(verifier: Verifier, ctx: Context[Any]) -> bool | str:
+async def _run_in_the_sandbox(verifier: Verifier, ctx: Context[Any]) -> bool | str:
+    from stepwell.workspace import verifying
+
+    cwd = Path(_folder(verifier, ctx) or "")
+    status, output = await verifying.run_command(ctx._files, verifier.arguments, cwd, verifier.timeout_seconds)
+    return status == 0 or _reason(f"exited with status {status}", output[-_READ_OUTPUT_BYTES:])
+
+
+async def _run_on_the_host(verifier: Verifier, ctx: Context[Any]) -> bool | str:
+    from stepwell.toolsets.mcp.secrets.masking import Mask
+
     process, tail = await asyncio.get_running_loop().subprocess_exec(
         _Tail,
         *verifier.arguments,
         stdin=subprocess.DEVNULL,
         stderr=subprocess.STDOUT,
-        cwd=verifier.cwd(ctx) if callable(verifier.cwd) else verifier.cwd,
+        cwd=_folder(verifier, ctx),
         start_new_session=True,
     )
     try:
@@ -102,5 +124,14 @@ async def _run(verifier: Verifier, ctx: Context[Any]) -> bool | str:
     how = (
         f"timed out after {verifier.timeout_seconds} s" if status is None else f"exited with status {status}"
     )
-    output = hide(tail.output.decode(errors="replace")).encode()[-KEPT_OUTPUT_BYTES:]
-    return status == 0 or f"The check {how}. Its output ends:\n{output.decode(errors='replace').strip()}"
+    # The command has this process's variables, and a failed test often prints them.
+    return status == 0 or _reason(how, Mask(os.environ.items()).text(tail.output.decode(errors="replace")))
+
+
+def _folder(verifier: Verifier, ctx: Context[Any]) -> Word | None:
+    return verifier.cwd(ctx) if callable(verifier.cwd) else verifier.cwd
+
+
+def _reason(how: str, output: str) -> str:
+    kept = hide(output).encode()[-KEPT_OUTPUT_BYTES:]
+    return f"The check {how}. Its output ends:\n{kept.decode(errors='replace').strip()}"
