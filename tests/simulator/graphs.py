@@ -60,6 +60,15 @@ def nodes(world, op, plans, agents, earlier=()):
     return made
 
 
+def with_inner_undone(flows):
+    """A workflow with undos is refused unless each node that runs another such workflow has one."""
+    sagas = {name for name, made in flows.items() if any("undo" in node for node in made)}
+    for node in (node for name in sagas for node in flows[name]):
+        targets = {each.get("target") for each in (node, *node.get("cases", {}).values())}
+        node |= {"undo": UNDO_TOOL} if targets & sagas else {}
+    return flows
+
+
 def with_undos(dice, made):
     undoable = [node for node in made if node["kind"] not in ("reduce", "ask", "event")]
     for node in undoable:

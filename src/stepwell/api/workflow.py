@@ -321,10 +321,23 @@ class WorkflowSpec(AgentSpec[OutputT]):
         node = Node(name, kind, after=after, partial=options.get("partial", False), undo=undo, **fields)
         check_value(f"node {name}", node, Node)
         checking.in_order([node], self._setting(node))
+        self._check_inner_undos([*self.graph.nodes, node])
         self.graph.nodes.append(node)
         if not self.graph.is_chosen:
             self.graph.result = f"${{{name}}}"
         return Ref(self.graph, name)
+
+    def _check_inner_undos(self, nodes: list[Node]) -> None:
+        """A workflow that has completed never undoes its nodes, so the node that ran it needs an undo."""
+        sagas = {member.name for member in self._members if _has_undos(member, set())}
+        if not (sagas and any(node.undo for node in nodes)):
+            return
+        for node in (node for node in nodes if not node.undo):
+            for name in sorted(sagas & {node.judge, *(step.target for step in node.steps())}):
+                raise UsageError(
+                    f"Node {node.id!r} runs the workflow {name!r}, which is not undone once it has "
+                    f"completed, even if {self.name!r} then fails. Give the node an `undo` of its own."
+                )
 
     def _setting(self, node: Node) -> checking.Setting:
         children = [team.tool_for(member, "child") for member in self._members]
@@ -336,3 +349,11 @@ class WorkflowSpec(AgentSpec[OutputT]):
         keys = list(self.input_type.schema["properties"]) if self.input_type and has_fields else None
         nodes = [other.id for other in self.graph.nodes]
         return checking.Setting(specs, team.of([self]).members, nodes, {INPUT: keys})
+
+
+def _has_undos(agent: AgentSpec[Any], seen: set[str]) -> bool:
+    """Whether it is a workflow with an undo, or runs one through workflows alone."""
+    if not isinstance(agent, WorkflowSpec) or agent.name in seen:
+        return False
+    seen.add(agent.name)
+    return any(node.undo for node in agent.graph.nodes) or any(_has_undos(x, seen) for x in agent._members)

@@ -342,3 +342,13 @@ async def test_a_candidate_of_unknown_outcome_is_settled_though_another_won():
     result = await flow.run(decisions=[Answer(item.id, "lost")])
     assert (result.status, result.unknown_calls) == ("failed", ())
     assert trip.log[1] == "release lost" and len(trip.log) == 3
+
+
+@pytest.mark.parametrize("is_undo_first", [True, False])
+def test_a_saga_that_would_leave_an_inner_one_done_is_refused(is_undo_first):
+    trip, inner, middle, outer = Trip(), Workflow("inner"), Workflow("middle"), Workflow("outer")
+    inner.tool(trip.reserve, {"what": "car"}, undo=trip.release)
+    middle.agent(inner, "Go.")
+    outer.agent(middle, "Go.", name="covered", undo=trip.refund) if is_undo_first else outer.agent(middle, "Go.")
+    with pytest.raises(UsageError, match="Node 'middle' runs the workflow 'middle'.* `undo` of its own"):
+        outer.map(["a"], middle) if is_undo_first else outer.tool(trip.pay, {"booking": "b"}, undo=trip.refund)
