@@ -1,6 +1,7 @@
 """What is copied from the source folder, and what is left out."""
 
 import os
+import shutil
 
 import pytest
 
@@ -35,6 +36,27 @@ async def test_gitignore_is_honoured_at_every_level(tmp_path):
     fill(source, {"sub/e.log": "", "build/y.log": ""})
     assert await paths_of(source / "sub") == [".gitignore", "b.log", "top"]
     assert await paths_of(source / "build") == ["x", "y.log"]
+
+
+@pytest.mark.parametrize("is_configured", [False, True])
+async def test_the_users_own_ignore_file_is_honoured_below_the_projects(tmp_path, is_configured):
+    if is_configured and not shutil.which("git"):
+        pytest.skip("It needs git.")
+    own = {"git/ignore": "*.private\n"}
+    if is_configured:
+        own = {"mine": "*.private\n", "git/config": f"[core]\nexcludesFile = {tmp_path.as_posix()}/config/mine\n"}
+    fill(tmp_path / "config", own)
+    files = dict.fromkeys(["a.private", "kept.private", "build/b.private", "build/c"], "")
+    source = fill(tmp_path / "source", files | {".gitignore": "!kept.private\nbuild\n", ".git/config": ""})
+    assert await paths_of(source) == [".gitignore", "kept.private"]
+    assert await paths_of(source / "build") == ["c"]
+
+
+async def test_the_excludes_of_a_linked_work_tree_and_of_an_inner_repository_are_honoured(tmp_path):
+    fill(tmp_path / "main/.git", {"info/exclude": "mine\n", "worktrees/w/commondir": "../..\n"})
+    files = {".git": "gitdir: ../main/.git/worktrees/w\n", "inner/.git/info/exclude": "/theirs\n"}
+    source = fill(tmp_path / "source", files | dict.fromkeys(["mine", "theirs", "inner/theirs"], ""))
+    assert await paths_of(source) == ["theirs"]
 
 
 async def test_secrets_and_stores_are_left_out_unless_named(tmp_path):

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from stepwell.cache import cache_directory, state_directory
 from stepwell.workspace.bounds import Bounds
-from stepwell.workspace.folders import reading
+from stepwell.workspace.folders import git_files, reading
 from stepwell.workspace.folders.patterns import Patterns
 from stepwell.workspace.versions import trees
 from stepwell.workspace.versions.repository import Packer, Work
@@ -31,7 +31,7 @@ def places_of(store: Path | None) -> set[str]:
     return {f"{store}{suffix}" for suffix in STORE_SUFFIXES if store}
 
 
-def _rules_in(folder: Path, name: str = ".gitignore") -> Rules:
+def _rules_in(folder: Path, name: str | Path = ".gitignore") -> Rules:
     if not (file := folder / name).is_file():
         return ()
     lines = file.read_bytes().decode("utf-8-sig", "surrogateescape").split("\n")
@@ -39,12 +39,14 @@ def _rules_in(folder: Path, name: str = ".gitignore") -> Rules:
 
 
 def _rules_above(source: Path) -> Rules:
-    """The rules of the repository that the source is, or is a part of."""
+    """The user's own rules, and those of the repository that the source is, or is a part of."""
     top = next((folder for folder in (source, *source.parents) if (folder / ".git").exists()), source)
     between = [folder for folder in reversed(source.parents) if folder.is_relative_to(top)]
-    rules = _rules_in(top, ".git/info/exclude") + sum(map(_rules_in, between), ())
+    own = git_files.users_ignore_file(top)
+    rules = _rules_in(top, own) + _rules_in(top, git_files.exclude_file(top)) + sum(map(_rules_in, between), ())
     is_hidden = any(_is_ignored(rules, f"{x.as_posix()}/") for x in (*between, source) if x != top)
-    return () if is_hidden else rules  # The user has named this folder, so what hides it does not apply.
+    # The user has named this folder, so what hides it does not apply.
+    return _rules_in(source, own) if is_hidden else rules
 
 
 def _is_ignored(rules: Rules, place: str) -> bool:
@@ -87,6 +89,8 @@ class Source:
         while todo:
             folder, rules, outer = todo.pop()
             items = self._list(folder, outer)
+            if folder and not outer.is_left_out and any(item.name == ".git" for item in items):
+                rules += _rules_in(self._top / folder, git_files.exclude_file(self._top / folder))
             rules += () if outer.is_left_out else _rules_in(self._top / folder)
             stores = {place for item in items for place in places_of(_store_beside(item))}
             for item in items:
