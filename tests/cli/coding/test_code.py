@@ -141,6 +141,11 @@ def test_an_image_runs_commands_in_a_container(model, repo, tmp_path, monkeypatc
     model.script(shell("echo two > a.txt"), "Done.")
     assert "\n+two\n" in stepwell("code", "repo", "-p", "Go.", "--image", "tools:1").err
     assert "tools:1" in engine.calls("run")[0]
+    model.script(shell("true"), "Done.", "Hello.", "Hello.")
+    assert "run in the image tools:1" in words(stepwell("code", "repo", "-p", "Again.").err)
+    assert len(engine.calls("run")) == 2
+    stepwell("code", "repo", "-p", "Hello.", "--image", "")
+    assert "tools:1" not in stepwell("code", "repo", "-p", "Hello again.").err
 
 
 def test_each_slip_is_told_what_to_do(model, repo, monkeypatch):

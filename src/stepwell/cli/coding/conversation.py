@@ -39,12 +39,12 @@ class Conversation:
         cli: Invocation,
         project: Project,
         make_agent: Callable[[], AgentSpec],
-        model: str | None,
+        choices: Last,
         command: Callable[..., str],
     ) -> None:
         """`command` gives the command line that comes back here, with any further options."""
         self._cli, self._terminal, self._project = cli, cli.terminal, project
-        self._make_agent, self._model, self._command = make_agent, model, command
+        self._make_agent, self._choices, self._command = make_agent, choices, command
         self._told_of: list[str] = []
         """The files that the person already knows to be newer in the folder."""
 
@@ -59,7 +59,7 @@ class Conversation:
         self._driver = Driver(self._cli, app, agent, thread)
         self._set_farewell(self._command(), is_saved=view is not None)
         if self._cli.location.is_durable:
-            self._project.remember(Last(thread, self._model))
+            self._project.remember(replace(self._choices, thread=thread))
 
     def _find(self, thread: str) -> ThreadView | None:
         return self._cli.do(lambda runtime: runtime.queries.find_thread(thread))

@@ -18,6 +18,7 @@ class Last(msgspec.Struct):
 
     thread: str | None = None
     model: str | None = None
+    image: str | None = None
 
 
 class Project:

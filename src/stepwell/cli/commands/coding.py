@@ -38,7 +38,8 @@ def code(
     ] = None,
     network: Annotated[bool, Option("--network", help="Let commands use the network.")] = False,
     image: Annotated[
-        str | None, Option("--image", metavar="IMAGE", help="Run commands in a container.")
+        str | None,
+        Option("--image", metavar="IMAGE", help="Run commands in a container. It is remembered; '' for none."),
     ] = None,
     mount: Annotated[
         list[str] | None,
@@ -63,7 +64,7 @@ def code(
     from stepwell.cli.coding import toolchain
     from stepwell.cli.coding.agent import coder
     from stepwell.cli.coding.conversation import Conversation
-    from stepwell.cli.coding.project import Project
+    from stepwell.cli.coding.project import Last, Project
     from stepwell.workspace import Container, Workspace
 
     if new and thread is not None:
@@ -76,6 +77,7 @@ def code(
     is_chosen = store is not None or bool(os.environ.get("STEPWELL_STORE"))
     cli = Invocation(ctx, store if is_chosen else str(project.store), as_json, create=True)
     last = project.last()
+    image = (last.image if image is None else image) or None  # Forgetting it would weaken the sandbox.
     tools = toolchain.Toolchain() if no_toolchain or image is not None else toolchain.find(project.folder)
     _add_given(tools, mount or [], path or [])
     sandbox = Workspace().sandbox if image is None else Container(image)
@@ -98,7 +100,8 @@ def code(
         no_toolchain=no_toolchain or None,
     )
     model = last.model if model is None else model
-    talk = Conversation(cli, project, partial(coder, project.folder, model, **workspace), model, command)
+    make_agent = partial(coder, project.folder, model, **workspace)
+    talk = Conversation(cli, project, make_agent, Last(model=model, image=image), command)
     if thread is None and not new and last.thread:
         thread = last.thread if prompt is None or talk.was_cut_off_at(last.thread, prompt) else None
     if apply and prompt is None:
@@ -106,7 +109,7 @@ def code(
             raise UsageError(f"There is no thread for {project.folder} yet. Add --prompt TEXT.")
         cli.thread(thread)
     talk.open(thread)
-    _introduce(cli, tools, model, network=network, is_confined=sandbox.is_confined)
+    _introduce(cli, tools, model, image, network=network, is_confined=sandbox.is_confined)
     return talk.once(prompt, applies=apply) if apply or prompt is not None else talk.chat()
 
 
@@ -132,7 +135,7 @@ def _variables(given: list[str]) -> dict[str, str]:
 
 
 def _introduce(
-    cli: Invocation, tools: "Toolchain", model: str | None, *, network: bool, is_confined: bool
+    cli: Invocation, tools: "Toolchain", model: str | None, image: str | None, *, network: bool, is_confined: bool
 ) -> None:
     """A person should know what commands can reach before the first one runs."""
     model = (
@@ -141,6 +144,7 @@ def _introduce(
     places = ", ".join(map(str, dict.fromkeys(tools.places)))
     if is_confined:
         reach = f"have {'the' if network else 'no'} network" + (f", and can read {places}" if places else "")
+        reach = f"run in the image {image}, and {reach}" if image else reach
     else:
         reach = "are not confined here, so each needs your approval (see --image)"
     cli.terminal.err.line((escaping.exact(f"The model is {model}. Commands {reach}."), "dim"))
