@@ -1,4 +1,5 @@
 import pytest
+from acp import RequestError
 from acp import schema as s
 
 from stepwell import Context, tool
@@ -92,3 +93,16 @@ async def test_files_with_no_source_are_applied_only_to_a_folder_that_is_named(t
             assert (await editor.ask(command)).startswith("Nothing was written")
         await editor.ask("/apply .")
         assert on_disk(project)["new.txt"] == "3\n"
+
+
+async def test_a_relative_source_starts_from_the_sessions_folder(tmp_path, project, monkeypatch):
+    monkeypatch.chdir(fill(tmp_path / "launched", {"private.txt": ""}))
+    async with editing(coder("."), tmp_path) as editor:
+        said = await editor.ask(script(["list_files", {}], write("a.txt", "1\n")))
+        assert "b.txt" in said and "private.txt" not in said
+        await editor.ask("/apply")
+        assert on_disk(project)["a.txt"] == "1\n"
+        for name in ("HOME", "USERPROFILE"):
+            monkeypatch.setenv(name, str(project))
+        with pytest.raises(RequestError, match="all of your home folder"):
+            await editor.begin()

@@ -68,14 +68,23 @@ def is_same(a: Path, b: Path) -> bool:
     return relative(a, b) == "."
 
 
-def workspace_sources(agent: AgentSpec) -> set[Path | None]:
+def workspace_sources(agent: AgentSpec, cwd: Path) -> set[Path | None]:
     """The source of the agent's workspace, or else those of the agents that it can hand the thread to."""
     team = roster([agent])
     owners = [agent] if agent.workspace else [team[name] for name in heirs([agent])]
-    sources = [owner.workspace.source for owner in owners if owner.workspace]
+    sources = [owner.workspace.source_in(cwd) for owner in owners if owner.workspace]
     return {source and Path(os.path.realpath(source)) for source in sources}
 
 
-def declared_source(agent: AgentSpec) -> Path | None:
-    sources = workspace_sources(agent)
+def declared_source(agent: AgentSpec, cwd: Path) -> Path | None:
+    sources = workspace_sources(agent, cwd)
     return sources.pop() if len(sources) == 1 else None
+
+
+def start_sources_from(cwd: Path, agent: AgentSpec, thread: str) -> None:
+    """An editor may launch the command anywhere, so a relative source starts from the session's folder."""
+    for settings in (each.workspace for each in roster([agent]).values()):
+        if settings and settings.relative_source:
+            if relative(Path(os.path.expanduser("~")), source := settings.source_in(cwd)):  # noqa: PTH111
+                raise UsageError(f"{source} holds all of your home folder. Open the folder of one project.")
+            settings.working_folders[thread] = cwd

@@ -45,9 +45,13 @@ class EditorServer:
     """The SDK calls each public method but `serve` for the request of that name."""
 
     def __init__(
-        self, runtime: EdgeRuntime, agent: AgentSpec, new_thread_id: Callable[[], str], by: str | None
+        self, runtime: EdgeRuntime, agent: AgentSpec, new_thread_id: Callable[[], str], by: str | None, only_in: Path | None = None,
     ) -> None:
-        """`by` is the name under which the person's decisions are recorded."""
+        """`by` is the name under which the person's decisions are recorded.
+
+        `only_in` is the working folder, if the agent was declared for that one.
+        """
+        self._only_in = only_in
         self._runtime, self._agent, self._new_thread_id, self._by = runtime, agent, new_thread_id, by
         self._agent_names = heirs([agent])
         self._sessions: dict[str, Session] = {}
@@ -89,8 +93,9 @@ class EditorServer:
         """The first prompt makes the thread, so a session that is never used leaves nothing."""
         with _as_request_errors():
             thread = self._new_thread_id()
-            places = Folders(folders.checked_cwd(cwd), folders.declared_source(self._agent))
-        session = self._sessions[thread] = self._open(thread, places, mcp_servers)
+            folder = folders.checked_cwd(cwd)
+            places = Folders(folder, folders.declared_source(self._agent, folder))
+            session = self._sessions[thread] = self._open(thread, places, mcp_servers)
         self._after_the_response(session.offer_commands)
         return s.NewSessionResponse(session_id=thread)
 
@@ -105,7 +110,7 @@ class EditorServer:
                 raise NotFound(f"This agent has no session {session_id!r} in this store. Start a new one.")
             if earlier := self._sessions.pop(session_id, None):
                 await earlier.leave()
-            places = Folders(folder, await self._source_of(session_id))
+            places = Folders(folder, await self._source_of(session_id, folder))
             session = self._open(session_id, places, mcp_servers)
             await session.replay()
         self._sessions[session_id] = session
@@ -147,6 +152,12 @@ class EditorServer:
             await session.cancel()
 
     def _open(self, thread: str, places: Folders, mcp_servers: Sequence[Any] | None) -> Session:
+        if self._only_in and not folders.is_same(self._only_in, places.cwd):
+            raise UsageError(
+                f"The agent's file uses the working folder, which is {self._only_in} and not this session's. "
+                f"Have the editor run the command in {places.cwd}, or write a path in the file."
+            )
+        folders.start_sources_from(places.cwd, self._agent, thread)
         editor = Editor(self._connection, thread, has_forms=self._has_forms)
         session = Session(self._runtime, editor, self._agent, places, self._by)
         if mcp_servers:
@@ -157,12 +168,12 @@ class EditorServer:
     def _is_ours(self, info: ThreadInfo) -> bool:
         return info.owner == OWNER and info.parent is None and info.agent in self._agent_names
 
-    async def _source_of(self, thread: str) -> Path | None:
+    async def _source_of(self, thread: str, cwd: Path) -> Path | None:
         """Until the thread has read its source, that is whatever the agent declares now."""
         try:
             await self._runtime.files(thread)
         except NotFound:
-            return folders.declared_source(self._agent)
+            return folders.declared_source(self._agent, cwd)
         exchanges = await self._runtime.queries.exchanges(thread)
         recorded = (Folders.recorded_in(each.request) for each in reversed(exchanges))
         return next((each.source for each in recorded if each), None)

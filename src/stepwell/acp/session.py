@@ -63,7 +63,7 @@ class Session:
         self._cards = Cards(runtime, editor, Tools(roster([agent]).values()), places)
         self._transcript = Transcript(runtime, editor, self._cards)
         self._asker, self._presenter = Asker(editor, self._cards, by), runtime.presenter(agent.name)
-        self._has_workspace = bool(folders.workspace_sources(agent))
+        self._has_workspace = bool(folders.workspace_sources(agent, places.cwd))
         self._commands = [x for x in _COMMANDS if self._has_workspace or x not in ("diff", "apply")]
         self._turns: list[_Turn] = []
         self._taking_a_turn, self._sending = asyncio.Lock(), asyncio.Lock()

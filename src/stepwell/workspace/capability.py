@@ -83,6 +83,7 @@ class Workspace(Capability):
             frozenset(map(str, _listed("rebuilt", rebuilt))),
             bounds,
             runner,
+            None if source is None or Path(source).expanduser().is_absolute() else Path(source),
         )
         self.tools = [*FILE_TOOLS, tool(shell_tool(runner, bounds), untrusted=untrusted)]
         self.rules = () if self.sandbox.is_confined else (Rule.ask("shell", reason=NOT_CONFINED),)

@@ -6,7 +6,7 @@ recorded.
 
 import asyncio
 from collections.abc import Awaitable, Callable, Collection
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
 from posixpath import dirname
@@ -36,6 +36,13 @@ class Settings:
     bounds: Bounds = Bounds()  # noqa: RUF009
     shell: Any = None
     """Its `Shell`, whose module imports this one."""
+    relative_source: Path | None = None
+    """The source as it was given, if that depends on the working folder."""
+    working_folders: dict[str, Path] = field(default_factory=dict)
+    """For each root thread that an editor has open, the folder that a relative source starts from."""
+
+    def source_in(self, folder: Path | None) -> Path | None:
+        return folder / self.relative_source if folder and self.relative_source else self.source
 
 
 class RolledBack(StepwellError):

@@ -53,3 +53,27 @@ def test_an_image_and_limits_reach_the_workspace():
 def test_a_slip_is_named_without_what_a_variable_holds(line, said, monkeypatch):
     monkeypatch.setenv("SECRET", SECRET)
     assert said in (error := refusal(f"[workspace]\n{line}\n")) and SECRET not in error
+
+
+def test_a_thread_of_a_file_that_uses_the_working_folder_goes_on_only_from_there(monkeypatch):
+    first, other = fill(Path.cwd() / "first", {}), fill(Path.cwd() / "other", {})
+    app, store = str(Path.cwd() / "agent.toml"), ["--store", str(Path.cwd() / "s.db")]
+    declare('model = "openai:scripted"\ninstructions = "Work in ${PWD}."\n[workspace]\n', "agent.toml")
+    with ModelServer(calls(("write_file", {"path": "a", "content": "1"})), "Done.") as server:
+        for name, value in server.environment.items():
+            monkeypatch.setenv(name, value)
+        monkeypatch.chdir(first)
+        [item] = stepwell("run", app, "Go.", "--thread", "t", "--json", *store).json["pending"]
+        monkeypatch.chdir(other)
+        held = stepwell("approve", item["id"], "--app", app, "--json", *store).json
+        assert held["status"] == "waiting" and f"began in {first}" in held["error"]
+        assert stepwell("files", "t", "a", *store).status != 0
+        monkeypatch.chdir(first)
+        assert stepwell("run", app, "--thread", "t", *store).out == "Done.\n"
+    assert stepwell("files", "t", "a", *store).out == "1"
+
+
+def test_a_source_is_copied_once_so_it_does_not_tie_a_thread_to_the_working_folder():
+    agent = declare('[workspace]\nsource = "${PWD}/src"\n')
+    assert (agent.workspace.source, agent.workspace.relative_source) == (Path.cwd() / "src", Path("src"))
+    assert len(agent.capabilities) == 1

@@ -1,6 +1,6 @@
 """Builds the agent that a file declares."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import replace
 from pathlib import Path
 from typing import Any, TypeVar, cast, get_args, get_origin
@@ -15,6 +15,7 @@ from stepwell.cli.agent_file.entry import Entry
 from stepwell.cli.agent_file.servers import Declared, FileServer
 from stepwell.cli.agent_file.syntax import Source
 from stepwell.cli.agent_file.variables import Variables
+from stepwell.cli.agent_file.working_folder import WorkingFolder
 from stepwell.errors import UsageError
 from stepwell.kernel.format.config import VERDICTS, Limits, Verdict
 from stepwell.kernel.format.model import ModelSettings, ProviderTool, ProviderToolName
@@ -35,9 +36,10 @@ SettingsTable = TypeVar("SettingsTable", Limits, ModelSettings)
 def load(path: Path, label: str) -> AgentSpec:
     """Reads and checks the file, without starting any server. Errors call the file `label`."""
     if path.suffix.lower() != ".toml":
-        if not (tools := _build_enabled(clients.read(path, label))):
+        if not (tools := _build_enabled(declared := clients.read(path, label))):
             raise UsageError(f"{label} has no MCP server to use. Add one, or enable one.")
-        return AgentSpec(name=_default_name(path), tools=tools, default_rule=DEFAULT_RULE)
+        tied = _working_folder(each.entry for each in declared.values())
+        return AgentSpec(name=_default_name(path), tools=tools, capabilities=tied, default_rule=DEFAULT_RULE)
     source = Source.read(path, label, is_json=False)
     top = Entry(source, Variables(), (), source.parse()).fields(keys.TOP)
     fallbacks = top["fallback_models"].items() if "fallback_models" in top else []
@@ -51,16 +53,25 @@ def load(path: Path, label: str) -> AgentSpec:
         rules=rules.build(top["rules"]) if "rules" in top else (),
         default_rule=_verdict(top["default_rule"]) if "default_rule" in top else DEFAULT_RULE,
         tools=[
-            *_build_enabled(_servers(top, source.path.parent)),
+            *_build_enabled(declared := _servers(top, source.path.parent)),
             *_folder_toolsets(top, source.path.parent),
             *(_provider_tools(top["provider_tools"]) if "provider_tools" in top else ()),
         ],
-        capabilities=[*_guards(top), *([_workspace(top["workspace"])] if "workspace" in top else ())],
         tool_search=_tool_search(top["tool_search"]) if "tool_search" in top else None,
         context_window=_window(top["context_window"]) if "context_window" in top else None,
         memory=_construct(top["memory"], LongTermMemory, top["memory"].text()) if "memory" in top else None,
         semantic_search="semantic_search" in top and top["semantic_search"].scalar(bool),
+        # This comes last, because only then have all the variables been read.
+        capabilities=[
+            *_guards(top),
+            *([_workspace(top["workspace"])] if "workspace" in top else ()),
+            *_working_folder([*top.values(), *(each.entry for each in declared.values())]),
+        ],
     )
+
+
+def _working_folder(entries: Iterable[Entry]) -> list[Capability]:
+    return [WorkingFolder()] if any(entry.variables.has_given_the_folder for entry in entries) else []
 
 
 def _construct(entry: Entry, kind: Callable[[Any], T], value: object) -> T:

@@ -18,6 +18,8 @@ class Variables:
         self._built_in = {"PWD": str(Path.cwd()), **(built_in or {})}
         self.used: dict[str, str] = {}
         """The values that were taken from the environment, so that they can be kept out of errors."""
+        self.has_given_the_folder = False
+        """Whether any value so far depends on the working folder."""
 
     def expand(self, written: str) -> str:
         return _REFERENCE.sub(self._value, written)
@@ -32,6 +34,7 @@ class Variables:
                 "or $${ for the two characters themselves."
             )
         if name in self._built_in:
+            self.has_given_the_folder |= name in ("PWD", "workspaceFolder")
             return self._built_in[name]
         value = os.environ.get(name)
         if default is not None and not value:

@@ -1,11 +1,12 @@
 """Builds the `[workspace]` table. It is imported only for a file that has one."""
 
-from dataclasses import fields
+from dataclasses import fields, replace
 from pathlib import Path
 from typing import Any
 
 from stepwell.cli.agent_file import keys
 from stepwell.cli.agent_file.entry import Entry
+from stepwell.cli.agent_file.variables import Variables
 from stepwell.errors import UsageError
 from stepwell.workspace import Bounds, Container, Sandbox, Workspace
 from stepwell.workspace.sandboxes import mounts
@@ -46,7 +47,11 @@ def _path(entry: Entry, home: Path) -> Path:
 
 def _source(entry: Entry, home: Path) -> Path:
     """A worker on another machine may lack the source, so this is no error until a thread starts."""
-    if not (path := _path(entry, home)).is_dir():
+    # The source is read only once, so it does not tie a thread to the working folder.
+    path = _path(replace(entry, variables=Variables()), home)
+    if str(entry.value).startswith(("${PWD}", "${env:PWD}")) and path.is_relative_to(Path.cwd()):
+        path = path.relative_to(Path.cwd())  # In an editor, it then starts from the session's folder.
+    if not path.is_dir():
         entry.warn(f"is not a folder here, so no thread can start. Check {entry.shown}.")
     return path
 

@@ -8,6 +8,7 @@ from typing import Annotated
 from typer import Context, Option
 
 from stepwell.cli import app as apps
+from stepwell.cli.agent_file.working_folder import WorkingFolder
 from stepwell.cli.invocation import Invocation
 from stepwell.cli.loop import Interrupted
 from stepwell.cli.options import AppArgument, By, Store, who
@@ -30,9 +31,11 @@ def acp(ctx: Context, app: AppArgument, agent: AgentName = None, by: By = None, 
         os.dup2(nothing.fileno(), 0)
     loaded = apps.load(cli, app)
     chosen, new_id = loaded.choose(agent, None), cli.location.new_thread_id
+    is_tied = any(isinstance(each.capability, WorkingFolder) for each in chosen.capabilities)
+    only_in = Path.cwd() if is_tied else None
     with suppress(Interrupted):
         cli.do(
-            lambda runtime: EditorServer(runtime, chosen, new_id, who(by)).serve(reading, writing),
+            lambda runtime: EditorServer(runtime, chosen, new_id, who(by), only_in).serve(reading, writing),
             loaded.agents,
         )
     return 0

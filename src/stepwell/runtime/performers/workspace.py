@@ -4,6 +4,7 @@ The workspace's package is imported only by an agent that has one.
 """
 
 from collections.abc import Callable, Coroutine
+from dataclasses import replace
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
@@ -25,7 +26,13 @@ def settle(
     from stepwell.workspace import settling, transaction
 
     settings = binding.workspace or transaction.Settings()
+    if folder := settings.working_folders.get(_root(binding, state)):
+        settings = replace(settings, source=settings.source_in(folder))
     return partial(settling.settle, store, state.thread, state.nonce, settings, action)
+
+
+def _root(binding: Binding, state: State) -> str:
+    return lineage.root if (lineage := binding.action.terms.lineage) else state.thread
 
 
 def begin(binding: Binding, state: State, store: Store) -> "Transaction":
