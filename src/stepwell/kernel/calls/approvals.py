@@ -74,6 +74,7 @@ def open_item(
         twin,
         question.memo if question else None,
         state.has_handler(item.agent, "on_pending"),
+        bool(question and question._may_have_acted),
     )
     if kind == "approval":
         yield RequestApproval((item,))

@@ -163,6 +163,7 @@ def pending_opened(state: State, record: PendingOpened) -> None:
         run.depends_on_unknown.add(record.twin.call_id)
     if item.kind == "question":
         call.memo = record.memo
+        call.is_midway |= record.may_have_acted
     if item.kind == "question" or record.request:
         _had_no_effect(call)
     call.status, call.waiting, call.twin = "waiting", record, record.twin or call.twin

@@ -96,6 +96,8 @@ def _take(scope: Scope, run: Run, call: Call, outcome: Outcome) -> Moves:
             yield from settling.settle(call, "error", outcome.message)
         case RetryableError():
             yield from retry(scope, run, call, outcome, "tool")
+        case NeedClarification(_may_have_acted=True) if run.stopping:
+            yield from _take(scope, run, call, Fault("stopped", f"{call.tool} was cut off."))
         case NeedClarification() | NeedApproval() if run.stopping:
             yield CallDeferred(call.id, "tool")
         case NeedClarification():

@@ -105,7 +105,7 @@ def close(scope: Scope, run: Run, call: Call, status: CallStatus, text: str) -> 
     yield from withdraw(call)
     states = enter(run, LoopState.TOOL_DENIED) if status == "denied" else ()
     effect, unknown = effect_of(scope, call), None
-    if call.unknown and effect != "read":
+    if (call.unknown or call.is_midway) and effect != "read":
         status = "unknown"
         text += warning_of_unknown(effect)
         unknown = unknown_outcome_of(scope.state, call, effect)
@@ -121,7 +121,8 @@ def warning_of_unknown(effect: Effect) -> str:
 
 
 def unknown_outcome_of(state: State, call: Call, effect: Effect) -> UnknownOutcome:
-    prints, attempt = fingerprints(call, call.arguments), f"{call.id}.{call.unknown[-1]}"
+    prints = fingerprints(call, call.arguments)
+    attempt = f"{call.id}.{call.unknown[-1]}" if call.unknown else call.action_id
     return UnknownOutcome(call.id, call.tool, effect, prints, call.idempotency_key, attempt, state.thread)
 
 

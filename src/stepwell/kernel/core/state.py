@@ -78,6 +78,8 @@ class Call(Struct):
 
     unknown: tuple[int, ...] = ()
     """The attempts that may or may not have acted."""
+    is_midway: bool = False
+    """It asked a question after it may have acted, so only its own result can tell what it did."""
     fault: Fault | None = None
     reconciles: int = 0
     reconciled: bool = False

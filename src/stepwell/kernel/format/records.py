@@ -287,6 +287,8 @@ class PendingOpened(BaseRecord, frozen=True, tag="pending_opened"):
     twin: UnknownOutcome | None = None
     memo: Json = None
     notify: bool = False
+    may_have_acted: bool = False
+    """The tool asked in the middle of its work."""
 
 
 class Voted(BaseRecord, frozen=True, tag="voted"):

@@ -106,6 +106,8 @@ class NeedClarification(ActionResult, frozen=True, tag="need_clarification"):
     """A JSON Schema of the answer, for whoever builds a form. The tool checks the answer itself."""
     memo: Json = None
     """Stored, and given back as `ctx.memo`, for a tool that must pick up where it stopped."""
+    _may_have_acted: bool = field(default=False, name="may_have_acted")
+    """Set for an MCP server, which may ask in the middle of its work."""
 
 
 class NeedApproval(ActionResult, frozen=True, tag="need_approval"):
