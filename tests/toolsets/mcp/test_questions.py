@@ -114,6 +114,15 @@ async def test_a_denied_question_sends_nothing_more(site):
     await interview.say()
     await interview.agent.run(thread="t", decisions=[Deny(interview.item.id)])
     assert "not answered" in interview.model.told[0] and "finished" not in site.ledger
+    assert "may or may not have taken effect" in interview.model.told[0]
+
+
+async def test_a_denied_question_of_a_read_leaves_no_doubt(site):
+    site.offer(offer("ask", readOnlyHint=True))
+    interview = Interview(site.server(trusted=True), form(name="string"))
+    await interview.say()
+    await interview.agent.run(thread="t", decisions=[Deny(interview.item.id)])
+    assert interview.model.told == ["The tool's question was not answered."]
 
 
 @pytest.mark.parametrize(

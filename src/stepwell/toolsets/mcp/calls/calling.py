@@ -142,14 +142,15 @@ class Attempt:
         if memo.login:
             question = f"{preface}{memo.login} Then say yes to go on with this call, or say no to give it up."
             return NeedClarification(question, {"type": "boolean"}, stored)
+        may_have_acted = self._effect != "read"
         if memo.is_lost:
             question = (
                 f"{preface}{label} could not go on with this call from its question. It may have done part "
                 "of the work. Start the call again, with the same answers? Say yes or no."
             )
-            return NeedClarification(question, {"type": "boolean"}, stored)
+            return NeedClarification(question, {"type": "boolean"}, stored, may_have_acted)
         form = next(iter(memo.forms.values()))
-        return NeedClarification(f"{preface}{label} asks: {form.message}", form.schema, stored)
+        return NeedClarification(f"{preface}{label} asks: {form.message}", form.schema, stored, may_have_acted)
 
     def _start_over(self) -> None:
         self._memo = Memo(spare=self._memo.given + self._memo.spare, is_lost=self._effect == "write")
