@@ -92,12 +92,28 @@ async def test_a_spreadsheet_from_a_tool_is_a_table_for_each_sheet():
 
     model = Script(call("report"), "Done.")
     await Agent(model, tools=[report]).run("Go.")
-    assert model.told[0].splitlines()[-7:-2] == [
+    assert model.told[0].splitlines()[-6:-2] == [
         "[Sheet 'Sales']",
         '"Tea, green",3,0.3,2024-02-01,True,0,1234567890123456',
         "6,,#DIV/0!,,,,",
-        "[Sheet 'Old', hidden]",
-        "007",
+        "[1 hidden sheet(s) left out]",
+    ]
+
+
+def test_a_formula_with_no_saved_value_is_shown_in_its_place():
+    def fill(book):
+        sheet = book.add_worksheet("Sums")
+        sheet.write_row("C3", [1, 2])
+        sheet.write_formula("B3", "=C3-D3", None, "")
+        sheet.write_formula("D5", "=SUM(C3:D3)", None, "")
+        book.add_worksheet("Only").write_formula("B2", "=1+1", None, "")
+
+    assert read(xlsx(fill), "sums.xlsx").text.splitlines() == [
+        "[Sheet 'Sums']",
+        "[not calculated: =C3-D3],1,2",
+        ",,[not calculated: =SUM(C3:D3)]",
+        "[Sheet 'Only']",
+        "[not calculated: =1+1]",
     ]
 
 

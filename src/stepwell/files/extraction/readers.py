@@ -7,6 +7,7 @@ import csv
 import faulthandler
 import io
 import json
+import posixpath
 import sys
 import zipfile
 from collections.abc import Callable, Iterable, Iterator
@@ -111,14 +112,76 @@ def read_excel(data: bytes) -> Iterator[str]:
         book = CalamineWorkbook.from_filelike(io.BytesIO(data))
     except PasswordError:
         raise Problem("It needs a password.") from None
-    for about in book.sheets_metadata:
-        if about.typ != SheetTypeEnum.WorkSheet or not (sheet := book.get_sheet_by_name(about.name)).height:
-            continue
-        yield f"[Sheet {about.name!r}{'' if about.visible == SheetVisibleEnum.Visible else ', hidden'}]\n"
-        rows = ([_cell(value) for value in row] for row in sheet.iter_rows(preserve_errors=True))
-        filled = (row for row in rows if any(row))
-        while piece := _csv(islice(filled, _ROWS_IN_A_PIECE)):
-            yield piece
+    sheets = [about for about in book.sheets_metadata if about.typ == SheetTypeEnum.WorkSheet]
+    shown = [about.name for about in sheets if about.visible == SheetVisibleEnum.Visible]
+    members = _members_by_sheet(data)
+    for name in shown:
+        sheet = book.get_sheet_by_name(name)
+        formulas = _unsaved_formulas(data, members[name]) if name in members else {}
+        if sheet.height or formulas:
+            yield f"[Sheet {name!r}]\n"
+            filled = (row for row in _rows(sheet, formulas) if any(row))
+            while piece := _csv(islice(filled, _ROWS_IN_A_PIECE)):
+                yield piece
+    if len(shown) < len(sheets):  # Whoever sends a workbook may not know what its hidden sheets hold.
+        yield f"[{len(sheets) - len(shown)} hidden sheet(s) left out]\n"
+
+
+def _members_by_sheet(data: bytes) -> dict[str, str]:
+    """Where an `.xlsx` archive keeps each sheet. The binary formats save a value with every formula."""
+    from lxml import etree
+
+    if not data.startswith(b"PK") or "xl/workbook.xml" not in (book := zipfile.ZipFile(io.BytesIO(data))).namelist():
+        return {}
+    parser = etree.XMLParser(resolve_entities=False)
+    links = etree.fromstring(book.read("xl/_rels/workbook.xml.rels"), parser)
+    targets = {x.get("Id"): posixpath.join("/xl", x.get("Target", "")) for x in links.iter("{*}Relationship")}
+    found = {
+        sheet.get("name"): posixpath.normpath(targets.get(value, "")).lstrip("/")
+        for sheet in etree.fromstring(book.read("xl/workbook.xml"), parser).iter("{*}sheet")
+        for key, value in sheet.items()
+        if key.endswith("}id")
+    }
+    present = set(book.namelist())
+    return {name: member for name, member in found.items() if member in present}
+
+
+def _unsaved_formulas(data: bytes, member: str) -> dict[int, dict[int, str]]:
+    """By row and column, from 0. Programs often write a formula and leave it to Excel to calculate."""
+    from lxml import etree
+
+    found: dict[int, dict[int, str]] = {}
+    number = 0
+    file = zipfile.ZipFile(io.BytesIO(data)).open(member)
+    for _, row in etree.iterparse(file, tag="{*}row", resolve_entities=False):
+        number = int(row.get("r") or number + 1)
+        for formula in row.iter("{*}f"):
+            cell = formula.getparent()
+            value = cell.findtext("{*}v")
+            if not value and (value is None or cell.get("t") != "str"):  # Empty text is a value too.
+                letters = cell.get("r", "").rstrip("0123456789")
+                column = sum((ord(x) - 64) * 26**power for power, x in enumerate(reversed(letters.upper())))
+                # A cell that shares another's formula has no text of its own.
+                text = f"[not calculated: ={formula.text}]" if formula.text else "[not calculated]"
+                found.setdefault(number - 1, {})[column - 1 if letters else row.index(cell)] = text
+        row.clear()
+    return found
+
+
+def _rows(sheet: Any, formulas: dict[int, dict[int, str]]) -> Iterator[list[str]]:
+    """The library gives every row from the first, but only the columns that hold values."""
+    rows = ([_cell(x) for x in row] for row in sheet.iter_rows(preserve_errors=True)) if sheet.height else ()
+    if not formulas:
+        yield from rows
+        return
+    first = sheet.start[1] if sheet.height else 0
+    used = {column for row in formulas.values() for column in row} | {*range(first, first + sheet.width)}
+    columns, number = range(min(used), max(used) + 1), -1
+    for number, row in enumerate(rows):
+        cells = dict(enumerate(row, first)) | formulas.get(number, {})
+        yield [cells.get(column, "") for column in columns]
+    for later in sorted(x for x in formulas if x > number):
+        yield [formulas[later].get(column, "") for column in columns]
 
 
 def _cell(value: object) -> str:
