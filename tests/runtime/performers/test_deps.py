@@ -1,9 +1,11 @@
 """`deps`: built for each call from the run's metadata, and exited before its result is recorded."""
 
+import io
 import sqlite3
 import threading
 from contextlib import asynccontextmanager, closing, contextmanager, nullcontext
 
+import httpx2
 import pytest
 
 from stepwell import Agent, Approve, Context, Rule, Success, ToolError, tool
@@ -220,3 +222,45 @@ async def test_a_tool_is_not_entered_once_its_call_has_been_given_up():
     gate.open()
     await until(exited.is_set)
     assert ran == []
+
+
+@pytest.mark.parametrize("kind", [httpx2.Client, httpx2.AsyncClient])
+async def test_a_shared_http_client_stays_open_and_a_new_one_is_closed(kind):
+    def is_closed(ctx: Context):
+        seen.append(ctx.deps)
+        return ctx.deps.is_closed
+
+    client = kind()
+    for deps in (lambda: client, lambda: kind()):
+        seen, model = [], Script(call("is_closed"), call("is_closed"), "Done.")
+        await Agent(model, tools=[is_closed], deps=deps).run("Go")
+        assert model.told == ["false", "false"]
+        assert [each.is_closed for each in seen] == [each is not client for each in seen]
+
+
+async def test_a_shared_connection_still_commits_each_call():
+    def insert(ctx: Context):
+        ctx.deps.execute("insert into t values (1)")
+
+    with closing(sqlite3.connect(":memory:", check_same_thread=False)) as connection:
+        connection.execute("create table t (x)")
+        await Agent(Script(call("insert"), "Done."), tools=[insert], deps=lambda: connection).run("Go")
+        assert connection.total_changes == 1 and not connection.in_transaction
+
+
+@pytest.mark.parametrize("user", [plain, awaited])
+async def test_another_shared_object_that_a_call_has_closed_is_reported_with_the_remedy(user):
+    class Pool:
+        closed = False
+
+        def __enter__(self):
+            return "pool"
+
+        def __exit__(self, *error):
+            self.closed = True
+
+    for shared in (Pool(), io.StringIO()):
+        with shared:
+            pass
+        result = await Agent(Script("Hello."), instructions=user, deps=lambda: shared).run("Go")  # noqa: B023
+        assert "contextlib.nullcontext" in result.error

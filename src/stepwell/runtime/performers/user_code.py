@@ -4,12 +4,12 @@ import asyncio
 import contextvars
 import inspect
 import threading
-from collections.abc import Callable
-from contextlib import AbstractAsyncContextManager, AbstractContextManager, AsyncExitStack, ExitStack
+from collections.abc import Callable, Iterator
+from contextlib import AbstractAsyncContextManager, AbstractContextManager, AsyncExitStack, ExitStack, contextmanager
 from typing import Any, NamedTuple
 
 from stepwell.api.context import Context
-from stepwell.api.deps import DepsFactory
+from stepwell.api.deps import DepsFactory, require_open
 from stepwell.credentials import hide
 
 HOOK_TIMEOUT_SECONDS = 60
@@ -54,9 +54,11 @@ async def call(
         try:
             made = await made if inspect.isawaitable(made) and not _is_async_manager(made) else made
             if _is_async_manager(made):
-                made = await stack.enter_async_context(made)
+                with _entering(made):
+                    made = await stack.enter_async_context(made)
             elif isinstance(made, AbstractContextManager):
-                made = stack.enter_context(made)
+                with _entering(made):
+                    made = stack.enter_context(made)
         except Exception as error:
             raise DepsError(describe(error)) from error
         ctx.deps = made
@@ -70,6 +72,17 @@ _SWALLOWED = "it raised an exception, which `deps` swallowed"
 
 def _is_async_manager(made: Any) -> bool:
     return isinstance(made, AbstractAsyncContextManager)
+
+
+@contextmanager
+def _entering(manager: Any) -> Iterator[None]:
+    """An earlier call may have closed it. Its own error, if it gives one, would not say so."""
+    try:
+        yield
+    except Exception as error:
+        require_open(manager, f" ({describe(error)})")
+        raise
+    require_open(manager)
 
 
 def _build(deps: DepsFactory | None, ctx: Context[Any]) -> Any:
@@ -86,7 +99,8 @@ def _call_sync(
     with ExitStack() as stack:
         if isinstance(made, AbstractContextManager):
             try:
-                made = stack.enter_context(made)
+                with _entering(made):
+                    made = stack.enter_context(made)
             except Exception as error:
                 raise DepsError(describe(error)) from error
         elif _is_async_manager(made) or inspect.isawaitable(made):
