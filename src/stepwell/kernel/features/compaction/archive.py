@@ -83,7 +83,8 @@ def page_out(scope: Scope, leaving: list[Place], stage: Stage, summary: str = ""
             if target and is_demoted and piece.strip():
                 name = f"{state.nonce}:{place.turn}.{part}.{number}"
                 origin: MemoryOrigin = "user" if place.role == "user" else "model"
-                copy = Memory(target, name, piece, DEMOTED, origin, scope.now, thread=state.thread)
+                said_at = ThreadMemory.of(state).said_since(place.turn)
+                copy = Memory(target, name, piece, DEMOTED, origin, said_at, thread=state.thread)
                 copies.append(replace(copy, untrusted=state.untrusted_sources) if state.untrusted else copy)
     if pages:
         yield ArchivePageOut(pages[0].turn, stage, summary, tuple(pages), "scope" if copies else "thread")
