@@ -111,7 +111,10 @@ class ScopeMemory:
         return existed
 
     async def clear(self) -> None:
-        """Remove the whole scope: its records, its copies of old messages, and their index."""
+        """Remove the whole scope: its records, its copies of old messages, and their index.
+
+        Nothing that was said in a run that has already begun is copied to the scope later.
+        """
         await self._open_store().commit(Batch(forgotten=[(self.scope, None)]))
 
 

@@ -224,6 +224,16 @@ async def test_old_messages_are_found_from_the_scopes_other_threads_and_no_other
     assert (await run(ask, user="bob")).told == ["Nothing was found."]
 
 
+async def test_what_was_said_before_a_scope_was_cleared_is_not_copied_to_it_later(ann):
+    say = chat(context_window=2000)
+    await say(SECRET)
+    await ann.clear()
+    await say("The heron is at the lake.")
+    await fill_the_window(say)
+    assert await ann.recall("zebra") == []
+    assert [copy.content for copy in await ann.recall("heron")] == ["The heron is at the lake."]
+
+
 @pytest.mark.parametrize("first", [{}, {"memory": None}], ids=["another scope", "no scope"])
 async def test_what_was_said_outside_a_scope_is_never_demoted_to_it(runtime, first):
     await chat(context_window=2000, **first)(SECRET, "ann")

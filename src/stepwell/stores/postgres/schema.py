@@ -192,7 +192,9 @@ def inspect(connection: Connection[Any], address: Address) -> dict[str, str]:
     if not (tables := {name for (name,) in connection.execute(_RELATIONS, [address.schema])}):
         return {}
     is_ours = tables.issuperset(("meta", "threads", "journal", "postings"))
-    query = f'SELECT name, value FROM "{address.schema}".meta'
+    # It also has a row for each scope of memory that has been cleared, and those may be many.
+    facts = "('format', 'oldest_release', 'channel')"
+    query = f'SELECT name, value FROM "{address.schema}".meta WHERE name IN {facts}'
     meta = dict(connection.execute(query).fetchall()) if is_ours else {}
     if not meta.keys() >= {"format", "oldest_release", "channel"}:
         raise StoreError(

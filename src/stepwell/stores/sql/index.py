@@ -62,11 +62,15 @@ def space_of(db: Connection, key: int) -> SpaceRow | None:
 
 
 def find_or_create(db: Connection, space: Space) -> SpaceRow:
-    """Lock the space, creating it if need be. The caller must then add a row to it."""
+    """Lock the space, creating it if need be. The caller must then add a row to it, or `drop_if_empty`."""
     while (row := find(db, space)) is None:
         query = "INSERT INTO spaces (kind, name, salt) VALUES (?, ?, ?) ON CONFLICT DO NOTHING"
         db.execute(query, (*space, secrets.token_bytes(16)))
     return row
+
+
+def drop_if_empty(db: Connection, space: SpaceRow) -> None:
+    db.execute("DELETE FROM spaces WHERE key = ? AND removed = added", (space.key,))
 
 
 def add(
@@ -109,7 +113,7 @@ def remove(db: Connection, keys: Collection[int]) -> int:
         db.execute(f"DELETE FROM {space.table} WHERE key = ?", (key,))
         db.execute("DELETE FROM vectors WHERE key = ?", (key,))
         db.execute("UPDATE spaces SET removed = removed + 1 WHERE key = ?", (space.key,))
-        db.execute("DELETE FROM spaces WHERE key = ? AND removed = added", (space.key,))
+        drop_if_empty(db, space)
         count += 1
     return count
 

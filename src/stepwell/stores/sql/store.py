@@ -330,7 +330,7 @@ class SqlStore:
             after = rows[-1][0]
 
         return await self._database.write(
-            lambda db: texts.forget(db, scope, None) + index.remove(db, keys), sync=True, large=True
+            lambda db: texts.erase(db, scope) + index.remove(db, keys), sync=True, large=True
         )
 
     async def purge(self) -> bool:

@@ -4,11 +4,12 @@ from collections.abc import Collection, Iterable, Sequence
 from typing import TypeVar
 
 from msgspec import DecodeError
+from msgspec.structs import replace
 
 from stepwell.errors import UnreadableRecord
 from stepwell.kernel.format.codec import decoder, encode
 from stepwell.kernel.format.memory import DEMOTED, Memory, Page
-from stepwell.kernel.format.values import storable
+from stepwell.kernel.format.values import digest, storable
 from stepwell.stores.protocol import Space
 from stepwell.stores.ranking import rank
 from stepwell.stores.sql import index, page_blocks
@@ -58,6 +59,9 @@ def drop_pages(db: Connection, thread: str, turn: int, part: int) -> None:
 
 def remember(db: Connection, memory: Memory) -> None:
     memory, demoted = storable(memory), memory.kind == DEMOTED
+    if demoted and not memory.at:
+        created = db.execute("SELECT created_at FROM threads WHERE id = ?", (memory.thread,)).fetchone()
+        memory = replace(memory, at=created[0]) if created else memory
     columns: dict[str, object] = {
         "name": memory.name,
         "pinned": memory.pinned,
@@ -65,7 +69,10 @@ def remember(db: Connection, memory: Memory) -> None:
         "copy_of": require_key(db, memory.thread) if demoted and memory.thread is not None else None,
         "body": encode(memory),
     }
-    index.find_or_create(db, space := Space("scope", memory.scope))
+    found = index.find_or_create(db, space := Space("scope", memory.scope))
+    if demoted and memory.at < _cleared_at(db, memory.scope):
+        index.drop_if_empty(db, found)
+        return
     forget(db, memory.scope, memory.name)
     text = memory.content if demoted else f"{memory.name} {memory.content}"
     index.add(db, space, [*columns], [(text, [*columns.values()])])
@@ -81,6 +88,31 @@ def forget(db: Connection, scope: str, name: str | None) -> int:
         )
         return index.remove(db, keys)
     return 0
+
+
+def clear(db: Connection, scope: str, now: float) -> None:
+    """Empty a scope and note the time, so that no later compaction copies older messages to it."""
+    found = index.find_or_create(db, Space("scope", scope))  # This orders it with any compaction.
+    forget(db, scope, None)
+    index.drop_if_empty(db, found)
+    query = "INSERT INTO meta VALUES (?, ?) ON CONFLICT (name) DO UPDATE SET value = excluded.value"
+    db.execute(query, (_clearing(scope), repr(now)))
+
+
+def erase(db: Connection, scope: str) -> int:
+    """Leave no trace of a scope, not even the time at which it was cleared."""
+    count = forget(db, scope, None)
+    db.execute("DELETE FROM meta WHERE name = ?", (_clearing(scope),))
+    return count
+
+
+def _clearing(scope: str) -> str:
+    return f"cleared {digest(scope)}"
+
+
+def _cleared_at(db: Connection, scope: str) -> float:
+    row = db.execute("SELECT value FROM meta WHERE name = ?", (_clearing(scope),)).fetchone()
+    return float(row[0]) if row else 0.0
 
 
 def remove_thread(db: Connection, thread: str, key: int) -> None:

@@ -188,6 +188,8 @@ def _write_texts(db: Connection, batch: Batch, now: float) -> None:
     for scope, change in sorted([*changes, *batch.forgotten], key=itemgetter(0)):
         if isinstance(change, Memory):
             texts.remember(db, change)
+        elif change is None:
+            texts.clear(db, scope, now)
         else:
             texts.forget(db, scope, change)
     for vector in batch.vectors:
