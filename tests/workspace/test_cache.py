@@ -42,3 +42,21 @@ async def test_two_hard_links_are_two_files_in_the_next_call(source):
         await do(runtime, ["link", {}], ["overwrite", {}])
         files = await contents(runtime)
     assert (files["a.txt"], files["twin"]) == ("two\n", "one\n")
+
+
+async def test_a_worker_removes_the_folders_of_threads_that_another_machine_deleted(cache, tmp_path, monkeypatch):
+    def marks():
+        return sorted(file.parent.relative_to(cache).parts[1] for file in cache.rglob("kept"))
+
+    async with Runtime(coder(tools=[install]), store=tmp_path / "other.db") as runtime:
+        await do(runtime, ["install", {}], thread="elsewhere")
+    async with Runtime(coder(tools=[install])) as runtime:
+        await do(runtime, ["install", {}], thread="stays")
+        kept = marks()
+        await do(runtime, ["install", {}], thread="goes")
+        with monkeypatch.context() as another_machine:
+            another_machine.setenv("STEPWELL_CACHE", str(tmp_path / "another cache"))
+            await runtime.delete("goes")
+        assert len(marks()) == 3
+        await runtime.work(until_idle=True)
+        assert marks() == kept

@@ -6,7 +6,7 @@ import logging
 from stepwell.errors import StoreError, UsageError
 from stepwell.runtime.drive.host import Host
 from stepwell.runtime.drive.watch import POLL_SECONDS, Signal
-from stepwell.runtime.maintenance import retention
+from stepwell.runtime.maintenance import retention, workspaces
 from stepwell.runtime.schedules import ticking
 from stepwell.runtime.telemetry import metrics
 
@@ -18,17 +18,22 @@ async def work(host: Host, concurrency: int, until_idle: bool, retention_seconds
         raise UsageError("A worker finds stored runs by their agent's name. Give each agent a `name`.")
     if not isinstance(concurrency, int) or concurrency < 1:
         raise UsageError(f"concurrency={concurrency!r} is not a positive whole number. Give one, or omit it.")
-    if retention_seconds is None:
+    has_folders = any(agent.workspace for agent in host.agents.values())
+    if until_idle:
         await _serve(host, concurrency, until_idle)
-    elif until_idle:
+        if retention_seconds is not None:
+            await retention.apply(host, retention_seconds)
+        if has_folders and not host.closed:
+            await workspaces.sweep_cache(host.store)
+        return
+    chores = [asyncio.create_task(workspaces.keep_sweeping(host.store))] if has_folders else []
+    if retention_seconds is not None:
+        chores.append(asyncio.create_task(retention.keep_applying(host, retention_seconds)))
+    try:
         await _serve(host, concurrency, until_idle)
-        await retention.apply(host, retention_seconds)
-    else:
-        pruning = asyncio.create_task(retention.keep_applying(host, retention_seconds))
-        try:
-            await _serve(host, concurrency, until_idle)
-        finally:
-            pruning.cancel()
+    finally:
+        for chore in chores:
+            chore.cancel()
 
 
 async def _serve(host: Host, concurrency: int, until_idle: bool) -> None:

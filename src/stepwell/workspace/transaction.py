@@ -50,9 +50,10 @@ class RolledBack(StepwellError):
 
 
 class Transaction:
-    def __init__(self, store: Store, nonce: str, versions: Versions, settings: Settings) -> None:
+    def __init__(self, store: Store, thread: str, nonce: str, versions: Versions, settings: Settings) -> None:
+        self._label = pool.Label(pool.name_of(store), thread, nonce, versions.tree)
         self.repository = Repository(store, nonce, is_patient=True)
-        self.settings, self._nonce, self._versions = settings, nonce, versions
+        self.settings, self._versions = settings, versions
         self._version, self.store_path = versions.current, store.path
         self.folder: Folder | None = None
         self.is_reusable: bool | None = None
@@ -97,8 +98,7 @@ class Transaction:
         loan = None
         try:
             try:
-                versions = self._versions
-                loan = await asyncio.to_thread(pool.borrow, versions.tree, self._nonce, versions.current)
+                loan = await asyncio.to_thread(pool.borrow, self._label, self._versions.current)
                 await loan.folder.check_out(await self.tree(), self.repository, self.settings.rebuilt)
                 await self._find_lost(loan.folder)
                 await asyncio.to_thread(loan.folder.hand_over)

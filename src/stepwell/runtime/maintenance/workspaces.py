@@ -4,12 +4,13 @@ The package itself is imported only if a thread has one.
 """
 
 import asyncio
+import os
 from collections.abc import AsyncIterator, Iterable
 from contextlib import suppress
 from typing import TYPE_CHECKING
 
 from stepwell.cache import notes_directory, pool_directory, workspaces_directory
-from stepwell.errors import NotFound, UnreadableRecord, UsageError
+from stepwell.errors import NotFound, StoreError, UnreadableRecord, UsageError
 from stepwell.kernel import records as r
 from stepwell.kernel.core.state import State
 from stepwell.kernel.features.workspace.state import versions_of
@@ -21,6 +22,7 @@ from stepwell.stores.protocol import Batch, Conflict, Content, Deposit, Dump, St
 if TYPE_CHECKING:
     from stepwell.workspace import Files
 
+SWEEP_EVERY_SECONDS = 60
 _IMPORTED_AT_ONCE_BYTES = 4_000_000
 
 
@@ -80,6 +82,25 @@ async def forget_cached(nonce: str) -> None:
         from stepwell.workspace import notes
 
         await asyncio.to_thread(notes.forget, nonce)
+
+
+async def keep_sweeping(store: Store) -> None:
+    while True:
+        await sweep_cache(store)
+        await asyncio.sleep(SWEEP_EVERY_SECONDS)
+
+
+async def sweep_cache(store: Store) -> None:
+    """Remove the folders of trees that another machine has deleted, and any that have long been idle."""
+    if not os.path.isdir(workspaces_directory()):  # noqa: PTH112
+        return
+    from stepwell.workspace.folders import pool
+
+    for label in await asyncio.to_thread(pool.labels_of, store):
+        with suppress(StoreError, UnreadableRecord, OSError):  # The next sweep tries again.
+            if (view := await store.view(label.thread)) is None or view.nonce != label.nonce:
+                await forget_cached(label.tree)
+    await asyncio.to_thread(pool.sweep)
 
 
 async def empty_trash() -> None:

@@ -38,4 +38,4 @@ def _root(binding: Binding, state: State) -> str:
 def begin(binding: Binding, state: State, store: Store) -> "Transaction":
     from stepwell.workspace.transaction import Transaction
 
-    return Transaction(store, state.nonce, versions_of(state), binding.workspace)
+    return Transaction(store, state.thread, state.nonce, versions_of(state), binding.workspace)

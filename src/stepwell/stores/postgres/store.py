@@ -17,6 +17,7 @@ _shared: "WeakValueDictionary[tuple[int, Address], PostgresStore]" = WeakValueDi
 
 class PostgresStore(DurableStore):
     def __init__(self, address: Address, clock: Clock) -> None:
+        self.url = address.name
         self._postgres = database = PostgresDatabase(address, clock)
         self._jobs = JobDispatch(database, clock)
         super().__init__(database, self._jobs, clock)

@@ -94,6 +94,8 @@ class Store(Protocol):
     schedules: Schedules
     path: Path | None
     """The store's file, if it has one."""
+    url: str | None
+    """Its address with no password, if it is on a server."""
     hints: Hints | None
     """If this is None, the runtime polls the store to learn what other processes have done."""
 

@@ -85,6 +85,7 @@ _BODY = itemgetter(-1)
 class SqlStore:
     hints: Hints | None = None
     path: Path | None = None
+    url: str | None = None
 
     def __init__(self, database: Database, dispatch: Dispatch, clock: Clock) -> None:
         self._database, self._dispatch, self.clock = database, dispatch, clock

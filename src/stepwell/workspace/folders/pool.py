@@ -13,7 +13,11 @@ from contextlib import suppress
 from pathlib import Path
 from threading import Lock
 
+import msgspec
+
 from stepwell.cache import pool_directory, workspaces_directory
+from stepwell.kernel.format.values import digest
+from stepwell.stores.protocol import Store
 from stepwell.workspace.folders import trash
 from stepwell.workspace.folders.folder import Folder
 from stepwell.workspace.folders.watching import MAX_WATCHES
@@ -22,9 +26,23 @@ MAX_IDLE_POOLS = 64
 MAX_IDLE_SECONDS = 86_400
 _MAX_REMEMBERED = 16
 _IDLE = ".idle"
+_LABEL = "label.json"
 _remembered: OrderedDict[Path, Folder] = OrderedDict()
 """The idle folders that this process has used. Any other must be read whole before it can be trusted."""
 _lock = Lock()
+
+
+class Label(msgspec.Struct):
+    """Names a thread that uses a pool, so that a worker can tell when another machine has deleted it."""
+
+    store: str
+    thread: str
+    nonce: str
+    tree: str
+
+
+def name_of(store: Store) -> str:
+    return digest(str(place).encode(errors="replace").hex()) if (place := store.path or store.url) else ""
 
 
 class Loan:
@@ -60,9 +78,9 @@ def _discard(token: Path) -> None:
         trash.throw_away(token.with_suffix(""))
 
 
-def borrow(tree: str, thread: str, version: str) -> Loan:
-    """`tree` and `thread` are nonces. A folder that holds the version already is preferred."""
-    pool, busy = pool_directory(tree), f".busy-{pool_directory(thread).name}"
+def borrow(label: Label, version: str) -> Loan:
+    """A folder that holds the version already is preferred."""
+    pool, busy = pool_directory(label.tree), f".busy-{pool_directory(label.nonce).name}"
     workspaces_directory().mkdir(mode=0o700, parents=True, exist_ok=True)
     pool.mkdir(exist_ok=True)
     tokens = sorted(pool.iterdir())
@@ -79,15 +97,25 @@ def borrow(tree: str, thread: str, version: str) -> Loan:
             if loan.folder.path.is_dir():
                 return loan
             loan.discard()
+    (pool / _LABEL).write_bytes(msgspec.json.encode(label))
     token = pool / f"{time.time_ns():x}{secrets.token_hex(4)}{busy}"
     token.touch()
     loan = Loan(token)
     loan.folder.path.mkdir(parents=True)
-    _sweep()
+    sweep()
     return loan
 
 
-def _sweep() -> None:
+def labels_of(store: Store) -> list[Label]:
+    """Several stores may share the cache. Those in memory have no name, so their pools go only by age."""
+    found = []
+    for file in workspaces_directory().glob(f"*/{_LABEL}"):
+        with suppress(OSError, msgspec.DecodeError):
+            found.append(msgspec.json.decode(file.read_bytes(), type=Label))
+    return [label for label in found if label.store and label.store == name_of(store)]
+
+
+def sweep() -> None:
     """A pool's time changes with each loan."""
     with suppress(OSError):
         pools = [(x.stat().st_mtime, x) for x in workspaces_directory().iterdir() if x.name != "trash"]
