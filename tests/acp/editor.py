@@ -131,12 +131,12 @@ def _writing_to(editor):
 
 
 @asynccontextmanager
-async def served(agent, store):
+async def served(agent, store, only_in=None):
     """The server in this process, which saves the start of one. It gives the runtime and the two streams."""
     ours, theirs = socket.socketpair()
     with theirs, theirs.makefile("rb") as reading, _writing_to(theirs) as writing:
         async with EdgeRuntime([agent], store=store) as runtime:
-            server = EditorServer(runtime, agent, lambda: uuid4().hex, "ada")
+            server = EditorServer(runtime, agent, lambda: uuid4().hex, "ada", only_in)
             serving = asyncio.create_task(server.serve(reading, writing))
             reader, writer = await asyncio.open_connection(sock=ours)
             try:
@@ -148,9 +148,9 @@ async def served(agent, store):
 
 
 @asynccontextmanager
-async def editing(agent, folder, session=None, **options):
+async def editing(agent, folder, session=None, only_in=None, **options):
     """An editor with a session in `folder / "project"`."""
-    async with served(agent, folder / "store.db") as (runtime, reader, writer):
+    async with served(agent, folder / "store.db", only_in) as (runtime, reader, writer):
         editor = Editor(folder / "project")
         editor.runtime = runtime
         connection = connect_to_agent(editor, writer, reader, use_unstable_protocol=True)  # For forms.

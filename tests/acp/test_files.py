@@ -106,3 +106,10 @@ async def test_a_relative_source_starts_from_the_sessions_folder(tmp_path, proje
             monkeypatch.setenv(name, str(project))
         with pytest.raises(RequestError, match="all of your home folder"):
             await editor.begin()
+
+
+async def test_an_agent_that_was_declared_for_one_folder_refuses_a_session_in_another(tmp_path, project):
+    async with editing(worker(), tmp_path, only_in=project) as editor:
+        editor.cwd = str(tmp_path)
+        with pytest.raises(RequestError, match="uses the working folder"):
+            await editor.begin()

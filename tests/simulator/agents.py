@@ -222,10 +222,12 @@ def release(world):
             ask_by_default=dice.roll("ask by default"),
             pending_seconds=dice.choice((0.3, 2.0, 100.0)) if dice.roll("items expire") else None,
             strict=[name for name in teams.BELOW if not team or dice.random() < 0.4],
-            graphs=graphs.with_inner_undone({
-                name: graphs.with_undos(dice, graphs.nodes(world, "${begin}", plans, teams.BELOW[name]))
-                for name in flows
-            }),
+            graphs=graphs.with_inner_undone(
+                {
+                    name: graphs.with_undos(dice, graphs.nodes(world, "${begin}", plans, teams.BELOW[name]))
+                    for name in flows
+                }
+            ),
             panel=policy.panel(dice) if setup.votes else None,
             undo=dice.choice(tools.UNDOS) if setup.undo else None,
         )

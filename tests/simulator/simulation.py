@@ -9,7 +9,7 @@ from collections import Counter
 from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import lru_cache, partial
-from unittest.mock import patch
+from unittest.mock import AsyncMock, patch
 
 from stepwell import StepwellError
 from stepwell.api.functions.signature import Signature
@@ -17,6 +17,7 @@ from stepwell.api.output import OutputType
 from stepwell.errors import OwnerBusy
 from stepwell.memory import spool
 from stepwell.runtime.drive import late_results
+from stepwell.runtime.maintenance import workspaces
 from stepwell.runtime.schedules import ticking
 from stepwell.runtime.telemetry import registry
 from stepwell.workspace.versions import repository
@@ -67,6 +68,7 @@ def simulate(seed, verbose=False):
         patch.object(late_results, "_carried", set()),
         patch.dict(registry.runtimes),  # A runtime that is killed never takes itself off this list.
         patch.object(late_results, "hand_over", lambda parcel: None),  # Only the end of a seed ends a loop.
+        patch.object(workspaces, "sweep_cache", AsyncMock()),  # It would read the real disk, on a thread.
         patch.object(spool, "CHUNK_CHARACTERS", CHUNK_CHARACTERS),
         patch.object(repository, "_CACHED_TREES", 0),  # A process shares nothing with the others.
     ):

@@ -44,7 +44,9 @@ async def test_two_hard_links_are_two_files_in_the_next_call(source):
     assert (files["a.txt"], files["twin"]) == ("two\n", "one\n")
 
 
-async def test_a_worker_removes_the_folders_of_threads_that_another_machine_deleted(cache, tmp_path, monkeypatch):
+async def test_a_worker_removes_the_folders_of_threads_that_another_machine_deleted(
+    cache, tmp_path, monkeypatch
+):
     def marks():
         return sorted(file.parent.relative_to(cache).parts[1] for file in cache.rglob("kept"))
 

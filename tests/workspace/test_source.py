@@ -44,7 +44,10 @@ async def test_the_users_own_ignore_file_is_honoured_below_the_projects(tmp_path
         pytest.skip("It needs git.")
     own = {"git/ignore": "*.private\n"}
     if is_configured:
-        own = {"mine": "*.private\n", "git/config": f"[core]\nexcludesFile = {tmp_path.as_posix()}/config/mine\n"}
+        own = {
+            "mine": "*.private\n",
+            "git/config": f"[core]\nexcludesFile = {tmp_path.as_posix()}/config/mine\n",
+        }
     fill(tmp_path / "config", own)
     files = dict.fromkeys(["a.private", "kept.private", "build/b.private", "build/c"], "")
     source = fill(tmp_path / "source", files | {".gitignore": "!kept.private\nbuild\n", ".git/config": ""})

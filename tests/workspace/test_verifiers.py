@@ -37,15 +37,20 @@ async def test_a_verifier_sees_the_agents_changes_and_its_own_are_dropped(source
 async def test_a_command_gets_the_workspaces_variables_and_no_shell_reads_its_arguments(source, monkeypatch):
     monkeypatch.setenv("OF_THE_HOST", "host")
     verifier = Verifier.command(["sh", "-c", 'echo "$OF_THE_HOST|$A|$B|$0" *; false', "$A; x"], cwd="src")
-    result = await checked_by(verifier, Workspace(source, env={"A": "a"}, setup="export B=b"), "Hi.").run("Go.")
+    result = await checked_by(verifier, Workspace(source, env={"A": "a"}, setup="export B=b"), "Hi.").run(
+        "Go."
+    )
     assert result.error.endswith("exited with status 1. Its output ends:\n|a|b|$A; x b.py")
 
 
 @pytest.mark.parametrize(
-    ("options", "said"), [({"timeout": 0.1}, "limit of 0.1 seconds"), ({"cwd": ".."}, "outside the workspace")]
+    ("options", "said"),
+    [({"timeout": 0.1}, "limit of 0.1 seconds"), ({"cwd": ".."}, "outside the workspace")],
 )
 async def test_a_command_that_hangs_or_would_run_elsewhere_fails(source, options, said):
-    agent = checked_by(Verifier.command(["sleep", "60"], **options), Workspace(source, sandbox=Unconfined()), "Hi.")
+    agent = checked_by(
+        Verifier.command(["sleep", "60"], **options), Workspace(source, sandbox=Unconfined()), "Hi."
+    )
     assert said in (await agent.run("Go.")).error
 
 

@@ -45,7 +45,12 @@ class EditorServer:
     """The SDK calls each public method but `serve` for the request of that name."""
 
     def __init__(
-        self, runtime: EdgeRuntime, agent: AgentSpec, new_thread_id: Callable[[], str], by: str | None, only_in: Path | None = None,
+        self,
+        runtime: EdgeRuntime,
+        agent: AgentSpec,
+        new_thread_id: Callable[[], str],
+        by: str | None,
+        only_in: Path | None = None,
     ) -> None:
         """`by` is the name under which the person's decisions are recorded.
 

@@ -89,7 +89,7 @@ class Context(Generic[Deps]):
     cancelled: _Cancelled = _Cancelled()
     """Becomes true when the call should stop. A long sync tool checks it: nothing else can stop one."""
     workspace: Path | None = None
-    """The folder of the thread's workspace, in a verifier or a tool with `workspace=True`. Use `path` in it."""
+    """The folder of the thread's workspace, in a verifier or a `workspace=True` tool. See `path`."""
 
     _request: RunRequest = field(default=RunRequest(), repr=False)
     _exports: Mapping[str, Json] = field(default_factory=dict, repr=False)

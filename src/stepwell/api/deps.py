@@ -60,8 +60,8 @@ def require_open(manager: Any, cause: str = "") -> None:
     for name in ("closed", "is_closed"):
         if type(flag := getattr(manager, name, None)) in (bool, int) and flag:
             raise UsageError(
-                f"The {type(manager).__name__} that `deps` returned is closed{cause}. A context manager is exited "
-                "after each call, so to share one, return `contextlib.nullcontext(it)`."
+                f"The {type(manager).__name__} that `deps` returned is closed{cause}. A context manager is "
+                "exited after each call, so to share one, return `contextlib.nullcontext(it)`."
             )
 
 

@@ -15,7 +15,9 @@ from stepwell.workspace.shell import Output
 from stepwell.workspace.transaction import Transaction
 
 
-async def on_the_files(transaction: Transaction, ctx: Context[Any], check: Callable[[], Awaitable[Any]]) -> Any:
+async def on_the_files(
+    transaction: Transaction, ctx: Context[Any], check: Callable[[], Awaitable[Any]]
+) -> Any:
     async def guarded() -> Any:
         try:
             return await check()

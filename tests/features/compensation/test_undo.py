@@ -349,6 +349,10 @@ def test_a_saga_that_would_leave_an_inner_one_done_is_refused(is_undo_first):
     trip, inner, middle, outer = Trip(), Workflow("inner"), Workflow("middle"), Workflow("outer")
     inner.tool(trip.reserve, {"what": "car"}, undo=trip.release)
     middle.agent(inner, "Go.")
-    outer.agent(middle, "Go.", name="covered", undo=trip.refund) if is_undo_first else outer.agent(middle, "Go.")
-    with pytest.raises(UsageError, match="Node 'middle' runs the workflow 'middle'.* `undo` of its own"):
-        outer.map(["a"], middle) if is_undo_first else outer.tool(trip.pay, {"booking": "b"}, undo=trip.refund)
+    outer.agent(middle, "Go.", name="covered", undo=trip.refund) if is_undo_first else outer.agent(
+        middle, "Go."
+    )
+    with pytest.raises(UsageError, match=r"Node 'middle' runs the workflow 'middle'.* `undo` of its own"):
+        outer.map(["a"], middle) if is_undo_first else outer.tool(
+            trip.pay, {"booking": "b"}, undo=trip.refund
+        )

@@ -39,7 +39,9 @@ def code(
     network: Annotated[bool, Option("--network", help="Let commands use the network.")] = False,
     image: Annotated[
         str | None,
-        Option("--image", metavar="IMAGE", help="Run commands in a container. It is remembered; '' for none."),
+        Option(
+            "--image", metavar="IMAGE", help="Run commands in a container. It is remembered; '' for none."
+        ),
     ] = None,
     mount: Annotated[
         list[str] | None,
@@ -135,7 +137,13 @@ def _variables(given: list[str]) -> dict[str, str]:
 
 
 def _introduce(
-    cli: Invocation, tools: "Toolchain", model: str | None, image: str | None, *, network: bool, is_confined: bool
+    cli: Invocation,
+    tools: "Toolchain",
+    model: str | None,
+    image: str | None,
+    *,
+    network: bool,
+    is_confined: bool,
 ) -> None:
     """A person should know what commands can reach before the first one runs."""
     model = (

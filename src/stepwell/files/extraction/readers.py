@@ -131,7 +131,10 @@ def _members_by_sheet(data: bytes) -> dict[str, str]:
     """Where an `.xlsx` archive keeps each sheet. The binary formats save a value with every formula."""
     from lxml import etree
 
-    if not data.startswith(b"PK") or "xl/workbook.xml" not in (book := zipfile.ZipFile(io.BytesIO(data))).namelist():
+    if (
+        not data.startswith(b"PK")
+        or "xl/workbook.xml" not in (book := zipfile.ZipFile(io.BytesIO(data))).namelist()
+    ):
         return {}
     parser = etree.XMLParser(resolve_entities=False)
     links = etree.fromstring(book.read("xl/_rels/workbook.xml.rels"), parser)
@@ -152,7 +155,7 @@ def _unsaved_formulas(data: bytes, member: str) -> dict[int, dict[int, str]]:
 
     found: dict[int, dict[int, str]] = {}
     number = 0
-    file = zipfile.ZipFile(io.BytesIO(data)).open(member)
+    file = zipfile.ZipFile(io.BytesIO(data)).open(member)  # noqa: SIM115
     for _, row in etree.iterparse(file, tag="{*}row", resolve_entities=False):
         number = int(row.get("r") or number + 1)
         for formula in row.iter("{*}f"):

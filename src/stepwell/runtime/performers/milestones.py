@@ -92,7 +92,9 @@ async def _run_in_the_sandbox(verifier: Verifier, ctx: Context[Any]) -> bool | s
     from stepwell.workspace import verifying
 
     cwd = Path(_folder(verifier, ctx) or "")
-    status, output = await verifying.run_command(ctx._files, verifier.arguments, cwd, verifier.timeout_seconds)
+    status, output = await verifying.run_command(
+        ctx._files, verifier.arguments, cwd, verifier.timeout_seconds
+    )
     return status == 0 or _reason(f"exited with status {status}", output[-_READ_OUTPUT_BYTES:])
 
 

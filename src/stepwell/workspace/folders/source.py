@@ -43,7 +43,9 @@ def _rules_above(source: Path) -> Rules:
     top = next((folder for folder in (source, *source.parents) if (folder / ".git").exists()), source)
     between = [folder for folder in reversed(source.parents) if folder.is_relative_to(top)]
     own = git_files.users_ignore_file(top)
-    rules = _rules_in(top, own) + _rules_in(top, git_files.exclude_file(top)) + sum(map(_rules_in, between), ())
+    rules = (
+        _rules_in(top, own) + _rules_in(top, git_files.exclude_file(top)) + sum(map(_rules_in, between), ())
+    )
     is_hidden = any(_is_ignored(rules, f"{x.as_posix()}/") for x in (*between, source) if x != top)
     # The user has named this folder, so what hides it does not apply.
     return _rules_in(source, own) if is_hidden else rules

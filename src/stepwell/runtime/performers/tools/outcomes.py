@@ -192,7 +192,9 @@ class Reader(msgspec.Struct, frozen=True):
             case NeedClarification():
                 question = self.text(str(value.question))[:MAX_QUESTION_CHARACTERS]
                 schema = None if value.schema is None else self._json(to_json(dict(value.schema)))
-                return NeedClarification(question, schema, self._json(to_json(value.memo)), value._may_have_acted)
+                return NeedClarification(
+                    question, schema, self._json(to_json(value.memo)), value._may_have_acted
+                )
             case NeedApproval(request=request):
                 command = None if request.command is None else self.text(str(request.command))
                 return NeedApproval(ApprovalRequest(self.text(str(request.reason)), command))

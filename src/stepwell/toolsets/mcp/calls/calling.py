@@ -150,7 +150,9 @@ class Attempt:
             )
             return NeedClarification(question, {"type": "boolean"}, stored, may_have_acted)
         form = next(iter(memo.forms.values()))
-        return NeedClarification(f"{preface}{label} asks: {form.message}", form.schema, stored, may_have_acted)
+        return NeedClarification(
+            f"{preface}{label} asks: {form.message}", form.schema, stored, may_have_acted
+        )
 
     def _start_over(self) -> None:
         self._memo = Memo(spare=self._memo.given + self._memo.spare, is_lost=self._effect == "write")
