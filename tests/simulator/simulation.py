@@ -68,7 +68,7 @@ def simulate(seed, verbose=False):
         patch.object(late_results, "_carried", set()),
         patch.dict(registry.runtimes),  # A runtime that is killed never takes itself off this list.
         patch.object(late_results, "hand_over", lambda parcel: None),  # Only the end of a seed ends a loop.
-        patch.object(workspaces, "sweep_cache", AsyncMock()),  # It would read the real disk, on a thread.
+        patch.object(workspaces, "keep_sweeping", AsyncMock()),  # It would read the real disk, on a thread.
         patch.object(spool, "CHUNK_CHARACTERS", CHUNK_CHARACTERS),
         patch.object(repository, "_CACHED_TREES", 0),  # A process shares nothing with the others.
     ):

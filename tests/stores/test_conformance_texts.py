@@ -41,7 +41,7 @@ def page(turn, text="apple", part=0, piece=0):
 
 
 def copy(name, thread):
-    return Memory("s", name, "apple", DEMOTED, thread=thread)
+    return Memory("s", name, "apple", DEMOTED, at=1.0, thread=thread)
 
 
 def names(memories):

@@ -1,10 +1,14 @@
 """What a call finds and commits does not depend on what the cache held."""
 
+import asyncio
 import os
 import shutil
 
+import pytest
+
 from stepwell import Context, Runtime, tool
 from stepwell.workspace.versions import repository
+from tests.support.agents import until
 from tests.support.workspaces import coder, contents, do, fill
 
 
@@ -44,8 +48,9 @@ async def test_two_hard_links_are_two_files_in_the_next_call(source):
     assert (files["a.txt"], files["twin"]) == ("two\n", "one\n")
 
 
+@pytest.mark.parametrize("until_idle", [True, False])
 async def test_a_worker_removes_the_folders_of_threads_that_another_machine_deleted(
-    cache, tmp_path, monkeypatch
+    cache, tmp_path, monkeypatch, until_idle
 ):
     def marks():
         return sorted(file.parent.relative_to(cache).parts[1] for file in cache.rglob("kept"))
@@ -60,5 +65,11 @@ async def test_a_worker_removes_the_folders_of_threads_that_another_machine_dele
             another_machine.setenv("STEPWELL_CACHE", str(tmp_path / "another cache"))
             await runtime.delete("goes")
         assert len(marks()) == 3
-        await runtime.work(until_idle=True)
+        if until_idle:
+            await runtime.work(until_idle=True)
+        else:
+            working = asyncio.create_task(runtime.work())
+            await until(lambda: len(list(cache.glob("workspaces/*/label.json"))) == 2)
+            await until(lambda: not any(cache.glob("workspaces/trash/*")))
+            working.cancel()
         assert marks() == kept

@@ -33,7 +33,7 @@ def refusal(content, name="agent.toml"):
 
 
 def servers(agent):
-    return [each.capability.server for each in agent.capabilities]
+    return [each.capability.server for each in agent.capabilities if hasattr(each.capability, "server")]
 
 
 def same(server, expected):
