@@ -127,7 +127,7 @@ class Shell:
         )
         watches = output.watch(), _watch_the_time(bounds), _watch_the_disk(folder.place, bounds)
         try:
-            status = await first_of(sandbox.run(job, output.add), *watches)
+            status: int = await first_of(sandbox.run(job, output.add), *watches)
             output.check()
         except (OverLimit, asyncio.CancelledError) as error:
             transaction.is_reusable = sandbox.is_confined and not isinstance(error, _DiskIsFull)

@@ -46,7 +46,7 @@ async def run_command(
 
 def _inside(transaction: Transaction, cwd: Path) -> Path:
     """A folder of the source stands for its copy in the workspace."""
-    tops = [transaction.folder and transaction.folder.path, transaction.settings.source]
+    tops = [transaction.folder.path if transaction.folder else None, transaction.settings.source]
     if not cwd.is_absolute() and ".." not in Path(os.path.normpath(cwd)).parts:
         return cwd
     for top in filter(None, tops if cwd.is_absolute() else ()):

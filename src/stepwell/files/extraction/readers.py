@@ -129,7 +129,7 @@ def read_excel(data: bytes) -> Iterator[str]:
 
 def _members_by_sheet(data: bytes) -> dict[str, str]:
     """Where an `.xlsx` archive keeps each sheet. The binary formats save a value with every formula."""
-    from lxml import etree
+    from lxml import etree  # type: ignore[import-untyped]
 
     if (
         not data.startswith(b"PK")
