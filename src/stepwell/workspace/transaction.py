@@ -6,7 +6,7 @@ recorded.
 
 import asyncio
 from collections.abc import Awaitable, Callable, Collection
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
 from posixpath import dirname
@@ -34,6 +34,15 @@ class Settings:
     include: tuple[str, ...] = ()
     rebuilt: Collection[str] = ()
     bounds: Bounds = Bounds()  # noqa: RUF009
+    shell: Any = None
+    """Its `Shell`, whose module imports this one."""
+    relative_source: Path | None = None
+    """The source as it was given, if that depends on the working folder."""
+    working_folders: dict[str, Path] = field(default_factory=dict)
+    """For each root thread that an editor has open, the folder that a relative source starts from."""
+
+    def source_in(self, folder: Path | None) -> Path | None:
+        return folder / self.relative_source if folder and self.relative_source else self.source
 
 
 class RolledBack(StepwellError):
@@ -41,9 +50,10 @@ class RolledBack(StepwellError):
 
 
 class Transaction:
-    def __init__(self, store: Store, nonce: str, versions: Versions, settings: Settings) -> None:
+    def __init__(self, store: Store, thread: str, nonce: str, versions: Versions, settings: Settings) -> None:
+        self._label = pool.Label(pool.name_of(store), thread, nonce, versions.tree)
         self.repository = Repository(store, nonce, is_patient=True)
-        self.settings, self._nonce, self._versions = settings, nonce, versions
+        self.settings, self._versions = settings, versions
         self._version, self.store_path = versions.current, store.path
         self.folder: Folder | None = None
         self.is_reusable: bool | None = None
@@ -78,7 +88,9 @@ class Transaction:
         lacking = [] if len(entries) == len(here) else sorted(entries.keys() - here.keys())
         self._lost = [path for path in lacking if entries[path] == REBUILT]
 
-    async def in_a_folder(self, ctx: Context[Any], call: Callable[[], Awaitable[Any]], acts: bool) -> Any:
+    async def in_a_folder(
+        self, ctx: Context[Any], call: Callable[[], Awaitable[Any]], acts: bool, *, keeps_changes: bool = True
+    ) -> Any:
         """Make the call in a folder that holds the thread's version.
 
         `acts` is whether it may act elsewhere.
@@ -86,8 +98,7 @@ class Transaction:
         loan = None
         try:
             try:
-                versions = self._versions
-                loan = await asyncio.to_thread(pool.borrow, versions.tree, self._nonce, versions.current)
+                loan = await asyncio.to_thread(pool.borrow, self._label, self._versions.current)
                 await loan.folder.check_out(await self.tree(), self.repository, self.settings.rebuilt)
                 await self._find_lost(loan.folder)
                 await asyncio.to_thread(loan.folder.hand_over)
@@ -103,7 +114,7 @@ class Transaction:
                     loan = None if loan.give_back() else loan
                 raise
             failed = partial(_rolled_back, acts)
-            if not isinstance(value, ActionResult) or value.is_success:
+            if keeps_changes and (not isinstance(value, ActionResult) or value.is_success):
                 try:
                     await self._commit_folder(loan.folder)
                 except (OSError, OverLimit) as error:

@@ -86,6 +86,7 @@ _BODY = itemgetter(-1)
 class SqlStore:
     hints: Hints | None = None
     path: Path | None = None
+    url: str | None = None
 
     def __init__(self, database: Database, dispatch: Dispatch, clock: Clock) -> None:
         self._database, self._dispatch, self.clock = database, dispatch, clock
@@ -337,7 +338,7 @@ class SqlStore:
             after = rows[-1][0]
 
         return await self._database.write(
-            lambda db: texts.forget(db, scope, None) + index.remove(db, keys), sync=True, large=True
+            lambda db: texts.erase(db, scope) + index.remove(db, keys), sync=True, large=True
         )
 
     async def purge(self) -> bool:
