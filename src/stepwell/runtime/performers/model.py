@@ -159,7 +159,9 @@ class Attempt:
             reply = await model.respond(request, self._on_delta)
         except BaseException as error:
             is_free = isinstance(error, Exception) and not any(self._said)
-            charge.settle(Usage() if is_free else self._usage_or_estimate())
+            settled = charge.settle(Usage() if is_free else self._usage_or_estimate())
+            if isinstance(error, Exception):  # If its record came first, the call could be charged twice.
+                await settled
             raise
         with suppress(Exception):
             self._reply = decode(encode(storable(reply)), ModelReply)
