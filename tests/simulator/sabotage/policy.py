@@ -106,7 +106,7 @@ def file_is_not_redacted(in_file, file, redact):
     return file
 
 
-@sabotage(steps, "next_to_undo", caught_by="undone_in_reverse", theme="compensation")
+@sabotage(steps, "next_to_undo", caught_by="undone_in_reverse", theme="compensation", seed=381)
 def oldest_is_undone_first(next_to_undo, run):
     (finished := Undoable.of(run).finished).reverse()
     step = next_to_undo(run)
@@ -114,7 +114,7 @@ def oldest_is_undone_first(next_to_undo, run):
     return step
 
 
-@sabotage(steps, "next_to_undo", caught_by="all_that_finished_is_undone", theme="compensation")
+@sabotage(steps, "next_to_undo", caught_by="all_that_finished_is_undone", theme="compensation", seed=381)
 def only_the_latest_is_undone(next_to_undo, run):
     return None if Undoable.of(run).undone else next_to_undo(run)
 

@@ -62,7 +62,9 @@ def approval_is_skipped(verdict, *arguments):
     return ("allow", ()) if found[0] == "ask" else found
 
 
-@sabotage(planning, "_judge", caught_by="no_unapproved_call", theme="deploys under waiting runs", seed=132)
+@sabotage(
+    planning, "_judge", caught_by="no_unapproved_call", theme="deploys under waiting runs", seed=4_000_000_132
+)
 def changed_arguments_are_not_asked_again(judge, scope, run, call, finding):
     if not call.gated or call.edit or call.unknown or finding.problem or finding.arguments == call.arguments:
         yield from judge(scope, run, call, finding)
@@ -74,7 +76,7 @@ def cancel_leaves_a_call_without_a_result(wind_down, scope, run, stopping):
         yield from ending.end(scope, run, stopping.reason, stopping.error)
 
 
-@sabotage(ending, "wind_down", caught_by="reports_are_true", theme="late results", seed=555)
+@sabotage(ending, "wind_down", caught_by="reports_are_true", theme="late results", seed=4_000_000_555)
 def cancel_reports_a_started_call_as_not_run(wind_down, scope, run, stopping):
     for move in wind_down(scope, run, stopping):
         yield replace(move, status="not_started") if isinstance(move, records.CallEnded) else move
@@ -276,7 +278,9 @@ def partial_node_takes_unknown_for_failed(unknown, run, at):
     return None
 
 
-@sabotage(retrying, "_caution", caught_by="retries_ask_after_a_fallback", theme="fallbacks", seed=1221)
+@sabotage(
+    retrying, "_caution", caught_by="retries_ask_after_a_fallback", theme="fallbacks", seed=2_000_001_221
+)
 def retry_builds_on_an_undone_step(caution, run, failed):
     return ""
 
