@@ -65,7 +65,7 @@ class StoreError(StepwellError):
 
 def missing_extra(name: str, cause: object) -> UsageError:
     return UsageError(
-        f"This needs Stepwell's `{name}` extra, which cannot be loaded ({cause}). {install_hint(name)}."
+        f"This needs Stepwell's `{name}` extra, which cannot be loaded ({cause}). {install_hint(name)}"
     )
 
 
@@ -81,7 +81,9 @@ def require_extra(name: str, *modules: str) -> None:
 
 
 def install_hint(extra: str) -> str:
-    return (
-        f"Install it with pip install 'PATH[{extra}]', where PATH is your clone of Stepwell, "
-        f"or with pip install 'stepwell[{extra}] @ git+URL'"
-    )
+    """It goes last in a message, with no full stop, so that the command can be copied as it stands."""
+    from stepwell.installing import command_for
+
+    if command := command_for(extra):
+        return f"Install it with: {command}"
+    return f"Install it with pip install 'PATH[{extra}]', where PATH is Stepwell's wheel or your clone of it."

@@ -192,7 +192,7 @@ async def test_pinned_records_are_shown_even_if_the_embedding_model_cannot_be_lo
 
 async def test_a_missing_extra_is_an_error_with_a_remedy(ann, monkeypatch):
     monkeypatch.setitem(sys.modules, "onnxruntime", None)
-    with pytest.raises(UsageError, match=r"pip install 'PATH\[embeddings\]'"):
+    with pytest.raises(UsageError, match=r"pip install .*\[embeddings\]"):
         await found(ann)
     assert await ann.recall("Volvo")
 

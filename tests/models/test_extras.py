@@ -31,7 +31,7 @@ def without(monkeypatch, tmp_path):
 def test_a_missing_extra_is_reported_when_the_agent_is_declared(without, spec, module):
     without(module)
     for models in ({"model": spec}, {"model": "openai:a", "fallback_models": [spec]}):
-        with pytest.raises(UsageError, match=rf"pip install 'PATH\[{spec.partition(':')[0]}\]'.*git\+URL"):
+        with pytest.raises(UsageError, match=rf"pip install .*\[{spec.partition(':')[0]}\]"):
             Agent(**models)
 
 
@@ -45,6 +45,6 @@ def test_no_extra_is_asked_for_that_would_not_be_used(without):
 async def test_an_agent_with_no_model_needs_the_local_extra_only_to_use_it(without, server_in_environment):
     without("xllamacpp")
     async with Runtime(Agent(), store=":memory:") as runtime:
-        assert "PATH[local]" in str((await runtime.run("Hi")).error)
+        assert "[local]" in str((await runtime.run("Hi")).error)
         result = await runtime.run("Hi", overrides=Overrides(model="openai-chat:a"))
     assert result.output == "Hello."

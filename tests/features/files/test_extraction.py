@@ -15,6 +15,7 @@ import pytest
 import xlsxwriter
 
 from stepwell import Agent, File, Message
+from stepwell.errors import install_hint
 from stepwell.files import storing
 from stepwell.files.extraction import process
 from stepwell.files.extraction.text import extract
@@ -174,12 +175,12 @@ def test_what_cannot_be_read_gets_a_note_with_the_cause(name, make, cause):
     assert not found.text and cause in found.problem
 
 
-async def test_without_the_extra_the_note_and_the_log_say_how_to_install_it(in_place_of, caplog):
+async def test_without_the_extra_the_note_names_it_and_the_log_says_how_to_install_it(in_place_of, caplog):
     for library in ("mammoth", "bs4", "cryptography", "Crypto"):
         in_place_of(library, "raise ImportError('It is not installed.')")
     text = await shown(File(docx("")), File(b"<p>Hi</p>", "a.html"), File(encrypted("", "AES-128")))
-    assert text.count("pip install 'PATH[documents]'") == 3
-    assert caplog.text.count("pip install 'PATH[documents]'") == 3
+    assert text.count("`documents` extra") == 3 and "pip install" not in text
+    assert caplog.text.count(install_hint("documents")) == 3
     assert "its HTML source.]\n<p>Hi</p>" in text
 
 

@@ -20,6 +20,7 @@ MAX_CHARACTERS = 5_000_000
 MAX_TOTAL_SECONDS = 60
 MAX_TOTAL_CHARACTERS = 20_000_000
 MAX_PROCESSES = 4
+NEEDS_EXTRA = "Reading it needs Stepwell's `documents` extra."
 _READERS = Path(__file__).with_name("readers.py")
 _ENVIRONMENT = ("PYTHON", "LD_LIBRARY_PATH", "DYLD_", "SYSTEMROOT")
 """The child gets only the variables that start with these. It reads strangers' files, so it gets no keys."""
@@ -92,8 +93,9 @@ def _read(kind: str, data: bytes, seconds: float, characters: int) -> Extracted:
     facts = {name: value for report in reports for name, value in report.items()}
     text = "".join(report.get("text", "") for report in reports)
     if "missing" in facts:
-        problem = f"Reading it needs Stepwell's `documents` extra. {install_hint('documents')}."
-        log.warning("A document was not read (%s). %s", facts["missing"], problem)
+        # The command has this machine's paths, so the model is not given it.
+        problem = NEEDS_EXTRA
+        log.warning("A document was not read (%s). %s %s", facts["missing"], problem, install_hint("documents"))
     elif "problem" in facts:
         problem = facts["problem"]
     if text and not facts.get("is_whole"):

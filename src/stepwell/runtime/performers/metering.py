@@ -9,6 +9,7 @@ from stepwell.kernel.features.spending import budgets
 from stepwell.kernel.features.spending.budgets import Amount, Budget, Quote
 from stepwell.kernel.format.model import ModelRequest, Usage
 from stepwell.kernel.format.run_result import Reason
+from stepwell.runtime.performers.model_setup import how_to_get_prices
 from stepwell.stores.protocol import Reservation, Store
 
 log = logging.getLogger("stepwell")
@@ -118,7 +119,7 @@ class Meter:
         if (budget := await self.store.owners.budget(self._owner, with_spend=False)) is None:
             return None
         if budget.cost and not is_priced:
-            raise Refusal(Reason.AGENT_ERROR, budgets.why_unpriced(model, self._owner))
+            raise Refusal(Reason.AGENT_ERROR, budgets.why_unpriced(model, self._owner) + how_to_get_prices())
         self._session, self._calls = self._session or self.store.clock.token(), self._calls + 1
         key = f"{self._session}-{self._calls}"
         charge = Charge(

@@ -8,7 +8,7 @@ from typing import Any
 from msgspec.structs import replace
 
 from stepwell.api.agent import AgentSpec, as_model, is_dynamic
-from stepwell.errors import UsageError
+from stepwell.errors import UsageError, install_hint, require_extra
 from stepwell.kernel.actions import LoadAgent
 from stepwell.kernel.core.window import DEFAULT_WINDOW_TOKENS
 from stepwell.kernel.format.config import Config, Overrides
@@ -34,8 +34,11 @@ def with_models(
     judge_names = dict(zip(judges, names[len(own) :], strict=True))
     used = {**models, **{name: resolve(name) for name in _overriding(action) if name not in models}}
     overrides = action.terms.overrides
-    _check_provider_tools(config, used[(overrides and overrides.model) or names[0]])
+    _check_provider_tools(config, first := used[(overrides and overrides.model) or names[0]])
     schema, needs_price = config.output_schema, _has_cost_limit(agent, action)
+    # The kernel refuses this too, but cannot know the command that installs the extra.
+    if needs_price and not price_of(first) and (remedy := how_to_get_prices()):
+        raise UsageError(f"The run has a cost limit, but the price of {first.name} is not known.{remedy}")
     config = replace(
         config,
         model=names[0],
@@ -97,9 +100,18 @@ def _has_cost_limit(agent: AgentSpec, action: LoadAgent) -> bool:
 def require_price(agent: AgentSpec, action: LoadAgent, model: Model) -> None:
     if _has_cost_limit(agent, action) and not price_of(model):
         raise UsageError(
-            f"the run has a cost limit, but the price of {model.name} is not known. Install the `prices` "
-            "extra (pip install 'PATH[prices]'), or give the model a `price(usage)` method"
+            f"the run has a cost limit, but the price of {model.name} is not known. Give the model a "
+            f"`price(usage)` method, or limit tokens instead.{how_to_get_prices()}"
         )
+
+
+def how_to_get_prices() -> str:
+    """The end of a message about an unknown price. It is empty if the table of prices is installed."""
+    try:
+        require_extra("prices", "genai_prices")
+    except UsageError:
+        return f" The `prices` extra knows the prices of most models. {install_hint('prices')}"
+    return ""
 
 
 def _by_name(models: list[Model]) -> dict[str, Model]:
