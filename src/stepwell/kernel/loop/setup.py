@@ -48,8 +48,7 @@ def on_loaded(scope: Scope, event: AgentLoaded) -> Moves:
     elif needs_price and (unpriced := [name for name in models if name not in config.priced]):
         problem = (
             f"The run has a cost limit, but the price of {unpriced[0]} is not known. Install the "
-            "`prices` extra (pip install 'PATH[prices]'), give the model a `price(usage)` method, or limit "
-            "tokens instead."
+            "`prices` extra, give the model a `price(usage)` method, or limit tokens instead."
         )
         yield from _cannot_load(scope, run, problem)
     elif has_model and (

@@ -87,7 +87,6 @@ def why_met(budget: Budget, owner: str) -> str:
 
 def why_unpriced(model: str, owner: str) -> str:
     return (
-        f"{owner!r} has a budget of cost, but the price of {model} is not known. Install the `prices` extra "
-        "(pip install 'PATH[prices]'), give the model a `price(usage)` method, or give them a budget of "
-        "tokens instead."
+        f"{owner!r} has a budget of cost, but the price of {model} is not known. Give the model a "
+        "`price(usage)` method, or give them a budget of tokens instead."
     )
