@@ -42,6 +42,7 @@ from stepwell.stores.protocol import Caps, RunInfo, Schedule, ThreadInfo
 from stepwell.version import __version__
 
 if TYPE_CHECKING:
+    from stepwell.files.reading import extract_text
     from stepwell.runtime.schedules.follow_ups import schedule_follow_up
     from stepwell.toolsets.knowledge.toolset import Knowledge
     from stepwell.toolsets.skills.toolset import Skills
@@ -51,6 +52,7 @@ else:
         {
             "Knowledge": "stepwell.toolsets.knowledge.toolset",
             "Skills": "stepwell.toolsets.skills.toolset",
+            "extract_text": "stepwell.files.reading",
             "schedule_follow_up": "stepwell.runtime.schedules.follow_ups",
         },
     )
@@ -108,6 +110,7 @@ __all__ = [
     "Verifier",
     "Workflow",
     "__version__",
+    "extract_text",
     "open_inbox",
     "schedule_follow_up",
     "tool",

@@ -20,6 +20,7 @@ __all__ = [
     "StoreMoved",
     "ThreadBusy",
     "ToolError",
+    "UnreadableFile",
     "UnreadableRecord",
     "UsageError",
     "WorkflowBusy",
@@ -29,6 +30,10 @@ __all__ = [
 
 class ToolError(StepwellError):
     """Raise this in a tool to say that the call had no effect. The model sees the message."""
+
+
+class UnreadableFile(ToolError):
+    """`extract_text` could not read a file. It is a `ToolError`, so a call that raises it had no effect."""
 
 
 class NotFound(UsageError):

@@ -1,20 +1,23 @@
 """Puts the content of files back into messages, for a model or for a caller."""
 
 import asyncio
+import logging
 from base64 import b64decode
 from collections.abc import Callable, Iterable
+from functools import lru_cache
 from threading import Lock
 
 from msgspec.structs import replace
 
 from stepwell.errors import UnreadableRecord
-from stepwell.kernel.format.files import Attachment, File, Image
+from stepwell.kernel.format.files import MEDIA_TYPES, Attachment, File, Image
 from stepwell.kernel.format.messages import Message, Text, Transcript, attachments, with_attachments
 from stepwell.kernel.format.model import ModelRequest
 from stepwell.memory import spool
 from stepwell.models import Model
 from stepwell.stores.protocol import Store
 
+log = logging.getLogger("stepwell")
 MAX_CACHED_BYTES = 256_000_000
 _DECODED_ON_THE_LOOP_BYTES = 1_000_000
 _MISSING = "Its content is not in this thread's store."
@@ -54,12 +57,26 @@ def _takes(model: Model) -> Callable[[File], bool]:
     return getattr(model, "accepts", None) or (lambda file: file.media_type.startswith("image/"))
 
 
+def _why_unread(file: File, *, is_taken: bool) -> str:
+    if is_taken:  # A provider can read scanned pages, but hardly a PDF that does not open.
+        return file._problem if file.media_type == MEDIA_TYPES["pdf"] and not file.pages else ""
+    return file._problem or ("" if file.text else "The model does not take it, and it has no text.")
+
+
+@lru_cache(maxsize=1024)
+def _warn_once(thread: str, ref: str, name: str, problem: str) -> None:
+    """Each request sends the file again. `ref` tells apart the files that share a name."""
+    log.warning("Thread %r: the model may answer without all of the file %r. %s", thread, name, problem)
+
+
 async def _form_for(store: Store, thread: str, file: File, model: Model) -> Attachment | Text:
     is_taken = bool(file.url or file.size) and _takes(model)(file)
     try:
         whole = await load(store, thread, file, with_data=is_taken)
     except UnreadableRecord:
-        return Text(replace(file, _problem=_MISSING).as_text())
+        whole, is_taken = replace(file, _problem=_MISSING), False
+    if problem := _why_unread(whole, is_taken=is_taken):
+        _warn_once(thread, file.ref, file.name or file.media_type, problem)
     if not is_taken:
         return Text(whole.as_text())
     return Image(whole.data_url) if file.media_type.startswith("image/") else whole
