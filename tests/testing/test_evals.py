@@ -249,6 +249,17 @@ async def test_a_handoff_ends_a_case_and_a_child_has_cases_of_its_own():
     assert await dry_run(clerk)(childs.inputs) == childs.expected_output == Conduct("Found.")
 
 
+@pytest.mark.parametrize("agent", [None, "raeder", "all"])
+async def test_a_workflow_or_a_wrong_name_raises_with_the_names_that_have_runs(agent):
+    flow = Workflow("all")
+    flow.map(flow.input, Agent(ScriptedModel(["Read."]), name="reader"))
+    async with Runtime(flow, store=":memory:") as runtime:
+        await runtime.run(["a", "b"])
+        with pytest.raises(UsageError, match=r"`agent=` one of these: 'reader'\.$"):
+            cases_from(runtime.export(), agent=agent)
+        assert len(cases_from(runtime.export(), agent="reader")) == 2
+
+
 async def test_a_steered_run_is_no_case():
     agent = Agent(ScriptedModel([call("look_up", order="A77"), "Done."]), tools=[look_up], default_rule="ask")
     async with Runtime(agent, store=":memory:") as runtime:

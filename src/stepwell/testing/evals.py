@@ -86,7 +86,8 @@ def cases_from(export: Export, *, agent: str | None = None) -> list[Case[Situati
     """Make a case of each completed run in an export, which is given as to `replay`.
 
     With `agent`, only the runs that began with the agent of that name are taken, even as a sub-agent. Without
-    it, those of the top threads are. Runs that were steered, and workflows, are left out.
+    it, those of the top threads are. Runs that were steered, and workflows, are left out. If no such run
+    asked a model, it raises `UsageError` with the names of the agents that did.
     """
     return background.run(_cases_from(export, agent))
 
@@ -94,9 +95,28 @@ def cases_from(export: Export, *, agent: str | None = None) -> list[Case[Situati
 async def _cases_from(export: Export, agent: str | None) -> list[Case[Situation, Conduct, Any]]:
     async with Runtime(store=MEMORY) as copy:  # It has no agent, so nothing in it can run.
         threads = await copy.import_(await lines_of(export))
+        names = {thread: await _agents_that_asked(copy, thread) for thread in threads}
         if agent is None:
-            threads = [thread for thread in threads if (await copy.thread(thread)).parent is None]
-        return [case for thread in threads for case in await _cases_of(copy, thread, agent)]
+            chosen = [x for x in threads if names[x] and (await copy.thread(x)).parent is None]
+        else:
+            chosen = [x for x in threads if agent in names[x]]
+        if not chosen:
+            whose = "a top thread" if agent is None else f"the agent {agent!r}"
+            known = ", ".join(map(repr, sorted({name for each in names.values() for name in each})))
+            remedy = f"Give `agent=` one of these: {known}." if known else "Export a thread with an agent's run."
+            raise UsageError(f"In this export, no run of {whose} asked a model. {remedy}")
+        return [case for thread in chosen for case in await _cases_of(copy, thread, agent)]
+
+
+async def _agents_that_asked(copy: Runtime, thread: str) -> set[str]:
+    """The agents that began those runs of the thread that asked a model."""
+    names, current = set(), ""
+    async for record in copy.events(thread, follow=False):
+        if isinstance(record, r.RunStarted):
+            current = record.agent or ""
+        elif isinstance(record, r.ModelRequested):
+            names.add(current)
+    return names
 
 
 async def _cases_of(copy: Runtime, thread: str, agent: str | None) -> list[Case[Situation, Conduct, Any]]:
