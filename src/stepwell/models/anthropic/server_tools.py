@@ -1,5 +1,6 @@
 """The tools that Anthropic runs: how a request offers them, and what their blocks say."""
 
+import re
 from collections.abc import Iterable
 
 from stepwell.kernel.format.messages import Part, ProviderBlock, Reasoning
@@ -21,6 +22,13 @@ CONTAINER = "container"
 def entry(tool: ProviderTool, *, cites: bool) -> dict[str, Json]:
     cited = {"citations": {"enabled": True}} if cites and tool.name == "web_fetch" else {}
     return {"type": TYPES[tool.name], "name": tool.name, **cited, **tool.options}
+
+
+def filters_with_code(tool: ProviderTool) -> bool:
+    """The later versions of search and fetch do, unless only the model itself may call them."""
+    version = str(tool.options.get("type"))
+    is_later = bool(re.fullmatch(r"web_(search|fetch)_\d{8}", version)) and version > TYPES.get(tool.name, "")
+    return is_later and tool.options.get("allowed_callers") not in (["direct"], ("direct",))
 
 
 def allow_citations(tools: Iterable[ProviderTool]) -> bool:

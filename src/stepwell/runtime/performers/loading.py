@@ -224,10 +224,22 @@ class Loader:
                 (x, n) for n, agent in enumerate(self._chain) for x in agent.rules if x.covers(tool.name)
             ]
             matches = tuple(Match(x.verdict, x.reason, level=level) for x, level in rules if not x.when)
+            if "type" in tool.options and all(match.verdict != "deny" for match in matches):
+                self._refuse_hidden_code(tool)
             specs[tool.name] = ProviderToolSpec(
                 tool, matches, any(x.when and x.verdict != "allow" for x, _ in rules)
             )
         return tuple(specs.values())
+
+    def _refuse_hidden_code(self, tool: ProviderTool) -> None:
+        from stepwell.models.anthropic.server_tools import filters_with_code
+
+        gates = (rule for agent in self._chain for rule in agent.rules if rule.verdict != "allow")
+        if filters_with_code(tool) and any(rule.covers("code_execution") for rule in gates):
+            raise UsageError(
+                f"{tool.options['type']} runs code at the provider, but a rule restricts code_execution. "
+                f'Give {tool.name} the option "allowed_callers": ["direct"], or leave out its "type".'
+            )
 
     def _hooks(self) -> tuple[Hook, ...]:
         """A tool run has only its one call, and a workflow has only its input and its result."""
