@@ -103,7 +103,9 @@ async def _cases_from(export: Export, agent: str | None) -> list[Case[Situation,
         if not chosen:
             whose = "a top thread" if agent is None else f"the agent {agent!r}"
             known = ", ".join(map(repr, sorted({name for each in names.values() for name in each})))
-            remedy = f"Give `agent=` one of these: {known}." if known else "Export a thread with an agent's run."
+            remedy = (
+                f"Give `agent=` one of these: {known}." if known else "Export a thread with an agent's run."
+            )
             raise UsageError(f"In this export, no run of {whose} asked a model. {remedy}")
         return [case for thread in chosen for case in await _cases_of(copy, thread, agent)]
 

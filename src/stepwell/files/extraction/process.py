@@ -95,7 +95,9 @@ def _read(kind: str, data: bytes, seconds: float, characters: int) -> Extracted:
     if "missing" in facts:
         # The command has this machine's paths, so the model is not given it.
         problem = NEEDS_EXTRA
-        log.warning("A document was not read (%s). %s %s", facts["missing"], problem, install_hint("documents"))
+        log.warning(
+            "A document was not read (%s). %s %s", facts["missing"], problem, install_hint("documents")
+        )
     elif "problem" in facts:
         problem = facts["problem"]
     if text and not facts.get("is_whole"):
