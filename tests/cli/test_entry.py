@@ -79,3 +79,13 @@ def test_a_shell_reads_a_hint_back_as_it_was_meant():
     script = f"stepwell() {{ printf '%s\\n' \"$@\"; }}; {hint}"
     read = subprocess.run(["bash", "-c", script], capture_output=True, check=True).stdout.decode()
     assert read.split("\n") == ["show", "--store", "a b/$(x)'.db", "--", "-é\u202e'$x", ""]
+
+
+def test_a_failure_that_the_command_shows_is_not_logged_too():
+    Path("unpriced.py").write_text(
+        "from stepwell import Agent\n"
+        "from stepwell.testing import ScriptedModel\n"
+        "agent = Agent(ScriptedModel(['Hi.']), name='unpriced')\n"
+    )
+    done = stepwell("run", "unpriced.py", "Hi.", "--max-cost", "1")
+    assert done.status == 1 and done.err.count("has a cost limit") == 1 and "WARNING" not in done.err

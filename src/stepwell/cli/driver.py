@@ -9,7 +9,7 @@ from stepwell.cli import budget_remedy
 from stepwell.cli.app import App
 from stepwell.cli.display import escaping, prompts, wording
 from stepwell.cli.display.live import Live
-from stepwell.cli.display.terminal import STATUS_STYLES
+from stepwell.cli.display.terminal import STATUS_STYLES, showing_results
 from stepwell.cli.invocation import Invocation
 from stepwell.errors import AlreadyDecided, UsageError
 from stepwell.kernel.format.grants import Grant
@@ -74,7 +74,8 @@ class Driver:
             await runtime.drain()  # Closing would cut off the agent's handlers.
             return results
 
-        return self._cli.do(work, self._app.agents)
+        with showing_results():
+            return self._cli.do(work, self._app.agents)
 
     def follow(self, cursor: str | None) -> RunResult:
         """Show what the thread has done since this cursor, and take it on until it ends or waits."""
@@ -86,7 +87,8 @@ class Driver:
             await runtime.drain()
             return end.result
 
-        return self._cli.do(work, self.agents)
+        with showing_results():
+            return self._cli.do(work, self.agents)
 
     def converse(self, request: RunRequest, by: str | None) -> RunResult:
         return self.ask(self.send(request)[-1], by)

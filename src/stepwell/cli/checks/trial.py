@@ -7,6 +7,7 @@ from typing import Any, Literal
 
 from msgspec.structs import replace
 
+from stepwell.cli.display.terminal import showing_results
 from stepwell.errors import UsageError
 from stepwell.kernel.format.config import Limits
 from stepwell.kernel.format.messages import Citation, Message
@@ -79,7 +80,8 @@ class Trial(logging.Handler):
 
     async def ask(self, agent: Agent[Any], question: str | Message) -> RunResult[Any]:
         """Each agent has one thread, so a second question follows on from the first."""
-        result = await agent.run(question, thread="check", store=":memory:")
+        with showing_results():
+            result = await agent.run(question, thread="check", store=":memory:")
         self.check.usage += result.usage
         if result.status != "completed":
             raise RunFailed(result.error or f"The run is {result.status}.")

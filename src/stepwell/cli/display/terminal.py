@@ -7,7 +7,8 @@ import logging
 import os
 import shutil
 import sys
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import IO, AnyStr, TextIO
 
@@ -19,6 +20,7 @@ from rich.text import Text
 from stepwell.cli.display import escaping
 from stepwell.errors import StepwellError
 from stepwell.kernel.format.codec import plain
+from stepwell.runtime.endings import is_other_news
 
 Span = str | tuple[str, str]
 """Text, or text and a style."""
@@ -179,6 +181,23 @@ def escape_logs(*, with_times: bool = False) -> None:
     form = "%(asctime)s %(levelname)s %(message)s" if with_times else "%(levelname)s: %(message)s"
     logging.lastResort = logging.StreamHandler(sys.stderr)
     logging.lastResort.setFormatter(logging.Formatter(form))
-    for handler in (logging.lastResort, *logging.root.handlers, *logging.getLogger("stepwell").handlers):
-        if getattr(handler, "stream", None) in (sys.stdout, sys.stderr):
-            handler.setFormatter(_Escaped(handler.formatter))
+    for handler in _log_handlers():
+        handler.setFormatter(_Escaped(handler.formatter))
+
+
+def _log_handlers() -> list[logging.Handler]:
+    """Those that write to the terminal."""
+    every = (logging.lastResort, *logging.root.handlers, *logging.getLogger("stepwell").handlers)
+    return [x for x in every if x and getattr(x, "stream", None) in (sys.stdout, sys.stderr)]
+
+
+@contextmanager
+def showing_results() -> Iterator[None]:
+    """While the command shows how runs end, the log does not say it again on the same terminal."""
+    for handler in (handlers := _log_handlers()):
+        handler.addFilter(is_other_news)
+    try:
+        yield
+    finally:
+        for handler in handlers:
+            handler.removeFilter(is_other_news)

@@ -23,6 +23,7 @@ from stepwell.kernel.errors import IllegalInput
 from stepwell.kernel.format.status import StatusDetails
 from stepwell.kernel.format.values import clean
 from stepwell.kernel.machine import Kernel
+from stepwell.runtime import endings
 from stepwell.runtime.drive import counting, journal, mailbox, opening
 from stepwell.runtime.drive.callers import Callers
 from stepwell.runtime.drive.commit import Uncommitted, log_records
@@ -180,6 +181,7 @@ class Session:
             for action in actions:  # This comes last, since a run's handlers are started after its end.
                 if type(action) is a.FinishRun or type(action) is a.AbortRun:
                     self._shared.callers.ended(action.result.run_id)
+                    endings.warn_of(action.result, is_child=self.root is not None)
             if released:
                 return
             if idle:
