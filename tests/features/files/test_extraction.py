@@ -144,10 +144,10 @@ def test_a_pdf_with_an_empty_password_is_read(algorithm):
     assert read(encrypted("", algorithm)) == process.Extracted("[Page 1]\nThe rent is 900.", 1)
 
 
-async def test_a_flawed_pdf_gives_what_it_has_and_writes_no_warning(caplog, capfd):
+async def test_a_flawed_pdf_gives_what_it_has_with_one_warning_and_none_from_its_reader(caplog, capfd):
     text = await shown(File(pdf("", "Second.").replace(b"startxref\n", b"startxref\n1")))
     assert "1 of its 2 page(s) gave no text, as if scanned, blank or damaged.]\n[Page 2]\nSecond." in text
-    assert (caplog.text, capfd.readouterr().err) == ("", "")
+    assert ([record.name for record in caplog.records], capfd.readouterr().err) == (["stepwell"], "")
 
 
 def test_text_with_the_type_of_a_spreadsheet_is_read_as_text():
