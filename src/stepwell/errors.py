@@ -20,6 +20,7 @@ __all__ = [
     "StoreMoved",
     "ThreadBusy",
     "ToolError",
+    "UnreadableFile",
     "UnreadableRecord",
     "UsageError",
     "WorkflowBusy",
@@ -29,6 +30,10 @@ __all__ = [
 
 class ToolError(StepwellError):
     """Raise this in a tool to say that the call had no effect. The model sees the message."""
+
+
+class UnreadableFile(ToolError):
+    """`extract_text` could not read a file. It is a `ToolError`, so a call that raises it had no effect."""
 
 
 class NotFound(UsageError):
@@ -65,7 +70,7 @@ class StoreError(StepwellError):
 
 def missing_extra(name: str, cause: object) -> UsageError:
     return UsageError(
-        f"This needs Stepwell's `{name}` extra, which cannot be loaded ({cause}). {install_hint(name)}."
+        f"This needs Stepwell's `{name}` extra, which cannot be loaded ({cause}). {install_hint(name)}"
     )
 
 
@@ -81,7 +86,9 @@ def require_extra(name: str, *modules: str) -> None:
 
 
 def install_hint(extra: str) -> str:
-    return (
-        f"Install it with pip install 'PATH[{extra}]', where PATH is your clone of Stepwell, "
-        f"or with pip install 'stepwell[{extra}] @ git+URL'"
-    )
+    """It goes last in a message, with no full stop, so that the command can be copied as it stands."""
+    from stepwell.installing import command_for
+
+    if command := command_for(extra):
+        return f"Install it with: {command}"
+    return f"Install it with pip install 'PATH[{extra}]', where PATH is Stepwell's wheel or your clone of it."

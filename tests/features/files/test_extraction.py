@@ -15,6 +15,7 @@ import pytest
 import xlsxwriter
 
 from stepwell import Agent, File, Message
+from stepwell.errors import install_hint
 from stepwell.files import storing
 from stepwell.files.extraction import process
 from stepwell.files.extraction.text import extract
@@ -143,10 +144,10 @@ def test_a_pdf_with_an_empty_password_is_read(algorithm):
     assert read(encrypted("", algorithm)) == process.Extracted("[Page 1]\nThe rent is 900.", 1)
 
 
-async def test_a_flawed_pdf_gives_what_it_has_and_writes_no_warning(caplog, capfd):
+async def test_a_flawed_pdf_gives_what_it_has_with_one_warning_and_none_from_its_reader(caplog, capfd):
     text = await shown(File(pdf("", "Second.").replace(b"startxref\n", b"startxref\n1")))
     assert "1 of its 2 page(s) gave no text, as if scanned, blank or damaged.]\n[Page 2]\nSecond." in text
-    assert (caplog.text, capfd.readouterr().err) == ("", "")
+    assert ([record.name for record in caplog.records], capfd.readouterr().err) == (["stepwell"], "")
 
 
 def test_text_with_the_type_of_a_spreadsheet_is_read_as_text():
@@ -174,12 +175,12 @@ def test_what_cannot_be_read_gets_a_note_with_the_cause(name, make, cause):
     assert not found.text and cause in found.problem
 
 
-async def test_without_the_extra_the_note_and_the_log_say_how_to_install_it(in_place_of, caplog):
+async def test_without_the_extra_the_note_names_it_and_the_log_says_how_to_install_it(in_place_of, caplog):
     for library in ("mammoth", "bs4", "cryptography", "Crypto"):
         in_place_of(library, "raise ImportError('It is not installed.')")
     text = await shown(File(docx("")), File(b"<p>Hi</p>", "a.html"), File(encrypted("", "AES-128")))
-    assert text.count("pip install 'PATH[documents]'") == 3
-    assert caplog.text.count("pip install 'PATH[documents]'") == 3
+    assert text.count("`documents` extra") == 3 and "pip install" not in text
+    assert caplog.text.count(install_hint("documents")) == 3
     assert "its HTML source.]\n<p>Hi</p>" in text
 
 
