@@ -47,6 +47,7 @@ def run(monkeypatch, caplog):
         with recording_spans() as exporter:
             async with Runtime(Agent(model, **options), store=":memory:") as runtime:
                 events = await collect(runtime.stream("Go.", thread="t"))
+                await runtime.drain()
                 export = "".join(await collect(runtime.export()))
         places = {
             "events": repr(events),

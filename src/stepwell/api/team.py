@@ -61,8 +61,8 @@ def _require_heirs_to_have_rules(agent: AgentSpec[Any]) -> None:
                     x.covers(tool.name) for x in (*heir.rules, *tool.rules)
                 ):
                     raise UsageError(
-                        f"{agent.name!r} has a rule for {tool.name}, but hands threads over to {heir.name!r}, "
-                        "which could call that freely. Give that agent the rule too, or "
+                        f"{agent.name!r} has a rule for {tool.name}, but hands threads over to "
+                        f"{heir.name!r}, which could call that freely. Give that agent the rule too, or "
                         f"`Rule.allow({tool.name!r})` if it may."
                     )
 
