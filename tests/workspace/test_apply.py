@@ -9,6 +9,8 @@ import pytest
 from stepwell import Runtime
 from stepwell.errors import UsageError
 from stepwell.workspace import ApplyConflict, applying
+from stepwell.workspace.comparing import Comparison
+from stepwell.workspace.transaction import Settings
 from tests.support.workspaces import coder, do, fill, needs_bubblewrap, on_disk, sh, write
 
 DELETE = ["delete_file", {"path": "src"}]
@@ -50,8 +52,38 @@ async def test_an_earlier_apply_is_not_taken_for_the_users_work(runtime, source)
     assert await apply(runtime, source, "rewound") == ["a.txt", "c"]
     assert on_disk(source) == {"a.txt": "two", "src/b.py": "print(2)\n"}
     (source / "a.txt").write_text("one\n")  # The user has taken that change back.
-    with pytest.raises(ApplyConflict):
+    assert await apply(runtime, source) == ["a.txt", "c"]
+
+
+async def test_changes_that_the_user_reverted_are_applied_again(runtime, source):
+    before, comparison = on_disk(source), Comparison(source, Settings(), None)
+    await do(runtime, write("a.txt", "two"), write("new/c", "3"), DELETE)
+    for more in ([], ["z"]):
         await apply(runtime, source)
+        assert comparison.unapplied(await runtime.files("t")) == []
+        shutil.rmtree(source)
+        fill(source, before)
+        await do(runtime, *(write(path, "4") for path in more or ["new/c"]))
+        paths = ["a.txt", "new/c", "src/b.py", *more]
+        assert comparison.unapplied(await runtime.files("t")) == await apply(runtime, source) == paths
+    assert on_disk(source) == {"a.txt": "two", "new/c": "4", "z": "4"}
+
+
+@pytest.mark.parametrize(
+    ("edited", "has_it"),
+    [("mine\ntwo\n", True), ("one\nmine\n", False), ("one\ntwo\n", False), ("mine", False), (None, False)],
+)
+async def test_a_file_edited_since_it_was_applied_must_still_have_the_change(runtime, source, edited, has_it):
+    await do(runtime, write("a.txt", "two\n"))
+    await apply(runtime, source)
+    (source / "a.txt").write_text(edited) if edited else (source / "a.txt").unlink()
+    await do(runtime, write("c", "3"))
+    if has_it:
+        assert await apply(runtime, source) == ["c"]
+    else:
+        with pytest.raises(ApplyConflict, match=r"'a\.txt'"):
+            await apply(runtime, source)
+    assert (on_disk(source).get("a.txt"), "c" in on_disk(source)) == (edited, has_it)
 
 
 async def test_another_thread_does_not_overwrite_what_one_applied(runtime, source):

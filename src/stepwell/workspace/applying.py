@@ -1,11 +1,13 @@
 """Writes an agent's changes into a folder of the user's, unless that would overwrite newer work.
 
 A note in the cache says what earlier applies of the thread and its forks wrote, so that this is not taken for
-the user's own work. If the note is lost, those paths count as conflicts.
+the user's own work. If the note is lost, those paths count as conflicts. The note never stands in for a look
+at the folder, since the user may have undone an apply.
 """
 
 import asyncio
 import os
+from collections import Counter
 from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
@@ -16,7 +18,7 @@ from msgspec.structs import replace
 from stepwell.errors import StepwellError, UsageError
 from stepwell.kernel.format.versions import Versions
 from stepwell.workspace import notes
-from stepwell.workspace.diffing import is_in_git
+from stepwell.workspace.diffing import is_in_git, text_of
 from stepwell.workspace.folders import reading
 from stepwell.workspace.folders.source import places_of
 from stepwell.workspace.versions import trees
@@ -30,6 +32,7 @@ While an apply is under way, that is two things.
 """
 _PARTIAL = ".stepwell-partial"
 _SOMETHING_ELSE = Entry("link")
+_MAX_COMPARED_BYTES = 10_000_000
 
 
 class ApplyConflict(StepwellError):
@@ -61,6 +64,33 @@ def read_note(file: Path) -> Note:
     return {}
 
 
+def look(folder: Path, path: str, sizes: set[int] | None = None) -> Entry | None:
+    """What is at a path. It follows no link, and reads a file only if that has one of the sizes."""
+    for parent in reversed(list(trees.parents(path))):
+        if (folder / parent).is_symlink() or not (folder / parent).is_dir():
+            return None
+    try:
+        found = (place := folder / path).lstat()
+    except FileNotFoundError:
+        return None
+    if place.is_file() and not place.is_symlink() and found.st_size not in (sizes or ()):
+        return _SOMETHING_ELSE
+    return reading.finish(reading.entry_at(str(place), found)) or _SOMETHING_ELSE
+
+
+def _still_has_the_change(place: Path, old: str, new: str) -> bool:
+    """Whether a file has every line that the change added, and none that it removed."""
+    if place.is_symlink() or not place.is_file() or place.stat().st_size > _MAX_COMPARED_BYTES:
+        return False
+    if (text := place.read_bytes().decode(errors="replace")) == new:
+        return old != new or not new  # Otherwise the change was to the mode, and the mode is what differs.
+    before, after, found = (Counter(filter(str.strip, x.splitlines())) for x in (old, new, text))
+    added, removed = after - before, before - after
+    if not (added or removed):  # Counting cannot find a change of order or of spacing.
+        return not (old or new)
+    return all(found[x] >= after[x] for x in added) and all(found[x] <= after[x] for x in removed)
+
+
 class _Target:
     def __init__(
         self, folder: Path, versions: Versions, source: Entries, entries: Entries, store: Path | None
@@ -70,47 +100,41 @@ class _Target:
         self._note: Note = {}
         self.found: Changes = {}
         self.todo: Changes = {}
+        self.conflicts: set[str] = set()
+        self.edited: list[str] = []
+        """The files that were applied as they are wanted, and that the user has changed since."""
 
     def _wanted(self, path: str) -> Entry | None:
         return None if (entry := self._entries.get(path)) == REBUILT else entry
 
-    def _look(self, path: str, sizes: set[int] | None = None) -> Entry | None:
-        """It follows no link, and reads a file only if that has one of the sizes."""
-        for parent in reversed(list(trees.parents(path))):
-            if (self.folder / parent).is_symlink() or not (self.folder / parent).is_dir():
-                return None
-        try:
-            found = (place := self.folder / path).lstat()
-        except FileNotFoundError:
-            return None
-        if place.is_file() and not place.is_symlink() and found.st_size not in (sizes or ()):
-            return _SOMETHING_ELSE
-        return reading.finish(reading.entry_at(str(place), found)) or _SOMETHING_ELSE
-
     def plan(self) -> None:
         self._note = read_note(self._note_file)
-        conflicts = set()
         for path in sorted({*trees.differences(self._source, self._entries), *self._note}):
-            wanted, known = self._wanted(path), self._note.get(path, [self._source.get(path)])
+            wanted, noted = self._wanted(path), self._note.get(path, [])
+            known = [self._source.get(path), *noted]
             if is_in_git(path) or all(is_same(wanted, each) for each in known):
                 continue
             if os.name != "posix" and ("\\" in path or ":" in path):
                 raise UsageError(f"{path!r} cannot be a path on this system. Have the agent rename it.")
             if str(self.folder / path) in self._store:
                 raise UsageError(f"{path!r} is a file of the store. Have the agent delete or rename its own.")
-            found = self.found[path] = self._look(path, {x.size for x in (wanted, *known) if x})
+            found = look(self.folder, path, {x.size for x in (wanted, *known) if x})
+            is_users = not any(is_same(found, each) for each in (wanted, *known))
+            if is_users and found and noted and all(is_same(wanted, each) for each in noted):
+                self.edited.append(path)
+                continue
+            self.found[path] = found
             if not is_same(found, wanted):
                 self.todo[path] = wanted
-                conflicts |= set() if any(is_same(found, each) for each in known) else {path}
-        if conflicts := conflicts | self._in_the_way():
-            raise ApplyConflict(sorted(conflicts))
+                self.conflicts |= {path} if is_users else set()
+        self.conflicts |= self._in_the_way()
 
     def _in_the_way(self) -> set[str]:
         """What stands where a folder is needed, and what is left in a folder that a file is to replace."""
         found = set()
         for path in (path for path, entry in self.todo.items() if entry):
             above = (parent for parent in trees.parents(path) if parent not in self.todo)
-            found |= {parent for parent in above if (there := self._look(parent)) and not is_folder(there)}
+            found |= {x for x in above if (there := look(self.folder, x)) and not is_folder(there)}
             if is_folder(self.found[path]):
                 inside = (x.relative_to(self.folder).as_posix() for x in (self.folder / path).rglob("*"))
                 found |= {each for each in inside if each not in self.todo}
@@ -165,6 +189,11 @@ async def apply(
     target = _Target(folder, versions, source, entries, repository.store_path)
     try:
         await asyncio.to_thread(target.plan)
+        for path in target.edited:
+            if not await _is_built_on(repository, source.get(path), entries.get(path), folder / path):
+                target.conflicts.add(path)
+        if target.conflicts:
+            raise ApplyConflict(sorted(target.conflicts))
         if not target.found:
             return []
         await asyncio.to_thread(target.write_note, is_done=False)
@@ -182,6 +211,16 @@ async def apply(
             "Mend that, and apply again."
         ) from None
     return [x for x, entry in target.todo.items() if not is_folder(entry or target.found[x])]
+
+
+async def _is_built_on(repository: Repository, old: Entry | None, new: Entry | None, place: Path) -> bool:
+    """Whether the user's edits have kept the agent's change. That can be told only of text files."""
+    if new is None or any(entry and entry.kind != "file" for entry in (old, new)):
+        return False
+    before, after = [await text_of(repository, entry, _MAX_COMPARED_BYTES) for entry in (old, new)]
+    if before is None or after is None:
+        return False
+    return await asyncio.to_thread(_still_has_the_change, place, before, after)
 
 
 async def _write(repository: Repository, entry: Entry, partial: Path, place: Path) -> None:

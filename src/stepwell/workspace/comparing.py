@@ -27,13 +27,20 @@ class Comparison:
         self._newer: list[str] = []
 
     def unapplied(self, files: Files) -> list[str]:
-        """The files that `apply` has yet to bring to the folder. The folder itself is not read."""
+        """The files that `apply` has yet to bring to the folder, with those that the user has put back."""
         note, source, entries = self._note(files), files._source, files._entries
         return [
             path
             for path in sorted({*files.changes(), *note})
             if not all(_is_same(entries.get(path), x) for x in note.get(path, [source.get(path)]))
+            or self._is_put_back(path, source.get(path), entries.get(path))
         ]
+
+    def _is_put_back(self, path: str, old: Entry | None, new: Entry | None) -> bool:
+        with suppress(OSError):
+            sizes = {old.size} if old else None
+            return not _is_same(old, new) and _is_same(applying.look(self._folder, path, sizes), old)
+        return False
 
     def newer(self, files: Files | None) -> list[str]:
         """The files that have changed in the folder, other than by `apply`, since the thread read it.

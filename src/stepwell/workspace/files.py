@@ -93,6 +93,9 @@ class Files:
         It never writes through a link, into `.git` or over the store. A file keeps its owner, and any
         permissions that you have changed. A note in the cache records what earlier applies wrote. If that
         note is lost, those paths count as conflicts.
+
+        A file that is back as it was in the source is written again. One that you have edited since it was
+        applied is left alone if it still has the agent's change, and is otherwise a conflict.
         """
         target = Path(folder).expanduser().resolve()
         return await applying.apply(self._repository, self._versions, self._source, self._entries, target)
