@@ -61,14 +61,41 @@ async def test_no_path_leads_outside(source, tmp_path):
         told = await do(runtime, [*map(read, paths), *(write(path, "x") for path in paths)])
         assert all("leads outside" in text for text in told)
         told = await do(runtime, [read("in/b.py"), read("loop"), write("a.txt/x", ""), write("src", "")])
-        assert (told[0], "circle" in told[1], "is a file" in told[2], "folder" in told[3]) == (
-            "print(2)\n",
+        assert (
+            "link to 'src/b.py'" in told[0],
+            "circle" in told[1],
+            "is a file" in told[2],
+            "folder" in told[3],
+        ) == (
+            1,
             1,
             1,
             1,
         )
         with pytest.raises(UsageError, match="leads outside"):
             await (await runtime.files("t")).read("out")
+
+
+async def test_a_rule_on_a_path_holds_for_every_spelling(source):
+    (source / "in").symlink_to("src")
+    (source / "b").symlink_to("src/b.py")
+    rule = Rule.deny("*_file*", when=lambda ctx, args: args["path"].split("/")[0] == "src")
+    spellings = ["./src/b.py", "/workspace/src/b.py", "x/../src//b.py", "src\\b.py", ".//src/./b.py"]
+    async with Runtime(worker(capabilities=[Workspace(source)], rules=[rule])) as runtime:
+        for paths, said in [(spellings, "denied"), (["in/b.py", "b"], "link to 'src/b.py'")]:
+            calls = [x for path in paths for x in (read(path), write(path, "x"), edit(path, "2", "3"))]
+            assert [text for text in await do(runtime, calls) if said not in text] == []
+        folders = [[name, {"path": "./src/"}] for name in ("delete_file", "list_files")]
+        told = await do(runtime, [*folders, ["search_files", {"text": "2", "path": "./src"}]])
+        assert ["denied" in text for text in told] == [True] * 3
+        assert "only in case from 'src'" in (await do(runtime, write("SRC/new.py", "x")))[0]
+        assert (await runtime.files("t")).changes() == {}
+
+
+async def test_an_approver_sees_the_normal_form_of_a_path():
+    async with Runtime(worker(capabilities=[Workspace()], rules=[Rule.ask("write_file")])) as runtime:
+        [item] = (await runtime.run(script(write("/workspace/docs/../a", "x")))).pending
+    assert item.arguments["path"] == "a"
 
 
 async def test_an_edit_keeps_line_endings_and_bytes_that_are_not_utf8(tmp_path):

@@ -8,7 +8,7 @@ from posixpath import splitext
 from typing import Annotated, Any
 
 from msgspec.structs import replace
-from pydantic import Field
+from pydantic import AfterValidator, Field
 
 from stepwell.api.context import Context
 from stepwell.api.tool import Tool
@@ -26,7 +26,25 @@ MAX_LISTED = 300
 MAX_MATCHES = 100
 _MATCH_CHARACTERS = 300
 _TEXT_TYPES = ("text/", "application/json", "application/xml")
-PathName = Annotated[str, Field(description="Relative to the top of the workspace.")]
+
+
+def _normal_form(given: str) -> str:
+    """Rules, hooks and approvers see validated arguments, so each file must have just one spelling there."""
+    try:
+        return trees.resolve({}, given.replace("\\", "/")) or "."
+    except UsageError as error:
+        raise ValueError(str(error)) from None
+
+
+def _normal_form_of_a_file(given: str) -> str:
+    if given.endswith(("/", "\\")):
+        raise ValueError(f"{given!r} names a folder. Write a file in it, and the folder is made too.")
+    return _normal_form(given)
+
+
+_RELATIVE = Field(description="Relative to the top of the workspace.")
+PathName = Annotated[str, _RELATIVE, AfterValidator(_normal_form)]
+FileName = Annotated[str, _RELATIVE, AfterValidator(_normal_form_of_a_file)]
 Pattern = Annotated[str, Field(max_length=200, description="Only files whose names match, as in *.py.")]
 
 
@@ -43,6 +61,9 @@ async def _find(ctx: Context[Any], given: str, *, follows: bool = True) -> tuple
     entries = (await transaction.tree()).entries
     with _refusals():
         path = trees.resolve(entries, given, follows_last_link=follows)
+    # The rules have judged the path that was given, so the one that a link leads to needs a call of its own.
+    if (path or ".") != given:
+        raise ToolError(f"{given!r} leads through a link to {path or '.'!r}. Call again with that path.")
     for parent in trees.parents(path):
         is_named = parent.rpartition("/")[2] in transaction.settings.rebuilt
         if entries.get(parent) == REBUILT or (is_named and parent not in entries):
@@ -106,9 +127,18 @@ async def read_file(
     return "".join(shown) or f"[The file has {number:,} lines.]"
 
 
+def _refuse_a_twin(entries: Entries, new: str) -> None:
+    """On macOS and Windows both names are one file, so `apply` would write to a path that no rule saw."""
+    folded = new.lower()
+    if twin := next((x for x in entries if len(x) == len(new) and x.lower() == folded), None):
+        raise ToolError(f"{new!r} differs only in case from {twin!r}. Use that name, or delete it first.")
+
+
 async def _save(transaction: Transaction, entries: Entries, path: str, data: bytes) -> None:
     if (above := trees.missing_parents(entries, path)) is None:
         raise ToolError(f"{path!r} cannot be made, since a part of that path is a file.")
+    if path not in entries:
+        _refuse_a_twin(entries, min([path, *above], key=len))
     packer, mode = Packer(), _file(entries, path).mode if not path or path in entries else 0o644
     with _refusals():
         transaction.settings.bounds.check_file(path, len(data))
@@ -116,10 +146,8 @@ async def _save(transaction: Transaction, entries: Entries, path: str, data: byt
         await transaction.commit(above | {path: entry}, packer)
 
 
-async def write_file(ctx: Context[Any], path: PathName, content: str) -> str:
+async def write_file(ctx: Context[Any], path: FileName, content: str) -> str:
     """Make a text file and any folders above it, or replace all of a file's text."""
-    if path.endswith("/"):
-        raise ToolError(f"{path!r} names a folder. Write a file in it, and the folder is made too.")
     transaction, entries, path = await _find(ctx, path)
     await _save(transaction, entries, path, content.encode())
     return f"{'Replaced' if path in entries else 'Wrote'} {path}."
