@@ -9,9 +9,10 @@ from pathlib import Path
 
 import pytest
 
-from stepwell import Context, Runtime, tool
+from stepwell import Context, Rule, Runtime, tool
+from stepwell.workspace import Workspace
 from tests.cli.helpers import HOSTILE, assert_harmless, posix_only, process, stepwell, words
-from tests.support.workspaces import coder, do, fill, on_disk, write
+from tests.support.workspaces import coder, do, fill, on_disk, script, worker, write
 
 SOURCE = {"a.txt": "one\n", "src/b.py": "print(2)\n"}
 BYTES = bytes(range(256))
@@ -89,6 +90,19 @@ def test_a_terminal_is_sent_no_control_character(screen):
     for shown in (screen("diff", "t"), screen("files", "t", "\x1b[2J.txt")):
         assert shown.finish() == 0 and "[bold red]x[/] \\u001b[2J" in shown.text
         assert not set(shown.text) & set("\x07\x9b\r\x08\u202e") and "\x1b[2J" not in shown.text
+
+
+def test_apply_takes_the_work_of_a_run_that_waits_only_if_asked(source):
+    agent = worker(capabilities=[Workspace("source")], rules=[Rule.ask("delete_file")])
+
+    async def work():
+        async with Runtime(agent, store=".stepwell/stepwell.db") as runtime:
+            await runtime.run(script(write("new.txt", "x"), ["delete_file", {"path": "a.txt"}]), thread="t")
+
+    asyncio.run(work())
+    refused = stepwell("apply", "t", "source")
+    assert refused.status == 2 and "has not ended" in words(refused.err)
+    assert stepwell("apply", "t", "source", "--unfinished").out == "new.txt\n"
 
 
 def test_apply_writes_the_changes_once_and_never_over_newer_work(source):

@@ -157,6 +157,9 @@ def apply(
     thread: ThreadArgument,
     folder: Annotated[str, Argument(metavar="FOLDER", help="Usually the workspace's source.")],
     at: At = None,
+    unfinished: Annotated[
+        bool, Option("--unfinished", help="Apply the work so far of a run that has not ended.")
+    ] = False,
     store: Store = None,
     as_json: AsJson = False,
 ) -> int:
@@ -169,6 +172,13 @@ def apply(
 
     cli, target = Invocation(ctx, store, as_json), local_files.folder(folder)
     terminal = cli.terminal
+
+    view = cli.thread(thread)
+    if view.run and not view.run.ended_seq and at is None and not unfinished:
+        raise UsageError(
+            f"Nothing was written, since the run of thread {thread!r} has not ended and its changes may be "
+            f"half made. See where it is with `{cli.hints.command('show', thread)}`, or add --unfinished."
+        )
 
     async def work(runtime: Runtime) -> list[str]:
         return await (await runtime.files(thread, at)).apply(target)
