@@ -71,8 +71,8 @@ def test_changes_that_a_second_attempt_loses_are_caught_in_a_child(monkeypatch):
     seal, seen = Transaction.seal, set()
 
     def lose_them(transaction, outcome):
-        is_repeat = transaction._nonce in seen
-        seen.add(transaction._nonce)
+        is_repeat = transaction.repository._holder in seen
+        seen.add(transaction.repository._holder)
         return outcome if is_repeat else seal(transaction, outcome)
 
     monkeypatch.setattr(Transaction, "seal", lose_them)
@@ -118,3 +118,10 @@ def test_varying_names_the_files_that_may_differ():
         crash_test(agent, "Go.", **options)
     with pytest.raises(UsageError, match="a list of patterns"):
         crash_test(agent, "Go.", varying="*.log", **options)
+
+
+def test_a_crash_while_a_tool_stores_its_files_is_not_logged_as_the_tools_failure(caplog):
+    for side in ("before", "after"):
+        report = crash_test(coder(), script(write("a", "1")), check=completed, only=f"{side} files #2")
+        assert len(report.results) == 1
+    assert caplog.text == ""

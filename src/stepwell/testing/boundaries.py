@@ -10,6 +10,7 @@ from typing import Literal, NamedTuple
 from stepwell.kernel import records as r
 from stepwell.kernel.format.codec import decode
 from stepwell.kernel.format.run_result import FINAL_TOOL
+from stepwell.runtime.performers.tools.execution import inside_tool
 from stepwell.stores.protocol import Batch, Claim, Clock
 from stepwell.stores.sqlite.database import MemoryDatabase
 from stepwell.stores.sqlite.presence import Presence
@@ -78,6 +79,16 @@ class CrashingStore(SqliteStore):
         return await super().claim(thread, holder)
 
     async def commit(self, batch: Batch) -> bool:
+        try:
+            return await self._commit_or_crash(batch)
+        except asyncio.CancelledError:
+            # Unless its task is really cancelled, a tool that stores files is logged as having raised.
+            if self.is_dead and inside_tool.get() and (task := asyncio.current_task()):
+                task.cancel()
+                await asyncio.sleep(0)
+            raise
+
+    async def _commit_or_crash(self, batch: Batch) -> bool:
         self._require_alive()
         self._state.threads |= {new.nonce: new.id for new in batch.new_threads}
         thread = batch.append.thread if batch.append else ""
