@@ -345,7 +345,7 @@ class GrantUsed(BaseRecord, frozen=True, tag="grant_used"):
 
 
 class MarkedUntrusted(BaseRecord, frozen=True, tag="marked_untrusted"):
-    """Untrusted content came in with a message, a memory or a fork. A call's result needs no such record."""
+    """Untrusted content came in with a message, a memory, a verdict or a fork. A call needs none."""
 
     sources: tuple[str, ...]
 

@@ -29,3 +29,5 @@ class Verified(BaseInput, frozen=True, tag="verified"):
     action_id: str
     passed: bool
     reason: str = ""
+    untrusted: tuple[str, ...] = ()
+    """The sources of any untrusted content that the reason quotes."""

@@ -20,7 +20,7 @@ from stepwell.kernel.features.milestones.state import JudgeCalls, Progress, curr
 from stepwell.kernel.format.config import Phase, Verifier
 from stepwell.kernel.format.messages import Message, Text, Transcript
 from stepwell.kernel.format.model import ModelFault, ModelRequest, ModelSettings, Usage
-from stepwell.kernel.format.records import ModelFailed, Moved, Noted
+from stepwell.kernel.format.records import MarkedUntrusted, ModelFailed, Moved, Noted
 from stepwell.kernel.format.run_result import Reason
 from stepwell.kernel.format.states import LoopState
 from stepwell.kernel.format.values import Json, as_text
@@ -45,6 +45,8 @@ class Verifying(Lookup[Verified]):
 
     def answer(self, scope: Scope, run: Run, event: Verified) -> Moves:
         if phase := current_phase(scope.state, run):
+            if event.untrusted:
+                yield MarkedUntrusted(event.untrusted)
             yield from judged(scope, run, event.passed, event.reason, phase.verifier)
 
 
