@@ -2,7 +2,7 @@
 
 import pytest
 
-from stepwell import Agent, Milestone, Runtime, Verifier
+from stepwell import Agent, Milestone, Runtime, Verifier, tool
 from stepwell.testing import ScriptedModel, call
 from stepwell.workspace import Unconfined, Workspace, capability
 from tests.support.workspaces import contents, needs_bubblewrap
@@ -58,3 +58,20 @@ async def test_a_command_is_not_run_unconfined_unless_that_was_asked_for(source,
     monkeypatch.setattr(capability, "_default_sandbox", Unconfined)
     result = await checked_by(Verifier.command(["true"]), Workspace(source)).run("Go.")
     assert result.reason == "agent_error" and "sandbox=Unconfined()" in result.error
+
+
+@pytest.mark.parametrize("untrusted", [True, False])
+async def test_what_a_failed_command_printed_marks_the_thread_of_an_untrusted_workspace(source, untrusted):
+    @tool
+    def send() -> str:
+        """Send a mail."""
+        return "Sent."
+
+    agent = Agent(
+        ScriptedModel(["Done.", call("send"), "Done."]),
+        tools=[send],
+        capabilities=[Workspace(source, sandbox=Unconfined(), untrusted=untrusted)],
+        milestones=[Milestone("m", "It is right.", Verifier.command(["false"]), attempts=2)],
+    )
+    reasons = [item.reason for item in (await agent.run("Go.")).pending]
+    assert reasons == ["The thread has read untrusted content from the verifier of m."] * untrusted

@@ -84,6 +84,7 @@ class Workspace(Capability):
             bounds,
             runner,
             None if source is None or Path(source).expanduser().is_absolute() else Path(source),
+            is_untrusted=untrusted,
         )
         self.tools = [*FILE_TOOLS, tool(shell_tool(runner, bounds), untrusted=untrusted)]
         self.rules = () if self.sandbox.is_confined else (Rule.ask("shell", reason=NOT_CONFINED),)

@@ -40,6 +40,8 @@ class Settings:
     """The source as it was given, if that depends on the working folder."""
     working_folders: dict[str, Path] = field(default_factory=dict)
     """For each root thread that an editor has open, the folder that a relative source starts from."""
+    is_untrusted: bool = False
+    """Whether a command's output may hold what an outsider wrote."""
 
     def source_in(self, folder: Path | None) -> Path | None:
         return folder / self.relative_source if folder and self.relative_source else self.source

@@ -68,7 +68,11 @@ async def verify(binding: Binding, action: EvaluateMilestone, ctx: Context[Any],
     if not isinstance(said, bool | str):
         said = f"Its verifier must return True, False or a reason, and returned {hide(repr(said)):.80}."
         log.error("The milestone %r: %s", action.phase_id, said)
-    return Verified(action.id, said is True, hide(said) if isinstance(said, str) else "")
+    reason = hide(said) if isinstance(said, str) else ""
+    # Only a failure shows the model what the command printed.
+    is_untrusted = reason and verifier.check is None and ctx._files and ctx._files.settings.is_untrusted
+    sources = (f"the verifier of {action.phase_id}",) if is_untrusted else ()
+    return Verified(action.id, said is True, reason, sources)
 
 
 class _Tail(asyncio.SubprocessProtocol):
