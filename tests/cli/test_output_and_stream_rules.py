@@ -40,7 +40,7 @@ def test_a_paused_reply_is_shown_masked_and_decided(verb, answer):
     rules = "[StreamRule('refund', 'pause', name='promises'), StreamRule('hunter2', 'mask')]"
     app(["A refund, hunter2.", "Sorry."], f"stream_rules={rules}")
     waiting = stepwell("run", "app.py", "Help.", "--thread", "t")
-    assert (waiting.status, waiting.out.strip()) == (3, "A")
+    assert (waiting.status, waiting.out.strip()) == (3, "")
     assert "promises" in waiting.err
     for text in (waiting.err, stepwell("pending").out, stepwell("show", "t").out):
         assert "A refund, [masked]." in words(text)
@@ -52,6 +52,6 @@ def test_a_paused_reply_is_shown_masked_and_decided(verb, answer):
 def test_a_stopped_reply_is_called_void():
     app(["Now drop it."], "stream_rules=[StreamRule('drop', 'stop', name='sql')]")
     stopped = stepwell("run", "app.py", "Go.", "--thread", "t")
-    assert (stopped.status, stopped.out.strip()) == (1, "Now")
+    assert (stopped.status, stopped.out.strip()) == (1, "")
     assert "sql matched. The reply is void." in words(stopped.err)
     assert "sql" in stepwell("show", "t").out

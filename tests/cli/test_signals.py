@@ -24,14 +24,14 @@ def test_ctrl_c_in_a_tool_leaves_a_thread_that_the_printed_command_resumes(start
     assert ledger() == ["hold"]
 
 
-def test_text_streams_as_it_comes_and_sigterm_leaves_the_run_resumable(start, monkeypatch):
+def test_text_streams_as_it_comes_and_sigterm_leaves_the_run_resumable(screen, monkeypatch):
     with server.ModelServer(server.stream(server.chunk(content="So far"), server.HANG), "Whole.") as model:
         for name, value in model.environment.items():
             monkeypatch.setenv(name, value)
-        child = start("run", "shop.py", "hi", "--thread", "t", "--model", "openai-chat:small")
-        read_until(child.stdout, "So far")
-        child.terminate()
-        assert child.wait() == 143 and "Traceback" not in child.stderr.read()
+        shown = screen("run", "shop.py", "hi", "--thread", "t", "--model", "openai-chat:small")
+        shown.expect("So far")
+        shown.process.terminate()
+        assert shown.finish() == 143 and "Traceback" not in shown.text
         assert stepwell("run", "shop.py", "--thread", "t").out == "Whole.\n"
 
 

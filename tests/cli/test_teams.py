@@ -173,7 +173,8 @@ def test_what_children_say_stays_text():
 
 
 def test_a_child_in_the_background_does_not_break_up_its_parents_text(capsys):
-    live = Live(Terminal(wants_json=False))
+    live = Live(terminal := Terminal(wants_json=False))
+    terminal.out.is_terminal = True
     live.show(TextDelta("One ", 1, 0))
     live.show(FromChild("c", "clerk", TextDelta("mine", 1, 0)))
     live.show(FromChild("c", "clerk", CallResult("c1", "look", "seen")))

@@ -3,7 +3,17 @@ from pathlib import Path
 
 import pytest
 
-from tests.cli.helpers import HOSTILE, REFUND, assert_harmless, ledger, process, stepwell, waiting, words
+from tests.cli.helpers import (
+    HOSTILE,
+    REFUND,
+    assert_harmless,
+    ledger,
+    posix_only,
+    process,
+    stepwell,
+    waiting,
+    words,
+)
 from tests.support import model_server as server
 
 
@@ -114,13 +124,23 @@ def test_an_app_that_sets_up_logging_keeps_its_format_and_is_escaped():
     assert_harmless(done.err)
 
 
-def test_model_names_another_and_a_failed_attempt_is_called_void():
+def test_model_names_another_and_a_pipe_gets_no_text_of_a_failed_attempt():
     broken = server.stream(server.chunk(content="Half a"), server.DISCONNECT)
     with server.ModelServer(broken, server.text("One\r", "\nreply.")) as model:
         done = process("run", "shop.py", "hi", "--model", "openai-chat:small", **model.environment)
-    assert (done.status, done.out) == (0, "Half a\nOne\nreply.\n")
-    assert "The text that it had streamed is void. Trying again." in done.err
+    assert (done.status, done.out) == (0, "One\nreply.\n")
+    assert "Trying again." in done.err and "void" not in done.err
     assert model.requests[0].json["model"] == "small"
+
+
+@posix_only
+def test_a_terminal_gets_text_as_it_comes_and_is_told_what_is_void(screen):
+    broken = server.stream(server.chunk(content="Half a"), server.DISCONNECT)
+    with server.ModelServer(broken, server.text("One\r", "\nreply.")) as model:
+        shown = screen("run", "shop.py", "hi", "--model", "openai-chat:small", **model.environment)
+        assert shown.finish() == 0
+    assert "Half a\n" in shown.text and shown.text.count("One\nreply.\n") == 1
+    assert "The text that it had streamed is void. Trying again." in words(shown.text)
 
 
 def test_a_model_that_refuses_the_request_fails_the_run(monkeypatch):

@@ -30,8 +30,12 @@ class Live:
     def show(self, update: u.Update) -> None:
         match update:
             case u.TextDelta():
-                self._text(update.text)
-            case u.Message() | u.TextDiscarded():
+                # A pipe or a file gets only whole replies, since a script cannot tell which text was void.
+                self._text(update.text if self._terminal.out.is_terminal else "")
+            case u.Message():
+                self._text("" if self._terminal.out.is_terminal else update.text)
+                self.end_text()
+            case u.TextDiscarded():
                 self.end_text()
             case u.End():
                 self._answer(update.result)
