@@ -6,6 +6,8 @@ from pathlib import Path
 
 import pytest
 
+from stepwell import Agent, tool
+from stepwell.testing import ScriptedModel, call
 from tests.cli.helpers import posix_only, process, stepwell, waiting
 
 STORE = ".stepwell/stepwell.db"
@@ -136,3 +138,17 @@ def test_erase_takes_one_owners_threads_and_memories():
     assert (erased["deleted"], erased["counts"]["memories"]) == (["hers"], 1)
     assert "schedules: 0" in stepwell("erase", "--owner", "ann", "--yes").err
     assert (thread_ids(), stepwell("memory", "list", "ann").out) == (["done", "t"], "")
+
+
+@tool
+def pay() -> str:
+    """Pay."""
+    raise TimeoutError
+
+
+payer = Agent(ScriptedModel([call("pay"), "Done."]), name="payer", tools=[pay])
+
+
+def test_erase_says_how_many_calls_of_unknown_outcome_it_took():
+    stepwell("run", f"{__name__}:payer", "Pay.", "--owner", "ann")
+    assert "1 tool call may or may not have acted" in stepwell("erase", "--owner", "ann", "--yes").err

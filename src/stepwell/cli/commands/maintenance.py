@@ -246,6 +246,9 @@ def erase(
     _report(cli, "deleted", erased)
     counts = (f"{name.replace('_', ' ')}: {count:,}" for name, count in erased.counts.items())
     cli.terminal.err.line(f"In all, {', '.join(counts)}. The calls stay in the usage, as nobody's.")
+    if erased.unknown_calls:
+        calls = escaping.count(erased.unknown_calls, "tool call")
+        cli.terminal.err.line((f"{calls} may or may not have acted, and no record is left.", "yellow"))
     return 0
 
 

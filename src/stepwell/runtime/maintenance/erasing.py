@@ -8,12 +8,14 @@ import logging
 import sys
 from contextlib import suppress
 
-from stepwell.errors import ThreadBusy, UnreadableRecord
+from stepwell.errors import NotFound, ThreadBusy, UnreadableRecord
 from stepwell.kernel.format.validation import check_id
 from stepwell.kernel.inputs import Cancel
+from stepwell.runtime.drive import journal
 from stepwell.runtime.drive.host import Host
 from stepwell.runtime.drive.watch import POLL_SECONDS
 from stepwell.runtime.maintenance import removal, workspaces
+from stepwell.runtime.queries import lookup
 from stepwell.stores.protocol import Condition, Conflict, RunFilter, RunStatus, ThreadFilter, ThreadInfo
 
 log = logging.getLogger("stepwell")
@@ -36,6 +38,8 @@ class Erased(list[str]):
     caps: int = 0
     model_calls: int = 0
     """How many model calls lost their owner. They stay in the usage totals."""
+    unknown_calls: int = 0
+    """How many of the deleted calls may or may not have acted. Nothing records them any more."""
     is_purged: bool = False
     """True if the store is a SQLite file, and no old copy of the data is left in it or in its log."""
 
@@ -43,7 +47,7 @@ class Erased(list[str]):
     def counts(self) -> dict[str, int]:
         """All the counts, by name."""
         names = ("threads", "memories", "grants", "schedules", "budgets", "caps", "model_calls")
-        return {name: getattr(self, name) for name in names}
+        return {name: getattr(self, name) for name in (*names, "unknown_calls")}
 
 
 async def erase(host: Host, owner: str) -> Erased:
@@ -74,6 +78,7 @@ class _Erasure:
         self._host, self._store, self._owner = host, host.store, owner
         self.erased = Erased()
         self._cancelled: set[str] = set()
+        self._unknown_calls: set[str] = set()
         # A memory that is older than the thread which it names came from another with the same id.
         self._created_at: dict[str, float] = {}
 
@@ -96,7 +101,11 @@ class _Erasure:
                     self._created_at.setdefault(info.id, info.created_at)
                 await self.erase_memories()
             # What can go at once goes before any cancel, or it would start in the room that the cancel makes.
-            if not (busy := [top.id for top in _tops(threads) if not await self._delete(top)]):
+            trees: dict[str, list[str]] = {}
+            for info in threads:
+                trees.setdefault(info.root or info.id, []).append(info.id)
+            tops = [(top, trees.get(top.id, [top.id])) for top in _tops(threads)]
+            if not (busy := [top.id for top, tree in tops if not await self._delete(top, tree)]):
                 continue
             await self._cancel_trees(set(busy), threads)
             deadline = deadline or clock.now() + ERASE_TIMEOUT_SECONDS
@@ -107,11 +116,24 @@ class _Erasure:
                 )
             await asyncio.sleep(POLL_SECONDS)
 
-    async def _delete(self, top: ThreadInfo) -> bool:
+    async def _unknown_in(self, tree: list[str]) -> set[str]:
+        """The ids of the calls of unknown outcome. A damaged journal must not hold up the erasure."""
+        found: set[str] = set()
+        for thread in tree:
+            with suppress(NotFound, UnreadableRecord):
+                view = await lookup.thread(self._store, thread)
+                state, _ = await journal.restore(self._store, thread, view.head)
+                calls = state.run.calls.values() if state.run else ()
+                cut_off = (x for x in calls if x.status == "running" or (x.unknown and x.status != "ended"))
+                found |= {*state.unknown_by_call, *(x.id for x in cut_off if x.effect != "read")}
+        return found
+
+    async def _delete(self, top: ThreadInfo, tree: list[str]) -> bool:
         """Return whether the tree is gone. It stays if it is busy, or has changed since it was listed."""
         # Once the thread is gone, nothing leads to what is cached for it.
         if nonce := await workspaces.name_in_cache(self._store, top.id, unless_held=True):
             await workspaces.forget_cached(nonce)
+        unknown_calls = await self._unknown_in(tree)
         only_if = Condition(owner=self._owner, updated_at=top.updated_at)
         try:
             deleted = await removal.delete_tree(self._host, top.id, only_if, scrub=False)
@@ -119,6 +141,8 @@ class _Erasure:
             return False
         self.erased += [top.id] if deleted else []
         self.erased.threads += len(deleted)
+        self._unknown_calls |= unknown_calls if deleted else set()
+        self.erased.unknown_calls = len(self._unknown_calls)
         for thread in deleted:  # A child may be newer than the listing.
             self._created_at.setdefault(thread, top.created_at)
         return True
