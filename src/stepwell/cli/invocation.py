@@ -45,6 +45,11 @@ class Invocation:
         if not self.location.may_exist:
             raise self._no_store()
 
+    def mention_a_new_store(self) -> None:
+        """A limit that is set in the wrong store holds nobody back, so a slip in its path must show."""
+        if not self.location.may_exist:
+            self.terminal.err.line((f"There is no store at {self.location.name}, so one is made.", "yellow"))
+
     def _no_store(self) -> NotFound:
         kind = "URL" if self.location.is_url else "path"
         return NotFound(

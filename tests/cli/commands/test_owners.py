@@ -43,8 +43,9 @@ def test_migrate_counts_the_usage_of_imported_threads():
 
 @pytest.mark.parametrize(("kind", "terms"), [("budgets", "--cost 1 --per day"), ("caps", "--backlog 3")])
 def test_the_default_for_all_owners_is_not_set_by_accident(kind, terms):
-    assert "no store" in does(f"{kind} set ann {terms}").err
-    does("migrate")
+    first = does(f"{kind} set bob {terms}")
+    assert first.status == 0 and "so one is made" in words(first.err)
+    assert does(f"{kind} remove bob").status == 0
     for slip in ([], [""], ["--yes"], ["--default"], ["ann", "--default", "--yes"]):
         assert does(f"{kind} set {terms}", *slip).status == 2
     assert does(f"{kind} --json set ann {terms}").status == does(f"{kind} remove ann").status == 2
@@ -59,7 +60,12 @@ def test_caps_are_shown_as_they_hold():
     does("migrate")
     does("caps set --default --yes --backlog 3 --concurrency 2")
     assert words(does("caps set ann --backlog 9").out).endswith("ann 2 9 -")
+    assert words(does("caps set ann --threads-per-minute 5").out).endswith("ann 2 9 5")
     assert does("caps remove ann --json").json["caps"][0]["backlog"] == 3
+
+
+def test_the_next_tick_is_shown_in_the_zone_of_its_schedule():
+    assert "02:00:00 JST" in does("schedules set n APP hi --timezone Asia/Tokyo --cron", "0 2 * * *").out
 
 
 def test_a_run_that_meets_a_budget_prints_commands_that_get_it_going():

@@ -51,9 +51,10 @@ def set_(
     """Give an owner a budget, in place of the one that they had."""
     if (cost is None and tokens is None) or not (cost is None or 0 < cost <= _MOST):
         raise UsageError("Give --cost, --tokens or both, as numbers above 0.")
-    cli, limits = Invocation(ctx, store, as_json), Limits(cost=cost, tokens=tokens)
+    cli, limits = Invocation(ctx, store, as_json, create=True), Limits(cost=cost, tokens=tokens)
     if not owner_choice.confirm(cli.terminal, owner, is_default, "set the default budget", yes):
         return 1
+    cli.mention_a_new_store()
     cli.do(lambda runtime: runtime.set_budget(owner, limits, per=None if per == "ever" else per))
     return _show(cli, cli.do(lambda runtime: _of(runtime, owner)))
 
@@ -114,5 +115,5 @@ def _cells(row: dict[str, Any]) -> list[str]:
         row["owner"],
         f"{allowed}, by default" if row["is_default"] else allowed,
         amounts(round(row["spent_cost"], 6), row["spent_tokens"]),
-        escaping.local_time(row["resets_at"], "%Y-%m-%d %H:%M") if row["resets_at"] else "never",
+        escaping.local_time(row["resets_at"], "%Y-%m-%d %H:%M %Z") if row["resets_at"] else "never",
     ]

@@ -1,5 +1,6 @@
 """`caps list`, `set` and `remove`."""
 
+from contextlib import suppress
 from typing import Annotated
 
 from typer import Context, Option
@@ -47,14 +48,22 @@ def set_(
     store: Store = None,
     as_json: AsJson = False,
 ) -> int:
-    """Give an owner caps, in place of all that they had."""
+    """Set some of an owner's caps. Those left out stay as they are, until `caps remove`."""
     given = {"concurrency": concurrency, "backlog": backlog, "threads_per_minute": threads_per_minute}
     if not any(given.values()):
         raise UsageError("Give --concurrency, --backlog or --threads-per-minute.")
-    cli = Invocation(ctx, store, as_json)
+    cli = Invocation(ctx, store, as_json, create=True)
     if not owner_choice.confirm(cli.terminal, owner, is_default, "set the default caps", yes):
         return 1
-    cli.do(lambda runtime: runtime.set_caps(owner, **given))
+
+    async def work(runtime: Runtime) -> None:
+        old = Caps()
+        with suppress(NotFound):  # There is no store yet.
+            old = next((caps for caps in await runtime.caps() if caps.owner == owner), old)
+        await runtime.set_caps(owner, **{name: value or getattr(old, name) for name, value in given.items()})
+
+    cli.mention_a_new_store()
+    cli.do(work)
     return _show(cli, [owner])
 
 

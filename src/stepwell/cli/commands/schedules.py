@@ -1,6 +1,9 @@
 """`schedules list`, `set`, `pause`, `resume`, `run` and `delete`."""
 
+from contextlib import suppress
+from datetime import datetime
 from typing import Annotated
+from zoneinfo import ZoneInfo
 
 from msgspec.structs import replace
 from typer import Argument, Context, Option
@@ -190,6 +193,15 @@ def _show(cli: Invocation, schedules: list[Schedule]) -> int:
     return 0
 
 
+def _time(schedule: Schedule, seconds: float) -> str:
+    """A time with its zone, which is that of the cron fields if this machine knows it."""
+    form = "%Y-%m-%d %H:%M:%S %Z"
+    if schedule.cron:
+        with suppress(LookupError, OverflowError, OSError, ValueError):
+            return datetime.fromtimestamp(seconds, ZoneInfo(schedule.timezone)).strftime(form)
+    return escaping.local_time(seconds, form)
+
+
 def _describe(cli: Invocation, schedule: Schedule, last: RunInfo | None) -> None:
     out, request = cli.terminal.out, schedule.request
     if request.agent_id is None:  # It is damaged, so only its name and owner are known.
@@ -200,16 +212,16 @@ def _describe(cli: Invocation, schedule: Schedule, last: RunInfo | None) -> None
     facts = ", ".join([escaping.exact(when), wording.facts(request, "agent_id", "owner", "thread_id")])
     out.line((escaping.exact(schedule.name), "bold"), "  ", (facts, "dim"))
     out.line("  input  ", wording.brief(request.turns[-1].text if request.turns else as_text(request.input)))
-    following = escaping.local_time(schedule.next_at) if schedule.next_at else "never"
+    following = _time(schedule, schedule.next_at) if schedule.next_at else "never"
     out.line("  next   ", ("paused", "yellow") if schedule.is_paused else following)
     if schedule.last_at and last:
         status = (wording.status(last.status, last.reason), STATUS_STYLES.get(last.status, ""))
         out.line(
-            f"  last   {escaping.local_time(schedule.last_at)}  ",
+            f"  last   {_time(schedule, schedule.last_at)}  ",
             status,
             f", thread {escaping.exact(last.thread)}",
         )
     else:
-        out.line("  last   ", escaping.local_time(schedule.last_at) if schedule.last_at else "never")
+        out.line("  last   ", _time(schedule, schedule.last_at) if schedule.last_at else "never")
     if schedule.error:
         out.line("  error  ", (escaping.exact(schedule.error), "red"))
