@@ -7,7 +7,7 @@ from base64 import b64decode
 from contextlib import suppress
 from dataclasses import dataclass, field
 
-COMMIT, STEP = b"COMMIT", b"WITH held AS"
+COMMIT, STEP, CLAIM = b"COMMIT", b"WITH held AS", b"WITH free AS"
 RECORD = re.compile(rb'"(eyJ[\w+/=]+)"')
 """A step's records travel as JSON in base64."""
 

@@ -8,7 +8,7 @@ from collections import Counter, defaultdict
 from itertools import count
 
 from tests.pool.cluster import Cluster, until
-from tests.pool.proxy import COMMIT, STEP
+from tests.pool.proxy import CLAIM, COMMIT, STEP
 
 TOOLS = ("look", "put", "pay", "pay", "ship", "refund", "nap", "clerk")
 BUSY_THREADS = 8
@@ -16,9 +16,9 @@ MOMENTS = [
     (STEP, "call_started"),
     (STEP, "call_ended"),
     (COMMIT, "pending_opened"),
-    (COMMIT, "run_ended"),
+    (STEP, "run_ended"),
     (COMMIT, "INSERT INTO mail"),
-    (COMMIT, "SET holder = $1, epoch"),
+    (CLAIM, "claimed"),
     (COMMIT, "doing"),
 ]
 

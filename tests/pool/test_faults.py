@@ -10,7 +10,7 @@ import pytest
 from stepwell import Agent, Runtime
 from stepwell.testing import ScriptedModel, call
 from tests.pool.cluster import APP, TOKEN, until
-from tests.pool.proxy import COMMIT, STEP
+from tests.pool.proxy import CLAIM, COMMIT, STEP
 from tests.support.postgres import sql
 
 pytestmark = pytest.mark.xdist_group("pool")
@@ -153,11 +153,11 @@ async def test_a_newcomer_after_a_long_outage_displaces_nobody(own_postgres):
 
 CUTS = {
     "fetch": (COMMIT, "SET status = 'doing'"),
-    "claim": (COMMIT, "SET holder = $1, epoch"),
+    "claim": (CLAIM, "claimed"),
     "intent": (STEP, "call_started"),
     "result": (STEP, "call_ended"),
     "approval": (COMMIT, "pending_opened"),
-    "end": (COMMIT, "run_ended"),
+    "end": (STEP, "run_ended"),
 }
 
 

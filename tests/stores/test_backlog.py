@@ -1,5 +1,6 @@
 """What every store says of the work that waits in it."""
 
+import socket
 from typing import get_args
 
 import pytest
@@ -61,9 +62,10 @@ async def test_holders_are_listed_while_they_live_or_have_threads(store, holder)
     await store.claim("ours", holder)
     await store.claim("theirs", gone := await store.join())
     await store.leave(gone)
-    assert set(await store.holders()) == {(holder, True, 1), (gone, False, 1)}
+    listed = {(x.id, x.is_alive, x.threads) for x in await store.holders()}
+    assert listed == {(holder, True, 1), (gone, False, 1)}
     await store.claim("theirs", holder)
-    assert await store.holders() == [(holder, True, 2)]
+    assert await store.holders() == [(holder, socket.gethostname(), True, 2)]
 
 
 async def test_open_items_are_counted_by_kind_whatever_they_hold(store, holder):

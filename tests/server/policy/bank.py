@@ -64,7 +64,7 @@ def authorize(principal, right, thread, item):
     if principal.id.startswith("boss-"):
         return right in ("list", "read", "run", "approve", "edit", "grant")
     if principal.id == "teller":  # It has every right, but may approve only small sums.
-        return right != "approve" or item is None or item.arguments.get("euros", 0) <= 10
+        return right != "approve" or item is None or item.tool != "wire" or item.arguments["euros"] <= 10
     return None
 
 
