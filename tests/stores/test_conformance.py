@@ -175,7 +175,8 @@ async def test_release_checks_the_mailbox_in_the_same_transaction(store, holder)
     append = await hold(store, "t", holder)
     (first,) = await store.mail("t")
     await store.commit(Batch(sent=[("t", b"second")]))
-    assert await store.held(holder) == {"t": (1, True)}
+    assert await store.held(holder) == await store.held(holder, "t") == {"t": (1, True)}
+    assert await store.held(holder, "other") == await store.held("0", "t") == {}
 
     assert not await append(taken=[first.id], details=StatusDetails("waiting"), release="unless_mail")
     view, (second,) = await store.view("t"), await store.mail("t")

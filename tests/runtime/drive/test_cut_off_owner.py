@@ -45,9 +45,9 @@ class Link(SqliteStore):
         self._check()
         return await super().claim(*arguments)
 
-    async def held(self, holder):
+    async def held(self, *asked):
         self._check()
-        return await super().held(holder)
+        return await super().held(*asked)
 
     async def commit(self, batch):
         self._check()

@@ -30,6 +30,8 @@ SHORT_TIMER_SECONDS = 60
 """A caller sleeps through a timer up to this long. A longer one needs a worker."""
 MAX_WARM_THREADS = 256
 SET_ASIDE_SECONDS = 60
+_POLL_SECONDS_A_SESSION = 0.0001
+"""A poll reads a row for each session, so beyond 1,000 of them it comes less often."""
 
 
 class Host:
@@ -208,7 +210,7 @@ class Host:
         One query serves every session.
         """
         while self.sessions:
-            await asyncio.sleep(POLL_SECONDS)
+            await asyncio.sleep(max(POLL_SECONDS, len(self.sessions) * _POLL_SECONDS_A_SESSION))
             asked_at, claims = self.store.clock.now(), [(x, x.hold.epoch) for x in self.sessions.values()]
             with suppress(StoreError):
                 held = await self.store.held(self.holder)

@@ -154,8 +154,11 @@ class Store(Protocol):
 
     async def mail(self, thread: str) -> list[Mail]: ...
 
-    async def held(self, holder: str) -> dict[str, Held]:
-        """Return the threads that the holder still has, by id. Any other was released or taken over."""
+    async def held(self, holder: str, only: str | None = None) -> dict[str, Held]:
+        """Return the threads that the holder still has, by id. Any other was released or taken over.
+
+        With `only`, look at that one thread, at a cost that does not grow with the number of others.
+        """
 
     async def due(self, holder: str, agents: Collection[str], limit: int, skip: Collection[str]) -> list[str]:
         """List the threads that need a worker.

@@ -126,11 +126,12 @@ def mail(db: Connection, thread: str) -> list[Mail]:
     return list(map(Mail._make, db.execute(query, (thread,))))
 
 
-def held(db: Connection, holder: str) -> dict[str, Held]:
-    rows = db.execute(
-        "SELECT id, epoch, EXISTS (SELECT 1 FROM mail WHERE thread = t.key) FROM threads t WHERE holder = ?",
-        (holder,),
-    )
+def held(db: Connection, holder: str, only: str | None) -> dict[str, Held]:
+    query = "SELECT id, epoch, EXISTS (SELECT 1 FROM mail WHERE thread = t.key) FROM threads t WHERE "
+    if only is None:
+        rows = db.execute(query + "holder = ?", (holder,))
+    else:  # The empty string keeps a planner from going through all that the holder has.
+        rows = db.execute(query + "id = ? AND holder || '' = ?", (only, holder))
     return {thread: Held(epoch, bool(has_mail)) for thread, epoch, has_mail in rows.fetchall()}
 
 

@@ -179,8 +179,8 @@ class SqlStore:
     async def mail(self, thread: str) -> list[Mail]:
         return await self._database.read(lambda db: reads.mail(db, thread))
 
-    async def held(self, holder: str) -> dict[str, Held]:
-        return await self._database.read(lambda db: reads.held(db, holder))
+    async def held(self, holder: str, only: str | None = None) -> dict[str, Held]:
+        return await self._database.read(lambda db: reads.held(db, holder, only))
 
     async def due(self, holder: str, agents: Collection[str], limit: int, skip: Collection[str]) -> list[str]:
         return await self._dispatch.due(holder, agents, limit, skip)

@@ -32,7 +32,7 @@ class Hold:
     async def confirm(self, action_epoch: int) -> bool:
         """Ask the store. No answer is a no, and so is any claim since the one that began the action."""
         with suppress(StoreError):
-            held = (await self._store.held(self._holder)).get(self._thread)
+            held = (await self._store.held(self._holder, self._thread)).get(self._thread)
             return held is not None and held.epoch == action_epoch
         return False
 
@@ -52,6 +52,8 @@ class Hold:
             self._checked = confirmed_at, False
             with suppress(Exception):
                 if self._loop.is_running():
-                    asking = asyncio.run_coroutine_threadsafe(self._store.held(self._holder), self._loop)
+                    asking = asyncio.run_coroutine_threadsafe(
+                        self._store.held(self._holder, self._thread), self._loop
+                    )
                     self._checked = confirmed_at, self._thread not in asking.result(_CHECK_SECONDS)
         return self._checked == (confirmed_at, True)
