@@ -51,10 +51,12 @@ async def sample(path: str, idle_seconds: float) -> Sample:
         await asyncio.sleep(idle_seconds)
         found = {"idle_cpu_ms": watch.stop()["cpu_ms"] / idle_seconds, "megabytes": resident_bytes() / 2**20}
         worker.cancel()
-        if not await runtime.pending():
+        if not await runtime.pending(limit=1):
             return found
-        found["pending_ms"] = await _median_ms(runtime.pending() for _ in range(_LISTINGS))
-        found["threads_ms"] = await _median_ms(runtime.threads(status="waiting") for _ in range(_LISTINGS))
+        found["pending_ms"] = await _median_ms(runtime.pending(limit=100) for _ in range(_LISTINGS))
+        found["threads_ms"] = await _median_ms(
+            runtime.threads(status="waiting", limit=100) for _ in range(_LISTINGS)
+        )
         items = await waiting.park(runtime, _DECISIONS)
     async with Runtime(waiting.clerk, store=path) as runtime:  # One that has never seen these threads.
         found["decide_ms"] = await _median_ms(
