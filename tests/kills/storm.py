@@ -5,6 +5,7 @@ import logging
 import mmap
 import os
 import random
+import re
 import signal
 import time
 import traceback
@@ -18,14 +19,15 @@ STUCK_SECONDS = 60
 
 
 class _Complaints(logging.Handler):
-    """Nothing here gives the runtime cause to warn, so each warning is a finding."""
+    """Each warning is a finding, except one about how a run ended, which the audit judges."""
 
     def __init__(self, ledger: Ledger):
         super().__init__(logging.WARNING)
         self._ledger = ledger
 
     def emit(self, record):
-        self._ledger.write("problem", text=f"The runtime logged: {record.getMessage()!a:.130}")
+        if not re.match(r"Thread \S+: run \S+ (failed|completed)", record.getMessage()):
+            self._ledger.write("problem", text=f"The runtime logged: {record.getMessage()!a:.130}")
 
 
 class Storm:
