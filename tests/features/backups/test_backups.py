@@ -190,6 +190,20 @@ async def test_a_run_that_waited_for_a_person_makes_the_approved_call_and_asks_a
     assert (shop.effects, item.kind, item.tool) == (["refund"], "uncertain", "pay")
 
 
+async def test_whoever_decides_an_item_that_was_open_in_the_backup_is_told_of_the_restore():
+    async with Runtime(mailing([]), store=":memory:") as source:
+        await source.run(["a", "b"], thread="t")
+        backup, sent = await collect(source.export("t")), []
+    async with Runtime(mailing(sent), store=":memory:") as restored:
+        await restored.import_(backup)
+        first, second = await restored.pending()
+        assert "restored from a backup" in first.reason
+        assert await restored.verify() == []
+        waiting = await restored.run(decisions=[Approve(first.id, always=True)])
+        assert (waiting.pending, sent) == ((second,), [first.arguments["to"]])
+        assert await restored.verify() == []
+
+
 async def test_a_tree_that_cannot_have_gone_on_is_restored_as_it_was(runtime):
     await runtime.run("pay", thread="later", start_at=4_000_000_000)
     await runtime.run("hello", thread="done")

@@ -12,6 +12,7 @@ from dataclasses import dataclass, field
 from msgspec.structs import replace
 
 from stepwell.errors import UnreadableRecord, UsageError
+from stepwell.kernel.features.backups.feature import with_caution
 from stepwell.kernel.format.codec import decode
 from stepwell.kernel.format.grants import Grant
 from stepwell.kernel.format.memory import Memory
@@ -184,6 +185,7 @@ async def _load(store: Store, tree: list[Dump], *, in_store_export: bool, is_bac
     for dump in absent if must_ask else ():
         if dump.mail or dump.standing.status in ("running", "waiting"):
             _add_mail(dump, Restored(tuple(row.item.id for row in dump.pending if row.closed is None)))
+            dump.pending = [x if x.closed else replace(x, item=with_caution(x.item)) for x in dump.pending]
     try:
         await store.load(*absent)
     except Conflict as error:

@@ -8,6 +8,7 @@ from stepwell.errors import UnreadableRecord
 from stepwell.kernel import records as r
 from stepwell.kernel.core.state import State
 from stepwell.kernel.core.transitions import illegal_moves
+from stepwell.kernel.features.backups.feature import with_caution
 from stepwell.kernel.format.status import StatusDetails
 from stepwell.kernel.format.values import canonical
 from stepwell.kernel.inputs import Decided, Requested
@@ -90,6 +91,8 @@ def _drifted_rows(
         item, row = waiting.get(item_id), listed.get(item_id)
         if item and row and item_id in decided:  # A vote is in its row before it is in the journal.
             row = replace(row, votes=row.votes[: len(item.votes)])
+        if item and row and item != row:  # So is the caution of a restore.
+            item, row = with_caution(item), with_caution(row)
         if item != row and not (item_id in decided and item is None):
             yield f"the row of pending item {item_id} does not agree with the journal"
     rows = {run.id: (run.status, run.ended_seq) for run in dump.runs}

@@ -1,18 +1,30 @@
 """Which runs were restored, and so must ask a person."""
 
+from msgspec.structs import replace
+
 from stepwell.kernel.core.feature import Feature, Moves
 from stepwell.kernel.core.scope import Scope
 from stepwell.kernel.core.slices import Slice
 from stepwell.kernel.core.state import Run, State
 from stepwell.kernel.features.backups.records import ThreadRestored
 from stepwell.kernel.format.mail import Restored
+from stepwell.kernel.format.pending import Pending
 from stepwell.kernel.format.records import RequestJoined, RunEnded, RunStarted
 from stepwell.kernel.format.run_result import Reason
+
+_CAUTION = "The run was restored from a backup, and the original may have done this since."
 
 
 class RestoredRuns(Slice):
     ids: set[str] = set()
     """The runs that were unfinished at a restore. One that gives no answer passes that to the next."""
+
+
+def with_caution(item: Pending) -> Pending:
+    """An item that was open in the backup. It may have been decided since, so whoever decides it is told."""
+    if item.kind == "question" or not item.call_id or item.reason.endswith(_CAUTION):
+        return item
+    return replace(item, reason=f"{item.reason} {_CAUTION}".lstrip(), _has_caution=True)
 
 
 def on_restored(scope: Scope, event: Restored) -> Moves:
@@ -27,6 +39,8 @@ def thread_restored(state: State, record: ThreadRestored) -> None:
         for call in run.calls.values():
             if call.decided_by not in record.open_items:
                 call.decided_by = None
+            if call.waiting and call.waiting.item.id in record.open_items:
+                call.waiting = replace(call.waiting, item=with_caution(call.waiting.item))
 
 
 def run_started(state: State, record: RunStarted) -> None:
@@ -59,5 +73,5 @@ class Backups(Feature[Scope]):
 
     def caution(self, state: State, run: Run) -> str | None:
         if run.id in RestoredRuns.of(state).ids:
-            return "The run was restored from a backup, and the original may have done this since."
+            return _CAUTION
         return None
