@@ -108,6 +108,8 @@ class Run(Struct):
     """The run's request, without its messages and its input, and with its agent filled in."""
     state: LoopState = LoopState.STARTING
     input: Json = None
+    input_digest: str = ""
+    """For a child, that of its input as it was sent. Checks and hooks may change `input`."""
     continues_last: bool = False
     """It takes up where the thread's last run failed."""
     has_model: bool = True

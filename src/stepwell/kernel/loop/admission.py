@@ -25,7 +25,7 @@ from stepwell.kernel.format.records import (
 from stepwell.kernel.format.request import RunRequest, amendments
 from stepwell.kernel.format.run_result import Reason
 from stepwell.kernel.format.states import LoopState
-from stepwell.kernel.format.values import as_text
+from stepwell.kernel.format.values import as_text, digest
 from stepwell.kernel.loop import ending
 
 MAX_QUEUED_REQUESTS = 1000
@@ -41,14 +41,24 @@ def on_requested(scope: Scope, event: Requested) -> Moves:
     problem = _problem_with(state, request)
     messages = () if request.messages_already_persisted else history.mend(state, request.turns)
     stored = replace(request, thread_id=None, messages=messages, run_inbox=None)
-    if request.lineage and state.last and state.last.state is not LoopState.COMPLETED:
-        stored = replace(stored, continue_run_id=state.last.id)  # Its parent retries it.
+    if state.last and _is_retried_by_parent(state.last, request):
+        stored = replace(stored, continue_run_id=state.last.id)
     accepted = RequestAccepted(
         event.run_id, stored, event.default_agent, event.budget, event.doubts, event.parent_nonce
     )
     yield accepted
     if problem:
         yield from ending.end_queued(scope, accepted, Reason.REJECTED, problem)
+
+
+def _is_retried_by_parent(last: Run, request: RunRequest) -> bool:
+    """A run that is continued keeps its input, so another input needs a new run.
+
+    A tool run makes its call anew in each run, with the input of that run.
+    """
+    if not request.lineage or last.state is LoopState.COMPLETED:
+        return False
+    return bool(request.tool_to_run) or last.input_digest == digest(request.input)
 
 
 def has_room(queued: int, request: RunRequest, max_queued: int | None = None) -> bool:

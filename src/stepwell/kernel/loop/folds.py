@@ -46,7 +46,7 @@ from stepwell.kernel.format.records import (
     TimeSpent,
 )
 from stepwell.kernel.format.request import RunRequest, amended, with_senders
-from stepwell.kernel.format.values import as_text
+from stepwell.kernel.format.values import as_text, digest
 
 MAX_CITATIONS = 1000
 
@@ -106,6 +106,8 @@ def run_started(state: State, record: RunStarted) -> None:
     turns = request.turns
     run = Run(record.run_id, replace(request, messages=(), input=None, _as_sent=""), input=request.input)
     run.has_model, run.started_at = not request.tool_to_run, record.at
+    if request.lineage and run.has_model:
+        run.input_digest = digest(request.input)
     if request.continue_run_id and (last := state.last):
         _pick_up(run, last, request)
     elif request.input is not None and run.has_model:
@@ -131,7 +133,7 @@ def _pick_up(run: Run, last: Run, request: RunRequest) -> None:
     if last.continuations and not request.turns:
         run.text, run.text_seqs, run.continuations = last.text, last.text_seqs, 1
     if run.has_model:
-        run.input = last.input
+        run.input, run.input_digest = last.input, last.input_digest
 
 
 def handed_over(state: State, record: HandedOver) -> None:

@@ -72,6 +72,8 @@ class Children(Feature[Scope]):
         return [(pattern, "It is locked until a phase of the parent has passed.") for pattern in patterns]
 
     def caution(self, state: State, run: Run) -> str | None:
+        if Family.of(run).may_repeat:
+            return "The workflow began again on a new input, and its earlier attempt may have done this."
         return (run.request.lineage and run.request.lineage.caution) or None
 
     def time_limits(self, scope: Scope, run: Run) -> Iterable[TimeLimit]:

@@ -4,7 +4,7 @@ from msgspec.structs import replace
 
 from stepwell.kernel.core.feature import Fold
 from stepwell.kernel.core.history import forget_unknown, keep_unknown
-from stepwell.kernel.core.state import Note, State
+from stepwell.kernel.core.state import Note, Run, State
 from stepwell.kernel.features.children.records import (
     BudgetAsked,
     BudgetGranted,
@@ -35,6 +35,7 @@ from stepwell.kernel.format.records import (
     RunStarted,
 )
 from stepwell.kernel.format.request import RunRequest
+from stepwell.kernel.format.states import LoopState
 from stepwell.kernel.format.trees import Budget
 from stepwell.kernel.format.values import Json
 
@@ -62,6 +63,8 @@ def run_started(state: State, record: RunStarted) -> None:
         family.shared_unknown = set(state.unknown_by_call)
         note_exports(state, lineage.working_set)
         state.working_set.update(lineage.working_set)
+        if before and state.last and state.last.state is not LoopState.COMPLETED:
+            _follow_attempt(run, state.last)
     if run.continues_last and before:
         family = Family.of(run)
         family.unknown_parts = set(before.unknown_parts)
@@ -69,6 +72,17 @@ def run_started(state: State, record: RunStarted) -> None:
             family.parent_nonce = before.parent_nonce
         elif before.own_call and before.own_call.status == "unreadable":  # It ran to its end.
             family.own_call = before.own_call
+
+
+def _follow_attempt(run: Run, last: Run) -> None:
+    family, before = Family.of(run), Family.of(last)
+    run.depends_on_unknown = set(last.depends_on_unknown)
+    family.has_acted_before = before.has_acted_before or bool(
+        before.acted or before.unknown_parts or last.depends_on_unknown
+    )
+    # A model reads what it did before. A graph that is laid out again knows nothing of that.
+    starts_over = not (run.continues_last or last.has_model)
+    family.may_repeat = before.may_repeat or (starts_over and family.has_acted_before)
 
 
 def call_ending(state: State, record: CallEnded) -> None:

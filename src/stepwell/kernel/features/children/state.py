@@ -45,6 +45,10 @@ class Family(Slice):
     allowance: Allowance | None = None
     acted: dict[str, int] = {}
     """How often each tool with effects has succeeded, in it and below it."""
+    has_acted_before: bool = False
+    """So did one in an earlier attempt, or its outcome is unknown."""
+    may_repeat: bool = False
+    """It is a workflow that began again on another input, and an attempt before that had acted."""
     own_call: CallEnded | None = None
     """How the one call of a tool run ended."""
     unknown_parts: set[str] = set()
