@@ -15,7 +15,7 @@ from tests.simulator.tally import Tally, run_seeds, spare_the_gc
 
 SEEDS_PER_BATCH, SEEDS_PER_PROCESS = 50, 2000
 PROGRESS_SECONDS = 10
-MAX_FAILURES_SHOWN = 10
+MAX_FAILURES_SHOWN = 50
 
 
 def main():

@@ -121,7 +121,7 @@ async def _story(world):
 
 
 async def _in_a_process(world, errand, *arguments):
-    process = world.serving()[0]
+    process = max(world.serving(), key=lambda each: each.has_every_agent)
     task = process.loop.create_task(errand(process, *arguments))
     await _until(world, task.done)
     task.result()

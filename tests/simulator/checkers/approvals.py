@@ -102,6 +102,10 @@ def one_decision_wins(evidence):
 
 
 def _is_counted(evidence, vote):
-    voted = evidence.journals[vote.item.thread].by_kind["voted"]
-    voters = [*vote.item.votes, *(record["by"] for record in voted if record["item_id"] == vote.item.id)]
+    """A vote leaves its item open, so a cancel may overtake it. The journal then has it as refused."""
+    journal = evidence.journals[vote.item.thread]
+    voters = [*vote.item.votes, *(x["by"] for x in journal.by_kind["voted"] if x["item_id"] == vote.item.id)]
+    if vote.item.quorums and _closing(evidence, vote.item).get("how") == "withdrawn":
+        refused = [record["item"].get("decision", {}) for record in journal.by_kind["refused"]]
+        voters += [decision.get("by") for decision in refused if decision.get("id") == vote.item.id]
     return vote.decision["type"] == "approve" and vote.decision.get("by") in voters

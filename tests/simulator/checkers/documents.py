@@ -37,5 +37,6 @@ def found_tools_stay_loaded(evidence):
         searches = evidence.journals[prompt.thread].between(0, prompt.record["seq"], "call_ended")
         found = {name for record in searches for name in record.get("loaded", ())}
         shown = {schema.name for schema in prompt.request.tools} & {"pay", "put", "look"}
-        if shown != found and prompt.releases == 1 and prompt.thread not in evidence.forks:
+        is_copy = prompt.thread in evidence.forks or prompt.thread in evidence.asides
+        if shown != found and prompt.releases == 1 and not is_copy:
             yield f"{prompt.thread} has found {sorted(found)}, and is shown {sorted(shown)}"

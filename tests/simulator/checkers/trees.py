@@ -184,6 +184,7 @@ def limits_are_really_met(evidence):
         if name and not any(r["kind"] in ("run_amended", "handed_over") for r in run.history()):
             used, limit = _used(_counted(run)), _limits(evidence, run).get(name, _DEFAULTS[name])
             used["steps"] = sum(len(each.all("model_requested")) for each in _counted(run))
+            used["nodes"] += sum(child.is_undo for each in _counted(run) for child in each.children)
             if used[name] < limit:
                 yield f"{run.id} failed at its limit of {limit} {name}, having used {used[name]}"
 
