@@ -110,3 +110,22 @@ assert is_loaded()
 """
     done = subprocess.run([sys.executable, "-c", program], capture_output=True, text=True)
     assert done.returncode == 0, done.stderr
+
+
+def test_the_first_request_does_not_wait_for_the_table_and_is_priced_all_the_same():
+    program = """
+import sys
+from stepwell import Agent, Message
+from stepwell.models import ModelReply, Usage
+
+class ScriptedModel:
+    name, context_window = "openai:gpt-4o", 100_000
+
+    async def respond(self, request, on_delta):
+        return ModelReply(Message.assistant(str("genai_prices" in sys.modules)), Usage(1_000_000, 0))
+
+result = Agent(ScriptedModel()).run_sync("Hello", store=":memory:")
+print(result.output, result.usage.cost)
+"""
+    ran = subprocess.run([sys.executable, "-c", program], capture_output=True, text=True)
+    assert ran.stdout == "False 2.5\n", ran.stderr

@@ -5,7 +5,7 @@ import logging
 import math
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
-from functools import partial
+from functools import cached_property, partial
 from typing import Protocol, cast
 
 from msgspec.structs import replace
@@ -71,7 +71,7 @@ class Attempt:
         self._guard = Guard(rules, self._matched, is_typed=is_typed, earlier=earlier) if rules else None
         self.load_files: Callable[[ModelRequest, Model], Awaitable[ModelRequest]] | None = None
         self.on_reasoning: Callable[[str], None] | None = None
-        self._price: prices.Price | None = None
+        self._model: Model | None = None
         self._said: list[str] = []
         self._reply: ModelReply | None = None
         self._matches: list[StreamMatched] = []
@@ -95,6 +95,15 @@ class Attempt:
             log.error("%s", self._masked(problem), exc_info=not self._guard)
         return self.failed(ModelFault("fatal", problem))
 
+    @cached_property
+    def _price(self) -> prices.Price | None:
+        return prices.price_of(self._model) if self._model else None
+
+    async def _load_price(self) -> None:
+        """The table takes a tenth of a second to load, which the first request need not wait for."""
+        if self._model and ":" in self._model.name and not prices.is_loaded():
+            await asyncio.to_thread(prices.price_of, self._model)
+
     def _masked(self, text: str) -> str:
         return hide(self._guard.masked(text) if self._guard else text)
 
@@ -106,9 +115,9 @@ class Attempt:
         return ModelRaised(self._action.id, replace(fault, message=self._masked(fault.message)), usage)
 
     async def _ask(self, model: Model) -> ModelReturned | ModelRaised:
-        action, is_listed = self._action, ":" in model.name
-        slow = is_listed and not prices.is_loaded()
-        self._price = await asyncio.to_thread(prices.price_of, model) if slow else prices.price_of(model)
+        action, self._model = self._action, model
+        if self._binding.meter:
+            await self._load_price()
         request = cast("ModelRequest", action.request)
         if self.load_files:
             try:
@@ -129,6 +138,7 @@ class Attempt:
             reply = await (
                 self._metered(model, request, charge) if charge else model.respond(request, self._on_delta)
             )
+            await self._load_price()
             if (cost := getattr(getattr(reply, "usage", None), "cost", None)) is not None:
                 _amount(cost)
             reply = decode(encode(storable(reply)), ModelReply)
