@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import pytest
 
-from stepwell import Agent, Deny, Retry, ToolError, Workflow
+from stepwell import Agent, Deny, Retry, Runtime, Success, ToolError, Workflow
 from stepwell.models import ModelError
 from stepwell.testing import FunctionModel
 
@@ -95,3 +95,20 @@ async def test_a_workflow_whose_input_is_the_same_goes_on_though_checking_it_fil
     hotel.is_down = False
     assert (await trip.run(thread="t", retry_failed=True)).status == "completed"
     assert hotel.log == ["pay suite", "confirm suite"]
+
+
+async def test_a_child_that_goes_on_reports_its_own_export_and_not_its_parents_under_that_key():
+    def quote():
+        return Success(exports={"price": "the parent's"})
+
+    def haggle():
+        return Success(exports={"price": "the child's"})
+
+    hotel, deal, trip = Hotel(), Workflow("deal"), Workflow("trip")
+    deal.tool(hotel.confirm, {"room": "suite"}, after=deal.tool(haggle))
+    trip.agent(deal, {}, after=trip.tool(quote), name="deal")
+    async with Runtime(trip, store=":memory:") as runtime:
+        await runtime.run({}, thread="t")
+        hotel.is_down = False
+        await runtime.run(thread="t", retry_failed=True)
+        assert (await runtime.snapshot("t")).working_set["price"] == "the child's"

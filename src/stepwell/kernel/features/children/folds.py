@@ -61,8 +61,10 @@ def run_started(state: State, record: RunStarted) -> None:
         family = Family.of(run)
         family.slots, family.allowance = lineage.slots, lineage.allowance
         family.shared_unknown = set(state.unknown_by_call)
-        note_exports(state, lineage.working_set)
-        state.working_set.update(lineage.working_set)
+        # A run that is continued will report what it has exported, so its parent's values replace none.
+        inherited = {key: x for key, x in lineage.working_set.items() if key not in run.exported}
+        note_exports(state, inherited)
+        state.working_set.update(inherited)
         if before and state.last and state.last.state is not LoopState.COMPLETED:
             _follow_attempt(run, state.last)
     if run.continues_last and before:
