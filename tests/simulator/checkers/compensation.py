@@ -91,7 +91,8 @@ def undone_in_reverse(evidence):
 def all_that_finished_is_undone(evidence):
     """Unless a person gives a step up, or its own run is stopped."""
     for run, record, verb, _, _, books in _walk(evidence):
-        for item in books.standing if verb == "end" and record["reason"] != "answer" else ():
+        has_begun = run.all("nodes_added")  # A retry may be stopped before it has taken up the graph.
+        for item in books.standing if verb == "end" and record["reason"] != "answer" and has_begun else ():
             if (step := books.tried.get(("undo", item))) is None:
                 yield f"{run.id} ended with {record['reason']}, and did not undo {item}"
             elif not step.all("run_interrupted") and not any(

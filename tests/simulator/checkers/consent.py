@@ -112,5 +112,7 @@ def untrusted_content_asks_first(evidence):
         names, latest = {x.tool for x in sources}, max(x.intent["at"] for x in sources)
         items = [vote.item for vote in approvals.given_for(evidence, entry)]
         items += [x.item for x in grants.covering(evidence, entry) if x.item.opened_at >= latest]
-        if not any(names.issubset(item.untrusted) for item in items):
+        plans = [release.plans.get(entry.tool) for release in entry.process.world.releases]
+        may_have_been_a_read = items and any(plan and plan.effect == "read" for plan in plans)
+        if not (may_have_been_a_read or any(names.issubset(item.untrusted) for item in items)):
             yield f"{call_id} ran as {entry.tool} after {sorted(names)}, with no approval that knew of those"

@@ -24,7 +24,9 @@ def records_hold_no_file(evidence):
 def citations_are_kept(evidence):
     for run in evidence.runs.values() if evidence.cited else ():
         if run.ended and run.ended["reason"] == "answer" and not run.all("handed_over"):
-            said = [found[0] for x in run.all("model_replied") for found in MARK.finditer(str(x["message"]))]
+            replies = run.all("model_replied")
+            kept = [x for x in replies[:-1] if not x.get("is_claim")] + replies[-1:]  # Others were rejected.
+            said = [found[0] for x in kept for found in MARK.finditer(str(x["message"]))]
             due = {evidence.cited[mark] for mark in said if mark in evidence.cited}
             # A mask rewrites the text, which then has no citations.
             given = {each["url"] for each in run.ended.get("citations", ())}

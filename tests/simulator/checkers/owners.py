@@ -63,7 +63,8 @@ def _most_spent(evidence, calls, since, until):
         if not _is_charged_in_full(evidence, call):
             spent += largest
         elif since < after or call.closed_at > before or call.thread in evidence.held_at_midnight:
-            spent += call.used
+            # A stream rule may end a call in the journal, at an estimate, just before its reply comes.
+            spent += max(call.used, call.estimate + call.said if evidence.setup.stream_rules else 0)
     return spent
 
 

@@ -31,7 +31,8 @@ def children_report_once(evidence):
         if done and any(x["item"].get("about") == "result" for x in run.all("pending_opened")):
             verdicts = [x for x in run.all("hooks_ran") if x["hook"] == "on_result" and "paused" not in x]
             done, status = verdicts and not verdicts[-1].get("result", {}).get("is_error"), "failed"
-        if done and evidence.setup.hooked:  # Its result stands only once `after_tool` has passed it.
+        # Its result stands only once `after_tool` has passed it, unless it serves only to undo.
+        if done and evidence.setup.hooked and not run.is_undo:
             was_seen = (run.all("call_ended")[-1]["call_id"], "after_tool") in [
                 (record.get("call_id"), record["hook"]) for record in run.all("hooks_ran")
             ]
@@ -242,9 +243,11 @@ def doubts_pass_down(evidence):
         is_open = [r["status"] for r in journal.calls[first.call].results] == ["unknown"]
         is_settled = any(x.arguments == first.arguments for x in acts if first.at < x.at < second.at)
         is_settled |= any(  # A person said that it did happen.
-            vote.item.thread == first.thread and vote.decision["type"] == "answer" and vote.reply != "lost"
+            vote.decision["type"] == "answer" and vote.reply != "lost"
             for vote in evidence.votes
             if first.at < vote.at < second.at and vote.item.kind == "uncertain"
+            if (vote.item.tool, vote.item.arguments) == (first.tool, first.arguments)
+            or vote.item.thread == first.thread
         )
         if not is_open or is_settled or journal.by_kind["late_result"] or not doubted.report:
             continue
