@@ -81,6 +81,22 @@ async def test_a_workflow_that_had_paid_asks_before_it_pays_again_in_every_later
     assert hotel.log[3:] == ["pay room-3", "confirm room-3"]
 
 
+async def test_a_workflow_that_failed_on_an_unknown_outcome_takes_a_new_text_from_its_parent():
+    def charge(room: str):
+        if hotel.is_down:
+            raise ConnectionError
+
+    hotel, checkout = Hotel(), Workflow("checkout")
+    checkout.tool(charge, {"room": checkout.input})
+    async with Runtime(hotel.trip(checkout), store=":memory:") as runtime:
+        [item] = (await runtime.run({}, thread="t", adapter="http")).pending
+        await runtime.run(decisions=[Deny(item.id)])
+        hotel.is_down = False
+        [item] = (await runtime.run(thread="t", retry_failed=True, adapter="http")).pending
+        assert item.arguments == {"room": "room-2"}
+        assert (await runtime.run(decisions=[Retry(item.id)])).status == "completed"
+
+
 async def test_a_workflow_whose_input_is_the_same_goes_on_though_checking_it_filled_in_a_default():
     @dataclass
     class Stay:

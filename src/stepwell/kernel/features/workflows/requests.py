@@ -29,7 +29,7 @@ def is_chat(request: RunRequest) -> bool:
     """Whether a request is talk for whoever is at work. A workflow would take that for a new job."""
     is_text = bool(request.turns) or request.messages_already_persisted or request._was_text
     is_text |= isinstance(request.input, str) and request.adapter != "internal"
-    return is_text and request.on_busy != "interrupt" and not request.start_time
+    return is_text and request.on_busy != "interrupt" and not (request.start_time or request.lineage)
 
 
 def why_refused(state: State, accepted: RequestAccepted) -> str | None:
