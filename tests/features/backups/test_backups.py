@@ -5,7 +5,18 @@ import asyncio
 import pytest
 from msgspec.structs import replace
 
-from stepwell import Agent, Answer, Approve, Limits, Retry, Runtime, Workflow, tool
+from stepwell import (
+    Agent,
+    Answer,
+    Approve,
+    Context,
+    Limits,
+    NeedClarification,
+    Retry,
+    Runtime,
+    Workflow,
+    tool,
+)
 from stepwell.errors import UnreadableRecord
 from stepwell.runtime.maintenance import export_format, exporting
 from stepwell.stores.sqlite.store import SqliteStore
@@ -202,6 +213,21 @@ async def test_whoever_decides_an_item_that_was_open_in_the_backup_is_told_of_th
         waiting = await restored.run(decisions=[Approve(first.id, always=True)])
         assert (waiting.pending, sent) == ((second,), [first.arguments["to"]])
         assert await restored.verify() == []
+
+
+async def test_a_call_whose_question_was_open_in_the_backup_asks_before_it_acts_on_the_answer():
+    def book(ctx: Context):
+        return booked.append(ctx.answers[0]) if ctx.answers else NeedClarification("Which day?")
+
+    agent, booked = Agent(ScriptedModel([call("book"), "Done."]), name="desk", tools=[book]), []
+    async with Runtime(agent, store=":memory:") as source, Runtime(agent, store=":memory:") as restored:
+        await source.run("Book it.")
+        await restored.import_(source.export())
+        (question,) = await restored.pending()
+        (item,) = (await restored.run(decisions=[Answer(question.id, "Monday")])).pending
+        assert (question.reason, item.kind, booked) == ("Which day?", "uncertain", [])
+        assert (await restored.run(decisions=[Retry(item.id)])).status == "completed"
+        assert (booked, await restored.verify()) == (["Monday"], [])
 
 
 async def test_a_tree_that_cannot_have_gone_on_is_restored_as_it_was(runtime):

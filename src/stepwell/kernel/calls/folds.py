@@ -177,7 +177,8 @@ def pending_closed(state: State, record: PendingClosed) -> None:
     calls = run.calls.values()
     call, opened = next((c, c.waiting) for c in calls if c.waiting and c.waiting.item.id == record.item_id)
     call.status, call.waiting = "queued", None
-    call.decided_by = record.item_id if record.decision else None
+    leaves_a_caution = opened.item.kind == "question" and opened.item._has_caution  # An answer settles none.
+    call.decided_by = record.item_id if record.decision and not leaves_a_caution else None
     match record.decision:
         case Approve(arguments=edit, by=by, _exact=exact):
             call.approved_by, call.edit_is_exact = by, exact

@@ -169,7 +169,7 @@ class Restored(BaseInput, frozen=True, tag="restored"):
     """The thread came from a backup, and the original may have gone on from here."""
 
     open_items: tuple[str, ...] = ()
-    """The pending items that were undecided in the backup. A decision on one was made after the restore."""
+    """The items, but not questions, that were open in the backup. Whoever decides one is told of this."""
 
 
 class Halt(Value, frozen=True):

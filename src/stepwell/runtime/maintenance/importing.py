@@ -184,7 +184,8 @@ async def _load(store: Store, tree: list[Dump], *, in_store_export: bool, is_bac
     must_ask = is_backup and any(_may_have_advanced(dump, now) for dump in tree)
     for dump in absent if must_ask else ():
         if dump.mail or dump.standing.status in ("running", "waiting"):
-            _add_mail(dump, Restored(tuple(row.item.id for row in dump.pending if row.closed is None)))
+            told = [x.item.id for x in dump.pending if x.closed is None and x.item.kind != "question"]
+            _add_mail(dump, Restored(tuple(told)))
             dump.pending = [x if x.closed else replace(x, item=with_caution(x.item)) for x in dump.pending]
     try:
         await store.load(*absent)

@@ -21,10 +21,14 @@ class RestoredRuns(Slice):
 
 
 def with_caution(item: Pending) -> Pending:
-    """An item that was open in the backup. It may have been decided since, so whoever decides it is told."""
-    if item.kind == "question" or not item.call_id or item.reason.endswith(_CAUTION):
+    """An item that was open in the backup. It may have been decided since, so whoever decides it is told.
+
+    A question keeps its words. Its call asks about the caution once it has the answer.
+    """
+    if not item.call_id or item.reason.endswith(_CAUTION):
         return item
-    return replace(item, reason=f"{item.reason} {_CAUTION}".lstrip(), _has_caution=True)
+    reason = item.reason if item.kind == "question" else f"{item.reason} {_CAUTION}".lstrip()
+    return replace(item, reason=reason, _has_caution=True)
 
 
 def on_restored(scope: Scope, event: Restored) -> Moves:
@@ -39,7 +43,7 @@ def thread_restored(state: State, record: ThreadRestored) -> None:
         for call in run.calls.values():
             if call.decided_by not in record.open_items:
                 call.decided_by = None
-            if call.waiting and call.waiting.item.id in record.open_items:
+            if call.waiting:
                 call.waiting = replace(call.waiting, item=with_caution(call.waiting.item))
 
 
