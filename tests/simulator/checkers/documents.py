@@ -24,7 +24,9 @@ def records_hold_no_file(evidence):
 def citations_are_kept(evidence):
     for run in evidence.runs.values() if evidence.cited else ():
         if run.ended and run.ended["reason"] == "answer" and not run.all("handed_over"):
-            replies = run.all("model_replied")
+            # A hook that rejects an answer takes back the citations so far.
+            rejections = [x["seq"] for x in run.all("hooks_ran") if x.get("is_rejected")]
+            replies = [x for x in run.all("model_replied") if x["seq"] > max(rejections, default=0)]
             kept = [x for x in replies[:-1] if not x.get("is_claim")] + replies[-1:]  # Others were rejected.
             said = [found[0] for x in kept for found in MARK.finditer(str(x["message"]))]
             due = {evidence.cited[mark] for mark in said if mark in evidence.cited}

@@ -65,10 +65,13 @@ def what_leaves_is_archived(evidence):
             texts = [text_of(part) for message in prompt.messages for part in message.parts]
             said.setdefault(prompt.thread, {}).update(dict.fromkeys(texts))
     for thread, texts in said.items():
+        ended = {}
         # These may have left before any request showed them.
         for record in evidence.journals[thread].records[: last[thread].record["seq"]]:
             if record["kind"] == "call_ended":
-                texts[record["text"]] = None
+                texts[record["text"]], ended[record["call_id"]] = None, record["text"]
+            elif record["kind"] == "hooks_ran" and "result" in record:  # It has replaced that text.
+                texts.pop(ended.get(record["call_id"]), None)
         kept = [text_of(part) for message in last[thread].messages for part in message.parts]
         for text in texts:
             is_kept = text in kept or any(x.endswith(text) for x in evidence.archives.get(thread, ()))
