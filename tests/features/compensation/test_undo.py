@@ -80,6 +80,17 @@ async def test_a_failure_undoes_the_finished_nodes_in_reverse_and_a_retry_does_t
     assert trip.log[4:] == [*BOOKED, "pay room-3", "confirm"] and len(set(trip.keys)) == 4
 
 
+async def test_a_node_behind_one_that_a_retry_keeps_still_needs_what_was_undone_before_that():
+    trip, flow = Trip(pay=[ToolError("No funds.")]), Workflow("trip")
+    room = flow.tool(trip.reserve, {"what": "room"}, undo=trip.release)
+    flow.tool(trip.pay, {"booking": "it"}, after=flow.tool(trip.confirm, after=room))
+    await flow.run({}, thread="t")
+    trip.log, trip.faults = [], {"reserve": [ToolError("No rooms.")]}
+    assert ((await flow.run(thread="t", retry_failed=True)).status, trip.log) == ("failed", [])
+    assert (await flow.run(thread="t", retry_failed=True)).status == "completed"
+    assert trip.log == ["reserve room", "pay it"]
+
+
 async def test_a_run_that_completes_undoes_nothing():
     trip = Trip()
     assert (await trip.flow().run({})).status == "completed"

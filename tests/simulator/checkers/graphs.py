@@ -22,7 +22,8 @@ def _spoilt_by_an_undo(evidence, run, record, nodes):
             after.append(name)
             own = [evidence.runs[child["run_id"]] for child in children if child["node"] == name]
             below = {each.id for child in own for each in child.tree()}
-            if not any(x.acted and x.outcome == "success" and x.run in below for x in evidence.ledger):
+            has_acted = any(x.acted and x.outcome == "success" and x.run in below for x in evidence.ledger)
+            if not (has_acted or node["kind"] in ("ask", "event")):
                 yield name, [child.thread for child in own]
 
 
@@ -59,7 +60,9 @@ def nodes_wait_their_turn(evidence):
         if record["kind"] == "node_started":
             node = nodes[record["node"]]
             enough = ("completed", *(("failed", "skipped", "cancelled") if node.get("partial") else ()))
-            for need in _needs(node, nodes):
+            for need in (needs := list(_needs(node, nodes))):
+                if status.get(need) == "completed" and not nodes[need].get("partial"):  # A retry may keep it.
+                    needs += [x for x in _needs(nodes[need], nodes) if x not in needs]
                 if status.get(need) not in enough:
                     yield f"{node['id']} of {run.id} started while {need} was {status.get(need, 'waiting')}"
         elif record["kind"] == "children_spawned" and status.get(record["children"][0]["node"]) != "running":

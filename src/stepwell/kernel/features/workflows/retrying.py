@@ -74,7 +74,7 @@ def _caution(run: Run, failed: NodeState) -> str:
     if failed.node.kind == "map" and not any(nodes_of(run)[x].has_acted for x in _before(run, name)):
         bound = [x.split(".")[:2] for at in after for x in bindings.names(at.node.templates)]
         actors = [x for x in actors if name in x.needs or [name, "outcomes"] in bound]
-    if not actors:
+    if not (actors and any(x.node.partial for x in after)):  # Others acted before it was undone.
         return ""
     return (
         f"The node {actors[0].node.id} acted on the failure of {name}. It may have undone what this call "

@@ -35,7 +35,7 @@ def advance(scope: Scope, run: Run) -> Moves:
 def _move(scope: Scope, run: Run, at: NodeState) -> Moves:
     stopped = reports.why_stopped(run.stopping) if run.stopping else at.stopped
     if at.status == "waiting":
-        needs = {name: nodes_of(run)[name].outcome for name in at.needs}
+        needs = _outcomes_needed(run, at)
         unmet = {name: x for name, x in needs.items() if x and x.status != "completed"}
         if stopped is not None:
             yield from _end(scope, run, at, NodeEnding("cancelled", f"It did not start. {stopped}"))
@@ -66,6 +66,20 @@ def _move(scope: Scope, run: Run, at: NodeState) -> Moves:
             yield ChoiceUnclear(at.node.id)
         elif not node_kinds.remaining(at):
             yield from _end(scope, run, at, node_kinds.verdict(at))
+
+
+def _outcomes_needed(run: Run, at: NodeState) -> dict[str, NodeOutcome | None]:
+    """Those of its needs, and of theirs. A retry may keep a node, and do again what that was built on."""
+    nodes = nodes_of(run)
+    needs = {name: nodes[name].outcome for name in at.needs}
+    kept = [] if None in needs.values() else list(needs)
+    while kept:
+        if (between := nodes[kept.pop()]).status == "completed":
+            for name in between.needs:
+                if name in nodes and name not in needs and not (between.node.partial and nodes[name].outcome):
+                    needs[name] = nodes[name].outcome
+                    kept.append(name)
+    return needs
 
 
 def _unknown_that_it_would_misread(run: Run, at: NodeState) -> str | None:
