@@ -142,6 +142,19 @@ async def test_a_failed_undo_waits_for_a_person_and_holds_up_the_rest(fault, dec
     assert ("Node car was not undone" in result.error) == (decide is Deny)
 
 
+async def test_an_undo_that_ran_but_gave_no_result_is_not_made_again_unasked_after_a_retry():
+    def release():
+        trip.log.append("release")
+        return object()
+
+    trip, flow = Trip(pay=[ToolError("No funds.")] * 2), Workflow("trip")
+    flow.tool(trip.pay, {"booking": flow.tool(trip.reserve, {"what": "room"}, undo=release)})
+    for request in ({"input": {}}, {"retry_failed": True}):
+        (item,) = (await flow.run(**request, thread="t")).pending
+        assert (await flow.run(decisions=[Deny(item.id)])).status == "failed"
+    assert trip.log == ["reserve room", "release"]
+
+
 async def test_what_was_not_undone_is_not_done_again():
     trip = Trip(pay=[ToolError("No funds.")], release=[ToolError("Closed.")])
     flow = trip.flow()

@@ -96,7 +96,10 @@ def call_ending(state: State, record: CallEnded) -> None:
         if call.effect != "read" and record.status in ("done", "unreadable"):
             family.acted[call.tool] = family.acted.get(call.tool, 0) + 1
         if run.request.tool_to_run:
-            family.own_call = record
+            # A repeat that is refused leaves it true that the earlier call ran to its end.
+            has_run = family.own_call and family.own_call.status == "unreadable"
+            if not has_run or call.attempt or record.status == "done":
+                family.own_call = record
             if call.attempt:
                 ChangedArguments.of(state).latest = (
                     call.arguments if call.edited or call.is_rewritten else None
