@@ -1,5 +1,6 @@
 """Notes how large an owner's backlog was whenever the store took or refused a request of theirs."""
 
+import re
 from contextlib import contextmanager
 
 from stepwell.stores.protocol import OverCap
@@ -22,7 +23,8 @@ def watched(world):
         raise
     for row in world.disk.rows(_RUNS):
         run, _, owner, root = row
-        if owner and not root and row not in before and not _is_a_follow_up(world, run):
+        is_a_wake = re.search(r"-w\d+$", run)  # The thread starts it for a notice, which no cap refuses.
+        if owner and not root and row not in before and not (is_a_wake or _is_a_follow_up(world, run)):
             _note(world, before, owner, is_taken=True)
 
 
@@ -43,3 +45,4 @@ def _note(world, runs, owner, *, is_taken):
             most += 1
             least += "run_started" not in kinds or journal.records[-1]["kind"] == "model_requested"
     world.evidence.arrivals.append(Arrival(owner, is_taken, least, most))
+    world.say(world.evidence.arrivals[-1])

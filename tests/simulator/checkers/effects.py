@@ -117,6 +117,8 @@ def abandoned_runs_give_way(evidence):
             kind, run_id, request = record["kind"], record.get("run_id"), record.get("request", {})
             if kind == "run_abandoned":
                 (abandoned.discard if record.get("is_over") else abandoned.add)(run_id)
+            elif kind == "undo_begun":  # It has given way, and starts only the steps that undo it.
+                abandoned.discard(record["run"])
             elif kind == "request_accepted" and "message " in str(request.get("messages")):
                 messages |= set() if "start_at" in request or "run_mode" in request else {run_id}
             elif kind in ("run_started", "request_joined", "run_ended"):
@@ -206,6 +208,8 @@ def cancel_stops_the_run(evidence):
             yield f"`cancel` returned, and run {result.run_id} is still waiting"
     for journal in evidence.journals.values():
         for stop in journal.by_kind["run_interrupted"]:
+            if evidence.runs[stop["run"]].is_undo and evidence.runs[stop["run"]].all("hook_halted"):
+                continue  # A step of undoing that a hook stops asks a person.
             for record in journal.records[stop["seq"] :]:
                 if record["kind"] == "undo_begun":
                     break  # From here on the run starts only the steps that undo it.
