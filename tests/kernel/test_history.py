@@ -2,6 +2,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from stepwell.kernel import Kernel, Message, ToolCall, inputs
+from stepwell.kernel.core import history
+from stepwell.kernel.core.state import State
+from stepwell.kernel.format.mail import UnknownOutcome
 from stepwell.kernel.format.messages import Text, ToolResult
 
 their_ids = st.sampled_from(["", "a", "b"])
@@ -31,3 +34,16 @@ def test_any_history_brought_in_any_two_pieces_is_valid_to_send_and_whole(histor
     assert not asked
     assert len(set(seen)) == len(seen) == sum(len(message.calls) for message in history)
     assert repr(kernel.state.turns).count("the result") == sum(len(message.results) for message in history)
+
+
+def test_a_threads_own_unknown_call_outlasts_a_relatives_repeat_that_is_settled():
+    state = State(thread="own")
+    own, repeat = (
+        UnknownOutcome(
+            call_id=name, tool="pay", effect="write", fingerprints=("f",), idempotency_key="k", thread=name
+        )
+        for name in ("own", "sibling")
+    )
+    history.keep_unknown(state, (own, repeat))
+    history.forget_unknown(state, "sibling")
+    assert state.unknown_outcomes["f"] == own

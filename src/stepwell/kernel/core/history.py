@@ -164,7 +164,10 @@ def flush_inbox(state: State) -> None:
 def keep_unknown(state: State, unknown_calls: tuple[UnknownOutcome, ...]) -> None:
     for unknown in unknown_calls:
         for key in (unknown.call_id, *unknown.fingerprints):
-            if key not in state.unknown_outcomes or state.unknown_outcomes[key].call_id != unknown.call_id:
+            kept = state.unknown_outcomes.get(key)
+            # A relative's repeat may be settled alone, and the thread's own call must then still be known.
+            is_own = kept and kept.thread == state.thread != unknown.thread
+            if kept is None or not (is_own or kept.call_id == unknown.call_id):
                 state.unknown_outcomes[key] = unknown
 
 
