@@ -52,7 +52,7 @@ class Trip:
         self.do("pay", f"pay {booking}")
         return "receipt"
 
-    def refund(self, result: str):
+    def refund(self, result):
         self.do("refund", f"refund {result}")
 
     def confirm(self):
@@ -89,6 +89,18 @@ async def test_a_node_behind_one_that_a_retry_keeps_still_needs_what_was_undone_
     assert ((await flow.run(thread="t", retry_failed=True)).status, trip.log) == ("failed", [])
     assert (await flow.run(thread="t", retry_failed=True)).status == "completed"
     assert trip.log == ["reserve room", "pay it"]
+
+
+async def test_a_map_that_had_no_items_runs_over_the_result_that_replaces_the_undone_one():
+    def seats():
+        return next(found)
+
+    found, trip, flow = iter([[], ["seat"]]), Trip(confirm=[ToolError("No.")]), Workflow("trip")
+    paid = flow.map(flow.tool(seats, undo=trip.refund), trip.pay, undo=trip.refund)
+    flow.tool(trip.confirm, after=paid)
+    await flow.run({}, thread="t")
+    await flow.run(thread="t", retry_failed=True)
+    assert trip.log[-2:] == ["pay seat", "confirm"]
 
 
 async def test_a_run_that_completes_undoes_nothing():

@@ -38,7 +38,7 @@ def _after_undos(run: Run, added: NodesAdded) -> NodesAdded:
         if name not in stale:
             continue
         keeps_items = any(item and item.status == "completed" for item in at.items)
-        only_read = not (at.has_acted or at.node.undo or at.node.kind in ("ask", "event"))
+        only_read = not (at.has_acted or (at.node.undo and at.items) or at.node.kind in ("ask", "event"))
         if only_read or (name in reopened and not keeps_items):
             reopened[name] = None
         elif name in reopened:
