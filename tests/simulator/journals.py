@@ -67,8 +67,9 @@ class Journal:
             step = []
             for part in record["message"]["parts"]:
                 if part["type"] == "tool_call":
-                    op = re.search(r'op\d+[^"]*', part.get("arguments", ""))
-                    made = part["id"], part["name"], op and op[0], step[:], part.get("arguments"), seq
+                    op = re.search(r'op\d+(\\"|[^"])*', part.get("arguments", ""))
+                    op = op and op[0].replace('\\"', '"')
+                    made = part["id"], part["name"], op, step[:], part.get("arguments"), seq
                     step.append(Call(*made))
                     self.calls[part["id"]] = step[-1]
         elif kind == "errand_begun":

@@ -256,6 +256,7 @@ class _LogWatcher(logging.Handler):
         injected |= "world.Injected: " in as_text or "InjectedStoreError: " in as_text
         injected |= "raised Injected" in text  # With stream rules, no traceback is logged.
         injected |= any(isinstance(x, OwnerBusy) for x in record.args)  # A tick met the cap on the backlog.
+        injected |= "could not start its run" in text and "redacts" in text  # Another worker will.
         injected |= "verifier" in text and (isinstance(error, TimeoutError) or "TimeoutError" in as_text)
         if record.levelno >= logging.ERROR and not injected and "returned what cannot be stored" not in text:
             trace = "".join(traceback.format_exception(error, limit=-4)) if error else ""

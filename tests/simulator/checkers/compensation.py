@@ -95,9 +95,13 @@ def all_that_finished_is_undone(evidence):
         for item in books.standing if verb == "end" and record["reason"] != "answer" and has_begun else ():
             if (step := books.tried.get(("undo", item))) is None:
                 yield f"{run.id} ended with {record['reason']}, and did not undo {item}"
-            elif not step.all("run_interrupted") and not any(
-                x["how"] == "expired" or x.get("decision", {}).get("type") == "deny"
-                for x in step.all("pending_closed")
+            elif (
+                step.records
+                and not step.all("run_interrupted")
+                and not any(
+                    x["how"] == "expired" or x.get("decision", {}).get("type") == "deny"
+                    for x in step.all("pending_closed")
+                )
             ):
                 yield f"the undo of {item} in {run.id} failed ({step.ended['reason']}), and nobody was asked"
 

@@ -77,6 +77,8 @@ def prefix_is_stable(evidence):
         if not journal.holds(prompt.record):
             continue  # The power cut may have taken the reason too.
         if last := latest.get(prompt.thread):
+            if prompt.record["seq"] < last.record["seq"]:
+                continue  # A process that had lost the thread sent it late.
             span = last.record["seq"], prompt.record["seq"]
             before, where = _parts(last.messages), f"request {prompt.record['cursor']} of {prompt.thread}"
             if _parts(prompt.messages)[: len(before)] != before and not _was_edited(journal, *span):
