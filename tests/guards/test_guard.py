@@ -12,6 +12,7 @@ from stepwell import (
     Limits,
     Message,
     Rule,
+    Success,
     ToolSchema,
     Workflow,
     tool,
@@ -196,6 +197,21 @@ async def test_a_held_result_stays_held_after_a_cancel_and_in_a_fork():
         assert (await runtime.run("Go on", thread=await runtime.fork("t"))).output == "Done."
         assert (await runtime.run("Go on", thread="t")).pending[0].about == "result"
     assert "70 euros" not in all_read(desk)
+
+
+@pytest.mark.parametrize("decision", [Approve, Deny])
+async def test_what_a_held_result_exports_counts_only_once_it_is_approved(decision):
+    def balance():
+        return Success({"euros": "seventy"})
+
+    child = guarded("tool_result", Ask("Fine?"), BALANCE, "Done.", tools=[balance])
+    model = Script(call("desk", task="Look"), "Started.", "Ok.")
+    lead = Agent(model, name="lead", background_agents=[child.agent])
+    (item,) = (await lead.run("Go", thread="t")).pending
+    assert (await snapshot(item.thread)).working_set == {}
+    assert (await lead.run(decisions=[decision(item.id)])).output == "Ok."
+    assert bool((await snapshot(item.thread)).working_set) == (decision is Approve)
+    assert ("seventy" in repr(model.requests)) == (decision is Approve)
 
 
 async def test_a_message_that_comes_while_another_is_held_is_checked_too():

@@ -42,12 +42,18 @@ def tools_get_only_what_passed(evidence):
             yield f"{entry.call} ran with {entry.arguments}, of which the guard said {ruling}"
 
 
+def _to_its_second_mark(text):
+    """An answer that was cut off and continued has several, and the guard goes by the first."""
+    starts = [found.start() for found in MARK.finditer(text)]
+    return text[: starts[1]] if starts[1:] else text
+
+
 def callers_get_only_what_passed(evidence):
     """Words that come with calls are no answer, so the guard never rules on those."""
     if not evidence.setup.guards:
         return
     answered = [x for x in evidence.results if x.reason == "answer" and evidence.runs[x.run_id].has_model]
-    answers = [str(x.output) for x in answered]
+    answers = [_to_its_second_mark(str(x.output)) for x in answered]
     yield from (f"a caller got {x}" for text in answers for x in _leaks(evidence, "answer", "words", text))
     streamed = ["".join(e["text"] for e in x if e.get("type") == "text_delta") for x in evidence.streams]
     for text in streamed + [x.text for x in evidence.results]:

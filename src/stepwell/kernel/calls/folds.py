@@ -98,7 +98,7 @@ def call_ended(state: State, record: CallEnded) -> None:
     call.status = "ended"
     call.result = ToolResult(call.id, record.text, record.images, record.status != "done", record.loaded)
     run.crashes = 0
-    if record.exports:
+    if record.exports and not call.holds_exports:
         history.export(state, run, record.exports)
     if call.twin and record.status == "done":
         forget_unknown(state, call.twin.call_id)

@@ -45,6 +45,8 @@ class Call(Struct):
     """The strictest effect that the call was ever started with."""
     changes_files: bool = False
     is_untrusted: bool = False
+    holds_exports: bool = False
+    """What it exports does not enter the working set when it ends. A feature may put it there later."""
     attempt: int = 0
     retries: int = 0
     retry_at: float = 0.0

@@ -89,7 +89,7 @@ def _follow_attempt(run: Run, last: Run) -> None:
 
 def call_ending(state: State, record: CallEnded) -> None:
     run = state.active_run
-    if record.exports:
+    if record.exports and not run.calls[record.call_id].holds_exports:
         note_exports(state, record.exports)
     if run.request.lineage:
         family, call = Family.of(run), run.calls[record.call_id]
