@@ -18,6 +18,7 @@ from stepwell.errors import OwnerBusy
 from stepwell.memory import spool
 from stepwell.runtime.drive import late_results
 from stepwell.runtime.maintenance import workspaces
+from stepwell.runtime.performers import user_code
 from stepwell.runtime.schedules import ticking
 from stepwell.runtime.telemetry import registry
 from stepwell.workspace.versions import repository
@@ -69,6 +70,7 @@ def simulate(seed, verbose=False):
         patch.dict(registry.runtimes),  # A runtime that is killed never takes itself off this list.
         patch.object(late_results, "hand_over", lambda parcel: None),  # Only the end of a seed ends a loop.
         patch.object(workspaces, "keep_sweeping", AsyncMock()),  # It would read the real disk, on a thread.
+        patch.object(user_code, "in_thread", _in_turn),
         patch.object(spool, "CHUNK_CHARACTERS", CHUNK_CHARACTERS),
         patch.object(repository, "_CACHED_TREES", 0),  # A process shares nothing with the others.
     ):
@@ -297,3 +299,8 @@ def _watchdog():
     finally:
         signal.setitimer(signal.ITIMER_VIRTUAL, 0)
         signal.signal(signal.SIGVTALRM, previous)
+
+
+async def _in_turn(function):
+    """A result with files is read on a thread, whose real timing would make a seed go several ways."""
+    return function()
