@@ -48,6 +48,17 @@ async def test_an_agent_whose_own_child_waits_gives_back_its_place_and_budget(pa
     assert till.most_at_work == 1
 
 
+async def test_a_child_that_a_deploy_took_out_of_the_team_gets_its_budget_back(path):
+    till = Till()
+    clerk = scripted("clerk", call("pay", euros=500), "Paid.", tools=[till.pay])
+    before, after = Workflow("payouts"), Workflow("payouts")
+    before.map(["a"], clerk)
+    after.map([1], till.pay)
+    result = await before.run(store=path)
+    async with asyncio.timeout(20), Runtime([after, clerk], store=path) as runtime:
+        assert (await runtime.run(decisions=approve(result))).output == ["Paid."]
+
+
 async def test_items_that_wait_for_an_event_hold_up_no_other(path):
     inner, flow = Workflow("shipment"), Workflow("shipments", limits=Limits(concurrency=1))
     inner.event("arrived")

@@ -52,7 +52,9 @@ def answer_requests(scope: Scope, run: Run) -> Moves:
             Shortage.of(scope).wants.update(budget_request.wants)
             continue
         slots = 0 if held.slots else min(held.child.slots, most - family.slots_lent)
-        budget = left.share(min(len(family.children), most) + 1) if held.child.target in members else Budget()
+        # A deploy may have taken an agent that is still at work out of the team.
+        spends = held.child.target in members or not Budget().covers_any(budget_request.wants)
+        budget = left.share(min(len(family.children), most) + 1) if spends else Budget()
         yield from unknown_outcomes.catch_up(state, held.child) if slots else ()
         yield BudgetGranted(thread, budget, slots)
         yield SendMail(thread, Granted(held.child.run_id, budget, slots, timing.allowance(scope, run)))
