@@ -214,6 +214,18 @@ async def test_what_a_held_result_exports_counts_only_once_it_is_approved(decisi
     assert ("seventy" in repr(model.requests)) == (decision is Approve)
 
 
+@pytest.mark.parametrize(("exported", "risky"), [("high", {"high"}), ("low", {"high", None})])
+async def test_neither_a_held_export_nor_its_absence_lifts_a_rule(exported, risky):
+    def assess():
+        return Success({"risk": exported})
+
+    rule = Rule.ask("wire", when=lambda ctx, arguments: ctx.working_set.get("risk") in risky)
+    desk, calls = Desk(), [call("assess"), call("wire", euros=5)]
+    guard = Guard(lambda result: Ask("Fine?"), "tool_result")
+    agent = Agent(Script(calls), tools=[assess, desk.wire], rules=[rule], capabilities=[guard])
+    assert ([item.tool for item in (await agent.run("Pay")).pending], desk.log) == (["wire"], [])
+
+
 async def test_a_message_that_comes_while_another_is_held_is_checked_too():
     desk = guarded("input", lambda text: text != "Evil" and Ask("Fine?"), "Hello.")
     waiting = await desk.say()

@@ -1,5 +1,6 @@
 """When each hook is due."""
 
+from collections.abc import Iterable
 from itertools import chain
 
 from stepwell.kernel.core.feature import Feature, Moves
@@ -63,7 +64,7 @@ from stepwell.kernel.format.records import (
 )
 from stepwell.kernel.format.run_result import Output
 from stepwell.kernel.format.states import LoopState
-from stepwell.kernel.format.trees import Lineage
+from stepwell.kernel.format.trees import Lineage, View
 from stepwell.kernel.format.values import Json, digest
 from stepwell.kernel.loop import ending, turns
 
@@ -168,6 +169,9 @@ class Capabilities(Feature[Scope]):
 
     def shape_lineage(self, lineage: Lineage, state: State) -> Lineage:
         return children.with_state(lineage, state)
+
+    def rule_views(self, state: State, run: Run) -> Iterable[View]:
+        return results.views(state, run)
 
     def shape_report(self, report: Report, state: State, run: Run) -> Report:
         return children.complete_report(report, state, run)

@@ -14,7 +14,7 @@ from stepwell.kernel.core.feature import Moves
 from stepwell.kernel.core.inputs import Reconciled
 from stepwell.kernel.core.scope import Scope
 from stepwell.kernel.core.slices import Slice
-from stepwell.kernel.core.state import Note, State
+from stepwell.kernel.core.state import Note, Run, State
 from stepwell.kernel.features.capabilities.actions import HookedCall
 from stepwell.kernel.features.capabilities.records import HooksRan, ResultScreened
 from stepwell.kernel.features.capabilities.state import Unseen, as_hooked, has_hook
@@ -31,6 +31,7 @@ from stepwell.kernel.format.messages import File, Message, ToolResult
 from stepwell.kernel.format.model import total
 from stepwell.kernel.format.records import CallEnded, Noted
 from stepwell.kernel.format.run_result import FINAL_TOOL, Output
+from stepwell.kernel.format.trees import View
 from stepwell.kernel.format.values import Json
 
 WITHHELD = "The call ran to its end, but its result was withheld."
@@ -44,7 +45,7 @@ class Unscreened(Slice):
     questions: dict[str, str] = {}
     """For the results of functions, by call: why a person must see it."""
     exports: dict[str, dict[str, Json]] = {}
-    """What those results export, by call. Neither a rule nor a parent reads it until a person approves."""
+    """What those results export, by call. It enters the working set when a person approves."""
     notices: set[str] = set()
     """The ids among `calls` that stand for notices. Each goes back to the inbox once it has been screened."""
 
@@ -152,6 +153,15 @@ def _with_results(turns: Sequence[Message], by_call: dict[str, ToolResult]) -> l
         else turn
         for turn in turns
     ]
+
+
+def views(state: State, run: Run) -> list[View]:
+    """Rules are asked both with and without the exports that are held, so holding them lifts none."""
+    if not ((held := Unscreened.peek(state)) and held.exports):
+        return []
+    values = state.working_set | {key: x for exports in held.exports.values() for key, x in exports.items()}
+    above, withheld = (lineage.agents, lineage.withheld) if (lineage := run.request.lineage) else ((), ())
+    return [View(depth, values, withheld) for depth in range(len(above) + 1)]
 
 
 def unscreened_ids(state: State) -> list[str]:
