@@ -102,10 +102,10 @@ def one_decision_wins(evidence):
 
 
 def _is_counted(evidence, vote):
-    """A vote leaves its item open, so a cancel may overtake it. The journal then has it as refused."""
+    """A vote leaves its item open, so a cancel or the expiry may overtake it. It is then on record as refused."""
     journal = evidence.journals[vote.item.thread]
     voters = [*vote.item.votes, *(x["by"] for x in journal.by_kind["voted"] if x["item_id"] == vote.item.id)]
-    if vote.item.quorums and _closing(evidence, vote.item).get("how") == "withdrawn":
+    if vote.item.quorums and _closing(evidence, vote.item).get("how") in ("withdrawn", "expired"):
         refused = [record["item"].get("decision", {}) for record in journal.by_kind["refused"]]
         voters += [decision.get("by") for decision in refused if decision.get("id") == vote.item.id]
     return vote.decision["type"] == "approve" and vote.decision.get("by") in voters

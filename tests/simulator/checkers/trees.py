@@ -30,7 +30,8 @@ def children_report_once(evidence):
         done = run.errand and any(record["status"] == "done" for record in run.all("call_ended"))
         if done and any(x["item"].get("about") == "result" for x in run.all("pending_opened")):
             verdicts = [x for x in run.all("hooks_ran") if x["hook"] == "on_result" and "paused" not in x]
-            done, status = verdicts and not verdicts[-1].get("result", {}).get("is_error"), "failed"
+            done = verdicts and not verdicts[-1].get("result", {}).get("is_error")
+            status = "cancelled" if verdicts and status == "cancelled" else "failed"
         # Its result stands only once `after_tool` has passed it, unless it serves only to undo.
         if done and evidence.setup.hooked and not run.is_undo:
             was_seen = (run.all("call_ended")[-1]["call_id"], "after_tool") in [
@@ -207,9 +208,13 @@ def exports_lift_no_rule(evidence):
         run = evidence.runs[entry.run]
         top, seq = (run.ancestry() or [(run, entry.intent["seq"])])[-1]
         ended = evidence.journals[top.thread].between(0, seq, "call_ended", "late_result", "node_ended")
+        verdicts = evidence.journals[top.thread].between(0, seq, "hooks_ran")
+        ended = [
+            x for x in ended if not any("result" in v and v["call_id"] == x.get("call_id") for v in verdicts)
+        ]
         # A tool node's export is the thread's own, so it may lower the risk.
         own = [x for x in ended if "risk" in x.get("exports", ()) or x.get("node", "-").startswith("n")]
-        is_risky = own and "exports" in own[-1] and top.agent_at(seq) == "main"
+        is_risky = own and own[-1].get("exports", {}).get("risk") == "high" and top.agent_at(seq) == "main"
         if is_risky and entry.arguments["amount"] % 2 and not approvals.is_consented_to(evidence, entry):
             yield f"{entry.call} ran with no approval, though the risk in {top.thread} was high"
 
@@ -225,7 +230,10 @@ def siblings_hear_of_doubts(evidence):
             continue
         news = parent.all("doubts_heard", "child_ended")
         told = [x["at"] for x in news if first.call in [y["call_id"] for y in x.get("doubts", ())]]
-        is_settled = any(first.call in x.get("report", x).get("settled", ()) for x in news)
+        # A person settles all calls with these arguments at once, since a thread knows them as one.
+        twins = {x.call for x in acts if (x.tool, x.arguments) == (first.tool, first.arguments)}
+        later = [x.get("report", x).get("settled", ()) for x in news if x["at"] >= first.intent["at"]]
+        is_settled = any(twins.intersection(settled) for settled in later)
         is_settled |= any(x.arguments == first.arguments for x in acts if first.at < x.at < second.at)
         has_heard = told and told[0] + _MAIL_SECONDS < second.intent["at"]
         if has_heard and not is_settled and not effects.vouched(evidence, second.call, first.at, second.at):
