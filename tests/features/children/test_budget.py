@@ -3,8 +3,10 @@ from contextlib import aclosing
 
 import pytest
 
-from stepwell import Agent, Limits, Runtime, Workflow, tool
+from stepwell import Agent, Limits, Message, Runtime, Workflow, tool
+from stepwell.kernel.format.model import Usage
 from stepwell.kernel.records import BudgetGranted, ChildrenPreempted, ChildrenSpawned, RunInterrupted
+from stepwell.models import ModelReply
 from stepwell.testing import FunctionModel, ScriptedModel, call
 from tests.support.agents import Gate, until
 from tests.support.runs import approve, records
@@ -64,6 +66,26 @@ async def test_a_child_asks_for_more_and_can_use_the_whole_budget(path):
 async def test_what_a_child_did_not_use_comes_back(path):
     result = await fan(model := Spender(1), width=20, steps=20, concurrency=1).run("go", store=path)
     assert (result.status, model.calls) == ("completed", 20)
+
+
+async def test_an_agent_that_has_overdrawn_does_not_spend_what_its_child_gives_back(path):
+    overdrawn, asked = asyncio.Event(), []
+
+    async def linger():
+        await overdrawn.wait()
+        await asyncio.sleep(0.1)
+
+    def reply(request):
+        asked.append(request)
+        if len(asked) == 2:
+            overdrawn.set()
+        wanted = call("scout", task="Go.") if len(asked) == 1 else call("look", n=len(asked))
+        return ModelReply(Message("assistant", (wanted,)), Usage(input_tokens=400))
+
+    scout, flow = Workflow("scout"), Workflow("flow", limits=Limits(tokens=600))
+    scout.tool(linger)
+    flow.map(["x"], Agent(FunctionModel(reply), name="lead", tools=[look], background_agents=[scout]))
+    assert ((await flow.run(store=path)).reason, len(asked)) == ("token_limit", 2)
 
 
 async def test_a_child_that_waits_for_a_person_does_not_starve_its_sibling(path):

@@ -74,8 +74,11 @@ def _committed(run: Run) -> Budget:
 
 
 def free(state: State, run: Run) -> Budget:
-    cap, granted = _cap(tree_limits(state, run)), Family.of(run).granted
-    return (cap if granted is None else cap.combined(min, granted)) - _committed(run)
+    """What a child gives back first pays for what the run has overdrawn."""
+    cap, family = _cap(tree_limits(state, run)), Family.of(run)
+    if family.granted is not None:
+        cap = cap.combined(min, family.granted + family.overdrawn)
+    return cap - _committed(run)
 
 
 def holds_up(scope: Scope, run: Run, want: Want) -> bool:

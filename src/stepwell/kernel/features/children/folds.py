@@ -181,6 +181,7 @@ def budget_asked(state: State, record: BudgetAsked) -> None:
     family, request = Family.of(state.active_run), record.plea
     if family.granted is not None:
         family.granted -= request.returned
+        family.overdrawn = (family.overdrawn + request.returned).combined(min, Budget())
     if request.wants:
         family.asked = request
     else:
@@ -191,7 +192,7 @@ def budget_received(state: State, record: BudgetReceived) -> None:
     run = state.active_run
     family = Family.of(run)
     if family.granted is not None:
-        family.granted += record.budget
+        family.granted, family.overdrawn = family.granted + record.budget, Budget()
     family.asked, family.grants, family.slots = None, family.grants + 1, record.slots or family.slots
     if record.allowance:
         used = spent(run).milliseconds / 1000

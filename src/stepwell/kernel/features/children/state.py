@@ -40,6 +40,8 @@ class Family(Slice):
     granted: Budget | None = None
     grants: int = 0
     asked: BudgetRequest | None = None
+    overdrawn: Budget = Budget()
+    """The debt, as amounts below zero, that it has passed to its parent since the last grant."""
     slots: int | None = None
     """How many children it may have at work. It gives them all back when it rests."""
     allowance: Allowance | None = None
