@@ -38,6 +38,8 @@ def children_report_once(evidence):
                 (record.get("call_id"), record["hook"]) for record in run.all("hooks_ran")
             ]
             done, status = was_seen and not run.all("hook_halted"), "failed"
+        if run.report["report"].get("is_unpassed") and not run.all("call_ended"):
+            status = "failed"  # It took up the call of an earlier attempt.
         if outcome["status"] != ("completed" if done else status):
             yield f"{run.id} ended as {status}, and is reported as {outcome['status']}"
         said = [mark[0] for mark in MARK.finditer(str(outcome.get("output")))][:1]
