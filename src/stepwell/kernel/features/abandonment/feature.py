@@ -64,7 +64,9 @@ def settle(scope: Scope, run: Run) -> Moves:
 def _would_act(scope: Scope, run: Run) -> bool:
     harmless = (*(scope.state.profile.reads or ()), FINAL_TOOL)
     return scope.features.is_busy(run) or any(
-        x.status == "queued" and x.tool not in harmless for x in run.calls.values()
+        (x.status == "queued" and x.tool not in harmless)
+        or (x.status == "faulted" and x.effect == "idempotent")  # It would be made again, unasked.
+        for x in run.calls.values()
     )
 
 
