@@ -392,3 +392,21 @@ def test_a_saga_that_would_leave_an_inner_one_done_is_refused(is_undo_first):
         outer.map(["a"], middle) if is_undo_first else outer.tool(
             trip.pay, {"booking": "b"}, undo=trip.refund
         )
+
+
+@pytest.mark.parametrize("repeat_raises", [ToolError("No such room."), OSError("Reset.")])
+async def test_an_answer_settles_the_first_call_too_so_that_its_key_is_not_used_after_the_undo(repeat_raises):
+    trip, keys = Trip(reserve=[OSError("Reset."), repeat_raises], pay=[ToolError("No funds.")]), []
+
+    @tool(effect="idempotent")
+    def reserve(ctx: Context, what: str):
+        keys.append(ctx.idempotency_key)
+        return trip.reserve(ctx, what)
+
+    flow = Workflow("trip")
+    flow.tool(trip.pay, {"booking": flow.tool(reserve, {"what": "room"}, undo=trip.release)})
+    (item,) = (await flow.run(thread="t")).pending
+    undone = await flow.run(decisions=[Answer(item.id, "room-0")])
+    assert (trip.log, undone.unknown_calls) == (["release room-0"], ())
+    assert (await flow.run(thread="t", retry_failed=True)).status == "completed"
+    assert keys[0] == keys[1] != keys[2]

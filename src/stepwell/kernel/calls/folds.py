@@ -101,7 +101,9 @@ def call_ended(state: State, record: CallEnded) -> None:
     if record.exports and not call.holds_exports:
         history.export(state, run, record.exports)
     if call.twin and record.status == "done":
-        forget_unknown(state, call.twin.call_id)
+        for unknown in state.unknown_by_call.values():  # The twin may itself have been a repeat.
+            if unknown.call_id == call.twin.call_id or unknown.idempotency_key == call.idempotency_key:
+                forget_unknown(state, unknown.call_id)
     if record.doubt:
         keep_unknown(state, (record.doubt,))
         run.depends_on_unknown.add(call.id)

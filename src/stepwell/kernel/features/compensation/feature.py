@@ -1,5 +1,7 @@
 """Where undoing meets the end of a workflow's run, and the tool run of each step."""
 
+from collections.abc import Iterator
+
 from msgspec.structs import replace
 
 from stepwell.kernel.calls import approvals, planning, settling
@@ -103,14 +105,19 @@ def _ask_again(scope: Scope, run: Run, failure: CallEnded, why: str = "") -> Mov
             f"did not succeed: {text} Retry it, answer with its result if you have done it by hand, or deny "
             "it to leave it as it is."
         )
-    return _ask(scope, run, problem, failure.doubt, has_failed=failure.status != "unreadable")
+    unknown = failure.doubt or next(_own_unknown_calls(scope, run), None)
+    return _ask(scope, run, problem, unknown, has_failed=failure.status != "unreadable")
+
+
+def _own_unknown_calls(scope: Scope, run: Run) -> Iterator[UnknownOutcome]:
+    state, tool = scope.state, run.request.tool_to_run
+    return (x for x in state.unknown_by_call.values() if (x.thread, x.tool) == (state.thread, tool))
 
 
 def _ask_what_happened(scope: Scope, run: Run) -> Moves | None:
     """Left to the rules, this would ask someone to approve a call that may have been made already."""
-    state, tool = scope.state, run.request.tool_to_run
-    own = (x for x in state.unknown_by_call.values() if x.thread == state.thread and x.effect == "write")
-    if scope.config is None or (unknown := next((x for x in own if x.tool == tool), None)) is None:
+    unknown = next((x for x in _own_unknown_calls(scope, run) if x.effect == "write"), None)
+    if scope.config is None or unknown is None:
         return None
     problem = (
         "may or may not have taken effect. If it did, answer with its result. If it did not, deny this, or "
