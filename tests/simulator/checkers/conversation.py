@@ -112,6 +112,7 @@ def stored_once(evidence):
             if record["kind"] not in _QUOTING + _PASSING_ON and record.get("tool") not in BUILT_IN_READS
             if not (record["kind"] == "messages_added" and journal.dropped_runs())  # They may be added again.
             if record.get("item", {}).get("type") != "rewind"  # It was refused, and quotes the window.
+            if not record.get("is_repeat")  # If the repeat is lost, this result may settle the call.
             if "lineage" not in record.get("request", ())  # It holds the parent's working set.
             if record.get("item", {}).get("tool") not in ("", "remember")
             for mark in dict.fromkeys(found[0] for found in MARK.finditer(body) if found[1] == thread)

@@ -113,6 +113,7 @@ def retries_ask_after_a_fallback(evidence):
     for run, record, nodes, status, _ in _graph_records(evidence):
         for name in record.get("reopened", ()) if record["kind"] == "nodes_added" else ():
             after = [x for x in nodes if name in _needs(nodes[x], nodes) and status.get(x) == "completed"]
+            after = [x for x in after if nodes[x].get("partial")]  # Any other came after a success.
             fallbacks = [_latest_errand(evidence, run, x, record["seq"]) for x in after]
             fallbacks = [x.id for x in fallbacks if x and x.errand]
             acted = [x for x in evidence.ledger if x.run in fallbacks and x.acted and x.outcome == "success"]

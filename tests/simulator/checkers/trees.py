@@ -32,6 +32,9 @@ def children_report_once(evidence):
             verdicts = [x for x in run.all("hooks_ran") if x["hook"] == "on_result" and "paused" not in x]
             done = verdicts and not verdicts[-1].get("result", {}).get("is_error")
             status = "cancelled" if verdicts and status == "cancelled" else "failed"
+        if done and evidence.setup.guards and run.all("children_spawned") and status == "cancelled":
+            done = any(x["hook"] == "on_result" for x in run.all("hooks_ran"))  # The guard has seen it.
+            status = "failed"
         # Its result stands only once `after_tool` has passed it, unless it serves only to undo.
         if done and evidence.setup.hooked and not run.is_undo:
             was_seen = (run.all("call_ended")[-1]["call_id"], "after_tool") in [
