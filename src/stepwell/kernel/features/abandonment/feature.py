@@ -7,6 +7,9 @@ from stepwell.kernel.core.state import Run, State
 from stepwell.kernel.features.abandonment.records import RunAbandoned
 from stepwell.kernel.features.children import concurrency
 from stepwell.kernel.features.children.state import Shortage
+from stepwell.kernel.features.compensation.state import Undoable
+from stepwell.kernel.features.workflows import spawning
+from stepwell.kernel.features.workflows.state import nodes_of
 from stepwell.kernel.format.mail import Abandoned
 from stepwell.kernel.format.records import RequestAccepted, RequestJoined, RunEnded
 from stepwell.kernel.format.run_result import FINAL_TOOL, Reason
@@ -45,12 +48,13 @@ def overtakes(state: State, run: Run, accepted: RequestAccepted) -> bool:
     )
 
 
+def _new_message(state: State, run: Run) -> RequestAccepted | None:
+    return next((x for x in state.queue if overtakes(state, run, x)), None)
+
+
 def give_way(scope: Scope, run: Run) -> Moves:
     """Stop the run for a new message. It may finish what has no effects, and calls that are under way."""
-    if run.id not in AbandonedRuns.of(scope.state).ids or concurrency.waits_for_people(scope, run):
-        return
-    message = next((x for x in scope.state.queue if overtakes(scope.state, run, x)), None)
-    if message and _would_act(scope, run):
+    if (message := _new_message(scope.state, run)) and _would_act(scope, run):
         error = f"Its caller had left, and request {message.run_id} came before it was done."
         yield from ending.stop(scope, run, Reason.INTERRUPTED, error, patient=True)
 
@@ -62,6 +66,8 @@ def settle(scope: Scope, run: Run) -> Moves:
 
 
 def _would_act(scope: Scope, run: Run) -> bool:
+    if concurrency.waits_for_people(scope, run):  # A child that has just ended may leave the next one due.
+        return any(map(spawning.is_ready, nodes_of(run).values()))
     harmless = (*(scope.state.profile.reads or ()), FINAL_TOOL)
     return scope.features.is_busy(run) or any(
         (x.status == "queued" and x.tool not in harmless)
@@ -84,6 +90,14 @@ class Abandonment(Feature[Scope]):
 
     def prepare(self, scope: Scope, run: Run) -> Moves:
         return () if run.is_over else give_way(scope, run)
+
+    def holds_children(self, state: State, run: Run) -> bool:
+        """Nodes that become ready after `prepare` are held, and the run gives way in `after_step`."""
+        is_undoing = (kept := Undoable.peek(run)) and kept.begun
+        return not is_undoing and _new_message(state, run) is not None
+
+    def after_step(self, scope: Scope, run: Run) -> Moves:
+        return give_way(scope, run) if any(map(spawning.is_ready, nodes_of(run).values())) else ()
 
     def settle(self, scope: Scope, run: Run) -> Moves:
         return () if run.is_over or Shortage.of(scope).wants else settle(scope, run)

@@ -24,11 +24,13 @@ from stepwell.kernel.format.trees import Budget
 from stepwell.kernel.format.values import Json, as_text, canonical, digest, is_too_deep
 
 
+def is_ready(at: NodeState) -> bool:
+    return at.status == "running" and at.stopped is None and node_kinds.remaining(at) > 0
+
+
 def start_some(scope: Scope, run: Run, unended: Sequence[NodeState]) -> Moves:
     """Each node that is ready gets an even part of the free slots, so that a map holds up no other."""
-    ready = [
-        at for at in unended if at.status == "running" and at.stopped is None and node_kinds.remaining(at)
-    ]
+    ready = [at for at in unended if is_ready(at)]
     if not ready or scope.features.holds_children(scope.state, run):
         return
     behind = {at.node.id for at in ready}
