@@ -32,7 +32,10 @@ def children_report_once(evidence):
             verdicts = [x for x in run.all("hooks_ran") if x["hook"] == "on_result" and "paused" not in x]
             done = verdicts and not verdicts[-1].get("result", {}).get("is_error")
             status = "cancelled" if verdicts and status == "cancelled" else "failed"
-        if done and evidence.setup.guards and run.all("children_spawned") and status == "cancelled":
+        is_held = run.all("children_spawned") or any(
+            "question" in x["screening"] for x in run.all("result_screened")
+        )
+        if done and evidence.setup.guards and is_held and status == "cancelled":
             done = any(x["hook"] == "on_result" for x in run.all("hooks_ran"))  # The guard has seen it.
             status = "failed"
         # Its result stands only once `after_tool` has passed it, unless it serves only to undo.
