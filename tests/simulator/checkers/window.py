@@ -10,6 +10,7 @@ _STAND_INS = (
     "[Notice] The turns before",
     "[Notice] The current task",
     "Contents of paper",
+    ") was here. Call",
 )
 
 
