@@ -36,6 +36,7 @@ from stepwell.kernel.core.state import State
 from stepwell.kernel.features.children.state import Family
 from stepwell.kernel.format.config import Member, Phase, Profile, Team
 from stepwell.kernel.format.graph import NodeOutcome
+from stepwell.kernel.format.mail import UnknownOutcome
 from stepwell.kernel.format.model import Usage
 from stepwell.kernel.format.trees import Budget, BudgetRequest, Lineage
 from stepwell.kernel.format.versions import FileChange
@@ -103,6 +104,7 @@ class Player:
             "Phase": Phase,
             "BudgetRequest": BudgetRequest,
             "Lineage": Lineage,
+            "siblings_call": UnknownOutcome("s-c1", "pay", "write", ("other",), "s-c1", thread="s"),
             "Member": Member,
             "Team": Team,
             "leader": lambda name, **limits: {"team": Team({name: Member()}, stepwell.Limits(**limits))},

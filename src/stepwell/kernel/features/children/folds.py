@@ -24,6 +24,7 @@ from stepwell.kernel.features.children.state import (
     Family,
     spent,
 )
+from stepwell.kernel.features.children.unknown_outcomes import MAX_PASSED_DOWN
 from stepwell.kernel.format import notices
 from stepwell.kernel.format.graph import GATE_SUFFIX
 from stepwell.kernel.format.records import (
@@ -56,6 +57,8 @@ def run_started(state: State, record: RunStarted) -> None:
         family = Family.of(run)
         family.granted, family.parent_nonce = accepted.budget, accepted.parent_nonce
         family.inherited_unknown = {unknown.call_id for unknown in accepted.doubts}
+        if before and len(accepted.doubts) < MAX_PASSED_DOWN:
+            _forget_settled_meanwhile(state, before.inherited_unknown - family.inherited_unknown)
         keep_unknown(state, accepted.doubts)
     if lineage := run.request.lineage:
         family = Family.of(run)
@@ -74,6 +77,13 @@ def run_started(state: State, record: RunStarted) -> None:
             family.parent_nonce = before.parent_nonce
         elif before.own_call and before.own_call.status == "unreadable":  # It ran to its end.
             family.own_call = before.own_call
+
+
+def _forget_settled_meanwhile(state: State, call_ids: set[str]) -> None:
+    """The parent no longer knows these, so the thread would only report them back to it as new."""
+    for unknown in state.unknown_by_call.values():
+        if unknown.call_id in call_ids and unknown.thread != state.thread:
+            forget_unknown(state, unknown.call_id)
 
 
 def _follow_attempt(run: Run, last: Run) -> None:
