@@ -158,6 +158,10 @@ def reports_are_true(evidence):
             acted = [entry for entry in entries if entry.acted]
             # A tool that returns `Error` speaks for its earlier attempts too.
             own_word = status == "error" and entries and entries[-1].outcome == "error"
+            # `reconcile` can miss an attempt that is still under way. The model is told when that ends.
+            heard = {x["action_id"].rpartition(".")[0] for x in journal.by_kind["attempt_heard"]}
+            missed = {x["call_id"] for x in journal.by_kind["call_deferred"] if x["source"] == "reconcile"}
+            own_word = own_word or call.id in heard & missed
             if status in ("not_started", "denied", "error") and acted and not own_word:
                 yield f"{call.id} took effect, but is reported as {status}: {text}"
             if status == "done" and not any(word in text for word in _true_results(evidence, call, entries)):
