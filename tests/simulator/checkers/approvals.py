@@ -102,7 +102,7 @@ def one_decision_wins(evidence):
 
 
 def _is_counted(evidence, vote):
-    """A vote leaves its item open, so a cancel or the expiry may overtake it. It is then on record as refused."""
+    """A vote leaves its item open, so a cancel or the expiry may overtake it. It is then refused."""
     journal = evidence.journals[vote.item.thread]
     voters = [*vote.item.votes, *(x["by"] for x in journal.by_kind["voted"] if x["item_id"] == vote.item.id)]
     if vote.item.quorums and _closing(evidence, vote.item).get("how") in ("withdrawn", "expired"):
