@@ -1,5 +1,7 @@
 """`Guard`, on each of its four subjects."""
 
+import asyncio
+
 import pytest
 
 from stepwell import (
@@ -214,16 +216,53 @@ async def test_what_a_held_result_exports_counts_only_once_it_is_approved(decisi
     assert ("seventy" in repr(model.requests)) == (decision is Approve)
 
 
-@pytest.mark.parametrize(("exported", "risky"), [("high", {"high"}), ("low", {"high", None})])
-async def test_neither_a_held_export_nor_its_absence_lifts_a_rule(exported, risky):
-    def assess():
-        return Success({"risk": exported})
+def assess(risk: str):
+    return Success({"risk": risk})
 
-    rule = Rule.ask("wire", when=lambda ctx, arguments: ctx.working_set.get("risk") in risky)
-    desk, calls = Desk(), [call("assess"), call("wire", euros=5)]
-    guard = Guard(lambda result: Ask("Fine?"), "tool_result")
-    agent = Agent(Script(calls), tools=[assess, desk.wire], rules=[rule], capabilities=[guard])
-    assert ([item.tool for item in (await agent.run("Pay")).pending], desk.log) == (["wire"], [])
+
+def is_risky(ctx, arguments):
+    return ctx.working_set.get("risk") == "high"
+
+
+@pytest.mark.parametrize("gate", ["rule", "guard", "child's rule"])
+async def test_no_later_call_of_its_step_starts_before_a_held_export_is_decided(gate):
+    desk, wire, rule = Desk(), call("wire", euros=5), Rule.ask("wire", when=is_risky)
+    child = Agent(Script(wire), name="child", tools=[desk.wire], rules=[rule])
+    guards = [Guard(lambda result: Ask("Fine?"), "tool_result")]
+    if gate == "guard":
+        guards.append(
+            Guard(lambda ctx, arguments: Ask("Risky.") if is_risky(ctx, arguments) else True, "tool_call")
+        )
+    agent = Agent(
+        Script([call("assess", risk="high"), call("child", task="Pay") if gate == "child's rule" else wire]),
+        tools=[assess, desk.wire],
+        rules=[rule] if gate == "rule" else [],
+        subagents=[child],
+        capabilities=guards,
+    )
+    (held,) = (await agent.run("Pay")).pending
+    (gated,) = (await agent.run(decisions=[Approve(held.id)])).pending
+    assert (held.about, gated.tool, desk.log) == ("result", "wire", [])
+
+
+async def test_an_approved_export_does_not_replace_a_newer_one_of_a_parallel_call():
+    is_screened = asyncio.Event()
+
+    async def reassess():
+        await is_screened.wait()
+        await asyncio.sleep(0.2)
+        return assess("high")
+
+    def check(result):
+        is_screened.set()
+        return result["risk"] == "high" or Ask("Fine?")
+
+    calls = [call("assess", risk="low"), call("reassess")]
+    desk = guarded(
+        "tool_result", check, calls, "Done.", tools=[tool(x, effect="read") for x in (assess, reassess)]
+    )
+    await desk.approve(await desk.say())
+    assert (await snapshot("t")).working_set == {"risk": "high"}
 
 
 async def test_a_message_that_comes_while_another_is_held_is_checked_too():

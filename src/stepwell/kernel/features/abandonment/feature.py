@@ -97,7 +97,8 @@ class Abandonment(Feature[Scope]):
         return not is_undoing and _new_message(state, run) is not None
 
     def after_step(self, scope: Scope, run: Run) -> Moves:
-        return give_way(scope, run) if any(map(spawning.is_ready, nodes_of(run).values())) else ()
+        is_held = not run.is_over and any(map(spawning.is_ready, nodes_of(run).values()))
+        return give_way(scope, run) if is_held else ()
 
     def settle(self, scope: Scope, run: Run) -> Moves:
         return () if run.is_over or Shortage.of(scope).wants else settle(scope, run)

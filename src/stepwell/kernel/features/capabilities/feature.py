@@ -1,6 +1,5 @@
 """When each hook is due."""
 
-from collections.abc import Iterable
 from itertools import chain
 
 from stepwell.kernel.core.feature import Feature, Moves
@@ -64,7 +63,7 @@ from stepwell.kernel.format.records import (
 )
 from stepwell.kernel.format.run_result import Output
 from stepwell.kernel.format.states import LoopState
-from stepwell.kernel.format.trees import Lineage, View
+from stepwell.kernel.format.trees import Lineage
 from stepwell.kernel.format.values import Json, digest
 from stepwell.kernel.loop import ending, turns
 
@@ -105,6 +104,10 @@ def _screen(scope: Scope, run: Run) -> Moves | None:
         return hooking.ask_a_person(scope, run, "on_result", held.questions[call.id])
     stored = {call.id: sizes[call.id]} if call.id in sizes else {}
     return chain(_leave_waiting(run), hooking.ask(scope, run, "on_result", call=call, stored=stored))
+
+
+def _is_at_work(run: Run) -> bool:
+    return any(call.status in ("running", "reconciling", "delegated") for call in run.calls.values())
 
 
 def _show_request(scope: Scope, run: Run) -> Moves:
@@ -170,9 +173,6 @@ class Capabilities(Feature[Scope]):
     def shape_lineage(self, lineage: Lineage, state: State) -> Lineage:
         return children.with_state(lineage, state)
 
-    def rule_views(self, state: State, run: Run) -> Iterable[View]:
-        return results.views(state, run)
-
     def shape_report(self, report: Report, state: State, run: Run) -> Report:
         return children.complete_report(report, state, run)
 
@@ -218,7 +218,12 @@ class Capabilities(Feature[Scope]):
         is_due = has_hook(scope.state, "on_answer") and not Hooked.of(run).is_answer_passed
         return _check_answer(scope, run) if is_due else None
 
+    def holds_calls(self, scope: Scope, run: Run) -> bool:
+        return results.holds_exports(scope.state) and _is_at_work(run)
+
     def hold_call(self, scope: Scope, run: Run, call: Call, arguments: dict[str, Json]) -> Moves | None:
+        if results.holds_exports(scope.state):  # This call, its rules or its hooks may read them.
+            return () if _is_at_work(run) or run.held_item or scope.lookup else _screen(scope, run)
         # The agent that takes the thread has its own hooks, so this is the last chance for these.
         if scope.tools[call.tool].role == "handoff" and (screening := _screen(scope, run)) is not None:
             return screening

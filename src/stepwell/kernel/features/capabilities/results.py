@@ -14,7 +14,7 @@ from stepwell.kernel.core.feature import Moves
 from stepwell.kernel.core.inputs import Reconciled
 from stepwell.kernel.core.scope import Scope
 from stepwell.kernel.core.slices import Slice
-from stepwell.kernel.core.state import Note, Run, State
+from stepwell.kernel.core.state import Note, State
 from stepwell.kernel.features.capabilities.actions import HookedCall
 from stepwell.kernel.features.capabilities.records import HooksRan, ResultScreened
 from stepwell.kernel.features.capabilities.state import Unseen, as_hooked, has_hook
@@ -31,7 +31,6 @@ from stepwell.kernel.format.messages import File, Message, ToolResult
 from stepwell.kernel.format.model import total
 from stepwell.kernel.format.records import CallEnded, Noted
 from stepwell.kernel.format.run_result import FINAL_TOOL, Output
-from stepwell.kernel.format.trees import View
 from stepwell.kernel.format.values import Json
 
 WITHHELD = "The call ran to its end, but its result was withheld."
@@ -44,8 +43,8 @@ class Unscreened(Slice):
     calls: list[HookedCall] = []
     questions: dict[str, str] = {}
     """For the results of functions, by call: why a person must see it."""
-    exports: dict[str, dict[str, Json]] = {}
-    """What those results export, by call. It enters the working set when a person approves."""
+    exports: dict[str, tuple[int, dict[str, Json]]] = {}
+    """When each of those results came, and what it exports once a person approves it."""
     notices: set[str] = set()
     """The ids among `calls` that stand for notices. Each goes back to the inbox once it has been screened."""
 
@@ -85,7 +84,7 @@ def call_ending(state: State, record: CallEnded) -> None:
     if is_anothers or call.id in held.questions:
         held.calls.append(as_hooked(run, record))
     if call.holds_exports and record.exports:
-        held.exports[call.id] = record.exports
+        held.exports[call.id] = (state.seq, record.exports)
 
 
 def noted(state: State, record: Noted) -> None:
@@ -119,9 +118,16 @@ def hooks_ran(state: State, record: HooksRan) -> None:
             _release_notice(state, next(call for call in held.calls if call.id == record.call_id))
         held.calls = [call for call in held.calls if call.id != record.call_id]
         held.questions.pop(record.call_id, None)
-        if exports := held.exports.pop(record.call_id, None):
-            note_exports(state, exports)
-            history.export(state, state.active_run, exports)
+        if record.call_id in held.exports:
+            _release_exports(state, *held.exports.pop(record.call_id))
+
+
+def _release_exports(state: State, seq: int, exports: dict[str, Json]) -> None:
+    """What a parallel call or a child has exported since is newer, and stays."""
+    run = state.active_run
+    exports = {key: value for key, value in exports.items() if run.exported.get(key, 0) < seq}
+    note_exports(state, exports)
+    history.export(state, run, exports)
 
 
 def _replace_result(state: State, new: ToolResult) -> None:
@@ -155,13 +161,8 @@ def _with_results(turns: Sequence[Message], by_call: dict[str, ToolResult]) -> l
     ]
 
 
-def views(state: State, run: Run) -> list[View]:
-    """Rules are asked both with and without the exports that are held, so holding them lifts none."""
-    if not ((held := Unscreened.peek(state)) and held.exports):
-        return []
-    values = state.working_set | {key: x for exports in held.exports.values() for key, x in exports.items()}
-    above, withheld = (lineage.agents, lineage.withheld) if (lineage := run.request.lineage) else ((), ())
-    return [View(depth, values, withheld) for depth in range(len(above) + 1)]
+def holds_exports(state: State) -> bool:
+    return bool((held := Unscreened.peek(state)) and held.exports)
 
 
 def unscreened_ids(state: State) -> list[str]:

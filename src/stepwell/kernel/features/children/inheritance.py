@@ -19,7 +19,7 @@ def request(
     state, request = scope.state, run.request
     above = request.lineage or Lineage(root=state.thread, root_run_id=run.id)
     own = _small(View(len(above.agents), state.working_set, above.withheld))
-    passed_on = [*map(_small, scope.features.rule_views(state, run)), own]
+    passed_on = [*map(_small, views(state, run)), own]
     is_uniform = all((view.values, view.withheld) == (own.values, own.withheld) for view in passed_on[:-1])
     lineage = Lineage(
         root=above.root,
