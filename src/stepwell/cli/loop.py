@@ -3,6 +3,7 @@
 import asyncio
 import os
 import signal
+import sys
 import threading
 from collections.abc import Coroutine
 from contextlib import ExitStack, suppress
@@ -45,6 +46,10 @@ class Loop:
 
     def run(self, work: Coroutine[Any, Any, T]) -> T:
         loop = self._runner.get_loop()
+        if sys.platform != "win32" and threading.current_thread() is threading.main_thread():
+            # A loop wakes for signals only if it handles one, so it gets one that means nothing. Otherwise,
+            # a signal that came just before it slept, or on another thread, would wait for its next event.
+            loop.add_signal_handler(signal.SIGURG, lambda: None)
         task: asyncio.Task[T] = loop.create_task(work)
         self._task = task
         try:
