@@ -36,7 +36,8 @@ def children_report_once(evidence):
             "question" in x["screening"] for x in run.all("result_screened")
         )
         if done and evidence.setup.guards and is_held and status == "cancelled":
-            done = any(x["hook"] == "on_result" for x in run.all("hooks_ran"))  # The guard has seen it.
+            seen = [x["call_id"] for x in run.all("hooks_ran") if x["hook"] == "on_result"]
+            done = run.all("call_ended")[-1]["call_id"] in seen
             status = "failed"
         # Its result stands only once `after_tool` has passed it, unless it serves only to undo.
         if done and evidence.setup.hooked and not run.is_undo:
