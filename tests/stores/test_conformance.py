@@ -169,6 +169,17 @@ async def test_mail_for_a_deleted_thread_never_reaches_a_new_one_with_its_id(sto
     assert [mail.body for mail in await store.mail("t")] == [b"meant"]
 
 
+async def test_a_request_or_a_read_that_names_a_nonce_finds_no_other_thread(store, holder):
+    await create(store, "t")
+    request = Batch(new_runs=[RunInfo(id="r", thread="t")], sent=[("t", b"go")], nonces={"t": "other"})
+    for batch in (request, replace(request, new_threads=[NewThread("t", "other")])):
+        with pytest.raises(Conflict):
+            await store.commit(batch)
+    await store.commit(replace(request, nonces={"t": "nonce-t"}))
+    await store.commit(Batch(append=Append("t", holder, (await store.claim("t", holder)).epoch, entries(1))))
+    assert [len(await store.read("t", 0, 9, nonce)) for nonce in ("", "nonce-t", "other")] == [1, 1, 0]
+
+
 async def test_release_checks_the_mailbox_in_the_same_transaction(store, holder):
     await create(store, "t")
     await store.commit(Batch(sent=[("t", b"first")]))

@@ -5,7 +5,7 @@ import re
 from collections.abc import AsyncGenerator, AsyncIterator, Iterator
 
 from stepwell.errors import UnreadableRecord
-from stepwell.stores.protocol import Batch, Chunk, Store
+from stepwell.stores.protocol import Batch, Chunk, Store, require_undeleted
 
 CHUNK_CHARACTERS = 256_000
 """This is part of the stored format, because it decides which chunk holds an offset."""
@@ -32,6 +32,7 @@ async def _chunks(
 ) -> AsyncIterator[tuple[int, str]]:
     for number in range(start // CHUNK_CHARACTERS, (end - 1) // CHUNK_CHARACTERS + 1):
         if (text := await store.chunk(thread, ref, number)) is None:
+            await require_undeleted(store, thread)
             raise UnreadableRecord(
                 f"Chunk {number} of the stored text {ref!r} of thread {thread!r} is missing."
             )

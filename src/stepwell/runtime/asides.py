@@ -16,7 +16,7 @@ from stepwell.stores.protocol import Caps, Store, ThreadFilter, ThreadView
 async def make_thread(store: Store, view: ThreadView, request: RunRequest, caps: Caps) -> str | None:
     """Returns the id of the copy, or None if the thread is not busy after all."""
     thread, prefix = view.info.id, f"{view.nonce}-aside-"
-    state, _ = await journal.restore(store, thread, view.head)
+    state = await journal.state_at(store, view)
     if state.run is None:
         return None
     if not state.run.has_model or (state.profile.team and state.profile.team.is_workflow):

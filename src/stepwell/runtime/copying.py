@@ -7,6 +7,7 @@ from stepwell.kernel.core.state import State
 from stepwell.kernel.format.messages import File, attachments
 from stepwell.kernel.machine import Kernel, status_of
 from stepwell.runtime.drive import journal
+from stepwell.runtime.queries import lookup
 from stepwell.stores.protocol import (
     Dump,
     Store,
@@ -28,7 +29,9 @@ async def as_new_thread(store: Store, view: ThreadView, state: State, taken: i.F
     copy.holds = taken.files.names
     files = [each for each in attachments(taken.messages) if isinstance(each, File)]
     spools = {*taken.spools, *(ref for file in files for ref in (file.ref, file._text_ref))}
-    if (spools or taken.summary) and (source := await store.dump(view.info.id)):
+    if spools or taken.summary:
+        if (source := await store.dump(view.info.id)) is None or source.nonce != view.nonce:
+            raise lookup.no_thread(view.info.id)
         copy.chunks = [chunk._replace(thread=new_thread) for chunk in source.chunks if chunk.ref in spools]
         copy.pages = [page for page in source.pages if taken.summary and page.turn <= state.first_turn]
     return copy

@@ -14,7 +14,7 @@ from stepwell.runtime.drive import journal
 from stepwell.runtime.intake import Sender, within_caps
 from stepwell.runtime.maintenance import exporting, history, importing, rewinding, workspaces
 from stepwell.runtime.owners import usage
-from stepwell.runtime.queries import searching
+from stepwell.runtime.queries import lookup, searching
 from stepwell.runtime.queries.reader import Queries
 from stepwell.runtime.runtime import Runtime
 from stepwell.runtime.schedules import ticking
@@ -93,7 +93,7 @@ class EdgeRuntime(Runtime):
         """`events`, with the reasoning of the thread's model as it arrives."""
         host, seq = self._host, await journal.seek(self._store, thread, after)
         starts = await child_events.open_at(host.store, thread, seq) if children else []
-        own = events.of_thread(host, thread, seq, reasoning=True)
+        own = events.of_thread(host, await lookup.thread(host.store, thread), seq, reasoning=True)
         async with aclosing(child_events.among(host, own, starts) if children else own) as stream:
             async for event in stream:
                 yield event

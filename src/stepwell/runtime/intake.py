@@ -51,6 +51,7 @@ _HEAD_START_SECONDS = 1.0
 
 class Ticket(NamedTuple):
     thread: str
+    nonce: str
     run_id: str
     after: int = 0
     """The journal's length when the request was sent."""
@@ -176,7 +177,7 @@ async def _plan(host: Host, request: RunRequest, batch: Batch, sender: Sender) -
         if earlier.fingerprint == fingerprint:
             known = await lookup.thread(store, earlier.thread)
             branches = known.branches if known.details.run_id == (earlier.joined or hint) else ()
-            return Ticket(earlier.thread, earlier.joined or hint, known.head, branches=branches)
+            return Ticket(earlier.thread, known.nonce, earlier.joined or hint, known.head, branches=branches)
         if not (named and (_is_open(named) or named.id == hint)):
             raise UsageError(
                 f"The run id {hint!r} was used for another request. Give each request its own. To go on with "
@@ -271,7 +272,7 @@ def _resume(
 ) -> Ticket:
     thread = run.thread
     if not _is_open(run):
-        return Ticket(thread, run.id, view.head)
+        return Ticket(thread, view.nonce, run.id, view.head)
     agent = view.info.agent if run.agent is None else run.agent
     top = view.details.top_agent
     if sender.will_run and top is not None and top not in host.agents:
@@ -293,7 +294,7 @@ def _resume(
     if request.has_task:
         steering = replace(request, continue_run_id=None, agent_id=agent, on_busy="steer")
         _start(host, steering, thread, view, batch, sender, fingerprint)
-    return Ticket(thread, run.id, view.head, branches=view.branches)
+    return Ticket(thread, view.nonce, run.id, view.head, branches=view.branches)
 
 
 def _start(
@@ -330,13 +331,14 @@ def _start(
     dispatch_id = request.dispatch_id or request.dispatch_id_hint
     request = replace(request, owner=owner, dispatch_id=dispatch_id, decisions=(), run_inbox=None)
     batch.capped = replace(sender.caps, owner=owner) if owner else None
+    nonce = batch.nonces[thread] = view.nonce if view else clock.token()
     if view is None:
-        batch.new_threads.append(NewThread(thread, clock.token(), owner, agent))
+        batch.new_threads.append(NewThread(thread, nonce, owner, agent))
     batch.new_runs.append(run_row(thread, run_id, replace(request, agent_id=agent), clock.now(), fingerprint))
     batch.sent.append(mailbox.letter(thread, i.Requested(run_id, request, agent, parent_nonce=parent_nonce)))
     joins = view.branches if view and request.on_busy == "steer" else ()
     is_fresh = not (request._aside_of or (view and view.branches))
-    return Ticket(thread, run_id, view.head if view else 0, True, joins, is_fresh)
+    return Ticket(thread, nonce, run_id, view.head if view else 0, True, joins, is_fresh)
 
 
 def _runs_workflow(host: Host, view: ThreadView, agent: str) -> bool:

@@ -291,9 +291,12 @@ class Runtime(OwnerVerbs, ScheduleVerbs):
         With `follow=False`: only the records stored so far, and nothing is run.
         """
         host = self._host
-        await lookup.thread(host.store, thread)
-        seq = await journal.seek(host.store, thread, after)
-        own = events.of_thread(host, thread, seq) if follow else events.stored(host.store, thread, seq)
+        view, seq = await lookup.thread(host.store, thread), await journal.seek(host.store, thread, after)
+        own = (
+            events.of_thread(host, view, seq)
+            if follow
+            else events.stored(host.store, thread, seq, view.nonce)
+        )
         source = (
             child_events.among(host, own, await child_events.open_at(host.store, thread, seq))
             if children

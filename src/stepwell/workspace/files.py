@@ -8,7 +8,7 @@ from typing import Literal
 
 from stepwell.errors import NotFound
 from stepwell.kernel.format.versions import Versions
-from stepwell.stores.protocol import Store
+from stepwell.stores.protocol import Store, ThreadView
 from stepwell.workspace import applying, diffing
 from stepwell.workspace.versions import merging, trees
 from stepwell.workspace.versions.repository import Repository
@@ -22,9 +22,9 @@ class Files:
         self._repository, self._versions, self._source, self._entries = repository, versions, source, entries
 
     @classmethod
-    async def _of(cls, store: Store, versions: Versions) -> "Files":
+    async def _of(cls, store: Store, versions: Versions, view: ThreadView | None = None) -> "Files":
         """Changes that wait for their merge are merged here in the same way."""
-        repository = Repository(store)
+        repository = Repository(store, read_from=view)
         source, tree = await repository.tree(versions.source), await repository.tree(versions.current)
         entries = tree.entries
         if versions.incoming:

@@ -2,7 +2,7 @@
 
 import pytest
 
-from stepwell import Rule, Runtime, Success
+from stepwell import Approve, Rule, Runtime, Success, tool
 from stepwell.testing import call
 from tests.support.teams import Ledger, scripted
 
@@ -50,3 +50,18 @@ async def test_a_fork_is_held_to_it_too(path):
     async with Runtime(desk_above(clerk, "Assessed.", PAY, pay=Ledger().pay), store=path) as runtime:
         await runtime.run("Assess.", thread="t")
         assert (await runtime.run("Pay.", thread=await runtime.fork("t"))).status == "waiting"
+
+
+async def test_what_a_child_exports_is_still_its_own_after_a_deploy_took_it_out_of_the_team(path):
+    ledger, check = Ledger(), tool(lambda: "Fine.", name="check", requires_approval=True)
+    clerk = scripted("clerk", call("check"), call("assess", risk="low"), "Low.", tools=[check, assess])
+    replies = call("assess", risk="high"), call("clerk", task="Go."), call("check"), "Waiting.", PAY, "Done."
+    before, after = (
+        scripted("desk", *replies, tools=[assess, check, ledger.pay], background_agents=team, rules=[RISKY])
+        for team in ([clerk], [])
+    )
+    waiting = await before.run("Pay.", store=path)
+    async with Runtime([after, clerk], store=path) as runtime:
+        for item in sorted(waiting.pending, key=lambda item: item.agent != "desk"):
+            result = await runtime.run(decisions=[Approve(item.id)])
+    assert ([item.tool for item in result.pending], ledger.paid) == (["pay"], [])

@@ -4,11 +4,11 @@ import asyncio
 
 import pytest
 
-from stepwell import Agent, Answer, Context, Deny, Retry, Runtime, ToolError, Workflow, tool
+from stepwell import Agent, Answer, Approve, Context, Deny, Retry, Runtime, ToolError, Workflow, tool
 from stepwell.kernel.records import UnknownOutcomesHeard
 from stepwell.testing import FunctionModel, call
 from tests.support.runs import Gate, records, until
-from tests.support.teams import scripted
+from tests.support.teams import relay, scripted
 
 
 class Bank:
@@ -160,3 +160,20 @@ async def test_a_message_does_not_restart_a_workflow_that_stopped_at_an_unknown_
     assert (await flow.run("What happened?", thread="t", store=path)).reason == "rejected"
     assert (await flow.run(thread="t", retry_failed=True, store=path)).pending[0].kind == "uncertain"
     assert bank.done == ["reserve", "charge"]
+
+
+async def test_a_child_that_a_deploy_took_out_of_the_team_still_hears_of_the_call(path):
+    bank, fine = Bank("loses the reply"), tool(lambda: "Fine.", name="check", requires_approval=True)
+    first = scripted("first", call("check"), call("charge"), "I cannot tell.", tools=[fine, bank.charge])
+    second = scripted("second", call("check"), call("charge"), "Done.", tools=[fine, bank.charge])
+    replies = [call("first", task="Settle A77."), call("second", task="Close A77.")], call("check")
+    before, after = (
+        relay("desk", *replies, tools=[fine], background_agents=team) for team in ([first, second], [first])
+    )
+    waiting = await before.run("Go.", store=path)
+    approvals = {item.agent: Approve(item.id) for item in waiting.pending}
+    async with Runtime([after, second], store=path) as runtime:
+        for name in "desk", "first", "second":
+            result = await runtime.run(decisions=[approvals[name]])
+    assert bank.done == ["charge"]
+    assert ("second", "uncertain") in [(item.agent, item.kind) for item in result.pending]

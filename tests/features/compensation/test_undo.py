@@ -410,3 +410,17 @@ async def test_an_answer_settles_the_first_call_too_so_that_its_key_is_not_used_
     assert (trip.log, undone.unknown_calls) == (["release room-0"], ())
     assert (await flow.run(thread="t", retry_failed=True)).status == "completed"
     assert keys[0] == keys[1] != keys[2]
+
+
+async def test_a_person_settles_the_unknown_outcome_of_an_agent_that_a_deploy_took_out(path):
+    trip, inner = Trip(pay=[ConnectionError("The reply was lost.")]), Workflow("payment")
+    inner.tool(trip.pay, {"booking": "room"}, after=inner.event("go"))
+    before, after = Workflow("trip"), Workflow("trip")
+    before.agent(inner, {}, undo=trip.refund)
+    after.tool(trip.confirm, undo=trip.refund)
+    [(child, event)] = (await before.run({}, thread="t", store=path)).awaited
+    async with Runtime([after, inner], store=path) as runtime:
+        await runtime.signal(child, event)
+        [item] = (await runtime.run(thread="t")).pending
+        await runtime.run(decisions=[Answer(item.id, "receipt")])
+    assert trip.log == ["refund receipt"]

@@ -21,10 +21,10 @@ class CountingStore:
             if not name.startswith("_") and name != "read":
                 setattr(self, name, getattr(self.inner, name))
 
-    async def read(self, thread, after, limit):
+    async def read(self, thread, after, limit, nonce):
         if after == 0:
             self.restored.append(thread)
-        return await self.inner.read(thread, after, limit)
+        return await self.inner.read(thread, after, limit, nonce)
 
 
 @pytest.fixture

@@ -68,7 +68,9 @@ async def test_reasoning_reaches_a_reader_in_another_runtime_while_the_model_sti
     async def read(front, run_id):
         await model.gate.reached()
         (thread,) = await front.threads()
-        async with aclosing(of_thread(front._host, thread.id, 0, reasoning=True)) as stream:
+        async with aclosing(
+            of_thread(front._host, await front._store.view(thread.id), 0, reasoning=True)
+        ) as stream:
             thought = await anext(event async for event in stream if isinstance(event, ReasoningDelta))
         model.gate.open()
         return thought.text
@@ -158,7 +160,7 @@ async def test_a_tools_progress_reaches_the_other_side(pair):
 def test_the_longest_hints_fit_in_a_notification():
     name, text = "😀" * MAX_ID_CHARACTERS, "\0" * relay._PIECE_CHARACTERS
     hints = [
-        relay.Text(name, name, 10**9, 10**9, True, 10**9, text),
-        relay.Progressed(name, 10**9, ToolProgress(name, name, text)),
+        relay.Text(name, name[:40], name, 10**9, 10**9, True, 10**9, text),
+        relay.Progressed(name, name[:40], 10**9, ToolProgress(name, name, text)),
     ]
     assert max(len(encode(hint)) for hint in hints) <= MAX_HINT_BYTES

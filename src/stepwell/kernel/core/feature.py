@@ -240,7 +240,7 @@ class Feature(Generic[S]):
     # Children.
 
     @_any
-    def holds_children(self, state: State, run: Run) -> bool:
+    def holds_children(self, scope: S, run: Run) -> bool:
         """Whether children that are ready to start must wait."""
         return False
 

@@ -2,7 +2,7 @@
 
 import logging
 
-from stepwell.errors import UnreadableRecord
+from stepwell.errors import NotFound, UnreadableRecord
 from stepwell.kernel.core.state import State
 from stepwell.kernel.features.spending.tally import SPENDING, Spent, Tally
 from stepwell.kernel.records import Record
@@ -21,6 +21,8 @@ async def spent_between(store: Store, thread: str, after: int, head: int) -> lis
             calls += tally.count(journal.to_record(thread, entry, tally.seq + 1) for entry in page)
     except UnreadableRecord as error:
         log.warning("Some usage is not counted: %s", error)
+    except NotFound:  # Whoever deleted it has counted it.
+        return []
     return calls
 
 

@@ -173,11 +173,11 @@ class InFlight:
 
         def on_answer(text: str) -> None:
             live.answer.append(clean(text))
-            self._watchers.streamed(self._thread, live)
+            self._watchers.streamed(self._thread, self._hold.nonce, live)
 
         def on_reasoning(text: str) -> None:
             live.reasoning.append(clean(text))
-            self._watchers.streamed(self._thread, live)
+            self._watchers.streamed(self._thread, self._hold.nonce, live)
 
         attempt = model.Attempt(binding, action, self._store.clock.now(), report, on_answer)
         attempt.on_reasoning = on_reasoning
@@ -220,7 +220,7 @@ class InFlight:
 
         def on_progress(message: str) -> None:
             progress = ToolProgress(call.call.call_id, call.call.tool, clean(message))
-            _on_loop(loop, partial(self._watchers.progressed, self._thread, seq, progress))
+            _on_loop(loop, partial(self._watchers.progressed, self._thread, self._hold.nonce, seq, progress))
 
         def on_tell_parent(text: str) -> None:
             if call.id not in self._calls:

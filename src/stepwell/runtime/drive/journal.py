@@ -14,7 +14,7 @@ from stepwell.kernel.format.notices import as_sent
 from stepwell.kernel.machine import apply
 from stepwell.kernel.records import Compacted, Moved, Record, Rewound, Trimmed
 from stepwell.kernel.upgrade import from_format_1
-from stepwell.stores.protocol import Entry, Snapshot, Store
+from stepwell.stores.protocol import Entry, Snapshot, Store, ThreadView, require_undeleted
 from stepwell.version import __version__
 
 RECORD_VERSION = 2
@@ -52,6 +52,7 @@ def to_record(thread: str, entry: Entry, seq: int) -> Record:
 async def record_at(store: Store, thread: str, seq: int) -> Record:
     entries = await store.read(thread, seq - 1, 1)
     if not entries:
+        await require_undeleted(store, thread)
         raise damaged(thread, seq, "it is missing")
     return to_record(thread, entries[0], seq)
 
@@ -74,31 +75,39 @@ def fold(state: State, thread: str, entry: Entry) -> Record:
 
 
 async def pages(
-    store: Store, thread: str, after: int, until: int | None = None
+    store: Store, thread: str, after: int, until: int | None = None, nonce: str = ""
 ) -> AsyncIterator[list[Entry]]:
     while limit := PAGE_ENTRIES if until is None else min(PAGE_ENTRIES, until - after):
-        page = await store.read(thread, after, limit)
+        page = await store.read(thread, after, limit, nonce)
         yield page
         if len(page) < limit:
             return
         after += limit
 
 
-async def restore(store: Store, thread: str, head: int) -> tuple[State, int]:
+async def state_at(store: Store, view: ThreadView, cursor: str | None = None) -> State:
+    """The state of the thread that was viewed, as of a cursor or else of the view."""
+    thread = view.info.id
+    head = view.head if cursor is None else await seek(store, thread, cursor)
+    return (await restore(store, thread, head, view.nonce))[0]
+
+
+async def restore(store: Store, thread: str, head: int, nonce: str = "") -> tuple[State, int]:
     """The state after record `head`, and the seq of the snapshot that it was built on."""
     state = from_snapshot(await store.snapshot(thread) if head else None) or State()
-    if state.seq > head:
+    if state.seq > head or nonce not in ("", state.nonce):
         state = State()
     base = state.seq
-    await catch_up(store, thread, state, head)
+    await catch_up(store, thread, state, head, nonce)
     return state, base
 
 
-async def catch_up(store: Store, thread: str, state: State, head: int) -> None:
-    async for page in pages(store, thread, state.seq, head):
+async def catch_up(store: Store, thread: str, state: State, head: int, nonce: str = "") -> None:
+    async for page in pages(store, thread, state.seq, head, nonce):
         for entry in page:
             fold(state, thread, entry)
     if state.seq != head:
+        await require_undeleted(store, thread, nonce)
         raise damaged(thread, state.seq + 1, "it is missing")
 
 
@@ -107,12 +116,15 @@ async def conversation(store: Store, thread: str, state: State) -> list[Message]
     if not state.window_changes:
         return list(map(as_sent, state.turns))
     whole = State()
-    async for page in pages(store, thread, 0, state.seq):
+    async for page in pages(store, thread, 0, state.seq, state.nonce):
         for entry in page:
             record = to_record(thread, entry, whole.seq + 1)
             if isinstance(record, Rewound):
                 record = replace(record, cut=replace(record.cut, window=None))
             apply(whole, Moved(states=record.states) if isinstance(record, Trimmed | Compacted) else record)
+    if whole.seq != state.seq:
+        await require_undeleted(store, thread, state.nonce)
+        raise damaged(thread, whole.seq + 1, "it is missing")
     return list(map(as_sent, whole.turns))
 
 

@@ -52,6 +52,7 @@ class Wanted(Tagged, frozen=True, tag="wanted"):
 
 class Text(Tagged, frozen=True, tag="text"):
     thread: str
+    nonce: str
     agent: str
     attempt: int
     seq: int
@@ -62,6 +63,7 @@ class Text(Tagged, frozen=True, tag="text"):
 
 class Progressed(Tagged, frozen=True, tag="progressed"):
     thread: str
+    nonce: str
     seq: int
     progress: ToolProgress
 
@@ -109,16 +111,16 @@ class Relay(Watchers):
     # From here to the others.
 
     @contextmanager
-    def subscribe(self, thread: str) -> Iterator[Subscription]:
-        with super().subscribe(thread) as subscription:
+    def subscribe(self, thread: str, nonce: str) -> Iterator[Subscription]:
+        with super().subscribe(thread, nonce) as subscription:
             self._ask(thread, from_start=True)
             try:
                 yield subscription
             finally:
                 self._mirrors.pop(subscription, None)
 
-    def committed(self, thread: str, entries: Sequence[Entry] | None = None) -> None:
-        super().committed(thread, entries)
+    def committed(self, thread: str, nonce: str = "", entries: Sequence[Entry] = ()) -> None:
+        super().committed(thread, nonce, entries)
         self._moved.setdefault(thread, False)
         self._send_soon()
 
@@ -129,17 +131,17 @@ class Relay(Watchers):
             self._ask(thread, from_start=True)
         self._send_soon()
 
-    def streamed(self, thread: str, text: LiveText) -> None:
-        super().streamed(thread, text)
+    def streamed(self, thread: str, nonce: str, text: LiveText) -> None:
+        super().streamed(thread, nonce, text)
         if thread in self._wanted:
             self._texts.add(thread)
             self._send_soon()
 
-    def progressed(self, thread: str, seq: int, progress: ToolProgress) -> None:
-        super().progressed(thread, seq, progress)
+    def progressed(self, thread: str, nonce: str, seq: int, progress: ToolProgress) -> None:
+        super().progressed(thread, nonce, seq, progress)
         if thread in self._wanted:
             short = msgspec.structs.replace(progress, message=progress.message[:_PIECE_CHARACTERS])
-            self._progress.append(Progressed(thread, seq, short))
+            self._progress.append(Progressed(thread, nonce, seq, short))
             self._send_soon()
 
     def _ask(self, thread: str, *, from_start: bool) -> None:
@@ -191,6 +193,7 @@ class Relay(Watchers):
             for at in range(before.get((live.attempt, channel), 0), len(text), _PIECE_CHARACTERS):
                 yield Text(
                     thread,
+                    session.hold.nonce,
                     live.agent,
                     live.attempt,
                     live.seq,
@@ -234,10 +237,10 @@ class Relay(Watchers):
                     self._texts.add(thread)
                     self._send_soon()
             case Text():
-                for subscription in self._subscriptions.get(thread, ()):
+                for subscription in self._subscribers(thread, hint.nonce):
                     self._mirror(hint, subscription)
             case Progressed():
-                super().progressed(thread, hint.seq, hint.progress)
+                super().progressed(thread, hint.nonce, hint.seq, hint.progress)
 
     def _mirror(self, hint: Text, subscription: Subscription) -> None:
         live = self._mirrors.get(subscription)

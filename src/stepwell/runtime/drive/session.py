@@ -126,7 +126,7 @@ class Session:
         """Text decides nothing. So it goes straight to subscribers, and to the kernel with the next input."""
         if (live := self.in_flight.live) and event.action_id == self._request_id():
             live.pieces.append(clean(event.text))
-            self._shared.watchers.streamed(self.thread, live)
+            self._shared.watchers.streamed(self.thread, self.hold.nonce, live)
 
     async def run(self) -> None:
         failures = 0
@@ -275,7 +275,7 @@ class Session:
             self._context().run(self.in_flight.trace.observe, records, self._kernel.state)
         if self.in_flight.live and self._request_id() != model_call_id(self.in_flight.live.attempt):
             self.in_flight.live = None
-        self._shared.watchers.committed(self.thread, entries)
+        self._shared.watchers.committed(self.thread, self.hold.nonce, entries)
         if has_paused or r.RequestJoined in map(type, records):
             self._shared.watchers.changed(self.thread)
 

@@ -96,6 +96,8 @@ class Watch:
 class Subscription:
     """A reader of events. One that is slow only falls behind, and then reads its records from the store."""
 
+    nonce: str
+    """That of its thread. It is given nothing of a new thread that takes the id."""
     signal: Signal = field(default_factory=Signal)
     must_read: bool = True
     """The store may have records for it that are not in `entries`."""
@@ -125,8 +127,8 @@ class Watchers:
         yield from _listed(self._watches, thread, Watch(run_id))
 
     @contextmanager
-    def subscribe(self, thread: str) -> Iterator[Subscription]:
-        yield from _listed(self._subscriptions, thread, Subscription())
+    def subscribe(self, thread: str, nonce: str) -> Iterator[Subscription]:
+        yield from _listed(self._subscriptions, thread, Subscription(nonce))
 
     def is_watched(self, thread: str) -> bool:
         return thread in self._watches
@@ -142,26 +144,29 @@ class Watchers:
                 watch.result, watch.agent = result, agent
                 watch.signal.set()
 
-    def committed(self, thread: str, entries: Sequence[Entry] | None = None) -> None:
-        """`entries` are what was committed, if that is known."""
+    def committed(self, thread: str, nonce: str = "", entries: Sequence[Entry] = ()) -> None:
+        """`entries` are what was committed. Without the thread's `nonce` they are not known."""
         for subscription in self._subscriptions.get(thread, ()):
-            if entries is not None and _has_room(subscription, entries):
+            if nonce == subscription.nonce and _has_room(subscription, entries):
                 subscription.entries += entries
             else:
                 subscription.must_read = True
             subscription.signal.set()
 
-    def streamed(self, thread: str, text: LiveText) -> None:
-        for subscription in self._subscriptions.get(thread, ()):
+    def streamed(self, thread: str, nonce: str, text: LiveText) -> None:
+        for subscription in self._subscribers(thread, nonce):
             if not subscription.texts or subscription.texts[-1] is not text:
                 subscription.texts.append(text)
             subscription.signal.set()
 
-    def progressed(self, thread: str, seq: int, progress: ToolProgress) -> None:
+    def progressed(self, thread: str, nonce: str, seq: int, progress: ToolProgress) -> None:
         """`seq` is where in the journal its call started."""
-        for subscription in self._subscriptions.get(thread, ()):
+        for subscription in self._subscribers(thread, nonce):
             subscription.progress.append((seq, progress))
             subscription.signal.set()
+
+    def _subscribers(self, thread: str, nonce: str) -> list[Subscription]:
+        return [each for each in self._subscriptions.get(thread, ()) if each.nonce == nonce]
 
 
 def _has_room(subscription: Subscription, entries: Sequence[Entry]) -> bool:

@@ -122,7 +122,7 @@ class _Erasure:
         for thread in tree:
             with suppress(NotFound, UnreadableRecord):
                 view = await lookup.thread(self._store, thread)
-                state, _ = await journal.restore(self._store, thread, view.head)
+                state = await journal.state_at(self._store, view)
                 calls = state.run.calls.values() if state.run else ()
                 cut_off = (x for x in calls if x.status == "running" or (x.unknown and x.status != "ended"))
                 found |= {*state.unknown_by_call, *(x.id for x in cut_off if x.effect != "read")}

@@ -2,9 +2,10 @@
 
 import sys
 from collections.abc import AsyncIterator, Awaitable
+from contextlib import nullcontext, suppress
 from typing import TypeVar
 
-from stepwell.errors import ThreadBusy, UnreadableRecord, UsageError
+from stepwell.errors import NotFound, ThreadBusy, UnreadableRecord, UsageError
 from stepwell.kernel.format.memory import DEMOTED, Memory
 from stepwell.runtime.drive import journal, mailbox
 from stepwell.runtime.maintenance import export_format, verify, workspaces
@@ -20,6 +21,7 @@ from stepwell.stores.protocol import (
     Schedule,
     Store,
     ThreadFilter,
+    require_undeleted,
 )
 
 T = TypeVar("T")
@@ -168,10 +170,10 @@ async def export(store: Store, threads: tuple[str, ...], move: bool) -> AsyncIte
         # Each tree is yielded one turn late, and the last one after the moment has closed. So a slow reader
         # of a single tree keeps no transaction open.
         for ids in await _trees(moment, threads):
-            async for line in _lines(store, writer, tree, seen, damage):
+            async for line in _lines(store, writer, tree, seen, damage, is_named=bool(threads)):
                 yield line
             tree = await _undamaged_tree(moment, ids, damage)
-    async for line in _lines(store, writer, tree, seen, damage):
+    async for line in _lines(store, writer, tree, seen, damage, is_named=bool(threads)):
         yield line
     for schedule in schedules:  # They come last, or a tick could make a thread that is yet to be imported.
         yield writer.schedule(schedule)
@@ -182,14 +184,21 @@ async def export(store: Store, threads: tuple[str, ...], move: bool) -> AsyncIte
 
 
 async def _lines(
-    store: Store, writer: export_format.Writer, tree: list[Dump], seen: set[bytes], damage: list[str]
+    store: Store,
+    writer: export_format.Writer,
+    tree: list[Dump],
+    seen: set[bytes],
+    damage: list[str],
+    *,
+    is_named: bool,
 ) -> AsyncIterator[str]:
     """Contents never change, so they need not be read at the same moment as their threads."""
     try:
         async for body in workspaces.contents(store, tree, seen):
             yield writer.content(body)
     except UnreadableRecord as error:
-        if await store.view(tree[0].info.id):  # Otherwise it was deleted meanwhile.
+        with nullcontext() if is_named else suppress(NotFound):  # A whole store can do without it.
+            await require_undeleted(store, tree[0].info.id, tree[0].nonce)
             damage.append(str(error))
         return
     for line in writer.tree(tree):

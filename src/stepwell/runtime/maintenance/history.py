@@ -73,9 +73,7 @@ async def fork(
     view = await lookup.thread(store, thread)
     new_thread = lookup.new_id(store.clock, "thread") if new_thread is None else new_thread
     check_id("A thread's id", new_thread)
-    state, _ = await journal.restore(
-        store, thread, view.head if at is None else await journal.seek(store, thread, at)
-    )
+    state = await journal.state_at(store, view, at)
     if state.run and (state.run.calls or Family.of(state.run).children):
         raise UsageError(
             f"Thread {thread!r} has open calls or children at that point, so a fork would not know their "

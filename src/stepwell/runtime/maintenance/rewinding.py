@@ -24,7 +24,7 @@ from stepwell.stores.protocol import Batch, Store, ThreadView
 async def rewind(host: Host, thread: str, run_id: str) -> None:
     """Drop that run and all after it from the conversation. Raises ThreadBusy unless the thread is idle."""
     store, view = host.store, await results.take_mail(host, thread)
-    now, _ = await journal.restore(store, thread, view.head)
+    now = await journal.state_at(store, view)
     if is_busy(now) or now.last is None:
         raise ThreadBusy(f"Thread {thread!r} has a run that has not ended. Cancel it first.")
     run = await lookup.run(store, run_id)

@@ -44,7 +44,7 @@ async def _send(host: Host, view: ThreadView, path: str, data: bytes) -> str:
     store, thread = host.store, view.info.id
     if view.info.root:
         raise UsageError(f"Thread {thread!r} is a child. Upload to thread {view.info.root!r}.")
-    state, _ = await journal.restore(store, thread, view.head)
+    state = await journal.state_at(store, view)
     versions, repository, packer = versions_of(state), Repository(store, view.nonce), Packer()
     agent = next(iter(host.agents), "") if view.info.agent is None else view.info.agent
     settings = _settings(host, agent, has_files=bool(versions.current))

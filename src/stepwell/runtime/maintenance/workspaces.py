@@ -30,12 +30,10 @@ async def files(store: Store, thread: str, at: str | None) -> "Files":
     from stepwell.workspace import Files
 
     view = await lookup.thread(store, thread)
-    state, _ = await journal.restore(
-        store, thread, view.head if at is None else await journal.seek(store, thread, at)
-    )
+    state = await journal.state_at(store, view, at)
     if not (versions := await versions_at(store, thread, state, view.head)).names:
         raise NotFound(f"Thread {thread!r} has no workspace. Give its agent a `Workspace`, and run it.")
-    return await Files._of(store, versions)
+    return await Files._of(store, versions, view)
 
 
 async def versions_at(store: Store, thread: str, state: State, head: int) -> Versions:

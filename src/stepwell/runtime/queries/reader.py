@@ -150,9 +150,9 @@ class Queries:
             raise NotFound(f"Thread {view.info.id!r} has no file {ref!r:.80}.")
         return await loading.load(self._store, view.info.id, replace(file, _text_size=0))
 
-    async def model_request(self, thread: str, cursor: str) -> tuple[str, ModelRequest] | None:
+    async def model_request(self, view: ThreadView, cursor: str) -> tuple[str, ModelRequest] | None:
         """The model that was being asked at this cursor, and what it was sent."""
-        state, _ = await journal.restore(self._store, thread, await journal.seek(self._store, thread, cursor))
+        state = await journal.state_at(self._store, view, cursor)
         if state.run is None or state.run.model_call_id is None:
             return None
         return state.profile.model(state.run.model_index), turns.render(state, state.run, features_for(state))
@@ -165,7 +165,7 @@ class Queries:
         return await tree.TreeReader(self._store, full, format_time).read(view)
 
     async def _state(self, view: ThreadView) -> State:
-        return (await journal.restore(self._store, view.info.id, view.head))[0]
+        return await journal.state_at(self._store, view)
 
     # Runs.
 

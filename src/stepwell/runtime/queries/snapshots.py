@@ -69,7 +69,7 @@ class ThreadContextSnapshot:
 
 async def snapshot(store: Store, thread: str) -> ThreadContextSnapshot:
     view = await lookup.thread(store, thread)
-    state, _ = await journal.restore(store, thread, view.head)
+    state = await journal.state_at(store, view)
     runs = await store.runs(RunFilter(thread=thread), None, sys.maxsize)
     latest = state.run or state.last
     return ThreadContextSnapshot(

@@ -124,7 +124,7 @@ class TreeReader:
         used = []
         for thread, held in Family.of(state.run).children.items() if state.run else ():
             if view := await self.store.view(thread):
-                child, _ = await journal.restore(self.store, thread, view.head)
+                child = await journal.state_at(self.store, view)
                 if (run := child.run or child.last) and run.id == held.child.run_id:
                     used += [(spent(run).steps, run.usage), *await self._unreported(child)]
         return used

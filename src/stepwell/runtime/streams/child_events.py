@@ -33,6 +33,7 @@ Event = OwnEvent | ChildEvent
 
 class Start(NamedTuple):
     thread: str
+    nonce: str
     name: str
     seq: int = 0
     run_id: str | None = None
@@ -40,7 +41,7 @@ class Start(NamedTuple):
 
 
 def heads(branches: Iterable[Branch]) -> list[Start]:
-    return [Start(branch.id, branch.details.agent or "", branch.head) for branch in branches]
+    return [Start(branch.id, branch.nonce, branch.details.agent or "", branch.head) for branch in branches]
 
 
 async def open_at(store: Store, thread: str, seq: int) -> list[Start]:
@@ -50,7 +51,7 @@ async def open_at(store: Store, thread: str, seq: int) -> list[Start]:
 
 
 def _start_of(child: r.Child) -> Start:
-    return Start(child.thread, child.target, 0, child.run_id)
+    return Start(child.thread, child.nonce, child.target, 0, child.run_id)
 
 
 async def among(
@@ -124,7 +125,9 @@ class _Merger:
     async def _read_child(self, start: Start, done: "asyncio.Future[RunResult | None]") -> None:
         has_begun = start.run_id is None
         try:
-            async with aclosing(events.follow(self._host, start.thread, start.seq, done)) as stream:
+            async with aclosing(
+                events.follow(self._host, start.thread, start.nonce, start.seq, done)
+            ) as stream:
                 async for event in stream:
                     has_begun = has_begun or getattr(event, "run_id", None) == start.run_id
                     if has_begun:

@@ -17,7 +17,7 @@ from stepwell.runtime.drive.host import Host
 from stepwell.runtime.drive.watch import LiveText, Subscription, ToolProgress
 from stepwell.runtime.intake import Ticket
 from stepwell.runtime.queries import lookup, results
-from stepwell.stores.protocol import Entry, Store
+from stepwell.stores.protocol import Entry, Store, ThreadView, require_undeleted
 
 
 class TextDelta(Tagged, frozen=True, tag="text_delta"):
@@ -51,8 +51,8 @@ Live = TextDelta | ReasoningDelta | PartialOutput | ToolProgress
 OwnEvent = r.Record | Live | RunResult
 
 
-async def stored(store: Store, thread: str, after: int) -> AsyncGenerator[r.Record, None]:
-    async for page in journal.pages(store, thread, after):
+async def stored(store: Store, thread: str, after: int, nonce: str = "") -> AsyncGenerator[r.Record, None]:
+    async for page in journal.pages(store, thread, after, nonce=nonce):
         for entry in page:
             after += 1
             yield _as_event(thread, entry, after)
@@ -69,7 +69,7 @@ async def _news(
     entries, must_read = [entry for entry in reader.entries if entry.seq > after], reader.must_read
     reader.entries, reader.must_read = [], False
     if must_read or any(entry.seq != seq for seq, entry in enumerate(entries, after + 1)):
-        async for record in stored(store, thread, after):
+        async for record in stored(store, thread, after, reader.nonce):
             yield record
     else:
         for entry in entries:
@@ -77,9 +77,10 @@ async def _news(
 
 
 async def of_thread(
-    host: Host, thread: str, after: int, *, reasoning: bool = False
+    host: Host, view: ThreadView, after: int, *, reasoning: bool = False
 ) -> AsyncGenerator[OwnEvent, None]:
     """The thread's events, until it has nothing more to do."""
+    thread = view.info.id
 
     async def last_result() -> RunResult | None:
         result = None
@@ -90,7 +91,7 @@ async def of_thread(
         return result
 
     waiter = asyncio.create_task(last_result())
-    async with aclosing(follow(host, thread, after, waiter, reasoning=reasoning)) as events:
+    async with aclosing(follow(host, thread, view.nonce, after, waiter, reasoning=reasoning)) as events:
         async for event in events:
             yield event
 
@@ -99,10 +100,10 @@ async def ticket_for(store: Store, run_id: str, after: str | None) -> Ticket:
     thread = (await lookup.run(store, run_id)).thread
     view, seq = await lookup.thread(store, thread, run_id), await journal.seek(store, thread, after)
     if (run := view.run) is None or not run.accepted_seq:  # It will be recorded after all that is there now.
-        return Ticket(thread, run_id, view.head, is_new=True)
+        return Ticket(thread, view.nonce, run_id, view.head, is_new=True)
     if seq < run.accepted_seq or run.status == "queued":
-        return Ticket(thread, run_id, max(seq, run.accepted_seq - 1), is_new=True)
-    return Ticket(thread, run.joined or run_id, seq)
+        return Ticket(thread, view.nonce, run_id, max(seq, run.accepted_seq - 1), is_new=True)
+    return Ticket(thread, view.nonce, run.joined or run_id, seq)
 
 
 async def of_run(host: Host, ticket: Ticket) -> AsyncGenerator[OwnEvent, None]:
@@ -111,7 +112,7 @@ async def of_run(host: Host, ticket: Ticket) -> AsyncGenerator[OwnEvent, None]:
     run_id, ours = ticket.run_id, not ticket.is_new
     passed_over: deque[TextDelta] = deque()
     async with aclosing(
-        follow(host, ticket.thread, ticket.after, waiter, is_fresh=ticket.is_fresh)
+        follow(host, ticket.thread, ticket.nonce, ticket.after, waiter, is_fresh=ticket.is_fresh)
     ) as events:
         async for event in events:
             named = getattr(event, "run_id", None) == run_id
@@ -135,6 +136,7 @@ async def of_run(host: Host, ticket: Ticket) -> AsyncGenerator[OwnEvent, None]:
 async def follow(
     host: Host,
     thread: str,
+    nonce: str,
     seq: int,
     waiter: "asyncio.Future[Any]",
     *,
@@ -143,9 +145,10 @@ async def follow(
 ) -> AsyncGenerator[OwnEvent, None]:
     """The events after record `seq` until `waiter` is done, and then its result."""
     try:
-        with host.watchers.subscribe(thread) as subscription:
+        with host.watchers.subscribe(thread, nonce) as subscription:
             waiter.add_done_callback(lambda _: subscription.signal.set())
-            if (session := host.sessions.get(thread)) and session.in_flight.live:
+            session = host.sessions.get(thread)
+            if session and session.hold.nonce == nonce and session.in_flight.live:
                 subscription.texts.append(session.in_flight.live)
             subscription.must_read = not (is_fresh and session and not session.hold.epoch)
             text = _TextReader(subscription, reasoning)
@@ -171,6 +174,7 @@ async def follow(
                 ):
                     subscription.must_read = True
         if result := waiter.result():
+            await require_undeleted(host.store, thread, nonce)
             yield result
     finally:
         waiter.cancel()

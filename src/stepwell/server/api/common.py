@@ -1,11 +1,13 @@
 """What several routes need: paging past what may not be read, and threads and runs as they are shown."""
 
 from collections.abc import Awaitable, Callable, Iterable
+from contextlib import suppress
 from typing import Annotated, TypeVar
 
 from fastapi import Query, Request
 from msgspec.structs import asdict
 
+from stepwell.errors import NotFound
 from stepwell.kernel.format.values import Json, as_text
 from stepwell.runtime.queries import RunInfo, Table, ThreadView, status
 from stepwell.runtime.queries.listing import Listing, Row, key_of_cursor
@@ -63,7 +65,8 @@ async def page(
     for _ in range(_MOST_PAGES_SCANNED):
         rows = await fetch(after)
         for index, row in enumerate(rows):
-            items += [shown] if (shown := await show(row)) else []
+            with suppress(NotFound):  # It has been deleted since it was listed.
+                items += [shown] if (shown := await show(row)) else []
             if len(items) == limit:
                 return {"items": items, "next": rows.cursor(index) if index + 1 < len(rows) else rows.next}
         if (after := rows.next) is None:

@@ -76,8 +76,8 @@ async def list_messages(
 @router.get("/request", response_model=ModelRequest)
 async def get_model_request(caller: CurrentCaller, thread: str, at: str) -> Json:
     """What the model was sent, `at` the cursor of a `model_requested`."""
-    name = (await caller.thread(thread, "inspect")).info.id
-    if (asked := await caller.queries.model_request(name, at)) is None:
+    view = await caller.thread(thread, "inspect")
+    if (asked := await caller.queries.model_request(view, at)) is None:
         raise Problem(404, "No model was being asked then. Give the cursor of a `model_requested`.")
     model, request = asked
     return plain(request) | {"model": model}

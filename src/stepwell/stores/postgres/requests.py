@@ -17,7 +17,7 @@ SELECT :thread, :nonce, :owner, :first_agent, :now, :now, 0, NULL, 'running', {_
 WHERE {_IS_ALLOWED} ON CONFLICT DO NOTHING"""
 _REUSE = f"""
 UPDATE threads SET (status, updated_at, job, job_for) = ('running', :now, {_NEW_JOB})
-WHERE id = :thread AND holder || '' IS NULL AND job IS NULL AND {_IS_ALLOWED}"""
+WHERE id = :thread AND :nonce::text IN ('', nonce) AND holder || '' IS NULL AND job IS NULL AND {_IS_ALLOWED}"""
 _REST = f"""
 run AS (
     INSERT INTO runs (thread, {", ".join(RUN_COLUMNS)})
@@ -37,7 +37,8 @@ def is_plain(batch: Batch) -> bool:
     threads, runs, sent, capped = batch.new_threads, batch.new_runs, batch.sent, batch.capped
     return (
         len(runs) == len(sent) == 1 >= len(threads)
-        and batch == Batch(batch.sync, batch.not_before, None, capped, threads, runs, sent=sent)
+        and batch
+        == Batch(batch.sync, batch.not_before, None, capped, threads, runs, sent=sent, nonces=batch.nonces)
         and runs[0].thread == sent[0][0]
         and all(x.id == runs[0].thread and not (x.parent or x.root) for x in threads)
         and (capped is None or capped == Caps(owner=capped.owner))
@@ -50,6 +51,7 @@ def send(db: Connection, batch: Batch, now: float) -> bool:
     values["thread"], values["body"] = batch.sent[0]
     values["now"], values["delay"] = now, batch.not_before - now if batch.not_before > now else None
     values["capped"] = batch.capped.owner if batch.capped else None
+    values["nonce"] = batch.nonces.get(values["thread"], "")
     for thread in batch.new_threads:
         values |= {"nonce": thread.nonce, "owner": thread.owner, "first_agent": thread.agent}
     row = db.execute(_TO_NEW if batch.new_threads else _TO_EXISTING, values).fetchone()

@@ -1,6 +1,7 @@
 """What the runtime needs from a store. `tests/stores/test_conformance.py` holds every store to it."""
 
 from stepwell.stores.protocol.clock import Clock
+from stepwell.stores.protocol.deletion import require_undeleted
 from stepwell.stores.protocol.owners import (
     Account,
     Call,
@@ -124,4 +125,5 @@ __all__ = [
     "Vector",
     "Vectors",
     "Waiting",
+    "require_undeleted",
 ]

@@ -69,6 +69,7 @@ class Branch(Value, frozen=True):
     head: int
     mail: int
     parent: str | None
+    nonce: str
 
 
 class ThreadView(Value, frozen=True):

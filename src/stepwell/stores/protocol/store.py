@@ -142,7 +142,8 @@ class Store(Protocol):
     async def commit(self, batch: Batch) -> bool:
         """Write the batch, and return whether the thread of `batch.append` was released."""
 
-    async def read(self, thread: str, after: int, limit: int) -> list[Entry]: ...
+    async def read(self, thread: str, after: int, limit: int, nonce: str = "") -> list[Entry]:
+        """With a `nonce`, a new thread that has taken the id counts as gone, and so has no entries."""
 
     async def seek(self, thread: str, epoch: int, seq: int) -> int:
         """Find the last record that is at or before `seq` and was written in `epoch` or earlier.

@@ -4,6 +4,8 @@ from typing import Any
 
 HEAD = "(SELECT coalesce(max(seq), 0) FROM journal WHERE thread = t.key)"
 """The seq of the last record of the thread `t`."""
+ID_AND_NONCE = "id = ? AND ? IN ('', nonce)"
+"""It finds a thread, but not a later one with the same id. An empty nonce matches any."""
 IS_RETIRED = "EXISTS (SELECT 1 FROM meta WHERE name = 'retired')"
 NEEDS_SWEEP = (
     "(EXISTS (SELECT 1 FROM spools WHERE sweep_at <= :now) "

@@ -34,7 +34,7 @@ from stepwell.stores.protocol import (
 from stepwell.stores.sql import chunks, contents, grants, texts
 from stepwell.stores.sql.database import ALL, Connection, Cursor, IsAlive
 from stepwell.stores.sql.format import is_upgraded
-from stepwell.stores.sql.fragments import HEAD, all_of
+from stepwell.stores.sql.fragments import HEAD, ID_AND_NONCE, all_of
 from stepwell.stores.sql.thread_keys import THREAD_KEY
 
 T = TypeVar("T")
@@ -97,11 +97,11 @@ def key_of(db: Connection, table: Table, row_id: str) -> int | None:
     return int(row[0]) if row else None
 
 
-def entries(db: Connection, thread: str, after: int, limit: int) -> list[Entry]:
+def entries(db: Connection, thread: str, after: int, limit: int, nonce: str = "") -> list[Entry]:
     rows = db.execute(
         "SELECT seq, epoch, version, checksum, CAST(body AS BLOB) FROM journal "
-        f"WHERE thread = {THREAD_KEY} AND seq > ? ORDER BY seq LIMIT ?",
-        (thread, after, limit),
+        f"WHERE thread = (SELECT key FROM threads WHERE {ID_AND_NONCE}) AND seq > ? ORDER BY seq LIMIT ?",
+        (thread, nonce, after, limit),
     )
     return list(map(Entry._make, rows))
 
@@ -173,7 +173,7 @@ def _hold(holder: str | None, is_alive: IsAlive) -> Hold:
 
 
 def _branches(db: Connection, thread_info: ThreadInfo, is_alive: IsAlive) -> tuple[Branch, ...]:
-    columns = f"id, standing, holder, {HEAD}, {_MAIL_COUNT}, parent"
+    columns = f"id, standing, holder, {HEAD}, {_MAIL_COUNT}, parent, nonce"
     rows = db.execute(
         f"SELECT {columns} FROM threads t WHERE root = ? AND status IN ('running', 'waiting') "
         f"UNION ALL SELECT {columns} FROM threads t WHERE id = ?",

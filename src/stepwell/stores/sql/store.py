@@ -167,8 +167,8 @@ class SqlStore:
             with suppress(StoreError):  # The commit stands, and the next look makes the block.
                 await self.pack_said()
 
-    async def read(self, thread: str, after: int, limit: int) -> list[Entry]:
-        return await self._database.read(lambda db: reads.entries(db, thread, after, limit))
+    async def read(self, thread: str, after: int, limit: int, nonce: str = "") -> list[Entry]:
+        return await self._database.read(lambda db: reads.entries(db, thread, after, limit, nonce))
 
     async def seek(self, thread: str, epoch: int, seq: int) -> int:
         return await self._database.read(lambda db: reads.seek(db, thread, epoch, seq))

@@ -38,7 +38,7 @@ from stepwell.stores.sql import (
     vectors,
 )
 from stepwell.stores.sql.database import Connection, Dispatch
-from stepwell.stores.sql.fragments import HEAD, IS_RETIRED, NEEDS_SWEEP
+from stepwell.stores.sql.fragments import HEAD, ID_AND_NONCE, IS_RETIRED, NEEDS_SWEEP
 
 _FENCE = f"SELECT key, {HEAD}, nonce, owner FROM threads t WHERE id = ? AND epoch = ? AND holder || '' = ? "
 _TO_CLAIM = (
@@ -100,7 +100,7 @@ def commit(db: Connection, batch: Batch, now: float, dispatch: Dispatch) -> bool
     mailed = dict.fromkeys(map(itemgetter(0), batch.sent))
     running: set[str] = set()
     for thread in batch.new_threads:
-        if _create_thread(db, thread, now, has_mail=thread.id in mailed and not batch.nonces):
+        if _create_thread(db, thread, now, has_mail=thread.id in mailed):
             running.add(thread.id)
     for run in batch.new_runs:
         if not _insert_run(db, run):
@@ -115,8 +115,7 @@ def commit(db: Connection, batch: Batch, now: float, dispatch: Dispatch) -> bool
     if batch.revoked:
         grants.remove(db, batch.revoked)
     for thread_id, body in batch.sent:
-        nonce = batch.nonces.get(thread_id)
-        is_sent = _nonce_matches(db, thread_id, nonce) and _send(db, thread_id, body)
+        is_sent = _send(db, thread_id, body, batch.nonces.get(thread_id, ""))
         if is_sent and thread_id not in running:
             _mark_running(db, thread_id, now)
         if not is_sent and not batch.append:
@@ -316,14 +315,9 @@ def _close_item(db: Connection, closed: PendingClosed, now: float) -> None:
         raise Conflict(f"item {closed.item_id} is not open")
 
 
-def _nonce_matches(db: Connection, thread: str, nonce: str | None) -> bool:
-    query = f"SELECT nonce FROM threads WHERE id = ? {db.for_update}"
-    return nonce is None or db.execute(query, (thread,)).fetchone() == (nonce,)
-
-
-def _send(db: Connection, thread: str, body: bytes) -> bool:
-    query = f"INSERT INTO mail (thread, body) SELECT key, ? FROM threads WHERE id = ? {db.for_update}"
-    return db.execute(query, (body, thread)).rowcount == 1
+def _send(db: Connection, thread: str, body: bytes, nonce: str = "") -> bool:
+    query = f"INSERT INTO mail (thread, body) SELECT key, ? FROM threads WHERE {ID_AND_NONCE} {db.for_update}"
+    return db.execute(query, (body, thread, nonce)).rowcount == 1
 
 
 def _mark_running(db: Connection, thread: str, now: float) -> None:

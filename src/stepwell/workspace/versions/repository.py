@@ -8,7 +8,7 @@ from threading import Lock
 from typing import TypeVar
 
 from stepwell.errors import StoreError
-from stepwell.stores.protocol import Batch, Content, Deposit, Store
+from stepwell.stores.protocol import Batch, Content, Deposit, Store, ThreadView, require_undeleted
 from stepwell.workspace.versions import codec, trees
 from stepwell.workspace.versions.trees import PIECE_BYTES, Changes, Entry, Tree
 
@@ -92,11 +92,14 @@ class Repository:
     """`holder` is the nonce of the thread that keeps what is written.
 
     One that `is_patient` waits out a failure of the store, since the work of a call must not be lost to it.
+    `read_from` is the thread whose files are read, if it may be deleted meanwhile.
     """
 
-    def __init__(self, store: Store, holder: str = "", *, is_patient: bool = False) -> None:
+    def __init__(
+        self, store: Store, holder: str = "", *, is_patient: bool = False, read_from: ThreadView | None = None
+    ) -> None:
         self._store, self._holder, self._is_patient = store, holder, is_patient
-        self.store_path = store.path
+        self.store_path, self._read_from = store.path, read_from
 
     async def _ask(self, request: Callable[[], Awaitable[T]]) -> T:
         seconds = 0.05
@@ -122,7 +125,10 @@ class Repository:
         return recent.add(await off_the_loop(100 * count, lambda: _assemble(version, known, chain[::-1])))
 
     async def _bodies(self, names: Collection[bytes]) -> dict[bytes, bytes]:
-        return await self._ask(lambda: self._store.contents(names))
+        bodies = await self._ask(lambda: self._store.contents(names))
+        if len(bodies) < len(names) and (view := self._read_from):
+            await require_undeleted(self._store, view.info.id, view.nonce)
+        return bodies
 
     async def pieces(self, files: Iterable[tuple[str, Entry]]) -> AsyncIterator[list[tuple[str, bytes]]]:
         """The pieces of these files in order, each with its file's path, a few megabytes at a time."""

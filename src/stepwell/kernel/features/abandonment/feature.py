@@ -7,7 +7,6 @@ from stepwell.kernel.core.state import Run, State
 from stepwell.kernel.features.abandonment.records import RunAbandoned
 from stepwell.kernel.features.children import concurrency
 from stepwell.kernel.features.children.state import Shortage
-from stepwell.kernel.features.compensation.state import Undoable
 from stepwell.kernel.features.workflows import spawning
 from stepwell.kernel.features.workflows.state import nodes_of
 from stepwell.kernel.format.mail import Abandoned
@@ -65,9 +64,13 @@ def settle(scope: Scope, run: Run) -> Moves:
         yield RunAbandoned(run.id, is_over=True)
 
 
+def _has_a_ready_node(run: Run) -> bool:
+    return any(map(spawning.is_ready, nodes_of(run).values()))
+
+
 def _would_act(scope: Scope, run: Run) -> bool:
     if concurrency.waits_for_people(scope, run):  # A child that has just ended may leave the next one due.
-        return any(map(spawning.is_ready, nodes_of(run).values()))
+        return _has_a_ready_node(run)
     harmless = (*(scope.state.profile.reads or ()), FINAL_TOOL)
     return scope.features.is_busy(run) or any(
         (x.status == "queued" and x.tool not in harmless)
@@ -91,14 +94,12 @@ class Abandonment(Feature[Scope]):
     def prepare(self, scope: Scope, run: Run) -> Moves:
         return () if run.is_over else give_way(scope, run)
 
-    def holds_children(self, state: State, run: Run) -> bool:
+    def holds_children(self, scope: Scope, run: Run) -> bool:
         """Nodes that become ready after `prepare` are held, and the run gives way in `after_step`."""
-        is_undoing = (kept := Undoable.peek(run)) and kept.begun
-        return not is_undoing and _new_message(state, run) is not None
+        return not scope.features.is_unstoppable(run) and _new_message(scope.state, run) is not None
 
     def after_step(self, scope: Scope, run: Run) -> Moves:
-        is_held = not run.is_over and any(map(spawning.is_ready, nodes_of(run).values()))
-        return give_way(scope, run) if is_held else ()
+        return give_way(scope, run) if not run.is_over and _has_a_ready_node(run) else ()
 
     def settle(self, scope: Scope, run: Run) -> Moves:
         return () if run.is_over or Shortage.of(scope).wants else settle(scope, run)

@@ -42,7 +42,7 @@ def rest(scope: Scope, run: Run) -> Moves:
 def answer_requests(scope: Scope, run: Run) -> Moves:
     family = Family.of(run)
     state = scope.state
-    most, members = budgets.slots(state, run), state.profile.team.members if state.profile.team else {}
+    most = budgets.slots(state, run)
     for thread, budget_request in list(family.requests.items()):
         held = family.children[thread]
         if not held.slots and family.slots_lent >= most:
@@ -52,9 +52,7 @@ def answer_requests(scope: Scope, run: Run) -> Moves:
             Shortage.of(scope).wants.update(budget_request.wants)
             continue
         slots = 0 if held.slots else min(held.child.slots, most - family.slots_lent)
-        # A deploy may have taken an agent that is still at work out of the team.
-        spends = held.child.target in members or not Budget().covers_any(budget_request.wants)
-        budget = left.share(min(len(family.children), most) + 1) if spends else Budget()
-        yield from unknown_outcomes.catch_up(state, held.child) if slots else ()
+        budget = left.share(min(len(family.children), most) + 1) if held.is_agent else Budget()
+        yield from unknown_outcomes.catch_up(state, held) if slots else ()
         yield BudgetGranted(thread, budget, slots)
         yield SendMail(thread, Granted(held.child.run_id, budget, slots, timing.allowance(scope, run)))

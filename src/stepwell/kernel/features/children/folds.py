@@ -14,6 +14,7 @@ from stepwell.kernel.features.children.records import (
     ChildrenSpawned,
     UnknownOutcomesHeard,
     UnknownOutcomesTold,
+    are_agents,
 )
 from stepwell.kernel.features.children.state import (
     ChangedArguments,
@@ -141,7 +142,7 @@ def children_spawned(state: State, record: ChildrenSpawned) -> None:
     if not family.children and not run.request.lineage:  # Nobody else need hear of what these inherit.
         family.shared_unknown = set(state.unknown_by_call)
     for child in record.children:
-        family.children[child.thread] = ChildState(child, record.budget, child.slots)
+        family.children[child.thread] = ChildState(child, record.budget, child.slots, are_agents(record))
         family.lent += record.budget
         family.slots_lent += child.slots
     run.below += Budget(nodes=sum(not child.thread.endswith(GATE_SUFFIX) for child in record.children))

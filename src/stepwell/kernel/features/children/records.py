@@ -3,7 +3,7 @@
 from stepwell.kernel.format.mail import Report, UnknownOutcome
 from stepwell.kernel.format.records import BaseRecord
 from stepwell.kernel.format.trees import Allowance, Budget, BudgetRequest
-from stepwell.kernel.format.values import Value
+from stepwell.kernel.format.values import Value, digest
 
 
 class ParentTold(BaseRecord, frozen=True, tag="parent_told"):
@@ -20,6 +20,10 @@ class Child(Value, frozen=True):
     index: int = 0
     slots: int = 1
 
+    @property
+    def nonce(self) -> str:
+        return digest(self.thread)[:20]
+
 
 class ChildrenSpawned(BaseRecord, frozen=True, tag="children_spawned"):
     """Children were started, each in a thread of its own."""
@@ -27,6 +31,11 @@ class ChildrenSpawned(BaseRecord, frozen=True, tag="children_spawned"):
     children: tuple[Child, ...]
     budget: Budget = Budget()
     """The budget that each child was granted."""
+
+
+def are_agents(record: ChildrenSpawned) -> bool:
+    """Only an agent is lent a budget. The team cannot tell later, since a deploy may change it."""
+    return record.budget != Budget()
 
 
 class ChildEnded(BaseRecord, frozen=True, tag="child_ended"):

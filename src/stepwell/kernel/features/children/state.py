@@ -17,6 +17,7 @@ class ChildState(Struct):
     budget: Budget
     slots: int
     """The slots that the child holds now. It has none while it rests."""
+    is_agent: bool
     grants: int = 0
 
 

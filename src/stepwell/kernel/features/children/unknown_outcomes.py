@@ -7,8 +7,8 @@ from stepwell.kernel.core.feature import Moves
 from stepwell.kernel.core.scope import Scope
 from stepwell.kernel.core.state import Run, State
 from stepwell.kernel.features.children.actions import SendMail
-from stepwell.kernel.features.children.records import Child, UnknownOutcomesHeard, UnknownOutcomesTold
-from stepwell.kernel.features.children.state import Family
+from stepwell.kernel.features.children.records import UnknownOutcomesHeard, UnknownOutcomesTold
+from stepwell.kernel.features.children.state import ChildState, Family
 from stepwell.kernel.format.mail import OutcomesShared, UnknownOutcome
 
 MAX_PASSED_DOWN = 1000
@@ -64,15 +64,15 @@ def _pass_on(state: State, run: Run, news: OutcomesShared) -> Moves:
         )
     for thread, held in Family.of(run).children.items():
         if held.slots and thread != news.source:
-            added = tuple(x for x in news.doubts if _only_tool(state, held.child) in (None, x.tool))
+            added = tuple(x for x in news.doubts if _only_tool(held) in (None, x.tool))
             if added or news.settled:
                 yield SendMail(thread, OutcomesShared(held.child.run_id, state.thread, added, news.settled))
 
 
-def catch_up(state: State, child: Child) -> Moves:
-    if found := passed_down(state, _only_tool(state, child)):
-        yield SendMail(child.thread, OutcomesShared(child.run_id, state.thread, found))
+def catch_up(state: State, held: ChildState) -> Moves:
+    if found := passed_down(state, _only_tool(held)):
+        yield SendMail(held.child.thread, OutcomesShared(held.child.run_id, state.thread, found))
 
 
-def _only_tool(state: State, child: Child) -> str | None:
-    return None if state.profile.team and child.target in state.profile.team.members else child.target
+def _only_tool(held: ChildState) -> str | None:
+    return None if held.is_agent else held.child.target

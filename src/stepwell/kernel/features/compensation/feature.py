@@ -46,7 +46,7 @@ def _go_on(scope: Scope, run: Run, begun: UndoBegun) -> Moves:
         if (ended := kept.step) and (outcome := nodes_of(run)[ended.step.id].outcome):
             error = None if outcome.status == "completed" else outcome.error or outcome.status
             yield UndoStepEnded(ended.node, ended.index, error)
-        step = steps.next_to_settle(scope.state, run)
+        step = steps.next_to_settle(run)
         if step is None and begun.reason is Reason.NODE_FAILED and _has_mended_itself(run):
             yield UndoDropped()
             yield retrying.again(run, nodes_of(run))

@@ -1,6 +1,6 @@
 """Which step comes next: first each item of unknown outcome is settled, and then the latest is undone."""
 
-from stepwell.kernel.core.state import Run, State
+from stepwell.kernel.core.state import Run
 from stepwell.kernel.features.compensation.records import UndoStepAdded
 from stepwell.kernel.features.compensation.state import Undoable, label
 from stepwell.kernel.features.workflows import bindings, node_kinds
@@ -20,13 +20,13 @@ def unknown_items(at: NodeState) -> list[int]:
     return [index for index, item in enumerate(at.items) if item and item.unknown] if may_have else []
 
 
-def next_to_settle(state: State, run: Run) -> UndoStepAdded | None:
+def next_to_settle(run: Run) -> UndoStepAdded | None:
     """A tool is settled on its own thread, which knows the call for a repeat and so asks a person first."""
-    tried, members = Undoable.of(run).tried, state.profile.team.members if state.profile.team else {}
+    tried = Undoable.of(run).tried
     for name, at in nodes_of(run).items():
         for index in unknown_items(at):
             target, step_id = node_kinds.target(at, index), _step_id("settle", at, index)
-            if target in members:
+            if target in at.agents:
                 step = Node(step_id, "ask", input=_DID_IT.format(label(at, index)))
                 thread = f"{at.thread(index)}-settle"
             else:

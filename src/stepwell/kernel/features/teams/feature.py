@@ -43,12 +43,7 @@ def _unended(run: Run, name: str) -> str:
 
 def _message(scope: Scope, run: Run, call: Call, arguments: Arguments) -> Moves:
     name = _unended(run, arguments["id"])
-    agents = (scope.state.profile.team or Team()).members
-    threads = [
-        x
-        for x, held in Family.of(run).children.items()
-        if held.child.node == name and held.child.target in agents
-    ]
+    threads = [x for x, held in Family.of(run).children.items() if held.child.node == name and held.is_agent]
     if not threads:
         raise UsageError(f"{name} has no agent at work just now, so nobody would read this.")
     for thread in threads:

@@ -9,7 +9,12 @@ from stepwell.kernel.core import history
 from stepwell.kernel.core.feature import Fold
 from stepwell.kernel.core.state import Call, Run, State
 from stepwell.kernel.features.children.folds import note_exports
-from stepwell.kernel.features.children.records import ChildEnded, ChildrenPreempted, ChildrenSpawned
+from stepwell.kernel.features.children.records import (
+    ChildEnded,
+    ChildrenPreempted,
+    ChildrenSpawned,
+    are_agents,
+)
 from stepwell.kernel.features.children.state import Family
 from stepwell.kernel.features.workflows import bindings
 from stepwell.kernel.features.workflows.checking import dependencies
@@ -142,8 +147,7 @@ def node_ended(state: State, record: NodeEnded) -> None:
     above = (nodes_of(run)[name].unknown_in for name in at.needs)
     at.unknown_in = record.node if unknown else next(filter(None, above), None)
     if record.exported:
-        members = state.profile.team.members if state.profile.team else {}
-        by = next((step.target for step in at.node.steps() if step.target in members), "")
+        by = next((step.target for step in at.node.steps() if step.target in at.agents), "")
         note_exports(state, at.outcome.exports, by)
         history.export(state, run, at.outcome.exports)
     if at.is_call and at.background:
@@ -180,6 +184,7 @@ def children_spawned(state: State, record: ChildrenSpawned) -> None:
         at = nodes_of(state.active_run)[child.node]
         reserve(at, child.index)
         at.running, at.has_spawned = at.running + 1, True
+        (at.agents.add if are_agents(record) else at.agents.discard)(child.target)
 
 
 def child_ending(state: State, record: ChildEnded) -> None:

@@ -21,7 +21,7 @@ from stepwell.kernel.format.graph import ASK_TOOL, FROM_PARENT, GATE_SUFFIX, MAX
 from stepwell.kernel.format.mail import Notice
 from stepwell.kernel.format.request import RunRequest
 from stepwell.kernel.format.trees import Budget
-from stepwell.kernel.format.values import Json, as_text, canonical, digest, is_too_deep
+from stepwell.kernel.format.values import Json, as_text, canonical, is_too_deep
 
 
 def is_ready(at: NodeState) -> bool:
@@ -31,7 +31,7 @@ def is_ready(at: NodeState) -> bool:
 def start_some(scope: Scope, run: Run, unended: Sequence[NodeState]) -> Moves:
     """Each node that is ready gets an even part of the free slots, so that a map holds up no other."""
     ready = [at for at in unended if is_ready(at)]
-    if not ready or scope.features.holds_children(scope.state, run):
+    if not ready or scope.features.holds_children(scope, run):
         return
     behind = {at.node.id for at in ready}
     for at in unended:
@@ -131,10 +131,8 @@ def _spawn(
     for index, value in inputs.items():
         thread = at.thread(index) + (GATE_SUFFIX if budget and request.tool_to_run else "")
         run_id = f"{state.nonce}-r{state.seq}-{index}"
-        children.append(Child(thread, run_id, target, at.node.id, index, slots))
-        spawns.append(
-            Spawn(thread, digest(thread)[:20], run_id, replace(request, input=value), unknown_calls)
-        )
+        children.append(child := Child(thread, run_id, target, at.node.id, index, slots))
+        spawns.append(Spawn(thread, child.nonce, run_id, replace(request, input=value), unknown_calls))
     yield ChildrenSpawned(tuple(children), budget or Budget())
     yield SpawnWorkflow(tuple(spawns), budget)
     for note in state.inbox if state.active_run.request.tool_to_run else ():

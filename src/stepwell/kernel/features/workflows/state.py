@@ -32,6 +32,8 @@ class NodeState(Struct):
     again: list[int] = []
     running: int = 0
     has_spawned: bool = False
+    agents: set[str] = set()
+    """The targets of its children that were started as agents."""
     stopped: str | None = None
     outcome: NodeOutcome | None = None
     unclear: int = 0

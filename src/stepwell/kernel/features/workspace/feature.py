@@ -136,8 +136,8 @@ class Workspaces(Feature[Scope]):
     def hold_call(self, scope: Scope, run: Run, call: Call, arguments: dict[str, Json]) -> Moves | None:
         return _settle(scope, run) if _is_due(scope.state, run) else None
 
-    def holds_children(self, state: State, run: Run) -> bool:
-        return _is_due(state, run)
+    def holds_children(self, scope: Scope, run: Run) -> bool:
+        return _is_due(scope.state, run)
 
     def check_answer(self, scope: Scope, run: Run) -> Moves | None:
         return _settle(scope, run) if _is_due(scope.state, run) else None
