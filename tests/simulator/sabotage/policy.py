@@ -128,7 +128,7 @@ def undo_that_raised_is_called_again(resolve, scope, run, call, fault):
 @sabotage(
     steps, "next_to_settle", caught_by="unknown_outcomes_are_settled_first", theme="compensation", seed=888
 )
-def unknown_outcome_is_passed_over(next_to_settle, state, run):
+def unknown_outcome_is_passed_over(next_to_settle, run):
     return None
 
 
