@@ -5,7 +5,7 @@ from stepwell.runtime.drive import indexing
 from tests.simulator.sabotage.registry import sabotage
 
 
-@sabotage(indexing, "said_in", caught_by="index_has_what_stands", seed=1)
+@sabotage(indexing, "said_in", caught_by="index_has_what_stands", seed=1_000_000_001)
 def answer_is_not_indexed(said_in, record, state):
     return [] if isinstance(record, r.RunEnded) else said_in(record, state)
 
