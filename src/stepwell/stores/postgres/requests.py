@@ -17,7 +17,8 @@ SELECT :thread, :nonce, :owner, :first_agent, :now, :now, 0, NULL, 'running', {_
 WHERE {_IS_ALLOWED} ON CONFLICT DO NOTHING"""
 _REUSE = f"""
 UPDATE threads SET (status, updated_at, job, job_for) = ('running', :now, {_NEW_JOB})
-WHERE id = :thread AND :nonce::text IN ('', nonce) AND holder || '' IS NULL AND job IS NULL AND {_IS_ALLOWED}"""
+WHERE id = :thread AND :nonce::text IN ('', nonce) AND holder || '' IS NULL AND job IS NULL
+AND {_IS_ALLOWED}"""
 _REST = f"""
 run AS (
     INSERT INTO runs (thread, {", ".join(RUN_COLUMNS)})
