@@ -46,6 +46,11 @@ class OutputType:
         self.is_wrapped = not (inner.get("type") == "object" and inner.get("properties"))
         if repr(definitions).count(f"'#/$defs/{name}'") == 0:  # Keep the definition if it refers to itself.
             definitions.pop(name, None)
+        choices = [
+            wrapper.get("$defs", {}).get(x.get("$ref", "").rpartition("/")[2], x)
+            for x in inner.get("anyOf", [inner])
+        ]
+        self._fields = {name for choice in choices for name in choice.get("properties", ())}
         self.schema: dict[str, Json] = (
             wrapper if self.is_wrapped else inner | ({"$defs": definitions} if definitions else {})
         )
@@ -67,15 +72,36 @@ class OutputType:
     ) -> Bound:
         """Like `bind`, but for a model's answer.
 
-        If the answer is itself a dict whose only key is "answer", the model may have left the wrapper out.
+        If its only key is "answer", the model may have left the wrapper out, or added one.
         """
+        is_one = list(written) == ["answer"]
         try:
-            return self.bind(written, expected, text)
+            given = written["answer"] if is_one and self.is_wrapped else written
+            return self._unless_hollow(given, self.bind(written, expected, text))
         except ValueError:
-            if self.is_wrapped and list(written) == ["answer"]:
-                with suppress(ValueError):
-                    return self.bind({"answer": written}, expected, text and f'{{"answer":{text}}}')
+            with suppress(ValueError):
+                if is_one and self.is_wrapped:
+                    bound = self.bind({"answer": written}, expected, text and f'{{"answer":{text}}}')
+                    return self._unless_hollow(written, bound)
+                if is_one and isinstance(written["answer"], dict) and "answer" not in self._fields:
+                    return self._unless_hollow(written["answer"], self._tool.bind(written, expected, text))
             raise
+
+    def _unless_hollow(self, given: Json, bound: Bound) -> Bound:
+        """A type whose fields all have defaults would take any object for an empty answer."""
+        if not (self._fields and isinstance(given, dict) and given and self._fields.isdisjoint(given)):
+            return bound
+        try:
+            empty, again = (self._tool.bind({"answer": {}}, None).json["answer"] for _ in range(2))
+        except ValueError:
+            return bound
+        got = bound.json["answer"]
+        if not (isinstance(got, dict) and isinstance(empty, dict)):
+            return bound
+        drawn = {name for name in empty if empty[name] != again[name]}  # Such as a new id.
+        if all(got.get(name) == empty.get(name) for name in got.keys() - drawn):
+            raise ValueError(f"it has none of the fields {', '.join(sorted(self._fields))}")
+        return bound
 
     def attach(self, result: RunResult[Any]) -> RunResult[Any]:
         """Give a stored answer its type.

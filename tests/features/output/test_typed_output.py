@@ -12,13 +12,13 @@ from typing import Annotated, Literal, TypedDict
 from uuid import UUID, uuid4
 
 import pytest
-from pydantic import AfterValidator, BaseModel, Field, RootModel, field_validator
+from pydantic import AfterValidator, AliasChoices, BaseModel, Field, RootModel, field_validator
 
 from stepwell import Agent, Approve, Runtime, tool
 from stepwell.errors import RunNotCompleted, UsageError
 from stepwell.events import PartialOutput
 from stepwell.models import ModelError, ModelFault, ToolCall
-from stepwell.testing import call
+from stepwell.testing import FunctionModel, call
 from tests.support.runs import collect
 from tests.support.streaming import Streamer, of_kind
 
@@ -268,3 +268,37 @@ async def test_one_valid_answer_among_words_is_taken(text):
 async def test_words_with_two_answers_or_a_broken_one_go_back_to_the_model(text):
     model = Streamer(text, '{"name": "Paris"}')
     assert (await Agent(model, output_type=City).run("Go.")).output.name == "Paris"
+
+
+class Invoice(BaseModel):
+    total: float | None = Field(None, validation_alias=AliasChoices("total", "sum"))
+    number: UUID = Field(default_factory=uuid4)
+
+
+@pytest.mark.parametrize(
+    ("kind", "reply"),
+    [
+        (Invoice, 'I could not read it: the tool returned {"error": "timeout"}.'),
+        (Invoice, '<tool_call>{"name": "final_answer", "arguments": {"total": 12.5}}</tool_call>'),
+        (Invoice, call("final_answer", amount=12.5)),
+        (Invoice | None, "I found no invoice."),
+    ],
+)
+async def test_an_object_with_none_of_the_fields_is_no_empty_answer(kind, reply):
+    result = await Agent(FunctionModel(lambda request: reply), output_type=kind).run("Extract.")
+    assert result.reason == "invalid_output"
+
+
+@pytest.mark.parametrize(
+    ("written", "total"), [({}, None), ({"sum": 12.5}, 12.5), ({"answer": {"total": 12.5}}, 12.5)]
+)
+async def test_an_answer_that_is_empty_aliased_or_wrapped_is_taken(written, total):
+    agent = Agent(FunctionModel(lambda request: call("final_answer", **written)), output_type=Invoice)
+    assert (await agent.run("Extract.")).output.total == total
+
+
+async def test_a_text_that_speaks_of_thinking_tags_stays_whole():
+    text = "Wrap your notes in <thinking></thinking> tags, then answer."
+    assert (
+        await Agent(FunctionModel(lambda request: text), output_type=str | None).run("Go.")
+    ).output == text

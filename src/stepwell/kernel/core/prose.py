@@ -10,8 +10,8 @@ import msgspec
 from stepwell.kernel.format.values import Json, canonical
 
 _MOST_OPENINGS = 200
-_THINKING = re.compile(r".*?</(?:think|thinking|reasoning)>", re.S | re.I)
-_UNFINISHED_THINKING = re.compile(r"\s*<(?:think|thinking|reasoning)>", re.I)
+_THINKING_ENDS = re.compile(r"</(?:think|thinking|reasoning)>", re.I)
+_THINKING_BEGINS = re.compile(r"<(?:think|thinking|reasoning)>", re.I)
 _FENCE = re.compile(r"```(?:json)?(.*?)```", re.S | re.I)
 _OPENING = re.compile(r"[{\[]")
 _MEANT_AS_JSON = re.compile(r"""\{\s*["']|\[\s*["'{\[]""")
@@ -24,10 +24,14 @@ class Found(NamedTuple):
 
 
 def without_thinking(text: str) -> str:
-    """Some servers leave a model's reasoning in its text, and some of those drop the opening tag."""
-    if thinking := _THINKING.match(text):
-        return text[thinking.end() :].strip()
-    return "" if _UNFINISHED_THINKING.match(text) else text.strip()
+    """Some servers leave a model's reasoning in its text, and some of those drop the opening tag.
+
+    Reasoning comes first, so a tag that opens after other words is a part of what was said.
+    """
+    begins, ends = _THINKING_BEGINS.search(text := text.strip()), _THINKING_ENDS.search(text)
+    if begins and begins.start() == 0:
+        return text[ends.end() :].strip() if ends else ""
+    return text[ends.end() :].strip() if ends and not (begins and begins.start() < ends.start()) else text
 
 
 def as_json(text: str) -> Found | None:

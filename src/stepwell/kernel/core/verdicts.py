@@ -8,8 +8,12 @@ from stepwell.kernel.core.prose import VERDICT_LABEL, sentences_of
 
 _VERDICT = re.compile(rf"\W*{VERDICT_LABEL}(pass|fail)(?:e?d|e?s)?\b(.*)", re.I)
 _PUNCTUATED = re.compile(r"(?!-\w) ?(?:[^\w\s?/]|\Z)")
-_A_PART_FAILED = re.compile(r"(?:^\W*|: ?)fail(?:ed|s)?(?:[:.!,]|\Z)", re.I)
+_A_PART_FAILED = re.compile(
+    r"(?:(?i:(?:^\W*|: ?)fail(?:ed|s)?)|\bFAIL(?:ED|S)?)(?!: ?0(?![0-9]))(?:[:.!,]|\Z)|\bis (?:a )?FAIL\b"
+)
+_HEADING = re.compile(r"(?:(?:my|the|final|overall) ){0,2}(?:verdict|result|decision|conclusion):?", re.I)
 _RESERVATION = re.compile(r"\?|\b(?:no|not|never|cannot|cant|isnt|if|unless|would|only)\b", re.I)
+_DENIED = re.compile(r" ?[:=-] ?(?:no|false|0)\s*(?:\Z|[,;]|[.!](?![0-9]))", re.I)
 _VERDICT_FIELDS = ("verdict", "passed", "pass", "result")
 
 
@@ -26,7 +30,7 @@ def read(reply: str) -> Judgement | None:
         said = {x if isinstance(x, bool) else _stated(str(x), is_first=True) for x in fields}
         reason = str(found.value.get("reason", text))
     else:
-        sentences = sentences_of(text) or [""]
+        sentences = [x for x in sentences_of(text) if not _HEADING.fullmatch(x)] or [""]
         said = {_stated(sentences[0], is_first=True)}
         # A later verdict can only make the first one unclear. With no first, it must end the reply.
         if later := {_stated(x) for x in (sentences[1:] if said != {None} else sentences[-1:])} - {None}:
@@ -44,8 +48,9 @@ def _stated(sentence: str, *, is_first: bool = False) -> bool | None:
     word, rest = found.groups()
     passed = word.lower() == "pass"
     if not is_first:  # Such as "Passed: 3", in a list of results.
-        return passed if not rest.strip(" .!") or (word.isupper() and _PUNCTUATED.match(rest)) else None
-    if re.match(r":? ?[0-9]|: ?(?:no|false)\W*\Z", rest, re.I) and not word.isupper():
+        is_stated = word.isupper() and _PUNCTUATED.match(rest) and not _DENIED.match(rest)
+        return passed if not rest.strip(" .!") or is_stated else None
+    if _DENIED.match(rest) or (re.match(r":? ?[0-9]", rest) and not word.isupper()):
         return None
     if _PUNCTUATED.match(rest):
         return passed

@@ -8,15 +8,17 @@ from stepwell.kernel.format.values import Json
 
 _NUMBER = r"(?:(?:answer|candidate|option|number) )?([0-9]{1,9})"
 _BEST = r"(?:the )?(?:best|better|winner)(?: one| answer| candidate)?"
+_I_CHOOSE = r"I (?:would )?(?:choose|pick|select|prefer|go with)"
 _CHOICES = [
     re.compile(rf"{VERDICT_LABEL}{_NUMBER}[.!]?", re.I),
     re.compile(
-        rf"(?:{_BEST}(?: is|:)|I (?:choose|pick|select|prefer)) {_NUMBER}(?:[.!]?|,? (?:because|since) .*)",
+        rf"(?:{_BEST}(?: is|:)|{_I_CHOOSE}) {_NUMBER}(?:[.!]?|,? (?:because|since) .*)",
         re.I,
     ),
     re.compile(rf"{_NUMBER} is {_BEST}(?:[.!]?|,? (?:because|since) .*)", re.I),
 ]
 _HEADING = re.compile(r"(?:answer|candidate|option|number) [0-9]+\.?", re.I)
+_NUMBERED_REVIEW = re.compile(rf"[0-9]+\. {_HEADING.pattern}", re.I)
 _CHOICE_FIELDS = ("best", "choice", "winner", "chosen", "selected", "index", "number", "answer")
 
 
@@ -49,4 +51,7 @@ def of_candidates(reply: Json, count: int) -> int | None:
 def _is_a_heading(sentence: str, sentences: list[str]) -> bool:
     """Such as "Answer 0" over its review, or the number of an item in a list."""
     has_others = any(_CHOICES[0].fullmatch(x) for x in sentences if x != sentence)
-    return has_others or (len(sentences) > 1 and _HEADING.fullmatch(sentence) is not None)
+    numbers_a_review = (
+        sentence == sentences[0] and _NUMBERED_REVIEW.match(" ".join(sentences[:2])) is not None
+    )
+    return has_others or numbers_a_review or (len(sentences) > 1 and _HEADING.fullmatch(sentence) is not None)

@@ -66,10 +66,11 @@ def _candidates(at: NodeState) -> list[int]:
 
 
 def _case(at: NodeState) -> Step | None:
-    node = at.node
-    return node.cases.get(as_text(at.over).strip()) or (
-        Step(node.target, node.input) if node.target else None
-    )
+    node, spellings = at.node, [at.over]
+    if type(at.over) in (int, float) and at.over % 1 == 0 and abs(at.over) < 2**53:
+        spellings += [int(at.over), float(at.over)]
+    default = Step(node.target, node.input) if node.target else None
+    return next(filter(None, (node.cases.get(as_text(x).strip()) for x in spellings)), default)
 
 
 def _until_holds(at: NodeState) -> bool:
