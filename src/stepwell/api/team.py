@@ -1,6 +1,6 @@
 """An agent's team: who is in it, and the tools by which its model works with them."""
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import cache
 from typing import Annotated, Any, NotRequired
 from weakref import WeakKeyDictionary
@@ -15,6 +15,7 @@ from stepwell.api.context import Context
 from stepwell.api.functions.signature import Bound
 from stepwell.api.output import OutputType
 from stepwell.api.redaction import redactor_of
+from stepwell.api.rules import Rule
 from stepwell.api.tool import Tool
 from stepwell.errors import UsageError
 from stepwell.kernel.format.config import HANDOFF_PREFIX, Effect, Member, Role, Team
@@ -55,16 +56,28 @@ def _require_heirs_to_have_rules(agent: AgentSpec[Any]) -> None:
     """An agent that takes over has only its own rules, so a model could get past one by handing over."""
     for rule in [rule for rule in agent.rules if rule.verdict != "allow"]:
         for heir in [x for x in agent.team("handoffs") if not rule.covers(x.name)]:
-            tools = heir.tools if isinstance(heir.tools, dict) and heir.default_rule == "allow" else {}
-            for tool in tools.values():
-                if rule.covers(tool.name) and not any(
-                    x.covers(tool.name) for x in (*heir.rules, *tool.rules)
-                ):
-                    raise UsageError(
-                        f"{agent.name!r} has a rule for {tool.name}, but hands threads over to "
-                        f"{heir.name!r}, which could call that freely. Give that agent the rule too, or "
-                        f"`Rule.allow({tool.name!r})` if it may."
-                    )
+            if found := next(_unruled(rule, heir, (), {agent.name}), None):
+                raise UsageError(
+                    f"{agent.name!r} has a rule for {found[1]}, but a handoff leads to {found[0]!r}, which "
+                    f"could call that freely. Give that agent the rule too, or `Rule.allow({found[1]!r})` "
+                    "if it may."
+                )
+
+
+def _unruled(
+    rule: Rule, agent: AgentSpec[Any], above: tuple[Rule, ...], seen: set[str]
+) -> Iterator[tuple[str, str]]:
+    """Each agent from this one on, with a tool of its own that `rule` covers and no rule there does."""
+    if agent.name in seen or agent.default_rule != "allow":
+        return
+    rules = (*above, *agent.rules)
+    seen.add(agent.name)
+    for tool in agent.tools.values() if isinstance(agent.tools, dict) else ():
+        if rule.covers(tool.name) and not any(x.covers(tool.name) for x in (*rules, *tool.rules)):
+            yield agent.name, tool.name
+    for other in (x for label in _LABELS for x in agent.team(label)):
+        if not any(x.verdict != "allow" and x.covers(other.name) for x in rules):
+            yield from _unruled(rule, other, rules, seen)
 
 
 def heirs(agents: Iterable[AgentSpec[Any]]) -> set[str]:

@@ -1,13 +1,14 @@
 """Nothing in a tree takes an unknown outcome for a failure, or repeats the call unasked."""
 
 import asyncio
+import threading
 
 import pytest
 
 from stepwell import Agent, Answer, Approve, Context, Deny, Retry, Runtime, ToolError, Workflow, tool
-from stepwell.kernel.records import UnknownOutcomesHeard
+from stepwell.kernel.records import LateResult, UnknownOutcomesHeard
 from stepwell.testing import FunctionModel, call
-from tests.support.runs import Gate, records, until
+from tests.support.runs import PATIENCE_SECONDS, Gate, records, until
 from tests.support.teams import relay, scripted
 
 
@@ -177,3 +178,39 @@ async def test_a_child_that_a_deploy_took_out_of_the_team_still_hears_of_the_cal
             result = await runtime.run(decisions=[approvals[name]])
     assert bank.done == ["charge"]
     assert ("second", "uncertain") in [(item.agent, item.kind) for item in result.pending]
+
+
+async def test_a_sibling_takes_the_key_of_an_idempotent_call_that_waits_for_a_person(path):
+    keys, fine = [], tool(lambda: "Fine.", name="check", requires_approval=True)
+
+    @tool(effect="idempotent", timeout=0.01)
+    async def pay(ctx: Context):
+        keys.append(ctx.idempotency_key)
+        await Gate().pass_through()
+
+    first = scripted("first", call("pay"), tools=[pay])
+    second = scripted("second", call("check"), call("pay"), tools=[fine, pay])
+    both = [call("first", task="Settle A77."), call("second", task="Close A77.")]
+    async with Runtime(scripted("desk", both, subagents=[first, second]), store=path) as runtime:
+        items = {item.kind: item for item in (await runtime.run("Go.")).pending}
+        tries = len(keys)
+        await runtime.run(decisions=[Approve(items["approval"].id)])
+    assert (len(keys) > tries, len(set(keys))) == (True, 1)
+
+
+@pytest.mark.parametrize("is_early", [False, True], ids=["before the retry", "during it"])
+async def test_a_node_whose_call_has_succeeded_late_asks_at_every_retry(path, is_early):
+    paid, bank, flow = [], threading.Event(), Workflow("payout")
+    flow.tool(tool(lambda: bank.wait(PATIENCE_SECONDS) and paid.append(1), name="pay", timeout=0.05))
+    async with Runtime(flow, store=path) as runtime:
+        [item] = (await runtime.run(thread="t")).pending
+        await runtime.run(decisions=[Deny(item.id)])
+        if is_early:
+            await runtime.run(thread="t", retry_failed=True)
+        bank.set()
+        await until(lambda: records(runtime, item.thread, LateResult))
+        for _ in range(3):
+            [item] = (await runtime.run(thread="t", retry_failed=not await runtime.pending())).pending
+            assert "has since taken effect" in item.reason
+            await runtime.run(decisions=[Deny(item.id)])
+    assert paid == [1]

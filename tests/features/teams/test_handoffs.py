@@ -68,7 +68,18 @@ async def test_a_handoff_may_not_lead_round_a_rule(rule):
         billing = scripted("billing", "-", call("pay"), "Paid.", tools=[pay], rules=rules)
         return scripted("triage", call("transfer_to_billing"), handoffs=[billing], rules=[rule])
 
-    with pytest.raises(UsageError, match="'triage' has a rule for pay, but hands threads over to 'billing'"):
+    with pytest.raises(UsageError, match="'triage' has a rule for pay, but a handoff leads to 'billing'"):
         await triage().run("Pay.")
     assert (await triage(Rule.ask("pay")).run("Pay.")).status == "waiting"
     assert (await triage(Rule.allow("pay")).run("Pay.")).output == "Paid."
+
+
+@pytest.mark.parametrize("way", ["handoffs", "subagents"])
+def test_a_rule_is_not_shed_further_on(way):
+    def desk(*rules):
+        triage = scripted("triage", rules=list(rules), **{way: [scripted("billing", tools=[Ledger().pay])]})
+        return Runtime(scripted("desk", handoffs=[triage], rules=[Rule.deny("pay")]))
+
+    with pytest.raises(UsageError, match="leads to 'billing'"):
+        desk()
+    assert desk(Rule.allow("pay")) and desk(Rule.deny("billing"))

@@ -491,3 +491,27 @@ async def test_a_toolsets_tool_is_named_and_checked_when_the_run_starts(path, na
     flow.tool(name, {"value": "1"}, name="n")
     result = await flow.run(store=path)
     assert (result.error or result.output).startswith(said)
+
+
+@pytest.mark.parametrize(("value", "case", "taken"), [(1.0, 1, "gold"), (1, 1.0, "gold"), (1.5, 1, "other")])
+async def test_a_whole_number_takes_its_branch_however_it_is_spelt(value, case, taken):
+    def say(text: str):
+        return text
+
+    flow = Workflow("tiers")
+    tier = flow.tool(tool(lambda: value, name="tier"))
+    flow.branch(tier, {case: (say, {"text": "gold"})}, default=(say, {"text": "other"}))
+    assert (await flow.run()).output == taken
+
+
+async def test_a_rule_that_is_deployed_during_a_wait_holds_for_an_agent_node(path):
+    def release(*rules):
+        flow = Workflow("payout", rules=list(rules))
+        flow.agent(clerk, "Pay.", after=flow.event("go"))
+        return flow
+
+    clerk = scripted("clerk", call("pay", order="A77"), "Paid.", tools=[(ledger := Ledger()).pay])
+    await release().run(thread="t", store=path)
+    async with Runtime(release(Rule.deny("clerk")), store=path) as runtime:
+        await runtime.signal("t", "go")
+        assert ((await runtime.run(thread="t")).status, ledger.paid) == ("failed", [])

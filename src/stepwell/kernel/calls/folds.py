@@ -130,11 +130,15 @@ def _count_repeats(run: Run) -> None:
 
 def late_result(state: State, record: LateResult) -> None:
     state.working_set.update(record.exports)
-    state.inbox.append(Note(notices.message(record.text), settles=record.call_id))
+    state.inbox.append(
+        Note(notices.message(record.text), settles="" if record.had_no_effect else record.call_id)
+    )
     for key, unknown in state.unknown_outcomes.items():
         if unknown.call_id == record.call_id:
             state.unheard.pop(unknown.action_id, None)
             state.unknown_outcomes[key] = replace(unknown, action_id="")
+    if record.had_no_effect:
+        forget_unknown(state, record.call_id)
 
 
 def attempt_heard(state: State, record: AttemptHeard) -> None:

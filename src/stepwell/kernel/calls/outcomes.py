@@ -4,7 +4,7 @@ from typing import Literal
 
 from msgspec.structs import replace
 
-from stepwell.kernel.calls import approvals, settling, wrapped
+from stepwell.kernel.calls import approvals, repeats, settling, wrapped
 from stepwell.kernel.core.feature import Moves
 from stepwell.kernel.core.inputs import Reconciled
 from stepwell.kernel.core.scope import Scope
@@ -170,4 +170,5 @@ def _after_the_end(scope: Scope, event: ToolReturned) -> Moves:
     elif isinstance(outcome, Fault):
         yield LateResult(unknown.call_id, f"{opening} {outcome.message}")
     elif unknown.action_id.endswith(".1"):  # After a later attempt, an earlier one may still have acted.
-        yield LateResult(unknown.call_id, f"{opening} It had no effect.")
+        yield LateResult(unknown.call_id, f"{opening} It had no effect.", had_no_effect=True)
+    yield from repeats.ask_anew(scope, unknown.call_id)

@@ -236,8 +236,7 @@ def _start(scope: Scope, run: Run, call: Call, arguments: dict[str, Json]) -> Mo
 def _start_function(scope: Scope, run: Run, call: Call, arguments: dict[str, Json]) -> Moves:
     effect, twin = settling.effect_of(scope, call), repeats.twin(scope.state, call, arguments)
     if twin and not (effect == twin.effect == "idempotent"):
-        reason = f"An earlier call of {call.tool} with these arguments may or may not have taken effect."
-        yield from approvals.open_item(scope, run, call, "uncertain", reason, arguments, twin=twin)
+        yield from repeats.ask_about(scope, run, call, arguments, twin)
         return
     if caution := repeats.why_ask(scope, run, call, effect):
         yield from approvals.open_item(scope, run, call, "uncertain", caution, arguments, twin=twin)

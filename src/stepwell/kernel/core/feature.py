@@ -237,6 +237,11 @@ class Feature(Generic[S]):
         """What follows when the run's `held_item` is approved, or is refused with these words."""
         return None
 
+    @_any
+    def is_withheld(self, state: State, turn: int) -> bool:
+        """Whether a turn has words that a check did not pass, and that must stay in their thread."""
+        return False
+
     # Children.
 
     @_any

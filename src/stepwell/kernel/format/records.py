@@ -303,6 +303,7 @@ class LateResult(BaseRecord, frozen=True, tag="late_result"):
     call_id: str
     text: str
     exports: dict[str, Json] = {}
+    had_no_effect: bool = False
 
 
 class AttemptHeard(BaseRecord, frozen=True, tag="attempt_heard"):

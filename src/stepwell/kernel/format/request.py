@@ -114,6 +114,8 @@ class RunRequest(_Positional, frozen=True, kw_only=True):
     """Who sent it, and the requests that it continues, where an edge knows that."""
     _aside_of: str = field(default="", name="aside_of")
     """If it runs on a copy of a busy thread, that thread's id."""
+    _above: Lineage | None = field(default=None, name="above")
+    """If it runs on a fork: the rules and locks that its source was held to. Only the kernel sets it."""
     _is_follow_up: bool = field(default=False, name="is_follow_up")
     """The thread's agent asked for it, and nobody waits for it."""
     run_inbox: Any = None
@@ -145,6 +147,15 @@ class RunRequest(_Positional, frozen=True, kw_only=True):
         return self._lineage
 
     @property
+    def _bounds(self) -> Lineage | None:
+        """Whose rules and locks hold for the run beside its own agent's."""
+        return self._lineage or self._above
+
+    @property
+    def _agents_above(self) -> tuple[str, ...]:
+        return bounds.agents if (bounds := self._lineage or self._above) else ()
+
+    @property
     def frontend_aliases(self) -> dict[str, str]:
         """The name that the model knows each frontend tool by, for those whose own name it cannot take."""
         names = {schema.name: name_for_model(schema.name) for schema in self.frontend_tools}
@@ -165,7 +176,7 @@ class RunRequest(_Positional, frozen=True, kw_only=True):
 
         A process that has it has every agent and rule that applies here.
         """
-        return self.lineage.agents[0] if self.lineage and self.lineage.agents else self.agent_id
+        return above[0] if (above := self._agents_above) else self.agent_id
 
     @property
     def _requesters(self) -> tuple[str, ...]:

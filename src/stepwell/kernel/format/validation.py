@@ -110,7 +110,7 @@ def check_request(request: RunRequest) -> None:
             continue
         if name == "agent_id" and value == "":
             continue  # An agent with no name.
-        if name == "_lineage":
+        if name in ("_lineage", "_above"):
             raise UsageError("A lineage is set only by a parent. Declare the child in its `subagents`.")
         if name == "_aside_of":
             raise UsageError("Only the runtime marks an aside. Send the request with `on_busy='aside'`.")

@@ -197,7 +197,11 @@ def run_ended(state: State, record: RunEnded) -> None:
     if run and run.id == record.run_id:
         run.ended = record
         state.run, state.last = None, run
+        # A tool run has no model to learn that a call has acted, so a repeat of that must still ask.
+        unread = [note for note in state.inbox if note.settles] if run.request.tool_to_run else []
+        state.inbox = [note for note in state.inbox if note not in unread]
         history.flush_inbox(state)
+        state.inbox += unread
         history.flush_added(state)
         request, text, output = run.request, run.text, run.output if record.output_seq else None
     else:

@@ -25,7 +25,7 @@ def hosts(agents: Mapping[str, AgentSpec], request: RunRequest, kind: Handler) -
     """The agents whose handlers hear of this run. All above it hear of an item. None hears a tool run end."""
     if request._aside_of:  # One that ends before its agent is loaded has not yet dropped its handlers.
         return []
-    above = request.lineage.agents if request.lineage and kind == "on_pending" else ()
+    above = request._agents_above if kind == "on_pending" else ()
     names = (
         [] if request.tool_to_run and kind == "on_finished" else [request.agent_id or "", *reversed(above)]
     )

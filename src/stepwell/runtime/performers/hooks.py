@@ -113,11 +113,13 @@ async def call_each(
     about = {"tool": action.call.tool, "idempotency_key": action.call.id} if action.call else {}
     said = HooksReturned(action.id, inputs=action.inputs, file_texts=tuple(x.text for x in action.files))
     asker, names = Asker(binding, clock, action.headroom), Counter[str]()
+    # Only their order tells namesakes apart, so if a deploy changes their number, they are all asked again.
+    namesakes = Counter(x.state_key for x in binding.capabilities if x.hook(action.hook))
     for each in binding.capabilities[:: -1 if action.hook in _IN_REVERSE else 1]:
         if (hook := each.hook(action.hook)) is None:
             continue
-        names[each.state_key] += 1
-        said = replace(said, passed=(*said.passed, f"{each.state_key} {names[each.state_key]}"))
+        names[key := each.state_key] += 1
+        said = replace(said, passed=(*said.passed, f"{key} {names[key]}/{namesakes[key]}"))
         if said.passed[-1] in action.passed:
             continue
         ctx: Context[Any] = make_context(**about)

@@ -55,7 +55,7 @@ def no_model_for_an_aside(workflow: str) -> str:
 class Loader:
     def __init__(self, agents: Agents, action: LoadAgent) -> None:
         self._agents, self._action, request = agents, action, action.terms
-        names = [request.agent_id or "", *(request.lineage.agents if request.lineage else ())]
+        names = [request.agent_id or "", *request._agents_above]
         self._missing = next((name for name in names if name not in agents), None)
         self._chain = [agents[name] for name in names] if self._missing is None else []
         self._capabilities = team.capabilities_of(self._chain)

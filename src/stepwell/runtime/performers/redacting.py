@@ -40,7 +40,7 @@ def for_run(agents: Agents, request: RunRequest) -> Redactor | None:
 
 
 def for_agent(agents: Agents, agent: str, request: RunRequest) -> Redactor | None:
-    names = [agent, *(request.lineage.agents if request.lineage else ())]
+    names = [agent, *request._agents_above]
     return redactor_of(agents[name] for name in names if name in agents)
 
 

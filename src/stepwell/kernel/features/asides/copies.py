@@ -9,9 +9,11 @@ from stepwell.kernel.core.state import State
 from stepwell.kernel.features.asides.feature import UnreadAsides, told
 from stepwell.kernel.features.forks.actions import Fork
 from stepwell.kernel.features.forks.feature import fork_of
+from stepwell.kernel.features.milestones.state import unpassed
 from stepwell.kernel.format import notices
 from stepwell.kernel.format.messages import Message, ToolResult
 from stepwell.kernel.format.pending import Pending
+from stepwell.kernel.format.trees import Lineage
 from stepwell.kernel.format.values import as_text
 
 _OPEN = "This call has no result yet."
@@ -32,6 +34,9 @@ def copy_of(state: State, whole: Sequence[Message], pending: Sequence[Pending]) 
     fork = fork_of(state, [*whole, Message.user(*results)] if results else whole)
     lines = [_ROLE, *map(_describe, pending[:_LISTED_ITEMS])]
     earlier = [told(heard) for heard in UnreadAsides.of(state).heard]
+    if locked := [x for phase in unpassed(state, state.active_run) for x in phase.unlocks]:
+        above = fork.above or Lineage(root="")
+        fork = replace(fork, above=replace(above, locked=(*above.locked, *locked)))
     return replace(fork, messages=(*fork.messages, *earlier, notices.message("\n".join(lines))))
 
 

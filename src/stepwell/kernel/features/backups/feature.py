@@ -12,6 +12,8 @@ from stepwell.kernel.format.pending import Pending
 from stepwell.kernel.format.records import RequestJoined, RunEnded, RunStarted
 from stepwell.kernel.format.run_result import Reason
 
+BEFORE_THE_FORK = ""
+"""Stands for the last run of a fork's source, until the fork has one of its own."""
 _CAUTION = "The run was restored from a backup, and the original may have done this since."
 
 
@@ -48,8 +50,9 @@ def thread_restored(state: State, record: ThreadRestored) -> None:
 
 
 def run_started(state: State, record: RunStarted) -> None:
-    if (restored := RestoredRuns.peek(state)) and state.last and state.last.id in restored.ids:
-        restored.ids = restored.ids - {state.last.id} | {record.run_id}
+    last_id = state.last.id if state.last else BEFORE_THE_FORK
+    if (restored := RestoredRuns.peek(state)) and last_id in restored.ids:
+        restored.ids = restored.ids - {last_id} | {record.run_id}
 
 
 def request_joined(state: State, record: RequestJoined) -> None:

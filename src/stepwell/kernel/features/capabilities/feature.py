@@ -36,6 +36,7 @@ from stepwell.kernel.features.capabilities.state import (
     note_result,
     note_rewind,
     note_steering,
+    note_wait,
     state_changed,
     take_up_input,
     unchecked_parts,
@@ -56,6 +57,7 @@ from stepwell.kernel.format.records import (
     Moved,
     Noted,
     PendingClosed,
+    PendingOpened,
     RequestJoined,
     RunInterrupted,
     RunStarted,
@@ -150,6 +152,7 @@ class Capabilities(Feature[Scope]):
         AnswerRewritten: answer_rewritten,
         ResultScreened: results.result_screened,
         Noted: results.noted,
+        PendingOpened: note_wait,
         PendingClosed: note_edit,
         StateChanged: state_changed,
         ModelRequested: note_request,
@@ -218,6 +221,9 @@ class Capabilities(Feature[Scope]):
         is_due = has_hook(scope.state, "on_answer") and not Hooked.of(run).is_answer_passed
         return _check_answer(scope, run) if is_due else None
 
+    def is_withheld(self, state: State, turn: int) -> bool:
+        return turn in CapabilityState.of(state).unpassed_turns
+
     def holds_calls(self, scope: Scope, run: Run) -> bool:
         return results.holds_exports(scope.state) and _is_at_work(run)
 
@@ -229,6 +235,7 @@ class Capabilities(Feature[Scope]):
             return screening
         if (due := _catch_up(scope, run)) is not None:
             return due
-        if has_hook(scope.state, "before_tool") and Hooked.of(run).cleared.get(call.id) != digest(arguments):
+        cleared = Hooked.of(run).cleared.get(call.id)
+        if has_hook(scope.state, "before_tool") and not (cleared and cleared.digest == digest(arguments)):
             return hooking.ask(scope, run, "before_tool", call=HookedCall(call.id, call.tool, arguments))
         return None

@@ -135,7 +135,7 @@ def _record(state: State, run: Run, asked: CallHooks, event: HooksReturned) -> H
     if asked.hook == "before_tool" and asked.call:
         if event.rewrite:
             return replace(ran, paused=Paused(event.passed))
-        return replace(ran, digest=digest(asked.call.arguments))
+        return replace(ran, digest=digest(asked.call.arguments), passed=() if ran.paused else event.passed)
     if asked.hook == "on_result" and event.result:
         is_error = isinstance(event.result, Error)
         text = (

@@ -41,6 +41,8 @@ class HooksRan(AnswerVerdict, frozen=True, tag="hooks_ran"):
     """It is set if the later capabilities have yet to have their say."""
     result: ToolResult | None = None
     """For `on_result`: what takes the place of the call's result."""
+    passed: tuple[str, ...] = ()
+    """For `before_tool`: the capabilities that have seen the call."""
 
 
 class CallRewritten(BaseRecord, frozen=True, tag="call_rewritten"):

@@ -27,6 +27,7 @@ from stepwell.kernel.format.records import (
     ModelReplied,
     ModelRequested,
     PendingClosed,
+    PendingOpened,
     RequestJoined,
     RunInterrupted,
     RunStarted,
@@ -43,6 +44,8 @@ class CapabilityState(Slice):
     checked_until: tuple[int, int] = (0, 0)
     """The number of the last turn that `on_input` has seen, and how many parts that turn had."""
     checked_in_window: int = 0
+    unpassed_turns: set[int] = set()
+    """The numbers of the turns with an answer that the hooks did not pass."""
 
 
 class Unseen(Slice):
@@ -62,8 +65,8 @@ class Hooked(Slice):
     """Only a run with no model uses this."""
     asked_before_turn: int = -1
     """The number of the model's turn that `before_model` last came before."""
-    cleared: dict[str, str] = {}
-    """For each open call that `before_tool` has seen, the digest of its arguments then."""
+    cleared: dict[str, Paused] = {}
+    """For each open call that `before_tool` has seen: who saw it, and with which arguments."""
     is_answer_passed: bool = False
     paused: dict[str, Paused] = {}
     """By the id of the call, or else by the name of the hook."""
@@ -127,7 +130,7 @@ def hooks_ran(state: State, record: HooksRan) -> None:
         case "after_model":
             Unseen.of(state).reply = None
         case "before_tool":
-            hooked.cleared[record.call_id] = record.digest
+            hooked.cleared[record.call_id] = Paused(record.passed, record.digest)
         case "after_tool":
             unseen = Unseen.of(state)
             unseen.calls = [call for call in unseen.calls if call.id != record.call_id]
@@ -135,7 +138,7 @@ def hooks_ran(state: State, record: HooksRan) -> None:
             hooked.is_answer_passed = not record.is_rejected
             hooked.objections += record.is_rejected
             if record.is_rejected:
-                _forget_text(run)
+                _forget_text(state)
 
 
 def _take_input(state: State, run: Run, record: HooksRan) -> None:
@@ -179,10 +182,15 @@ _ABOUT_THE_ARGUMENTS = (
 )
 
 
+def _last_turns(state: State, count: int) -> list[int]:
+    """The places in the window of the model's latest turns, from the last."""
+    return [n for n in reversed(range(len(state.turns))) if state.turns[n].role == "assistant"][:count]
+
+
 def answer_rewritten(state: State, record: AnswerRewritten) -> None:
     """An answer that was cut off and continued is in several turns."""
     run, turns = state.active_run, list(state.turns)
-    ours = [n for n in reversed(range(len(turns))) if turns[n].role == "assistant"][: len(run.text_seqs) or 1]
+    ours = _last_turns(state, len(run.text_seqs) or 1)
     for number in ours:
         old, text = turns[number], Text(record.text if number == ours[0] else "[…]")
         turns[number] = replace(
@@ -190,6 +198,12 @@ def answer_rewritten(state: State, record: AnswerRewritten) -> None:
         )
         state.turn_tokens += counting.of_message(turns[number]) - counting.of_message(old)
     state.turns, run.text, run.text_seqs, run.citations = turns, record.text, (state.seq,), ()
+
+
+def note_wait(state: State, record: PendingOpened) -> None:
+    """A capability that is deployed while a call waits must see it too. The others are not asked twice."""
+    if (hooked := Hooked.peek(state.run)) and (cleared := hooked.cleared.pop(record.item.call_id, None)):
+        hooked.paused[record.item.call_id] = cleared
 
 
 def note_edit(state: State, record: PendingClosed) -> None:
@@ -200,15 +214,18 @@ def note_edit(state: State, record: PendingClosed) -> None:
                 hooked.paused.pop(call.id, None)
 
 
-def _forget_text(run: Run) -> None:
-    """Words that no hook has passed must not reach a caller or a parent as the run's last words."""
+def _forget_text(state: State) -> None:
+    """Words that no hook has passed must not be the run's last words, or be remembered in other threads."""
+    run, kept = state.active_run, CapabilityState.of(state)
+    turns = {*kept.unpassed_turns, *(state.first_turn + x for x in _last_turns(state, len(run.text_seqs)))}
+    kept.unpassed_turns = {turn for turn in turns if turn >= state.first_turn}
     run.text, run.text_seqs, run.citations = "", (), ()
 
 
 def hook_halted(state: State, record: HookHalted) -> None:
     Hooked.of(state.active_run).halt = record.halt
     state.active_run.usage += total(record.by_model)
-    _forget_text(state.active_run)
+    _forget_text(state)
 
 
 def hooks_forked(state: State, record: HooksForked) -> None:
@@ -218,12 +235,13 @@ def hooks_forked(state: State, record: HooksForked) -> None:
 
 def note_interruption(state: State, record: RunInterrupted) -> None:
     if has_hook(state, "on_answer") and not Hooked.of(state.active_run).is_answer_passed:
-        _forget_text(state.active_run)
+        _forget_text(state)
 
 
 def note_rewind(state: State, record: Rewound) -> None:
     if kept := CapabilityState.peek(state):
         kept.checked_until = min(kept.checked_until, history.end_of(state))
+        kept.unpassed_turns = {turn for turn in kept.unpassed_turns if turn < record.cut.turns}
 
 
 def note_steering(state: State, record: RequestJoined) -> None:

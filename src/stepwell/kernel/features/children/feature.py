@@ -33,8 +33,11 @@ class Children(Feature[Scope]):
 
     def is_used(self, state: State) -> bool:
         leads = bool(state.profile.team and state.profile.team.limits)
-        return leads or bool(
-            Expected.peek(state) or ChildExports.peek(state) or Family.peek(state.run or state.last)
+        is_bound = bool(state.run and state.run.request._above)
+        return (
+            leads
+            or is_bound
+            or bool(Expected.peek(state) or ChildExports.peek(state) or Family.peek(state.run or state.last))
         )
 
     def prepare(self, scope: Scope, run: Run) -> Moves:
@@ -68,8 +71,8 @@ class Children(Feature[Scope]):
         return inheritance.views(state, run)
 
     def locks(self, state: State, run: Run) -> Iterable[tuple[str, str]]:
-        patterns = run.request.lineage.locked if run.request.lineage else ()
-        return [(pattern, "It is locked until a phase of the parent has passed.") for pattern in patterns]
+        patterns = bounds.locked if (bounds := run.request._bounds) else ()
+        return [(pattern, "It is locked until a phase of the run above has passed.") for pattern in patterns]
 
     def caution(self, state: State, run: Run) -> str | None:
         if Family.of(run).may_repeat:

@@ -1,5 +1,7 @@
 """What a child gets from its parent: its limits, the rules above it, and the working set."""
 
+from msgspec.structs import replace
+
 from stepwell.kernel.core.scope import Scope
 from stepwell.kernel.core.state import Run, State
 from stepwell.kernel.features.children import budgets
@@ -17,7 +19,9 @@ def request(
     scope: Scope, run: Run, target: str, slots: int, *, is_tool_run: bool, is_background: bool, caution: str
 ) -> RunRequest:
     state, request = scope.state, run.request
-    above = request.lineage or Lineage(root=state.thread, root_run_id=run.id)
+    above = request.lineage or replace(
+        request._above or Lineage(root=""), root=state.thread, root_run_id=run.id
+    )
     own = _small(View(len(above.agents), state.working_set, above.withheld))
     passed_on = [*map(_small, views(state, run)), own]
     is_uniform = all((view.values, view.withheld) == (own.values, own.withheld) for view in passed_on[:-1])
@@ -56,7 +60,7 @@ def request(
 
 def views(state: State, run: Run) -> tuple[View, ...]:
     """What rules read beside the thread's working set, so that no export from below can lift one."""
-    lineage = run.request.lineage
+    lineage = run.request._bounds
     found: tuple[View, ...] = ()
     if lineage:
         found = lineage.views or tuple(

@@ -20,15 +20,19 @@ def passed_down(state: State, tool: str | None) -> tuple[UnknownOutcome, ...]:
     return tuple(replace(unknown, action_id="") for unknown in found[-MAX_PASSED_DOWN:])
 
 
+def so_far(state: State) -> dict[str, UnknownOutcome]:
+    """The thread's calls of unknown outcome by id, with those that are still open."""
+    calls = state.run.calls.values() if state.run else ()
+    still_open = [x for x in calls if x.unknown and x.effect != "read" and x.status != "ended"]
+    return state.unknown_by_call | {x.id: settling.unknown_outcome_of(state, x, x.effect) for x in still_open}
+
+
 def share(state: State, run: Run) -> Moves:
     """Tell the rest of the tree as soon as a call's outcome is unknown, and again when it is known."""
     family = Family.of(run)
     if not (run.request.lineage or family.children):
         return
-    open_calls = [x for x in run.calls.values() if x.unknown and x.effect == "write" and x.status != "ended"]
-    known = state.unknown_by_call | {
-        x.id: settling.unknown_outcome_of(state, x, x.effect) for x in open_calls
-    }
+    known = so_far(state)
     added = tuple(replace(x, action_id="") for x in known.values() if x.call_id not in family.shared_unknown)
     settled = tuple(sorted(family.shared_unknown - known.keys()))
     if added or settled:

@@ -72,7 +72,8 @@ def page_out(scope: Scope, leaving: list[Place], stage: Stage, summary: str = ""
             continue  # It was archived whole when it was trimmed.
         # What was said under another scope, or under none, stays in its thread.
         in_scope = bool(target) and place.turn >= (ThreadMemory.of(state).scoped_from or 0)
-        is_demoted = in_scope and isinstance(place.part, Text) and not place.part.notice
+        is_said = isinstance(place.part, Text) and not place.part.notice
+        is_demoted = in_scope and is_said and not scope.features.is_withheld(state, place.turn)
         tier: Tier = "scope" if is_demoted else "thread"
         # A message that joined the summary's turn comes after all that a turn of that number has held.
         joined_head = Compaction.of(state).summary and place.turn == state.first_turn

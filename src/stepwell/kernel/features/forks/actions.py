@@ -3,6 +3,7 @@
 from stepwell.kernel.features.capabilities.records import HooksForked
 from stepwell.kernel.format.mail import BaseInput, UnknownOutcome
 from stepwell.kernel.format.messages import Message, Part
+from stepwell.kernel.format.trees import Lineage
 from stepwell.kernel.format.values import Json
 from stepwell.kernel.format.versions import Versions
 
@@ -28,3 +29,5 @@ class Fork(BaseInput, frozen=True, tag="fork"):
     dropped_effects: tuple[str, ...] = ()
     files: Versions = Versions()
     untrusted: tuple[str, ...] = ()
+    above: Lineage | None = None
+    is_restored: bool = False

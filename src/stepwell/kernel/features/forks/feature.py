@@ -8,11 +8,14 @@ from stepwell.kernel.core import history
 from stepwell.kernel.core.feature import Feature, Moves
 from stepwell.kernel.core.history import keep_unknown
 from stepwell.kernel.core.scope import Scope
+from stepwell.kernel.core.slices import Slice
 from stepwell.kernel.core.state import State
 from stepwell.kernel.errors import IllegalInput
+from stepwell.kernel.features.backups.feature import BEFORE_THE_FORK, RestoredRuns
 from stepwell.kernel.features.capabilities.records import HooksForked
 from stepwell.kernel.features.capabilities.results import unscreened_ids, without_unscreened
 from stepwell.kernel.features.capabilities.state import CapabilityState, Unseen, unchecked_parts
+from stepwell.kernel.features.children import unknown_outcomes
 from stepwell.kernel.features.children.state import ChildExports, Export
 from stepwell.kernel.features.compaction.records import Compacted
 from stepwell.kernel.features.compaction.state import Compaction
@@ -26,13 +29,22 @@ from stepwell.kernel.features.workspace.records import FilesSet
 from stepwell.kernel.features.workspace.state import WorkspaceState, versions_of
 from stepwell.kernel.format import notices
 from stepwell.kernel.format.messages import Message
-from stepwell.kernel.format.records import MarkedUntrusted, MessagesAdded, StateChanged
+from stepwell.kernel.format.records import MarkedUntrusted, MessagesAdded, RunStarted, StateChanged
 from stepwell.kernel.format.results import StateChange
+from stepwell.kernel.format.trees import Lineage
 
 
-def fork_of(state: State, whole: Sequence[Message]) -> Fork:
-    """What a fork takes. Calls of unknown outcome come without their keys, so a repeat waits for a person."""
-    unknown_calls = state.unknown_by_call.values()
+class Forked(Slice):
+    above: Lineage | None = None
+
+
+def fork_of(state: State, whole: Sequence[Message], latest: State | None = None) -> Fork:
+    """What a fork takes. Calls of unknown outcome come without their keys, so a repeat waits for a person.
+
+    `latest` is the source as it is now. Going back in time undoes nothing that may have been done since.
+    """
+    latest = latest or state
+    unknown_calls = (state.unknown_by_call | unknown_outcomes.so_far(latest)).values()
     return Fork(
         state.thread,
         state.agent,
@@ -54,6 +66,21 @@ def fork_of(state: State, whole: Sequence[Message]) -> Fork:
         tuple(DroppedEffects.of(state).tools),
         versions_of(state),
         state.untrusted_sources,
+        _above(state) or _above(latest),
+        bool(RestoredRuns.of(latest).ids),
+    )
+
+
+def _above(state: State) -> Lineage | None:
+    if not ((run := state.run or state.last) and (lineage := run.request.lineage)):
+        return Forked.of(state).above
+    return Lineage(
+        root="",
+        agents=lineage.agents,
+        locked=lineage.locked,
+        working_set=lineage.working_set,
+        withheld=lineage.withheld,
+        views=lineage.views,
     )
 
 
@@ -68,7 +95,14 @@ def on_fork(scope: Scope, event: Fork) -> Moves:
     if scope.state.seq != 1:
         raise IllegalInput("only a new thread can be a fork")
     yield ThreadForked(
-        event.source, event.agent, event.working_set, event.doubts, event.shadowed, event.dropped_effects
+        event.source,
+        event.agent,
+        event.working_set,
+        event.doubts,
+        event.shadowed,
+        event.dropped_effects,
+        event.above,
+        event.is_restored,
     )
     if event.untrusted:  # Before the messages, since this thread may be forked at those.
         yield MarkedUntrusted(event.untrusted)
@@ -97,8 +131,17 @@ def thread_forked(state: State, record: ThreadForked) -> None:
     keep_unknown(state, record.doubts)
     if record.dropped_effects:
         DroppedEffects.of(state).tools = list(record.dropped_effects)
+    if record.above:
+        Forked.of(state).above = record.above
+    if record.is_restored:
+        RestoredRuns.of(state).ids.add(BEFORE_THE_FORK)
+
+
+def run_started(state: State, record: RunStarted) -> None:
+    if forked := Forked.peek(state):
+        state.active_run.request = replace(state.active_run.request, _above=forked.above)
 
 
 class Forks(Feature[Scope]):
-    folds = {ThreadForked: thread_forked}
+    folds = {ThreadForked: thread_forked, RunStarted: run_started}
     rules = {Fork: on_fork}

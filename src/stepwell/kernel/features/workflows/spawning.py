@@ -52,6 +52,9 @@ def _start(scope: Scope, run: Run, at: NodeState, most: int, slots: int, parts: 
     state, team = scope.state, scope.state.profile.team
     target = node_kinds.target(at, node_kinds.due(at, 1)[0])
     member = team.members.get(target) if team else None
+    if member and not at.is_call and scope.config is None:  # A deploy may have brought a rule for it.
+        yield from scope.load_agent(run)
+        return
     free = Budget(milliseconds=1, nodes=1) if at.is_undo else budgets.free(state, run)
     if (Family.of(run).is_resting and not at.is_undo) or free.lacking("agent" if member else "tool"):
         Shortage.of(scope).wants.add("agent" if member else "tool")
