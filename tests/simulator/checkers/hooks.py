@@ -1,6 +1,10 @@
 """What capabilities promise: no hook is passed over, and none has its decision lost or asked for again."""
 
 from collections import Counter
+from itertools import groupby
+from operator import itemgetter
+
+_call_as_shown = itemgetter("call_id", "digest")
 
 
 def _hooks(records, name):
@@ -50,6 +54,9 @@ def hooks_decide_once(evidence):
             record["changes"]["Auditor"].get("values", {}) for record in journal.by_kind["state_changed"]
         ]
         counts = [values[thread] for values in changes if thread in values]
-        decisions = len(journal.by_kind["hooks_ran"]) - len(_hooks(journal.records, "on_input"))
+        # After a wait, `before_tool` goes only to those that have not seen these arguments.
+        shown = [x for x in _hooks(journal.records, "before_tool") if "digest" in x]
+        repeats = len(shown) - len(list(groupby(sorted(shown, key=itemgetter("call_id")), _call_as_shown)))
+        decisions = len(journal.by_kind["hooks_ran"]) - len(_hooks(journal.records, "on_input")) - repeats
         if counts != list(range(1, decisions + 1)):
             yield f"{thread} has {decisions} decisions of hooks, and its state counted {counts}"

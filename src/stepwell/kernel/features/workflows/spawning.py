@@ -15,7 +15,7 @@ from stepwell.kernel.features.children.state import Family, Shortage
 from stepwell.kernel.features.workflows import node_kinds
 from stepwell.kernel.features.workflows.bindings import Unbound
 from stepwell.kernel.features.workflows.records import ItemFailed
-from stepwell.kernel.features.workflows.state import NodeState
+from stepwell.kernel.features.workflows.state import Graph, NodeState
 from stepwell.kernel.format.config import Member
 from stepwell.kernel.format.graph import ASK_TOOL, FROM_PARENT, GATE_SUFFIX, MAX_VALUE_BYTES
 from stepwell.kernel.format.mail import Notice
@@ -52,12 +52,12 @@ def _start(scope: Scope, run: Run, at: NodeState, most: int, slots: int, parts: 
     state, team = scope.state, scope.state.profile.team
     target = node_kinds.target(at, node_kinds.due(at, 1)[0])
     member = team.members.get(target) if team else None
-    if member and not at.is_call and scope.config is None:  # A deploy may have brought a rule for it.
-        yield from scope.load_agent(run)
-        return
     free = Budget(milliseconds=1, nodes=1) if at.is_undo else budgets.free(state, run)
     if (Family.of(run).is_resting and not at.is_undo) or free.lacking("agent" if member else "tool"):
         Shortage.of(scope).wants.add("agent" if member else "tool")
+        return
+    if member and Graph.of(run).workflow and scope.config is None:  # A deploy may have brought a rule for it.
+        yield from scope.load_agent(run) if scope.load_after <= scope.now else ()
         return
     amounts = (free.steps, free.tokens, free.microdollars, free.milliseconds) if member else ()
     inputs: dict[int, Json] = {}

@@ -5,7 +5,7 @@ from stepwell.kernel.core.feature import Moves
 from stepwell.kernel.core.inputs import CallsChecked, Finding
 from stepwell.kernel.core.scope import Lookup, Scope
 from stepwell.kernel.core.state import Run
-from stepwell.kernel.core.transitions import park, route
+from stepwell.kernel.core.transitions import move, park, route
 from stepwell.kernel.errors import UsageError
 from stepwell.kernel.features.output import answers
 from stepwell.kernel.features.workflows import bindings, checking, model_plans, retrying, scheduling
@@ -44,7 +44,8 @@ def take_step(scope: Scope, run: Run) -> Moves:
     if Graph.of(run).must_reopen and scope.config is None:  # It is held to today's limits and rules.
         yield from scope.load_agent(run)
     elif Graph.of(run).has_open_nodes:
-        yield from park(run)
+        is_loading = scope.config is None and scope.lookup  # Any process that takes over must load it too.
+        yield from (move(run, LoopState.CONTINUE) if run.parked else ()) if is_loading else park(run)
     elif run.output:
         yield from _finish(scope, run)
     else:
