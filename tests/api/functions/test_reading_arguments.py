@@ -3,7 +3,7 @@
 import json
 from collections.abc import Sequence
 from dataclasses import dataclass
-from datetime import date
+from datetime import date, datetime
 from decimal import Decimal
 from typing import Annotated, Any, Literal, NamedTuple, NotRequired, TypedDict
 
@@ -13,6 +13,7 @@ from pydantic.json_schema import SkipJsonSchema
 from typing_extensions import Doc, TypeAliasType
 
 from stepwell import Agent, Approve, tool
+from stepwell.api.values.json_values import to_json
 from stepwell.models import ToolCall
 from tests.support.agents import Script
 
@@ -271,3 +272,36 @@ async def test_the_digits_reach_a_typed_answer_and_a_childs_input():
     result = await Agent(Script(*calls), subagents=[child], output_type=Checked).run("Go.")
     assert "19.90" in child_model.requests[0].messages[0].text
     assert str(result.output.total) == "19.90"
+
+
+@pytest.mark.parametrize("written", ['"20240301"', '"2024"', "20240301", '"20240301120000"', '"2024.03"'])
+def test_a_compact_date_is_not_read_as_seconds_since_1970(written):
+    with pytest.raises(ValueError, match=r"value\.0: write the date as YYYY-MM-DD"):
+        read(list[Annotated[datetime, BeforeValidator(lambda given: given)] | None], f"[{written}]")
+
+
+def test_a_timestamp_and_a_date_that_a_validator_reads_are_kept():
+    assert read(datetime, "1709251200") == read(datetime, '"1709251200000"')
+    assert read(Annotated[date, BeforeValidator(date.fromisoformat)], '"20240301"') == date(2024, 3, 1)
+    assert read(int | datetime, "2024") == 2024
+
+
+@pytest.mark.parametrize(
+    ("annotation", "written", "expected"),
+    [
+        (str, "12345", "12345"),
+        (Literal["1", "2"], "1", "1"),
+        (Literal[1, 2, 3], '"1"', 1),
+        (int | None, '"null"', None),
+        (tuple[str | None, str | int, str], '["null", 1, 1]', ("null", 1, "1")),
+    ],
+)
+def test_another_spelling_is_read_if_it_loses_nothing(annotation, written, expected):
+    assert read(annotation, written) == expected
+    assert taking(annotation).bind({"value": json.loads(written)}, None).json == {"value": to_json(expected)}
+
+
+@pytest.mark.parametrize(("annotation", "written"), [(str, "1.10"), (str, "true"), (Literal[1], '"01"')])
+def test_a_spelling_that_may_mean_something_else_is_refused(annotation, written):
+    with pytest.raises(ValueError, match="value: Input should be"):
+        read(annotation, written)

@@ -1,8 +1,8 @@
 """Reads arguments as the model meant them, guided by the types of the parameters.
 
-A model may send a list or an object as JSON text, and null for what it means to leave out. Arguments that are
-valid as they stand are never coerced. The types are read from pydantic's core schema, because the JSON Schema
-does not tell a `Decimal` from a `float | str`, and may hide that None is accepted.
+A model may send JSON as text, an integer for text, and null for what it means to leave out. Arguments that
+are valid as they stand are never coerced. The types are read from pydantic's core schema, because the JSON
+Schema does not tell a `Decimal` from a `float | str`, and may hide that None is accepted.
 """
 
 from collections.abc import Callable, Iterator, Mapping
@@ -10,7 +10,7 @@ from decimal import Decimal
 from typing import Any, NamedTuple
 
 from stepwell.api.functions.digits import Digits, has_digits, read_json
-from stepwell.kernel.format.values import Json
+from stepwell.kernel.format.values import Json, canonical
 
 Node = Mapping[str, Any]
 
@@ -47,6 +47,24 @@ class Coercer:
     def __init__(self, schema: Node) -> None:
         self._definitions = {node["ref"]: node for node in schema.get("definitions", ())}
         self._root = [_Choice(schema["schema"] if schema["type"] == "definitions" else schema)]
+        self.has_dates = any(node["type"] in ("date", "datetime") for node in self._nodes_in(schema))
+
+    def classes(self, key: str) -> tuple[type, ...]:
+        """Return the models and dataclasses that an argument may hold, at any depth."""
+        nodes = self._nodes_in([x.node for x in _members(self._unwrap(self._root, None), key)])
+        return tuple(node["cls"] for node in nodes if node["type"] in ("model", "dataclass"))
+
+    def _nodes_in(self, schema: object) -> Iterator[Node]:
+        queue, seen = [schema], set()
+        for item in queue:
+            if isinstance(item, list | tuple):
+                queue += item
+            elif isinstance(item, dict) and id(item) not in seen:
+                seen.add(id(item))
+                queue += item.values() if item.get("type") != "default" else [item["schema"]]
+                if isinstance(item.get("type"), str):
+                    queue.append(self._definitions.get(item.get("schema_ref")))
+                    yield item
 
     def candidates(self, arguments: dict[str, Json]) -> Iterator[Candidate]:
         """Yield the ways to read the arguments, the most literal first."""
@@ -74,6 +92,8 @@ class Coercer:
             read = read_json(value)
             if read is not value and kinds & (_LISTS if isinstance(read, list) else _RECORDS | _MAPPINGS):
                 value, choices = read, self._unwrap(given, read)
+        if type(value) in (int, str):
+            return _respelled(value, choices)
         if isinstance(value, list):
             return [self._coerce(x, _items(choices, i), intercepted_too) for i, x in enumerate(value)]
         if isinstance(value, dict):
@@ -152,9 +172,29 @@ class Coercer:
         return None
 
 
+def _listed(node: Node) -> list[Any]:
+    """Return the values of a literal or an enum."""
+    members = node.get("expected", ()) if node["type"] == "literal" else node.get("members", ())
+    return [getattr(x, "value", x) for x in members]
+
+
 def _takes_null(node: Node) -> bool:
-    listed = node.get("expected", ()) if node["type"] == "literal" else node.get("members", ())
-    return node["type"] in ("none", *_ANYTHING) or any(getattr(x, "value", x) is None for x in listed)
+    return node["type"] in ("none", *_ANYTHING) or any(x is None for x in _listed(node))
+
+
+def _respelled(value: int | str, choices: list[_Choice]) -> Json:
+    """Swap an integer for its digits, or text for the constant that it spells, if only that is allowed."""
+    kinds = {node["type"] for node, _ in choices}
+    listed = [x for node, _ in choices for x in _listed(node)] + ([None] if "none" in kinds else [])
+    if value in listed:
+        return value
+    if isinstance(value, int):
+        is_text = kinds <= {"str", "literal", "enum", "none"} and ("str" in kinds or str(value) in listed)
+        return str(value) if is_text else value
+    if kinds & _TEXTS:
+        return value
+    constants = (x for x in listed if isinstance(x, int | float | None))
+    return next((x for x in constants if canonical(x).decode() == value), value)
 
 
 def _items(choices: list[_Choice], index: int) -> list[_Choice]:

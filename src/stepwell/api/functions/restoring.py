@@ -93,13 +93,13 @@ def _validate_with_expected(
         path
         for path in differences(bound.json, expected)
         if not any(path[:length] in volatile for length in range(len(path) + 1))
-        and not _is_the_time(found := _at(bound.json, path))
-        and not _lost_digits(found, _at(expected, path))
+        and not _is_the_time(found := value_at(bound.json, path))
+        and not _lost_digits(found, value_at(expected, path))
     ]
     for _ in range(_SAMPLES):
         if steady:
             sample = validate(given).json
-            steady = [x for x in steady if is_same(_at(sample, x), _at(bound.json, x))]
+            steady = [x for x in steady if is_same(value_at(sample, x), value_at(bound.json, x))]
     if steady:
         raise ValueError("a validator gives another value now")
     return _overwritten(bound, expected, keys)
@@ -146,7 +146,7 @@ def _lost_digits(found: Json, expected: Json) -> bool:
     return False
 
 
-def _at(value: Json, path: JsonPath) -> Json:
+def value_at(value: Json, path: JsonPath) -> Json:
     try:
         for step in path:
             value = value[step]
@@ -169,7 +169,7 @@ def _put(written: Json, expected: Json, paths: list[JsonPath]) -> Json:
         below.setdefault(path[0], []).append(path[1:])
     result = copy(parsed)
     for step, inner in below.items():
-        result[step] = _put(_at(parsed, (step,)), expected[step], inner)
+        result[step] = _put(value_at(parsed, (step,)), expected[step], inner)
     return result
 
 

@@ -17,6 +17,7 @@ from pydantic.fields import FieldInfo
 from stepwell.api.context import Context
 from stepwell.api.functions.arguments import ARGUMENTS, Bound, DefaultConverter, key_of
 from stepwell.api.functions.coercion import Candidate, Coercer
+from stepwell.api.functions.dates import misread_dates
 from stepwell.api.functions.introspection import POSITIONAL, Function, is_async_callable, split_docstring
 from stepwell.api.functions.schema import PARAMETERS, Schema, describe
 from stepwell.api.values.json_values import NotFinite, to_json
@@ -26,6 +27,7 @@ from stepwell.kernel.format.values import Json, canonical, clean, cleaned, stora
 __all__ = ["Bound", "Signature", "is_async_callable"]
 
 _MAX_PROBLEMS = 8
+_AMBIGUOUS_DATE = "write the date as YYYY-MM-DD, with any time after it as THH:MM:SS"
 
 
 class Signature:
@@ -43,7 +45,7 @@ class Signature:
         self.names = tuple(types)
         self._adapter, self.parameters = _compile(source, types, extra)
 
-        self._coercer = Coercer(self._adapter.core_schema)
+        self.coercer = Coercer(self._adapter.core_schema)
 
         self.keys: dict[str, str] = {}
         """The name that each parameter has in the schema."""
@@ -86,6 +88,8 @@ class Signature:
                 # Only its type knows this object's JSON form, so show what it was made from.
                 if key in given:
                     shown[key] = to_json(given[key])
+        if self.coercer.has_dates and (paths := list(misread_dates(given, shown))):
+            raise _invalid([(path, _AMBIGUOUS_DATE) for path in paths])
         return Bound(values, shown)
 
     def _is_default(self, key: str, item: Json) -> bool:
@@ -95,7 +99,7 @@ class Signature:
     def _parse(self, arguments: dict[str, Json]) -> tuple[dict[str, Json], dict[str, Any]]:
         """Return the first valid way to read the arguments, and the values that it gives."""
         problems = []
-        for candidate in self._coercer.candidates(arguments):
+        for candidate in self.coercer.candidates(arguments):
             try:
                 return candidate.json, self._values(candidate)
             except ValueError as error:
