@@ -11,6 +11,7 @@ from typing import Any, Generic, NoReturn
 from typing_extensions import TypeVar
 
 from stepwell.api.capability_state import States
+from stepwell.api.values.use import Use
 from stepwell.errors import ToolError, UsageError
 from stepwell.kernel.format.request import Origin, RunMode, RunRequest
 from stepwell.kernel.format.results import ApprovalRequest
@@ -103,6 +104,8 @@ class Context(Generic[Deps]):
     _is_for_a_rule: bool = field(default=False, repr=False)
     _states: States | None = field(default=None, repr=False)
     _files: Any = field(default=None, repr=False)
+    _uses: tuple[Use, ...] = field(default=(), repr=False)
+    """Where a workflow uses the result of this call."""
     _found_tools: list[str] = field(default_factory=list, repr=False)
     _store: object = field(default=None, repr=False)
     _stored_texts: object = field(default=None, repr=False)

@@ -1,11 +1,14 @@
 """A `Ref` stands for a value that a workflow will have, and becomes a binding in its graph."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from dataclasses import fields, is_dataclass
 from typing import Any, Generic, NoReturn, TypeVar
 
-from stepwell.api.values.json_values import to_json
+from stepwell.api.carrying import WouldChange, carried
+from stepwell.api.values.json_values import NotJson, to_json
+from stepwell.api.values.use import Use, within
 from stepwell.errors import UsageError
 from stepwell.kernel.features.workflows import bindings
 from stepwell.kernel.format.values import Json
@@ -62,19 +65,25 @@ def node_of(ref: Ref[Any], graph: object) -> str:
     return bindings.head(ref._name)
 
 
-def template(value: object, graph: object) -> Json:
+def template(value: object, graph: object, uses: Sequence[Use] = ()) -> Json:
     """Return the value as JSON, with each `Ref` in it written as a `${...}` binding."""
     if isinstance(value, Ref):
         node_of(value, graph)
         return f"${{{value._name}}}"
     if is_dataclass(value) and not isinstance(value, type):
+        with suppress(NotJson):  # It holds a `Ref`, so it is only the outline of a value.
+            _carried(value, uses)
         value = {field.name: getattr(value, field.name) for field in fields(value)}
     if isinstance(value, Mapping):
-        return {_unmarked(str(key)): template(item, graph) for key, item in value.items()}
+        return {
+            _unmarked(str(key)): template(item, graph, within(uses, str(key))) for key, item in value.items()
+        }
     if isinstance(value, list | tuple | range):
-        return [template(item, graph) for item in value]
+        return [template(item, graph, uses) for item in value]
     try:
-        plain = to_json(value)
+        plain = _carried(value, uses)
+    except UsageError:
+        raise
     except ValueError as error:
         raise UsageError(f"A node's input must be JSON or a `Ref`, but {error}.") from None
     if isinstance(plain, dict | list):
@@ -88,6 +97,13 @@ def template(value: object, graph: object) -> Json:
         return f"${{{found[2]}}}"
 
     return _unmarked(_MARKED.sub(bind, bindings.literal(plain)))
+
+
+def _carried(value: object, uses: Sequence[Use]) -> Json:
+    try:
+        return carried(value, to_json(value), uses)
+    except WouldChange as error:
+        raise UsageError(f"A node's input cannot be passed as it is: {error}.") from None
 
 
 def _unmarked(text: str) -> str:

@@ -8,7 +8,7 @@ from typing import Any, TypeAlias, TypedDict, TypeVar, Unpack, cast, overload
 
 from typing_extensions import TypeForm
 
-from stepwell.api import team
+from stepwell.api import team, uses
 from stepwell.api.agent import AgentSpec
 from stepwell.api.capability import Capability, Toolset
 from stepwell.api.refs import Ref, node_of, template
@@ -181,7 +181,7 @@ class WorkflowSpec(AgentSpec[OutputT]):
         `input` makes the target's input from an item. By default that is the item itself.
         """
         step = self._each(target, input, "item")
-        over = template(items, self.graph)
+        over = template(items, self.graph, uses.of_local(self, step, "item"))
         return self._add("map", step.target, options, target=step.target, input=step.input, over=over)
 
     def branch(
@@ -222,8 +222,9 @@ class WorkflowSpec(AgentSpec[OutputT]):
         `until` picks that part, as in `lambda last: last["is_done"]`. It must not be text. If it is still not
         true after `times` rounds, the node fails. The node's result is that of the last round.
         """
-        step, over = self._each(target, input, "last"), template(start, self.graph)
-        test = None if until is None else self._made_by(until, "last")
+        step = self._each(target, input, "last")
+        over = template(start, self.graph, uses.of_local(self, step, "last"))
+        test = None if until is None else template(self._made_by(until, "last"), self.graph)
         return self._add(
             "loop",
             step.target,
@@ -275,7 +276,7 @@ class WorkflowSpec(AgentSpec[OutputT]):
 
         The default is the last node's result.
         """
-        made = template(result, self.graph)
+        made = template(result, self.graph, uses.of_output([self]))
         known = {INPUT, *(node.id for node in self.graph.nodes)}
         if foreign := [name for name in bindings.names(made) if bindings.head(name) not in known]:
             raise UsageError(f"The result refers to {foreign[0]}, which is not a node of this workflow.")
@@ -301,19 +302,19 @@ class WorkflowSpec(AgentSpec[OutputT]):
             made = target if is_tool(target) else self._known(target) or Tool(cast("Any", target))
             self._tools.update(as_tools([*self._tools.values(), made], self.rules))
             name = made.name
-        return Step(name, template(input, self.graph))
+        return Step(name, template(input, self.graph, uses.of_target(self, name)))
 
-    def _made_by(self, function: Callable[[Ref[Any]], object], local: str) -> Json:
+    def _made_by(self, function: Callable[[Ref[Any]], object], local: str) -> object:
         if not callable(function) or isinstance(function, Ref):
             raise UsageError(
                 f"Give a function of the {local}, as in `lambda {local}: ...`, not {function!r:.80}."
             )
-        return template(function(Ref(self.graph, local)), self.graph)
+        return function(Ref(self.graph, local))
 
     def _each(self, target: object, input: Maker, local: str) -> Step:
         name = self._step(target, None).target
         if input is not None:
-            return Step(name, self._made_by(input, local))
+            return self._step(name, self._made_by(input, local))
         schema = self._tools[name].spec.schema.parameters if name in self._tools else {}
         required = schema.get("required") or schema.get("properties", ())
         whole = f"${{{local}}}"

@@ -8,9 +8,13 @@ from typing import Any
 
 from msgspec.structs import replace
 
+from stepwell.api import uses
+from stepwell.api.carrying import carried
 from stepwell.api.context import Context
 from stepwell.api.functions.signature import Bound
+from stepwell.api.output import OutputType
 from stepwell.api.rules import Predicate, Rule
+from stepwell.api.values.use import Use
 from stepwell.credentials import hide
 from stepwell.kernel.actions import Candidate, CheckCalls
 from stepwell.kernel.calls.planning import strictest
@@ -98,12 +102,26 @@ def _bind(binding: Binding, call: Candidate) -> Bound:
     """A frontend tool's arguments are the client's to validate."""
     agent, given = binding.agent, (call.arguments, call.expected, call.text)
     if call.tool == FINAL_TOOL and agent.output:
-        return agent.output.bind(*given) if agent.graph else agent.output.read(*given)
+        bound = agent.output.bind(*given) if agent.graph else agent.output.read(*given)
+        return _for_nodes(binding, call, agent.output, bound)
     if call.tool == INPUT_CHECK and agent.input_type:
-        return agent.input_type.bind(*given)
+        return _for_nodes(binding, call, agent.input_type, agent.input_type.bind(*given))
     if tool := binding.tools.get(call.tool):
         return tool.bind(*given, call.before_edits, call.superseded)
     return Bound(deepcopy(call.arguments), call.arguments)
+
+
+def _for_nodes(binding: Binding, call: Candidate, typed: OutputType, bound: Bound) -> Bound:
+    """Give a typed input or answer the form from which a workflow's nodes get the same value."""
+    is_input = call.tool == INPUT_CHECK
+    if not (used := uses.of_input(binding.chain) if is_input else uses.of_answer(binding.chain)):
+        return bound
+    if any(each.hook("on_input" if is_input else "on_answer") for each in binding.capabilities):
+        used += (Use(),)  # The hook reads the JSON itself.
+    written = call.arguments.get("answer") if typed.is_wrapped else call.arguments
+    return Bound(
+        bound.values, {"answer": carried(bound.values["answer"], bound.json["answer"], used, written)}
+    )
 
 
 def finding_of(binding: Binding, call: Candidate) -> Finding:

@@ -6,6 +6,7 @@ from contextvars import ContextVar
 from functools import partial
 from typing import Any
 
+from stepwell.api import uses
 from stepwell.api.context import Context
 from stepwell.api.tool import running_call, running_tool
 from stepwell.credentials import hide
@@ -71,6 +72,8 @@ class Execution:
         self._hold, self._epoch = hold, hold.epoch
         self._wrappers, self._screen = binding.wrappers, screen
         self._screening: Screening | None = None
+        if ctx._request.tool_to_run:
+            ctx._uses = uses.of_result(binding.chain, call.call.tool)
         self._reader = outcomes.Reader.of(ctx)
         if ctx._redact:
             wrapping.redact_messages(ctx, self._reader)

@@ -13,8 +13,10 @@ import msgspec
 from msgspec.structs import replace
 
 from stepwell.api.capability_state import NO_STATES, States
+from stepwell.api.carrying import WouldChange, carried
 from stepwell.api.context import Context
 from stepwell.api.values.json_values import to_json
+from stepwell.api.values.use import Use
 from stepwell.credentials import hide
 from stepwell.errors import StepwellError, ToolError
 from stepwell.files.storing import Contents
@@ -69,6 +71,8 @@ class Reader(msgspec.Struct, frozen=True):
     """What the call did to these is stored with its success."""
     found_tools: Sequence[str] = ()
     """A search for tools adds to this list while it runs."""
+    uses: Sequence[Use] = ()
+    """Where a workflow uses the result."""
 
     @classmethod
     def of(cls, ctx: Context[Any]) -> "Reader":
@@ -79,6 +83,7 @@ class Reader(msgspec.Struct, frozen=True):
             ctx._redact,
             states=ctx._states,
             found_tools=ctx._found_tools,
+            uses=ctx._uses,
         )
 
     async def read(self, value: Any, error: BaseException | None) -> Outcome | None:
@@ -168,7 +173,7 @@ class Reader(msgspec.Struct, frozen=True):
             return Success({}, clean(self.text(value))) if type(value) is str else self._outcome(value)
         except RedactionFailed:
             raise
-        except _HoldsAMatch as error:
+        except (_HoldsAMatch, WouldChange) as error:
             log.error("The result of %s was withheld: %s.", self.tool, error)
             words = f"{self.tool} ran to its end, but its result was withheld: {error}. Do not repeat it."
             return Fault("unreadable", words)
@@ -213,7 +218,9 @@ class Reader(msgspec.Struct, frozen=True):
             rest = [item for item in output if not isinstance(item, kinds)]
             output = rest[0] if len(rest) == 1 else rest or None
         values = ConverterForCode() if self.is_node else ConverterForModel(images)
-        exports, output = ConverterForCode().convert(dict(success.exports)), values.convert(output)
+        exports = ConverterForCode().convert(dict(success.exports))
+        exports = carried(success.exports, exports, [use for use in self.uses if use.path or output is None])
+        output = carried(output, values.convert(output), self.uses)
         if isinstance(values, ConverterForModel) and values.first_problem:
             problem = self._error_text(values.first_problem)
             log.warning("A part of the result of %s was left out: %s.", self.tool, problem)
