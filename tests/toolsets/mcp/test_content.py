@@ -5,7 +5,7 @@ from pathlib import Path
 import mcp_types as types
 import pytest
 
-from stepwell import File, Image
+from stepwell import File, Image, Workflow
 from stepwell.testing import call
 from stepwell.toolsets.mcp import content
 from stepwell.toolsets.mcp.secrets.masking import Mask
@@ -113,3 +113,14 @@ def test_an_image_in_loose_base64_is_read(data):
 
 def test_an_empty_result_is_an_empty_text():
     assert read().output == read("").output == read("", structuredContent={"result": ""}).output == ""
+
+
+@pytest.mark.parametrize("structured", [{}, {"structuredContent": {"id": 1}}])
+@pytest.mark.parametrize(("key", "expected"), [("id", 1), (None, '{"id": 1}')])
+async def test_a_node_gives_data_if_a_field_of_it_is_taken(structured, key, expected):
+    result = {"content": [{"type": "text", "text": '{"id": 1}'}], **structured}
+    raw = f'{{"jsonrpc": "2.0", "id": ID, "result": {json.dumps(result)}}}\n'
+    flow = Workflow("flow", tools=[raw_server(offer("get"))])
+    node = flow.tool("get", {"raw": raw})
+    flow.returns(node[key] if key else node)
+    assert (await flow.run()).output == expected

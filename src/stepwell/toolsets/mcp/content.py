@@ -6,6 +6,7 @@ from itertools import islice
 from urllib.parse import unquote
 
 import mcp_types as types
+from msgspec.structs import replace
 
 from stepwell.kernel.format.files import MAX_FILE_BYTES, Attachment, File, Image
 from stepwell.kernel.format.results import Success
@@ -42,6 +43,14 @@ def read(result: types.CallToolResult, mask: Mask) -> Success:
     text = mask.text(text, MAX_ERROR_CHARACTERS if result.is_error else None)
     # An empty text is an answer: a search found nothing, or a file is empty.
     return Success(output=None if attached and not text else text, images=tuple(attached))
+
+
+def as_data(result: types.CallToolResult, as_read: Success, mask: Mask) -> Success:
+    """Gives a workflow the structured content, or else the JSON that the text spells."""
+    structured = result.structured_content
+    # It is masked as text, since a secret may be a key or a number.
+    text = as_read.output if structured is None else mask.text(as_text(storable(structured)))
+    return replace(as_read, output=parse_if_json(text))
 
 
 def _no_room(new: Attachment, attached: list[Attachment]) -> str | None:

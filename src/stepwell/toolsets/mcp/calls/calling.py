@@ -233,7 +233,8 @@ class Attempt:
     def _finish(self, result: types.CallToolResult) -> Success | Error:
         success = content.read(result, self._target.mask)
         if not result.is_error:
-            return success
+            has_bound_fields = any(use.path for use in self._ctx._uses)
+            return content.as_data(result, success, self._target.mask) if has_bound_fields else success
         problem = f"{self._target.label} reported an error: {success.output or 'it gave no reason'}"
         if self._effect == "read":
             return Error(problem)
