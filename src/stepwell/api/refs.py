@@ -11,7 +11,7 @@ from stepwell.api.values.json_values import NotJson, to_json
 from stepwell.api.values.use import Use, within
 from stepwell.errors import UsageError
 from stepwell.kernel.features.workflows import bindings
-from stepwell.kernel.format.values import Json
+from stepwell.kernel.format.values import Json, as_text
 
 T_co = TypeVar("T_co", covariant=True)
 # A `Ref` in an f-string is marked with these two noncharacters, which no text should hold. That way a `${`
@@ -100,8 +100,11 @@ def template(value: object, graph: object, uses: Sequence[Use] = ()) -> Json:
 
 
 def _carried(value: object, uses: Sequence[Use]) -> Json:
+    plain = to_json(value)
+    if _OPEN in as_text(plain):  # Its text is not known yet, so it cannot be validated.
+        return plain
     try:
-        return carried(value, to_json(value), uses)
+        return carried(value, plain, uses)
     except WouldChange as error:
         raise UsageError(f"A node's input cannot be passed as it is: {error}.") from None
 

@@ -168,3 +168,14 @@ async def test_a_secret_is_refused_only_where_code_would_get_it():
     assert "`password` is a secret" in (await flow.run(ACCOUNT)).error
     await flow.run({"user": "ann", "password": "given as text"})
     assert got == ["ann", "Bearer given as text"]
+
+
+async def test_a_literal_with_a_ref_in_its_text_is_validated_once_that_is_filled_in():
+    @dataclass
+    class Order:
+        id: UUID
+
+    got, flow, order_id = [], Workflow("flow"), uuid4()
+    flow.tool(taking(Order, got), {"value": Order(f"{flow.input.id}")})
+    await flow.run({"id": order_id})
+    assert got == [Order(order_id)]
