@@ -9,14 +9,17 @@ from msgspec.structs import replace
 from pydantic import ConfigDict, Field, with_config
 from typing_extensions import TypedDict
 
+from stepwell.api import uses
 from stepwell.api.agent import AgentSpec
 from stepwell.api.attaching import InEffect, in_effect
+from stepwell.api.carrying import carried
 from stepwell.api.context import Context
 from stepwell.api.functions.signature import Bound
 from stepwell.api.output import OutputType
 from stepwell.api.redaction import redactor_of
 from stepwell.api.rules import Rule
 from stepwell.api.tool import Tool
+from stepwell.api.values.use import Use
 from stepwell.errors import UsageError
 from stepwell.kernel.format.config import HANDOFF_PREFIX, Effect, Member, Role, Team
 from stepwell.kernel.format.graph import ASK_TOOL, NodeKind
@@ -164,7 +167,7 @@ def tool_for(agent: AgentSpec[Any], role: Role) -> Tool[..., Any]:
         made[role].other_names = (agent.name,)
     elif role not in made:
         about = agent.description or f"Give a task to the agent {agent.name}, and get its answer."
-        callee = _Typed(agent.input_type) if agent.input_type else None
+        callee = _Typed(agent.input_type, uses.of_unchecked_input(agent)) if agent.input_type else None
         function = _start if _takes_any_json(agent) else _delegate
         # Children work side by side, and behind any write that the model asked for first.
         made[role] = _as_tool(function, role, "read", callee, name=agent.name, description=about)
@@ -186,8 +189,10 @@ class _Typed:
     name = description = ""
     is_async = keeps_digits = True
 
-    def __init__(self, typed: OutputType) -> None:
+    def __init__(self, typed: OutputType, used: uses.Uses) -> None:
         self._typed, self.parameters = typed, typed.schema
+        # A workflow validates these arguments again, and rules and people read them as JSON.
+        self._uses = (*used, Use()) if used else ()
         if typed.is_wrapped:
             self.parameters = typed.schema | {
                 "properties": {"input": typed.schema["properties"]["answer"]},
@@ -198,7 +203,8 @@ class _Typed:
         if self._typed.is_wrapped and list(arguments) != ["input"]:
             raise ValueError("it takes one argument, `input`")
         written = {"answer": arguments["input"]} if self._typed.is_wrapped else arguments
-        value = self._typed.bind(written).json["answer"]
+        bound = self._typed.bind(written)
+        value = carried(bound.values["answer"], bound.json["answer"], self._uses)
         shown = {"input": value} if self._typed.is_wrapped else value
         return Bound(dict(shown), shown)
 

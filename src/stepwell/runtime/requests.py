@@ -6,7 +6,9 @@ from typing import Any, TypedDict
 
 from msgspec.structs import replace
 
+from stepwell.api import uses
 from stepwell.api.agent import AgentSpec
+from stepwell.api.carrying import WouldChange, carried
 from stepwell.api.values.json_values import to_json
 from stepwell.errors import UsageError
 from stepwell.kernel.format.config import Limits, Overrides
@@ -68,7 +70,9 @@ def as_request(
     likely = named or next(iter(agents.values()), None)
     if input is not None and likely and likely.takes_as_input(input):
         try:
-            fields["input"] = to_json(input)
+            fields["input"] = carried(input, to_json(input), uses.of_unchecked_input(likely))
+        except WouldChange as error:
+            raise UsageError(f"Give the input as a dict. As it is, {error}.") from None
         except ValueError as error:
             raise UsageError(f"The input is not JSON: {error}. Give JSON, a dataclass or a model.") from None
     elif input is not None:

@@ -9,14 +9,17 @@ from typing import Any
 
 from msgspec.structs import replace
 
+from stepwell.api import uses
 from stepwell.api.attaching import InEffect
 from stepwell.api.capability import Ask, Rewrite, Stop
 from stepwell.api.capability_state import NO_STATES
+from stepwell.api.carrying import carried
 from stepwell.api.context import Context
 from stepwell.api.functions.introspection import is_async_callable
 from stepwell.api.output import OutputType
 from stepwell.api.redaction import Redactor
 from stepwell.api.values.json_values import to_json
+from stepwell.api.values.use import Use
 from stepwell.credentials import hide
 from stepwell.errors import ToolError, UsageError
 from stepwell.files import loading
@@ -264,10 +267,12 @@ class _Hook:
             raise UsageError(
                 f"it must return text that is not empty, `Ask`, `Stop` or None, not {given!r:.80}"
             )
-        value = to_json(given)
+        value = carried(given, to_json(given), uses.of_unchecked_input(agent))
         if not (agent.graph and agent.input_type):
             return clean(value) if isinstance(value, str) else value
-        return agent.input_type.bind(as_arguments(value, agent.input_type.is_wrapped)).json["answer"]
+        bound = agent.input_type.bind(as_arguments(value, agent.input_type.is_wrapped))
+        used = (*uses.of_input(self._binding.chain), Use())  # A later hook reads the JSON itself.
+        return carried(bound.values["answer"], bound.json["answer"], used)
 
     async def _as_result(self, value: object, action: CallHooks) -> Success | Error:
         """A plain value is refused, since `True` or `False` meant as a verdict would pass for a result."""
