@@ -91,7 +91,7 @@ def _from_pandas(pandas: Any, value: Any) -> Any:
         return [dict(zip(named, row, strict=True)) for row in zip(*named.values(), strict=True)]
     if isinstance(value, pandas.Series):
         cells = _cells(pandas, value)
-        if _is_positions(pandas, value.index) or _is_row_numbers(value):
+        if _is_positions(pandas, value.index):
             return cells
         return with_unique_keys(zip(_cells(pandas, value.index), cells, strict=True))
     if isinstance(value, pandas.Index | pandas.api.extensions.ExtensionArray):
@@ -104,15 +104,6 @@ def _from_pandas(pandas: Any, value: Any) -> Any:
 def _is_positions(pandas: Any, index: Any) -> bool:
     """Return whether an index says nothing that the order of the rows does not."""
     return not any(name is not None for name in index.names) and index.equals(pandas.RangeIndex(len(index)))
-
-
-def _is_row_numbers(series: Any) -> bool:
-    """Return whether a column's index is only the numbers that its rows had before a filter or a sort.
-
-    `groupby` and `value_counts` name the index, unless what they count has no name either.
-    """
-    is_column = isinstance(series.name, str) and series.name not in ("count", "proportion")
-    return bool(is_column and series.index.name is None and series.index.dtype.kind == "i")
 
 
 def _cells(pandas: Any, column: Any) -> list[Any]:
