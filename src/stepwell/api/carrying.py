@@ -13,7 +13,6 @@ from pydantic import BaseModel, PydanticUserError, RootModel, TypeAdapter, Valid
 
 from stepwell.api.functions.arguments import SECRETS, DefaultConverter, field_names
 from stepwell.api.functions.restoring import JsonPath, differences, value_at, with_missing_keys
-from stepwell.api.values.json_values import to_json
 from stepwell.api.values.use import Use, within
 from stepwell.kernel.format.values import Json, as_text, canonical
 
@@ -67,9 +66,6 @@ def _with_carried_fields(value: Any, plain: dict[str, Json], uses: Sequence[Use]
         if is_only_validated and _is_unset(value, name) and all(use.path[:1] != (key,) for use in uses):
             made.pop(key, None)
             continue
-        if is_only_validated and key not in made:  # It is excluded.
-            with suppress(ValueError):
-                made[key] = to_json(item)
         if key in made:
             made[key] = carried(item, made[key], within(uses, key), value_at(written, (key,)), key)
     return made

@@ -416,11 +416,15 @@ async def test_a_person_settles_the_unknown_outcome_of_an_agent_that_a_deploy_to
     trip, inner = Trip(pay=[ConnectionError("The reply was lost.")]), Workflow("payment")
     inner.tool(trip.pay, {"booking": "room"}, after=inner.event("go"))
     before, after = Workflow("trip"), Workflow("trip")
+    greeter = Agent(Script("Welcome."), name="greeter")
     before.agent(inner, {}, undo=trip.refund)
-    after.tool(trip.confirm, undo=trip.refund)
-    [(child, event)] = (await before.run({}, thread="t", store=path)).awaited
+    for flow in before, after:
+        flow.agent(greeter, "Greet them.", after=flow.event("arrived"))
+    awaited = {name: thread for thread, name in (await before.run({}, thread="t", store=path)).awaited}
     async with Runtime([after, inner], store=path) as runtime:
-        await runtime.signal(child, event)
+        await runtime.signal("t", "arrived")
+        await runtime.run(thread="t")
+        await runtime.signal(awaited["go"], "go")
         [item] = (await runtime.run(thread="t")).pending
-        await runtime.run(decisions=[Answer(item.id, "receipt")])
-    assert trip.log == ["refund receipt"]
+        assert "may or may not have taken effect" in item.reason
+        assert (await runtime.run(decisions=[Answer(item.id, "receipt")])).status == "completed"

@@ -6,7 +6,7 @@ from uuid import UUID, uuid4
 import pytest
 from pydantic import BaseModel, Field, SecretStr, field_validator
 
-from stepwell import Agent, Approve, Success, Workflow, tool
+from stepwell import Agent, Approve, Capability, Success, Workflow, tool
 from stepwell.errors import UsageError
 from stepwell.testing import call
 from tests.support.agents import Script
@@ -113,6 +113,7 @@ async def test_an_input_that_is_needed_both_ways_is_refused():
     [
         (Charge(amount=5), "`Charge.amount` would change"),
         (Fee(5), "`Fee.amount` would change"),
+        (Patch(is_trial=True), "`Patch.is_trial` would change"),
         (ACCOUNT, "`password` is a secret.*`deps`"),
     ],
 )
@@ -130,15 +131,29 @@ async def test_a_result_or_a_literal_that_would_change_is_refused(value, problem
 
 
 @pytest.mark.parametrize("source", ["result", "export", "literal"])
-async def test_unset_fields_stay_unset_and_excluded_ones_arrive(source):
-    got, flow, patch = [], Workflow("flow"), Patch(fullName=None, is_trial=True)
+async def test_unset_fields_stay_unset(source):
+    got, flow, patch = [], Workflow("flow"), Patch(fullName=None)
     if source == "export":
         value = giving(flow, Success({"patch": patch}))["patch"]
     else:
         value = patch if source == "literal" else giving(flow, patch)
     flow.tool(taking(Patch, got), {"value": value})
     await flow.run()
-    assert (got, got[0].model_fields_set) == ([patch], {"name", "is_trial"})
+    assert (got, got[0].model_fields_set) == ([patch], {"name"})
+
+
+async def test_an_input_that_would_be_converted_again_is_refused_on_every_way_in():
+    class Doubling(Capability):
+        def on_input(self, ctx, value):
+            return Charge(amount=5)
+
+    got, flow = [], Workflow("flow", input_type=Charge, capabilities=[Doubling()])
+    flow.tool(taking(Charge, got), {"value": flow.input})
+    with pytest.raises(UsageError, match="Give the input as a dict"):
+        await flow.run(Charge(amount=5))
+    assert "would change" in (await flow.run({"amount": 5})).error
+    assert "would change" in (await relay("lead", call("flow", amount=5), subagents=[flow]).run("Go.")).output
+    assert got == []
 
 
 async def test_unset_fields_of_an_input_stay_unset():
