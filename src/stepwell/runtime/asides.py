@@ -10,7 +10,8 @@ from stepwell.kernel.features.asides.feature import MAX_ANSWERING
 from stepwell.kernel.format.request import RunRequest
 from stepwell.runtime import copying
 from stepwell.runtime.drive import journal
-from stepwell.stores.protocol import Caps, Store, ThreadFilter, ThreadView
+from stepwell.runtime.queries import lookup
+from stepwell.stores.protocol import Caps, Conflict, Store, ThreadFilter, ThreadView
 
 
 async def make_thread(store: Store, view: ThreadView, request: RunRequest, caps: Caps) -> str | None:
@@ -29,5 +30,8 @@ async def make_thread(store: Store, view: ThreadView, request: RunRequest, caps:
     taken = copy_of(state, await journal.conversation(store, thread, state), view.pending)
     copy = await copying.as_new_thread(store, view, state, taken, prefix + store.clock.token()[:10])
     copy.info = replace(copy.info, parent=thread, root=thread)
-    await store.load(copy, capped=replace(caps, owner=view.info.owner))
+    try:
+        await store.load(copy, capped=replace(caps, owner=view.info.owner), source=view)
+    except Conflict:
+        raise lookup.no_thread(thread) from None
     return copy.info.id

@@ -28,6 +28,7 @@ from stepwell.stores.protocol import (
     Conflict,
     NewThread,
     Store,
+    require_undeleted,
 )
 
 
@@ -86,9 +87,9 @@ async def fork(
         taken = replace(taken, files=await workspaces.versions_at(store, thread, state, view.head))
     try:
         copy = await copying.as_new_thread(store, view, state, taken, new_thread)
-        await store.load(copy, capped=caps and replace(caps, owner=view.info.owner))
+        await store.load(copy, capped=caps and replace(caps, owner=view.info.owner), source=view)
     except Conflict:
-        await lookup.thread(store, thread)  # It may have been deleted meanwhile, with its workspace.
+        await require_undeleted(store, thread, view.nonce)
         raise UsageError(f"Thread {new_thread!r} exists. Give the fork another id.") from None
     await workspaces.share_notes(taken.files, copy.nonce)
     return new_thread

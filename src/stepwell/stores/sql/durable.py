@@ -15,7 +15,7 @@ from enum import Enum, auto
 from typing import Any, TypeVar
 
 from stepwell.errors import NotFound, StoreError
-from stepwell.stores.protocol import Batch, Caps, Claim, Clock, Dump
+from stepwell.stores.protocol import Batch, Caps, Claim, Clock, Dump, ThreadView
 from stepwell.stores.sql.database import Dispatch, Work
 from stepwell.stores.sql.moment import Read
 from stepwell.stores.sql.opening import ReferenceCounted
@@ -161,6 +161,6 @@ class DurableStore(SqlStore):
             await self.prepare()
         return await super().commit(batch)
 
-    async def load(self, *dumps: Dump, capped: Caps | None = None) -> None:
+    async def load(self, *dumps: Dump, capped: Caps | None = None, source: ThreadView | None = None) -> None:
         await self.prepare()
-        await super().load(*dumps, capped=capped)
+        await super().load(*dumps, capped=capped, source=source)

@@ -24,6 +24,7 @@ from stepwell.stores.protocol import (
     Mail,
     NewThread,
     RunInfo,
+    ThreadView,
 )
 from stepwell.stores.sql import (
     chunks,
@@ -346,10 +347,16 @@ def retire(db: Connection, dispatch: Dispatch) -> None:
     db.execute("INSERT INTO meta VALUES ('retired', 'yes') ON CONFLICT DO NOTHING")
 
 
-def load(db: Connection, dumps: Sequence[Dump], capped: Caps | None, dispatch: Dispatch) -> None:
+def load(
+    db: Connection, dumps: Sequence[Dump], capped: Caps | None, source: ThreadView | None, dispatch: Dispatch
+) -> None:
     threads = [dump.info.id for dump in dumps]
-    db.lock(threads)
+    # The source stays locked, so whoever deletes it, or erases its owner, finds the copy or keeps it out.
+    db.lock([*threads, source.info.id] if source else threads)
     require_not_retired(db)
+    query = f"SELECT 1 FROM threads WHERE {ID_AND_NONCE}"
+    if source and not db.execute(query, (source.info.id, source.nonce)).fetchone():
+        raise Conflict(f"thread {source.info.id} is gone")
     for dump in dumps:
         fairness.require_room(db, capped, None if dump.info.parent else dump.info.id, dump.info.created_at)
         _load(db, dump)
