@@ -30,7 +30,8 @@ async def test_uploads_before_the_first_run_replace_the_sources_files_and_each_o
         first = await runtime.run(script(write("d", "4")), thread="t")
         assert await contents(runtime) == SOURCE | uploaded | {"d": "4"}
         assert "old mode" not in await (await runtime.files("t")).diff()
-        assert (await runtime.queries.opening("t")).turns[0].text == script(write("d", "4"))
+        opening = await runtime.queries.opening(await runtime.queries.thread("t"))
+        assert opening.turns[0].text == script(write("d", "4"))
 
         await runtime.run("Hello.", thread="fork")
         await runtime.rewind("t", first.run_id)

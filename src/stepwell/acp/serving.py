@@ -184,7 +184,8 @@ class EditorServer:
         return next((each.source for each in recorded if each), None)
 
     async def _summary(self, info: ThreadInfo, wanted: Path | None) -> s.SessionInfo | None:
-        opening = await self._runtime.queries.opening(info.id) if self._is_ours(info) else None
+        view = await self._runtime.queries.find_thread(info.id) if self._is_ours(info) else None
+        opening = await self._runtime.queries.opening(view) if view else None
         places = Folders.recorded_in(opening)
         if not (opening and places) or (wanted and not folders.is_same(wanted, places.cwd)):
             return None

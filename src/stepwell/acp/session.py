@@ -274,7 +274,8 @@ class Session:
         return ended
 
     async def _follow(self) -> RunResult | None:
-        events = self._runtime.events_with_reasoning(self._thread, self._presenter.cursor)
+        view = await self._runtime.queries.thread(self._thread)
+        events = self._runtime.events_of(view, self._presenter.cursor, children=True, reasoning=True)
         return await self._show(self._presenter.stream(events))
 
     async def _show(self, updates: AsyncGenerator[u.Update, None]) -> RunResult | None:

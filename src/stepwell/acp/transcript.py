@@ -145,7 +145,7 @@ class Transcript:
             return None
         queries = self._runtime.queries
         run = await queries.run(run_id)
-        result = await queries.result(run, await queries.thread(run.thread)) if run.ended_seq else None
+        result = await queries.result(run, await queries.thread_of(run)) if run.ended_seq else None
         if result and run_id not in self._concluded:
             self._concluded.add(run_id)
             for words in _last_words(result, self._has_answered):

@@ -1,7 +1,6 @@
 """`EdgeRuntime`: a runtime with the few more things that the command and the server need of it."""
 
 from collections.abc import AsyncGenerator
-from contextlib import aclosing
 from functools import cached_property
 from typing import TYPE_CHECKING
 
@@ -10,18 +9,17 @@ from msgspec.structs import replace
 from stepwell.errors import ThreadBusy, missing_extra
 from stepwell.kernel.format.request import RunRequest
 from stepwell.kernel.format.versions import FileChange
-from stepwell.runtime.drive import journal
 from stepwell.runtime.intake import Sender, within_caps
 from stepwell.runtime.maintenance import exporting, history, importing, rewinding, workspaces
 from stepwell.runtime.owners import usage
-from stepwell.runtime.queries import lookup, searching
+from stepwell.runtime.queries import searching
 from stepwell.runtime.queries.reader import Queries
 from stepwell.runtime.runtime import Runtime
 from stepwell.runtime.schedules import ticking
-from stepwell.runtime.streams import child_events, events
+from stepwell.runtime.streams import child_events
 from stepwell.runtime.streams.presentation.accepted_text import AcceptedText
 from stepwell.runtime.streams.presentation.presenter import Presenter
-from stepwell.stores.protocol import Caps, Rescheduled, Schedule
+from stepwell.stores.protocol import Caps, Rescheduled, Schedule, ThreadView
 
 if TYPE_CHECKING:
     from stepwell.runtime.telemetry.prometheus import Page
@@ -87,16 +85,13 @@ class EdgeRuntime(Runtime):
         with self._host.callers.visit() as visit:
             return (await self._send(request, None, {}, visit)).run_id
 
-    async def events_with_reasoning(
-        self, thread: str, after: str | None, *, children: bool = True
+    def events_of(
+        self, view: ThreadView, after: str | None, *, children: bool, reasoning: bool
     ) -> AsyncGenerator[child_events.Event, None]:
-        """`events`, with the reasoning of the thread's model as it arrives."""
-        host, seq = self._host, await journal.seek(self._store, thread, after)
-        starts = await child_events.open_at(host.store, thread, seq) if children else []
-        own = events.of_thread(host, await lookup.thread(host.store, thread), seq, reasoning=True)
-        async with aclosing(child_events.among(host, own, starts) if children else own) as stream:
-            async for event in stream:
-                yield event
+        """`events` of the thread that was viewed. With `reasoning`, also its model's, as that arrives."""
+        return child_events.of_thread(
+            self._host, view, after, follow=True, children=children, reasoning=reasoning
+        )
 
     async def rewind(self, thread: str, run_id: str) -> None:
         """Drop that run and all after it from the conversation.

@@ -42,6 +42,7 @@ from stepwell.stores.protocol import (
     Rescheduling,
     RunInfo,
     ThreadView,
+    require_undeleted,
 )
 
 _ATTEMPTS = 20
@@ -106,9 +107,16 @@ async def send(host: Host, request: RunRequest, sender: Sender) -> Ticket:
                     may_be_repeat = False
                     continue
             except Conflict:
+                if not batch.new_threads and not _may_go_to_a_new_thread(request, sender):
+                    await require_undeleted(host.store, ticket.thread, ticket.nonce)
                 continue  # Someone else got there first. Planning again says who.
             return ticket
     raise ThreadBusy("Other requests kept changing the thread, so this one was not sent. Send it again.")
+
+
+def _may_go_to_a_new_thread(request: RunRequest, sender: Sender) -> bool:
+    """If its thread is deleted meanwhile, a plain message counts as sent after that. Others meant the old one."""
+    return request.has_task and request.on_busy != "aside" and not sender.must_exist
 
 
 @contextmanager
@@ -175,7 +183,7 @@ async def _plan(host: Host, request: RunRequest, batch: Batch, sender: Sender) -
         raise UsageError(f"Run {named.id} is not a run of thread {thread!r}. Check `continue_run_id`.")
     if hint and (earlier := await lookup.find_run(store, hint)):
         if earlier.fingerprint == fingerprint:
-            known = await lookup.thread(store, earlier.thread)
+            known = await lookup.thread_of(store, earlier)
             branches = known.branches if known.details.run_id == (earlier.joined or hint) else ()
             return Ticket(earlier.thread, known.nonce, earlier.joined or hint, known.head, branches=branches)
         if not (named and (_is_open(named) or named.id == hint)):
@@ -185,7 +193,7 @@ async def _plan(host: Host, request: RunRequest, batch: Batch, sender: Sender) -
             )
         request, fingerprint = replace(request, run_id_hint=None, dispatch_id_hint=None), None
 
-    view = await store.view(thread) if thread else None
+    view = await lookup.thread_of(store, named) if named else await store.view(thread) if thread else None
     if thread and view is None and sender.must_exist:
         raise lookup.no_thread(thread)
     if view and view.details.redacts and redacting.has_text(request):
@@ -217,7 +225,7 @@ async def _plan(host: Host, request: RunRequest, batch: Batch, sender: Sender) -
             raise UsageError(
                 f"Run {target.id} is {target.status}, so it cannot be continued. Send a new message."
             )
-        view = view or await lookup.thread(store, target.thread)
+        view = view or await lookup.thread_of(store, target)
         return _resume(host, request, target, view, batch, sender, fingerprint)
     agent = host.agents.get(request.agent_id or next(iter(host.agents), ""))
     if view is None and not request.has_task and agent and not agent.needs_input:
@@ -284,6 +292,7 @@ def _resume(
             f"The unfinished run of thread {thread!r} belongs to {_name(agent)}. Resume it with that."
         )
     _check_agent(host, agent, request, sender)
+    batch.nonces[thread] = view.nonce
     if changes := amendments(request):
         batch.sent.append(
             mailbox.letter(thread, i.Amended(run.id, RunRequest(**changes), bool(request.decisions)))

@@ -21,7 +21,6 @@ from stepwell.kernel.format.validation import check_id, check_json, check_value
 from stepwell.kernel.inputs import Cancel, Signalled
 from stepwell.memory.host import ScopeMemory
 from stepwell.runtime import intake, worker
-from stepwell.runtime.drive import journal
 from stepwell.runtime.drive.callers import Visit
 from stepwell.runtime.drive.host import Host
 from stepwell.runtime.inbox import InboxReceiver
@@ -38,7 +37,7 @@ from stepwell.runtime.schedules.verbs import ScheduleVerbs
 from stepwell.runtime.streams import child_events, events
 from stepwell.runtime.streams.child_events import Event
 from stepwell.stores import Location, store_at
-from stepwell.stores.protocol import Conflict, RunFilter, RunInfo, RunStatus, ThreadFilter, ThreadInfo
+from stepwell.stores.protocol import RunFilter, RunInfo, RunStatus, ThreadFilter, ThreadInfo
 
 if TYPE_CHECKING:
     from stepwell.workspace import Files
@@ -149,7 +148,8 @@ class Runtime(OwnerVerbs, ScheduleVerbs):
         with host.callers.visit(host.abandon) as visit:
             ticket = await self._send(input, agent, options, visit)
             own = events.of_run(host, ticket)
-            source = child_events.among(host, own, child_events.heads(ticket.branches)) if children else own
+            starts = child_events.heads(ticket.branches)
+            source = child_events.among(host, ticket.thread, ticket.nonce, own, starts) if children else own
             async with aclosing(source) as stream:
                 async for event in stream:
                     visit.is_answered = isinstance(event, RunResult)
@@ -234,13 +234,11 @@ class Runtime(OwnerVerbs, ScheduleVerbs):
             raise UsageError(f"Run {run.id} is not a run of thread {thread!r}. Give just one of them.")
         if not run.ended_seq:
             check_value("reason and by", Cancel(run.id, reason, by), Cancel)
+            view = await lookup.thread_of(host.store, run)
             cancel = await redacting.of_cancel(
-                host.agents, await host.store.view(run.thread) if reason else None, Cancel(run.id, reason, by)
+                host.agents, view if reason else None, Cancel(run.id, reason, by)
             )
-            try:
-                await host.see_through(lambda: host.post(run.thread, cancel))
-            except Conflict:
-                raise lookup.no_thread(run.thread) from None
+            await host.see_through(lambda: host.post(view, cancel))
         return await results.wait(host, run.thread, run.id, is_cancel=True)
 
     async def signal(self, thread: str, event: str, value: object = None) -> None:
@@ -256,10 +254,7 @@ class Runtime(OwnerVerbs, ScheduleVerbs):
                 "Start a worker, or send this again when it has fewer."
             )
         mail = signalled if value is None else await redacting.before_posting(host.agents, view, signalled)
-        try:
-            await host.see_through(lambda: host.post(thread, mail))
-        except Conflict:
-            raise lookup.no_thread(thread) from None
+        await host.see_through(lambda: host.post(view, mail))
 
     async def work(
         self, *, concurrency: int = 32, until_idle: bool = False, retention: Retention = None
@@ -291,17 +286,8 @@ class Runtime(OwnerVerbs, ScheduleVerbs):
         With `follow=False`: only the records stored so far, and nothing is run.
         """
         host = self._host
-        view, seq = await lookup.thread(host.store, thread), await journal.seek(host.store, thread, after)
-        own = (
-            events.of_thread(host, view, seq)
-            if follow
-            else events.stored(host.store, thread, seq, view.nonce)
-        )
-        source = (
-            child_events.among(host, own, await child_events.open_at(host.store, thread, seq))
-            if children
-            else own
-        )
+        view = await lookup.thread(host.store, thread)
+        source = child_events.of_thread(host, view, after, follow=follow, children=children, reasoning=False)
         async with aclosing(source) as stream:
             async for event in stream:
                 yield event
@@ -312,9 +298,11 @@ class Runtime(OwnerVerbs, ScheduleVerbs):
         """One run's events, from its start or after a cursor, until it ends or waits, and then its result."""
         host = self._host
         ticket = await events.ticket_for(host.store, run_id, after)
-        own = events.of_run(host, ticket)
-        starts = await child_events.open_at(host.store, ticket.thread, ticket.after) if children else []
-        async with aclosing(child_events.among(host, own, starts) if children else own) as stream:
+        thread, nonce, own = ticket.thread, ticket.nonce, events.of_run(host, ticket)
+        starts = await child_events.open_at(host.store, thread, nonce, ticket.after) if children else []
+        async with aclosing(
+            child_events.among(host, thread, nonce, own, starts) if children else own
+        ) as stream:
             async for event in stream:
                 yield event
 

@@ -108,6 +108,8 @@ class Caller:
         run = await self.queries.find_run(run_id := run_id.replace(SLASH, "/"))
         if run is None or (view := await self.readable(run.thread)) is None:
             raise _absent("run", run_id)
+        if await self.queries.find_run(run_id) is None:  # Then the view may be of a new thread with that id.
+            raise _absent("run", run_id)
         await self.require(right, view.info)
         return run, view
 

@@ -137,7 +137,7 @@ async def test_a_fork_shows_no_answer_that_it_copied():
 async def test_an_older_store_is_searched_as_it_is_and_after_its_upgrade(path):
     shutil.copy(STORE, path)
     async with EdgeRuntime(store=path) as runtime:
-        words = (await runtime.queries.opening("completed")).turns[0].text
+        words = (await runtime.queries.opening(await runtime.queries.thread("completed"))).turns[0].text
         before = await found(runtime, words, order="activity")
         assert "completed" in before and len(before) < len(await runtime.threads())
         shown = await excerpt(runtime, words)

@@ -162,8 +162,9 @@ class Conversation:
         return await runtime.cancel(self._thread, by=options.who(None))
 
     async def _show_changes(self, runtime: EdgeRuntime, run_id: str) -> None:
-        start = (await runtime.queries.run(run_id)).accepted_seq
-        async with aclosing(runtime.queries.records(self._thread, start, start)) as records:
+        run = await runtime.queries.run(run_id)
+        view, start = await runtime.queries.thread_of(run), run.accepted_seq
+        async with aclosing(runtime.queries.records(view, start, start)) as records:
             cursor = await anext((record.cursor async for record in records), None)
         try:
             before, now = await runtime.files(self._thread, cursor), await runtime.files(self._thread)

@@ -16,8 +16,9 @@ async def spent_between(store: Store, thread: str, after: int, head: int) -> lis
     """What cannot be read is not counted. It must not keep a thread from running, or from being deleted."""
     calls: list[Spent] = []
     try:
-        tally = Tally((await journal.restore(store, thread, after))[0])
-        async for page in journal.pages(store, thread, after, head):
+        state, _ = await journal.restore(store, thread, after)
+        tally = Tally(state)
+        async for page in journal.pages(store, thread, state.nonce, after, head):
             calls += tally.count(journal.to_record(thread, entry, tally.seq + 1) for entry in page)
     except UnreadableRecord as error:
         log.warning("Some usage is not counted: %s", error)

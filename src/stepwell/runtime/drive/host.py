@@ -12,7 +12,7 @@ from weakref import WeakValueDictionary
 
 from stepwell.api.agent import AgentSpec
 from stepwell.api.redaction import redactor_of
-from stepwell.errors import StepwellError, StoreError, UsageError
+from stepwell.errors import NotFound, StepwellError, StoreError, UsageError
 from stepwell.kernel.inputs import Abandoned, MailItem
 from stepwell.runtime.drive import mailbox
 from stepwell.runtime.drive.callers import Callers
@@ -127,8 +127,12 @@ class Host:
                     await mailbox.post(self.store, thread, Abandoned(view.run.joined or run_id), view.nonce)
                     self.wake(thread)
 
-    async def post(self, thread: str, item: MailItem) -> None:
-        await mailbox.post(self.store, thread, item)
+    async def post(self, view: ThreadView, item: MailItem) -> None:
+        thread = view.info.id
+        try:
+            await mailbox.post(self.store, thread, item, view.nonce)
+        except Conflict:
+            raise NotFound(f"Thread {thread!r} was deleted.") from None
         self.wake(thread)
 
     def posted(self, thread: str) -> None:

@@ -49,10 +49,10 @@ def to_record(thread: str, entry: Entry, seq: int) -> Record:
     return from_format_1(record) if entry.version == 1 else record
 
 
-async def record_at(store: Store, thread: str, seq: int) -> Record:
-    entries = await store.read(thread, seq - 1, 1)
+async def record_at(store: Store, thread: str, nonce: str, seq: int) -> Record:
+    entries = await store.read(thread, seq - 1, 1, nonce)
     if not entries:
-        await require_undeleted(store, thread)
+        await require_undeleted(store, thread, nonce)
         raise damaged(thread, seq, "it is missing")
     return to_record(thread, entries[0], seq)
 
@@ -75,10 +75,13 @@ def fold(state: State, thread: str, entry: Entry) -> Record:
 
 
 async def pages(
-    store: Store, thread: str, after: int, until: int | None = None, nonce: str = ""
+    store: Store, thread: str, nonce: str, after: int, until: int | None
 ) -> AsyncIterator[list[Entry]]:
-    while limit := PAGE_ENTRIES if until is None else min(PAGE_ENTRIES, until - after):
+    """Raises `NotFound` if a delete keeps it from reaching `until`. With no `until`, it just ends."""
+    while (limit := PAGE_ENTRIES if until is None else min(PAGE_ENTRIES, until - after)) > 0:
         page = await store.read(thread, after, limit, nonce)
+        if not page and until is not None:
+            await require_undeleted(store, thread, nonce)
         yield page
         if len(page) < limit:
             return
@@ -102,12 +105,11 @@ async def restore(store: Store, thread: str, head: int, nonce: str = "") -> tupl
     return state, base
 
 
-async def catch_up(store: Store, thread: str, state: State, head: int, nonce: str = "") -> None:
-    async for page in pages(store, thread, state.seq, head, nonce):
+async def catch_up(store: Store, thread: str, state: State, head: int, nonce: str) -> None:
+    async for page in pages(store, thread, nonce, state.seq, head):
         for entry in page:
             fold(state, thread, entry)
     if state.seq != head:
-        await require_undeleted(store, thread, nonce)
         raise damaged(thread, state.seq + 1, "it is missing")
 
 
@@ -116,14 +118,13 @@ async def conversation(store: Store, thread: str, state: State) -> list[Message]
     if not state.window_changes:
         return list(map(as_sent, state.turns))
     whole = State()
-    async for page in pages(store, thread, 0, state.seq, state.nonce):
+    async for page in pages(store, thread, state.nonce, 0, state.seq):
         for entry in page:
             record = to_record(thread, entry, whole.seq + 1)
             if isinstance(record, Rewound):
                 record = replace(record, cut=replace(record.cut, window=None))
             apply(whole, Moved(states=record.states) if isinstance(record, Trimmed | Compacted) else record)
     if whole.seq != state.seq:
-        await require_undeleted(store, thread, state.nonce)
         raise damaged(thread, whole.seq + 1, "it is missing")
     return list(map(as_sent, whole.turns))
 

@@ -15,14 +15,14 @@ def letter(thread: str, item: MailItem) -> tuple[str, bytes]:
     return thread, encode(storable(item))
 
 
-async def post(store: Store, thread: str, item: MailItem, nonce: str = "") -> None:
+async def post(store: Store, thread: str, item: MailItem, nonce: str) -> None:
     """Durable on return. It opens the store itself, since the sender may outlive its runtime.
 
-    With a `nonce`, a new thread that has taken the id counts as gone.
+    A new thread that has taken the id counts as gone.
     """
     await store.open()
     try:
-        await store.commit(Batch(sent=[letter(thread, item)], nonces={thread: nonce} if nonce else {}))
+        await store.commit(Batch(sent=[letter(thread, item)], nonces={thread: nonce}))
     finally:
         await store.close()
 

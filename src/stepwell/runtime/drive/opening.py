@@ -41,7 +41,7 @@ async def restore(
     ):
         seq = warm.state.seq
         if await store.seek(thread, warm.epoch, seq) == seq:
-            await journal.catch_up(store, thread, warm.state, claim.head)
+            await journal.catch_up(store, thread, warm.state, claim.head, claim.nonce)
             return warm.state, warm.snapshot_seq, None
     return *await journal.restore(store, thread, claim.head), None
 

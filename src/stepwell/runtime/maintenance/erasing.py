@@ -150,7 +150,7 @@ class _Erasure:
     async def _cancel_trees(self, tops: set[str], threads: list[ThreadInfo]) -> None:
         for info in threads:
             if info.id in tops or (info.root in tops and info.status == "running"):
-                with suppress(Conflict, UnreadableRecord):  # It is gone, or we can only wait for it to stop.
+                with suppress(NotFound, UnreadableRecord):  # It is gone, or we can only wait for it to stop.
                     await self._cancel(info.id, is_top=info.id in tops)
 
     async def _cancel(self, thread: str, *, is_top: bool) -> None:
@@ -159,7 +159,8 @@ class _Erasure:
             where = RunFilter(thread=thread, owner=self._owner, status=status)
             for run in await self._store.runs(where, None, sys.maxsize):
                 if run.id not in self._cancelled and (is_top or run.parent_run_id is None):
-                    await self._host.post(thread, Cancel(run.id, "Its owner's threads are being erased."))
+                    view = await lookup.thread_of(self._store, run)
+                    await self._host.post(view, Cancel(run.id, "Its owner's threads are being erased."))
                     self._cancelled.add(run.id)
 
 

@@ -52,18 +52,25 @@ async def add_messages(host: Host, thread: str, given: Iterable[object], owner: 
         messages = await redact.run(partial(redacting.in_messages, messages, redact), is_large=True)
     messages, files = await storing.set_aside(messages)
     check_messages(messages)
-    head = view.head if view else 0
-    new = NewThread(thread, store.clock.token(), view.info.owner if view and owner is None else owner)
-    batch = Batch(new_threads=[new], sent=[mailbox.letter(thread, i.AddMessages(messages))])
+    batch = Batch(sent=[mailbox.letter(thread, i.AddMessages(messages))])
+    if view is None:
+        batch.new_threads.append(NewThread(thread, store.clock.token(), owner))
+    elif owner in (None, view.info.owner):
+        batch.nonces[thread] = view.nonce
+    else:
+        raise lookup.other_owner(thread)
     try:
         if files:
             await storing.write_ahead(store, thread, files.items(), batch)
         await store.commit(batch)
     except Conflict:
-        raise lookup.other_owner(thread) from None
-    await results.take_mail(host, thread)
+        raise (lookup.no_thread(thread) if view else lookup.other_owner(thread)) from None
+    now = await results.take_mail(host, thread)
+    if view and now.nonce != view.nonce:
+        raise lookup.no_thread(thread)
     ours = set(identities(messages))
-    added = [record async for record in events.stored(store, thread, head) if type(record) is MessagesAdded]
+    since = events.stored(store, now, view.head if view else 0)
+    added = [record async for record in since if type(record) is MessagesAdded]
     return sum(len(ours.intersection(record.ids)) for record in added)
 
 
@@ -84,7 +91,7 @@ async def fork(
     taken = fork_of(state, whole)
     # A fork with a version counts its attachments as placed, which they are not before the source is read.
     if not any(isinstance(each, File) for each in attachments(whole)):
-        taken = replace(taken, files=await workspaces.versions_at(store, thread, state, view.head))
+        taken = replace(taken, files=await workspaces.versions_at(store, view, state))
     try:
         copy = await copying.as_new_thread(store, view, state, taken, new_thread)
         await store.load(copy, capped=caps and replace(caps, owner=view.info.owner), source=view)

@@ -1,5 +1,7 @@
 """Takes a thread's conversation back to just before one of its runs."""
 
+from collections.abc import Sequence
+
 from msgspec.structs import replace
 
 from stepwell.errors import ThreadBusy, UsageError
@@ -11,14 +13,14 @@ from stepwell.kernel.features.files.feature import ThreadFiles
 from stepwell.kernel.features.rewinds.feature import DroppedEffects, is_busy
 from stepwell.kernel.features.workspace.state import versions_of
 from stepwell.kernel.format import notices
-from stepwell.kernel.format.mail import Cut, FilesUploaded, Rewind, Window
+from stepwell.kernel.format.mail import Cut, FilesUploaded, MailItem, Rewind, Window
 from stepwell.kernel.format.messages import File, attachments
 from stepwell.kernel.format.versions import Versions
 from stepwell.runtime.drive import journal, mailbox
 from stepwell.runtime.drive.host import Host
 from stepwell.runtime.queries import lookup, results
 from stepwell.runtime.streams import events
-from stepwell.stores.protocol import Batch, Store, ThreadView
+from stepwell.stores.protocol import Batch, Conflict, Store, ThreadView
 
 
 async def rewind(host: Host, thread: str, run_id: str) -> None:
@@ -31,20 +33,20 @@ async def rewind(host: Host, thread: str, run_id: str) -> None:
     if run.thread != thread or view.info.root:
         raise UsageError(f"Run {run_id} is not a run of the top thread {thread!r}.")
     cut, uploads = await _cut(store, view, run_id, run.accepted_seq, now)
-    await mailbox.post(
-        store, thread, Rewind(now.last.id, cut, history.end_of(now), versions_of(now)), view.nonce
-    )
-    await results.take_mail(host, thread)
-    async for record in events.stored(store, thread, view.head):
+    await _deliver(host, view, [Rewind(now.last.id, cut, history.end_of(now), versions_of(now))])
+    async for record in events.stored(store, await lookup.again(store, view), view.head):
         if isinstance(record, r.Rewound) and record.cut.run_ids == cut.run_ids:
-            return await _tell_again(host, view, uploads)
+            # The cut has kept the uploaded files, but has dropped the model's notices of them.
+            return await _deliver(host, view, uploads)
     raise ThreadBusy(f"Another request reached thread {thread!r} first. Send this again.")
 
 
-async def _tell_again(host: Host, view: ThreadView, uploads: list[FilesUploaded]) -> None:
-    """The cut has kept these files, but has dropped the model's notices of them."""
-    if letters := [mailbox.letter(view.info.id, upload) for upload in uploads]:
-        await host.store.commit(Batch(sent=letters, nonces={view.info.id: view.nonce}))
+async def _deliver(host: Host, view: ThreadView, items: Sequence[MailItem]) -> None:
+    if letters := [mailbox.letter(view.info.id, item) for item in items]:
+        try:
+            await host.store.commit(Batch(sent=letters, nonces={view.info.id: view.nonce}))
+        except Conflict:
+            raise lookup.no_thread(view.info.id) from None
         await results.take_mail(host, view.info.id)
 
 
@@ -53,7 +55,7 @@ async def _cut(
 ) -> tuple[Cut, list[FilesUploaded]]:
     thread = view.info.id
     seq, start, run_ids, acted = accepted_seq, 0, [], set()
-    async for record in events.stored(store, thread, accepted_seq):
+    async for record in events.stored(store, view, accepted_seq):
         seq += 1
         if isinstance(record, r.RunStarted) and (start or record.run_id == run_id):
             start = start or seq
@@ -65,7 +67,7 @@ async def _cut(
             acted.update(_acted_in(record))
     if not start:
         raise UsageError(f"Run {run_id} is not in the thread's conversation, so it cannot be taken back.")
-    before, _ = await journal.restore(store, thread, start - 1)
+    before, _ = await journal.restore(store, thread, start - 1, view.nonce)
     acted.update(DroppedEffects.of(before).tools)  # The answer that settled these is dropped too.
     whole = await journal.conversation(store, thread, before)
     was_joined = bool(whole) and whole[-1].role == "user"

@@ -75,7 +75,7 @@ async def _stored(
 async def told_from(store: Store, view: ThreadView, start: int) -> list[FilesUploaded]:
     """The uploads that the model had not read before record `start`, each made anew to replace its file."""
     seq, changes = 0, []
-    async for record in events.stored(store, view.info.id, 0):
+    async for record in events.stored(store, view, 0):
         seq += 1
         if isinstance(record, r.FilesChanged) and record.change.by:  # A call's own change has no `by`.
             changes.append(record.change)

@@ -17,7 +17,7 @@ from stepwell.kernel.features.workspace.state import versions_of
 from stepwell.kernel.format.versions import FileChange, Versions
 from stepwell.runtime.drive import journal
 from stepwell.runtime.queries import lookup
-from stepwell.stores.protocol import Batch, Conflict, Content, Deposit, Dump, Store
+from stepwell.stores.protocol import Batch, Conflict, Content, Deposit, Dump, Store, ThreadView
 
 if TYPE_CHECKING:
     from stepwell.workspace import Files
@@ -31,17 +31,17 @@ async def files(store: Store, thread: str, at: str | None) -> "Files":
 
     view = await lookup.thread(store, thread)
     state = await journal.state_at(store, view, at)
-    if not (versions := await versions_at(store, thread, state, view.head)).names:
+    if not (versions := await versions_at(store, view, state)).names:
         raise NotFound(f"Thread {thread!r} has no workspace. Give its agent a `Workspace`, and run it.")
     return await Files._of(store, versions, view)
 
 
-async def versions_at(store: Store, thread: str, state: State, head: int) -> Versions:
+async def versions_at(store: Store, view: ThreadView, state: State) -> Versions:
     """Before the source was read, the workspace was that source."""
-    if (versions := versions_of(state)).current or state.seq == head:
+    if (versions := versions_of(state)).current or state.seq == view.head:
         return versions
     try:
-        later = versions_of((await journal.restore(store, thread, head))[0])
+        later = versions_of(await journal.state_at(store, view))
     except UnreadableRecord:  # A fork from before the damage is how such a thread is saved.
         return versions
     return Versions(later.source, later.source, versions.incoming, later.origin, later.tree)

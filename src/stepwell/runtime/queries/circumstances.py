@@ -8,7 +8,7 @@ from stepwell.kernel.format.pending import Approve, Pending
 from stepwell.kernel.format.request import RunRequest
 from stepwell.kernel.format.values import canonical
 from stepwell.runtime.queries.reader import Queries
-from stepwell.stores.protocol import PendingRow
+from stepwell.stores.protocol import PendingRow, ThreadView
 
 MAX_RECORDS = 1000
 """Only the last records of the item's run are read, so the cost does not grow with its thread."""
@@ -40,28 +40,30 @@ class Circumstances(NamedTuple):
 
 async def read(queries: Queries, row: PendingRow) -> Circumstances:
     item, run = row.item, await queries.run(row.item.run_id)
-    records = await _last(queries, item.thread, run.accepted_seq, run.ended_seq)
+    view = await queries.thread_of(run)
+    records = await _last(queries, view, run.accepted_seq, run.ended_seq)
     opened = next((x for x in records if isinstance(x, r.PendingOpened) and x.item.id == item.id), None)
     if opened is None:
         return Circumstances(None, None, None, Edit("unknown") if _is_edited(row) else None, [])
     place = records.index(opened)
     before, since = records[:place], records[place + 1 :]
-    first = [x async for x in queries.records(item.thread, run.accepted_seq, run.accepted_seq)]
+    first = [x async for x in queries.records(view, run.accepted_seq, run.accepted_seq)]
     replies = (x for x in reversed(before) if isinstance(x, r.ModelReplied))
-    return Circumstances(
+    found = Circumstances(
         _last_request([*first, *before], run.id),
         next((x for x in replies if any(call.id == item.call_id for call in x.message.calls)), None),
         await _attempt(queries, opened, before) if item.kind == "uncertain" else None,
         _edit(item, since) if _is_edited(row) else None,
         [] if row.closed else await _asides(queries, item, since),
     )
+    await queries.again(view)  # Other threads of its tree were read by their ids.
+    return found
 
 
-async def _last(queries: Queries, thread: str, first: int = 1, last: int = 0) -> list[r.Record]:
+async def _last(queries: Queries, view: ThreadView, first: int = 1, last: int = 0) -> list[r.Record]:
     """With no `last`, they go to the end of the thread."""
-    view = await queries.find_thread(thread)
-    last = last or (view.head if view else 0)
-    return [record async for record in queries.records(thread, max(first, last - MAX_RECORDS + 1), last)]
+    last = last or view.head
+    return [record async for record in queries.records(view, max(first, last - MAX_RECORDS + 1), last)]
 
 
 def _last_request(records: Sequence[r.Record], run_id: str) -> RunRequest | None:
@@ -87,7 +89,8 @@ async def _attempt(queries: Queries, opened: r.PendingOpened, before: Sequence[r
         return Attempt(key or call_id, starts[-1].at)
     if twin is None or not key:
         return None
-    earlier = _starts(await _last(queries, twin.thread or opened.item.thread), twin.call_id)
+    view = await queries.find_thread(twin.thread or opened.item.thread)
+    earlier = _starts(await _last(queries, view), twin.call_id) if view else []
     return Attempt(key, earlier[-1].at if earlier else None)
 
 
@@ -117,5 +120,5 @@ def _edit(item: Pending, since: Sequence[r.Record]) -> Edit:
 
 async def _asides(queries: Queries, item: Pending, since: Sequence[r.Record]) -> list[r.AsideHeard]:
     """An aside is sent to the top of the tree, also when the item is a child's."""
-    records = since if item.thread == item.root else await _last(queries, item.root)
+    records = since if item.thread == item.root else await _last(queries, await queries.thread(item.root))
     return [x for x in records if isinstance(x, r.AsideHeard) and x.at >= item.opened_at]

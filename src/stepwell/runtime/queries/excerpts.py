@@ -16,32 +16,38 @@ from stepwell.stores.terms import STOP_WORDS, has_all, hashes_of
 
 MAX_EXCERPT_CHARACTERS = 160
 _CHARACTERS_BEFORE = 40
-_Records = Mapping[tuple[str, int], r.Record]
+_Records = Mapping[tuple[int, int], r.Record]
 _GAP = "\u2026"
 _WORD = re.compile(r"\S{1,40}")
 """Some scripts have no spaces, so a long run counts as several words."""
 
 
-async def added_to(store: Store, threads: Sequence[ThreadInfo], terms: Sequence[str]) -> list[ThreadInfo]:
-    """A thread whose message has gone since the search, or is damaged, gets no excerpt."""
-    matches = await searching.first_matches(store, [info.id for info in threads], terms)
-    records = await _read(store, [(thread, said.seq) for thread, said in matches.items()])
-    ends = [(thread, end) for (thread, _), end in records.items() if isinstance(end, r.RunEnded)]
-    records |= await _read(store, [(thread, seq) for thread, end in ends for seq in _answer_seqs(end)])
+async def added_to(
+    store: Store, threads: Sequence[ThreadInfo], keys: Sequence[int], terms: Sequence[str]
+) -> list[ThreadInfo]:
+    """A thread whose message has gone since the search, or is damaged, gets no excerpt.
+
+    Records are read by the `keys` of the listing, since a new thread may have taken an id by now.
+    """
+    key_by_id = {info.id: key for info, key in zip(threads, keys, strict=True)}
+    matches = await searching.first_matches(store, [*key_by_id], terms)
+    records = await _read(store, [(key_by_id[thread], said.seq) for thread, said in matches.items()])
+    ends = [(key, end) for (key, _), end in records.items() if isinstance(end, r.RunEnded)]
+    records |= await _read(store, [(key, seq) for key, end in ends for seq in _answer_seqs(end)])
     found = []
-    for info in threads:
+    for info, key in zip(threads, keys, strict=True):
         try:
-            found.append(replace(info, excerpt=_around(_text(records, info.id, matches[info.id]), terms)))
+            found.append(replace(info, excerpt=_around(_text(records, key, matches[info.id]), terms)))
         except LookupError:
             found.append(info)
     return found
 
 
-async def _read(store: Store, places: Sequence[tuple[str, int]]) -> dict[tuple[str, int], r.Record]:
+async def _read(store: Store, places: Sequence[tuple[int, int]]) -> dict[tuple[int, int], r.Record]:
     records = {}
-    for (thread, seq), entry in (await store.entries_at(places)).items() if places else ():
+    for (key, seq), entry in (await store.entries_at(places)).items() if places else ():
         with suppress(UnreadableRecord):
-            records[thread, seq] = journal.to_record(thread, entry, seq)
+            records[key, seq] = journal.to_record("", entry, seq)
     return records
 
 
@@ -58,9 +64,9 @@ def _part_of_answer(record: r.Record) -> str:
     return record.text if isinstance(record, r.AnswerRewritten) else ""
 
 
-def _text(records: _Records, thread: str, said: Said) -> str:
-    if isinstance(record := records[thread, said.seq], r.RunEnded):
-        texts = ["".join([_part_of_answer(records[thread, seq]) for seq in _answer_seqs(record)])]
+def _text(records: _Records, key: int, said: Said) -> str:
+    if isinstance(record := records[key, said.seq], r.RunEnded):
+        texts = ["".join([_part_of_answer(records[key, seq]) for seq in _answer_seqs(record)])]
     else:
         texts = indexing.messages_in(record)[said.number]
     text = indexing.covered(texts)

@@ -103,7 +103,7 @@ class Lister:
         read = partial(searching.read, self._store, where)
         found = await self._list("activity" if where.by_activity else "threads", read, after, limit, only)
         if where.terms and found:
-            found[:] = await excerpts.added_to(self._store, found, where.terms)
+            found[:] = await excerpts.added_to(self._store, found, found._keys, where.terms)
         return found
 
     async def runs(self, where: RunFilter, after: str | None, limit: int | None) -> Listing[RunInfo]:

@@ -14,6 +14,7 @@ from stepwell.stores.protocol import (
     Store,
     ThreadFilter,
     ThreadView,
+    require_undeleted,
 )
 
 
@@ -26,6 +27,10 @@ def no_thread(thread_id: str) -> NotFound:
     return NotFound(f"There is no thread {thread_id!r} in this store. List them with `stepwell threads`.")
 
 
+def deleted_run(run_id: str) -> NotFound:
+    return NotFound(f"Run {run_id} was deleted with its thread.")
+
+
 def other_owner(thread_id: str | None) -> WrongOwner:
     return WrongOwner(
         f"Thread {thread_id!r} has another owner, and an owner never changes. Use another thread."
@@ -36,6 +41,21 @@ async def thread(store: Store, thread_id: str, run_id: str | None = None) -> Thr
     check_id("A thread's id", thread_id)
     if (view := await store.view(thread_id, run_id)) is None:
         raise no_thread(thread_id)
+    return view
+
+
+async def again(store: Store, view: ThreadView) -> ThreadView:
+    """The thread as it is now. A new one that has taken its id does not count."""
+    if (now := await store.view(view.info.id)) is None or now.nonce != view.nonce:
+        raise NotFound(f"Thread {view.info.id!r} was deleted.")
+    return now
+
+
+async def thread_of(store: Store, run: RunInfo) -> ThreadView:
+    """A run's row has no nonce. But if it is still there after the view, that is of its thread."""
+    view, still = await store.view(run.thread), await find_run(store, run.id)
+    if view is None or still is None or still.created_at != run.created_at:
+        raise deleted_run(run.id)
     return view
 
 
@@ -63,14 +83,16 @@ async def latest_run(store: Store, view: ThreadView) -> RunInfo | None:
     """The one under way, else the next in the queue, else the last. A follow-up counts once it is due."""
     if view.queued and not (view.run and view.run.status in ("running", "waiting")):
         where = RunFilter(thread=view.info.id, status="queued")
-        queued = await store.runs(where, None, view.queued)
+        queued, now = await store.runs(where, None, view.queued), await again(store, view)
         # A request that someone sent has its agent from the start. One that the thread made has none yet.
         sent, due_at = [each for each in queued if each.agent is not None], view.details.resume_at
         if sent or (queued and due_at is not None and due_at <= store.clock.now()):
             return (sent or queued)[-1]
-        return (await thread(store, view.info.id)).run
+        return now.run
     if view.run is None:  # None has started, but one may have been cancelled before it could.
-        return next(iter(await store.runs(RunFilter(thread=view.info.id, status="cancelled"), None, 1)), None)
+        if cancelled := await store.runs(RunFilter(thread=view.info.id, status="cancelled"), None, 1):
+            await require_undeleted(store, view.info.id, view.nonce)
+            return cancelled[0]
     return view.run
 
 

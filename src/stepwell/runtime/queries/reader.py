@@ -86,26 +86,33 @@ class Queries:
     async def thread(self, thread: str) -> ThreadView:
         return await lookup.thread(self._store, thread)
 
+    async def again(self, view: ThreadView) -> ThreadView:
+        return await lookup.again(self._store, view)
+
+    async def thread_of(self, run: RunInfo) -> ThreadView:
+        return await lookup.thread_of(self._store, run)
+
     async def mail(self, thread: str) -> list[MailItem]:
         return mailbox.read(thread, await self._store.mail(thread))
 
-    async def opening(self, thread: str) -> RunRequest | None:
-        """The first request, or the first messages that were added. A damaged thread has none."""
+    async def opening(self, view: ThreadView) -> RunRequest | None:
+        """The first request, or the first messages that were added. A damaged or deleted one has none."""
         try:
-            records = [record async for record in self.records(thread, 2, 4)]
+            records = [record async for record in self.records(view, 2, 4)]
             if records and isinstance(records[0], r.FilesChanged):
-                records = [record async for record in self.records(thread, 2, _AFTER_ALL_UPLOADS)]
-        except UnreadableRecord:
+                records = [record async for record in self.records(view, 2, _AFTER_ALL_UPLOADS)]
+        except (NotFound, UnreadableRecord):
             return None
         for record in records:
             if isinstance(record, r.RequestAccepted):
                 return record.request
             if isinstance(record, r.MessagesAdded):
-                return RunRequest(thread, record.messages) if record.messages else None
+                return RunRequest(view.info.id, record.messages) if record.messages else None
         return None
 
     async def is_fork(self, thread: str) -> bool:
-        return any([isinstance(record, r.ThreadForked) async for record in self.records(thread, 2, 2)])
+        records = self.records(await self.thread(thread), 2, 2)
+        return any([isinstance(record, r.ThreadForked) async for record in records])
 
     async def conversation(self, view: ThreadView) -> list[Message]:
         return await journal.conversation(self._store, view.info.id, await self._state(view))
@@ -114,8 +121,9 @@ class Queries:
         return (await self._state(view)).message_ids
 
     async def exchanges(self, thread: str) -> list[exchanges.Exchange]:
-        mail = await self.mail(thread)  # It is read first, so that none is missed on its way to the journal.
-        return await exchanges.read(self.records(thread, 1, (await self.thread(thread)).head), mail)
+        # The mail is read before the journal's length, so that none is missed on its way there.
+        view, mail = await self.thread(thread), await self.mail(thread)
+        return await exchanges.read(self.records(view, 1, (await self.again(view)).head), mail)
 
     async def has_files(self, view: ThreadView) -> bool:
         return bool(versions_of(await self._state(view)).names)
@@ -123,7 +131,7 @@ class Queries:
     async def steps_on_files(
         self, view: ThreadView, last: int | None, limit: int
     ) -> tuple[list[file_steps.FileStep], int | None]:
-        read = partial(self.records, view.info.id)
+        read = partial(self.records, view)
         return await file_steps.latest_first(read, view.head if last is None else min(last, view.head), limit)
 
     async def rewind_points(self, thread: str, count: int) -> list[rewind_points.RewindPoint]:
@@ -140,7 +148,7 @@ class Queries:
     async def dropped(self, view: ThreadView, runs: Iterable[RunInfo]) -> set[str]:
         """The ids of those among these runs of the thread that a rewind took out of the conversation."""
         ends = {run.id: run.ended_seq for run in runs if 0 < run.ended_seq < view.head}
-        records = self.records(view.info.id, min(ends.values(), default=0), view.head)
+        records = self.records(view, min(ends.values(), default=0), view.head)
         cuts = [record.cut async for record in records if isinstance(record, r.Rewound)]
         return {run_id for cut in cuts for run_id in cut.run_ids if run_id in ends}
 
@@ -187,7 +195,7 @@ class Queries:
 
     async def request_of(self, run: RunInfo, view: ThreadView) -> RunRequest | None:
         """The request that the current run began with. Only a successor's takes the thread's state."""
-        async for record in self.records(run.thread, run.accepted_seq, run.accepted_seq):
+        async for record in self.records(view, run.accepted_seq, run.accepted_seq):
             if isinstance(record, r.RequestAccepted) and not record.request.continue_run_id:
                 return record.request
         return await self.latest_request(view)
@@ -195,12 +203,14 @@ class Queries:
     async def result(self, run: RunInfo, view: ThreadView) -> RunResult | None:
         """The run's result if it has ended or waits. Nothing is run or waited for."""
         if run.ended_seq:
-            return replace(await results.ended(self._store, run), thread=status.thread_shown(view, run))
+            return replace(
+                await results.ended(self._store, run, view.nonce), thread=status.thread_shown(view, run)
+            )
         return results.waiting(view, run) if status.of_tree(view) == "waiting" and not run.joined else None
 
     async def changed_at(self, run: RunInfo, view: ThreadView) -> float:
         seq = 0 if run.status == "queued" else run.ended_seq or view.head
-        return max([run.created_at, *[record.at async for record in self.records(run.thread, seq, seq)]])
+        return max([run.created_at, *[record.at async for record in self.records(view, seq, seq)]])
 
     async def reached_limit(self, result: RunResult) -> limits.ReachedLimit | None:
         return limits.reached(await self._state(await self.thread(result.thread)), result.reason)
@@ -243,16 +253,17 @@ class Queries:
     # The journal.
 
     async def last_cursor(self, view: ThreadView) -> str | None:
-        entries = await self._store.read(view.info.id, view.head - 1, 1) if view.head else []
+        entries = await self._store.read(view.info.id, view.head - 1, 1, view.nonce) if view.head else []
         return journal.cursor(entries[0]) if entries else None
 
     async def check_cursor(self, thread: str, cursor: str | None) -> None:
         await journal.seek(self._store, thread, cursor)
 
-    async def records(self, thread: str, first: int, last: int) -> AsyncGenerator[r.Record, None]:
+    async def records(self, view: ThreadView, first: int, last: int) -> AsyncGenerator[r.Record, None]:
         """The records with these seqs. There are none if `first` is 0, as for a run that is still mail."""
+        thread = view.info.id
         if first:
-            async for page in journal.pages(self._store, thread, first - 1, last):
+            async for page in journal.pages(self._store, thread, view.nonce, first - 1, last):
                 for entry in page:
                     yield replace(journal.to_record(thread, entry, first), cursor=journal.cursor(entry))
                     first += 1
@@ -262,7 +273,7 @@ class Queries:
     ) -> AsyncGenerator[r.Record, None]:
         """The thread's records from this run's request to its end. Other runs may have some among them."""
         last = min(run.ended_seq + past_end, max(view.head, run.ended_seq)) if run.ended_seq else view.head
-        async for record in self.records(run.thread, run.accepted_seq, max(run.accepted_seq, last)):
+        async for record in self.records(view, run.accepted_seq, max(run.accepted_seq, last)):
             yield record
 
     async def page(self, view: ThreadView, after: str | None, before: str | None, limit: int) -> RecordPage:
@@ -271,11 +282,12 @@ class Queries:
         end = view.head if before is None else max(await journal.seek(store, thread, before) - 1, 0)
         start = max(end - limit, 0) if after is None else await journal.seek(store, thread, after)
         last = max(min(start + limit, end), start)
-        records = [record async for record in self.records(thread, start + 1, last)]
+        records = [record async for record in self.records(view, start + 1, last)]
         return RecordPage(records, bool(records and start), start + len(records) < view.head)
 
-    async def accepted_text(self, thread: str, verdict: r.AnswerVerdict) -> str:
-        return "".join(x.message.text for x in await results.passed_replies(self._store, thread, verdict))
+    async def accepted_text(self, view: ThreadView, verdict: r.AnswerVerdict) -> str:
+        replies = await results.passed_replies(self._store, view.info.id, view.nonce, verdict)
+        return "".join(x.message.text for x in replies)
 
-    async def accepted_output(self, thread: str, end: r.RunEnded) -> Output | None:
-        return await results.accepted_output(self._store, thread, end)
+    async def accepted_output(self, view: ThreadView, end: r.RunEnded) -> Output | None:
+        return await results.accepted_output(self._store, view.info.id, view.nonce, end)

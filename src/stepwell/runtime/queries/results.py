@@ -2,7 +2,6 @@
 
 from msgspec.structs import replace
 
-from stepwell.errors import NotFound
 from stepwell.kernel import records as r
 from stepwell.kernel.core.state import result_of
 from stepwell.kernel.format.messages import Message
@@ -35,13 +34,13 @@ async def wait(
             host.require_open()
             view = await lookup.thread(host.store, thread, watch.run_id)
             if (run := view.run) is None:
-                raise NotFound(f"Run {run_id} was deleted with its thread.")
+                raise lookup.deleted_run(run_id)
             if run.joined:
                 watch.run_id = run.joined
                 continue
             shown_as = status.thread_shown(view, run)
             if run.ended_seq:
-                return _typed(host, await ended(host.store, run), run.agent, shown_as)
+                return _typed(host, await ended(host.store, run, view.nonce), run.agent, shown_as)
             now, details = host.store.clock.now(), view.details
             if is_cancel and details.needs not in host.agents and not view.mail and status.is_undoing(view):
                 return waiting(view, run)
@@ -94,7 +93,8 @@ async def take_mail(host: Host, thread: str) -> ThreadView:
 async def latest_run(host: Host, view: ThreadView) -> RunInfo | None:
     """A notice becomes a run only when it is read, so an idle thread's mail is taken first."""
     if view.mail and not view.queued and view.run and view.run.ended_seq:
-        view = await take_mail(host, view.info.id)
+        await take_mail(host, view.info.id)
+        view = await lookup.again(host.store, view)
     return await lookup.latest_run(host.store, view)
 
 
@@ -141,34 +141,40 @@ def waiting(view: ThreadView, run: RunInfo) -> RunResult:
     )
 
 
-async def ended(store: Store, run: RunInfo) -> RunResult:
-    end = await journal.record_at(store, run.thread, run.ended_seq)
+async def ended(store: Store, run: RunInfo, nonce: str) -> RunResult:
+    end = await journal.record_at(store, run.thread, nonce, run.ended_seq)
     if not isinstance(end, r.RunEnded):
         raise journal.damaged(run.thread, run.ended_seq, f"it is not the end of run {run.id}")
-    said = [await journal.record_at(store, run.thread, seq) for seq in end.text_seqs]
+    said = [await journal.record_at(store, run.thread, nonce, seq) for seq in end.text_seqs]
     text = "".join(x.message.text if isinstance(x, r.ModelReplied) else getattr(x, "text", "") for x in said)
-    return result_of(run.thread, end, text, await accepted_output(store, run.thread, end))
+    return result_of(run.thread, end, text, await accepted_output(store, run.thread, nonce, end))
 
 
-async def accepted_output(store: Store, thread: str, end: r.RunEnded) -> Output | None:
-    accepted = await journal.record_at(store, thread, end.output_seq) if end.output_seq else None
+async def accepted_output(store: Store, thread: str, nonce: str, end: r.RunEnded) -> Output | None:
+    accepted = await journal.record_at(store, thread, nonce, end.output_seq) if end.output_seq else None
     return accepted.output if isinstance(accepted, r.OutputAccepted) else None
 
 
-async def passed_replies(store: Store, thread: str, verdict: r.AnswerVerdict) -> list[r.ModelReplied]:
+async def passed_replies(
+    store: Store, thread: str, nonce: str, verdict: r.AnswerVerdict
+) -> list[r.ModelReplied]:
     """The replies that were held for this verdict. They are read again, since it may have taken days."""
-    said = [await journal.record_at(store, thread, seq) for seq in verdict.text_seqs]
+    said = [await journal.record_at(store, thread, nonce, seq) for seq in verdict.text_seqs]
     rewritten = [
-        replace(await _reply_before(store, thread, seq), attempt=x.attempt, message=Message.assistant(x.text))
+        replace(
+            await _reply_before(store, thread, nonce, seq),
+            attempt=x.attempt,
+            message=Message.assistant(x.text),
+        )
         for seq, x in zip(verdict.text_seqs, said, strict=True)
         if isinstance(x, r.AnswerRewritten)
     ]
     return rewritten or [x for x in said if isinstance(x, r.ModelReplied) and x.is_claim and x.message.text]
 
 
-async def _reply_before(store: Store, thread: str, seq: int) -> r.ModelReplied:
+async def _reply_before(store: Store, thread: str, nonce: str, seq: int) -> r.ModelReplied:
     """A fork may have its answer only as a copied message, and that counts as held."""
     for earlier in range(seq - 1, 0, -1):
-        if isinstance(record := await journal.record_at(store, thread, earlier), r.ModelReplied):
+        if isinstance(record := await journal.record_at(store, thread, nonce, earlier), r.ModelReplied):
             return record
     return r.ModelReplied(0, Message.assistant(""), Usage(), is_claim=True)

@@ -28,7 +28,7 @@ async def latest_first(store: Store, thread: str) -> AsyncGenerator[RewindPoint,
         seen.add(thread)
         points, fork, history = await _read(store, view, forked_at)
         for point in reversed(points):
-            if inherited is None or await _is_within(store, point, inherited):
+            if inherited is None or await _is_within(store, view, point, inherited):
                 inherited = None  # All earlier points are within it too.
                 yield point
         if fork is None:
@@ -44,7 +44,8 @@ async def _read(
     points: list[RewindPoint] = []
     requests: dict[str, RunRequest] = {}
     thread, fork, history, before, seq = view.info.id, None, None, "", 0
-    async for entry in (entry async for page in journal.pages(store, thread, 0, view.head) for entry in page):
+    pages = journal.pages(store, thread, view.nonce, 0, view.head)
+    async for entry in (entry async for page in pages for entry in page):
         if (record := journal.to_record(thread, entry, seq := seq + 1)).at > until:
             continue
         match record:
@@ -63,11 +64,9 @@ async def _read(
     return points, fork, history or ()
 
 
-async def _is_within(store: Store, point: RewindPoint, inherited: list[str]) -> bool:
+async def _is_within(store: Store, view: ThreadView, point: RewindPoint, inherited: list[str]) -> bool:
     """A fork does not record where it was cut, so the conversations are compared."""
-    state, _ = await journal.restore(
-        store, point.thread, await journal.seek(store, point.thread, point.cursor)
-    )
+    state = await journal.state_at(store, view, point.cursor)
     said = _said(await journal.conversation(store, point.thread, state))
     return len(said) < len(inherited) and said == inherited[: len(said)]
 

@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 
 from msgspec.structs import replace
 
-from stepwell.errors import StoreError, UnreadableRecord, UsageError
+from stepwell.errors import NotFound, StoreError, UnreadableRecord, UsageError
 from stepwell.kernel import records as r
 from stepwell.kernel.core.state import State
 from stepwell.kernel.format.messages import Text
@@ -87,9 +87,12 @@ async def _said(store: Store, thread: str, head: int | None) -> list[Said]:
     """A damaged thread must not keep the others from being found. What came before the damage is found."""
     transcript = _Transcript()
     try:
-        async for page in journal.pages(store, thread, 0, head):
+        # It needs no nonce: what is found is indexed, or read for an excerpt, by the thread's key.
+        async for page in journal.pages(store, thread, "", 0, head):
             for entry in page:
                 transcript.add(journal.to_record(thread, entry, transcript.state.seq + 1))
+    except NotFound:
+        return []
     except (UnreadableRecord, LookupError, ValueError, StopIteration) as error:
         log.warning("A search does not cover all of thread %r: %s", thread, error)
     return await asyncio.to_thread(transcript.said)

@@ -17,6 +17,7 @@ from stepwell.stores.protocol import (
     RunFilter,
     RunInfo,
     Store,
+    require_undeleted,
 )
 
 
@@ -72,9 +73,11 @@ async def snapshot(store: Store, thread: str) -> ThreadContextSnapshot:
     state = await journal.state_at(store, view)
     runs = await store.runs(RunFilter(thread=thread), None, sys.maxsize)
     latest = state.run or state.last
+    messages = await loading.for_caller(store, thread, await journal.conversation(store, thread, state))
+    await require_undeleted(store, thread, view.nonce)  # The runs and the files were read by its id alone.
     return ThreadContextSnapshot(
         thread,
-        tuple(await loading.for_caller(store, thread, await journal.conversation(store, thread, state))),
+        tuple(messages),
         view.run or next(iter(runs), None),
         MappingProxyType({run.id: run for run in runs}),
         MappingProxyType(state.working_set),

@@ -85,7 +85,7 @@ class TreeReader:
         spawned: dict[str, dict[int, r.Child]] = defaultdict(dict)
         steps: dict[tuple[str, bool], dict[int, NodeState]] = defaultdict(dict)
         used: list[tuple[int, Usage]] = []
-        async for page in journal.pages(self.store, thread, 0, view.head):
+        async for page in journal.pages(self.store, thread, view.nonce, 0, view.head):
             for entry in page:
                 record, run = journal.fold(state, thread, entry), state.run
                 if isinstance(record, r.NodesAdded) and run:

@@ -20,7 +20,7 @@ from stepwell.kernel.inputs import Requested
 from stepwell.runtime.drive import journal, mailbox
 from stepwell.runtime.drive.projection import run_row
 from stepwell.runtime.queries import lookup
-from stepwell.stores.protocol import Batch, Caps, Conflict, OverCap, RunFilter, Store
+from stepwell.stores.protocol import Batch, Caps, Conflict, OverCap, RunFilter, Store, ThreadView
 
 SHORTEST_MINUTES = 1
 LONGEST_MINUTES = 366 * 24 * 60
@@ -49,7 +49,7 @@ async def schedule_follow_up(ctx: Context[Any], note: str, in_minutes: float) ->
         now = earlier.created_at
     elif (view := await lookup.thread(store, ctx.thread)).queued >= MAX_WAITING:
         raise ToolError(f"This conversation has {view.queued} follow-ups or messages waiting already.")
-    elif await _has_run_alone_too_long(store, ctx.thread):
+    elif await _has_run_alone_too_long(store, view):
         raise ToolError(
             f"This conversation has had {MAX_IN_A_ROW} follow-ups with no new message, so it can have no "
             "more until one comes."
@@ -81,13 +81,13 @@ async def schedule_follow_up(ctx: Context[Any], note: str, in_minutes: float) ->
     return f"It is scheduled for {datetime.fromtimestamp(now + in_minutes * 60, UTC):%Y-%m-%d %H:%M} UTC."
 
 
-async def _has_run_alone_too_long(store: Store, thread: str) -> bool:
+async def _has_run_alone_too_long(store: Store, view: ThreadView) -> bool:
     """Whether all of the thread's latest runs are the agent's own doing. A wake by a child is that too."""
-    runs = await store.runs(RunFilter(thread=thread), None, MAX_IN_A_ROW)
+    runs = await store.runs(RunFilter(thread=view.info.id), None, MAX_IN_A_ROW)
     if len(runs) < MAX_IN_A_ROW:
         return False
     for run in (x for x in runs if x.accepted_seq):
-        record = await journal.record_at(store, thread, run.accepted_seq)
+        record = await journal.record_at(store, view.info.id, view.nonce, run.accepted_seq)
         request = record.request if isinstance(record, RequestAccepted) else None
         if not (request and (request._is_follow_up or request.run_mode == "internal_wake")):
             return False

@@ -13,7 +13,7 @@ from stepwell.runtime.drive import journal
 from stepwell.runtime.drive.host import Host
 from stepwell.runtime.streams import events
 from stepwell.runtime.streams.events import OwnEvent
-from stepwell.stores.protocol import Branch, Store
+from stepwell.stores.protocol import Branch, Store, ThreadView, require_undeleted
 
 _BUFFERED_EVENTS = 64
 
@@ -44,9 +44,9 @@ def heads(branches: Iterable[Branch]) -> list[Start]:
     return [Start(branch.id, branch.nonce, branch.details.agent or "", branch.head) for branch in branches]
 
 
-async def open_at(store: Store, thread: str, seq: int) -> list[Start]:
+async def open_at(store: Store, thread: str, nonce: str, seq: int) -> list[Start]:
     """The children that were at work then. A cursor does not say how far they had got, so they start over."""
-    state, _ = await journal.restore(store, thread, seq)
+    state, _ = await journal.restore(store, thread, seq, nonce)
     return [_start_of(held.child) for held in (Family.of(state.run).children.values() if state.run else ())]
 
 
@@ -54,10 +54,24 @@ def _start_of(child: r.Child) -> Start:
     return Start(child.thread, child.nonce, child.target, 0, child.run_id)
 
 
-async def among(
-    host: Host, own: AsyncGenerator[OwnEvent, None], starts: list[Start]
+async def of_thread(
+    host: Host, view: ThreadView, after: str | None, *, follow: bool, children: bool, reasoning: bool
 ) -> AsyncGenerator[Event, None]:
-    merger = _Merger(host)
+    store, thread, nonce = host.store, view.info.id, view.nonce
+    seq = await journal.seek(store, thread, after)
+    starts = await open_at(store, thread, nonce, seq) if children else []
+    own = (
+        events.of_thread(host, view, seq, reasoning=reasoning) if follow else events.stored(store, view, seq)
+    )
+    async with aclosing(among(host, thread, nonce, own, starts) if children else own) as stream:
+        async for event in stream:
+            yield event
+
+
+async def among(
+    host: Host, thread: str, nonce: str, own: AsyncGenerator[OwnEvent, None], starts: list[Start]
+) -> AsyncGenerator[Event, None]:
+    merger = _Merger(host, thread, nonce)
     try:
         for start in starts:
             merger.follow(start)
@@ -75,8 +89,8 @@ async def among(
 class _Merger:
     """One reader for each child at work. A slow subscriber holds up the readers, and never a run."""
 
-    def __init__(self, host: Host) -> None:
-        self._host = host
+    def __init__(self, host: Host, thread: str, nonce: str) -> None:
+        self._host, self._thread, self._nonce = host, thread, nonce
         self.queue: asyncio.Queue[Event | Exception | None] = asyncio.Queue(_BUFFERED_EVENTS)
         self.tasks: set[asyncio.Task[None]] = set()
         self._readers: dict[str, tuple[asyncio.Future[RunResult | None], asyncio.Task[None]]] = {}
@@ -134,5 +148,7 @@ class _Merger:
                         await self._pass(event, ChildEvent(start.thread, start.name, event))
                         if isinstance(event, r.RunEnded):
                             return
+            # The child's end may have gone with its tree.
+            await require_undeleted(self._host.store, self._thread, self._nonce)
         except Exception as error:
             await self.queue.put(error)

@@ -51,8 +51,15 @@ Live = TextDelta | ReasoningDelta | PartialOutput | ToolProgress
 OwnEvent = r.Record | Live | RunResult
 
 
-async def stored(store: Store, thread: str, after: int, nonce: str = "") -> AsyncGenerator[r.Record, None]:
-    async for page in journal.pages(store, thread, after, nonce=nonce):
+def stored(store: Store, view: ThreadView, after: int) -> AsyncGenerator[r.Record, None]:
+    """The records that the thread had when it was viewed."""
+    return _read(store, view.info.id, view.nonce, after, view.head)
+
+
+async def _read(
+    store: Store, thread: str, nonce: str, after: int, until: int | None
+) -> AsyncGenerator[r.Record, None]:
+    async for page in journal.pages(store, thread, nonce, after, until):
         for entry in page:
             after += 1
             yield _as_event(thread, entry, after)
@@ -65,15 +72,18 @@ def _as_event(thread: str, entry: Entry, seq: int) -> r.Record:
 async def _news(
     store: Store, thread: str, after: int, reader: Subscription
 ) -> AsyncGenerator[r.Record, None]:
-    """The records that a session here has handed over, or those in the store if any may be missing."""
+    """The records that a session here has handed over, and then those in the store if any may be missing."""
     entries, must_read = [entry for entry in reader.entries if entry.seq > after], reader.must_read
     reader.entries, reader.must_read = [], False
-    if must_read or any(entry.seq != seq for seq, entry in enumerate(entries, after + 1)):
-        async for record in stored(store, thread, after, reader.nonce):
+    for entry in entries:
+        if entry.seq != after + 1:
+            must_read = True
+            break
+        after += 1
+        yield _as_event(thread, entry, after)
+    if must_read:
+        async for record in _read(store, thread, reader.nonce, after, None):
             yield record
-    else:
-        for entry in entries:
-            yield _as_event(thread, entry, entry.seq)
 
 
 async def of_thread(
@@ -84,7 +94,7 @@ async def of_thread(
 
     async def last_result() -> RunResult | None:
         result = None
-        while run := await results.latest_run(host, await lookup.thread(host.store, thread)):
+        while run := await results.latest_run(host, await lookup.again(host.store, view)):
             if result and (result.status == "waiting" or result.run_id == run.id):
                 break
             result = await results.wait(host, thread, run.id)
@@ -94,12 +104,16 @@ async def of_thread(
     async with aclosing(follow(host, thread, view.nonce, after, waiter, reasoning=reasoning)) as events:
         async for event in events:
             yield event
+    if waiter.result() is None:
+        await require_undeleted(host.store, thread, view.nonce)
 
 
 async def ticket_for(store: Store, run_id: str, after: str | None) -> Ticket:
     thread = (await lookup.run(store, run_id)).thread
     view, seq = await lookup.thread(store, thread, run_id), await journal.seek(store, thread, after)
-    if (run := view.run) is None or not run.accepted_seq:  # It will be recorded after all that is there now.
+    if (run := view.run) is None:
+        raise lookup.deleted_run(run_id)
+    if not run.accepted_seq:  # It will be recorded after all that is there now.
         return Ticket(thread, view.nonce, run_id, view.head, is_new=True)
     if seq < run.accepted_seq or run.status == "queued":
         return Ticket(thread, view.nonce, run_id, max(seq, run.accepted_seq - 1), is_new=True)
@@ -160,7 +174,7 @@ async def follow(
                         for event in text.before(seq, record):
                             yield event
                         if isinstance(record, r.AnswerVerdict):
-                            for reply in await results.passed_replies(host.store, thread, record):
+                            for reply in await results.passed_replies(host.store, thread, nonce, record):
                                 if reply.is_claim:  # Otherwise its attempt's text has been sent already.
                                     yield TextDelta(reply.message.text, reply.attempt, 0)
                         seq += 1

@@ -84,7 +84,7 @@ def cut(
 
 
 async def title(caller: Caller, view: ThreadView) -> str:
-    if (request := await caller.queries.opening(view.info.id)) is None:
+    if (request := await caller.queries.opening(view)) is None:
         return ""
     if not (request.turns or request.tool_to_run) and request.input == {}:
         return ""

@@ -1,6 +1,6 @@
 """Why a thread's last run failed, and how the caller can go on from there."""
 
-from stepwell.errors import UnreadableRecord
+from stepwell.errors import NotFound, UnreadableRecord
 from stepwell.kernel.format.run_result import Reason
 from stepwell.kernel.format.values import Json
 from stepwell.runtime.queries import ThreadView
@@ -17,7 +17,7 @@ async def of_thread(caller: Caller, view: ThreadView) -> Json:
         return None
     try:
         result = await caller.queries.result(run, view)
-    except UnreadableRecord:  # A damaged thread must not hide the others in a listing.
+    except (NotFound, UnreadableRecord):  # A damaged or deleted thread must not hide the others in a listing.
         result = None
     error = result and (await caller.visibility(view.info)).error(run.reason, result.error)
     can_help = result and not view.info.parent and run.reason not in _WOULD_FAIL_AGAIN

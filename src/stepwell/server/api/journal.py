@@ -54,8 +54,7 @@ async def follow_thread(
 ) -> Response:
     """The events of all its runs after a cursor, until it has nothing more to do, and then `run_result`."""
     view, after = await caller.thread(thread), last_event_id or after
-    follow = caller.runtime.events_with_reasoning if reasoning else caller.runtime.events
-    events = follow(view.info.id, after=after, children=children)
+    events = caller.runtime.events_of(view, after, children=children, reasoning=reasoning)
     return await streams.respond(caller, view, after, events)
 
 

@@ -36,15 +36,15 @@ class Viewer:
             return await self._of_child(event)
         if isinstance(event, r.RunStarted | r.HandedOver):
             self._visibility = self._with_checks_of(event.agent, self._visibility)
-        visibility, queries, thread = self._visibility, self._caller.queries, self._view.info.id
+        visibility, queries, view = self._visibility, self._caller.queries, self._view
         shown = visibility.event(event)
         match event:
             case r.AnswerVerdict() if shown and not visibility.reviews:
-                shown["text"] = await queries.accepted_text(thread, event)
+                shown["text"] = await queries.accepted_text(view, event)
             case r.RunEnded(reason=Reason.ANSWER) if event.output_seq and visibility.hides_outputs:
-                shown["output"] = plain(await queries.accepted_output(thread, event))
+                shown["output"] = plain(await queries.accepted_output(view, event))
             case r.ModelRequested() if visibility.hides_results:
-                passed = await held_results.passed(queries, await queries.thread(thread), event)
+                passed = await held_results.passed(queries, await queries.again(view), event)
                 results = map(visibility._replace(are_results_checked=False).event, passed)
                 shown["results"] = list(filter(None, results))
         return shown

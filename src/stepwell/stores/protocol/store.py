@@ -205,8 +205,8 @@ class Store(Protocol):
     async def first_matches(self, threads: Sequence[str], terms: Sequence[str]) -> dict[str, Said] | None:
         """Return each thread's first message that has all the terms, or None if there is no index yet."""
 
-    async def entries_at(self, places: Sequence[tuple[str, int]]) -> dict[tuple[str, int], Entry]:
-        """Read single entries of many journals, each by its thread and seq. Those that exist are returned."""
+    async def entries_at(self, places: Sequence[tuple[int, int]]) -> dict[tuple[int, int], Entry]:
+        """Read those of these entries that exist, each by its thread's key in a listing and its seq."""
 
     async def idle(self, before: float, after: Idle | None, limit: int) -> list[Idle]:
         """List the idle trees whose top last changed before this time, oldest first. It needs format 2."""

@@ -10,7 +10,7 @@ from collections.abc import Collection, Iterable, Mapping, Sequence
 from itertools import accumulate
 from typing import NamedTuple
 
-from stepwell.stores.protocol import Entry, Reindexed, Said, Unindexed
+from stepwell.stores.protocol import Reindexed, Said, Unindexed
 from stepwell.stores.sql import said_blocks
 from stepwell.stores.sql.database import Connection
 from stepwell.stores.sql.format import is_upgraded
@@ -165,20 +165,6 @@ def first_matches(db: Connection, threads: Sequence[str], terms: Sequence[str]) 
             [*keys, *hashes, *hashes, *keys],
         ).fetchall():
             found[id_by_key[thread]] = Said(*message)
-    return found
-
-
-def entries_at(db: Connection, places: Sequence[tuple[str, int]]) -> dict[tuple[str, int], Entry]:
-    found: dict[tuple[str, int], Entry] = {}
-    for at in range(0, len(places), _THREADS_AT_ONCE):
-        some = places[at : at + _THREADS_AT_ONCE]
-        rows = db.execute(
-            f"WITH wanted (id, seq) AS (VALUES {', '.join(['(?, CAST(? AS bigint))'] * len(some))}) "
-            "SELECT w.id, j.seq, j.epoch, version, checksum, CAST(body AS blob) FROM wanted w "
-            "JOIN threads t ON t.id = w.id JOIN journal j ON j.thread = t.key AND j.seq = w.seq",
-            [value for place in some for value in place],
-        )
-        found |= {(row[0], row[1]): Entry(*row[1:]) for row in rows.fetchall()}
     return found
 
 

@@ -220,8 +220,8 @@ class SqlStore:
     async def first_matches(self, threads: Sequence[str], terms: Sequence[str]) -> dict[str, Said] | None:
         return await self._database.read(lambda db: said.first_matches(db, threads, terms))
 
-    async def entries_at(self, places: Sequence[tuple[str, int]]) -> dict[tuple[str, int], Entry]:
-        return await self._database.read(lambda db: said.entries_at(db, places))
+    async def entries_at(self, places: Sequence[tuple[int, int]]) -> dict[tuple[int, int], Entry]:
+        return await self._database.read(lambda db: thread_lists.entries_at(db, places))
 
     async def idle(self, before: float, after: Idle | None, limit: int) -> list[Idle]:
         return await self._database.read(lambda db: deleting.idle(db, before, after, limit))

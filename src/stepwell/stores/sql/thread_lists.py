@@ -1,9 +1,9 @@
 """The query that lists threads, with its filters and its two orders."""
 
 import struct
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 
-from stepwell.stores.protocol import Rows, ThreadFilter, ThreadInfo
+from stepwell.stores.protocol import Entry, Rows, ThreadFilter, ThreadInfo
 from stepwell.stores.sql import said
 from stepwell.stores.sql.database import Connection
 from stepwell.stores.sql.reads import THREAD_COLUMNS
@@ -18,6 +18,7 @@ _COLUMNS = ", ".join(_STATUS if name == "status" else name for name in THREAD_CO
 _KEY_BITS = 63
 _FIRST_THREADS = 500
 _MOST_KEYS_LISTED = 5000
+_ENTRIES_AT_ONCE = 400
 
 
 def read(db: Connection, where: ThreadFilter, after: int | None, limit: int) -> Rows[ThreadInfo]:
@@ -43,6 +44,22 @@ def read(db: Connection, where: ThreadFilter, after: int | None, limit: int) -> 
         for row, info in zip(rows, found, strict=True)
     ]
     found.cut_at = found.keys[-1] if rows and len(rows) == limit else None
+    return found
+
+
+def entries_at(db: Connection, places: Sequence[tuple[int, int]]) -> dict[tuple[int, int], Entry]:
+    """In either order, a position in a listing ends with the thread's key, which no other thread ever gets."""
+    found: dict[tuple[int, int], Entry] = {}
+    for at in range(0, len(places), _ENTRIES_AT_ONCE):
+        some = {(x % (1 << _KEY_BITS), seq): (x, seq) for x, seq in places[at : at + _ENTRIES_AT_ONCE]}
+        marks = ", ".join(["(CAST(? AS bigint), CAST(? AS bigint))"] * len(some))
+        rows = db.execute(
+            f"WITH wanted (thread, seq) AS (VALUES {marks}) "
+            "SELECT j.thread, j.seq, epoch, version, checksum, CAST(body AS blob) FROM wanted w "
+            "JOIN journal j ON j.thread = w.thread AND j.seq = w.seq",
+            [value for place in some for value in place],
+        )
+        found |= {some[row[0], row[1]]: Entry(*row[1:]) for row in rows.fetchall()}
     return found
 
 
