@@ -55,6 +55,9 @@ async def erase(host: Host, owner: str) -> Erased:
     store, erasure = host.store, _Erasure(host, owner)
     await store.require()
     await erasure.withdraw()  # This comes first, so that no schedule starts a thread meanwhile.
+    # An import that was cut off, or an older process that outlasted the upgrade, leaves owners out.
+    await store.fill_in_memory_owners()
+    await erasure.erase_memories()  # These go even if a thread will not stop.
     await erasure.delete_threads()
     await erasure.withdraw()
     await erasure.erase_memories()
@@ -79,8 +82,6 @@ class _Erasure:
         self.erased = Erased()
         self._cancelled: set[str] = set()
         self._unknown_calls: set[str] = set()
-        # A memory that is older than the thread which it names came from another with the same id.
-        self._created_at: dict[str, float] = {}
 
     async def withdraw(self) -> None:
         schedules, grants = await self._store.owners.withdraw(self._owner)
@@ -88,18 +89,11 @@ class _Erasure:
         self.erased.grants += grants
 
     async def erase_memories(self) -> None:
-        self.erased.memories += await self._store.erase_memories(self._owner, self._created_at)
+        self.erased.memories += await self._store.erase_memories(self._owner)
 
     async def delete_threads(self) -> None:
         clock, deadline = self._store.clock, None
-        known: set[ThreadInfo] = set()
         while threads := await self._store.threads(ThreadFilter(owner=self._owner), None, sys.maxsize):
-            # Only a thread tells whose its memories are. So they go first, and again if it has run since.
-            if not known.issuperset(threads):
-                known = set(threads)
-                for info in threads:
-                    self._created_at.setdefault(info.id, info.created_at)
-                await self.erase_memories()
             # What can go at once goes before any cancel, or it would start in the room that the cancel makes.
             trees: dict[str, list[str]] = {}
             for info in threads:
@@ -143,8 +137,6 @@ class _Erasure:
         self.erased.threads += len(deleted)
         self._unknown_calls |= unknown_calls if deleted else set()
         self.erased.unknown_calls = len(self._unknown_calls)
-        for thread in deleted:  # A child may be newer than the listing.
-            self._created_at.setdefault(thread, top.created_at)
         return True
 
     async def _cancel_trees(self, tops: set[str], threads: list[ThreadInfo]) -> None:

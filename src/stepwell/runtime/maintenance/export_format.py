@@ -105,6 +105,7 @@ class Store(Tagged, frozen=True, tag="store"):
 class Remembered(Tagged, frozen=True, tag="remembered"):
     memory: msgspec.Raw
     checksum: str
+    owner: str | None = None
 
 
 class TreeGrant(Tagged, frozen=True, tag="tree_grant"):
@@ -146,7 +147,13 @@ class Accounts(Value, frozen=True):
     rows: list[Account]
 
 
-Part = list[Dump] | Memory | Grant | Calls | Accounts | Schedule | bytes
+class OwnedMemory(Value, frozen=True):
+    memory: Memory
+    owner: str | None
+    """That of the thread which wrote it."""
+
+
+Part = list[Dump] | OwnedMemory | Grant | Calls | Accounts | Schedule | bytes
 _OfStore = Remembered | OwnerGrant | Used | Accounted | Scheduled
 _Content = Record | Mail | Run | Item | Spooled | Archived | Demoted | Holds | TreeGrant
 _Line = Thread | _Content | End | Store | _OfStore | StoreEnd | Stored
@@ -182,6 +189,10 @@ def _checksum(dump: Dump, following: int) -> str:
     return content_digest((dump, following) if following else dump)
 
 
+def _memory_checksum(memory: Memory, owner: str | None) -> str:
+    return content_digest((memory, owner) if owner else memory)
+
+
 class Writer:
     """Writes the lines of an export. All but `content` and `tree` are used only for a whole store."""
 
@@ -192,8 +203,8 @@ class Writer:
         self._total = _first_total(header := Store(EXPORT_FORMAT, moved, int(now) if moved else 0))
         return _text(header)
 
-    def memory(self, memory: Memory) -> str:
-        return self._counted(Remembered(_packed(memory), content_digest(memory)))
+    def memory(self, memory: Memory, owner: str | None) -> str:
+        return self._counted(Remembered(_packed(memory), _memory_checksum(memory, owner), owner))
 
     def grant(self, grant: Grant) -> str:
         return self._counted(OwnerGrant(_packed(grant), content_digest(grant)))
@@ -299,8 +310,8 @@ class Reader:
         match line:
             case Remembered():
                 memory = self._unpacked(line.memory, Memory)
-                self._check(line.checksum, content_digest(memory), "holds a memory")
-                return memory
+                self._check(line.checksum, _memory_checksum(memory, line.owner), "holds a memory")
+                return OwnedMemory(memory, line.owner)
             case OwnerGrant():
                 grant = self._unpacked(line.grant, Grant)
                 self._check(line.checksum, content_digest(grant), "holds a grant")

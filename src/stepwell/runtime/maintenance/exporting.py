@@ -61,16 +61,16 @@ async def _dumps(moment: Moment, tree: list[str], damage: list[str]) -> AsyncIte
         yield dump
 
 
-async def _memories(moment: Moment, damage: list[str]) -> AsyncIterator[Memory]:
+async def _memories(moment: Moment, damage: list[str]) -> AsyncIterator[tuple[Memory, str | None]]:
     """Yield the memories of every scope, except the demoted copies, which travel with their threads."""
     for scope in await moment.scopes(None, sys.maxsize):
-        after = None
+        after, owners = None, await moment.memory_owners(scope)
         try:
             while page := await moment.memories(scope, None, after, _MEMORIES_AT_ONCE):
                 after = page[-1].name
                 for memory in page:
                     if memory.kind != DEMOTED:
-                        yield memory
+                        yield memory, owners.get(memory.name)
         except UnreadableRecord as error:
             damage.append(str(error))
 
@@ -87,8 +87,8 @@ async def _lines_before_trees(
     moment: Moment, writer: export_format.Writer, damage: list[str]
 ) -> AsyncIterator[str]:
     """A worker on the target store may run a thread as soon as it is imported, and then needs these."""
-    async for memory in _memories(moment, damage):
-        yield writer.memory(memory)
+    async for memory, owner in _memories(moment, damage):
+        yield writer.memory(memory, owner)
     for grant in await moment.grants(GrantFilter(has_root=False)):
         yield writer.grant(grant)
     after = None

@@ -20,6 +20,7 @@ from stepwell.kernel.format.validation import check_id, check_value
 from stepwell.kernel.inputs import MailItem, Restored
 from stepwell.runtime.drive import mailbox
 from stepwell.runtime.maintenance import export_format, exporting, verify, workspaces
+from stepwell.runtime.maintenance.export_format import OwnedMemory
 from stepwell.runtime.maintenance.tree_check import TreeCheck
 from stepwell.runtime.schedules import times
 from stepwell.runtime.schedules.verbs import PAUSED_BY_RESTORE
@@ -50,7 +51,8 @@ async def _import(
     store: Store, lines: Lines, moved: bool | None, contents: workspaces.ImportedContents
 ) -> Imported:
     reader, done = export_format.Reader(), Imported()
-    memories: list[Memory] = []
+    memories: list[OwnedMemory] = []
+    lacks_owners = False
     refused: list[str] = []
     grants_left_out = schedules_paused = 0
     began_at = store.clock.now()
@@ -62,10 +64,12 @@ async def _import(
                 "another store since, import it with --backup (`moved=False`), so that they ask before they "
                 "act. If not, use --moved (`moved=True`)."
             )
-        if isinstance(part, Memory):
-            memories += [part] if await _is_newer(store, part) else []
-        if memories and (len(memories) == _MEMORIES_AT_ONCE or not isinstance(part, Memory)):
-            await store.commit(Batch(remembered=memories))
+        if isinstance(part, OwnedMemory):
+            memories += [part] if await _is_newer(store, part.memory) else []
+            lacks_owners |= bool(part.memory.thread and not part.owner)
+        if memories and (len(memories) == _MEMORIES_AT_ONCE or not isinstance(part, OwnedMemory)):
+            owners = {(x.memory.scope, x.memory.name): x.owner for x in memories if x.owner}
+            await store.commit(Batch(remembered=[x.memory for x in memories], memory_owners=owners))
             memories = []
         is_backup = not (reader.is_moved if moved is None else moved)
         match part:
@@ -96,6 +100,8 @@ async def _import(
     if reader.is_empty:
         raise UsageError("The export holds no thread. Export it again.")
     await store.prepare()  # The export of an empty store must restore to an empty store, and not to none.
+    if lacks_owners:  # An export of format 1 names only their threads, which come after them.
+        await store.fill_in_memory_owners()
     if grants_left_out:
         log.warning("%d grant(s) were not imported, since only a move brings them.", grants_left_out)
     if schedules_paused:

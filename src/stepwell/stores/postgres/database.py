@@ -60,7 +60,7 @@ class PostgresDatabase(DurableDatabase):
 
     def _make_writable(self) -> None:
         verb = "make" if self.stage is Stage.ABSENT else "upgrade"
-        self._meta = self.run(lambda db: schema.bring_up_to_date(db.raw, self.address), True, verb=verb)
+        self._meta = self.run(lambda db: schema.bring_up_to_date(db, self.address), True, verb=verb)
 
     def _connect_bare(self) -> WatchedConnection:
         return WatchedConnection.connect(self.address.conninfo, watchdog=self._watchdog)

@@ -7,6 +7,8 @@ from psycopg import Connection
 
 from stepwell.errors import StoreError
 from stepwell.stores.postgres.address import Address
+from stepwell.stores.postgres.connection import PostgresConnection
+from stepwell.stores.sql import memory_owners
 from stepwell.stores.sql.format import FORMAT_VERSION, OLDEST_RELEASE, OUTDATED, require_readable
 
 # These are SQLite's tables, designed for the same reasons, plus `threads.job` and `postings`. What users,
@@ -141,6 +143,8 @@ CREATE INDEX schedules_due ON schedules (due_at) WHERE due_at IS NOT NULL;
 ALTER TABLE pending ADD COLUMN closed_at float8 NOT NULL DEFAULT 0;
 CREATE INDEX pending_closed ON pending (closed_at, key) WHERE closed IS NOT NULL;
 ALTER TABLE procrastinate_workers ADD COLUMN host text;
+ALTER TABLE memories ADD COLUMN owner text;
+CREATE INDEX memories_by_owner ON memories (owner) WHERE owner IS NOT NULL;
 CREATE TABLE grants (
     key bigserial PRIMARY KEY, id text COLLATE "C" NOT NULL UNIQUE, root text COLLATE "C", owner text,
     expires_at float8, body bytea NOT NULL);
@@ -205,17 +209,19 @@ def inspect(connection: Connection[Any], address: Address) -> dict[str, str]:
     return meta
 
 
-def bring_up_to_date(connection: Connection[Any], address: Address) -> dict[str, str]:
+def bring_up_to_date(db: PostgresConnection, address: Address) -> dict[str, str]:
     """Create or upgrade the tables, unless another process has done so, and return the `meta` table.
 
     Call this inside a transaction.
     """
+    connection = db.raw
     connection.execute("SELECT pg_advisory_xact_lock(hashtext(%s))", [f"stepwell {address.schema}"])
     if not (meta := inspect(connection, address)):
         _create(connection, address)
     elif (version := int(meta["format"])) < FORMAT_VERSION:
         for older in range(version, FORMAT_VERSION):
             connection.execute(_UPGRADES[older], prepare=False)
+        memory_owners.fill_in_all(db)
     else:
         return meta
     connection.execute(

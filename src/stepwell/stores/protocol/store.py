@@ -55,6 +55,9 @@ class Moment(Protocol):
     ) -> list[Memory]: ...
     async def schedules(self) -> list[Schedule]: ...
 
+    async def memory_owners(self, scope: str) -> dict[str, str]:
+        """Whose threads wrote the scope's memories, by the name of each that has an owner."""
+
     async def accounts(self) -> list[Account]:
         """List each owner who has a budget, caps or a spend, in order of name, with the default first."""
 
@@ -304,11 +307,13 @@ class Store(Protocol):
         any of them is not as `only_if` asks. Without `scrub`, old copies of the rows stay in SQLite's log.
         """
 
-    async def erase_memories(self, scope: str, written_in: Mapping[str, float]) -> int:
-        """Delete the whole scope, and the memories that a model wrote in some threads, in a synced write.
+    async def fill_in_memory_owners(self) -> None:
+        """Give each memory that has no owner that of the thread which wrote it, if that still exists."""
 
-        `written_in` maps each of those threads to a time. What was written there since that time is deleted
-        from every scope. Return how many memories went. Old copies of them stay until `purge`.
+    async def erase_memories(self, owner: str) -> int:
+        """Delete the scope of this name, and what the owner's threads wrote in any other, in a synced write.
+
+        Return how many memories went. Old copies of them stay until `purge`.
         """
 
     async def purge(self) -> bool:

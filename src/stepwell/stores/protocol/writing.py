@@ -143,6 +143,8 @@ class Batch(Struct):
     """
     remembered: list[Memory] = []
     """A demoted memory whose thread is gone is a `Conflict`, as is a page whose thread is gone."""
+    memory_owners: dict[tuple[str, str], str] = {}
+    """Whose threads wrote those memories, by scope and name. With an `append`, it is that thread's owner."""
     forgotten: list[tuple[str, str | None]] = []
     """The memories to delete, each as a scope and a name. A name of None deletes the whole scope."""
     vectors: list[Vector] = []

@@ -1,7 +1,6 @@
 """Implements the store protocol in SQL: it chooses the statements, and whether a write is synced."""
 
 import asyncio
-import math
 from collections.abc import AsyncIterator, Awaitable, Collection, Mapping, Sequence
 from contextlib import AbstractContextManager, asynccontextmanager, nullcontext, suppress
 from functools import partial
@@ -57,7 +56,7 @@ from stepwell.stores.sql import (
     contents,
     deleting,
     grants,
-    index,
+    memory_owners,
     reads,
     redacting_agents,
     said,
@@ -74,7 +73,6 @@ from stepwell.stores.sql.owners import SqlOwners, accounts
 from stepwell.stores.sql.schedules import SqlSchedules
 
 T = TypeVar("T")
-_MEMORIES_AT_ONCE = 1000
 _LARGE_BATCH_BYTES = 256_000
 _ROW_BYTES = 2000
 """A row takes about as long to write as this many bytes."""
@@ -326,20 +324,17 @@ class SqlStore:
             await self._database.scrub()
         return deleted
 
-    async def erase_memories(self, scope: str, written_in: Mapping[str, float]) -> int:
-        # No index records which thread wrote a memory. So all memories are read, in pieces that are small
-        # enough not to block other work.
-        keys: list[int] = []
+    async def fill_in_memory_owners(self) -> None:
+        # It goes in pieces that are small enough not to block other work.
         after = 0
-        while written_in and (
-            rows := await self._database.read(partial(texts.origins, after=after, limit=_MEMORIES_AT_ONCE))
-        ):
-            keys += [key for key, thread, at in rows if thread and at >= written_in.get(thread, math.inf)]
-            after = rows[-1][0]
+        while origins := await self._database.read(partial(memory_owners.missing, after=after)):
+            if any(origin.thread for origin in origins):
+                work = partial(memory_owners.fill_in, origins=origins)
+                await self._database.write(work, sync=True, large=True)
+            after = origins[-1].key
 
-        return await self._database.write(
-            lambda db: texts.erase(db, scope) + index.remove(db, keys), sync=True, large=True
-        )
+    async def erase_memories(self, owner: str) -> int:
+        return await self._database.write(lambda db: memory_owners.erase(db, owner), sync=True, large=True)
 
     async def purge(self) -> bool:
         """Only a store that is a file has files that we can reach."""
@@ -364,6 +359,9 @@ class _SqlMoment:
 
     async def memories(self, scope: str, pinned: bool | None, after: str | None, limit: int) -> list[Memory]:
         return await self._run(lambda db: texts.memories(db, scope, pinned, after, limit, self._now))
+
+    async def memory_owners(self, scope: str) -> dict[str, str]:
+        return await self._run(lambda db: memory_owners.by_name(db, scope))
 
     async def schedules(self) -> list[Schedule]:
         return await self._run(schedules.all_whole)

@@ -19,7 +19,7 @@ from stepwell.stores.sql.thread_keys import require_key
 T = TypeVar("T", bound=Page | Memory)
 _SWEPT_AT_ONCE = 1000
 _THREAD = "(SELECT key FROM spaces WHERE kind = 'thread' AND name = ?)"
-_SCOPE = "(SELECT key FROM spaces WHERE kind = 'scope' AND name = ?)"
+SCOPE = "(SELECT key FROM spaces WHERE kind = 'scope' AND name = ?)"
 _LIVE = "(expires_at IS NULL OR expires_at > ?)"
 
 
@@ -57,7 +57,7 @@ def drop_pages(db: Connection, thread: str, turn: int, part: int) -> None:
     index.remove(db, [key for key, name in copies if name.rpartition(":")[2] in places])
 
 
-def remember(db: Connection, memory: Memory) -> None:
+def remember(db: Connection, memory: Memory, owner: str | None = None) -> None:
     memory, demoted = storable(memory), memory.kind == DEMOTED
     if demoted and not memory.at:
         created = db.execute("SELECT created_at FROM threads WHERE id = ?", (memory.thread,)).fetchone()
@@ -67,6 +67,7 @@ def remember(db: Connection, memory: Memory) -> None:
         "pinned": memory.pinned,
         "expires_at": memory.expires_at,
         "copy_of": require_key(db, memory.thread) if demoted and memory.thread is not None else None,
+        "owner": None if demoted else owner,
         "body": encode(memory),
     }
     found = index.find_or_create(db, space := Space("scope", memory.scope))
@@ -120,23 +121,6 @@ def remove_thread(db: Connection, thread: str, key: int) -> None:
     index.remove(db, _keys(db, "SELECT key FROM memories WHERE copy_of = ?", key))
 
 
-def origins(db: Connection, after: int, limit: int) -> list[tuple[int, str | None, float]]:
-    """List the key of each memory, with the thread that wrote it and the time.
-
-    Demoted copies are left out, because they are deleted with their threads.
-    """
-    query = "SELECT key, body FROM memories WHERE key > ? AND copy_of IS NULL ORDER BY key LIMIT ?"
-    return [(key, *_origin(body)) for key, body in db.execute(query, (after, limit)).fetchall()]
-
-
-def _origin(body: bytes) -> tuple[str | None, float]:
-    try:
-        found: Memory = decoder(Memory).decode(body)
-    except (DecodeError, UnicodeError, TypeError):
-        return None, 0.0  # Someone else's damaged memory must not stop an erasure. `verify` reports it.
-    return found.thread, found.at
-
-
 def sweep(db: Connection, now: float) -> None:
     index.remove(db, _keys(db, "SELECT key FROM memories WHERE expires_at <= ? LIMIT ?", now, _SWEPT_AT_ONCE))
 
@@ -162,7 +146,7 @@ def pages(db: Connection, thread: str, turn: int | None, skip: int, limit: int) 
 
 
 def memory(db: Connection, scope: str, name: str, now: float) -> Memory | None:
-    query = f"SELECT body FROM memories WHERE space = {_SCOPE} AND name = ? AND {_LIVE}"
+    query = f"SELECT body FROM memories WHERE space = {SCOPE} AND name = ? AND {_LIVE}"
     return next(iter(_decode(db.execute(query, (scope, name, now)), Memory, scope)), None)
 
 
@@ -173,7 +157,7 @@ def memories(
     source = "memories INDEXED BY memories_pinned" if pinned else "memories"
     condition = {None: "TRUE", True: "pinned", False: "NOT pinned"}[pinned]
     rows = db.execute(
-        f"SELECT body FROM {source} WHERE space = {_SCOPE} AND name {'>=' if after is None else '>'} ? "
+        f"SELECT body FROM {source} WHERE space = {SCOPE} AND name {'>=' if after is None else '>'} ? "
         f"AND {condition} AND {_LIVE} ORDER BY name LIMIT ?",
         (scope, after or "", now, limit),
     )

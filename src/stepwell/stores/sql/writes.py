@@ -182,12 +182,15 @@ def _write_texts(db: Connection, batch: Batch, now: float) -> None:
         texts.drop_pages(db, thread, turn, part)
     for thread, pages in groupby(batch.pages, itemgetter(0)):
         texts.add_pages(db, thread, [page for _, page in pages])
+    writer = None
+    if batch.append and batch.remembered:
+        (writer,) = db.execute("SELECT owner FROM threads WHERE id = ?", (batch.append.thread,)).fetchone()
     # Changes are made scope by scope, so that all writers lock scopes in the same order. The sort is stable,
     # so within a scope forgetting still comes after remembering.
     changes: list[tuple[str, Memory | str | None]] = [(memory.scope, memory) for memory in batch.remembered]
     for scope, change in sorted([*changes, *batch.forgotten], key=itemgetter(0)):
         if isinstance(change, Memory):
-            texts.remember(db, change)
+            texts.remember(db, change, batch.memory_owners.get((scope, change.name), writer))
         elif change is None:
             texts.clear(db, scope, now)
         else:

@@ -7,7 +7,9 @@ from functools import cache
 from pathlib import Path
 
 from stepwell.errors import StoreError
+from stepwell.stores.sql import memory_owners
 from stepwell.stores.sql.format import FORMAT_VERSION, OLDEST_RELEASE, OUTDATED, require_readable
+from stepwell.stores.sqlite.connection import SqliteConnection
 from stepwell.stores.sqlite.failures import DAMAGED, code_of
 
 APPLICATION_ID = int.from_bytes(b"Stpw")
@@ -138,6 +140,8 @@ CREATE INDEX schedules_by_thread ON schedules (thread) WHERE thread IS NOT NULL;
 CREATE INDEX schedules_due ON schedules (due_at) WHERE due_at IS NOT NULL;
 ALTER TABLE pending ADD COLUMN closed_at REAL NOT NULL DEFAULT 0;
 CREATE INDEX pending_closed ON pending (closed_at, key) WHERE closed IS NOT NULL;
+ALTER TABLE memories ADD COLUMN owner TEXT;
+CREATE INDEX memories_by_owner ON memories (owner) WHERE owner IS NOT NULL;
 CREATE TABLE grants (
     key INTEGER PRIMARY KEY, id TEXT NOT NULL UNIQUE, root TEXT, owner TEXT,
     expires_at REAL, body BLOB NOT NULL);
@@ -191,7 +195,7 @@ def create(connection: sqlite3.Connection) -> None:
     _stamp(connection)
 
 
-def bring_up_to_date(connection: sqlite3.Connection, path: Path) -> None:
+def bring_up_to_date(connection: SqliteConnection, path: Path) -> None:
     """Create or upgrade the tables, unless another process has done so. Call this inside a transaction."""
     if (version := inspect(connection, path)) is None:
         create(connection)
@@ -199,6 +203,7 @@ def bring_up_to_date(connection: sqlite3.Connection, path: Path) -> None:
         for older in range(version, FORMAT_VERSION):
             for statement in _UPGRADES[older]:
                 connection.execute(statement)
+        memory_owners.fill_in_all(connection)
         _stamp(connection)
 
 
