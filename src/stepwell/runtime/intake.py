@@ -203,7 +203,9 @@ async def _plan(host: Host, request: RunRequest, batch: Batch, sender: Sender) -
     addressee = request.agent_id or (view.info.agent if view else None)
     if addressee and request.has_task and not sender.rescheduled:  # A schedule's text is stored already.
         await redacting_agents.require(host, addressee)
-    if view and request.owner not in (None, view.info.owner):
+    # A schedule took its thread's owner when it was declared, so with none it did not mean an owner's thread.
+    is_owner_open = not sender.rescheduled or request.parent_thread_id or request.parent_run_id
+    if view and request.owner != view.info.owner and (request.owner or not is_owner_open):
         raise lookup.other_owner(thread)
     if rows:
         await deciding.add_to(batch, store, thread, list(zip(request.decisions, rows, strict=True)), now)
