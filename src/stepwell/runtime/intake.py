@@ -115,7 +115,7 @@ async def send(host: Host, request: RunRequest, sender: Sender) -> Ticket:
 
 
 def _may_go_to_a_new_thread(request: RunRequest, sender: Sender) -> bool:
-    """If its thread is deleted meanwhile, a plain message counts as sent after that. Others meant the old one."""
+    """A plain message that races a delete counts as sent after it. Any other request meant the old thread."""
     return request.has_task and request.on_busy != "aside" and not sender.must_exist
 
 

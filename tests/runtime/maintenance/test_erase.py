@@ -86,6 +86,20 @@ async def test_a_memory_from_an_earlier_thread_with_the_same_id_stays(path):
         assert await runtime.memory("team").list() == [memory]
 
 
+@pytest.mark.parametrize("is_restored", [False, True])
+async def test_a_memory_goes_though_its_thread_went_earlier(path, is_restored):
+    agents = [writer("hers", SECRET), writer("his", "Likes tea.")]
+    async with Runtime(agents, store=path) as runtime, Runtime(store=":memory:") as restored:
+        await runtime.run("Note it.", agent="hers", owner="ann")
+        await runtime.run("Note it.", agent="his", owner="bob")
+        await runtime.drain()
+        assert len(await runtime.prune(0)) == 2
+        await restored.import_(runtime.export())
+        place = restored if is_restored else runtime
+        assert (await place.erase(owner="ann")).memories == 1
+        assert [memory.name for memory in await place.memory("team").list()] == ["his"]
+
+
 async def test_a_thread_that_will_not_stop_is_named_and_the_rest_are_erased(runtime, path, monkeypatch):
     monkeypatch.setattr(erasing, "ERASE_TIMEOUT_SECONDS", 0)
     for thread in ("stuck", "other"):

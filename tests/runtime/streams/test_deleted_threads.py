@@ -5,10 +5,12 @@ from contextlib import aclosing, suppress
 
 import pytest
 
-from stepwell import Agent, Context, Runtime
+from stepwell import Agent, Context, RunResult, Runtime
 from stepwell.errors import NotFound, ThreadBusy
 from stepwell.events import TextDelta
-from stepwell.testing import FunctionModel, call
+from stepwell.guards import Guard, Refuse
+from stepwell.runtime.drive import journal
+from stepwell.testing import FunctionModel, ScriptedModel, call
 from tests.support.runs import collect, until
 
 pytestmark = pytest.mark.each_store
@@ -60,6 +62,59 @@ async def is_deleted(runtime):
     with suppress(ThreadBusy):
         await runtime.delete("t")
         return True
+
+
+async def test_an_old_verdict_does_not_show_the_answer_of_the_new_thread(path):
+    guard = Guard(lambda text: "secrets" not in text or Refuse("No."), on="answer")
+    async with Runtime(Agent(FunctionModel(reply), capabilities=[guard]), store=path) as runtime:
+        await runtime.run("apples 0", thread="t")
+        stream = runtime.events("t")
+        seen = [await anext(stream)]
+        await until(lambda: is_deleted(runtime))
+        await runtime.run("secrets 0", thread="t")
+        with pytest.raises(NotFound):
+            async for event in stream:
+                seen.append(event)
+    assert "secrets" not in repr(seen)
+
+
+async def test_a_slow_stream_that_has_all_its_events_ends_with_its_result(path):
+    async with Runtime(AGENT, store=path) as runtime:
+        stream = runtime.stream("apples 0", thread="t")
+        await anext(stream)
+        await runtime.drain()
+        await runtime.delete("t")
+        *rest, result = await collect(stream)
+    assert isinstance(result, RunResult)
+    assert "".join(x.text for x in rest if isinstance(x, TextDelta)) == result.output == "All of apples."
+
+
+async def test_stored_events_are_not_cut_short_in_silence(path, monkeypatch):
+    monkeypatch.setattr(journal, "PAGE_ENTRIES", 2)
+    async with Runtime(AGENT, store=path) as runtime:
+        await runtime.run("apples 0", thread="t")
+        stream = runtime.events("t", follow=False)
+        await anext(stream)
+        await until(lambda: is_deleted(runtime))
+        with pytest.raises(NotFound):
+            await collect(stream)
+
+
+async def test_nor_are_those_of_a_child(path, monkeypatch):
+    boss = Agent(ScriptedModel([call("looker", task="apples 0"), "Done."]), name="boss", subagents=[AGENT])
+    async with Runtime(boss, store=path) as runtime:
+        await runtime.run("Go.", thread="t")
+        await runtime.drain()
+        read = runtime._store.read
+
+        async def delete_before_the_child_is_read(thread, *arguments):
+            if thread != "t":
+                await runtime.delete("t")
+            return await read(thread, *arguments)
+
+        monkeypatch.setattr(runtime._store, "read", delete_before_the_child_is_read)
+        with pytest.raises(NotFound, match="deleted"):
+            await collect(runtime.events("t", follow=False, children=True))
 
 
 async def test_those_who_race_to_make_a_thread_each_get_their_own_events(path):

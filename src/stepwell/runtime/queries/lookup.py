@@ -14,7 +14,6 @@ from stepwell.stores.protocol import (
     Store,
     ThreadFilter,
     ThreadView,
-    require_undeleted,
 )
 
 
@@ -90,9 +89,9 @@ async def latest_run(store: Store, view: ThreadView) -> RunInfo | None:
             return (sent or queued)[-1]
         return now.run
     if view.run is None:  # None has started, but one may have been cancelled before it could.
-        if cancelled := await store.runs(RunFilter(thread=view.info.id, status="cancelled"), None, 1):
-            await require_undeleted(store, view.info.id, view.nonce)
-            return cancelled[0]
+        cancelled = await store.runs(RunFilter(thread=view.info.id, status="cancelled"), None, 1)
+        await again(store, view)
+        return next(iter(cancelled), None)
     return view.run
 
 

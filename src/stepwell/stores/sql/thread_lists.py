@@ -48,7 +48,7 @@ def read(db: Connection, where: ThreadFilter, after: int | None, limit: int) -> 
 
 
 def entries_at(db: Connection, places: Sequence[tuple[int, int]]) -> dict[tuple[int, int], Entry]:
-    """In either order, a position in a listing ends with the thread's key, which no other thread ever gets."""
+    """In either order, a listing's key ends with the thread's own, which no other thread ever gets."""
     found: dict[tuple[int, int], Entry] = {}
     for at in range(0, len(places), _ENTRIES_AT_ONCE):
         some = {(x % (1 << _KEY_BITS), seq): (x, seq) for x, seq in places[at : at + _ENTRIES_AT_ONCE]}
