@@ -32,7 +32,7 @@ VERBS = {
     "snapshot": lambda runtime, t, runs: runtime.snapshot(t),
     "search": lambda runtime, t, runs: runtime.threads(owner="ann", search="hello"),
 }
-USES = ("view", "runs", "read", "commit", "load", "first_matches", "entries_at")
+USES = ("view", "threads", "runs", "read", "commit", "load", "first_matches", "entries_at")
 in_verb = ContextVar("in_verb", default=False)
 
 
@@ -51,12 +51,11 @@ async def test_the_thread_is_replaced_before_each_use_of_the_store(path, verb, m
 
         def racing(use):
             async def raced(*arguments, **options):
-                nonlocal uses_left, is_replaced
+                nonlocal uses_left, new_runs
                 if in_verb.get() and (uses_left := uses_left - 1) == -1:
                     with suppress(ThreadBusy):
                         await other.delete(thread)
-                        await Runs().make(other, thread, "bob", "secrets")
-                        is_replaced = True
+                        new_runs = await Runs().make(other, thread, "bob", "secrets")
                 return await use(*arguments, **options)
 
             return raced
@@ -65,7 +64,7 @@ async def test_the_thread_is_replaced_before_each_use_of_the_store(path, verb, m
             monkeypatch.setattr(runtime._store, name, racing(getattr(runtime._store, name)))
         # Before its first use of the store, a verb that names only an id means the new thread.
         for uses in count(1):
-            thread, uses_left, is_replaced, answer = f"t{uses}", uses, False, None
+            thread, uses_left, new_runs, answer = f"t{uses}", uses, None, None
             runs = await Runs().make(runtime, thread, "ann", "apples")
             token = in_verb.set(True)
             with suppress(NotFound):
@@ -74,10 +73,10 @@ async def test_the_thread_is_replaced_before_each_use_of_the_store(path, verb, m
             await runtime.drain()
             if uses_left >= 0:
                 break
-            if is_replaced:
+            if new_runs:
                 stored = "".join(await collect(runtime.export(thread)))
                 assert "apples" not in stored and "7654321" not in stored and runs.waiting not in stored
-                assert "secrets" not in repr(answer)
+                assert "secrets" not in repr(answer) and new_runs.ended not in repr(answer)
                 if verb == "fork":
                     assert await runtime.threads(owner="ann") == []
         assert uses > 1
