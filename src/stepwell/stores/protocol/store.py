@@ -55,6 +55,9 @@ class Moment(Protocol):
     ) -> list[Memory]: ...
     async def schedules(self) -> list[Schedule]: ...
 
+    async def memory_owners(self, scope: str) -> dict[str, str]:
+        """Whose threads wrote the scope's memories, by the name of each that has an owner."""
+
     async def accounts(self) -> list[Account]:
         """List each owner who has a budget, caps or a spend, in order of name, with the default first."""
 
@@ -205,8 +208,8 @@ class Store(Protocol):
     async def first_matches(self, threads: Sequence[str], terms: Sequence[str]) -> dict[str, Said] | None:
         """Return each thread's first message that has all the terms, or None if there is no index yet."""
 
-    async def entries_at(self, places: Sequence[tuple[str, int]]) -> dict[tuple[str, int], Entry]:
-        """Read single entries of many journals, each by its thread and seq. Those that exist are returned."""
+    async def entries_at(self, places: Sequence[tuple[int, int]]) -> dict[tuple[int, int], Entry]:
+        """Read those of these entries that exist, each by its thread's key in a listing and its seq."""
 
     async def idle(self, before: float, after: Idle | None, limit: int) -> list[Idle]:
         """List the idle trees whose top last changed before this time, oldest first. It needs format 2."""
@@ -275,11 +278,12 @@ class Store(Protocol):
     def moment(self) -> AbstractAsyncContextManager[Moment]:
         """Open one consistent view, for reading many threads. It blocks no other reader or writer."""
 
-    async def load(self, *dumps: Dump, capped: Caps | None = None) -> None:
+    async def load(self, *dumps: Dump, capped: Caps | None = None, source: ThreadView | None = None) -> None:
         """Add these threads, all or none, in a synced write.
 
         Raise `Conflict` if a thread's id, its nonce or the id of one of its runs is taken, or if a content
-        that it holds is missing. `capped` is as in `Batch`.
+        that it holds is missing. Raise it too if they are copies of a `source` that has been deleted.
+        `capped` is as in `Batch`.
         """
 
     async def redacting_agents(self) -> set[str]:
@@ -303,11 +307,13 @@ class Store(Protocol):
         any of them is not as `only_if` asks. Without `scrub`, old copies of the rows stay in SQLite's log.
         """
 
-    async def erase_memories(self, scope: str, written_in: Mapping[str, float]) -> int:
-        """Delete the whole scope, and the memories that a model wrote in some threads, in a synced write.
+    async def fill_in_memory_owners(self) -> None:
+        """Give each memory that has no owner that of the thread which wrote it, if that still exists."""
 
-        `written_in` maps each of those threads to a time. What was written there since that time is deleted
-        from every scope. Return how many memories went. Old copies of them stay until `purge`.
+    async def erase_memories(self, owner: str) -> int:
+        """Delete the scope of this name, and what the owner's threads wrote in any other, in a synced write.
+
+        Return how many memories went. Old copies of them stay until `purge`.
         """
 
     async def purge(self) -> bool:

@@ -24,6 +24,7 @@ from stepwell.stores.protocol import (
     Mail,
     NewThread,
     RunInfo,
+    ThreadView,
 )
 from stepwell.stores.sql import (
     chunks,
@@ -181,12 +182,15 @@ def _write_texts(db: Connection, batch: Batch, now: float) -> None:
         texts.drop_pages(db, thread, turn, part)
     for thread, pages in groupby(batch.pages, itemgetter(0)):
         texts.add_pages(db, thread, [page for _, page in pages])
+    writer = None
+    if batch.append and batch.remembered:
+        (writer,) = db.execute("SELECT owner FROM threads WHERE id = ?", (batch.append.thread,)).fetchone()
     # Changes are made scope by scope, so that all writers lock scopes in the same order. The sort is stable,
     # so within a scope forgetting still comes after remembering.
     changes: list[tuple[str, Memory | str | None]] = [(memory.scope, memory) for memory in batch.remembered]
     for scope, change in sorted([*changes, *batch.forgotten], key=itemgetter(0)):
         if isinstance(change, Memory):
-            texts.remember(db, change)
+            texts.remember(db, change, batch.memory_owners.get((scope, change.name), writer))
         elif change is None:
             texts.clear(db, scope, now)
         else:
@@ -346,10 +350,16 @@ def retire(db: Connection, dispatch: Dispatch) -> None:
     db.execute("INSERT INTO meta VALUES ('retired', 'yes') ON CONFLICT DO NOTHING")
 
 
-def load(db: Connection, dumps: Sequence[Dump], capped: Caps | None, dispatch: Dispatch) -> None:
+def load(
+    db: Connection, dumps: Sequence[Dump], capped: Caps | None, source: ThreadView | None, dispatch: Dispatch
+) -> None:
     threads = [dump.info.id for dump in dumps]
-    db.lock(threads)
+    # The source stays locked, so whoever deletes it, or erases its owner, finds the copy or keeps it out.
+    db.lock([*threads, source.info.id] if source else threads)
     require_not_retired(db)
+    query = f"SELECT 1 FROM threads WHERE {ID_AND_NONCE}"
+    if source and not db.execute(query, (source.info.id, source.nonce)).fetchone():
+        raise Conflict(f"thread {source.info.id} is gone")
     for dump in dumps:
         fairness.require_room(db, capped, None if dump.info.parent else dump.info.id, dump.info.created_at)
         _load(db, dump)
