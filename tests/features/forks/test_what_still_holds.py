@@ -3,8 +3,9 @@
 import pytest
 
 from stepwell import Agent, Deny, Milestone, Rule, Runtime, Success, Verifier, tool
+from stepwell.events import RunEnded
 from stepwell.testing import FunctionModel, call
-from tests.support.runs import collect
+from tests.support.runs import Gate, collect, records
 from tests.support.teams import Ledger, latest, scripted
 
 pytestmark = pytest.mark.usefixtures("journals_verify")
@@ -66,3 +67,22 @@ async def test_a_fork_of_a_restored_run_asks_until_it_has_answered(path):
         await runtime.run(decisions=[Deny(item.id)])
         assert ("restored" in item.reason, ledger.paid) == (True, [])
         assert (await runtime.run("Now pay", thread=fork)).output == "paid A77"
+
+
+@pytest.mark.parametrize("is_open", [False, True])
+async def test_a_fork_from_before_a_call_of_unknown_outcome_does_not_repeat_it(path, is_open):
+    paid = []
+
+    @tool(timeout=0.05)
+    async def pay(order: str):
+        paid.append(order)
+        if is_open:
+            await Gate().pass_through()
+        raise ConnectionError("The reply was lost.")
+
+    async with Runtime(obedient("desk", tools=[pay]), store=path) as runtime:
+        await runtime.run("Hello.", thread="t")
+        [end] = await records(runtime, "t", RunEnded)
+        await runtime.run("Now pay", thread="t")
+        [item] = (await runtime.run("Now pay", thread=await runtime.fork("t", at=end.cursor))).pending
+    assert (item.kind, paid) == ("uncertain", ["A77"])

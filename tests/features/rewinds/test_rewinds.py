@@ -4,11 +4,11 @@ import asyncio
 
 import pytest
 
-from stepwell import Approve, File, Limits, LongTermMemory, Message, Retry, RunRequest
+from stepwell import Agent, Approve, File, Limits, LongTermMemory, Message, Retry, RunRequest
 from stepwell.errors import ThreadBusy, UsageError
 from stepwell.runtime.edge import EdgeRuntime
 from stepwell.runtime.maintenance import rewinding
-from stepwell.testing import call
+from stepwell.testing import FunctionModel, call
 from tests.support.runs import Shop, texts
 from tests.support.windows import Windowed, agent_on, chatter, said
 
@@ -126,3 +126,15 @@ async def test_a_summary_does_not_name_a_file_that_was_dropped():
         await runtime.rewind("t", wrong.run_id)
         await runtime.run("Count.", thread="t")
     assert "wrong.txt" not in said(model.turns[-1])
+
+
+async def test_a_handoff_is_taken_back_with_its_run():
+    billing = Agent(FunctionModel(lambda request: "Billing here."), name="billing")
+    replies = {"Bill me.": call("transfer_to_billing"), "Hello.": "Desk here."}
+    desk = Agent(
+        FunctionModel(lambda request: replies[request.messages[-1].text]), name="desk", handoffs=[billing]
+    )
+    async with EdgeRuntime(desk) as runtime:
+        await runtime.rewind("t", (await runtime.run("Bill me.", thread="t")).run_id)
+        assert (await runtime.run("Hello.", thread="t")).output == "Desk here."
+        assert await runtime.verify() == []

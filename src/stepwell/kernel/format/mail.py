@@ -129,6 +129,8 @@ class Cut(Value, frozen=True):
     """The refs of the files that only the dropped part has."""
     workspace: Versions | None = None
     """The workspace as it was at the cut, if there was one."""
+    agent: str | None = None
+    """The agent that gets the thread back, if it was handed over in the dropped part."""
 
 
 class Rewind(BaseInput, frozen=True, tag="rewind"):

@@ -2,11 +2,12 @@
 
 import re
 from collections.abc import Iterable, Mapping
+from contextlib import suppress
 from functools import partial
 
 from msgspec.structs import replace
 
-from stepwell.errors import UsageError
+from stepwell.errors import UnreadableRecord, UsageError
 from stepwell.files import storing
 from stepwell.kernel import inputs as i
 from stepwell.kernel.core.history import identities
@@ -88,7 +89,11 @@ async def fork(
             "results. Fork at an earlier or later event."
         )
     whole = await journal.conversation(store, thread, state)
-    taken = fork_of(state, whole)
+    latest = state
+    if state.seq < view.head:
+        with suppress(UnreadableRecord):  # A fork from before the damage is how such a thread is saved.
+            latest = await journal.state_at(store, view)
+    taken = fork_of(state, whole, latest)
     # A fork with a version counts its attachments as placed, which they are not before the source is read.
     if not any(isinstance(each, File) for each in attachments(whole)):
         taken = replace(taken, files=await workspaces.versions_at(store, view, state))

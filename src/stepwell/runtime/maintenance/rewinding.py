@@ -55,16 +55,18 @@ async def _cut(
 ) -> tuple[Cut, list[FilesUploaded]]:
     thread = view.info.id
     seq, start, run_ids, acted = accepted_seq, 0, [], set()
+    first_agent, was_handed_over = "", False
     async for record in events.stored(store, view, accepted_seq):
         seq += 1
         if isinstance(record, r.RunStarted) and (start or record.run_id == run_id):
-            start = start or seq
+            start, first_agent = (start, first_agent) if start else (seq, record.agent)
             run_ids.append(record.run_id)
         elif start and isinstance(record, r.Rewound) and run_id in record.cut.run_ids:
             start = 0
             break
         elif start:
             acted.update(_acted_in(record))
+            was_handed_over |= isinstance(record, r.HandedOver)
     if not start:
         raise UsageError(f"Run {run_id} is not in the thread's conversation, so it cannot be taken back.")
     before, _ = await journal.restore(store, thread, start - 1, view.nonce)
@@ -93,6 +95,7 @@ async def _cut(
         else Window(tuple(before.turns), before.first_turn, done.summary, done.head_parts),
         tuple(sorted(ThreadFiles.of(now).current.keys() - kept_files)),
         workspace=_files_at_the_cut(versions_of(before), versions_of(now), uploads),
+        agent=first_agent if was_handed_over else None,
     )
     return cut, uploads
 

@@ -51,6 +51,7 @@ def rewound(state: State, record: Rewound) -> None:
     dropped.tools = sorted({*dropped.tools, *cut.acted})
     state.message_ids.difference_update(cut.message_ids)
     state.inbox.clear()
+    state.agent = state.agent if cut.agent is None else cut.agent
     if cut.files:
         ThreadFiles.of(state).dropped.update(cut.files)
     dropped.last_run_id = state.last.id if state.last else ""
