@@ -23,7 +23,7 @@ def call_that_dies_is_free(if_lost, quote, largest):
     return policy.Amount()
 
 
-@sabotage(budgets, "settle", caught_by="budgets_are_really_met", theme="many owners", seed=2_000_000_075)
+@sabotage(budgets, "settle", caught_by="budgets_are_really_met", theme="many owners", seed=4_000_000_075)
 def call_is_charged_twice(settle, db, reservation, used):
     settle(db, reservation, used.plus(used))
 

@@ -35,12 +35,12 @@ def grant_stands_in_for_several_people(covers, self, agent, tool, arguments, quo
     return covers(self, agent, tool, arguments, (), mark)
 
 
-@sabotage(Grant, "_covers", caught_by="no_unapproved_call", theme="standing approvals", seed=303)
+@sabotage(Grant, "_covers", caught_by="no_unapproved_call", theme="standing approvals", seed=1_000_000_303)
 def narrow_grant_covers_any_arguments(covers, self, *asked):
     return covers(replace(self, matching={}), *asked)
 
 
-@sabotage(grants, "remove", caught_by="no_unapproved_call", theme="standing approvals", seed=303)
+@sabotage(grants, "remove", caught_by="no_unapproved_call", theme="standing approvals", seed=1_000_000_303)
 def revoked_grant_stays(remove, db, ids):
     return None
 
@@ -54,8 +54,7 @@ def earlier_grant_covers_untrusted_content(covers, self, agent, tool, arguments,
     UntrustedContent,
     "shape_lineage",
     caught_by="untrusted_content_asks_first",
-    theme="consent",
-    seed=4_000_000_275,
+    theme="consent", seed=6_000_000_275
 )
 def child_is_not_marked(shape_lineage, self, lineage, state):
     return lineage
@@ -119,7 +118,7 @@ def only_the_latest_is_undone(next_to_undo, run):
     return None if Undoable.of(run).undone else next_to_undo(run)
 
 
-@sabotage(recovery, "_resolve", caught_by="each_undo_acts_once", theme="compensation", seed=1282)
+@sabotage(recovery, "_resolve", caught_by="each_undo_acts_once", theme="compensation", seed=12_000_001_282)
 def undo_that_raised_is_called_again(resolve, scope, run, call, fault):
     is_undo = run.request.lineage and run.request.lineage.is_undo
     return [records.CallDeferred(call.id, "tool")] if is_undo else resolve(scope, run, call, fault)
