@@ -38,6 +38,8 @@ from stepwell.kernel.features.workflows import choices
         ("The tests still fail.\nExpected result: PASS", None),
         ("Pass-through is broken.", None),
         ("PASS: false", None),
+        ("PASS: 12 passed, 0 FAILED.", True),
+        ("FAIL: No. The answer is missing.", False),
         ("PASS: No.", None),
         ("PASS: No test fails.", True),
         ("PASS: 3, FAIL: 2", None),

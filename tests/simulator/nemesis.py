@@ -62,9 +62,11 @@ def _take_a_tool_away(world):
 
 
 def _restoration(world):
-    """What `import` mails to a thread that may have gone on since its backup was made."""
+    """What `import` does to a thread that may have gone on since its backup was made."""
     if (threads := world.people.threads_stored()) and world.dice.roll("thread is restored"):
-        return world.dice.choice(threads), b'{"type":"restored"}'
+        thread = world.dice.choice(threads)
+        world.disk.rows("UPDATE threads SET salt = ? WHERE id = ?", f"s{world.evidence.tick()}", thread)
+        return thread, b'{"type":"restored"}'
     return None
 
 

@@ -1,20 +1,21 @@
 """Writes a value in the form from which the nodes that use it get the same value back.
 
 Values travel as JSON, and a node that takes a model validates that JSON again. In the model's usual JSON,
-defaults would count as set, excluded fields would be lost, and validators would convert a second time.
+an unset None would count as set, excluded fields would be lost, and validators would convert a second time.
 """
 
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
-from functools import lru_cache
+from functools import lru_cache, partial
 from typing import Any, cast
 
-from pydantic import BaseModel, PydanticUserError, RootModel, TypeAdapter, ValidationError
+from pydantic import BaseModel, PydanticUserError, RootModel, TypeAdapter
 
 from stepwell.api.functions.arguments import SECRETS, DefaultConverter, field_names
 from stepwell.api.functions.restoring import JsonPath, differences, value_at, with_missing_keys
+from stepwell.api.values.json_values import to_json
 from stepwell.api.values.use import Use, within
-from stepwell.kernel.format.values import Json, as_text, canonical
+from stepwell.kernel.format.values import Json, canonical
 
 _MASK = "**********"
 
@@ -54,9 +55,9 @@ def carried(value: Any, plain: Json, uses: Sequence[Use], written: Json = None, 
 
 
 def _is_only_validated(value: Any, uses: Sequence[Use]) -> bool:
-    """Return whether whatever uses the whole value validates it, so that nothing reads the JSON itself."""
+    """Return whether whatever uses the whole value reads it as its own class, and not as JSON or another."""
     whole = [use for use in uses if not use.path]
-    return bool(whole) and all(isinstance(value, use.classes) for use in whole)
+    return bool(whole) and all(use.classes[:1] == (type(value),) for use in whole)
 
 
 def _with_carried_fields(value: Any, plain: dict[str, Json], uses: Sequence[Use], written: Json) -> Json:
@@ -72,16 +73,10 @@ def _with_carried_fields(value: Any, plain: dict[str, Json], uses: Sequence[Use]
 
 
 def _is_unset(value: Any, name: str) -> bool:
-    """A default that was generated, or changed in place, counts as set, since it would not come again."""
-    if not isinstance(value, BaseModel) or name in value.model_fields_set:
-        return False
-    field, item = type(value).model_fields[name], getattr(value, name, None)
-    with suppress(Exception):  # An array cannot be compared, and a factory may need the other fields.
-        is_empty = isinstance(item, list | dict | set) and not item
-        return bool(
-            (is_empty or not field.default_factory) and item == field.get_default(call_default_factory=True)
-        )
-    return False
+    """Only a None is left out. Any other default may be what tells the members of a union apart."""
+    return (
+        isinstance(value, BaseModel) and name not in value.model_fields_set and getattr(value, name) is None
+    )
 
 
 def _that_validates_back(value: Any, made: Json, uses: Sequence[Use], written: Json) -> Json:
@@ -105,20 +100,30 @@ def _changed_field(value: Any, candidate: Json) -> JsonPath | None:
     """Return where the candidate validates to something other than the value, or None if it does not."""
     if (adapter := _adapter_of(cast("type", type(value)))) is None:
         return None
-    try:
-        again = adapter.validate_json(canonical(candidate), by_name=True)
-    except Exception as error:  # A user's validator may raise anything.
-        return tuple(error.errors()[0]["loc"]) if isinstance(error, ValidationError) else ()
-    with suppress(Exception):
-        if again == value:
+    read = partial(adapter.validate_json, by_name=True)
+    with suppress(Exception):  # A node that cannot read the value fails by itself, and says why.
+        if (again := read(canonical(candidate))) == value:
             return None
-    try:
-        before, after = _COMPARED.convert(value), _COMPARED.convert(again)
-    except ValueError:
-        return ()
-    # A dataclass does not check its fields, so it may hold 1.5 where validation gives Decimal("1.5").
-    changes = differences(before, after)
-    return next((x for x in changes if as_text(value_at(before, x)) != as_text(value_at(after, x))), None)
+        # A clock or a random value differs at each reading, so no JSON could keep it.
+        drawn = _changes(again, read(canonical(candidate)))
+        changes = [x for x in _changes(value, again) if x not in drawn]
+        if not isinstance(value, BaseModel):  # Its fields were never checked, so one conversion is due.
+            further = _changes(again, read(canonical(to_json(again))))
+            changes = [x for x in changes if x in further]
+        return next(iter(changes), None)
+    return None
+
+
+def _changes(old: Any, new: Any) -> list[JsonPath]:
+    """A list in another order is no change, since a validator may have passed it through a set."""
+    before, after = _COMPARED.convert(old), _COMPARED.convert(new)
+
+    def is_reordered(path: JsonPath) -> bool:
+        lists = [value_at(side, path[:-1]) for side in (before, after)]
+        are_lists = all(isinstance(x, list) for x in lists)
+        return are_lists and sorted(map(canonical, lists[0])) == sorted(map(canonical, lists[1]))
+
+    return [path for path in differences(before, after) if not is_reordered(path)]
 
 
 @lru_cache(maxsize=256)

@@ -1,7 +1,7 @@
 """`output_type`: the schema that a model is given, and the typed value that comes back."""
 
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from contextlib import suppress
 from typing import Any
 
@@ -23,6 +23,11 @@ def _taking(output_type: Any) -> Callable[..., None]:
 
     output.__annotations__ = {"answer": output_type}
     return output
+
+
+def _plain(names: Iterable[str]) -> set[str]:
+    """The schema may name a field in camel case, and the model in the field's own."""
+    return {name.replace("_", "").lower() for name in names}
 
 
 class OutputType:
@@ -89,7 +94,12 @@ class OutputType:
 
     def _unless_hollow(self, given: Json, bound: Bound) -> Bound:
         """A type whose fields all have defaults would take any object for an empty answer."""
-        if not (self._fields and isinstance(given, dict) and given and self._fields.isdisjoint(given)):
+        if not (
+            self._fields
+            and isinstance(given, dict)
+            and given
+            and _plain(self._fields).isdisjoint(_plain(given))
+        ):
             return bound
         try:
             empty, again = (self._tool.bind({"answer": {}}, None).json["answer"] for _ in range(2))

@@ -220,6 +220,11 @@ async def _plan(host: Host, request: RunRequest, batch: Batch, sender: Sender) -
             request = replace(request, _aside_of=view.info.id, frontend_tools=(), continue_run_id=None)
             return _start(host, request, copy, await lookup.thread(store, copy), batch, sender, fingerprint)
 
+    if request.retry_failed and request.has_task and view and view.run and _failed_workflow(host, view.run):
+        raise UsageError(
+            "With an input, the whole workflow would run again. Leave out the input to retry what failed, or "
+            "`retry_failed` to start anew."
+        )
     target = named or await _resumed(host, request, view, rows)
     if target and (_is_open(target) or not _is_retried(host, request, target)):
         # A decision that is sent again is no error, even if its run has ended since.
@@ -254,6 +259,12 @@ def _is_retried(host: Host, request: RunRequest, run: RunInfo) -> bool:
     """Only a workflow can complete with failures left in it."""
     agent = host.agents.get(run.agent or "")
     return retries(request, run.status) and not (run.status == "completed" and agent and not agent.graph)
+
+
+def _failed_workflow(host: Host, run: RunInfo) -> bool:
+    """An agent that this process lacks may be a workflow."""
+    agent = host.agents.get(run.agent or "")
+    return run.status in ("failed", "cancelled") and (agent is None or agent.graph is not None)
 
 
 def _is_open(run: RunInfo) -> bool:

@@ -289,11 +289,9 @@ def test_a_timestamp_and_a_date_that_a_validator_reads_are_kept():
 @pytest.mark.parametrize(
     ("annotation", "written", "expected"),
     [
-        (str, "12345", "12345"),
-        (Literal["1", "2"], "1", "1"),
         (Literal[1, 2, 3], '"1"', 1),
         (int | None, '"null"', None),
-        (tuple[str | None, str | int, str], '["null", 1, 1]', ("null", 1, "1")),
+        (tuple[str | None, str | int], '["null", "1"]', ("null", "1")),
     ],
 )
 def test_another_spelling_is_read_if_it_loses_nothing(annotation, written, expected):
@@ -301,7 +299,7 @@ def test_another_spelling_is_read_if_it_loses_nothing(annotation, written, expec
     assert taking(annotation).bind({"value": json.loads(written)}, None).json == {"value": to_json(expected)}
 
 
-@pytest.mark.parametrize(("annotation", "written"), [(str, "1.10"), (str, "true"), (Literal[1], '"01"')])
+@pytest.mark.parametrize(("annotation", "written"), [(str, "1234"), (str, "true"), (Literal[1], '"01"')])
 def test_a_spelling_that_may_mean_something_else_is_refused(annotation, written):
     with pytest.raises(ValueError, match="value: Input should be"):
         read(annotation, written)

@@ -10,6 +10,7 @@ from stepwell import (
     Answer,
     Approve,
     Context,
+    Error,
     Limits,
     NeedClarification,
     Retry,
@@ -22,6 +23,7 @@ from stepwell.runtime.maintenance import export_format, exporting
 from stepwell.stores.sqlite.store import SqliteStore
 from stepwell.testing import ScriptedModel, call
 from tests.support.runs import MovableClock, Shop, approve, collect
+from tests.support.teams import scripted
 
 
 def mailing(sent):
@@ -273,3 +275,40 @@ async def test_the_run_that_continues_a_restored_one_asks_too(runtime):
         assert (await restored.run(thread="t")).reason == "step_limit"
         (item,) = (await restored.run(continue_run_id=run_id, limits=Limits(steps=9))).pending
     assert (item.kind, paid) == ("uncertain", [])
+
+
+async def test_a_restored_thread_gives_out_no_id_that_its_original_has_used_since(path):
+    keys, items = [], []
+
+    @tool(requires_approval=True)
+    def pay(ctx: Context):
+        keys.append(ctx.idempotency_key)
+
+    async def goes_on(runtime):
+        items.extend((await runtime.run("Pay.", thread="t")).pending)
+        await runtime.run(decisions=[Approve(items[-1].id)])
+
+    agent = scripted("cashier", "Hello.", call("pay"), "Paid.", tools=[pay])
+    async with Runtime(agent, store=":memory:") as original:
+        await original.run("Hello.", thread="t")
+        backup = await collect(original.export())
+        await goes_on(original)
+    async with Runtime(agent, store=path) as restored:
+        for _ in range(2):
+            await restored.import_(backup)
+            await goes_on(restored)
+            assert await restored.verify() == []
+            await restored.delete("t")
+    assert len(set(keys)) == len({item.id for item in items}) == 3
+
+
+async def test_the_retry_of_a_workflow_that_had_failed_in_the_backup_asks(path):
+    flow = Workflow("payout")
+    flow.tool(tool(lambda: Error("The bank is closed."), name="pay"))
+    async with Runtime(flow, store=":memory:") as original:
+        await original.run(thread="t")
+        backup = await collect(original.export())
+    async with Runtime(flow, store=path) as restored:
+        await restored.import_(backup)
+        [item] = (await restored.run(thread="t", retry_failed=True)).pending
+    assert "restored from a backup" in item.reason

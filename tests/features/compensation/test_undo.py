@@ -161,9 +161,12 @@ async def test_an_undo_that_ran_but_gave_no_result_is_not_made_again_unasked_aft
 
     trip, flow = Trip(pay=[ToolError("No funds.")] * 2), Workflow("trip")
     flow.tool(trip.pay, {"booking": flow.tool(trip.reserve, {"what": "room"}, undo=release)})
-    for request in ({"input": {}}, {"retry_failed": True}):
-        (item,) = (await flow.run(**request, thread="t")).pending
-        assert (await flow.run(decisions=[Deny(item.id)])).status == "failed"
+    for request, tools in ({"input": {}}, ["release"]), ({"retry_failed": True}, ["pay", "release"]):
+        result = await flow.run(**request, thread="t")
+        for name in tools:
+            assert [item.tool for item in result.pending] == [name]
+            result = await flow.run(decisions=[Deny(result.pending[0].id)])
+        assert result.status == "failed"
     assert trip.log == ["reserve room", "release"]
 
 

@@ -15,6 +15,7 @@ from stepwell import (
     Rule,
     RunRequest,
     Runtime,
+    open_inbox,
     tool,
 )
 from stepwell.errors import AlreadyDecided, UsageError
@@ -22,6 +23,7 @@ from stepwell.events import Voted
 from stepwell.testing import call, crash_test
 from tests.support.agents import Script, records
 from tests.support.desk import Desk
+from tests.support.runs import until
 
 pytestmark = [pytest.mark.each_store, pytest.mark.usefixtures("journals_verify")]
 TWO = [Rule.ask("wire", approvers=2)]
@@ -107,6 +109,19 @@ async def test_whoever_asked_cannot_approve_even_in_a_child(asked):
     with pytest.raises(UsageError, match="someone else must"):
         await lead.run(decisions=[Approve(item.id, by="ann")])
     assert (await lead.run(decisions=[Approve(item.id, by="ada")])).output == "Ok."
+
+
+async def test_whoever_asked_cannot_approve_after_a_wake():
+    wire, (sender, receiver) = tool(lambda: "Sent.", name="wire"), open_inbox()
+    rules = [Rule.ask("wire", exclude_requester=True)]
+    async with Runtime(
+        Agent(Script("Once it is ready.", call("wire")), tools=[wire], rules=rules)
+    ) as runtime:
+        await runtime.run(RunRequest("t", "Pay", _senders=("ann",), run_inbox=receiver))
+        await sender.send("It is ready.")
+        (item,) = await until(runtime.pending)
+        with pytest.raises(UsageError, match="someone else must"):
+            await runtime.run(decisions=[Approve(item.id, by="ann")])
 
 
 async def test_a_rule_that_excludes_an_unknown_requester_denies():

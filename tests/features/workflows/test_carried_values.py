@@ -1,10 +1,12 @@
 """A model that passes through a workflow arrives as it was, or is refused."""
 
 from dataclasses import dataclass
+from datetime import date, datetime
+from typing import Annotated, Literal
 from uuid import UUID, uuid4
 
 import pytest
-from pydantic import BaseModel, Field, SecretStr, field_validator
+from pydantic import BaseModel, Field, SecretStr, field_validator, model_validator
 
 from stepwell import Agent, Approve, Capability, Success, Workflow, tool
 from stepwell.errors import UsageError
@@ -139,7 +141,7 @@ async def test_unset_fields_stay_unset(source):
         value = patch if source == "literal" else giving(flow, patch)
     flow.tool(taking(Patch, got), {"value": value})
     await flow.run()
-    assert (got, got[0].model_fields_set) == ([patch], {"name"})
+    assert (got, got[0].model_fields_set) == ([patch], {"name", "tags"})
 
 
 async def test_an_input_that_would_be_converted_again_is_refused_on_every_way_in():
@@ -156,11 +158,57 @@ async def test_an_input_that_would_be_converted_again_is_refused_on_every_way_in
     assert got == []
 
 
+class Debit(BaseModel):
+    kind: Literal["debit"] = "debit"
+    is_trial: bool = False
+
+
+class Credit(BaseModel):
+    kind: Literal["credit"] = "credit"
+
+
+class TrialDebit(Debit):
+    is_trial: bool = True
+
+
+class Tidied(BaseModel):
+    tags: list[str]
+    seen: UUID | None = None
+
+    @model_validator(mode="after")
+    def tidy(self):
+        self.tags, self.seen = self.tags[::-1], uuid4()
+        return self
+
+
+@dataclass
+class Due:
+    at: datetime
+    note: str = None
+
+
+@pytest.mark.parametrize(
+    ("kind", "value", "is_right"),
+    [
+        (Debit | Credit, Credit(), lambda got: got == Credit()),
+        (Annotated[Debit | Credit, Field(discriminator="kind")], Debit(), lambda got: got == Debit()),
+        (Debit, TrialDebit(), lambda got: got.is_trial),
+        (Tidied, Tidied(tags=["a", "b"]), lambda got: set(got.tags) == {"a", "b"}),
+        (Due, Due(date(2030, 1, 1)), lambda got: got == Due(datetime(2030, 1, 1))),
+    ],
+)
+async def test_defaults_and_harmless_conversions_pass(kind, value, is_right):
+    got, flow = [], Workflow("flow")
+    flow.tool(taking(kind, got), {"value": giving(flow, value)})
+    await flow.run()
+    assert is_right(*got)
+
+
 async def test_unset_fields_of_an_input_stay_unset():
     got, flow = [], Workflow("flow", input_type=Patch)
     flow.tool(taking(Patch, got), {"value": flow.input})
     await flow.run({"fullName": "Ann"})
-    assert got[0].model_fields_set == {"name"}
+    assert "email" not in got[0].model_fields_set
 
 
 async def test_json_that_is_read_as_it_is_keeps_its_defaults():

@@ -515,3 +515,14 @@ async def test_a_rule_that_is_deployed_during_a_wait_holds_for_an_agent_node(pat
     async with Runtime(release(Rule.deny("clerk")), store=path) as runtime:
         await runtime.signal("t", "go")
         assert ((await runtime.run(thread="t")).status, ledger.paid) == ("failed", [])
+
+
+async def test_a_run_still_starts_an_agent_that_a_deploy_took_out_of_its_graph(path):
+    reader, writer = scripted("reader", "Read."), scripted("writer", "Written.")
+    before, after = Workflow("essay"), Workflow("essay")
+    before.agent(writer, before.agent(reader, "Read it.", after=before.event("go")))
+    after.agent(writer, "Write it.")
+    await before.run(thread="t", store=path)
+    async with Runtime([after, reader], store=path) as runtime:
+        await runtime.signal("t", "go")
+        assert (await runtime.run(thread="t")).output == "Written."

@@ -54,7 +54,8 @@ def earlier_grant_covers_untrusted_content(covers, self, agent, tool, arguments,
     UntrustedContent,
     "shape_lineage",
     caught_by="untrusted_content_asks_first",
-    theme="consent", seed=6_000_000_275
+    theme="consent",
+    seed=6_000_000_275,
 )
 def child_is_not_marked(shape_lineage, self, lineage, state):
     return lineage

@@ -1,7 +1,7 @@
 """Reads arguments as the model meant them, guided by the types of the parameters.
 
-A model may send JSON as text, an integer for text, and null for what it means to leave out. Arguments that
-are valid as they stand are never coerced. The types are read from pydantic's core schema, because the JSON
+A model may send JSON as text, and null for what it means to leave out. Arguments that are valid as they
+stand are never coerced. The types are read from pydantic's core schema, because the JSON
 Schema does not tell a `Decimal` from a `float | str`, and may hide that None is accepted.
 """
 
@@ -92,7 +92,7 @@ class Coercer:
             read = read_json(value)
             if read is not value and kinds & (_LISTS if isinstance(read, list) else _RECORDS | _MAPPINGS):
                 value, choices = read, self._unwrap(given, read)
-        if type(value) in (int, str):
+        if isinstance(value, str):
             return _respelled(value, choices)
         if isinstance(value, list):
             return [self._coerce(x, _items(choices, i), intercepted_too) for i, x in enumerate(value)]
@@ -182,16 +182,11 @@ def _takes_null(node: Node) -> bool:
     return node["type"] in ("none", *_ANYTHING) or any(x is None for x in _listed(node))
 
 
-def _respelled(value: int | str, choices: list[_Choice]) -> Json:
-    """Swap an integer for its digits, or text for the constant that it spells, if only that is allowed."""
+def _respelled(value: str, choices: list[_Choice]) -> Json:
+    """Swap text for the constant that it spells, if only that is allowed."""
     kinds = {node["type"] for node, _ in choices}
     listed = [x for node, _ in choices for x in _listed(node)] + ([None] if "none" in kinds else [])
-    if value in listed:
-        return value
-    if isinstance(value, int):
-        is_text = kinds <= {"str", "literal", "enum", "none"} and ("str" in kinds or str(value) in listed)
-        return str(value) if is_text else value
-    if kinds & _TEXTS:
+    if value in listed or kinds & _TEXTS:
         return value
     constants = (x for x in listed if isinstance(x, int | float | None))
     return next((x for x in constants if canonical(x).decode() == value), value)

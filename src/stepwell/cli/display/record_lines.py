@@ -52,6 +52,8 @@ class Reader:
                 yield from _exports(record.working_set)
             case r.ThreadRestored():
                 yield Line("restored", "from a backup; the original may have gone on from here", "yellow")
+            case r.IdsRenewed():
+                yield Line("new ids", "since it came from a backup", "dim")
             case r.MessagesAdded():
                 yield Line("added", count(len(record.messages), "message"))
                 yield from self._messages(record.messages)

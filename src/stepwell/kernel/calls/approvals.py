@@ -50,7 +50,7 @@ def open_item(
     if request:
         fields["asked_by"] = "tool"
     item = Pending(
-        id=f"{state.nonce}-p{state.pending_count + 1}",
+        id=f"{state.id_stem}-p{state.pending_count + 1}",
         kind=kind,
         reason=reason,
         thread=state.thread,

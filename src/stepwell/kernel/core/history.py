@@ -35,7 +35,7 @@ def end_of(state: State) -> tuple[int, int]:
 
 
 def call_id(state: State, offset: int) -> str:
-    return f"{state.nonce}-c{state.call_count + offset + 1}"
+    return f"{state.id_stem}-c{state.call_count + offset + 1}"
 
 
 def identities(messages: Sequence[Message]) -> list[str]:

@@ -20,6 +20,8 @@ class Opened(BaseInput, frozen=True, tag="opened"):
     """The last driver died, and did not let go."""
     alive: tuple[str, ...] = ()
     """Actions whose results this driver will still feed. Any other open action is lost."""
+    salt: str = ""
+    """Random, and given only for a thread that came from a backup. Each restore has another."""
 
 
 class Refuse(BaseInput, frozen=True, tag="refuse"):

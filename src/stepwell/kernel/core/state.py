@@ -236,6 +236,8 @@ class Delivery(Struct):
 class State(Struct, forbid_unknown_fields=True):
     thread: str = ""
     nonce: str = ""
+    salt: str = ""
+    """Set once it has come from a backup, whose original may have given out the ids that were next."""
     seq: int = 0
     """How many records have been applied."""
     at: float = 0.0
@@ -294,6 +296,11 @@ class State(Struct, forbid_unknown_fields=True):
         calls = self.run.calls.values() if self.run else ()
         running = [call.tool for call in calls if call.is_untrusted and call.status != "ended"]
         return tuple(dict.fromkeys([*(self.untrusted.sources if self.untrusted else ()), *running]))
+
+    @property
+    def id_stem(self) -> str:
+        """What the id of each new call, item, child and run begins with."""
+        return self.nonce + self.salt
 
     @property
     def active_run(self) -> Run:

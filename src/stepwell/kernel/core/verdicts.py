@@ -9,7 +9,7 @@ from stepwell.kernel.core.prose import VERDICT_LABEL, sentences_of
 _VERDICT = re.compile(rf"\W*{VERDICT_LABEL}(pass|fail)(?:e?d|e?s)?\b(.*)", re.I)
 _PUNCTUATED = re.compile(r"(?!-\w) ?(?:[^\w\s?/]|\Z)")
 _A_PART_FAILED = re.compile(
-    r"(?:(?i:(?:^\W*|: ?)fail(?:ed|s)?)|\bFAIL(?:ED|S)?)(?!: ?0(?![0-9]))(?:[:.!,]|\Z)|\bis (?:a )?FAIL\b"
+    r"(?:(?i:(?:^\W*|: ?)fail(?:ed|s)?)|(?<!\b0 )\bFAIL(?:ED|S)?)(?!: ?0(?![0-9]))(?:[:.!,]|\Z)|\bis (?:a )?FAIL\b"
 )
 _HEADING = re.compile(r"(?:(?:my|the|final|overall) ){0,2}(?:verdict|result|decision|conclusion):?", re.I)
 _RESERVATION = re.compile(r"\?|\b(?:no|not|never|cannot|cant|isnt|if|unless|would|only)\b", re.I)
@@ -50,7 +50,8 @@ def _stated(sentence: str, *, is_first: bool = False) -> bool | None:
     if not is_first:  # Such as "Passed: 3", in a list of results.
         is_stated = word.isupper() and _PUNCTUATED.match(rest) and not _DENIED.match(rest)
         return passed if not rest.strip(" .!") or is_stated else None
-    if _DENIED.match(rest) or (re.match(r":? ?[0-9]", rest) and not word.isupper()):
+    is_counted = re.match(r":? ?[0-9]", rest)
+    if (_DENIED.match(rest) and passed) or ((is_counted or _DENIED.match(rest)) and not word.isupper()):
         return None
     if _PUNCTUATED.match(rest):
         return passed

@@ -109,6 +109,8 @@ class Lineage(Value, frozen=True, kw_only=True):
     """What the rules above it read. Empty if that is `working_set` for all of them."""
     caution: str = ""
     """Why its calls with effects must ask a person first."""
+    salt: str = ""
+    """Its parent's, if that came from a backup. A tool run has none, so that its call keeps its key."""
     allowance: Allowance | None = None
     capability_state: dict[str, dict[str, Json]] = {}
     """The state of the capabilities above it, as that was when it started."""

@@ -120,8 +120,9 @@ def on_notice(scope: Scope, event: Notice) -> Moves:
         on_busy="steer",
         origin="internal",
         run_mode="internal_wake",
+        _senders=latest.request._senders,
     )
-    yield RequestAccepted(f"{state.nonce}-w{state.seq}", wake)
+    yield RequestAccepted(f"{state.id_stem}-w{state.seq}", wake)
 
 
 def _has_a_say(run: Run) -> bool:

@@ -333,7 +333,7 @@ class Session:
             *(x.action_id for x in in_hand if isinstance(x, opening.RESULTS)),
         ]
         self._inputs = deque(in_hand + late)
-        self._feed(i.Opened(self.thread, claim.nonce, self._crashed, tuple(alive)))
+        self._feed(i.Opened(self.thread, claim.nonce, self._crashed, tuple(alive), claim.salt))
         self._is_open = True
         if self.in_flight.live:
             self.in_flight.live.fed_pieces = 0

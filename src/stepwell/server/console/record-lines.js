@@ -76,6 +76,7 @@ const LINES = {
   thread_created: () => ["Thread created", ""],
   thread_forked: (r) => ["Forked", `from ${r.source}`],
   thread_restored: () => ["Restored", "from a backup; the original may have gone on from here", "warn"],
+  ids_renewed: () => ["New ids", "since it came from a backup"],
   rewound: ({ cut }) => [
     "Rewound",
     `${cut.run_ids.join(", ")} left the conversation${cut.workspace ? ", and the files went back" : ""}`,

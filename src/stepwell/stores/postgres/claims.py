@@ -22,7 +22,7 @@ WITH free AS (
 ), claimed AS (
     UPDATE threads t SET holder = free.holder, epoch = epoch + 1, is_capped = FALSE,
         job = NULL, job_for = NULL
-    FROM free WHERE t.key = free.key RETURNING id, nonce, t.key, epoch, {HEAD} AS head, owner, counted
+    FROM free WHERE t.key = free.key RETURNING id, nonce, t.key, epoch, {HEAD} AS head, owner, counted, salt
 )
 SELECT claimed.*, mail.key, body FROM claimed LEFT JOIN mail ON thread = claimed.key ORDER BY mail.key
 """
@@ -38,8 +38,11 @@ def claim_all(db: PostgresConnection, wanted: list[Wanted], now: float) -> list[
     holders = dict(reversed(wanted))
     values = {"threads": [*holders], "holders": [*holders.values()], "now": now}
     claims: dict[str, Claim] = {}
-    for thread, nonce, key, epoch, head, owner, counted, *letter in db.execute(_CLAIM, values).fetchall():
-        claim = claims.setdefault(thread, Claim(nonce, key, epoch, head, False, [], owner, counted or 0))
+    rows = db.execute(_CLAIM, values).fetchall()
+    for thread, nonce, key, epoch, head, owner, counted, salt, *letter in rows:
+        claim = claims.setdefault(
+            thread, Claim(nonce, key, epoch, head, False, [], owner, counted or 0, salt)
+        )
         if letter[0] is not None:
             claim.mail.append(Mail(*letter))
     return [claims.pop(thread, None) for thread, _ in wanted]

@@ -100,6 +100,7 @@ INSERT INTO meta VALUES ('channel', 'stepwell_' || replace(gen_random_uuid()::te
 """
 _TABLES_SINCE_2 = """
 ALTER TABLE threads ADD COLUMN counted bigint;
+ALTER TABLE threads ADD COLUMN salt text NOT NULL DEFAULT '';
 ALTER TABLE threads ADD COLUMN is_capped boolean NOT NULL DEFAULT FALSE;
 CREATE INDEX threads_uncounted ON threads (id) WHERE counted IS NULL;
 CREATE INDEX threads_open ON threads (owner, status)

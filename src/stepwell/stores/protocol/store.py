@@ -278,12 +278,14 @@ class Store(Protocol):
     def moment(self) -> AbstractAsyncContextManager[Moment]:
         """Open one consistent view, for reading many threads. It blocks no other reader or writer."""
 
-    async def load(self, *dumps: Dump, capped: Caps | None = None, source: ThreadView | None = None) -> None:
+    async def load(
+        self, *dumps: Dump, capped: Caps | None = None, source: ThreadView | None = None, salt: str = ""
+    ) -> None:
         """Add these threads, all or none, in a synced write.
 
         Raise `Conflict` if a thread's id, its nonce or the id of one of its runs is taken, or if a content
         that it holds is missing. Raise it too if they are copies of a `source` that has been deleted.
-        `capped` is as in `Batch`.
+        `capped` is as in `Batch`. `salt` comes back with every claim of them.
         """
 
     async def redacting_agents(self) -> set[str]:

@@ -42,6 +42,8 @@ class Claim(NamedTuple):
     owner: str | None = None
     counted: int = 0
     """The seq up to which the thread's usage has been counted."""
+    salt: str = ""
+    """The one that it was loaded with."""
     is_capped: bool = False
     """Its owner has as many threads at work as they may. The holder may read its mail, and no more."""
 

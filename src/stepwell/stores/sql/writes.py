@@ -43,7 +43,7 @@ from stepwell.stores.sql.fragments import HEAD, ID_AND_NONCE, IS_RETIRED, NEEDS_
 
 _FENCE = f"SELECT key, {HEAD}, nonce, owner FROM threads t WHERE id = ? AND epoch = ? AND holder || '' = ? "
 _TO_CLAIM = (
-    f"SELECT key, nonce, epoch, holder, owner, counted, is_capped, {IS_RETIRED}, {NEEDS_SWEEP} "
+    f"SELECT key, nonce, epoch, holder, owner, counted, salt, is_capped, {IS_RETIRED}, {NEEDS_SWEEP} "
     "FROM threads WHERE id = :thread "
 )
 _HEAD_AND_MAIL = (
@@ -68,7 +68,7 @@ def claim(
     """Return the claim, and whether the store needs a sweep."""
     if (row := db.execute(_TO_CLAIM + db.for_update, {"thread": thread, "now": now}).fetchone()) is None:
         return None, False
-    key, nonce, epoch, last, owner, counted, was_capped, is_retired, needs_sweep = row
+    key, nonce, epoch, last, owner, counted, salt, was_capped, is_retired, needs_sweep = row
     if is_retired:
         require_not_retired(db)
     foreign = last is not None and last != holder
@@ -84,7 +84,7 @@ def claim(
     rows = db.execute(_HEAD_AND_MAIL, (key,)).fetchall()
     mail = [Mail(mail_id, body) for _, mail_id, body in rows if mail_id is not None]
     return Claim(
-        nonce, key, epoch + 1, rows[0][0], foreign, mail, owner, counted or 0, is_capped
+        nonce, key, epoch + 1, rows[0][0], foreign, mail, owner, counted or 0, salt, is_capped
     ), needs_sweep
 
 
@@ -351,7 +351,12 @@ def retire(db: Connection, dispatch: Dispatch) -> None:
 
 
 def load(
-    db: Connection, dumps: Sequence[Dump], capped: Caps | None, source: ThreadView | None, dispatch: Dispatch
+    db: Connection,
+    dumps: Sequence[Dump],
+    capped: Caps | None,
+    source: ThreadView | None,
+    salt: str,
+    dispatch: Dispatch,
 ) -> None:
     threads = [dump.info.id for dump in dumps]
     # The source stays locked, so whoever deletes it, or erases its owner, finds the copy or keeps it out.
@@ -362,16 +367,16 @@ def load(
         raise Conflict(f"thread {source.info.id} is gone")
     for dump in dumps:
         fairness.require_room(db, capped, None if dump.info.parent else dump.info.id, dump.info.created_at)
-        _load(db, dump)
+        _load(db, dump, salt)
     dispatch.wake(db, threads)
 
 
-def _load(db: Connection, dump: Dump) -> None:
+def _load(db: Connection, dump: Dump, salt: str) -> None:
     info = dump.info
     cursor = db.execute(
-        f"INSERT INTO threads (nonce, epoch, {', '.join(reads.THREAD_COLUMNS)}) "
-        f"VALUES (?, ?{', ?' * len(reads.THREAD_COLUMNS)}) ON CONFLICT DO NOTHING",
-        (dump.nonce, dump.epoch, *(getattr(info, name) for name in reads.THREAD_COLUMNS)),
+        f"INSERT INTO threads (nonce, epoch, salt, {', '.join(reads.THREAD_COLUMNS)}) "
+        f"VALUES (?, ?, ?{', ?' * len(reads.THREAD_COLUMNS)}) ON CONFLICT DO NOTHING",
+        (dump.nonce, dump.epoch, salt, *(getattr(info, name) for name in reads.THREAD_COLUMNS)),
     )
     if not cursor.rowcount:
         raise Conflict(f"thread {info.id!r}, or a copy of it, exists")

@@ -95,6 +95,7 @@ CREATE VIRTUAL TABLE search USING fts5(terms, content='', detail=none, columnsiz
 """
 _TABLES_SINCE_2 = """
 ALTER TABLE threads ADD COLUMN counted INTEGER;
+ALTER TABLE threads ADD COLUMN salt TEXT NOT NULL DEFAULT '';
 ALTER TABLE threads ADD COLUMN is_capped BOOLEAN NOT NULL DEFAULT FALSE;
 CREATE INDEX threads_uncounted ON threads (id) WHERE counted IS NULL;
 CREATE INDEX threads_open ON threads (owner, status)

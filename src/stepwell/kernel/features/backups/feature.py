@@ -3,10 +3,11 @@
 from msgspec.structs import replace
 
 from stepwell.kernel.core.feature import Feature, Moves
+from stepwell.kernel.core.inputs import Opened
 from stepwell.kernel.core.scope import Scope
 from stepwell.kernel.core.slices import Slice
 from stepwell.kernel.core.state import Run, State
-from stepwell.kernel.features.backups.records import ThreadRestored
+from stepwell.kernel.features.backups.records import IdsRenewed, ThreadRestored
 from stepwell.kernel.format.mail import Restored
 from stepwell.kernel.format.pending import Pending
 from stepwell.kernel.format.records import RequestJoined, RunEnded, RunStarted
@@ -20,6 +21,8 @@ _CAUTION = "The run was restored from a backup, and the original may have done t
 class RestoredRuns(Slice):
     ids: set[str] = set()
     """The runs that were unfinished at a restore. One that gives no answer passes that to the next."""
+    ended: str = ""
+    """The run that had ended last. The original may have continued or retried it."""
 
 
 def with_caution(item: Pending) -> Pending:
@@ -38,6 +41,17 @@ def on_restored(scope: Scope, event: Restored) -> Moves:
         yield ThreadRestored(event.open_items)
 
 
+def on_opened(scope: Scope, event: Opened) -> Moves:
+    if event.salt not in ("", scope.state.salt):
+        yield IdsRenewed(event.salt)
+
+
+def ids_renewed(state: State, record: IdsRenewed) -> None:
+    state.salt = record.salt
+    if state.last and (state.last_reason is not Reason.ANSWER or not state.last.has_model):
+        RestoredRuns.of(state).ended = state.last.id
+
+
 def thread_restored(state: State, record: ThreadRestored) -> None:
     RestoredRuns.of(state).ids.update(accepted.run_id for accepted in state.queue)
     if run := state.run:
@@ -50,7 +64,11 @@ def thread_restored(state: State, record: ThreadRestored) -> None:
 
 
 def run_started(state: State, record: RunStarted) -> None:
-    last_id = state.last.id if state.last else BEFORE_THE_FORK
+    run, last_id = state.active_run, state.last.id if state.last else BEFORE_THE_FORK
+    if run.request.lineage:
+        state.salt = state.salt or run.request.lineage.salt
+    if (restored := RestoredRuns.peek(state)) and run.continues_last and restored.ended == last_id:
+        restored.ids.add(run.id)
     if (restored := RestoredRuns.peek(state)) and last_id in restored.ids:
         restored.ids = restored.ids - {last_id} | {record.run_id}
 
@@ -69,11 +87,12 @@ def run_ended(state: State, record: RunEnded) -> None:
 class Backups(Feature[Scope]):
     folds = {
         ThreadRestored: thread_restored,
+        IdsRenewed: ids_renewed,
         RunStarted: run_started,
         RequestJoined: request_joined,
         RunEnded: run_ended,
     }
-    rules = {Restored: on_restored}
+    rules = {Opened: on_opened, Restored: on_restored}
 
     def is_used(self, state: State) -> bool:
         return RestoredRuns.peek(state) is not None

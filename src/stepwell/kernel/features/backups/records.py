@@ -9,4 +9,10 @@ class ThreadRestored(BaseRecord, frozen=True, tag="thread_restored"):
     open_items: tuple[str, ...] = ()
 
 
-BackupRecord = ThreadRestored
+class IdsRenewed(BaseRecord, frozen=True, tag="ids_renewed"):
+    """The thread came from a backup. With this salt, its new ids are none that the original has used since."""
+
+    salt: str
+
+
+BackupRecord = ThreadRestored | IdsRenewed

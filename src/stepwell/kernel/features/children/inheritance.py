@@ -40,6 +40,7 @@ def request(
         withheld=own.withheld,
         views=() if is_uniform else tuple(passed_on),
         caution=caution or scope.features.caution(state, run) or "",
+        salt="" if is_tool_run else state.salt,
         allowance=timing.allowance(scope, run),
     )
     return RunRequest(

@@ -92,6 +92,7 @@ def step_ended(state: State, record: UndoStepEnded) -> None:
     if record.error is not None:
         what = "is not known to have taken effect" if added.settles else "was not undone"
         kept.left.append(f"{label(at, record.index)} {what}: {record.error}")
+        at.may_be_undone |= not added.settles and any(item and item.unknown for item in step.items)
     elif added.settles:
         at.items[record.index], at.has_acted = step.outcome, True
         if step.changed_inputs:

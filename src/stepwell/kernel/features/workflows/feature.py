@@ -10,17 +10,17 @@ from stepwell.kernel.core.state import Call, Run, State
 from stepwell.kernel.features.children.records import ChildEnded
 from stepwell.kernel.features.typed_input.feature import InputCheck
 from stepwell.kernel.features.workflows import model_plans, requests, scheduling, tool_runs, whole_runs
-from stepwell.kernel.features.workflows.folds import GRAPH_FOLDS, child_ending
+from stepwell.kernel.features.workflows.folds import GRAPH_FOLDS, child_ending, configuring
 from stepwell.kernel.features.workflows.state import Graph, Signals, nodes_of
 from stepwell.kernel.format.mail import Notice, Signalled
-from stepwell.kernel.format.records import RequestAccepted
+from stepwell.kernel.format.records import Configured, RequestAccepted
 from stepwell.kernel.format.results import Success
 from stepwell.kernel.format.status import StatusDetails
 
 
 class Workflows(Feature[Scope]):
     folds = GRAPH_FOLDS
-    early_folds = {ChildEnded: child_ending}
+    early_folds = {ChildEnded: child_ending, Configured: configuring}
     rules = {Signalled: requests.on_signalled, Notice: tool_runs.relay}
     tools = {"plan": model_plans.plan, "ask": tool_runs.ask_a_person}
 

@@ -31,7 +31,7 @@ from stepwell.kernel.features.workflows.records import (
 from stepwell.kernel.features.workflows.state import Graph, NodeState, Signals, nodes_of
 from stepwell.kernel.format.graph import INPUT, NodeOutcome
 from stepwell.kernel.format.messages import Message, ToolCall
-from stepwell.kernel.format.records import CallEnded, RunStarted
+from stepwell.kernel.format.records import CallEnded, Configured, RunStarted
 from stepwell.kernel.format.values import Json, as_text, canonical
 
 
@@ -46,11 +46,16 @@ def workflow_begun(state: State, record: WorkflowBegun) -> None:
     Graph.of(state.active_run).workflow, state.active_run.has_model = record, False
 
 
+def configuring(state: State, record: Configured) -> None:
+    if (graph := Graph.peek(state.run)) and graph.workflow and state.profile.team and record.changes.team:
+        graph.earlier_members |= state.profile.team.members
+
+
 def nodes_added(state: State, record: NodesAdded) -> None:
     run = state.active_run
     for node in record.nodes:
         needs = dependencies(node, nodes_of(run))
-        key = record.key or f"{state.nonce}-n{state.seq}-{node.id}"
+        key = record.key or f"{state.id_stem}-n{state.seq}-{node.id}"
         nodes_of(run)[node.id] = NodeState(node, key, needs, record.background, is_call=bool(record.key))
     for name, again in record.reopened.items():
         _reopen(nodes_of(run)[name], again, record.background)
@@ -68,7 +73,7 @@ def _reopen(at: NodeState, again: tuple[int, ...] | None, background: bool) -> N
     at.status, at.outcome, at.stopped, at.background = "waiting", None, None, background
     at.unclear, at.unknown_in, at.is_undone = 0, None, False
     if again is None:
-        at.items, at.again = [], []
+        at.items, at.again, at.may_be_undone = [], [], False
         return
     at.again = sorted(again, reverse=True)
     for index in again:

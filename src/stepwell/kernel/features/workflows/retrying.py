@@ -9,6 +9,7 @@ from stepwell.kernel.features.workflows import bindings, node_kinds
 from stepwell.kernel.features.workflows.records import NodesAdded
 from stepwell.kernel.features.workflows.scheduling import follows_a_map, is_spoilt
 from stepwell.kernel.features.workflows.state import NodeState, nodes_of
+from stepwell.kernel.format.values import Json
 
 
 def again(run: Run, names: Collection[str]) -> NodesAdded:
@@ -20,7 +21,32 @@ def again(run: Run, names: Collection[str]) -> NodesAdded:
             steps = [x for x in _before(run, name) if nodes_of(run)[x].has_acted]
             affected = {name}.union(*(_after(run, x) for x in (name, *steps)))
             cautions = {x: reason for x in reopened if x in affected} | cautions
-    return _after_undos(run, NodesAdded(reopened=reopened, cautions=cautions))
+    return _with_new_answers(run, _after_undos(run, NodesAdded(reopened=reopened, cautions=cautions)))
+
+
+def _with_new_answers(run: Run, added: NodesAdded) -> NodesAdded:
+    """A person's answer holds only for the values that the question showed."""
+    nodes, reopened, cautions = nodes_of(run), dict(added.reopened), dict(added.cautions)
+    for name, at in nodes.items():
+        if at.node.kind != "ask" or name in reopened or reopened.keys().isdisjoint(_bound_in(at.node.input)):
+            continue
+        after = [x for x in _after(run, name) if nodes[x].node.kind not in ("ask", "event")]
+        if any(nodes[x].outcome is None or _has_effects_left(nodes[x]) for x in after):
+            reason = f"The question {name} was answered for values that may have changed since."
+            cautions = {x: reason for x in after if x in reopened} | cautions
+        elif not reopened.keys().isdisjoint(after):
+            reopened |= dict.fromkeys([name, *after])
+    return replace(added, reopened=reopened, cautions=cautions)
+
+
+def _has_effects_left(at: NodeState) -> bool:
+    return (at.has_acted or at.node.undo is not None) and any(
+        x and (x.status == "completed" or x.unknown) for x in at.items
+    )
+
+
+def _bound_in(template: Json) -> set[str]:
+    return set(map(bindings.head, bindings.names(template)))
 
 
 def _after_undos(run: Run, added: NodesAdded) -> NodesAdded:
@@ -32,17 +58,24 @@ def _after_undos(run: Run, added: NodesAdded) -> NodesAdded:
     stale = {x for name, at in nodes.items() if at.is_undone for x in (name, *_after(run, name))}
     reopened, cautions, rebound = dict(added.reopened), dict(added.cautions), []
     for name, at in nodes.items():
+        if at.may_be_undone:
+            reason = f"The node {name}, which this call builds on, may or may not have been undone."
+            cautions = dict.fromkeys(_after(run, name), reason) | cautions
         if at.outcome and at.outcome.unknown and (name in stale or (name in reopened and at.changed_inputs)):
             # With other values it would not be known for a repeat.
             cautions.setdefault(name, f"An earlier attempt of the node {name} may have taken effect.")
         if name not in stale:
             continue
-        keeps_items = any(item and item.status == "completed" for item in at.items)
+        keeps_items = any(
+            x and x.status == "completed" and not node_kinds.is_judge(at, n) for n, x in enumerate(at.items)
+        )
         only_read = not (at.has_acted or (at.node.undo and at.items) or at.node.kind in ("ask", "event"))
         if only_read or (name in reopened and not keeps_items):
             reopened[name] = None
         elif name in reopened:
             rebound.append(name)
+            if not stale.isdisjoint(_bound_in(at.node.over)):
+                cautions.setdefault(name, f"The items of {name} come from a step that was undone.")
     return replace(added, reopened=reopened, cautions=cautions, rebound=tuple(rebound))
 
 
@@ -56,7 +89,9 @@ def to_reopen(run: Run, names: Collection[str]) -> dict[str, tuple[int, ...] | N
         follows = not reopened.keys().isdisjoint(at.needs)
         if at.outcome is None or not (follows or name in names):
             continue
-        if at.node.kind == "reduce" and (follows or is_spoilt(at.outcome)):
+        did_nothing = is_spoilt(at.outcome) and not (at.has_acted or at.outcome.unknown)
+        takes_new_values = follows and did_nothing and at.node.kind in ("tool", "branch")
+        if takes_new_values or (at.node.kind == "reduce" and (follows or is_spoilt(at.outcome))):
             reopened[name] = None
         elif is_spoilt(at.outcome) or (follows and follows_a_map(run, at)):
             reopened[name] = node_kinds.to_repeat(at) if at.has_spawned else None

@@ -51,7 +51,8 @@ def start_some(scope: Scope, run: Run, unended: Sequence[NodeState]) -> Moves:
 def _start(scope: Scope, run: Run, at: NodeState, most: int, slots: int, parts: int) -> Moves:
     state, team = scope.state, scope.state.profile.team
     target = node_kinds.target(at, node_kinds.due(at, 1)[0])
-    member = team.members.get(target) if team else None
+    earlier = None if target in scope.tools else Graph.of(run).earlier_members.get(target)
+    member = team.members.get(target, earlier) if team else None
     free = Budget(milliseconds=1, nodes=1) if at.is_undo else budgets.free(state, run)
     if (Family.of(run).is_resting and not at.is_undo) or free.lacking("agent" if member else "tool"):
         Shortage.of(scope).wants.add("agent" if member else "tool")
@@ -133,7 +134,7 @@ def _spawn(
     children, spawns = [], []
     for index, value in inputs.items():
         thread = at.thread(index) + (GATE_SUFFIX if budget and request.tool_to_run else "")
-        run_id = f"{state.nonce}-r{state.seq}-{index}"
+        run_id = f"{state.id_stem}-r{state.seq}-{index}"
         children.append(child := Child(thread, run_id, target, at.node.id, index, slots))
         spawns.append(Spawn(thread, child.nonce, run_id, replace(request, input=value), unknown_calls))
     yield ChildrenSpawned(tuple(children), budget or Budget())

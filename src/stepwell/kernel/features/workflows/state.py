@@ -8,6 +8,7 @@ from stepwell.kernel.core.slices import Slice
 from stepwell.kernel.core.state import Run
 from stepwell.kernel.features.workflows.bindings import Unbound
 from stepwell.kernel.features.workflows.records import EventReceived, WorkflowBegun
+from stepwell.kernel.format.config import Member
 from stepwell.kernel.format.graph import Ending, Node, NodeOutcome
 from stepwell.kernel.format.values import Json
 
@@ -52,6 +53,8 @@ class NodeState(Struct):
     """How often each of its items has been undone, by index."""
     is_undone: bool = False
     """Some of its work has been undone, and has yet to be done again."""
+    may_be_undone: bool = False
+    """An undo of it was given up with an unknown outcome."""
     must_rebind: bool = False
     """A node that it needs is being done again, so its bound values are out of date."""
 
@@ -92,6 +95,8 @@ class Graph(Slice):
     """Set if the graph is the whole run."""
     must_reopen: bool = False
     """The run continues one whose failures it has yet to run again."""
+    earlier_members: dict[str, Member] = {}
+    """The team that the workflow has had in this run, since its graph outlasts a deploy."""
 
     @property
     def has_open_nodes(self) -> bool:

@@ -1,7 +1,7 @@
 """Corrects a model's usual mistakes in the arguments of a call.
 
-Models send nested JSON or a number as text, an integer for text, and null for an argument that they mean to
-leave out. Only a value that the schema refuses is changed, so text that is allowed to be text stays text.
+Models send nested JSON or a number as text, and null for an argument that they mean to leave out. Only a
+value that the schema refuses is changed, so text that is allowed to be text stays text.
 """
 
 from contextlib import suppress
@@ -88,10 +88,10 @@ class _Corrector:
                 result, is_valid = self.correct(validator.evolve(schema=choice), value)
                 if is_valid and canonical(result) != canonical(value):
                     return result
-        elif error.validator in ("type", "enum", "const") and type(value) in (str, int):
-            other = parse_if_json(value) if isinstance(value, str) else str(value)
-            if other is not value and validator.evolve(schema={error.validator: wanted}).is_valid(other):
-                return other
+        elif error.validator in ("type", "enum", "const") and isinstance(value, str):
+            parsed = parse_if_json(value)
+            if parsed is not value and validator.evolve(schema={error.validator: wanted}).is_valid(parsed):
+                return parsed
         raise _NoCorrection
 
 
