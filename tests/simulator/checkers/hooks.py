@@ -58,5 +58,7 @@ def hooks_decide_once(evidence):
         shown = [x for x in _hooks(journal.records, "before_tool") if "digest" in x]
         repeats = len(shown) - len(list(groupby(sorted(shown, key=itemgetter("call_id")), _call_as_shown)))
         decisions = len(journal.by_kind["hooks_ran"]) - len(_hooks(journal.records, "on_input")) - repeats
-        if counts != list(range(1, decisions + 1)):
+        # But an edit goes to them all, even if it is then given up.
+        edits = sum("arguments" in x.get("decision", {}) for x in journal.by_kind["pending_closed"])
+        if counts not in [list(range(1, decisions + more + 1)) for more in range(min(edits, repeats) + 1)]:
             yield f"{thread} has {decisions} decisions of hooks, and its state counted {counts}"

@@ -9,7 +9,8 @@ from stepwell.kernel.core.prose import VERDICT_LABEL, sentences_of
 _VERDICT = re.compile(rf"\W*{VERDICT_LABEL}(pass|fail)(?:e?d|e?s)?\b(.*)", re.I)
 _PUNCTUATED = re.compile(r"(?!-\w) ?(?:[^\w\s?/]|\Z)")
 _A_PART_FAILED = re.compile(
-    r"(?:(?i:(?:^\W*|: ?)fail(?:ed|s)?)|(?<!\b0 )\bFAIL(?:ED|S)?)(?!: ?0(?![0-9]))(?:[:.!,]|\Z)|\bis (?:a )?FAIL\b"
+    r"(?:(?i:(?:^\W*|: ?)fail(?:ed|s)?)|(?<!\b0 )\bFAIL(?:ED|S)?)(?!: ?0(?![0-9]))(?:[:.!,]|\Z)"
+    r"|\bis (?:a )?FAIL\b"
 )
 _HEADING = re.compile(r"(?:(?:my|the|final|overall) ){0,2}(?:verdict|result|decision|conclusion):?", re.I)
 _RESERVATION = re.compile(r"\?|\b(?:no|not|never|cannot|cant|isnt|if|unless|would|only)\b", re.I)

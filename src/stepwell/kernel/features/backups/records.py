@@ -10,7 +10,7 @@ class ThreadRestored(BaseRecord, frozen=True, tag="thread_restored"):
 
 
 class IdsRenewed(BaseRecord, frozen=True, tag="ids_renewed"):
-    """The thread came from a backup. With this salt, its new ids are none that the original has used since."""
+    """The thread came from a backup. This salt keeps its new ids apart from those of the original."""
 
     salt: str
 

@@ -210,9 +210,8 @@ def note_edit(state: State, record: PendingClosed) -> None:
     """The hooks have not passed arguments that a person has written since."""
     if (hooked := Hooked.peek(state.run)) and hooked.paused:
         for call in state.active_run.calls.values():
-            is_edited = call.edit is not None and call.decided_by == record.item_id
-            if is_edited and (paused := hooked.paused.get(call.id)) and not paused.digest:
-                del hooked.paused[call.id]
+            if call.edit is not None and call.decided_by == record.item_id:
+                hooked.paused.pop(call.id, None)
 
 
 def _forget_text(state: State) -> None:
