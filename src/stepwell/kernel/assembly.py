@@ -39,6 +39,7 @@ from stepwell.kernel.features.stream_rules.feature import StreamRules
 from stepwell.kernel.features.teams.feature import Teams
 from stepwell.kernel.features.tool_search.feature import ToolSearch
 from stepwell.kernel.features.typed_input.feature import TypedInput
+from stepwell.kernel.features.untrusted.added_history import AddedHistory
 from stepwell.kernel.features.untrusted.feature import UntrustedContent
 from stepwell.kernel.features.workflows.feature import Workflows
 from stepwell.kernel.features.workspace.feature import Workspaces
@@ -61,6 +62,7 @@ FEATURES: tuple[Feature[Scope], ...] = (
     Rewinds(),
     Reminders(),
     UntrustedContent(),
+    AddedHistory(),
     Children(),
     Spending(),
     TypedInput(),

@@ -1,15 +1,17 @@
 """A conversation can be taken back, and what its dropped part did is not repeated unasked."""
 
 import asyncio
+import threading
 
 import pytest
 
-from stepwell import Agent, Approve, File, Limits, LongTermMemory, Message, Retry, RunRequest
+from stepwell import Agent, Approve, File, Limits, LongTermMemory, Message, Retry, RunRequest, tool
 from stepwell.errors import ThreadBusy, UsageError
+from stepwell.kernel.records import LateResult
 from stepwell.runtime.edge import EdgeRuntime
 from stepwell.runtime.maintenance import rewinding
 from stepwell.testing import FunctionModel, call
-from tests.support.runs import Shop, texts
+from tests.support.runs import PATIENCE_SECONDS, Shop, records, texts, until
 from tests.support.windows import Windowed, agent_on, chatter, said
 
 pytestmark = pytest.mark.each_store(one_in=4)
@@ -138,3 +140,31 @@ async def test_a_handoff_is_taken_back_with_its_run():
         await runtime.rewind("t", (await runtime.run("Bill me.", thread="t")).run_id)
         assert (await runtime.run("Hello.", thread="t")).output == "Desk here."
         assert await runtime.verify() == []
+
+
+async def test_a_call_whose_late_result_is_dropped_is_asked_about():
+    paid, bank = [], threading.Event()
+    pay = tool(
+        lambda: bank.wait(PATIENCE_SECONDS) and paid.append(1),
+        name="pay",
+        timeout=0.05,
+        on_unknown="tell_model",
+    )
+    model = FunctionModel(
+        lambda request: call("pay") if request.messages[-1].text.endswith("Pay.") else "Ok."
+    )
+    async with EdgeRuntime(Agent(model, tools=[pay])) as runtime:
+        await runtime.run("Pay.", thread="t")
+        bank.set()
+        await until(lambda: records(runtime, "t", LateResult))
+        await runtime.rewind("t", (await runtime.run("Thanks.", thread="t")).run_id)
+        [item] = (await runtime.run("Pay.", thread="t")).pending
+    assert (item.kind, paid) == ("uncertain", [1])
+
+
+async def test_messages_with_ids_of_their_own_are_added_though_they_retell_the_opening():
+    def exchange(number):
+        return [Message.user("Snooze.", id=f"u{number}"), Message.assistant("Snoozed.")]
+
+    async with EdgeRuntime(Shop().agent) as runtime:
+        assert [await runtime.add_messages("t", exchange(number)) for number in (1, 2, 2)] == [2, 2, 0]

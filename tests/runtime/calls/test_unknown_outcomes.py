@@ -22,6 +22,7 @@ from stepwell.errors import AlreadyDecided, UsageError
 from stepwell.stores import store_at
 from stepwell.testing import call
 from tests.support.agents import PATIENCE_SECONDS, Gate, Script, lose_process, promptly, snapshot, until
+from tests.support.teams import scripted
 
 PAY = call("pay", amount=5)
 
@@ -323,3 +324,17 @@ async def test_a_late_result_moves_the_run_on_in_a_runtime_that_is_still_open():
         bank.gate.open()
         await until(lambda: bank.model.told == ["Paid late."])
         assert await runtime.pending() == []
+
+
+async def test_an_error_of_a_later_attempt_leaves_the_first_unknown_so_a_repeat_keeps_its_key():
+    keys = []
+
+    @tool(effect="idempotent", timeout=0.05)
+    async def pay(ctx: Context):
+        keys.append(ctx.idempotency_key)
+        if len(keys) == 1:
+            await asyncio.Event().wait()
+        return Error("The bank cannot be reached.") if len(keys) == 2 else "Paid."
+
+    await scripted("cashier", call("pay"), call("pay"), "Paid.", tools=[pay]).run("Pay.", store=":memory:")
+    assert (len(keys), len(set(keys))) == (3, 1)

@@ -92,6 +92,9 @@ def _take(scope: Scope, run: Run, call: Call, outcome: Outcome) -> Moves:
     match outcome:
         case Success():
             yield from settling.succeed(scope, run, call, outcome)
+        case Error() if call.status == "running" and call.unknown and not call.vouched:
+            # That this attempt did nothing says nothing of the one whose outcome is unknown.
+            yield from settling.close(scope, run, call, "error", outcome.message)
         case Error():
             yield from settling.settle(call, "error", outcome.message)
         case RetryableError():

@@ -94,7 +94,7 @@ def record_success(scope: Scope, call: Call, success: Success, text: str) -> Mov
 
 
 def settle(call: Call, status: CallStatus, text: str) -> Moves:
-    """End a call with what its tool said. The tool knows what every attempt did."""
+    """End a call with what its tool said."""
     text = text[:MAX_RESULT_CHARACTERS]
     text = _with_rollback(call, text) if status == "unreadable" else text
     yield CallEnded(call.id, call.tool, _with_edit(call, text), status)

@@ -59,6 +59,8 @@ def shared_opening(state: State, messages: Sequence[Message]) -> int:
     passed = state.first_turn + start - opens_with_model
     count, matched = sum(map(len, groups[:passed])), 0
     for group, turn in zip(groups[passed:], state.turns[start:], strict=False):
+        if turn.id and group[0].id not in (None, turn.id):
+            break
         gist = _gist([turn])
         same = next((size for size in range(len(group), 0, -1) if _gist(group[:size]) == gist), 0)
         count, matched = count + same, matched + bool(same)

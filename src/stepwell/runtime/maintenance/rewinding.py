@@ -71,6 +71,8 @@ async def _cut(
         raise UsageError(f"Run {run_id} is not in the thread's conversation, so it cannot be taken back.")
     before, _ = await journal.restore(store, thread, start - 1, view.nonce)
     acted.update(DroppedEffects.of(before).tools)  # The answer that settled these is dropped too.
+    # So is the news that a call of unknown outcome has acted.
+    acted.update(x.tool for key, x in before.unknown_by_call.items() if key not in now.unknown_by_call)
     whole = await journal.conversation(store, thread, before)
     was_joined = bool(whole) and whole[-1].role == "user"
     is_as_it_was = before.window_changes == now.window_changes and not (was_joined and before.window_changes)
