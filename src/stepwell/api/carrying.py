@@ -115,15 +115,18 @@ def _changed_field(value: Any, candidate: Json) -> JsonPath | None:
 
 
 def _changes(old: Any, new: Any) -> list[JsonPath]:
-    """A list in another order is no change, since a validator may have passed it through a set."""
-    before, after = _COMPARED.convert(old), _COMPARED.convert(new)
+    after = _COMPARED.convert(new)
+    return list(differences(_aligned(_COMPARED.convert(old), after), after))
 
-    def is_reordered(path: JsonPath) -> bool:
-        lists = [value_at(side, path[:-1]) for side in (before, after)]
-        are_lists = all(isinstance(x, list) for x in lists)
-        return are_lists and sorted(map(canonical, lists[0])) == sorted(map(canonical, lists[1]))
 
-    return [path for path in differences(before, after) if not is_reordered(path)]
+def _aligned(before: Json, after: Json) -> Json:
+    """Take out what is no change: a subclass's own fields, and the order of a list that was a set."""
+    if isinstance(before, dict) and isinstance(after, dict):
+        return {key: _aligned(item, after[key]) for key, item in before.items() if key in after}
+    if isinstance(before, list) and isinstance(after, list) and len(before) == len(after):
+        is_reordered = sorted(map(canonical, before)) == sorted(map(canonical, after))
+        return after if is_reordered else list(map(_aligned, before, after))
+    return before
 
 
 @lru_cache(maxsize=256)

@@ -220,7 +220,13 @@ async def _plan(host: Host, request: RunRequest, batch: Batch, sender: Sender) -
             request = replace(request, _aside_of=view.info.id, frontend_tools=(), continue_run_id=None)
             return _start(host, request, copy, await lookup.thread(store, copy), batch, sender, fingerprint)
 
-    if request.retry_failed and request.has_task and view and view.run and _failed_workflow(host, view.run):
+    if (
+        request.retry_failed
+        and request.has_task
+        and view
+        and view.run
+        and _would_start_over(host, request, view.run)
+    ):
         raise UsageError(
             "With an input, the whole workflow would run again. Leave out the input to retry what failed, or "
             "`retry_failed` to start anew."
@@ -261,10 +267,10 @@ def _is_retried(host: Host, request: RunRequest, run: RunInfo) -> bool:
     return retries(request, run.status) and not (run.status == "completed" and agent and not agent.graph)
 
 
-def _failed_workflow(host: Host, run: RunInfo) -> bool:
-    """An agent that this process lacks may be a workflow."""
+def _would_start_over(host: Host, request: RunRequest, run: RunInfo) -> bool:
+    """Without the agent, only a request's `input` tells that it is for a workflow."""
     agent = host.agents.get(run.agent or "")
-    return run.status in ("failed", "cancelled") and (agent is None or agent.graph is not None)
+    return run.status in ("failed", "cancelled") and (agent.graph if agent else request.input) is not None
 
 
 def _is_open(run: RunInfo) -> bool:

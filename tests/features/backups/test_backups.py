@@ -302,12 +302,17 @@ async def test_a_restored_thread_gives_out_no_id_that_its_original_has_used_sinc
     assert len(set(keys)) == len({item.id for item in items}) == 3
 
 
-async def test_the_retry_of_a_workflow_that_had_failed_in_the_backup_asks(path):
+@pytest.mark.parametrize("is_moved_on", [False, True])
+async def test_the_retry_of_a_workflow_that_had_failed_in_the_backup_asks(path, is_moved_on):
     flow = Workflow("payout")
     flow.tool(tool(lambda: Error("The bank is closed."), name="pay"))
     async with Runtime(flow, store=":memory:") as original:
         await original.run(thread="t")
         backup = await collect(original.export())
+    if is_moved_on:
+        async with Runtime(flow, store=":memory:") as between:
+            await between.import_(backup)
+            backup = await collect(between.export(move=True))
     async with Runtime(flow, store=path) as restored:
         await restored.import_(backup)
         [item] = (await restored.run(thread="t", retry_failed=True)).pending

@@ -171,6 +171,14 @@ class TrialDebit(Debit):
     is_trial: bool = True
 
 
+class Booking(BaseModel):
+    credit: Credit
+
+
+class NotedCredit(Credit):
+    note: str
+
+
 class Tidied(BaseModel):
     tags: list[str]
     seen: UUID | None = None
@@ -193,6 +201,7 @@ class Due:
         (Debit | Credit, Credit(), lambda got: got == Credit()),
         (Annotated[Debit | Credit, Field(discriminator="kind")], Debit(), lambda got: got == Debit()),
         (Debit, TrialDebit(), lambda got: got.is_trial),
+        (Booking, Booking(credit=NotedCredit(note="Late.")), lambda got: got == Booking(credit=Credit())),
         (Tidied, Tidied(tags=["a", "b"]), lambda got: set(got.tags) == {"a", "b"}),
         (Due, Due(date(2030, 1, 1)), lambda got: got == Due(datetime(2030, 1, 1))),
     ],

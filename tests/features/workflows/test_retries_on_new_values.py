@@ -121,3 +121,30 @@ async def test_a_retry_with_the_input_again_is_refused():
     with pytest.raises(UsageError, match="the whole workflow would run again"):
         await flow.run([1, 2], thread="t", retry_failed=True)
     assert shop.paid == [1]
+
+
+async def test_another_answer_starts_its_own_workflow_on_the_same_input():
+    shop, flow, paying, mailing = (
+        Shop("pay", 9000),
+        Workflow("checkout"),
+        Workflow("paying"),
+        Workflow("mailing"),
+    )
+    paying.tool(shop.pay, {"euros": 5})
+    mailing.tool(shop.mail)
+    flow.branch(flow.ask(f"Pay {shop.total(flow)}?"), {"yes": (paying, {}), "no": (mailing, {})})
+    async with Runtime(flow) as runtime:
+        await runtime.run(decisions=[Answer((await runtime.run(thread="t")).pending[0].id, "yes")])
+        result = await runtime.run(decisions=[Answer((await shop.retry(runtime)).pending[0].id, "no")])
+    assert (result.status, shop.paid, shop.done[-1]) == ("completed", [], ("mail", None))
+
+
+async def test_a_question_that_would_still_show_the_old_value_is_not_relied_on():
+    shop, flow = Shop("pay", 9000), Workflow("checkout")
+    euros = shop.total(flow)
+    shown = flow.tool(tool(lambda euros: f"{euros} euros", name="show", effect="read"), {"euros": euros})
+    flow.branch(flow.ask(f"Pay {shown}?"), {"yes": (shop.pay, {"euros": euros})})
+    async with Runtime(flow) as runtime:
+        await runtime.run(decisions=[Answer((await runtime.run(thread="t")).pending[0].id, "yes")])
+        [item] = (await shop.retry(runtime)).pending
+    assert (item.arguments, shop.paid) == ({"euros": 9010}, [])

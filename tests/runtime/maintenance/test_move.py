@@ -152,7 +152,7 @@ async def test_a_memory_replaces_only_an_older_one(source, target, store):
 
 async def test_a_tree_goes_in_with_one_load(source, target, store, filled, monkeypatch):
     loads, load = [], store.load
-    monkeypatch.setattr(store, "load", lambda *dumps, salt: loads.append(len(dumps)) or load(*dumps))
+    monkeypatch.setattr(store, "load", lambda *dumps: loads.append(len(dumps)) or load(*dumps))
     await target.import_(source.export())
     assert loads == [2, 1]
 

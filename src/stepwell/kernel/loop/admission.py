@@ -52,13 +52,13 @@ def on_requested(scope: Scope, event: Requested) -> Moves:
 
 
 def _is_retried_by_parent(last: Run, request: RunRequest) -> bool:
-    """A run that is continued keeps its input, so another input needs a new run.
+    """A run that is continued keeps its input and its graph, so another input or agent needs a new run.
 
     A tool run makes its call anew in each run, with the input of that run.
     """
     if not request.lineage or last.state is LoopState.COMPLETED:
         return False
-    return bool(request.tool_to_run) or last.input_digest == digest(request.input)
+    return bool(request.tool_to_run) or last.input_digest == digest([request.agent_id, request.input])
 
 
 def has_room(queued: int, request: RunRequest, max_queued: int | None = None) -> bool:

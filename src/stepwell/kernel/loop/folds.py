@@ -107,7 +107,7 @@ def run_started(state: State, record: RunStarted) -> None:
     run = Run(record.run_id, replace(request, messages=(), input=None, _as_sent=""), input=request.input)
     run.has_model, run.started_at = not request.tool_to_run, record.at
     if request.lineage and run.has_model:
-        run.input_digest = digest(request.input)
+        run.input_digest = digest([request.agent_id, request.input])
     if request.continue_run_id and (last := state.last):
         _pick_up(run, last, request)
     elif request.input is not None and run.has_model:

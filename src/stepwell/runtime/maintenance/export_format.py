@@ -44,6 +44,7 @@ class Thread(Tagged, frozen=True, tag="thread"):
     standing: msgspec.Raw
     following: int = 0
     """How many more threads of its tree come after it."""
+    salt: str = ""
 
 
 class Record(Tagged, frozen=True, tag="record"):
@@ -225,7 +226,15 @@ class Writer:
         for number, dump in enumerate(dumps, 1):
             following = len(dumps) - number
             lines: list[Tagged] = [
-                Thread(EXPORT_FORMAT, dump.info, dump.nonce, dump.epoch, _packed(dump.standing), following)
+                Thread(
+                    EXPORT_FORMAT,
+                    dump.info,
+                    dump.nonce,
+                    dump.epoch,
+                    _packed(dump.standing),
+                    following,
+                    dump.salt,
+                )
             ]
             lines += [Record(*entry[:4], _quoted(entry.body)) for entry in dump.entries]
             lines += [Mail(_quoted(body)) for body in dump.mail]
@@ -291,7 +300,7 @@ class Reader:
                 self.damaged += line.damaged
             case Thread() if is_between or (not dump and line.following == self._following - 1):
                 details = self._unpacked(line.standing, StatusDetails)
-                self._dump = Dump(line.info, line.nonce, line.epoch, details, [])
+                self._dump = Dump(line.info, line.nonce, line.epoch, details, [], salt=line.salt)
                 self._following = line.following
             case End() if dump:
                 self._check(line.checksum, _checksum(dump, self._following), f"ends thread {dump.info.id!r}")

@@ -173,6 +173,8 @@ async def export(store: Store, threads: tuple[str, ...], move: bool) -> AsyncIte
             async for line in _lines(store, writer, tree, seen, damage, is_named=bool(threads)):
                 yield line
             tree = await _undamaged_tree(moment, ids, damage)
+            for dump in () if move else tree:  # The import of a backup draws another.
+                dump.salt = ""
     async for line in _lines(store, writer, tree, seen, damage, is_named=bool(threads)):
         yield line
     for schedule in schedules:  # They come last, or a tick could make a thread that is yet to be imported.

@@ -193,8 +193,10 @@ async def _load(store: Store, tree: list[Dump], *, in_store_export: bool, is_bac
             told = [x.item.id for x in dump.pending if x.closed is None and x.item.kind != "question"]
             _add_mail(dump, Restored(tuple(told)))
             dump.pending = [x if x.closed else replace(x, item=with_caution(x.item)) for x in dump.pending]
+    for dump in absent if is_backup else ():
+        dump.salt = store.clock.token()[:6]
     try:
-        await store.load(*absent, salt=store.clock.token()[:6] if is_backup else "")
+        await store.load(*absent)
     except Conflict as error:
         raise UsageError(f"Cannot import: {error} in this store. Delete it first, or use another.") from None
     return [run.id for run in top.runs if must_ask and run.status in ("queued", "running", "waiting")]

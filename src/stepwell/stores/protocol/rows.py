@@ -148,3 +148,5 @@ class Dump(Struct):
     """The names, in hex, of the contents that it keeps. What those link to is kept with them."""
     grants: list[Grant] = []
     """Those that hold in the tree that it is the top of."""
+    salt: str = ""
+    """Set if it came from a backup. Its kernel learns of that at its next claim."""

@@ -278,14 +278,12 @@ class Store(Protocol):
     def moment(self) -> AbstractAsyncContextManager[Moment]:
         """Open one consistent view, for reading many threads. It blocks no other reader or writer."""
 
-    async def load(
-        self, *dumps: Dump, capped: Caps | None = None, source: ThreadView | None = None, salt: str = ""
-    ) -> None:
+    async def load(self, *dumps: Dump, capped: Caps | None = None, source: ThreadView | None = None) -> None:
         """Add these threads, all or none, in a synced write.
 
         Raise `Conflict` if a thread's id, its nonce or the id of one of its runs is taken, or if a content
         that it holds is missing. Raise it too if they are copies of a `source` that has been deleted.
-        `capped` is as in `Batch`. `salt` comes back with every claim of them.
+        `capped` is as in `Batch`.
         """
 
     async def redacting_agents(self) -> set[str]:

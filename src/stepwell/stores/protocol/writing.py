@@ -43,7 +43,7 @@ class Claim(NamedTuple):
     counted: int = 0
     """The seq up to which the thread's usage has been counted."""
     salt: str = ""
-    """The one that it was loaded with."""
+    """As in `Dump`."""
     is_capped: bool = False
     """Its owner has as many threads at work as they may. The holder may read its mail, and no more."""
 

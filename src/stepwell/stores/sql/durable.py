@@ -161,8 +161,6 @@ class DurableStore(SqlStore):
             await self.prepare()
         return await super().commit(batch)
 
-    async def load(
-        self, *dumps: Dump, capped: Caps | None = None, source: ThreadView | None = None, salt: str = ""
-    ) -> None:
+    async def load(self, *dumps: Dump, capped: Caps | None = None, source: ThreadView | None = None) -> None:
         await self.prepare()
-        await super().load(*dumps, capped=capped, source=source, salt=salt)
+        await super().load(*dumps, capped=capped, source=source)

@@ -297,4 +297,5 @@ def dump(db: Connection, thread: str, now: float) -> Dump | None:
         texts.demoted(db, thread, key, now),
         contents.held_by(db, nonce) if is_upgraded(db) else [],
         grants.read(db, GrantFilter(root=thread), now),
+        db.execute("SELECT salt FROM threads WHERE key = ?", (key,)).fetchone()[0] if is_upgraded(db) else "",
     )

@@ -301,11 +301,9 @@ class SqlStore:
         async with self._database.moment() as read:
             yield _SqlMoment(read, self.clock.now())
 
-    async def load(
-        self, *dumps: Dump, capped: Caps | None = None, source: ThreadView | None = None, salt: str = ""
-    ) -> None:
+    async def load(self, *dumps: Dump, capped: Caps | None = None, source: ThreadView | None = None) -> None:
         await self._database.write(
-            lambda db: writes.load(db, dumps, capped, source, salt, self._dispatch), sync=True, large=True
+            lambda db: writes.load(db, dumps, capped, source, self._dispatch), sync=True, large=True
         )
 
     async def redacting_agents(self) -> set[str]:

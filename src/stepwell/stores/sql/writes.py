@@ -355,7 +355,6 @@ def load(
     dumps: Sequence[Dump],
     capped: Caps | None,
     source: ThreadView | None,
-    salt: str,
     dispatch: Dispatch,
 ) -> None:
     threads = [dump.info.id for dump in dumps]
@@ -367,16 +366,16 @@ def load(
         raise Conflict(f"thread {source.info.id} is gone")
     for dump in dumps:
         fairness.require_room(db, capped, None if dump.info.parent else dump.info.id, dump.info.created_at)
-        _load(db, dump, salt)
+        _load(db, dump)
     dispatch.wake(db, threads)
 
 
-def _load(db: Connection, dump: Dump, salt: str) -> None:
+def _load(db: Connection, dump: Dump) -> None:
     info = dump.info
     cursor = db.execute(
         f"INSERT INTO threads (nonce, epoch, salt, {', '.join(reads.THREAD_COLUMNS)}) "
         f"VALUES (?, ?, ?{', ?' * len(reads.THREAD_COLUMNS)}) ON CONFLICT DO NOTHING",
-        (dump.nonce, dump.epoch, salt, *(getattr(info, name) for name in reads.THREAD_COLUMNS)),
+        (dump.nonce, dump.epoch, dump.salt, *(getattr(info, name) for name in reads.THREAD_COLUMNS)),
     )
     if not cursor.rowcount:
         raise Conflict(f"thread {info.id!r}, or a copy of it, exists")

@@ -28,13 +28,17 @@ def _with_new_answers(run: Run, added: NodesAdded) -> NodesAdded:
     """A person's answer holds only for the values that the question showed."""
     nodes, reopened, cautions = nodes_of(run), dict(added.reopened), dict(added.cautions)
     for name, at in nodes.items():
-        if at.node.kind != "ask" or name in reopened or reopened.keys().isdisjoint(_bound_in(at.node.input)):
+        shown = _bound_in(at.node.input) & nodes.keys() if at.node.kind == "ask" else set()
+        if name in reopened or reopened.keys().isdisjoint(shown.union(*(_before(run, x) for x in shown))):
             continue
         after = [x for x in _after(run, name) if nodes[x].node.kind not in ("ask", "event")]
-        if any(nodes[x].outcome is None or _has_effects_left(nodes[x]) for x in after):
+        is_acted_on = any(nodes[x].outcome is None or _has_effects_left(nodes[x]) for x in after)
+        if is_acted_on or reopened.keys().isdisjoint(
+            shown
+        ):  # A new question would come too late, or mislead.
             reason = f"The question {name} was answered for values that may have changed since."
             cautions = {x: reason for x in after if x in reopened} | cautions
-        elif not reopened.keys().isdisjoint(after):
+        elif not after or not reopened.keys().isdisjoint(after):
             reopened |= dict.fromkeys([name, *after])
     return replace(added, reopened=reopened, cautions=cautions)
 
@@ -90,7 +94,7 @@ def to_reopen(run: Run, names: Collection[str]) -> dict[str, tuple[int, ...] | N
         if at.outcome is None or not (follows or name in names):
             continue
         did_nothing = is_spoilt(at.outcome) and not (at.has_acted or at.outcome.unknown)
-        takes_new_values = follows and did_nothing and at.node.kind in ("tool", "branch")
+        takes_new_values = follows and did_nothing and at.node.kind in ("tool", "agent", "branch")
         if takes_new_values or (at.node.kind == "reduce" and (follows or is_spoilt(at.outcome))):
             reopened[name] = None
         elif is_spoilt(at.outcome) or (follows and follows_a_map(run, at)):
