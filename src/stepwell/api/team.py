@@ -99,16 +99,16 @@ def with_checked_answers(agents: Iterable[AgentSpec[Any]]) -> set[str]:
         if checks or agent.milestones:
             names.add(agent.name)
         if any(check.inherit == "all" for check in checks):
-            names |= roster(_children(agent)).keys()
+            names |= roster(children(agent)).keys()
     return names
 
 
-def _children(agent: AgentSpec[Any]) -> list[AgentSpec[Any]]:
+def children(agent: AgentSpec[Any]) -> list[AgentSpec[Any]]:
     return [*agent.team("subagents"), *agent.team("background_agents")]
 
 
 def _leads(agent: AgentSpec[Any]) -> bool:
-    return bool(agent.graph or agent.plans_workflows or _children(agent))
+    return bool(agent.graph or agent.plans_workflows or children(agent))
 
 
 def capabilities_of(chain: Sequence[AgentSpec[Any]]) -> list[InEffect]:
@@ -134,7 +134,7 @@ def of(chain: Sequence[AgentSpec[Any]]) -> Team:
             _takes_any_json(child),
             child.is_remote,
         )
-        for child in _children(agent)
+        for child in children(agent)
     }
     return Team(members, agent.limits, agent.graph is not None)
 
@@ -148,15 +148,15 @@ def _argument(child: AgentSpec[Any]) -> str:
 
 
 def tools(agent: AgentSpec[Any], request: RunRequest) -> list[Tool[..., Any]]:
-    children = [tool_for(child, "child") for child in _children(agent)]
+    started = [tool_for(child, "child") for child in children(agent)]
     if request.tool_to_run or agent.graph:
-        return children + ([_own_tool("ask")] if request.tool_to_run == ASK_TOOL else [])
+        return started + ([_own_tool("ask")] if request.tool_to_run == ASK_TOOL else [])
     roles: list[Role] = ["plan"] if agent.plans_workflows else []
     roles += ["message", "cancel"] if agent.plans_workflows or agent.team("background_agents") else []
     roles += ["tell"] if request.lineage and request.lineage.background else []
     handoffs = [tool_for(x, "handoff") for x in agent.team("handoffs")]
-    brought = [made for child in _children(agent) for made in child.tools_for_parent]
-    return [*children, *brought, *handoffs, *map(_own_tool, roles)]
+    brought = [made for child in children(agent) for made in child.tools_for_parent]
+    return [*started, *brought, *handoffs, *map(_own_tool, roles)]
 
 
 def tool_for(agent: AgentSpec[Any], role: Role) -> Tool[..., Any]:

@@ -12,6 +12,7 @@ from typing import NamedTuple
 
 from msgspec.structs import replace
 
+from stepwell.api.team import children
 from stepwell.errors import OwnerBusy, ThreadBusy, UsageError, WorkflowBusy
 from stepwell.files import storing
 from stepwell.kernel import inputs as i
@@ -20,6 +21,7 @@ from stepwell.kernel.features.workflows.requests import WORKFLOW_IS_BUSY, is_cha
 from stepwell.kernel.format.codec import decode
 from stepwell.kernel.format.messages import File, attachments
 from stepwell.kernel.format.request import RunRequest, amendments, fingerprint_of, retries
+from stepwell.kernel.format.trees import Lineage
 from stepwell.kernel.format.validation import check_request
 from stepwell.kernel.loop.admission import has_room
 from stepwell.kernel.loop.setup import shadowing
@@ -305,6 +307,8 @@ def _resume(
     if sender.will_run and top is not None and top not in host.agents:
         raise UsageError(
             f"Thread {thread!r} is a child. Run {_name(top)} on thread {view.info.root!r} instead."
+            if view.info.root
+            else f"The run of this fork is held to the rules of {_name(top)}. Add that agent."
         )
     if request.agent_id not in (None, agent, top):
         raise UsageError(
@@ -358,6 +362,8 @@ def _start(
     owner = view.info.owner if view else request.owner
     dispatch_id = request.dispatch_id or request.dispatch_id_hint
     request = replace(request, owner=owner, dispatch_id=dispatch_id, decisions=(), run_inbox=None)
+    if view and (top := view.details.top_agent) is not None and top not in host.agents:
+        request = _without_its_team(host, request, agent, top, sender)
     batch.capped = replace(sender.caps, owner=owner) if owner else None
     nonce = batch.nonces[thread] = view.nonce if view else clock.token()
     if view is None:
@@ -367,6 +373,18 @@ def _start(
     joins = view.branches if view and request.on_busy == "steer" else ()
     is_fresh = not (request._aside_of or (view and view.branches))
     return Ticket(thread, nonce, run_id, view.head if view else 0, True, joins, is_fresh)
+
+
+def _without_its_team(host: Host, request: RunRequest, agent: str, top: str, sender: Sender) -> RunRequest:
+    """A program that has the agent of a child's fork on its own means it to have only its own rules."""
+    is_in_a_team = any(x.name == agent for other in host.agents.values() for x in children(other))
+    if agent in host.agents and not is_in_a_team:
+        return replace(request, _above=Lineage(root=""))
+    if sender.will_run:
+        raise UsageError(
+            f"This fork is held to the rules of {top!r}. Add that agent, or run {agent!r} in no team."
+        )
+    return request
 
 
 def _runs_workflow(host: Host, view: ThreadView, agent: str) -> bool:

@@ -3,6 +3,7 @@
 import pytest
 
 from stepwell import Agent, Deny, Milestone, Rule, Runtime, Success, Verifier, tool
+from stepwell.errors import UsageError
 from stepwell.events import RunEnded
 from stepwell.testing import FunctionModel, call
 from tests.support.runs import Gate, collect, records
@@ -86,3 +87,18 @@ async def test_a_fork_from_before_a_call_of_unknown_outcome_does_not_repeat_it(p
         await runtime.run("Now pay", thread="t")
         [item] = (await runtime.run("Now pay", thread=await runtime.fork("t", at=end.cursor))).pending
     assert (item.kind, paid) == ("uncertain", ["A77"])
+
+
+async def test_a_fork_of_a_child_has_only_its_own_rules_where_its_agent_is_run_alone(path):
+    clerk = obedient("clerk", tools=[Ledger().pay])
+    desk = scripted(
+        "desk", call("clerk", task="Hello."), "Done.", subagents=[clerk], rules=[Rule.deny("pay")]
+    )
+    async with Runtime(desk, store=path) as runtime:
+        await runtime.run("Go.", thread="t")
+        fork = await runtime.fork((await runtime.threads(parent="t"))[0].id)
+        assert "denied" in (await runtime.run("Now pay", thread=fork)).output
+    with pytest.raises(UsageError, match="'desk'"):
+        async with Runtime(scripted("office", subagents=[clerk]), store=path) as runtime:
+            await runtime.run("Now pay", thread=fork)
+    assert (await clerk.run("Now pay", thread=fork, store=path)).output == "paid A77"

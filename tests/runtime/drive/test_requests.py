@@ -191,10 +191,10 @@ async def _independent(runtime, shop, field):
     assert (await Shop(tools=[look]).agent.run("look", store=":memory:")).output == "re: re: seen"
 
 
-@shows("_lineage")
+@shows("_lineage", "_above")
 async def _lineage(runtime, shop, field):
     with pytest.raises(UsageError, match="only by a parent"):
-        await runtime.run(RunRequest("t", "hi", _lineage=Lineage(root="other")))
+        await runtime.run(RunRequest("t", "hi", **{field: Lineage(root="other")}))
 
 
 @shows("_was_text")

@@ -115,7 +115,7 @@ class RunRequest(_Positional, frozen=True, kw_only=True):
     _aside_of: str = field(default="", name="aside_of")
     """If it runs on a copy of a busy thread, that thread's id."""
     _above: Lineage | None = field(default=None, name="above")
-    """If it runs on a fork: the rules and locks that its source was held to. Only the kernel sets it."""
+    """If it runs on a fork: the rules and locks that its source was held to. No sender sets it."""
     _is_follow_up: bool = field(default=False, name="is_follow_up")
     """The thread's agent asked for it, and nobody waits for it."""
     run_inbox: Any = None

@@ -3,8 +3,14 @@
 import { h } from "./dom.js";
 import { armSoon, button, form, icon } from "./widgets.js";
 
+/** The browser tells of a closing only later, and until then the dialog's fields would still be on the page. */
+function dismiss(element) {
+  element.close();
+  element.remove();
+}
+
 export function dialog(title, content, selector = "dialog") {
-  const close = h("button.quiet", { "aria-label": "Close", onclick: () => element.close() }, icon("close"));
+  const close = h("button.quiet", { "aria-label": "Close", onclick: () => dismiss(element) }, icon("close"));
   const element = h(
     selector,
     { "aria-label": title, onclose: () => element.remove() },
@@ -24,11 +30,11 @@ export function ask(title, content, verb, act, style = ".primary") {
     "div.actions",
     null,
     confirm,
-    button("Back", () => element.close()),
+    button("Back", () => dismiss(element)),
   );
   const submit = async () => {
     await act();
-    element.close();
+    dismiss(element);
   };
   const element = dialog(title, form("form.stack", submit, content, actions));
   if (style === ".danger") armSoon([confirm]);

@@ -29,8 +29,15 @@ from stepwell.kernel.features.workspace.records import FilesSet
 from stepwell.kernel.features.workspace.state import WorkspaceState, versions_of
 from stepwell.kernel.format import notices
 from stepwell.kernel.format.messages import Message
-from stepwell.kernel.format.records import MarkedUntrusted, MessagesAdded, RunStarted, StateChanged
+from stepwell.kernel.format.records import (
+    MarkedUntrusted,
+    MessagesAdded,
+    RequestAccepted,
+    RunStarted,
+    StateChanged,
+)
 from stepwell.kernel.format.results import StateChange
+from stepwell.kernel.format.status import StatusDetails
 from stepwell.kernel.format.trees import Lineage
 
 
@@ -137,11 +144,23 @@ def thread_forked(state: State, record: ThreadForked) -> None:
         RestoredRuns.of(state).ids.add(BEFORE_THE_FORK)
 
 
+def request_accepted(state: State, record: RequestAccepted) -> None:
+    if record.request._above:
+        Forked.of(state).above = record.request._above
+
+
 def run_started(state: State, record: RunStarted) -> None:
     if forked := Forked.peek(state):
         state.active_run.request = replace(state.active_run.request, _above=forked.above)
 
 
 class Forks(Feature[Scope]):
-    folds = {ThreadForked: thread_forked, RunStarted: run_started}
+    folds = {ThreadForked: thread_forked, RequestAccepted: request_accepted, RunStarted: run_started}
     rules = {Fork: on_fork}
+
+    def is_used(self, state: State) -> bool:
+        return Forked.peek(state) is not None
+
+    def describe(self, status: StatusDetails, state: State) -> StatusDetails:
+        above = state.run.request._above if state.run else Forked.of(state).above
+        return replace(status, top_agent=above.agents[0]) if above and above.agents else status
