@@ -174,7 +174,7 @@ def _write_down(process, request, name):
         # A later request may be on its way to the disk already, if this one is about to be cancelled.
         confirmed = process.store.confirmed.get(thread, 0)
         asked = [r for r in world.disk.journal(thread).by_kind["model_requested"] if r["seq"] <= confirmed]
-        record = asked[-1] if asked else None
+        record = next((r for r in reversed(asked) if r["run"] == _asking.get()), None)
     messages, tokens = list(request.messages), texts.tokens(request)
     releases = len(world.releases) + len(world.evidence.taken_away)
     prompt = Prompt(thread, request, messages, record, releases, name, tokens, len(world.evidence.votes))
