@@ -10,7 +10,8 @@ from stepwell.errors import NotFound, StepwellError, UsageError
 from stepwell.events import CallEnded, CallStarted, ModelFailed, RunStarted, TextDelta, ToolProgress
 from stepwell.kernel.format.model import ModelFault, ModelReply
 from stepwell.models import ModelError
-from stepwell.testing import ScriptedModel, call
+from stepwell.runtime import intake
+from stepwell.testing import FunctionModel, ScriptedModel, call
 from tests.support.runs import Gate, Shop, approve, collect, has_status, records
 
 pytestmark = pytest.mark.each_store
@@ -252,3 +253,36 @@ async def test_a_turn_that_runs_here_is_not_read_back_from_the_store(path, monke
         await runtime.drain()
         monkeypatch.setattr(type(runtime._store), "read", None)
         assert (await collect(runtime.stream("Second.", thread="t")))[-1].output == "b"
+
+
+async def test_a_stream_that_steers_gets_a_child_that_started_while_its_request_was_on_the_way(
+    path, monkeypatch
+):
+    thinking, reading = Gate(), Gate()
+
+    async def lead(request):
+        await thinking.pass_through()
+        return "Done." if request.turn else call("reader", task="Read.")
+
+    async def read(request):
+        await reading.pass_through()
+        return "Read."
+
+    agent = Agent(FunctionModel(lead), name="lead", subagents=[Agent(FunctionModel(read), name="reader")])
+    async with Runtime(agent, store=path) as runtime:
+        running, plan = asyncio.create_task(runtime.run("Go.", thread="t")), intake._plan
+
+        async def plan_and_dawdle(*arguments):
+            ticket = await plan(*arguments)
+            thinking.open()
+            await reading.reached()
+            return ticket
+
+        await thinking.reached()
+        monkeypatch.setattr(intake, "_plan", plan_and_dawdle)
+        stream = runtime.stream("Hurry.", thread="t", on_busy="steer", children=True)
+        seen = [await anext(stream)]
+        reading.open()
+        seen += await collect(stream)
+        await running
+    assert events.RunEnded in [type(x.event) for x in seen if isinstance(x, events.ChildEvent)]

@@ -87,6 +87,9 @@ def displaced_owners_enter_nothing(evidence):
 def _has_a_caution(run, journal):
     """So has a step that undoes a node, once a call of it has failed."""
     is_cautioned = "caution" in run.request.get("lineage", ()) or (run.is_undo and run.all("call_ended"))
+    is_cautioned = is_cautioned or any(
+        {"dropped_effects", "is_restored"} & x.keys() for x in journal.by_kind["thread_forked"]
+    )
     return is_cautioned or journal.between(0, None, "thread_restored", "ids_renewed", "rewound")
 
 

@@ -124,6 +124,13 @@ class _Merger:
         for child in event.children if isinstance(event, r.ChildrenSpawned) else ():
             self.follow(_start_of(child))
 
+    async def _follow_those_at_work(self, joined: r.RequestJoined) -> None:
+        """The run may have started a child while the request that joins it was on its way."""
+        store, thread = self._host.store, self._thread
+        seq = await journal.seek(store, thread, joined.cursor)
+        for start in await open_at(store, thread, self._nonce, seq):
+            self.follow(start)
+
     async def read_root(self, own: AsyncGenerator[OwnEvent, None]) -> None:
         try:
             async with aclosing(own):
@@ -131,6 +138,8 @@ class _Merger:
                     if isinstance(event, RunResult):
                         await self._finish_all()
                     await self._pass(event, event)
+                    if isinstance(event, r.RequestJoined):
+                        await self._follow_those_at_work(event)
             await self._finish_all()
         except Exception as error:
             await self.queue.put(error)
