@@ -71,6 +71,8 @@ def _cut(state: State, cut: Cut) -> None:
     end = (cut.turns, 0) if cut.parts is None else (cut.turns - 1, cut.parts)
     done.trimmed = {key for key in done.trimmed if tuple(map(int, key.split("."))) < end}
     show(state, turns)
+    if window:  # What the provider last counted was other text.
+        state.reported_tokens = state.estimated_then = 0
     state.counted_until = min(state.counted_until, cut.turns)
     state.read_until = min(state.read_until, history.end_of(state))
 
