@@ -31,6 +31,7 @@ def tally():
     return run_seeds(SEEDS)
 
 
+@pytest.mark.timeout(600)  # It runs the seeds for all of its group.
 @pytest.mark.xdist_group("tally")
 def test_every_promise_holds_in_every_seed(tally):
     assert not tally.failures, "\n".join(map(str, tally.failures))

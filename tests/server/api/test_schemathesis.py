@@ -38,6 +38,7 @@ parameters = {{ "path.item" = "{item}" }}
 """
 
 
+@pytest.mark.timeout(600)  # It sends many requests to every route.
 def test_the_api_keeps_to_its_document(examples=10):
     with Process("--client-may-set", "metadata", "--client-may-set", "limits") as process:
         with httpx2.Client(base_url=process.url, headers=bearer(TOKEN), trust_env=False) as client:
