@@ -5,6 +5,7 @@ import sys
 from pathlib import Path
 
 import httpx2
+import pytest
 
 from tests.server.serving import TOKEN, Process, bearer
 
